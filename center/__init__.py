@@ -1,0 +1,1 @@
+"""The center: the blackboard, its jobs and their algorithms."""

@@ -1,0 +1,1 @@
+"""Learners: each gives the sites of a mixture a model for it."""

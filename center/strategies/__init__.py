@@ -1,0 +1,1 @@
+"""Strategies: each decides what to learn on, and who is finished."""

@@ -1,0 +1,1 @@
+"""The center's HTTP address: health, metrics and the live page."""

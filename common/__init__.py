@@ -1,0 +1,1 @@
+"""What both the center and the players need."""

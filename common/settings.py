@@ -1,0 +1,103 @@
+"""The options of a job and of a site, with their defaults and ranges."""
+
+import math
+from dataclasses import dataclass
+
+from copac.common import limits
+from copac.common.errors import InputError
+
+MODELS = ("auto", "stump", "tree", "trees", "linear")
+
+
+@dataclass(frozen=True)
+class Distances:
+    """Known distances between sites: a square matrix, row after row."""
+
+    sites: tuple[str, ...]
+    values: tuple[float, ...]
+
+    def __post_init__(self) -> None:
+        if len(self.values) != len(self.sites) ** 2 or len(set(self.sites)) < len(self.sites):
+            raise InputError("--distances needs a square matrix with one row for each site")
+        if not all(0 <= value < math.inf for value in self.values):
+            raise InputError("--distances must be finite and not negative")
+
+
+@dataclass(frozen=True)
+class Settings:
+    strategy: str = "personalized"
+    learner: str = "relay"
+    model: str = "auto"
+    task: str = "classify"
+    epsilon: float | None = None
+    delta: float = 0.05
+    fit_at: str = "center"
+    constants: str = "practical"
+    seed: int = 0
+    max_bytes: int | None = None
+    steps: int | None = None
+    sample: int | None = None
+    radius: float | None = None
+    step_size: float | None = None
+    scaling: str = "standard"
+    distances: Distances | None = None
+
+    def __post_init__(self) -> None:
+        one_of("--model", self.model, MODELS)
+        one_of("--task", self.task, ("classify", "regress"))
+        one_of("--fit-at", self.fit_at, ("center", "players"))
+        one_of("--constants", self.constants, ("practical", "paper"))
+        one_of("--scaling", self.scaling, ("standard", "none"))
+        between("--epsilon", self.epsilon, 0, 1)
+        between("--delta", self.delta, 0, 1)
+        between("--step-size", self.step_size, 0, math.inf)
+        within("--radius", self.radius, 0, 1e300)
+        within("--seed", self.seed, 0, 2**63)
+        within("--max-bytes", self.max_bytes, 1, 2**63)
+        within("--steps", self.steps, 1, 10**6)
+        within("--sample", self.sample, 1, 10**8)
+
+
+@dataclass(frozen=True)
+class SiteOptions:
+    label: str = "label"
+    share_rows: int | None = 0  # None shares all
+    share_with: str = "center"
+    noise: float = 0.0
+    exclude: tuple[str, ...] = ()
+    group: str | None = None
+    independent_rows: bool = False
+    min_group: int = 5
+
+    def __post_init__(self) -> None:
+        one_of("--share-with", self.share_with, ("center", "everyone"))
+        within("--share-rows", self.share_rows, 0, 2**63)
+        within("--min-group", self.min_group, 1, 10**9)
+        if not 0 <= self.noise < 0.5:
+            raise InputError(f"--noise must be at least 0 and below 0.5, not {self.noise}")
+        if self.group and self.independent_rows:
+            raise InputError("give either --group or --independent-rows, not both")
+
+
+def check_name(name: str) -> str:
+    if not 0 < len(name) <= limits.NAME_LENGTH or not name.isprintable():
+        raise InputError(
+            f"a site's name needs 1 to {limits.NAME_LENGTH} printable characters, "
+            f"not {name[: limits.NAME_LENGTH]!r}"
+        )
+    return name
+
+
+def one_of(option: str, value: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise InputError(f"{option} must be one of {', '.join(choices)}, not {value!r}")
+
+
+def between(option: str, value: float | None, low: float, high: float) -> None:
+    if value is not None and not low < value < high:
+        raise InputError(f"{option} must be above {low} and below {high}, not {value}")
+
+
+def within(option: str, value: float | None, low: float, high: float) -> None:
+    if value is not None and not low <= value <= high:
+        raise InputError(f"{option} must be from {low} to {high:.3g}, not {value}")

@@ -1,0 +1,1 @@
+"""Collaborative learning with a certificate for each site."""

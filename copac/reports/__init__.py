@@ -1,0 +1,1 @@
+"""A finished job, for people and for programs."""

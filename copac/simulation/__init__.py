@@ -1,0 +1,1 @@
+"""Simulated sites with a known target and rows that never run out."""

@@ -1,0 +1,1 @@
+"""The player: one site's table, policy and half of each algorithm."""

@@ -1,0 +1,1 @@
+"""The site's half of each algorithm: a post in, a reply out."""
