@@ -1,0 +1,60 @@
+"""Numbers as the report's page prints them."""
+
+import math
+from collections.abc import Callable
+from decimal import ROUND_CEILING, ROUND_HALF_EVEN, Decimal
+from typing import Any
+
+NOTHING = "–"
+
+
+def percent(share: float | None, rounding: str = ROUND_HALF_EVEN) -> str:
+    """One decimal, or as many as it takes to show two digits."""
+    if share is None:
+        return NOTHING
+    if share == 0:
+        return "0%"
+    value = Decimal(f"{100 * share:.12g}")
+    last_digit = Decimal(10) ** min(-1, value.adjusted() - 1)
+    return f"{value.quantize(last_digit, rounding):f}%"
+
+
+def bound(share: float | None) -> str:
+    """Rounded up, so that the page never promises more than the certificate does."""
+    return percent(share, ROUND_CEILING)
+
+
+def exact(share: float) -> str:
+    """A setting or a tick, as it was given."""
+    return f"{Decimal(f'{100 * share:.12g}'):f}%"
+
+
+def figure(value: float | None) -> str:
+    if value is None:
+        return NOTHING
+    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:.3g}"
+
+
+def size(count: float) -> str:
+    rounded = float(f"{count:.3g}")
+    power = min(int(math.log10(max(rounded, 1))) // 3, 4)
+    return f"{rounded / 1000**power:g} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:,.0f} min"
+
+
+def count(number: int, noun: str = "") -> str:
+    return f"{number:,} {noun}{'s' if noun and number != 1 else ''}".rstrip()
+
+
+FILTERS: dict[str, Callable[..., Any]] = {
+    "percent": percent,
+    "bound": bound,
+    "exact": exact,
+    "figure": figure,
+    "size": size,
+    "duration": duration,
+    "commas": count,
+}
