@@ -3,8 +3,10 @@
 isort:skip_file
 Gradient filtering: all-for-all and all-for-one."""
 
+from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -17,7 +19,13 @@ else:
 DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
-class FilteringPost(_message.Message):
+class Describe(_message.Message):
+    """A point is a linear model, laid out as in Linear. In regression it predicts the standardised
+    label, and under `--scaling none` it weighs numbers in their own units.
+
+    Starts the work afresh. The reply is a Likeness.
+    """
+
     DESCRIPTOR: _descriptor.Descriptor
 
     def __init__(
@@ -28,6 +36,184 @@ class FilteringPost(_message.Message):
     _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Describe: _TypeAlias = Describe  # noqa: Y015
+
+@_typing.final
+class Likeness(_message.Message):
+    """What a site's distance to the others is estimated from."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SIGNATURE_FIELD_NUMBER: _builtins.int
+    SMOOTHNESS_FIELD_NUMBER: _builtins.int
+    VARIANCE_FIELD_NUMBER: _builtins.int
+    SAMPLE_FIELD_NUMBER: _builtins.int
+    ALONE_FIELD_NUMBER: _builtins.int
+    smoothness: _builtins.float
+    """A bound on the curvature of the loss summed over the batch; 0 if the site has no batch."""
+    variance: _builtins.float
+    """From simulated sources: the signature's squared standard error, and the rows behind it."""
+    sample: _builtins.int
+    @_builtins.property
+    def signature(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """A regularised local fit, or the mean of label times features. Empty if distances are given."""
+
+    @_builtins.property
+    def alone(self) -> Global___Steering:
+        """How the site's own model steers."""
+
+    def __init__(
+        self,
+        *,
+        signature: _abc.Iterable[_builtins.float] | None = ...,
+        smoothness: _builtins.float = ...,
+        variance: _builtins.float = ...,
+        sample: _builtins.int = ...,
+        alone: Global___Steering | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["alone", b"alone"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alone", b"alone", "sample", b"sample", "signature", b"signature", "smoothness", b"smoothness", "variance", b"variance"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Likeness: _TypeAlias = Likeness  # noqa: Y015
+
+@_typing.final
+class Steering(_message.Message):
+    """A model's loss on a site's steering rows. Sites with too few of them leave it unset."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NATS_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    nats: _builtins.float
+    """The negative log-likelihood, summed over the rows."""
+    error: _builtins.float
+    """The share of wrong answers, or in regression the root mean squared error."""
+    def __init__(
+        self,
+        *,
+        nats: _builtins.float = ...,
+        error: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "nats", b"nats"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Steering: _TypeAlias = Steering  # noqa: Y015
+
+@_typing.final
+class Differentiate(_message.Message):
+    """Asks for the gradient of the site's loss at a point. The reply is a Gradient."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    POINT_FIELD_NUMBER: _builtins.int
+    STEER_FIELD_NUMBER: _builtins.int
+    START_FIELD_NUMBER: _builtins.int
+    STOP_FIELD_NUMBER: _builtins.int
+    steer: _builtins.bool
+    """The point is the site's own model, so its steering loss is wanted too."""
+    start: _builtins.int
+    """For simulated sources alone: which rows of the stream to use. A table has one fixed batch."""
+    stop: _builtins.int
+    @_builtins.property
+    def point(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    def __init__(
+        self,
+        *,
+        point: _abc.Iterable[_builtins.float] | None = ...,
+        steer: _builtins.bool = ...,
+        start: _builtins.int = ...,
+        stop: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["point", b"point", "start", b"start", "steer", b"steer", "stop", b"stop"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Differentiate: _TypeAlias = Differentiate  # noqa: Y015
+
+@_typing.final
+class Gradient(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VALUES_FIELD_NUMBER: _builtins.int
+    STEERING_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Summed over the batch."""
+
+    @_builtins.property
+    def steering(self) -> Global___Steering: ...
+    def __init__(
+        self,
+        *,
+        values: _abc.Iterable[_builtins.float] | None = ...,
+        steering: Global___Steering | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["steering", b"steering"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["steering", b"steering", "values", b"values"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Gradient: _TypeAlias = Gradient  # noqa: Y015
+
+@_typing.final
+class Deliver(_message.Message):
+    """Hands the site its model, which it may tune on its own rows."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    POINT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def point(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    def __init__(
+        self,
+        *,
+        point: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["point", b"point"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Deliver: _TypeAlias = Deliver  # noqa: Y015
+
+@_typing.final
+class FilteringPost(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DESCRIBE_FIELD_NUMBER: _builtins.int
+    DIFFERENTIATE_FIELD_NUMBER: _builtins.int
+    DELIVER_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def describe(self) -> Global___Describe: ...
+    @_builtins.property
+    def differentiate(self) -> Global___Differentiate: ...
+    @_builtins.property
+    def deliver(self) -> Global___Deliver: ...
+    def __init__(
+        self,
+        *,
+        describe: Global___Describe | None = ...,
+        differentiate: Global___Differentiate | None = ...,
+        deliver: Global___Deliver | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "deliver", b"deliver", "describe", b"describe", "differentiate", b"differentiate"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "deliver", b"deliver", "describe", b"describe", "differentiate", b"differentiate"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["describe", "differentiate", "deliver"]  # noqa: Y015
+    _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
 Global___FilteringPost: _TypeAlias = FilteringPost  # noqa: Y015
 
@@ -35,13 +221,24 @@ Global___FilteringPost: _TypeAlias = FilteringPost  # noqa: Y015
 class FilteringReply(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    LIKENESS_FIELD_NUMBER: _builtins.int
+    GRADIENT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def likeness(self) -> Global___Likeness: ...
+    @_builtins.property
+    def gradient(self) -> Global___Gradient: ...
     def __init__(
         self,
+        *,
+        likeness: Global___Likeness | None = ...,
+        gradient: Global___Gradient | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "gradient", b"gradient", "likeness", b"likeness"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "gradient", b"gradient", "likeness", b"likeness"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["likeness", "gradient"]  # noqa: Y015
+    _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
 Global___FilteringReply: _TypeAlias = FilteringReply  # noqa: Y015
