@@ -1,0 +1,112 @@
+"""Gradient boosting's arithmetic, the same whether the rows lie at one site or at many."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from copac.common.arrays import Floats, Ints, Random
+from copac.common.grower import grow
+from copac.common.loss import Loss
+from copac.common.models import Forest, Tree
+from copac.common.rows import Rows
+from copac.common.shape import Shape
+
+LEAVES = 31
+RATE = 0.2
+RIDGE = 1.0
+LARGEST_STEP = 4.0  # in log-odds: Newton overshoots where a leaf is confidently wrong
+STRIDE = 5  # trees between looks at the steering rows
+MOST_TREES = 1500
+
+
+def newton(gradient: Floats, curvature: Floats, rate: float) -> Floats:
+    """Leaf values from each leaf's sums."""
+    return np.asarray(-rate * (gradient / (curvature + RIDGE)).clip(-LARGEST_STEP, LARGEST_STEP))
+
+
+@dataclass
+class Patience:
+    """Follows the steering loss, to tell when more trees have stopped paying."""
+
+    best: float
+    kept: int = 0  # the number of trees at the lowest loss
+    mark: float = np.inf  # the loss when it last fell by a worthwhile amount
+    marked: int = 0
+
+    def spent(self, trees: int, loss: float) -> bool:
+        if loss < self.best:
+            self.best, self.kept = loss, trees
+        if loss < 0.995 * self.mark - 1e-4:
+            self.mark, self.marked = loss, trees
+        return trees - self.marked >= 20 + self.marked // 8
+
+
+class Booster:
+    """A forest in the making, with its scores on one site's rows."""
+
+    def __init__(self, training: Rows, steering: Rows, start: Forest, noise: float) -> None:
+        self.training = training
+        self.base = start.base
+        self.trees = list(start.trees)
+        self._loss, self._steering_loss = Loss(training, noise), Loss(steering, noise)
+        self._bins = np.hstack([training.bins, steering.bins])
+        self._scores = np.vstack([start.scores(training), start.scores(steering)], dtype=np.float32)
+        self._slopes: tuple[Floats, Floats] | None = None
+
+    def forest(self, trees: int) -> Forest:
+        return Forest(self.base, self.trees[:trees])
+
+    @property
+    def slopes(self) -> tuple[Floats, Floats]:
+        if self._slopes is None:
+            self._slopes = self._loss.slopes(self._scores[: len(self.training)])
+        return self._slopes
+
+    def training_loss(self) -> float:
+        return self._loss.mean(self._scores[: len(self.training)])
+
+    def steer(self) -> tuple[float, float]:
+        """The steering rows' loss and error."""
+        scores = self._scores[len(self.training) :]
+        return self._steering_loss.mean(scores), self._steering_loss.error(scores)
+
+    def grow(self, random: Random, leaves: int, min_group: int) -> Shape:
+        return grow(self.training, *self.slopes, random, leaves, min_group)
+
+    def leaves(self, shape: Shape) -> Ints:
+        """The leaf of every row, training rows first."""
+        return shape.leaves(self._bins)
+
+    def sums(self, shape: Shape, leaves: Ints) -> Floats:
+        return leaf_sums(leaves[: len(self.training)], shape.size, *self.slopes)
+
+    def add(self, tree: Tree, leaves: Ints) -> None:
+        self.trees.append(tree)
+        self._scores += tree.values.take(leaves, axis=0)
+        self._slopes = None
+
+
+def leaf_sums(leaves: Ints, size: int, gradient: Floats, curvature: Floats) -> Floats:
+    """Both slopes' sums, in an array of shape (2, leaves, outputs)."""
+    outputs = gradient.shape[1]
+    cells = leaves if outputs == 1 else (leaves[:, None] * outputs + np.arange(outputs)).ravel()
+    sums = [np.bincount(cells, part.ravel(), size * outputs) for part in (gradient, curvature)]
+    return np.array(sums, float).reshape(2, size, outputs)
+
+
+def boost(booster: Booster, random: Random, rate: float, most: int = MOST_TREES) -> Forest:
+    """Adds trees from the site's own rows for as long as the steering loss falls."""
+    first, patience = len(booster.trees), Patience(booster.steer()[0])
+    for trees in range(1, most + 1):
+        shape = booster.grow(random, LEAVES, min(20, max(2, len(booster.training) // 20)))
+        leaves = booster.leaves(shape)
+        gradient, curvature = booster.sums(shape, leaves)
+        booster.add(Tree(shape, newton(gradient, curvature, rate)), leaves)
+        if patience.spent(trees, booster.steer()[0]):
+            break
+    return booster.forest(first + patience.kept)
+
+
+def trees_win(forest_loss: float, linear_loss: float, rows: float) -> bool:
+    """Trees were stopped by these very steering rows, so they must win by a standard error."""
+    return bool(rows * (linear_loss - forest_loss) > 0.5 * np.sqrt(rows * linear_loss))

@@ -1,0 +1,34 @@
+"""A site's last word: the shared model, that model tuned on its rows, or its own."""
+
+import numpy as np
+
+from copac.common.models import Model
+from copac.common.rows import Rows
+from copac.player.own import fit_own, tune
+from copac.player.site import Site
+
+
+def choose(site: Site) -> None:
+    """Settles `site.model` by the steering rows, leaning towards what more rows stand behind."""
+    shared, steering = site.model, site.reservoir.steering.take()
+    if site.own is None:
+        site.own = fit_own(site)
+    if shared is None:
+        site.model, site.chosen = site.own, "own"
+        return
+    best, site.chosen = shared, "shared"
+    for name, rival, margin in (("tuned", tune(site, shared), 0.5), ("own", site.own, 1.5)):
+        if rival and beats(rival, best, steering, margin):
+            best, site.chosen = rival, name
+    site.model = best
+
+
+def beats(rival: Model, holder: Model, rows: Rows, margin: float) -> bool:
+    """Whether the rival does better by `margin` standard errors.
+
+    Squared error of the probabilities tells models apart on far fewer rows than mistakes do.
+    """
+    truth = rows.y[:, None] == np.arange(len(rows.schema.classes))
+    ours, theirs = (((m.proba(rows) - truth) ** 2).sum(axis=1) for m in (holder, rival))
+    gains = ours - theirs
+    return bool(gains.sum() > margin * np.sqrt((gains**2).sum()))
