@@ -20,7 +20,9 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class Test(_message.Message):
-    """Try to certify the model in hand at epsilon. The reply is a Verdict."""
+    """Try to certify the model in hand at epsilon. The reply is a Verdict.
+    A model that passes is the one that the site keeps, unless an Elect follows.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -43,18 +45,153 @@ class Verdict(_message.Message):
 
     PASSED_FIELD_NUMBER: _builtins.int
     passed: _builtins.bool
+    """Always set, so that both answers cost a byte budget the same."""
     def __init__(
         self,
         *,
-        passed: _builtins.bool = ...,
+        passed: _builtins.bool | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_passed", b"_passed", "passed", b"passed"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_passed", b"_passed", "passed", b"passed"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__passed: _TypeAlias = _typing.Literal["passed"]  # noqa: Y015
+    _WhichOneofArgType__passed: _TypeAlias = _typing.Literal["_passed", b"_passed"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__passed) -> _WhichOneofReturnType__passed | None: ...
+
+Global___Verdict: _TypeAlias = Verdict  # noqa: Y015
+
+@_typing.final
+class Shelve(_message.Message):
+    """The model in hand is fully trained: keep it, unless an earlier one steers clearly better."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["passed", b"passed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Verdict: _TypeAlias = Verdict  # noqa: Y015
+Global___Shelve: _TypeAlias = Shelve  # noqa: Y015
+
+@_typing.final
+class LearnAlone(_message.Message):
+    """Fit a model to so many of the site's own rows. The reply is an Appraisal of it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ROWS_FIELD_NUMBER: _builtins.int
+    rows: _builtins.int
+    def __init__(
+        self,
+        *,
+        rows: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["rows", b"rows"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LearnAlone: _TypeAlias = LearnAlone  # noqa: Y015
+
+@_typing.final
+class Enrol(_message.Message):
+    """Put the model in hand on the roll of voters. The reply is an Appraisal."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PLACE_FIELD_NUMBER: _builtins.int
+    LENGTHS_FIELD_NUMBER: _builtins.int
+    place: _builtins.int
+    """Its place on the roll; later places are cleared."""
+    @_builtins.property
+    def lengths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The votes to appraise: each is of so many voters, counted back from this one."""
+
+    def __init__(
+        self,
+        *,
+        place: _builtins.int = ...,
+        lengths: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lengths", b"lengths", "place", b"place"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Enrol: _TypeAlias = Enrol  # noqa: Y015
+
+@_typing.final
+class Appraisal(_message.Message):
+    """Errors on the site's steering rows, against recorded labels; none if those rows are too few."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ERRORS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def errors(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    def __init__(
+        self,
+        *,
+        errors: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["errors", b"errors"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Appraisal: _TypeAlias = Appraisal  # noqa: Y015
+
+@_typing.final
+class Elect(_message.Message):
+    """The majority vote of the roll's last voters becomes the model that every site keeps.
+    The reply is a Prospect.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LENGTH_FIELD_NUMBER: _builtins.int
+    length: _builtins.int
+    def __init__(
+        self,
+        *,
+        length: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["length", b"length"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Elect: _TypeAlias = Elect  # noqa: Y015
+
+@_typing.final
+class Prospect(_message.Message):
+    """Whether, by its steering rows, the site thinks that a Test could pass."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HOPEFUL_FIELD_NUMBER: _builtins.int
+    hopeful: _builtins.bool
+    def __init__(
+        self,
+        *,
+        hopeful: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hopeful", b"hopeful"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Prospect: _TypeAlias = Prospect  # noqa: Y015
 
 @_typing.final
 class Finish(_message.Message):
@@ -63,16 +200,20 @@ class Finish(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     CHOOSE_FIELD_NUMBER: _builtins.int
+    BUDGET_SPENT_FIELD_NUMBER: _builtins.int
     choose: _builtins.bool
     """The site may prefer a model that it tuned or trained itself."""
+    budget_spent: _builtins.bool
+    """The byte budget cut the job short."""
     def __init__(
         self,
         *,
         choose: _builtins.bool = ...,
+        budget_spent: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["choose", b"choose"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget_spent", b"budget_spent", "choose", b"choose"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -126,6 +267,7 @@ class Outcome(_message.Message):
     RMSE_HIGH_FIELD_NUMBER: _builtins.int
     OWN_RMSE_FIELD_NUMBER: _builtins.int
     EARLIER_JOBS_FIELD_NUMBER: _builtins.int
+    BOUND_ROWS_FIELD_NUMBER: _builtins.int
     rows_trained: _builtins.int
     rows_steered: _builtins.int
     rows_tested: _builtins.int
@@ -148,6 +290,8 @@ class Outcome(_message.Message):
     rmse_high: _builtins.float
     own_rmse: _builtins.float
     earlier_jobs: _builtins.int
+    bound_rows: _builtins.int
+    """The rows behind the error and its bound. A sequential test may have read more in other looks."""
     @_builtins.property
     def class_errors(self) -> _containers.RepeatedCompositeFieldContainer[Global___ClassError]: ...
     def __init__(
@@ -170,11 +314,14 @@ class Outcome(_message.Message):
         rmse_high: _builtins.float | None = ...,
         own_rmse: _builtins.float | None = ...,
         earlier_jobs: _builtins.int = ...,
+        bound_rows: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_certified", b"_certified", "_chosen", b"_chosen", "_clean_error_bound", b"_clean_error_bound", "_delta_share", b"_delta_share", "_error", b"_error", "_error_bound", b"_error_bound", "_own_error", b"_own_error", "_own_rmse", b"_own_rmse", "_reason", b"_reason", "_rmse", b"_rmse", "_rmse_high", b"_rmse_high", "_rmse_low", b"_rmse_low", "certified", b"certified", "chosen", b"chosen", "clean_error_bound", b"clean_error_bound", "delta_share", b"delta_share", "error", b"error", "error_bound", b"error_bound", "own_error", b"own_error", "own_rmse", b"own_rmse", "reason", b"reason", "rmse", b"rmse", "rmse_high", b"rmse_high", "rmse_low", b"rmse_low"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_bound_rows", b"_bound_rows", "_certified", b"_certified", "_chosen", b"_chosen", "_clean_error_bound", b"_clean_error_bound", "_delta_share", b"_delta_share", "_error", b"_error", "_error_bound", b"_error_bound", "_own_error", b"_own_error", "_own_rmse", b"_own_rmse", "_reason", b"_reason", "_rmse", b"_rmse", "_rmse_high", b"_rmse_high", "_rmse_low", b"_rmse_low", "bound_rows", b"bound_rows", "certified", b"certified", "chosen", b"chosen", "clean_error_bound", b"clean_error_bound", "delta_share", b"delta_share", "error", b"error", "error_bound", b"error_bound", "own_error", b"own_error", "own_rmse", b"own_rmse", "reason", b"reason", "rmse", b"rmse", "rmse_high", b"rmse_high", "rmse_low", b"rmse_low"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_certified", b"_certified", "_chosen", b"_chosen", "_clean_error_bound", b"_clean_error_bound", "_delta_share", b"_delta_share", "_error", b"_error", "_error_bound", b"_error_bound", "_own_error", b"_own_error", "_own_rmse", b"_own_rmse", "_reason", b"_reason", "_rmse", b"_rmse", "_rmse_high", b"_rmse_high", "_rmse_low", b"_rmse_low", "certified", b"certified", "chosen", b"chosen", "class_errors", b"class_errors", "clean_error_bound", b"clean_error_bound", "delta_share", b"delta_share", "earlier_jobs", b"earlier_jobs", "error", b"error", "error_bound", b"error_bound", "own_error", b"own_error", "own_rmse", b"own_rmse", "reason", b"reason", "rmse", b"rmse", "rmse_high", b"rmse_high", "rmse_low", b"rmse_low", "rows_steered", b"rows_steered", "rows_tested", b"rows_tested", "rows_trained", b"rows_trained"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bound_rows", b"_bound_rows", "_certified", b"_certified", "_chosen", b"_chosen", "_clean_error_bound", b"_clean_error_bound", "_delta_share", b"_delta_share", "_error", b"_error", "_error_bound", b"_error_bound", "_own_error", b"_own_error", "_own_rmse", b"_own_rmse", "_reason", b"_reason", "_rmse", b"_rmse", "_rmse_high", b"_rmse_high", "_rmse_low", b"_rmse_low", "bound_rows", b"bound_rows", "certified", b"certified", "chosen", b"chosen", "class_errors", b"class_errors", "clean_error_bound", b"clean_error_bound", "delta_share", b"delta_share", "earlier_jobs", b"earlier_jobs", "error", b"error", "error_bound", b"error_bound", "own_error", b"own_error", "own_rmse", b"own_rmse", "reason", b"reason", "rmse", b"rmse", "rmse_high", b"rmse_high", "rmse_low", b"rmse_low", "rows_steered", b"rows_steered", "rows_tested", b"rows_tested", "rows_trained", b"rows_trained"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__bound_rows: _TypeAlias = _typing.Literal["bound_rows"]  # noqa: Y015
+    _WhichOneofArgType__bound_rows: _TypeAlias = _typing.Literal["_bound_rows", b"_bound_rows"]  # noqa: Y015
     _WhichOneofReturnType__certified: _TypeAlias = _typing.Literal["certified"]  # noqa: Y015
     _WhichOneofArgType__certified: _TypeAlias = _typing.Literal["_certified", b"_certified"]  # noqa: Y015
     _WhichOneofReturnType__chosen: _TypeAlias = _typing.Literal["chosen"]  # noqa: Y015
@@ -199,6 +346,8 @@ class Outcome(_message.Message):
     _WhichOneofArgType__rmse_high: _TypeAlias = _typing.Literal["_rmse_high", b"_rmse_high"]  # noqa: Y015
     _WhichOneofReturnType__rmse_low: _TypeAlias = _typing.Literal["rmse_low"]  # noqa: Y015
     _WhichOneofArgType__rmse_low: _TypeAlias = _typing.Literal["_rmse_low", b"_rmse_low"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__bound_rows) -> _WhichOneofReturnType__bound_rows | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__certified) -> _WhichOneofReturnType__certified | None: ...
     @_typing.overload
@@ -232,21 +381,37 @@ class CertifyPost(_message.Message):
 
     TEST_FIELD_NUMBER: _builtins.int
     FINISH_FIELD_NUMBER: _builtins.int
+    SHELVE_FIELD_NUMBER: _builtins.int
+    LEARN_ALONE_FIELD_NUMBER: _builtins.int
+    ENROL_FIELD_NUMBER: _builtins.int
+    ELECT_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def test(self) -> Global___Test: ...
     @_builtins.property
     def finish(self) -> Global___Finish: ...
+    @_builtins.property
+    def shelve(self) -> Global___Shelve: ...
+    @_builtins.property
+    def learn_alone(self) -> Global___LearnAlone: ...
+    @_builtins.property
+    def enrol(self) -> Global___Enrol: ...
+    @_builtins.property
+    def elect(self) -> Global___Elect: ...
     def __init__(
         self,
         *,
         test: Global___Test | None = ...,
         finish: Global___Finish | None = ...,
+        shelve: Global___Shelve | None = ...,
+        learn_alone: Global___LearnAlone | None = ...,
+        enrol: Global___Enrol | None = ...,
+        elect: Global___Elect | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "finish", b"finish", "test", b"test"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "elect", b"elect", "enrol", b"enrol", "finish", b"finish", "learn_alone", b"learn_alone", "shelve", b"shelve", "test", b"test"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "finish", b"finish", "test", b"test"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "elect", b"elect", "enrol", b"enrol", "finish", b"finish", "learn_alone", b"learn_alone", "shelve", b"shelve", "test", b"test"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["test", "finish"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["test", "finish", "shelve", "learn_alone", "enrol", "elect"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
@@ -258,21 +423,29 @@ class CertifyReply(_message.Message):
 
     VERDICT_FIELD_NUMBER: _builtins.int
     OUTCOME_FIELD_NUMBER: _builtins.int
+    APPRAISAL_FIELD_NUMBER: _builtins.int
+    PROSPECT_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def verdict(self) -> Global___Verdict: ...
     @_builtins.property
     def outcome(self) -> Global___Outcome: ...
+    @_builtins.property
+    def appraisal(self) -> Global___Appraisal: ...
+    @_builtins.property
+    def prospect(self) -> Global___Prospect: ...
     def __init__(
         self,
         *,
         verdict: Global___Verdict | None = ...,
         outcome: Global___Outcome | None = ...,
+        appraisal: Global___Appraisal | None = ...,
+        prospect: Global___Prospect | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "outcome", b"outcome", "verdict", b"verdict"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["appraisal", b"appraisal", "body", b"body", "outcome", b"outcome", "prospect", b"prospect", "verdict", b"verdict"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "outcome", b"outcome", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["appraisal", b"appraisal", "body", b"body", "outcome", b"outcome", "prospect", b"prospect", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["verdict", "outcome"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["verdict", "outcome", "appraisal", "prospect"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 

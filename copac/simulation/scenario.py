@@ -1,0 +1,106 @@
+"""What a scenario is, and the scenarios by name."""
+
+import importlib
+import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from statistics import NormalDist
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from copac import simulation
+from copac.common import pb
+from copac.common.arrays import Array, Floats, Random
+from copac.common.models import Model
+from copac.common.rows import Rows
+from copac.common.schema import Schema
+from copac.common.settings import one_of
+
+CHUNK = 50_000
+
+
+class Population(ABC):
+    """One site's distribution. Its features are numbers, and its classes 0 and 1."""
+
+    dim: int
+
+    @abstractmethod
+    def draw(self, count: int, random: Random) -> tuple[Floats, Array]:
+        """Features of shape (count, dim), and their labels before any is flipped."""
+
+    def column(self, cuts: int) -> pb.Column:
+        """The grid and scale of every feature, which a scenario's sites have in common."""
+        normal = [NormalDist().inv_cdf((i + 1) / (cuts + 1)) for i in range(cuts)]
+        return pb.Column(cuts=normal, center=0, scale=1)
+
+    def rows(self, schema: Schema, count: int, random: Random) -> Rows:
+        x, y = self.draw(count, random)
+        order = [int(column.name.removeprefix("x")) for column in schema.columns]
+        return Rows(
+            schema, x.astype(np.float32)[:, order], y.astype(int if schema.classes else float)
+        )
+
+    def true_error(self, model: Model, schema: Schema, count: int, random: Random) -> float:
+        """Clean error, or in regression mean squared error, on `count` fresh rows.
+
+        A population that can work it out exactly overrides this.
+        """
+        loss = 0.0
+        for start in range(0, count, CHUNK):
+            rows = self.rows(schema, min(CHUNK, count - start), random)
+            loss += float(np.square(model.predict(rows) - rows.y).sum())
+        return loss / count
+
+
+@dataclass(frozen=True)
+class World:
+    populations: Sequence[Population]
+    settings: Mapping[str, Any] = field(default_factory=dict)  # defaults for the job's options
+
+
+Build: TypeAlias = Callable[[int, int, Random], World]
+"""Makes a world from the number of sites, the number of features and a random source."""
+
+
+@dataclass(frozen=True)
+class Scenario:
+    build: Build
+    sites: int
+    dim: int
+
+
+SCENARIOS: dict[str, Scenario] = {}
+
+
+def scenario(name: str, *, sites: int, dim: int) -> Callable[[Build], Build]:
+    """Registers a scenario with its default size. Any module of this package may hold one."""
+
+    def register(build: Build) -> Build:
+        SCENARIOS[name] = Scenario(build, sites, dim)
+        return build
+
+    return register
+
+
+@cache
+def discover() -> None:
+    for module in pkgutil.iter_modules(simulation.__path__, f"{simulation.__name__}."):
+        importlib.import_module(module.name)
+
+
+def find(name: str) -> Scenario:
+    discover()
+    one_of("the scenario", name, tuple(sorted(SCENARIOS)))
+    return SCENARIOS[name]
+
+
+def site_names(count: int) -> list[str]:
+    """Names whose order is that of the world's populations."""
+    return [f"site{i:0{len(str(count - 1))}}" for i in range(count)]
+
+
+def feature_names(dim: int) -> list[str]:
+    return [f"x{j:0{len(str(dim - 1))}}" for j in range(dim)]

@@ -1,0 +1,115 @@
+"""The site's half of BHR's strategies, and the end of every job."""
+
+import math
+
+import numpy as np
+
+from copac.common import pb
+from copac.common.errors import MalformedError, require
+from copac.common.models import Forest, Model, Vote
+from copac.player.choice import choose
+from copac.player.examiner import Examiner
+from copac.player.outcome import outcome
+from copac.player.own import fit_own
+from copac.player.site import Site, handles
+
+
+class Shelf:
+    """Models that outlast a learner's run, and a restart."""
+
+    def __init__(self, site: Site) -> None:
+        self.best: Model | None = None
+        self.roll: list[Model] = []
+        self.elected: Model | None = None
+
+
+@handles(pb.Test)
+def test(site: Site, post: pb.Test) -> pb.Verdict:
+    return pb.Verdict(passed=site.state(Examiner).test(in_hand(site)))
+
+
+@handles(pb.Shelve)
+def shelve(site: Site, post: pb.Shelve) -> None:
+    shelf, model = site.state(Shelf), in_hand(site)
+    if shelf.best is None or not clearly_better(site, shelf.best, model):
+        shelf.best = model
+
+
+@handles(pb.LearnAlone)
+def learn_alone(site: Site, post: pb.LearnAlone) -> pb.Appraisal:
+    require(post.rows > 0, "no rows to learn from")
+    site.model = model = fit_own(site, post.rows)
+    site.chosen = "own"
+    return appraise(site, [model])
+
+
+@handles(pb.Enrol)
+def enrol(site: Site, post: pb.Enrol) -> pb.Appraisal:
+    roll = site.state(Shelf).roll
+    require(post.place <= len(roll), "a voter's place is past the roll")
+    roll[post.place :] = [in_hand(site)]
+    return appraise(site, [majority(roll, length) for length in post.lengths])
+
+
+@handles(pb.Elect)
+def elect(site: Site, post: pb.Elect) -> pb.Prospect:
+    shelf, examiner = site.state(Shelf), site.state(Examiner)
+    site.model = shelf.elected = vote = majority(shelf.roll, post.length)
+    examiner.passed = None
+    return pb.Prospect(hopeful=examiner.hopeful(vote))
+
+
+@handles(pb.Finish)
+def finish(site: Site, post: pb.Finish) -> pb.Outcome:
+    if site.settings.task == "regress":
+        from copac.player.estimate import estimate
+
+        result = estimate(site)
+    else:
+        examiner = site.state(Examiner)
+        look = examiner.passed
+        site.model = model = look.model if look else settle(site, post.choose)
+        if look is None and examiner.able:
+            look = examiner.last_look(model)
+        result = outcome(site, look, post.budget_spent)
+    result.rows_trained = site.reservoir.training.used
+    result.rows_steered = site.reservoir.steering.used
+    result.rows_tested = site.reservoir.certificate.used
+    return result
+
+
+def settle(site: Site, may_choose: bool) -> Model:
+    """The best model of a site that has passed no test, judged by steering rows alone."""
+    shelf, model = site.state(Shelf), site.model
+    if shelf.best and not (model and clearly_better(site, model, shelf.best)):
+        model = shelf.best
+    site.model = shelf.elected or model
+    if may_choose and (model is None or site.chosen != "own"):
+        choose(site)
+    # Where no model arrived and none may be chosen, all sites fall back on the same constant.
+    return site.model or Forest(np.zeros(site.schema.outputs), [])
+
+
+def in_hand(site: Site) -> Model:
+    if (model := site.model) is None:
+        raise MalformedError("the site has no model yet")
+    return model
+
+
+def majority(roll: list[Model], length: int) -> Model:
+    require(0 < length <= len(roll), "a vote is longer than the roll")
+    return roll[-1] if length == 1 else Vote(roll[-length:], np.ones(length))
+
+
+def appraise(site: Site, models: list[Model]) -> pb.Appraisal:
+    rows = site.state(Examiner).steering_rows()
+    if rows.count() < site.options.min_group:
+        return pb.Appraisal()
+    return pb.Appraisal(errors=[model.wrong(rows).mean() for model in models])
+
+
+def clearly_better(site: Site, one: Model, other: Model) -> bool:
+    """Whether `one` wins on the steering rows by more than a standard error."""
+    rows = site.state(Examiner).steering_rows()
+    lead = other.wrong(rows).astype(int) - one.wrong(rows)
+    return bool(lead.sum() > math.sqrt(np.count_nonzero(lead)))
