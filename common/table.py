@@ -2,13 +2,17 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import TypeAlias
 
-from copac.common.arrays import Floats, Ints
+import numpy as np
+
+from copac.common.arrays import Floats, Ints, Mask
 
 NUMBER = re.compile(r"[+-]?(\d{1,40}\.?\d{0,40}|\.\d{1,40})(e[+-]?\d{1,3})?", re.ASCII)
+INVISIBLE = dict.fromkeys(map(ord, "\0\x1a\xad\u200b\u200e\u200f\ufeff"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +23,13 @@ class Numbers:
     def __len__(self) -> int:
         return len(self.values)
 
+    def __getitem__(self, rows: Ints | Mask) -> "Numbers":
+        return Numbers(self.values[rows], self.date)
+
+    @property
+    def filled(self) -> Mask:
+        return ~np.isnan(self.values)
+
 
 @dataclass(frozen=True, eq=False)
 class Texts:
@@ -27,6 +38,13 @@ class Texts:
 
     def __len__(self) -> int:
         return len(self.codes)
+
+    def __getitem__(self, rows: Ints | Mask) -> "Texts":
+        return Texts(self.codes[rows], self.words)
+
+    @property
+    def filled(self) -> Mask:
+        return self.codes >= 0
 
 
 Cells: TypeAlias = Numbers | Texts
@@ -38,7 +56,32 @@ def fold(word: str) -> str:
     Letter case and spacing make no difference, and neither does `1` against `1.0`.
     """
     word = "".join(unicodedata.normalize("NFKC", word).casefold().split())
+    if word.isascii() and word.isdigit():
+        return word.lstrip("0") or "0"
+    if not word.isprintable():
+        word = word.translate(INVISIBLE)
     if NUMBER.fullmatch(word):
         numerator, denominator = Decimal(word).as_integer_ratio()
         return f"{numerator}" if denominator == 1 else f"#{numerator}/{denominator}"
     return word
+
+
+def near_twins(words: Sequence[str]) -> tuple[str, str] | None:
+    """Two words that differ only in the punctuation around them, as `>50K` and `>50K.` do."""
+    seen: dict[str, str] = {}
+    for word in words:
+        bare = word.strip("'\"`").rstrip(".,;:!").strip()
+        other = seen.setdefault("".join(bare.casefold().split()), word)
+        if bare and other != word and fold(other) != fold(word):
+            return other, word
+    return None
+
+
+def listed(names: Sequence[str], most: int = 8) -> str:
+    """Names for a message, quoted so that none can steer a terminal."""
+    shown = ", ".join(repr(name[:60]) for name in names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
+
+
+def counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'' if count == 1 else 's'}"

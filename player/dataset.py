@@ -1,0 +1,132 @@
+"""A site's table, loaded: its features, its label, and what must stay at the site."""
+
+import hashlib
+import logging
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from copac.common.arrays import Ints, Mask
+from copac.common.errors import InputError
+from copac.common.settings import SiteOptions
+from copac.common.table import Cells, Numbers, Texts, counted, fold, listed, near_twins
+from copac.player.identifiers import named_as_id
+from copac.player.reading.column import Want
+from copac.player.reading.sheet import Sheet
+from copac.player.reading.tables import opened, origin, read
+from copac.player.subjects import screen
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    features: dict[str, Cells]
+    label_name: str
+    label: Texts  # has no empty cells
+    subjects: Ints | None  # unset when every row is its own subject
+    doubt: str | None  # why the rows may not be independent
+    withheld: dict[str, str]  # columns that stay at the site, with the reason
+    unlabelled: int  # rows left out for want of a label
+    notes: list[str]  # what was skipped or unreadable; these may quote a cell, so they stay here
+
+    def __len__(self) -> int:
+        return len(self.label)
+
+    @cached_property
+    def fingerprint(self) -> bytes:
+        """Changes with the content, but not with the file's format or the order of columns."""
+        digest = hashlib.sha256()
+        columns = {fold(name): cells for name, cells in self.features.items()}
+        for name, cells in [*sorted(columns.items()), ("", self.label)]:
+            words = [*map(fold, cells.words)] if isinstance(cells, Texts) else cells.date
+            digest.update(repr((name, words, len(cells))).encode())
+            digest.update((cells.codes if isinstance(cells, Texts) else cells.values).data)
+        if self.subjects is not None:
+            digest.update(self.subjects.data)
+        return digest.digest()
+
+
+def load(data: Any, options: SiteOptions) -> Dataset:
+    """Reads a path or a data frame."""
+    with opened(data, [options.label]) as sheet:
+        dataset = gather(sheet, options)
+    for note in dataset.notes:
+        log.warning("%s: %s", origin(data), note)
+    return dataset
+
+
+def gather(sheet: Sheet, options: SiteOptions) -> Dataset:
+    label_place = only(sheet, options.label, "--label")
+    group_place = only(sheet, options.group, "--group") if options.group else None
+    if label_place == group_place:
+        raise InputError("--label and --group name the same column")
+    excluded = {j for name in options.exclude for j in sheet.find(name, "--exclude")}
+    if label_place in excluded:
+        raise InputError("--label and --exclude name the same column")
+    kept = {j for name in getattr(options, "keep", ()) for j in sheet.find(name, "--keep")}
+    places = [j for j in range(len(sheet.names)) if j not in {label_place, group_place, *excluded}]
+    refuse_twin_names([sheet.names[j] for j in places])
+
+    wants = {
+        j: Want.KEY if named_as_id(sheet.names[j]) and j not in kept else Want.ANY for j in places
+    }
+    if group_place is not None:
+        wants[group_place] = Want.KEY
+    columns = read(sheet, wants | {label_place: Want.TEXT})
+    label_name = sheet.names[label_place] or str(label_place + 1)
+    unlabelled = drop_unlabelled(columns, label_place, label_name)
+    if unlabelled:
+        sheet.notes.append(f"left out {counted(unlabelled, 'row')} with no label")
+
+    label = columns.pop(label_place)
+    group = None if group_place is None else columns.pop(group_place)
+    assert isinstance(label, Texts)
+    assert not isinstance(group, Numbers)
+    if twins := near_twins(label.words):
+        raise InputError(
+            f"the labels {listed(twins)} in column {label_name!r} differ only in punctuation; "
+            "spell them alike"
+        )
+    features = {
+        sheet.names[j] or f"Unnamed: {j}": cells
+        for j, cells in columns.items()
+        if sheet.names[j] or cells.filled.any()
+    }
+    found = screen(features, label, group, {sheet.names[j] for j in kept}, options)
+    features = {name: cells for name, cells in features.items() if name not in found.withheld}
+    if not features:
+        stay = f"; {listed(list(found.withheld))} must stay at the site (see --keep)"
+        raise InputError(f"it has no column to learn from{stay if found.withheld else ''}")
+    if group_place is not None and group_place not in excluded:
+        found.withheld[sheet.names[group_place]] = "it names each row's subject"
+    notes = sheet.notes + found.notes
+    return Dataset(
+        features, label_name, label, found.subjects, found.doubt, found.withheld, unlabelled, notes
+    )
+
+
+def only(sheet: Sheet, name: str, option: str) -> int:
+    places = sheet.find(name, option)
+    refuse_twin_names([sheet.names[j] for j in places])
+    return places[0]
+
+
+def refuse_twin_names(names: list[str]) -> None:
+    seen = set()
+    for name in filter(None, names):
+        if fold(name) in seen:
+            raise InputError(f"two columns are named {name!r}; rename one")
+        seen.add(fold(name))
+
+
+def drop_unlabelled(columns: dict[int, Cells], label_place: int, label_name: str) -> int:
+    labelled: Mask = columns[label_place].filled
+    if not labelled.any():
+        raise InputError(f"no row has a label in column {label_name!r}")
+    if not labelled.all():
+        for j in columns:  # one at a time, so that the table is never held twice
+            columns[j] = columns[j][labelled]
+    return int(np.count_nonzero(~labelled))
