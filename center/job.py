@@ -42,7 +42,8 @@ class Board(Protocol):
         """Posts a question and gathers the replies, in name order.
 
         A site is dropped if its reply is not an `expect`, holds a number that is not finite,
-        or makes `check(site, reply)` raise `MalformedError`.
+        or makes `check(site, reply)` raise `MalformedError`. The check sees every other reply
+        once, even if the call then fails because of another site.
         """
 
     async def ask_each(

@@ -102,6 +102,8 @@ def check(settings: Settings) -> None:
         raise InputError("--fit-at players needs a learner that sends rows, such as adaboost")
     if settings.constants == "paper" and settings.epsilon is None:
         raise InputError("--constants paper sizes its samples by ε: add --epsilon")
-    filtering = (settings.distances, settings.radius, settings.step_size)
-    if not settings.strategy.startswith("all-for-") and any(v is not None for v in filtering):
-        raise InputError("--distances, --radius and --step-size need --strategy all-for-all")
+    if not settings.strategy.startswith("all-for-"):
+        for name in ("distances", "similarity", "radius", "step_size", "scaling"):
+            if getattr(settings, name) != getattr(Settings, name):
+                option = f"--{name.replace('_', '-')}"
+                raise InputError(f"{option} needs --strategy all-for-all or all-for-one")

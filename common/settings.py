@@ -1,7 +1,9 @@
 """The options of a job and of a site, with their defaults and ranges."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from copac.common import limits
 from copac.common.errors import InputError
@@ -41,6 +43,7 @@ class Settings:
     step_size: float | None = None
     scaling: str = "standard"
     distances: Distances | None = None
+    similarity: str = "fits"
 
     def __post_init__(self) -> None:
         one_of("--model", self.model, MODELS)
@@ -48,6 +51,7 @@ class Settings:
         one_of("--fit-at", self.fit_at, ("center", "players"))
         one_of("--constants", self.constants, ("practical", "paper"))
         one_of("--scaling", self.scaling, ("standard", "none"))
+        one_of("--similarity", self.similarity, ("fits", "moments"))
         between("--epsilon", self.epsilon, 0, 1)
         between("--delta", self.delta, 0, 1)
         between("--step-size", self.step_size, 0, math.inf)
@@ -77,6 +81,19 @@ class SiteOptions:
             raise InputError(f"--noise must be at least 0 and below 0.5, not {self.noise}")
         if self.group and self.independent_rows:
             raise InputError("give either --group or --independent-rows, not both")
+
+    @staticmethod
+    def parse(given: Mapping[str, Any]) -> "SiteOptions":
+        """From options as a user writes them."""
+        exclude, share = given.get("exclude", ()), str(given.get("share_rows", 0)).lower()
+        if share != "all" and not share.isdecimal():
+            raise InputError(f"--share-rows must be a number of rows or all, not {share!r}")
+        tidy = {
+            "label": str(given.get("label", SiteOptions.label)),
+            "share_rows": None if share == "all" else int(share),
+            "exclude": (exclude,) if isinstance(exclude, str) else tuple(map(str, exclude)),
+        }
+        return SiteOptions(**{**given, **tidy})
 
 
 def check_name(name: str) -> str:

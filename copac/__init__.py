@@ -1,1 +1,22 @@
 """Collaborative learning with a certificate for each site."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from copac.common.errors import CopacError, InputError
+
+if TYPE_CHECKING:
+    from copac.api import train
+    from copac.predictor import load
+    from copac.result import Result
+
+__all__ = ["CopacError", "InputError", "Result", "load", "train"]
+
+# Imported on first use, so that `copac --help` loads neither numpy nor gRPC.
+_HOMES = {"train": "api", "load": "predictor", "Result": "result"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'copac' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"copac.{_HOMES[name]}"), name)

@@ -5,7 +5,7 @@ from typing import Protocol
 import numpy as np
 
 from copac.common import pb
-from copac.common.arrays import Ints
+from copac.common.arrays import Ints, Mask
 from copac.common.errors import InputError
 from copac.common.settings import Settings, SiteOptions
 from copac.player.source import Pile
@@ -34,6 +34,14 @@ class Policy:
         self._released, self._count = ledger.before()
         self._sent: dict[int, int] = {}  # place in the pile, to place among this job's rows sent
         self.spent = False  # the allowance has held a row back
+
+    def may_share(self, count: int) -> Mask:
+        """Which of the first `count` training rows could leave now."""
+        if self._allowance is None or self._count < self._allowance:
+            return np.ones(count, bool)
+        rows = np.arange(count)
+        places = rows if self._places is None else self._places[:count]
+        return np.isin(rows, list(self._sent)) | np.isin(places, list(self._released))
 
     def share(self, pile: Pile, draw: Ints) -> tuple[pb.Sample, Ints]:
         if self._forbidden:

@@ -61,6 +61,9 @@ class Source(Protocol):
         """0 if it never runs out."""
 
     @property
+    def columns(self) -> int: ...
+
+    @property
     def fingerprint(self) -> bytes:
         """Changes whenever the rows do."""
 

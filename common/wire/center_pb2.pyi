@@ -120,29 +120,6 @@ class PlayerStatus(_message.Message):
 Global___PlayerStatus: _TypeAlias = PlayerStatus  # noqa: Y015
 
 @_typing.final
-class SiteTraffic(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    NAME_FIELD_NUMBER: _builtins.int
-    TRAFFIC_FIELD_NUMBER: _builtins.int
-    name: _builtins.str
-    @_builtins.property
-    def traffic(self) -> _report_pb2.Traffic: ...
-    def __init__(
-        self,
-        *,
-        name: _builtins.str = ...,
-        traffic: _report_pb2.Traffic | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["traffic", b"traffic"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "traffic", b"traffic"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___SiteTraffic: _TypeAlias = SiteTraffic  # noqa: Y015
-
-@_typing.final
 class JobStatus(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -173,7 +150,7 @@ class JobStatus(_message.Message):
     @_builtins.property
     def settings(self) -> _setup_pb2.Settings: ...
     @_builtins.property
-    def sites(self) -> _containers.RepeatedCompositeFieldContainer[Global___SiteTraffic]: ...
+    def sites(self) -> _containers.RepeatedCompositeFieldContainer[_report_pb2.SiteTraffic]: ...
     def __init__(
         self,
         *,
@@ -186,7 +163,7 @@ class JobStatus(_message.Message):
         detail: _builtins.str = ...,
         bad_input: _builtins.bool = ...,
         error: _builtins.float | None = ...,
-        sites: _abc.Iterable[Global___SiteTraffic] | None = ...,
+        sites: _abc.Iterable[_report_pb2.SiteTraffic] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_error", b"_error", "error", b"error", "settings", b"settings", "totals", b"totals"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...

@@ -118,15 +118,19 @@ class Refusal(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     REASON_FIELD_NUMBER: _builtins.int
+    BAD_INPUT_FIELD_NUMBER: _builtins.int
     reason: _builtins.str
+    bad_input: _builtins.bool
+    """The cause lies in the site's table or options."""
     def __init__(
         self,
         *,
         reason: _builtins.str = ...,
+        bad_input: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bad_input", b"bad_input", "reason", b"reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -164,6 +168,7 @@ class Hello(_message.Message):
     NOISE_FIELD_NUMBER: _builtins.int
     JOB_FIELD_NUMBER: _builtins.int
     CURSOR_FIELD_NUMBER: _builtins.int
+    COLUMNS_FIELD_NUMBER: _builtins.int
     protocol: _builtins.int
     name: _builtins.str
     rows: _builtins.int
@@ -176,6 +181,7 @@ class Hello(_message.Message):
     job: _builtins.str
     """The job in hand, and the position of the last batch that the player worked through."""
     cursor: _builtins.int
+    columns: _builtins.int
     def __init__(
         self,
         *,
@@ -188,10 +194,11 @@ class Hello(_message.Message):
         noise: _builtins.float = ...,
         job: _builtins.str = ...,
         cursor: _builtins.int = ...,
+        columns: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_share_rows", b"_share_rows", "share_rows", b"share_rows"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_share_rows", b"_share_rows", "cursor", b"cursor", "fingerprint", b"fingerprint", "job", b"job", "name", b"name", "noise", b"noise", "protocol", b"protocol", "rows", b"rows", "share_rows", b"share_rows", "share_with_everyone", b"share_with_everyone"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_share_rows", b"_share_rows", "columns", b"columns", "cursor", b"cursor", "fingerprint", b"fingerprint", "job", b"job", "name", b"name", "noise", b"noise", "protocol", b"protocol", "rows", b"rows", "share_rows", b"share_rows", "share_with_everyone", b"share_with_everyone"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__share_rows: _TypeAlias = _typing.Literal["share_rows"]  # noqa: Y015
     _WhichOneofArgType__share_rows: _TypeAlias = _typing.Literal["_share_rows", b"_share_rows"]  # noqa: Y015
@@ -222,7 +229,9 @@ Global___Welcome: _TypeAlias = Welcome  # noqa: Y015
 
 @_typing.final
 class Batch(_message.Message):
-    """The posts for one site since its last batch. The last one asks for a reply."""
+    """The posts for one site since its last batch. The last one asks for a reply. With no posts,
+    it asks for the last reply again.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 

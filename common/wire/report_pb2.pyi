@@ -112,6 +112,52 @@ class SiteReport(_message.Message):
 Global___SiteReport: _TypeAlias = SiteReport  # noqa: Y015
 
 @_typing.final
+class SiteTraffic(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    TRAFFIC_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    @_builtins.property
+    def traffic(self) -> Global___Traffic: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        traffic: Global___Traffic | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["traffic", b"traffic"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "traffic", b"traffic"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SiteTraffic: _TypeAlias = SiteTraffic  # noqa: Y015
+
+@_typing.final
+class StepTraffic(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STEP_FIELD_NUMBER: _builtins.int
+    TRAFFIC_FIELD_NUMBER: _builtins.int
+    step: _builtins.int
+    @_builtins.property
+    def traffic(self) -> Global___Traffic: ...
+    def __init__(
+        self,
+        *,
+        step: _builtins.int = ...,
+        traffic: Global___Traffic | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["traffic", b"traffic"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["step", b"step", "traffic", b"traffic"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StepTraffic: _TypeAlias = StepTraffic  # noqa: Y015
+
+@_typing.final
 class RoundReport(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -120,6 +166,8 @@ class RoundReport(_message.Message):
     TRAFFIC_FIELD_NUMBER: _builtins.int
     SECONDS_FIELD_NUMBER: _builtins.int
     PASSED_FIELD_NUMBER: _builtins.int
+    BY_SITE_FIELD_NUMBER: _builtins.int
+    BY_STEP_FIELD_NUMBER: _builtins.int
     round: _builtins.int
     steps: _builtins.int
     seconds: _builtins.float
@@ -129,6 +177,10 @@ class RoundReport(_message.Message):
     def passed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The sites certified in this round."""
 
+    @_builtins.property
+    def by_site(self) -> _containers.RepeatedCompositeFieldContainer[Global___SiteTraffic]: ...
+    @_builtins.property
+    def by_step(self) -> _containers.RepeatedCompositeFieldContainer[Global___StepTraffic]: ...
     def __init__(
         self,
         *,
@@ -137,10 +189,12 @@ class RoundReport(_message.Message):
         traffic: Global___Traffic | None = ...,
         seconds: _builtins.float = ...,
         passed: _abc.Iterable[_builtins.str] | None = ...,
+        by_site: _abc.Iterable[Global___SiteTraffic] | None = ...,
+        by_step: _abc.Iterable[Global___StepTraffic] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["traffic", b"traffic"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["passed", b"passed", "round", b"round", "seconds", b"seconds", "steps", b"steps", "traffic", b"traffic"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by_site", b"by_site", "by_step", b"by_step", "passed", b"passed", "round", b"round", "seconds", b"seconds", "steps", b"steps", "traffic", b"traffic"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

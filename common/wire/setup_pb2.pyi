@@ -41,6 +41,7 @@ class Settings(_message.Message):
     STEP_SIZE_FIELD_NUMBER: _builtins.int
     SCALING_FIELD_NUMBER: _builtins.int
     DISTANCES_FIELD_NUMBER: _builtins.int
+    SIMILARITY_FIELD_NUMBER: _builtins.int
     strategy: _builtins.str
     learner: _builtins.str
     model: _builtins.str
@@ -56,6 +57,7 @@ class Settings(_message.Message):
     radius: _builtins.float
     step_size: _builtins.float
     scaling: _builtins.str
+    similarity: _builtins.str
     @_builtins.property
     def distances(self) -> Global___Distances:
         """Stays at the center."""
@@ -79,10 +81,11 @@ class Settings(_message.Message):
         step_size: _builtins.float | None = ...,
         scaling: _builtins.str | None = ...,
         distances: Global___Distances | None = ...,
+        similarity: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_constants", b"_constants", "_delta", b"_delta", "_epsilon", b"_epsilon", "_fit_at", b"_fit_at", "_learner", b"_learner", "_max_bytes", b"_max_bytes", "_model", b"_model", "_radius", b"_radius", "_sample", b"_sample", "_scaling", b"_scaling", "_seed", b"_seed", "_step_size", b"_step_size", "_steps", b"_steps", "_strategy", b"_strategy", "_task", b"_task", "constants", b"constants", "delta", b"delta", "distances", b"distances", "epsilon", b"epsilon", "fit_at", b"fit_at", "learner", b"learner", "max_bytes", b"max_bytes", "model", b"model", "radius", b"radius", "sample", b"sample", "scaling", b"scaling", "seed", b"seed", "step_size", b"step_size", "steps", b"steps", "strategy", b"strategy", "task", b"task"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_constants", b"_constants", "_delta", b"_delta", "_epsilon", b"_epsilon", "_fit_at", b"_fit_at", "_learner", b"_learner", "_max_bytes", b"_max_bytes", "_model", b"_model", "_radius", b"_radius", "_sample", b"_sample", "_scaling", b"_scaling", "_seed", b"_seed", "_similarity", b"_similarity", "_step_size", b"_step_size", "_steps", b"_steps", "_strategy", b"_strategy", "_task", b"_task", "constants", b"constants", "delta", b"delta", "distances", b"distances", "epsilon", b"epsilon", "fit_at", b"fit_at", "learner", b"learner", "max_bytes", b"max_bytes", "model", b"model", "radius", b"radius", "sample", b"sample", "scaling", b"scaling", "seed", b"seed", "similarity", b"similarity", "step_size", b"step_size", "steps", b"steps", "strategy", b"strategy", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_constants", b"_constants", "_delta", b"_delta", "_epsilon", b"_epsilon", "_fit_at", b"_fit_at", "_learner", b"_learner", "_max_bytes", b"_max_bytes", "_model", b"_model", "_radius", b"_radius", "_sample", b"_sample", "_scaling", b"_scaling", "_seed", b"_seed", "_step_size", b"_step_size", "_steps", b"_steps", "_strategy", b"_strategy", "_task", b"_task", "constants", b"constants", "delta", b"delta", "distances", b"distances", "epsilon", b"epsilon", "fit_at", b"fit_at", "learner", b"learner", "max_bytes", b"max_bytes", "model", b"model", "radius", b"radius", "sample", b"sample", "scaling", b"scaling", "seed", b"seed", "step_size", b"step_size", "steps", b"steps", "strategy", b"strategy", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_constants", b"_constants", "_delta", b"_delta", "_epsilon", b"_epsilon", "_fit_at", b"_fit_at", "_learner", b"_learner", "_max_bytes", b"_max_bytes", "_model", b"_model", "_radius", b"_radius", "_sample", b"_sample", "_scaling", b"_scaling", "_seed", b"_seed", "_similarity", b"_similarity", "_step_size", b"_step_size", "_steps", b"_steps", "_strategy", b"_strategy", "_task", b"_task", "constants", b"constants", "delta", b"delta", "distances", b"distances", "epsilon", b"epsilon", "fit_at", b"fit_at", "learner", b"learner", "max_bytes", b"max_bytes", "model", b"model", "radius", b"radius", "sample", b"sample", "scaling", b"scaling", "seed", b"seed", "similarity", b"similarity", "step_size", b"step_size", "steps", b"steps", "strategy", b"strategy", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__constants: _TypeAlias = _typing.Literal["constants"]  # noqa: Y015
     _WhichOneofArgType__constants: _TypeAlias = _typing.Literal["_constants", b"_constants"]  # noqa: Y015
@@ -106,6 +109,8 @@ class Settings(_message.Message):
     _WhichOneofArgType__scaling: _TypeAlias = _typing.Literal["_scaling", b"_scaling"]  # noqa: Y015
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
+    _WhichOneofReturnType__similarity: _TypeAlias = _typing.Literal["similarity"]  # noqa: Y015
+    _WhichOneofArgType__similarity: _TypeAlias = _typing.Literal["_similarity", b"_similarity"]  # noqa: Y015
     _WhichOneofReturnType__step_size: _TypeAlias = _typing.Literal["step_size"]  # noqa: Y015
     _WhichOneofArgType__step_size: _TypeAlias = _typing.Literal["_step_size", b"_step_size"]  # noqa: Y015
     _WhichOneofReturnType__steps: _TypeAlias = _typing.Literal["steps"]  # noqa: Y015
@@ -136,6 +141,8 @@ class Settings(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__scaling) -> _WhichOneofReturnType__scaling | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__seed) -> _WhichOneofReturnType__seed | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__similarity) -> _WhichOneofReturnType__similarity | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__step_size) -> _WhichOneofReturnType__step_size | None: ...
     @_typing.overload

@@ -1,1 +1,68 @@
-"""The command line."""
+"""The command line. Its modules import what is heavy inside their commands, to start quickly."""
+
+import os
+import signal
+import sys
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import typer
+
+from copac.cli import deploy, jobs, local, simulate, tables
+from copac.common.errors import CopacError, InputError
+
+app = typer.Typer(
+    help="""Several sites learn together; each gets a model, a bound on its error, and an account
+    of what left it. Options can also be set as COPAC_* environment variables.
+
+    \b
+    Example:
+      copac train north.csv south.csv --label disease --out out""",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def interruptible(command: Callable[..., None]) -> Callable[..., None]:
+    @wraps(command)
+    def run(**options: Any) -> None:
+        try:
+            command(**options)
+        except KeyboardInterrupt:
+            raise CopacError("interrupted") from None
+
+    return run
+
+
+for command in (
+    *(local.train, tables.predict, tables.inspect, local.demo, simulate.simulate),
+    *(deploy.center, deploy.player, jobs.run, jobs.status, jobs.watch, jobs.cancel),
+):
+    app.command()(interruptible(command))
+app.add_typer(deploy.certs, name="certs")
+
+
+def main() -> None:
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # model files must not depend on the machine's cores
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    root = typer.main.get_command(app)
+    read_environment(root)
+    try:
+        root(prog_name="copac")
+    except CopacError as error:
+        print(f"copac: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+
+
+def read_environment(command: Any) -> None:
+    """`--share-rows` is COPAC_SHARE_ROWS, whichever command it belongs to."""
+    for option in command.params:
+        if option.opts[0].startswith("--"):
+            option.envvar = f"COPAC_{option.opts[0][2:].replace('-', '_').upper()}"
+    for subcommand in getattr(command, "commands", {}).values():
+        read_environment(subcommand)

@@ -1,0 +1,133 @@
+"""One job, from the queue to its end."""
+
+import asyncio
+import logging
+from functools import partial
+
+from copac.center.agree import some
+from copac.center.blackboard import Blackboard
+from copac.center.budget import Budget
+from copac.center.conduct import conduct
+from copac.center.courier import Courier, Patience
+from copac.center.journal import Journal
+from copac.center.report import build_report
+from copac.center.roster import Roster
+from copac.center.store import Store
+from copac.common import pb
+from copac.common.convert import settings_from_wire
+from copac.common.errors import CopacError, InputError
+from copac.common.meter import Meter, traffic
+
+log = logging.getLogger(__name__)
+
+
+class Run:
+    def __init__(
+        self,
+        request: pb.SubmitRequest,
+        store: Store,
+        roster: Roster,
+        meter: Meter,
+        patience: Patience,
+    ) -> None:
+        self._request = request
+        self._job = request.job
+        self._store = store
+        self._roster = roster
+        self._meter = meter
+        self._patience = patience
+        self._journal = Journal(self._job, store)
+        self._board: Blackboard | None = None
+        self._task: asyncio.Task[pb.Report] | None = None
+        self._ending = False
+        self._final: pb.JobStatus | None = None
+        self.hellos = store.members(self._job)
+        self.ended = asyncio.Event()
+
+    async def to_end(self) -> None:
+        if self._ending:
+            return
+        self._task = asyncio.create_task(self._run())
+        try:
+            await asyncio.wait([self._task])
+        except asyncio.CancelledError:
+            self._task.cancel()
+            self._journal.try_to_save()
+            raise
+        if self._task.cancelled():
+            await self._end("cancelled")
+        elif (error := self._task.exception()) is None:
+            await self._end("done", report=self._task.result())
+        elif isinstance(error, CopacError):
+            await self._end("failed", str(error), isinstance(error, InputError))
+        else:
+            log.error("unexpected error", exc_info=error, extra={"job": self._job})
+            await self._end("failed", f"the center met a {type(error).__name__}: see its log")
+
+    async def cancel(self) -> None:
+        if self._task:
+            self._task.cancel()
+        elif not self._ending:
+            await asyncio.shield(self._end("cancelled"))
+        await self.ended.wait()
+
+    def status(self) -> pb.JobStatus:
+        if self._final:
+            return pb.JobStatus.FromString(self._final.SerializeToString())
+        account, detail = self._journal.account, self._journal.trouble or self._hold_up()
+        history = self._board.history if self._board else []
+        status = pb.JobStatus(
+            job=self._job,
+            state="waiting" if detail else "running",
+            detail=detail,
+            round=account.round,
+            step=account.step,
+            totals=traffic(account.by_site.values()),
+            settings=self._request.settings,
+            error=history[-1].error if history else None,
+        )
+        status.settings.ClearField("distances")
+        for name, counts in account.by_site.items():
+            status.sites.add(name=name, traffic=pb.Traffic(**counts))
+        return status
+
+    def _hold_up(self) -> str:
+        present = self._roster.present()
+        if self._task is None:
+            return "queued"
+        if self._board is None:
+            return f"waiting for players: {len(present)} of {self._request.sites} are connected"
+        absent = [site for site in self._board.sites if site not in present]
+        return f"waiting for {some(absent)} to come back" if absent else ""
+
+    async def _run(self) -> pb.Report:
+        job, store, settings = self._job, self._store, settings_from_wire(self._request.settings)
+        if not self.hellos:
+            while len(hellos := self._roster.present()) < self._request.sites:
+                self._roster.changed.clear()
+                await self._roster.changed.wait()
+            await self._journal.insist(partial(store.start_job, job, hellos.values()))
+            self.hellos, self._journal = hellos, Journal(job, store)
+        log.info("job running", extra={"job": job, "sites": len(self.hellos)})
+        courier = Courier(job, self.hellos, self._roster, store, self._patience)
+        self._board = Blackboard(job, self._journal, courier, Budget(settings.max_bytes))
+        self._meter.account = self._journal.account
+        try:
+            finished, outcomes = await conduct(self._board, settings, self.hellos)
+        finally:
+            self._meter.account = self._roster.on_reply = None
+        await self._journal.save()
+        return build_report(job, finished, self._board, outcomes, store)
+
+    async def _end(
+        self, state: str, detail: str = "", bad_input: bool = False, report: pb.Report | None = None
+    ) -> None:
+        self._ending = True
+        await self._journal.save()
+        status = self.status()
+        status.state, status.detail, status.bad_input = state, detail, bad_input
+        await self._journal.insist(partial(self._store.end_job, status, report))
+        await self._journal.insist(self._store.flush)
+        log.info("job ended", extra={"job": self._job, "state": state, "detail": detail})
+        self._final = status
+        self.ended.set()

@@ -1,0 +1,34 @@
+"""Settings to and from the wire, and messages as plain data."""
+
+from dataclasses import asdict
+from typing import Any
+
+from google.protobuf.message import Message
+
+from copac.common import pb
+from copac.common.settings import Distances, Settings
+
+
+def settings_to_wire(settings: Settings) -> pb.Settings:
+    return pb.Settings(**asdict(settings))
+
+
+def settings_from_wire(wire: pb.Settings) -> Settings:
+    given = {field.name: value for field, value in wire.ListFields()}
+    if "distances" in given:
+        given["distances"] = Distances(tuple(wire.distances.sites), tuple(wire.distances.values))
+    return Settings(**given)
+
+
+def plain(message: Message) -> dict[str, Any]:
+    """Every field under its own name, with numbers as numbers and None for what is unset."""
+    fields: dict[str, Any] = {}
+    for field in message.DESCRIPTOR.fields:
+        value = getattr(message, field.name)
+        if field.is_repeated:
+            fields[field.name] = [plain(item) if field.message_type else item for item in value]
+        elif field.has_presence and not message.HasField(field.name):
+            fields[field.name] = None
+        else:
+            fields[field.name] = plain(value) if field.message_type else value
+    return fields

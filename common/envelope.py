@@ -1,0 +1,89 @@
+"""Posts and replies in and out of their envelopes, and what any message holds."""
+
+import math
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, TypeVar
+
+from google.protobuf.message import Message
+
+from copac.common import pb
+from copac.common.errors import MalformedError
+
+E = TypeVar("E", pb.Post, pb.Reply)
+M = TypeVar("M", bound=Message)
+
+
+def wrap(message: Message, envelope: type[E]) -> E:
+    outer = envelope()
+    inner: Message = outer
+    for field in _paths(envelope.DESCRIPTOR)[message.DESCRIPTOR.name]:
+        inner = getattr(inner, field)
+    inner.SetInParent()
+    inner.MergeFrom(message)
+    return outer
+
+
+def unwrap(message: Message) -> Message:
+    while _is_envelope(message.DESCRIPTOR):
+        field = message.WhichOneof("body")
+        if field is None:
+            raise MalformedError("a message is empty, or of a kind that this version does not know")
+        message = getattr(message, field)
+    return message
+
+
+def rows_in(message: Message) -> int:
+    return sum(rows.count for rows in _find_rows(message))
+
+
+def without_rows(message: M) -> M:
+    """A copy that keeps the counts of its rows and none of their cells."""
+    copy = type(message)()
+    copy.CopyFrom(message)
+    for rows in _find_rows(copy):
+        rows.ClearField("cells")
+    return copy
+
+
+def is_finite(message: Message) -> bool:
+    for field, value in message.ListFields():
+        values = value if field.is_repeated else (value,)
+        if field.type in (field.TYPE_FLOAT, field.TYPE_DOUBLE):
+            if not all(map(math.isfinite, values)):
+                return False
+        elif field.message_type and not all(map(is_finite, values)):
+            return False
+    return True
+
+
+def _find_rows(message: Message) -> Iterator[pb.Rows]:
+    if isinstance(message, pb.Rows):
+        yield message
+    for field, value in message.ListFields():
+        if field.message_type and _may_hold_rows(field.message_type):
+            for part in value if field.is_repeated else (value,):
+                yield from _find_rows(part)
+
+
+@cache
+def _may_hold_rows(kind: Any, outer: tuple[Any, ...] = ()) -> bool:
+    inner = {field.message_type for field in kind.fields} - {None, kind, *outer}
+    return kind is pb.Rows.DESCRIPTOR or any(_may_hold_rows(i, (*outer, kind)) for i in inner)
+
+
+@cache
+def _is_envelope(kind: Any) -> bool:
+    return kind.name.endswith(("Post", "Reply")) and "body" in kind.oneofs_by_name
+
+
+@cache
+def _paths(envelope: Any) -> dict[str, tuple[str, ...]]:
+    """The fields that lead from an envelope to each kind of message inside it."""
+    if not _is_envelope(envelope):
+        return {envelope.name: ()}
+    return {
+        name: (field.name, *path)
+        for field in envelope.fields
+        for name, path in _paths(field.message_type).items()
+    }

@@ -1,0 +1,3 @@
+from copac.cli import main
+
+main()

@@ -1,0 +1,103 @@
+"""`copac.train`: the whole system on one machine."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from copac.center import registry
+from copac.cluster import OnStatus, Participant, run_files, run_job
+from copac.common import limits
+from copac.common.errors import InputError
+from copac.common.settings import Settings, SiteOptions, check_name
+from copac.distances import read_distances
+from copac.player.dataset import load
+from copac.player.table_source import TableSource
+from copac.result import Result, writing_to
+from copac.workers import SiteFile
+
+SITE_OPTIONS = {field.name for field in fields(SiteOptions)}
+JOB_OPTIONS = {field.name for field in fields(Settings)}
+
+
+def train(
+    tables: Mapping[str, Any] | Iterable[str | os.PathLike[str]],
+    label: str | int,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    in_process: bool = False,
+    on_status: OnStatus = None,
+    **options: Any,
+) -> Result:
+    """Learns a model for each site, and certifies its error.
+
+    `tables` maps each site's name to a path or a data frame; a list of paths names the sites by
+    their files. `options` are the job and site options of `copac train`, with underscores. A site
+    option applies to all sites, or may be a mapping from some sites' names to their values.
+    """
+    if unknown := sorted(options.keys() - SITE_OPTIONS - JOB_OPTIONS):
+        raise InputError(f"there is no option {unknown[0]!r}")
+    if isinstance(tables, str | os.PathLike):
+        tables = [tables]
+    named = dict(tables) if isinstance(tables, Mapping) else name_files(tables)
+    check_sites(named)
+    settings = job_settings({key: options[key] for key in options.keys() & JOB_OPTIONS})
+    given = {"label": label} | {key: options[key] for key in options.keys() & SITE_OPTIONS}
+    sites = {name: site_options(name, named, given) for name in sorted(named)}
+    if out is not None:
+        with writing_to(Path(out)):  # fail now, not after the work
+            pass
+    if not in_process and all(isinstance(table, str | os.PathLike) for table in named.values()):
+        files = [SiteFile(name, os.fspath(named[name]), site) for name, site in sites.items()]
+        result = run_files(files, settings, on_status)
+    else:
+        participants = {
+            name: Participant(TableSource(name, load(named[name], site), site), site)
+            for name, site in sites.items()
+        }
+        result = run_job(participants, settings, "memory" if in_process else "grpc", on_status)
+    if out is not None:
+        result.save(out)
+    return result
+
+
+def job_settings(given: Mapping[str, Any]) -> Settings:
+    if isinstance(given.get("distances"), str | os.PathLike):
+        given = {**given, "distances": read_distances(Path(given["distances"]))}
+    settings = Settings(**given)
+    registry.check(settings)
+    return settings
+
+
+def site_options(name: str, sites: Mapping[str, Any], given: Mapping[str, Any]) -> SiteOptions:
+    own = {}
+    for key, value in given.items():
+        if not isinstance(value, Mapping):
+            own[key] = value
+        elif strangers := sorted(value.keys() - sites.keys()):
+            raise InputError(f"--{key.replace('_', '-')} names {strangers[0]!r}, which is no site")
+        elif name in value:
+            own[key] = value[name]
+    return SiteOptions.parse(own)
+
+
+def name_files(paths: Iterable[str | os.PathLike[str]]) -> dict[str, Path]:
+    """Each file's stem; where stems clash, as much more of its path as tells them apart."""
+    files = [Path(path).absolute() for path in paths]
+    for path, count in Counter(path.resolve() for path in files).items():
+        if count > 1:
+            raise InputError(f"{path} is given twice")
+    stems = [Path(path.name.removesuffix(".gz")).stem for path in files]
+    for names in (stems, [p.name for p in files], [f"{p.parent.name}-{p.name}" for p in files]):
+        if len({name.casefold() for name in names}) == len(files):
+            return dict(zip(names, files, strict=True))
+    raise InputError("sites are named after their files, so give the files different names")
+
+
+def check_sites(named: Mapping[str, Any]) -> None:
+    if not 1 <= len(named) <= limits.SITES:
+        raise InputError(f"a job takes 1 to {limits.SITES} sites, not {len(named)}")
+    if len({check_name(name).casefold() for name in named}) < len(named):
+        raise InputError("sites' names must differ in more than letter case")

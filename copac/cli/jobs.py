@@ -1,0 +1,116 @@
+"""An operator's commands."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+from copac.cli.options import Center, Certs, Given, Json, job_options
+
+if TYPE_CHECKING:
+    from copac.client import Operator
+
+JobId = Annotated[str, Argument(metavar="JOB", help="The id that `run` and `status` print.")]
+ReportOut = Annotated[Path | None, Option(metavar="DIR", help="A folder for the report.")]
+
+
+@job_options
+def run(
+    center: Center,
+    sites: Annotated[int, Option(metavar="K", help="Start once this many players are connected.")],
+    job: Given,
+    detach: Annotated[bool, Option("--detach", help="Print the job's id and return.")] = False,
+    out: ReportOut = None,
+    certs: Certs = None,
+) -> None:
+    """Submit a job to a center, and follow it.
+
+    \b
+    Example:
+      copac run --center 127.0.0.1:7070 --sites 4 --epsilon 0.1 --out out
+    """
+    import asyncio
+
+    from copac.api import job_settings
+    from copac.client import Operator
+    from copac.common import limits
+    from copac.common.errors import InputError
+    from copac.common.settings import within
+
+    within("--sites", sites, 1, limits.SITES)
+    if detach and out:
+        raise InputError("--detach writes no report: get it later with `copac watch JOB --out DIR`")
+    operator = Operator(center, certs)
+    job_id = asyncio.run(operator.submit(job_settings(job), sites))
+    if detach:
+        print(job_id)
+    else:
+        follow(operator, job_id, out)
+
+
+def watch(center: Center, job: JobId, out: ReportOut = None, certs: Certs = None) -> None:
+    """Follow a job to its end, or fetch the report of one that has ended.
+
+    \b
+    Example:
+      copac watch --center 127.0.0.1:7070 4f2a9c01b7d3 --out out
+    """
+    from copac.client import Operator
+
+    follow(Operator(center, certs), job, out)
+
+
+def status(center: Center, job: JobId = "", as_json: Json = False, certs: Certs = None) -> None:
+    """Show a center's players and jobs, with their traffic so far.
+
+    \b
+    Example:
+      copac status --center 127.0.0.1:7070 --json
+    """
+    import asyncio
+
+    from copac.client import Operator
+    from copac.common.convert import plain
+    from copac.reports import terminal
+
+    reply = asyncio.run(Operator(center, certs).status(job))
+    if as_json:
+        print(json.dumps(plain(reply), indent=1))
+    else:
+        terminal.print_status(reply)
+
+
+def cancel(center: Center, job: JobId, certs: Certs = None) -> None:
+    """Stop a job that is waiting or running.
+
+    \b
+    Example:
+      copac cancel --center 127.0.0.1:7070 4f2a9c01b7d3
+    """
+    import asyncio
+
+    from copac.client import Operator
+
+    print(f"Job {job} is {asyncio.run(Operator(center, certs).cancel(job)).state}.")
+
+
+def follow(operator: "Operator", job: str, out: Path | None) -> None:
+    import asyncio
+
+    from copac.common.errors import CopacError
+    from copac.reports import terminal
+    from copac.reports.data import exit_status
+    from copac.result import Result, finished
+
+    try:
+        with terminal.progress() as show:
+            report = finished(asyncio.run(operator.follow(job, show)))
+    except KeyboardInterrupt:
+        raise CopacError(f"job {job} goes on: see `copac watch` and `copac cancel`") from None
+    terminal.print_report(report)
+    print(f"Each player keeps its model in its state folder, as models/{job}.json.")
+    if out:
+        Result(report).save(out)
+        print(f"Open {out / 'report.html'} for the full report.")
+    raise Exit(exit_status(report))

@@ -1,0 +1,71 @@
+"""The commands that run the whole system on one machine."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from copac.cli.options import Given, Label, Out, job_options, site_options
+from copac.common.errors import InputError
+
+
+@job_options
+@site_options
+def train(
+    files: Annotated[list[Path], Argument(metavar="FILE...", help="One table for each site.")],
+    label: Label,
+    out: Out,
+    site: Given,
+    job: Given,
+    noise: Annotated[
+        list[str] | None,
+        Option(metavar="[NAME=]ETA", help="The known rate of flipped labels; repeatable."),
+    ] = None,
+    in_process: Annotated[
+        bool, Option("--in-process", help="Use the in-memory transport in place of gRPC.")
+    ] = False,
+) -> None:
+    """Learn and certify a model for each file's site.
+
+    Starts a center and a player for each file, runs one job, and stops them.
+
+    \b
+    Example:
+      copac train north.csv south.csv --label disease --epsilon 0.1 --out out
+    """
+    from copac import api
+    from copac.reports import terminal
+    from copac.reports.data import exit_status
+
+    tables = api.name_files(files)
+    site["noise"] = noise_by_site(noise or [], list(tables))
+    with terminal.progress() as show:
+        result = api.train(
+            tables, label, out=out, in_process=in_process, on_status=show, **site, **job
+        )
+    terminal.print_report(result.report)
+    print(f"Models are in {out / 'models'}; open {out / 'report.html'} for the full report.")
+    raise Exit(exit_status(result.report))
+
+
+def demo(out: Out = Path("out/demo")) -> None:
+    """Run every method on four simulated clinics, side by side.
+
+    \b
+    Example:
+      copac demo --out out/demo
+    """
+    from copac.demo import run_demo
+
+    run_demo(out)
+
+
+def noise_by_site(options: list[str], sites: list[str]) -> dict[str, float]:
+    """A site's own rate wins over one for all, in whatever order they come."""
+    rates: dict[str, float] = {}
+    for name, _, rate in sorted(option.rpartition("=") for option in options):
+        try:
+            rates |= dict.fromkeys([name] if name else sites, float(rate))
+        except ValueError:
+            raise InputError(f"--noise takes ETA or NAME=ETA, and {rate!r} is no number") from None
+    return rates

@@ -1,0 +1,67 @@
+"""The report as plain data: what `report.json` holds."""
+
+from typing import Any, TypeAlias
+
+from copac.common import pb
+from copac.common.convert import plain
+
+Report: TypeAlias = dict[str, Any]
+
+ROWS_USED = ("rows_trained", "rows_steered", "rows_tested")
+
+
+def report_data(report: pb.Report) -> Report:
+    sites = {site.name: site_data(site) for site in report.sites}
+    return {
+        "job": report.job,
+        "state": "done",
+        "settings": {**plain(report.settings), "distances": matrix(report.settings.distances)},
+        "sites": sites,
+        "rounds": [round_data(round_) for round_ in report.rounds],
+        "totals": {
+            **{kind: sum(site[kind] for site in sites.values()) for kind in ROWS_USED},
+            **plain(report.traffic),
+            "seconds": round(report.seconds, 3),
+        },
+        "progress": [plain(point) for point in report.progress],
+        "columns": list(report.columns),
+        "classes": list(report.classes),
+        "distances": matrix(report.distances),
+        "notes": list(report.notes),
+    }
+
+
+def site_data(site: pb.SiteReport) -> dict[str, Any]:
+    return {
+        "rows": site.rows,
+        **plain(site.outcome),
+        **plain(site.traffic),
+        "lost": site.lost,
+        "withheld": {entry.column: entry.reason for entry in site.withheld},
+        "unlabelled_rows": site.unlabelled_rows,
+        "noise": site.noise,
+        "neighbours": list(site.neighbours),
+    }
+
+
+def round_data(round_: pb.RoundReport) -> dict[str, Any]:
+    return {
+        "round": round_.round,
+        "steps": round_.steps,
+        **plain(round_.traffic),
+        "seconds": round(round_.seconds, 3),
+        "passed": list(round_.passed),
+        "by_site": {part.name: plain(part.traffic) for part in round_.by_site},
+        "by_step": [{"step": part.step, **plain(part.traffic)} for part in round_.by_step],
+    }
+
+
+def matrix(distances: pb.Distances) -> dict[str, Any] | None:
+    size, values = len(distances.sites), list(distances.values)
+    rows = [values[i * size : (i + 1) * size] for i in range(size)]
+    return {"sites": list(distances.sites), "matrix": rows} if size else None
+
+
+def exit_status(report: Report) -> int:
+    sites = report["sites"].values()
+    return 3 if any(site["lost"] or site["certified"] is False for site in sites) else 0

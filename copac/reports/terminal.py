@@ -1,0 +1,156 @@
+"""What the commands print for a person: live progress, and tables."""
+
+import sys
+import textwrap
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from copac.common import pb
+from copac.reports.data import Report
+from copac.reports.html_numbers import NOTHING, bound, count, duration, exact, figure, percent, size
+
+LOG_SECONDS = 5  # between lines of progress, where they cannot overwrite each other
+
+
+@contextmanager
+def progress(title: str = "") -> Iterator[Callable[[pb.JobStatus], None]]:
+    console = Console(stderr=True)
+    if console.is_terminal:
+        with console.status(f"{title}Starting") as spinner:
+            yield lambda status: spinner.update(Text(title + printable(progress_line(status))))
+        return
+    due = time.monotonic() + 1
+
+    def log(status: pb.JobStatus) -> None:
+        nonlocal due
+        if time.monotonic() > due and status.state in ("waiting", "running"):
+            due = time.monotonic() + LOG_SECONDS
+            print(title + printable(progress_line(status)), file=sys.stderr)
+
+    yield log
+
+
+def progress_line(status: pb.JobStatus) -> str:
+    if status.detail:
+        return f"Job {status.job}: {status.detail}"
+    totals = status.totals
+    parts = [f"Round {status.round}, step {status.step}" if status.round else "Agreeing on columns"]
+    if status.HasField("error"):
+        regress = status.settings.task == "regress"
+        parts.append(f"steering error {(figure if regress else percent)(status.error)}")
+    parts.append(f"{count(totals.rows_sent, 'row')} sent")
+    return ", ".join([*parts, size(totals.bytes_up + totals.bytes_down)])
+
+
+def print_report(report: Report) -> None:
+    sites, totals, settings = report["sites"], report["totals"], report["settings"]
+    columns: dict[str, Callable[[dict[str, Any]], str]] = {"rows": lambda s: count(s["rows"])}
+    if settings["task"] == "regress":
+        columns["RMSE"] = lambda s: figure(s["rmse"])
+        columns["interval"] = lambda s: f"{figure(s['rmse_low'])} to {figure(s['rmse_high'])}"
+        columns["alone"] = lambda s: figure(s["own_rmse"])
+    else:
+        columns["error"] = lambda s: percent(s["error"])
+        columns["bound"] = lambda s: bound(s["error_bound"])
+        columns["clean bound"] = lambda s: bound(s["clean_error_bound"])
+        columns["certified"] = lambda s: {True: "yes", False: "no", None: NOTHING}[s["certified"]]
+        columns["alone"] = lambda s: percent(s["own_error"])
+    columns["model"] = lambda s: "lost" if s["lost"] else s["chosen"] or NOTHING
+    columns["rows sent"] = lambda s: count(s["rows_sent"])
+    columns["up"] = lambda s: size(s["bytes_up"])
+    columns["down"] = lambda s: size(s["bytes_down"])
+    shown = {k: f for k, f in columns.items() if any(f(s) != NOTHING for s in sites.values())}
+    print_table(["site", *shown], ([n, *(f(s) for f in shown.values())] for n, s in sites.items()))
+    print()
+    for line in [meaning(report), *remarks(report)]:
+        say(line)
+    repeated = (
+        f" ({size(n)} of it repeated after faults)" if (n := totals["bytes_repeated"]) else ""
+    )
+    say(
+        f"In all: {count(totals['rows_sent'], 'row')} sent, "
+        f"{size(totals['bytes_up'] + totals['bytes_down'])}{repeated} in "
+        f"{count(totals['messages'], 'message')}, {duration(totals['seconds'])}."
+    )
+
+
+def meaning(report: Report) -> str:
+    settings, sites = report["settings"], report["sites"].values()
+    if settings["task"] == "regress":
+        return "RMSE and its interval are estimates from held-out rows, not a certificate."
+    sentences = []
+    if any(site["error_bound"] is not None for site in sites):
+        sentences.append(
+            "Errors are on held-out rows. With probability "
+            f"{exact(1 - settings['delta'])}, no site's true error is above its bound."
+        )
+    if settings["epsilon"] is not None:
+        certified = sum(bool(site["certified"]) for site in sites)
+        goal = exact(settings["epsilon"])
+        sentences.append(f"Certified at {goal}: {certified} of {count(len(sites), 'site')}.")
+    return " ".join(sentences)
+
+
+def remarks(report: Report) -> list[str]:
+    """Each remark once, with all the sites that it applies to."""
+    sites_of: dict[str, list[str]] = {}
+    for name, site in report["sites"].items():
+        found = [site["reason"]] if site["reason"] else []
+        found += [f"column {c!r} stayed at the site: {why}" for c, why in site["withheld"].items()]
+        if site["unlabelled_rows"]:
+            found.append(f"left out {count(site['unlabelled_rows'], 'row')} without a label")
+        for remark in found:
+            sites_of.setdefault(remark.rstrip("."), []).append(name)
+    lines = [f"- {', '.join(names)}: {remark}." for remark, names in sites_of.items()]
+    return lines + [f"- {note}" for note in report["notes"]]
+
+
+def print_status(status: pb.StatusResponse) -> None:
+    def sent(traffic: pb.Traffic) -> list[str]:
+        return [count(traffic.rows_sent), size(traffic.bytes_up), size(traffic.bytes_down)]
+
+    costs = ["rows sent", "up", "down"]
+    players = [
+        [p.name, "yes" if p.connected else "no", count(p.rows), *sent(p.traffic)]
+        for p in status.players
+    ]
+    jobs = [[j.job, j.state, str(j.round), str(j.step), *sent(j.totals)] for j in status.jobs]
+    if players:
+        print_table(["player", "connected", "rows", *costs], players)
+    print("" if players else "No player has connected.")
+    if jobs:
+        print_table(["job", "state", "round", "step", *costs], jobs)
+    else:
+        print("No job has been submitted.")
+    for job in status.jobs:
+        if job.detail:
+            say(f"- {job.job}: {job.detail}")
+        if job.sites:
+            print()
+            print_table(["site", *costs], ([s.name, *sent(s.traffic)] for s in job.sites))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Never wraps or cuts a cell, so a line stays one site however narrow the terminal is."""
+    lines = [[printable(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for first, *rest in lines:
+        pads = [" " * (w - cell_len(cell)) for cell, w in zip([first, *rest], widths, strict=True)]
+        print("  ".join([first + pads[0], *map(str.__add__, pads[1:], rest)]))
+
+
+def say(text: str) -> None:
+    if text:
+        indent = "  " if text.startswith("- ") else ""
+        print(textwrap.fill(printable(text), 100, subsequent_indent=indent, break_on_hyphens=False))
+
+
+def printable(text: str) -> str:
+    """A name from another site must not steer the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -1,0 +1,62 @@
+"""What a job leaves behind, and how it is written to a folder."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from copac.common import pb
+from copac.common.errors import CopacError, InputError
+from copac.common.model_file import ModelFile
+from copac.predictor import Predictor
+from copac.reports.data import Report, report_data
+from copac.reports.html import render
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    report: Report
+    model_files: Mapping[str, str] = field(default_factory=dict)  # each site's, as text
+    blackboard: Sequence[pb.Entry] = ()  # without rows; from `run_job` alone
+
+    @cached_property
+    def models(self) -> dict[str, Predictor]:
+        return {site: Predictor(ModelFile.loads(text)) for site, text in self.model_files.items()}
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Writes `report.json`, `report.html` and `models/SITE.json`."""
+        files = {f"models/{file_name(site)}.json": text for site, text in self.model_files.items()}
+        files["report.json"] = json.dumps(self.report, indent=1) + "\n"
+        files["report.html"] = render(self.report)
+        for name, text in files.items():
+            path = Path(folder, name)
+            with writing_to(path.parent):
+                path.write_text(text, encoding="utf-8", newline="\n")
+
+
+def finished(update: pb.WatchResponse) -> Report:
+    """The report of a job that has ended, or the error that says why it has none."""
+    status = update.status
+    if status.state == "done":
+        return report_data(update.report)
+    if status.bad_input:
+        raise InputError(status.detail)
+    raise CopacError(f"job {status.job} {status.state}{status.detail and ': '}{status.detail}")
+
+
+@contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror}") from error
+
+
+def file_name(site: str) -> str:
+    """The site's name, with whatever a file system would act on written as %XX."""
+    return re.sub(r'^\.|[%/\\:*?"<>|]', lambda match: f"%{ord(match[0]):02X}", site)

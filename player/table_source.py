@@ -1,0 +1,100 @@
+"""A site's table as a source of rows: split by the seed, then laid out in the agreed schema."""
+
+from functools import cached_property
+
+import numpy as np
+
+from copac.common import limits, pb
+from copac.common.arrays import Array, Ints, random_source
+from copac.common.errors import InputError
+from copac.common.rows import Rows
+from copac.common.schema import Schema, places_in
+from copac.common.settings import Settings, SiteOptions
+from copac.common.table import NUMBER, Cells, Numbers, fold
+from copac.player.dataset import Dataset
+from copac.player.offer import summarize
+from copac.player.source import Pile, Reservoir
+
+CERTIFICATE_SHARE = 0.2
+STEERING_SHARE = 0.1
+
+
+class TableSource:
+    def __init__(self, name: str, dataset: Dataset, options: SiteOptions) -> None:
+        self._name = name
+        self._data = dataset
+        self._least = options.min_group
+        self.rows = len(dataset)
+        self.columns = len(dataset.features)
+        self.fingerprint = dataset.fingerprint
+
+    def offer(self, settings: Settings, cuts: int) -> pb.Offer:
+        data = self._data
+        training, steering, certificate = self._split(settings.seed)
+        subjects = self._subjects(training)
+
+        def summary(name: str, cells: Cells) -> pb.Summary:
+            return summarize(name, cells, training, subjects, cuts, self._least)
+
+        if settings.task == "classify" and len(data.label.words) > limits.CLASSES:
+            raise InputError(
+                f"the label {data.label_name!r} has more than {limits.CLASSES} different values; "
+                "if it is a quantity, use --task regress --strategy all-for-all"
+            )
+        label = self._quantity if settings.task == "regress" else data.label
+        return pb.Offer(
+            columns=[
+                summary(name, data.features[name]) for name in sorted(data.features, key=fold)
+            ],
+            label=summary(data.label_name, label),
+            training_rows=len(training),
+            steering_rows=len(steering),
+            certificate_rows=len(certificate),
+            withheld=[pb.Withheld(column=c, reason=r) for c, r in sorted(data.withheld.items())],
+            unlabelled_rows=data.unlabelled,
+        )
+
+    def open(self, settings: Settings, schema: Schema) -> Reservoir:
+        training, steering, certificate = self._split(settings.seed)
+        y: Array
+        if schema.classes:
+            y = places_in(schema.classes, self._data.label)
+            training = training[y[training] >= 0]
+        else:
+            y = self._quantity.values
+
+        def pile(rows: Ints) -> Pile:
+            x = schema.encode(self._data.features, rows)
+            return Pile(Rows(schema, x, y[rows], self._subjects(rows)))
+
+        piles = pile(training), pile(steering), pile(certificate)
+        return Reservoir(*piles, doubt=self._data.doubt, places=training)
+
+    def spell(self, label: str) -> str:
+        return next((word for word in self._data.label.words if fold(word) == fold(label)), label)
+
+    def _split(self, seed: int) -> tuple[Ints, Ints, Ints]:
+        """Training, steering and certificate rows, in random order. A subject is in only one."""
+        random = random_source(seed, "split", self._name)
+        rows = random.permutation(self.rows)
+        rank, count, first = np.arange(self.rows), self.rows, np.ones(self.rows, bool)
+        if (subjects := self._subjects(rows)) is not None:
+            _, starts, subject = np.unique(subjects, return_index=True, return_inverse=True)
+            count, first = len(starts), np.isin(rank, starts)
+            rank = random.permutation(count)[subject]
+        tested = round(count * CERTIFICATE_SHARE)
+        held = tested + round(count * STEERING_SHARE)
+        steers = (rank >= tested) & (rank < held)
+        return rows[rank >= held], rows[steers], rows[(rank < tested) & first]
+
+    def _subjects(self, rows: Ints) -> Ints | None:
+        return None if self._data.subjects is None else self._data.subjects[rows]
+
+    @cached_property
+    def _quantity(self) -> Numbers:
+        label = self._data.label
+        if not all(NUMBER.fullmatch(word.strip().lower()) for word in label.words):
+            raise InputError(
+                f"--task regress needs a number in every cell of {self._data.label_name!r}"
+            )
+        return Numbers(np.array(label.words, float)[label.codes])

@@ -1,0 +1,67 @@
+import os
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
+
+settings.register_profile("quick", max_examples=50, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+SHARED = Path(__file__).parents[2] / "shared"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of public benchmark data beside the checkout."""
+    if not (SHARED / "cases.py").exists():
+        pytest.skip("the benchmark cases are not beside this checkout")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def case(shared, tmp_path_factory):
+    """`case(name, seed)` is a folder with train/SITE.csv and test/SITE.csv."""
+
+    @cache
+    def write(name, seed=0):
+        folder = tmp_path_factory.mktemp(name)
+        command = [sys.executable, shared / "cases.py", name, folder, "--seed", str(seed)]
+        subprocess.run(command, check=True)
+        return folder
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def clinics(tmp_path_factory):
+    """The paths of four simulated clinics, by name. Their label is `disease`."""
+    from copac.clinics import write_clinics
+
+    return write_clinics(tmp_path_factory.mktemp("clinics"))
+
+
+@pytest.fixture
+def cli():
+    """Runs the `copac` command, which must never show a traceback."""
+
+    def run(*arguments, **options):
+        command = [sys.executable, "-m", "copac", *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture
+def processes(tmp_path):
+    """Starts centers and players, and ends them after the test."""
+    from tests.processes import Processes
+
+    with Processes(tmp_path) as started:
+        yield started

@@ -1,0 +1,97 @@
+"""Real `copac center` and `copac player` processes on loopback."""
+
+import asyncio
+import socket
+import subprocess
+import sys
+import time
+
+from copac.client import Operator
+from copac.common.convert import plain
+from copac.common.errors import CopacError
+from copac.common.settings import Settings
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def until(condition, seconds=60):
+    """The condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+    return value
+
+
+class Processes:
+    def __init__(self, folder):
+        self.folder = folder
+        self.port = free_port()
+        self.address = f"127.0.0.1:{self.port}"
+        self.running = {}
+        self._commands = {}
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for name in self.running:
+            self.kill(name)
+
+    def start(self, name, *arguments):
+        """Starts a copac command; with no arguments, the same one again."""
+        self._commands[name] = arguments or self._commands[name]
+        command = [sys.executable, "-m", "copac", *map(str, self._commands[name])]
+        with (self.folder / f"{name}.log").open("a") as log:
+            self.running[name] = subprocess.Popen(command, stdout=log, stderr=log)
+        return self.running[name]
+
+    def kill(self, name):
+        self.running[name].kill()
+        self.running[name].wait()
+
+    def log(self, name):
+        return (self.folder / f"{name}.log").read_text()
+
+    def center(self, *options):
+        state = self.folder / "center"
+        self.start("center", "center", "--listen", self.address, "--state", state, *options)
+        until(self.status)
+
+    def player(self, name, data, *options, label="disease", via=None):
+        self.start(
+            name,
+            *("player", "--center", via or self.address, "--name", name, "--data", data),
+            *("--label", label, "--state", self.folder / name, *options),
+        )
+
+    def status(self, job=""):
+        """None while the center is away."""
+        try:
+            return plain(asyncio.run(Operator(self.address).status(job)))
+        except CopacError:
+            return None
+
+    def job(self, job):
+        return until(lambda: self.status(job))["jobs"][0]
+
+    def connected(self):
+        return {player["name"] for player in until(self.status)["players"] if player["connected"]}
+
+    def submit(self, sites, **settings):
+        until(self.status)
+        return asyncio.run(Operator(self.address).submit(Settings(**settings), sites))
+
+    def finish(self, job):
+        """The job's report."""
+        from copac.result import finished
+
+        until(self.status)
+        return finished(asyncio.run(Operator(self.address).follow(job, lambda status: None)))
+
+    def models(self, job, names):
+        return {n: (self.folder / n / "models" / f"{job}.json").read_text() for n in names}
