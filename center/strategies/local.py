@@ -1,6 +1,7 @@
 """The baseline: each site learns from its own rows, and sends none."""
 
 from copac.center.job import Goal, Job, Learned, Mixture, uniform
+from copac.center.learners.sizes import sample_size
 from copac.center.registry import strategy
 from copac.center.rounds import Effort, test
 from copac.common import pb
@@ -9,7 +10,7 @@ from copac.common.constants import paper_plan
 
 @strategy("local", uses_learner=False, sites_choose=True, regresses=True)
 async def local(job: Job, waiting: list[str]) -> None:
-    """A site with a table fits once, to all of it, as it finishes. Only endless rows need sizing."""
+    """A site with a table fits all of it as it finishes. Only endless rows need sizing."""
     waiting = [site for site in waiting if job.members[site].training_rows is None]
     if job.settings.epsilon is None or not waiting:
         return
@@ -23,8 +24,6 @@ async def local(job: Job, waiting: list[str]) -> None:
 
 
 async def learn_alone(job: Job, sites: Mixture, goal: Goal) -> Learned:
-    from copac.center.learners.sizes import sample_size
-
     posts = {s: pb.LearnAlone(rows=sample_size(job, goal, job.members[s].noise)) for s in sites}
     replies = await job.board.ask_each(posts, pb.Appraisal)
     errors = [error for reply in replies.values() for error in reply.errors[:1]]

@@ -1,16 +1,15 @@
 """Jobs on simulated sites, through the same center and players as any other."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
 from copac.api import job_settings
 from copac.cluster import OnStatus, Participant, run_job
-from copac.common import bounds, limits
+from copac.common import limits
 from copac.common.arrays import random_source
 from copac.common.model_file import ModelFile
 from copac.common.settings import SiteOptions, within
-from copac.reports.data import Report
 from copac.result import Result
 from copac.simulation.scenario import World, find, site_names
 from copac.simulation.source import SimulatedSource
@@ -59,22 +58,3 @@ def sources_of(world: World, noise: float | Sequence[float] = 0.0) -> list[Simul
     names = site_names(len(world.populations))
     rates = noise if isinstance(noise, Sequence) else [noise] * len(names)
     return [SimulatedSource(*site) for site in zip(names, world.populations, rates, strict=True)]
-
-
-def summary(reports: Sequence[Report]) -> dict[str, int]:
-    """How many jobs kept their promises, judged by the true errors."""
-
-    def any_false(report: Report) -> bool:
-        epsilon = report["settings"]["epsilon"]
-        return any(s["certified"] and s["true_error"] > epsilon for s in report["sites"].values())
-
-    def under(site: Mapping[str, Any]) -> bool:
-        bound = site["error_bound"]
-        return bound is not None and bound < bounds.recorded(site["true_error"], site["noise"])
-
-    return {
-        "jobs": len(reports),
-        "all_certified": sum(all(s["certified"] for s in r["sites"].values()) for r in reports),
-        "false_certificate": sum(map(any_false, reports)),
-        "bound_under_truth": sum(any(map(under, r["sites"].values())) for r in reports),
-    }

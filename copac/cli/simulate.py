@@ -1,0 +1,54 @@
+"""The simulator's command."""
+
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from copac.cli.options import Given, Out, job_options
+from copac.common.settings import within
+
+SCENARIOS = "halfspaces, outlier, long-servedio, thresholds, clusters or bernoulli."
+
+
+@job_options
+def simulate(
+    scenario: Annotated[str, Argument(metavar="SCENARIO", help=SCENARIOS)],
+    out: Out,
+    job: Given,
+    sites: Annotated[int | None, Option(metavar="K", help="How many sites.")] = None,
+    dim: Annotated[int | None, Option(metavar="D", help="How many features.")] = None,
+    repeat: Annotated[int, Option(metavar="N", help="Run so many seeds, from --seed up.")] = 1,
+    noise: Annotated[
+        float, Option(metavar="ETA", help="Flip labels at this rate, which the sites declare.")
+    ] = 0.0,
+) -> None:
+    """Run a job on simulated sites, and compare its bounds with the true errors.
+
+    \b
+    Example:
+      copac simulate halfspaces --learner adaboost --epsilon 0.05 --repeat 5 --out out
+    """
+    from copac.reports import terminal
+    from copac.reports.data import exit_status
+    from copac.result import writing_to
+    from copac.simulation import repeats, run
+
+    within("--repeat", repeat, 1, 100_000)
+    with writing_to(out):  # fail now, not after the work
+        pass
+    seed = job.pop("seed", 0)
+    with terminal.progress() as show:
+        results = (
+            run.simulate(
+                scenario, sites=sites, dim=dim, noise=noise, on_status=show, seed=seed + i, **job
+            )
+            for i in range(repeat)
+        )
+        first = next(results)
+        jobs = [repeats.brief(first.report), *(repeats.brief(each.report) for each in results)]
+    first.report.update(repeats=jobs, summary=repeats.summary(jobs))
+    first.save(out)
+    terminal.print_report(first.report)
+    print(repeats.in_words(jobs))
+    print(f"Open {out / 'report.html'} for the full report of seed {seed}.")
+    raise Exit(max(exit_status(each["sites"].values()) for each in jobs))

@@ -1,0 +1,63 @@
+"""Whether simulated jobs kept their promises, judged by the true errors."""
+
+from collections.abc import Sequence
+from statistics import median
+
+from copac.common.bounds import recorded
+from copac.reports.data import Report
+
+KEPT = ("true_error", "error_bound", "clean_error_bound", "certified", "noise", "lost")
+
+
+def brief(report: Report) -> Report:
+    """The part of a report that is kept for each of many seeds."""
+    return {
+        "settings": {key: report["settings"][key] for key in ("seed", "task", "epsilon", "delta")},
+        "sites": {name: {key: site[key] for key in KEPT} for name, site in report["sites"].items()},
+        "totals": report["totals"],
+    }
+
+
+def summary(jobs: Sequence[Report]) -> dict[str, int]:
+    """Each figure counts jobs."""
+    return {
+        "jobs": len(jobs),
+        "all_certified": sum(all(s["certified"] for s in job["sites"].values()) for job in jobs),
+        "false_certificate": sum(map(has_false_certificate, jobs)),
+        "bound_under_truth": sum(map(has_bound_under_truth, jobs)),
+    }
+
+
+def has_false_certificate(job: Report) -> bool:
+    epsilon = job["settings"]["epsilon"]
+    return any(site["certified"] and site["true_error"] > epsilon for site in job["sites"].values())
+
+
+def has_bound_under_truth(job: Report) -> bool:
+    return any(
+        site["error_bound"] < recorded(site["true_error"], site["noise"])
+        for site in job["sites"].values()
+        if site["error_bound"] is not None
+    )
+
+
+def worst(job: Report) -> float:
+    return float(max(site["true_error"] for site in job["sites"].values() if not site["lost"]))
+
+
+def in_words(jobs: Sequence[Report]) -> str:
+    settings, counts, errors = jobs[0]["settings"], summary(jobs), [worst(job) for job in jobs]
+    text = f"True error at the worst site: {median(errors):.3g}"
+    if len(jobs) > 1:
+        text += f" (median of {len(jobs)} seeds, from {min(errors):.3g} to {max(errors):.3g})"
+    if settings["task"] == "classify":
+        text += (
+            f".\nJobs with any bound under the true error: {counts['bound_under_truth']} of "
+            f"{len(jobs)}, where the chance may be {settings['delta']:g}"
+        )
+    if settings["epsilon"]:
+        text += (
+            f".\nJobs that certified every site: {counts['all_certified']}; "
+            f"with a false certificate: {counts['false_certificate']}"
+        )
+    return f"{text}."
