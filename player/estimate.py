@@ -6,7 +6,7 @@ from copac.common import pb
 from copac.common.arrays import Floats
 from copac.common.models import Linear, Model
 from copac.common.rows import Rows
-from copac.player.ridge import personalise
+from copac.player.ridge import Choice, personalise
 from copac.player.site import Site
 
 
@@ -14,27 +14,18 @@ def estimate(site: Site) -> pb.Outcome:
     """Measures the site's model on held-out rows, then lets its last fit use those rows too."""
     piles = site.reservoir
     shared = site.model if isinstance(site.model, Linear) else None
-    simulated = piles.training.size is None
-    if simulated:
-        rows = piles.training.take(site.settings.sample)
-    else:
-        rows = Rows.concat([piles.training.take(), piles.steering.take()])
-    # A simulation shows the strategy's own result, untuned.
-    model, own = personalise(rows, None if simulated else shared)
-    if simulated and shared:
-        site.model, site.chosen = shared, "shared"
-    else:
-        site.model, site.chosen = model, "own" if model is own else "tuned"
-
     held_out = piles.certificate.take()
-    outcome = measure(site, site.model, own, held_out)
-    if not simulated:
-        site.model, own = personalise(Rows.concat([rows, held_out]), shared)
-        site.chosen = "own" if site.model is own else "tuned"
+    if piles.training.size is None:
+        # A simulation shows what the strategy makes of --sample rows: no tuning, and no refit.
+        alone = personalise(piles.training.take(site.settings.sample), None)
+        tested = final = Choice(shared, "shared", alone.own) if shared else alone
+    else:
+        rows = [piles.training.take(), piles.steering.take()]
+        tested = personalise(Rows.concat(rows), shared)
+        final = personalise(Rows.concat([*rows, held_out]), shared)
+    site.model, site.chosen = final.model, final.name
+    outcome = measure(site, tested.model, tested.own, held_out)
     outcome.chosen = site.chosen
-    outcome.rows_trained = piles.training.used
-    outcome.rows_steered = piles.steering.used
-    outcome.rows_tested = piles.certificate.used
     return outcome
 
 

@@ -1,72 +1,68 @@
 """Ridge and logistic regression on one site's rows, pulled towards a prior model."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from copac.common.arrays import Array, Floats, Ints, Mask
-from copac.common.models import Linear, probabilities
+from copac.common.arrays import Floats, Ints, Mask
+from copac.common.loss import Loss
+from copac.common.models import Linear
 from copac.common.rows import Rows
-from copac.common.schema import Schema
 
-PENALTIES = 10.0 ** np.arange(4, -2.5, -0.5)  # falling, so that each fit starts the next
-INTERCEPT_SHARE = 0.03  # of the penalty: sites differ in their base rates more than in slopes
+PENALTIES = 10.0 ** np.arange(4, -3.5, -0.5)  # falling, so that each fit starts the next
+INTERCEPT_STRETCH = 5.0  # eases its penalty: sites differ in base rates more than in slopes
 FOLDS = 10
 ENOUGH_HELD_OUT = 1000  # rows; further folds would not change the choice
 ITERATIONS = 100
 
 
-@dataclass(frozen=True)
-class Loss:
-    """Half the squared error if there are no classes, or else the logistic loss."""
+class SquaredLoss:
+    """Half the squared error, with the methods of the log loss."""
 
-    classes: int
+    def __init__(self, y: Floats) -> None:
+        self._y = y.astype(float)[:, None]
 
-    @property
-    def curvature(self) -> float:
-        """A bound on the second derivative in the scores."""
-        return {0: 1.0, 2: 0.25}.get(self.classes, 0.5)
+    def slopes(self, scores: Floats) -> tuple[Floats, float]:
+        return scores - self._y, 1.0
 
-    def __call__(self, scores: Floats, y: Array) -> Floats:
-        if not self.classes:
-            return np.asarray((scores[:, 0] - y) ** 2 / 2)
-        return np.asarray(-np.log(probabilities(scores)[np.arange(len(y)), y] + 1e-12))
+    def mean(self, scores: Floats) -> float:
+        return float(np.square(scores - self._y).sum()) / 2 / max(len(scores), 1)
 
-    def slopes(self, scores: Floats, y: Array) -> Floats:
-        if not self.classes:
-            return np.asarray(scores - y[:, None])
-        slopes = probabilities(scores)
-        slopes[np.arange(len(y)), y] -= 1
-        return slopes[:, -scores.shape[1] :]
+    def error(self, scores: Floats) -> float:
+        return math.sqrt(2 * self.mean(scores))
 
 
-def loss_of(schema: Schema) -> Loss:
-    return Loss(len(schema.classes))
+def loss_on(rows: Rows, noise: float) -> Loss | SquaredLoss:
+    return Loss(rows, noise) if rows.schema.classes else SquaredLoss(rows.y)
 
 
 class Problem:
-    """Finds the weights whose scores, added to `offset`, give the least penalised loss."""
+    """The weights whose scores, added to `offset`, give the least loss plus a ridge term."""
 
-    def __init__(self, loss: Loss, design: Floats, y: Array, offset: Floats) -> None:
-        self.loss, self.design, self.y, self.offset = loss, design, y, offset
-        self.bound = loss.curvature * design.T @ design
-        self.weights: Floats = np.zeros((design.shape[1], offset.shape[1]))
+    def __init__(self, loss: Loss | SquaredLoss, design: Floats, offset: Floats) -> None:
+        self._loss, self._design, self._offset = loss, design, offset
+        self._exact = isinstance(loss, SquaredLoss)
+        self.steepest = 1.0 if self._exact else 0.25 if offset.shape[1] == 1 else 0.5
+        # The Hessian never exceeds this matrix.
+        spectrum, self._axes = np.linalg.eigh(self.steepest * design.T @ design)
+        self.curvatures = spectrum.clip(0)[:, None]
+        self._weights: Floats = np.zeros((design.shape[1], offset.shape[1]))
+
+    def gradient(self, weights: Floats) -> Floats:
+        return self._design.T @ self._loss.slopes(self._offset + self._design @ weights)[0]
 
     def solve(self, penalty: float) -> Floats:
-        """Accelerated steps under a fixed bound on the Hessian, exact for the squared loss."""
-        ridge = np.full((len(self.bound), 1), penalty)
-        ridge[-1] *= INTERCEPT_SHARE
-        inverse = np.linalg.inv(self.bound + np.diagflat(ridge))
-        ahead = self.weights
-        for step in range(ITERATIONS if self.loss.classes else 1):
-            slopes = self.loss.slopes(self.offset + self.design @ ahead, self.y)
-            gradient = self.design.T @ slopes + ridge * ahead
-            move = inverse @ gradient
-            last, self.weights = self.weights, ahead - move
-            if np.vdot(gradient, move) < 1e-3:
+        """Accelerated steps from the last solution; for the squared loss, one is enough."""
+        ahead = self._weights
+        for step in range(ITERATIONS):
+            gradient = self.gradient(ahead) + penalty * ahead
+            move = self._axes @ (self._axes.T @ gradient / (self.curvatures + penalty))
+            last, self._weights = self._weights, ahead - move
+            if self._exact or np.vdot(gradient, move) < 1e-3:
                 break
-            ahead = self.weights + step / (step + 3) * (self.weights - last)
-        return self.weights
+            ahead = self._weights + step / (step + 3) * (self._weights - last)
+        return self._weights
 
 
 @dataclass(frozen=True)
@@ -75,32 +71,52 @@ class Tuned:
     loss: float  # cross-validated, on the same rows whatever the prior
 
 
-def tune(rows: Rows, prior: Linear | None = None) -> Tuned:
+@dataclass(frozen=True)
+class Choice:
+    model: Linear
+    name: str  # "shared", "tuned" or "own"
+    own: Linear
+
+
+def personalise(rows: Rows, shared: Linear | None, noise: float = 0.0) -> Choice:
+    """The best of the shared model, that model tuned on these rows, and their own model."""
+    own = tune(rows, None, noise)
+    if shared is None or own.loss < (tuned := tune(rows, shared, noise)).loss:
+        return Choice(own.model, "own", own.model)
+    return Choice(tuned.model, "shared" if tuned.model is shared else "tuned", own.model)
+
+
+def tune(rows: Rows, prior: Linear | None, noise: float) -> Tuned:
     """Fits as close to `prior` as cross-validation prefers; with none, fits the rows alone."""
-    loss = loss_of(rows.schema)
-    rows = rows[rows.y >= 0] if loss.classes else rows
-    start = (prior or featureless(rows)).weights.astype(float)
+    rows = labelled(rows)
+    prior = prior or featureless(rows)
     center, scale = local_units(rows)
-    design, offset = (rows.design - center) / scale, rows.design @ start
+    design, offset = (rows.design - center) / scale, prior.scores(rows)
 
-    held_out = np.zeros(len(PENALTIES))
-    for fold in folds(rows):
-        problem = Problem(loss, design[~fold], rows.y[~fold], offset[~fold])
-        tested = design[fold]
-        for i, penalty in enumerate(PENALTIES):
-            held_out[i] += loss(offset[fold] + tested @ problem.solve(penalty), rows.y[fold]).sum()
+    def problem(which: Mask | slice) -> Problem:
+        return Problem(loss_on(rows[which], noise), design[which], offset[which])
 
-    change = Problem(loss, design, rows.y, offset).solve(PENALTIES[held_out.argmin()])
-    change = change / scale[:, None]
+    held_out = folds(rows)
+    problems = [problem(~fold) for fold in held_out]
+    order = np.concatenate([np.flatnonzero(fold) for fold in held_out])
+    loss, start = loss_on(rows[order], noise), offset[order]
+    least, chosen = loss.mean(start), None
+    for penalty in PENALTIES:
+        fits = [design[f] @ p.solve(penalty) for f, p in zip(held_out, problems, strict=True)]
+        if (mean := loss.mean(start + np.vstack(fits))) < least:
+            least, chosen = mean, penalty
+        elif mean > 1.1 * least:
+            break
+    if chosen is None:
+        return Tuned(prior, least)
+    change = problem(slice(None)).solve(chosen) / scale[:, None]
     change[-1] -= center @ change
-    return Tuned(Linear(start + change), float(held_out.min()))
+    return Tuned(Linear(prior.weights + change), least)
 
 
-def personalise(rows: Rows, shared: Linear | None) -> tuple[Linear, Linear]:
-    """The better of the shared model tuned on these rows and their own model; and the latter."""
-    own = tune(rows)
-    best = own if shared is None else min(tune(rows, shared), own, key=lambda fit: fit.loss)
-    return best.model, own.model
+def labelled(rows: Rows) -> Rows:
+    """Without the rows whose class was withheld."""
+    return rows[rows.y >= 0] if rows.schema.classes else rows
 
 
 def featureless(rows: Rows) -> Linear:
@@ -117,6 +133,7 @@ def featureless(rows: Rows) -> Linear:
 def local_units(rows: Rows) -> tuple[Floats, Floats]:
     """The agreed scale suits all sites together, and may dwarf a column's spread at this one."""
     center, scale = np.zeros(rows.schema.features), np.ones(rows.schema.features)
+    scale[-1] = 1 / INTERCEPT_STRETCH
     if len(rows):
         center[:-1] = rows.design[:, :-1].mean(axis=0)
         for span, text in zip(rows.schema.spans, rows.schema.text, strict=True):
@@ -127,8 +144,8 @@ def local_units(rows: Rows) -> tuple[Floats, Floats]:
 
 def folds(rows: Rows) -> list[Mask]:
     fold = subject_places(rows) % FOLDS
-    needed = np.bincount(fold).cumsum().searchsorted(ENOUGH_HELD_OUT) + 1
-    return [fold == i for i in range(min(needed, FOLDS, rows.count()))]
+    needed = int(np.bincount(fold).cumsum().searchsorted(ENOUGH_HELD_OUT)) + 1
+    return [fold == i for i in range(max(1, min(needed, FOLDS, rows.count())))]
 
 
 def subject_places(rows: Rows) -> Ints:

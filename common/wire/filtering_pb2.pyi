@@ -23,8 +23,62 @@ class Describe(_message.Message):
     """A point is a linear model, laid out as in Linear. In regression it predicts the standardised
     label, and under `--scaling none` it weighs numbers in their own units.
 
-    Starts the work afresh. The reply is a Likeness.
+    Opens the work on a fixed batch of rows. The reply is a Likeness.
     """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SIGNATURE_FIELD_NUMBER: _builtins.int
+    signature: _builtins.bool
+    """Unset when the distances are given: a local fit leaves for no other purpose."""
+    def __init__(
+        self,
+        *,
+        signature: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["signature", b"signature"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Describe: _TypeAlias = Describe  # noqa: Y015
+
+@_typing.final
+class Likeness(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SIGNATURE_FIELD_NUMBER: _builtins.int
+    SMOOTHNESS_FIELD_NUMBER: _builtins.int
+    ALONE_FIELD_NUMBER: _builtins.int
+    smoothness: _builtins.float
+    """A bound on the curvature of the loss summed over the batch; 0 if the batch is empty."""
+    @_builtins.property
+    def signature(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """What distances are estimated from: a regularised local fit, or in simulation the moments."""
+
+    @_builtins.property
+    def alone(self) -> Global___Steering:
+        """Of the model that the site would have alone."""
+
+    def __init__(
+        self,
+        *,
+        signature: _abc.Iterable[_builtins.float] | None = ...,
+        smoothness: _builtins.float = ...,
+        alone: Global___Steering | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["alone", b"alone"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alone", b"alone", "signature", b"signature", "smoothness", b"smoothness"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Likeness: _TypeAlias = Likeness  # noqa: Y015
+
+@_typing.final
+class DescribeStream(_message.Message):
+    """Opens the work on a simulated stream of rows. The reply is a StreamLikeness."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -37,48 +91,35 @@ class Describe(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Describe: _TypeAlias = Describe  # noqa: Y015
+Global___DescribeStream: _TypeAlias = DescribeStream  # noqa: Y015
 
 @_typing.final
-class Likeness(_message.Message):
-    """What a site's distance to the others is estimated from."""
-
+class StreamLikeness(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     SIGNATURE_FIELD_NUMBER: _builtins.int
-    SMOOTHNESS_FIELD_NUMBER: _builtins.int
     VARIANCE_FIELD_NUMBER: _builtins.int
     SAMPLE_FIELD_NUMBER: _builtins.int
-    ALONE_FIELD_NUMBER: _builtins.int
-    smoothness: _builtins.float
-    """A bound on the curvature of the loss summed over the batch; 0 if the site has no batch."""
     variance: _builtins.float
-    """From simulated sources: the signature's squared standard error, and the rows behind it."""
+    """The signature's squared standard error."""
     sample: _builtins.int
+    """The length of the stream."""
     @_builtins.property
-    def signature(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-        """A regularised local fit, or the mean of label times features. Empty if distances are given."""
-
-    @_builtins.property
-    def alone(self) -> Global___Steering:
-        """How the site's own model steers."""
-
+    def signature(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
     def __init__(
         self,
         *,
         signature: _abc.Iterable[_builtins.float] | None = ...,
-        smoothness: _builtins.float = ...,
         variance: _builtins.float = ...,
         sample: _builtins.int = ...,
-        alone: Global___Steering | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["alone", b"alone"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["alone", b"alone", "sample", b"sample", "signature", b"signature", "smoothness", b"smoothness", "variance", b"variance"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["sample", b"sample", "signature", b"signature", "variance", b"variance"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Likeness: _TypeAlias = Likeness  # noqa: Y015
+Global___StreamLikeness: _TypeAlias = StreamLikeness  # noqa: Y015
 
 @_typing.final
 class Steering(_message.Message):
@@ -119,7 +160,7 @@ class Differentiate(_message.Message):
     steer: _builtins.bool
     """The point is the site's own model, so its steering loss is wanted too."""
     start: _builtins.int
-    """For simulated sources alone: which rows of the stream to use. A table has one fixed batch."""
+    """Which rows of a simulated stream to use; unset for the fixed batch."""
     stop: _builtins.int
     @_builtins.property
     def point(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
@@ -167,7 +208,7 @@ Global___Gradient: _TypeAlias = Gradient  # noqa: Y015
 
 @_typing.final
 class Deliver(_message.Message):
-    """Hands the site its model, which it may tune on its own rows."""
+    """Hands the site its model, which it may tune on its own rows. With none, it learns alone."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -194,24 +235,28 @@ class FilteringPost(_message.Message):
     DESCRIBE_FIELD_NUMBER: _builtins.int
     DIFFERENTIATE_FIELD_NUMBER: _builtins.int
     DELIVER_FIELD_NUMBER: _builtins.int
+    DESCRIBE_STREAM_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def describe(self) -> Global___Describe: ...
     @_builtins.property
     def differentiate(self) -> Global___Differentiate: ...
     @_builtins.property
     def deliver(self) -> Global___Deliver: ...
+    @_builtins.property
+    def describe_stream(self) -> Global___DescribeStream: ...
     def __init__(
         self,
         *,
         describe: Global___Describe | None = ...,
         differentiate: Global___Differentiate | None = ...,
         deliver: Global___Deliver | None = ...,
+        describe_stream: Global___DescribeStream | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "deliver", b"deliver", "describe", b"describe", "differentiate", b"differentiate"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "deliver", b"deliver", "describe", b"describe", "describe_stream", b"describe_stream", "differentiate", b"differentiate"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "deliver", b"deliver", "describe", b"describe", "differentiate", b"differentiate"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "deliver", b"deliver", "describe", b"describe", "describe_stream", b"describe_stream", "differentiate", b"differentiate"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["describe", "differentiate", "deliver"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["describe", "differentiate", "deliver", "describe_stream"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
@@ -223,21 +268,25 @@ class FilteringReply(_message.Message):
 
     LIKENESS_FIELD_NUMBER: _builtins.int
     GRADIENT_FIELD_NUMBER: _builtins.int
+    STREAM_LIKENESS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def likeness(self) -> Global___Likeness: ...
     @_builtins.property
     def gradient(self) -> Global___Gradient: ...
+    @_builtins.property
+    def stream_likeness(self) -> Global___StreamLikeness: ...
     def __init__(
         self,
         *,
         likeness: Global___Likeness | None = ...,
         gradient: Global___Gradient | None = ...,
+        stream_likeness: Global___StreamLikeness | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "gradient", b"gradient", "likeness", b"likeness"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "gradient", b"gradient", "likeness", b"likeness", "stream_likeness", b"stream_likeness"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "gradient", b"gradient", "likeness", b"likeness"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "gradient", b"gradient", "likeness", b"likeness", "stream_likeness", b"stream_likeness"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["likeness", "gradient"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["likeness", "gradient", "stream_likeness"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 

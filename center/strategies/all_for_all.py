@@ -1,0 +1,32 @@
+"""All-for-all (Even, Massoulié and Scaman, 2022): x ← x − step · W g.
+
+Each site differentiates its loss at its own model, and moves by a weighted sum of those
+gradients. The slides take W = Λ, which diverges where Λ has a negative eigenvalue. W = ΛΛᵀ is
+plain descent on y ↦ Σ fᵢ((Λy)ᵢ), which cannot.
+"""
+
+import numpy as np
+
+from copac.center.filtering import filter_gradients
+from copac.center.filtering.oracle import Oracle
+from copac.center.job import Job
+from copac.center.registry import strategy
+from copac.common.arrays import Floats
+
+
+@strategy(
+    "all-for-all", uses_learner=False, sites_choose=False, models=("auto", "linear"), regresses=True
+)
+async def all_for_all(job: Job, sites: list[str]) -> None:
+    await filter_gradients(job, sites, step)
+
+
+async def step(oracle: Oracle, points: Floats, curvature: Floats) -> Floats:
+    everyone = np.arange(len(points))
+    gradients = await oracle.gradients(everyone, points, np.ones(len(points), bool))
+    return mix(oracle.weights, gradients, curvature)
+
+
+def mix(weights: Floats, gradients: Floats, curvature: Floats) -> Floats:
+    """ΛΛᵀg, with each yᵢ's step set by the curvature that it meets, as sites differ in size."""
+    return weights @ (weights.T @ gradients / (weights.T @ curvature)[:, None])

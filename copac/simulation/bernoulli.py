@@ -1,0 +1,37 @@
+"""Each site estimates its own coin's bias, and the biases are spread evenly over [0, 1]."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from copac.common.arrays import Array, Floats, Random
+from copac.common.models import Linear, Model
+from copac.common.schema import Schema
+from copac.common.settings import Distances
+from copac.simulation.scenario import Population, World, scenario, site_names
+
+
+@dataclass(frozen=True)
+class Coin(Population):
+    """Its features are all 0, so a model is its intercept."""
+
+    dim: int
+    mean: float
+
+    def draw(self, count: int, random: Random) -> tuple[Floats, Array]:
+        return np.zeros((count, self.dim)), random.random(count) < self.mean
+
+    def true_error(self, model: Model, schema: Schema, count: int, random: Random) -> float:
+        """The squared error of the estimated mean."""
+        assert isinstance(model, Linear)
+        return (float(model.weights[-1, 0]) - self.mean) ** 2
+
+
+@scenario("bernoulli", sites=100, dim=1)
+def bernoulli(sites: int, dim: int, random: Random) -> World:
+    means = np.linspace(0, 1, sites)
+    known = Distances(tuple(site_names(sites)), tuple(abs(means - means[:, None]).ravel().tolist()))
+    return World(
+        [Coin(dim, mean) for mean in means.tolist()],
+        {"task": "regress", "strategy": "all-for-all", "sample": 100, "distances": known},
+    )

@@ -1,0 +1,39 @@
+"""Linear regression at groups of like sites."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from copac.common.arrays import Array, Floats, Random
+from copac.common.models import Linear, Model
+from copac.common.schema import Schema
+from copac.simulation.scenario import Population, World, scenario
+
+CLUSTERS = 4
+
+
+@dataclass(frozen=True)
+class Regression(Population):
+    """Standard normal features, and noise of variance 1."""
+
+    dim: int
+    coefficients: Floats
+
+    def draw(self, count: int, random: Random) -> tuple[Floats, Array]:
+        x = random.normal(size=(count, self.dim))
+        return x, x @ self.coefficients + random.normal(size=count)
+
+    def true_error(self, model: Model, schema: Schema, count: int, random: Random) -> float:
+        """The squared error in excess of the noise's."""
+        assert isinstance(model, Linear)
+        return float(np.square(model.weights[:, 0] - np.append(self.coefficients, 0)).sum())
+
+
+@scenario("clusters", sites=100, dim=10)
+def clusters(sites: int, dim: int, random: Random, groups: int = CLUSTERS) -> World:
+    """Sites with neighbouring numbers form a cluster, whose coefficients are standard normal."""
+    kinds = [Regression(dim, coefficients) for coefficients in random.normal(size=(groups, dim))]
+    return World(
+        [kinds[i * groups // sites] for i in range(sites)],
+        {"task": "regress", "strategy": "all-for-all", "sample": 300},
+    )

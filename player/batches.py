@@ -1,0 +1,107 @@
+"""The rows behind what a site sends in gradient filtering, and the units of the descent."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from copac.common import pb
+from copac.common.arrays import Floats
+from copac.common.loss import Loss
+from copac.common.models import Linear
+from copac.common.rows import Rows
+from copac.common.schema import CLIP
+from copac.player.blur import blur, varying
+from copac.player.ridge import Problem, SquaredLoss, labelled, loss_on, subject_places
+from copac.player.site import Site
+
+STEERING_SHARE = 1 / 8  # of a simulated site's sample, as of a table's rows that are not tested
+PENALTY = 0.1  # for each row, so that large and small sites of one kind have the same fit
+
+
+class Units:
+    """Between the schema's units and those in which the descent runs."""
+
+    def __init__(self, site: Site) -> None:
+        schema, label = site.schema, site.schema.wire.label
+        self.stretch = np.ones(schema.features)
+        if site.settings.scaling == "none":
+            for column, span, text in zip(schema.columns, schema.spans, schema.text, strict=True):
+                if not text:
+                    self.stretch[span.start] = column.scale
+        self._center, self._scale = (0, 1) if schema.classes else (label.center, label.scale or 1)
+
+    def target(self, y: Floats) -> Floats:
+        """Clipped as features are, so that one extreme label does not show in a gradient."""
+        return ((y.astype(float) - self._center) / self._scale).clip(-CLIP, CLIP)
+
+    def model(self, point: Floats) -> Linear:
+        weights = point * self.stretch[:, None] * self._scale
+        weights[-1] += self._center
+        return Linear(weights)
+
+
+class Batch:
+    """Rows to differentiate over. A table's are blurred, and its constant features stay unsent."""
+
+    def __init__(self, site: Site, rows: Rows) -> None:
+        self._sent = np.ones(site.schema.features, bool)
+        if site.reservoir.training.size is not None:
+            rows = blur(rows, site.options.min_group)
+            self._sent = varying(rows)
+        units = site.state(Units)
+        self._design = rows.design * units.stretch
+        self._zeros = np.zeros((len(rows), site.schema.outputs))
+        self._loss = (
+            Loss(rows, site.options.noise)
+            if site.schema.classes
+            else SquaredLoss(units.target(rows.y))
+        )
+
+    def gradient(self, point: Floats) -> Floats:
+        slopes = self._loss.slopes(self._design @ point)[0]
+        return np.where(self._sent[:, None], self._design.T @ slopes, 0)
+
+    def smoothness(self) -> float:
+        return float(Problem(self._loss, self._design, self._zeros).curvatures.max())
+
+    def signature(self, similarity: str) -> Floats:
+        """The slides' mean sufficient statistics, or a regularised fit."""
+        rows = max(len(self._design), 1)
+        problem = Problem(self._loss, self._design * self._sent, self._zeros)
+        if similarity == "moments":
+            return -problem.gradient(np.zeros((len(self._sent), self._zeros.shape[1]))) / rows
+        fit = problem.solve(problem.steepest * max(PENALTY * rows, 1))
+        return np.where(self._sent[:, None], fit, 0)
+
+
+class Split:
+    """One batch for the whole job, since the difference of two could be a few rows."""
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        piles, least = site.reservoir, site.options.min_group
+        if piles.training.size is None and (sample := site.settings.sample):
+            steering = piles.steering.take(int(sample * STEERING_SHARE))
+            training = piles.training.take(sample - len(steering))
+        else:
+            training, steering = piles.training.take(), labelled(piles.steering.take())
+        if 0 < (short := least - steering.count()) <= training.count() - least:
+            lent = subject_places(training) < short
+            training, steering = training[~lent], Rows.concat([steering, training[lent]])
+        self.training, self.steering = training, steering
+        self._loss = loss_on(steering, site.options.noise)
+
+    @cached_property
+    def batch(self) -> Batch:
+        return Batch(self._site, self.training)
+
+    def steer(self, model: Linear) -> pb.Steering | None:
+        subjects = self.steering.count()
+        if subjects < self._site.options.min_group:
+            return None
+        scores = model.scores(self.steering)
+        nats = self._loss.mean(scores)
+        if isinstance(self._loss, SquaredLoss):  # the likelihood of normal errors of that size
+            nats = math.log(nats + 1e-60) / 2
+        return pb.Steering(nats=subjects * nats, error=self._loss.error(scores))
