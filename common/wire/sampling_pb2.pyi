@@ -3,8 +3,12 @@
 isort:skip_file
 The learners that send rows."""
 
+from collections import abc as _abc
+from copac.common.wire import model_pb2 as _model_pb2
+from copac.common.wire import schema_pb2 as _schema_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -17,7 +21,192 @@ else:
 DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
-class SamplingPost(_message.Message):
+class Reserve(_message.Message):
+    """Opens a learn: the site sets rows aside and gives them equal weights.
+    The reply is the Standing of the model in hand, if there is one.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TRAINING_FIELD_NUMBER: _builtins.int
+    STEERING_FIELD_NUMBER: _builtins.int
+    WEIGHT_FIELD_NUMBER: _builtins.int
+    training: _builtins.int
+    """The size of the reservoir."""
+    steering: _builtins.int
+    weight: _builtins.float
+    """What the reservoir weighs in all."""
+    def __init__(
+        self,
+        *,
+        training: _builtins.int = ...,
+        steering: _builtins.int = ...,
+        weight: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["steering", b"steering", "training", b"training", "weight", b"weight"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Reserve: _TypeAlias = Reserve  # noqa: Y015
+
+@_typing.final
+class DrawFirst(_message.Message):
+    """Send the first rows of the training pile, which is in random order. The reply is a Sample."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COUNT_FIELD_NUMBER: _builtins.int
+    count: _builtins.int
+    def __init__(
+        self,
+        *,
+        count: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DrawFirst: _TypeAlias = DrawFirst  # noqa: Y015
+
+@_typing.final
+class DrawWeighted(_message.Message):
+    """Draw from the reservoir by weight, with replacement. The reply is a Sample."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COUNT_FIELD_NUMBER: _builtins.int
+    count: _builtins.int
+    def __init__(
+        self,
+        *,
+        count: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DrawWeighted: _TypeAlias = DrawWeighted  # noqa: Y015
+
+@_typing.final
+class DrawUnsent(_message.Message):
+    """Draw by weight among the reservoir's rows that were never sent. The reply is a Sample."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COUNT_FIELD_NUMBER: _builtins.int
+    count: _builtins.int
+    def __init__(
+        self,
+        *,
+        count: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DrawUnsent: _TypeAlias = DrawUnsent  # noqa: Y015
+
+@_typing.final
+class Candidate(_message.Message):
+    """The model that the center fitted in this step."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def model(self) -> _model_pb2.Model: ...
+    def __init__(
+        self,
+        *,
+        model: _model_pb2.Model | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Candidate: _TypeAlias = Candidate  # noqa: Y015
+
+@_typing.final
+class Fit(_message.Message):
+    """Stands in for a Candidate when the players fit it themselves. The reply is a Digest."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FRESH_FIELD_NUMBER: _builtins.int
+    START_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    PICKS_FIELD_NUMBER: _builtins.int
+    WEIGHTS_FIELD_NUMBER: _builtins.int
+    NOISE_FIELD_NUMBER: _builtins.int
+    CLOSELY_FIELD_NUMBER: _builtins.int
+    start: _builtins.int
+    kind: _builtins.str
+    """One of the values of --model."""
+    noise: _builtins.float
+    closely: _builtins.bool
+    """Fit the rows as closely as the kind of model can."""
+    @_builtins.property
+    def fresh(self) -> _schema_pb2.Rows:
+        """The rows that the site has not been shown, and where they start in the list of all rows."""
+
+    @_builtins.property
+    def picks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The rows to fit, as places in that list, and their weights, which are unset if equal."""
+
+    @_builtins.property
+    def weights(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    def __init__(
+        self,
+        *,
+        fresh: _schema_pb2.Rows | None = ...,
+        start: _builtins.int = ...,
+        kind: _builtins.str = ...,
+        picks: _abc.Iterable[_builtins.int] | None = ...,
+        weights: _abc.Iterable[_builtins.float] | None = ...,
+        noise: _builtins.float = ...,
+        closely: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["fresh", b"fresh"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["closely", b"closely", "fresh", b"fresh", "kind", b"kind", "noise", b"noise", "picks", b"picks", "start", b"start", "weights", b"weights"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Fit: _TypeAlias = Fit  # noqa: Y015
+
+@_typing.final
+class Digest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SHA256_FIELD_NUMBER: _builtins.int
+    sha256: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        sha256: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["sha256", b"sha256"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Digest: _TypeAlias = Digest  # noqa: Y015
+
+@_typing.final
+class Judge(_message.Message):
+    """Judge the candidate alone, and weigh each unsent row by its loss. The reply is a Standing."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     def __init__(
@@ -28,6 +217,285 @@ class SamplingPost(_message.Message):
     _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Judge: _TypeAlias = Judge  # noqa: Y015
+
+@_typing.final
+class Weigh(_message.Message):
+    """How much of the reservoir's weight does the candidate get wrong? The reply is a Weighed."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Weigh: _TypeAlias = Weigh  # noqa: Y015
+
+@_typing.final
+class Weighed(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ERROR_FIELD_NUMBER: _builtins.int
+    error: _builtins.float
+    """A share of the site's own weight."""
+    def __init__(
+        self,
+        *,
+        error: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Weighed: _TypeAlias = Weighed  # noqa: Y015
+
+@_typing.final
+class Boost(_message.Message):
+    """Add the candidate to the vote and reweight the reservoir. The reply is the vote's Standing."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SAY_FIELD_NUMBER: _builtins.int
+    RIGHT_FIELD_NUMBER: _builtins.int
+    WRONG_FIELD_NUMBER: _builtins.int
+    say: _builtins.float
+    """The candidate's weight in the vote."""
+    right: _builtins.float
+    """Added to the log weight of each row that the candidate gets right, or wrong."""
+    wrong: _builtins.float
+    def __init__(
+        self,
+        *,
+        say: _builtins.float = ...,
+        right: _builtins.float = ...,
+        wrong: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["right", b"right", "say", b"say", "wrong", b"wrong"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Boost: _TypeAlias = Boost  # noqa: Y015
+
+@_typing.final
+class Standing(_message.Message):
+    """An error is unset where it would describe too few rows."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WEIGHT_FIELD_NUMBER: _builtins.int
+    RESERVOIR_ERROR_FIELD_NUMBER: _builtins.int
+    STEERING_ERROR_FIELD_NUMBER: _builtins.int
+    ROWS_FIELD_NUMBER: _builtins.int
+    weight: _builtins.float
+    """What the reservoir now weighs in all."""
+    reservoir_error: _builtins.float
+    steering_error: _builtins.float
+    rows: _builtins.int
+    """In reply to Reserve: the size of the reservoir."""
+    def __init__(
+        self,
+        *,
+        weight: _builtins.float = ...,
+        reservoir_error: _builtins.float | None = ...,
+        steering_error: _builtins.float | None = ...,
+        rows: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_reservoir_error", b"_reservoir_error", "_steering_error", b"_steering_error", "reservoir_error", b"reservoir_error", "steering_error", b"steering_error"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_reservoir_error", b"_reservoir_error", "_steering_error", b"_steering_error", "reservoir_error", b"reservoir_error", "rows", b"rows", "steering_error", b"steering_error", "weight", b"weight"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__reservoir_error: _TypeAlias = _typing.Literal["reservoir_error"]  # noqa: Y015
+    _WhichOneofArgType__reservoir_error: _TypeAlias = _typing.Literal["_reservoir_error", b"_reservoir_error"]  # noqa: Y015
+    _WhichOneofReturnType__steering_error: _TypeAlias = _typing.Literal["steering_error"]  # noqa: Y015
+    _WhichOneofArgType__steering_error: _TypeAlias = _typing.Literal["_steering_error", b"_steering_error"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__reservoir_error) -> _WhichOneofReturnType__reservoir_error | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__steering_error) -> _WhichOneofReturnType__steering_error | None: ...
+
+Global___Standing: _TypeAlias = Standing  # noqa: Y015
+
+@_typing.final
+class Pivot(_message.Message):
+    """One probe in the search for the projection's cut-off. The reply is a Tally."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RATIO_FIELD_NUMBER: _builtins.int
+    ratio: _builtins.float
+    """Like the cut-off, a multiple of the weight that the site's rows started with."""
+    def __init__(
+        self,
+        *,
+        ratio: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ratio", b"ratio"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Pivot: _TypeAlias = Pivot  # noqa: Y015
+
+@_typing.final
+class Tally(_message.Message):
+    """Where either side of the pivot has too few rows, those above it count as lying on it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ROWS_ABOVE_FIELD_NUMBER: _builtins.int
+    WEIGHT_BELOW_FIELD_NUMBER: _builtins.int
+    rows_above: _builtins.int
+    weight_below: _builtins.float
+    def __init__(
+        self,
+        *,
+        rows_above: _builtins.int = ...,
+        weight_below: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["rows_above", b"rows_above", "weight_below", b"weight_below"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Tally: _TypeAlias = Tally  # noqa: Y015
+
+@_typing.final
+class Cap(_message.Message):
+    """The projection: lower each weight to the cut-off, then scale them all."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CUTOFF_FIELD_NUMBER: _builtins.int
+    SCALE_FIELD_NUMBER: _builtins.int
+    cutoff: _builtins.float
+    scale: _builtins.float
+    def __init__(
+        self,
+        *,
+        cutoff: _builtins.float = ...,
+        scale: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cutoff", b"cutoff", "scale", b"scale"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Cap: _TypeAlias = Cap  # noqa: Y015
+
+@_typing.final
+class KeepBest(_message.Message):
+    """The model that was last judged or boosted is this learn's best so far."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___KeepBest: _TypeAlias = KeepBest  # noqa: Y015
+
+@_typing.final
+class AdoptBest(_message.Message):
+    """This learn's best model becomes the model in hand."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AdoptBest: _TypeAlias = AdoptBest  # noqa: Y015
+
+@_typing.final
+class SamplingPost(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESERVE_FIELD_NUMBER: _builtins.int
+    DRAW_FIRST_FIELD_NUMBER: _builtins.int
+    DRAW_WEIGHTED_FIELD_NUMBER: _builtins.int
+    DRAW_UNSENT_FIELD_NUMBER: _builtins.int
+    CANDIDATE_FIELD_NUMBER: _builtins.int
+    FIT_FIELD_NUMBER: _builtins.int
+    JUDGE_FIELD_NUMBER: _builtins.int
+    WEIGH_FIELD_NUMBER: _builtins.int
+    BOOST_FIELD_NUMBER: _builtins.int
+    PIVOT_FIELD_NUMBER: _builtins.int
+    CAP_FIELD_NUMBER: _builtins.int
+    KEEP_BEST_FIELD_NUMBER: _builtins.int
+    ADOPT_BEST_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def reserve(self) -> Global___Reserve: ...
+    @_builtins.property
+    def draw_first(self) -> Global___DrawFirst: ...
+    @_builtins.property
+    def draw_weighted(self) -> Global___DrawWeighted: ...
+    @_builtins.property
+    def draw_unsent(self) -> Global___DrawUnsent: ...
+    @_builtins.property
+    def candidate(self) -> Global___Candidate: ...
+    @_builtins.property
+    def fit(self) -> Global___Fit: ...
+    @_builtins.property
+    def judge(self) -> Global___Judge: ...
+    @_builtins.property
+    def weigh(self) -> Global___Weigh: ...
+    @_builtins.property
+    def boost(self) -> Global___Boost: ...
+    @_builtins.property
+    def pivot(self) -> Global___Pivot: ...
+    @_builtins.property
+    def cap(self) -> Global___Cap: ...
+    @_builtins.property
+    def keep_best(self) -> Global___KeepBest: ...
+    @_builtins.property
+    def adopt_best(self) -> Global___AdoptBest: ...
+    def __init__(
+        self,
+        *,
+        reserve: Global___Reserve | None = ...,
+        draw_first: Global___DrawFirst | None = ...,
+        draw_weighted: Global___DrawWeighted | None = ...,
+        draw_unsent: Global___DrawUnsent | None = ...,
+        candidate: Global___Candidate | None = ...,
+        fit: Global___Fit | None = ...,
+        judge: Global___Judge | None = ...,
+        weigh: Global___Weigh | None = ...,
+        boost: Global___Boost | None = ...,
+        pivot: Global___Pivot | None = ...,
+        cap: Global___Cap | None = ...,
+        keep_best: Global___KeepBest | None = ...,
+        adopt_best: Global___AdoptBest | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["adopt_best", b"adopt_best", "body", b"body", "boost", b"boost", "candidate", b"candidate", "cap", b"cap", "draw_first", b"draw_first", "draw_unsent", b"draw_unsent", "draw_weighted", b"draw_weighted", "fit", b"fit", "judge", b"judge", "keep_best", b"keep_best", "pivot", b"pivot", "reserve", b"reserve", "weigh", b"weigh"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopt_best", b"adopt_best", "body", b"body", "boost", b"boost", "candidate", b"candidate", "cap", b"cap", "draw_first", b"draw_first", "draw_unsent", b"draw_unsent", "draw_weighted", b"draw_weighted", "fit", b"fit", "judge", b"judge", "keep_best", b"keep_best", "pivot", b"pivot", "reserve", b"reserve", "weigh", b"weigh"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["reserve", "draw_first", "draw_weighted", "draw_unsent", "candidate", "fit", "judge", "weigh", "boost", "pivot", "cap", "keep_best", "adopt_best"]  # noqa: Y015
+    _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
 Global___SamplingPost: _TypeAlias = SamplingPost  # noqa: Y015
 
@@ -35,13 +503,36 @@ Global___SamplingPost: _TypeAlias = SamplingPost  # noqa: Y015
 class SamplingReply(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    SAMPLE_FIELD_NUMBER: _builtins.int
+    DIGEST_FIELD_NUMBER: _builtins.int
+    WEIGHED_FIELD_NUMBER: _builtins.int
+    STANDING_FIELD_NUMBER: _builtins.int
+    TALLY_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def sample(self) -> _schema_pb2.Sample: ...
+    @_builtins.property
+    def digest(self) -> Global___Digest: ...
+    @_builtins.property
+    def weighed(self) -> Global___Weighed: ...
+    @_builtins.property
+    def standing(self) -> Global___Standing: ...
+    @_builtins.property
+    def tally(self) -> Global___Tally: ...
     def __init__(
         self,
+        *,
+        sample: _schema_pb2.Sample | None = ...,
+        digest: Global___Digest | None = ...,
+        weighed: Global___Weighed | None = ...,
+        standing: Global___Standing | None = ...,
+        tally: Global___Tally | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "digest", b"digest", "sample", b"sample", "standing", b"standing", "tally", b"tally", "weighed", b"weighed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "digest", b"digest", "sample", b"sample", "standing", b"standing", "tally", b"tally", "weighed", b"weighed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["sample", "digest", "weighed", "standing", "tally"]  # noqa: Y015
+    _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
 Global___SamplingReply: _TypeAlias = SamplingReply  # noqa: Y015

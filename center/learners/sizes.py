@@ -1,0 +1,89 @@
+"""How many rows, draws and steps the learners that send rows need."""
+
+import math
+from dataclasses import dataclass
+
+from copac.center.job import Goal, Job, Mixture
+from copac.common import limits
+from copac.common.schema import Schema
+
+BETA = 0.2  # the weighted error that a weak model is expected to stay under
+GAMMA = (0.5 - BETA) / 2
+PLENTY = 2000  # rows from a source that never runs out, when no ε sizes them
+BOOSTERS = ("adaboost", "smoothboost")
+
+
+@dataclass(frozen=True)
+class Plan:
+    rows: int  # to train on, at all sites together
+    draws: int  # in a step; for hard-rows, in its first
+    steps: int  # at most
+
+    @property
+    def most_sent(self) -> int:
+        return min(self.rows, self.draws * self.steps)
+
+
+def model_kind(job: Job) -> str:
+    """A booster's `auto` is a tree; the other learners leave the choice to the fit."""
+    boosted = job.settings.learner in BOOSTERS and job.settings.model == "auto"
+    return "tree" if boosted else job.settings.model
+
+
+def dimension(kind: str, schema: Schema) -> int:
+    """d: the VC dimension of a linear model or a stump, and a first guess at it for trees."""
+    split = math.ceil(math.log2(2 * sum(schema.bin_counts) + 2))
+    if kind == "stump":
+        return split
+    line = schema.features * (len(schema.classes) - 1)
+    return line if kind == "linear" else max(line, 8 * split)
+
+
+def mean_noise(job: Job, mixture: Mixture) -> float:
+    return sum(weight * job.members[site].noise for site, weight in mixture.items())
+
+
+def sample_size(job: Job, goal: Goal, noise: float, d: int | None = None) -> int:
+    """m(ε, δ, η) of BHR's Theorem 2, doubled for each unit of effort."""
+    assert goal.epsilon is not None
+    d = d or dimension(model_kind(job), job.schema)
+    paper = job.settings.constants == "paper"
+    need = d * math.log(1 / goal.epsilon) + math.log(1 / goal.delta) if paper else d
+    return math.ceil(2**goal.effort * need / (goal.epsilon * (1 - 2 * noise) ** 2))
+
+
+def plan(job: Job, mixture: Mixture, goal: Goal) -> Plan:
+    settings, noise = job.settings, mean_noise(job, mixture)
+    d = dimension(model_kind(job), job.schema)
+    if goal.epsilon is None:
+        rows = sum(available(job, site) for site in mixture)
+    elif settings.learner == "pooled":
+        rows = sample_size(job, goal, noise)
+    else:
+        rows = 3 * sample_size(job, goal, noise)
+    if settings.learner == "pooled":
+        return Plan(settings.sample or rows, settings.sample or rows, 1)
+    if settings.learner not in BOOSTERS:
+        return Plan(rows, settings.sample or max(16, min(d, 32)), settings.steps or 200)
+    draws, steps = 4 * d * 2**goal.effort, 400
+    if settings.constants == "paper" and goal.epsilon:
+        # Lemmas 5 to 7 and Theorem 20, with 1 for every hidden constant.
+        draws = math.ceil(d / BETA * math.log(1 / BETA)) * 2**goal.effort
+        steps = math.ceil(math.log(1 / goal.epsilon) / GAMMA**2)
+        rows = sample_size(job, goal, noise, d * steps)
+    return Plan(rows, settings.sample or draws, settings.steps or steps)
+
+
+def available(job: Job, site: str) -> int:
+    rows = job.members[site].training_rows
+    return PLENTY if rows is None else rows
+
+
+def row_bytes(schema: Schema) -> int:
+    """The most that a row takes on the wire, with its label, its place and its weight."""
+    return 4 * len(schema.columns) + 16
+
+
+def most_rows(schema: Schema) -> int:
+    """As many as one message holds."""
+    return limits.MESSAGE_BYTES // row_bytes(schema)

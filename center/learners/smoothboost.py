@@ -1,0 +1,67 @@
+"""Distributed agnostic boosting (Chen, Balcan and Chau, 2016).
+
+No row may weigh more than 1/(εn), so a few flipped labels cannot take the booster over.
+"""
+
+import math
+from collections.abc import Mapping
+
+from copac.center.job import Board, Goal, Job, Learned, Mixture
+from copac.center.learners import sizes
+from copac.center.learners.course import Course, note
+from copac.center.registry import learner
+from copac.common import pb
+from copac.common.errors import require
+
+PATIENCE = 60  # weights move slowly: it takes 30 steps to shift them a hundredfold
+SMOOTHNESS = 0.1  # the projection's ε when the job has none
+PROBES = 40
+TOLERANCE = 1e-6
+
+
+@learner("smoothboost", sends_rows=True)
+async def smoothboost(job: Job, mixture: Mixture, goal: Goal) -> Learned:
+    course, target = Course(job, mixture, goal), job.settings.epsilon
+    if target and max(job.members[site].noise for site in mixture) > target:
+        note(job, "smoothboost's guarantee assumes η ≤ ε, and a site has more noise than that.")
+    await course.reserve(*course.apportion(sizes.most_rows(job.schema)))
+    epsilon = min(max(goal.epsilon or SMOOTHNESS, 4 * course.noise), 0.5)
+    units = {s: weight / course.reservoirs[s] for s, weight in course.weights.items() if weight}
+    room = epsilon * sum(course.weights.values())
+    for _ in course.steps(PATIENCE):
+        await course.fit(await course.draw(pb.DrawWeighted, course.plan.draws))
+        await course.judge(pb.Boost(say=1, right=math.log(1 - sizes.GAMMA), wrong=0))
+        if units:
+            course.weights = await project(job.board, units, room, sum(course.weights.values()))
+    return course.close()
+
+
+async def project(
+    board: Board, units: Mapping[str, float], epsilon: float, total: float
+) -> dict[str, float]:
+    """Normalises the weights so that none passes its unit/ε, and returns each site's total.
+
+    A unit is the weight that a site's rows started with: 1/n, unless its table ran short.
+    The rows above the cut-off end at the cap and the others share what is left, so
+    cut-off = weight below / (ε − units above). Iterating that from above is Newton's method
+    on a concave function that is linear between weights, so it ends in a few probes.
+    """
+    cutoff = total / epsilon
+    for _ in range(PROBES):
+        pivot = cutoff
+        tallies = await board.ask(pb.Pivot(ratio=pivot), units, pb.Tally, check)
+        above = {site: units[site] * tally.rows_above for site, tally in tallies.items()}
+        below = sum(tally.weight_below for tally in tallies.values())
+        room = epsilon - sum(above.values())
+        cutoff = below / room if below and room > 0 else pivot
+        if cutoff >= pivot * (1 - TOLERANCE):
+            break
+    capped = {site: tally.weight_below + above[site] * pivot for site, tally in tallies.items()}
+    scale = 1 / sum(capped.values())
+    board.tell(pb.Cap(cutoff=pivot, scale=scale), units)
+    return {site: weight * scale for site, weight in capped.items()}
+
+
+def check(_: str, tally: pb.Tally) -> None:
+    require(0 <= tally.weight_below <= 2, "a weight is out of range")
+    require(tally.weight_below or tally.rows_above, "a reservoir has lost its weight")

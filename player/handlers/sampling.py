@@ -1,0 +1,176 @@
+"""The site's half of the learners that send rows: its reservoir, its draws and its best model."""
+
+import math
+
+import numpy as np
+
+from copac.common import pb
+from copac.common.arrays import Floats, Ints, Mask
+from copac.common.errors import require
+from copac.common.memo import Memo
+from copac.common.models import Model, model_from_wire
+from copac.common.pool import carry_out, digest, no_rows
+from copac.common.rows import Rows
+from copac.common.settings import MODELS
+from copac.player.site import Site, handles
+from copac.player.source import Pile
+
+MOST_DRAWS = 2**26
+
+
+class Exchanged:
+    """What lasts the whole job."""
+
+    def __init__(self, site: Site) -> None:
+        self.sent = np.empty(0, np.intp)  # places in the training pile, from DrawUnsent
+        self.pool = no_rows(site.schema)  # all sites' rows, when the players fit
+
+
+class Course(Memo):
+    """What lasts one learn."""
+
+    def __init__(self, site: Site) -> None:
+        super().__init__()
+        self._min_group = site.options.min_group
+        self.training = self.steering = no_rows(site.schema)
+        self.unit = 0.0  # the weight that each row starts with
+        self.logs: Floats = np.empty(0)  # of the weights in that unit, so that none underflows
+        self.candidate: Model | None = None
+        self.latest: Model | None = None
+        self.best: Model | None = None
+
+    def set_aside(self, pile: Pile, count: int) -> Rows:
+        """About `count` rows, but never so few that a summary of them would be too small."""
+        rows = pile.take(count)
+        while count and rows.count() < self._min_group:
+            if len(rows) < count:
+                return rows[:0]
+            count += max(self._min_group - rows.count(), count // 4)
+            rows = pile.take(count)
+        return rows
+
+    def offered(self) -> Model:
+        require(self.candidate, "there is no candidate")
+        assert self.candidate
+        return self.candidate
+
+    def standing(self, training: Mask, steering: Mask) -> pb.Standing:
+        """Takes the rows of each kind that a model gets wrong."""
+        return pb.Standing(
+            weight=self.unit * np.exp(self.logs).sum(),
+            reservoir_error=training.mean() if len(training) else None,
+            steering_error=steering.mean() if len(steering) else None,
+        )
+
+
+@handles(pb.Reserve)
+def reserve(site: Site, post: pb.Reserve) -> pb.Standing:
+    require(0 <= post.weight <= 1, "a wrong weight")
+    site.forget(Course)
+    course = site.state(Course)
+    course.training = course.set_aside(site.reservoir.training, post.training)
+    course.steering = course.set_aside(site.reservoir.steering, post.steering)
+    course.unit = post.weight / max(len(course.training), 1)
+    course.logs = np.zeros(len(course.training))
+    nothing, model = np.empty(0, bool), site.model
+    standing = course.standing(nothing, model.wrong(course.steering) if model else nothing)
+    standing.rows = len(course.training)
+    return standing
+
+
+@handles(pb.DrawFirst)
+def draw_first(site: Site, post: pb.DrawFirst) -> pb.Sample:
+    size = site.reservoir.training.size
+    allowed = np.flatnonzero(site.policy.may_share(post.count if size is None else size))
+    return share(site, allowed[: post.count])
+
+
+@handles(pb.DrawWeighted)
+def draw_weighted(site: Site, post: pb.DrawWeighted) -> pb.Sample:
+    require(post.count <= MOST_DRAWS, "too many draws")
+    places, logs = drawable(site)
+    if not len(places):
+        return share(site, places)
+    weights = np.exp(logs - logs.max())
+    return share(site, site.random.choice(places, post.count, p=weights / weights.sum()))
+
+
+@handles(pb.DrawUnsent)
+def draw_unsent(site: Site, post: pb.DrawUnsent) -> pb.Sample:
+    exchanged, (places, logs) = site.state(Exchanged), drawable(site)
+    unsent = np.isin(places, exchanged.sent, invert=True)
+    # The largest of log weight plus Gumbel noise are a draw by weight without replacement.
+    keys = logs[unsent] + site.random.gumbel(size=int(unsent.sum()))
+    draw = places[unsent][np.argsort(-keys)[: post.count]]
+    exchanged.sent = np.append(exchanged.sent, draw)
+    return share(site, draw)
+
+
+def drawable(site: Site) -> tuple[Ints, Floats]:
+    """The reservoir's rows that have weight and may leave, with their log weights."""
+    logs = site.state(Course).logs
+    places = np.flatnonzero(site.policy.may_share(len(logs)) & (logs > -np.inf))
+    return places, logs[places]
+
+
+def share(site: Site, draw: Ints) -> pb.Sample:
+    (sample, _), pile = site.share(draw), site.reservoir.training
+    sample.spent |= not site.policy.may_share(pile.size or pile.used + 1).all()
+    return sample
+
+
+@handles(pb.Candidate)
+def candidate(site: Site, post: pb.Candidate) -> None:
+    receive(site, model_from_wire(post.model, site.schema))
+
+
+@handles(pb.Fit)
+def fit(site: Site, post: pb.Fit) -> pb.Digest:
+    exchanged = site.state(Exchanged)
+    require(post.start <= len(exchanged.pool), "some rows were never shown")
+    fresh = Rows.from_wire(post.fresh, site.schema)
+    exchanged.pool = Rows.concat([exchanged.pool[: post.start], fresh])
+    require(post.kind in MODELS and 0 <= post.noise < 0.5, "a fit of an unknown kind")
+    require(max(post.picks, default=-1) < len(exchanged.pool), "a fit names an unknown row")
+    require(len(post.weights) in (0, len(post.picks)), "a fit's weights do not match its rows")
+    require(all(0 < weight < math.inf for weight in post.weights), "a wrong weight")
+    model = carry_out(post, exchanged.pool)
+    receive(site, model)
+    return pb.Digest(sha256=digest(model))
+
+
+def receive(site: Site, model: Model) -> None:
+    site.state(Course).candidate = model
+    site.model = site.model or model  # in case the job ends before any is judged
+
+
+@handles(pb.Judge)
+def judge(site: Site, post: pb.Judge) -> pb.Standing:
+    course = site.state(Course)
+    rows, model = course.training, course.offered()
+    chances = model.proba(rows)
+    # Under noise the rows of most loss are the flipped ones, so go by the model's doubt alone.
+    right = chances.max(axis=1) if site.options.noise else chances[np.arange(len(rows)), rows.y]
+    unsent = np.isin(np.arange(len(rows)), site.state(Exchanged).sent, invert=True)
+    unsent &= site.policy.may_share(len(rows))
+    if rows.count(unsent) < site.options.min_group:
+        unsent[:] = False
+    course.logs = np.where(unsent, POWER * np.log((1 - right).clip(1e-12)), -np.inf)
+    course.latest = model
+    return course.standing(model.wrong(rows), model.wrong(course.steering))
+
+
+POWER = 2
+
+
+@handles(pb.KeepBest)
+def keep_best(site: Site, post: pb.KeepBest) -> None:
+    course = site.state(Course)
+    course.best = course.latest
+
+
+@handles(pb.AdoptBest)
+def adopt_best(site: Site, post: pb.AdoptBest) -> None:
+    best = site.state(Course).best
+    require(best, "there is no model to adopt")
+    site.model = best
