@@ -30,19 +30,13 @@ class DeniedError(Exception):
 
 class Access(grpc.aio.ServerInterceptor):
     def __init__(self, kit: Kit) -> None:
+        if kit.identity.role != "center":
+            raise InputError(f"{kit.folder} is the kit of {kit.identity.name!r}, not the center's")
         self._kit = kit
         self._revoked = kit.revoked()
         self._unreadable = False
         self._calls: dict[asyncio.Future[None], Identity] = {}
-
-    async def patrol(self) -> None:
-        """Ends each open call whose certificate is revoked or runs out. Runs until cancelled."""
-        while True:
-            await asyncio.sleep(RECHECK_SECONDS)
-            self._reread()
-            for lapse, caller in self._calls.items():
-                if not lapse.done() and (denial := self._lapsed(caller)):
-                    lapse.set_exception(denial)
+        self._patrol: asyncio.Task[None] | None = None
 
     async def intercept_service(
         self,
@@ -61,6 +55,8 @@ class Access(grpc.aio.ServerInterceptor):
             caller = Identity.of(pem)
             lapse: asyncio.Future[None] = asyncio.Future()
             self._calls[lapse] = caller
+            if self._patrol is None or self._patrol.done():
+                self._patrol = asyncio.create_task(self._end_lapsed_calls())
             try:
                 self._reread()
                 if denial := self._lapsed(caller):
@@ -76,6 +72,14 @@ class Access(grpc.aio.ServerInterceptor):
 
         wrap = getattr(grpc, f"{shape}_rpc_method_handler")
         return wrap(guarded, handler.request_deserializer, handler.response_serializer)
+
+    async def _end_lapsed_calls(self) -> None:
+        while self._calls:
+            await asyncio.sleep(RECHECK_SECONDS)
+            self._reread()
+            for lapse, caller in self._calls.items():
+                if not lapse.done() and (denial := self._lapsed(caller)):
+                    lapse.set_exception(denial)
 
     def _reread(self) -> None:
         # The set only grows: a list that is old, damaged or half copied lets nobody back in.

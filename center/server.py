@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -10,7 +11,7 @@ from grpc_reflection.v1alpha import reflection
 from copac.center.center import Center
 from copac.center.interceptor import MeterInterceptor
 from copac.center.service import Service
-from copac.common.channels import SERVER_OPTIONS
+from copac.common.channels import SERVER_OPTIONS, kit_for
 from copac.common.errors import InputError
 from copac.common.wire.center_pb2_grpc import add_CenterServicer_to_server
 
@@ -18,9 +19,14 @@ SERVICE = "copac.v1.Center"
 
 
 @asynccontextmanager
-async def listening(center: Center, address: str) -> AsyncIterator[int]:
+async def listening(center: Center, address: str, certs: Path | None = None) -> AsyncIterator[int]:
     """Yields the port."""
-    server = grpc.aio.server(interceptors=[MeterInterceptor(center.meter)], options=SERVER_OPTIONS)
+    interceptors: list[grpc.aio.ServerInterceptor] = [MeterInterceptor(center.meter)]
+    if kit := kit_for(address, certs):
+        from copac.center.access import Access
+
+        interceptors.insert(0, Access(kit))
+    server = grpc.aio.server(interceptors=interceptors, options=SERVER_OPTIONS)
     add_CenterServicer_to_server(Service(center), server)
     checks = health.aio.HealthServicer()
     await checks.set(SERVICE, health_pb2.HealthCheckResponse.SERVING)
@@ -28,9 +34,16 @@ async def listening(center: Center, address: str) -> AsyncIterator[int]:
     names = (SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME)
     reflection.enable_server_reflection(names, server)
     try:
-        port = server.add_insecure_port(address)
+        if kit:
+            pair = kit.key, kit.certificate
+            tls = grpc.ssl_server_credentials([pair], kit.authority, require_client_auth=True)
+            port = server.add_secure_port(address, tls)
+        else:
+            port = server.add_insecure_port(address)
     except RuntimeError:
-        raise InputError(f"cannot listen on {address}: is the port in use?") from None
+        raise InputError(
+            f"cannot listen on {address}: is the port in use, or the address another machine's?"
+        ) from None
     await server.start()
     try:
         yield port

@@ -1,8 +1,20 @@
-"""gRPC options for both ends of a connection."""
+"""How the two ends connect: gRPC's options, and mutual TLS wherever it is not loopback."""
+
+import asyncio
+import ssl
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import grpc
 
 from copac.common import limits
+from copac.common.address import Address, is_loopback
+from copac.common.errors import InputError
+
+if TYPE_CHECKING:
+    from copac.common.kit import Kit
+
+HANDSHAKE_SECONDS = 3
 
 # These find a frozen peer in about ten seconds, and keep an idle connection open through proxies.
 KEEPALIVE = [
@@ -26,5 +38,66 @@ CLIENT_OPTIONS = [
 ]
 
 
-def dial(address: str) -> grpc.aio.Channel:
-    return grpc.aio.insecure_channel(address, options=CLIENT_OPTIONS)
+# OpenSSL's codes for a certificate that fails verification.
+NOT_YET_VALID, EXPIRED, WRONG_PURPOSE, WRONG_NAME, WRONG_IP = 9, 10, 26, 62, 64
+DISTRUST = {
+    NOT_YET_VALID: "is not valid yet: check this machine's clock",
+    EXPIRED: "has expired: its operator must run `copac certs issue DIR center`",
+    WRONG_PURPOSE: "is not a center's",
+    WRONG_NAME: "does not hold that name: use one given to `copac certs init --host`",
+    WRONG_IP: "does not hold that address: use one given to `copac certs init --host`",
+}
+
+
+def kit_for(address: str, certs: Path | None) -> "Kit | None":
+    """The kit to use at an address. Both ends come through here, to rule out plaintext."""
+    local = _is_socket(address) or is_loopback(Address.parse(address).host)
+    if certs:
+        from copac.common.kit import Kit
+
+        return Kit.load(certs)
+    if not local:
+        raise InputError(
+            f"{address} is not on loopback, where alone plaintext is allowed: "
+            "give --certs, with a kit from `copac certs`"
+        )
+    return None
+
+
+def dial(address: str, certs: Path | None = None) -> grpc.aio.Channel:
+    kit = kit_for(address, certs)
+    target = address if _is_socket(address) else f"dns:///{address}"
+    if kit is None:
+        return grpc.aio.insecure_channel(target, options=CLIENT_OPTIONS)
+    if kit.identity.role == "center":
+        raise InputError(f"{certs} is the center's own kit: give a site's or the operator's")
+    credentials = grpc.ssl_channel_credentials(kit.authority, kit.key, kit.certificate)
+    return grpc.aio.secure_channel(target, credentials, options=CLIENT_OPTIONS)
+
+
+async def check_handshake(address: str, certs: Path | None) -> None:
+    """Raises if the two ends disagree about TLS, which gRPC may report as a closed socket."""
+    kit, place = kit_for(address, certs), Address.parse(address)
+    if kit:
+        context = kit.tls(ssl.PROTOCOL_TLS_CLIENT)
+    else:  # only to learn whether the center speaks TLS; nothing is sent
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    context.set_alpn_protocols(["h2"])
+    try:
+        async with asyncio.timeout(HANDSHAKE_SECONDS):
+            _, writer = await asyncio.open_connection(place.host, place.port, ssl=context)
+    except ssl.SSLCertVerificationError as error:
+        fault = DISTRUST.get(error.verify_code, f"is from another authority than the kit {certs}")
+        raise InputError(f"the certificate of the center at {address} {fault}") from None
+    except OSError as error:
+        if kit and getattr(error, "reason", "") in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE"):
+            raise InputError(f"{address} does not speak TLS: has the center no --certs?") from None
+        return
+    writer.transport.abort()
+    if kit is None:
+        raise InputError(f"the center at {address} asks for a certificate: give --certs KIT")
+
+
+def _is_socket(address: str) -> bool:
+    return address.startswith("unix:/")

@@ -4,11 +4,17 @@ import os
 import tempfile
 from pathlib import Path
 
+from copac.common.errors import InputError
+
 
 def private_folder(path: Path) -> Path:
-    path.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if path.stat().st_mode & 0o077:
-        path.chmod(0o700)
+    """Makes the folder. One that holds something already, or is another user's, keeps its mode."""
+    try:
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if path.stat().st_uid == os.geteuid() and not any(path.iterdir()):
+            path.chmod(0o700)
+    except OSError as error:
+        raise InputError(f"cannot use the folder {path}: {error.strerror}") from None
     return path
 
 

@@ -43,8 +43,8 @@ class Authority:
             key = load_pem_private_key((self._home / KEY).read_bytes(), None)
         except FileNotFoundError:
             raise InputError(f"{folder} holds no authority: run `copac certs init` first") from None
-        except ValueError:
-            raise InputError(f"the authority in {self._home} is damaged") from None
+        except (OSError, ValueError) as error:
+            raise InputError(f"cannot read the authority in {self._home}: {error}") from None
         self._key = cast(ec.EllipticCurvePrivateKey, key)
 
     @classmethod
@@ -53,8 +53,7 @@ class Authority:
         _alternative_names(hosts)
         if any((folder / name / KEY).exists() for name in ("authority", "center", "operator")):
             raise InputError(f"{folder} holds keys already: give a new folder")
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        home = private_folder(folder / "authority")
+        home = private_folder(private_folder(folder) / "authority")
         key = ec.generate_private_key(ec.SECP256R1())
         subject = _subject(f"copac authority {secrets.token_hex(4)}", "authority")
         certificate = (

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 import grpc
 
 from copac.common import pb
-from copac.common.channels import dial
+from copac.common.channels import check_handshake, dial
 from copac.common.convert import settings_to_wire
 from copac.common.errors import CopacError, InputError
 from copac.common.settings import Settings
@@ -70,7 +70,7 @@ class Operator:
         away_since = None
         while True:
             try:
-                async with dial(self._address) as channel:
+                async with dial(self._address, self._certs) as channel:
                     reply = await call(CenterStub(channel))
                 self._heard = time.monotonic()
                 return reply
@@ -78,6 +78,8 @@ class Operator:
                 if error.code() not in AWAY:
                     kind = InputError if error.code() in MENDABLE else CopacError
                     raise kind(error.details()) from None
+                if self._heard is None and error.code() == grpc.StatusCode.UNAVAILABLE:
+                    await check_handshake(self._address, self._certs)
                 if away_since is None or (self._heard or 0) > away_since:
                     away_since = time.monotonic()
                 if self._heard is None or time.monotonic() - away_since > RETURN_SECONDS:

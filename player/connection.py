@@ -4,7 +4,7 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Executor
 
 import grpc
@@ -32,10 +32,13 @@ async def stay_connected(
     dial: Callable[[], grpc.aio.Channel],
     patience: float = 60,
     worker: Executor | None = None,
+    check: Callable[[], Awaitable[None]] | None = None,
+    on_stream: Callable[[bool], None] = lambda connected: None,
 ) -> None:
     """Runs until the center refuses the player, or was never reached within `patience` seconds.
 
-    A `worker` of one thread takes the computing off the event loop.
+    A `worker` of one thread takes the computing off the event loop. `check` may raise the reason
+    for a failure, but only before the first welcome: later, a stranger on the path could forge one.
     """
     give_up: float | None = time.monotonic() + patience
     pause, last_fault = FIRST_PAUSE, ""
@@ -43,6 +46,7 @@ async def stay_connected(
     def welcomed() -> None:
         nonlocal give_up, pause, last_fault
         give_up, pause, last_fault = None, FIRST_PAUSE, ""
+        on_stream(True)
         log.info("joined the center", extra={"site": player.name})
 
     while True:
@@ -58,6 +62,10 @@ async def stay_connected(
                 fault = await call.details()
                 if await call.code() in REFUSALS:
                     raise InputError(f"the center refused {player.name}: {fault}") from None
+            finally:
+                on_stream(False)
+        if give_up is not None and check:
+            await check()
         if give_up is not None and time.monotonic() > give_up:
             raise CopacError(f"{player.name} cannot join the center: {fault}")
         if fault != last_fault:

@@ -28,8 +28,11 @@ def until(condition, seconds=60):
 
 
 class Processes:
-    def __init__(self, folder):
+    """With an `authority`, they all use mutual TLS."""
+
+    def __init__(self, folder, authority=None):
         self.folder = folder
+        self.authority = authority
         self.port = free_port()
         self.address = f"127.0.0.1:{self.port}"
         self.running = {}
@@ -59,6 +62,7 @@ class Processes:
 
     def center(self, *options):
         state = self.folder / "center"
+        options = ("--http", "127.0.0.1:0", *self._certs("center"), *options)
         self.start("center", "center", "--listen", self.address, "--state", state, *options)
         until(self.status)
 
@@ -66,13 +70,19 @@ class Processes:
         self.start(
             name,
             *("player", "--center", via or self.address, "--name", name, "--data", data),
-            *("--label", label, "--state", self.folder / name, *options),
+            *("--label", label, "--state", self.folder / name, *self._certs(name), *options),
         )
+
+    def operator(self):
+        return Operator(self.address, self.authority and self.authority.kit("operator"))
+
+    def _certs(self, name):
+        return ("--certs", self.authority.kit(name)) if self.authority else ()
 
     def status(self, job=""):
         """None while the center is away."""
         try:
-            return plain(asyncio.run(Operator(self.address).status(job)))
+            return plain(asyncio.run(self.operator().status(job)))
         except CopacError:
             return None
 
@@ -84,14 +94,14 @@ class Processes:
 
     def submit(self, sites, **settings):
         until(self.status)
-        return asyncio.run(Operator(self.address).submit(Settings(**settings), sites))
+        return asyncio.run(self.operator().submit(Settings(**settings), sites))
 
     def finish(self, job):
         """The job's report."""
         from copac.result import finished
 
         until(self.status)
-        return finished(asyncio.run(Operator(self.address).follow(job, lambda status: None)))
+        return finished(asyncio.run(self.operator().follow(job, lambda status: None)))
 
     def models(self, job, names):
         return {n: (self.folder / n / "models" / f"{job}.json").read_text() for n in names}

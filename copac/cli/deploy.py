@@ -3,72 +3,131 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option, Typer
+from typer import Argument, Option, Typer
 
-from copac.cli.options import Center, Given, Label, site_options
-from copac.common.settings import SiteOptions
+from copac.cli.options import Center, Certs, Given, Label, site_options
+from copac.common.settings import SiteOptions, between
 
-certs = Typer(help="Issue and revoke certificates.", no_args_is_help=True)
+certs = Typer(
+    help="""Issue and revoke the certificates for mutual TLS.
+
+    \b
+    Example:
+      copac certs init certs --host center.example.org
+      copac certs issue certs north""",
+    no_args_is_help=True,
+)
 State = Annotated[Path, Option(metavar="DIR", help="The folder that outlives a restart.")]
+Folder = Annotated[Path, Argument(metavar="DIR", help="The authority's folder.")]
+Name = Annotated[str, Argument(metavar="NAME", help="A site's name, or operator, or center.")]
+Days = Annotated[int, Option(metavar="N", min=1, max=3650, help="How long a certificate holds.")]
+HOST = Option(metavar="NAME_OR_IP", help="What the center is reached by; repeatable.")
 
 
 def center(
     state: State,
     listen: Annotated[
-        str, Option(metavar="ADDR", help="Where players dial in.")
+        str, Option(metavar="ADDR", help="Where players and the operator dial in.")
     ] = "127.0.0.1:7070",
+    http: Annotated[
+        str, Option(metavar="ADDR", help="Where the live page, metrics and health are served.")
+    ] = "127.0.0.1:7071",
+    certs: Certs = None,
     grace: Annotated[float, Option(metavar="SECONDS", help="How long a site may stay away.")] = 120,
     step_timeout: Annotated[
         float, Option(metavar="SECONDS", help="How long a site may take over one reply.")
     ] = 3600,
 ) -> None:
-    """Run a center."""
-    import asyncio
-    from contextlib import closing
+    """Run a center. Off loopback it needs --certs; a port of 0 picks a free one.
 
-    from copac.center.center import Center
+    \b
+    Example:
+      copac center --listen 0.0.0.0:7070 --state state --certs certs/center"""
     from copac.center.courier import Patience
-    from copac.center.server import listening
-    from copac.center.store import Store
-    from copac.common.logs import start_logging
+    from copac.daemons import run_center
 
-    async def serve() -> None:
-        with closing(Store(state)) as store:
-            center = Center(store, Patience(grace, step_timeout))
-            async with listening(center, listen) as port:
-                print(f"Listening on {listen.rpartition(':')[0]}:{port}", flush=True)
-                await center.work()
-
-    start_logging()
-    asyncio.run(serve())
+    between("--grace", grace, 0, float("inf"))
+    between("--step-timeout", step_timeout, 0, float("inf"))
+    run_center(listen, http, state, certs, Patience(grace, step_timeout))
 
 
 @site_options
 def player(
     center: Center,
-    name: Annotated[str, Option(help="The site's name.")],
     data: Annotated[Path, Option(metavar="FILE", help="The site's table.")],
     label: Label,
     state: State,
     site: Given,
+    name: Annotated[
+        str | None, Option("--name", metavar="NAME", help="The site's name, if not from --certs.")
+    ] = None,
+    certs: Certs = None,
     patience: Annotated[
-        float, Option(metavar="SECONDS", help="Give up if the center is not reached by then.")
+        float,
+        Option(
+            metavar="SECONDS", min=0, help="Give up if the center is not first reached by then."
+        ),
     ] = 60,
 ) -> None:
-    """Run a site's player."""
-    import asyncio
-    from concurrent.futures import ThreadPoolExecutor
-    from functools import partial
+    """Run a site's player. It dials out, and writes its models to STATE/models.
 
-    from copac.common.channels import dial
-    from copac.common.logs import start_logging
-    from copac.player.connection import stay_connected
-    from copac.player.dataset import load
-    from copac.player.player import Player
-    from copac.player.state import State
-    from copac.player.table_source import TableSource
+    \b
+    Example:
+      copac player --center center.example.org:7070 --certs north \\
+        --data patients.csv --label disease --state state"""
+    from copac.daemons import run_player
 
-    start_logging()
     options = SiteOptions.parse({"label": label, **site})
-    player = Player(name, TableSource(name, load(data, options), options), options, State(state))
-    asyncio.run(stay_connected(player, partial(dial, center), patience, ThreadPoolExecutor(1)))
+    run_player(center, name, data, options, state, certs, patience)
+
+
+@certs.command()
+def init(
+    folder: Folder,
+    host: Annotated[list[str], HOST],
+    more: Annotated[list[str] | None, Argument(metavar="", hidden=True)] = None,
+    days: Days = 730,
+) -> None:
+    """Write a new authority, and the kits DIR/center and DIR/operator.
+
+    \b
+    Example:
+      copac certs init certs --host center.example.org 192.0.2.10"""
+    from copac.certs import Authority
+
+    authority = Authority.create(folder, [*host, *(more or ())], days)
+    print(f"Wrote the kits {authority.kit('center')} and {authority.kit('operator')}.")
+    print(f"Keep {folder / 'authority'} to yourself: whoever holds it can issue any kit.")
+
+
+@certs.command()
+def issue(
+    folder: Folder,
+    name: Name,
+    days: Days = 730,
+    renew: Annotated[bool, Option("--renew", help="Replace a kit that is still valid.")] = False,
+    host: Annotated[list[str] | None, HOST] = None,
+) -> None:
+    """Write the kit DIR/NAME, to be handed to that site alone.
+
+    \b
+    Example:
+      copac certs issue certs north"""
+    from copac.certs import Authority
+
+    print(f"Wrote the kit {Authority(folder).issue(name, host or (), days, renew)}.")
+
+
+@certs.command()
+def revoke(folder: Folder, name: Name) -> None:
+    """Revoke every certificate issued to NAME so far. The center needs no restart.
+
+    \b
+    Example:
+      copac certs revoke certs north"""
+    from copac.certs import Authority
+
+    authority = Authority(folder)
+    authority.revoke(name)
+    print(f"Revoked {name}. A center that runs on {authority.kit('center')} now refuses it.")
+    print("If the center runs on a copy of that kit, copy the kit over it again.")
