@@ -52,16 +52,15 @@ async def while_it_helps(job: Job, sites: list[str]) -> None:
             job.passed = dict.fromkeys(sites, job.board.round)
             return
         errors = votes[1]
-        failed = [site for site in errors if errors[site] > 3 * epsilon / 4]
-        short = not failed or sum(weights[site] for site in failed) >= 1 / 2
-        doubled = bool(epsilon) and short and effort.double()
-        # Doubling every weight would change nothing, so only those above the mean count.
         mean = sum(weights[site] * errors[site] for site in errors)
-        behind = [site for site in failed if errors[site] > mean + 1e-9]
+        # Doubling every weight would change nothing, so only a site above the mean fails.
+        behind = [site for site in errors if errors[site] > max(mean + 1e-9, epsilon / 4)]
         doublings.update(behind)
         idle = 0 if worst < lowest else idle + (sum(weights[site] for site in behind) >= LIGHT)
         lowest = min(lowest, worst)
-        if not doubled and (not behind or idle >= PATIENCE):
+        stalled = not behind or idle >= PATIENCE
+        doubled = epsilon > 0 and (stalled or mean > epsilon / 2) and effort.double()
+        if stalled and not doubled:
             return
 
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from copac.common.arrays import Array, Floats, Random
-from copac.common.errors import InputError
 from copac.common.models import Linear, Model
 from copac.common.schema import Schema
 from copac.simulation.scenario import Population, World, scenario
@@ -16,13 +15,10 @@ from copac.simulation.scenario import Population, World, scenario
 class Cloud(Population):
     """Normal rows: `mean` plus a standard normal amount of each of the `axes`."""
 
+    dim: int
     target: Floats
     mean: Floats
     axes: Floats
-
-    @property
-    def dim(self) -> int:  # type: ignore[override]
-        return len(self.target)
 
     def draw(self, count: int, random: Random) -> tuple[Floats, Array]:
         x = self.mean + random.standard_normal((count, len(self.axes))) @ self.axes
@@ -51,35 +47,32 @@ def disagreement(a: float, u: Floats, b: float, v: Floats) -> float:
     return float(np.clip(2 * wedges + (h * k < 0), 0, 1))
 
 
-def world(groups: list[int], widths: list[int], random: Random) -> World:
-    """Each group of sites has a subspace of that width to itself, and each site its own region."""
-    dim = sum(widths)
-    rotation = np.linalg.qr(random.standard_normal((dim, dim)))[0]
-    subspaces = np.split(rotation, np.cumsum(widths)[:-1])
-    target = np.sum([axes[0] for axes in subspaces], axis=0)
+def nested(widths: list[int], random: Random) -> World:
+    """Each site has a region of its own, in the span of so many of the first few directions.
+
+    Every direction matters to the target, so rows of a narrower site say little about a wider one.
+    """
+    dim = max(widths)
+    directions = np.linalg.qr(random.standard_normal((dim, dim)))[0]
+    target = directions.sum(axis=0) / math.sqrt(dim)
     clouds = []
-    for group in groups:
-        axes = subspaces[group]
-        mean = 0.5 * random.standard_normal(len(axes)) @ axes
-        clouds.append(Cloud(target, mean, random.uniform(0.7, 1.4, (len(axes), 1)) * axes))
+    for width in widths:
+        axes = directions[:width]
+        mean = 0.5 * random.standard_normal(width) @ axes
+        clouds.append(Cloud(dim, target, mean, random.uniform(0.7, 1.4, (width, 1)) * axes))
     return World(clouds, {"model": "linear"})
 
 
 @scenario("halfspaces", sites=16, dim=20)
 def halfspaces(sites: int, dim: int, random: Random) -> World:
-    """Half the sites share a subspace, a quarter the next, and so on down to a single site.
+    """The first site spans every direction, the second half, the third a third, down to a tenth.
 
-    A model that is good on the uniform mixture has seen too little of the rare subspaces.
+    The widest sites are a small part of the uniform mixture, so they need later rounds.
     """
-    count = max(1, min(sites.bit_length(), dim // 2))
-    groups = [min(site.bit_length(), count - 1) for site in range(sites)]
-    return world(groups, [len(part) for part in np.array_split(range(dim), count)], random)
+    return nested([math.ceil(dim / min(site + 1, 10)) for site in range(sites)], random)
 
 
 @scenario("outlier", sites=16, dim=20)
 def outlier(sites: int, dim: int, random: Random) -> World:
-    """The last site alone has rows in four fifths of the dimensions."""
-    if dim < 2:
-        raise InputError("the scenario outlier needs --dim 2 or more")
-    common = math.ceil(dim / 5)
-    return world([0] * (sites - 1) + [1], [common, dim - common], random)
+    """The first site spans every direction, and all the others the same tenth of them."""
+    return nested([dim] + [math.ceil(dim / 10)] * (sites - 1), random)

@@ -43,6 +43,8 @@ class SimulatedSource:
         """The scenario's public grid: no row is read for it."""
         column = self.population.column(cuts)
         column.kind = pb.KIND_NUMBER
+        if settings.model == "linear":
+            del column.cuts[:]  # no tree will use them, and they would swamp the byte counts
         offer = pb.Offer()
         for name in feature_names(self.population.dim):
             column.name = name
