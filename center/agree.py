@@ -5,11 +5,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from copac.center.labels import check_categories, check_labels
 from copac.common import limits, pb
 from copac.common.errors import InputError, require
 from copac.common.grid import spread
 from copac.common.schema import MISSING, Schema
-from copac.common.table import NUMBER, fold
+from copac.common.table import NUMBER, fold, listed
 
 KINDS = {pb.KIND_NUMBER: "numbers", pb.KIND_DATE: "dates", pb.KIND_TEXT: "text"}
 
@@ -27,31 +28,74 @@ def check_offer(site: str, offer: pb.Offer) -> None:
 
 
 def agree(offers: Mapping[str, pb.Offer], task: str, cuts: int) -> tuple[Schema, list[str]]:
-    """The schema, and a note on each column that had to be left out."""
+    """The schema, and notes on what was left out or looks amiss."""
+    check_positions(offers)
+    shared, notes = shared_columns(offers)
+    columns, scarce = [], []
+    for summaries in shared:
+        column = merge(summaries, cuts)
+        if column.kind:
+            columns.append(column)
+            notes += check_categories({site: s.column for site, s in summaries.items()})
+        else:
+            scarce.append(column.name)
+    if not columns:
+        raise InputError(
+            "no column has a value in at least --min-group training rows (or subjects) of a "
+            "site: the tables are too small, and `copac inspect` shows how each is read"
+        )
+    if scarce:
+        notes.append(f"Left out {listed(scarce)}: no site has enough rows with a value to offer.")
+
+    labels = {site: offer.label for site, offer in offers.items()}
+    label = merge(labels, 0)
+    label.quoted = all(summary.column.quoted for summary in labels.values() if summary.counts)
+    notes += check_labels({site: summary.column for site, summary in labels.items()})
+    if task == "classify" and not 2 <= len(label.categories) <= limits.CLASSES:
+        quantity = "; if it is a quantity, use --task regress --strategy all-for-all"
+        raise InputError(
+            f"the label {label.name!r} needs 2 to {limits.CLASSES} classes that each have at least "
+            f"--min-group training rows at some site, and has {len(label.categories)}"
+            + (quantity if len(label.categories) != 1 else "")
+        )
+    return Schema(pb.Schema(columns=columns, label=label)), notes
+
+
+def shared_columns(offers: Mapping[str, pb.Offer]) -> tuple[list[dict[str, pb.Summary]], list[str]]:
+    """Each site's summary of the columns that all offer, and notes on the others."""
     by_column: dict[str, dict[str, pb.Summary]] = {}
     for site, offer in offers.items():
         for summary in offer.columns:
             by_column.setdefault(fold(summary.column.name), {})[site] = summary
-    columns, notes = [], []
+    by_lacking: dict[str, list[str]] = {}
+    shared = []
     for _, summaries in sorted(by_column.items()):
-        if len(summaries) < len(offers):
-            name = next(iter(summaries.values())).column.name
-            lacking = some([site for site in offers if site not in summaries])
-            notes.append(f"Column {name!r} was left out, as {lacking} did not offer it.")
-        elif (column := merge(summaries, cuts)).kind:
-            columns.append(column)
-    if not columns:
+        if lacking := some([site for site in offers if site not in summaries]):
+            by_lacking.setdefault(lacking, []).append(next(iter(summaries.values())).column.name)
+        else:
+            shared.append(summaries)
+    gaps = [f"{listed(names)}, which {sites} did not offer" for sites, names in by_lacking.items()]
+    if not shared:
         raise InputError(
-            "the sites have no column in common, besides the label, with enough values to learn "
-            "from; `copac inspect` shows how each file is read"
+            f"the sites have no column in common besides the label; there are only "
+            f"{'; '.join(gaps[:3])}. Columns are matched by name: see `copac inspect`"
         )
-    label = merge({site: offer.label for site, offer in offers.items()}, 0)
-    if task == "classify" and not 2 <= len(label.categories) <= limits.CLASSES:
+    return shared, [f"Left out {gap}." for gap in gaps]
+
+
+def check_positions(offers: Mapping[str, pb.Offer]) -> None:
+    """Columns with no header are matched by position, so one more of them shifts the rest."""
+    widths = {}
+    for site, offer in offers.items():
+        names = [s.column.name for s in (*offer.columns, offer.label)]
+        names += [entry.column for entry in offer.withheld]
+        if all(name.isdecimal() and len(name) < 5 for name in names):
+            widths[max(map(int, names))] = site
+    if len(widths) > 1:
+        found = " but ".join(f"{width} at {site}" for width, site in sorted(widths.items())[:2])
         raise InputError(
-            f"the label {label.name!r} needs 2 to {limits.CLASSES} classes that each have at least "
-            f"--min-group training rows at some site, and has {len(label.categories)}"
+            f"the tables have no header, and their last column is {found}; give them headers"
         )
-    return Schema(pb.Schema(columns=columns, label=label)), notes
 
 
 def merge(summaries: Mapping[str, pb.Summary], cuts: int) -> pb.Column:
@@ -59,7 +103,10 @@ def merge(summaries: Mapping[str, pb.Summary], cuts: int) -> pb.Column:
     kinds = {s.column.kind: site for site, s in reversed(list(summaries.items())) if s.column.kind}
     if len(kinds) > 1:
         found = " but ".join(f"{KINDS[kind]} at {site}" for kind, site in sorted(kinds.items()))
-        raise InputError(f"column {name!r} holds {found}; mend it, or leave it out with --exclude")
+        raise InputError(
+            f"column {name!r} holds {found}; `copac inspect` shows how a site reads it. "
+            "Mend it, or leave it out with --exclude"
+        )
     known = [summary for summary in summaries.values() if summary.counts]
     if not known:
         return pb.Column(name=name)
@@ -76,7 +123,7 @@ def merge_words(summaries: list[pb.Summary]) -> pb.Column:
         for word, count in zip(summary.column.categories, summary.counts, strict=True):
             counts[spelling.setdefault(fold(word), word)] += count
     words = sorted(counts, key=lambda word: (-counts[word], fold(word)))[:MISSING]
-    numeric = all(NUMBER.fullmatch(word) for word in words)
+    numeric = all(NUMBER.fullmatch(word.lower()) for word in words)
     return pb.Column(categories=sorted(words, key=float) if numeric else sorted(words, key=fold))
 
 

@@ -19,12 +19,13 @@ INVISIBLE = dict.fromkeys(map(ord, "\0\x1a\xad\u200b\u200e\u200f\ufeff"))
 class Numbers:
     values: Floats  # float32, NaN where the cell is empty
     date: bool = False  # the values are days since 1970
+    unreadable: int = 0  # how many of the empty cells held something else
 
     def __len__(self) -> int:
         return len(self.values)
 
     def __getitem__(self, rows: Ints | Mask) -> "Numbers":
-        return Numbers(self.values[rows], self.date)
+        return Numbers(self.values[rows], self.date, self.unreadable)
 
     @property
     def filled(self) -> Mask:
@@ -34,7 +35,7 @@ class Numbers:
 @dataclass(frozen=True, eq=False)
 class Texts:
     codes: Ints  # places in `words`, -1 where the cell is empty
-    words: tuple[str, ...]  # as the file spells them; no two fold alike
+    words: tuple[str, ...]  # as spelled, no two folding alike; none if they were too many to keep
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -64,6 +65,12 @@ def fold(word: str) -> str:
         numerator, denominator = Decimal(word).as_integer_ratio()
         return f"{numerator}" if denominator == 1 else f"#{numerator}/{denominator}"
     return word
+
+
+def looks_typed(words: Sequence[str]) -> bool:
+    """Whether the words are all numbers, or all booleans."""
+    lower = {word.lower() for word in words}
+    return all(map(NUMBER.fullmatch, lower)) or lower <= {"true", "false"}
 
 
 def near_twins(words: Sequence[str]) -> tuple[str, str] | None:

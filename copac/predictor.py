@@ -1,15 +1,67 @@
 """A site's model, for use on new rows."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+
+from copac.common.arrays import Array, Floats
 from copac.common.errors import InputError
 from copac.common.model_file import ModelFile
+from copac.common.rows import Rows
+from copac.common.table import looks_typed
+from copac.player.new_rows import read_rows
+
+BLOCK_CELLS = 4_000_000
 
 
 class Predictor:
+    """Predicts for a path or a data frame, in the manner of a scikit-learn estimator."""
+
     def __init__(self, file: ModelFile) -> None:
         self.file = file
+        self.certificate = file.certificate
+        schema = file.schema
+        self.feature_names_in_ = np.array([column.name for column in schema.columns], object)
+        self._labels = typed(schema.classes, schema.wire.label.quoted)
+        self._order = self._labels.argsort()  # sklearn.metrics assumes sorted classes
+        self.classes_ = self._labels[self._order]
+
+    def predict(self, table: Any) -> Array:
+        """Each row's label; in regression, its value."""
+        found = np.concatenate([self.file.model.predict(rows) for rows in self.blocks(table)])
+        return self._labels[found] if len(self._labels) else found
+
+    def predict_proba(self, table: Any) -> Floats:
+        """A row for each of the table's, and a column for each of `classes_`."""
+        if not len(self._labels):
+            raise InputError("a regression has no probabilities")
+        parts = [self.file.model.proba(rows) for rows in self.blocks(table)]
+        return np.concatenate(parts)[:, self._order]
+
+    def blocks(self, table: Any) -> Iterator[Rows]:
+        """The table's rows, few enough at a time for their design matrix to stay small."""
+        schema = self.file.schema
+        cells = read_rows(table, schema)
+        step = max(1, BLOCK_CELLS // (schema.features + schema.outputs))
+        for start in range(0, len(next(iter(cells.values()))), step):
+            x = schema.encode(cells, slice(start, start + step))
+            yield Rows(schema, x, np.full(len(x), -1))
+
+    def __repr__(self) -> str:
+        return f"<copac model of site {self.certificate.get('site')!r}>"
+
+
+def typed(classes: list[str], quoted: bool) -> Array:
+    """Labels as a data frame holds them: whole numbers, other numbers, booleans or text."""
+    if quoted or not looks_typed(classes):
+        return np.array(classes, object)
+    if classes and classes[0].isalpha():
+        return np.array([word.lower() == "true" for word in classes])
+    whole = all(word.lstrip("+-").isdigit() for word in classes)
+    return np.array([int(word) if whole else float(word) for word in classes])
 
 
 def load(path: str | os.PathLike[str]) -> Predictor:

@@ -1,7 +1,6 @@
 """A site's table, loaded: its features, its label, and what must stay at the site."""
 
 import hashlib
-import logging
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,25 +11,23 @@ from copac.common.arrays import Ints, Mask
 from copac.common.errors import InputError
 from copac.common.settings import SiteOptions
 from copac.common.table import Cells, Numbers, Texts, counted, fold, listed, near_twins
-from copac.player.identifiers import named_as_id
+from copac.player.identifiers import hints_at_id, is_repeating_id, named_as_id
 from copac.player.reading.column import Want
 from copac.player.reading.sheet import Sheet
-from copac.player.reading.tables import opened, origin, read
-from copac.player.subjects import screen
-
-log = logging.getLogger(__name__)
+from copac.player.reading.tables import opened, read, refuse_twin_names
+from copac.player.subjects import doubt, screen
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
     features: dict[str, Cells]
     label_name: str
-    label: Texts  # has no empty cells
+    label: Cells  # has no empty cells; numbers only if they are too many to be classes
     subjects: Ints | None  # unset when every row is its own subject
     doubt: str | None  # why the rows may not be independent
     withheld: dict[str, str]  # columns that stay at the site, with the reason
     unlabelled: int  # rows left out for want of a label
-    notes: list[str]  # what was skipped or unreadable; these may quote a cell, so they stay here
+    quoted: bool = False  # the labels were typed as text, whatever they look like
 
     def __len__(self) -> int:
         return len(self.label)
@@ -52,10 +49,7 @@ class Dataset:
 def load(data: Any, options: SiteOptions) -> Dataset:
     """Reads a path or a data frame."""
     with opened(data, [options.label]) as sheet:
-        dataset = gather(sheet, options)
-    for note in dataset.notes:
-        log.warning("%s: %s", origin(data), note)
-    return dataset
+        return gather(sheet, options)
 
 
 def gather(sheet: Sheet, options: SiteOptions) -> Dataset:
@@ -66,16 +60,17 @@ def gather(sheet: Sheet, options: SiteOptions) -> Dataset:
     excluded = {j for name in options.exclude for j in sheet.find(name, "--exclude")}
     if label_place in excluded:
         raise InputError("--label and --exclude name the same column")
-    kept = {j for name in getattr(options, "keep", ()) for j in sheet.find(name, "--keep")}
+    kept = {j for name in options.keep for j in sheet.find(name, "--keep")}
     places = [j for j in range(len(sheet.names)) if j not in {label_place, group_place, *excluded}]
     refuse_twin_names([sheet.names[j] for j in places])
 
     wants = {
         j: Want.KEY if named_as_id(sheet.names[j]) and j not in kept else Want.ANY for j in places
     }
-    if group_place is not None:
-        wants[group_place] = Want.KEY
-    columns = read(sheet, wants | {label_place: Want.TEXT})
+    # Excluding an id does not make its rows independent, so it is still checked for repeats.
+    unseen = [j for j in excluded - {group_place} if hints_at_id(sheet.names[j])]
+    wants |= {j: Want.KEY for j in (*unseen, group_place) if j is not None}
+    columns = read(sheet, wants | {label_place: Want.LABEL})
     label_name = sheet.names[label_place] or str(label_place + 1)
     unlabelled = drop_unlabelled(columns, label_place, label_name)
     if unlabelled:
@@ -83,13 +78,13 @@ def gather(sheet: Sheet, options: SiteOptions) -> Dataset:
 
     label = columns.pop(label_place)
     group = None if group_place is None else columns.pop(group_place)
-    assert isinstance(label, Texts)
     assert not isinstance(group, Numbers)
-    if twins := near_twins(label.words):
+    if isinstance(label, Texts) and (twins := near_twins(label.words)):
         raise InputError(
             f"the labels {listed(twins)} in column {label_name!r} differ only in punctuation; "
             "spell them alike"
         )
+    hidden = [j for j in unseen if is_repeating_id(sheet.names[j], columns.pop(j))]
     features = {
         sheet.names[j] or f"Unnamed: {j}": cells
         for j, cells in columns.items()
@@ -100,11 +95,14 @@ def gather(sheet: Sheet, options: SiteOptions) -> Dataset:
     if not features:
         stay = f"; {listed(list(found.withheld))} must stay at the site (see --keep)"
         raise InputError(f"it has no column to learn from{stay if found.withheld else ''}")
+    if hidden and not (found.doubt or options.group or options.independent_rows):
+        found.doubt = doubt("a column given to --exclude", "with its name")
     if group_place is not None and group_place not in excluded:
         found.withheld[sheet.names[group_place]] = "it names each row's subject"
-    notes = sheet.notes + found.notes
+    sheet.notes += found.notes
+    quoted = label_place in sheet.strings
     return Dataset(
-        features, label_name, label, found.subjects, found.doubt, found.withheld, unlabelled, notes
+        features, label_name, label, found.subjects, found.doubt, found.withheld, unlabelled, quoted
     )
 
 
@@ -112,14 +110,6 @@ def only(sheet: Sheet, name: str, option: str) -> int:
     places = sheet.find(name, option)
     refuse_twin_names([sheet.names[j] for j in places])
     return places[0]
-
-
-def refuse_twin_names(names: list[str]) -> None:
-    seen = set()
-    for name in filter(None, names):
-        if fold(name) in seen:
-            raise InputError(f"two columns are named {name!r}; rename one")
-        seen.add(fold(name))
 
 
 def drop_unlabelled(columns: dict[int, Cells], label_place: int, label_name: str) -> int:

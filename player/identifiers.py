@@ -18,6 +18,8 @@ PERSONAL = re.compile(
     r"|mrn|ssn|iban|e?mail(address)?|(tele|mobile|cell)?phone(no|number)?|(street|home)?address)"
 )
 ID_WORD = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|mrn|ssn)$|^id[\W_])|[a-z](Id|ID)$")
+# Strangers share these, so their repeating says nothing.
+SHARED = re.compile(r"(first|last|given|middle|sur|fore|family)[\W_]?name", re.IGNORECASE)
 UNNAMED = re.compile(r"Unnamed: \d+")
 PERSONS_NAME = re.compile(r"[^\W\d_a-z][\w'’.-]*,?( [^\W\d_a-z][\w'’.-]*){1,3}")
 CODE = re.compile(r"[^\W\d]*[-_ #]?\d{3,}[\w-]*|[0-9a-f-]{8,}|\S+@\S+\.\w+", re.IGNORECASE)
@@ -25,6 +27,10 @@ CODE = re.compile(r"[^\W\d]*[-_ #]?\d{3,}[\w-]*|[0-9a-f-]{8,}|\S+@\S+\.\w+", re.
 
 def named_as_id(name: str) -> bool:
     return bool(PERSONAL.fullmatch(re.sub(r"[\W_]", "", name.lower())))
+
+
+def hints_at_id(name: str) -> bool:
+    return named_as_id(name) or bool(ID_WORD.search(name))
 
 
 def sizes(cells: Cells) -> Ints:
@@ -43,14 +49,23 @@ def names_subjects(name: str, cells: Cells) -> bool:
     if isinstance(cells, Numbers) and not ID_WORD.search(name):
         return False
     counts = sizes(cells)
-    if len(counts) < 3:
-        return False  # such as `phone`, with yes and no
     if named_as_id(name):
-        return True
+        # Not `phone`, with yes and no.
+        return len(counts) > (0 if "name" in name.lower() else 2)
+    if len(counts) < 5:
+        return False
     if ID_WORD.search(name) and variety(counts) >= 8:
         return True  # fewer are a category, such as `admission_type_id`
-    many = variety(counts) >= 20 and counts.sum() <= 50 * variety(counts)
-    return isinstance(cells, Texts) and many and most_match(CODE, cells)
+    usual = np.median(counts)
+    if isinstance(cells, Numbers) or usual > 40:
+        return False
+    # Chance does not give categories the same small size.
+    even = len(counts) >= 8 and 1 < usual <= 12 and (counts == usual).mean() >= 0.8
+    return bool(even or most_match(PERSONS_NAME, cells) or most_match(CODE, cells))
+
+
+def is_repeating_id(name: str, cells: Cells) -> bool:
+    return names_subjects(name, cells) and sizes(cells).max() > 1 and not SHARED.search(name)
 
 
 def singles_out(cells: Cells) -> bool:
@@ -58,17 +73,10 @@ def singles_out(cells: Cells) -> bool:
     if isinstance(cells, Numbers):
         return counts_rows(cells)
     counts = sizes(cells)
-    if len(counts) < 5:
+    if len(counts) < 10:
         return False
-    kinds, usual = variety(counts), np.median(counts)
-    return bool(
-        not cells.words
-        or (len(counts) >= 10 and 2 * len(counts) > counts.sum())
-        or (kinds >= 20 and counts.sum() <= 30 * kinds)
-        # Chance does not give categories the same small size.
-        or (len(counts) >= 8 and 1 < usual <= 12 and (counts == usual).mean() >= 0.8)
-        or (usual <= 30 and (most_match(PERSONS_NAME, cells) or most_match(CODE, cells)))
-    )
+    kinds, rows = variety(counts), int(counts.sum())
+    return not cells.words or 2 * len(counts) > rows or 20 <= kinds >= rows / 30
 
 
 def counts_rows(cells: Numbers) -> bool:
@@ -86,4 +94,6 @@ def is_whole(cells: Numbers) -> bool:
 
 def most_match(form: re.Pattern[str], cells: Texts) -> bool:
     words = cells.words[:: len(cells.words) // 200 + 1]
-    return sum(bool(form.fullmatch(word[:100])) for word in words) >= 0.8 * len(words)
+    return bool(words) and sum(bool(form.fullmatch(word[:100])) for word in words) >= 0.8 * len(
+        words
+    )

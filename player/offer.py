@@ -29,13 +29,15 @@ def summarize(
 
 
 def of_words(cells: Texts, rows: Ints, subjects: Ints | None, least: int) -> pb.Summary:
+    if not cells.words and cells.filled.any():
+        return pb.Summary(column=pb.Column(kind=pb.KIND_TEXT))
     counts = subject_counts(cells.codes[rows].astype(np.intp) + 1, len(cells.words) + 1, subjects)
     common = {cells.words[i]: int(counts[i + 1]) for i in np.flatnonzero(counts[1:] >= least)}
     words = sorted(common, key=lambda word: (-common[word], fold(word)))[:MISSING]
-    kind = pb.KIND_TEXT if counts[1:].sum() >= least else pb.KIND_UNSPECIFIED
-    return pb.Summary(
-        column=pb.Column(kind=kind, categories=words), counts=[common[word] for word in words]
-    )
+    if counts[1:].sum() < least:
+        return pb.Summary(column=pb.Column(gappy=bool(counts[0] >= least)))
+    column = pb.Column(kind=pb.KIND_TEXT, categories=words)
+    return pb.Summary(column=column, counts=[common[word] for word in words])
 
 
 def of_numbers(cells: Floats, most: int, least: int) -> pb.Summary:
@@ -45,7 +47,7 @@ def of_numbers(cells: Floats, most: int, least: int) -> pb.Summary:
         return pb.Summary(column=pb.Column(gappy=gappy))
     ends = bin_ends(values, most, least)
     # The few lowest and highest values are drawn in, so that none shows through the mean.
-    trim = min(least - 1, (size - least) // 2)
+    trim = min(least - 1, max(1, (size - least) // 2), (size - 1) // 2)
     tame = values.clip(values[trim], values[size - 1 - trim])
     column = pb.Column(
         kind=pb.KIND_NUMBER,

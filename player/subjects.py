@@ -1,16 +1,19 @@
 """Which columns stay at the site, and whether the rows can pass for independent."""
 
+import math
+import shlex
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from copac.common.arrays import Array, Floats, Ints, random_source
+from copac.common.arrays import Array, Ints, Mask, random_source
 from copac.common.settings import SiteOptions
 from copac.common.table import Cells, Numbers, Texts, counted, fold
-from copac.player.identifiers import UNNAMED, is_whole, names_subjects, singles_out
+from copac.player.identifiers import UNNAMED, is_repeating_id, is_whole, names_subjects, singles_out
 
 SAMPLE = 5000  # rows on which columns are compared with each other
+ENOUGH = 50  # subjects to learn from; a guess must not leave fewer
 WITNESSES = 30  # other columns that are asked whether a column's groups are subjects
 
 
@@ -24,14 +27,14 @@ class Screening:
 
 def screen(
     columns: Mapping[str, Cells],
-    label: Texts,
+    label: Cells,
     group: Texts | None,
     kept: Collection[str],
     options: SiteOptions,
 ) -> Screening:
     found = Screening()
     columns = {name: columns[name] for name in sorted(columns, key=fold)}
-    repeating = []
+    ids = []
     for name, cells in columns.items():
         if name in kept:
             continue
@@ -39,32 +42,39 @@ def screen(
             found.withheld[name] = "it has no name, like a column of row numbers"
         elif names_subjects(name, cells):
             found.withheld[name] = "it looks like an identifier"
-            if repeats(cells):
-                repeating.append(name)
+            if is_repeating_id(name, cells):
+                ids.append(name)
         elif singles_out(cells) and (isinstance(cells, Texts) or len(columns) > 1):
             found.withheld[name] = "each of its values belongs to few rows, like an identifier"
 
-    if group is not None:
-        # A row that names no subject is its own.
-        alone = group.codes.max() + np.cumsum(~group.filled)
-        found.subjects = renumbered(np.where(group.filled, group.codes, alone))
-        return found
-    if options.independent_rows:
-        return found
-
     features = {name: cells for name, cells in columns.items() if name not in found.withheld}
-    for name in hidden_subjects(columns, features):
-        if name not in kept and (isinstance(columns[name], Texts) or is_dense(columns[name])):
+    suspects = [name for name in hidden_ids(columns, features, label) if name not in kept]
+    for name in suspects:
+        if isinstance(columns[name], Texts) or is_dense(columns[name]):
             found.withheld.setdefault(name, "rows that share its value are alike, as one subject's")
-            repeating.append(name)
-    if repeating:
-        found.doubt = (
-            f"column {repeating[0]!r} looks like a subject's id and repeats, so the rows may not "
-            f"be independent; give --group {repeating[0]!r} if it is one, or --independent-rows"
-        )
-    elif features:
-        screen_copies([*features.values()], found)
+            ids.append(name)
+            break  # the best suspect explains the others, such as the subject's age
+
+    if group is not None:
+        found.subjects = subjects_of(group)
+    elif features and not options.independent_rows:
+        if not ids:
+            screen_copies([*features.values()], found)
+        if (ids or suspects) and not found.doubt:
+            name = (ids or suspects)[0]
+            found.doubt = doubt(f"column {name!r}", shlex.quote(name))
+            # Splitting by the likely subject keeps the error honest, and each summary of several.
+            found.subjects = subjects_of(columns[name])
+        if found.subjects is not None and found.doubt and found.subjects.max() < ENOUGH:
+            found.subjects = None
     return found
+
+
+def doubt(column: str, argument: str) -> str:
+    return (
+        f"{column} looks like a subject's id and repeats, so the rows may not be independent; "
+        f"give --group {argument} if it is one, or --independent-rows if not"
+    )
 
 
 def screen_copies(columns: list[Cells], found: Screening) -> None:
@@ -97,46 +107,53 @@ def screen_copies(columns: list[Cells], found: Screening) -> None:
         )
 
 
-def hidden_subjects(columns: Mapping[str, Cells], features: Mapping[str, Cells]) -> list[str]:
-    """Columns whose equal values mark rows that are alike in most other columns.
+def hidden_ids(
+    columns: Mapping[str, Cells], features: Mapping[str, Cells], label: Cells
+) -> list[str]:
+    """Columns whose equal values mark rows that are alike in most other columns, best first.
 
     Rows that share a measurement are alike too, but so are those with the next value of it.
     Only for an id does the likeness end at the edge of the group.
     """
-    size = len(next(iter(columns.values()), ()))
+    size = len(label)
     rows = random_source(0, "subjects").choice(size, min(size, SAMPLE), replace=False)
     witnesses = {name: ranked(features[name][rows]) for name in list(features)[:WITNESSES]}
-    names = []
-    for name, cells in columns.items():
+    scores = {}
+    for name, column in columns.items():
+        cells = column[rows]
         if isinstance(cells, Numbers) and (cells.date or not is_whole(cells)):
             continue
-        values = plain(cells[rows])
-        order = np.flatnonzero(cells[rows].filled)
-        order = order[values[order].argsort(kind="stable")]
-        same = values[order[1:]] == values[order[:-1]]
-        groups = np.count_nonzero(same[1:] & ~same[:-1])
-        if groups < 15:
+        order = np.flatnonzero(cells.filled)
+        order = order[plain(cells)[order].argsort(kind="stable")]
+        same = np.diff(plain(cells)[order]) == 0
+        if np.count_nonzero(same[1:] & ~same[:-1]) < 15:
             continue
-        ratios = []
-        for other in witnesses.keys() - {name}:
-            steps = np.abs(np.diff(witnesses[other][order]))
-            steps = steps > 0 if isinstance(features[other], Texts) else steps
-            if steps[~same].any():
-                ratios.append(steps[same].mean() / steps[~same].mean())
-        if len(ratios) >= 2 and 2 * sum(ratio < 0.4 for ratio in ratios) > len(ratios):
-            names.append(name)
-    return names
+        ratios = np.array([spread(w[order], same) for n, w in witnesses.items() if n != name])
+        ratios = ratios[~np.isnan(ratios)]
+        if len(ratios) >= 2 and 3 * np.count_nonzero(ratios < 0.5) >= 2 * len(ratios):
+            scores[name] = float(ratios.mean())
+        elif name not in features and spread(ranked(label[rows])[order], same) < 0.5:
+            scores[name] = 1  # it already looks like an identifier, so the label is enough
+    return sorted(scores, key=scores.__getitem__)
+
+
+def spread(cells: Cells, same: Mask) -> float:
+    """How much neighbouring rows differ within groups, against across their edges."""
+    steps = np.abs(np.diff(plain(cells)))
+    steps = steps > 0 if isinstance(cells, Texts) else steps
+    return float(steps[same].mean() / steps[~same].mean()) if steps[~same].any() else math.nan
+
+
+def subjects_of(cells: Cells) -> Ints:
+    """A row that names no subject is its own."""
+    alone = np.nanmax(plain(cells), initial=0) + np.cumsum(~cells.filled)
+    return renumbered(np.where(cells.filled, plain(cells), alone))
 
 
 def is_dense(cells: Cells) -> bool:
     """Whether the values fill their range, as numbers that were handed out in turn do."""
     values = np.unique(plain(cells))
     return bool(len(values) >= 0.9 * (values[-1] - values[0]))
-
-
-def repeats(cells: Cells) -> bool:
-    values = plain(cells)[cells.filled]
-    return len(np.unique(values)) < len(values)
 
 
 def agreement(values: Array) -> float:
@@ -149,9 +166,10 @@ def plain(cells: Cells) -> Array:
     return cells.codes if isinstance(cells, Texts) else cells.values
 
 
-def ranked(cells: Cells) -> Floats:
-    values = plain(cells)
-    return np.sort(values).searchsorted(values).astype(float)
+def ranked(cells: Cells) -> Cells:
+    if isinstance(cells, Texts):
+        return cells
+    return Numbers(np.sort(cells.values).searchsorted(cells.values).astype(np.float32))
 
 
 def renumbered(keys: Array) -> Ints:

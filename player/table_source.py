@@ -1,5 +1,6 @@
 """A site's table as a source of rows: split by the seed, then laid out in the agreed schema."""
 
+import logging
 from functools import cached_property
 
 import numpy as np
@@ -10,10 +11,13 @@ from copac.common.errors import InputError
 from copac.common.rows import Rows
 from copac.common.schema import Schema, places_in
 from copac.common.settings import Settings, SiteOptions
-from copac.common.table import NUMBER, Cells, Numbers, fold
+from copac.common.table import Cells, Numbers, Texts, fold, looks_typed
 from copac.player.dataset import Dataset
 from copac.player.offer import summarize
+from copac.player.reading.tables import as_numbers
 from copac.player.source import Pile, Reservoir
+
+log = logging.getLogger(__name__)
 
 CERTIFICATE_SHARE = 0.2
 STEERING_SHARE = 0.1
@@ -29,24 +33,20 @@ class TableSource:
         self.fingerprint = dataset.fingerprint
 
     def offer(self, settings: Settings, cuts: int) -> pb.Offer:
-        data = self._data
+        data, regress = self._data, settings.task == "regress"
         training, steering, certificate = self._split(settings.seed)
         subjects = self._subjects(training)
 
         def summary(name: str, cells: Cells) -> pb.Summary:
             return summarize(name, cells, training, subjects, cuts, self._least)
 
-        if settings.task == "classify" and len(data.label.words) > limits.CLASSES:
-            raise InputError(
-                f"the label {data.label_name!r} has more than {limits.CLASSES} different values; "
-                "if it is a quantity, use --task regress --strategy all-for-all"
-            )
-        label = self._quantity if settings.task == "regress" else data.label
+        label = summary(data.label_name, self._quantity if regress else self._classes)
+        label.column.quoted = data.quoted and looks_typed(label.column.categories)
         return pb.Offer(
             columns=[
                 summary(name, data.features[name]) for name in sorted(data.features, key=fold)
             ],
-            label=summary(data.label_name, label),
+            label=label,
             training_rows=len(training),
             steering_rows=len(steering),
             certificate_rows=len(certificate),
@@ -58,10 +58,10 @@ class TableSource:
         training, steering, certificate = self._split(settings.seed)
         y: Array
         if schema.classes:
-            y = places_in(schema.classes, self._data.label)
+            y = places_in(schema.classes, self._classes)
             training = training[y[training] >= 0]
         else:
-            y = self._quantity.values
+            y = self._quantity.values.astype(float)
 
         def pile(rows: Ints) -> Pile:
             x = schema.encode(self._data.features, rows)
@@ -71,7 +71,7 @@ class TableSource:
         return Reservoir(*piles, doubt=self._data.doubt, places=training)
 
     def spell(self, label: str) -> str:
-        return next((word for word in self._data.label.words if fold(word) == fold(label)), label)
+        return next((word for word in self._classes.words if fold(word) == fold(label)), label)
 
     def _split(self, seed: int) -> tuple[Ints, Ints, Ints]:
         """Training, steering and certificate rows, in random order. A subject is in only one."""
@@ -90,11 +90,26 @@ class TableSource:
     def _subjects(self, rows: Ints) -> Ints | None:
         return None if self._data.subjects is None else self._data.subjects[rows]
 
+    @property
+    def _classes(self) -> Texts:
+        label = self._data.label
+        if isinstance(label, Numbers) or len(label.words) > limits.CLASSES:
+            raise InputError(
+                f"the label {self._data.label_name!r} has more than {limits.CLASSES} different "
+                "values; if it is a quantity, use --task regress --strategy all-for-all"
+            )
+        return label
+
     @cached_property
     def _quantity(self) -> Numbers:
-        label = self._data.label
-        if not all(NUMBER.fullmatch(word.strip().lower()) for word in label.words):
+        name, label = self._data.label_name, self._data.label
+        if isinstance(label, Numbers):
+            return label
+        try:
+            return as_numbers(name, label)
+        except InputError as error:
+            log.warning("%s: %s", self._name, error)  # it quotes a cell, so it stays here
             raise InputError(
-                f"--task regress needs a number in every cell of {self._data.label_name!r}"
-            )
-        return Numbers(np.array(label.words, float)[label.codes])
+                f"--task regress needs a plain number in every cell of {name!r}; "
+                "the site's own log shows a cell that is not"
+            ) from None

@@ -53,6 +53,7 @@ class Column(_message.Message):
     CENTER_FIELD_NUMBER: _builtins.int
     SCALE_FIELD_NUMBER: _builtins.int
     GAPPY_FIELD_NUMBER: _builtins.int
+    QUOTED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     kind: Global___Kind.ValueType
     center: _builtins.float
@@ -60,6 +61,8 @@ class Column(_message.Message):
     scale: _builtins.float
     gappy: _builtins.bool
     """Empty cells are common enough for linear models to give them a weight."""
+    quoted: _builtins.bool
+    """A label's classes look like numbers or booleans, but were typed as text."""
     @_builtins.property
     def cuts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """Rising. A value's bin is the number of cuts below it."""
@@ -78,10 +81,11 @@ class Column(_message.Message):
         center: _builtins.float = ...,
         scale: _builtins.float = ...,
         gappy: _builtins.bool = ...,
+        quoted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["categories", b"categories", "center", b"center", "cuts", b"cuts", "gappy", b"gappy", "kind", b"kind", "name", b"name", "scale", b"scale"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["categories", b"categories", "center", b"center", "cuts", b"cuts", "gappy", b"gappy", "kind", b"kind", "name", b"name", "quoted", b"quoted", "scale", b"scale"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -31,6 +31,7 @@ class Want(Enum):
     DATE = auto()
     TEXT = auto()
     KEY = auto()  # text whose spelling is not needed
+    LABEL = auto()  # text, unless it is numbers that are too many to be classes
 
 
 class Column:
@@ -66,7 +67,7 @@ class Column:
     def finish(self, notes: list[str]) -> Cells:
         if self._store.typecode == "q":
             return numbered(np.frombuffer(self._store, np.int64))
-        if not self._notation:
+        if not self._notation and self._want is not Want.LABEL:
             self._judge()
         if not self._notation:
             return self._texts(notes)
@@ -76,7 +77,7 @@ class Column:
                 f"column {self._name!r}: {counted(self._unreadable, 'cell')} with no "
                 f"{'date' if date else 'number'} taken as empty, first {self._example}"
             )
-        return Numbers(np.frombuffer(self._store, np.float32), date)
+        return Numbers(np.frombuffer(self._store, np.float32), date, self._unreadable)
 
     def _keep_words(self, rows: Sequence[int], words: Sequence[str]) -> None:
         known = len(self._places)
@@ -100,7 +101,7 @@ class Column:
         words, counts = list(self._places), self._counts()
         if self._want is Want.ANY and are_serial_numbers(self._name, words):
             return
-        date = None if self._want is Want.ANY else self._want is Want.DATE
+        date = {Want.NUMBER: False, Want.DATE: True}.get(self._want)
         self._notation = judge(self._name, words, counts, self._context, date)
         if self._notation:
             values = np.array([*map(self._notation.value, words)])

@@ -1,6 +1,6 @@
 """A table of any format, opened and named but not yet typed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -20,6 +20,7 @@ class Sheet:
     headed: bool = True  # without a header, a column's name is its position from 1
     head: Sequence[Sequence[str]] = ()  # the first rows of data, if they are spelled out
     notes: list[str] = field(default_factory=list)  # what was skipped or could not be read
+    strings: Collection[int] = ()  # the columns that a typed format declares to be text
 
     def __post_init__(self) -> None:
         if len(self.names) > limits.COLUMNS + 1:

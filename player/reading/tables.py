@@ -1,43 +1,58 @@
 """Opens a table of any format, and reads its columns."""
 
 import gzip
+import logging
 import os
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from io import BytesIO
 from pathlib import Path
 from typing import IO, Any, cast
 
 from copac.common.errors import InputError
-from copac.common.table import Cells
-from copac.player.reading.column import Column, Want
+from copac.common.table import Cells, Numbers, Texts, fold
+from copac.player.reading.column import LARGEST, Column, Want
 from copac.player.reading.layout import lay_out
 from copac.player.reading.notation import Context
 from copac.player.reading.sheet import Sheet
 from copac.player.reading.text import text_rows
 from copac.player.reading.typed import frame_sheet, parquet_sheet, workbook_sheet
+from copac.player.reading.values import numbers
 
-
-def origin(data: Any) -> str:
-    return str(data) if isinstance(data, str | os.PathLike) else "the data frame"
+log = logging.getLogger(__name__)
 
 
 @contextmanager
 def opened(data: Any, wanted: Sequence[str]) -> Iterator[Sheet]:
-    """The sheet of a path or a data frame. Any fault inside the block names the table."""
+    """The sheet of a path or a data frame.
+
+    Faults inside the block, and the notes that are logged after it, name the table. They may
+    quote a cell, so they must stay at the site.
+    """
     is_path = isinstance(data, str | os.PathLike)
     if not is_path and not (hasattr(data, "iloc") and hasattr(data, "columns")):
         raise InputError(f"a table is a path or a pandas data frame, not {type(data).__name__}")
+    origin = str(data) if is_path else "the data frame"
     try:
         with ExitStack() as stack:
-            yield file_sheet(Path(data), wanted, stack) if is_path else frame_sheet(data)
+            sheet = file_sheet(Path(data), wanted, stack) if is_path else frame_sheet(data)
+            yield sheet
     except (gzip.BadGzipFile, EOFError, zlib.error):
-        raise InputError(f"{origin(data)}: it is a damaged gzip file") from None
+        raise InputError(f"{origin}: it is a damaged gzip file") from None
     except OSError as error:
-        raise InputError(f"{origin(data)}: {error.strerror or error}") from None
+        raise InputError(f"{origin}: {error.strerror or error}") from None
     except InputError as error:
-        raise InputError(f"{origin(data)}: {error}") from None
+        raise InputError(f"{origin}: {error}") from None
+    for note in sheet.notes:
+        log.warning("%s: %s", origin, note)
+
+
+def names_in(data: Any, label: str, names: Collection[str]) -> set[str]:
+    """Which of these names the table's columns have."""
+    with opened(data, [label]) as sheet:
+        sheet.notes.clear()  # they are logged when the table is read
+        return {name for name in names if sheet.places(name)}
 
 
 def file_sheet(path: Path, wanted: Sequence[str], stack: ExitStack) -> Sheet:
@@ -61,10 +76,27 @@ def read(sheet: Sheet, wants: Mapping[int, Want]) -> dict[int, Cells]:
     context = Context(sheet.head)
     columns = {j: Column(sheet.names[j], want, context) for j, want in wants.items()}
     rows = 0
-    for numbers, cells in sheet.blocks:
-        rows += len(numbers)
+    for block, cells in sheet.blocks:
+        rows += len(block)
         for j, column in columns.items():
-            column.add(numbers, cells[j])
+            column.add(block, cells[j])
     if not rows:
         raise InputError("it has no rows")
     return {j: columns.pop(j).finish(sheet.notes) for j in wants}
+
+
+def refuse_twin_names(names: list[str]) -> None:
+    seen = set()
+    for name in filter(None, names):
+        if fold(name) in seen:
+            raise InputError(f"two columns are named {name!r}; rename one")
+        seen.add(fold(name))
+
+
+def as_numbers(name: str, cells: Texts) -> Numbers:
+    """A column that was read as text, and whose every word must be a number."""
+    for word in cells.words:
+        if not any(abs(reading) < LARGEST for reading in numbers(word)):
+            raise InputError(f"column {name!r} should hold numbers, but has {word[:40]!r}")
+    sheet = Sheet([name], iter([(range(len(cells.words)), [cells.words])]))
+    return cast(Numbers, read(sheet, {0: Want.NUMBER})[0][cells.codes])

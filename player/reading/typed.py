@@ -80,7 +80,7 @@ def parquet_sheet(path: Path) -> Sheet:
                 yield part, [raw(np.ma.getdata(c), np.ma.getmaskarray(c)) for c in columns]
 
     names = ["" if name.startswith("__index_level_") else name.strip() for name in table.columns]
-    return Sheet(names, blocks())
+    return Sheet(names, blocks(), strings=[j for j, kind in enumerate(kinds) if kind == "varchar"])
 
 
 def frame_sheet(frame: Any) -> Sheet:
@@ -91,7 +91,9 @@ def frame_sheet(frame: Any) -> Sheet:
             rows = frame.iloc[part.start - 1 : part.stop - 1]
             yield part, [raw(c.to_numpy(), c.isna().to_numpy()) for _, c in rows.items()]
 
-    return Sheet([str(name).strip() for name in frame.columns], blocks())
+    top = frame.head(100).items()
+    strings = [j for j, (_, c) in enumerate(top) if any(isinstance(cell, str) for cell in c)]
+    return Sheet([str(name).strip() for name in frame.columns], blocks(), strings=strings)
 
 
 def raw(values: Any, empty: Any) -> Raw:

@@ -1,0 +1,57 @@
+"""Finds sites that write the same classes or categories in different ways."""
+
+from collections.abc import Mapping
+
+from copac.common import pb
+from copac.common.errors import InputError
+from copac.common.table import fold, listed, looks_typed, near_twins
+
+
+def check_labels(labels: Mapping[str, pb.Column]) -> list[str]:
+    """Refuses labels that would train as separate classes by mistake; notes the doubtful."""
+    name = next(iter(labels.values())).name
+    site_of = {word: site for site in reversed(list(labels)) for word in labels[site].categories}
+    if twins := near_twins(sorted(site_of)):
+        found = " but ".join(f"{word!r} at {site_of[word]}" for word in twins)
+        raise InputError(
+            f"the label {name!r} is spelled {found}; these differ only in punctuation, "
+            "so spell them alike"
+        )
+    camps = vocabularies(labels)
+    numeric = {looks_typed(labels[site].categories) for site in camps}
+    # Many sites may each hold their own few classes, but two sets are two ways to write one.
+    several = [site for site, words in camps.items() if len(words) > 1]
+    if len(numeric) > 1 or len(several) == 2 or (len(several) > 2 and numeric == {False}):
+        first, second = (several if len(several) > 1 else list(camps))[:2]
+        raise InputError(
+            f"the label {name!r} is spelled differently at {first} and at {second}: they have no "
+            "class in common, as with yes/no against 1/0; spell the classes alike"
+        )
+    classes = {fold(word): word for word in sorted(site_of)}
+    if len(classes) > 2 and all(len(label.categories) <= 2 for label in labels.values()):
+        return [
+            f"No site offered more than two classes of {name!r}, but together they have "
+            f"{listed(sorted(classes.values()))}. If some mean the same, spell them alike."
+        ]
+    return []
+
+
+def check_categories(columns: Mapping[str, pb.Column]) -> list[str]:
+    several = [site for site, words in vocabularies(columns).items() if len(words) > 1]
+    if len(several) < 2:
+        return []
+    return [
+        f"Column {columns[several[0]].name!r} has no category in common at {several[0]} and at "
+        f"{several[1]}. If some mean the same, spell them alike."
+    ]
+
+
+def vocabularies(columns: Mapping[str, pb.Column]) -> dict[str, set[str]]:
+    """The words of each set of sites that shared words link, under the name of its first."""
+    camps: dict[str, set[str]] = {}
+    for site, column in columns.items():
+        words = set(map(fold, column.categories))
+        linked = [other for other, known in camps.items() if known & words]
+        if words:
+            camps[min([site, *linked])] = words.union(*map(camps.pop, linked))
+    return dict(sorted(camps.items()))

@@ -1,0 +1,58 @@
+"""The commands that read one table."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from copac.cli.options import Given, Json, Label, site_options
+from copac.common.settings import Settings, SiteOptions
+
+Table = Annotated[
+    Path, Argument(metavar="FILE", help="A table: CSV, TSV, gzip, a workbook or Parquet.")
+]
+
+
+def predict(
+    model: Annotated[Path, Argument(metavar="MODEL", help="A model file.")], file: Table
+) -> None:
+    """Print a model's prediction for each row, as CSV.
+
+    The columns after `prediction` give each class's probability.
+
+    \b
+    Example:
+      copac predict out/models/north.json new.csv > predictions.csv
+    """
+    from copac.predictor import load
+    from copac.reports.predictions import as_csv
+
+    for text in as_csv(load(model), file):
+        sys.stdout.buffer.write(text.encode())
+
+
+@site_options
+def inspect(
+    file: Table,
+    label: Label,
+    site: Given,
+    task: Annotated[str, Option(metavar="NAME", help="classify or regress.")] = Settings.task,
+    seed: Annotated[int, Option(metavar="N", help="The seed that splits the rows.")] = 0,
+    as_json: Json = False,
+) -> None:
+    """Show how a table is read, and what would leave the site.
+
+    \b
+    Example:
+      copac inspect north.csv --label disease
+    """
+    from copac.reports.inspection import describe, print_description
+
+    options = SiteOptions.parse({"label": label, **site})
+    description = describe(file, options, Settings(task=task, seed=seed))
+    if as_json:
+        print(json.dumps(description, indent=1))
+    else:
+        print_description(description)

@@ -1,0 +1,99 @@
+"""What `copac inspect` shows: how a table is read, and the offer that the site would make."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from copac.common import pb
+from copac.common.schema import MISSING
+from copac.common.settings import Settings, SiteOptions
+from copac.common.table import Cells, Numbers, counted, fold, listed
+from copac.player.dataset import load
+from copac.player.table_source import TableSource
+from copac.reports.terminal import print_table, say
+
+
+def describe(path: Path, options: SiteOptions, settings: Settings) -> dict[str, Any]:
+    data = load(path, options)
+    site = Path(path.name.removesuffix(".gz")).stem
+    offer = TableSource(site, data, options).offer(settings, MISSING - 1)
+    columns = [column(data.features[s.column.name], s) for s in offer.columns]
+    return {
+        "rows": len(data),
+        "unlabelled_rows": data.unlabelled,
+        "subjects": None if data.subjects is None else int(data.subjects.max()) + 1,
+        "training_rows": offer.training_rows,
+        "steering_rows": offer.steering_rows,
+        "certificate_rows": offer.certificate_rows,
+        "label": column(data.label, offer.label),
+        "columns": sorted(columns, key=lambda c: fold(c["name"]).rjust(4 * c["name"].isdecimal())),
+        "withheld": dict(sorted(data.withheld.items())),
+        "doubt": data.doubt,
+        "share_rows": "all" if options.share_rows is None else options.share_rows,
+        "min_group": options.min_group,
+    }
+
+
+def column(cells: Cells, summary: pb.Summary) -> dict[str, Any]:
+    """Only what is under `offered` leaves the site, with the name and the kind."""
+    wire, numbers = summary.column, isinstance(cells, Numbers)
+    kind = "date" if isinstance(cells, Numbers) and cells.date else "number" if numbers else "text"
+    offered: dict[str, Any] = {"categories": list(wire.categories)}
+    if numbers or wire.kind == pb.KIND_NUMBER:
+        center, scale, *cuts = (
+            float(str(np.float32(value))) for value in (wire.center, wire.scale, *wire.cuts)
+        )
+        offered = {"center": center, "scale": scale, "cuts": cuts}
+    return {
+        "name": wire.name,
+        "kind": kind if cells.filled.any() else "empty",
+        "empty": int(np.count_nonzero(~cells.filled)),
+        "unreadable": cells.unreadable if isinstance(cells, Numbers) else 0,
+        "rare_categories": 0 if "cuts" in offered else len(cells.words) - len(wire.categories),
+        "offered": {**offered, "counts": list(summary.counts)},
+    }
+
+
+def print_description(table: dict[str, Any]) -> None:
+    subjects = f" of {counted(table['subjects'], 'subject')}" if table["subjects"] else ""
+    say(
+        f"{counted(table['rows'], 'row')}{subjects}: {table['training_rows']:,} to train on, "
+        f"{table['steering_rows']:,} to steer by and {table['certificate_rows']:,} to certify on."
+    )
+    print()
+    label = {**table["label"], "kind": "label"}
+    rows = [[c["name"], c["kind"], gaps(c), leaves(c)] for c in (*table["columns"], label)]
+    rows += [[name, "withheld", "", f"nothing: {why}"] for name, why in table["withheld"].items()]
+    header = ["column", "read as", "empty", "what leaves besides its name"]
+    width = max(len(row[-1]) for row in (header, *rows))
+    header, *rows = ([*row[:-1], row[-1].ljust(width)] for row in (header, *rows))
+    print_table(header, rows)
+    print()
+    shared = table["share_rows"]
+    rows_out = "Any row" if shared == "all" else f"Up to {counted(shared, 'row')}"
+    say(
+        f"{rows_out if shared else 'No row'} may leave the site. Bins and categories come with "
+        f"rounded counts, and each covers {table['min_group']} rows or more; --json lists them."
+    )
+    if table["doubt"]:
+        say(f"No bound will be given: {table['doubt']}.")
+
+
+def gaps(column: dict[str, Any]) -> str:
+    unreadable = f" ({column['unreadable']:,} unreadable)" if column["unreadable"] else ""
+    return f"{column['empty']:,}{unreadable}"
+
+
+def leaves(column: dict[str, Any]) -> str:
+    offered = column["offered"]
+    if not offered["counts"]:
+        return "nothing: too few rows share a value"
+    if "cuts" in offered:
+        center = f"{offered['center']:,.6g}"
+        if column["kind"] == "date":
+            center = str(np.datetime64(round(offered["center"]), "D"))
+        bins = counted(len(offered["counts"]), "bin")
+        return f"{bins}, mean {center}, spread {offered['scale']:,.6g}"
+    rare = f"; {column['rare_categories']:,} rare withheld" if column["rare_categories"] else ""
+    return listed(offered["categories"], 4) + rare

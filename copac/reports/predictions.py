@@ -1,0 +1,36 @@
+"""Predictions as CSV that is safe to open in a spreadsheet."""
+
+import csv
+import io
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from copac.common.table import NUMBER
+from copac.predictor import Predictor
+
+
+def as_csv(predictor: Predictor, table: Path) -> Iterator[str]:
+    """Pieces of the output. A faulty table raises before the first."""
+    model, classes = predictor.file.model, predictor.file.schema.classes
+    labels = [as_text(word) for word in classes]
+    header = [["prediction", *(f"probability_{word}" for word in classes)]]
+    for rows in predictor.blocks(table):
+        found = model.predict(rows).tolist()
+        if classes:
+            chances = model.proba(rows).round(6).tolist()
+            yield lines([*header, *([labels[i], *p] for i, p in zip(found, chances, strict=True))])
+        else:
+            yield lines([*header, *([value] for value in found)])
+        header = []
+
+
+def as_text(word: str) -> str:
+    """A leading quote keeps a spreadsheet from running the cell as a formula."""
+    formula = len(word) > 1 and word[0] in "=+-@" and not NUMBER.fullmatch(word.lower())
+    return f"'{word}" if formula else word
+
+
+def lines(rows: Iterable[Iterable[object]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue()

@@ -1,0 +1,57 @@
+"""Reads a table for a model to predict on."""
+
+from typing import Any
+
+from copac.common import pb
+from copac.common.errors import InputError
+from copac.common.schema import Schema, places_in
+from copac.common.table import Cells, Texts, counted, fold, listed
+from copac.player.reading.column import Want
+from copac.player.reading.sheet import Sheet
+from copac.player.reading.tables import opened, read, refuse_twin_names
+
+WANTS = {pb.KIND_NUMBER: Want.NUMBER, pb.KIND_DATE: Want.DATE, pb.KIND_TEXT: Want.TEXT}
+
+
+def read_rows(data: Any, schema: Schema) -> dict[str, Cells]:
+    """The schema's columns, from a path or a data frame that may have others too."""
+    with opened(data, [column.name for column in schema.columns]) as sheet:
+        places = locate(sheet, schema)
+        found = read(sheet, {j: WANTS[column.kind] for j, column in places.items()})
+        for j, column in places.items():
+            if isinstance(cells := found[j], Texts):
+                new = int((cells.filled & (places_in(column.categories, cells) < 0)).sum())
+                if new:
+                    sheet.notes.append(
+                        f"column {column.name!r}: {counted(new, 'cell')} with a category that "
+                        "the model does not know taken as empty"
+                    )
+    return {column.name: found[j] for j, column in places.items()}
+
+
+def locate(sheet: Sheet, schema: Schema) -> dict[int, pb.Column]:
+    if not sheet.headed and lacks_label(sheet, schema):
+        label = int(schema.wire.label.name)
+        sheet.names = [str(j + (j >= label)) for j in range(1, len(sheet.names) + 1)]
+    wanted = {fold(column.name): column for column in schema.columns}
+    places = {j: wanted[fold(name)] for j, name in enumerate(sheet.names) if fold(name) in wanted}
+    refuse_twin_names([sheet.names[j] for j in places])
+    present = {column.name for column in places.values()}
+    if missing := [column.name for column in schema.columns if column.name not in present]:
+        header = "" if sheet.headed else f" (it has no header and {len(sheet.names)} columns)"
+        raise InputError(f"it lacks columns that the model needs: {listed(missing, 30)}{header}")
+    return places
+
+
+def lacks_label(sheet: Sheet, schema: Schema) -> bool:
+    """Whether a table with no header was saved without the label, which moves later columns."""
+    names = [schema.wire.label.name, *(column.name for column in schema.columns)]
+    if not all(name.isdecimal() for name in names):
+        return False
+    if len(sheet.names) < max(map(int, names)):
+        return True
+    # The model may have left out the last columns, so the width alone does not tell.
+    place = int(names[0]) - 1
+    cells = [fold(row[place]) for row in sheet.head if row[place:] and row[place].strip(" ?")]
+    classes = {fold(word) for word in schema.classes}
+    return bool(classes) and 2 * sum(cell in classes for cell in cells) < len(cells)
