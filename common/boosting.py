@@ -9,13 +9,13 @@ from copac.common.grower import grow
 from copac.common.loss import Loss
 from copac.common.models import Forest, Tree
 from copac.common.rows import Rows
+from copac.common.schema import Schema
 from copac.common.shape import Shape
 
 LEAVES = 31
 RATE = 0.2
 RIDGE = 1.0
 LARGEST_STEP = 4.0  # in log-odds: Newton overshoots where a leaf is confidently wrong
-STRIDE = 5  # trees between looks at the steering rows
 MOST_TREES = 1500
 
 
@@ -65,10 +65,12 @@ class Booster:
     def training_loss(self) -> float:
         return self._loss.mean(self._scores[: len(self.training)])
 
-    def steer(self) -> tuple[float, float]:
-        """The steering rows' loss and error."""
-        scores = self._scores[len(self.training) :]
-        return self._steering_loss.mean(scores), self._steering_loss.error(scores)
+    def steering_loss(self) -> float:
+        return self._steering_loss.mean(self.steering_scores)
+
+    @property
+    def steering_scores(self) -> Floats:
+        return self._scores[len(self.training) :]
 
     def grow(self, random: Random, leaves: int, min_group: int) -> Shape:
         return grow(self.training, *self.slopes, random, leaves, min_group)
@@ -96,13 +98,13 @@ def leaf_sums(leaves: Ints, size: int, gradient: Floats, curvature: Floats) -> F
 
 def boost(booster: Booster, random: Random, rate: float, most: int = MOST_TREES) -> Forest:
     """Adds trees from the site's own rows for as long as the steering loss falls."""
-    first, patience = len(booster.trees), Patience(booster.steer()[0])
+    first, patience = len(booster.trees), Patience(booster.steering_loss())
     for trees in range(1, most + 1):
         shape = booster.grow(random, LEAVES, min(20, max(2, len(booster.training) // 20)))
         leaves = booster.leaves(shape)
         gradient, curvature = booster.sums(shape, leaves)
         booster.add(Tree(shape, newton(gradient, curvature, rate)), leaves)
-        if patience.spent(trees, booster.steer()[0]):
+        if patience.spent(trees, booster.steering_loss()):
             break
     return booster.forest(first + patience.kept)
 
@@ -110,3 +112,8 @@ def boost(booster: Booster, random: Random, rate: float, most: int = MOST_TREES)
 def trees_win(forest_loss: float, linear_loss: float, rows: float) -> bool:
     """Trees were stopped by these very steering rows, so they must win by a standard error."""
     return bool(rows * (linear_loss - forest_loss) > 0.5 * np.sqrt(rows * linear_loss))
+
+
+def worth_a_linear_fit(schema: Schema, rows: int) -> bool:
+    """Beyond this, a design matrix takes more memory than a second opinion is worth."""
+    return rows * schema.features <= 30_000_000

@@ -167,7 +167,7 @@ class Search:
             if node.gain <= 0:
                 continue
             column, taken = int(self.columns[j]), int(left[i, j, slot])
-            larger_left = 2 * count(taken) > len(node.rows)
+            larger_left = bool(2 * count(taken) > len(node.rows))
             missing_left = side == 0 if empty[i, j, 0] else larger_left
             if self.schema.text[column]:
                 ranked = order[i, self.text.searchsorted(j)]

@@ -8,6 +8,13 @@ from copac.player.own import fit_own, tune
 from copac.player.site import Site
 
 
+class Earlier:
+    """Shared models that the site held before its group was split."""
+
+    def __init__(self, site: Site) -> None:
+        self.models: list[Model] = []
+
+
 def choose(site: Site) -> None:
     """Settles `site.model` by the steering rows, leaning towards what more rows stand behind."""
     shared, steering = site.model, site.reservoir.steering.take()
@@ -16,6 +23,9 @@ def choose(site: Site) -> None:
     if shared is None:
         site.model, site.chosen = site.own, "own"
         return
+    for wider in reversed(site.state(Earlier).models):
+        if wider is not shared and beats(wider, shared, steering, 0):
+            shared = wider
     best, site.chosen = shared, "shared"
     for name, rival, margin in (("tuned", tune(site, shared), 0.5), ("own", site.own, 1.5)):
         if rival and beats(rival, best, steering, margin):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from copac.common.arrays import Floats, random_source
-from copac.common.boosting import MOST_TREES, Booster, boost, trees_win
+from copac.common.boosting import MOST_TREES, Booster, boost, trees_win, worth_a_linear_fit
 from copac.common.descent import MOST_STEPS, Descent
 from copac.common.loss import Loss
 from copac.common.models import Forest, Linear, Model
@@ -27,7 +27,7 @@ def fit_own(site: Site, count: int | None = None) -> Model:
         return fit_linear(training, noise, np.zeros((schema.features, schema.outputs)))
     steering = site.reservoir.steering.take(None if count is None else max(50, count // 4))
     forest = add_trees(site, training, steering, Forest(np.zeros(schema.outputs), []), OWN_RATE)
-    if kind == "trees":
+    if kind == "trees" or not worth_a_linear_fit(schema, len(training)):
         return forest
     linear = fit_linear(training, noise, np.zeros((schema.features, schema.outputs)))
     losses = [Loss(steering, noise).mean(model.scores(steering)) for model in (forest, linear)]

@@ -1,0 +1,128 @@
+"""The sites of a relay's mixture, as one weighted table that answers in sums."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from google.protobuf.message import Message
+
+from copac.center.job import Goal, Job, Mixture
+from copac.common import pb
+from copac.common.arrays import Floats
+from copac.common.errors import require
+from copac.common.packing import unpack_numbers, unpack_shape
+from copac.common.schema import Schema
+
+FEWEST_ROWS = 20  # at a source that never runs out, so that its sums may leave
+MOST_ROWS = 1_000_000
+ROWS_WITHOUT_GOAL = 10_000
+
+
+class Purse:
+    """Lets a strategy keep part of `--max-bytes` back from the relay."""
+
+    def __init__(self, job: Job) -> None:
+        self._board = job.board
+        self.kept_back = 0.0
+
+    @property
+    def left(self) -> float:
+        return self._board.bytes_left - self.kept_back
+
+
+@dataclass(frozen=True)
+class Steering:
+    """A model's loss and error on the mixture's steering rows."""
+
+    rows: float  # as many equally weighted rows as would be worth the same
+    loss: float
+    error: float
+
+    def reaches(self, epsilon: float | None) -> bool:
+        """Whether the error is below ε by two standard errors."""
+        if epsilon is None or not self.rows:
+            return False
+        return self.error + 2 * math.sqrt(epsilon * (1 - epsilon) / self.rows) <= epsilon
+
+
+class Sites:
+    def __init__(self, job: Job, mixture: Mixture, goal: Goal) -> None:
+        self.names = list(mixture)
+        self.shares = np.array(list(mixture.values()))
+        noise = max(job.members[site].noise for site in mixture)
+        # Under noise, the first model to look good enough is likely to be flattered.
+        self.target = None if noise or not goal.epsilon else goal.epsilon / 2**goal.effort
+        wanted = sample_size(job, goal, noise)
+        rows, self.can_grow = [], False
+        for site, share in mixture.items():
+            count = job.members[site].training_rows
+            if count is None:
+                count = max(FEWEST_ROWS, math.ceil(share * min(wanted, MOST_ROWS)))
+                begin = pb.BeginRelay(training_rows=count, steering_rows=count // 4)
+                job.board.tell(begin, [site])
+                self.can_grow = wanted < MOST_ROWS
+            rows.append(max(count, 1))
+        tables = [site for site in mixture if job.members[site].training_rows is not None]
+        job.board.tell(pb.BeginRelay(), tables)
+        self.most_rows = max(rows)
+        self.rows = worth(self.shares, np.array(rows))
+        self._weights = self.shares / rows * self.rows
+
+    def total(self, sums: list[Floats]) -> Floats:
+        """The mixture's sum, from each site's."""
+        return np.asarray(np.einsum("s,s...->...", self._weights, np.array(sums, float)))
+
+    def steering(self, standings: list[pb.RelayStanding]) -> Steering:
+        figures = np.array(
+            [(s.steering_rows, s.steering_loss, s.steering_error) for s in standings]
+        )
+        heard = (figures[:, 0] > 0) & (self.shares > 0)
+        if not heard.any():
+            return Steering(0, 0, 0)
+        shares = self.shares[heard] / self.shares[heard].sum()
+        loss, error = shares @ figures[heard, 1:]
+        return Steering(worth(shares, figures[heard, 0]), float(loss), float(error))
+
+
+def sample_size(job: Job, goal: Goal, noise: float) -> float:
+    """How many rows to draw in all from sources that never run out."""
+    if job.settings.sample:
+        first = float(job.settings.sample)
+    elif goal.epsilon:
+        first = job.schema.features / goal.epsilon / (1 - 2 * noise) ** 2
+    else:
+        first = ROWS_WITHOUT_GOAL
+    return math.ldexp(first, min(goal.effort, 64))
+
+
+def worth(shares: Floats, rows: Floats) -> float:
+    return float(1 / (shares**2 / rows).sum())
+
+
+async def ask_shape(job: Job, post: Message, site: str) -> tuple[bytes, int]:
+    """A shape as it travels, and its number of leaves."""
+    replies = await job.board.ask(
+        post, [site], pb.Sprout, lambda _, reply: unpack_shape(reply.shape, job.schema)
+    )
+    return replies[site].shape, unpack_shape(replies[site].shape, job.schema).size
+
+
+async def ask_sums(
+    job: Job, post: Message, sites: list[str], leaves: int
+) -> Mapping[str, pb.LeafSums]:
+    def check(site: str, reply: pb.LeafSums) -> None:
+        require((sums_of(reply, leaves, job.schema)[1] >= 0).all(), "a curvature is negative")
+        check_standing(site, reply.standing)
+
+    return await job.board.ask(post, sites, pb.LeafSums, check)
+
+
+def sums_of(reply: pb.LeafSums, leaves: int, schema: Schema) -> Floats:
+    parts = reply.gradient, reply.curvature
+    return np.array([unpack_numbers(part, leaves, schema.outputs) for part in parts], float)
+
+
+def check_standing(site: str, standing: pb.RelayStanding) -> None:
+    require(min(standing.training_loss, standing.steering_loss) >= 0, "a loss is negative")
+    require(0 <= standing.steering_error <= 1, "an error is out of range")
