@@ -1,6 +1,5 @@
 """The rows behind what a site sends in gradient filtering, and the units of the descent."""
 
-import math
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +11,7 @@ from copac.common.models import Linear
 from copac.common.rows import Rows
 from copac.common.schema import CLIP
 from copac.player.blur import blur, varying
-from copac.player.ridge import Problem, SquaredLoss, labelled, loss_on, subject_places
+from copac.player.ridge import Problem, SquaredLoss, Tuned, labelled, loss_on, subject_places, tune
 from copac.player.site import Site
 
 STEERING_SHARE = 1 / 8  # of a simulated site's sample, as of a table's rows that are not tested
@@ -91,17 +90,22 @@ class Split:
             training, steering = training[~lent], Rows.concat([steering, training[lent]])
         self.training, self.steering = training, steering
         self._loss = loss_on(steering, site.options.noise)
+        self._resolution = (1e-6 * (site.schema.wire.label.scale or 1)) ** 2
 
     @cached_property
     def batch(self) -> Batch:
         return Batch(self._site, self.training)
 
+    @cached_property
+    def alone(self) -> Tuned:
+        return tune(self.training, None, self._site.options.noise)
+
     def steer(self, model: Linear) -> pb.Steering | None:
-        subjects = self.steering.count()
-        if subjects < self._site.options.min_group:
+        if (subjects := self.steering.count()) < self._site.options.min_group:
             return None
         scores = model.scores(self.steering)
-        nats = self._loss.mean(scores)
-        if isinstance(self._loss, SquaredLoss):  # the likelihood of normal errors of that size
-            nats = math.log(nats + 1e-60) / 2
-        return pb.Steering(nats=subjects * nats, error=self._loss.error(scores))
+        # Sites' labels differ in noise, and the noisiest must not decide for all.
+        unit = 1 if self._site.schema.classes else max(self.alone.loss, self._resolution)
+        return pb.Steering(
+            loss=self._loss.mean(scores) / unit, error=self._loss.error(scores), subjects=subjects
+        )

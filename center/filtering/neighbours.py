@@ -48,7 +48,12 @@ def candidates(distances: Floats) -> list[Mask]:
     options += [distances <= np.quantile(pairs, s) for s in SHARES if s * len(distances) >= 1]
     distinct = {int(near.sum()): near for near in options}
     useful = [near for size, near in distinct.items() if len(near) < size < near.size]
-    return sorted(useful, key=lambda near: (len(np.unique(near, axis=0)), -near.sum()))
+    return sorted(useful, key=lambda near: (kinds(near), -near.sum()))
+
+
+def kinds(near: Mask) -> int:
+    """How many different neighbourhoods, and so models, there are."""
+    return len({row.tobytes() for row in near})
 
 
 def spanning_tree(distances: Floats) -> Floats:

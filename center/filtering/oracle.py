@@ -21,12 +21,15 @@ class Oracle:
         self.job = job
         self.team = near.sum(axis=1) > 1  # a site with no neighbour sends no gradient
         self.sites = [site for site, member in zip(sites, self.team, strict=True) if member]
-        near = near[np.ix_(self.team, self.team)]
-        self.sizes: Ints = near.sum(axis=1)
-        self.weights: Floats = near / self.sizes[:, None]  # the slides' Λ
+        self.connect(near)
         self.rows = (0, 0)  # of a stream
         self.ridge: Callable[[Ints, Floats], Floats | float] = lambda who, points: 0.0
         self.steering: dict[str, pb.Steering] = {}
+
+    def connect(self, near: Mask) -> None:
+        near = near[np.ix_(self.team, self.team)]
+        self.sizes: Ints = near.sum(axis=1)
+        self.weights: Floats = near / self.sizes[:, None]  # the slides' Λ
 
     async def gradients(self, who: Ints, points: Floats, own: Mask) -> Floats:
         """One step: each of these sites at its point, which for those marked is their own."""

@@ -11,7 +11,7 @@ from copac.center.job import BudgetSpentError, Job
 from copac.common import pb
 from copac.common.errors import require
 
-GROWTH = 1.25  # of the rows seen, from one step to the next
+GROWTH = 1.5  # of the rows seen, from one step to the next
 
 
 async def learn_from_streams(job: Job, sites: list[str], step: Filter) -> None:
@@ -23,26 +23,35 @@ async def learn_from_streams(job: Job, sites: list[str], step: Filter) -> None:
 
     job.board.next_round()
     replies = (await job.board.ask(pb.DescribeStream(), sites, pb.StreamLikeness, check)).values()
-    # A neighbour helps while its squared distance is about a site's own squared error.
-    threshold = 2 * float(np.mean([reply.variance for reply in replies]))
+    sample = min(reply.sample for reply in replies)
+    variance = float(np.mean([reply.variance for reply in replies]))
     if settings.distances:
         distances = neighbours.given(settings.distances, sites)
     else:
         distances = neighbours.between(reply.signature for reply in replies)
-        # Estimates put like sites that far apart on average; leave room for their spread.
-        threshold *= min(4, 1 + 10 / math.sqrt(size))
-    near = distances <= (math.sqrt(threshold) if settings.radius is None else settings.radius)
-    neighbours.record(job, sites, distances, near)
 
-    oracle = Oracle(job, sites, near)
+    def radius(seen: int) -> float:
+        if settings.radius is not None:
+            return settings.radius
+        if settings.distances:
+            # A neighbour helps while it is about as near as the site's own error. Early steps
+            # are noisier, and narrow neighbourhoods would never average that noise away.
+            return math.sqrt(3 * variance * math.sqrt(sample / seen))
+        # Like sites' estimates lie 2 × variance apart, squared, give or take a χ² spread.
+        return math.sqrt(2 * variance * min(4, 1 + 10 / math.sqrt(size)))
+
+    neighbours.record(job, sites, distances, distances <= radius(sample))
+    oracle = Oracle(job, sites, distances <= radius(sample))
     if not oracle.sites:
         return
     points = np.zeros((len(oracle.sites), size))
     try:
-        for oracle.rows in pairwise(schedule(min(r.sample for r in replies), settings.steps)):
+        for start, seen in pairwise(schedule(sample, settings.steps)):
+            oracle.rows = (start, seen)
+            oracle.connect(distances <= radius(seen))
             # Simulated features are standard, so a step of 1/t keeps a model at the running
             # mean. The second term steadies the first steps, whose few rows may pull one way.
-            move = await step(oracle, points, oracle.rows[1] + size / oracle.sizes)
+            move = await step(oracle, points, seen + size / oracle.sizes)
             if diverged(job, moved := points - (settings.step_size or 1) * move):
                 break
             points = moved
@@ -57,5 +66,5 @@ def schedule(sample: int, steps: int | None) -> list[int]:
     if steps:
         ends = np.linspace(0, sample, min(steps, sample) + 1)
     else:
-        ends = np.append(0, np.geomspace(1, sample, 1 + math.ceil(math.log(sample, GROWTH))))
+        ends = np.append(0, np.geomspace(sample, 1, 1 + math.ceil(math.log(sample, GROWTH))))
     return sorted({round(end) for end in ends})

@@ -5,6 +5,7 @@ mean the same for every table and for both tasks.
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,8 +17,9 @@ from copac.common import pb
 from copac.common.arrays import Floats, Mask
 from copac.common.errors import require
 
-MARGIN = 2.0  # a worse model leads by this much on the steering rows about one time in forty
-PROGRESS = 0.1
+COMPLEXITY = 2.0  # times the log of how many models a radius makes: luck favours the many
+NOISE = 1.0  # a later step's models stand unless they steer worse by more than this
+PROGRESS = 0.1  # over the latter half of a descent
 PATIENCE = 10
 MOST_STEPS = 1000
 RIDGE = {"classify": 1.0, "regress": 0.01}  # on a neighbourhood's summed loss
@@ -29,7 +31,7 @@ class Trial:
 
     near: Mask
     points: Floats
-    nats: float = math.inf  # the sites' total steering loss
+    score: float = math.inf  # steering loss, plus a handicap for complexity
 
 
 async def learn_from_tables(job: Job, sites: list[str], step: Filter) -> None:
@@ -49,7 +51,7 @@ async def learn_from_tables(job: Job, sites: list[str], step: Filter) -> None:
         if settings.radius is None:
             await search.every_radius(distances)
         else:
-            await search.attempt(distances <= settings.radius, search.alone.points)
+            await search.attempt(distances <= settings.radius, search.origin)
     except BudgetSpentError:
         search.conclude(distances)
         raise
@@ -63,23 +65,23 @@ class Search:
         self.job, self.sites, self.step = job, sites, step
         self.smoothness = np.array([likeness.smoothness for likeness in likenesses])
         self.own = {site: like.alone for site, like in zip(sites, likenesses, strict=True)}
-        self.alone = Trial(
-            np.eye(len(sites), dtype=bool),
-            np.zeros((len(sites), dimension(job))),
-            sum(steering.nats for steering in self.own.values()),
-        )
+        self.origin = np.zeros((len(sites), dimension(job)))
         self.trials: list[Trial] = []
 
     async def every_radius(self, distances: Floats) -> None:
         """One model for all is the common start of the narrower neighbourhoods."""
-        everyone = await self.attempt(np.ones_like(distances, bool), self.alone.points)
+        start = (await self.attempt(np.ones_like(distances, bool), self.origin)).points
+        # A site with no neighbour still gets that model, to tune if that helps it.
+        nobody = np.eye(len(start), dtype=bool)
+        self.trials.append(Trial(nobody, start, self.nats(self.own) + COMPLEXITY))
         for near in neighbours.candidates(distances):
             self.job.board.next_round()
-            await self.attempt(near, everyone.points)
+            await self.attempt(near, start)
 
     async def attempt(self, near: Mask, start: Floats) -> Trial:
-        """Nesterov's descent along the filtered gradients, until steering loss stops falling."""
+        """Nesterov's descent along the filtered gradients."""
         job, settings = self.job, self.job.settings
+        bar = min((trial.score for trial in self.trials), default=math.inf)
         trial, oracle = Trial(near, start.copy()), Oracle(job, self.sites, near)
         self.trials.append(trial)
         if not oracle.sites:
@@ -88,35 +90,47 @@ class Search:
         ridge = RIDGE[settings.task] / oracle.sizes
         oracle.ridge = lambda who, at: ridge[who, None] * (at - origin[who])
         curvature = self.smoothness[oracle.team] + ridge
-        least, mark, progressed, streak = math.inf, math.inf, 0, 0
-        for count in range(settings.steps + 1 if settings.steps else MOST_STEPS):
+        handicap = COMPLEXITY * math.log(neighbours.kinds(near))
+        lows: list[float] = []
+        streak = 0
+        for _ in range(settings.steps + 1 if settings.steps else MOST_STEPS):
             move = (settings.step_size or 1) * await self.step(oracle, ahead, curvature)
-            steering = [s for s in (self.own | oracle.steering).values() if s.ByteSize()]
-            nats = sum(s.nats for s in steering)
-            if steering:
-                job.board.progress(float(np.mean([s.error for s in steering])))
-            least = min(least, nats)
-            # Steering loss is noisy, so a later model stands unless it is clearly worse.
-            if settings.steps or nats <= least + MARGIN / 2:
-                trial.points[oracle.team], trial.nats = ahead, nats
-            if nats < mark - PROGRESS:
-                mark, progressed = nats, count
-            if not settings.steps and count > progressed * 1.25 + PATIENCE:
+            steering = self.own | oracle.steering
+            job.board.progress(mean_error(steering))
+            score = self.nats(steering) + handicap
+            lows.append(min([score, *lows[-1:]]))
+            if settings.steps or score <= lows[-1] + NOISE:
+                trial.points[oracle.team], trial.score = ahead, score
+            if not settings.steps and finished(lows, bar):
                 break
             last, points = points, ahead - move
-            streak = 0 if np.vdot(move, points - last) > 0 else streak + 1  # momentum ran uphill
+            streak = 0 if np.vdot(move, points - last) > 0 else streak + 1  # 0 if it ran uphill
             ahead = points + max(streak - 1, 0) / (streak + 2) * (points - last)
             if diverged(job, ahead):
                 break
         return trial
 
+    def nats(self, steering: Mapping[str, pb.Steering]) -> float:
+        """The negative log-likelihood of all steering rows; in regression, of normal errors."""
+        total = sum(s.subjects * s.loss for s in steering.values())
+        if self.job.schema.classes:
+            return total
+        return sum(s.subjects for s in steering.values()) / 2 * math.log(max(total, 1e-30))
+
     def conclude(self, distances: Floats) -> None:
-        best = self.trials[0]
-        if self.job.settings.radius is None:
-            # A site with no neighbour still gets the common start, to tune if that helps it.
-            alone = Trial(self.alone.near, best.points, self.alone.nats)
-            for trial in (alone, *self.trials[1:]):
-                if trial.nats < best.nats - MARGIN:
-                    best = trial
+        best = min(self.trials, key=lambda trial: trial.score)
         neighbours.record(self.job, self.sites, distances, best.near)
         deliver(self.job, self.sites, best.points)
+
+
+def mean_error(steering: Mapping[str, pb.Steering]) -> float:
+    subjects = sum(s.subjects for s in steering.values())
+    return sum(s.subjects * s.error for s in steering.values()) / max(subjects, 1)
+
+
+def finished(lows: list[float], bar: float) -> bool:
+    """Whether the lowest score so far has all but stopped falling, or will not reach the bar."""
+    if len(lows) <= PATIENCE:
+        return False
+    gain = lows[len(lows) // 2 - PATIENCE // 2] - lows[-1]
+    return gain < PROGRESS or lows[-1] - 2 * gain > bar

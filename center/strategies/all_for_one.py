@@ -20,12 +20,14 @@ async def all_for_one(job: Job, sites: list[str]) -> None:
 
 
 async def sweep(oracle: Oracle, points: Floats, curvature: Floats) -> Floats:
-    """Serves one target a step. Sites with the same neighbours share a model, so are one."""
+    """Serves one target a step. Sites with the same neighbours and model are one target."""
     moves = np.empty_like(points)
-    rows, first, target = np.unique(oracle.weights, axis=0, return_index=True, return_inverse=True)
-    for i, weights in enumerate(rows):
+    states = np.hstack([oracle.weights, points])
+    _, targets, served_as = np.unique(states, axis=0, return_index=True, return_inverse=True)
+    for i, target in enumerate(targets):
+        weights = oracle.weights[target]
         near = np.flatnonzero(weights)
-        at = np.tile(points[first[i]], (len(near), 1))
-        gradients = await oracle.gradients(near, at, target[near] == i)
-        moves[target == i] = weights[near] @ gradients / (weights @ curvature)
+        at = np.tile(points[target], (len(near), 1))
+        gradients = await oracle.gradients(near, at, served_as[near] == i)
+        moves[served_as == i] = weights[near] @ gradients / (weights @ curvature)
     return moves

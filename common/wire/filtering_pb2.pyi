@@ -127,21 +127,25 @@ class Steering(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    NATS_FIELD_NUMBER: _builtins.int
+    LOSS_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
-    nats: _builtins.float
-    """The negative log-likelihood, summed over the rows."""
+    SUBJECTS_FIELD_NUMBER: _builtins.int
+    loss: _builtins.float
+    """The mean log loss; in regression, the squared error as a multiple of the site's own model's."""
     error: _builtins.float
     """The share of wrong answers, or in regression the root mean squared error."""
+    subjects: _builtins.int
+    """What the means are over."""
     def __init__(
         self,
         *,
-        nats: _builtins.float = ...,
+        loss: _builtins.float = ...,
         error: _builtins.float = ...,
+        subjects: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "nats", b"nats"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "loss", b"loss", "subjects", b"subjects"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -10,7 +10,7 @@ from copac.common.errors import require
 from copac.common.models import Linear, checked
 from copac.common.rows import Rows
 from copac.player.batches import Batch, Split, Units
-from copac.player.ridge import personalise, tune
+from copac.player.ridge import personalise
 from copac.player.site import Site, handles
 
 
@@ -20,7 +20,7 @@ def describe(site: Site, post: pb.Describe) -> pb.Likeness:
     simulated = site.reservoir.training.size is None
     require(simulated or similarity == "fits", "a table's moments stay at the site")
     split = site.state(Split)
-    own = tune(split.training, None, site.options.noise).model
+    own = split.alone.model
     if site.schema.classes:
         site.model, site.chosen = own, "own"  # in case the byte budget ends the job here
     reply = pb.Likeness(smoothness=split.batch.smoothness(), alone=split.steer(own))
