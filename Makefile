@@ -1,23 +1,72 @@
 PYTHON ?= python3
 BIN := .venv/bin
-READY := .venv/.ready
+PYTEST := $(BIN)/python -m pytest -q
 WIRE := copac/common/wire
-PROTOS ?= $(notdir $(wildcard proto/$(WIRE)/*.proto))
 
-.PHONY: proto types
+.PHONY: demo test test-slow test-system check lint types imports proto proto-check tree \
+	bench reproduce pins
 
-# mypy needs the sources in the shape that they are installed in.
-tree:
-	@rm -rf .build/tree && mkdir -p .build/tree/copac
-	@ln -s $(addprefix $(CURDIR)/,$(wildcard copac/*) center common player) .build/tree/copac
+demo: .venv/.installed
+	$(BIN)/copac demo
+
+test: .venv/.developing
+	$(PYTEST) -n 2
+
+test-slow: .venv/.developing
+	$(PYTEST) -n 2 -m "slow and not system"
+
+test-system: .venv/.developing
+	$(PYTEST) -m system -rs
+
+check: lint types imports proto-check
+
+lint: .venv/.developing
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/buf lint
 
 types: tree
-	cd .build/tree && ../../$(BIN)/mypy --config-file ../../pyproject.toml
+	cd .build/tree && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../mypy
 
-proto:
-	@mkdir -p .build/proto
-	PATH="$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -Iproto --python_out=.build/proto \
-		--mypy_out=quiet:.build/proto $(addprefix $(WIRE)/,$(PROTOS))
-	PATH="$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -Iproto --grpc_python_out=.build/proto \
-		--mypy_grpc_out=quiet:.build/proto $(WIRE)/center.proto
+imports: tree
+	cd .build/tree && ../../$(BIN)/lint-imports ../../pyproject.toml --no-cache
+
+# The checkers need the sources in the shape that they are installed in.
+tree: .venv/.developing
+	@rm -rf .build/tree && mkdir -p .build/tree/copac
+	@for part in copac/* center common player; do ln -s ../../../$$part .build/tree/copac/; done
+
+define generate
+	@rm -rf .build/proto && mkdir -p .build/proto
+	@PATH="$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -Iproto --python_out=.build/proto \
+		--mypy_out=quiet:.build/proto proto/$(WIRE)/*.proto
+	@PATH="$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -Iproto --grpc_python_out=.build/proto \
+		--mypy_grpc_out=quiet:.build/proto proto/$(WIRE)/center.proto
+endef
+
+proto: .venv/.developing
+	$(generate)
 	cp .build/proto/$(WIRE)/* common/wire/
+
+proto-check: .venv/.developing
+	$(generate)
+	diff -r -x __init__.py -x __pycache__ .build/proto/$(WIRE) common/wire
+
+bench: .venv/.developing
+	$(BIN)/python -m benchmarks.bench $(FOLDER)
+
+reproduce: .venv/.developing
+	$(BIN)/python -m benchmarks.reproduce
+
+pins:
+	uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 \
+		--no-header --no-annotate -q -o constraints.txt
+
+.venv/.installed: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -q -c constraints.txt -e .
+	@touch $@
+
+.venv/.developing: .venv/.installed
+	$(BIN)/python -m pip install -q -c constraints.txt -e ".[dev]"
+	@touch $@

@@ -34,6 +34,7 @@ class Blackboard:
         self.budget = budget
         self.lost: dict[str, str] = {}  # with the reason
         self.history: list[pb.Progress] = []
+        self.estimate = ""
 
     @property
     def sites(self) -> list[str]:

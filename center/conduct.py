@@ -7,6 +7,7 @@ from dataclasses import replace
 from copac.center import registry
 from copac.center.agree import agree, check_offer, some
 from copac.center.blackboard import Blackboard
+from copac.center.cost import paper_cost
 from copac.center.job import BudgetSpentError, Job, Member, SiteLostError
 from copac.common import pb
 from copac.common.convert import settings_to_wire
@@ -29,15 +30,20 @@ async def conduct(
             f"--max-bytes {settings.max_bytes} does not cover agreeing on the columns and "
             "reporting back; raise it"
         ) from None
+    if settings.constants == "paper":
+        board.estimate = paper_cost(job)
+        job.notes.append(board.estimate)
     strategy = registry.STRATEGIES[settings.strategy]
+    finish = pb.Finish(choose=strategy.sites_choose)
     try:
         await run_strategy(job, board, strategy)
     except BudgetSpentError:
         job.notes.append(f"Learning stopped early to stay within --max-bytes {settings.max_bytes}.")
+        finish.budget_spent = True
     board.budget.left = math.inf  # what follows was reserved
     if board.round == 0:
         board.next_round()
-    outcomes = await board.poll(pb.Finish(choose=strategy.sites_choose), pb.Outcome)
+    outcomes = await board.poll(finish, pb.Outcome)
     check_anyone_left(board)
     return job, outcomes
 
@@ -85,8 +91,9 @@ def check_consent(settings: Settings, hellos: Mapping[str, pb.Hello]) -> None:
         return
     if closed := [s for s, h in hellos.items() if h.HasField("share_rows") and not h.share_rows]:
         raise InputError(
-            f"--learner {settings.learner} sends rows, and these sites share none: {some(closed, 50)}. "
-            "Give each --share-rows N (or all), or use --learner relay, which sends no row"
+            f"--learner {settings.learner} sends rows, and these sites share none: "
+            f"{some(closed, 50)}. Give each --share-rows N (or all), or use --learner relay, "
+            "which sends no row"
         )
     private = [site for site, hello in hellos.items() if not hello.share_with_everyone]
     if settings.fit_at == "players" and private:

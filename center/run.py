@@ -85,6 +85,7 @@ class Run:
             totals=traffic(account.by_site.values()),
             settings=self._request.settings,
             error=history[-1].error if history else None,
+            estimate=self._board.estimate if self._board else "",
         )
         status.settings.ClearField("distances")
         for name, counts in account.by_site.items():

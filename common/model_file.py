@@ -51,7 +51,7 @@ class ModelFile:
             fault = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise InputError(f"{name} is damaged, or is not a copac model: {fault}") from error
         raise InputError(
-            f"{name} has format version {version}, and this copac reads version {FORMAT}: upgrade it"
+            f"{name} has format version {version}, and this copac reads {FORMAT}: upgrade it"
         )
 
 

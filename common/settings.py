@@ -1,7 +1,7 @@
 """The options of a job and of a site, with their defaults and ranges."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -69,6 +69,7 @@ class SiteOptions:
     share_with: str = "center"
     noise: float = 0.0
     exclude: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
     group: str | None = None
     independent_rows: bool = False
     min_group: int = 5
@@ -85,15 +86,20 @@ class SiteOptions:
     @staticmethod
     def parse(given: Mapping[str, Any]) -> "SiteOptions":
         """From options as a user writes them."""
-        exclude, share = given.get("exclude", ()), str(given.get("share_rows", 0)).lower()
+        share = str(given.get("share_rows", 0)).lower()
         if share != "all" and not share.isdecimal():
             raise InputError(f"--share-rows must be a number of rows or all, not {share!r}")
         tidy = {
             "label": str(given.get("label", SiteOptions.label)),
             "share_rows": None if share == "all" else int(share),
-            "exclude": (exclude,) if isinstance(exclude, str) else tuple(map(str, exclude)),
+            "exclude": names(given.get("exclude", ())),
+            "keep": names(given.get("keep", ())),
         }
         return SiteOptions(**{**given, **tidy})
+
+
+def names(given: str | Iterable[object]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(map(str, given))
 
 
 def check_name(name: str) -> str:

@@ -9,11 +9,12 @@ if TYPE_CHECKING:
     from copac.api import train
     from copac.predictor import load
     from copac.result import Result
+    from copac.simulation.run import simulate
 
-__all__ = ["CopacError", "InputError", "Result", "load", "train"]
+__all__ = ["CopacError", "InputError", "Result", "load", "simulate", "train"]
 
 # Imported on first use, so that `copac --help` loads neither numpy nor gRPC.
-_HOMES = {"train": "api", "load": "predictor", "Result": "result"}
+_HOMES = {"train": "api", "load": "predictor", "Result": "result", "simulate": "simulation.run"}
 
 
 def __getattr__(name: str) -> object:

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import logging
 import os
 import sys
 import threading
@@ -23,7 +22,6 @@ from copac.player.table_source import TableSource
 
 
 def main() -> None:
-    logging.basicConfig(level=logging.ERROR)
     orders = json.loads(sys.stdin.readline())
     players: list[Player] = []
     threading.Thread(target=report_when_dismissed, args=(players,), daemon=True).start()
@@ -37,7 +35,7 @@ def main() -> None:
 
 
 def make_player(name: str, path: str, options: dict[str, Any]) -> Player:
-    site = SiteOptions(**{**options, "exclude": tuple(options["exclude"])})
+    site = SiteOptions(**{k: tuple(v) if isinstance(v, list) else v for k, v in options.items()})
     return Player(name, TableSource(name, load(path, site), site), site, State())
 
 

@@ -133,6 +133,7 @@ class JobStatus(_message.Message):
     BAD_INPUT_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
     SITES_FIELD_NUMBER: _builtins.int
+    ESTIMATE_FIELD_NUMBER: _builtins.int
     job: _builtins.str
     state: _builtins.str
     """"waiting", "running", "done", "failed" or "cancelled". A job that is held up by an absent
@@ -145,6 +146,8 @@ class JobStatus(_message.Message):
     bad_input: _builtins.bool
     """The job failed over its settings, the sites' tables or their consent."""
     error: _builtins.float
+    estimate: _builtins.str
+    """What the job expects to cost, where it says so before it learns."""
     @_builtins.property
     def totals(self) -> _report_pb2.Traffic: ...
     @_builtins.property
@@ -164,10 +167,11 @@ class JobStatus(_message.Message):
         bad_input: _builtins.bool = ...,
         error: _builtins.float | None = ...,
         sites: _abc.Iterable[_report_pb2.SiteTraffic] | None = ...,
+        estimate: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_error", b"_error", "error", b"error", "settings", b"settings", "totals", b"totals"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_error", b"_error", "bad_input", b"bad_input", "detail", b"detail", "error", b"error", "job", b"job", "round", b"round", "settings", b"settings", "sites", b"sites", "state", b"state", "step", b"step", "totals", b"totals"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_error", b"_error", "bad_input", b"bad_input", "detail", b"detail", "error", b"error", "estimate", b"estimate", "job", b"job", "round", b"round", "settings", b"settings", "sites", b"sites", "state", b"state", "step", b"step", "totals", b"totals"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__error: _TypeAlias = _typing.Literal["error"]  # noqa: Y015
     _WhichOneofArgType__error: _TypeAlias = _typing.Literal["_error", b"_error"]  # noqa: Y015

@@ -21,19 +21,21 @@ LOG_SECONDS = 5  # between lines of progress, where they cannot overwrite each o
 @contextmanager
 def progress(title: str = "") -> Iterator[Callable[[pb.JobStatus], None]]:
     console = Console(stderr=True)
-    if console.is_terminal:
-        with console.status(f"{title}Starting") as spinner:
-            yield lambda status: spinner.update(Text(title + printable(progress_line(status))))
-        return
-    due = time.monotonic() + 1
+    due, estimate = time.monotonic() + 1, ""
 
-    def log(status: pb.JobStatus) -> None:
-        nonlocal due
-        if time.monotonic() > due and status.state in ("waiting", "running"):
+    def show(status: pb.JobStatus) -> None:
+        nonlocal due, estimate
+        line = title + printable(progress_line(status))
+        if status.estimate != estimate:
+            print(estimate := status.estimate, file=sys.stderr)
+        if console.is_terminal:
+            spinner.update(Text(line))
+        elif time.monotonic() > due and status.state in ("waiting", "running"):
             due = time.monotonic() + LOG_SECONDS
-            print(title + printable(progress_line(status)), file=sys.stderr)
+            print(line, file=sys.stderr)
 
-    yield log
+    with console.status(f"{title}Starting") as spinner:
+        yield show
 
 
 def progress_line(status: pb.JobStatus) -> str:
@@ -50,17 +52,20 @@ def progress_line(status: pb.JobStatus) -> str:
 
 def print_report(report: Report) -> None:
     sites, totals, settings = report["sites"], report["totals"], report["settings"]
-    columns: dict[str, Callable[[dict[str, Any]], str]] = {"rows": lambda s: count(s["rows"])}
+    columns: dict[str, Callable[[dict[str, Any]], str]] = {}
+    columns["rows"] = lambda s: count(s["rows"]) if s["rows"] else NOTHING
     if settings["task"] == "regress":
         columns["RMSE"] = lambda s: figure(s["rmse"])
         columns["interval"] = lambda s: f"{figure(s['rmse_low'])} to {figure(s['rmse_high'])}"
         columns["alone"] = lambda s: figure(s["own_rmse"])
+        columns["true excess"] = lambda s: figure(s.get("true_error"))
     else:
         columns["error"] = lambda s: percent(s["error"])
         columns["bound"] = lambda s: bound(s["error_bound"])
         columns["clean bound"] = lambda s: bound(s["clean_error_bound"])
         columns["certified"] = lambda s: {True: "yes", False: "no", None: NOTHING}[s["certified"]]
         columns["alone"] = lambda s: percent(s["own_error"])
+        columns["true error"] = lambda s: percent(s.get("true_error"))
     columns["model"] = lambda s: "lost" if s["lost"] else s["chosen"] or NOTHING
     columns["rows sent"] = lambda s: count(s["rows_sent"])
     columns["up"] = lambda s: size(s["bytes_up"])
