@@ -1,0 +1,129 @@
+"""One center with many players, and with many jobs in a row.
+
+python -m benchmarks.scale
+"""
+
+import asyncio
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import psutil
+
+from copac.client import Operator
+from copac.common import pb
+from copac.common.channels import dial
+from copac.common.settings import Settings, SiteOptions
+from copac.common.tasks import until_first
+from copac.player.connection import stay_connected
+from copac.player.dataset import load
+from copac.player.player import Player
+from copac.player.state import State
+from copac.player.table_source import TableSource
+from copac.result import finished
+
+PROCESSES = 2
+ROWS, COLUMNS = 100, 5
+
+
+def many_players(sites: int, steps: int = 20) -> dict[str, float]:
+    with cluster(sites) as (center, operator):
+        seen: dict[int, float] = {}  # when each step of the first round was first seen
+        waits: list[float] = []
+
+        def note(status: pb.JobStatus) -> None:
+            if status.round == 1 and status.step:
+                seen.setdefault(status.step, time.monotonic())
+
+        async def keep_asking() -> pb.WatchResponse:
+            while True:
+                asked = time.monotonic()
+                await operator.status()
+                waits.append(time.monotonic() - asked)
+                await asyncio.sleep(0.25)
+
+        async def job() -> None:
+            job = await operator.submit(Settings(model="trees", steps=steps), sites)
+            ends.append(await until_first(operator.follow(job, note), keep_asking()))
+
+        ends: list[pb.WatchResponse] = []
+        asyncio.run(job())
+        report = finished(ends[0])
+        first, last = min(seen), max(seen)
+        return {
+            "sites with a model": sum(not site["lost"] for site in report["sites"].values()),
+            "seconds a step": (seen[last] - seen[first]) / max(last - first, 1),
+            "slowest Status, s": max(waits),
+            "center's peak, MB": peak_megabytes(center),
+        }
+
+
+def many_jobs(count: int = 200) -> dict[str, float]:
+    with cluster(4) as (center, operator):
+        memory = {}
+        for number in range(1, count + 1):
+            job = asyncio.run(operator.submit(Settings(model="trees", steps=5, seed=number), 4))
+            finished(asyncio.run(operator.follow(job, lambda status: None)))
+            if number % (count // 4) == 0:
+                memory[f"MB after {number} jobs"] = psutil.Process(center).memory_info().rss / 1e6
+        return memory
+
+
+@contextmanager
+def cluster(sites: int) -> Iterator[tuple[int, Operator]]:
+    """The center's process id, and its operator."""
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+
+        def start(*arguments: object) -> subprocess.Popen[str]:
+            command = [sys.executable, "-m", *map(str, arguments)]
+            process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True)
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            return process
+
+        log = stack.enter_context((folder / "log").open("w"))
+        free = "127.0.0.1:0"
+        center = start("copac", "center", "--listen", free, "--http", free, "--state", folder / "c")
+        assert center.stdout
+        address = center.stdout.readline().split()[-1]
+        for first in range(PROCESSES):
+            start("benchmarks.scale", address, first, sites)
+        yield center.pid, Operator(address)
+
+
+def peak_megabytes(pid: int) -> float:
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+
+
+def host_players(address: str, first: int, sites: int) -> None:
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    players = [small_site(number) for number in range(first, sites, PROCESSES)]
+    connect = partial(dial, address)
+    asyncio.run(until_first(*(stay_connected(player, connect) for player in players)))
+
+
+def small_site(number: int) -> Player:
+    x = np.random.default_rng(number).normal(size=(ROWS, COLUMNS))
+    frame = pd.DataFrame(x).add_prefix("x").assign(label=x[:, 0] + x[:, 1] ** 2 > 1)
+    name, options = f"site{number:04}", SiteOptions()
+    return Player(name, TableSource(name, load(frame, options), options), options, State())
+
+
+if __name__ == "__main__":
+    if len(sys.argv) > 1:
+        host_players(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))
+    else:
+        for sites in (100, 1000):
+            print(sites, {name: round(value, 3) for name, value in many_players(sites).items()})
+        print({name: round(value, 1) for name, value in many_jobs().items()})

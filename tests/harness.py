@@ -1,0 +1,95 @@
+"""A center and players joined in memory, for tests that step in between them."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+import numpy as np
+import pandas as pd
+
+from copac.center.center import Center
+from copac.center.store import Store
+from copac.common import pb
+from copac.common.convert import settings_to_wire
+from copac.common.settings import Settings, SiteOptions
+from copac.memory import join_in_memory
+from copac.player.dataset import load
+from copac.player.player import Player
+from copac.player.state import State
+from copac.player.table_source import TableSource
+from copac.result import finished
+
+
+def table(seed, rows=300):
+    random = np.random.default_rng(seed)
+    x = random.normal(size=(rows, 3)).round(4)
+    colour = random.choice(["red", "green", "blue"], rows)
+    sick = x[:, 0] + x[:, 1] ** 2 + (colour == "red") + random.normal(0, 0.2, rows) > 1
+    frame = pd.DataFrame(x, columns=["a", "b", "c"])
+    return frame.assign(colour=colour, label=np.where(sick, "yes", "no"))
+
+
+def tables(sites=3, rows=300):
+    return {f"site{i}": table(i, rows) for i in range(sites)}
+
+
+def player(name, frame, state=None, kind=Player, **options):
+    site = SiteOptions(**options)
+    return kind(name, TableSource(name, load(frame, site), site), site, state or State())
+
+
+def players(sites=3, rows=300, **options):
+    return [player(name, frame, **options) for name, frame in tables(sites, rows).items()]
+
+
+def models(group):
+    return {member.name: member.state.latest_model for member in group}
+
+
+class Bench:
+    def __init__(self, center):
+        self.center = center
+        self.tasks = {"center": asyncio.create_task(center.work())}
+
+    def join(self, *group):
+        for member in group:
+            self.tasks[member.name] = asyncio.create_task(join_in_memory(self.center, member))
+
+    async def stop(self, *names):
+        tasks = [self.tasks.pop(name) for name in names]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    def submit(self, sites, **settings):
+        wire = settings_to_wire(Settings(**settings))
+        return self.center.submit(pb.SubmitRequest(settings=wire, sites=sites))
+
+    async def finish(self, job):
+        updates = [update async for update in self.center.watch(job)]
+        return finished(updates[-1])
+
+    async def reach(self, job, position):
+        """Waits until the blackboard is that long, or the job is over."""
+        store = self.center.store
+        while store.last_position(job) < position and not store.status(job):
+            await asyncio.sleep(0)
+
+
+@asynccontextmanager
+async def bench(*group, store=None, patience=None):
+    running = Bench(Center(store or Store(), patience))
+    running.join(*group)
+    try:
+        yield running
+    finally:
+        await running.stop(*running.tasks)
+
+
+def run(group, store=None, patience=None, **settings):
+    """One job's report."""
+
+    async def job():
+        async with bench(*group, store=store, patience=patience) as running:
+            return await running.finish(running.submit(len(group), **settings))
+
+    return asyncio.run(job())
