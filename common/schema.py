@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
@@ -54,9 +55,12 @@ class Schema:
     def encode(self, cells: Mapping[str, Cells], rows: Ints | slice = slice(None)) -> Floats:
         """Numbers as they are and words as their bins; NaN for the empty and the unknown."""
         by_name = {fold(name): column for name, column in cells.items()}
-        return np.stack(
-            [encode_column(by_name[fold(column.name)], column, rows) for column in self.columns]
-        ).T
+        columns = (encode_column(by_name[fold(c.name)], c, rows) for c in self.columns)
+        first = next(columns)
+        x = np.empty((len(first), len(self.columns)), np.float32, order="F")
+        for j, values in enumerate(chain([first], columns)):
+            x[:, j] = values
+        return x
 
     def bins(self, x: Floats) -> Array:
         """What trees see: a uint8 array of shape (columns, rows)."""

@@ -73,6 +73,7 @@ class SiteOptions:
     group: str | None = None
     independent_rows: bool = False
     min_group: int = 5
+    encoding: str | None = None
 
     def __post_init__(self) -> None:
         one_of("--share-with", self.share_with, ("center", "everyone"))

@@ -13,6 +13,7 @@ from copac.common import limits
 from copac.common.errors import InputError
 from copac.common.settings import Settings, SiteOptions, check_name
 from copac.distances import read_distances
+from copac.exclusions import share_out
 from copac.player.dataset import load
 from copac.player.table_source import TableSource
 from copac.result import Result, writing_to
@@ -45,7 +46,7 @@ def train(
     check_sites(named)
     settings = job_settings({key: options[key] for key in options.keys() & JOB_OPTIONS})
     given = {"label": label} | {key: options[key] for key in options.keys() & SITE_OPTIONS}
-    sites = {name: site_options(name, named, given) for name in sorted(named)}
+    sites = share_out(named, {name: site_options(name, named, given) for name in sorted(named)})
     if out is not None:
         with writing_to(Path(out)):  # fail now, not after the work
             pass

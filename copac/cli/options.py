@@ -53,6 +53,7 @@ SITE: dict[str, tuple[Any, str, str]] = {
     "group": (str, "COL", "The column that names a row's subject, such as a patient id."),
     "independent_rows": (bool, "", "Declare that no two rows share a subject."),
     "min_group": (int, "N", "The smallest group of rows that a summary may describe."),
+    "encoding": (str, "NAME", "Such as cp1251, for text that is not Unicode or Windows-1252."),
 }
 
 
