@@ -10,7 +10,7 @@ from copac.common.table import Numbers
 from copac.player.reading.column import Want
 from copac.player.reading.sheet import Sheet
 from copac.player.reading.tables import read
-from copac.player.reading.text import text_rows
+from copac.player.reading.text import TextRows
 
 FORM = "it needs a header of site names, then a row with a distance to each site for each site"
 
@@ -19,7 +19,7 @@ def read_distances(path: Path) -> Distances:
     """A header of site names; then a row for each, in that order or led by its own name."""
     try:
         with path.open("rb") as file:
-            rows = [[cell.strip() for cell in row] for row in text_rows(file)]
+            rows = [[cell.strip() for cell in row] for _, row in TextRows(file)]
         return as_matrix([row for row in rows if any(row)])
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error

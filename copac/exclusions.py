@@ -18,7 +18,7 @@ def share_out(
     named = {name for options in sites.values() for name in (*options.exclude, *options.keep)}
     if not named:
         return dict(sites)
-    has = {site: names_in(tables[site], options.label, named) for site, options in sites.items()}
+    has = {site: names_in(tables[site], options, named) for site, options in sites.items()}
     known = set().union(*has.values())
 
     def own(site: str, names: tuple[str, ...]) -> tuple[str, ...]:

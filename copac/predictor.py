@@ -41,10 +41,10 @@ class Predictor:
         parts = [self.file.model.proba(rows) for rows in self.blocks(table)]
         return np.concatenate(parts)[:, self._order]
 
-    def blocks(self, table: Any) -> Iterator[Rows]:
+    def blocks(self, table: Any, encoding: str | None = None) -> Iterator[Rows]:
         """The table's rows, few enough at a time for their design matrix to stay small."""
         schema = self.file.schema
-        cells = read_rows(table, schema)
+        cells = read_rows(table, schema, encoding)
         step = max(1, BLOCK_CELLS // (schema.features + schema.outputs))
         for start in range(0, len(next(iter(cells.values()))), step):
             x = schema.encode(cells, slice(start, start + step))

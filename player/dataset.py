@@ -48,7 +48,7 @@ class Dataset:
 
 def load(data: Any, options: SiteOptions) -> Dataset:
     """Reads a path or a data frame."""
-    with opened(data, [options.label]) as sheet:
+    with opened(data, [options.label], options.encoding) as sheet:
         return gather(sheet, options)
 
 

@@ -13,9 +13,9 @@ from copac.player.reading.tables import opened, read, refuse_twin_names
 WANTS = {pb.KIND_NUMBER: Want.NUMBER, pb.KIND_DATE: Want.DATE, pb.KIND_TEXT: Want.TEXT}
 
 
-def read_rows(data: Any, schema: Schema) -> dict[str, Cells]:
+def read_rows(data: Any, schema: Schema, encoding: str | None) -> dict[str, Cells]:
     """The schema's columns, from a path or a data frame that may have others too."""
-    with opened(data, [column.name for column in schema.columns]) as sheet:
+    with opened(data, [column.name for column in schema.columns], encoding) as sheet:
         places = locate(sheet, schema)
         found = read(sheet, {j: WANTS[column.kind] for j, column in places.items()})
         for j, column in places.items():

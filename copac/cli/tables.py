@@ -16,7 +16,11 @@ Table = Annotated[
 
 
 def predict(
-    model: Annotated[Path, Argument(metavar="MODEL", help="A model file.")], file: Table
+    model: Annotated[Path, Argument(metavar="MODEL", help="A model file.")],
+    file: Table,
+    encoding: Annotated[
+        str | None, Option(metavar="NAME", help="The text encoding, if it is an unusual one.")
+    ] = None,
 ) -> None:
     """Print a model's prediction for each row, as CSV.
 
@@ -29,7 +33,7 @@ def predict(
     from copac.predictor import load
     from copac.reports.predictions import as_csv
 
-    for text in as_csv(load(model), file):
+    for text in as_csv(load(model), file, encoding):
         sys.stdout.buffer.write(text.encode())
 
 

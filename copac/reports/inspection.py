@@ -8,7 +8,7 @@ import numpy as np
 from copac.common import pb
 from copac.common.schema import MISSING
 from copac.common.settings import Settings, SiteOptions
-from copac.common.table import Cells, Numbers, counted, fold, listed
+from copac.common.table import Cells, Numbers, Texts, counted, fold, listed
 from copac.player.dataset import load
 from copac.player.table_source import TableSource
 from copac.reports.terminal import print_table, say
@@ -37,10 +37,11 @@ def describe(path: Path, options: SiteOptions, settings: Settings) -> dict[str, 
 
 def column(cells: Cells, summary: pb.Summary) -> dict[str, Any]:
     """Only what is under `offered` leaves the site, with the name and the kind."""
-    wire, numbers = summary.column, isinstance(cells, Numbers)
-    kind = "date" if isinstance(cells, Numbers) and cells.date else "number" if numbers else "text"
+    wire = summary.column
+    words = cells.words if isinstance(cells, Texts) else ()
+    kind = "text" if isinstance(cells, Texts) else "date" if cells.date else "number"
     offered: dict[str, Any] = {"categories": list(wire.categories)}
-    if numbers or wire.kind == pb.KIND_NUMBER:
+    if kind != "text" or wire.kind == pb.KIND_NUMBER:
         center, scale, *cuts = (
             float(str(np.float32(value))) for value in (wire.center, wire.scale, *wire.cuts)
         )
@@ -50,7 +51,7 @@ def column(cells: Cells, summary: pb.Summary) -> dict[str, Any]:
         "kind": kind if cells.filled.any() else "empty",
         "empty": int(np.count_nonzero(~cells.filled)),
         "unreadable": cells.unreadable if isinstance(cells, Numbers) else 0,
-        "rare_categories": 0 if "cuts" in offered else len(cells.words) - len(wire.categories),
+        "rare_categories": 0 if "cuts" in offered else len(words) - len(wire.categories),
         "offered": {**offered, "counts": list(summary.counts)},
     }
 

@@ -9,12 +9,12 @@ from copac.common.table import NUMBER
 from copac.predictor import Predictor
 
 
-def as_csv(predictor: Predictor, table: Path) -> Iterator[str]:
+def as_csv(predictor: Predictor, table: Path, encoding: str | None) -> Iterator[str]:
     """Pieces of the output. A faulty table raises before the first."""
     model, classes = predictor.file.model, predictor.file.schema.classes
     labels = [as_text(word) for word in classes]
     header = [["prediction", *(f"probability_{word}" for word in classes)]]
-    for rows in predictor.blocks(table):
+    for rows in predictor.blocks(table, encoding):
         found = model.predict(rows).tolist()
         if classes:
             chances = model.proba(rows).round(6).tolist()

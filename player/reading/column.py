@@ -18,7 +18,7 @@ from copac.common.errors import InputError
 from copac.common.table import Cells, Numbers, Texts, counted, fold
 from copac.player.reading.notation import AmbiguousError, Context, Notation, judge
 from copac.player.reading.sheet import Raw
-from copac.player.reading.values import EMPTY, NO_NUMBER, is_value, numbers, spell
+from copac.player.reading.values import EMPTY, ISO, NO_NUMBER, dates, is_value, numbers, spell
 
 ENOUGH = 256  # spellings to judge a column by
 MOST_WORDS = 100_000  # past this, only which cells are equal is kept
@@ -47,22 +47,24 @@ class Column:
         self._unreadable = 0
         self._example = ""
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether the column has proved to be numbers with a decimal point."""
+        return bool(self._notation and self._notation.read is numbers and not self._notation.side)
+
     def add(self, rows: Sequence[int], cells: Raw) -> None:
-        if self._notation and self._notation.read is numbers and isinstance(cells, np.ndarray):
+        if isinstance(cells, np.ndarray) and self.is_plain:
             self._keep_values(cells.astype(float), rows, cells)
-            return
-        if isinstance(cells, np.ndarray) and len(cells) > 2 * ENOUGH and len(self._store) == 0:
+        elif len(cells) > 2 * ENOUGH and len(self._store) == 0:
             # A short start spares spelling out a whole block of numbers.
             self.add(rows[: 2 * ENOUGH], cells[: 2 * ENOUGH])
             self.add(rows[2 * ENOUGH :], cells[2 * ENOUGH :])
-            return
-        words = spelled(cells)
-        if self._notation:
-            self._keep_values(self._notation.values(words), rows, words)
+        elif self._notation:
+            self._keep_values(self._notation.values(spelled(cells)), rows, cells)
         elif self._store.typecode == "q":
-            self._store.frombytes(keys(words).tobytes())
+            self._store.frombytes(keys(spelled(cells)).tobytes())
         else:
-            self._keep_words(rows, words)
+            self._keep_words(rows, spelled(cells))
 
     def finish(self, notes: list[str]) -> Cells:
         if self._store.typecode == "q":
@@ -89,23 +91,30 @@ class Column:
         if len(self._places) >= self._next_look:
             self._next_look = 4 * len(self._places)
             try:
-                self._judge()
+                self._judge(early=True)
             except AmbiguousError:
                 return  # later rows may tell
             if self._want in (Want.ANY, Want.KEY) and len(self._places) > MOST_WORDS:
                 self._convert(array("q"), keys(list(self._places)))
 
-    def _judge(self) -> None:
+    def _judge(self, early: bool = False) -> None:
         if self._want in (Want.TEXT, Want.KEY):
             return
         words, counts = list(self._places), self._counts()
         if self._want is Want.ANY and are_serial_numbers(self._name, words):
             return
         date = {Want.NUMBER: False, Want.DATE: True}.get(self._want)
-        self._notation = judge(self._name, words, counts, self._context, date)
-        if self._notation:
-            values = np.array([*map(self._notation.value, words)])
-            values[[i for i, word in enumerate(words) if "_" in word]] = np.nan
+        if found := judge(self._name, words, counts, self._context, date):
+            notation, values = found
+            # Times within 01/01/2024 read alike either way, but those that follow may not.
+            if (
+                early
+                and notation.read is dates
+                and notation.side is None
+                and not ISO.match(words[-1])
+            ):
+                raise AmbiguousError
+            self._notation = notation
             self._convert(array("f"), self._checked(values, self._first_rows, words, counts))
 
     def _convert(self, store: "array[int] | array[float]", by_place: Floats | Ints) -> None:
@@ -139,7 +148,7 @@ class Column:
         if self._want in (Want.NUMBER, Want.DATE) and strays:
             raise InputError(
                 f"column {self._name!r} should hold {self._want.name.lower()}s, "
-                f"but has {self._cite(next(i for i in strays if not is_value(words[i])))}"
+                f"but has {self._cite(min(strays, key=lambda i: is_value(words[i])))}"
             )
         if self._want is Want.ANY and len(words) < ENOUGH:
             strays = [i for i in strays if not is_value(words[i])]

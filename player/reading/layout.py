@@ -1,24 +1,28 @@
 """Finds the table in rows of cells: past titles, blank rows, units and footers."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import TypeAlias
 
 from copac.common.errors import InputError
 from copac.common.table import counted, fold
 from copac.player.reading.sheet import Block, Sheet
-from copac.player.reading.values import NO_NUMBER, is_value
+from copac.player.reading.values import NO_NUMBER, is_empty, is_value
 
 Row: TypeAlias = list[str]
+Bulk: TypeAlias = Callable[[int, int, Collection[int]], Block | None]
 
 HEAD = 60  # rows in which the header is looked for
+FIRST_BLOCK = 300  # rows; mostly enough to tell which columns are numbers
 BLOCK_CELLS = 20_000  # small enough to stay in the processor's cache
 
 
-def lay_out(rows: Iterable[Row], wanted: Sequence[str]) -> Sheet:
+def lay_out(
+    rows: Iterable[tuple[int, Row]], wanted: Sequence[str], bulk: Bulk | None = None
+) -> Sheet:
     """`wanted` are column names that the caller expects: the surest sign of the header."""
-    numbered = ((number, row) for number, row in enumerate(rows, 1) if any(map(str.strip, row)))
+    numbered = ((number, row) for number, row in rows if any(map(str.strip, row)))
     head = list(islice(numbered, HEAD))
     if not head:
         raise InputError("it is empty")
@@ -35,7 +39,9 @@ def lay_out(rows: Iterable[Row], wanted: Sequence[str]) -> Sheet:
         raise InputError("it has a header but no rows")
     names = name_columns(header, body)
     rest = even(chain(head[start:], numbered), header, len(names), notes)
-    return Sheet(names, in_blocks(rest, len(names)), headed, body, notes)
+    numeric: set[int] = set()
+    blocks = in_blocks(rest, len(names), bulk, numeric)
+    return Sheet(names, blocks, headed, body, notes, numeric=numeric)
 
 
 def find_start(rows: list[Row], wanted: Sequence[str]) -> tuple[int, bool]:
@@ -81,7 +87,12 @@ def holds_units(body: list[Row]) -> bool:
     if len(body) < 3 or any(map(is_value, body[0])):
         return False
     first, below = body[0], body[1:]
-    return any(map(is_value, below[0])) and not is_data(first, below)
+    recurs = any(
+        a == b and fold(a) not in NO_NUMBER
+        for row in below
+        for a, b in zip(first, row, strict=False)
+    )
+    return any(map(is_value, below[0])) and not recurs and not all(map(is_empty, first))
 
 
 def name_columns(header: Row, body: list[Row]) -> list[str]:
@@ -124,10 +135,16 @@ def even(
         notes.append(f"{what.format(counted(len(found), 'row'))}, first at row {found[0]}")
 
 
-def in_blocks(rows: Iterator[tuple[int, Row]], width: int) -> Iterator[Block]:
-    while block := list(islice(rows, max(100, BLOCK_CELLS // width))):
+def in_blocks(
+    rows: Iterator[tuple[int, Row]], width: int, bulk: Bulk | None, numeric: set[int]
+) -> Iterator[Block]:
+    size = FIRST_BLOCK
+    while block := list(islice(rows, size)):
         numbers, cells = zip(*block, strict=True)
         yield numbers, list(zip(*cells, strict=True))
+        size = max(100, BLOCK_CELLS // width)
+        while bulk and numeric and (regular := bulk(size, width, numeric)):
+            yield regular
 
 
 def commonest(counts: Iterable[int]) -> int:

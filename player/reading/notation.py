@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from copac.common.arrays import Floats, Ints, Mask
 from copac.common.errors import InputError
 from copac.common.table import fold
-from copac.player.reading.values import NO_NUMBER, PLAIN, Pair, dates, numbers
+from copac.player.reading.values import EMPTY, NO_NUMBER, PLAIN, Pair, dates, numbers
 
 Reader = Callable[[str], Pair]
 
@@ -23,27 +22,61 @@ class AmbiguousError(InputError):
     """The cells so far can be read in two ways."""
 
 
-@dataclass(frozen=True)
 class Notation:
-    read: Reader
-    side: int = 0  # which of a cell's two readings holds
+    """How one column writes its numbers or dates."""
+
+    def __init__(self, name: str, read: Reader, context: "Context") -> None:
+        self.read = read
+        self.side: int | None = None  # which of a cell's two readings holds, once cells have told
+        self._name = name
+        self._context = context
 
     def values(self, cells: Sequence[str]) -> Floats:
-        if self.read is numbers and self.side == 0:
-            try:
-                return np.array([cell or "nan" for cell in cells] if "" in cells else cells, float)
-            except ValueError:
-                pass
-        return np.fromiter(map(self.value, cells), float, len(cells))
+        if self.read is numbers and (found := self._plain_values(cells)) is not None:
+            return found
+        distinct = list(dict.fromkeys(cells))
+        value = dict(zip(distinct, self.pick(distinct, readings(self.read, distinct)), strict=True))
+        return np.fromiter(map(value.__getitem__, cells), float, len(cells))
 
-    def value(self, cell: str) -> float:
-        if self.read is numbers and not (self.side and "." in cell):
-            try:
-                return float(cell.replace(",", ".") if self.side else cell)
-            except ValueError:
-                pass
-        pair = self.read(cell)
-        return pair[1 - self.side] if math.isnan(pair[self.side]) else pair[self.side]
+    def pick(self, words: Sequence[str], pairs: Floats) -> Floats:
+        if self.side is None:
+            self.side = self._choose(words, pairs)
+        values, other = pairs[:, self.side or 0], pairs[:, 1 - (self.side or 0)]
+        # A stray 12,5 among decimal points is clear; a date in the other order is a fault.
+        lenient = self.read is numbers or self.side is None
+        return np.where(np.isnan(values) & lenient, other, values)
+
+    def _plain_values(self, cells: Sequence[str]) -> Floats | None:
+        """Python's own parser, where it agrees with `numbers`."""
+        text = "\n".join(cells)
+        if "_" in text or (self.side and "." in text):
+            return None
+        spelled = text.replace(",", ".").split("\n") if self.side else cells
+        try:
+            values = np.array(["nan" if cell in EMPTY else cell for cell in spelled], float)
+        except ValueError:
+            return None
+        return values if len(values) == len(cells) else None
+
+    def _choose(self, words: Sequence[str], pairs: Floats) -> int | None:
+        torn = [words[i] for i in np.flatnonzero(np.abs(pairs[:, 0] - pairs[:, 1]) > 0).tolist()]
+        tally = votes(pairs)
+        if torn and tally.sum() < 3:
+            tally = tally + self._context.votes[self.read]
+        # 1.234 is what it seems, unless several decimal commas say otherwise.
+        plain = self.read is numbers and all(map(PLAIN.fullmatch, torn))
+        if tally.max() > 10 * tally.min() and not (plain and tally.max() < 3):
+            return int(tally.argmax())
+        if not torn:
+            return None
+        if plain and (tally[0] >= tally[1] or tally[1] < 3):
+            return 0
+        doubt = (
+            "the day or the month first; write dates as 2024-01-31"
+            if self.read is dates
+            else "a decimal mark or a thousands mark; write numbers as 1234.5"
+        )
+        raise AmbiguousError(f"in column {self._name!r}, {torn[0]!r} may have {doubt}")
 
 
 class Context:
@@ -60,22 +93,27 @@ class Context:
 
 def judge(
     name: str, words: Sequence[str], counts: Ints, context: Context, date: bool | None = None
-) -> Notation | None:
-    """How to read a column with these distinct cells; None if it holds words.
+) -> tuple[Notation, Floats] | None:
+    """How to read a column with these distinct cells, and their values; None if it holds words.
 
     `date` is given when the column is known to hold dates, or known to hold numbers.
     """
     for read in (numbers, dates):
         pairs = readings(read, words)
-        good = np.isfinite(pairs).any(axis=1)
-        bad = sum(counts[i] for i in np.flatnonzero(~good) if fold(words[i]) not in NO_NUMBER)
+        good = np.isfinite(pairs[:, 0]) | np.isfinite(pairs[:, 1])
+        bad = sum(
+            counts[i] for i in np.flatnonzero(~good).tolist() if fold(words[i]) not in NO_NUMBER
+        )
         if not (mostly(good, counts, bad) if date is None else counts[good].sum() >= max(bad, 1)):
             continue
         if read is numbers and (DATE_NAME.search(name) if date is None else date):
             for coded in (serial_dates, compact_dates):
-                if np.isfinite(readings(coded, [words[i] for i in np.flatnonzero(good)])).all():
-                    return Notation(coded)
-        return Notation(read, choose(name, read, words, pairs, context))
+                days = readings(coded, words)[:, 0]
+                if np.isfinite(days[good]).mean() > 0.9:
+                    return Notation(name, coded, context), days
+        if date in (None, read is dates):
+            notation = Notation(name, read, context)
+            return notation, notation.pick(words, pairs)
     return None
 
 
@@ -83,30 +121,6 @@ def mostly(good: Mask, counts: Ints, bad: int) -> bool:
     """A few stray words do not make categories, but a scale such as 0, 1, 2, 3+ is one."""
     total = int(counts[good].sum())
     return total > bad and (bad < 5 or 20 * bad < total or int(good.sum()) > 20)
-
-
-def choose(name: str, read: Reader, words: Sequence[str], pairs: Floats, context: Context) -> int:
-    torn = [words[i] for i in np.flatnonzero(np.abs(pairs[:, 0] - pairs[:, 1]) > 0)]
-    tally = votes(pairs)
-    if not torn:
-        return int(tally.argmax())
-    if tally.sum() < 3:
-        tally = tally + context.votes[read]
-    # 1.234 is what it seems, unless several decimal commas say otherwise.
-    plain = all(map(PLAIN.fullmatch, torn))
-    if tally.max() > 10 * tally.min() and not (plain and tally.max() < 3):
-        return int(tally.argmax())
-    if plain and tally[0] >= tally[1]:
-        return 0
-    if read is dates:
-        raise AmbiguousError(
-            f"in column {name!r}, {torn[0]!r} may have the day or the month first; "
-            "write dates as 2024-01-31"
-        )
-    raise AmbiguousError(
-        f"in column {name!r}, {torn[0]!r} may have a decimal mark or a thousands mark; "
-        "write numbers as 1234.5"
-    )
 
 
 def readings(read: Reader, words: Sequence[str]) -> Floats:

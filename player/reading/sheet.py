@@ -21,6 +21,7 @@ class Sheet:
     head: Sequence[Sequence[str]] = ()  # the first rows of data, if they are spelled out
     notes: list[str] = field(default_factory=list)  # what was skipped or could not be read
     strings: Collection[int] = ()  # the columns that a typed format declares to be text
+    numeric: set[int] = field(default_factory=set)  # columns that have proved to be plain numbers
 
     def __post_init__(self) -> None:
         if len(self.names) > limits.COLUMNS + 1:

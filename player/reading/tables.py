@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from copac.common.errors import InputError
+from copac.common.settings import SiteOptions
 from copac.common.table import Cells, Numbers, Texts, fold
 from copac.player.reading.column import LARGEST, Column, Want
 from copac.player.reading.layout import lay_out
 from copac.player.reading.notation import Context
 from copac.player.reading.sheet import Sheet
-from copac.player.reading.text import text_rows
+from copac.player.reading.text import TextRows
 from copac.player.reading.typed import frame_sheet, parquet_sheet, workbook_sheet
 from copac.player.reading.values import numbers
 
@@ -24,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def opened(data: Any, wanted: Sequence[str]) -> Iterator[Sheet]:
+def opened(data: Any, wanted: Sequence[str], encoding: str | None) -> Iterator[Sheet]:
     """The sheet of a path or a data frame.
 
     Faults inside the block, and the notes that are logged after it, name the table. They may
@@ -36,7 +37,9 @@ def opened(data: Any, wanted: Sequence[str]) -> Iterator[Sheet]:
     origin = str(data) if is_path else "the data frame"
     try:
         with ExitStack() as stack:
-            sheet = file_sheet(Path(data), wanted, stack) if is_path else frame_sheet(data)
+            sheet = (
+                file_sheet(Path(data), wanted, encoding, stack) if is_path else frame_sheet(data)
+            )
             yield sheet
     except (gzip.BadGzipFile, EOFError, zlib.error):
         raise InputError(f"{origin}: it is a damaged gzip file") from None
@@ -48,14 +51,14 @@ def opened(data: Any, wanted: Sequence[str]) -> Iterator[Sheet]:
         log.warning("%s: %s", origin, note)
 
 
-def names_in(data: Any, label: str, names: Collection[str]) -> set[str]:
+def names_in(data: Any, options: SiteOptions, names: Collection[str]) -> set[str]:
     """Which of these names the table's columns have."""
-    with opened(data, [label]) as sheet:
+    with opened(data, [options.label], options.encoding) as sheet:
         sheet.notes.clear()  # they are logged when the table is read
         return {name for name in names if sheet.places(name)}
 
 
-def file_sheet(path: Path, wanted: Sequence[str], stack: ExitStack) -> Sheet:
+def file_sheet(path: Path, wanted: Sequence[str], encoding: str | None, stack: ExitStack) -> Sheet:
     """Goes by the file's first bytes, as names often lie."""
     file: IO[bytes] = stack.enter_context(path.expanduser().open("rb"))
     if not file.seekable():
@@ -68,7 +71,11 @@ def file_sheet(path: Path, wanted: Sequence[str], stack: ExitStack) -> Sheet:
         return workbook_sheet(file, wanted)
     if magic.startswith(b"\x1f\x8b"):
         file = cast(IO[bytes], stack.enter_context(gzip.GzipFile(fileobj=file)))
-    return lay_out(text_rows(file), wanted)
+    rows = TextRows(file, encoding)
+    sheet = lay_out(rows, wanted, rows.bulk)
+    if rows.encoding == "cp1252" and not encoding:
+        sheet.notes.append("read as Windows-1252; if letters look wrong, give --encoding")
+    return sheet
 
 
 def read(sheet: Sheet, wants: Mapping[int, Want]) -> dict[int, Cells]:
@@ -80,6 +87,8 @@ def read(sheet: Sheet, wants: Mapping[int, Want]) -> dict[int, Cells]:
         rows += len(block)
         for j, column in columns.items():
             column.add(block, cells[j])
+        sheet.numeric.clear()
+        sheet.numeric.update(j for j, column in columns.items() if column.is_plain)
     if not rows:
         raise InputError("it has no rows")
     return {j: columns.pop(j).finish(sheet.notes) for j in wants}

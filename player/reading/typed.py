@@ -29,7 +29,8 @@ def workbook_sheet(file: IO[bytes], wanted: Sequence[str]) -> Sheet:
             if about.visible == SheetVisibleEnum.Visible:
                 rows = book.get_sheet_by_name(about.name).to_python(skip_empty_area=False)
                 try:
-                    sheets[about.name] = lay_out(([*map(spell, row)] for row in rows), wanted)
+                    spelled = ([*map(spell, row)] for row in rows)
+                    sheets[about.name] = lay_out(enumerate(spelled, 1), wanted)
                 except InputError as fault:
                     faults.append(fault)
     except CalamineError as error:
