@@ -4,7 +4,9 @@ from dataclasses import asdict
 
 import numpy as np
 
+from copac.common import pb
 from copac.common.settings import Settings
+from copac.reports.data import site_data
 
 TRAFFIC = {
     "rows_sent": 0,
@@ -16,17 +18,10 @@ TRAFFIC = {
     "rows_repeated": 0,
 }
 USED = {"rows_trained": 700, "rows_steered": 100, "rows_tested": 200}
-UNSET = dict.fromkeys(
-    ["error", "error_bound", "clean_error_bound", "certified", "reason", "delta_share", "chosen"]
-    + [f"rmse{end}" for end in ("", "_low", "_high")]
-    + ["own_error", "own_rmse"]
-)
 
 
 def blank_site(**fields):
-    about = {"rows": 1000, "lost": False, "withheld": {}, "unlabelled_rows": 0, "noise": 0.0}
-    lists = {"class_errors": [], "neighbours": [], "earlier_jobs": 0}
-    return TRAFFIC | USED | UNSET | about | lists | fields
+    return site_data(pb.SiteReport(rows=1000)) | TRAFFIC | USED | fields
 
 
 def site(error=0.05, **fields):
@@ -35,7 +30,9 @@ def site(error=0.05, **fields):
         {"label": "well", "rows": 150, "error": 2 * error / 3},
     ]
     scores = {"error": error, "error_bound": error + 0.04, "own_error": 1.5 * error}
-    return blank_site(**scores | {"chosen": "shared", "class_errors": classes} | fields)
+    return blank_site(
+        **scores | {"chosen": "shared", "bound_rows": 200, "class_errors": classes} | fields
+    )
 
 
 def report(sites, *, distances=None, notes=(), **settings):
@@ -78,13 +75,13 @@ def troubled():
         "east": site(0.03, certified=True, rows_sent=120, earlier_jobs=2),
         "north": site(0.12, certified=False, reason="its bound is above the target"),
         "noisy": site(0.14, certified=True, noise=0.1, clean_error_bound=0.0999, own_error=0.13),
-        "south": site(
-            0.02,
-            error_bound=None,
+        "south": blank_site(
             certified=False,
             reason="column 'patient' repeats: give --group patient or --independent-rows",
             withheld={"patient": "looks like an identifier"},
         ),
-        "west": blank_site(lost=True, certified=False, reason="away for more than 60 s"),
+        "west": blank_site(
+            lost=True, certified=False, reason="dropped from the job, as it was away"
+        ),
     }
     return report(sites, epsilon=0.1, learner="adaboost", notes=["The byte budget ended the job."])

@@ -6,11 +6,11 @@ const MOST_POINTS = 600;
 const UNFINISHED = ["running", "waiting"];
 
 const $ = (id) => document.getElementById(id);
-const count = (number = 0) => number.toLocaleString("en-US");
+const count = (number) => number.toLocaleString("en-US");
 const short = (number) => String(Number(number.toPrecision(3)));
 const bytes = (traffic) => traffic.bytes_up + traffic.bytes_down;
 
-function size(number = 0) {
+function size(number) {
   const rounded = Number(short(number));
   const power = Math.min(Math.floor(Math.log10(Math.max(rounded, 1)) / 3), 4);
   return `${short(rounded / 1000 ** power)} ${["B", "kB", "MB", "GB", "TB"][power]}`;
@@ -89,16 +89,17 @@ function showCurrent(job) {
 
 function show({ players, jobs }) {
   // Jobs run in the order of the list, so the first unfinished one is the one in hand.
-  showCurrent(jobs.find((job) => UNFINISHED.includes(job.state)) ?? jobs.at(-1));
+  const inHand = jobs.find((job) => UNFINISHED.includes(job.state));
+  showCurrent(inHand ?? jobs.at(-1));
   fillRows($("jobs"), $("job"), jobs.map(describe).reverse());
   const absentFirst = players.toSorted((a, b) => a.connected - b.connected);
   fillRows($("players"), $("player"), absentFirst.map(({ name, connected, rows, traffic }) => ({
     name,
     state: connected ? "connected" : "absent",
     held: count(rows),
-    rows: count(traffic?.rows_sent),
-    up: size(traffic?.bytes_up),
-    down: size(traffic?.bytes_down),
+    rows: inHand ? count(traffic.rows_sent) : "–",
+    up: inHand ? size(traffic.bytes_up) : "–",
+    down: inHand ? size(traffic.bytes_down) : "–",
   })));
   const present = players.filter((player) => player.connected).length;
   $("attendance").textContent = `${count(present)} of ${count(players.length)} connected`;
