@@ -17,10 +17,8 @@ def paper_cost(job: Job) -> str:
     tested = rows_to_tell(settings.epsilon, noise, risk / sites)
     if sends_rows(settings):
         sizes = plan(job, uniform(job.members), goal)
-        megabytes = sizes.most_sent * row_bytes(job.schema) / 1e6
-        work = (
-            f"{sizes.rows:,} rows and sends up to {sizes.most_sent:,} of them ({megabytes:,.1f} MB)"
-        )
+        size = sizes.most_sent * row_bytes(job.schema)
+        work = f"{sizes.rows:,} rows and sends up to {sizes.most_sent:,} of them ({size:,} bytes)"
     else:
         where = "" if STRATEGIES[settings.strategy].uses_learner else " at each site"
         work = f"{sample_size(job, goal, noise):,} rows{where} and sends none"

@@ -93,7 +93,8 @@ def remedies(site: Site, look: Look, budget_spent: bool) -> list[str]:
         parts.append("the byte budget ended training early: raise --max-bytes")
     if site.policy.spent:
         parts.append("the site's row allowance is spent: raise --share-rows")
-    ways = ["add rows"] if site.reservoir.certificate.size is not None else []
+    endless = site.reservoir.certificate.size is None
+    ways = [] if endless else ["add rows (about one in five is a certificate row)"]
     if bounds.clean(look.mistakes / look.rows, site.options.noise) >= (site.settings.epsilon or 0):
         ways.append("try another --model")
     within_reach = math.ceil(1000 * bounds.clean(look.bound, site.options.noise)) / 1000

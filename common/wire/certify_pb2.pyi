@@ -63,7 +63,7 @@ Global___Verdict: _TypeAlias = Verdict  # noqa: Y015
 
 @_typing.final
 class Shelve(_message.Message):
-    """The model in hand is fully trained: keep it, unless an earlier one steers clearly better."""
+    """The model in hand is fully trained: keep it, unless an earlier one steers better."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -51,4 +51,4 @@ def simulate(
     terminal.print_report(first.report)
     print(repeats.in_words(jobs))
     print(f"Open {out / 'report.html'} for the full report of seed {seed}.")
-    raise Exit(max(exit_status(each["sites"].values()) for each in jobs))
+    raise Exit(max(map(exit_status, jobs)))

@@ -1,18 +1,21 @@
 """Jobs on simulated sites, through the same center and players as any other."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
-from copac.api import job_settings
+from copac.api import JOB_OPTIONS, job_settings
 from copac.cluster import OnStatus, Participant, run_job
-from copac.common import limits
+from copac.common import bounds, limits
 from copac.common.arrays import random_source
+from copac.common.errors import InputError
 from copac.common.model_file import ModelFile
-from copac.common.settings import SiteOptions, within
+from copac.common.settings import Settings, SiteOptions, within
 from copac.result import Result
 from copac.simulation.scenario import World, find, site_names
-from copac.simulation.source import SimulatedSource
+from copac.simulation.source import PLENTY, SimulatedSource
+
+MEMORY = 4e9  # bytes
 
 
 def simulate(
@@ -32,10 +35,10 @@ def simulate(
     """
     if isinstance(scenario, str):
         scenario = build(scenario, sites, dim, options.get("seed", 0))
-    settings = job_settings({**scenario.settings, **options})
-    sources = sources_of(scenario, noise)
+    settings, sources = settings_for(scenario, options), sources_of(scenario, noise)
     open_site = SiteOptions(share_rows=None, share_with="everyone")
     participants = {s.name: Participant(s, replace(open_site, noise=s.noise)) for s in sources}
+    check_memory(sources, settings)
     result = run_job(participants, settings, transport, on_status)
     for source in sources:
         figures = result.report["sites"][source.name]
@@ -57,4 +60,37 @@ def build(name: str, sites: int | None = None, dim: int | None = None, seed: int
 def sources_of(world: World, noise: float | Sequence[float] = 0.0) -> list[SimulatedSource]:
     names = site_names(len(world.populations))
     rates = noise if isinstance(noise, Sequence) else [noise] * len(names)
+    if len(rates) != len(names):
+        raise InputError(f"noise takes one rate, or one rate for each of the {len(names)} sites")
     return [SimulatedSource(*site) for site in zip(names, world.populations, rates, strict=True)]
+
+
+def settings_for(world: World, options: Mapping[str, Any]) -> Settings:
+    if unknown := sorted(options.keys() - JOB_OPTIONS):
+        raise InputError(f"there is no option {unknown[0]!r}")
+    task = world.settings.get("task", Settings.task)
+    if options.get("task", task) != task:
+        raise InputError(f"this scenario's task is to {task}: drop --task")
+    try:
+        return job_settings({**world.settings, **options})
+    except InputError:  # the scenario's model gives way to a learner that cannot fit it
+        return job_settings({**world.settings, "model": Settings.model, **options})
+
+
+def check_memory(sources: Sequence[SimulatedSource], settings: Settings) -> None:
+    """A rough count of the first round's rows, all of which stay in memory."""
+    sites, dim, noise = len(sources), sources[0].columns, max(s.noise for s in sources)
+    rows: float = 3 * sites * PLENTY
+    if epsilon := settings.epsilon:
+        risk = settings.delta / sites
+        tested = 2 * bounds.rows_to_show(noise, bounds.recorded(epsilon, noise), risk)
+        if settings.constants == "paper":
+            tested = bounds.rows_to_tell(epsilon, noise, risk)
+        fits = 2 * sites if settings.strategy == "local" else 12
+        rows = sites * tested + fits * dim / (epsilon * (1 - 2 * noise) ** 2)
+    rows += (settings.sample or 0) * (sites if settings.task == "regress" else 1)
+    if (size := 12 * rows * (dim + 1)) > MEMORY:
+        raise InputError(
+            f"this job would hold about {size / 1e9:,.0f} GB of rows, and the simulator's limit is "
+            f"{MEMORY / 1e9:.0f} GB: raise --epsilon, or lower --sites, --dim, --noise or --sample"
+        )

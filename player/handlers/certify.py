@@ -1,7 +1,5 @@
 """The site's half of BHR's strategies, and the end of every job."""
 
-import math
-
 import numpy as np
 
 from copac.common import pb
@@ -31,7 +29,7 @@ def test(site: Site, post: pb.Test) -> pb.Verdict:
 @handles(pb.Shelve)
 def shelve(site: Site, post: pb.Shelve) -> None:
     shelf, model = site.state(Shelf), in_hand(site)
-    if shelf.best is None or not clearly_better(site, shelf.best, model):
+    if shelf.best is None or not better(site, shelf.best, model):
         shelf.best = model
 
 
@@ -81,7 +79,7 @@ def finish(site: Site, post: pb.Finish) -> pb.Outcome:
 def settle(site: Site, may_choose: bool) -> Model:
     """The best model of a site that has passed no test, judged by steering rows alone."""
     shelf, model = site.state(Shelf), site.model
-    if shelf.best and not (model and clearly_better(site, model, shelf.best)):
+    if shelf.best and not (model and better(site, model, shelf.best)):
         model = shelf.best
     site.model = shelf.elected or model
     if may_choose and (model is None or site.chosen != "own"):
@@ -108,8 +106,6 @@ def appraise(site: Site, models: list[Model]) -> pb.Appraisal:
     return pb.Appraisal(errors=[model.wrong(rows).mean() for model in models])
 
 
-def clearly_better(site: Site, one: Model, other: Model) -> bool:
-    """Whether `one` wins on the steering rows by more than a standard error."""
+def better(site: Site, one: Model, other: Model) -> bool:
     rows = site.state(Examiner).steering_rows()
-    lead = other.wrong(rows).astype(int) - one.wrong(rows)
-    return bool(lead.sum() > math.sqrt(np.count_nonzero(lead)))
+    return bool(one.wrong(rows).sum() < other.wrong(rows).sum())

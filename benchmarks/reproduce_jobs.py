@@ -1,0 +1,50 @@
+"""The paper's variants, and many simulated jobs of them on every core."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from multiprocessing import get_context
+from typing import Any, TypeAlias
+
+from copac.reports.data import Report
+from copac.simulation.repeats import brief
+from copac.simulation.run import simulate
+
+Options: TypeAlias = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Variant:
+    strategy: str
+    learner: str = "relay"  # the default, which `local` does not use
+    noisy: bool = False
+
+    @property
+    def name(self) -> str:
+        return "local" if self.strategy == "local" else f"{self.strategy}, {self.learner}"
+
+    def job(self, scenario: str, noise: float = 0.0, **options: Any) -> Options:
+        methods = {"strategy": self.strategy, "learner": self.learner}
+        return {"scenario": scenario, "noise": noise * self.noisy, **methods, **options}
+
+
+def variants(noisy: bool) -> list[Variant]:
+    """The baseline and four of the paper's eight variants."""
+    learners = ("pooled", "smoothboost" if noisy else "adaboost")
+    together = [Variant(s, n, noisy) for s in ("personalized", "centralized") for n in learners]
+    return [Variant("local", noisy=noisy), *together]
+
+
+def run_one(options: Options) -> Report:
+    report = simulate(**options).report
+    return {**brief(report), "rounds": len(report["rounds"]) - 1}
+
+
+def run_all(jobs: Sequence[Options]) -> list[Report]:
+    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
+        return list(pool.map(run_one, jobs))
+
+
+def run_seeds(jobs: Mapping[Any, Options], seeds: int) -> dict[Any, list[Report]]:
+    reports = run_all([{**job, "seed": seed} for job in jobs.values() for seed in range(seeds)])
+    return {key: reports[i * seeds : (i + 1) * seeds] for i, key in enumerate(jobs)}
