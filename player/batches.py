@@ -11,11 +11,27 @@ from copac.common.models import Linear
 from copac.common.rows import Rows
 from copac.common.schema import CLIP
 from copac.player.blur import blur, varying
-from copac.player.ridge import Problem, SquaredLoss, Tuned, labelled, loss_on, subject_places, tune
+from copac.player.ridge import (
+    Prior,
+    Problem,
+    SquaredLoss,
+    Tuned,
+    labelled,
+    loss_on,
+    subject_places,
+    tune,
+)
 from copac.player.site import Site
 
 STEERING_SHARE = 1 / 8  # of a simulated site's sample, as of a table's rows that are not tested
 PENALTY = 0.1  # for each row, so that large and small sites of one kind have the same fit
+
+
+class Delivery:
+    """The model that the center last handed over."""
+
+    def __init__(self, site: Site) -> None:
+        self.prior: Prior | None = None
 
 
 class Units:

@@ -4,8 +4,9 @@ import numpy as np
 
 from copac.common import pb
 from copac.common.arrays import Floats
-from copac.common.models import Linear, Model
+from copac.common.models import Model
 from copac.common.rows import Rows
+from copac.player.batches import Delivery
 from copac.player.ridge import Choice, personalise
 from copac.player.site import Site
 
@@ -13,12 +14,12 @@ from copac.player.site import Site
 def estimate(site: Site) -> pb.Outcome:
     """Measures the site's model on held-out rows, then lets its last fit use those rows too."""
     piles = site.reservoir
-    shared = site.model if isinstance(site.model, Linear) else None
+    shared = site.state(Delivery).prior
     held_out = piles.certificate.take()
     if piles.training.size is None:
         # A simulation shows what the strategy makes of --sample rows: no tuning, and no refit.
         alone = personalise(piles.training.take(site.settings.sample), None)
-        tested = final = Choice(shared, "shared", alone.own) if shared else alone
+        tested = final = Choice(shared.model, "shared", alone.own) if shared else alone
     else:
         rows = [piles.training.take(), piles.steering.take()]
         tested = personalise(Rows.concat(rows), shared)

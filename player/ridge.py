@@ -10,7 +10,7 @@ from copac.common.loss import Loss
 from copac.common.models import Linear
 from copac.common.rows import Rows
 
-PENALTIES = 10.0 ** np.arange(4, -3.5, -0.5)  # falling, so that each fit starts the next
+PENALTIES = (math.inf, *10 ** np.arange(4, -3.5, -0.5))  # falling: each fit starts the next
 INTERCEPT_STRETCH = 5.0  # eases its penalty: sites differ in base rates more than in slopes
 FOLDS = 10
 ENOUGH_HELD_OUT = 1000  # rows; further folds would not change the choice
@@ -55,7 +55,7 @@ class Problem:
     def solve(self, penalty: float) -> Floats:
         """Accelerated steps from the last solution; for the squared loss, one is enough."""
         ahead = self._weights
-        for step in range(ITERATIONS):
+        for step in range(ITERATIONS if penalty < math.inf else 0):
             gradient = self.gradient(ahead) + penalty * ahead
             move = self._axes @ (self._axes.T @ gradient / (self.curvatures + penalty))
             last, self._weights = self._weights, ahead - move
@@ -63,6 +63,17 @@ class Problem:
                 break
             ahead = self._weights + step / (step + 3) * (self._weights - last)
         return self._weights
+
+    def inherited(self, penalty: float) -> float:
+        """How many weights, of those that the rows bear on, the penalty leaves to the offset."""
+        borne = self.curvatures / (self.curvatures + 1)
+        return float((borne / (1 + self.curvatures / penalty)).sum()) * self._weights.shape[1]
+
+
+@dataclass(frozen=True)
+class Prior:
+    model: Linear
+    share: float  # of the rows that it was fitted to, the part that is this site's
 
 
 @dataclass(frozen=True)
@@ -78,40 +89,43 @@ class Choice:
     own: Linear
 
 
-def personalise(rows: Rows, shared: Linear | None, noise: float = 0.0) -> Choice:
+def personalise(rows: Rows, shared: Prior | None, noise: float = 0.0) -> Choice:
     """The best of the shared model, that model tuned on these rows, and their own model."""
     own = tune(rows, None, noise)
     if shared is None or own.loss < (tuned := tune(rows, shared, noise)).loss:
         return Choice(own.model, "own", own.model)
-    return Choice(tuned.model, "shared" if tuned.model is shared else "tuned", own.model)
+    return Choice(tuned.model, "shared" if tuned.model is shared.model else "tuned", own.model)
 
 
-def tune(rows: Rows, prior: Linear | None, noise: float) -> Tuned:
+def tune(rows: Rows, prior: Prior | None, noise: float) -> Tuned:
     """Fits as close to `prior` as cross-validation prefers; with none, fits the rows alone."""
     rows = labelled(rows)
-    prior = prior or featureless(rows)
+    prior = prior or Prior(featureless(rows), 0)
     center, scale = local_units(rows)
-    design, offset = (rows.design - center) / scale, prior.scores(rows)
-
-    def problem(which: Mask | slice) -> Problem:
-        return Problem(loss_on(rows[which], noise), design[which], offset[which])
-
-    held_out = folds(rows)
-    problems = [problem(~fold) for fold in held_out]
+    design, offset = (rows.design - center) / scale, prior.model.scores(rows)
+    whole, held_out = Problem(loss_on(rows, noise), design, offset), folds(rows)
+    parts = [Problem(loss_on(rows[~f], noise), design[~f], offset[~f]) for f in held_out]
     order = np.concatenate([np.flatnonzero(fold) for fold in held_out])
-    loss, start = loss_on(rows[order], noise), offset[order]
-    least, chosen = loss.mean(start), None
+    loss = loss_on(rows[order], noise)
+
+    def validate(penalty: float) -> float:
+        changes = [design[f] @ p.solve(penalty) for f, p in zip(held_out, parts, strict=True)]
+        mean = loss.mean(offset[order] + np.vstack(changes))
+        # The prior has seen the held-out rows. Akaike's correction, for the weights it still sets:
+        flattery = prior.share * whole.inherited(penalty) / max(len(rows), 1)
+        return mean + flattery * (1 if rows.schema.classes else 2 * mean)
+
+    least, chosen = math.inf, math.inf
     for penalty in PENALTIES:
-        fits = [design[f] @ p.solve(penalty) for f, p in zip(held_out, problems, strict=True)]
-        if (mean := loss.mean(start + np.vstack(fits))) < least:
+        if (mean := validate(penalty)) < least:
             least, chosen = mean, penalty
         elif mean > 1.1 * least:
             break
-    if chosen is None:
-        return Tuned(prior, least)
-    change = problem(slice(None)).solve(chosen) / scale[:, None]
+    if chosen == math.inf:
+        return Tuned(prior.model, least)
+    change = whole.solve(chosen) / scale[:, None]
     change[-1] -= center @ change
-    return Tuned(Linear(prior.weights + change), least)
+    return Tuned(Linear(prior.model.weights + change), least)
 
 
 def labelled(rows: Rows) -> Rows:

@@ -68,7 +68,7 @@ def diverged(job: Job, points: Floats) -> bool:
     return True
 
 
-def deliver(job: Job, sites: list[str], points: Floats) -> None:
+def deliver(job: Job, sites: list[str], points: Floats, shares: Floats) -> None:
     """A site whose point is still at the origin learns alone."""
-    for site, point in zip(sites, points.tolist(), strict=True):
-        job.board.tell(pb.Deliver(point=point if any(point) else ()), [site])
+    for site, point, share in zip(sites, points.tolist(), shares.tolist(), strict=True):
+        job.board.tell(pb.Deliver(point=point, share=share) if any(point) else pb.Deliver(), [site])

@@ -42,6 +42,7 @@ async def learn_from_streams(job: Job, sites: list[str], step: Filter) -> None:
 
     neighbours.record(job, sites, distances, distances <= radius(sample))
     oracle = Oracle(job, sites, distances <= radius(sample))
+    job.board.tell(pb.Deliver(), set(sites) - set(oracle.sites))
     if not oracle.sites:
         return
     points = np.zeros((len(oracle.sites), size))
@@ -56,9 +57,9 @@ async def learn_from_streams(job: Job, sites: list[str], step: Filter) -> None:
                 break
             points = moved
     except BudgetSpentError:
-        deliver(job, oracle.sites, points)
+        deliver(job, oracle.sites, points, 1 / oracle.sizes)
         raise
-    deliver(job, oracle.sites, points)
+    deliver(job, oracle.sites, points, 1 / oracle.sizes)
 
 
 def schedule(sample: int, steps: int | None) -> list[int]:

@@ -120,7 +120,11 @@ class Search:
     def conclude(self, distances: Floats) -> None:
         best = min(self.trials, key=lambda trial: trial.score)
         neighbours.record(self.job, self.sites, distances, best.near)
-        deliver(self.job, self.sites, best.points)
+        # Curvature grows with a site's rows, and sets its weight among its neighbours.
+        behind = np.where(
+            best.near.sum(axis=1) > 1, best.near @ self.smoothness, self.smoothness.sum()
+        )
+        deliver(self.job, self.sites, best.points, self.smoothness / np.maximum(behind, 1e-300))
 
 
 def mean_error(steering: Mapping[str, pb.Steering]) -> float:

@@ -7,10 +7,10 @@ import numpy as np
 from copac.common import pb
 from copac.common.arrays import Floats
 from copac.common.errors import require
-from copac.common.models import Linear, checked
+from copac.common.models import checked
 from copac.common.rows import Rows
-from copac.player.batches import Batch, Split, Units
-from copac.player.ridge import personalise
+from copac.player.batches import Batch, Delivery, Split, Units
+from copac.player.ridge import Prior, personalise
 from copac.player.site import Site, handles
 
 
@@ -53,12 +53,13 @@ def differentiate(site: Site, post: pb.Differentiate) -> pb.Gradient:
 
 @handles(pb.Deliver)
 def deliver(site: Site, post: pb.Deliver) -> None:
-    shared: Linear | None = None
+    require(0 <= post.share <= 1, "a share is out of range")
+    shared = None
     if post.point:
-        shared = site.state(Units).model(read_point(site, post.point))
+        shared = Prior(site.state(Units).model(read_point(site, post.point)), post.share)
+    site.state(Delivery).prior = shared
     if not site.schema.classes:
-        site.model = shared  # `estimate` tunes it
-        return
+        return  # `estimate` tunes it
     split = site.state(Split)
     choice = personalise(Rows.concat([split.training, split.steering]), shared, site.options.noise)
     site.model, site.chosen, site.own = choice.model, choice.name, choice.own
