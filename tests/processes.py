@@ -45,12 +45,12 @@ class Processes:
         for name in self.running:
             self.kill(name)
 
-    def start(self, name, *arguments):
+    def start(self, name, *arguments, under=()):
         """Starts a copac command; with no arguments, the same one again."""
-        self._commands[name] = arguments or self._commands[name]
-        command = [sys.executable, "-m", "copac", *map(str, self._commands[name])]
+        if arguments:
+            self._commands[name] = [*under, sys.executable, "-m", "copac", *map(str, arguments)]
         with (self.folder / f"{name}.log").open("a") as log:
-            self.running[name] = subprocess.Popen(command, stdout=log, stderr=log)
+            self.running[name] = subprocess.Popen(self._commands[name], stdout=log, stderr=log)
         return self.running[name]
 
     def kill(self, name):

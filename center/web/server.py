@@ -45,7 +45,7 @@ def serve_http(
     if kit is None and not is_loopback(address.host):
         raise InputError(f"--http {address} is not on loopback, so it needs --certs")
     try:
-        server = _Server(address, kit and kit.tls(ssl.PROTOCOL_TLS_SERVER))
+        server = _Server(address, kit.tls(ssl.PROTOCOL_TLS_SERVER) if kit else None)
     except OSError as error:
         raise InputError(f"cannot listen on --http {address}: {error.strerror}") from None
     with server:
