@@ -1,5 +1,6 @@
 """Reads the matrix that `--distances` names."""
 
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -18,8 +19,8 @@ FORM = "it needs a header of site names, then a row with a distance to each site
 def read_distances(path: Path) -> Distances:
     """A header of site names; then a row for each, in that order or led by its own name."""
     try:
-        with path.open("rb") as file:
-            rows = [[cell.strip() for cell in row] for _, row in TextRows(file)]
+        with path.open("rb") as file, closing(TextRows(file)) as text:
+            rows = [[cell.strip() for cell in row] for _, row in text]
         return as_matrix([row for row in rows if any(row)])
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error

@@ -16,7 +16,13 @@ import numpy as np
 from copac.common.arrays import Floats, Ints
 from copac.common.errors import InputError
 from copac.common.table import Cells, Numbers, Texts, counted, fold
-from copac.player.reading.notation import AmbiguousError, Context, Notation, judge
+from copac.player.reading.notation import (
+    AmbiguousError,
+    Context,
+    Notation,
+    are_serial_numbers,
+    judge,
+)
 from copac.player.reading.sheet import Raw
 from copac.player.reading.values import EMPTY, ISO, NO_NUMBER, dates, is_value, numbers, spell
 
@@ -174,17 +180,6 @@ def spelled(cells: Raw) -> Sequence[str]:
         return cells
     values, places = np.unique(cells, return_inverse=True)
     return list(np.array([*map(spell, values)], object)[places])
-
-
-def are_serial_numbers(name: str, words: Sequence[str]) -> bool:
-    """Long runs of digits, all as long, are codes; float32 would also merge them."""
-    digits = [word.strip().removesuffix(".0") for word in words if word.strip()]
-    return (
-        len(digits) >= 10
-        and all(word.isdecimal() and len(word) == len(digits[0]) > 6 for word in digits)
-        and 2 * sum(word.endswith("0") for word in digits) < len(digits)
-        and not any(hint in name.lower() for hint in ("time", "dat", "dob", "day", "epoch"))
-    )
 
 
 def keys(words: Sequence[str]) -> Ints:

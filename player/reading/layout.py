@@ -53,17 +53,21 @@ def find_start(rows: list[Row], wanted: Sequence[str]) -> tuple[int, bool]:
     if hits[best] and not is_data(rows[best], rows[best + 1 :], surely=True):
         return best, True
     width, usual = commonest(map(len, rows)), commonest(filled)
-    first = next(
-        i
-        for i, row in enumerate(rows)
-        if 2 * filled[i] > usual or (len(row) == width and filled[i] > 1 and is_data(row, rows))
-    )
+
+    def is_whole(i: int) -> bool:
+        # A header lacks one field if the rows have names.
+        if len(rows[i]) < width and not (rows[i + 1 :] and len(rows[i + 1]) == len(rows[i]) + 1):
+            return False
+        return 2 * filled[i] > usual or (filled[i] > 1 and is_data(rows[i], rows))
+
+    first = next(filter(is_whole, range(len(rows))), 0)
     if [cell.strip() for cell in rows[first]] == [str(j) for j in range(max(width, 3))]:
         return first, True  # a data frame's default names
-    if is_data(rows[first], rows[first + 1 :]):
+    if is_data(rows[first], rows[first + 1 :], surely=bool(names)):
         return first, False
     second = first + 1
-    grouped = filled[second] > filled[first] and not is_data(rows[second], rows[second + 1 :])
+    fuller = second < len(rows) and filled[second] > filled[first]
+    grouped = fuller and not is_data(rows[second], rows[second + 1 :])
     return first + grouped, True
 
 

@@ -10,11 +10,14 @@ import numpy as np
 from copac.common.arrays import Floats, Ints, Mask
 from copac.common.errors import InputError
 from copac.common.table import fold
-from copac.player.reading.values import EMPTY, NO_NUMBER, PLAIN, Pair, dates, numbers
+from copac.player.reading.values import EMPTY, NEITHER, NO_NUMBER, PLAIN, Pair, dates, numbers
 
 Reader = Callable[[str], Pair]
 
-DATE_NAME = re.compile(r"(?<![a-z])(date|datum|dob)(?![a-z])|(?-i:[a-z]Date)", re.IGNORECASE)
+DATE_NAME = re.compile(
+    r"(?<![a-z])(?<!to.)(date|datum|dob)(?![a-z])|(?-i:[a-z]Date)", re.IGNORECASE
+)
+COMPACT = re.compile(r"\s*((?:19|20)\d\d)(\d\d)(\d\d)(?:\.0)?\s*")
 SERIAL_1970 = 25569  # spreadsheets count days from the end of 1899
 
 
@@ -59,7 +62,8 @@ class Notation:
         return values if len(values) == len(cells) else None
 
     def _choose(self, words: Sequence[str], pairs: Floats) -> int | None:
-        torn = [words[i] for i in np.flatnonzero(np.abs(pairs[:, 0] - pairs[:, 1]) > 0).tolist()]
+        first, second = pairs.T
+        torn = [words[i] for i in np.flatnonzero((first < second) | (first > second)).tolist()]
         tally = votes(pairs)
         if torn and tally.sum() < 3:
             tally = tally + self._context.votes[self.read]
@@ -106,11 +110,13 @@ def judge(
         )
         if not (mostly(good, counts, bad) if date is None else counts[good].sum() >= max(bad, 1)):
             continue
-        if read is numbers and (DATE_NAME.search(name) if date is None else date):
-            for coded in (serial_dates, compact_dates):
-                days = readings(coded, words)[:, 0]
-                if np.isfinite(days[good]).mean() > 0.9:
-                    return Notation(name, coded, context), days
+        if read is numbers and date is not False:
+            # A serial day is a plausible quantity too, so it needs a hint.
+            for coded in (compact_dates, serial_dates)[
+                : 2 if date or DATE_NAME.search(name) else 1
+            ]:
+                if fits(coded, [words[i] for i in np.flatnonzero(good)[:20].tolist()]):
+                    return Notation(name, coded, context), readings(coded, words)[:, 0]
         if date in (None, read is dates):
             notation = Notation(name, read, context)
             return notation, notation.pick(words, pairs)
@@ -121,6 +127,22 @@ def mostly(good: Mask, counts: Ints, bad: int) -> bool:
     """A few stray words do not make categories, but a scale such as 0, 1, 2, 3+ is one."""
     total = int(counts[good].sum())
     return total > bad and (bad < 5 or 20 * bad < total or int(good.sum()) > 20)
+
+
+def are_serial_numbers(name: str, words: Sequence[str]) -> bool:
+    """Long runs of digits, all as long, are codes; float32 would also merge them."""
+    digits = [word.strip().removesuffix(".0") for word in words if word.strip()]
+    return (
+        len(digits) >= 10
+        and all(word.isdecimal() and len(word) == len(digits[0]) > 6 for word in digits)
+        and 2 * sum(word.endswith("0") for word in digits) < len(digits)
+        and not any(hint in name.lower() for hint in ("time", "stamp", "epoch", "creat"))
+        and not fits(compact_dates, digits[:20])
+    )
+
+
+def fits(read: Reader, words: Sequence[str]) -> bool:
+    return bool(np.isfinite(readings(read, words)[:, 0]).mean() > 0.9)
 
 
 def readings(read: Reader, words: Sequence[str]) -> Floats:
@@ -138,4 +160,5 @@ def serial_dates(word: str) -> Pair:
 
 
 def compact_dates(word: str) -> Pair:
-    return dates(re.sub(r"^\s*(\d{4})(\d\d)(\d\d)(\.0)?\s*$", r"\1-\2-\3", word))
+    match = COMPACT.fullmatch(word)
+    return dates("-".join(match.groups())) if match else NEITHER

@@ -5,7 +5,7 @@ import logging
 import os
 import zlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from io import BytesIO
 from pathlib import Path
 from typing import IO, Any, cast
@@ -71,7 +71,7 @@ def file_sheet(path: Path, wanted: Sequence[str], encoding: str | None, stack: E
         return workbook_sheet(file, wanted)
     if magic.startswith(b"\x1f\x8b"):
         file = cast(IO[bytes], stack.enter_context(gzip.GzipFile(fileobj=file)))
-    rows = TextRows(file, encoding)
+    rows = stack.enter_context(closing(TextRows(file, encoding)))
     sheet = lay_out(rows, wanted, rows.bulk)
     if rows.encoding == "cp1252" and not encoding:
         sheet.notes.append("read as Windows-1252; if letters look wrong, give --encoding")

@@ -62,6 +62,9 @@ class TextRows:
         rows = range(self._number - len(cells) + 1, self._number + 1)
         return rows, [c if j in numeric else c.tolist() for j, c in enumerate(columns)]
 
+    def close(self) -> None:
+        self._text.close()
+
     def _each_line(self) -> Iterator[str]:
         while True:
             if not self._waiting:

@@ -27,7 +27,8 @@ def workbook_sheet(file: IO[bytes], wanted: Sequence[str]) -> Sheet:
         book = CalamineWorkbook.from_filelike(file)
         for about in book.sheets_metadata:
             if about.visible == SheetVisibleEnum.Visible:
-                rows = book.get_sheet_by_name(about.name).to_python(skip_empty_area=False)
+                page = book.get_sheet_by_name(about.name, load_merged_cells=False)
+                rows = page.to_python(skip_empty_area=False)
                 try:
                     spelled = ([*map(spell, row)] for row in rows)
                     sheets[about.name] = lay_out(enumerate(spelled, 1), wanted)

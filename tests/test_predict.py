@@ -1,0 +1,118 @@
+"""`copac predict`, `copac inspect` and the predictor that Python users get."""
+
+import io
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import copac
+from copac.common.errors import InputError
+from tests.harness import table
+
+
+def fit(data, label="label", **options):
+    options = {"strategy": "local", "model": "linear", "in_process": True, **options}
+    return copac.train({"site": data}, label, **options).models["site"]
+
+
+@pytest.fixture(scope="module")
+def model():
+    return fit(table(0))
+
+
+@pytest.mark.parametrize(
+    "classes", [(10, 9), (-1, 1), (0.5, 2.0), (True, False), ("b", "C"), ("1", "0"), ("+", "-")]
+)
+def test_labels_come_back_as_the_frame_holds_them(classes):
+    frame = table(0).assign(label=lambda t: np.where(t.a > 0, *classes))
+    model = fit(frame)
+    predicted = model.predict(frame.drop(columns="label"))
+    assert model.classes_.tolist() == sorted(classes)
+    assert type(predicted.tolist()[0]) is type(classes[0])
+    assert (predicted == frame.label).mean() > 0.9
+    assert (model.classes_[model.predict_proba(frame).argmax(axis=1)] == predicted).all()
+
+
+def test_the_command_prints_the_same_predictions_and_no_formula(cli, tmp_path):
+    frame = table(0).assign(
+        label=lambda t: np.select([t.a > 0.5, t.a > -0.5], ["=1+1", "-1"], "a,b")
+    )
+    result = copac.train({"site": frame}, "label", model="linear", in_process=True, out=tmp_path)
+    frame.to_csv(tmp_path / "new.csv", sep=";", decimal=",")
+    done = cli("predict", tmp_path / "models" / "site.json", tmp_path / "new.csv")
+    printed = pd.read_csv(io.StringIO(done.stdout))
+    expected = result.models["site"].predict(frame)
+    assert set(expected) == {"=1+1", "-1", "a,b"}
+    assert printed.iloc[:, 0].tolist() == [word.replace("=", "'=") for word in expected]
+    assert printed.columns[0] == "prediction"
+    np.testing.assert_allclose(printed.iloc[:, 1:].sum(axis=1), 1, atol=1e-5)
+
+
+def test_extra_columns_and_their_order_are_ignored(model):
+    frame = table(1)
+    other = frame.assign(when="01/02/2024").iloc[:, ::-1].rename(columns=str.upper)
+    np.testing.assert_array_equal(model.predict_proba(other), model.predict_proba(frame))
+
+
+def test_one_row_is_predicted_as_it_is_among_many(model, tmp_path):
+    frame = table(1).assign(b=np.nan)
+    frame[:1].to_csv(tmp_path / "one.csv", index=False)
+    np.testing.assert_allclose(
+        model.predict_proba(tmp_path / "one.csv"), model.predict_proba(frame)[:1]
+    )
+
+
+def test_a_new_category_counts_as_empty(model, caplog):
+    new, empty = (table(1).assign(colour=word) for word in ("mauve", None))
+    np.testing.assert_array_equal(model.predict_proba(new), model.predict_proba(empty))
+    assert "'colour': 300 cells with a category that the model does not know" in caplog.text
+
+
+def test_missing_and_mistyped_columns_are_named(model):
+    with pytest.raises(InputError, match="lacks columns that the model needs: 'a', 'colour'"):
+        model.predict(table(1).drop(columns=["a", "colour"]))
+    with pytest.raises(InputError, match="'a' should hold numbers, but has 'high' at row 1"):
+        model.predict(table(1).assign(a="high"))
+
+
+@pytest.mark.parametrize("place", [1, 3, 5])
+@pytest.mark.parametrize("numbered", [False, True], ids=["", "last column withheld"])
+def test_a_file_with_no_header_may_lack_its_label(tmp_path, place, numbered):
+    frame = table(0).assign(n=range(300)) if numbered else table(0)
+    frame.insert(place - 1, "label", frame.pop("label"))
+    paths = tmp_path / "with", tmp_path / "without"
+    frame.to_csv(paths[0], header=False, index=False)
+    frame.drop(columns="label").to_csv(paths[1], header=False, index=False)
+    model = fit(paths[0], place)
+    assert (model.predict(paths[0]) == frame.label).mean() > 0.65
+    np.testing.assert_array_equal(*map(model.predict_proba, paths))
+
+
+def test_a_regression_predicts_values():
+    frame = table(0).assign(label=lambda t: 3 * t.a + 100)
+    model = fit(frame, task="regress")
+    np.testing.assert_allclose(model.predict(frame), frame.label, atol=0.5)
+    with pytest.raises(InputError, match="no probabilities"):
+        model.predict_proba(frame)
+
+
+def test_inspect_shows_what_would_leave(cli, tmp_path):
+    frame = table(0).astype({"a": object}).assign(patient_id=np.arange(300) // 2, secret=1)
+    frame.loc[0, ["a", "colour"]] = "oops", "mauve"
+    frame.loc[1, "label"] = None
+    frame.to_csv(tmp_path / "site.csv", index=False)
+    command = "inspect", tmp_path / "site.csv", "--label", "label", "--exclude", "secret"
+    done = cli(*command, "--json")
+    found = json.loads(done.stdout)
+    columns = {column["name"]: column for column in found["columns"]}
+    assert (found["rows"], found["unlabelled_rows"]) == (299, 1)
+    assert (columns["a"]["kind"], columns["a"]["unreadable"]) == ("number", 1)
+    assert sorted(columns["colour"]["offered"]["categories"]) == ["blue", "green", "red"]
+    assert list(found["withheld"]) == ["patient_id"]
+    assert "'oops' at row 2" in done.stderr
+    plain = cli(*command).stdout
+    assert "1 rare withheld" in plain
+    assert "No bound will be given" in plain
+    assert "secret" not in plain + done.stdout
