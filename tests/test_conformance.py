@@ -143,6 +143,14 @@ def test_certificates_hold_over_many_seeds(strategy, learner):
     assert counts["false_certificate"] <= 2 and counts["all_certified"] >= 18
 
 
+@pytest.mark.slow
+def test_bounds_are_under_the_truth_no_more_often_than_delta_allows():
+    """With noise and no ε nothing leaves slack, so half of the jobs would fail without the /k."""
+    job = {"strategy": "local", "sites": 12, "dim": 2, "noise": 0.2}
+    reports = [simulate("halfspaces", **job, seed=seed).report for seed in range(200)]
+    assert 1 <= repeats.summary(reports)["bound_under_truth"] <= 20
+
+
 class Coin(Population):
     """Labels that no model can learn."""
 

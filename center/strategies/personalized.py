@@ -6,7 +6,7 @@ Those pass the test and leave, so each round halves the sites that wait.
 
 from copac.center.job import Job, uniform
 from copac.center.registry import learn, strategy
-from copac.center.rounds import Effort, test
+from copac.center.rounds import MOST_DOUBLINGS, Effort, test
 from copac.center.strategies.groups import learn_in_groups
 from copac.common import pb
 from copac.common.constants import paper_plan
@@ -18,7 +18,7 @@ async def personalized(job: Job, sites: list[str]) -> None:
         await learn_in_groups(job, sites)
     elif job.settings.constants == "paper":
         await in_fixed_rounds(job, sites)
-    elif (waiting := await while_it_helps(job, sites))[1:]:
+    elif len(waiting := await while_it_helps(job, sites)) > 1:
         # ε is out of reach on their mixture, perhaps because they label differently.
         await learn_in_groups(job, waiting)
         job.board.tell(pb.Shelve(), waiting)
@@ -38,13 +38,13 @@ async def while_it_helps(job: Job, waiting: list[str]) -> list[str]:
     """Doubles the sample whenever fewer than half pass. Returns the sites that never did."""
     plan = paper_plan(job.settings, len(job.members))
     effort = Effort(job, learn, plan.learn_to, job.settings.delta)
-    while waiting:
+    for _ in range(2 * plan.rounds + MOST_DOUBLINGS):
         job.board.next_round()
         await effort.learn(uniform(waiting))
         before, waiting = len(waiting), await test(job, waiting)
         doubled = 2 * len(waiting) > before and effort.double()
+        if not waiting or (len(waiting) == before and not doubled):
+            break
         if len(waiting) < before:
             effort.start_over()
-        elif not doubled:
-            break
     return waiting

@@ -31,8 +31,8 @@ class Cloud(Population):
             slope = model.weights[:-1, 0] / scales
             at_mean = model.weights[-1, 0] + (self.mean - centers) @ slope
             if (self.axes @ slope).any():
-                truth = (self.mean @ self.target, self.axes @ self.target)
-                return disagreement(*truth, at_mean, self.axes @ slope)
+                truth = float(self.mean @ self.target)
+                return disagreement(truth, self.axes @ self.target, at_mean, self.axes @ slope)
         return super().true_error(model, schema, count, random)
 
 
