@@ -12,16 +12,18 @@ from copac.common.rows import Rows
 from copac.common.schema import Schema
 from copac.common.shape import Shape
 
-LEAVES = 31
+LEAVES = 48
 RATE = 0.2
 RIDGE = 1.0
 LARGEST_STEP = 4.0  # in log-odds: Newton overshoots where a leaf is confidently wrong
-MOST_TREES = 1500
+MOST_TREES = 400  # unless --steps says otherwise
 
 
 def newton(gradient: Floats, curvature: Floats, rate: float) -> Floats:
-    """Leaf values from each leaf's sums."""
-    return np.asarray(-rate * (gradient / (curvature + RIDGE)).clip(-LARGEST_STEP, LARGEST_STEP))
+    """Leaf values from each leaf's sums, shrunk where chance alone could give such a gradient."""
+    signal = gradient**2 / (gradient**2 + curvature + 1e-12)
+    step = (gradient / (curvature + RIDGE)).clip(-LARGEST_STEP, LARGEST_STEP)
+    return np.asarray(-rate * signal * step)
 
 
 @dataclass
@@ -36,9 +38,9 @@ class Patience:
     def spent(self, trees: int, loss: float) -> bool:
         if loss < self.best:
             self.best, self.kept = loss, trees
-        if loss < 0.995 * self.mark - 1e-4:
+        if loss < 0.995 * self.mark - 3e-4:
             self.mark, self.marked = loss, trees
-        return trees - self.marked >= 20 + self.marked // 8
+        return trees - self.marked >= 30 + self.marked // 5
 
 
 class Booster:
@@ -110,8 +112,8 @@ def boost(booster: Booster, random: Random, rate: float, most: int = MOST_TREES)
 
 
 def trees_win(forest_loss: float, linear_loss: float, rows: float) -> bool:
-    """Trees were stopped by these very steering rows, so they must win by a standard error."""
-    return bool(rows * (linear_loss - forest_loss) > 0.5 * np.sqrt(rows * linear_loss))
+    """Trees were stopped by these very steering rows, so they must win by more than chance."""
+    return bool(rows * (linear_loss - forest_loss) > 2 + 0.5 * np.sqrt(rows * linear_loss))
 
 
 def worth_a_linear_fit(schema: Schema, rows: int) -> bool:

@@ -50,7 +50,7 @@ class Descent:
 
     def _penalty(self, moved: Floats) -> Floats:
         """Unless it was fixed, the ridge eases as the rows prove large weights right."""
-        ridge = self._ridge or moved.size / 2 / (moved.shape[1] + np.vdot(moved, moved))
+        ridge = self._ridge or moved.size / (moved.shape[1] + np.vdot(moved, moved))
         pull = ridge * moved
         pull[-1] = 0.1 * min(ridge, 1) * moved[-1]  # the intercept is all but free
         return pull

@@ -1,9 +1,11 @@
 """Grows a tree's shape from histograms of gradients over the agreed bins.
 
 Its cost is bounded whatever the table's size: it looks at a sample of the rows, drawn by the
-size of their gradients, and at a coarser grid that shifts from tree to tree.
+size of their gradients, at a random third of the columns, and at a coarser grid that shifts from
+tree to tree. The variety makes the forest more accurate, too.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -15,9 +17,10 @@ from copac.common.schema import MISSING
 from copac.common.shape import Shape, Split
 
 SAMPLE = 4000  # rows that a tree sees, at most, on average
-COLUMNS = 200  # columns that a tree sees, at most
-CELLS = 1000  # the bins of all columns together, beyond which neighbours are merged
-BATCH = 6  # leaves split at a time: numpy's cost is mostly per call
+COLUMN_SHARE, FEWEST_COLUMNS, MOST_COLUMNS = 0.35, 3, 200  # that a tree sees
+RIDGE = 1.0
+CELLS = 400  # the bins of all columns together, beyond which neighbours are merged
+BATCH = 12  # leaves split at a time: numpy's cost is mostly per call
 
 # A row's gradient, curvature and a count of 1 share one integer, so one pass sums all three.
 COUNT_BITS, SUM_BITS = 14, 24
@@ -46,7 +49,7 @@ def grow(
     random: Random,
     leaves: int,
     min_group: int,
-    ridge: float = 1.0,
+    every_column: bool = False,
 ) -> Shape:
     """The shape that best fits slopes of shape (rows, outputs), with `min_group` subjects a leaf.
 
@@ -61,16 +64,13 @@ def grow(
     size += size.mean() / 8
     chance = np.minimum(size * (SAMPLE / size.sum(dtype=float)), 1)
     sample = np.flatnonzero(random.random(len(rows), np.float32) < chance)
+    width = len(rows.bins)
+    if not every_column:
+        width = max(FEWEST_COLUMNS, math.ceil(width * COLUMN_SHARE))
+    columns = np.sort(random.permutation(len(rows.bins))[: min(width, MOST_COLUMNS)])
     weight = 1 / chance[sample].astype(float)
-    search = Search(
-        rows,
-        sample,
-        gradient[sample] * weight,
-        curvature[sample] * weight,
-        random,
-        min_group,
-        ridge,
-    )
+    slopes = gradient[sample] * weight, curvature[sample] * weight
+    search = Search(rows, sample, *slopes, columns, random, min_group)
     root = Node(np.arange(len(sample)), search.histograms([np.arange(len(sample))])[0])
     fresh, waiting, room = [root], [], leaves - 1
     while room:
@@ -93,15 +93,15 @@ class Search:
         sample: Ints,
         gradient: Floats,
         curvature: Floats,
+        columns: Ints,
         random: Random,
         min_group: int,
-        ridge: float,
     ) -> None:
         schema = self.schema = rows.schema
         self.min_group = min_group
         self.bins = rows.bins.take(sample, axis=1)
         self.subjects = None if rows.subjects is None else rows.subjects[sample]
-        self.columns = np.sort(random.permutation(len(schema.columns))[:COLUMNS])
+        self.columns = columns
         counts, text = np.array(schema.bin_counts)[self.columns], np.array(schema.text)
         self.text = np.flatnonzero(text[self.columns])
         self.stride = -(-counts // max(16, CELLS // len(counts))).clip(max=-1).astype(np.int16)
@@ -116,8 +116,8 @@ class Search:
         cells *= self.bins[self.columns] != MISSING
         self.cells = np.add(cells.T, np.arange(len(counts)) * self.slots, order="C")
         room = 2.0 ** (SUM_BITS - 1)
-        unit = max(float(curvature.sum()), ridge) / room
-        self.ridge = np.float32(max(ridge / unit, 1))
+        unit = max(float(curvature.sum()), RIDGE) / room
+        self.ridge = np.float32(max(RIDGE / unit, 1))
         pull = np.rint(gradient * (room / max(float(np.abs(gradient).sum()), 1e-30)))
         bend = np.rint(curvature / unit)
         self.packed = (((pull.astype(int) << SUM_BITS) + bend.astype(int)) << COUNT_BITS) + 1

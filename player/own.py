@@ -3,14 +3,15 @@
 import numpy as np
 
 from copac.common.arrays import Floats, random_source
-from copac.common.boosting import MOST_TREES, Booster, boost, trees_win, worth_a_linear_fit
+from copac.common.boosting import Booster, boost, trees_win, worth_a_linear_fit
 from copac.common.descent import MOST_STEPS, Descent
 from copac.common.loss import Loss
 from copac.common.models import Forest, Linear, Model
 from copac.common.rows import Rows
 from copac.player.site import Site
 
-OWN_RATE = 0.2
+OWN_RATE = 0.25
+OWN_TREES = 200
 TUNING_RATE = 0.1
 TUNING_RIDGE = 50.0
 
@@ -61,4 +62,4 @@ def add_trees(site: Site, training: Rows, steering: Rows, start: Forest, rate: f
             break
     booster = Booster(training, steering, Forest(start.base + descent.point[0], start.trees), noise)
     random = random_source(site.settings.seed, "own", site.name)
-    return boost(booster, random, rate, site.settings.steps or MOST_TREES)
+    return boost(booster, random, rate, site.settings.steps or OWN_TREES)

@@ -1,13 +1,13 @@
 """The sites of a relay's mixture, as one weighted table that answers in sums."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from google.protobuf.message import Message
 
 from copac.center.job import Goal, Job, Mixture
+from copac.center.learners.sizes import PLENTY, mean_noise, sample_size
 from copac.common import pb
 from copac.common.arrays import Floats
 from copac.common.errors import require
@@ -16,7 +16,6 @@ from copac.common.schema import Schema
 
 FEWEST_ROWS = 20  # at a source that never runs out, so that its sums may leave
 MOST_ROWS = 1_000_000
-ROWS_WITHOUT_GOAL = 10_000
 
 
 class Purse:
@@ -46,14 +45,21 @@ class Steering:
         return self.error + 2 * math.sqrt(epsilon * (1 - epsilon) / self.rows) <= epsilon
 
 
+@dataclass(frozen=True)
+class Fit:
+    steering: Steering
+    steps: int
+    cut_short: bool  # by a cap on steps or bytes, while it was still improving
+
+
 class Sites:
     def __init__(self, job: Job, mixture: Mixture, goal: Goal) -> None:
         self.names = list(mixture)
         self.shares = np.array(list(mixture.values()))
-        noise = max(job.members[site].noise for site in mixture)
+        noisy = any(job.members[site].noise for site in mixture)
         # Under noise, the first model to look good enough is likely to be flattered.
-        self.target = None if noise or not goal.epsilon else goal.epsilon / 2**goal.effort
-        wanted = sample_size(job, goal, noise)
+        self.target = None if noisy or not goal.epsilon else goal.epsilon / 2**goal.effort
+        wanted = rows_wanted(job, mixture, goal)
         rows, self.can_grow = [], False
         for site, share in mixture.items():
             count = job.members[site].training_rows
@@ -64,7 +70,8 @@ class Sites:
                 self.can_grow = wanted < MOST_ROWS
             rows.append(max(count, 1))
         tables = [site for site in mixture if job.members[site].training_rows is not None]
-        job.board.tell(pb.BeginRelay(), tables)
+        if tables:
+            job.board.tell(pb.BeginRelay(), tables)
         self.most_rows = max(rows)
         self.rows = worth(self.shares, np.array(rows))
         self._weights = self.shares / rows * self.rows
@@ -85,15 +92,13 @@ class Sites:
         return Steering(worth(shares, figures[heard, 0]), float(loss), float(error))
 
 
-def sample_size(job: Job, goal: Goal, noise: float) -> float:
+def rows_wanted(job: Job, mixture: Mixture, goal: Goal) -> int:
     """How many rows to draw in all from sources that never run out."""
     if job.settings.sample:
-        first = float(job.settings.sample)
-    elif goal.epsilon:
-        first = job.schema.features / goal.epsilon / (1 - 2 * noise) ** 2
-    else:
-        first = ROWS_WITHOUT_GOAL
-    return math.ldexp(first, min(goal.effort, 64))
+        return job.settings.sample << goal.effort
+    if goal.epsilon is None:
+        return PLENTY * len(mixture)
+    return sample_size(job, goal, mean_noise(job, mixture))
 
 
 def worth(shares: Floats, rows: Floats) -> float:
@@ -108,14 +113,12 @@ async def ask_shape(job: Job, post: Message, site: str) -> tuple[bytes, int]:
     return replies[site].shape, unpack_shape(replies[site].shape, job.schema).size
 
 
-async def ask_sums(
-    job: Job, post: Message, sites: list[str], leaves: int
-) -> Mapping[str, pb.LeafSums]:
+async def ask_sums(job: Job, post: Message, sites: list[str], leaves: int) -> list[pb.LeafSums]:
     def check(site: str, reply: pb.LeafSums) -> None:
         require((sums_of(reply, leaves, job.schema)[1] >= 0).all(), "a curvature is negative")
         check_standing(site, reply.standing)
 
-    return await job.board.ask(post, sites, pb.LeafSums, check)
+    return list((await job.board.ask(post, sites, pb.LeafSums, check)).values())
 
 
 def sums_of(reply: pb.LeafSums, leaves: int, schema: Schema) -> Floats:

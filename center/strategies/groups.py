@@ -22,15 +22,18 @@ LEAST_SHARE, LEAST_GAIN = 0.04, 0.004
 
 
 async def learn_in_groups(job: Job, sites: list[str]) -> None:
+    if len(sites) == 1:
+        await learn_with(job, sites, 1)
+        return
     waiting, settled, unfinished = [sites], [], []
     for levels_left in reversed(range(len(sites).bit_length() + 1)):
         groups, waiting = waiting, []
         for group in groups:
-            if len(group) == 1 and len(sites) > 1:  # it will train its own model anyway
+            if len(group) == 1:  # it will train its own model anyway
                 settled.append(group)
                 continue
             learned = await learn_with(job, group, PILOT_SHARE * len(group) / len(sites))
-            if levels_left and len(group) > 1 and (sides := await split(job, group)):
+            if levels_left and (sides := await split(job, group)):
                 waiting += sides
                 continue
             settled.append(group)
@@ -58,7 +61,6 @@ async def learn_with(job: Job, group: list[str], share: float) -> Learned:
 
 async def split(job: Job, group: list[str]) -> list[list[str]]:
     """The group's two sides, if it has them."""
-    job.board.next_step()
     replies = await job.board.ask(
         pb.FindMisfit(),
         group,
@@ -71,7 +73,7 @@ async def split(job: Job, group: list[str]) -> list[list[str]]:
     seed = int((misfits * np.sqrt(np.minimum(sizes / np.median(sizes), 1))).argmax())
     shape, leaves = await ask_shape(job, pb.GrowDissent(), group[seed])
     answers = await ask_sums(job, pb.SumResiduals(shape=shape), group, leaves)
-    sums = np.array([sums_of(answer, leaves, job.schema) for answer in answers.values()])
+    sums = np.array([sums_of(answer, leaves, job.schema) for answer in answers])
     side = two_means(sums, seed)
     rows = sums[:, 1, :, 0].sum(axis=1)
     gain = explained(sums[side]) + explained(sums[~side]) - explained(sums)

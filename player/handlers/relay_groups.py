@@ -45,7 +45,7 @@ def grow_dissent(site: Site, post: pb.GrowDissent) -> pb.Sprout:
     rows, values = state.rows[::2], state.values[::2]
     state.rows, state.values = state.rows[1::2], state.values[1::2]
     least = max(site.options.min_group, len(rows) // (4 * LEAVES))
-    shape = grow(rows, values, np.ones_like(values), site.random, LEAVES, least)
+    shape = grow(rows, values, np.ones_like(values), site.random, LEAVES, least, every_column=True)
     return pb.Sprout(shape=pack_shape(shape, site.schema))
 
 
