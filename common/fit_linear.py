@@ -8,7 +8,7 @@ from copac.common.arrays import Floats
 from copac.common.models import Linear, probabilities
 from copac.common.rows import Rows
 
-RIDGES = (1.0, 1e-2, 1e-4, 1e-6)
+RIDGES = (1.0, 1e-2, 1e-4, 1e-6, 1e-8)
 STEPS = 30
 TOLERANCE = 1e-2  # in log-likelihood, where a difference of 1 is barely significant
 
@@ -19,14 +19,15 @@ def fit_linear(rows: Rows, weights: Floats, noise: float) -> Linear:
     On separable rows that leads to the widest margin; on others the first fit stands.
     """
     likelihood = Likelihood(rows, weights, noise)
-    w, least = np.zeros((rows.schema.features, rows.schema.outputs)), np.inf
+    best = w = np.zeros((rows.schema.features, rows.schema.outputs))
+    least = np.inf
     for ridge in RIDGES:
-        sharper = likelihood.maximise(w, ridge)
-        loss = likelihood.loss(sharper, 0)
-        if loss > least - 1:
+        w = likelihood.maximise(w, ridge)
+        if (loss := likelihood.loss(w, 0)) < least - 1:
+            best, least = w, loss
+        if least < 1:
             break
-        w, least = sharper, loss
-    return Linear(w)
+    return Linear(best)
 
 
 class Likelihood:

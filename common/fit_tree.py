@@ -13,7 +13,7 @@ from copac.common.schema import MISSING
 from copac.common.shape import Shape, Split
 
 DEPTH = 48
-CAUTION = 1.0  # standard errors that pruning adds to a leaf's error rate
+CAUTION = 2.0  # standard errors that pruning adds to a leaf's error rate
 
 Nodes = tuple[Split | None, ...]
 

@@ -12,7 +12,7 @@ from copac.common.loss import Loss
 from copac.common.models import Forest, Tree
 from copac.common.rows import Rows
 
-CLOSE_TREES = 100
+CLOSE_TREES = 50
 CLOSE_RIDGE = 0.01
 
 

@@ -6,8 +6,8 @@ With more than two classes a weak model's say is SAMME's (Zhu, Zou, Rosset and H
 import math
 
 from copac.center.job import Goal, Job, Learned, Mixture
-from copac.center.learners import sizes
-from copac.center.learners.course import Course, note
+from copac.center.learners.collection import note
+from copac.center.learners.course import Course
 from copac.center.registry import learner
 from copac.common import pb
 from copac.common.errors import require
@@ -21,7 +21,7 @@ async def adaboost(job: Job, mixture: Mixture, goal: Goal) -> Learned:
     course, classes = Course(job, mixture, goal), len(job.schema.classes)
     if course.noise:
         note(job, "adaboost's guarantee assumes labels without noise; pooled and relay allow it.")
-    await course.reserve(*course.apportion(sizes.most_rows(job.schema)))
+    await course.open()
     for _ in course.steps(PATIENCE):
         await course.fit(await course.draw(pb.DrawWeighted, course.plan.draws))
         replies = await job.board.ask(pb.Weigh(), mixture, pb.Weighed, check)

@@ -1,18 +1,18 @@
 """The center's collection of the rows that sites have sent, and the models fitted to them."""
 
 import asyncio
+import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 from google.protobuf.message import Message
 
-from copac.center.job import BudgetSpentError, Job
-from copac.center.learners.sizes import row_bytes
+from copac.center.job import BudgetSpentError, Job, Mixture
+from copac.center.learners.sizes import most_rows, row_bytes
 from copac.common import pb
 from copac.common.arrays import Ints
 from copac.common.errors import require
-from copac.common.models import Forest, Model
 from copac.common.pool import carry_out, digest, no_rows
 from copac.common.rows import Rows
 
@@ -27,6 +27,11 @@ class Collection:
         self._shown = dict.fromkeys(job.members, 0)  # how much of the pool each player holds
         self.places = {site: np.empty(0, np.intp) for site in job.members}  # in the pool
         self.spent: set[str] = set()  # the sites whose allowance has run out
+        self.pinched = False  # --max-bytes has cut a sample or a model short
+
+    def held(self, sites: Mixture) -> Ints:
+        """The places in the pool of all rows that these sites have sent."""
+        return np.concatenate([self.places[site] for site in sites])
 
     async def gather(self, draws: Mapping[str, Message]) -> dict[str, Ints]:
         """Asks each site for its draw, and returns the draws as places in the pool."""
@@ -49,18 +54,46 @@ class Collection:
         if sample.spent:
             self.spent.add(site)
 
-    def affordable(self, sites: int) -> float:
-        """How many more rows fit in half of the bytes that are left; models need the rest."""
-        copies = 1 + sites if self._job.settings.fit_at == "players" else 1
-        return self._job.board.bytes_left / 2 / (copies * row_bytes(self._job.schema))
+    async def top_up(self, counts: Mapping[str, int], mixture: Mixture) -> dict[str, Ints]:
+        """Each site's first rows. Under a budget they come by instalments, as they pack well."""
+        board = self._job.board
+        lacking = {s: count - len(self.places[s]) for s, count in counts.items()}
+        floor = board.bytes_left - self.purse(mixture) if board.bytes_left < math.inf else 0
+        while lacking := {site: count for site, count in lacking.items() if count > 0}:
+            if (most := self.affordable(board.bytes_left - floor, len(lacking))) < 1:
+                self._pinch()
+                break
+            posts = {site: pb.DrawNext(count=min(count, most)) for site, count in lacking.items()}
+            drawn = await self.gather(posts)
+            lacking = {s: count - most for s, count in lacking.items() if len(drawn[s]) == most}
+        if self.pinched and not len(self.held(mixture)):
+            raise BudgetSpentError
+        return {site: self.places[site][:count] for site, count in counts.items()}
 
-    async def fit(self, order: pb.Fit, sites: Iterable[str]) -> None:
+    def purse(self, sites: Mixture) -> float:
+        """The bytes that may go on rows coming up. The rest is for what goes down."""
+        copies = 2 * len(sites) if self._job.settings.fit_at == "players" else 1
+        return self._job.board.bytes_left / (1 + copies)
+
+    def affordable(self, purse: float, sites: int) -> int:
+        """How many rows each of so many sites may send at once."""
+        schema = self._job.schema
+        return int(min(purse / max(sites, 1) / row_bytes(schema), most_rows(schema)))
+
+    def _pinch(self) -> None:
+        self.pinched = True
+        note(self._job, "The sample or the model was cut short to stay within --max-bytes.")
+
+    async def fit(self, order: pb.Fit, sites: Mixture) -> None:
         """Leaves the model that `order` describes with each site, as its candidate."""
-        sites, board = list(sites), self._job.board
+        board = self._job.board
         model = await asyncio.to_thread(carry_out, order, self._pool)
         if self._job.settings.fit_at == "center":
-            model = cut_to(model, 0.8 * board.bytes_left / len(sites))
-            board.tell(pb.Candidate(model=model.to_wire()), sites)
+            wire, room = model.to_wire(), 0.8 * board.bytes_left / len(sites)
+            while len(wire.forest.trees) > 1 and wire.ByteSize() > room:
+                del wire.forest.trees[len(wire.forest.trees) * 9 // 10 :]
+                self._pinch()
+            board.tell(pb.Candidate(model=wire), sites)
             return
         expected = digest(model)
 
@@ -75,11 +108,6 @@ class Collection:
         self._shown.update(dict.fromkeys(sites, len(self._pool)))
 
 
-def cut_to(model: Model, size: float) -> Model:
-    """Drops a forest's last trees until it takes no more bytes than `size`."""
-    if not isinstance(model, Forest) or size == np.inf or not model.trees:
-        return model
-    sizes = np.cumsum([tree.ByteSize() + 3 for tree in model.to_wire().forest.trees])
-    if sizes[0] > size:
-        raise BudgetSpentError
-    return Forest(model.base, model.trees[: sizes.searchsorted(size, "right")])
+def note(job: Job, text: str) -> None:
+    if text not in job.notes:
+        job.notes.append(text)

@@ -4,26 +4,33 @@ The center keeps every row that it has received, and refits a strong model to th
 """
 
 from copac.center.job import Goal, Job, Learned, Mixture
-from copac.center.learners import sizes
 from copac.center.learners.course import Course
 from copac.center.registry import learner
 from copac.common import pb
 
 PATIENCE = 8
 GROWTH = 0.2  # a handful, as a share of the rows already held
+FEW = 8
+NOISY = 0.25
 
 
 @learner("hard-rows", sends_rows=True)
 async def hard_rows(job: Job, mixture: Mixture, goal: Goal) -> Learned:
     course = Course(job, mixture, goal)
-    await course.reserve(*course.apportion(sizes.most_rows(job.schema)))
+    await course.open()
     for step in course.steps(PATIENCE):
-        held = len(course.held())
+        held = len(course.collection.held(mixture))
         if step > 1 or not held:  # a later round starts from the rows of the earlier ones
-            handful = job.settings.sample or max(course.plan.draws, int(GROWTH * held))
-            drawn = await course.draw(pb.DrawUnsent, handful)
+            wrong = min(course.missed, 1) * sum(course.reservoirs.values())
+            handful = min(max(course.plan.draws, GROWTH * held), FEW + 2 * wrong)
+            drawn = await course.draw(pb.DrawUnsent, job.settings.sample or int(handful))
             if step > 1 and not len(drawn):
                 break
-        await course.fit(course.held(), closely=not course.noise)
+        await course.fit(course.collection.held(mixture), closely=not course.noise)
+        await course.judge(pb.Judge())
+    held = course.collection.held(mixture)
+    if len(held) > NOISY * sum(course.reservoirs.values()) and not course.noise:
+        job.board.next_step()
+        await course.fit(held)
         await course.judge(pb.Judge())
     return course.close()

@@ -3,7 +3,6 @@
 import numpy as np
 
 from copac.center.job import Goal, Job, Learned, Mixture
-from copac.center.learners import sizes
 from copac.center.learners.course import Course
 from copac.center.registry import learner
 from copac.common import pb
@@ -12,13 +11,12 @@ from copac.common import pb
 @learner("pooled", sends_rows=True)
 async def pooled(job: Job, mixture: Mixture, goal: Goal) -> Learned:
     course = Course(job, mixture, goal)
-    held = len(course.held())
-    most = min(held + course.collection.affordable(len(mixture)), sizes.most_rows(job.schema))
-    counts, weights = course.apportion(most)
-    await course.reserve({}, {})
+    await course.open(reservoirs=False)
     job.board.next_step()
-    drawn = await course.collection.gather({s: pb.DrawFirst(count=n) for s, n in counts.items()})
-    each = [np.full(len(rows), weights[site] / max(len(rows), 1)) for site, rows in drawn.items()]
-    await course.fit(np.concatenate(list(drawn.values())), np.concatenate(each))
+    drawn = await course.collection.top_up(course.counts, mixture)
+    weights = [
+        np.full(len(rows), course.shares[s] / max(len(rows), 1)) for s, rows in drawn.items()
+    ]
+    await course.fit(np.concatenate(list(drawn.values())), np.concatenate(weights))
     await course.judge(pb.Judge())
     return course.close()

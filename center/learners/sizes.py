@@ -56,16 +56,16 @@ def plan(job: Job, mixture: Mixture, goal: Goal) -> Plan:
     settings, noise = job.settings, mean_noise(job, mixture)
     d = dimension(model_kind(job), job.schema)
     if goal.epsilon is None:
-        rows = sum(available(job, site) for site in mixture)
+        rows = sum(plenty(job, site) for site in mixture)
     elif settings.learner == "pooled":
         rows = sample_size(job, goal, noise)
     else:
-        rows = 3 * sample_size(job, goal, noise)
+        rows = 4 * sample_size(job, goal, noise)
     if settings.learner == "pooled":
         return Plan(settings.sample or rows, settings.sample or rows, 1)
     if settings.learner not in BOOSTERS:
         return Plan(rows, settings.sample or max(16, min(d, 32)), settings.steps or 200)
-    draws, steps = 4 * d * 2**goal.effort, 400
+    draws, steps = (4 if goal.epsilon else 16) * max(d, 8) * 2**goal.effort, 400
     if settings.constants == "paper" and goal.epsilon:
         # Lemmas 5 to 7 and Theorem 20, with 1 for every hidden constant.
         draws = math.ceil(d / BETA * math.log(1 / BETA)) * 2**goal.effort
@@ -74,7 +74,13 @@ def plan(job: Job, mixture: Mixture, goal: Goal) -> Plan:
     return Plan(rows, settings.sample or draws, settings.steps or steps)
 
 
-def available(job: Job, site: str) -> int:
+def supply(job: Job, site: str) -> float:
+    rows = job.members[site].training_rows
+    return math.inf if rows is None else rows
+
+
+def plenty(job: Job, site: str) -> int:
+    """What a site gives to a job with no ε."""
     rows = job.members[site].training_rows
     return PLENTY if rows is None else rows
 

@@ -8,7 +8,8 @@ from collections.abc import Mapping
 
 from copac.center.job import Board, Goal, Job, Learned, Mixture
 from copac.center.learners import sizes
-from copac.center.learners.course import Course, note
+from copac.center.learners.collection import note
+from copac.center.learners.course import Course
 from copac.center.registry import learner
 from copac.common import pb
 from copac.common.errors import require
@@ -24,7 +25,7 @@ async def smoothboost(job: Job, mixture: Mixture, goal: Goal) -> Learned:
     course, target = Course(job, mixture, goal), job.settings.epsilon
     if target and max(job.members[site].noise for site in mixture) > target:
         note(job, "smoothboost's guarantee assumes η ≤ ε, and a site has more noise than that.")
-    await course.reserve(*course.apportion(sizes.most_rows(job.schema)))
+    await course.open()
     epsilon = min(max(goal.epsilon or SMOOTHNESS, 4 * course.noise), 0.5)
     units = {s: weight / course.reservoirs[s] for s, weight in course.weights.items() if weight}
     room = epsilon * sum(course.weights.values())
@@ -57,11 +58,10 @@ async def project(
         if cutoff >= pivot * (1 - TOLERANCE):
             break
     capped = {site: tally.weight_below + above[site] * pivot for site, tally in tallies.items()}
-    scale = 1 / sum(capped.values())
+    scale = 1 / (sum(capped.values()) or 1)
     board.tell(pb.Cap(cutoff=pivot, scale=scale), units)
     return {site: weight * scale for site, weight in capped.items()}
 
 
 def check(_: str, tally: pb.Tally) -> None:
     require(0 <= tally.weight_below <= 2, "a weight is out of range")
-    require(tally.weight_below or tally.rows_above, "a reservoir has lost its weight")

@@ -52,8 +52,8 @@ class Reserve(_message.Message):
 Global___Reserve: _TypeAlias = Reserve  # noqa: Y015
 
 @_typing.final
-class DrawFirst(_message.Message):
-    """Send the first rows of the training pile, which is in random order. The reply is a Sample."""
+class DrawNext(_message.Message):
+    """Send the next unsent rows of the training pile, which is in random order. The reply is a Sample."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -70,7 +70,7 @@ class DrawFirst(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___DrawFirst: _TypeAlias = DrawFirst  # noqa: Y015
+Global___DrawNext: _TypeAlias = DrawNext  # noqa: Y015
 
 @_typing.final
 class DrawWeighted(_message.Message):
@@ -299,9 +299,10 @@ class Standing(_message.Message):
     weight: _builtins.float
     """What the reservoir now weighs in all."""
     reservoir_error: _builtins.float
+    """After a Judge, only the rows that were never sent count as wrong."""
     steering_error: _builtins.float
     rows: _builtins.int
-    """In reply to Reserve: the size of the reservoir."""
+    """The size of the reservoir."""
     def __init__(
         self,
         *,
@@ -434,7 +435,7 @@ class SamplingPost(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     RESERVE_FIELD_NUMBER: _builtins.int
-    DRAW_FIRST_FIELD_NUMBER: _builtins.int
+    DRAW_NEXT_FIELD_NUMBER: _builtins.int
     DRAW_WEIGHTED_FIELD_NUMBER: _builtins.int
     DRAW_UNSENT_FIELD_NUMBER: _builtins.int
     CANDIDATE_FIELD_NUMBER: _builtins.int
@@ -449,7 +450,7 @@ class SamplingPost(_message.Message):
     @_builtins.property
     def reserve(self) -> Global___Reserve: ...
     @_builtins.property
-    def draw_first(self) -> Global___DrawFirst: ...
+    def draw_next(self) -> Global___DrawNext: ...
     @_builtins.property
     def draw_weighted(self) -> Global___DrawWeighted: ...
     @_builtins.property
@@ -476,7 +477,7 @@ class SamplingPost(_message.Message):
         self,
         *,
         reserve: Global___Reserve | None = ...,
-        draw_first: Global___DrawFirst | None = ...,
+        draw_next: Global___DrawNext | None = ...,
         draw_weighted: Global___DrawWeighted | None = ...,
         draw_unsent: Global___DrawUnsent | None = ...,
         candidate: Global___Candidate | None = ...,
@@ -489,11 +490,11 @@ class SamplingPost(_message.Message):
         keep_best: Global___KeepBest | None = ...,
         adopt_best: Global___AdoptBest | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["adopt_best", b"adopt_best", "body", b"body", "boost", b"boost", "candidate", b"candidate", "cap", b"cap", "draw_first", b"draw_first", "draw_unsent", b"draw_unsent", "draw_weighted", b"draw_weighted", "fit", b"fit", "judge", b"judge", "keep_best", b"keep_best", "pivot", b"pivot", "reserve", b"reserve", "weigh", b"weigh"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["adopt_best", b"adopt_best", "body", b"body", "boost", b"boost", "candidate", b"candidate", "cap", b"cap", "draw_next", b"draw_next", "draw_unsent", b"draw_unsent", "draw_weighted", b"draw_weighted", "fit", b"fit", "judge", b"judge", "keep_best", b"keep_best", "pivot", b"pivot", "reserve", b"reserve", "weigh", b"weigh"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopt_best", b"adopt_best", "body", b"body", "boost", b"boost", "candidate", b"candidate", "cap", b"cap", "draw_first", b"draw_first", "draw_unsent", b"draw_unsent", "draw_weighted", b"draw_weighted", "fit", b"fit", "judge", b"judge", "keep_best", b"keep_best", "pivot", b"pivot", "reserve", b"reserve", "weigh", b"weigh"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopt_best", b"adopt_best", "body", b"body", "boost", b"boost", "candidate", b"candidate", "cap", b"cap", "draw_next", b"draw_next", "draw_unsent", b"draw_unsent", "draw_weighted", b"draw_weighted", "fit", b"fit", "judge", b"judge", "keep_best", b"keep_best", "pivot", b"pivot", "reserve", b"reserve", "weigh", b"weigh"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["reserve", "draw_first", "draw_weighted", "draw_unsent", "candidate", "fit", "judge", "weigh", "boost", "pivot", "cap", "keep_best", "adopt_best"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["reserve", "draw_next", "draw_weighted", "draw_unsent", "candidate", "fit", "judge", "weigh", "boost", "pivot", "cap", "keep_best", "adopt_best"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 

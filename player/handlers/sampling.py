@@ -1,12 +1,14 @@
-"""The site's half of the learners that send rows: its reservoir, its draws and its best model."""
+"""The site's half of the learners that send rows: its reservoir, and the models that it judges."""
 
 import math
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from copac.common import pb
-from copac.common.arrays import Floats, Ints, Mask
-from copac.common.errors import require
+from copac.common.arrays import Array, Floats, Mask
+from copac.common.errors import MalformedError, require
 from copac.common.memo import Memo
 from copac.common.models import Model, model_from_wire
 from copac.common.pool import carry_out, digest, no_rows
@@ -15,15 +17,33 @@ from copac.common.settings import MODELS
 from copac.player.site import Site, handles
 from copac.player.source import Pile
 
-MOST_DRAWS = 2**26
+FOCUS = 2  # a row's loss is its chance of being wrong to this power, so easy rows weigh little
 
 
 class Exchanged:
     """What lasts the whole job."""
 
     def __init__(self, site: Site) -> None:
-        self.sent = np.empty(0, np.intp)  # places in the training pile, from DrawUnsent
+        self._policy = site.policy
+        self.sent = np.empty(0, np.intp)  # places in the training pile
         self.pool = no_rows(site.schema)  # all sites' rows, when the players fit
+
+    def unsent(self, count: int) -> Mask:
+        """Which of the first `count` training rows have not left in this job, and may."""
+        unsent = self._policy.may_share(count)
+        unsent[self.sent[self.sent < count]] = False
+        return unsent
+
+
+@dataclass(frozen=True)
+class Candidate:
+    model: Model
+    piles: tuple[Rows, Rows]
+
+    @cached_property
+    def guesses(self) -> list[Array]:
+        """On the reservoir, and on the steering rows."""
+        return [self.model.predict(rows) for rows in self.piles]
 
 
 class Course(Memo):
@@ -35,7 +55,7 @@ class Course(Memo):
         self.training = self.steering = no_rows(site.schema)
         self.unit = 0.0  # the weight that each row starts with
         self.logs: Floats = np.empty(0)  # of the weights in that unit, so that none underflows
-        self.candidate: Model | None = None
+        self.candidate: Candidate | None = None
         self.latest: Model | None = None
         self.best: Model | None = None
 
@@ -49,14 +69,15 @@ class Course(Memo):
             rows = pile.take(count)
         return rows
 
-    def offered(self) -> Model:
-        require(self.candidate, "there is no candidate")
-        assert self.candidate
+    def offered(self) -> Candidate:
+        if not self.candidate:
+            raise MalformedError("there is no candidate")
         return self.candidate
 
     def standing(self, training: Mask, steering: Mask) -> pb.Standing:
         """Takes the rows of each kind that a model gets wrong."""
         return pb.Standing(
+            rows=len(self.logs),
             weight=self.unit * np.exp(self.logs).sum(),
             reservoir_error=training.mean() if len(training) else None,
             steering_error=steering.mean() if len(steering) else None,
@@ -73,50 +94,7 @@ def reserve(site: Site, post: pb.Reserve) -> pb.Standing:
     course.unit = post.weight / max(len(course.training), 1)
     course.logs = np.zeros(len(course.training))
     nothing, model = np.empty(0, bool), site.model
-    standing = course.standing(nothing, model.wrong(course.steering) if model else nothing)
-    standing.rows = len(course.training)
-    return standing
-
-
-@handles(pb.DrawFirst)
-def draw_first(site: Site, post: pb.DrawFirst) -> pb.Sample:
-    size = site.reservoir.training.size
-    allowed = np.flatnonzero(site.policy.may_share(post.count if size is None else size))
-    return share(site, allowed[: post.count])
-
-
-@handles(pb.DrawWeighted)
-def draw_weighted(site: Site, post: pb.DrawWeighted) -> pb.Sample:
-    require(post.count <= MOST_DRAWS, "too many draws")
-    places, logs = drawable(site)
-    if not len(places):
-        return share(site, places)
-    weights = np.exp(logs - logs.max())
-    return share(site, site.random.choice(places, post.count, p=weights / weights.sum()))
-
-
-@handles(pb.DrawUnsent)
-def draw_unsent(site: Site, post: pb.DrawUnsent) -> pb.Sample:
-    exchanged, (places, logs) = site.state(Exchanged), drawable(site)
-    unsent = np.isin(places, exchanged.sent, invert=True)
-    # The largest of log weight plus Gumbel noise are a draw by weight without replacement.
-    keys = logs[unsent] + site.random.gumbel(size=int(unsent.sum()))
-    draw = places[unsent][np.argsort(-keys)[: post.count]]
-    exchanged.sent = np.append(exchanged.sent, draw)
-    return share(site, draw)
-
-
-def drawable(site: Site) -> tuple[Ints, Floats]:
-    """The reservoir's rows that have weight and may leave, with their log weights."""
-    logs = site.state(Course).logs
-    places = np.flatnonzero(site.policy.may_share(len(logs)) & (logs > -np.inf))
-    return places, logs[places]
-
-
-def share(site: Site, draw: Ints) -> pb.Sample:
-    (sample, _), pile = site.share(draw), site.reservoir.training
-    sample.spent |= not site.policy.may_share(pile.size or pile.used + 1).all()
-    return sample
+    return course.standing(nothing, model.wrong(course.steering) if model else nothing)
 
 
 @handles(pb.Candidate)
@@ -140,27 +118,26 @@ def fit(site: Site, post: pb.Fit) -> pb.Digest:
 
 
 def receive(site: Site, model: Model) -> None:
-    site.state(Course).candidate = model
+    course = site.state(Course)
+    course.candidate = Candidate(model, (course.training, course.steering))
     site.model = site.model or model  # in case the job ends before any is judged
 
 
 @handles(pb.Judge)
 def judge(site: Site, post: pb.Judge) -> pb.Standing:
     course = site.state(Course)
-    rows, model = course.training, course.offered()
+    rows, model = course.training, course.offered().model
     chances = model.proba(rows)
     # Under noise the rows of most loss are the flipped ones, so go by the model's doubt alone.
     right = chances.max(axis=1) if site.options.noise else chances[np.arange(len(rows)), rows.y]
-    unsent = np.isin(np.arange(len(rows)), site.state(Exchanged).sent, invert=True)
-    unsent &= site.policy.may_share(len(rows))
+    unsent = site.state(Exchanged).unsent(len(rows))
     if rows.count(unsent) < site.options.min_group:
         unsent[:] = False
-    course.logs = np.where(unsent, POWER * np.log((1 - right).clip(1e-12)), -np.inf)
+    course.logs = np.where(unsent, FOCUS * np.log((1 - right).clip(1e-12)), -np.inf)
     course.latest = model
-    return course.standing(model.wrong(rows), model.wrong(course.steering))
-
-
-POWER = 2
+    return course.standing(
+        unsent & (chances.argmax(axis=1) != rows.y), model.wrong(course.steering)
+    )
 
 
 @handles(pb.KeepBest)

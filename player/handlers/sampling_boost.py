@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from copac.common import pb
-from copac.common.arrays import Mask
+from copac.common.arrays import Array, Floats, Mask
 from copac.common.errors import require
 from copac.common.models import Model, Vote
-from copac.player.handlers.sampling import Course
+from copac.player.handlers.sampling import Candidate, Course
 from copac.player.site import Site, handles
 
 
@@ -17,20 +17,25 @@ class Ballots:
 
     def __init__(self, course: Course) -> None:
         self._piles = (course.training, course.steering)
-        self._votes = [np.zeros((len(rows), len(rows.schema.classes))) for rows in self._piles]
+        self._votes = [np.zeros((len(rows.schema.classes), len(rows))) for rows in self._piles]
         self._members: list[Model] = []
         self._says: list[float] = []
 
-    def add(self, member: Model, say: float) -> Vote:
-        for rows, votes in zip(self._piles, self._votes, strict=True):
-            votes[np.arange(len(rows)), member.predict(rows)] += say
-        self._members.append(member)
+    def add(self, member: Candidate, say: float) -> Vote:
+        for votes, guesses in zip(self._votes, member.guesses, strict=True):
+            votes += say * (guesses == np.arange(len(votes))[:, None])
+        self._members.append(member.model)
         self._says.append(say)
         return Vote(self._members, self._says)
 
     def wrong(self) -> list[Mask]:
         pairs = zip(self._piles, self._votes, strict=True)
-        return [votes.argmax(axis=1) != rows.y for rows, votes in pairs]
+        return [winners(votes) != rows.y for rows, votes in pairs]
+
+
+def winners(votes: Floats) -> Array:
+    """numpy's argmax is slow across a short axis."""
+    return votes[1] > votes[0] if len(votes) == 2 else votes.argmax(axis=0)
 
 
 @handles(pb.Weigh)
@@ -39,15 +44,15 @@ def weigh(site: Site, post: pb.Weigh) -> pb.Weighed:
     if not len(course.logs):
         return pb.Weighed()
     weights = np.exp(course.logs - course.logs.max())
-    wrong = course.offered().wrong(course.training)
-    return pb.Weighed(error=min(weights[wrong].sum() / weights.sum(), 1))
+    wrong = course.offered().guesses[0] != course.training.y
+    return pb.Weighed(error=min(weights @ wrong / weights.sum(), 1))
 
 
 @handles(pb.Boost)
 def boost(site: Site, post: pb.Boost) -> pb.Standing:
     require(0 < post.say < 100 and abs(post.right) < 100 and abs(post.wrong) < 100, "a wrong say")
     course = site.state(Course)
-    wrong = course.offered().wrong(course.training)
+    wrong = course.offered().guesses[0] != course.training.y
     course.logs += np.where(wrong, post.wrong, post.right)
     ballots = course.state(Ballots)
     course.latest = ballots.add(course.offered(), post.say)
