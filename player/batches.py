@@ -1,5 +1,6 @@
 """The rows behind what a site sends in gradient filtering, and the units of the descent."""
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -115,6 +116,21 @@ class Split:
     @cached_property
     def alone(self) -> Tuned:
         return tune(self.training, None, self._site.options.noise)
+
+    def evident_share(self, model: Linear) -> float:
+        """How much of a model these rows made, going by how closely it fits them.
+
+        Overlapping neighbourhoods lead each site towards its own fit. A model that never saw the
+        rows trails that fit by half a nat for each weight, and one that trails by less saw them.
+        """
+        rows, loss = self.training, loss_on(self.training, self._site.options.noise)
+        scores = model.scores(rows)
+        problem = Problem(loss, rows.design, scores)
+        given, best = loss.mean(scores), loss.mean(scores + rows.design @ problem.solve(1))
+        lag = (
+            given - best if rows.schema.classes else math.log((given + 1e-30) / (best + 1e-30)) / 2
+        )
+        return float(np.clip(1 - 2 * len(rows) * lag / max(problem.inherited(math.inf), 1), 0, 1))
 
     def steer(self, model: Linear) -> pb.Steering | None:
         if (subjects := self.steering.count()) < self._site.options.min_group:

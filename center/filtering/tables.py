@@ -21,8 +21,9 @@ COMPLEXITY = 2.0  # times the log of how many models a radius makes: luck favour
 NOISE = 1.0  # a later step's models stand unless they steer worse by more than this
 PROGRESS = 0.1  # over the latter half of a descent
 PATIENCE = 10
+STILL = 1e-6  # a smaller step is lost in the rounding of a point as it travels
 MOST_STEPS = 1000
-RIDGE = {"classify": 1.0, "regress": 0.01}  # on a neighbourhood's summed loss
+RIDGE = {"classify": 1.0, "regress": 0.001}  # on a neighbourhood's summed loss
 
 
 @dataclass
@@ -101,10 +102,12 @@ class Search:
             lows.append(min([score, *lows[-1:]]))
             if settings.steps or score <= lows[-1] + NOISE:
                 trial.points[oracle.team], trial.score = ahead, score
-            if not settings.steps and finished(lows, bar):
-                break
             last, points = points, ahead - move
-            streak = 0 if np.vdot(move, points - last) > 0 else streak + 1  # 0 if it ran uphill
+            streak = streak + 1 if np.vdot(move, points - last) < 0 else 0  # of steps downhill
+            # Along correlated features, the loss is flat until momentum has built up.
+            gathering = streak > 0 and trial.score == score and np.abs(move).max() > STILL
+            if not settings.steps and finished(lows, bar, gathering):
+                break
             ahead = points + max(streak - 1, 0) / (streak + 2) * (points - last)
             if diverged(job, ahead):
                 break
@@ -132,9 +135,9 @@ def mean_error(steering: Mapping[str, pb.Steering]) -> float:
     return sum(s.subjects * s.error for s in steering.values()) / max(subjects, 1)
 
 
-def finished(lows: list[float], bar: float) -> bool:
+def finished(lows: list[float], bar: float, gathering: bool) -> bool:
     """Whether the lowest score so far has all but stopped falling, or will not reach the bar."""
     if len(lows) <= PATIENCE:
         return False
     gain = lows[len(lows) // 2 - PATIENCE // 2] - lows[-1]
-    return gain < PROGRESS or lows[-1] - 2 * gain > bar
+    return (gain < PROGRESS and not gathering) or lows[-1] - 2 * gain > bar

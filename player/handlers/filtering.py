@@ -56,7 +56,10 @@ def deliver(site: Site, post: pb.Deliver) -> None:
     require(0 <= post.share <= 1, "a share is out of range")
     shared = None
     if post.point:
-        shared = Prior(site.state(Units).model(read_point(site, post.point)), post.share)
+        model, share = site.state(Units).model(read_point(site, post.point)), post.share
+        if site.schema.classes or site.reservoir.training.size is not None:
+            share = max(share, site.state(Split).evident_share(model))
+        shared = Prior(model, share)
     site.state(Delivery).prior = shared
     if not site.schema.classes:
         return  # `estimate` tunes it
