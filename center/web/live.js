@@ -78,11 +78,12 @@ function showCurrent(job) {
   if (!job) return;
   fill($("current"), {
     ...describe(job),
+    estimate: job.estimate,
     step: count(job.step),
     round: job.round ? `of round ${count(job.round)}` : "of the set-up",
     error: score(job, job.error),
     messages: `in ${count(job.totals.messages)} messages`,
-    up: `${size(job.totals.bytes_up)} of it from sites`,
+    up: `${size(job.totals.bytes_up)} from sites`,
   });
   showCurve(job);
 }
