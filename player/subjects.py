@@ -116,7 +116,8 @@ def hidden_ids(
     Only for an id does the likeness end at the edge of the group.
     """
     size = len(label)
-    rows = random_source(0, "subjects").choice(size, min(size, SAMPLE), replace=False)
+    sample = max(SAMPLE, 10 * math.isqrt(size))  # enough to catch two rows of many subjects
+    rows = random_source(0, "subjects").choice(size, min(size, sample), replace=False)
     witnesses = {name: ranked(features[name][rows]) for name in list(features)[:WITNESSES]}
     scores = {}
     for name, column in columns.items():

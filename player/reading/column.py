@@ -135,8 +135,9 @@ class Column:
         self, values: Floats, rows: Sequence[int], cells: Raw, counts: Ints | None = None
     ) -> Floats:
         """As float32, with each cell that is neither a value nor empty counted."""
-        gaps = np.flatnonzero(~(np.abs(values) < LARGEST))
-        values[gaps] = np.nan
+        wrong = ~(np.abs(values) < LARGEST)
+        values[wrong] = np.nan
+        gaps = np.flatnonzero(wrong & ~np.isnan(cells) if isinstance(cells, np.ndarray) else wrong)
         for i in gaps.tolist():
             cell = str(cells[i])
             if cell not in NO_NUMBER and fold(cell) not in NO_NUMBER:
