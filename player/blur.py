@@ -8,7 +8,8 @@ the cells themselves are changed, and all that is sent is computed from the chan
 import numpy as np
 
 from copac.common.arrays import Floats, Mask
-from copac.common.rows import Rows
+from copac.common.rows import Rows, subject_counts
+from copac.common.schema import CLIP
 
 
 def blur(rows: Rows, least: int) -> Rows:
@@ -18,8 +19,13 @@ def blur(rows: Rows, least: int) -> Rows:
     if rows.count() < least:
         return rows[:0]
     x = np.array(rows.x, order="F")
-    for cells, text in zip(x.T, rows.schema.text, strict=True):
-        (blur_words if text else blur_numbers)(cells, rows, least)
+    for cells, column, text in zip(x.T, rows.schema.columns, rows.schema.text, strict=True):
+        if text:
+            blur_words(cells, rows, least)
+        else:  # values that the design matrix clips alike are alike
+            reach = CLIP * column.scale
+            cells[:] = cells.astype(float).clip(column.center - reach, column.center + reach)
+            blur_numbers(cells, rows, least)
     return Rows(rows.schema, x, rows.y, rows.subjects)
 
 
@@ -42,7 +48,8 @@ def blur_numbers(cells: Floats, rows: Rows, least: int) -> None:
         cells[:] = np.nan
         return
     values, groups = np.unique(cells[~empty], return_inverse=True)
-    usual = values[np.bincount(groups).argmax()]
+    subjects = None if rows.subjects is None else rows.subjects[~empty]
+    usual = values[subject_counts(groups, len(values), subjects).argmax()]
     if rows.count(empty) < least:
         cells[empty] = np.median(cells[~empty]) if len(values) > 2 else usual
     unusual = ~np.isnan(cells) & (cells != usual)
