@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from copac.common.arrays import Floats, Ints, Random
-from copac.common.grower import grow
+from copac.common.arrays import Floats, Ints
 from copac.common.loss import Loss
 from copac.common.models import Forest, Tree
 from copac.common.rows import Rows
@@ -49,11 +48,13 @@ class Booster:
     def __init__(self, training: Rows, steering: Rows, start: Forest, noise: float) -> None:
         self.training = training
         self.base = start.base
-        self.trees = list(start.trees)
+        self.trees: list[Tree] = []
         self._loss, self._steering_loss = Loss(training, noise), Loss(steering, noise)
-        self._bins = np.hstack([training.bins, steering.bins])
-        self._scores = np.vstack([start.scores(training), start.scores(steering)], dtype=np.float32)
         self._slopes: tuple[Floats, Floats] | None = None
+        self._bins = np.hstack([training.bins, steering.bins])
+        self.scores = np.tile(start.base, (self._bins.shape[1], 1))  # training rows first
+        for tree in start.trees:
+            self.add(tree, self.leaves(tree.shape))
 
     def forest(self, trees: int) -> Forest:
         return Forest(self.base, self.trees[:trees])
@@ -61,21 +62,18 @@ class Booster:
     @property
     def slopes(self) -> tuple[Floats, Floats]:
         if self._slopes is None:
-            self._slopes = self._loss.slopes(self._scores[: len(self.training)])
+            self._slopes = self._loss.slopes(self.scores[: len(self.training)])
         return self._slopes
 
     def training_loss(self) -> float:
-        return self._loss.mean(self._scores[: len(self.training)])
+        return self._loss.mean(self.scores[: len(self.training)])
 
     def steering_loss(self) -> float:
         return self._steering_loss.mean(self.steering_scores)
 
     @property
     def steering_scores(self) -> Floats:
-        return self._scores[len(self.training) :]
-
-    def grow(self, random: Random, leaves: int, min_group: int) -> Shape:
-        return grow(self.training, *self.slopes, random, leaves, min_group)
+        return self.scores[len(self.training) :]
 
     def leaves(self, shape: Shape) -> Ints:
         """The leaf of every row, training rows first."""
@@ -84,9 +82,14 @@ class Booster:
     def sums(self, shape: Shape, leaves: Ints) -> Floats:
         return leaf_sums(leaves[: len(self.training)], shape.size, *self.slopes)
 
+    def shift(self, by: Floats) -> None:
+        self.base = self.base + by.astype(np.float32)
+        self.scores += by
+        self._slopes = None
+
     def add(self, tree: Tree, leaves: Ints) -> None:
         self.trees.append(tree)
-        self._scores += tree.values.take(leaves, axis=0)
+        self.scores += tree.values.take(leaves, axis=0)
         self._slopes = None
 
 
@@ -96,19 +99,6 @@ def leaf_sums(leaves: Ints, size: int, gradient: Floats, curvature: Floats) -> F
     cells = leaves if outputs == 1 else (leaves[:, None] * outputs + np.arange(outputs)).ravel()
     sums = [np.bincount(cells, part.ravel(), size * outputs) for part in (gradient, curvature)]
     return np.array(sums, float).reshape(2, size, outputs)
-
-
-def boost(booster: Booster, random: Random, rate: float, most: int = MOST_TREES) -> Forest:
-    """Adds trees from the site's own rows for as long as the steering loss falls."""
-    first, patience = len(booster.trees), Patience(booster.steering_loss())
-    for trees in range(1, most + 1):
-        shape = booster.grow(random, LEAVES, min(20, max(2, len(booster.training) // 20)))
-        leaves = booster.leaves(shape)
-        gradient, curvature = booster.sums(shape, leaves)
-        booster.add(Tree(shape, newton(gradient, curvature, rate)), leaves)
-        if patience.spent(trees, booster.steering_loss()):
-            break
-    return booster.forest(first + patience.kept)
 
 
 def trees_win(forest_loss: float, linear_loss: float, rows: float) -> bool:

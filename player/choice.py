@@ -1,47 +1,95 @@
-"""A site's last word: the shared model, that model tuned on its rows, or its own."""
+"""A site's last word: the shared model, that model tuned on its rows, or its own.
+
+Steering rows are few, so a model must win by more the less data stands behind it.
+"""
+
+from functools import cache
 
 import numpy as np
 
-from copac.common.models import Model
-from copac.player.own import fit_own, tune
+from copac.common.arrays import Floats
+from copac.common.boosting import Booster
+from copac.common.loss import Loss
+from copac.common.models import Forest, Linear, Model, decide
+from copac.common.rows import Rows
+from copac.player.own import add_trees, best_shift, fit_linear, fit_own
 from copac.player.site import Site
+
+TUNED_MARGIN, OWN_MARGIN = 1.0, 2.0  # in standard errors
+TUNING_RATE = 0.1
+TUNING_RIDGE = 50.0
 
 
 class Earlier:
-    """Shared models that the site held before its group was split."""
+    """Shared models that the site held before its group learned anew."""
 
     def __init__(self, site: Site) -> None:
         self.models: list[Model] = []
 
 
 def choose(site: Site) -> None:
-    """Settles `site.model` by the steering rows, leaning towards what more rows stand behind."""
-    shared = site.model
-    if site.own is None:
-        site.own = fit_own(site)
+    """Settles `site.model`, `site.chosen` and `site.own`."""
+    shared, steering, noise = site.model, site.reservoir.steering.take(), site.options.noise
+    site.own = own = site.own or fit_own(site)
     if shared is None:
-        site.model, site.chosen = site.own, "own"
+        site.model, site.chosen = own, "own"
         return
-    for wider in reversed(site.state(Earlier).models):
-        if wider is not shared and beats(site, wider, shared, 0):
-            shared = wider
-    best, site.chosen = shared, "shared"
-    for name, rival, margin in (("tuned", tune(site, shared), 0.5), ("own", site.own, 1.5)):
-        if rival and beats(site, rival, best, margin):
-            best, site.chosen = rival, name
+    truth = steering.y[:, None] == np.arange(len(site.schema.classes))
+
+    @cache
+    def faults(model: Model) -> Floats:
+        """Each steering row's squared error, which tells models apart sooner, and its mistake."""
+        proba = model.proba(steering)
+        squares = ((noise + (1 - 2 * noise) * proba - truth) ** 2).sum(axis=1)
+        return np.array([squares, proba.argmax(axis=1) != steering.y])
+
+    def beats(rival: Model, holder: Model, margin: float) -> bool:
+        squares, mistakes = faults(holder) - faults(rival)
+        return lead(squares) > margin and lead(mistakes) >= 0
+
+    for earlier in reversed(site.state(Earlier).models):
+        if beats(earlier, shared, 0.5):
+            shared = earlier
+    best, tuned = tune(site, shared)
+    for rival, margin in ((tuned, TUNED_MARGIN), (own, OWN_MARGIN)):
+        if beats(rival, best, margin):
+            best = rival
     site.model = best
+    site.chosen = "shared" if best is shared else "own" if best is own else "tuned"
 
 
-def beats(site: Site, rival: Model, holder: Model, margin: float) -> bool:
-    """Whether the rival does better by `margin` standard errors.
+def tune(site: Site, shared: Model) -> tuple[Model, Model]:
+    """The shared model shifted to the site's mix of classes, and that one trained further.
 
-    Squared error of the probabilities tells models apart on far fewer rows than mistakes do.
+    Either is the shared model itself where there is nothing to be gained.
     """
-    rows, noise = site.reservoir.steering.take(), site.options.noise
-    truth = rows.y[:, None] == np.arange(len(rows.schema.classes))
-    ours, theirs = (
-        ((noise + (1 - 2 * noise) * m.proba(rows) - truth) ** 2).sum(axis=1)
-        for m in (holder, rival)
-    )
-    gains = ours - theirs
-    return bool(gains.sum() > margin * np.sqrt((gains**2).sum()))
+    training, steering = site.reservoir.training.take(), site.reservoir.steering.take()
+    rows, noise = Rows.concat([training, steering]), site.options.noise
+    if isinstance(shared, Linear):
+        weights = shared.weights.copy()
+        weights[-1] += (shift := proven_shift(rows, noise, shared.scores(rows)))
+        shifted = Linear(weights) if shift.any() else shared
+        return shifted, fit_linear(training, noise, weights, TUNING_RIDGE)
+    if isinstance(shared, Forest):
+        booster = Booster(training, steering, shared, noise)
+        booster.shift(shift := proven_shift(rows, noise, booster.scores))
+        moved = booster.forest(len(shared.trees)) if shift.any() else shared
+        # Under --model stump or tree, boosting would deliver another kind of model.
+        boosts = site.settings.model not in ("stump", "tree")
+        return moved, add_trees(site, booster, TUNING_RATE) if boosts else moved
+    return shared, shared
+
+
+def proven_shift(rows: Rows, noise: float, scores: Floats) -> Floats:
+    """Zero, unless a shift is significant. It has too few parameters to need held-out rows."""
+    known = rows.y >= 0
+    rows, scores = rows[known], scores[known]
+    shift, loss = best_shift(rows, noise, scores), Loss(rows, noise)
+    gain = len(rows) * (loss.mean(scores) - loss.mean(scores + shift))
+    mended = (decide(scores) != rows.y).astype(float) - (decide(scores + shift) != rows.y)
+    return shift * (gain > 1 + len(shift) and lead(mended) > -1)
+
+
+def lead(gains: Floats) -> float:
+    """The sum of the rows' gains, in standard errors."""
+    return float(gains.sum() / (np.sqrt((gains**2).sum()) or 1))
