@@ -49,6 +49,7 @@ def test_an_axis_covers_its_values_with_a_few_ticks(top):
         ([site(certified=True)] * 2, 0.1, "Every site is certified"),
         ([site(certified=True), blank_site(lost=True)], 0.1, "1 of 2 sites is certified"),
         ([site(certified=False)], 0.001, "No site is certified at an error of 0.1% or less"),
+        ([site(certified=True, noise=0.1)], 0.02, "error of 2% or less on true labels"),
         ([site(0.05), site(0.10001)], None, "Error is at most 14.1% at every site"),
         ([site(), blank_site()], None, "Error is at most 9.0% at 1 of 2 sites"),
         ([blank_site(reason="in doubt")], None, "their error is not known"),
@@ -73,6 +74,8 @@ def test_sites_in_trouble_come_first_with_their_reasons():
 def test_gain_counts_the_sites_that_lost_too():
     assert "2 did better together, 1 did worse and 0 did the same" in words(troubled(), "gain")
     assert words(report({"a": site(), "b": site()}, strategy="local"), "gain") == ""
+    unmeasured = {"a": site(own_error=None), "b": site(own_error=None)}
+    assert "did not measure" in words(report(unmeasured), "gain")
 
 
 def test_a_class_is_weighed_by_its_rows():
@@ -84,7 +87,7 @@ def test_a_class_is_weighed_by_its_rows():
 def test_the_privacy_officer_is_told_who_saw_rows():
     assert "No row left any site" in words(report({"a": site()}), "disclosure")
     text = words(troubled(), "disclosure")
-    assert "120 rows left 1 site" in text
+    assert "1 site sent 120 rows" in text
     assert "to the center alone" in text
     assert "east 1,000 120 12.0% 41,000 63,000" in text
     assert "patient: looks like an identifier" in text
