@@ -25,21 +25,28 @@ def newton(gradient: Floats, curvature: Floats, rate: float) -> Floats:
     return np.asarray(-rate * signal * step)
 
 
+def slack_for(steering_rows: float) -> float:
+    return 1.5 / max(steering_rows, 1)
+
+
 @dataclass
 class Patience:
     """Follows the steering loss, to tell when more trees have stopped paying."""
 
     best: float
-    kept: int = 0  # the number of trees at the lowest loss
+    slack: float = 0.0  # a rise in loss that the steering rows are too few to tell from chance
+    wait: int = 30  # trees, and longer as the forest grows
+    kept: int = 0  # the most trees whose loss was within the slack of the lowest
     mark: float = np.inf  # the loss when it last fell by a worthwhile amount
     marked: int = 0
 
     def spent(self, trees: int, loss: float) -> bool:
-        if loss < self.best:
-            self.best, self.kept = loss, trees
+        if loss < self.best + self.slack:
+            self.best, self.kept = min(self.best, loss), trees
         if loss < 0.995 * self.mark - 3e-4:
             self.mark, self.marked = loss, trees
-        return trees - self.marked >= 30 + self.marked // 5
+        doubtful = self.best < loss < self.best + self.slack
+        return trees - self.marked >= (self.wait + self.marked // 5) * (1 + doubtful)
 
 
 class Booster:

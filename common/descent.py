@@ -1,6 +1,6 @@
 """L-BFGS for logistic regression, fed one summed gradient at a time.
 
-It uses gradients alone. Sites withhold some coordinates, so no loss would agree with them.
+It uses gradients alone, so sites need send no loss.
 """
 
 from collections import deque

@@ -16,7 +16,7 @@ from copac.common.rows import Rows
 from copac.common.schema import MISSING
 from copac.common.shape import Shape, Split
 
-SAMPLE = 4000  # rows that a tree sees, at most, on average
+SAMPLE = 3000  # rows that a tree sees, at most, on average
 COLUMN_SHARE, FEWEST_COLUMNS, MOST_COLUMNS = 0.35, 3, 200  # that a tree sees
 RIDGE = 1.0
 CELLS = 400  # the bins of all columns together, beyond which neighbours are merged

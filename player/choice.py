@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from copac.common.arrays import Floats
-from copac.common.boosting import Booster
+from copac.common.boosting import Booster, Patience
 from copac.common.loss import Loss
 from copac.common.models import Forest, Linear, Model, decide
 from copac.common.rows import Rows
@@ -16,7 +16,7 @@ from copac.player.own import add_trees, best_shift, fit_linear, fit_own
 from copac.player.site import Site
 
 TUNED_MARGIN, OWN_MARGIN = 1.0, 2.0  # in standard errors
-TUNING_RATE = 0.1
+TUNING_RATE = 0.15
 TUNING_RIDGE = 50.0
 
 
@@ -74,9 +74,10 @@ def tune(site: Site, shared: Model) -> tuple[Model, Model]:
         booster = Booster(training, steering, shared, noise)
         booster.shift(shift := proven_shift(rows, noise, booster.scores))
         moved = booster.forest(len(shared.trees)) if shift.any() else shared
-        # Under --model stump or tree, boosting would deliver another kind of model.
-        boosts = site.settings.model not in ("stump", "tree")
-        return moved, add_trees(site, booster, TUNING_RATE) if boosts else moved
+        if site.settings.model in ("stump", "tree"):  # boosting would make it another kind
+            return moved, moved
+        patience = Patience(booster.steering_loss(), wait=12)
+        return moved, add_trees(site, booster, TUNING_RATE, patience)
     return shared, shared
 
 

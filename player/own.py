@@ -7,6 +7,7 @@ from copac.common.boosting import (
     Booster,
     Patience,
     newton,
+    slack_for,
     trees_win,
     worth_a_linear_fit,
 )
@@ -19,8 +20,8 @@ from copac.common.rows import Rows
 from copac.player.site import Site
 
 # One site's trees gain no variety from other sites' rows, and do best with every column.
-LEAVES, SMALLEST_LEAF, MOST_TREES = 31, 10, 200
-RATE = 0.2
+LEAVES, SMALLEST_LEAF, MOST_TREES = 31, 10, 150
+RATE = 0.25
 
 
 def fit_own(site: Site, count: int | None = None) -> Model:
@@ -33,14 +34,22 @@ def fit_own(site: Site, count: int | None = None) -> Model:
     if kind == "linear":
         return fit_linear(training, noise, zero)
     steering = site.reservoir.steering.take(None if count is None else max(50, count // 4))
-    booster = Booster(training, steering, Forest(zero[0], []), noise)
-    booster.shift(best_shift(training, noise, booster.scores[: len(training)]))
-    forest = add_trees(site, booster, RATE)
     if kind == "trees" or not worth_a_linear_fit(schema, len(training)):
-        return forest
-    linear = fit_linear(training, noise, zero)
-    losses = [Loss(steering, noise).mean(model.scores(steering)) for model in (forest, linear)]
-    return forest if trees_win(losses[0], losses[1], len(steering)) else linear
+        return fit_forest(site, training, steering)
+    linear, loss = fit_linear(training, noise, zero), Loss(steering, noise)
+    to_beat = loss.mean(linear.scores(steering)), len(steering)
+    if not trees_win(0, *to_beat):  # not even faultless ones could
+        return linear
+    forest = fit_forest(site, training, steering)
+    return forest if trees_win(loss.mean(forest.scores(steering)), *to_beat) else linear
+
+
+def fit_forest(site: Site, training: Rows, steering: Rows) -> Forest:
+    noise = site.options.noise
+    booster = Booster(training, steering, Forest(np.zeros(site.schema.outputs), []), noise)
+    booster.shift(best_shift(training, noise, booster.scores[: len(training)]))
+    patience = Patience(booster.steering_loss(), slack_for(len(steering)), wait=20)
+    return add_trees(site, booster, RATE, patience)
 
 
 def fit_linear(rows: Rows, noise: float, start: Floats, ridge: float | None = None) -> Linear:
@@ -61,12 +70,11 @@ def best_shift(rows: Rows, noise: float, scores: Floats) -> Floats:
     return np.asarray(descent.point[0])
 
 
-def add_trees(site: Site, booster: Booster, rate: float) -> Forest:
+def add_trees(site: Site, booster: Booster, rate: float, patience: Patience) -> Forest:
     """Boosts on the site's rows for as long as the steering loss falls."""
     rows, random = booster.training, random_source(site.settings.seed, "own", site.name)
     least = min(SMALLEST_LEAF, max(2, len(rows) // 20))
-    first, patience = len(booster.trees), Patience(booster.steering_loss())
-    blind = not len(booster.steering_scores)
+    first = len(booster.trees)
     for trees in range(1, (site.settings.steps or MOST_TREES) + 1):
         shape = grow(rows, *booster.slopes, random, LEAVES, least, every_column=True)
         leaves = booster.leaves(shape)
@@ -74,4 +82,4 @@ def add_trees(site: Site, booster: Booster, rate: float) -> Forest:
         booster.add(Tree(shape, newton(gradient, curvature, rate)), leaves)
         if patience.spent(trees, booster.steering_loss()):
             break
-    return booster.forest(len(booster.trees) if blind else first + patience.kept)
+    return booster.forest(first + patience.kept)

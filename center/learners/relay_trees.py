@@ -19,7 +19,7 @@ from copac.center.learners.relay_sites import (
     sums_of,
 )
 from copac.common import pb
-from copac.common.boosting import LEAVES, RATE, Patience, newton, trees_win
+from copac.common.boosting import LEAVES, RATE, Patience, newton, slack_for, trees_win
 from copac.common.packing import pack_numbers
 
 STRIDE = 5  # trees between looks at the steering rows
@@ -74,6 +74,7 @@ class Judge:
 
     def stops(self, trees: int, replies: list[pb.LeafSums]) -> bool:
         now, linear = self._sites.steering([reply.standing for reply in replies]), self._linear
+        self._patience.slack = slack_for(now.rows)
         spent = self._patience.spent(trees, now.loss) if now.rows else trees >= BLIND_TREES
         reached = now.reaches(self._sites.target)
         best = self._patience.kept == trees or not now.rows
