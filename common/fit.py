@@ -6,7 +6,7 @@ from copac.common.arrays import Floats, random_source
 from copac.common.boosting import trees_win
 from copac.common.fit_linear import fit_linear
 from copac.common.fit_tree import fit_stump, fit_tree
-from copac.common.fit_trees import count_trees, fit_trees, fit_trees_closely
+from copac.common.fit_trees import count_trees, fit_trees
 from copac.common.loss import Loss
 from copac.common.models import Forest, Model
 from copac.common.rows import Rows
@@ -34,12 +34,18 @@ def fit(
     if closely or len(rows) < FOLDS:
         if kind == "auto" and not (line := fit_linear(rows, weights, noise)).wrong(rows).any():
             return line
-        return fit_trees_closely(rows, weights, noise)
+        return fit_trees(rows, weights, noise, closely=True)
     out = random_source(0, "folds").permutation(len(rows)) % FOLDS == 0
-    kept, held = rows[~out], rows[out]
+    kept, held = rows[~out], resample(rows[out], weights[out])
     count, loss = count_trees(kept, weights[~out], noise, held)
     if kind == "auto":
         line = fit_linear(kept, weights[~out], noise)
         if not trees_win(loss, Loss(held, noise).mean(line.scores(held)), len(held)):
             return fit_linear(rows, weights, noise)
     return fit_trees(rows, weights, noise, count)
+
+
+def resample(rows: Rows, weights: Floats) -> Rows:
+    """As many rows again, repeated in proportion to their weights."""
+    marks = (np.arange(len(rows)) + 0.5) * weights.mean()
+    return rows[weights.cumsum().searchsorted(marks)]

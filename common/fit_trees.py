@@ -13,40 +13,36 @@ from copac.common.models import Forest, Tree
 from copac.common.rows import Rows
 
 CLOSE_TREES = 50
-CLOSE_RIDGE = 0.01
+CLOSE_WEIGHT = 100  # of a row, against which the ridge is next to nothing
 
 
-def fit_trees(rows: Rows, weights: Floats, noise: float, count: int) -> Forest:
-    trees = boost(rows, weights, noise, min(20, max(2, len(rows) // 50)))
+def fit_trees(
+    rows: Rows, weights: Floats, noise: float, count: int = CLOSE_TREES, closely: bool = False
+) -> Forest:
+    trees = boost(rows, weights, noise, closely)
     return Forest(np.zeros(rows.schema.outputs), list(islice(trees, count)))
-
-
-def fit_trees_closely(rows: Rows, weights: Floats, noise: float) -> Forest:
-    """Lets a single row have a leaf, and all but drops the ridge."""
-    trees = boost(rows, weights / CLOSE_RIDGE, noise, 1)
-    return Forest(np.zeros(rows.schema.outputs), list(islice(trees, CLOSE_TREES)))
 
 
 def count_trees(rows: Rows, weights: Floats, noise: float, held: Rows) -> tuple[int, float]:
     """The number of trees at which the held-out loss is least, and that loss."""
     loss, scores = Loss(held, noise), np.zeros((len(held), rows.schema.outputs))
-    patience = Patience(loss.mean(scores))
-    trees = boost(rows, weights, noise, min(20, max(2, len(rows) // 50)))
-    for count, tree in enumerate(islice(trees, MOST_TREES), 1):
+    patience, most = Patience(loss.mean(scores)), min(30 + len(rows) // 10, MOST_TREES)
+    for count, tree in enumerate(islice(boost(rows, weights, noise, False), most), 1):
         scores += tree.values[tree.shape.leaves(held.bins)]
         if patience.spent(count, loss.mean(scores)):
             break
     return patience.kept, patience.best
 
 
-def boost(rows: Rows, weights: Floats, noise: float, least: int) -> Iterator[Tree]:
-    """Tree after tree, each with at least `least` rows a leaf."""
+def boost(rows: Rows, weights: Floats, noise: float, closely: bool) -> Iterator[Tree]:
+    """Tree after tree. In a close fit a single row may have a leaf."""
     loss, random = Loss(rows, noise), random_source(0, "trees", len(rows))
     scores = np.zeros((len(rows), rows.schema.outputs), np.float32)
-    scale = weights.astype(np.float32)[:, None]
+    scale = (weights * (CLOSE_WEIGHT if closely else 1)).astype(np.float32)[:, None]
+    least = 1 if closely else min(20, max(2, len(rows) // 50))
     while True:
         gradient, curvature = (slope * scale for slope in loss.slopes(scores))
-        shape = grow(rows, gradient, curvature, random, LEAVES, least)
+        shape = grow(rows, gradient, curvature, random, LEAVES, least, every_column=closely)
         leaves = shape.leaves(rows.bins)
         gradient, curvature = leaf_sums(leaves, shape.size, gradient, curvature)
         tree = Tree(shape, newton(gradient, curvature, RATE))

@@ -10,8 +10,8 @@ from copac.common import pb
 
 PATIENCE = 8
 GROWTH = 0.2  # a handful, as a share of the rows already held
-FEW = 8
-NOISY = 0.25
+FEW = 8  # nearly wrong rows that a handful has room for, however few are wrong
+NOISY = 0.25  # a share of hard rows at which a close fit is likely to be fitting noise
 
 
 @learner("hard-rows", sends_rows=True)

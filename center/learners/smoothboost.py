@@ -14,7 +14,7 @@ from copac.center.registry import learner
 from copac.common import pb
 from copac.common.errors import require
 
-PATIENCE = 60  # weights move slowly: it takes 30 steps to shift them a hundredfold
+PATIENCE = 30  # weights move slowly: it takes so many steps to shift them a hundredfold
 SMOOTHNESS = 0.1  # the projection's ε when the job has none
 PROBES = 40
 TOLERANCE = 1e-6
