@@ -23,8 +23,6 @@ def outcome(site: Site, look: Look | None, budget_spent: bool) -> pb.Outcome:
     result.bound_rows = look.rows
     result.delta_share = look.share
     result.class_errors.extend(class_errors(site, look))
-    if site.own is not None:
-        result.own_error = site.own.wrong(site.reservoir.certificate.take(look.rows)).mean()
     if examiner.refuted:
         result.reason = (
             f"the data refutes --noise {noise:g}: a model erred on clearly fewer rows than that, "
@@ -95,8 +93,9 @@ def remedies(site: Site, look: Look, budget_spent: bool) -> list[str]:
         parts.append("the site's row allowance is spent: raise --share-rows")
     endless = site.reservoir.certificate.size is None
     ways = [] if endless else ["add rows (about one in five is a certificate row)"]
-    if bounds.clean(look.mistakes / look.rows, site.options.noise) >= (site.settings.epsilon or 0):
-        ways.append("try another --model")
+    error = bounds.clean(look.mistakes / look.rows, site.options.noise)
+    if site.settings.model != "auto" and error >= (site.settings.epsilon or 0):
+        ways.append("try --model auto")
     within_reach = math.ceil(1000 * bounds.clean(look.bound, site.options.noise)) / 1000
     if within_reach < 0.5:
         ways.append(f"accept the bound of {within_reach:g}")

@@ -108,7 +108,8 @@ def test_a_model_that_passed_is_the_one_delivered_whatever_comes_later():
     assert passes(site, good)
     post(site, pb.Shelve(), erring(0))
     assert passes(site, erring(0))
-    assert finish(site, choose=True).error == 0.04
+    outcome = finish(site, choose=True)
+    assert (outcome.error, outcome.own_error, outcome.rows_trained) == (0.04, 0, 0)
     assert site.model is good
 
 

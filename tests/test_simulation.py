@@ -48,6 +48,18 @@ def test_each_site_has_its_own_noise_and_its_true_error_is_clean():
     assert noisy["true_error"] < 0.02
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"scenario": "thresholds", "epsilon": 0.2},  # relay fits no stump
+        {"scenario": "bernoulli", "strategy": "local"},  # and local takes no distances
+    ],
+)
+def test_a_scenarios_defaults_give_way_to_the_method(options):
+    sites = simulate(**options, sites=2).report["sites"]
+    assert all(site["true_error"] < 0.2 for site in sites.values())
+
+
 def test_the_summary_counts_broken_promises():
     def job(true_error, certified):
         site = {"true_error": true_error, "certified": certified, "error_bound": 0.25, "noise": 0.2}

@@ -71,10 +71,13 @@ def settings_for(world: World, options: Mapping[str, Any]) -> Settings:
     task = world.settings.get("task", Settings.task)
     if options.get("task", task) != task:
         raise InputError(f"this scenario's task is to {task}: drop --task")
+    given = {**world.settings, **options}
+    if "similarity" in options or not given.get("strategy", "").startswith("all-for-"):
+        given["distances"] = options.get("distances")  # the scenario's own are not wanted
     try:
-        return job_settings({**world.settings, **options})
+        return job_settings(given)
     except InputError:  # the scenario's model gives way to a learner that cannot fit it
-        return job_settings({**world.settings, "model": Settings.model, **options})
+        return job_settings({**given, "model": options.get("model", Settings.model)})
 
 
 def check_memory(sources: Sequence[SimulatedSource], settings: Settings) -> None:

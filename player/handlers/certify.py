@@ -62,14 +62,22 @@ def finish(site: Site, post: pb.Finish) -> pb.Outcome:
     if site.settings.task == "regress":
         from copac.player.estimate import estimate
 
-        result = estimate(site)
-    else:
-        examiner = site.state(Examiner)
-        look = examiner.passed
-        site.model = model = look.model if look else settle(site, post.choose)
-        if look is None and examiner.able:
-            look = examiner.last_look(model)
-        result = outcome(site, look, post.budget_spent)
+        return with_rows_used(site, estimate(site))
+    examiner = site.state(Examiner)
+    look = examiner.passed
+    site.model = model = look.model if look else settle(site, post.choose)
+    if look is None and examiner.able:
+        look = examiner.last_look(model)
+    result = with_rows_used(site, outcome(site, look, post.budget_spent))
+    # A model fitted only now, to show the gain over learning alone, is no part of the rows used.
+    if look and post.choose and site.own is None and site.reservoir.training.size is not None:
+        site.own = fit_own(site)
+    if look and site.own:
+        result.own_error = site.own.wrong(site.reservoir.certificate.take(look.rows)).mean()
+    return result
+
+
+def with_rows_used(site: Site, result: pb.Outcome) -> pb.Outcome:
     result.rows_trained = site.reservoir.training.used
     result.rows_steered = site.reservoir.steering.used
     result.rows_tested = site.reservoir.certificate.used
