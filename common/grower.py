@@ -72,7 +72,8 @@ def grow(
     slopes = gradient[sample] * weight, curvature[sample] * weight
     search = Search(rows, sample, *slopes, columns, random, min_group)
     root = Node(np.arange(len(sample)), search.histograms([np.arange(len(sample))])[0])
-    fresh, waiting, room = [root], [], leaves - 1
+    waiting: list[Node] = []
+    fresh, room = [root], leaves - 1
     while room:
         search.propose(fresh)
         waiting = sorted([*waiting, *(n for n in fresh if n.split)], key=lambda n: -n.gain)
@@ -166,7 +167,7 @@ class Search:
             node.gain = float(gains[i, side, j, slot])
             if node.gain <= 0:
                 continue
-            column, taken = int(self.columns[j]), int(left[i, j, slot])
+            column, taken = int(self.columns[j]), left[i, j, slot]
             larger_left = bool(2 * count(taken) > len(node.rows))
             missing_left = side == 0 if empty[i, j, 0] else larger_left
             if self.schema.text[column]:
@@ -216,5 +217,5 @@ class Search:
         return [child for node in halves for child in node.children or ()]
 
 
-def count(sums: Array | int) -> Array:
-    return np.bitwise_and(sums, 2**COUNT_BITS - 1)
+def count(sums: Array) -> Array:
+    return sums & 2**COUNT_BITS - 1

@@ -39,7 +39,7 @@ class Loss:
         else:
             right = 1 - np.abs(chances - self._truth)
         right = self._noise + (1 - 2 * self._noise) * right
-        return float(-np.log(np.maximum(right, FLOOR)).sum(dtype=float)) / max(len(scores), 1)
+        return abs(float(np.log(np.maximum(right, FLOOR)).sum(dtype=float))) / max(len(scores), 1)
 
     def error(self, scores: Floats) -> float:
         return np.count_nonzero(decide(scores) != self._y) / max(len(scores), 1)

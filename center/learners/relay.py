@@ -58,7 +58,7 @@ async def fit_linear(job: Job, sites: Sites, most: int) -> Fit:
         steps += 1
         post = pb.FindSlope(weights=descent.trial.ravel().tolist())
         slopes = await board.ask(post, sites.names, pb.Slope, gradient)
-        going = descent.advance(sites.total([gradient(*slope) for slope in slopes.items()]))
+        going = descent.advance(sites.total(gradient(*slope) for slope in slopes.items()))
     hold = pb.HoldLinear(weights=descent.point.ravel().tolist())
     standings = await board.ask(hold, sites.names, pb.RelayStanding, check_standing)
     steering = sites.steering(list(standings.values()))

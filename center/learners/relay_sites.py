@@ -1,6 +1,7 @@
 """The sites of a relay's mixture, as one weighted table that answers in sums."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -76,9 +77,9 @@ class Sites:
         self.rows = worth(self.shares, np.array(rows))
         self._weights = self.shares / rows * self.rows
 
-    def total(self, sums: list[Floats]) -> Floats:
+    def total(self, sums: Iterable[Floats]) -> Floats:
         """The mixture's sum, from each site's."""
-        return np.asarray(np.einsum("s,s...->...", self._weights, np.array(sums, float)))
+        return np.asarray(sum(w * part for w, part in zip(self._weights, sums, strict=True)))
 
     def steering(self, standings: list[pb.RelayStanding]) -> Steering:
         figures = np.array(

@@ -46,7 +46,7 @@ async def fit_trees(job: Job, sites: Sites, most: int, linear: Fit | None) -> Fi
             if judge.stops(trees, replies):
                 return Fit(judge.held, trees, cut_short=False)
             losses = sites.shares * [reply.standing.training_loss + 1e-9 for reply in replies]
-        gradient, curvature = sites.total([sums_of(reply, leaves, job.schema) for reply in replies])
+        gradient, curvature = sites.total(sums_of(reply, leaves, job.schema) for reply in replies)
         values = pack_numbers(newton(gradient, curvature, rate))
         board.tell(pb.SetLeaves(values=values), sites.names)
         if before < math.inf:

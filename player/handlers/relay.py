@@ -99,7 +99,7 @@ def grow_shape(site: Site, post: pb.GrowShape) -> pb.Sprout:
 
 def standardized(bins: Ints) -> Floats:
     centred = bins - bins.mean(axis=1, keepdims=True, dtype=np.float32)
-    return centred / (centred.std(axis=1, keepdims=True) + 1e-3)
+    return np.asarray(centred / (centred.std(axis=1, keepdims=True) + 1e-3))
 
 
 @handles(pb.SumLeaves)
