@@ -8,6 +8,7 @@ from typing import Any
 
 import grpc
 
+from copac.center.interceptor import PLAY
 from copac.common import pb
 from copac.common.errors import InputError
 from copac.common.kit import Identity, Kit
@@ -15,7 +16,7 @@ from copac.common.tasks import until_first
 
 log = logging.getLogger(__name__)
 
-PLAY, STATUS = "/copac.v1.Center/Play", "/copac.v1.Center/Status"
+STATUS = "/copac.v1.Center/Status"
 STANDARD = ("/grpc.health.", "/grpc.reflection.")
 RECHECK_SECONDS = 0.5
 

@@ -58,7 +58,7 @@ def kit_for(address: str, certs: Path | None) -> "Kit | None":
         return Kit.load(certs)
     if not local:
         raise InputError(
-            f"{address} is not on loopback, where alone plaintext is allowed: "
+            f"{address} is not on loopback, so plaintext is refused: "
             "give --certs, with a kit from `copac certs`"
         )
     return None

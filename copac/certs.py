@@ -21,6 +21,7 @@ from cryptography.hazmat.primitives.serialization import (
 )
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from copac.common.address import HOST_NAME
 from copac.common.errors import InputError
 from copac.common.kit import AUTHORITY, CERTIFICATE, KEY, REVOKED, TOKEN, Identity
 from copac.common.private import private_folder, write_private
@@ -192,7 +193,7 @@ def _alternative_name(host: str) -> x509.GeneralName:
     try:
         return x509.IPAddress(ipaddress.ip_address(host))
     except ValueError:
-        if not re.fullmatch(r"[\w-]{1,63}(\.[\w-]{1,63})*", host, re.ASCII):
+        if not re.fullmatch(HOST_NAME, host, re.ASCII):
             raise InputError(
                 f"--host takes a host name or an IP address, without a port, not {host!r}"
             ) from None

@@ -139,7 +139,15 @@ def test_hosts_that_are_not_loopback(host):
 
 
 @pytest.mark.parametrize(
-    "text", ["localhost", ":7070", "localhost:65536", "ipv4:127.0.0.1:1,127.0.0.2:1", "dns:///a:1"]
+    "text",
+    [
+        "localhost",
+        ":7070",
+        "a..b:1",
+        "localhost:65536",
+        "ipv4:127.0.0.1:1,127.0.0.2:1",
+        "dns:///a:1",
+    ],
 )
 def test_malformed_addresses(text):
     with pytest.raises(InputError, match="HOST:PORT"):

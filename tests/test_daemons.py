@@ -24,6 +24,7 @@ def fetch(url):
     return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url).read()
 
 
+@pytest.mark.slow
 def test_a_deployment_from_its_certificates_to_its_stop(tmp_path, clinics, cli):
     certs = tmp_path / "certs"
     assert cli("certs", "init", certs, "--host", "localhost", "127.0.0.1").returncode == 0

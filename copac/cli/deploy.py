@@ -85,7 +85,7 @@ def player(
 def init(
     folder: Folder,
     host: Annotated[list[str], HOST],
-    more: Annotated[list[str] | None, Argument(metavar="", hidden=True)] = None,
+    more: Annotated[list[str] | None, Argument(metavar="NAME_OR_IP", help="More hosts.")] = None,
     days: Days = 730,
 ) -> None:
     """Write a new authority, and the kits DIR/center and DIR/operator.
