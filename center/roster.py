@@ -39,14 +39,13 @@ class Roster:
     def present(self) -> dict[str, pb.Hello]:
         return {name: seat.hello for name, seat in sorted(self.seats.items()) if seat.left is None}
 
-    async def serve(self, link: Link, admit: Callable[[str], None] = lambda name: None) -> None:
-        """Carries one player's stream until it ends. `admit` raises to refuse the name."""
+    async def serve(self, link: Link) -> None:
+        """Carries one player's stream until it ends."""
         frames = link.frames()
         async with asyncio.timeout(30):
             first = await anext(frames, None)
         if first is None:
             return
-        admit(first.hello.name)
         self._check(first.hello)
         # Welcomed before it is seated, so that a job which starts with it never counts this.
         await link.send(pb.Frame(welcome=pb.Welcome(protocol=limits.PROTOCOL)))

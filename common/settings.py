@@ -52,7 +52,7 @@ class Settings:
         one_of("--constants", self.constants, ("practical", "paper"))
         one_of("--scaling", self.scaling, ("standard", "none"))
         one_of("--similarity", self.similarity, ("fits", "moments"))
-        between("--epsilon", self.epsilon, 0, 1)
+        between("--epsilon", self.epsilon, 0, 1, " (for 10%, give 0.1)")
         between("--delta", self.delta, 0, 1)
         between("--step-size", self.step_size, 0, math.inf)
         within("--radius", self.radius, 0, 1e300)
@@ -117,9 +117,9 @@ def one_of(option: str, value: str, choices: tuple[str, ...]) -> None:
         raise InputError(f"{option} must be one of {', '.join(choices)}, not {value!r}")
 
 
-def between(option: str, value: float | None, low: float, high: float) -> None:
+def between(option: str, value: float | None, low: float, high: float, hint: str = "") -> None:
     if value is not None and not low < value < high:
-        raise InputError(f"{option} must be above {low} and below {high}, not {value}")
+        raise InputError(f"{option} must be above {low} and below {high}{hint}, not {value}")
 
 
 def within(option: str, value: float | None, low: float, high: float) -> None:

@@ -16,7 +16,7 @@ from copac.distances import read_distances
 from copac.exclusions import share_out
 from copac.player.dataset import load
 from copac.player.table_source import TableSource
-from copac.result import Result, writing_to
+from copac.result import Result, check_writable
 from copac.workers import SiteFile
 
 SITE_OPTIONS = {field.name for field in fields(SiteOptions)}
@@ -48,8 +48,7 @@ def train(
     given = {"label": label} | {key: options[key] for key in options.keys() & SITE_OPTIONS}
     sites = share_out(named, {name: site_options(name, named, given) for name in sorted(named)})
     if out is not None:
-        with writing_to(Path(out)):  # fail now, not after the work
-            pass
+        check_writable(Path(out))
     if not in_process and all(isinstance(table, str | os.PathLike) for table in named.values()):
         files = [SiteFile(name, os.fspath(named[name]), site) for name, site in sites.items()]
         result = run_files(files, settings, on_status)

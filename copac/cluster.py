@@ -85,7 +85,7 @@ async def see_through(
     async def follow() -> Report:
         job = center.submit(pb.SubmitRequest(settings=settings_to_wire(settings), sites=sites))
         async for update in center.watch(job):
-            if on_status:
+            if on_status and update.status.state == "running":
                 on_status(update.status)
         return finished(update)
 

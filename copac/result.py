@@ -57,6 +57,13 @@ def writing_to(folder: Path) -> Iterator[None]:
         raise InputError(f"cannot write to {folder}: {error.strerror}") from error
 
 
+def check_writable(folder: Path) -> None:
+    """Fails before the work rather than after it, and creates nothing."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise InputError(f"cannot write to {folder}: {nearest} is not a folder that you may change")
+
+
 def file_name(site: str) -> str:
     """The site's name, with whatever a file system would act on written as %XX."""
     return re.sub(r'^\.|[%/\\:*?"<>|]', lambda match: f"%{ord(match[0]):02X}", site)

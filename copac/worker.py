@@ -35,7 +35,8 @@ def main() -> None:
 
 
 def make_player(name: str, path: str, options: dict[str, Any]) -> Player:
-    site = SiteOptions(**{k: tuple(v) if isinstance(v, list) else v for k, v in options.items()})
+    lists = {key: tuple(value) for key, value in options.items() if isinstance(value, list)}
+    site = SiteOptions(**options | lists)
     return Player(name, TableSource(name, load(path, site), site), site, State())
 
 

@@ -59,10 +59,11 @@ TRAIN = "train site0.csv --label label --out o "
 )
 def test_a_fault_gives_one_message_and_leaves_no_process(cli, folder, command, status, words):
     done = cli(*command.split(), cwd=folder)
-    (message,) = [line for line in done.stderr.splitlines() if not line.startswith("Job ")]
+    (message,) = [line for line in done.stderr.splitlines() if not line.startswith("Agreeing")]
     assert (done.returncode, done.stdout) == (status, "")
     assert words in message
     assert not left_behind(folder)
+    assert not (folder / "o").exists()
 
 
 def test_a_port_in_use_is_named(cli, tmp_path):

@@ -54,7 +54,7 @@ def main() -> None:
     read_environment(root)
     try:
         root(prog_name="copac")
-    except CopacError as error:
+    except (CopacError, OSError) as error:
         print(f"copac: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
 

@@ -37,10 +37,13 @@ def run(
     from copac.common import limits
     from copac.common.errors import InputError
     from copac.common.settings import within
+    from copac.result import check_writable
 
     within("--sites", sites, 1, limits.SITES)
     if detach and out:
         raise InputError("--detach writes no report: get it later with `copac watch JOB --out DIR`")
+    if out:
+        check_writable(out)
     operator = Operator(center, certs)
     job_id = asyncio.run(operator.submit(job_settings(job), sites))
     if detach:

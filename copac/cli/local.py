@@ -12,7 +12,7 @@ from copac.common.errors import InputError
 @job_options
 @site_options
 def train(
-    files: Annotated[list[Path], Argument(metavar="FILE...", help="One table for each site.")],
+    files: Annotated[list[Path], Argument(metavar="FILE", help="One table for each site.")],
     label: Label,
     out: Out,
     site: Given,

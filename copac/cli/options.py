@@ -85,7 +85,7 @@ def option_group(
 def declare(name: str, kind: Any, metavar: str, text: str, default: object) -> inspect.Parameter:
     shown = "" if default is None or default is False or default == () else f" [default: {default}]"
     option = Option(f"--{name.replace('_', '-')}", metavar=metavar or None, help=text + shown)
-    annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
+    annotation = Annotated[kind | None, option]
     return inspect.Parameter(
         name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
     )

@@ -95,6 +95,8 @@ def meaning(report: Report) -> str:
             "Errors are on held-out rows. With probability "
             f"{exact(1 - settings['delta'])}, no site's true error is above its bound."
         )
+    if any(site["own_error"] is not None for site in sites):
+        sentences.append("Alone is the error of a model trained on the site's own rows only.")
     if settings["epsilon"] is not None:
         certified = sum(bool(site["certified"]) for site in sites)
         goal = exact(settings["epsilon"])
