@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import filtering, reproduce_claims, reproduce_tables
+from benchmarks import filtering, reproduce_claims, reproduce_learners, reproduce_tables
 
 DOCS = Path(__file__).parents[1] / "docs"
 FIGURES = DOCS / "figures"
@@ -20,6 +20,7 @@ PARTS: dict[str, Callable[[], None]] = {
     "overhead": lambda: reproduce_claims.overhead(DOCS / "paper.md"),
     "outlier": lambda: reproduce_claims.outlier(DOCS / "paper.md"),
     "validity": lambda: reproduce_claims.validity(DOCS / "certificates.md"),
+    "learners": lambda: reproduce_learners.reproduce(DOCS / "row-learners.md"),
     "filtering": lambda: filtering.main(DOCS),
 }
 

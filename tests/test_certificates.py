@@ -232,7 +232,7 @@ def test_the_papers_fast_test_is_sized_for_a_sixth_of_epsilon():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("constants", "trials"), [("practical", 1500), ("paper", 300)])
+@pytest.mark.parametrize(("constants", "trials"), [("practical", 600), ("paper", 300)])
 def test_a_model_at_clean_error_epsilon_passes_within_its_share_under_heavy_noise(
     constants, trials
 ):

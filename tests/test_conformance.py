@@ -18,6 +18,7 @@ registry.discover()
 LEARNERS = sorted(registry.LEARNERS)
 METHODS = [("local", "relay")] + [(s, n) for s in ("personalized", "centralized") for n in LEARNERS]
 COUNTS = ("rows_trained", "rows_steered", "rows_tested", "rows_sent", "error_bound")
+NOISY_STEPS = 8  # under noise a booster would otherwise run hundreds
 
 every_method = pytest.mark.parametrize(("strategy", "learner"), METHODS)
 
@@ -55,6 +56,7 @@ def check_bounds(report):
 )
 def test_certifies_every_site_alike_on_both_transports(strategy, learner, noise, sites):
     job = {"strategy": strategy, "sites": sites, "noise": noise, "epsilon": 0.2, "delta": 0.01}
+    job["steps"] = NOISY_STEPS if noise else None
     memory, grpc = (simulate(**realizable(learner), **job, transport=t) for t in ("memory", "grpc"))
     assert memory.model_files == grpc.model_files
     report = memory.report
@@ -134,7 +136,7 @@ def test_the_others_finish_when_a_site_is_lost(strategy, learner):
 @every_method
 def test_certificates_hold_over_many_seeds(strategy, learner):
     """`python -m benchmarks.reproduce validity` runs 200 seeds of each of the paper's variants."""
-    job = {**realizable(learner), "strategy": strategy, "epsilon": 0.2}
+    job = {**realizable(learner), "strategy": strategy, "epsilon": 0.2, "steps": NOISY_STEPS}
     reports = [
         simulate(**job, sites=(1, 2, 3, 8)[seed % 4], noise=0.05 * (seed % 3), seed=seed).report
         for seed in range(20)

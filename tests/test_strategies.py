@@ -1,5 +1,7 @@
 """What sets BHR's strategies apart, seen through whole jobs."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -156,7 +158,8 @@ def test_heart_is_too_small_to_certify_and_says_so(epsilon, status, case, cli, t
 def test_centralized_lowers_the_worst_sites_error_on_skewed_labels(case):
     folder = case("magic-skew")
     result = copac.train(folder.glob("train/*"), "label", strategy="centralized", in_process=True)
-    assert len({m.file.model.to_wire().SerializeToString() for m in result.models.values()}) == 1
+    parameters = [json.loads(text)["parameters"] for text in result.model_files.values()]
+    assert all(each == parameters[0] for each in parameters)
     assert max(errors_on(tables(folder / "test"), result)) <= 0.19
 
 
@@ -169,7 +172,8 @@ def test_declared_noise_is_certified_clean_and_a_wrong_rate_is_refuted(case):
     for site, table in train.items():
         drawn = table.sample(30_000, replace=True, random_state=random)
         noisy[site] = drawn.assign(label=drawn.label ^ (random.random(30_000) < rates[site]))
-    result = copac.train(noisy, "label", noise=rates, epsilon=0.05, in_process=True)
+    options = {"noise": rates, "independent_rows": True}  # the draws repeat rows, but by chance
+    result = copac.train(noisy, "label", epsilon=0.05, in_process=True, **options)
     assert all(site["certified"] for site in result.report["sites"].values())
     assert max(errors_on(test, result)) <= 0.05
     refuted = copac.train(train, "label", noise=0.3, epsilon=0.05, in_process=True)
