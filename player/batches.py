@@ -45,11 +45,12 @@ class Units:
             for column, span, text in zip(schema.columns, schema.spans, schema.text, strict=True):
                 if not text:
                     self.stretch[span.start] = column.scale
-        self._center, self._scale = (0, 1) if schema.classes else (label.center, label.scale or 1)
+        self._center: float = 0 if schema.classes else label.center
+        self._scale: float = 1 if schema.classes else label.scale or 1
 
     def target(self, y: Floats) -> Floats:
         """Clipped as features are, so that one extreme label does not show in a gradient."""
-        return ((y.astype(float) - self._center) / self._scale).clip(-CLIP, CLIP)
+        return np.asarray((y.astype(float) - self._center) / self._scale).clip(-CLIP, CLIP)
 
     def model(self, point: Floats) -> Linear:
         weights = point * self.stretch[:, None] * self._scale
@@ -127,9 +128,9 @@ class Split:
         scores = model.scores(rows)
         problem = Problem(loss, rows.design, scores)
         given, best = loss.mean(scores), loss.mean(scores + rows.design @ problem.solve(1))
-        lag = (
-            given - best if rows.schema.classes else math.log((given + 1e-30) / (best + 1e-30)) / 2
-        )
+        lag = given - best
+        if not rows.schema.classes:
+            lag = math.log((given + self._resolution) / (best + self._resolution)) / 2
         return float(np.clip(1 - 2 * len(rows) * lag / max(problem.inherited(math.inf), 1), 0, 1))
 
     def steer(self, model: Linear) -> pb.Steering | None:

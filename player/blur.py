@@ -49,9 +49,10 @@ def blur_numbers(cells: Floats, rows: Rows, least: int) -> None:
         return
     values, groups = np.unique(cells[~empty], return_inverse=True)
     subjects = None if rows.subjects is None else rows.subjects[~empty]
-    usual = values[subject_counts(groups, len(values), subjects).argmax()]
+    counts = subject_counts(groups, len(values), subjects)
+    mode = values[counts.argmax()]
+    usual = mode if counts.max() >= least else cells[~empty].mean(dtype=float)
+    if rows.count(~empty & (cells != mode)) < least:
+        cells[~empty] = usual
     if rows.count(empty) < least:
-        cells[empty] = np.median(cells[~empty]) if len(values) > 2 else usual
-    unusual = ~np.isnan(cells) & (cells != usual)
-    if rows.count(unusual) < least:
-        cells[unusual] = usual
+        cells[empty] = usual

@@ -67,7 +67,7 @@ class Problem:
     def inherited(self, penalty: float) -> float:
         """How many weights, of those that the rows bear on, the penalty leaves to the offset."""
         borne = self.curvatures / (self.curvatures + 1)
-        return float((borne / (1 + self.curvatures / penalty)).sum()) * self._weights.shape[1]
+        return float((borne / (1 + self.curvatures / penalty)).sum() * self._weights.shape[1])
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,9 @@ from copac.cluster import Participant, run_job
 from copac.common import pb
 from copac.common.envelope import unwrap
 from copac.common.model_file import ModelFile
+from copac.common.rows import Rows
 from copac.common.settings import Distances, Settings, SiteOptions
+from copac.player.blur import blur_numbers
 from copac.player.dataset import load
 from copac.player.table_source import TableSource
 from tests.harness import tables
@@ -113,3 +115,19 @@ def test_no_fit_leaves_when_distances_are_given():
     known = Distances(("site0", "site1"), (0, 1, 1, 0))
     result, _ = run(tables(2), Settings(strategy="all-for-all", distances=known))
     assert not messages(result, "site0", "replied", pb.Likeness)[0].signature
+
+
+@pytest.mark.parametrize(
+    ("cells", "blurred"),
+    [
+        ([0] * 6 + [1], [0] * 7),
+        ([0] * 5 + [1] * 5, [0] * 5 + [1] * 5),
+        ([0] * 6 + [1] * 5 + [np.nan], [0] * 6 + [1] * 5 + [0]),
+        ([1, 2, 3, 4, 10] + [np.nan] * 5, [4] * 5 + [np.nan] * 5),
+        ([1, 2] + [np.nan] * 5, [np.nan] * 7),
+    ],
+)
+def test_numbers_are_blurred_only_where_a_few_stand_out(cells, blurred):
+    cells = np.array(cells, np.float32)
+    blur_numbers(cells, Rows(None, cells, cells.copy()), 5)
+    np.testing.assert_array_equal(cells, blurred)

@@ -72,5 +72,6 @@ def record(job: Job, sites: list[str], distances: Floats, near: Mask) -> None:
     job.neighbours = {
         site: [sites[j] for j in np.flatnonzero(near[i]) if j != i] for i, site in enumerate(sites)
     }
-    radius = distances[near].max()
-    job.notes.append(f"Sites learned with those at a distance of at most {radius:.3g}.")
+    if any(job.neighbours.values()):
+        radius = distances[near].max()
+        job.notes.append(f"Neighbours are sites at a distance of at most {radius:.3g}.")

@@ -50,7 +50,8 @@ class Oracle:
         board.next_step()
         replies = await board.ask_each(posts, pb.Gradient, check)
         self.steering |= {site: replies[site].steering for site in posts if posts[site].steer}
-        return np.array([list(replies[site].values) for site in posts]) + self.ridge(who, points)
+        gradients: Floats = np.array([list(replies[site].values) for site in posts])
+        return gradients + self.ridge(who, points)
 
 
 Filter: TypeAlias = Callable[[Oracle, Floats, Floats], Awaitable[Floats]]

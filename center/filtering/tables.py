@@ -4,6 +4,7 @@ A step uses each site's whole batch. Losses are negative log-likelihoods, so the
 mean the same for every table and for both tasks.
 """
 
+import asyncio
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -42,11 +43,13 @@ async def learn_from_tables(job: Job, sites: list[str], step: Filter) -> None:
         require(settings.distances or len(reply.signature) == size, "a fit has the wrong size")
         require(reply.smoothness >= 0, "a curvature is negative")
 
-    known = neighbours.given(settings.distances, sites) if settings.distances else None
+    distances = neighbours.given(settings.distances, sites) if settings.distances else None
+    describe = pb.Describe(signature=distances is None)
     job.board.next_round()
-    replies = await job.board.ask(pb.Describe(signature=known is None), sites, pb.Likeness, check)
+    replies = await job.board.ask(describe, sites, pb.Likeness, check)
     likenesses = list(replies.values())
-    distances = neighbours.between(r.signature for r in likenesses) if known is None else known
+    if distances is None:
+        distances = await asyncio.to_thread(neighbours.between, [r.signature for r in likenesses])
     search = Search(job, sites, likenesses, step)
     try:
         if settings.radius is None:
@@ -75,7 +78,7 @@ class Search:
         # A site with no neighbour still gets that model, to tune if that helps it.
         nobody = np.eye(len(start), dtype=bool)
         self.trials.append(Trial(nobody, start, self.nats(self.own) + COMPLEXITY))
-        for near in neighbours.candidates(distances):
+        for near in await asyncio.to_thread(neighbours.candidates, distances):
             self.job.board.next_round()
             await self.attempt(near, start)
 
@@ -124,9 +127,10 @@ class Search:
         best = min(self.trials, key=lambda trial: trial.score)
         neighbours.record(self.job, self.sites, distances, best.near)
         # Curvature grows with a site's rows, and sets its weight among its neighbours.
-        behind = np.where(
-            best.near.sum(axis=1) > 1, best.near @ self.smoothness, self.smoothness.sum()
-        )
+        lonely = best.near.sum(axis=1) == 1
+        if best.points[lonely].any():
+            self.job.notes.append("Sites with no neighbour could try the model of all sites.")
+        behind = np.where(lonely, self.smoothness.sum(), best.near @ self.smoothness)
         deliver(self.job, self.sites, best.points, self.smoothness / np.maximum(behind, 1e-300))
 
 
