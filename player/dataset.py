@@ -85,12 +85,9 @@ def gather(sheet: Sheet, options: SiteOptions) -> Dataset:
             "spell them alike"
         )
     hidden = [j for j in unseen if is_repeating_id(sheet.names[j], columns.pop(j))]
-    features = {
-        sheet.names[j] or f"Unnamed: {j}": cells
-        for j, cells in columns.items()
-        if sheet.names[j] or cells.filled.any()
-    }
-    found = screen(features, label, group, {sheet.names[j] for j in kept}, options)
+    names = [name or f"Unnamed: {j}" for j, name in enumerate(sheet.names)]
+    features = {names[j]: c for j, c in columns.items() if sheet.names[j] or c.filled.any()}
+    found = screen(features, label, group, {names[j] for j in kept}, options)
     features = {name: cells for name, cells in features.items() if name not in found.withheld}
     if not features:
         stay = f"; {listed(list(found.withheld))} must stay at the site (see --keep)"
@@ -98,7 +95,7 @@ def gather(sheet: Sheet, options: SiteOptions) -> Dataset:
     if hidden and not (found.doubt or options.group or options.independent_rows):
         found.doubt = doubt("a column given to --exclude", "with its name")
     if group_place is not None and group_place not in excluded:
-        found.withheld[sheet.names[group_place]] = "it names each row's subject"
+        found.withheld[names[group_place]] = "it names each row's subject"
     sheet.notes += found.notes
     quoted = label_place in sheet.strings
     return Dataset(

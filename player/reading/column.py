@@ -16,13 +16,7 @@ import numpy as np
 from copac.common.arrays import Floats, Ints
 from copac.common.errors import InputError
 from copac.common.table import Cells, Numbers, Texts, counted, fold
-from copac.player.reading.notation import (
-    AmbiguousError,
-    Context,
-    Notation,
-    are_serial_numbers,
-    judge,
-)
+from copac.player.reading.notation import AmbiguousError, Context, Notation, are_codes, judge
 from copac.player.reading.sheet import Raw
 from copac.player.reading.values import EMPTY, ISO, NO_NUMBER, dates, is_value, numbers, spell
 
@@ -107,7 +101,7 @@ class Column:
         if self._want in (Want.TEXT, Want.KEY):
             return
         words, counts = list(self._places), self._counts()
-        if self._want is Want.ANY and are_serial_numbers(self._name, words):
+        if self._want is Want.ANY and are_codes(self._name, words):
             return
         date = {Want.NUMBER: False, Want.DATE: True}.get(self._want)
         if found := judge(self._name, words, counts, self._context, date):

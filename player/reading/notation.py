@@ -112,9 +112,8 @@ def judge(
             continue
         if read is numbers and date is not False:
             # A serial day is a plausible quantity too, so it needs a hint.
-            for coded in (compact_dates, serial_dates)[
-                : 2 if date or DATE_NAME.search(name) else 1
-            ]:
+            hinted = date or DATE_NAME.search(name)
+            for coded in (compact_dates, serial_dates) if hinted else (compact_dates,):
                 if fits(coded, [words[i] for i in np.flatnonzero(good)[:20].tolist()]):
                     return Notation(name, coded, context), readings(coded, words)[:, 0]
         if date in (None, read is dates):
@@ -129,9 +128,9 @@ def mostly(good: Mask, counts: Ints, bad: int) -> bool:
     return total > bad and (bad < 5 or 20 * bad < total or int(good.sum()) > 20)
 
 
-def are_serial_numbers(name: str, words: Sequence[str]) -> bool:
+def are_codes(name: str, words: Sequence[str]) -> bool:
     """Long runs of digits, all as long, are codes; float32 would also merge them."""
-    digits = [word.strip().removesuffix(".0") for word in words if word.strip()]
+    digits = [word.strip().removesuffix(".0") for word in words if fold(word) not in EMPTY]
     return (
         len(digits) >= 10
         and all(word.isdecimal() and len(word) == len(digits[0]) > 6 for word in digits)
