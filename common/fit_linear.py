@@ -1,6 +1,7 @@
 """Logistic regression by Newton's method, on labels that may be flipped at a known rate."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -10,7 +11,10 @@ from copac.common.rows import Rows
 
 RIDGES = (1.0, 1e-2, 1e-4, 1e-6, 1e-8)
 STEPS = 30
+WIDE = 500  # features, beyond which a whole Hessian costs more than it saves
 TOLERANCE = 1e-2  # in log-likelihood, where a difference of 1 is barely significant
+
+Map = Callable[[Floats], Floats]
 
 
 def fit_linear(rows: Rows, weights: Floats, noise: float) -> Linear:
@@ -19,8 +23,8 @@ def fit_linear(rows: Rows, weights: Floats, noise: float) -> Linear:
     On separable rows that leads to the widest margin; on others the first fit stands.
     """
     likelihood = Likelihood(rows, weights, noise)
-    best = w = np.zeros((rows.schema.features, rows.schema.outputs))
-    least = np.inf
+    w: Floats = np.zeros((rows.schema.features, rows.schema.outputs))
+    best, least = w, np.inf
     for ridge in RIDGES:
         w = likelihood.maximise(w, ridge)
         if (loss := likelihood.loss(w, 0)) < least - 1:
@@ -71,18 +75,23 @@ class Likelihood:
 
         def curve(v: Floats) -> Floats:
             moved = p * (x @ v)
-            return x.T @ (weights * (moved - p * moved.sum(axis=1, keepdims=True))) + ridge * v
+            moved -= p * moved.sum(axis=1, keepdims=True)
+            return np.asarray(x.T @ (weights * moved) + ridge * v)
 
         # One Hessian for all outputs: exact for two classes, and a good guide for more.
         scaled = x * np.sqrt(weights * (p * (1 - p)).mean(axis=1, keepdims=True))
-        guide = np.linalg.inv(scaled.T @ scaled + ridge * np.eye(len(w)))
-        step = solve(curve, guide, gradient) if self.outputs > 1 else guide @ gradient
+        if len(w) > WIDE:
+            diagonal = np.square(scaled).sum(axis=0)[:, None] + ridge
+            step = solve(curve, lambda v: v / diagonal, gradient)
+        else:
+            guide = partial(np.matmul, np.linalg.inv(scaled.T @ scaled + ridge * np.eye(len(w))))
+            step = solve(curve, guide, gradient) if self.outputs > 1 else guide(gradient)
         return step, float(np.vdot(step, gradient))
 
 
-def solve(times: Callable[[Floats], Floats], guide: Floats, b: Floats) -> Floats:
+def solve(times: Map, guide: Map, b: Floats) -> Floats:
     """Roughly solves times(x) = b by conjugate gradients, given a rough inverse."""
-    x, residual, direction = np.zeros_like(b), b, guide @ b
+    x, residual, direction = np.zeros_like(b), b, guide(b)
     first = size = float(np.vdot(b, direction))
     for _ in range(STEPS):
         if size <= first / 100:
@@ -90,7 +99,7 @@ def solve(times: Callable[[Floats], Floats], guide: Floats, b: Floats) -> Floats
         image = times(direction)
         length = size / float(np.vdot(direction, image))
         x, residual = x + length * direction, residual - length * image
-        guided = guide @ residual
+        guided = guide(residual)
         size, before = float(np.vdot(residual, guided)), size
         direction = guided + size / before * direction
     return x

@@ -73,7 +73,7 @@ class Search:
         """The split whose sides have the most purity, if any has more than the node itself."""
         weights = self._weights[here].repeat(self._size[1])
         sums = np.bincount(self._cells[here].ravel(), weights, math.prod(self._size))
-        cells = sums.reshape(self._size)
+        cells = np.asarray(sums, float).reshape(self._size)
         mass, empty = cells[..., :-1], cells[..., -1:]
         orders = {int(j): rank(cells[:, j]) for j in np.flatnonzero(self._schema.text)}
         for j, order in orders.items():
@@ -85,7 +85,7 @@ class Search:
         side, column, last = map(int, np.unravel_index(gains.argmax(), gains.shape))
         if gains[side, column, last] <= 1e-9 * total[:, 0, 0].sum():
             return None
-        filled = mass[:, column].any(axis=0)
+        filled = mass[:, column].sum(axis=0) > 0
         heavier_left = bool(2 * below[:, column, last].sum() > total[:, 0, column].sum())
         missing_left = bool(side) if empty[:, column].any() else heavier_left
         if column in orders:  # a category that the node never met goes with the empty cells

@@ -28,9 +28,9 @@ async def hard_rows(job: Job, mixture: Mixture, goal: Goal) -> Learned:
                 break
         await course.fit(course.collection.held(mixture), closely=not course.noise)
         await course.judge(pb.Judge())
-    held = course.collection.held(mixture)
-    if len(held) > NOISY * sum(course.reservoirs.values()) and not course.noise:
+    received = course.collection.held(mixture)
+    if len(received) > NOISY * sum(course.reservoirs.values()) and not course.noise:
         job.board.next_step()
-        await course.fit(held)
+        await course.fit(received)
         await course.judge(pb.Judge())
     return course.close()

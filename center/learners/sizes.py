@@ -49,7 +49,7 @@ def sample_size(job: Job, goal: Goal, noise: float, d: int | None = None) -> int
     d = d or dimension(model_kind(job), job.schema)
     paper = job.settings.constants == "paper"
     need = d * math.log(1 / goal.epsilon) + math.log(1 / goal.delta) if paper else d
-    return math.ceil(2**goal.effort * need / (goal.epsilon * (1 - 2 * noise) ** 2))
+    return math.ceil(2.0**goal.effort * need / (goal.epsilon * (1 - 2 * noise) ** 2))
 
 
 def plan(job: Job, mixture: Mixture, goal: Goal) -> Plan:

@@ -35,7 +35,7 @@ class Ballots:
 
 def winners(votes: Floats) -> Array:
     """numpy's argmax is slow across a short axis."""
-    return votes[1] > votes[0] if len(votes) == 2 else votes.argmax(axis=0)
+    return np.asarray(votes[1] > votes[0] if len(votes) == 2 else votes.argmax(axis=0))
 
 
 @handles(pb.Weigh)
