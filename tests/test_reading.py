@@ -12,6 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from copac.common import limits
 from copac.common.errors import InputError
 from copac.common.settings import SiteOptions
 from copac.common.table import Numbers, Texts
@@ -289,3 +290,11 @@ def test_any_text_is_read_or_refused(tmp_path_factory, body, header):
         assert str(path) in str(error)
     else:
         assert {len(cells) for cells in data.features.values()} == {len(data)}
+
+
+def test_a_workbook_past_the_limit_is_refused_unread(tmp_path, monkeypatch):
+    path = tmp_path / "large.xlsx"
+    pd.DataFrame({"dose": [1.5] * 2000, "label": "yes"}).to_excel(path, index=False)
+    monkeypatch.setattr(limits, "WORKBOOK_BYTES", 2 * path.stat().st_size)
+    with pytest.raises(InputError, match="save it as CSV or Parquet"):
+        load(path, SiteOptions())

@@ -1,12 +1,15 @@
 """Sheets from the formats whose cells have types: workbooks, Parquet and data frames."""
 
 import glob
+import os
+import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
+from copac.common import limits
 from copac.common.errors import InputError
 from copac.common.table import listed
 from copac.player.reading.layout import lay_out
@@ -21,6 +24,11 @@ def workbook_sheet(file: IO[bytes], wanted: Sequence[str]) -> Sheet:
     """The one visible sheet that has the most of the wanted columns."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
+    if unpacked_size(file) > limits.WORKBOOK_BYTES:
+        raise InputError(
+            f"a workbook may unpack to {limits.WORKBOOK_BYTES >> 20} MiB at most, as it is read "
+            "whole; save it as CSV or Parquet"
+        )
     sheets: dict[str, Sheet] = {}
     faults = []
     try:
@@ -49,6 +57,16 @@ def workbook_sheet(file: IO[bytes], wanted: Sequence[str]) -> Sheet:
     if len(sheets) > 1:
         sheets[title].notes.append(f"read the sheet {title!r}")
     return sheets[title]
+
+
+def unpacked_size(file: IO[bytes]) -> int:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            return sum(part.file_size for part in archive.infolist())
+    except zipfile.BadZipFile:  # the older format, which is not packed
+        return file.seek(0, os.SEEK_END)
+    finally:
+        file.seek(0)
 
 
 def parquet_sheet(path: Path) -> Sheet:
