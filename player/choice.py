@@ -44,6 +44,8 @@ def choose(site: Site) -> None:
         return np.array([squares, proba.argmax(axis=1) != steering.y])
 
     def beats(rival: Model, holder: Model, margin: float) -> bool:
+        if rival is holder:
+            return False
         squares, mistakes = faults(holder) - faults(rival)
         return lead(squares) > margin and lead(mistakes) >= 0
 
@@ -77,7 +79,8 @@ def tune(site: Site, shared: Model) -> tuple[Model, Model]:
         if site.settings.model in ("stump", "tree"):  # boosting would make it another kind
             return moved, moved
         patience = Patience(booster.steering_loss(), wait=12)
-        return moved, add_trees(site, booster, TUNING_RATE, patience)
+        further = add_trees(site, booster, TUNING_RATE, patience)
+        return moved, further if len(further.trees) > len(shared.trees) else moved
     return shared, shared
 
 
