@@ -186,6 +186,11 @@ def test_steps_and_sample_are_taken_to_the_letter():
     assert sum(len(sample.picks) for sample in messages(result, "replied", pb.Sample)) == 7 * 30
 
 
+def test_hard_rows_adds_no_step_to_those_asked_for():
+    job = {"learner": "hard-rows", "model": "stump", "epsilon": 0.1, "steps": 2, "sample": 500}
+    assert simulate("halfspaces", sites=1, dim=3, **job).report["rounds"][1]["steps"] == 2
+
+
 def test_more_effort_doubles_the_pooled_sample_and_no_row_is_sent_twice():
     job = {"learner": "pooled", "model": "stump", "epsilon": 0.1}  # which no stump can reach
     report = simulate("halfspaces", sites=1, dim=6, **job).report

@@ -29,7 +29,8 @@ async def hard_rows(job: Job, mixture: Mixture, goal: Goal) -> Learned:
         await course.fit(course.collection.held(mixture), closely=not course.noise)
         await course.judge(pb.Judge())
     received = course.collection.held(mixture)
-    if len(received) > NOISY * sum(course.reservoirs.values()) and not course.noise:
+    noisy = len(received) > NOISY * sum(course.reservoirs.values())
+    if noisy and not course.noise and not job.settings.steps:
         job.board.next_step()
         await course.fit(received)
         await course.judge(pb.Judge())
