@@ -34,15 +34,17 @@ async def conduct(
         board.estimate = paper_cost(job)
         job.notes.append(board.estimate)
     strategy = registry.STRATEGIES[settings.strategy]
-    finish = pb.Finish(choose=strategy.sites_choose)
     try:
         await run_strategy(job, board, strategy)
     except BudgetSpentError:
         job.notes.append(f"Learning stopped early to stay within --max-bytes {settings.max_bytes}.")
-        finish.budget_spent = True
+        board.budget.left = 0
+    # Learners also stop by themselves, a little short of the budget.
+    spent = board.budget.left < (settings.max_bytes or 0) / 10
     board.budget.left = math.inf  # what follows was reserved
     if board.round == 0:
         board.next_round()
+    finish = pb.Finish(choose=strategy.sites_choose, budget_spent=spent)
     outcomes = await board.poll(finish, pb.Outcome)
     check_anyone_left(board)
     return job, outcomes

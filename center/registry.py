@@ -102,7 +102,10 @@ def check(settings: Settings) -> None:
         raise InputError("--fit-at players needs a learner that sends rows, such as adaboost")
     if settings.constants == "paper" and settings.epsilon is None:
         raise InputError("--constants paper sizes its samples by ε: add --epsilon")
-    if not settings.strategy.startswith("all-for-"):
+    if settings.strategy.startswith("all-for-"):
+        if settings.constants == "paper":
+            raise InputError(f"{named} has no constants to choose: drop --constants")
+    else:
         for name in ("distances", "similarity", "radius", "step_size", "scaling"):
             if getattr(settings, name) != getattr(Settings, name):
                 option = f"--{name.replace('_', '-')}"
