@@ -6,8 +6,6 @@ shape's leaves, and the center posts the Newton values, so each tree is fitted t
 
 import math
 
-import numpy as np
-
 from copac.center.job import Job
 from copac.center.learners.relay_sites import (
     Fit,
@@ -19,9 +17,10 @@ from copac.center.learners.relay_sites import (
     sums_of,
 )
 from copac.common import pb
-from copac.common.boosting import LEAVES, RATE, Patience, newton, slack_for, trees_win
+from copac.common.boosting import LEAVES, Patience, newton, slack_for, trees_win
 from copac.common.packing import pack_numbers
 
+LAST_RATE = 0.5
 STRIDE = 5  # trees between looks at the steering rows
 BLIND_TREES = 30  # where no site has enough steering rows to report on
 FRAMING = 100  # bytes around a step's posts and reply, for each site
@@ -31,7 +30,7 @@ async def fit_trees(job: Job, sites: Sites, most: int, linear: Fit | None) -> Fi
     """The sites go on holding the linear model, if there is one, until the trees beat it."""
     board, purse = job.board, job.state(Purse)
     cost: float = len(sites.names) * (LEAVES * (2 + 3 * job.schema.outputs) + FRAMING)  # a tree's
-    rate = pace(min(most, purse.left / cost))
+    horizon = max(1, min(most, purse.left / cost))
     judge, losses = Judge(job, sites, linear), sites.shares
     for trees in range(most):
         before = purse.left
@@ -47,7 +46,7 @@ async def fit_trees(job: Job, sites: Sites, most: int, linear: Fit | None) -> Fi
                 return Fit(judge.held, trees, cut_short=False)
             losses = sites.shares * [reply.standing.training_loss + 1e-9 for reply in replies]
         gradient, curvature = sites.total(sums_of(reply, leaves, job.schema) for reply in replies)
-        values = pack_numbers(newton(gradient, curvature, rate))
+        values = pack_numbers(newton(gradient, curvature, pace(trees, horizon)))
         board.tell(pb.SetLeaves(values=values), sites.names)
         if before < math.inf:
             cost = max(0.9 * cost, before - purse.left)
@@ -58,9 +57,13 @@ async def fit_trees(job: Job, sites: Sites, most: int, linear: Fit | None) -> Fi
     return Fit(judge.held, trees, cut_short=not stopped)
 
 
-def pace(trees: float) -> float:
-    """The learning rate: the fewer trees a job can afford, the more each must do."""
-    return float(np.clip(3 / math.sqrt(max(trees, 1)), RATE, 1))
+def pace(trees: int, horizon: float) -> float:
+    """The learning rate, which starts higher the fewer trees a job can afford, and rises.
+
+    A noisy table needs small steps, and stops early. One that goes on can take large ones.
+    """
+    first = min(2 / math.sqrt(horizon), 1)
+    return first + max(LAST_RATE - first, 0) * min(trees / horizon, 1)
 
 
 class Judge:
