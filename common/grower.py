@@ -218,4 +218,4 @@ class Search:
 
 
 def count(sums: Array) -> Array:
-    return sums & 2**COUNT_BITS - 1
+    return np.asarray(sums & 2**COUNT_BITS - 1)
