@@ -65,6 +65,11 @@ class Courier:
             if self._asked:
                 meanwhile()
 
+    def abandon(self) -> None:
+        """Withdraws the open questions of a job that ends early."""
+        for site in list(self._asked):
+            self._settle(site, "the job ended")
+
     def _attend(self, site: str, deadline: float) -> None:
         seat, now, patience = self._roster.seats.get(site), time.monotonic(), self._patience
         if seat and seat.fault and seat.job == self._job:
@@ -116,6 +121,9 @@ class Courier:
             self._settle(site, frame.reply)
 
     def _settle(self, site: str, answer: Answer) -> None:
+        seat = self._roster.seats.get(site)
+        if isinstance(answer, str) and seat and not seat.left:
+            seat.outbox.put_nowait([pb.Frame(job=self._job, dismiss=pb.Dismiss())])
         self._answers[site] = answer
         del self._asked[site]
         if not self._asked:

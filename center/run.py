@@ -20,6 +20,8 @@ from copac.common.meter import Meter, traffic
 
 log = logging.getLogger(__name__)
 
+CANCEL_SECONDS = 5
+
 
 class Run:
     def __init__(
@@ -38,38 +40,30 @@ class Run:
         self._patience = patience
         self._journal = Journal(self._job, store)
         self._board: Blackboard | None = None
-        self._task: asyncio.Task[pb.Report] | None = None
-        self._ending = False
+        self._courier: Courier | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._cancelled = self._ending = False
         self._final: pb.JobStatus | None = None
         self.hellos = store.members(self._job)
         self.ended = asyncio.Event()
 
     async def to_end(self) -> None:
-        if self._ending:
-            return
-        self._task = asyncio.create_task(self._run())
-        try:
-            await asyncio.wait([self._task])
-        except asyncio.CancelledError:
-            self._task.cancel()
-            self._journal.try_to_save()
-            raise
-        if self._task.cancelled():
-            await self._end("cancelled")
-        elif (error := self._task.exception()) is None:
-            await self._end("done", report=self._task.result())
-        elif isinstance(error, CopacError):
-            await self._end("failed", str(error), isinstance(error, InputError))
-        else:
-            log.error("unexpected error", exc_info=error, extra={"job": self._job})
-            await self._end("failed", f"the center met a {type(error).__name__}: see its log")
+        self._task = self._task or asyncio.create_task(self._run_and_end())
+        await self._task
 
     async def cancel(self) -> None:
-        if self._task:
-            self._task.cancel()
-        elif not self._ending:
-            await asyncio.shield(self._end("cancelled"))
-        await self.ended.wait()
+        if (task := self._task) is None:
+            self._task = asyncio.create_task(self._end("cancelled"))
+        elif not (self._cancelled or self._ending):
+            self._cancelled = True
+            # Only once the task has begun can it catch this, and record its end.
+            asyncio.get_running_loop().call_soon(lambda: self._ending or task.cancel())
+        try:
+            await asyncio.wait_for(self.ended.wait(), CANCEL_SECONDS)
+        except TimeoutError:
+            raise CopacError(
+                f"job {self._job} has stopped, but is {self._journal.trouble}"
+            ) from None
 
     def status(self) -> pb.JobStatus:
         if self._final:
@@ -101,6 +95,22 @@ class Run:
         absent = [site for site in self._board.sites if site not in present]
         return f"waiting for {some(absent)} to come back" if absent else ""
 
+    async def _run_and_end(self) -> None:
+        try:
+            report = await self._run()
+        except asyncio.CancelledError:
+            if not self._cancelled:  # the center is stopping, and will take the job up again
+                self._journal.try_to_save()
+                raise
+            await self._end("cancelled")
+        except CopacError as error:
+            await self._end("failed", str(error), isinstance(error, InputError))
+        except Exception as error:
+            log.exception("unexpected error", extra={"job": self._job})
+            await self._end("failed", f"the center met a {type(error).__name__}: see its log")
+        else:
+            await self._end("done", report=report)
+
     async def _run(self) -> pb.Report:
         job, store, settings = self._job, self._store, settings_from_wire(self._request.settings)
         if not self.hellos:
@@ -110,7 +120,7 @@ class Run:
             await self._journal.insist(partial(store.start_job, job, hellos.values()))
             self.hellos, self._journal = hellos, Journal(job, store)
         log.info("job running", extra={"job": job, "sites": len(self.hellos)})
-        courier = Courier(job, self.hellos, self._roster, store, self._patience)
+        self._courier = courier = Courier(job, self.hellos, self._roster, store, self._patience)
         self._board = Blackboard(job, self._journal, courier, Budget(settings.max_bytes))
         self._meter.account = self._journal.account
         try:
@@ -124,7 +134,9 @@ class Run:
         self, state: str, detail: str = "", bad_input: bool = False, report: pb.Report | None = None
     ) -> None:
         self._ending = True
-        await self._journal.save()
+        if self._courier:
+            self._courier.abandon()
+        self._journal.try_to_save()  # on a full disk, ending the job is what makes room
         status = self.status()
         status.state, status.detail, status.bad_input = state, detail, bad_input
         await self._journal.insist(partial(self._store.end_job, status, report))

@@ -32,7 +32,10 @@ def open_database(path: Path | None, tables: str, version: int, sync: str) -> sq
                 "upgrade it"
             )
     except (OSError, sqlite3.Error) as error:
-        if path and getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
+        code = getattr(error, "sqlite_errorcode", None)
+        if code in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
+            raise InputError(f"{path} is damaged: {error}") from error
+        if path and code == sqlite3.SQLITE_BUSY:
             raise InputError(f"another copac process is using {path.parent}") from error
         raise CopacError(f"cannot open {path}: {error}") from error
     return database

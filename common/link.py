@@ -37,6 +37,7 @@ class Link:
     async def frames(self) -> AsyncIterator[pb.Frame]:
         data = bytearray()
         async for frame in self._incoming:
+            require(frame is not None, "a frame cannot be decoded")  # as gRPC's client shows it
             if frame.HasField("ack"):
                 self._acknowledged.set()
             elif not frame.HasField("chunk"):

@@ -57,12 +57,14 @@ class ModelFile:
 
 def certificate(site: str, outcome: pb.Outcome, settings: Settings, noise: float) -> dict[str, Any]:
     clean = outcome.HasField("clean_error_bound")
+    figures = plain(outcome)
+    del figures["earlier_jobs"]  # it is in the report: the same job must give the same file
     return {
         "site": site,
         "epsilon": settings.epsilon,
         "delta": settings.delta,
         "noise": noise,
-        **plain(outcome),
+        **figures,
         "assumptions": [INDEPENDENT, KNOWN_NOISE] if clean else [INDEPENDENT],
     }
 

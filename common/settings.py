@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, fields
+from numbers import Real
+from types import NoneType
+from typing import Any, get_args
 
 from copac.common import limits
 from copac.common.errors import InputError
@@ -46,6 +48,7 @@ class Settings:
     similarity: str = "fits"
 
     def __post_init__(self) -> None:
+        plain_numbers(self)
         one_of("--model", self.model, MODELS)
         one_of("--task", self.task, ("classify", "regress"))
         one_of("--fit-at", self.fit_at, ("center", "players"))
@@ -76,6 +79,7 @@ class SiteOptions:
     encoding: str | None = None
 
     def __post_init__(self) -> None:
+        plain_numbers(self)
         one_of("--share-with", self.share_with, ("center", "everyone"))
         within("--share-rows", self.share_rows, 0, 2**63)
         within("--min-group", self.min_group, 1, 10**9)
@@ -94,16 +98,33 @@ class SiteOptions:
             "label": str(given.get("label", SiteOptions.label)),
             "share_rows": None if share == "all" else int(share),
             "exclude": names(given.get("exclude", ())),
+            "group": None if given.get("group") is None else str(given["group"]),
+            "independent_rows": bool(given.get("independent_rows")),
             "keep": names(given.get("keep", ())),
         }
         return SiteOptions(**{**given, **tidy})
 
 
-def names(given: str | Iterable[object]) -> tuple[str, ...]:
-    return (given,) if isinstance(given, str) else tuple(map(str, given))
+def plain_numbers(options: Settings | SiteOptions) -> None:
+    """Python callers pass numpy's numbers, and 1e6 for a count."""
+    for field in fields(options):
+        value, kinds = getattr(options, field.name), get_args(field.type) or (field.type,)
+        if (kind := kinds[0]) in (int, float) and not (value is None and NoneType in kinds):
+            if not isinstance(value, Real) or (kind is int and value % 1):
+                what = "a whole number" if kind is int else "a number"
+                raise InputError(f"--{field.name.replace('_', '-')} must be {what}, not {value!r}")
+            object.__setattr__(options, field.name, kind(value))
+
+
+def names(given: object) -> tuple[str, ...]:
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        return tuple(map(str, given))
+    return () if given is None else (str(given),)
 
 
 def check_name(name: str) -> str:
+    if not isinstance(name, str):
+        raise InputError(f"a site's name is text, not {name!r}")
     if not 0 < len(name) <= limits.NAME_LENGTH or not name.isprintable():
         raise InputError(
             f"a site's name needs 1 to {limits.NAME_LENGTH} printable characters, "

@@ -19,6 +19,7 @@ from copac.player.table_source import TableSource
 from copac.result import Result, check_writable
 from copac.workers import SiteFile
 
+UNNAMED = "give data frames in a mapping, from each site's name to its frame"
 SITE_OPTIONS = {field.name for field in fields(SiteOptions)}
 JOB_OPTIONS = {field.name for field in fields(Settings)}
 
@@ -40,6 +41,8 @@ def train(
     """
     if unknown := sorted(options.keys() - SITE_OPTIONS - JOB_OPTIONS):
         raise InputError(f"there is no option {unknown[0]!r}")
+    if hasattr(tables, "iloc"):
+        raise InputError(UNNAMED)
     if isinstance(tables, str | os.PathLike):
         tables = [tables]
     named = dict(tables) if isinstance(tables, Mapping) else name_files(tables)
@@ -85,7 +88,10 @@ def site_options(name: str, sites: Mapping[str, Any], given: Mapping[str, Any]) 
 
 def name_files(paths: Iterable[str | os.PathLike[str]]) -> dict[str, Path]:
     """Each file's stem; where stems clash, as much more of its path as tells them apart."""
-    files = [Path(path).absolute() for path in paths]
+    try:
+        files = [Path(path).absolute() for path in paths]
+    except TypeError:
+        raise InputError(UNNAMED) from None
     for path, count in Counter(path.resolve() for path in files).items():
         if count > 1:
             raise InputError(f"{path} is given twice")

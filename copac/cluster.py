@@ -1,6 +1,7 @@
 """A center and its players on one machine, for one job."""
 
 import asyncio
+import os
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -97,7 +98,8 @@ async def see_through(
 @asynccontextmanager
 async def private_address(center: Center) -> AsyncIterator[str]:
     """A socket in a folder that no other user of the machine can enter."""
-    with tempfile.TemporaryDirectory(prefix="copac-") as folder:
+    short = len(os.fsencode(tempfile.gettempdir())) < 70  # a socket's path has about 100 bytes
+    with tempfile.TemporaryDirectory(prefix="copac-", dir=None if short else "/tmp") as folder:
         address = f"unix:{folder}/center"
         async with listening(center, address):
             yield address

@@ -47,6 +47,7 @@ class Player:
         self.state = state
         self._audit = audit
         self._job, self._cursor = "", 0
+        self.dismissed: str | None = None  # the job in which the center wants no more replies
         self._work: Work | None = None
         self._reply = pb.Reply()
 
@@ -75,7 +76,7 @@ class Player:
             self._reply = wrap(self._work_through(batch.posts), pb.Reply)
             self._cursor = frame.position
         reply = None
-        if frame.position == self._cursor and not batch.answered:
+        if frame.position == self._cursor and not batch.answered and self._job != self.dismissed:
             reply = pb.Frame(position=frame.position, job=frame.job, reply=self._reply)
             if batch.HasField("limit") and self._reply.ByteSize() > batch.limit:
                 reply.reply.too_large.SetInParent()

@@ -3,6 +3,7 @@
 import asyncio
 import math
 
+import grpc
 import pytest
 from google.protobuf.message import DecodeError
 from hypothesis import given, settings
@@ -10,10 +11,12 @@ from hypothesis import strategies as st
 
 from copac.center.courier import Patience
 from copac.common import limits, pb
+from copac.common.channels import dial
 from copac.common.envelope import unwrap, wrap
 from copac.common.errors import CopacError, InputError
 from copac.common.link import Link
 from copac.memory import join_in_memory
+from copac.player.connection import stay_connected
 from copac.player.player import Player
 from tests import harness
 
@@ -162,3 +165,24 @@ def test_players_past_the_limit_or_with_a_taken_name_are_refused(monkeypatch):
                     await join_in_memory(running.center, harness.player(name, harness.table(0)))
 
     asyncio.run(join())
+
+
+def test_a_player_outlives_bytes_that_are_no_frame():
+    async def nonsense(requests, context):
+        yield b"\xff\xff\xff"
+
+    async def join():
+        server = grpc.aio.server()
+        methods = {"Play": grpc.stream_stream_rpc_method_handler(nonsense)}
+        server.add_generic_rpc_handlers(
+            [grpc.method_handlers_generic_handler("copac.v1.Center", methods)]
+        )
+        address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+        await server.start()
+        try:
+            await stay_connected(*harness.players(1), lambda: dial(address), patience=0.2)
+        finally:
+            await server.stop(None)
+
+    with pytest.raises(CopacError, match="cannot join the center"):
+        asyncio.run(join())

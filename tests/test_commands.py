@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 
+import numpy as np
 import pandas as pd
 import psutil
 import pytest
@@ -99,12 +100,21 @@ def test_an_interrupted_train_leaves_no_process(folder, how):
         ({"radius": 1.0}, "needs --strategy all-for-all"),
         ({"noise": {"nobody": 0.1}}, "'nobody', which is no site"),
         ({"share_rows": -3}, "a number of rows or all"),
+        ({"epsilon": "0.1"}, "must be a number"),
+        ({"max_bytes": 0.5}, "must be a whole number"),
+        ({"strategy": "all-for-all", "constants": "paper", "epsilon": 0.1}, "drop --constants"),
         ({"epsilom": 0.1}, "no option 'epsilom'"),
     ],
 )
 def test_senseless_options_are_refused_before_any_file_is_read(options, advice):
     with pytest.raises(copac.InputError, match=advice):
         copac.train({"a": "unread.csv"}, "label", **options)
+
+
+def test_python_may_pass_numpys_numbers(folder):
+    options = {"min_group": np.int64(6), "noise": np.float32(0.125), "max_bytes": 1e6}
+    report = copac.train([folder / "site0.csv"], "label", exclude=None, steps=3, **options).report
+    assert (report["settings"]["max_bytes"], report["sites"]["site0"]["noise"]) == (10**6, 0.125)
 
 
 def test_noise_needs_two_classes():

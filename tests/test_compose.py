@@ -132,10 +132,7 @@ def test_each_container_holds_only_what_is_its_own(cluster):
 
 def test_a_job_outlives_the_centers_container(cluster):
     def models(job):
-        files = [json.loads(cluster.read(site, f"/state/models/{job}.json")) for site in SITES]
-        for file in files:
-            del file["certificate"]["earlier_jobs"], file["sha256"]
-        return files
+        return [cluster.read(site, f"/state/models/{job}.json") for site in SITES]
 
     def asked(job):
         """How many questions a site has met, by its audit log."""

@@ -1,24 +1,32 @@
 """No row leaves a site without its consent, and none outlives its job at the center."""
 
 import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 import pytest
 
 import copac
+from copac.center.courier import Patience
 from copac.center.store import Store
+from copac.cluster import private_address
 from copac.common import pb
+from copac.common.channels import dial
 from copac.common.convert import settings_to_wire
 from copac.common.envelope import unwrap, wrap
 from copac.common.errors import InputError
 from copac.common.rows import Rows
 from copac.common.schema import Schema
 from copac.common.settings import Settings
+from copac.player.connection import stay_connected
 from copac.player.player import Player
-from copac.player.site import HANDLERS
+from copac.player.site import HANDLERS, Site
 from copac.player.state import State
 from tests import harness
+from tests.processes import until
 
 POOLED = {"learner": "pooled", "model": "linear"}
 
@@ -89,6 +97,37 @@ def test_a_center_that_asks_for_everything_again_and_again_gets_no_more(allowanc
         posts = [wrap(p, pb.Post) for p in (start, pb.Agree(schema=honest.schema.wire), pb.Test())]
         member.answer(pb.Frame(position=3, job="0" * 12, batch=pb.Batch(posts=posts)))
     assert len(member.rows) == allowance
+
+
+@pytest.mark.parametrize("ending", ["cancelled", "dropped"])
+def test_a_sample_that_is_ready_too_late_stays_at_the_site(ending, monkeypatch):
+    member, share = watched("north", harness.table(0), share_rows=None), Site.share
+    drawing = threading.Event()
+
+    def slowly(site, draw):
+        drawing.set()
+        until(lambda: member.dismissed, 20)
+        return share(site, draw)
+
+    async def job():
+        patience = Patience(step=2 if ending == "dropped" else 60)
+        async with (
+            harness.bench(patience=patience) as running,
+            private_address(running.center) as at,
+        ):
+            playing = asyncio.create_task(stay_connected(member, partial(dial, at), worker=worker))
+            job = running.submit(1, **POOLED)
+            assert await asyncio.to_thread(drawing.wait, 20)
+            if ending == "cancelled":
+                await running.center.cancel(job)
+            report = await running.finish(running.submit(1, strategy="local", model="stump"))
+            playing.cancel()
+            assert report["totals"]["rows_repeated"] == 0
+
+    monkeypatch.setattr(Site, "share", slowly)
+    with ThreadPoolExecutor(1) as worker:
+        asyncio.run(job())
+    assert not member.rows
 
 
 def test_broadcasting_rows_needs_its_own_consent():

@@ -12,6 +12,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 )
 
 from copac.center.center import QueueFullError
+from copac.center.store import StoreError
 from copac.common import limits, pb
 from copac.common.channels import CLIENT_OPTIONS
 from copac.common.envelope import unwrap
@@ -116,7 +117,20 @@ def test_a_cancelled_job_leaves_the_players_fit_for_the_next():
             await running.finish(second)
         return harness.models(group)
 
-    def parameters(models):
-        return [json.loads(text)["parameters"] for text in models.values()]
+    assert asyncio.run(jobs()) == harness.models(calm)
 
-    assert parameters(asyncio.run(jobs())) == parameters(harness.models(calm))
+
+def test_a_job_that_is_paused_on_a_full_disk_can_be_cancelled(monkeypatch):
+    def full(*_):
+        raise StoreError("database or disk is full")
+
+    async def job():
+        async with harness.bench(*harness.players()) as running:
+            job = running.submit(3, steps=500)
+            await running.reach(job, 30)
+            monkeypatch.setattr(running.center.store, "append", full)
+            while "disk is full" not in running.center.job_status(job).detail:
+                await asyncio.sleep(0.01)
+            return await running.center.cancel(job)
+
+    assert asyncio.run(job()).state == "cancelled"

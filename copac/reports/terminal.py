@@ -21,17 +21,19 @@ LOG_SECONDS = 5  # between lines of progress, where they cannot overwrite each o
 @contextmanager
 def progress(title: str = "") -> Iterator[Callable[[pb.JobStatus], None]]:
     console = Console(stderr=True)
-    due, estimate = time.monotonic() + 1, ""
+    due, estimate, detail = time.monotonic() + 1, "", ""
 
     def show(status: pb.JobStatus) -> None:
-        nonlocal due, estimate
+        nonlocal due, estimate, detail
         line = title + printable(progress_line(status))
         if status.estimate != estimate:
             print(estimate := status.estimate, file=sys.stderr)
         if console.is_terminal:
             spinner.update(Text(line))
-        elif time.monotonic() > due and status.state in ("waiting", "running"):
-            due = time.monotonic() + LOG_SECONDS
+        elif status.state in ("waiting", "running") and (
+            time.monotonic() > due or status.detail != detail
+        ):
+            due, detail = time.monotonic() + LOG_SECONDS, status.detail
             print(line, file=sys.stderr)
 
     with console.status(f"{title}Starting") as spinner:
