@@ -4,7 +4,7 @@ import math
 
 from copac.center.job import Goal, Job, Learned, Mixture
 from copac.center.registry import Learn
-from copac.common import pb
+from copac.common import bounds, pb
 
 MOST_DOUBLINGS = 6
 PATIENCE = 3  # doublings in a row that may fail to lower the steering error
@@ -20,6 +20,7 @@ class Effort:
         self._delta = delta
         self._level = 0
         self._learned = Learned()
+        self._provable = True
         self.start_over()
 
     def start_over(self) -> None:
@@ -32,6 +33,7 @@ class Effort:
         An overstated rate flatters any model whose error is near it, so no test may see one early.
         """
         noisy = any(self._job.members[site].noise for site in mixture)
+        self._provable = any(could_pass(self._job, site) for site in mixture)
         level, before = self._level, math.inf
         while True:
             goal = Goal(self._epsilon, self._delta, level)
@@ -44,7 +46,7 @@ class Effort:
         """Follows a round that fell short. False if a larger sample cannot help, or has not."""
         self._idle = 0 if self._error < self._lowest - self._tolerance else self._idle + 1
         self._lowest = min(self._lowest, self._error)
-        if self._idle >= PATIENCE or not self._can_grow(self._level):
+        if self._idle >= PATIENCE or not self._provable or not self._can_grow(self._level):
             return False
         self._level += 1
         return True
@@ -60,6 +62,15 @@ class Effort:
     @property
     def _tolerance(self) -> float:
         return (self._epsilon or 0) / 2
+
+
+def could_pass(job: Job, site: str) -> bool:
+    """Whether the site has the certificate rows to show ε of a perfect model."""
+    member, epsilon = job.members[site], job.settings.epsilon
+    if epsilon is None or not member.offer.HasField("certificate_rows"):
+        return True
+    limit, share = bounds.recorded(epsilon, member.noise), job.settings.delta / len(job.members)
+    return member.offer.certificate_rows >= bounds.rows_to_show(member.noise, limit, share)
 
 
 async def test(job: Job, sites: list[str]) -> list[str]:

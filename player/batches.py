@@ -19,7 +19,6 @@ from copac.player.ridge import (
     Tuned,
     labelled,
     loss_on,
-    subject_places,
     tune,
 )
 from copac.player.site import Site
@@ -97,15 +96,12 @@ class Split:
 
     def __init__(self, site: Site) -> None:
         self._site = site
-        piles, least = site.reservoir, site.options.min_group
+        piles = site.reservoir
         if piles.training.size is None and (sample := site.settings.sample):
             steering = piles.steering.take(int(sample * STEERING_SHARE))
             training = piles.training.take(sample - len(steering))
         else:
             training, steering = piles.training.take(), labelled(piles.steering.take())
-        if 0 < (short := least - steering.count()) <= training.count() - least:
-            lent = subject_places(training) < short
-            training, steering = training[~lent], Rows.concat([steering, training[lent]])
         self.training, self.steering = training, steering
         self._loss = loss_on(steering, site.options.noise)
         self._resolution = (1e-6 * (site.schema.wire.label.scale or 1)) ** 2

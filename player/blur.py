@@ -22,10 +22,11 @@ def blur(rows: Rows, least: int) -> Rows:
     for cells, column, text in zip(x.T, rows.schema.columns, rows.schema.text, strict=True):
         if text:
             blur_words(cells, rows, least)
-        else:  # values that the design matrix clips alike are alike
+        else:  # values that the design matrix clips alike are alike, but keep their own bins
             reach = CLIP * column.scale
-            cells[:] = cells.astype(float).clip(column.center - reach, column.center + reach)
-            blur_numbers(cells, rows, least)
+            clipped = cells.astype(float).clip(column.center - reach, column.center + reach)
+            blur_numbers(blurred := clipped.copy(), rows, least)
+            cells[:] = np.where(blurred == clipped, cells, blurred)
     return Rows(rows.schema, x, rows.y, rows.subjects)
 
 

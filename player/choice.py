@@ -7,6 +7,7 @@ from functools import cache
 
 import numpy as np
 
+from copac.common import bounds
 from copac.common.arrays import Floats
 from copac.common.boosting import Booster, Patience
 from copac.common.loss import Loss
@@ -16,6 +17,7 @@ from copac.player.own import add_trees, best_shift, fit_linear, fit_own
 from copac.player.site import Site
 
 TUNED_MARGIN, OWN_MARGIN = 1.0, 2.0  # in standard errors
+FEW = 30  # steering rows
 TUNING_RATE = 0.15
 TUNING_RIDGE = 50.0
 
@@ -56,8 +58,18 @@ def choose(site: Site) -> None:
     for rival, margin in ((tuned, TUNED_MARGIN), (own, OWN_MARGIN)):
         if beats(rival, best, margin):
             best = rival
+    if len(steering) < FEW and plainly_worse(site, best, own):
+        best = own
     site.model = best
     site.chosen = "shared" if best is shared else "own" if best is own else "tuned"
+
+
+def plainly_worse(site: Site, model: Model, own: Model) -> bool:
+    """For steering rows too few to show a margin: training rows can only flatter `model`."""
+    steering = site.reservoir.steering.take()
+    wrong = model.wrong(Rows.concat([site.reservoir.training.take(), steering]))
+    at_least = bounds.lower_bound(int(wrong.sum()), len(wrong), 0.05)
+    return at_least > bounds.upper_bound(int(own.wrong(steering).sum()), len(steering), 0.2)
 
 
 def tune(site: Site, shared: Model) -> tuple[Model, Model]:

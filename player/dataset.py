@@ -28,6 +28,7 @@ class Dataset:
     withheld: dict[str, str]  # columns that stay at the site, with the reason
     unlabelled: int  # rows left out for want of a label
     quoted: bool = False  # the labels were typed as text, whatever they look like
+    copies: bool = False  # the subjects are only sets of equal rows, and may be coincidences
 
     def __len__(self) -> int:
         return len(self.label)
@@ -97,9 +98,16 @@ def gather(sheet: Sheet, options: SiteOptions) -> Dataset:
     if group_place is not None and group_place not in excluded:
         found.withheld[names[group_place]] = "it names each row's subject"
     sheet.notes += found.notes
-    quoted = label_place in sheet.strings
     return Dataset(
-        features, label_name, label, found.subjects, found.doubt, found.withheld, unlabelled, quoted
+        features,
+        label_name,
+        label,
+        found.subjects,
+        found.doubt,
+        found.withheld,
+        unlabelled,
+        quoted=label_place in sheet.strings,
+        copies=found.copies,
     )
 
 

@@ -56,7 +56,8 @@ class Examiner:
     @property
     def able(self) -> bool:
         """Whether any figure from the certificate rows would be sound, and may leave."""
-        few = self._pile.size is not None and self._pile.size < self._site.options.min_group
+        sizes = (self._pile.size, self._site.reservoir.unseen)
+        few = any(size is not None and size < self._site.options.min_group for size in sizes)
         return not few and self._site.reservoir.doubt is None
 
     def certifies(self, look: Look) -> bool:
@@ -103,6 +104,12 @@ class Examiner:
         return self._share / ((self._looks + 1) * (self._looks + 2))
 
     def _look(self, model: Model, share: float) -> Look:
+        if (unseen := self._site.reservoir.unseen) is not None:
+            # Equal rows are either coincidences or copies. One bound is right for each case.
+            parts = self._pile.take(), self._pile.take(unseen)
+            looks = [Look(model, rows.y, model.wrong(rows), share) for rows in parts]
+            self.refuted |= all(look.bound < self._noise for look in looks)
+            return max(looks, key=lambda look: look.bound)
         sizes = self._sizes(share)
         for size in sizes:
             rows = self._pile.take(size)

@@ -49,14 +49,21 @@ def of_numbers(cells: Floats, most: int, least: int) -> pb.Summary:
     # The few lowest and highest values are drawn in, so that none shows through the mean.
     trim = min(least - 1, max(1, (size - least) // 2), (size - 1) // 2)
     tame = values.clip(values[trim], values[size - 1 - trim])
+    center, scale = coarse(tame.mean(), tame.std()) if tame[0] < tame[-1] else (tame[0], 0)
     column = pb.Column(
         kind=pb.KIND_NUMBER,
         cuts=between(values[ends - 1], values[ends]).tolist(),
-        center=float(tame.mean()),
-        scale=float(tame.std()) if tame[0] < tame[-1] else 0,
+        center=center,
+        scale=scale,
         gappy=gappy,
     )
     return pb.Summary(column=column, counts=np.diff([0, *ends, size]).tolist())
+
+
+def coarse(mean: float, deviation: float) -> tuple[float, float]:
+    """Good enough to scale by. An exact mean, less a gradient's sum, would show the extremes."""
+    unit = 2.0 ** np.floor(np.log2(deviation / 4))
+    return float(round(mean / unit) * unit), float(round(deviation / unit) * unit)
 
 
 def bin_ends(values: Floats, most: int, least: int) -> Ints:

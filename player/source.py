@@ -53,6 +53,8 @@ class Reservoir:
     certificate: Pile  # one row for each subject
     doubt: str | None = None  # why the rows may not be independent, which forbids a bound
     places: Ints | None = None  # each training row's place in the table, if there is one
+    # Where rows repeat exactly: so many of the first certificate rows repeat no earlier row.
+    unseen: int | None = None
 
 
 class Source(Protocol):

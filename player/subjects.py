@@ -21,6 +21,7 @@ WITNESSES = 30  # other columns that are asked whether a column's groups are sub
 class Screening:
     withheld: dict[str, str] = field(default_factory=dict)
     subjects: Ints | None = None
+    copies: bool = False
     doubt: str | None = None
     notes: list[str] = field(default_factory=list)
 
@@ -61,7 +62,7 @@ def screen(
         if not ids:
             screen_copies([*features.values()], found)
         if (ids or suspects) and not found.doubt:
-            name = (ids or suspects)[0]
+            name, found.copies = (ids or suspects)[0], False
             found.doubt = doubt(f"column {name!r}", shlex.quote(name))
             # Splitting by the likely subject keeps the error honest, and each summary of several.
             found.subjects = subjects_of(columns[name])
@@ -101,9 +102,10 @@ def screen_copies(columns: list[Cells], found: Screening) -> None:
             "copies, name the subject's column with --group, or give --independent-rows"
         )
     else:
+        found.copies = True
         found.notes.append(
-            f"{counted(copies, 'row')} repeat another exactly; a row and its copies count as "
-            "one subject, unless you give --independent-rows"
+            f"{counted(copies, 'row')} repeat another exactly; the bound holds whether they are "
+            "copies or coincidences, and may be tighter with --independent-rows"
         )
 
 

@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from copac.common import limits, pb
-from copac.common.arrays import Array, Ints, random_source
+from copac.common.arrays import Array, Ints, Mask, random_source
 from copac.common.errors import InputError
-from copac.common.rows import Rows
+from copac.common.rows import Rows, subject_counts
 from copac.common.schema import Schema, places_in
 from copac.common.settings import Settings, SiteOptions
 from copac.common.table import Cells, Numbers, Texts, fold, looks_typed
@@ -35,10 +35,12 @@ class TableSource:
     def offer(self, settings: Settings, cuts: int) -> pb.Offer:
         data, regress = self._data, settings.task == "regress"
         training, steering, certificate = self._split(settings.seed)
-        subjects = self._subjects(training)
+        # Sums leave out rare classes, so the offer must too: their difference would be those rows.
+        described = training if regress else training[self._common(training)]
+        subjects = self._subjects(described)
 
         def summary(name: str, cells: Cells) -> pb.Summary:
-            return summarize(name, cells, training, subjects, cuts, self._least)
+            return summarize(name, cells, described, subjects, cuts, self._least)
 
         label = summary(data.label_name, self._quantity if regress else self._classes)
         label.column.quoted = data.quoted and looks_typed(label.column.categories)
@@ -56,6 +58,13 @@ class TableSource:
 
     def open(self, settings: Settings, schema: Schema) -> Reservoir:
         training, steering, certificate = self._split(settings.seed)
+        unseen = None
+        if (subjects := self._data.subjects) is not None and self._data.copies:
+            firsts = np.unique(subjects[np.r_[training, steering, certificate]], return_index=True)[
+                1
+            ]
+            new = np.isin(np.arange(self.rows), firsts)[len(training) + len(steering) :]
+            certificate, unseen = np.r_[certificate[new], certificate[~new]], int(new.sum())
         y: Array
         if schema.classes:
             y = places_in(schema.classes, self._classes)
@@ -68,7 +77,7 @@ class TableSource:
             return Pile(Rows(schema, x, y[rows], self._subjects(rows)))
 
         piles = pile(training), pile(steering), pile(certificate)
-        return Reservoir(*piles, doubt=self._data.doubt, places=training)
+        return Reservoir(*piles, doubt=self._data.doubt, places=training, unseen=unseen)
 
     def spell(self, label: str) -> str:
         return next((word for word in self._classes.words if fold(word) == fold(label)), label)
@@ -78,14 +87,22 @@ class TableSource:
         random = random_source(seed, "split", self._name)
         rows = random.permutation(self.rows)
         rank, count, first = np.arange(self.rows), self.rows, np.ones(self.rows, bool)
-        if (subjects := self._subjects(rows)) is not None:
+        if (subjects := self._subjects(rows)) is not None and not self._data.copies:
             _, starts, subject = np.unique(subjects, return_index=True, return_inverse=True)
             count, first = len(starts), np.isin(rank, starts)
             rank = random.permutation(count)[subject]
         tested = round(count * CERTIFICATE_SHARE)
         held = tested + round(count * STEERING_SHARE)
+        if count - tested >= 3 * self._least:  # it can spare enough rows to report a loss on
+            held = max(held, tested + self._least)
         steers = (rank >= tested) & (rank < held)
         return rows[rank >= held], rows[steers], rows[(rank < tested) & first]
+
+    def _common(self, rows: Ints) -> Mask:
+        """Which of these rows have a class that enough of their subjects have."""
+        codes = self._classes.codes[rows].astype(np.intp)
+        counts = subject_counts(codes, len(self._classes.words), self._subjects(rows))
+        return np.asarray(counts[codes] >= self._least)
 
     def _subjects(self, rows: Ints) -> Ints | None:
         return None if self._data.subjects is None else self._data.subjects[rows]

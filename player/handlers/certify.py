@@ -29,7 +29,8 @@ def test(site: Site, post: pb.Test) -> pb.Verdict:
 @handles(pb.Shelve)
 def shelve(site: Site, post: pb.Shelve) -> None:
     shelf, model = site.state(Shelf), in_hand(site)
-    if shelf.best is None or not better(site, shelf.best, model):
+    # A tie keeps the earlier model, which more sites' rows stand behind.
+    if shelf.best is None or better(site, model, shelf.best):
         shelf.best = model
 
 

@@ -60,12 +60,6 @@ def begin(site: Site, post: pb.BeginRelay) -> None:
     relay, piles = site.state(Relay), site.reservoir
     training = piles.training.take(post.training_rows or None)
     steering = piles.steering.take(post.steering_rows or None)
-    # A site with too few steering rows to report on borrows some, if it can spare them.
-    short = relay.least - steering.count()
-    if short > 0 and training.count() >= short + 2 * relay.least:
-        subjects = np.arange(len(training)) if training.subjects is None else training.subjects
-        lent = np.isin(subjects, list(dict.fromkeys(subjects.tolist()))[:short])
-        training, steering = training[~lent], Rows.concat([steering, training[lent]])
     relay.training, relay.steering = blur(training, relay.least), steering
 
 

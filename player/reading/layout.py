@@ -81,7 +81,7 @@ def is_data(row: Row, below: list[Row], surely: bool = False) -> bool:
         if 2 * sum(map(is_value, column[-5:])) > len(column[-5:]):
             like, unlike = like + is_value(cell), unlike + (not is_value(cell))
         elif any(cell == other[j] for other in below if j < len(other)):
-            like += 1
+            like += 1 if surely else len(row)  # a column's name is never among its own cells
         elif len(column) > 4 * len(set(column)):
             unlike += 1
     return like > 0 and not unlike if surely else like >= unlike
