@@ -156,6 +156,15 @@ def test_no_figure_leaves_from_rows_too_few_or_in_doubt(rows, doubt, reason):
     assert not any(field.name.count("error") for field, _ in outcome.ListFields())
 
 
+def test_an_appraisal_is_of_the_votes_that_would_be_elected():
+    site = site_with(even(100), even(100))
+    for place, error in enumerate([0.1, 0.2, 0.5]):
+        appraisal = post(site, pb.Enrol(place=place, lengths=[1, place + 1]), erring(error))
+    assert appraisal.errors == pytest.approx([0.5, 0.2])
+    post(site, pb.Elect(length=3))
+    assert finish(site).error == 0.2
+
+
 def test_too_few_steering_rows_give_no_appraisal():
     enrol = pb.Enrol(lengths=[1])
     assert post(site_with(even(9), even(4)), enrol, erring(0.4)).errors == []

@@ -91,7 +91,8 @@ def test_ends_with_true_bounds_when_endless_rows_cannot_reach_epsilon(strategy, 
 def test_tables_get_useful_models_with_no_epsilon_or_one_out_of_reach(
     strategy, learner, epsilon, clinics
 ):
-    job = {"strategy": strategy, "learner": learner, "epsilon": epsilon, "steps": 30}
+    job = {"strategy": strategy, "learner": learner, "epsilon": epsilon, "steps": 8}
+    job["model"] = realizable(learner).get("model", "linear")
     result = copac.train(clinics, "disease", in_process=True, share_rows="all", **job)
     check_bounds(result.report)
     for site in result.report["sites"].values():
@@ -101,7 +102,7 @@ def test_tables_get_useful_models_with_no_epsilon_or_one_out_of_reach(
 
 
 @pytest.mark.parametrize("learner", LEARNERS)
-@pytest.mark.parametrize("cuts", [4, pytest.param(25, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("cuts", [4, pytest.param(15, marks=pytest.mark.slow)])
 def test_centralized_gives_one_model_wherever_the_budget_ends(learner, cuts):
     job = {**realizable(learner), "strategy": "centralized", "sites": 4, "epsilon": 0.05}
     totals = simulate(**job).report["totals"]

@@ -1,5 +1,7 @@
 """The site's half of BHR's strategies, and the end of every job."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from copac.common import pb
@@ -39,7 +41,7 @@ def learn_alone(site: Site, post: pb.LearnAlone) -> pb.Appraisal:
     require(post.rows > 0, "no rows to learn from")
     site.model = model = fit_own(site, post.rows)
     site.chosen = "own"
-    return appraise(site, [model])
+    return appraise(site, [model], [1])
 
 
 @handles(pb.Enrol)
@@ -47,7 +49,8 @@ def enrol(site: Site, post: pb.Enrol) -> pb.Appraisal:
     roll = site.state(Shelf).roll
     require(post.place <= len(roll), "a voter's place is past the roll")
     roll[post.place :] = [in_hand(site)]
-    return appraise(site, [majority(roll, length) for length in post.lengths])
+    require(all(0 < length <= len(roll) for length in post.lengths), "a vote is past the roll")
+    return appraise(site, roll, post.lengths)
 
 
 @handles(pb.Elect)
@@ -108,11 +111,16 @@ def majority(roll: list[Model], length: int) -> Model:
     return roll[-1] if length == 1 else Vote(roll[-length:], np.ones(length))
 
 
-def appraise(site: Site, models: list[Model]) -> pb.Appraisal:
+def appraise(site: Site, roll: list[Model], lengths: Sequence[int]) -> pb.Appraisal:
+    """The votes overlap, so one running count serves them all and each voter predicts once."""
     rows = site.state(Examiner).steering_rows()
     if rows.count() < site.options.min_group:
         return pb.Appraisal()
-    return pb.Appraisal(errors=[model.wrong(rows).mean() for model in models])
+    votes, errors = np.zeros((len(rows), len(site.schema.classes))), []
+    for voter in roll[::-1][: max(lengths, default=0)]:
+        votes[np.arange(len(rows)), voter.predict(rows)] += 1
+        errors.append((votes.argmax(axis=1) != rows.y).mean())
+    return pb.Appraisal(errors=[errors[length - 1] for length in lengths])
 
 
 def better(site: Site, one: Model, other: Model) -> bool:
