@@ -21,7 +21,7 @@ POST_BYTES = 1024  # a larger post is a model or a schema, and only its size is 
 
 class AuditLog:
     def __init__(self, state: Path) -> None:
-        self._folder = private_folder(state / "audit")
+        self._folder = str(private_folder(state / "audit"))
 
     def __call__(self, job: str, asked: pb.Frame, sent: pb.Frame | None) -> None:
         """Raises if the line cannot be written, which keeps the reply from leaving."""
@@ -31,10 +31,12 @@ class AuditLog:
             "asked": [_describe(post, post.ByteSize() <= POST_BYTES) for post in asked.batch.posts],
             "sent": sent and _describe(sent.reply, content=True),
         }
-        path = self._folder / f"{job if re.fullmatch(limits.JOB_ID, job) else 'no-job'}.jsonl"
+        path = f"{self._folder}/{job if re.fullmatch(limits.JOB_ID, job) else 'no-job'}.jsonl"
+        data = json.dumps(line).encode() + b"\n"
         try:
-            with open(path, "a", opener=partial(os.open, mode=0o600)) as file:
-                file.write(json.dumps(line) + "\n")
+            with open(path, "ab", buffering=0, opener=partial(os.open, mode=0o600)) as file:
+                while data:
+                    data = data[file.write(data) :]
         except OSError as error:
             raise CopacError(f"cannot write the audit log {path}: {error.strerror}") from error
 
@@ -44,7 +46,9 @@ def _describe(envelope: Message, content: bool) -> dict[str, Any]:
         message = unwrap(envelope)
     except MalformedError:
         return {"kind": "unknown", "bytes": envelope.ByteSize()}
-    facts = {"kind": type(message).__name__, "bytes": envelope.ByteSize(), "rows": rows_in(message)}
+    rows = rows_in(message)
+    facts = {"kind": type(message).__name__, "bytes": envelope.ByteSize(), "rows": rows}
     if content:
-        facts["content"] = MessageToDict(without_rows(message), preserving_proto_field_name=True)
+        shown = without_rows(message) if rows else message
+        facts["content"] = MessageToDict(shown, preserving_proto_field_name=True)
     return facts
