@@ -2,10 +2,13 @@
 
 import hashlib
 import json
+from base64 import b64encode
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
+from google.protobuf.message import Message
 
 from copac.common import pb
 from copac.common.convert import plain
@@ -31,7 +34,7 @@ class ModelFile:
             "format_version": FORMAT,
             "certificate": self.certificate,
             "schema": MessageToDict(self.schema.wire, preserving_proto_field_name=True),
-            "parameters": MessageToDict(self.model.to_wire(), preserving_proto_field_name=True),
+            "parameters": as_json(self.model.to_wire()),
         }
         content["sha256"] = digest(content)
         lines = (f' "{key}": {json.dumps(value)}' for key, value in content.items())
@@ -67,6 +70,21 @@ def certificate(site: str, outcome: pb.Outcome, settings: Settings, noise: float
         **figures,
         "assumptions": [INDEPENDENT, KNOWN_NOISE] if clean else [INDEPENDENT],
     }
+
+
+def as_json(message: Message) -> dict[str, Any]:
+    """A model in protobuf's JSON mapping. `MessageToDict` takes several times as long."""
+    content: dict[str, Any] = {}
+    for field, value in message.ListFields():
+        if field.message_type:
+            content[field.name] = [*map(as_json, value)] if field.is_repeated else as_json(value)
+        elif field.type == field.TYPE_FLOAT:  # with the fewest digits that give the same float32
+            content[field.name] = np.array(value, np.float32).astype(str).astype(float).tolist()
+        elif field.type == field.TYPE_BYTES:
+            content[field.name] = [b64encode(item).decode() for item in value]
+        else:
+            content[field.name] = list(value)
+    return content
 
 
 def digest(content: dict[str, Any]) -> str:

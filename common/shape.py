@@ -1,6 +1,7 @@
 """A tree's splits over the agreed bins, without leaf values."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,8 @@ from copac.common import limits, pb
 from copac.common.arrays import Array, Ints, Mask
 from copac.common.errors import require
 from copac.common.schema import MISSING, Schema
+
+BLOCK = 8192  # rows at a time, which keeps a tree's tests in the processor's cache
 
 
 class Split(NamedTuple):
@@ -37,19 +40,35 @@ class Shape:
         return (len(self.nodes) + 1) // 2
 
     def leaves(self, bins: Array) -> Ints:
-        """Each row's leaf. Whole-column masks beat partitioning the rows at these sizes."""
-        leaf: Array = np.zeros(bins.shape[1], np.uint8 if self.size <= 256 else np.uint16)
-        pending, passed = [(np.ones(len(leaf), bool), 0)], 0
-        for split in self.nodes:
-            here, first = pending.pop()
-            if passed > first:
-                leaf += here.view(np.uint8) * leaf.dtype.type(passed - first)
-            if split is None:
-                passed += 1
-            else:
-                left = here & split.goes_left(bins[split.column])
-                pending += [(here ^ left, passed), (left, passed)]
-        return leaf.astype(np.intp)
+        """Each row's leaf. Testing every split on all rows beats partitioning the rows."""
+        leaf = np.empty(bins.shape[1], np.intp)
+        for start in range(0, len(leaf), BLOCK):
+            rights = list(self._goes_right(bins[:, start : start + BLOCK]))
+            numbers = list(np.arange(self.size, dtype=np.min_scalar_type(self.size))[:, None])
+            below = []
+            for split in reversed(self.nodes):
+                if split is None:
+                    below.append(numbers.pop())
+                else:  # every leaf on the right has a higher number than any on the left
+                    below.append(np.maximum(below.pop(), below.pop() * rights.pop()))
+            leaf[start : start + BLOCK] = below.pop()
+        return leaf
+
+    def _goes_right(self, bins: Array) -> Array:
+        """A row of zeros and ones for each split."""
+        columns, shifts, cuts, on_text = self._tests
+        # Adding one wraps the bin of empty cells round to zero, the far left.
+        right = bins[columns] + shifts > cuts + shifts
+        for place, split in on_text:
+            right[place] = ~split.goes_left(bins[split.column])
+        return np.asarray(right.view(np.uint8))
+
+    @cached_property
+    def _tests(self) -> tuple[Ints, Array, Array, list[tuple[int, Split]]]:
+        splits = [split for split in self.nodes if split]
+        table = np.array([split[:3] for split in splits], np.intp).reshape(-1, 3)
+        on_text = [(i, split) for i, split in enumerate(splits) if split.members is not None]
+        return table[:, 0], table[:, 1:2].astype(np.uint8), table[:, 2:].astype(np.uint8), on_text
 
     def to_wire(self) -> pb.Shape:
         splits = [split for split in self.nodes if split]
