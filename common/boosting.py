@@ -11,11 +11,11 @@ from copac.common.rows import Rows
 from copac.common.schema import Schema
 from copac.common.shape import Shape
 
-LEAVES = 48
+LEAVES = 64
 RATE = 0.2
 RIDGE = 1.0
 LARGEST_STEP = 4.0  # in log-odds: Newton overshoots where a leaf is confidently wrong
-MOST_TREES = 400  # unless --steps says otherwise
+MOST_TREES = 300  # unless --steps says otherwise
 
 
 def newton(gradient: Floats, curvature: Floats, rate: float) -> Floats:

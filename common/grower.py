@@ -1,7 +1,7 @@
 """Grows a tree's shape from histograms of gradients over the agreed bins.
 
 Its cost is bounded whatever the table's size: it looks at a sample of the rows, drawn by the
-size of their gradients, at a random third of the columns, and at a coarser grid that shifts from
+size of their gradients, at nearly half of the columns, and at a coarser grid that shifts from
 tree to tree. The variety makes the forest more accurate, too.
 """
 
@@ -17,7 +17,7 @@ from copac.common.schema import MISSING
 from copac.common.shape import Shape, Split
 
 SAMPLE = 3000  # rows that a tree sees, at most, on average
-COLUMN_SHARE, FEWEST_COLUMNS, MOST_COLUMNS = 0.35, 3, 200  # that a tree sees
+COLUMN_SHARE, FEWEST_COLUMNS, MOST_COLUMNS = 0.45, 3, 200  # that a tree sees
 RIDGE = 1.0
 CELLS = 400  # the bins of all columns together, beyond which neighbours are merged
 BATCH = 12  # leaves split at a time: numpy's cost is mostly per call

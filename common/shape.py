@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -44,13 +44,17 @@ class Shape:
         leaf = np.empty(bins.shape[1], np.intp)
         for start in range(0, len(leaf), BLOCK):
             rights = list(self._goes_right(bins[:, start : start + BLOCK]))
-            numbers = list(np.arange(self.size, dtype=np.min_scalar_type(self.size))[:, None])
-            below = []
+            numbers = list(np.arange(self.size, dtype=np.min_scalar_type(self.size)))
+            below: list[Any] = []  # for each subtree: a leaf's number, or each row's leaf in it
             for split in reversed(self.nodes):
                 if split is None:
                     below.append(numbers.pop())
+                    continue
+                left, right, goes_right = below.pop(), below.pop(), rights.pop()
+                if left.ndim == right.ndim == 0:
+                    below.append(goes_right + left)
                 else:  # every leaf on the right has a higher number than any on the left
-                    below.append(np.maximum(below.pop(), below.pop() * rights.pop()))
+                    below.append(np.maximum(left, right * goes_right))
             leaf[start : start + BLOCK] = below.pop()
         return leaf
 

@@ -106,18 +106,11 @@ def worth(shares: Floats, rows: Floats) -> float:
     return float(1 / (shares**2 / rows).sum())
 
 
-async def ask_shape(job: Job, post: Message, site: str) -> tuple[bytes, int]:
-    """A shape as it travels, and its number of leaves."""
-    replies = await job.board.ask(
-        post, [site], pb.Sprout, lambda _, reply: unpack_shape(reply.shape, job.schema)
-    )
-    return replies[site].shape, unpack_shape(replies[site].shape, job.schema).size
-
-
 async def ask_sums(job: Job, post: Message, sites: list[str], leaves: int) -> list[pb.LeafSums]:
     def check(site: str, reply: pb.LeafSums) -> None:
         require((sums_of(reply, leaves, job.schema)[1] >= 0).all(), "a curvature is negative")
         check_standing(site, reply.standing)
+        unpack_shape(reply.next_shape, job.schema)
 
     return list((await job.board.ask(post, sites, pb.LeafSums, check)).values())
 

@@ -2,6 +2,7 @@
 
 One site grows each tree's shape on its own gradients. Every site sums its gradients in that
 shape's leaves, and the center posts the Newton values, so each tree is fitted to all the rows.
+Each shape is grown while the one before it is summed, so a tree takes one round trip.
 """
 
 import math
@@ -12,13 +13,12 @@ from copac.center.learners.relay_sites import (
     Purse,
     Sites,
     Steering,
-    ask_shape,
     ask_sums,
     sums_of,
 )
 from copac.common import pb
 from copac.common.boosting import LEAVES, Patience, newton, slack_for, trees_win
-from copac.common.packing import pack_numbers
+from copac.common.packing import pack_numbers, unpack_shape
 
 LAST_RATE = 0.5
 STRIDE = 5  # trees between looks at the steering rows
@@ -32,15 +32,18 @@ async def fit_trees(job: Job, sites: Sites, most: int, linear: Fit | None) -> Fi
     cost: float = len(sites.names) * (LEAVES * (2 + 3 * job.schema.outputs) + FRAMING)  # a tree's
     horizon = max(1, min(most, purse.left / cost))
     judge, losses = Judge(job, sites, linear), sites.shares
+    shape = b""  # a single leaf
     for trees in range(most):
         before = purse.left
         if before < 2.5 * cost:
             break
         board.next_step()
-        grower = sites.names[job.random.choice(len(losses), p=losses / losses.sum())]
-        shape, leaves = await ask_shape(job, pb.GrowShape(), grower)
+        grower = job.random.choice(len(losses), p=losses / losses.sum())
+        board.tell(pb.GrowShape(), [sites.names[grower]])
+        leaves = unpack_shape(shape, job.schema).size
         post = pb.SumLeaves(shape=shape, steer=trees % STRIDE == 0)
         replies = await ask_sums(job, post, sites.names, leaves)
+        shape = replies[grower].next_shape
         if post.steer:
             if judge.stops(trees, replies):
                 return Fit(judge.held, trees, cut_short=False)
@@ -52,7 +55,7 @@ async def fit_trees(job: Job, sites: Sites, most: int, linear: Fit | None) -> Fi
             cost = max(0.9 * cost, before - purse.left)
     else:
         trees = most
-    last_look = pb.SumLeaves(steer=True)  # an empty shape is a single leaf
+    last_look = pb.SumLeaves(steer=True)
     stopped = judge.stops(trees, await ask_sums(job, last_look, sites.names, 1))
     return Fit(judge.held, trees, cut_short=not stopped)
 

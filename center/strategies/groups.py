@@ -10,11 +10,12 @@ import numpy as np
 
 from copac.center.agree import some
 from copac.center.job import Goal, Job, Learned, mixture
-from copac.center.learners.relay_sites import Purse, ask_shape, ask_sums, sums_of
+from copac.center.learners.relay_sites import Purse, ask_sums, sums_of
 from copac.center.registry import learn
 from copac.common import pb
 from copac.common.arrays import Floats, Mask
 from copac.common.errors import require
+from copac.common.packing import unpack_shape
 
 PILOT_SHARE = 0.15  # of a byte budget, for a model that may only serve to find the groups
 # A split must explain this share of the squared residuals, and so much of them for each row.
@@ -71,7 +72,11 @@ async def split(job: Job, group: list[str]) -> list[list[str]]:
     sizes = np.array([job.members[site].training_rows or 1 for site in group])
     # The worst served site knows best where the model fails, if it has the rows to show it.
     seed = int((misfits * np.sqrt(np.minimum(sizes / np.median(sizes), 1))).argmax())
-    shape, leaves = await ask_shape(job, pb.GrowDissent(), group[seed])
+    sprouts = await job.board.ask(
+        pb.GrowDissent(), [group[seed]], pb.Sprout, lambda _, r: unpack_shape(r.shape, job.schema)
+    )
+    shape = sprouts[group[seed]].shape
+    leaves = unpack_shape(shape, job.schema).size
     answers = await ask_sums(job, pb.SumResiduals(shape=shape), group, leaves)
     sums = np.array([sums_of(answer, leaves, job.schema) for answer in answers])
     side = two_means(sums, seed)

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x63opac/common/wire/relay.proto\x12\x08\x63opac.v1\"G\n\x06\x43oarse\x12\x0f\n\x07largest\x18\x01 \x01(\x02\x12\x0f\n\x05plain\x18\x02 \x01(\x0cH\x00\x12\x12\n\x08\x64\x65\x66lated\x18\x03 \x01(\x0cH\x00\x42\x07\n\x05\x63odes\"h\n\nBeginRelay\x12\x1a\n\rtraining_rows\x18\x01 \x01(\x04H\x00\x88\x01\x01\x12\x1a\n\rsteering_rows\x18\x02 \x01(\x04H\x01\x88\x01\x01\x42\x10\n\x0e_training_rowsB\x10\n\x0e_steering_rows\"\x1c\n\tFindSlope\x12\x0f\n\x07weights\x18\x01 \x03(\x02\"\x19\n\x05Slope\x12\x10\n\x08gradient\x18\x01 \x03(\x02\"\x1d\n\nHoldLinear\x12\x0f\n\x07weights\x18\x01 \x03(\x02\"l\n\rRelayStanding\x12\x15\n\rtraining_loss\x18\x01 \x01(\x02\x12\x15\n\rsteering_rows\x18\x02 \x01(\x04\x12\x15\n\rsteering_loss\x18\x03 \x01(\x02\x12\x16\n\x0esteering_error\x18\x04 \x01(\x02\"\x0b\n\tGrowShape\"\x17\n\x06Sprout\x12\r\n\x05shape\x18\x01 \x01(\x0c\")\n\tSumLeaves\x12\r\n\x05shape\x18\x01 \x01(\x0c\x12\r\n\x05steer\x18\x02 \x01(\x08\"~\n\x08LeafSums\x12\"\n\x08gradient\x18\x01 \x01(\x0b\x32\x10.copac.v1.Coarse\x12#\n\tcurvature\x18\x02 \x01(\x0b\x32\x10.copac.v1.Coarse\x12)\n\x08standing\x18\x03 \x01(\x0b\x32\x17.copac.v1.RelayStanding\"-\n\tSetLeaves\x12 \n\x06values\x18\x01 \x01(\x0b\x32\x10.copac.v1.Coarse\"\x1a\n\tHoldTrees\x12\r\n\x05trees\x18\x01 \x01(\r\"\x0c\n\nFindMisfit\"\x1d\n\x06Misfit\x12\x13\n\x0bmean_square\x18\x01 \x01(\x02\"\r\n\x0bGrowDissent\"\x1d\n\x0cSumResiduals\x12\r\n\x05shape\x18\x01 \x01(\x0c\"\xd1\x03\n\tRelayPost\x12+\n\x0b\x62\x65gin_relay\x18\x01 \x01(\x0b\x32\x14.copac.v1.BeginRelayH\x00\x12)\n\nfind_slope\x18\x02 \x01(\x0b\x32\x13.copac.v1.FindSlopeH\x00\x12+\n\x0bhold_linear\x18\x03 \x01(\x0b\x32\x14.copac.v1.HoldLinearH\x00\x12)\n\ngrow_shape\x18\x04 \x01(\x0b\x32\x13.copac.v1.GrowShapeH\x00\x12)\n\nsum_leaves\x18\x05 \x01(\x0b\x32\x13.copac.v1.SumLeavesH\x00\x12)\n\nset_leaves\x18\x06 \x01(\x0b\x32\x13.copac.v1.SetLeavesH\x00\x12)\n\nhold_trees\x18\x07 \x01(\x0b\x32\x13.copac.v1.HoldTreesH\x00\x12+\n\x0b\x66ind_misfit\x18\x08 \x01(\x0b\x32\x14.copac.v1.FindMisfitH\x00\x12-\n\x0cgrow_dissent\x18\t \x01(\x0b\x32\x15.copac.v1.GrowDissentH\x00\x12/\n\rsum_residuals\x18\n \x01(\x0b\x32\x16.copac.v1.SumResidualsH\x00\x42\x06\n\x04\x62ody\"\xd4\x01\n\nRelayReply\x12 \n\x05slope\x18\x01 \x01(\x0b\x32\x0f.copac.v1.SlopeH\x00\x12+\n\x08standing\x18\x02 \x01(\x0b\x32\x17.copac.v1.RelayStandingH\x00\x12\"\n\x06sprout\x18\x03 \x01(\x0b\x32\x10.copac.v1.SproutH\x00\x12\'\n\tleaf_sums\x18\x04 \x01(\x0b\x32\x12.copac.v1.LeafSumsH\x00\x12\"\n\x06misfit\x18\x05 \x01(\x0b\x32\x10.copac.v1.MisfitH\x00\x42\x06\n\x04\x62odyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x63opac/common/wire/relay.proto\x12\x08\x63opac.v1\"G\n\x06\x43oarse\x12\x0f\n\x07largest\x18\x01 \x01(\x02\x12\x0f\n\x05plain\x18\x02 \x01(\x0cH\x00\x12\x12\n\x08\x64\x65\x66lated\x18\x03 \x01(\x0cH\x00\x42\x07\n\x05\x63odes\"h\n\nBeginRelay\x12\x1a\n\rtraining_rows\x18\x01 \x01(\x04H\x00\x88\x01\x01\x12\x1a\n\rsteering_rows\x18\x02 \x01(\x04H\x01\x88\x01\x01\x42\x10\n\x0e_training_rowsB\x10\n\x0e_steering_rows\"\x1c\n\tFindSlope\x12\x0f\n\x07weights\x18\x01 \x03(\x02\"\x19\n\x05Slope\x12\x10\n\x08gradient\x18\x01 \x03(\x02\"\x1d\n\nHoldLinear\x12\x0f\n\x07weights\x18\x01 \x03(\x02\"l\n\rRelayStanding\x12\x15\n\rtraining_loss\x18\x01 \x01(\x02\x12\x15\n\rsteering_rows\x18\x02 \x01(\x04\x12\x15\n\rsteering_loss\x18\x03 \x01(\x02\x12\x16\n\x0esteering_error\x18\x04 \x01(\x02\"\x0b\n\tGrowShape\"\x17\n\x06Sprout\x12\r\n\x05shape\x18\x01 \x01(\x0c\")\n\tSumLeaves\x12\r\n\x05shape\x18\x01 \x01(\x0c\x12\r\n\x05steer\x18\x02 \x01(\x08\"\x92\x01\n\x08LeafSums\x12\"\n\x08gradient\x18\x01 \x01(\x0b\x32\x10.copac.v1.Coarse\x12#\n\tcurvature\x18\x02 \x01(\x0b\x32\x10.copac.v1.Coarse\x12)\n\x08standing\x18\x03 \x01(\x0b\x32\x17.copac.v1.RelayStanding\x12\x12\n\nnext_shape\x18\x04 \x01(\x0c\"-\n\tSetLeaves\x12 \n\x06values\x18\x01 \x01(\x0b\x32\x10.copac.v1.Coarse\"\x1a\n\tHoldTrees\x12\r\n\x05trees\x18\x01 \x01(\r\"\x0c\n\nFindMisfit\"\x1d\n\x06Misfit\x12\x13\n\x0bmean_square\x18\x01 \x01(\x02\"\r\n\x0bGrowDissent\"\x1d\n\x0cSumResiduals\x12\r\n\x05shape\x18\x01 \x01(\x0c\"\xd1\x03\n\tRelayPost\x12+\n\x0b\x62\x65gin_relay\x18\x01 \x01(\x0b\x32\x14.copac.v1.BeginRelayH\x00\x12)\n\nfind_slope\x18\x02 \x01(\x0b\x32\x13.copac.v1.FindSlopeH\x00\x12+\n\x0bhold_linear\x18\x03 \x01(\x0b\x32\x14.copac.v1.HoldLinearH\x00\x12)\n\ngrow_shape\x18\x04 \x01(\x0b\x32\x13.copac.v1.GrowShapeH\x00\x12)\n\nsum_leaves\x18\x05 \x01(\x0b\x32\x13.copac.v1.SumLeavesH\x00\x12)\n\nset_leaves\x18\x06 \x01(\x0b\x32\x13.copac.v1.SetLeavesH\x00\x12)\n\nhold_trees\x18\x07 \x01(\x0b\x32\x13.copac.v1.HoldTreesH\x00\x12+\n\x0b\x66ind_misfit\x18\x08 \x01(\x0b\x32\x14.copac.v1.FindMisfitH\x00\x12-\n\x0cgrow_dissent\x18\t \x01(\x0b\x32\x15.copac.v1.GrowDissentH\x00\x12/\n\rsum_residuals\x18\n \x01(\x0b\x32\x16.copac.v1.SumResidualsH\x00\x42\x06\n\x04\x62ody\"\xd4\x01\n\nRelayReply\x12 \n\x05slope\x18\x01 \x01(\x0b\x32\x0f.copac.v1.SlopeH\x00\x12+\n\x08standing\x18\x02 \x01(\x0b\x32\x17.copac.v1.RelayStandingH\x00\x12\"\n\x06sprout\x18\x03 \x01(\x0b\x32\x10.copac.v1.SproutH\x00\x12\'\n\tleaf_sums\x18\x04 \x01(\x0b\x32\x12.copac.v1.LeafSumsH\x00\x12\"\n\x06misfit\x18\x05 \x01(\x0b\x32\x10.copac.v1.MisfitH\x00\x42\x06\n\x04\x62odyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -49,22 +49,22 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SPROUT']._serialized_end=456
   _globals['_SUMLEAVES']._serialized_start=458
   _globals['_SUMLEAVES']._serialized_end=499
-  _globals['_LEAFSUMS']._serialized_start=501
-  _globals['_LEAFSUMS']._serialized_end=627
-  _globals['_SETLEAVES']._serialized_start=629
-  _globals['_SETLEAVES']._serialized_end=674
-  _globals['_HOLDTREES']._serialized_start=676
-  _globals['_HOLDTREES']._serialized_end=702
-  _globals['_FINDMISFIT']._serialized_start=704
-  _globals['_FINDMISFIT']._serialized_end=716
-  _globals['_MISFIT']._serialized_start=718
-  _globals['_MISFIT']._serialized_end=747
-  _globals['_GROWDISSENT']._serialized_start=749
-  _globals['_GROWDISSENT']._serialized_end=762
-  _globals['_SUMRESIDUALS']._serialized_start=764
-  _globals['_SUMRESIDUALS']._serialized_end=793
-  _globals['_RELAYPOST']._serialized_start=796
-  _globals['_RELAYPOST']._serialized_end=1261
-  _globals['_RELAYREPLY']._serialized_start=1264
-  _globals['_RELAYREPLY']._serialized_end=1476
+  _globals['_LEAFSUMS']._serialized_start=502
+  _globals['_LEAFSUMS']._serialized_end=648
+  _globals['_SETLEAVES']._serialized_start=650
+  _globals['_SETLEAVES']._serialized_end=695
+  _globals['_HOLDTREES']._serialized_start=697
+  _globals['_HOLDTREES']._serialized_end=723
+  _globals['_FINDMISFIT']._serialized_start=725
+  _globals['_FINDMISFIT']._serialized_end=737
+  _globals['_MISFIT']._serialized_start=739
+  _globals['_MISFIT']._serialized_end=768
+  _globals['_GROWDISSENT']._serialized_start=770
+  _globals['_GROWDISSENT']._serialized_end=783
+  _globals['_SUMRESIDUALS']._serialized_start=785
+  _globals['_SUMRESIDUALS']._serialized_end=814
+  _globals['_RELAYPOST']._serialized_start=817
+  _globals['_RELAYPOST']._serialized_end=1282
+  _globals['_RELAYREPLY']._serialized_start=1285
+  _globals['_RELAYREPLY']._serialized_end=1497
 # @@protoc_insertion_point(module_scope)

@@ -181,7 +181,7 @@ Global___RelayStanding: _TypeAlias = RelayStanding  # noqa: Y015
 
 @_typing.final
 class GrowShape(_message.Message):
-    """Asks one site for the next tree's shape. The reply is a Sprout."""
+    """Tells one site to grow the next tree's shape, which comes with its next LeafSums."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -249,6 +249,8 @@ class LeafSums(_message.Message):
     GRADIENT_FIELD_NUMBER: _builtins.int
     CURVATURE_FIELD_NUMBER: _builtins.int
     STANDING_FIELD_NUMBER: _builtins.int
+    NEXT_SHAPE_FIELD_NUMBER: _builtins.int
+    next_shape: _builtins.bytes
     @_builtins.property
     def gradient(self) -> Global___Coarse: ...
     @_builtins.property
@@ -261,10 +263,11 @@ class LeafSums(_message.Message):
         gradient: Global___Coarse | None = ...,
         curvature: Global___Coarse | None = ...,
         standing: Global___RelayStanding | None = ...,
+        next_shape: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["curvature", b"curvature", "gradient", b"gradient", "standing", b"standing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["curvature", b"curvature", "gradient", b"gradient", "standing", b"standing"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["curvature", b"curvature", "gradient", b"gradient", "next_shape", b"next_shape", "standing", b"standing"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -30,6 +30,7 @@ class Relay:
         self.training: Rows
         self.steering: Rows
         self.pending: tuple[Shape, Ints] | None = None  # a shape that awaits its values
+        self.next_shape = b""
 
     @cached_property
     def booster(self) -> Booster:
@@ -80,7 +81,7 @@ def hold_linear(site: Site, post: pb.HoldLinear) -> pb.RelayStanding:
 
 
 @handles(pb.GrowShape)
-def grow_shape(site: Site, post: pb.GrowShape) -> pb.Sprout:
+def grow_shape(site: Site, post: pb.GrowShape) -> None:
     relay = site.state(Relay)
     rows, (gradient, curvature) = relay.training, relay.booster.slopes
     if len(rows) and (rows.y == rows.y[0]).all():
@@ -88,7 +89,7 @@ def grow_shape(site: Site, post: pb.GrowShape) -> pb.Sprout:
         side = site.random.normal(size=len(rows.bins)) @ standardized(rows.bins)
         gradient = gradient * np.sign(side)[:, None]
     shape = grow(rows, gradient, curvature, site.random, LEAVES, max(relay.least, SMALLEST_LEAF))
-    return pb.Sprout(shape=pack_shape(shape, site.schema))
+    relay.next_shape = pack_shape(shape, site.schema)
 
 
 def standardized(bins: Ints) -> Floats:
@@ -103,6 +104,7 @@ def sum_leaves(site: Site, post: pb.SumLeaves) -> pb.LeafSums:
     leaves = booster.leaves(shape)
     relay.pending = shape, leaves
     reply = covered_sums(rows, leaves[: len(rows)], booster.sums(shape, leaves), relay.least)
+    reply.next_shape, relay.next_shape = relay.next_shape, b""
     if post.steer:
         reply.standing.CopyFrom(relay.standing(booster.training_loss(), booster.steering_scores))
     return reply
