@@ -15,9 +15,9 @@ METHODS: dict[str, dict[str, Any]] = {
     "relay": {},
     "pooled": {"learner": "pooled", "share_rows": "all"},
     "adaboost": {"learner": "adaboost", "share_rows": "all"},
-    "smoothboost": {"learner": "smoothboost", "share_rows": "all"},
-    "hard-rows": {"learner": "hard-rows", "share_rows": "all"},
-    "centralized": {"strategy": "centralized"},
+    "smoothboost": {"learner": "smoothboost", "share_rows": "all", "steps": 30},
+    "hard-rows": {"learner": "hard-rows", "share_rows": "all", "steps": 20},
+    "centralized": {"strategy": "centralized", "steps": 60},
     "all-for-all": {"strategy": "all-for-all"},
     "all-for-one": {"strategy": "all-for-one"},
 }
@@ -39,6 +39,7 @@ def run_demo(out: Path) -> None:
     print()
     terminal.say(
         "local is each clinic alone; relay is the default. The all-for methods fit linear models. "
+        "smoothboost, hard-rows and centralized have their --steps capped, to be quick. "
         "With probability 95%, no clinic's true error is above the worst bound."
     )
     print(f"Open {out / 'relay' / 'report.html'} for the default job's report.")
