@@ -32,9 +32,9 @@ def plot(results: Results, path: Path) -> None:
     corner = {"xycoords": axes.get_yaxis_transform(), "textcoords": "offset points"}
     axes.annotate(label, (1, alone), (0, 4), ha="right", size=9, color=THEIRS, **corner)
 
-    # Neighbours along the axis take turns to be labelled below and above, so labels never meet.
+    # Neighbours along the axis take turns to be labelled above and below, to keep labels apart.
     for place, (name, cost) in enumerate(sorted(costs.items(), key=lambda item: item[1].bytes)):
-        ours, above = name == "copac", place % 2
+        ours, above = name == "copac", place % 2 == 0
         colour = OURS if ours else THEIRS
         axes.plot(cost.bytes, cost.error, "o", color=colour, markersize=10 if ours else 7)
         axes.annotate(

@@ -64,6 +64,7 @@ def read_environment(command: Any) -> None:
     for option in command.params:
         if option.opts[0].startswith("--"):
             option.envvar = f"COPAC_{option.opts[0][2:].replace('-', '_').upper()}"
+            option.show_envvar = False
             option.envvar_list_splitter = "\n"  # a column's name may hold a space
     for subcommand in getattr(command, "commands", {}).values():
         read_environment(subcommand)
