@@ -18,10 +18,12 @@ LARGEST_STEP = 4.0  # in log-odds: Newton overshoots where a leaf is confidently
 MOST_TREES = 300  # unless --steps says otherwise
 
 
-def newton(gradient: Floats, curvature: Floats, rate: float) -> Floats:
+def newton(
+    gradient: Floats, curvature: Floats, rate: float, ridge: Floats | float = RIDGE
+) -> Floats:
     """Leaf values from each leaf's sums, shrunk where chance alone could give such a gradient."""
     signal = gradient**2 / (gradient**2 + curvature + 1e-12)
-    step = (gradient / (curvature + RIDGE)).clip(-LARGEST_STEP, LARGEST_STEP)
+    step = (gradient / (curvature + ridge)).clip(-LARGEST_STEP, LARGEST_STEP)
     return np.asarray(-rate * signal * step)
 
 

@@ -17,10 +17,11 @@ from copac.center.learners.relay_sites import (
     sums_of,
 )
 from copac.common import pb
-from copac.common.boosting import LEAVES, Patience, newton, slack_for, trees_win
+from copac.common.boosting import LEAVES, RIDGE, Patience, newton, slack_for, trees_win
 from copac.common.packing import pack_numbers, unpack_shape
 
 LAST_RATE = 0.5
+DOUBT = 80  # the ridge, in average rows: a shape flatters the sums of the site that grew it
 STRIDE = 5  # trees between looks at the steering rows
 BLIND_TREES = 30  # where no site has enough steering rows to report on
 FRAMING = 100  # bytes around a step's posts and reply, for each site
@@ -49,7 +50,8 @@ async def fit_trees(job: Job, sites: Sites, most: int, linear: Fit | None) -> Fi
                 return Fit(judge.held, trees, cut_short=False)
             losses = sites.shares * [reply.standing.training_loss + 1e-9 for reply in replies]
         gradient, curvature = sites.total(sums_of(reply, leaves, job.schema) for reply in replies)
-        values = pack_numbers(newton(gradient, curvature, pace(trees, horizon)))
+        ridge = (DOUBT * curvature.sum(axis=0) / sites.rows).clip(min=RIDGE)
+        values = pack_numbers(newton(gradient, curvature, pace(trees, horizon), ridge))
         board.tell(pb.SetLeaves(values=values), sites.names)
         if before < math.inf:
             cost = max(0.9 * cost, before - purse.left)
