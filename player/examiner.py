@@ -106,8 +106,8 @@ class Examiner:
     def _look(self, model: Model, share: float) -> Look:
         if (unseen := self._site.reservoir.unseen) is not None:
             # Equal rows are either coincidences or copies. One bound is right for each case.
-            parts = self._pile.take(), self._pile.take(unseen)
-            looks = [Look(model, rows.y, model.wrong(rows), share) for rows in parts]
+            wrong = model.wrong(rows := self._pile.take())
+            looks = [Look(model, rows.y[:n], wrong[:n], share) for n in (len(rows), unseen)]
             self.refuted |= all(look.bound < self._noise for look in looks)
             return max(looks, key=lambda look: look.bound)
         sizes = self._sizes(share)

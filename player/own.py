@@ -20,8 +20,8 @@ from copac.common.rows import Rows
 from copac.player.site import Site
 
 # One site's trees gain no variety from other sites' rows, and do best with every column.
-LEAVES, SMALLEST_LEAF, MOST_TREES = 31, 10, 150
-RATE = 0.25
+LEAVES, SMALLEST_LEAF, MOST_TREES = 40, 10, 100
+RATE = 0.3
 
 
 def fit_own(site: Site, count: int | None = None) -> Model:
