@@ -33,8 +33,11 @@ def plot(results: Results, path: Path) -> None:
     axes.annotate(label, (1, alone), (0, 4), ha="right", size=9, color=THEIRS, **corner)
 
     # Neighbours along the axis take turns to be labelled above and below, to keep labels apart.
+    # A point near that level is labelled on its far side.
+    room = 0.35 * (max(errors) - min(errors)) or 0.01
     for place, (name, cost) in enumerate(sorted(costs.items(), key=lambda item: item[1].bytes)):
-        ours, above = name == "copac", place % 2 == 0
+        ours = name == "copac"
+        above = cost.error > alone if abs(cost.error - alone) < 0.6 * room else place % 2 == 0
         colour = OURS if ours else THEIRS
         axes.plot(cost.bytes, cost.error, "o", color=colour, markersize=10 if ours else 7)
         axes.annotate(
@@ -53,7 +56,6 @@ def plot(results: Results, path: Path) -> None:
     title = f"Error against bytes: {tables.sites} sites, {tables.rows:,} rows"
     axes.set_title(title, loc="left", weight="bold", pad=12)
     axes.set(xscale="log", xlabel="TCP bytes, both ways, all sites", ylabel="Test error")
-    room = 0.35 * (max(errors) - min(errors)) or 0.01
     axes.set_ylim(max(0, min(errors) - room), max(errors) + room)
     axes.margins(x=0.15)
     axes.xaxis.set_major_formatter(lambda value, _: size(value))
