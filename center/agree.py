@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from copac.center.labels import check_categories, check_labels
+from copac.center.labels import check_categories, check_classes, check_labels
 from copac.common import limits, pb
 from copac.common.errors import InputError, require
 from copac.common.grid import spread
@@ -51,13 +51,8 @@ def agree(offers: Mapping[str, pb.Offer], task: str, cuts: int) -> tuple[Schema,
     label = merge(labels, 0)
     label.quoted = all(summary.column.quoted for summary in labels.values() if summary.counts)
     notes += check_labels({site: summary.column for site, summary in labels.items()})
-    if task == "classify" and not 2 <= len(label.categories) <= limits.CLASSES:
-        quantity = "; if it is a quantity, use --task regress --strategy all-for-all"
-        raise InputError(
-            f"the label {label.name!r} needs 2 to {limits.CLASSES} classes that each have at least "
-            f"--min-group training rows at some site, and has {len(label.categories)}"
-            + (quantity if len(label.categories) != 1 else "")
-        )
+    if task == "classify":
+        check_classes(label, offers.values())
     return Schema(pb.Schema(columns=columns, label=label)), notes
 
 

@@ -1,10 +1,29 @@
-"""Finds sites that write the same classes or categories in different ways."""
+"""Finds labels that are no classes, and sites that write the same ones in different ways."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
-from copac.common import pb
+from copac.common import limits, pb
 from copac.common.errors import InputError
-from copac.common.table import fold, listed, looks_typed, near_twins
+from copac.common.table import NUMBER, fold, listed, looks_typed, near_twins
+
+QUANTITY = "; if it is a quantity, use --task regress --strategy all-for-all"
+
+
+def check_classes(label: pb.Column, offers: Collection[pb.Offer]) -> None:
+    classes = len(label.categories)
+    if not 2 <= classes <= limits.CLASSES:
+        raise InputError(
+            f"the label {label.name!r} needs 2 to {limits.CLASSES} classes that each have at least "
+            f"--min-group training rows at some site, and has {classes}"
+            + (QUANTITY if classes != 1 else "")
+        )
+    fractions = any(NUMBER.fullmatch(word) and float(word) % 1 for word in label.categories)
+    in_classes = sum(sum(offer.label.counts) for offer in offers)
+    if fractions and 3 * in_classes < sum(offer.training_rows for offer in offers):
+        raise InputError(
+            f"most values of the label {label.name!r} have fewer than --min-group training rows "
+            f"at their site{QUANTITY}"
+        )
 
 
 def check_labels(labels: Mapping[str, pb.Column]) -> list[str]:

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from copac.common import limits, pb
-from copac.common.arrays import Array, Ints, Mask, random_source
+from copac.common.arrays import Array, Ints, Mask
 from copac.common.errors import InputError
 from copac.common.rows import Rows, subject_counts
 from copac.common.schema import Schema, places_in
@@ -16,11 +16,9 @@ from copac.player.dataset import Dataset
 from copac.player.offer import summarize
 from copac.player.reading.tables import as_numbers
 from copac.player.source import Pile, Reservoir
+from copac.player.split import split
 
 log = logging.getLogger(__name__)
-
-CERTIFICATE_SHARE = 0.2
-STEERING_SHARE = 0.1
 
 
 class TableSource:
@@ -34,7 +32,7 @@ class TableSource:
 
     def offer(self, settings: Settings, cuts: int) -> pb.Offer:
         data, regress = self._data, settings.task == "regress"
-        training, steering, certificate = self._split(settings.seed)
+        training, steering, certificate = split(self._data, settings.seed, self._least)
         # Sums leave out rare classes, so the offer must too: their difference would be those rows.
         described = training if regress else training[self._common(training)]
         subjects = self._subjects(described)
@@ -57,12 +55,11 @@ class TableSource:
         )
 
     def open(self, settings: Settings, schema: Schema) -> Reservoir:
-        training, steering, certificate = self._split(settings.seed)
+        training, steering, certificate = split(self._data, settings.seed, self._least)
         unseen = None
         if (subjects := self._data.subjects) is not None and self._data.copies:
-            firsts = np.unique(subjects[np.r_[training, steering, certificate]], return_index=True)[
-                1
-            ]
+            dealt = subjects[np.r_[training, steering, certificate]]
+            firsts = np.unique(dealt, return_index=True)[1]
             new = np.isin(np.arange(self.rows), firsts)[len(training) + len(steering) :]
             certificate, unseen = np.r_[certificate[new], certificate[~new]], int(new.sum())
         y: Array
@@ -81,22 +78,6 @@ class TableSource:
 
     def spell(self, label: str) -> str:
         return next((word for word in self._classes.words if fold(word) == fold(label)), label)
-
-    def _split(self, seed: int) -> tuple[Ints, Ints, Ints]:
-        """Training, steering and certificate rows, in random order. A subject is in only one."""
-        random = random_source(seed, "split", self._name)
-        rows = random.permutation(self.rows)
-        rank, count, first = np.arange(self.rows), self.rows, np.ones(self.rows, bool)
-        if (subjects := self._subjects(rows)) is not None and not self._data.copies:
-            _, starts, subject = np.unique(subjects, return_index=True, return_inverse=True)
-            count, first = len(starts), np.isin(rank, starts)
-            rank = random.permutation(count)[subject]
-        tested = round(count * CERTIFICATE_SHARE)
-        held = tested + round(count * STEERING_SHARE)
-        if count - tested >= 3 * self._least:  # it can spare enough rows to report a loss on
-            held = max(held, tested + self._least)
-        steers = (rank >= tested) & (rank < held)
-        return rows[rank >= held], rows[steers], rows[(rank < tested) & first]
 
     def _common(self, rows: Ints) -> Mask:
         """Which of these rows have a class that enough of their subjects have."""

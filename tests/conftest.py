@@ -46,6 +46,12 @@ def clinics(tmp_path_factory):
 
 
 @pytest.fixture
+def same_split(monkeypatch):
+    """Deals rows by their place alone, to compare tables that differ in a few cells."""
+    monkeypatch.setattr("copac.player.split.COINCIDENCE", -1)
+
+
+@pytest.fixture
 def cli():
     """Runs the `copac` command, which must never show a traceback."""
 

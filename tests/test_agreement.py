@@ -77,6 +77,14 @@ def test_what_is_left_out_or_doubtful_is_noted():
     assert "together they have 'n', 'no', 'yes'" in notes
 
 
+def test_a_quantity_with_a_few_common_values_is_not_taken_for_classes():
+    frame = table(0).iloc[:150].assign(label=np.r_[np.arange(120) / 7, [20.5, 21.5] * 15])
+    with pytest.raises(InputError, match="--task regress"):
+        agreed(frame, frame)
+    grades = frame.assign(label=[0.5, 1, 1.5] * 50)
+    assert len(agreed(grades, grades)[0].classes) == 3
+
+
 def test_a_regression_label_with_a_word_is_refused_without_quoting_it(caplog):
     frame = table(0, 60).assign(label=lambda t: t.a.map("{:.2f}".format).str.replace(".", ","))
     assert agreed(frame, frame, "regress")[0].wire.label.scale == pytest.approx(0.9, abs=0.3)
@@ -115,6 +123,7 @@ def test_planted_values_never_leave(rows, spell):
 
 
 @pytest.mark.parametrize("filled", range(1, 25))
+@pytest.mark.usefixtures("same_split")
 def test_an_extreme_value_does_not_show_in_a_sparse_column(filled):
     def offer(extreme):
         values = np.full(40, np.nan)

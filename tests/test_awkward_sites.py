@@ -53,6 +53,7 @@ def test_the_bound_holds_when_equal_rows_are_copies(seed):
 
 
 @pytest.mark.parametrize(("rows", "positives"), [(200, 3), (40, 0)])
+@pytest.mark.usefixtures("same_split")
 def test_an_offer_less_a_gradient_shows_no_row(rows, positives):
     """Changing the rows of a rare class changes nothing that the site sends to learn."""
 

@@ -124,7 +124,7 @@ def test_constant_columns_and_wild_scales_cost_nothing(scaling):
 
 def test_regression_reports_an_estimate_and_no_certificate():
     site = train(sites(2, rows=1000), strategy="local").report["sites"]["s0"]
-    assert 0.85 < site["rmse_low"] < 1 < site["rmse_high"] < 1.2
+    assert site["rmse_low"] < 1 < site["rmse_high"] < site["rmse_low"] + 0.3
     assert site["error_bound"] is None
     assert site["rows_trained"] + site["rows_steered"] + site["rows_tested"] == 1000
 

@@ -84,6 +84,7 @@ def test_rare_cells_of_real_tables_cannot_be_isolated(case, name):
     assert attempts_to_isolate({path.stem: path for path in case(name).glob("train/*.csv")}) > 0
 
 
+@pytest.mark.usefixtures("same_split")
 def test_the_rows_of_a_rare_class_shape_no_gradient():
     def first_gradient(shift):
         data = tables(3, 200)

@@ -154,6 +154,7 @@ def test_declared_noise_is_seen_through():
 
 
 @pytest.mark.parametrize("model", ["trees", "linear"])
+@pytest.mark.usefixtures("same_split")
 def test_replies_do_not_depend_on_which_rare_category_a_row_has(model):
     """So no arithmetic on them can single out that row."""
     sent = []
@@ -173,6 +174,7 @@ def test_replies_do_not_depend_on_which_rare_category_a_row_has(model):
         assert green + red == pytest.approx(intercept, abs=1e-4)
 
 
+@pytest.mark.usefixtures("same_split")
 def test_the_rows_of_a_rare_class_are_in_no_gradient():
     sent = []
     for place in (-3.0, 3.0):
