@@ -1,6 +1,7 @@
 """What a job leaves behind, and how it is written to a folder."""
 
 import json
+import logging
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,9 +13,12 @@ from pathlib import Path
 from copac.common import pb
 from copac.common.errors import CopacError, InputError
 from copac.common.model_file import ModelFile
+from copac.common.table import listed
 from copac.predictor import Predictor
 from copac.reports.data import Report, report_data
 from copac.reports.html import render
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,6 +40,9 @@ class Result:
             path = Path(folder, name)
             with writing_to(path.parent):
                 path.write_text(text, encoding="utf-8", newline="\n")
+        models = Path(folder, "models")
+        if others := [p.name for p in models.glob("*.json") if f"models/{p.name}" not in files]:
+            log.warning("%s also holds files of another job: %s", models, listed(sorted(others)))
 
 
 def finished(update: pb.WatchResponse) -> Report:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from copac.common import pb
 from copac.common.errors import InputError
 from copac.common.schema import Schema, places_in
@@ -11,6 +13,7 @@ from copac.player.reading.sheet import Sheet
 from copac.player.reading.tables import opened, read, refuse_twin_names
 
 WANTS = {pb.KIND_NUMBER: Want.NUMBER, pb.KIND_DATE: Want.DATE, pb.KIND_TEXT: Want.TEXT}
+FAR = 20  # standard deviations
 
 
 def read_rows(data: Any, schema: Schema, encoding: str | None) -> dict[str, Cells]:
@@ -19,14 +22,23 @@ def read_rows(data: Any, schema: Schema, encoding: str | None) -> dict[str, Cell
         places = locate(sheet, schema)
         found = read(sheet, {j: WANTS[column.kind] for j, column in places.items()})
         for j, column in places.items():
-            if isinstance(cells := found[j], Texts):
-                new = int((cells.filled & (places_in(column.categories, cells) < 0)).sum())
-                if new:
-                    sheet.notes.append(
-                        f"column {column.name!r}: {counted(new, 'cell')} with a category that "
-                        "the model does not know taken as empty"
-                    )
+            if remark := surprise(column, found[j]):
+                sheet.notes.append(f"column {column.name!r}: {remark}")
     return {column.name: found[j] for j, column in places.items()}
+
+
+def surprise(column: pb.Column, cells: Cells) -> str | None:
+    """How the cells are unlike those that the model learned from."""
+    if not cells.filled.any():
+        return "every cell is empty" if len(cells) and not column.gappy else None
+    if isinstance(cells, Texts):
+        new = int((cells.filled & (places_in(column.categories, cells) < 0)).sum())
+        if new:
+            unknown = "with a category that the model does not know"
+            return f"{counted(new, 'cell')} {unknown} taken as empty"
+    elif np.median(np.abs(cells.values[cells.filled] - column.center)) > FAR * column.scale:
+        return "most values are far from those in training; is the unit the same?"
+    return None
 
 
 def locate(sheet: Sheet, schema: Schema) -> dict[int, pb.Column]:

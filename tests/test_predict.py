@@ -70,6 +70,26 @@ def test_a_new_category_counts_as_empty(model, caplog):
     assert "'colour': 300 cells with a category that the model does not know" in caplog.text
 
 
+def test_a_column_that_is_empty_or_in_another_unit_is_remarked_on(caplog):
+    share = np.random.default_rng(0).random(300)
+    model = fit(pd.DataFrame({"share": share, "label": share > 0.5}))
+    model.predict(pd.DataFrame({"share": share}))
+    assert not caplog.text
+    model.predict(pd.DataFrame({"share": 100 * share}))
+    assert "'share': most values are far from those in training" in caplog.text
+    model.predict(pd.DataFrame({"share": np.nan, "other": share}))
+    assert "'share': every cell is empty" in caplog.text
+
+
+def test_models_left_by_another_job_are_named_and_kept(tmp_path, caplog):
+    options = {"strategy": "local", "model": "linear", "out": tmp_path}
+    copac.train({"a": table(0), "b": table(1)}, "label", **options)
+    assert not caplog.text
+    copac.train({"a": table(0)}, "label", **options)
+    assert "also holds files of another job: 'b.json'" in caplog.text
+    assert (tmp_path / "models" / "b.json").exists()
+
+
 def test_missing_and_mistyped_columns_are_named(model):
     with pytest.raises(InputError, match="lacks columns that the model needs: 'a', 'colour'"):
         model.predict(table(1).drop(columns=["a", "colour"]))
