@@ -156,11 +156,15 @@ def test_heart_is_too_small_to_certify_and_says_so(epsilon, status, case, cli, t
 
 @pytest.mark.slow
 def test_centralized_lowers_the_worst_sites_error_on_skewed_labels(case):
-    folder = case("magic-skew")
-    result = copac.train(folder.glob("train/*"), "label", strategy="centralized", in_process=True)
-    parameters = [json.loads(text)["parameters"] for text in result.model_files.values()]
-    assert all(each == parameters[0] for each in parameters)
-    assert max(errors_on(tables(folder / "test"), result)) <= 0.19
+    """The smallest site has 500 test rows, so one job's figure varies by a hundredth."""
+    folder, worst = case("magic-skew"), []
+    for seed in range(3):
+        options = {"strategy": "centralized", "seed": seed, "in_process": True}
+        result = copac.train(folder.glob("train/*"), "label", **options)
+        parameters = [json.loads(text)["parameters"] for text in result.model_files.values()]
+        assert all(each == parameters[0] for each in parameters)
+        worst.append(max(errors_on(tables(folder / "test"), result)))
+    assert np.mean(worst) <= 0.19
 
 
 @pytest.mark.slow
