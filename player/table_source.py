@@ -1,7 +1,7 @@
 """A site's table as a source of rows: split by the seed, then laid out in the agreed schema."""
 
 import logging
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
@@ -26,13 +26,15 @@ class TableSource:
         self._name = name
         self._data = dataset
         self._least = options.min_group
+        # A job asks twice, for its offer and for its rows.
+        self._split = lru_cache(1)(partial(split, dataset, least=self._least))
         self.rows = len(dataset)
         self.columns = len(dataset.features)
         self.fingerprint = dataset.fingerprint
 
     def offer(self, settings: Settings, cuts: int) -> pb.Offer:
         data, regress = self._data, settings.task == "regress"
-        training, steering, certificate = split(self._data, settings.seed, self._least)
+        training, steering, certificate = self._split(settings.seed)
         # Sums leave out rare classes, so the offer must too: their difference would be those rows.
         described = training if regress else training[self._common(training)]
         subjects = self._subjects(described)
@@ -55,7 +57,7 @@ class TableSource:
         )
 
     def open(self, settings: Settings, schema: Schema) -> Reservoir:
-        training, steering, certificate = split(self._data, settings.seed, self._least)
+        training, steering, certificate = self._split(settings.seed)
         unseen = None
         if (subjects := self._data.subjects) is not None and self._data.copies:
             dealt = subjects[np.r_[training, steering, certificate]]
