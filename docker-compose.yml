@@ -39,7 +39,7 @@ services:
     user: root
     cap_add: [CHOWN, SETGID, SETUID]
     network_mode: none
-    entrypoint: [python, -m, copac.compose]
+    entrypoint: [python, -m, copac.deploy.compose]
     restart: unless-stopped
     healthcheck:
       test: [CMD, test, -e, /tmp/ready]

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.filtering_plots import plot_errors, plot_speed_ups
-from benchmarks.reproduce_pages import fill, table
+from benchmarks.reproduce.pages import fill, table
+from benchmarks.reproduce.plots import plot_errors, plot_speed_ups
 from copac.common.arrays import random_source
 from copac.simulation.clusters import clusters
 from copac.simulation.run import simulate

@@ -9,7 +9,7 @@ import argparse
 from pathlib import Path
 
 from benchmarks.accuracy import measure
-from benchmarks.reproduce_pages import spread
+from benchmarks.reproduce.pages import spread
 
 FORMS = {"error": ".4f", "rows_sent": ",.0f", "megabytes": ".2f"}
 

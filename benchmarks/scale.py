@@ -18,16 +18,16 @@ import numpy as np
 import pandas as pd
 import psutil
 
-from copac.client import Operator
 from copac.common import pb
-from copac.common.channels import dial
+from copac.common.net.channels import dial
+from copac.common.net.tasks import until_first
 from copac.common.settings import Settings, SiteOptions
-from copac.common.tasks import until_first
-from copac.player.connection import stay_connected
-from copac.player.dataset import load
-from copac.player.player import Player
-from copac.player.state import State
-from copac.player.table_source import TableSource
+from copac.deploy.client import Operator
+from copac.player.runtime.connection import stay_connected
+from copac.player.runtime.player import Player
+from copac.player.runtime.state import State
+from copac.player.tables.dataset import load
+from copac.player.tables.table_source import TableSource
 from copac.result import finished
 
 PROCESSES = 2

@@ -8,8 +8,8 @@ from google.protobuf.message import Message
 
 from copac.common import pb
 from copac.common.arrays import random_source
+from copac.common.data.schema import Schema
 from copac.common.memo import Memo
-from copac.common.schema import Schema
 from copac.common.settings import Settings
 
 R = TypeVar("R", bound=Message)

@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from copac.center import registry
-from copac.cluster import OnStatus, Participant, run_files, run_job
 from copac.common import limits
 from copac.common.errors import InputError
 from copac.common.settings import Settings, SiteOptions, check_name
-from copac.distances import read_distances
-from copac.exclusions import share_out
-from copac.player.dataset import load
-from copac.player.table_source import TableSource
+from copac.local.cluster import OnStatus, Participant, run_files, run_job
+from copac.local.distances import read_distances
+from copac.local.exclusions import share_out
+from copac.local.workers import SiteFile
+from copac.player.tables.dataset import load
+from copac.player.tables.table_source import TableSource
 from copac.result import Result, check_writable
-from copac.workers import SiteFile
 
 UNNAMED = "give data frames in a mapping, from each site's name to its frame"
 SITE_OPTIONS = {field.name for field in fields(SiteOptions)}

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from copac.common.arrays import Array, Floats
+from copac.common.data.rows import Rows
+from copac.common.data.table import looks_typed
 from copac.common.errors import InputError
-from copac.common.model_file import ModelFile
-from copac.common.rows import Rows
-from copac.common.table import looks_typed
-from copac.player.new_rows import read_rows
+from copac.common.models.file import ModelFile
+from copac.player.tables.new_rows import read_rows
 
 BLOCK_CELLS = 4_000_000
 

@@ -12,11 +12,11 @@ from pathlib import Path
 
 from copac.common import pb
 from copac.common.errors import CopacError, InputError
-from copac.common.model_file import ModelFile
-from copac.common.table import listed
+from copac.common.models.file import ModelFile
+from copac.common.phrases import listed
 from copac.predictor import Predictor
 from copac.reports.data import Report, report_data
-from copac.reports.html import render
+from copac.reports.page.render import render
 
 log = logging.getLogger(__name__)
 

@@ -7,12 +7,11 @@ import numpy as np
 
 from copac.common import pb
 from copac.common.arrays import Floats
-from copac.common.loss import Loss
-from copac.common.models import Linear
-from copac.common.rows import Rows
-from copac.common.schema import CLIP
-from copac.player.blur import blur, varying
-from copac.player.ridge import (
+from copac.common.data.rows import Rows
+from copac.common.data.schema import CLIP
+from copac.common.losses.loss import Loss
+from copac.common.models.model import Linear
+from copac.player.finish.ridge import (
     Prior,
     Problem,
     SquaredLoss,
@@ -21,7 +20,8 @@ from copac.player.ridge import (
     loss_on,
     tune,
 )
-from copac.player.site import Site
+from copac.player.jobs.site import Site
+from copac.player.privacy.small_groups import blur, varying
 
 STEERING_SHARE = 1 / 8  # of a simulated site's sample, as of a table's rows that are not tested
 PENALTY = 0.1  # for each row, so that large and small sites of one kind have the same fit

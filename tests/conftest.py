@@ -40,7 +40,7 @@ def case(shared, tmp_path_factory):
 @pytest.fixture(scope="session")
 def clinics(tmp_path_factory):
     """The paths of four simulated clinics, by name. Their label is `disease`."""
-    from copac.clinics import write_clinics
+    from copac.local.clinics import write_clinics
 
     return write_clinics(tmp_path_factory.mktemp("clinics"))
 
@@ -48,7 +48,7 @@ def clinics(tmp_path_factory):
 @pytest.fixture
 def same_split(monkeypatch):
     """Deals rows by their place alone, to compare tables that differ in a few cells."""
-    monkeypatch.setattr("copac.player.split.COINCIDENCE", -1)
+    monkeypatch.setattr("copac.player.tables.split.COINCIDENCE", -1)
 
 
 @pytest.fixture

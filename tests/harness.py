@@ -6,16 +6,16 @@ from contextlib import asynccontextmanager
 import numpy as np
 import pandas as pd
 
-from copac.center.center import Center
-from copac.center.store import Store
+from copac.center.runtime.center import Center
+from copac.center.runtime.store import Store
 from copac.common import pb
-from copac.common.convert import settings_to_wire
+from copac.common.protocol.convert import settings_to_wire
 from copac.common.settings import Settings, SiteOptions
-from copac.memory import join_in_memory
-from copac.player.dataset import load
-from copac.player.player import Player
-from copac.player.state import State
-from copac.player.table_source import TableSource
+from copac.local.memory import join_in_memory
+from copac.player.runtime.player import Player
+from copac.player.runtime.state import State
+from copac.player.tables.dataset import load
+from copac.player.tables.table_source import TableSource
 from copac.result import finished
 
 
@@ -76,8 +76,8 @@ class Bench:
 
 
 @asynccontextmanager
-async def bench(*group, store=None, patience=None):
-    running = Bench(Center(store or Store(), patience))
+async def bench(*group, store=None, timeouts=None):
+    running = Bench(Center(store or Store(), timeouts))
     running.join(*group)
     try:
         yield running
@@ -85,11 +85,11 @@ async def bench(*group, store=None, patience=None):
         await running.stop(*running.tasks)
 
 
-def run(group, store=None, patience=None, **settings):
+def run(group, store=None, timeouts=None, **settings):
     """One job's report."""
 
     async def job():
-        async with bench(*group, store=store, patience=patience) as running:
+        async with bench(*group, store=store, timeouts=timeouts) as running:
             return await running.finish(running.submit(len(group), **settings))
 
     return asyncio.run(job())

@@ -6,10 +6,10 @@ import subprocess
 import sys
 import time
 
-from copac.client import Operator
-from copac.common.convert import plain
 from copac.common.errors import CopacError
+from copac.common.protocol.convert import plain
 from copac.common.settings import Settings
+from copac.deploy.client import Operator
 
 
 def free_port():

@@ -6,8 +6,8 @@ With more than two classes a weak model's say is SAMME's (Zhu, Zou, Rosset and H
 import math
 
 from copac.center.job import Goal, Job, Learned, Mixture
-from copac.center.learners.collection import note
 from copac.center.learners.course import Course
+from copac.center.learners.received import note
 from copac.center.registry import learner
 from copac.common import pb
 from copac.common.errors import require

@@ -7,13 +7,13 @@ from typing import Literal
 
 import numpy as np
 
-from copac.center.agree import some
 from copac.center.job import Goal, Job, Learned, Mixture
 from copac.center.learners import sizes
-from copac.center.learners.collection import Collection, note
+from copac.center.learners.received import Collection, note
 from copac.common import pb
 from copac.common.arrays import Floats, Ints
 from copac.common.errors import require
+from copac.common.phrases import joined
 
 SLACK = 2  # steering rows by which a later model may trail the best, if it misses fewer others
 SPENT = "The --share-rows allowance ran out"
@@ -146,7 +146,7 @@ class Course:
         job.board.tell(pb.AdoptBest(), self.mixture)
         if spent := sorted(self.collection.spent):
             job.notes[:] = [text for text in job.notes if not text.startswith(SPENT)]
-            note(job, f"{SPENT} at {some(spent)}; more rows may give a better model.")
+            note(job, f"{SPENT} at {joined(spent)}; more rows may give a better model.")
         return Learned(error if error < math.inf else None, self._can_grow())
 
     def _can_grow(self) -> bool:

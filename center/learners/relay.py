@@ -8,10 +8,10 @@ from copac.center.learners.relay_trees import fit_trees
 from copac.center.registry import learner
 from copac.common import pb
 from copac.common.arrays import Floats
-from copac.common.boosting import MOST_TREES, trees_win, worth_a_linear_fit
-from copac.common.descent import MOST_STEPS, Descent
-from copac.common.models import checked
-from copac.common.table import fold
+from copac.common.data.table import normalize_text
+from copac.common.fitting.boosting import MOST_TREES, trees_win, worth_a_linear_fit
+from copac.common.fitting.solver import LBFGS, MOST_STEPS
+from copac.common.models.model import checked
 
 LINEAR_SHARE = 0.2  # of --steps and --max-bytes, when trees are still to come
 FRAMING = 60  # bytes around a step's post and reply, for each site
@@ -52,7 +52,7 @@ async def fit_linear(job: Job, sites: Sites, most: int) -> Fit:
         shown = checked(reply.gradient, *size)
         return np.where(shown, shown, np.outer(usual[site], shown[-1]))
 
-    descent, steps, going = Descent(np.zeros(size), sites.rows), 0, True
+    descent, steps, going = LBFGS(np.zeros(size), sites.rows), 0, True
     while going and steps < most:
         board.next_step()
         steps += 1
@@ -71,13 +71,17 @@ def usual_features(job: Job) -> dict[str, Floats]:
     """The features of each site's typical row, as far as its offer described one."""
     schema = job.schema
     typical = np.full((len(job.members), len(schema.columns)), np.nan, np.float32)
-    places = {fold(column.name): j for j, column in enumerate(schema.columns)}
-    codes = [{fold(word): i for i, word in enumerate(c.categories)} for c in schema.columns]
+    places = {normalize_text(column.name): j for j, column in enumerate(schema.columns)}
+    codes = [
+        {normalize_text(word): i for i, word in enumerate(c.categories)} for c in schema.columns
+    ]
     for row, member in zip(typical, job.members.values(), strict=True):
         for summary in member.offer.columns:
-            j, column = places.get(fold(summary.column.name)), summary.column
+            j, column = places.get(normalize_text(summary.column.name)), summary.column
             if j is not None and summary.counts and schema.text[j]:
-                row[j] = codes[j].get(fold(column.categories[np.argmax(summary.counts)]), np.nan)
+                row[j] = codes[j].get(
+                    normalize_text(column.categories[np.argmax(summary.counts)]), np.nan
+                )
             elif j is not None and summary.counts:
                 row[j] = column.center
     return dict(zip(job.members, schema.design(typical), strict=True))

@@ -11,9 +11,9 @@ from copac.center.job import Goal, Job, Mixture
 from copac.center.learners.sizes import PLENTY, mean_noise, sample_size
 from copac.common import pb
 from copac.common.arrays import Floats
+from copac.common.data.schema import Schema
 from copac.common.errors import require
-from copac.common.packing import unpack_numbers, unpack_shape
-from copac.common.schema import Schema
+from copac.common.protocol.packing import unpack_numbers, unpack_shape
 
 FEWEST_ROWS = 20  # at a source that never runs out, so that its sums may leave
 MOST_ROWS = 1_000_000

@@ -17,8 +17,8 @@ from copac.center.learners.relay_sites import (
     sums_of,
 )
 from copac.common import pb
-from copac.common.boosting import LEAVES, RIDGE, Patience, newton, slack_for, trees_win
-from copac.common.packing import pack_numbers, unpack_shape
+from copac.common.fitting.boosting import LEAVES, RIDGE, Patience, newton, slack_for, trees_win
+from copac.common.protocol.packing import pack_numbers, unpack_shape
 
 LAST_RATE = 0.5
 DOUBT = 80  # the ridge, in average rows: a shape flatters the sums of the site that grew it

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from copac.center.job import Goal, Job, Mixture
 from copac.common import limits
-from copac.common.schema import Schema
+from copac.common.data.schema import Schema
 
 BETA = 0.2  # the weighted error that a weak model is expected to stay under
 GAMMA = (0.5 - BETA) / 2
@@ -14,7 +14,7 @@ BOOSTERS = ("adaboost", "smoothboost")
 
 
 @dataclass(frozen=True)
-class Plan:
+class Sizes:
     rows: int  # to train on, at all sites together
     draws: int  # in a step; for hard-rows, in its first
     steps: int  # at most
@@ -52,7 +52,7 @@ def sample_size(job: Job, goal: Goal, noise: float, d: int | None = None) -> int
     return math.ceil(2.0**goal.effort * need / (goal.epsilon * (1 - 2 * noise) ** 2))
 
 
-def plan(job: Job, mixture: Mixture, goal: Goal) -> Plan:
+def plan(job: Job, mixture: Mixture, goal: Goal) -> Sizes:
     settings, noise = job.settings, mean_noise(job, mixture)
     d = dimension(model_kind(job), job.schema)
     if goal.epsilon is None:
@@ -62,16 +62,16 @@ def plan(job: Job, mixture: Mixture, goal: Goal) -> Plan:
     else:
         rows = 4 * sample_size(job, goal, noise)
     if settings.learner == "pooled":
-        return Plan(settings.sample or rows, settings.sample or rows, 1)
+        return Sizes(settings.sample or rows, settings.sample or rows, 1)
     if settings.learner not in BOOSTERS:
-        return Plan(rows, settings.sample or max(16, min(d, 32)), settings.steps or 200)
+        return Sizes(rows, settings.sample or max(16, min(d, 32)), settings.steps or 200)
     draws, steps = (4 if goal.epsilon else 16) * max(d, 8) * 2**goal.effort, 400
     if settings.constants == "paper" and goal.epsilon:
         # Lemmas 5 to 7 and Theorem 20, with 1 for every hidden constant.
         draws = math.ceil(d / BETA * math.log(1 / BETA)) * 2**goal.effort
         steps = math.ceil(math.log(1 / goal.epsilon) / GAMMA**2)
         rows = sample_size(job, goal, noise, d * steps)
-    return Plan(rows, settings.sample or draws, settings.steps or steps)
+    return Sizes(rows, settings.sample or draws, settings.steps or steps)
 
 
 def supply(job: Job, site: str) -> float:

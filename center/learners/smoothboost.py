@@ -8,8 +8,8 @@ from collections.abc import Mapping
 
 from copac.center.job import Board, Goal, Job, Learned, Mixture
 from copac.center.learners import sizes
-from copac.center.learners.collection import note
 from copac.center.learners.course import Course
+from copac.center.learners.received import note
 from copac.center.registry import learner
 from copac.common import pb
 from copac.common.errors import require

@@ -7,10 +7,10 @@ plain descent on y ↦ Σ fᵢ((Λy)ᵢ), which cannot.
 
 import numpy as np
 
-from copac.center.filtering import filter_gradients
-from copac.center.filtering.oracle import Oracle
 from copac.center.job import Job
 from copac.center.registry import strategy
+from copac.center.strategies.filtering import filter_gradients
+from copac.center.strategies.filtering.oracle import Oracle
 from copac.common.arrays import Floats
 
 

@@ -5,10 +5,10 @@ The neighbours differentiate their losses at the target's model, which they ther
 
 import numpy as np
 
-from copac.center.filtering import filter_gradients
-from copac.center.filtering.oracle import Oracle
 from copac.center.job import Job
 from copac.center.registry import strategy
+from copac.center.strategies.filtering import filter_gradients
+from copac.center.strategies.filtering.oracle import Oracle
 from copac.common.arrays import Floats
 
 

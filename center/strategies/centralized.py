@@ -10,10 +10,11 @@ from collections.abc import Sequence
 
 from copac.center.job import Goal, Job, Mixture, mixture
 from copac.center.registry import learn, strategy
-from copac.center.rounds import Effort
-from copac.common import bounds, pb
-from copac.common.constants import paper_plan
+from copac.center.strategies.doubling import SampleDoubling
+from copac.common import pb
 from copac.common.errors import require
+from copac.common.stats import bounds
+from copac.common.stats.schedule import paper_schedule
 
 PATIENCE = 3  # rounds in a row that may fail to lower the worst site's error
 LIGHT = 1 / 8  # failing sites with less weight than this have not had their turn yet
@@ -26,7 +27,7 @@ async def centralized(job: Job, sites: list[str]) -> None:
 
 
 async def in_fixed_rounds(job: Job, sites: list[str]) -> None:
-    plan = paper_plan(job.settings, len(job.members))
+    plan = paper_schedule(job.settings, len(job.members))
     doublings: Counter[str] = Counter()
     for done in range(plan.rounds):
         job.board.next_round()
@@ -39,7 +40,7 @@ async def in_fixed_rounds(job: Job, sites: list[str]) -> None:
 async def while_it_helps(job: Job, sites: list[str]) -> None:
     """Keeps the vote, of however many of the latest rounds, that is best at its worst site."""
     epsilon = job.settings.epsilon or 0.0
-    effort = Effort(job, learn, epsilon / 4 or None, job.settings.delta)
+    effort = SampleDoubling(job, learn, epsilon / 4 or None, job.settings.delta)
     doublings: Counter[str] = Counter()
     lowest, idle = math.inf, 0
     for done in range(12 + 2 * len(sites).bit_length()):

@@ -8,14 +8,14 @@ import math
 
 import numpy as np
 
-from copac.center.agree import some
 from copac.center.job import Goal, Job, Learned, mixture
 from copac.center.learners.relay_sites import Purse, ask_sums, sums_of
 from copac.center.registry import learn
 from copac.common import pb
 from copac.common.arrays import Floats, Mask
 from copac.common.errors import require
-from copac.common.packing import unpack_shape
+from copac.common.phrases import joined
+from copac.common.protocol.packing import unpack_shape
 
 PILOT_SHARE = 0.15  # of a byte budget, for a model that may only serve to find the groups
 # A split must explain this share of the squared residuals, and so much of them for each row.
@@ -41,7 +41,7 @@ async def learn_in_groups(job: Job, sites: list[str]) -> None:
             if learned.can_grow and job.board.bytes_left < math.inf:
                 unfinished.append(group)
     if len(settled) > 1:
-        named = "; ".join(some(group) for group in sorted(settled))
+        named = "; ".join(joined(group) for group in sorted(settled))
         job.notes.append(f"The sites label differently, so they learned in groups: {named}.")
     for i, group in enumerate(unfinished):
         await learn_with(job, group, len(group) / sum(map(len, unfinished[i:])))

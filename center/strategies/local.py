@@ -3,9 +3,9 @@
 from copac.center.job import Goal, Job, Learned, Mixture, uniform
 from copac.center.learners.sizes import sample_size
 from copac.center.registry import strategy
-from copac.center.rounds import Effort, test
+from copac.center.strategies.doubling import SampleDoubling, test
 from copac.common import pb
-from copac.common.constants import paper_plan
+from copac.common.stats.schedule import paper_schedule
 
 
 @strategy("local", uses_learner=False, sites_choose=True, regresses=True)
@@ -14,8 +14,8 @@ async def local(job: Job, waiting: list[str]) -> None:
     waiting = [site for site in waiting if job.members[site].training_rows is None]
     if job.settings.epsilon is None or not waiting:
         return
-    plan = paper_plan(job.settings, len(job.members))
-    effort = Effort(job, learn_alone, plan.learn_to, plan.delta)
+    plan = paper_schedule(job.settings, len(job.members))
+    effort = SampleDoubling(job, learn_alone, plan.learn_to, plan.delta)
     while True:
         job.board.next_round()
         await effort.learn(uniform(waiting))

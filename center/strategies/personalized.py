@@ -6,10 +6,10 @@ Those pass the test and leave, so each round halves the sites that wait.
 
 from copac.center.job import Job, uniform
 from copac.center.registry import learn, strategy
-from copac.center.rounds import MOST_DOUBLINGS, Effort, test
+from copac.center.strategies.doubling import MOST_DOUBLINGS, SampleDoubling, test
 from copac.center.strategies.groups import learn_in_groups
 from copac.common import pb
-from copac.common.constants import paper_plan
+from copac.common.stats.schedule import paper_schedule
 
 
 @strategy("personalized", uses_learner=True, sites_choose=True)
@@ -25,8 +25,8 @@ async def personalized(job: Job, sites: list[str]) -> None:
 
 
 async def in_fixed_rounds(job: Job, waiting: list[str]) -> None:
-    plan = paper_plan(job.settings, len(job.members))
-    effort = Effort(job, learn, plan.learn_to, plan.delta)
+    plan = paper_schedule(job.settings, len(job.members))
+    effort = SampleDoubling(job, learn, plan.learn_to, plan.delta)
     for _ in range(plan.rounds):
         job.board.next_round()
         await effort.learn(uniform(waiting))
@@ -36,8 +36,8 @@ async def in_fixed_rounds(job: Job, waiting: list[str]) -> None:
 
 async def while_it_helps(job: Job, waiting: list[str]) -> list[str]:
     """Doubles the sample whenever fewer than half pass. Returns the sites that never did."""
-    plan = paper_plan(job.settings, len(job.members))
-    effort = Effort(job, learn, plan.learn_to, job.settings.delta)
+    plan = paper_schedule(job.settings, len(job.members))
+    effort = SampleDoubling(job, learn, plan.learn_to, job.settings.delta)
     for _ in range(2 * plan.rounds + MOST_DOUBLINGS):
         job.board.next_round()
         await effort.learn(uniform(waiting))

@@ -43,12 +43,12 @@ def center(
     \b
     Example:
       copac center --listen 0.0.0.0:7070 --state state --certs certs/center"""
-    from copac.center.courier import Patience
-    from copac.daemons import run_center
+    from copac.center.runtime.dispatcher import Timeouts
+    from copac.deploy.daemons import run_center
 
     between("--grace", grace, 0, float("inf"))
     between("--step-timeout", step_timeout, 0, float("inf"))
-    run_center(listen, http, state, certs, Patience(grace, step_timeout))
+    run_center(listen, http, state, certs, Timeouts(grace, step_timeout))
 
 
 @site_options
@@ -75,7 +75,7 @@ def player(
     Example:
       copac player --center center.example.org:7070 --certs north \\
         --data patients.csv --label disease --state state"""
-    from copac.daemons import run_player
+    from copac.deploy.daemons import run_player
 
     options = SiteOptions.parse({"label": label, **site})
     run_player(center, name, data, options, state, certs, patience)
@@ -93,7 +93,7 @@ def init(
     \b
     Example:
       copac certs init certs --host center.example.org 192.0.2.10"""
-    from copac.certs import Authority
+    from copac.deploy.certs import Authority
 
     authority = Authority.create(folder, [*host, *(more or ())], days)
     print(f"Wrote the kits {authority.kit('center')} and {authority.kit('operator')}.")
@@ -113,7 +113,7 @@ def issue(
     \b
     Example:
       copac certs issue certs north"""
-    from copac.certs import Authority
+    from copac.deploy.certs import Authority
 
     print(f"Wrote the kit {Authority(folder).issue(name, host or (), days, renew)}.")
 
@@ -125,7 +125,7 @@ def revoke(folder: Folder, name: Name) -> None:
     \b
     Example:
       copac certs revoke certs north"""
-    from copac.certs import Authority
+    from copac.deploy.certs import Authority
 
     authority = Authority(folder)
     authority.revoke(name)

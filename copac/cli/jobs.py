@@ -9,7 +9,7 @@ from typer import Argument, Exit, Option
 from copac.cli.options import Center, Certs, Given, Json, job_options
 
 if TYPE_CHECKING:
-    from copac.client import Operator
+    from copac.deploy.client import Operator
 
 JobId = Annotated[str, Argument(metavar="JOB", help="The id that `run` and `status` print.")]
 ReportOut = Annotated[Path | None, Option(metavar="DIR", help="A folder for the report.")]
@@ -33,10 +33,10 @@ def run(
     import asyncio
 
     from copac.api import job_settings
-    from copac.client import Operator
     from copac.common import limits
     from copac.common.errors import InputError
     from copac.common.settings import within
+    from copac.deploy.client import Operator
     from copac.result import check_writable
 
     within("--sites", sites, 1, limits.SITES)
@@ -59,7 +59,7 @@ def watch(center: Center, job: JobId, out: ReportOut = None, certs: Certs = None
     Example:
       copac watch --center 127.0.0.1:7070 4f2a9c01b7d3 --out out
     """
-    from copac.client import Operator
+    from copac.deploy.client import Operator
 
     follow(Operator(center, certs), job, out)
 
@@ -73,8 +73,8 @@ def status(center: Center, job: JobId = "", as_json: Json = False, certs: Certs 
     """
     import asyncio
 
-    from copac.client import Operator
-    from copac.common.convert import plain
+    from copac.common.protocol.convert import plain
+    from copac.deploy.client import Operator
     from copac.reports import terminal
 
     reply = asyncio.run(Operator(center, certs).status(job))
@@ -93,7 +93,7 @@ def cancel(center: Center, job: JobId, certs: Certs = None) -> None:
     """
     import asyncio
 
-    from copac.client import Operator
+    from copac.deploy.client import Operator
 
     print(f"Job {job} is {asyncio.run(Operator(center, certs).cancel(job)).state}.")
 

@@ -55,7 +55,7 @@ def demo(out: Out = Path("out/demo")) -> None:
     Example:
       copac demo --out out/demo
     """
-    from copac.demo import run_demo
+    from copac.local.demo import run_demo
 
     run_demo(out)
 

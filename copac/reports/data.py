@@ -3,7 +3,7 @@
 from typing import Any, TypeAlias
 
 from copac.common import pb
-from copac.common.convert import plain
+from copac.common.protocol.convert import plain
 
 Report: TypeAlias = dict[str, Any]
 

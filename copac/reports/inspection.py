@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from copac.common import pb
-from copac.common.schema import MISSING
+from copac.common.data.schema import MISSING
+from copac.common.data.table import Cells, Numbers, Texts, normalize_text
+from copac.common.phrases import counted, listed
 from copac.common.settings import Settings, SiteOptions
-from copac.common.table import Cells, Numbers, Texts, counted, fold, listed
-from copac.player.dataset import load
-from copac.player.table_source import TableSource
+from copac.player.tables.dataset import load
+from copac.player.tables.table_source import TableSource
 from copac.reports.terminal import print_table, say
 
 
@@ -27,7 +28,9 @@ def describe(path: Path, options: SiteOptions, settings: Settings) -> dict[str, 
         "steering_rows": offer.steering_rows,
         "certificate_rows": offer.certificate_rows,
         "label": column(data.label, offer.label),
-        "columns": sorted(columns, key=lambda c: fold(c["name"]).rjust(4 * c["name"].isdecimal())),
+        "columns": sorted(
+            columns, key=lambda c: normalize_text(c["name"]).rjust(4 * c["name"].isdecimal())
+        ),
         "withheld": dict(sorted(data.withheld.items())),
         "doubt": data.doubt,
         "share_rows": "all" if options.share_rows is None else options.share_rows,

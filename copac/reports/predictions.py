@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from copac.common.table import NUMBER
+from copac.common.data.table import NUMBER
 from copac.predictor import Predictor
 
 

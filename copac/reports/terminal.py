@@ -13,7 +13,7 @@ from rich.text import Text
 
 from copac.common import pb
 from copac.reports.data import Report
-from copac.reports.html_numbers import NOTHING, bound, count, duration, exact, figure, percent, size
+from copac.reports.numbers import NOTHING, bound, count, duration, exact, figure, percent, size
 
 LOG_SECONDS = 5  # between lines of progress, where they cannot overwrite each other
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from copac.common.arrays import Array, Floats, Random
-from copac.common.models import Linear, Model
-from copac.common.schema import Schema
+from copac.common.data.schema import Schema
+from copac.common.models.model import Linear, Model
 from copac.simulation.scenario import Population, World, scenario
 
 

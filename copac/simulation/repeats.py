@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from statistics import median
 
-from copac.common.bounds import recorded
+from copac.common.stats.bounds import recorded
 from copac.reports.data import Report
 
 KEPT = ("true_error", "error_bound", "clean_error_bound", "certified", "noise", "lost")

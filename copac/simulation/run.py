@@ -5,12 +5,13 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from copac.api import JOB_OPTIONS, job_settings
-from copac.cluster import OnStatus, Participant, run_job
-from copac.common import bounds, limits
+from copac.common import limits
 from copac.common.arrays import random_source
 from copac.common.errors import InputError
-from copac.common.model_file import ModelFile
+from copac.common.models.file import ModelFile
 from copac.common.settings import Settings, SiteOptions, within
+from copac.common.stats import bounds
+from copac.local.cluster import OnStatus, Participant, run_job
 from copac.result import Result
 from copac.simulation.scenario import World, find, site_names
 from copac.simulation.source import PLENTY, SimulatedSource

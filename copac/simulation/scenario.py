@@ -14,9 +14,9 @@ import numpy as np
 from copac import simulation
 from copac.common import pb
 from copac.common.arrays import Array, Floats, Random
-from copac.common.models import Model
-from copac.common.rows import Rows
-from copac.common.schema import Schema
+from copac.common.data.rows import Rows
+from copac.common.data.schema import Schema
+from copac.common.models.model import Model
 from copac.common.settings import one_of
 
 CHUNK = 50_000

@@ -7,11 +7,11 @@ import numpy as np
 
 from copac.common import pb
 from copac.common.arrays import random_source
-from copac.common.models import Model
-from copac.common.rows import Rows
-from copac.common.schema import Schema
+from copac.common.data.rows import Rows
+from copac.common.data.schema import Schema
+from copac.common.models.model import Model
 from copac.common.settings import Settings
-from copac.player.source import EndlessPile, Reservoir
+from copac.player.tables.source import EndlessPile, Reservoir
 from copac.simulation.scenario import Population, feature_names
 
 PLENTY = 2000  # the rows of each pile that a job uses when no ε sizes it

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import copac
-from copac.common.envelope import unwrap
+from copac.common.protocol.envelope import unwrap
 from copac.simulation.run import simulate
 from tests import harness
 

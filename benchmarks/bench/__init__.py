@@ -1,0 +1,1 @@
+"""copac beside its peers: `make bench`."""

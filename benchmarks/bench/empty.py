@@ -1,0 +1,44 @@
+"""The `copac` command with one more strategy, whose steps compute nothing.
+
+The steps still take the whole path: blackboard, store, meter, gRPC, player and audit log.
+Run as `python -m benchmarks.bench.empty STARTS COMMAND...`; a center writes its clock to STARTS.
+"""
+
+import sys
+import time
+from pathlib import Path
+
+from benchmarks.peers.plan import EMPTY_STEPS
+from copac.cli import main
+from copac.common import pb
+
+
+def ask_nothing(record: Path) -> None:
+    from copac.center.job import Job
+    from copac.center.registry import strategy
+
+    @strategy("empty", uses_learner=False, sites_choose=False)
+    async def empty(job: Job, sites: list[str]) -> None:
+        job.board.next_round()
+        starts = []
+        for _ in range(EMPTY_STEPS + 1):
+            job.board.next_step()
+            await job.board.ask(pb.Test(), sites, pb.Verdict)
+            starts.append(time.perf_counter())
+        record.write_text(" ".join(map(str, starts)))
+
+
+def answer_nothing() -> None:
+    import copac.player.runtime.player  # noqa: F401  (registers the handler that is replaced here)
+    from copac.player.jobs.site import handles
+
+    handles(pb.Test)(lambda site, post: pb.Verdict())
+
+
+if __name__ == "__main__":
+    record = Path(sys.argv.pop(1))
+    if sys.argv[1] == "player":
+        answer_nothing()
+    else:
+        ask_nothing(record)
+    main()

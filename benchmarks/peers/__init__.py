@@ -1,0 +1,1 @@
+"""The peers' own programs, which run in an environment of their own."""

@@ -1,0 +1,1 @@
+"""The center's half of each kind of job."""

@@ -1,0 +1,1 @@
+"""Runs jobs: the blackboard, its store, and the players' streams."""

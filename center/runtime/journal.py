@@ -1,0 +1,74 @@
+"""A job's log as it is written, or as it is replayed after a restart."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+
+from copac.center.runtime.meter import Account
+from copac.center.runtime.store import Store, StoreError
+from copac.common import pb
+from copac.common.errors import CopacError
+
+log = logging.getLogger(__name__)
+
+
+class Journal:
+    def __init__(self, job: str, store: Store) -> None:
+        self._job = job
+        self._store = store
+        self._stored = store.last_position(job)
+        self._past = store.entries(job, with_rows=True)
+        self._unsaved: list[pb.Entry] = []
+        self._position = 0
+        self.account = Account(store.members(job), store.readings(job))
+        self.trouble = ""  # why the store cannot be written just now
+
+    @property
+    def replaying(self) -> bool:
+        return self._position < self._stored
+
+    def recall(self) -> pb.Entry:
+        self._position += 1
+        return next(self._past)
+
+    def append(self, entry: pb.Entry) -> int:
+        entry.position = self._position + 1
+        entry.round, entry.step = self.account.round, self.account.step
+        if not self.replaying:
+            self._position += 1
+            self._unsaved.append(entry)
+        elif self.recall() != entry:
+            raise CopacError(
+                "the job cannot go on, as this center would not have written its log; "
+                "was copac or numpy upgraded while it ran? Submit it again"
+            )
+        return entry.position
+
+    async def save(self) -> None:
+        await self.retry_write(self._write)
+
+    def try_to_save(self) -> None:
+        with suppress(StoreError):
+            self._write()
+
+    async def retry_write(self, write: Callable[[], None]) -> None:
+        """Pauses the job for as long as the disk refuses."""
+        while True:
+            try:
+                write()
+            except StoreError as error:
+                if not self.trouble:
+                    log.error("cannot write the store", extra={"job": self._job, "reason": error})
+                self.trouble = f"paused until the center can write its state folder: {error}"
+                await asyncio.sleep(1)
+            else:
+                self.trouble = ""
+                return
+
+    def _write(self) -> None:
+        readings = self.account.unsaved()
+        if self._unsaved or readings:
+            self._store.append(self._job, self._unsaved, readings)
+            self._unsaved = []
+            self.account.saved()

@@ -1,0 +1,102 @@
+"""The players that are connected, and those that were."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from copac.common import limits, pb
+from copac.common.errors import CopacError, InputError, MalformedError, require
+from copac.common.net.link import Link
+from copac.common.net.tasks import until_first
+from copac.common.settings import check_name
+
+log = logging.getLogger(__name__)
+
+
+class NameTakenError(CopacError):
+    """It may pass: the stream that holds the name could be dead and not yet found to be."""
+
+
+@dataclass(eq=False)
+class Connection:
+    """One connection of one player."""
+
+    hello: pb.Hello
+    outbox: asyncio.Queue[Iterable[pb.Frame]] = field(default_factory=asyncio.Queue)
+    job: str = ""  # whose blackboard this connection has caught up with
+    left: float | None = None
+    fault: str | None = None  # how the player broke the protocol
+
+
+class Roster:
+    def __init__(self) -> None:
+        self.connections: dict[str, Connection] = {}
+        self.changed = asyncio.Event()
+        self.on_reply: Callable[[str, pb.Frame], None] | None = None
+
+    def present(self) -> dict[str, pb.Hello]:
+        return {
+            name: connection.hello
+            for name, connection in sorted(self.connections.items())
+            if connection.left is None
+        }
+
+    async def serve(self, link: Link) -> None:
+        """Carries one player's stream until it ends."""
+        frames = link.frames()
+        async with asyncio.timeout(30):
+            first = await anext(frames, None)
+        if first is None:
+            return
+        self._check(first.hello)
+        # Welcomed before it is seated, so that a job which starts with it never counts this.
+        await link.send(pb.Frame(welcome=pb.Welcome(protocol=limits.PROTOCOL)))
+        connection = self._connect(first.hello)
+        name = connection.hello.name
+
+        async def read() -> None:
+            async for frame in frames:
+                require(frame.HasField("reply"), "it sent something other than a reply")
+                if self.on_reply:
+                    self.on_reply(name, frame)
+
+        async def write() -> None:
+            while True:
+                for frame in await connection.outbox.get():
+                    await link.send(frame)
+
+        log.info("player joined", extra={"site": name})
+        try:
+            await until_first(read(), write())
+        except MalformedError as error:
+            connection.fault = str(error)
+            raise
+        finally:
+            connection.left, connection.outbox = time.monotonic(), asyncio.Queue()
+            self.changed.set()
+            log.info("player left", extra={"site": name})
+
+    def _check(self, hello: pb.Hello) -> None:
+        if hello.protocol != limits.PROTOCOL:
+            raise InputError(
+                f"the player speaks protocol version {hello.protocol}, "
+                f"and the center version {limits.PROTOCOL}"
+            )
+        name = check_name(hello.name)
+        require(0 <= hello.noise < 0.5, "the noise rate is out of range")
+        if name in self.connections and self.connections[name].left is None:
+            raise NameTakenError(f"a player named {name} is connected already")
+        if len(self.connections) >= limits.SITES and len(self.present()) >= limits.SITES:
+            raise InputError(f"the center takes at most {limits.SITES} players")
+
+    def _connect(self, hello: pb.Hello) -> Connection:
+        self._check(hello)  # again, as another may have come in meanwhile
+        if hello.name not in self.connections and len(self.connections) >= limits.SITES:
+            del self.connections[
+                next(name for name, connection in self.connections.items() if connection.left)
+            ]
+        self.connections[hello.name] = Connection(hello)
+        self.changed.set()
+        return self.connections[hello.name]

@@ -1,0 +1,162 @@
+"""The center's SQLite file: jobs, their blackboards and their traffic."""
+
+import sqlite3
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from copac.center.runtime.meter import Reading
+from copac.common import pb
+from copac.common.protocol.envelope import rows_in, without_rows
+from copac.common.storage.database import open_database
+
+FORMAT = 1
+COUNTS = (
+    "rows_sent",
+    "rows_down",
+    "messages",
+    "bytes_up",
+    "bytes_down",
+    "bytes_repeated",
+    "rows_repeated",
+)
+TABLES = f"""
+CREATE TABLE jobs (id TEXT UNIQUE, request BLOB, started REAL, status BLOB, report BLOB);
+CREATE TABLE members (job TEXT, site TEXT, hello BLOB, PRIMARY KEY (job, site)) WITHOUT ROWID;
+CREATE TABLE entries (job TEXT, position INTEGER, entry BLOB, PRIMARY KEY (job, position));
+-- Entries that hold rows stand whole here, and only until their job ends.
+CREATE TABLE whole_entries (job TEXT, position INTEGER, entry BLOB, PRIMARY KEY (job, position));
+CREATE TABLE traffic (
+    job TEXT, site TEXT, round INTEGER, step INTEGER, time REAL, up INTEGER, down INTEGER,
+    {", ".join(f"{name} INTEGER" for name in COUNTS)}
+);
+CREATE INDEX traffic_by_job ON traffic (job);
+"""
+SUMS = ", ".join(f"sum({name})" for name in COUNTS)
+PAGE = 64
+
+
+@dataclass(frozen=True)
+class Tally:
+    key: tuple[str | int, ...]
+    until: float  # when the last of it was stored
+    traffic: pb.Traffic
+
+
+class Store:
+    """With no folder, it lives in memory."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        # A power cut may lose the last steps, which a replay repeats: no need to sync each one.
+        self._db = open_database(folder and folder / "center.sqlite", TABLES, FORMAT, sync="NORMAL")
+
+    def close(self) -> None:
+        self._db.close()
+
+    def add_job(self, request: pb.SubmitRequest) -> None:
+        with self._db:
+            query = "INSERT INTO jobs (id, request) VALUES (?, ?)"
+            self._db.execute(query, (request.job, request.SerializeToString()))
+
+    def unfinished(self) -> list[pb.SubmitRequest]:
+        query = "SELECT request FROM jobs WHERE status IS NULL ORDER BY rowid"
+        return [pb.SubmitRequest.FromString(data) for (data,) in self._db.execute(query)]
+
+    def start_job(self, job: str, hellos: Iterable[pb.Hello]) -> None:
+        with self._db:
+            self._db.execute("UPDATE jobs SET started = ? WHERE id = ?", (time.time(), job))
+            members = ((job, hello.name, hello.SerializeToString()) for hello in hellos)
+            self._db.executemany("INSERT INTO members VALUES (?, ?, ?)", members)
+
+    def started(self, job: str) -> float:
+        return float(
+            self._db.execute("SELECT started FROM jobs WHERE id = ?", (job,)).fetchone()[0]
+        )
+
+    def members(self, job: str) -> dict[str, pb.Hello]:
+        rows = self._db.execute("SELECT site, hello FROM members WHERE job = ?", (job,))
+        return {site: pb.Hello.FromString(data) for site, data in sorted(rows)}
+
+    def end_job(self, status: pb.JobStatus, report: pb.Report | None) -> None:
+        ending = (status.SerializeToString(), report and report.SerializeToString(), status.job)
+        with self._db:
+            self._db.execute("UPDATE jobs SET status = ?, report = ? WHERE id = ?", ending)
+            self._db.execute("DELETE FROM whole_entries WHERE job = ?", (status.job,))
+
+    def flush(self) -> None:
+        """Empties the write-ahead log, where erased rows would live on, into the main file."""
+        self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def status(self, job: str) -> pb.JobStatus | None:
+        """Of a job that has ended."""
+        row = self._db.execute("SELECT status FROM jobs WHERE id = ?", (job,)).fetchone()
+        return pb.JobStatus.FromString(row[0]) if row and row[0] else None
+
+    def report(self, job: str) -> pb.Report | None:
+        row = self._db.execute("SELECT report FROM jobs WHERE id = ?", (job,)).fetchone()
+        return pb.Report.FromString(row[0]) if row and row[0] else None
+
+    def latest(self, count: int) -> list[pb.JobStatus]:
+        query = "SELECT status FROM jobs WHERE status IS NOT NULL ORDER BY rowid DESC LIMIT ?"
+        return [pb.JobStatus.FromString(d) for (d,) in self._db.execute(query, (count,))][::-1]
+
+    def append(self, job: str, entries: Sequence[pb.Entry], readings: Sequence[Reading]) -> None:
+        """All or nothing."""
+        now = time.time()
+        with self._db:
+            for entry in entries:
+                if rows_in(entry):
+                    self._insert("whole_entries", job, entry)
+                    entry = without_rows(entry)
+                self._insert("entries", job, entry)
+            self._db.executemany(
+                f"INSERT INTO traffic VALUES (?{', ?' * (6 + len(COUNTS))})",
+                (
+                    (job, r.site, r.round, r.step, now, *r.marks, *(r.counts[c] for c in COUNTS))
+                    for r in readings
+                ),
+            )
+
+    def entries(self, job: str, after: int = 0, *, with_rows: bool) -> Iterator[pb.Entry]:
+        """Reads a page at a time, so it holds neither a whole blackboard nor a transaction."""
+        query = """
+            SELECT position, coalesce(whole.entry, entries.entry)
+            FROM entries LEFT JOIN (SELECT * FROM whole_entries WHERE ?) whole USING (job, position)
+            WHERE job = ? AND position > ? ORDER BY position LIMIT ?"""
+        while page := self._db.execute(query, (with_rows, job, after, PAGE)).fetchall():
+            yield from (pb.Entry.FromString(data) for _, data in page)
+            after = page[-1][0]
+
+    def last_position(self, job: str) -> int:
+        query = "SELECT coalesce(max(position), 0) FROM entries WHERE job = ?"
+        return int(self._db.execute(query, (job,)).fetchone()[0])
+
+    def readings(self, job: str) -> Iterator[Reading]:
+        """One for each site, with all its traffic so far."""
+        query = f"SELECT site, max(up), max(down), {SUMS} FROM traffic WHERE job = ? GROUP BY site"
+        for site, up, down, *sums in self._db.execute(query, (job,)).fetchall():
+            yield Reading(site, 0, 0, (up, down), Counter(dict(zip(COUNTS, sums, strict=True))))
+
+    def tallies(self, job: str, by: str) -> list[Tally]:
+        """A job's traffic, summed by some of "site", "round" and "step"."""
+        query = (
+            f"SELECT max(time), {SUMS}, {by} FROM traffic WHERE job = ? GROUP BY {by} ORDER BY {by}"
+        )
+        return [
+            Tally(
+                tuple(rest[len(COUNTS) :]),
+                until,
+                pb.Traffic(**dict(zip(COUNTS, rest, strict=False))),
+            )
+            for until, *rest in self._db.execute(query, (job,))
+        ]
+
+    def _insert(self, table: str, job: str, entry: pb.Entry) -> None:
+        query = f"INSERT INTO {table} VALUES (?, ?, ?)"
+        self._db.execute(query, (job, entry.position, entry.SerializeToString()))
+
+
+StoreError = sqlite3.OperationalError
+"""What a full or failing disk raises."""

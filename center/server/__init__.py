@@ -1,0 +1,1 @@
+"""The center's gRPC and HTTP listeners."""

@@ -1,0 +1,134 @@
+"""Who may call what under mutual TLS, checked when a call starts and for as long as it lasts."""
+
+import asyncio
+import inspect
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any
+
+import grpc
+
+from copac.center.server.interceptor import PLAY
+from copac.common import pb
+from copac.common.errors import InputError
+from copac.common.net.kit import Identity, Kit
+from copac.common.net.tasks import until_first
+
+log = logging.getLogger(__name__)
+
+STATUS = "/copac.v1.Center/Status"
+STANDARD = ("/grpc.health.", "/grpc.reflection.")
+RECHECK_SECONDS = 0.5
+
+
+class DeniedError(Exception):
+    """Not a `CopacError`, so that it passes through the service with its status code."""
+
+    def __init__(self, reason: str, code: grpc.StatusCode = grpc.StatusCode.PERMISSION_DENIED):
+        super().__init__(reason)
+        self.code = code
+
+
+class Access(grpc.aio.ServerInterceptor):
+    def __init__(self, kit: Kit) -> None:
+        if kit.identity.role != "center":
+            raise InputError(f"{kit.folder} is the kit of {kit.identity.name!r}, not the center's")
+        self._kit = kit
+        self._revoked = kit.revoked()
+        self._unreadable = False
+        self._calls: dict[asyncio.Future[None], Identity] = {}
+        self._patrol: asyncio.Task[None] | None = None
+
+    async def intercept_service(
+        self,
+        continuation: Callable[[grpc.HandlerCallDetails], Awaitable[Any]],
+        handler_call_details: grpc.HandlerCallDetails,
+    ) -> Any:
+        handler = await continuation(handler_call_details)
+        if handler is None:
+            return None
+        method = handler_call_details.method
+        sides = (handler.request_streaming, handler.response_streaming)
+        shape = "_".join("stream" if streaming else "unary" for streaming in sides)
+
+        async def guarded(request: Any, context: "grpc.aio.ServicerContext[Any, Any]") -> Any:
+            (pem,) = context.auth_context()["x509_pem_cert"]
+            caller = Identity.of(pem)
+            lapse: asyncio.Future[None] = asyncio.Future()
+            self._calls[lapse] = caller
+            if self._patrol is None or self._patrol.done():
+                self._patrol = asyncio.create_task(self._end_lapsed_calls())
+            try:
+                self._reread()
+                if denial := self._lapsed(caller):
+                    raise denial
+                call = _permitted(caller, method, getattr(handler, shape), request, context)
+                return await until_first(lapse, call)
+            except DeniedError as denial:
+                facts = {"caller": caller.name, "peer": context.peer(), "method": method}
+                log.warning("call refused", extra=facts | {"reason": str(denial)})
+                await context.abort(denial.code, str(denial))
+            finally:
+                del self._calls[lapse]
+
+        wrap = getattr(grpc, f"{shape}_rpc_method_handler")
+        return wrap(guarded, handler.request_deserializer, handler.response_serializer)
+
+    async def _end_lapsed_calls(self) -> None:
+        while self._calls:
+            await asyncio.sleep(RECHECK_SECONDS)
+            self._reread()
+            for lapse, caller in self._calls.items():
+                if not lapse.done() and (denial := self._lapsed(caller)):
+                    lapse.set_exception(denial)
+
+    def _reread(self) -> None:
+        # The set only grows: a list that is old, damaged or half copied lets nobody back in.
+        try:
+            self._revoked |= self._kit.revoked()
+            self._unreadable = False
+        except InputError as error:
+            if not self._unreadable:
+                log.error("revocations unreadable", extra={"reason": str(error)})
+            self._unreadable = True
+
+    def _lapsed(self, caller: Identity) -> DeniedError | None:
+        revoked = f"the certificate of {caller.name!r} has been revoked"
+        reason = revoked if caller.serial in self._revoked else caller.untimely()
+        return DeniedError(reason, grpc.StatusCode.UNAUTHENTICATED) if reason else None
+
+
+async def _permitted(
+    caller: Identity, method: str, behaviour: Callable[..., Any], request: Any, context: Any
+) -> Any:
+    """Makes the call. Whatever is not named here, now or later, is for the operator alone."""
+    if method == PLAY:
+        if caller.role != "site":
+            raise DeniedError(f"a player needs a site's kit, not the {caller.role}'s")
+        request = _under_own_name(caller, request)
+    elif method == STATUS and caller.role == "site" and not request.job:
+        status = await behaviour(request, context)
+        return pb.StatusResponse(players=[p for p in status.players if p.name == caller.name])
+    elif caller.role != "operator" and not method.startswith(STANDARD):
+        raise DeniedError(
+            f"only the operator may submit, follow or cancel a job, and {caller.name!r} is a site"
+        )
+    result = behaviour(request, context)
+    if not inspect.isasyncgen(result):
+        return await result
+    async for response in result:
+        await context.write(response)
+    return None
+
+
+async def _under_own_name(
+    caller: Identity, frames: AsyncIterator[pb.Frame]
+) -> AsyncIterator[pb.Frame]:
+    if (first := await anext(frames, None)) is None:
+        return
+    if first.hello.name != caller.name:
+        claimed = first.hello.name[:100]
+        raise DeniedError(f"the certificate names the site {caller.name!r}, not {claimed!r}")
+    yield first
+    async for frame in frames:
+        yield frame

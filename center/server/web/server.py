@@ -1,0 +1,111 @@
+"""The listener behind `--http`. It runs on threads of its own, apart from the jobs."""
+
+import logging
+import socket
+import socketserver
+import ssl
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler
+from typing import TYPE_CHECKING, Any
+
+from copac.center.server.web.pages import Pages
+from copac.common import pb
+from copac.common.errors import InputError
+from copac.common.net.address import Address, is_loopback
+
+if TYPE_CHECKING:
+    from copac.common.net.kit import Kit
+
+log = logging.getLogger(__name__)
+
+CONNECTIONS = 64
+PATIENCE_SECONDS = 10
+TLS_HANDSHAKE = b"\x16"
+HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
+    "connect-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'none'; "
+    "frame-ancestors 'none'",
+    "Cache-Control": "no-store",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+    "Cross-Origin-Resource-Policy": "same-origin",
+}
+
+
+@contextmanager
+def serve_http(
+    address: Address,
+    status: Callable[[], pb.StatusResponse],
+    token: Callable[[], str],
+    kit: "Kit | None" = None,
+) -> Iterator[Address]:
+    """Serves until the block ends, and yields the address bound. Both callables run on threads."""
+    if kit is None and not is_loopback(address.host):
+        raise InputError(f"--http {address} is not on loopback, so it needs --certs")
+    try:
+        server = _Server(address, kit.tls(ssl.PROTOCOL_TLS_SERVER) if kit else None)
+    except OSError as error:
+        raise InputError(f"cannot listen on --http {address}: {error.strerror}") from None
+    with server:
+        bound = Address(address.host, server.server_address[1])
+        server.pages = Pages(status, token, kit.identity.hosts if kit else (), bound.port)
+        threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
+        try:
+            yield bound
+        finally:
+            server.shutdown()
+
+
+class _Server(socketserver.ThreadingTCPServer):
+    allow_reuse_address = True
+    daemon_threads = True
+    request_queue_size = CONNECTIONS
+    pages: Pages
+
+    def __init__(self, address: Address, tls: ssl.SSLContext | None) -> None:
+        self.address_family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+        self._tls = tls
+        self._room = threading.Semaphore(CONNECTIONS)
+        super().__init__((address.host, address.port), _Handler)
+
+    def verify_request(self, request: Any, client_address: Any) -> bool:
+        return self._room.acquire(blocking=False)
+
+    def finish_request(self, request: Any, client_address: Any) -> None:
+        # One port takes both: HTTPS from other hosts, and plain HTTP through a port forwarded
+        # from loopback, where a browser need not be taught the authority.
+        try:
+            request.settimeout(PATIENCE_SECONDS)
+            if self._tls and request.recv(1, socket.MSG_PEEK) == TLS_HANDSHAKE:
+                request = self._tls.wrap_socket(request, server_side=True)
+            with request:
+                super().finish_request(request, client_address)
+        except OSError as error:
+            log.debug("http connection failed", extra={"reason": error})
+        finally:
+            self._room.release()
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        log.exception("http request failed")
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: _Server
+
+    def do_GET(self) -> None:
+        encrypted = isinstance(self.connection, ssl.SSLSocket)
+        page = self.server.pages.get(self.path, self.headers, encrypted)
+        self.send_response_only(page.status)
+        length = {"Content-Type": page.kind, "Content-Length": str(len(page.body))}
+        for name, value in (HEADERS | length | page.headers).items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(page.body)
+
+    do_HEAD = do_GET
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Keeps requests out of the log: one may hold the token."""

@@ -1,0 +1,83 @@
+"""What the rounds of BHR's strategies share: a sample that doubles, and TEST."""
+
+import math
+
+from copac.center.job import Goal, Job, Learned, Mixture
+from copac.center.registry import Learn
+from copac.common import pb
+from copac.common.stats import bounds
+
+MOST_DOUBLINGS = 6
+PATIENCE = 3  # doublings in a row that may fail to lower the steering error
+
+
+class SampleDoubling:
+    """Starts small and doubles the sample, where the proofs fix a size too large to use."""
+
+    def __init__(self, job: Job, learn: Learn, epsilon: float | None, delta: float) -> None:
+        self._job = job
+        self._learn = learn
+        self._epsilon = epsilon
+        self._delta = delta
+        self._level = 0
+        self._learned = Learned()
+        self._provable = True
+        self.start_over()
+
+    def start_over(self) -> None:
+        """Forgets the errors seen so far, which were of other sites."""
+        self._lowest, self._idle = math.inf, 0
+
+    async def learn(self, mixture: Mixture) -> None:
+        """Under noise, goes on until the steering error stops falling.
+
+        An overstated rate flatters any model whose error is near it, so no test may see one early.
+        """
+        noisy = any(self._job.members[site].noise for site in mixture)
+        self._provable = any(could_pass(self._job, site) for site in mixture)
+        level, before = self._level, math.inf
+        while True:
+            goal = Goal(self._epsilon, self._delta, level)
+            self._learned = await self._learn(self._job, mixture, goal)
+            if not (noisy and self._can_grow(level) and self._error < before - self._tolerance):
+                return
+            level, before = level + 1, self._error
+
+    def double(self) -> bool:
+        """Follows a round that fell short. False if a larger sample cannot help, or has not."""
+        self._idle = 0 if self._error < self._lowest - self._tolerance else self._idle + 1
+        self._lowest = min(self._lowest, self._error)
+        if self._idle >= PATIENCE or not self._provable or not self._can_grow(self._level):
+            return False
+        self._level += 1
+        return True
+
+    def _can_grow(self, level: int) -> bool:
+        practical = self._job.settings.constants == "practical"
+        return practical and self._learned.can_grow and level < MOST_DOUBLINGS
+
+    @property
+    def _error(self) -> float:
+        return 1.0 if self._learned.error is None else self._learned.error
+
+    @property
+    def _tolerance(self) -> float:
+        return (self._epsilon or 0) / 2
+
+
+def could_pass(job: Job, site: str) -> bool:
+    """Whether the site has the certificate rows to show ε of a perfect model."""
+    member, epsilon = job.members[site], job.settings.epsilon
+    if epsilon is None or not member.offer.HasField("certificate_rows"):
+        return True
+    limit, share = bounds.recorded(epsilon, member.noise), job.settings.delta / len(job.members)
+    return member.offer.certificate_rows >= bounds.rows_to_show(member.noise, limit, share)
+
+
+async def test(job: Job, sites: list[str]) -> list[str]:
+    """TEST, or CN-TEST at a noisy site. Those that pass are finished; returns the others."""
+    job.board.tell(pb.Shelve(), sites)
+    for site, verdict in (await job.board.ask(pb.Test(), sites, pb.Verdict)).items():
+        if verdict.passed:
+            job.passed[site] = job.board.round
+    return [site for site in sites if site not in job.passed]

@@ -1,0 +1,77 @@
+"""Distances between sites, and the neighbourhoods that a radius makes of them."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from copac.center.job import Job
+from copac.common import pb
+from copac.common.arrays import Floats, Mask
+from copac.common.errors import InputError
+from copac.common.phrases import joined
+from copac.common.settings import Distances
+
+GAPS = 3
+SHARES = (1 / 2, 1 / 4, 1 / 8, 1 / 16)  # of all pairs of sites
+
+
+def given(known: Distances, sites: list[str]) -> Floats:
+    place = {site: i for i, site in enumerate(known.sites)}
+    if missing := [site for site in sites if site not in place]:
+        raise InputError(
+            f"--distances has no row for {joined(missing)}; it names {joined(list(known.sites))}"
+        )
+    order = [place[site] for site in sites]
+    matrix = np.reshape(known.values, (len(place), -1)).astype(float)[np.ix_(order, order)]
+    if matrix.diagonal().any() or not np.allclose(matrix, matrix.T, atol=0):
+        raise InputError("--distances must be symmetric, with 0 from each site to itself")
+    return np.asarray(np.maximum(matrix, matrix.T))
+
+
+def between(signatures: Iterable[Sequence[float]]) -> Floats:
+    points = np.array([list(signature) for signature in signatures])
+    return np.array([np.linalg.norm(points - point, axis=1) for point in points])
+
+
+def candidates(distances: Floats) -> list[Mask]:
+    """Neighbourhoods worth trying between everyone and no one, the simplest first.
+
+    Clusters are tidiest just before the radius bridges a wide gap. A few quantiles of the
+    distances cover sites that form no clusters.
+    """
+    if len(distances) < 3:
+        return []
+    bridges = spanning_tree(distances)
+    widest = np.argsort(bridges[:-1] / (bridges[1:] + 1e-300), kind="stable")[:GAPS]
+    pairs = distances[np.triu_indices(len(distances), 1)]
+    options = [distances < bridge for bridge in bridges[widest + 1] if bridge > 0]
+    options += [distances <= np.quantile(pairs, s) for s in SHARES if s * len(distances) >= 1]
+    distinct = {int(near.sum()): near for near in options}
+    useful = [near for size, near in distinct.items() if len(near) < size < near.size]
+    return sorted(useful, key=lambda near: (kinds(near), -near.sum()))
+
+
+def kinds(near: Mask) -> int:
+    """How many different neighbourhoods, and so models, there are."""
+    return len({row.tobytes() for row in near})
+
+
+def spanning_tree(distances: Floats) -> Floats:
+    """The rising radii at which separate groups of sites join, by Prim's algorithm."""
+    joined, reach, bridges = np.zeros(len(distances), bool), distances[0], []
+    joined[0] = True
+    while not joined.all():
+        nearest = np.where(joined, np.inf, reach).argmin()
+        bridges.append(reach[nearest])
+        joined[nearest], reach = True, np.minimum(reach, distances[nearest])
+    return np.sort(bridges)
+
+
+def record(job: Job, sites: list[str], distances: Floats, near: Mask) -> None:
+    job.distances = pb.Distances(sites=sites, values=distances.ravel().tolist())
+    job.neighbours = {
+        site: [sites[j] for j in np.flatnonzero(near[i]) if j != i] for i, site in enumerate(sites)
+    }
+    if any(job.neighbours.values()):
+        radius = distances[near].max()
+        job.notes.append(f"Neighbours are sites at a distance of at most {radius:.3g}.")

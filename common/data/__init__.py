@@ -1,0 +1,1 @@
+"""Tables, the agreed schema, and rows laid out in it."""

@@ -1,0 +1,112 @@
+"""The agreed columns, and the three views of a row that follow from them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from itertools import chain
+
+import numpy as np
+
+from copac.common import limits, pb
+from copac.common.arrays import Array, Floats, Ints
+from copac.common.data.table import Cells, Numbers, Texts, normalize_text
+from copac.common.errors import require
+
+MISSING = 255  # the bin of an empty cell; values take the bins below it
+CLIP = 16.0  # so that one extreme value neither rules a linear fit nor shows in a gradient
+
+
+class Schema:
+    def __init__(self, wire: pb.Schema) -> None:
+        require(0 < len(wire.columns) <= limits.COLUMNS, "wrong number of columns")
+        for column in wire.columns:
+            check_column(column)
+        self.wire = wire
+        self.columns = list(wire.columns)
+        self.classes = list(wire.label.categories)  # none in regression
+        require(len(self.classes) != 1 and len(self.classes) <= limits.CLASSES, "wrong classes")
+        self.text = [column.kind == pb.KIND_TEXT for column in self.columns]
+        self.cuts = [np.array(column.cuts, np.float32) for column in self.columns]
+        self.outputs = len(self.classes) if len(self.classes) > 2 else 1
+
+    @cached_property
+    def bin_counts(self) -> list[int]:
+        """How many bins each column has, besides the one for empty cells."""
+        return [
+            len(column.categories) if text else len(column.cuts) + 1
+            for column, text in zip(self.columns, self.text, strict=True)
+        ]
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        """Where each column's features lie in the design matrix."""
+        spans, start = [], 0
+        for column, text in zip(self.columns, self.text, strict=True):
+            end = start + (len(column.categories) if text else 1) + column.gappy
+            spans.append(slice(start, end))
+            start = end
+        return spans
+
+    @property
+    def features(self) -> int:
+        """The width of the design matrix, whose last feature is the constant 1."""
+        return int(self.spans[-1].stop) + 1
+
+    def encode(self, cells: Mapping[str, Cells], rows: Ints | slice = slice(None)) -> Floats:
+        """Numbers as they are and words as their bins; NaN for the empty and the unknown."""
+        by_name = {normalize_text(name): column for name, column in cells.items()}
+        columns = (encode_column(by_name[normalize_text(c.name)], c, rows) for c in self.columns)
+        first = next(columns)
+        x = np.empty((len(first), len(self.columns)), np.float32, order="F")
+        for j, values in enumerate(chain([first], columns)):
+            x[:, j] = values
+        return x
+
+    def bins(self, x: Floats) -> Array:
+        """What trees see: a uint8 array of shape (columns, rows)."""
+        bins = np.empty(x.shape[::-1], np.uint8)
+        for j, values in enumerate(x.T):
+            found = values if self.text[j] else self.cuts[j].searchsorted(values)
+            bins[j] = np.where(np.isnan(values), MISSING, found)
+        return bins
+
+    def design(self, x: Floats) -> Floats:
+        """What linear models see: standardised numbers, one-hot words, gap flags and a 1."""
+        design = np.ones((len(x), self.features), order="F")
+        for values, column, span in zip(x.T, self.columns, self.spans, strict=True):
+            block, empty = design[:, span], np.isnan(values)
+            if column.kind == pb.KIND_TEXT:
+                block[:] = values[:, None] == np.arange(block.shape[1])
+            else:
+                standard = (values.astype(float) - column.center) / column.scale
+                block[:, 0] = np.where(empty, 0, standard.clip(-CLIP, CLIP))
+            if column.gappy:
+                block[:, -1] = empty
+        return design
+
+
+def encode_column(cells: Cells, column: pb.Column, rows: Ints | slice) -> Floats:
+    if isinstance(cells, Numbers) and column.kind != pb.KIND_TEXT:
+        return cells.values[rows]
+    if isinstance(cells, Texts) and column.kind == pb.KIND_TEXT:
+        places = places_in(column.categories, cells)[rows]
+        return np.where(places < 0, np.nan, places).astype(np.float32)
+    # Agreement lets a site differ in kind only where it has next to no values.
+    return np.full(len(cells), np.nan, np.float32)[rows]
+
+
+def places_in(words: Sequence[str], cells: Texts) -> Ints:
+    """Each cell's place among `words`, or -1."""
+    place = {normalize_text(word): i for i, word in enumerate(words)}
+    return np.array([*(place.get(normalize_text(word), -1) for word in cells.words), -1])[
+        cells.codes
+    ]
+
+
+def check_column(column: pb.Column) -> None:
+    cuts = np.array(column.cuts)
+    require(column.kind in (pb.KIND_NUMBER, pb.KIND_DATE, pb.KIND_TEXT), "a column has no kind")
+    require(len(cuts) < MISSING and len(column.categories) <= MISSING, "too many bins")
+    require(np.isfinite(cuts).all() and (np.diff(cuts) > 0).all(), "cuts do not rise")
+    scaled = math.isfinite(column.center) and 0 < column.scale < math.inf
+    require(scaled or column.kind == pb.KIND_TEXT, "a column has no scale")

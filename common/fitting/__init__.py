@@ -1,0 +1,1 @@
+"""Solvers, tree growers and boosting."""

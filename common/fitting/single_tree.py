@@ -1,0 +1,118 @@
+"""Single trees over the agreed grid: the stump of least error, and a pruned tree."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from copac.common import limits
+from copac.common.arrays import Floats, Ints
+from copac.common.data.rows import Rows
+from copac.common.data.schema import MISSING
+from copac.common.models.model import Forest, Tree
+from copac.common.models.shape import Shape, Split
+
+DEPTH = 48
+CAUTION = 2.0  # standard errors that pruning adds to a leaf's error rate
+
+Nodes = tuple[Split | None, ...]
+
+
+def fit_stump(rows: Rows, weights: Floats) -> Forest:
+    """Exact ERM: no split on the grid gets less weight wrong."""
+    split = Search(rows, weights).best(np.arange(len(rows)), lambda mass: mass.max(axis=0))
+    return by_majority(Shape((split, None, None) if split else (None,)), rows, weights)
+
+
+def fit_tree(rows: Rows, weights: Floats, prune: bool) -> Forest:
+    """Splits by Gini impurity (Breiman et al., 1984), and prunes as C4.5 does (Quinlan, 1993)."""
+    search = Search(rows, weights)
+
+    def errors(here: Ints) -> tuple[float, float]:
+        """The weight that a leaf would get wrong, and a pessimist's forecast of it."""
+        mass = np.bincount(rows.y[here], weights[here])
+        n, wrong, z = float(mass.sum()), float(mass.sum() - mass.max()), CAUTION
+        spread = z * math.sqrt(wrong * (1 - wrong / n) + z * z / 4)
+        return wrong, n * (wrong + z * z / 2 + spread) / (n + z * z)  # Wilson's upper limit
+
+    def grow(here: Ints, room: int, depth: int) -> tuple[Nodes, float]:
+        wrong, forecast = errors(here)
+        split = search.best(here, gini_purity) if wrong and room > 1 and depth < DEPTH else None
+        if not split:
+            return (None,), forecast
+        goes_left = split.goes_left(rows.bins[split.column, here])
+        left, right = here[goes_left], here[~goes_left]
+        needs = errors(left)[1], errors(right)[1]
+        share = 1 + int((room - 2) * needs[0] / sum(needs))
+        first, first_forecast = grow(left, share, depth + 1)
+        second, second_forecast = grow(right, room - (len(first) + 1) // 2, depth + 1)
+        if prune and forecast <= first_forecast + second_forecast:
+            return (None,), forecast
+        return (split, *first, *second), first_forecast + second_forecast
+
+    nodes, _ = grow(np.arange(len(rows)), limits.TREE_LEAVES, 0)
+    return by_majority(Shape(nodes), rows, weights)
+
+
+def gini_purity(mass: Floats) -> Floats:
+    return np.asarray(np.square(mass).sum(axis=0) / (mass.sum(axis=0) + 1e-12))
+
+
+class Search:
+    """Finds a node's best split from each class's weight in each bin of each column."""
+
+    def __init__(self, rows: Rows, weights: Floats) -> None:
+        self._schema = schema = rows.schema
+        self._weights = weights
+        slots = max(*schema.bin_counts, 1) + 1  # the last is for empty cells
+        self._size = (len(schema.classes), len(schema.columns), slots)
+        columns = rows.y[:, None] * len(schema.columns) + np.arange(len(schema.columns))
+        self._cells = columns * slots + np.where(rows.bins == MISSING, slots - 1, rows.bins).T
+
+    def best(self, here: Ints, purity: Callable[[Floats], Floats]) -> Split | None:
+        """The split whose sides have the most purity, if any has more than the node itself."""
+        weights = self._weights[here].repeat(self._size[1])
+        sums = np.bincount(self._cells[here].ravel(), weights, math.prod(self._size))
+        cells = np.asarray(sums, float).reshape(self._size)
+        mass, empty = cells[..., :-1], cells[..., -1:]
+        orders = {int(j): rank(cells[:, j]) for j in np.flatnonzero(self._schema.text)}
+        for j, order in orders.items():
+            mass[:, j] = mass[:, j, order]
+        below = mass.cumsum(axis=2)
+        total = (below[..., -1:] + empty)[:, None]
+        left = np.stack([below, below + empty], axis=1) if empty.any() else below[:, None]
+        gains = purity(left) + purity(total - left) - purity(total)
+        side, column, last = map(int, np.unravel_index(gains.argmax(), gains.shape))
+        if gains[side, column, last] <= 1e-9 * total[:, 0, 0].sum():
+            return None
+        filled = mass[:, column].sum(axis=0) > 0
+        heavier_left = bool(2 * below[:, column, last].sum() > total[:, 0, column].sum())
+        missing_left = bool(side) if empty[:, column].any() else heavier_left
+        if column in orders:  # a category that the node never met goes with the empty cells
+            goes = np.where(filled, np.arange(len(filled)) <= last, missing_left)
+            goes = goes[orders[column].argsort()][: self._schema.bin_counts[column]]
+            members = np.packbits(goes, bitorder="little").tobytes()
+            return Split(column, missing_left, members=members)
+        # Every cut short of the next filled bin does as well, and the middle one is the safest.
+        gap = int(filled[last + 1 :].argmax()) if filled[last + 1 :].any() else 0
+        return Split(column, missing_left, cut=last + gap // 2)
+
+
+def rank(mass: Floats) -> Ints:
+    """Orders a text column's bins so that the split of least error is a cut.
+
+    Once each side has its class, each category has its side: so try every pair of classes.
+    """
+    right = np.array([np.maximum(one, mass).sum(axis=1) for one in mass])
+    np.fill_diagonal(right, -1)
+    one, other = mass[list(divmod(int(right.argmax()), len(mass))), :-1]
+    return np.argsort((one - other) / (one + other + 1e-12), kind="stable")
+
+
+def by_majority(shape: Shape, rows: Rows, weights: Floats) -> Forest:
+    """Gives each leaf the log-odds of its classes' smoothed shares."""
+    classes = len(rows.schema.classes)
+    cells = shape.leaves(rows.bins) * classes + rows.y
+    logs = np.log(np.bincount(cells, weights, shape.size * classes).reshape(-1, classes) + 0.1)
+    values = logs[:, 1:] - logs[:, :1] if classes == 2 else logs
+    return Forest(np.zeros(rows.schema.outputs), [Tree(shape, values)])

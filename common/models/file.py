@@ -1,0 +1,92 @@
+"""The model file: JSON with a format version, a schema, parameters and a certificate."""
+
+import hashlib
+import json
+from base64 import b64encode
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
+from google.protobuf.message import Message
+
+from copac.common import pb
+from copac.common.data.schema import Schema
+from copac.common.errors import InputError, require
+from copac.common.models.model import Model, model_from_wire
+from copac.common.protocol.convert import plain
+from copac.common.settings import Settings
+
+FORMAT = 1
+
+INDEPENDENT = "The rows are independent draws from the distribution that the model will meet."
+KNOWN_NOISE = "The clean bound holds only if labels flip at the declared rate, in both classes."
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    schema: Schema
+    model: Model
+    certificate: dict[str, Any]
+
+    def dumps(self) -> str:
+        content = {
+            "format_version": FORMAT,
+            "certificate": self.certificate,
+            "schema": MessageToDict(self.schema.wire, preserving_proto_field_name=True),
+            "parameters": as_json(self.model.to_wire()),
+        }
+        content["sha256"] = digest(content)
+        lines = (f' "{key}": {json.dumps(value)}' for key, value in content.items())
+        return "{\n" + ",\n".join(lines) + "\n}\n"
+
+    @staticmethod
+    def loads(text: str | bytes, name: str = "the model file") -> "ModelFile":
+        try:
+            content = json.loads(text)
+            version = content["format_version"]
+            if version == FORMAT:
+                require(content.pop("sha256") == digest(content), "its checksum does not match")
+                schema = Schema(ParseDict(content["schema"], pb.Schema()))
+                model = model_from_wire(ParseDict(content["parameters"], pb.Model()), schema)
+                return ModelFile(schema, model, dict(content["certificate"]))
+        except (ValueError, KeyError, TypeError, ParseError, RecursionError) as error:
+            fault = f"it lacks {error}" if isinstance(error, KeyError) else error
+            raise InputError(f"{name} is damaged, or is not a copac model: {fault}") from error
+        raise InputError(
+            f"{name} has format version {version}, and this copac reads {FORMAT}: upgrade it"
+        )
+
+
+def certificate(site: str, outcome: pb.Outcome, settings: Settings, noise: float) -> dict[str, Any]:
+    clean = outcome.HasField("clean_error_bound")
+    figures = plain(outcome)
+    del figures["earlier_jobs"]  # it is in the report: the same job must give the same file
+    return {
+        "site": site,
+        "epsilon": settings.epsilon,
+        "delta": settings.delta,
+        "noise": noise,
+        **figures,
+        "assumptions": [INDEPENDENT, KNOWN_NOISE] if clean else [INDEPENDENT],
+    }
+
+
+def as_json(message: Message) -> dict[str, Any]:
+    """A model in protobuf's JSON mapping. `MessageToDict` takes several times as long."""
+    content: dict[str, Any] = {}
+    for field, value in message.ListFields():
+        if field.message_type:
+            content[field.name] = [*map(as_json, value)] if field.is_repeated else as_json(value)
+        elif field.type == field.TYPE_FLOAT:  # with the fewest digits that give the same float32
+            content[field.name] = np.array(value, np.float32).astype(str).astype(float).tolist()
+        elif field.type == field.TYPE_BYTES:
+            content[field.name] = [b64encode(item).decode() for item in value]
+        else:
+            content[field.name] = list(value)
+    return content
+
+
+def digest(content: dict[str, Any]) -> str:
+    """A changed digit would otherwise go unseen, under a certificate that is no longer true."""
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

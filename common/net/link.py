@@ -1,0 +1,69 @@
+"""One end of a player's stream: frames of any size over messages of a bounded size."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+from google.protobuf.message import DecodeError
+
+from copac.common import limits, pb
+from copac.common.errors import MalformedError, require
+from copac.common.protocol.envelope import rows_in
+
+
+class Link:
+    def __init__(
+        self, incoming: AsyncIterator[pb.Frame], write: Callable[[pb.Frame], Awaitable[object]]
+    ) -> None:
+        self._incoming = incoming
+        self._write = write
+        self._writing = asyncio.Lock()  # gRPC allows one write at a time
+        self._acknowledged = asyncio.Event()
+
+    async def send(self, frame: pb.Frame) -> None:
+        """One task at a time may send; a large frame needs another to be reading `frames`."""
+        if frame.ByteSize() <= limits.CHUNK_BYTES:
+            return await self._put(frame)
+        data = frame.SerializeToString()
+        for start in range(0, len(data), limits.CHUNK_BYTES):
+            end = start + limits.CHUNK_BYTES
+            last = end >= len(data)
+            chunk = pb.Chunk(data=data[start:end], last=last, rows=rows_in(frame) if last else 0)
+            self._acknowledged.clear()
+            await self._put(pb.Frame(position=frame.position, chunk=chunk))
+            if not last:
+                await self._acknowledged.wait()
+        return None
+
+    async def frames(self) -> AsyncIterator[pb.Frame]:
+        data = bytearray()
+        async for frame in self._incoming:
+            require(frame is not None, "a frame cannot be decoded")  # as gRPC's client shows it
+            if frame.HasField("ack"):
+                self._acknowledged.set()
+            elif not frame.HasField("chunk"):
+                yield frame
+            else:
+                data += frame.chunk.data
+                require(
+                    len(data) <= limits.MESSAGE_BYTES,
+                    f"a message passed the limit of {limits.MESSAGE_BYTES} bytes",
+                )
+                if frame.chunk.last:
+                    whole, data = joined(data, frame), bytearray()
+                    yield whole
+                else:
+                    await self._put(pb.Frame(ack=pb.Ack()))
+
+    async def _put(self, frame: pb.Frame) -> None:
+        async with self._writing:
+            await self._write(frame)
+
+
+def joined(data: bytearray, last: pb.Frame) -> pb.Frame:
+    try:
+        frame = pb.Frame.FromString(bytes(data))
+    except DecodeError as error:
+        raise MalformedError("chunks do not join into a frame") from error
+    as_metered = (frame.position, rows_in(frame)) == (last.position, last.chunk.rows)
+    require(as_metered, "a frame differs from what its chunks declared")
+    return frame

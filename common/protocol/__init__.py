@@ -1,0 +1,1 @@
+"""Posts and replies: their envelopes and encodings."""

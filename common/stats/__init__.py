@@ -1,0 +1,1 @@
+"""Exact bounds, and the sizes of tests."""

@@ -1,0 +1,1 @@
+"""A center and players on machines of their own."""

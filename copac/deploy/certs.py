@@ -1,0 +1,236 @@
+"""The certificate authority: a folder that holds its key and the kits that it has issued."""
+
+import fcntl
+import ipaddress
+import re
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Self, cast
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    NoEncryption,
+    PrivateFormat,
+    load_pem_private_key,
+)
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from copac.common.errors import InputError
+from copac.common.net.address import HOST_NAME
+from copac.common.net.kit import AUTHORITY, CERTIFICATE, KEY, REVOKED, TOKEN, Identity
+from copac.common.settings import check_name
+from copac.common.storage.private import private_folder, write_private
+
+DAYS = 730
+AUTHORITY_DAYS = 3650
+CLOCK_SKEW = timedelta(days=1)
+NAME_BYTES = 64  # X.509's limit on a common name
+
+
+class Authority:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._home = folder / "authority"
+        try:
+            self._certificate = x509.load_pem_x509_certificate(
+                (self._home / AUTHORITY).read_bytes()
+            )
+            key = load_pem_private_key((self._home / KEY).read_bytes(), None)
+        except FileNotFoundError:
+            raise InputError(f"{folder} holds no authority: run `copac certs init` first") from None
+        except (OSError, ValueError) as error:
+            raise InputError(f"cannot read the authority in {self._home}: {error}") from None
+        self._key = cast(ec.EllipticCurvePrivateKey, key)
+
+    @classmethod
+    def create(cls, folder: Path, hosts: Sequence[str], days: float = DAYS) -> Self:
+        """Writes a new authority, and the kits of the center and the operator."""
+        _alternative_names(hosts)
+        if any((folder / name / KEY).exists() for name in ("authority", "center", "operator")):
+            raise InputError(f"{folder} holds keys already: give a new folder")
+        home = private_folder(private_folder(folder) / "authority")
+        key = ec.generate_private_key(ec.SECP256R1())
+        subject = _subject(f"copac authority {secrets.token_hex(4)}", "authority")
+        certificate = (
+            _draft(subject, key, AUTHORITY_DAYS)
+            .issuer_name(subject)
+            .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+            .add_extension(_usage(authority=True), critical=True)
+            .sign(key, hashes.SHA256())
+        )
+        write_private(home / AUTHORITY, certificate.public_bytes(Encoding.PEM))
+        write_private(home / KEY, _key_bytes(key))
+        authority = cls(folder)
+        authority.issue("center", hosts, days)
+        authority.issue("operator", days=days)
+        return authority
+
+    def kit(self, name: str) -> Path:
+        """Where a name's kit goes. No name leads out of the folder."""
+        return self.folder / re.sub(r"^\.|[%/\\]", lambda m: f"%{ord(m[0]):02X}", name)
+
+    def issue(
+        self, name: str, hosts: Sequence[str] = (), days: float = DAYS, renew: bool = False
+    ) -> Path:
+        """Writes a kit. An earlier certificate for the name holds until it ends or is revoked."""
+        role = _role(name)
+        kit = self.kit(name)
+        if hosts and role != "center":
+            raise InputError("--host is for the center's certificate only")
+        with self._locked():
+            if (kit / CERTIFICATE).exists():
+                held = Identity.of((kit / CERTIFICATE).read_bytes())
+                if held.name != name:
+                    raise InputError(f"{kit} is the kit of {held.name!r}: pick another name")
+                if not (renew or held.untimely() or held.serial in self._revoked()):
+                    raise InputError(f"{kit} holds a valid kit already: --renew replaces it")
+                hosts = hosts or held.hosts
+            key = ec.generate_private_key(ec.SECP256R1())
+            certificate = self._sign(_draft(_subject(name, role), key, days), role, hosts)
+            pem = certificate.public_bytes(Encoding.PEM)
+            issued = private_folder(self._home / "issued")
+            write_private(issued / f"{certificate.serial_number:x}.pem", pem)
+            private_folder(kit)
+            write_private(kit / AUTHORITY, self._certificate.public_bytes(Encoding.PEM))
+            write_private(kit / KEY, _key_bytes(key))
+            write_private(kit / CERTIFICATE, pem)
+            if role == "center":
+                self._publish()
+            if role == "operator":
+                write_private(kit / TOKEN, self._token())
+        return kit
+
+    def revoke(self, name: str) -> None:
+        """Revokes every certificate issued to the name so far; for the operator, the token too."""
+        if name == "center":
+            raise InputError(
+                "players do not check for revocation: if the center's key is lost, "
+                "start a new authority with `copac certs init`"
+            )
+        with self._locked():
+            issued = {path: Identity.of(path.read_bytes()) for path in self._home.glob("*/*.pem")}
+            paths = [path for path, identity in issued.items() if identity.name == name]
+            if not paths:
+                raise InputError(f"this authority has issued no certificate to {name!r}")
+            for path in paths:
+                path.replace(private_folder(self._home / "revoked") / path.name)
+            if name == "operator":
+                (self._home / TOKEN).unlink(missing_ok=True)
+            self._publish()
+
+    def _sign(
+        self, draft: x509.CertificateBuilder, role: str, hosts: Sequence[str]
+    ) -> x509.Certificate:
+        # Only the center's certificate may serve, so no site can pose as the center.
+        purpose = ExtendedKeyUsageOID.CLIENT_AUTH
+        if role == "center":
+            purpose = ExtendedKeyUsageOID.SERVER_AUTH
+            draft = draft.add_extension(_alternative_names(hosts), critical=False)
+        signer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
+        return (
+            draft.issuer_name(self._certificate.subject)
+            .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
+            .add_extension(_usage(authority=False), critical=True)
+            .add_extension(x509.ExtendedKeyUsage([purpose]), critical=False)
+            .add_extension(signer, critical=False)
+            .sign(self._key, hashes.SHA256())
+        )
+
+    def _publish(self) -> None:
+        """Brings the center's kit up to date with the revocations and the token."""
+        now = datetime.now(UTC)
+        entry = x509.RevokedCertificateBuilder().revocation_date(now)
+        listing = x509.CertificateRevocationListBuilder(
+            issuer_name=self._certificate.subject,
+            last_update=now,
+            next_update=now + timedelta(days=AUTHORITY_DAYS),
+            revoked_certificates=[entry.serial_number(n).build() for n in self._revoked()],
+        ).sign(self._key, hashes.SHA256())
+        kit = private_folder(self.kit("center"))
+        write_private(kit / REVOKED, listing.public_bytes(Encoding.PEM))
+        write_private(kit / TOKEN, self._token())
+
+    def _revoked(self) -> list[int]:
+        return sorted(int(path.stem, 16) for path in self._home.glob("revoked/*.pem"))
+
+    def _token(self) -> bytes:
+        path = self._home / TOKEN
+        if not path.exists():
+            write_private(path, secrets.token_urlsafe().encode())
+        return path.read_bytes()
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        """Two revocations at once must not each publish a list that lacks the other."""
+        with (self._home / AUTHORITY).open() as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+
+
+def _role(name: str) -> str:
+    if name in ("center", "operator"):
+        return name
+    if check_name(name).casefold() in ("authority", "center", "operator"):
+        raise InputError(f"a site cannot be named {name!r}")
+    if len(name.encode()) > NAME_BYTES:
+        raise InputError(f"a name in a certificate takes at most {NAME_BYTES} bytes")
+    return "site"
+
+
+def _alternative_names(hosts: Sequence[str]) -> x509.SubjectAlternativeName:
+    if not hosts:
+        raise InputError("give --host for each name or IP address that the center is reached by")
+    return x509.SubjectAlternativeName([_alternative_name(host) for host in hosts])
+
+
+def _alternative_name(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        if not re.fullmatch(HOST_NAME, host, re.ASCII):
+            raise InputError(
+                f"--host takes a host name or an IP address, without a port, not {host!r}"
+            ) from None
+        return x509.DNSName(host.lower())
+
+
+def _subject(name: str, role: str) -> x509.Name:
+    parts = {NameOID.ORGANIZATIONAL_UNIT_NAME: role, NameOID.COMMON_NAME: name}
+    return x509.Name([x509.NameAttribute(oid, value) for oid, value in parts.items()])
+
+
+def _draft(
+    subject: x509.Name, key: ec.EllipticCurvePrivateKey, days: float
+) -> x509.CertificateBuilder:
+    now = datetime.now(UTC)
+    return x509.CertificateBuilder(
+        subject_name=subject,
+        public_key=key.public_key(),
+        serial_number=x509.random_serial_number(),
+        not_valid_before=now - CLOCK_SKEW,
+        not_valid_after=now + timedelta(days=days),
+    ).add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+
+
+def _usage(authority: bool) -> x509.KeyUsage:
+    return x509.KeyUsage(
+        digital_signature=not authority,
+        key_cert_sign=authority,
+        crl_sign=authority,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        encipher_only=False,
+        decipher_only=False,
+    )
+
+
+def _key_bytes(key: ec.EllipticCurvePrivateKey) -> bytes:
+    return key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())

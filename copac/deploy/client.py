@@ -1,0 +1,89 @@
+"""An operator's calls to a center."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+import grpc
+
+from copac.common import pb
+from copac.common.errors import CopacError, InputError
+from copac.common.net.channels import check_handshake, dial
+from copac.common.protocol.convert import settings_to_wire
+from copac.common.settings import Settings
+from copac.common.wire.center_pb2_grpc import CenterStub
+
+if TYPE_CHECKING:
+    from copac.common.wire.center_pb2_grpc import CenterAsyncStub
+
+T = TypeVar("T")
+
+CALL_SECONDS = 20
+RETURN_SECONDS = 600  # how long a center that has answered before may be away
+AWAY = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.CANCELLED)
+MENDABLE = (
+    grpc.StatusCode.INVALID_ARGUMENT,
+    grpc.StatusCode.NOT_FOUND,
+    grpc.StatusCode.PERMISSION_DENIED,
+    grpc.StatusCode.UNAUTHENTICATED,
+)
+
+
+class Operator:
+    def __init__(self, address: str, certs: Path | None = None) -> None:
+        self._address = address
+        self._certs = certs
+        self._heard: float | None = None  # when the center last answered
+
+    async def status(self, job: str = "") -> pb.StatusResponse:
+        request = pb.StatusRequest(job=job)
+        return await self._call(lambda center: center.Status(request, timeout=CALL_SECONDS))
+
+    async def submit(self, settings: Settings, sites: int) -> str:
+        # With the id chosen here, a second try cannot queue the job twice.
+        job = secrets.token_hex(6)
+        request = pb.SubmitRequest(settings=settings_to_wire(settings), sites=sites, job=job)
+        await self._call(lambda center: center.Submit(request, timeout=CALL_SECONDS))
+        return job
+
+    async def cancel(self, job: str) -> pb.JobStatus:
+        request = pb.CancelRequest(job=job)
+        reply = await self._call(lambda center: center.Cancel(request, timeout=CALL_SECONDS))
+        return reply.status
+
+    async def follow(self, job: str, on_status: Callable[[pb.JobStatus], None]) -> pb.WatchResponse:
+        """Waits for the job's end, through restarts of the center."""
+
+        async def watch(center: "CenterAsyncStub") -> pb.WatchResponse:
+            updates: AsyncIterator[pb.WatchResponse] = aiter(center.Watch(pb.WatchRequest(job=job)))
+            async for update in updates:
+                self._heard = time.monotonic()
+                on_status(update.status)
+            return update
+
+        return await self._call(watch)
+
+    async def _call(self, call: Callable[["CenterAsyncStub"], Awaitable[T]]) -> T:
+        away_since = None
+        while True:
+            try:
+                async with dial(self._address, self._certs) as channel:
+                    reply = await call(CenterStub(channel))
+                self._heard = time.monotonic()
+                return reply
+            except grpc.aio.AioRpcError as error:
+                if error.code() not in AWAY:
+                    kind = InputError if error.code() in MENDABLE else CopacError
+                    raise kind(error.details()) from None
+                if self._heard is None and error.code() == grpc.StatusCode.UNAVAILABLE:
+                    await check_handshake(self._address, self._certs)
+                if away_since is None or (self._heard or 0) > away_since:
+                    away_since = time.monotonic()
+                if self._heard is None or time.monotonic() - away_since > RETURN_SECONDS:
+                    raise CopacError(
+                        f"cannot reach the center at {self._address}: {error.details()}"
+                    ) from None
+            await asyncio.sleep(0.5)

@@ -1,0 +1,125 @@
+"""A center and its players on one machine, for one job."""
+
+import asyncio
+import os
+import tempfile
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal, TypeAlias, TypeVar
+
+from threadpoolctl import threadpool_limits
+
+from copac.center.runtime.center import Center
+from copac.center.runtime.store import Store
+from copac.center.server.listener import listening
+from copac.common import pb
+from copac.common.net.channels import dial
+from copac.common.net.tasks import until_first
+from copac.common.protocol.convert import settings_to_wire
+from copac.common.settings import Settings, SiteOptions
+from copac.local.memory import join_in_memory
+from copac.local.workers import SiteFile, Workers
+from copac.player.runtime.connection import stay_connected
+from copac.player.runtime.player import Player
+from copac.player.runtime.state import State
+from copac.player.tables.source import Source
+from copac.reports.data import Report
+from copac.result import Result, finished
+
+T = TypeVar("T")
+OnStatus: TypeAlias = Callable[[pb.JobStatus], None] | None
+
+
+@dataclass(frozen=True)
+class Participant:
+    source: Source
+    options: SiteOptions
+
+
+def run_job(
+    sites: Mapping[str, Participant],
+    settings: Settings,
+    transport: Literal["memory", "grpc"] = "memory",
+    on_status: OnStatus = None,
+) -> Result:
+    """Runs a job with every player in this process."""
+
+    async def job() -> Result:
+        async with AsyncExitStack() as stack:
+            center = Center(stack.enter_context(closing(Store())))
+            players = [
+                Player(name, site.source, site.options, stack.enter_context(closing(State())))
+                for name, site in sites.items()
+            ]
+            if transport == "grpc":
+                address = await stack.enter_async_context(private_address(center))
+                streams = [stay_connected(player, partial(dial, address)) for player in players]
+            else:
+                streams = [join_in_memory(center, player) for player in players]
+            report = await run_to_end(center, settings, len(sites), on_status, *streams)
+            models = {p.name: p.state.latest_model for p in players if p.state.latest_model}
+            entries = list(center.store.entries(report["job"], with_rows=False))
+            return Result(report, dict(sorted(models.items())), entries)
+
+    return block_on(job())
+
+
+def run_files(sites: list[SiteFile], settings: Settings, on_status: OnStatus = None) -> Result:
+    """Runs a job over gRPC, with the players in processes of their own."""
+
+    async def job() -> Result:
+        with closing(Store()) as store:
+            center = Center(store)
+            async with private_address(center) as address, Workers(sites, address) as workers:
+                report = await run_to_end(center, settings, len(sites), on_status, workers.watch())
+                return Result(report, await workers.models())
+
+    return block_on(job())
+
+
+async def run_to_end(
+    center: Center, settings: Settings, sites: int, on_status: OnStatus, *players: Awaitable[None]
+) -> Report:
+    async def follow() -> Report:
+        job = center.submit(pb.SubmitRequest(settings=settings_to_wire(settings), sites=sites))
+        async for update in center.watch(job):
+            if on_status and update.status.state == "running":
+                on_status(update.status)
+        return finished(update)
+
+    report = await until_first(follow(), center.work(), *players)
+    assert report is not None, "only the job can end without an error"
+    return report
+
+
+@asynccontextmanager
+async def private_address(center: Center) -> AsyncIterator[str]:
+    """A socket in a folder that no other user of the machine can enter."""
+    short = len(os.fsencode(tempfile.gettempdir())) < 70  # a socket's path has about 100 bytes
+    with tempfile.TemporaryDirectory(prefix="copac-", dir=None if short else "/tmp") as folder:
+        address = f"unix:{folder}/center"
+        async with listening(center, address):
+            yield address
+
+
+def block_on(work: Coroutine[Any, Any, T]) -> T:
+    """Runs on a loop and a thread of its own, as the caller's thread may have a loop already."""
+    loop = asyncio.new_event_loop()
+    task = loop.create_task(work)
+
+    def run() -> T:
+        with asyncio.Runner(loop_factory=lambda: loop) as runner:
+            runner.run(asyncio.wait([task]))
+        return task.result()
+
+    # Sums come out differently with more BLAS threads, and model files must not.
+    with threadpool_limits(1), ThreadPoolExecutor(1) as thread:
+        try:
+            return thread.submit(run).result()
+        except KeyboardInterrupt:
+            with suppress(RuntimeError):  # the loop has just ended by itself
+                loop.call_soon_threadsafe(task.cancel)
+            raise

@@ -1,0 +1,48 @@
+"""Reads the matrix that `--distances` names."""
+
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from copac.common.data.table import Numbers
+from copac.common.errors import InputError
+from copac.common.settings import Distances
+from copac.player.tables.reading.column import Want
+from copac.player.tables.reading.sheet import Sheet
+from copac.player.tables.reading.tables import read
+from copac.player.tables.reading.text import TextRows
+
+FORM = "it needs a header of site names, then a row with a distance to each site for each site"
+
+
+def read_distances(path: Path) -> Distances:
+    """A header of site names; then a row for each, in that order or led by its own name."""
+    try:
+        with path.open("rb") as file, closing(TextRows(file)) as text:
+            rows = [[cell.strip() for cell in row] for _, row in text]
+        return as_matrix([row for row in rows if any(row)])
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def as_matrix(rows: list[list[str]]) -> Distances:
+    """Sites may be named by numbers, so the matrix's shape alone tells names from distances."""
+    if len(rows) < 2:
+        raise InputError(FORM)
+    header, *body = rows
+    sites = header[-len(body) :]
+    if all(len(row) == len(sites) + 1 for row in body):
+        by_site = {row[0]: row[1:] for row in body}
+        body = [by_site.get(site, []) for site in sites]
+    if any(len(row) != len(body) for row in [sites, *body]):
+        raise InputError(FORM)
+    cells = [cell for row in body for cell in row]
+    lines = [2 + i // len(sites) for i in range(len(cells))]
+    found = read(Sheet(["distance"], iter([(lines, [cells])])), {0: Want.NUMBER})[0]
+    if not isinstance(found, Numbers) or np.isnan(found.values).any():
+        raise InputError(FORM)
+    # By way of text, so that 0.1 stays within a --radius of 0.1.
+    return Distances(tuple(sites), tuple(found.values.astype(str).astype(float).tolist()))

@@ -1,0 +1,30 @@
+"""Options that name a column which only some of a job's tables have."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from copac.common.settings import SiteOptions
+from copac.player.tables.reading.tables import names_in
+
+
+def share_out(
+    tables: Mapping[str, Any], sites: Mapping[str, SiteOptions]
+) -> dict[str, SiteOptions]:
+    """Spares a site the --exclude and --keep of columns that it lacks and another site has.
+
+    A name that no table has stays, to be refused: it is a slip that would let a column out.
+    """
+    named = {name for options in sites.values() for name in (*options.exclude, *options.keep)}
+    if not named:
+        return dict(sites)
+    has = {site: names_in(tables[site], options, named) for site, options in sites.items()}
+    known = set().union(*has.values())
+
+    def own(site: str, names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(name for name in names if name in has[site] or name not in known)
+
+    return {
+        site: replace(options, exclude=own(site, options.exclude), keep=own(site, options.keep))
+        for site, options in sites.items()
+    }

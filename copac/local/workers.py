@@ -1,0 +1,80 @@
+"""Player processes for `copac train`, as the process that starts them sees them.
+
+A worker reads its sites from one line of JSON. When its input ends, which it also does if the
+parent is killed, it prints its models and exits. On bad input it prints the message instead.
+"""
+
+import asyncio
+import json
+import os
+import sys
+from asyncio.subprocess import PIPE, Process
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from typing import Self
+
+from copac.common.errors import CopacError, InputError
+from copac.common.settings import SiteOptions
+
+
+@dataclass(frozen=True)
+class SiteFile:
+    name: str
+    path: str
+    options: SiteOptions
+
+
+class Workers:
+    def __init__(self, sites: list[SiteFile], address: str) -> None:
+        count = min(len(sites), os.cpu_count() or 1, 16)
+        self._shares = [sites[i::count] for i in range(count)]
+        self._address = address
+        self._processes: list[Process] = []
+        self._outputs: list[asyncio.Task[dict[str, str]]] = []
+
+    async def __aenter__(self) -> Self:
+        for share in self._shares:
+            process = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-P", "-m", "copac.local.worker"),
+                stdin=PIPE,
+                stdout=PIPE,
+                env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
+                start_new_session=True,  # Ctrl-C goes to the parent, which stops them
+            )
+            self._processes.append(process)
+            self._outputs.append(asyncio.create_task(output(process)))
+            orders = {"address": self._address, "sites": [asdict(site) for site in share]}
+            assert process.stdin
+            process.stdin.write(json.dumps(orders).encode() + b"\n")
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        for process in self._processes:
+            if process.returncode is None:
+                with suppress(ProcessLookupError):
+                    process.kill()
+        await asyncio.gather(*self._outputs, return_exceptions=True)
+
+    async def watch(self) -> None:
+        """Raises as soon as a worker stops."""
+        done, _ = await asyncio.wait(self._outputs, return_when=asyncio.FIRST_COMPLETED)
+        done.pop().result()
+
+    async def models(self) -> dict[str, str]:
+        for process in self._processes:
+            assert process.stdin
+            process.stdin.close()
+        parts = await asyncio.gather(*self._outputs)
+        return dict(sorted(item for part in parts for item in part.items()))
+
+
+async def output(process: Process) -> dict[str, str]:
+    assert process.stdout
+    text = await process.stdout.read()
+    match await process.wait():
+        case 0:
+            return dict(json.loads(text))
+        case 2:
+            raise InputError(json.loads(text))
+        case status:
+            raise CopacError(f"a player's process stopped with status {status}")

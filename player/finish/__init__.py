@@ -1,0 +1,1 @@
+"""The end of a training job: a site's choice of model, and its certificate."""

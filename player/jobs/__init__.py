@@ -1,0 +1,1 @@
+"""The site's half of each kind of job."""

@@ -1,0 +1,84 @@
+"""Describes a site's training rows without describing fewer than `least` of them."""
+
+import numpy as np
+
+from copac.common import pb
+from copac.common.arrays import Floats, Ints
+from copac.common.data.grid import even_places
+from copac.common.data.rows import subject_counts
+from copac.common.data.schema import MISSING
+from copac.common.data.table import Cells, Numbers, Texts, normalize_text
+
+
+def summarize(
+    name: str, cells: Cells, rows: Ints, subjects: Ints | None, cuts: int, least: int
+) -> pb.Summary:
+    """`rows` are in random order, and `subjects` gives the subject of each."""
+    if isinstance(cells, Numbers):
+        if subjects is not None:
+            rows = rows[np.unique(subjects, return_index=True)[1]]
+        summary = of_numbers(cells.values[rows], cuts, least)
+        if cells.date and summary.column.kind:
+            summary.column.kind = pb.KIND_DATE
+    else:
+        summary = of_words(cells, rows, subjects, least)
+    summary.column.name = name
+    # Exact counts would give away, by subtraction, how many rows were too few to name.
+    summary.counts[:] = [count // least * least for count in summary.counts]
+    return summary
+
+
+def of_words(cells: Texts, rows: Ints, subjects: Ints | None, least: int) -> pb.Summary:
+    if not cells.words and cells.filled.any():
+        return pb.Summary(column=pb.Column(kind=pb.KIND_TEXT))
+    counts = subject_counts(cells.codes[rows].astype(np.intp) + 1, len(cells.words) + 1, subjects)
+    common = {cells.words[i]: int(counts[i + 1]) for i in np.flatnonzero(counts[1:] >= least)}
+    words = sorted(common, key=lambda word: (-common[word], normalize_text(word)))[:MISSING]
+    if counts[1:].sum() < least:
+        return pb.Summary(column=pb.Column(gappy=bool(counts[0] >= least)))
+    column = pb.Column(kind=pb.KIND_TEXT, categories=words)
+    return pb.Summary(column=column, counts=[common[word] for word in words])
+
+
+def of_numbers(cells: Floats, most: int, least: int) -> pb.Summary:
+    values = np.sort(cells[~np.isnan(cells)]).astype(float)
+    size, gappy = len(values), len(cells) - len(values) >= least
+    if size < least:
+        return pb.Summary(column=pb.Column(gappy=gappy))
+    ends = bin_ends(values, most, least)
+    # The few lowest and highest values are drawn in, so that none shows through the mean.
+    trim = min(least - 1, max(1, (size - least) // 2), (size - 1) // 2)
+    tame = values.clip(values[trim], values[size - 1 - trim])
+    center, scale = coarse(tame.mean(), tame.std()) if tame[0] < tame[-1] else (tame[0], 0)
+    column = pb.Column(
+        kind=pb.KIND_NUMBER,
+        cuts=between(values[ends - 1], values[ends]).tolist(),
+        center=center,
+        scale=scale,
+        gappy=gappy,
+    )
+    return pb.Summary(column=column, counts=np.diff([0, *ends, size]).tolist())
+
+
+def coarse(mean: float, deviation: float) -> tuple[float, float]:
+    """Good enough to scale by. An exact mean, less a gradient's sum, would show the extremes."""
+    unit = 2.0 ** np.floor(np.log2(deviation / 4))
+    return float(round(mean / unit) * unit), float(round(deviation / unit) * unit)
+
+
+def bin_ends(values: Floats, most: int, least: int) -> Ints:
+    """How many of the sorted values lie below each cut."""
+    rises = np.flatnonzero(np.diff(values)) + 1
+    rises = rises[(rises >= least) & (rises <= len(values) - least)]
+    ends = [0]
+    for end in rises[even_places(np.diff(rises, prepend=0), most)].tolist():
+        if end - ends[-1] >= least:
+            ends.append(end)
+    return np.array(ends[1:], np.intp)
+
+
+def between(low: Floats, high: Floats) -> Floats:
+    """A round float32 near the middle of each gap: it tells little of the values beside it."""
+    unit = 2 ** np.floor(np.log2((high - low) / 2))
+    cuts = (np.round((low + high) / 2 / unit) * unit).astype(np.float32)
+    return np.where(cuts < high, cuts, low)

@@ -1,0 +1,1 @@
+"""Runs a player: its connection, its jobs and its state."""

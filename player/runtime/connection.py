@@ -1,0 +1,109 @@
+"""Keeps a player on its stream to the center, dialling again whenever the stream breaks."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Executor
+
+import grpc
+
+from copac.common import pb
+from copac.common.errors import CopacError, InputError, MalformedError, require
+from copac.common.net.link import Link
+from copac.common.net.tasks import until_first
+from copac.common.wire.center_pb2_grpc import CenterStub
+from copac.player.runtime.player import Player
+
+log = logging.getLogger(__name__)
+
+FIRST_PAUSE, LONGEST_PAUSE = 0.1, 5.0
+REFUSALS = (
+    grpc.StatusCode.INVALID_ARGUMENT,
+    grpc.StatusCode.FAILED_PRECONDITION,
+    grpc.StatusCode.PERMISSION_DENIED,
+    grpc.StatusCode.UNAUTHENTICATED,
+)
+
+
+async def stay_connected(
+    player: Player,
+    dial: Callable[[], grpc.aio.Channel],
+    patience: float = 60,
+    worker: Executor | None = None,
+    check: Callable[[], Awaitable[None]] | None = None,
+    on_stream: Callable[[bool], None] = lambda connected: None,
+) -> None:
+    """Runs until the center refuses the player, or was never reached within `patience` seconds.
+
+    A `worker` of one thread takes the computing off the event loop. `check` may raise the reason
+    for a failure, but only before the first welcome: later, a stranger on the path could forge one.
+    """
+    give_up: float | None = time.monotonic() + patience
+    pause, last_fault = FIRST_PAUSE, ""
+
+    def welcomed() -> None:
+        nonlocal give_up, pause, last_fault
+        give_up, pause, last_fault = None, FIRST_PAUSE, ""
+        on_stream(True)
+        log.info("joined the center", extra={"site": player.name})
+
+    while True:
+        async with dial() as channel:
+            call = CenterStub(channel).Play()
+            try:
+                await play(player, Link(aiter(call), call.write), worker, welcomed)
+                fault = "it closed the stream"
+            except MalformedError as error:
+                fault = str(error)
+            except (grpc.aio.AioRpcError, asyncio.InvalidStateError):
+                call.cancel()
+                fault = await call.details()
+                if await call.code() in REFUSALS:
+                    raise InputError(f"the center refused {player.name}: {fault}") from None
+            finally:
+                on_stream(False)
+        if give_up is not None and check:
+            await check()
+        if give_up is not None and time.monotonic() > give_up:
+            raise CopacError(f"{player.name} cannot join the center: {fault}")
+        if fault != last_fault:
+            log.warning("cannot reach the center; retrying", extra={"reason": fault})
+        await asyncio.sleep(pause * random.uniform(0.5, 1))
+        pause, last_fault = min(2 * pause, LONGEST_PAUSE), fault
+
+
+async def play(
+    player: Player,
+    link: Link,
+    worker: Executor | None = None,
+    welcomed: Callable[[], None] = lambda: None,
+) -> None:
+    """Answers batches until the stream ends."""
+    batches: asyncio.Queue[pb.Frame] = asyncio.Queue(64)
+
+    async def read() -> None:
+        async for frame in link.frames():
+            if frame.HasField("welcome"):
+                player.dismissed = None  # a center that restarts may have forgotten
+                welcomed()
+            elif frame.HasField("dismiss"):
+                player.dismissed = frame.job
+            else:
+                require(frame.HasField("batch"), "the center sent something other than posts")
+                await batches.put(frame)
+
+    async def work() -> None:
+        await link.send(player.hello())
+        loop = asyncio.get_running_loop()
+        while True:
+            batch = await batches.get()
+            if worker:
+                reply = await loop.run_in_executor(worker, player.answer, batch)
+            else:
+                reply = player.answer(batch)
+            if reply is not None:
+                await link.send(reply)
+
+    await until_first(read(), work())

@@ -1,0 +1,76 @@
+"""Reads a table for a model to predict on."""
+
+from typing import Any
+
+import numpy as np
+
+from copac.common import pb
+from copac.common.data.schema import Schema, places_in
+from copac.common.data.table import Cells, Texts, normalize_text
+from copac.common.errors import InputError
+from copac.common.phrases import counted, listed
+from copac.player.tables.reading.column import Want
+from copac.player.tables.reading.sheet import Sheet
+from copac.player.tables.reading.tables import opened, read, refuse_twin_names
+
+WANTS = {pb.KIND_NUMBER: Want.NUMBER, pb.KIND_DATE: Want.DATE, pb.KIND_TEXT: Want.TEXT}
+FAR = 20  # standard deviations
+
+
+def read_rows(data: Any, schema: Schema, encoding: str | None) -> dict[str, Cells]:
+    """The schema's columns, from a path or a data frame that may have others too."""
+    with opened(data, [column.name for column in schema.columns], encoding) as sheet:
+        places = locate(sheet, schema)
+        found = read(sheet, {j: WANTS[column.kind] for j, column in places.items()})
+        for j, column in places.items():
+            if remark := surprise(column, found[j]):
+                sheet.notes.append(f"column {column.name!r}: {remark}")
+    return {column.name: found[j] for j, column in places.items()}
+
+
+def surprise(column: pb.Column, cells: Cells) -> str | None:
+    """How the cells are unlike those that the model learned from."""
+    if not cells.filled.any():
+        return "every cell is empty" if len(cells) and not column.gappy else None
+    if isinstance(cells, Texts):
+        new = int((cells.filled & (places_in(column.categories, cells) < 0)).sum())
+        if new:
+            unknown = "with a category that the model does not know"
+            return f"{counted(new, 'cell')} {unknown} taken as empty"
+    elif np.median(np.abs(cells.values[cells.filled] - column.center)) > FAR * column.scale:
+        return "most values are far from those in training; is the unit the same?"
+    return None
+
+
+def locate(sheet: Sheet, schema: Schema) -> dict[int, pb.Column]:
+    if not sheet.headed and lacks_label(sheet, schema):
+        label = int(schema.wire.label.name)
+        sheet.names = [str(j + (j >= label)) for j in range(1, len(sheet.names) + 1)]
+    wanted = {normalize_text(column.name): column for column in schema.columns}
+    places = {
+        j: wanted[normalize_text(name)]
+        for j, name in enumerate(sheet.names)
+        if normalize_text(name) in wanted
+    }
+    refuse_twin_names([sheet.names[j] for j in places])
+    present = {column.name for column in places.values()}
+    if missing := [column.name for column in schema.columns if column.name not in present]:
+        header = "" if sheet.headed else f" (it has no header and {len(sheet.names)} columns)"
+        raise InputError(f"it lacks columns that the model needs: {listed(missing, 30)}{header}")
+    return places
+
+
+def lacks_label(sheet: Sheet, schema: Schema) -> bool:
+    """Whether a table with no header was saved without the label, which moves later columns."""
+    names = [schema.wire.label.name, *(column.name for column in schema.columns)]
+    if not all(name.isdecimal() for name in names):
+        return False
+    if len(sheet.names) < max(map(int, names)):
+        return True
+    # The model may have left out the last columns, so the width alone does not tell.
+    place = int(names[0]) - 1
+    cells = [
+        normalize_text(row[place]) for row in sheet.head if row[place:] and row[place].strip(" ?")
+    ]
+    classes = {normalize_text(word) for word in schema.classes}
+    return bool(classes) and 2 * sum(cell in classes for cell in cells) < len(cells)

@@ -1,0 +1,157 @@
+"""Finds the table in rows of cells: past titles, blank rows, units and footers."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import TypeAlias
+
+from copac.common.data.table import normalize_text
+from copac.common.errors import InputError
+from copac.common.phrases import counted
+from copac.player.tables.reading.sheet import Block, Sheet
+from copac.player.tables.reading.values import NO_NUMBER, is_empty, is_value
+
+Row: TypeAlias = list[str]
+Bulk: TypeAlias = Callable[[int, int, Collection[int]], Block | None]
+
+HEAD = 60  # rows in which the header is looked for
+FIRST_BLOCK = 300  # rows; mostly enough to tell which columns are numbers
+BLOCK_CELLS = 20_000  # small enough to stay in the processor's cache
+
+
+def lay_out(
+    rows: Iterable[tuple[int, Row]], wanted: Sequence[str], bulk: Bulk | None = None
+) -> Sheet:
+    """`wanted` are column names that the caller expects: the surest sign of the header."""
+    numbered = ((number, row) for number, row in rows if any(map(str.strip, row)))
+    head = list(islice(numbered, HEAD))
+    if not head:
+        raise InputError("it is empty")
+    cells = [row for _, row in head]
+    start, headed = find_start(cells, wanted)
+    notes = [f"skipped {counted(start, 'row')} above the table"] if start else []
+    header = cells[start] if headed else []
+    start += headed
+    if headed and holds_units(cells[start:]):
+        notes.append(f"skipped row {head[start][0]}, which looks like units or a second header")
+        start += 1
+    body = cells[start:]
+    if not body:
+        raise InputError("it has a header but no rows")
+    names = name_columns(header, body)
+    rest = even(chain(head[start:], numbered), header, len(names), notes)
+    numeric: set[int] = set()
+    blocks = in_blocks(rest, len(names), bulk, numeric)
+    return Sheet(names, blocks, headed, body, notes, numeric=numeric)
+
+
+def find_start(rows: list[Row], wanted: Sequence[str]) -> tuple[int, bool]:
+    """The table's first row, and whether that is a header."""
+    names = {normalize_text(name) for name in wanted if not is_value(name)}
+    filled = [sum(map(bool, map(str.strip, row))) for row in rows]
+    hits = [len(names.intersection(map(normalize_text, row))) for row in rows]
+    best = max(range(len(rows)), key=lambda i: (hits[i], filled[i]))
+    if hits[best] and not is_data(rows[best], rows[best + 1 :], surely=True):
+        return best, True
+    width, usual = commonest(map(len, rows)), commonest(filled)
+
+    def is_whole(i: int) -> bool:
+        # A header lacks one field if the rows have names.
+        if len(rows[i]) < width and not (rows[i + 1 :] and len(rows[i + 1]) == len(rows[i]) + 1):
+            return False
+        return 2 * filled[i] > usual or (filled[i] > 1 and is_data(rows[i], rows))
+
+    first = next(filter(is_whole, range(len(rows))), 0)
+    if [cell.strip() for cell in rows[first]] == [str(j) for j in range(max(width, 3))]:
+        return first, True  # a data frame's default names
+    if is_data(rows[first], rows[first + 1 :], surely=bool(names)):
+        return first, False
+    second = first + 1
+    fuller = second < len(rows) and filled[second] > filled[first]
+    grouped = fuller and not is_data(rows[second], rows[second + 1 :])
+    return first + grouped, True
+
+
+def is_data(row: Row, below: list[Row], surely: bool = False) -> bool:
+    """Whether a row is like those below it. With nothing to go by it is, but not surely."""
+    like = unlike = 0
+    for j, cell in enumerate(row):
+        if normalize_text(cell) in NO_NUMBER:
+            continue
+        column = [other[j] for other in below[-20:] if j < len(other) and other[j].strip()]
+        if 2 * sum(map(is_value, column[-5:])) > len(column[-5:]):
+            like, unlike = like + is_value(cell), unlike + (not is_value(cell))
+        elif any(cell == other[j] for other in below if j < len(other)):
+            like += 1 if surely else len(row)  # a column's name is never among its own cells
+        elif len(column) > 4 * len(set(column)):
+            unlike += 1
+    return like > 0 and not unlike if surely else like >= unlike
+
+
+def holds_units(body: list[Row]) -> bool:
+    if len(body) < 3 or any(map(is_value, body[0])):
+        return False
+    first, below = body[0], body[1:]
+    recurs = any(
+        a == b and normalize_text(a) not in NO_NUMBER
+        for row in below
+        for a, b in zip(first, row, strict=False)
+    )
+    return any(map(is_value, below[0])) and not recurs and not all(map(is_empty, first))
+
+
+def name_columns(header: Row, body: list[Row]) -> list[str]:
+    width = commonest(map(len, body))
+    if not header:
+        return [str(j + 1) for j in range(width)]
+    names = [" ".join(cell.split()) for cell in header]
+    # R writes each row's name first, and nothing for it in the header.
+    longer = len(names) > 1 and all(len(row) == len(names) + 1 for row in body)
+    if longer and any(row[-1].strip() for row in body):
+        if len({row[0] for row in body}) < len(body):
+            raise InputError("its rows have one field more than its header has names")
+        return ["", *names]
+    return names
+
+
+def even(
+    rows: Iterable[tuple[int, Row]], header: Row, width: int, notes: list[str]
+) -> Iterator[tuple[int, Row]]:
+    """The rows of data, all of one width."""
+    odd: dict[str, list[int]] = {}
+    for number, row in rows:
+        if row == header:
+            odd.setdefault("skipped {} repeating the header", []).append(number)
+            continue
+        if len(row) != width:
+            if any(map(str.strip, row[width:])):
+                raise InputError(
+                    f"row {number} has {len(row)} fields where the table has {width}; "
+                    "put quotes around a cell that holds the separator"
+                )
+            if len(row) == 1 and not is_value(row[0]):
+                odd.setdefault("skipped {} of plain text", []).append(number)
+                continue
+            if len(row) < width:
+                odd.setdefault("filled up {} that had too few fields", []).append(number)
+            row = (row + [""] * width)[:width]
+        yield number, row
+    for what, found in odd.items():
+        notes.append(f"{what.format(counted(len(found), 'row'))}, first at row {found[0]}")
+
+
+def in_blocks(
+    rows: Iterator[tuple[int, Row]], width: int, bulk: Bulk | None, numeric: set[int]
+) -> Iterator[Block]:
+    size = FIRST_BLOCK
+    while block := list(islice(rows, size)):
+        numbers, cells = zip(*block, strict=True)
+        yield numbers, list(zip(*cells, strict=True))
+        size = max(100, BLOCK_CELLS // width)
+        while bulk and numeric and (regular := bulk(size, width, numeric)):
+            yield regular
+
+
+def commonest(counts: Iterable[int]) -> int:
+    tally = Counter(counts)
+    return max(tally, key=lambda count: (tally[count], count))

@@ -1,0 +1,122 @@
+"""Rows from CSV and its kin."""
+
+import csv
+import io
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import IO
+
+import numpy as np
+from charset_normalizer import from_bytes
+
+from copac.common.errors import InputError
+from copac.player.tables.reading.layout import HEAD, Row, commonest
+from copac.player.tables.reading.sheet import Block
+
+SEPARATORS = "\t;|,"  # a tie goes to the first, as commas also occur inside numbers
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # other code pages cannot be told from the last
+SAMPLE_BYTES = 1 << 20
+
+
+class TextRows:
+    """Each row with its number, as a spreadsheet would count it."""
+
+    def __init__(self, file: IO[bytes], encoding: str | None = None) -> None:
+        try:
+            self._text = io.TextIOWrapper(file, encoding or encoding_of(file), newline="")
+        except LookupError:
+            raise InputError(f"--encoding {encoding!r} is not a known text encoding") from None
+        self.encoding = self._text.encoding
+        self._waiting = deque(self._lines(HEAD))
+        if self._waiting:
+            self._waiting[0] = self._waiting[0].removeprefix("\ufeff")
+        self._separator = separator_of(list(self._waiting))
+        self._number = 0
+
+    def __iter__(self) -> Iterator[tuple[int, Row]]:
+        try:
+            for row in split(self._each_line(), self._separator, strict=True):
+                self._number += 1
+                yield self._number, row
+        except csv.Error as error:
+            raise InputError(
+                f"the quotes from row {self._number + 1} on do not pair up ({error})"
+            ) from None
+
+    def bulk(self, size: int, width: int, numeric: Collection[int]) -> Block | None:
+        """The next rows by numpy's much faster parser, if they are regular enough for it."""
+        lines = self._waiting
+        lines += self._lines(max(0, size - len(lines)))
+        if self._separator == " " or not lines or not all(map(is_simple, lines)):
+            return None
+        fields = np.dtype([("", float if j in numeric else object) for j in range(width)])
+        try:
+            cells = np.loadtxt(lines, fields, None, self._separator, quotechar='"', ndmin=1)
+        except ValueError:
+            return None
+        columns = [cells[name] for name in fields.names or ()]
+        lines.clear()
+        self._number += len(cells)
+        rows = range(self._number - len(cells) + 1, self._number + 1)
+        return rows, [c if j in numeric else c.tolist() for j, c in enumerate(columns)]
+
+    def close(self) -> None:
+        self._text.close()
+
+    def _each_line(self) -> Iterator[str]:
+        while True:
+            if not self._waiting:
+                self._waiting += self._lines(HEAD)
+            if not self._waiting:
+                return
+            yield self._waiting.popleft()
+
+    def _lines(self, count: int) -> list[str]:
+        try:
+            return list(islice(self._text, count))
+        except UnicodeError:
+            raise InputError(
+                f"it is not all {self.encoding} text; save it as UTF-8, or give --encoding"
+            ) from None
+
+
+def is_simple(line: str) -> bool:
+    """Whether the line is one whole row, with no quote that numpy would keep as text."""
+    return not (line.isspace() or ('"' in line and (line.count('"') % 2 or ' "' in line)))
+
+
+def split(lines: Iterable[str], separator: str, strict: bool = False) -> Iterator[Row]:
+    if separator == " ":
+        lines = (line.strip().replace("\t", " ") for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def encoding_of(file: IO[bytes]) -> str:
+    sample = file.read(SAMPLE_BYTES)
+    file.seek(0)
+    if len(sample) == SAMPLE_BYTES:
+        sample = sample[: (sample.rfind(b"\n") + 1) // 2 * 2]  # whole characters only
+    match = from_bytes(sample, cp_isolation=ENCODINGS, threshold=1).best()
+    if match is None:
+        raise InputError(
+            "it is not a workbook, Parquet, or text in a usual encoding (see --encoding)"
+        )
+    return match.encoding
+
+
+def separator_of(lines: list[str]) -> str:
+    """The separator that cuts the most lines into the same number of fields."""
+
+    def agreeing(separator: str) -> int:
+        widths: list[int] = []
+        with suppress(csv.Error):
+            widths += (len(row) for row in split(lines, separator) if row)
+        several = [width for width in widths if width > 1]
+        return several.count(commonest(several)) if 2 * len(several) > len(widths) else 0
+
+    best = max(SEPARATORS, key=agreeing)
+    if agreeing(best):
+        return best
+    return " " if agreeing(" ") == sum(map(bool, map(str.strip, lines))) else ","

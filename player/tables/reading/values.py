@@ -1,0 +1,132 @@
+"""The numbers and dates that a cell may spell.
+
+`1,234` and `01/02/2024` each mean two things, so a cell gets a pair of readings, one for each
+convention, with NaN where it has none. Its column decides between them.
+"""
+
+import math
+import re
+import unicodedata
+from datetime import UTC, datetime, timedelta
+from typing import TypeAlias
+
+from copac.common.data.table import normalize_text
+
+Pair: TypeAlias = tuple[float, float]
+NEITHER = (math.nan, math.nan)
+
+EMPTY = {"", "?", "na", "n/a", "n.a.", "nan", "nat", "null", "<na>", "\\n", "#n/a", "#null!"}
+EMPTY |= {"#div/0!", "#value!", "#ref!", "#name?", "#num!"}
+# These are fair categories, and gaps only among numbers or dates.
+NO_NUMBER = EMPTY | {"none", "unknown", "missing", "-", "--", "–", "—", "."}
+
+PLAIN = re.compile(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*")
+GROUPED = re.compile(r"\s*[+-]?[1-9]\d{0,2}\.\d{3}\s*")
+DRESSED = re.compile(r"(\(?)([+-]?)[$€£¥₹]? ?(-?)([\d.,' ]+?(?:e[+-]?\d+)?) ?([$€£¥₹%]?)(-?)(\)?)")
+DIGITS = [
+    re.compile(rf"(\d*|[1-9]\d{{0,2}}(?:[{group}' ]\d{{2,3}})*[{group}' ]\d{{3}})"
+               rf"(?:[{mark}](\d*))?(e[+-]?\d+)?")
+    for mark, group in (".,", ",.")
+]  # fmt: skip
+CLOCK = r"(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)?"
+TIME = re.compile(CLOCK)
+DATE = re.compile(
+    rf"(\d{{1,4}}|[a-z]{{3,9}})([-/. ]) ?(\d\d?|[a-z]{{3,9}})[-/., ] ?(\d{{1,4}})(?:,? {CLOCK})?"
+)
+ISO = re.compile(r"\d{4}-\d\d-\d\d")
+MONTH_NAMES = (
+    "january february march april may june july august september october november december"
+)
+MONTHS = {
+    name[:length]: str(month)
+    for month, name in enumerate(MONTH_NAMES.split(), 1)
+    for length in (3, 4, 9)
+}
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+DAY = timedelta(days=1)
+LONGEST = 60
+
+
+def is_empty(word: str) -> bool:
+    return normalize_text(word) in EMPTY
+
+
+def is_value(word: str) -> bool:
+    return not all(map(math.isnan, numbers(word))) or not all(map(math.isnan, dates(word)))
+
+
+def spell(value: object) -> str:
+    """A typed cell as text that has just one reading."""
+    if isinstance(value, str):
+        return value
+    word = str(value).removesuffix(".0")
+    return word + "0" if GROUPED.fullmatch(word) else word
+
+
+def numbers(word: str) -> Pair:
+    """The cell's value with a decimal point, and with a decimal comma."""
+    if len(word) > LONGEST:
+        return NEITHER
+    if PLAIN.fullmatch(word) and not GROUPED.fullmatch(word):
+        return float(word), math.nan if "." in word else float(word)
+    word = tidy(word).replace("−", "-").replace("’", "'")
+    if time := TIME.fullmatch(word):
+        return (hours(*time.groups()),) * 2
+    match = DRESSED.fullmatch(word)
+    if not match or bool(match[1]) != bool(match[7]):
+        return NEITHER
+    sign = -1 if match[1] or "-" in (match[2], match[3], match[6]) else 1
+    point, comma = (sign * unsigned(form, match[4]) for form in DIGITS)
+    return (point / 100, comma / 100) if match[5] == "%" else (point, comma)
+
+
+def unsigned(form: re.Pattern[str], digits: str) -> float:
+    match = form.fullmatch(digits)
+    if not match or not (match[1] or match[2]):
+        return math.nan
+    return float(f"{re.sub('[^0-9]', '', match[1])}.{match[2] or 0}{match[3] or ''}")
+
+
+def dates(word: str) -> Pair:
+    """The cell's days since 1970 with the day first, and with the month first."""
+    if len(word) > LONGEST:
+        return NEITHER
+    if ISO.match(word := word.strip()):
+        try:
+            moment = datetime.fromisoformat(word)
+            return ((moment.replace(tzinfo=moment.tzinfo or UTC) - EPOCH) / DAY,) * 2
+        except ValueError:
+            pass
+    match = DATE.fullmatch(tidy(word))
+    if not match:
+        return NEITHER
+    first, mark, second, third = match.groups()[:4]
+    time = hours(*match.groups()[4:]) / 24 if match[5] else 0
+    if len(first) == 4 and first.isdigit():
+        return (days(first, second, third) + time,) * 2
+    if first in MONTHS:
+        return (days(third, first, second) + time,) * 2
+    if second in MONTHS or (mark == "." and len(first + second + third) >= 6):
+        return (days(third, second, first) + time,) * 2
+    if mark in "/-":
+        return days(third, second, first) + time, days(third, first, second) + time
+    return NEITHER
+
+
+def days(year: str, month: str, day: str) -> float:
+    if len(year) == 2:
+        year = ("20" if year < "69" else "19") + year  # as POSIX reads a short year
+    try:
+        moment = datetime(int(year), int(MONTHS.get(month, month)), int(day), tzinfo=UTC)
+    except ValueError:
+        return math.nan
+    return (moment - EPOCH) / DAY if len(year) == 4 else math.nan
+
+
+def hours(hour: str, minute: str, second: str | None, half: str | None) -> float:
+    whole = int(hour) % 12 + 12 * (half == "pm") if half else int(hour)
+    return whole + int(minute) / 60 + float(second or 0) / 3600
+
+
+def tidy(word: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", word).lower().split())

@@ -1,0 +1,83 @@
+"""Deals a table's rows into training, steering and certificate rows.
+
+A row's lot follows from the seed and its own cells. So a row that two sites both hold falls on
+the same side at each, and neither certifies on what the other trained on, without their
+comparing anything.
+"""
+
+import hashlib
+from itertools import accumulate
+from operator import mul
+
+import numpy as np
+
+from copac.common.arrays import Array, Ints, random_source
+from copac.common.data.table import Cells, Texts, normalize_text
+from copac.player.tables.dataset import Dataset
+from copac.player.tables.subjects import agreement, raw_values
+
+CERTIFICATE_SHARE = 0.2
+STEERING_SHARE = 0.1
+COINCIDENCE = 1e-6  # a chance of two rows being equal, below which equal rows pass for copies
+
+
+def split(data: Dataset, seed: int, least: int) -> tuple[Ints, Ints, Ints]:
+    """The three parts, each in random order. A subject is in only one."""
+    random = random_source(seed, "split", len(data))
+    rows = random.permutation(len(data))
+    lots, subject = row_hashes(data, seed)[rows], np.arange(len(data))
+    first = np.ones(len(data), bool)
+    if data.subjects is not None and not data.copies:
+        _, starts, subject = np.unique(data.subjects[rows], return_index=True, return_inverse=True)
+        first, totals = np.isin(np.arange(len(data)), starts), np.zeros(len(starts), np.uint64)
+        np.add.at(totals, subject, lots)
+        lots = scramble(totals)
+    count = len(lots)
+    tested = round(count * CERTIFICATE_SHARE)
+    held = tested + round(count * STEERING_SHARE)
+    if count - tested >= 3 * least:  # it can spare enough rows to report a loss on
+        held = max(held, tested + least)
+    # The lots just past the certificate's steer, as another site may draw its line a little later.
+    # The other steering rows are dealt afresh, or two jobs' sums would differ by just a new row.
+    dealt = random.permutation(count)
+    drawn = lots.argsort()[: (tested + held) // 2]
+    rank = np.empty(count, np.intp)
+    rank[np.r_[drawn, dealt[~np.isin(dealt, drawn)]]] = np.arange(count)
+    rank = rank[subject]
+    steers = (rank >= tested) & (rank < held)
+    return rows[rank >= held], rows[steers], rows[(rank < tested) & first]
+
+
+def row_hashes(data: Dataset, seed: int) -> Array:
+    """A random 64-bit number for each row."""
+    columns = {**data.features, "": data.label}
+    chances = accumulate((agreement(raw_values(cells)) for cells in columns.values()), mul)
+    if all(chance > COINCIDENCE for chance in chances):
+        # Sites have equal rows by chance here, and must not all hold back the same ones.
+        return random_source(seed, "lots").integers(2**64, size=len(data), dtype=np.uint64)
+    keys = np.zeros(len(data), np.uint64)
+    for name, cells in columns.items():
+        salt = random_source(seed, "lots", normalize_text(name)).integers(2**64, dtype=np.uint64)
+        keys += scramble(bits(cells) ^ salt) * cells.filled
+    order = keys.argsort(kind="stable")
+    ordered = keys[order]
+    # Equal rows of one table each draw their own lot.
+    keys[order] += (np.arange(len(keys)) - ordered.searchsorted(ordered)).astype(np.uint64)
+    return scramble(keys)
+
+
+def bits(cells: Cells) -> Array:
+    """A number for each filled cell, which is the same in any table."""
+    if isinstance(cells, Texts):
+        digests = b"".join(
+            hashlib.sha256(normalize_text(w).encode()).digest()[:8] for w in cells.words
+        )
+        return np.frombuffer(digests + bytes(8), "<u8").take(cells.codes, mode="clip")
+    return (cells.values + 0).view(np.uint32).astype(np.uint64)  # -0 + 0 is 0
+
+
+def scramble(keys: Array) -> Array:
+    """SplitMix64's finaliser: every bit of the result depends on every bit of the key."""
+    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
+        keys = (keys ^ keys >> np.uint64(shift)) * np.uint64(factor)
+    return np.asarray(keys ^ keys >> np.uint64(31))

@@ -1,0 +1,119 @@
+"""A site's table as a source of rows: split by the seed, then laid out in the agreed schema."""
+
+import logging
+from functools import cached_property, lru_cache, partial
+
+import numpy as np
+
+from copac.common import limits, pb
+from copac.common.arrays import Array, Ints, Mask
+from copac.common.data.rows import Rows, subject_counts
+from copac.common.data.schema import Schema, places_in
+from copac.common.data.table import Cells, Numbers, Texts, looks_typed, normalize_text
+from copac.common.errors import InputError
+from copac.common.settings import Settings, SiteOptions
+from copac.player.privacy.offer import summarize
+from copac.player.tables.dataset import Dataset
+from copac.player.tables.reading.tables import as_numbers
+from copac.player.tables.source import Pile, Reservoir
+from copac.player.tables.split import split
+
+log = logging.getLogger(__name__)
+
+
+class TableSource:
+    def __init__(self, name: str, dataset: Dataset, options: SiteOptions) -> None:
+        self._name = name
+        self._data = dataset
+        self._least = options.min_group
+        # A job asks twice, for its offer and for its rows.
+        self._split = lru_cache(1)(partial(split, dataset, least=self._least))
+        self.rows = len(dataset)
+        self.columns = len(dataset.features)
+        self.fingerprint = dataset.fingerprint
+
+    def offer(self, settings: Settings, cuts: int) -> pb.Offer:
+        data, regress = self._data, settings.task == "regress"
+        training, steering, certificate = self._split(settings.seed)
+        # Sums leave out rare classes, so the offer must too: their difference would be those rows.
+        described = training if regress else training[self._common(training)]
+        subjects = self._subjects(described)
+
+        def summary(name: str, cells: Cells) -> pb.Summary:
+            return summarize(name, cells, described, subjects, cuts, self._least)
+
+        label = summary(data.label_name, self._quantity if regress else self._classes)
+        label.column.quoted = data.quoted and looks_typed(label.column.categories)
+        return pb.Offer(
+            columns=[
+                summary(name, data.features[name])
+                for name in sorted(data.features, key=normalize_text)
+            ],
+            label=label,
+            training_rows=len(training),
+            steering_rows=len(steering),
+            certificate_rows=len(certificate),
+            withheld=[pb.Withheld(column=c, reason=r) for c, r in sorted(data.withheld.items())],
+            unlabelled_rows=data.unlabelled,
+        )
+
+    def open(self, settings: Settings, schema: Schema) -> Reservoir:
+        training, steering, certificate = self._split(settings.seed)
+        unseen = None
+        if (subjects := self._data.subjects) is not None and self._data.copies:
+            dealt = subjects[np.r_[training, steering, certificate]]
+            firsts = np.unique(dealt, return_index=True)[1]
+            new = np.isin(np.arange(self.rows), firsts)[len(training) + len(steering) :]
+            certificate, unseen = np.r_[certificate[new], certificate[~new]], int(new.sum())
+        y: Array
+        if schema.classes:
+            y = places_in(schema.classes, self._classes)
+            training = training[y[training] >= 0]
+        else:
+            y = self._quantity.values.astype(float)
+
+        def pile(rows: Ints) -> Pile:
+            x = schema.encode(self._data.features, rows)
+            return Pile(Rows(schema, x, y[rows], self._subjects(rows)))
+
+        piles = pile(training), pile(steering), pile(certificate)
+        return Reservoir(*piles, doubt=self._data.doubt, places=training, unseen=unseen)
+
+    def spell(self, label: str) -> str:
+        return next(
+            (word for word in self._classes.words if normalize_text(word) == normalize_text(label)),
+            label,
+        )
+
+    def _common(self, rows: Ints) -> Mask:
+        """Which of these rows have a class that enough of their subjects have."""
+        codes = self._classes.codes[rows].astype(np.intp)
+        counts = subject_counts(codes, len(self._classes.words), self._subjects(rows))
+        return np.asarray(counts[codes] >= self._least)
+
+    def _subjects(self, rows: Ints) -> Ints | None:
+        return None if self._data.subjects is None else self._data.subjects[rows]
+
+    @property
+    def _classes(self) -> Texts:
+        label = self._data.label
+        if isinstance(label, Numbers) or len(label.words) > limits.CLASSES:
+            raise InputError(
+                f"the label {self._data.label_name!r} has more than {limits.CLASSES} different "
+                "values; if it is a quantity, use --task regress --strategy all-for-all"
+            )
+        return label
+
+    @cached_property
+    def _quantity(self) -> Numbers:
+        name, label = self._data.label_name, self._data.label
+        if isinstance(label, Numbers):
+            return label
+        try:
+            return as_numbers(name, label)
+        except InputError as error:
+            log.warning("%s: %s", self._name, error)  # it quotes a cell, so it stays here
+            raise InputError(
+                f"--task regress needs a plain number in every cell of {name!r}; "
+                "the site's own log shows a cell that is not"
+            ) from None

@@ -1,0 +1,159 @@
+"""What sites offer, and how the center makes one schema of it."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import copac
+from copac.center.jobs.agreement import agree
+from copac.common.errors import InputError
+from copac.common.settings import Settings, SiteOptions
+from copac.local.cluster import Participant, run_job
+from copac.player.tables.dataset import load
+from copac.player.tables.table_source import TableSource
+from tests.harness import table
+
+
+def source(name, frame, **options):
+    site = SiteOptions(**options)
+    return TableSource(name, load(frame, site), site)
+
+
+def agreed(north, south, task="classify", **options):
+    frames = {"north": north, "south": south}
+    offers = {n: source(n, f, **options).offer(Settings(task=task), 50) for n, f in frames.items()}
+    return agree(offers, task, 50)
+
+
+def test_case_spacing_and_trailing_zeros_make_no_difference():
+    north, south = (table(i).assign(label=lambda t: (t.label == "yes") * 1) for i in range(2))
+    other = south.assign(
+        colour=south.colour.str.upper() + " ", label=south.label.map("{}.0".format)
+    )
+    schema, notes = agreed(north, other.rename(columns={"a": " A", "colour": "Col our"}))
+    assert (schema.wire, notes) == (agreed(north, south)[0].wire, [])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda t: t.assign(a=t.colour), "column 'a' holds numbers at north but text at south"),
+        (
+            lambda t: t.assign(a="2024-01-31"),
+            "column 'a' holds numbers at north but dates at south",
+        ),
+        (lambda t: t.assign(label=t.label + "."), "'no' at north but 'no.' at south"),
+        (lambda t: t.assign(label=t.label.str[0]), "spelled differently at north and at south"),
+        (lambda t: t.assign(label=1), "spelled differently at north and at south"),
+        (lambda t: t.add_prefix("x").assign(label=t.label), "no column in common"),
+    ],
+)
+def test_a_disagreement_names_the_sites_and_the_cause(change, message):
+    with pytest.raises(InputError, match=message):
+        agreed(table(0), change(table(1)))
+
+
+def test_tables_with_no_header_must_be_as_wide(tmp_path):
+    frame = table(0).iloc[:, ::-1]
+    frame.to_csv(tmp_path / "north", header=False, index=False)
+    frame.drop(columns="b").to_csv(tmp_path / "south", header=False, index=False)
+    with pytest.raises(InputError, match="4 at south but 5 at north"):
+        agreed(tmp_path / "north", tmp_path / "south", label="1")
+
+
+def test_sites_may_each_have_one_class_and_lack_a_columns_values():
+    schema, notes = agreed(table(0).assign(label="yes"), table(1).assign(label="no", a=np.nan))
+    assert (schema.classes, notes) == (["no", "yes"], [])
+    assert [column.gappy for column in schema.columns] == [True, False, False, False]
+
+
+def test_what_is_left_out_or_doubtful_is_noted():
+    south = table(1).drop(columns="c").replace({"red": "r", "green": "g", "blue": "b", "no": "n"})
+    notes = " ".join(agreed(table(0), south)[1])
+    assert "Left out 'c', which south did not offer" in notes
+    assert "'colour' has no category in common at north and at south" in notes
+    assert "together they have 'n', 'no', 'yes'" in notes
+
+
+def test_a_quantity_with_a_few_common_values_is_not_taken_for_classes():
+    frame = table(0).iloc[:150].assign(label=np.r_[np.arange(120) / 7, [20.5, 21.5] * 15])
+    with pytest.raises(InputError, match="--task regress"):
+        agreed(frame, frame)
+    grades = frame.assign(label=[0.5, 1, 1.5] * 50)
+    assert len(agreed(grades, grades)[0].classes) == 3
+
+
+def test_a_regression_label_with_a_word_is_refused_without_quoting_it(caplog):
+    frame = table(0, 60).assign(label=lambda t: t.a.map("{:.2f}".format).str.replace(".", ","))
+    assert agreed(frame, frame, "regress")[0].wire.label.scale == pytest.approx(0.9, abs=0.3)
+    frame.loc[3, "label"] = "ask Ada"
+    with pytest.raises(InputError, match="number in every cell") as caught:
+        agreed(frame, frame, "regress")
+    assert "Ada" not in str(caught.value)
+    assert "Ada" in caplog.text
+
+
+def test_an_exclusion_may_name_a_column_of_one_site_only():
+    tables = {"north": table(0).assign(secret=1.5), "south": table(1)}
+    options = {"strategy": "local", "model": "stump", "in_process": True}
+    assert "secret" not in str(copac.train(tables, "label", exclude="secret", **options).report)
+    with pytest.raises(InputError, match="no column 'secert' for --exclude"):
+        copac.train(tables, "label", exclude="secert", **options)
+
+
+@pytest.mark.parametrize("rows", [80, 300])
+@pytest.mark.parametrize("spell", ["Qx{} Zed".format, lambda i: f"qx{chr(97 + i % 26)}{i // 26}"])
+def test_planted_values_never_leave(rows, spell):
+    def planted(seed):
+        frame = table(seed, rows)
+        frame.loc[[5, 6], "colour"] = "qxmauve"
+        frame.loc[7, "a"] = 987654.0
+        return frame.assign(u=[*map(spell, range(rows))], v=[spell(i // 10) for i in range(rows)])
+
+    sites = {n: Participant(source(n, planted(i)), SiteOptions()) for i, n in enumerate("ab")}
+    result = run_job(sites, Settings(model="linear"), "memory")
+    seen = [*map(str, result.blackboard), json.dumps(result.report), *result.model_files.values()]
+    assert "colour" in seen[-1]
+    assert not any("qx" in text.lower() for text in seen)
+    column = result.models["b"].file.schema.columns[0]
+    assert max(*column.cuts, column.center, column.scale) < 3
+    assert set(result.report["sites"]["a"]["withheld"]) == {"u", "v"}
+
+
+@pytest.mark.parametrize("filled", range(1, 25))
+@pytest.mark.usefixtures("same_split")
+def test_an_extreme_value_does_not_show_in_a_sparse_column(filled):
+    def offer(extreme):
+        values = np.full(40, np.nan)
+        values[:filled] = [extreme, *np.linspace(0, 1, filled - 1)]
+        frame = pd.DataFrame({"x": values, "label": np.arange(40) % 2})
+        return source("a", frame).offer(Settings(), 50)
+
+    assert offer(1e3) == offer(1e9)
+
+
+def test_a_count_does_not_give_away_a_rare_category_by_subtraction():
+    frame = table(0)
+    for summary in source("a", frame).offer(Settings(), 50).columns:
+        assert all(count and count % 5 == 0 for count in summary.counts)
+
+
+@pytest.mark.slow
+def test_files_train_as_they_were_published(shared):
+    folder = shared / "data" / "as-published"
+
+    def train(pattern, label):
+        return copac.train(sorted(folder.glob(pattern)), label, model="linear", in_process=True)
+
+    heart = train("processed.*.data", 14)
+    assert [site["rows"] for site in heart.report["sites"].values()] == [303, 294, 123, 200]
+    assert heart.models["processed.va"].classes_.tolist() == [0, 1, 2, 3, 4]
+    wine = train("winequality-*.csv", "quality")
+    assert all(site["error_bound"] < 0.6 for site in wine.report["sites"].values())
+    with pytest.raises(InputError, match="differ only in punctuation"):
+        train("adult-head.*", 15)
+    rooms = load(folder / "occupancy-head.txt", SiteOptions(label="Occupancy"))
+    assert rooms.features["date"].date
+    assert rooms.features["Temperature"].values[0] == np.float32(23.7)

@@ -1,0 +1,159 @@
+"""The relay's codecs, its tree grower and its optimiser."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.linear_model import LogisticRegression
+from sklearn.tree import DecisionTreeRegressor
+
+from copac.common import pb
+from copac.common.data.rows import Rows
+from copac.common.data.schema import Schema
+from copac.common.errors import MalformedError
+from copac.common.fitting.grower import grow
+from copac.common.losses.loss import Loss
+from copac.common.models.shape import Shape
+from copac.common.protocol.packing import pack_numbers, pack_shape, unpack_numbers, unpack_shape
+from copac.player.finish.own import fit_linear
+from copac.player.privacy.cover import suppress_small_leaves
+
+SEEDS = st.integers(0, 2**32)
+NUMBER = {"kind": pb.KIND_NUMBER, "cuts": np.linspace(-2, 2, 41).tolist(), "scale": 1}
+SCHEMA = Schema(
+    pb.Schema(
+        columns=[
+            pb.Column(name="a", **NUMBER),
+            pb.Column(name="b", gappy=True, **NUMBER),
+            pb.Column(name="c", kind=pb.KIND_TEXT, categories=list("abcdefghijklmnop")),
+        ],
+        label=pb.Column(categories=["no", "yes"]),
+    )
+)
+
+
+def some_rows(random, count, subjects=None):
+    x = np.column_stack([random.normal(size=(count, 2)), random.integers(16, size=count)])
+    x[random.random(count) < 0.1, 1] = np.nan
+    groups = subjects and random.integers(subjects, size=count)
+    return Rows(SCHEMA, x.astype("f4"), random.integers(2, size=count), groups)
+
+
+def grown(rows, target, leaves, least=5):
+    gradient = np.array(target, float)[:, None]
+    random = np.random.default_rng(0)
+    return grow(rows, gradient, np.ones_like(gradient), random, leaves, least, every_column=True)
+
+
+def unexplained(shape, rows, target):
+    leaves = shape.leaves(rows.bins)
+    return ((target - (np.bincount(leaves, target) / np.bincount(leaves))[leaves]) ** 2).mean()
+
+
+@given(SEEDS, st.integers(0, 400), st.integers(1, 20), st.sampled_from([None, 30]))
+def test_every_leaf_has_enough_subjects_and_the_shape_survives_the_wire(seed, count, least, people):
+    random = np.random.default_rng(seed)
+    rows = some_rows(random, count, people)
+    shape = grown(rows, random.standard_cauchy(count), 48, least)
+    leaves = shape.leaves(rows.bins)
+    assert shape.size <= 48
+    assert shape.size == 1 or rows.counts(leaves, shape.size).min() >= least
+    packed = pack_shape(shape, SCHEMA)
+    assert len(packed) <= 3 * (shape.size - 1)
+    arrived = Shape.from_wire(unpack_shape(packed, SCHEMA).to_wire(), SCHEMA)
+    others = some_rows(random, 200).bins
+    assert np.array_equal(arrived.leaves(others), shape.leaves(others))
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        lambda x: x[:, 0] > 0.5,
+        lambda x: np.isnan(x[:, 1]),
+        lambda x: ~(x[:, 1] > -1),
+        lambda x: ~(x[:, 1] <= 1),
+        lambda x: np.isin(x[:, 2], [1, 4, 5, 15]),
+    ],
+    ids=["cut", "empty", "low or empty", "high or empty", "categories"],
+)
+def test_one_split_finds_a_rule_of_each_kind(rule):
+    rows = some_rows(np.random.default_rng(1), 1000)
+    target = rule(rows.x) - 0.5
+    assert unexplained(grown(rows, target, 2), rows, target) == 0
+
+
+def test_a_tree_fits_about_as_well_as_scikit_learns():
+    rows = some_rows(np.random.default_rng(2), 1500)
+    target = np.sin(2 * rows.x[:, 0]) + np.nan_to_num(rows.x[:, 1])
+    exact = DecisionTreeRegressor(max_leaf_nodes=48, min_samples_leaf=5).fit(rows.bins.T, target)
+    theirs = ((exact.predict(rows.bins.T) - target) ** 2).mean()
+    assert unexplained(grown(rows, target, 48), rows, target) < theirs + 0.03 * target.var()
+
+
+def test_a_rare_category_has_no_say_in_a_shape():
+    rows = some_rows(np.random.default_rng(3), 600)
+    rows.x[:, 2] = np.where(np.arange(600) < 2, 15, rows.x[:, 2] % 4)
+    target = (rows.x[:, 2] == 1) - 0.5
+    shapes = {grown(rows, np.where(rows.x[:, 2] == 15, pull, target), 2) for pull in (-0.5, 0.5)}
+    assert len(shapes) == 1
+
+
+@given(st.binary(max_size=60))
+def test_any_bytes_are_a_valid_shape_or_malformed(data):
+    try:
+        shape = unpack_shape(data, SCHEMA)
+    except MalformedError:
+        return
+    assert Shape.from_wire(shape.to_wire(), SCHEMA) == shape
+
+
+@given(st.lists(st.floats(-1e9, 1e9, width=32, allow_subnormal=False), min_size=1), st.booleans())
+def test_numbers_take_a_byte_each_and_arrive_within_five_percent(values, long):
+    values = np.tile(values, 200 if long else 1)
+    wire = pack_numbers(values)
+    assert wire.ByteSize() <= len(values) + 9
+    floor = np.abs(values).max() * 2**-18
+    assert np.allclose(unpack_numbers(wire, len(values)), values, rtol=0.052, atol=floor + 1e-37)
+
+
+@pytest.mark.parametrize(
+    "wire",
+    [
+        pb.Coarse(largest=1, plain=b"123"),
+        pb.Coarse(largest=np.inf, plain=b"1234"),
+        pb.Coarse(largest=1, deflated=b"\xff\xff"),
+        pack_numbers(np.zeros(100_000)),
+    ],
+)
+def test_wrong_numbers_are_malformed(wire):
+    with pytest.raises(MalformedError):
+        unpack_numbers(wire, 4)
+
+
+@given(SEEDS, st.integers(5, 120), st.sampled_from([None, 12]))
+def test_neither_a_leaf_nor_the_rest_of_the_total_describes_few_subjects(seed, count, people):
+    random = np.random.default_rng(seed)
+    rows, leaves = some_rows(random, count, people), random.geometric(0.4, count).clip(max=6) - 1
+    reply = suppress_small_leaves(rows, leaves, np.ones((2, 6, 1)), 5)
+    shown = unpack_numbers(reply.curvature, 6) > 0
+    assert np.array_equal(shown, unpack_numbers(reply.gradient, 6) > 0)
+    assert (rows.counts(leaves, 6)[shown] >= 5).all()
+    assert not (shown.any() and 0 < rows.count(~shown[leaves]) < 5)
+    assert shown.sum() >= (rows.counts(leaves, 6) >= 5).sum() - 1
+
+
+def test_descent_agrees_with_scikit_learn():
+    random = np.random.default_rng(4)
+    x = some_rows(random, 3000).x
+    rows = Rows(SCHEMA, x, (x[:, 0] + x[:, 2] % 2 + random.logistic(size=3000) > 0).astype(int))
+    ours = fit_linear(rows, 0, np.zeros((SCHEMA.features, 1)), ridge=1)
+    theirs = LogisticRegression(tol=1e-8, max_iter=1000).fit(rows.design[:, :-1], rows.y)
+    assert np.abs(ours.proba(rows) - theirs.predict_proba(rows.design[:, :-1])).max() < 0.01
+
+
+@pytest.mark.parametrize("noise", [0, 0.2])
+def test_the_gradient_is_the_losss_slope(noise):
+    rows = some_rows(np.random.default_rng(5), 50)
+    loss, scores = Loss(rows, noise), rows.x[:, :1].astype(float)
+    slope = (loss.mean(scores + 1e-4) - loss.mean(scores - 1e-4)) / 2e-4
+    assert loss.slopes(scores)[0].mean() == pytest.approx(slope, abs=1e-6)

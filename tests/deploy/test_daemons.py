@@ -1,0 +1,100 @@
+"""The deployment's commands, as an operator and a site's administrator run them."""
+
+import json
+import logging
+import urllib.request
+
+import pytest
+
+from copac.common import pb
+from copac.common.errors import CopacError
+from copac.common.net.kit import Kit
+from copac.common.protocol.envelope import wrap
+from copac.deploy.certs import Authority
+from copac.deploy.logs import JsonLines
+from copac.player.privacy.audit import AuditLog
+from tests.processes import Processes, until
+
+
+def lines(text):
+    return [json.loads(line) for line in text.splitlines() if line.startswith("{")]
+
+
+def fetch(url):
+    return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url).read()
+
+
+@pytest.mark.slow
+def test_a_deployment_from_its_certificates_to_its_stop(tmp_path, clinics, cli):
+    certs = tmp_path / "certs"
+    assert cli("certs", "init", certs, "--host", "localhost", "127.0.0.1").returncode == 0
+    assert cli("certs", "issue", certs, "west").returncode == 0
+    assert Kit.load(certs / "center").identity.hosts == ("localhost", "127.0.0.1")
+    with Processes(tmp_path, Authority(certs)) as processes:
+        processes.center()
+        processes.player("west", clinics["west"], "--share-rows", 40)
+        job = processes.submit(1, learner="pooled", model="stump")
+        site = processes.finish(job)["sites"]["west"]
+        assert (tmp_path / "west" / "connected").exists()
+
+        audit = lines((tmp_path / "west" / "audit" / f"{job}.jsonl").read_text())
+        assert audit[0]["asked"][0]["content"]["settings"]["learner"] == "pooled"
+        assert [audit[n]["sent"]["kind"] for n in (0, -1)] == ["Offer", "Outcome"]
+        assert sum(line["sent"]["rows"] for line in audit) == site["rows_sent"] == 40
+        assert 0 < site["bytes_up"] - sum(line["sent"]["bytes"] for line in audit) < 30 * len(audit)
+        assert '"cells"' not in json.dumps(audit)
+
+        state = [path for name in ("center", "west") for path in (tmp_path / name).glob("**/*")]
+        state += [tmp_path / "center", tmp_path / "west"]
+        assert [path for path in state if path.stat().st_mode & 0o077] == []
+
+        token = (certs / "operator" / "token").read_text()
+        link = processes.log("center").split("Live page: ")[1].split()[0]
+        assert link.endswith(f"/?token={token}") and b"<title>" in fetch(link)
+        events = lines(processes.log("center"))
+        assert [line["site"] for line in events if line["event"] == "player joined"] == ["west"]
+        assert token not in json.dumps(events)
+
+        assert cli("certs", "revoke", certs, "west").returncode == 0
+        assert processes.running["west"].wait(60) == 2
+        assert "has been revoked" in processes.log("west")
+        assert not (tmp_path / "west" / "connected").exists()
+        assert cli("certs", "revoke", certs, "operator").returncode == 0
+        with pytest.raises(urllib.error.HTTPError, match="401"):
+            fetch(link)
+
+
+def test_both_stop_cleanly_and_the_link_outlives_a_restart(processes, clinics):
+    processes.center()
+    processes.player("west", clinics["west"])
+    until(processes.connected)
+    for name in ("west", "center"):
+        processes.running[name].terminate()
+        assert processes.running[name].wait(30) == 0
+        assert lines(processes.log(name))[-1]["event"] == "stopped"
+    processes.start("center")
+    until(lambda: processes.log("center").count("?token=") == 2)
+    first, second = (text.split()[0] for text in processes.log("center").split("Live page: ")[1:])
+    assert first.partition("?")[2] == second.partition("?")[2]
+    assert b"<title>" in fetch(second)
+
+
+def test_a_name_cannot_forge_a_log_line():
+    name = 'a"}\n{"event": "forged\x1b[2J'
+    line = JsonLines().format(logging.makeLogRecord({"msg": "player joined", "site": name}))
+    assert line.isprintable() and json.loads(line)["site"] == name
+
+
+def test_a_malformed_batch_is_audited_inside_the_folder(tmp_path):
+    asked = pb.Frame(batch=pb.Batch(posts=[pb.Post()]))
+    AuditLog(tmp_path / "state")("../../x", asked, pb.Frame(reply=wrap(pb.Refusal(), pb.Reply)))
+    (log,) = tmp_path.rglob("*.jsonl")
+    assert log.parent == tmp_path / "state" / "audit"
+    assert lines(log.read_text())[0]["asked"][0]["kind"] == "unknown"
+
+
+def test_no_reply_leaves_unaudited(tmp_path):
+    audit = AuditLog(tmp_path)
+    (tmp_path / "audit").rmdir()
+    with pytest.raises(CopacError, match="cannot write the audit log"):
+        audit("0" * 12, pb.Frame(), None)

@@ -1,0 +1,287 @@
+"""The learners that send rows, through a real center and players."""
+
+import asyncio
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import copac
+from copac.center.learners.smoothboost import project
+from copac.common import pb
+from copac.common.data.rows import Rows
+from copac.common.errors import InputError
+from copac.common.protocol.envelope import unwrap, wrap
+from copac.common.settings import Settings, SiteOptions
+from copac.player.jobs.site import HANDLERS, Site
+from copac.player.queries.sampling import Course
+from copac.player.runtime.player import Player
+from copac.simulation.run import simulate
+from tests import harness
+from tests.common.test_fit import schema_of
+
+LEARNERS = ("pooled", "adaboost", "smoothboost", "hard-rows")
+OPEN = {"in_process": True, "share_rows": "all", "share_with": "everyone"}
+
+every_learner = pytest.mark.parametrize("learner", LEARNERS)
+
+
+def messages(result, field, kind):
+    found = [unwrap(getattr(e, field)) for e in result.blackboard if e.HasField(field)]
+    return [message for message in found if isinstance(message, kind)]
+
+
+class Sites:
+    """A blackboard that hands posts straight to sites whose rows have the given weights."""
+
+    def __init__(self, ratios, units):
+        self.sites, self.tallies, schema = {}, [], schema_of(1, [0])
+        for name in ratios:
+            site = Site(name, SiteOptions(), Settings(), len(ratios), schema, None, None, 0)
+            course, count = site.state(Course), len(ratios[name])
+            course.training = Rows(schema, np.zeros((count, 1)), np.zeros(count))
+            course.unit, course.logs = units[name], np.log(ratios[name])
+            self.sites[name] = site
+
+    def tell(self, post, to):
+        return {name: HANDLERS[type(post)](self.sites[name], post) for name in to}
+
+    async def ask(self, post, to, expect, check):
+        self.tallies.append(self.tell(post, to))
+        return self.tallies[-1]
+
+    def weights(self):
+        courses = [site.state(Course) for site in self.sites.values()]
+        return [course.unit * np.exp(course.logs) for course in courses]
+
+
+def project_in_one_place(weights, caps):
+    """Caps the fewest largest weights and rescales the rest (Herbster and Warmuth, 2001)."""
+    order = np.argsort(-weights / caps)
+    for capped in range(len(weights)):
+        top, rest = order[:capped], order[capped:]
+        projected = caps.copy()
+        projected[rest] = weights[rest] * (1 - caps[top].sum()) / weights[rest].sum()
+        if (projected <= caps * (1 + 1e-12)).all():
+            return projected
+    raise AssertionError("the caps leave no room")
+
+
+@given(st.integers(0, 10**6), st.integers(1, 8), st.floats(0.02, 0.5), st.booleans())
+def test_the_distributed_projection_equals_one_made_in_one_place(seed, sites, epsilon, equal):
+    random = np.random.default_rng(seed)
+    counts = random.integers(5, 200, sites)
+    shares = counts / counts.sum() if equal else random.dirichlet(np.ones(sites))
+    units = dict(enumerate(shares / counts))
+    ratios = {i: 0.85 ** random.integers(-8, 30, n) ** 1.0 for i, n in enumerate(counts)}
+    for ratio in ratios.values():
+        ratio[random.random(len(ratio)) < 0.03] *= 100
+    board = Sites(ratios, units)
+    before = np.concatenate(board.weights())
+    totals = asyncio.run(project(board, units, epsilon, before.sum()))
+    expected = project_in_one_place(before, np.repeat(shares / counts, counts) / epsilon)
+    assert np.concatenate(board.weights()) == pytest.approx(expected, rel=1e-4)
+    assert list(totals.values()) == pytest.approx([part.sum() for part in board.weights()])
+    for tallies in board.tallies:
+        for site, tally in tallies.items():
+            assert not any(0 < n < 5 for n in (tally.rows_above, counts[site] - tally.rows_above))
+
+
+@every_learner
+@pytest.mark.parametrize(
+    "job",
+    [
+        {"model": "linear", "strategy": "centralized", "steps": 3},
+        {"model": "tree", "epsilon": 0.15, "steps": 3},
+        pytest.param({"model": "auto", "steps": 5}, marks=pytest.mark.slow),
+        pytest.param({"model": "stump", "noise": 0.05, "epsilon": 0.3}, marks=pytest.mark.slow),
+    ],
+)
+def test_players_fit_the_same_models_as_the_center_and_none_is_sent(learner, job):
+    center, players = (
+        copac.train(harness.tables(), "label", learner=learner, fit_at=place, **job, **OPEN)
+        for place in ("center", "players")
+    )
+    assert center.model_files == players.model_files
+    assert messages(center, "told", pb.Candidate) and not messages(players, "told", pb.Candidate)
+    totals = players.report["totals"]
+    assert center.report["totals"]["rows_down"] == 0
+    assert totals["rows_sent"] <= totals["rows_down"] <= 3 * totals["rows_sent"]
+
+
+def test_fitting_at_the_players_needs_every_sites_consent():
+    options = OPEN | {"share_with": {"site0": "everyone", "site2": "everyone"}}
+    with pytest.raises(InputError, match=r"site1\. Give each --share-with everyone"):
+        copac.train(harness.tables(), "label", learner="pooled", fit_at="players", **options)
+
+
+@pytest.mark.parametrize(
+    ("kind", "lie", "reason"),
+    [
+        (pb.Digest, pb.Digest(sha256=b"0" * 32), "fitted a different model"),
+        (pb.Sample, pb.Sample(picks=[10**6]), "a row that was never sent"),
+        (pb.Standing, pb.Standing(weight=-1), "a weight is out of range"),
+        (pb.Weighed, pb.Weighed(error=2), "not between 0 and 1"),
+    ],
+)
+def test_a_wrong_reply_drops_its_site_and_the_others_go_on(kind, lie, reason):
+    class Liar(Player):
+        def answer(self, frame):
+            reply = super().answer(frame)
+            if isinstance(unwrap(reply.reply), kind):
+                reply.reply.CopyFrom(wrap(lie, pb.Reply))
+            return reply
+
+    consent = {"share_rows": None, "share_with": "everyone"}
+    group = harness.players(**consent)
+    group[1] = harness.player("site1", harness.table(1), kind=Liar, **consent)
+    job = {"strategy": "centralized", "learner": "adaboost", "fit_at": "players", "steps": 3}
+    sites = harness.run(group, **job)["sites"]
+    assert reason in sites["site1"]["reason"]
+    assert [site["lost"] for site in sites.values()] == [False, True, False]
+    assert max(sites["site0"]["error"], sites["site2"]["error"]) < 0.3
+
+
+@every_learner
+def test_goes_on_with_what_there_is_when_allowances_run_out(learner):
+    job = {"learner": learner, "model": "linear", "strategy": "centralized", "epsilon": 0.01}
+    allowances = {"site0": 3, "site1": 25}
+    report = copac.train(harness.tables(2), "label", in_process=True, share_rows=allowances, **job)
+    assert {s: site["rows_sent"] for s, site in report.report["sites"].items()} == allowances
+    assert any("ran out at site0, site1" in note for note in report.report["notes"])
+    assert all(site["error"] < 0.45 for site in report.report["sites"].values())
+
+
+@every_learner
+def test_no_summary_comes_from_a_site_of_too_few_rows(learner):
+    tables = harness.tables(2) | {"tiny": harness.table(9, rows=5)}
+    job = {"learner": learner, "model": "linear", "strategy": "centralized", "steps": 2}
+    result = copac.train(tables, "label", **job, **OPEN)
+    replies = [
+        unwrap(e.replied) for e in result.blackboard if e.HasField("replied") and "tiny" in e.sites
+    ]
+    summaries = [r for r in replies if isinstance(r, pb.Standing | pb.Weighed | pb.Tally)]
+    assert summaries and not any(summary.ByteSize() for summary in summaries)
+    assert not result.report["sites"]["tiny"]["lost"]
+
+
+@every_learner
+def test_learns_three_classes(learner):
+    tables = {
+        name: frame.assign(label=np.digitize(frame.a + frame.b, [-0.6, 0.6]))
+        for name, frame in harness.tables(2, 500).items()
+    }
+    job = {"learner": learner, "model": "linear", "epsilon": 0.15}
+    report = copac.train(tables, "label", **job, **OPEN).report
+    assert all(site["certified"] for site in report["sites"].values())
+
+
+def test_steps_and_sample_are_taken_to_the_letter():
+    result = simulate(
+        "halfspaces", sites=2, dim=2, learner="adaboost", epsilon=0.2, steps=7, sample=30
+    )
+    assert len(result.models["site0"].file.model.members) == 7
+    assert sum(len(sample.picks) for sample in messages(result, "replied", pb.Sample)) == 7 * 30
+
+
+def test_hard_rows_adds_no_step_to_those_asked_for():
+    job = {"learner": "hard-rows", "model": "stump", "epsilon": 0.1, "steps": 2, "sample": 500}
+    assert simulate("halfspaces", sites=1, dim=3, **job).report["rounds"][1]["steps"] == 2
+
+
+def test_more_effort_doubles_the_pooled_sample_and_no_row_is_sent_twice():
+    job = {"learner": "pooled", "model": "stump", "epsilon": 0.1}  # which no stump can reach
+    report = simulate("halfspaces", sites=1, dim=6, **job).report
+    sent = np.cumsum([round_["rows_sent"] for round_ in report["rounds"][1:]])
+    assert len(sent) > 2 and (sent[1:] == 2 * sent[:-1]).all()
+
+
+def test_pooled_fits_its_sample_into_the_byte_budget():
+    tables = {"large": harness.table(0, 4000), "small": harness.table(1, 100)}
+    job = {"learner": "pooled", "model": "linear", "strategy": "centralized", "max_bytes": 20_000}
+    report = copac.train(tables, "label", **job, **OPEN).report
+    totals = report["totals"]
+    assert totals["bytes_up"] + totals["bytes_down"] <= 20_000 and totals["rows_sent"] > 300
+    assert any("cut short" in note for note in report["notes"])
+
+
+@pytest.mark.parametrize(
+    ("learner", "noise", "noted"),
+    [("smoothboost", 0.25, True), ("smoothboost", 0.2, False), ("adaboost", 0.01, True)],
+)
+def test_notes_a_booster_used_outside_its_theory(learner, noise, noted):
+    job = {"learner": learner, "noise": noise, "epsilon": 0.2, "steps": 3}
+    notes = simulate("halfspaces", sites=1, dim=2, **job).report["notes"]
+    assert sum("guarantee assumes" in note for note in notes) == noted
+
+
+def train_on(folder, **options):
+    """The report of a job on a case, and each site's wrong predictions on its test file."""
+    result = copac.train(sorted(folder.glob("train/*.csv")), "label", **options, **OPEN)
+    tests = {site: pd.read_csv(folder / f"test/{site}.csv") for site in result.models}
+    wrong = [
+        np.asarray(result.models[site].predict(test), int) != test.label
+        for site, test in tests.items()
+    ]
+    return result.report, wrong
+
+
+@pytest.mark.slow
+def test_adaboost_certifies_skin_from_few_rows(case):
+    report, wrong = train_on(case("skin"), learner="adaboost", model="tree", epsilon=0.01)
+    sites = report["sites"].values()
+    assert all(site["certified"] for site in sites)
+    assert max(errors.mean() for errors in wrong) <= 0.01
+    assert report["totals"]["rows_sent"] < 0.04 * sum(site["rows"] for site in sites)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "error", "rows"),
+    [("skin", 0.001, 2500), ("shuttle", 0.0005, 600), ("avila", 0.005, 2500)],
+)
+def test_hard_rows_needs_few_rows(case, name, error, rows):
+    report, wrong = train_on(case(name), learner="hard-rows")
+    assert np.concatenate(wrong).mean() <= error
+    assert report["totals"]["rows_sent"] <= rows
+
+
+@pytest.mark.slow
+def test_adaboost_sends_a_tenth_of_what_pooled_does():
+    random = np.random.default_rng(0)
+    x, target = random.standard_normal((8, 50_000, 20), np.float32), random.standard_normal(20)
+    tables = {
+        f"site{i}": pd.DataFrame(rows).add_prefix("x").assign(label=(rows @ target > 0).astype(int))
+        for i, rows in enumerate(x)
+    }
+    pooled, boosted = (
+        copac.train(tables, "label", learner=name, model="linear", epsilon=0.002, **OPEN).report
+        for name in ("pooled", "adaboost")
+    )
+    assert all(site["certified"] for job in (pooled, boosted) for site in job["sites"].values())
+    assert 10 * boosted["totals"]["rows_sent"] <= pooled["totals"]["rows_sent"]
+
+
+@pytest.mark.slow
+def test_boosting_and_hard_rows_send_far_fewer_rows_than_the_smallest_pooled_sample():
+    from benchmarks.reproduce.learners import learn_once
+
+    job = {"scenario": "halfspaces", "epsilon": 0.001}
+    pooled = [learn_once(**job, learner="pooled", sample=38_000, seed=seed) for seed in range(9)]
+    assert np.median([error for error, _ in pooled]) > 0.00025
+    for learner, times in (("adaboost", 25), ("hard-rows", 100)):
+        error, rows = learn_once(**job, learner=learner)
+        assert error <= 0.00025 and times * rows <= 38_000
+        assert rows <= 4 * learn_once("halfspaces", epsilon=0.1, learner=learner)[1]
+
+
+@pytest.mark.slow
+def test_smoothboost_withstands_the_noise_that_defeats_adaboost():
+    from benchmarks.reproduce.learners import CHEN, learn_once
+
+    smooth, ada = (
+        learn_once(**CHEN, noise=0.01, learner=n)[0] for n in ("smoothboost", "adaboost")
+    )
+    assert smooth <= min(0.1338, ada / 2)

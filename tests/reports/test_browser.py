@@ -1,0 +1,182 @@
+"""Both pages in headless Chromium, at the width of a desktop and of a phone."""
+
+import csv
+import json
+import os
+import re
+import shutil
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+import copac
+from copac.reports.page.render import render
+from tests.processes import free_port, until
+from tests.reports import samples as reports
+
+pytestmark = pytest.mark.system
+
+SCRIPT = '<script>alert("run")</script>'
+IMAGE = '"><img src=x onerror=alert(1)>'
+HOSTILE = [SCRIPT, "../x", "=1+1", IMAGE]
+WIDTHS = {"desktop": 1200, "phone": 360}
+
+expect.set_options(timeout=120_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = os.environ.get("CHROMIUM") or shutil.which("chromium")
+    if not program:
+        pytest.skip("needs `chromium` on PATH, or CHROMIUM set to a browser's path")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(
+            executable_path=program, args=["--disable-gpu", "--disable-quic"]
+        )
+
+
+@contextmanager
+def visit(browser, url, width):
+    """A page that must raise no error or dialog, and load nothing from anywhere else."""
+    with browser.new_context(viewport={"width": WIDTHS[width], "height": 800}) as context:
+        page, faults = context.new_page(), []
+        origin = url.partition("?")[0]
+        page.on("console", lambda message: faults.append(message.text))
+        page.on("pageerror", faults.append)
+        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+        page.on("request", lambda asked: asked.url.startswith(origin) or faults.append(asked.url))
+        page.goto(url)
+        yield page, faults
+        assert faults == []
+        assert page.locator("body script, img").count() == 0
+
+
+def look(page, picture):
+    """Keeps a screenshot in the test's folder."""
+    page.screenshot(path=picture, full_page=True)
+    assert page.evaluate("document.documentElement.scrollWidth") <= page.viewport_size["width"]
+
+
+@pytest.fixture(scope="module")
+def hostile_tables(clinics, tmp_path_factory):
+    """The clinics, with hostile names for the sites, two columns and both classes."""
+    folder, tables = tmp_path_factory.mktemp("hostile"), {}
+    renamed = {"age": IMAGE, "bmi": "=1+1", "yes": SCRIPT, "no": "../x"}
+    for name, path in zip(HOSTILE, clinics.values(), strict=True):
+        tables[name] = folder / path.name
+        with path.open(newline="") as source, tables[name].open("w", newline="") as copy:
+            rows = ([renamed.get(cell, cell) for cell in row] for row in csv.reader(source))
+            csv.writer(copy).writerows(rows)
+    return tables
+
+
+@pytest.fixture(scope="module")
+def hostile_job(hostile_tables, tmp_path_factory):
+    out = tmp_path_factory.mktemp("out")
+    result = copac.train(hostile_tables, "disease", strategy="all-for-all", epsilon=0.3, out=out)
+    return result.report, out / "report.html"
+
+
+@pytest.mark.parametrize("width", WIDTHS)
+def test_a_real_report_shows_its_figures_and_hostile_names_as_text(
+    browser, hostile_job, width, tmp_path
+):
+    report, path = hostile_job
+    with visit(browser, path.as_uri(), width) as (page, _):
+        look(page, tmp_path / "report.png")
+        for name, site in report["sites"].items():
+            row = page.locator("#errors tbody tr").filter(has_text=name)
+            assert row.locator("th").inner_text() == name
+            shown = float(row.locator(".strong").inner_text().rstrip("%")) / 100
+            assert site["error_bound"] <= shown < site["error_bound"] + 0.001
+            # Measured against the target's line, the bar is as long as the bound.
+            bar, line = (row.locator(mark).bounding_box() for mark in (".band", ".target"))
+            scale = (line["x"] + line["width"] / 2 - bar["x"]) / 0.3
+            assert bar["width"] / scale == pytest.approx(site["error_bound"], abs=0.005)
+            sent = page.locator("#disclosure tbody tr").filter(has_text=name)
+            assert f"{site['bytes_up']:,}" in sent.locator("td").all_inner_texts()
+        assert sorted(page.locator(".map li").all_text_contents()) == sorted(HOSTILE)
+        assert {SCRIPT, "../x"} <= set(page.locator("#classes tbody th").all_inner_texts())
+        assert {IMAGE, "=1+1"} <= set(page.locator("#job bdi").all_inner_texts())
+
+
+@pytest.mark.parametrize("width", WIDTHS)
+@pytest.mark.parametrize(
+    "make",
+    [reports.troubled, lambda: reports.report({"W" * 100: reports.site()})],
+    ids=["troubled", "one long name"],
+)
+def test_awkward_reports_fit_the_screen(browser, make, width, tmp_path):
+    (path := tmp_path / "report.html").write_text(render(make()), encoding="utf-8")
+    with visit(browser, path.as_uri(), width) as (page, _):
+        look(page, tmp_path / "report.png")
+
+
+def test_a_thousand_sites_scroll_on_screen_and_are_all_printed(browser, tmp_path):
+    (path := tmp_path / "report.html").write_text(render(reports.crowd(1000)), encoding="utf-8")
+    with visit(browser, path.as_uri(), "desktop") as (page, _):
+        look(page, tmp_path / "report.png")
+        table = page.locator("#disclosure .table")
+        assert table.bounding_box()["height"] < 800
+        page.emulate_media(media="print")
+        assert table.bounding_box()["height"] > 1000 * 15
+
+
+def test_the_live_page_follows_a_job(browser, processes, cli, hostile_tables, tmp_path):
+    def operate(*arguments):
+        return cli(*arguments, "--center", processes.address).stdout.strip()
+
+    addresses = ("--listen", processes.address, "--http", f"127.0.0.1:{free_port()}")
+    processes.start("center", "center", *addresses, "--state", tmp_path / "center")
+    link = until(lambda: re.search(r"Live page: (\S+)", processes.log("center")))[1]
+    with (
+        visit(browser, link, "desktop") as (page, faults),
+        visit(browser, link, "phone") as (phone, phone_faults),
+    ):
+        pages = {"desktop": page, "phone": phone}
+
+        def both_show(state):
+            for width, each in pages.items():
+                expect(each.locator("#current .pill")).to_have_text(state)
+                look(each, tmp_path / f"{state}-{width}.png")
+
+        expect(page.get_by_text("No job yet")).to_be_visible()
+        assert "token" not in page.url
+        first = operate("run", "--sites", 4, "--detach", "--model", "linear")
+        both_show("waiting")
+
+        for number, (name, table) in enumerate(hostile_tables.items()):
+            site = ("--name", name, "--data", table, "--label", "disease")
+            state = ("--center", processes.address, "--state", tmp_path / f"site{number}")
+            processes.start(f"site{number}", "player", *site, *state)
+        expect(page.locator("#attendance")).to_have_text("4 of 4 connected")
+        assert page.locator("#players th").all_inner_texts() == sorted(HOSTILE)
+        both_show("done")
+        messages = json.loads(operate("status", "--json"))["jobs"][0]["totals"]["messages"]
+        expect(page.locator("#current")).to_contain_text(f"in {messages:,} messages")
+
+        # The paper's hundreds of rounds keep this job going for as long as the test looks at it.
+        endless = ("--strategy", "centralized", "--constants", "paper", "--epsilon", 0.01)
+        job = operate("run", "--sites", 4, "--detach", *endless)
+        expect(page.locator("#jobs th")).to_have_text([job, first])
+        for each in pages.values():
+            expect(each.locator("#curve")).to_be_visible()
+        both_show("running")
+        traffic = page.locator("#current [data-field=messages]")
+        expect(traffic).not_to_have_text(traffic.inner_text())
+
+        processes.kill("site1")
+        expect(page.locator("#players tr").first).to_contain_text("../xabsent")
+        both_show("waiting")
+
+        assert faults == phone_faults == []
+        processes.kill("center")
+        expect(page.locator("#fault")).to_contain_text("does not answer")
+        both_show("unknown")
+        processes.start("center")
+        expect(page.locator("#link")).to_have_text("live")
+        expect(phone.locator("#link")).to_have_text("live")
+        assert job in page.locator("h1:visible").inner_text()
+        for said in (faults, phone_faults):  # the browser's own word on each poll that failed
+            said[:] = [fault for fault in said if "net::ERR_" not in str(fault)]

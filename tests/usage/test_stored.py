@@ -1,0 +1,72 @@
+"""What a release stored opens, whole, in every later one. tests/stored/ is never rewritten."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import copac
+from copac.center.runtime.center import Center
+from copac.center.runtime.store import Store
+from copac.common.protocol.envelope import unwrap
+from copac.player.runtime.state import State
+from copac.reports.data import report_data
+from tests import harness
+
+RELEASES = sorted((Path(__file__).parents[1] / "stored").iterdir())
+
+
+@pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
+def stored(request, tmp_path):
+    """A copy of two sites' three jobs, whose models are a forest, a vote and a linear one."""
+    return Path(shutil.copytree(request.param, tmp_path / "stored"))
+
+
+def test_models_predict_as_they_did(stored):
+    rows = pd.read_csv(stored / "north.csv")[:20]
+    expected = json.loads((stored / "expected.json").read_text())
+    for job, then in expected.items():
+        model = copac.load(stored / "north" / "models" / f"{job}.json")
+        np.testing.assert_allclose(model.predict_proba(rows)[:, 1], then["yes"], atol=1e-6)
+        assert model.certificate["error_bound"] == then["error_bound"]
+
+
+def test_the_centers_store_keeps_its_jobs_reports_and_blackboards(stored):
+    expected = json.loads((stored / "expected.json").read_text())
+    with closing(Store(stored / "center")) as store:
+        jobs = Center(store).status().jobs
+        assert [(job.job, job.state) for job in jobs] == [(job, "done") for job in expected]
+        for job, then in expected.items():
+            report = report_data(store.report(job))
+            assert report["totals"].items() >= then["totals"].items()
+            entries = store.entries(job, with_rows=False)
+            kinds = [type(unwrap(getattr(e, e.WhichOneof("body")))).__name__ for e in entries]
+            assert " ".join(kinds) == then["blackboard"]
+
+
+def test_a_players_allowance_stays_spent(stored):
+    with closing(State(stored / "north")) as state:
+        north = harness.player("north", stored / "north.csv", state, share_rows=30)
+        south = harness.player("south", harness.table(1), share_rows=None)
+        report = harness.run([north, south], learner="pooled", model="stump", seed=7)
+        released, count = state.ledger("next", north.source.fingerprint).before()
+    assert len(released) == count == 30
+    assert report["sites"]["north"]["earlier_jobs"] == 3
+
+
+@pytest.mark.parametrize(("kind", "name"), [(Store, "center"), (State, "player")])
+def test_a_later_or_damaged_state_is_refused_and_left_alone(kind, name, tmp_path):
+    kind(tmp_path).close()
+    path = tmp_path / f"{name}.sqlite"
+    with closing(sqlite3.connect(path)) as database:
+        database.execute("PRAGMA user_version = 99")
+    for content, message in ((path.read_bytes(), "format version 99"), (b"?" * 999, "damaged")):
+        path.write_bytes(content)
+        with pytest.raises(copac.InputError, match=message):
+            kind(tmp_path)
+        assert path.read_bytes() == content
