@@ -1,4 +1,4 @@
-"""Finds labels that are no classes, and sites that write the same ones in different ways."""
+"""Checks that the label is categorical, and that the sites spell classes and categories alike."""
 
 from collections.abc import Collection, Mapping
 
@@ -28,11 +28,11 @@ def check_classes(label: pb.Column, offers: Collection[pb.Offer]) -> None:
 
 
 def check_labels(labels: Mapping[str, pb.Column]) -> list[str]:
-    """Refuses labels that would train as separate classes by mistake; notes the doubtful."""
+    """Refuses spellings that would split a class by mistake; returns warnings for doubtful ones."""
     name = next(iter(labels.values())).name
     site_of = {word: site for site in reversed(list(labels)) for word in labels[site].categories}
-    if twins := near_twins(sorted(site_of)):
-        found = " but ".join(f"{word!r} at {site_of[word]}" for word in twins)
+    if similar := near_twins(sorted(site_of)):
+        found = " but ".join(f"{word!r} at {site_of[word]}" for word in similar)
         raise InputError(
             f"the label {name!r} is spelled {found}; these differ only in punctuation, "
             "so spell them alike"
@@ -40,9 +40,9 @@ def check_labels(labels: Mapping[str, pb.Column]) -> list[str]:
     groups = vocabularies(labels)
     numeric = {looks_typed(labels[site].categories) for site in groups}
     # Many sites may each hold their own few classes, but two sets are two ways to write one.
-    several = [site for site, words in groups.items() if len(words) > 1]
-    if len(numeric) > 1 or len(several) == 2 or (len(several) > 2 and numeric == {False}):
-        first, second = (several if len(several) > 1 else list(groups))[:2]
+    multiclass = [site for site, words in groups.items() if len(words) > 1]
+    if len(numeric) > 1 or len(multiclass) == 2 or (len(multiclass) > 2 and numeric == {False}):
+        first, second = (multiclass if len(multiclass) > 1 else list(groups))[:2]
         raise InputError(
             f"the label {name!r} is spelled differently at {first} and at {second}: they have no "
             "class in common, as with yes/no against 1/0; spell the classes alike"
@@ -67,7 +67,7 @@ def check_categories(columns: Mapping[str, pb.Column]) -> list[str]:
 
 
 def vocabularies(columns: Mapping[str, pb.Column]) -> dict[str, set[str]]:
-    """The words of each set of sites that shared words link, under the name of its first."""
+    """Groups sites that shared categories connect; maps each group's first site to its words."""
     groups: dict[str, set[str]] = {}
     for site, column in columns.items():
         words = set(map(normalize_text, column.categories))

@@ -1,4 +1,4 @@
-"""Who may call what under mutual TLS, checked when a call starts and for as long as it lasts."""
+"""Authorizes calls by their mutual TLS certificate, when they start and while they last."""
 
 import asyncio
 import inspect
@@ -22,7 +22,7 @@ RECHECK_SECONDS = 0.5
 
 
 class DeniedError(Exception):
-    """Not a `CopacError`, so that it passes through the service with its status code."""
+    """A refused call. Not a `CopacError`, so it passes through the service with its status code."""
 
     def __init__(self, reason: str, code: grpc.StatusCode = grpc.StatusCode.PERMISSION_DENIED):
         super().__init__(reason)
@@ -37,7 +37,7 @@ class Access(grpc.aio.ServerInterceptor):
         self._revoked = kit.revoked()
         self._unreadable = False
         self._calls: dict[asyncio.Future[None], Identity] = {}
-        self._patrol: asyncio.Task[None] | None = None
+        self._monitor: asyncio.Task[None] | None = None
 
     async def intercept_service(
         self,
@@ -49,40 +49,40 @@ class Access(grpc.aio.ServerInterceptor):
             return None
         method = handler_call_details.method
         sides = (handler.request_streaming, handler.response_streaming)
-        shape = "_".join("stream" if streaming else "unary" for streaming in sides)
+        kind = "_".join("stream" if streaming else "unary" for streaming in sides)
 
         async def guarded(request: Any, context: "grpc.aio.ServicerContext[Any, Any]") -> Any:
             (pem,) = context.auth_context()["x509_pem_cert"]
             caller = Identity.of(pem)
-            lapse: asyncio.Future[None] = asyncio.Future()
-            self._calls[lapse] = caller
-            if self._patrol is None or self._patrol.done():
-                self._patrol = asyncio.create_task(self._end_lapsed_calls())
+            aborted: asyncio.Future[None] = asyncio.Future()
+            self._calls[aborted] = caller
+            if self._monitor is None or self._monitor.done():
+                self._monitor = asyncio.create_task(self._abort_invalid_calls())
             try:
-                self._reread()
-                if denial := self._lapsed(caller):
+                self._reload_revocations()
+                if denial := self._certificate_error(caller):
                     raise denial
-                call = _permitted(caller, method, getattr(handler, shape), request, context)
-                return await until_first(lapse, call)
+                call = _checked_call(caller, method, getattr(handler, kind), request, context)
+                return await until_first(aborted, call)
             except DeniedError as denial:
-                facts = {"caller": caller.name, "peer": context.peer(), "method": method}
-                log.warning("call refused", extra=facts | {"reason": str(denial)})
+                extra = {"caller": caller.name, "peer": context.peer(), "method": method}
+                log.warning("call refused", extra=extra | {"reason": str(denial)})
                 await context.abort(denial.code, str(denial))
             finally:
-                del self._calls[lapse]
+                del self._calls[aborted]
 
-        wrap = getattr(grpc, f"{shape}_rpc_method_handler")
+        wrap = getattr(grpc, f"{kind}_rpc_method_handler")
         return wrap(guarded, handler.request_deserializer, handler.response_serializer)
 
-    async def _end_lapsed_calls(self) -> None:
+    async def _abort_invalid_calls(self) -> None:
         while self._calls:
             await asyncio.sleep(RECHECK_SECONDS)
-            self._reread()
-            for lapse, caller in self._calls.items():
-                if not lapse.done() and (denial := self._lapsed(caller)):
-                    lapse.set_exception(denial)
+            self._reload_revocations()
+            for aborted, caller in self._calls.items():
+                if not aborted.done() and (denial := self._certificate_error(caller)):
+                    aborted.set_exception(denial)
 
-    def _reread(self) -> None:
+    def _reload_revocations(self) -> None:
         # The set only grows: a list that is old, damaged or half copied lets nobody back in.
         try:
             self._revoked |= self._kit.revoked()
@@ -92,20 +92,20 @@ class Access(grpc.aio.ServerInterceptor):
                 log.error("revocations unreadable", extra={"reason": str(error)})
             self._unreadable = True
 
-    def _lapsed(self, caller: Identity) -> DeniedError | None:
+    def _certificate_error(self, caller: Identity) -> DeniedError | None:
         revoked = f"the certificate of {caller.name!r} has been revoked"
         reason = revoked if caller.serial in self._revoked else caller.untimely()
         return DeniedError(reason, grpc.StatusCode.UNAUTHENTICATED) if reason else None
 
 
-async def _permitted(
+async def _checked_call(
     caller: Identity, method: str, behaviour: Callable[..., Any], request: Any, context: Any
 ) -> Any:
-    """Makes the call. Whatever is not named here, now or later, is for the operator alone."""
+    """Runs the call if the caller's role allows it. Any method not named here is operator-only."""
     if method == PLAY:
         if caller.role != "site":
             raise DeniedError(f"a player needs a site's kit, not the {caller.role}'s")
-        request = _under_own_name(caller, request)
+        request = _check_site_name(caller, request)
     elif method == STATUS and caller.role == "site" and not request.job:
         status = await behaviour(request, context)
         return pb.StatusResponse(players=[p for p in status.players if p.name == caller.name])
@@ -121,7 +121,7 @@ async def _permitted(
     return None
 
 
-async def _under_own_name(
+async def _check_site_name(
     caller: Identity, frames: AsyncIterator[pb.Frame]
 ) -> AsyncIterator[pb.Frame]:
     if (first := await anext(frames, None)) is None:

@@ -30,7 +30,7 @@ CODES: dict[type[Exception], grpc.StatusCode] = {
 
 @asynccontextmanager
 async def explained(context: Context) -> AsyncIterator[None]:
-    """Ends the call with the status and the message of an expected fault."""
+    """Aborts the call on an expected exception, with its gRPC status code and message."""
     try:
         yield
     except tuple(CODES) as error:

@@ -1,4 +1,4 @@
-"""Thins a column's possible cuts, at a site and again at the center."""
+"""Selects a column's candidate cuts by weighted quantiles, at a site and again at the center."""
 
 import numpy as np
 
@@ -6,9 +6,9 @@ from copac.common.arrays import Array, Ints
 
 
 def even_places(weights: Array, most: int) -> Ints:
-    """Up to `most` places, with about equal weight between neighbours.
+    """Returns up to `most` indices at evenly spaced weighted quantiles.
 
-    A heavy place counts for one share only, so a column of mostly zeros keeps fine tails.
+    Each weight is capped at one bin's share, so a column of mostly zeros keeps fine tails.
     """
     if len(weights) <= most:
         return np.arange(len(weights))
@@ -18,5 +18,5 @@ def even_places(weights: Array, most: int) -> Ints:
         if capped.max() <= 1.01 * share:
             break
         capped = np.minimum(capped, share)
-    total = capped.cumsum()
-    return np.unique(total.searchsorted(np.linspace(0, total[-1], most + 2)[1:-1]))
+    cumulative = capped.cumsum()
+    return np.unique(cumulative.searchsorted(np.linspace(0, cumulative[-1], most + 2)[1:-1]))

@@ -52,7 +52,7 @@ Cells: TypeAlias = Numbers | Texts
 
 
 def normalize_text(word: str) -> str:
-    """The form in which names, categories and labels are compared.
+    """Returns the canonical form in which names, categories and labels are compared.
 
     Letter case and spacing make no difference, and neither does `1` against `1.0`.
     """
@@ -74,11 +74,11 @@ def looks_typed(words: Sequence[str]) -> bool:
 
 
 def near_twins(words: Sequence[str]) -> tuple[str, str] | None:
-    """Two words that differ only in the punctuation around them, as `>50K` and `>50K.` do."""
+    """Finds two words that differ only in surrounding punctuation, such as `>50K` and `>50K.`."""
     seen: dict[str, str] = {}
     for word in words:
-        bare = word.strip("'\"`").rstrip(".,;:!").strip()
-        other = seen.setdefault("".join(bare.casefold().split()), word)
-        if bare and other != word and normalize_text(other) != normalize_text(word):
+        stripped = word.strip("'\"`").rstrip(".,;:!").strip()
+        other = seen.setdefault("".join(stripped.casefold().split()), word)
+        if stripped and other != word and normalize_text(other) != normalize_text(word):
             return other, word
     return None

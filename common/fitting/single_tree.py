@@ -1,4 +1,4 @@
-"""Single trees over the agreed grid: the stump of least error, and a pruned tree."""
+"""Fits single trees over the agreed grid: the minimum-error stump, and a pruned tree."""
 
 import math
 from collections.abc import Callable
@@ -13,45 +13,45 @@ from copac.common.models.model import Forest, Tree
 from copac.common.models.shape import Shape, Split
 
 DEPTH = 48
-CAUTION = 2.0  # standard errors that pruning adds to a leaf's error rate
+PRUNING_Z = 2.0  # standard errors that pruning adds to a leaf's error rate
 
 Nodes = tuple[Split | None, ...]
 
 
 def fit_stump(rows: Rows, weights: Floats) -> Forest:
-    """Exact ERM: no split on the grid gets less weight wrong."""
+    """Fits the stump of least weighted error over all splits on the grid (exact ERM)."""
     split = Search(rows, weights).best(np.arange(len(rows)), lambda mass: mass.max(axis=0))
-    return by_majority(Shape((split, None, None) if split else (None,)), rows, weights)
+    return fit_leaves(Shape((split, None, None) if split else (None,)), rows, weights)
 
 
 def fit_tree(rows: Rows, weights: Floats, prune: bool) -> Forest:
-    """Splits by Gini impurity (Breiman et al., 1984), and prunes as C4.5 does (Quinlan, 1993)."""
+    """Fits a tree by Gini impurity (Breiman et al., 1984), pruned as in C4.5 (Quinlan, 1993)."""
     search = Search(rows, weights)
 
-    def errors(here: Ints) -> tuple[float, float]:
-        """The weight that a leaf would get wrong, and a pessimist's forecast of it."""
-        mass = np.bincount(rows.y[here], weights[here])
-        n, wrong, z = float(mass.sum()), float(mass.sum() - mass.max()), CAUTION
-        spread = z * math.sqrt(wrong * (1 - wrong / n) + z * z / 4)
-        return wrong, n * (wrong + z * z / 2 + spread) / (n + z * z)  # Wilson's upper limit
+    def errors(node: Ints) -> tuple[float, float]:
+        """Returns a leaf's weighted training error and its pessimistic estimate."""
+        mass = np.bincount(rows.y[node], weights[node])
+        n, wrong, z = float(mass.sum()), float(mass.sum() - mass.max()), PRUNING_Z
+        margin = z * math.sqrt(wrong * (1 - wrong / n) + z * z / 4)
+        return wrong, n * (wrong + z * z / 2 + margin) / (n + z * z)  # Wilson's upper limit
 
-    def grow(here: Ints, room: int, depth: int) -> tuple[Nodes, float]:
-        wrong, forecast = errors(here)
-        split = search.best(here, gini_purity) if wrong and room > 1 and depth < DEPTH else None
+    def grow(node: Ints, leaves: int, depth: int) -> tuple[Nodes, float]:
+        wrong, estimate = errors(node)
+        split = search.best(node, gini_purity) if wrong and leaves > 1 and depth < DEPTH else None
         if not split:
-            return (None,), forecast
-        goes_left = split.goes_left(rows.bins[split.column, here])
-        left, right = here[goes_left], here[~goes_left]
-        needs = errors(left)[1], errors(right)[1]
-        share = 1 + int((room - 2) * needs[0] / sum(needs))
-        first, first_forecast = grow(left, share, depth + 1)
-        second, second_forecast = grow(right, room - (len(first) + 1) // 2, depth + 1)
-        if prune and forecast <= first_forecast + second_forecast:
-            return (None,), forecast
-        return (split, *first, *second), first_forecast + second_forecast
+            return (None,), estimate
+        goes_left = split.goes_left(rows.bins[split.column, node])
+        left, right = node[goes_left], node[~goes_left]
+        estimates = errors(left)[1], errors(right)[1]
+        left_leaves = 1 + int((leaves - 2) * estimates[0] / sum(estimates))
+        first, first_estimate = grow(left, left_leaves, depth + 1)
+        second, second_estimate = grow(right, leaves - (len(first) + 1) // 2, depth + 1)
+        if prune and estimate <= first_estimate + second_estimate:
+            return (None,), estimate
+        return (split, *first, *second), first_estimate + second_estimate
 
     nodes, _ = grow(np.arange(len(rows)), limits.TREE_LEAVES, 0)
-    return by_majority(Shape(nodes), rows, weights)
+    return fit_leaves(Shape(nodes), rows, weights)
 
 
 def gini_purity(mass: Floats) -> Floats:
@@ -59,7 +59,7 @@ def gini_purity(mass: Floats) -> Floats:
 
 
 class Search:
-    """Finds a node's best split from each class's weight in each bin of each column."""
+    """Finds a node's best split from histograms of class weight by column and bin."""
 
     def __init__(self, rows: Rows, weights: Floats) -> None:
         self._schema = schema = rows.schema
@@ -69,13 +69,13 @@ class Search:
         columns = rows.y[:, None] * len(schema.columns) + np.arange(len(schema.columns))
         self._cells = columns * slots + np.where(rows.bins == MISSING, slots - 1, rows.bins).T
 
-    def best(self, here: Ints, purity: Callable[[Floats], Floats]) -> Split | None:
-        """The split whose sides have the most purity, if any has more than the node itself."""
-        weights = self._weights[here].repeat(self._size[1])
-        sums = np.bincount(self._cells[here].ravel(), weights, math.prod(self._size))
-        cells = np.asarray(sums, float).reshape(self._size)
-        mass, empty = cells[..., :-1], cells[..., -1:]
-        orders = {int(j): rank(cells[:, j]) for j in np.flatnonzero(self._schema.text)}
+    def best(self, node: Ints, purity: Callable[[Floats], Floats]) -> Split | None:
+        """Returns the split with the largest gain in purity, or None if no split gains."""
+        weights = self._weights[node].repeat(self._size[1])
+        sums = np.bincount(self._cells[node].ravel(), weights, math.prod(self._size))
+        hist = np.asarray(sums, float).reshape(self._size)
+        mass, empty = hist[..., :-1], hist[..., -1:]
+        orders = {int(j): order_bins(hist[:, j]) for j in np.flatnonzero(self._schema.text)}
         for j, order in orders.items():
             mass[:, j] = mass[:, j, order]
         below = mass.cumsum(axis=2)
@@ -98,19 +98,19 @@ class Search:
         return Split(column, missing_left, cut=last + gap // 2)
 
 
-def rank(mass: Floats) -> Ints:
-    """Orders a text column's bins so that the split of least error is a cut.
+def order_bins(mass: Floats) -> Ints:
+    """Orders a text column's bins so that the minimum-error split is a cut in that order.
 
-    Once each side has its class, each category has its side: so try every pair of classes.
+    Given each side's class, each category's side follows, so every pair of classes is tried.
     """
-    right = np.array([np.maximum(one, mass).sum(axis=1) for one in mass])
-    np.fill_diagonal(right, -1)
-    one, other = mass[list(divmod(int(right.argmax()), len(mass))), :-1]
+    correct = np.array([np.maximum(one, mass).sum(axis=1) for one in mass])
+    np.fill_diagonal(correct, -1)
+    one, other = mass[list(divmod(int(correct.argmax()), len(mass))), :-1]
     return np.argsort((one - other) / (one + other + 1e-12), kind="stable")
 
 
-def by_majority(shape: Shape, rows: Rows, weights: Floats) -> Forest:
-    """Gives each leaf the log-odds of its classes' smoothed shares."""
+def fit_leaves(shape: Shape, rows: Rows, weights: Floats) -> Forest:
+    """Builds a one-tree forest whose leaves hold the log-odds of their smoothed class shares."""
     classes = len(rows.schema.classes)
     cells = shape.leaves(rows.bins) * classes + rows.y
     logs = np.log(np.bincount(cells, weights, shape.size * classes).reshape(-1, classes) + 0.1)

@@ -21,7 +21,7 @@ class Split(NamedTuple):
     members: bytes | None = None  # on text: the bit set of the bins that go left
 
     def goes_left(self, bins: Array) -> Mask:
-        """Takes the bins of this split's own column."""
+        """Returns the mask of rows that go left, given their bins in this split's column."""
         if self.members is None:
             left = bins <= self.cut
             return left | (bins == MISSING) if self.missing_left else left
@@ -40,31 +40,31 @@ class Shape:
         return (len(self.nodes) + 1) // 2
 
     def leaves(self, bins: Array) -> Ints:
-        """Each row's leaf. Testing every split on all rows beats partitioning the rows."""
+        """Returns each row's leaf index. Testing every split on all rows beats partitioning."""
         leaf = np.empty(bins.shape[1], np.intp)
         for start in range(0, len(leaf), BLOCK):
             rights = list(self._goes_right(bins[:, start : start + BLOCK]))
-            numbers = list(np.arange(self.size, dtype=np.min_scalar_type(self.size)))
-            below: list[Any] = []  # for each subtree: a leaf's number, or each row's leaf in it
+            leaf_ids = list(np.arange(self.size, dtype=np.min_scalar_type(self.size)))
+            stack: list[Any] = []  # for each subtree: a leaf's index, or each row's leaf in it
             for split in reversed(self.nodes):
                 if split is None:
-                    below.append(numbers.pop())
+                    stack.append(leaf_ids.pop())
                     continue
-                left, right, goes_right = below.pop(), below.pop(), rights.pop()
+                left, right, goes_right = stack.pop(), stack.pop(), rights.pop()
                 if left.ndim == right.ndim == 0:
-                    below.append(goes_right + left)
+                    stack.append(goes_right + left)
                 else:  # every leaf on the right has a higher number than any on the left
-                    below.append(np.maximum(left, right * goes_right))
-            leaf[start : start + BLOCK] = below.pop()
+                    stack.append(np.maximum(left, right * goes_right))
+            leaf[start : start + BLOCK] = stack.pop()
         return leaf
 
     def _goes_right(self, bins: Array) -> Array:
-        """A row of zeros and ones for each split."""
+        """Returns a splits × rows matrix, with 1 where the row goes right."""
         columns, shifts, cuts, on_text = self._tests
         # Adding one wraps the bin of empty cells round to zero, the far left.
         right = bins[columns] + shifts > cuts + shifts
-        for place, split in on_text:
-            right[place] = ~split.goes_left(bins[split.column])
+        for index, split in on_text:
+            right[index] = ~split.goes_left(bins[split.column])
         return np.asarray(right.view(np.uint8))
 
     @cached_property
@@ -87,10 +87,10 @@ class Shape:
         require(len(wire.nodes) < 2 * limits.TREE_LEAVES, "a tree is too large")
         cuts, sets = list(wire.cuts)[::-1], list(wire.sets)[::-1]
         nodes: list[Split | None] = []
-        open_places = 1
+        open_slots = 1
         for code in wire.nodes:
-            require(open_places > 0, "a tree has nodes after its last leaf")
-            open_places += 1 if code else -1
+            require(open_slots > 0, "a tree has nodes after its last leaf")
+            open_slots += 1 if code else -1
             column, missing_left = divmod(code - 1, 2)
             require(column < len(schema.columns), "a split names no column")
             if not code:
@@ -101,5 +101,5 @@ class Shape:
             else:
                 require(cuts and cuts[-1] < schema.bin_counts[column], "a split is off the grid")
                 nodes.append(Split(column, bool(missing_left), cut=cuts.pop()))
-        require(not (open_places or cuts or sets), "a tree is incomplete")
+        require(not (open_slots or cuts or sets), "a tree is incomplete")
         return Shape(tuple(nodes))

@@ -1,4 +1,4 @@
-"""Where a center listens, or is reached."""
+"""Parses the HOST:PORT address that a center listens on or is reached at."""
 
 import ipaddress
 import re
@@ -17,20 +17,20 @@ class Address:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """Strict, since gRPC would read a looser form as a resolver or as a list of hosts."""
-        found = re.fullmatch(
+        """Parses HOST:PORT strictly: gRPC reads looser forms as a resolver or a host list."""
+        match = re.fullmatch(
             rf"(?:({HOST_NAME})|\[([\da-fA-F:]+)\]):([0-9]{{1,5}})", text, re.ASCII
         )
-        if not found or int(found[3]) > 65535:
+        if not match or int(match[3]) > 65535:
             raise InputError(f"an address is HOST:PORT, such as 127.0.0.1:7070, not {text!r}")
-        return cls(found[1] or found[2], int(found[3]))
+        return cls(match[1] or match[2], int(match[3]))
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
 def is_loopback(host: str) -> bool:
-    """No name but localhost counts: what another resolves to can change."""
+    """Whether the host is a loopback IP or localhost; other names may resolve elsewhere later."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

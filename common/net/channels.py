@@ -1,4 +1,4 @@
-"""How the two ends connect: gRPC's options, and mutual TLS wherever it is not loopback."""
+"""Opens gRPC channels: their options, and mutual TLS for any address that is not loopback."""
 
 import asyncio
 import ssl
@@ -40,7 +40,7 @@ CLIENT_OPTIONS = [
 
 # OpenSSL's codes for a certificate that fails verification.
 NOT_YET_VALID, EXPIRED, WRONG_PURPOSE, WRONG_NAME, WRONG_IP = 9, 10, 26, 62, 64
-DISTRUST = {
+CERT_ERRORS = {
     NOT_YET_VALID: "is not valid yet: check this machine's clock",
     EXPIRED: "has expired: its operator must run `copac certs issue DIR center`",
     WRONG_PURPOSE: "is not a center's",
@@ -50,7 +50,7 @@ DISTRUST = {
 
 
 def kit_for(address: str, certs: Path | None) -> "Kit | None":
-    """The kit to use at an address. Both ends come through here, to rule out plaintext."""
+    """Loads the kit, if any. Both ends call this, so that plaintext is refused off loopback."""
     local = _is_socket(address) or is_loopback(Address.parse(address).host)
     if certs:
         from copac.common.net.kit import Kit
@@ -77,7 +77,7 @@ def dial(address: str, certs: Path | None = None) -> grpc.aio.Channel:
 
 async def check_handshake(address: str, certs: Path | None) -> None:
     """Raises if the two ends disagree about TLS, which gRPC may report as a closed socket."""
-    kit, place = kit_for(address, certs), Address.parse(address)
+    kit, endpoint = kit_for(address, certs), Address.parse(address)
     if kit:
         context = kit.tls(ssl.PROTOCOL_TLS_CLIENT)
     else:  # only to learn whether the center speaks TLS; nothing is sent
@@ -86,10 +86,10 @@ async def check_handshake(address: str, certs: Path | None) -> None:
     context.set_alpn_protocols(["h2"])
     try:
         async with asyncio.timeout(HANDSHAKE_SECONDS):
-            _, writer = await asyncio.open_connection(place.host, place.port, ssl=context)
+            _, writer = await asyncio.open_connection(endpoint.host, endpoint.port, ssl=context)
     except ssl.SSLCertVerificationError as error:
-        fault = DISTRUST.get(error.verify_code, f"is from another authority than the kit {certs}")
-        raise InputError(f"the certificate of the center at {address} {fault}") from None
+        why = CERT_ERRORS.get(error.verify_code, f"is from another authority than the kit {certs}")
+        raise InputError(f"the certificate of the center at {address} {why}") from None
     except OSError as error:
         if kit and getattr(error, "reason", "") in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE"):
             raise InputError(f"{address} does not speak TLS: has the center no --certs?") from None

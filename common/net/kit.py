@@ -1,4 +1,4 @@
-"""A kit: the folder that proves who its holder is, and names the authority that it trusts."""
+"""Loads a kit: a folder with its holder's certificate and key, and the trusted CA certificate."""
 
 import ssl
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ TOKEN = "token"  # the center's and the operator's kits only
 
 @dataclass(frozen=True)
 class Identity:
-    """What a certificate says of its holder."""
+    """The holder's name, role, validity period and hosts, as read from a certificate."""
 
     name: str
     role: str  # "center", "operator" or "site"
@@ -50,7 +50,7 @@ class Identity:
         )
 
     def untimely(self) -> str | None:
-        """Why the certificate does not hold at this moment, if it does not."""
+        """Returns an error message if the certificate is expired or not yet valid, else None."""
         now = datetime.now(UTC)
         if now > self.expires:
             return (
@@ -75,7 +75,7 @@ class Kit:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        """Refuses here, with the cause, what a TLS handshake would refuse without one."""
+        """Loads and validates a kit, naming the cause where a TLS handshake would just fail."""
         try:
             authority, certificate, key = (
                 (folder / name).read_bytes() for name in (AUTHORITY, CERTIFICATE, KEY)
@@ -100,8 +100,8 @@ class Kit:
                 f"{folder / CERTIFICATE} is from another authority than the {AUTHORITY} beside it"
             ) from None
         identity = Identity.of(certificate)
-        if fault := identity.untimely():
-            raise InputError(fault)
+        if reason := identity.untimely():
+            raise InputError(reason)
         return cls(folder, authority, certificate, key, identity)
 
     def tls(self, side: int) -> ssl.SSLContext:
@@ -111,13 +111,13 @@ class Kit:
         return context
 
     def revoked(self) -> set[int]:
-        """The serial numbers that the center's kit lists as revoked, as of now."""
+        """Reads the revoked serial numbers from the center's current revocation list (CRL)."""
         path = self.folder / REVOKED
         try:
-            listing = x509.load_pem_x509_crl(path.read_bytes())
+            crl = x509.load_pem_x509_crl(path.read_bytes())
         except (OSError, ValueError):
             raise InputError(f"{path} is missing or damaged: copy the center's kit again") from None
         signer = x509.load_pem_x509_certificate(self.authority).public_key()
-        if not listing.is_signature_valid(signer):  # type: ignore[arg-type]
+        if not crl.is_signature_valid(signer):  # type: ignore[arg-type]
             raise InputError(f"{path} is from another authority")
-        return {entry.serial_number for entry in listing}
+        return {entry.serial_number for entry in crl}

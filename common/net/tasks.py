@@ -1,4 +1,4 @@
-"""Running coroutines side by side."""
+"""Runs coroutines concurrently."""
 
 import asyncio
 from collections.abc import Awaitable
@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 async def until_first(*work: Awaitable[T]) -> T:
-    """The result or the error of whichever ends first, once the others are cancelled."""
+    """Returns or raises the outcome of the first awaitable to finish, and cancels the rest."""
     tasks = [asyncio.ensure_future(item) for item in work]
     try:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

@@ -1,4 +1,4 @@
-"""Exact binomial bounds, and the sizes of tests that follow from them."""
+"""Exact binomial confidence bounds, and the test sample sizes that follow from them."""
 
 import math
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from functools import lru_cache
 
 
 def upper_bound(wrong: int, rows: int, risk: float) -> float:
-    """The one-sided Clopper–Pearson limit: it is under the true error with chance `risk`."""
+    """Returns the one-sided Clopper–Pearson upper limit, too low with probability ≤ `risk`."""
     from scipy.special import betainccinv
 
     return 1.0 if wrong >= rows else float(betainccinv(wrong + 1, rows - wrong, risk))
@@ -17,7 +17,7 @@ def lower_bound(wrong: int, rows: int, risk: float) -> float:
 
 
 def at_most(wrong: float, rows: int, error: float) -> float:
-    """The chance that a model with this error makes no more than `wrong` mistakes."""
+    """Returns the binomial CDF: P(at most `wrong` mistakes in `rows`) at this error rate."""
     from scipy.special import betaincc
 
     most = math.floor(wrong)
@@ -25,44 +25,44 @@ def at_most(wrong: float, rows: int, error: float) -> float:
 
 
 def recorded(error: float, noise: float) -> float:
-    """A clean error as it shows on labels flipped at the rate `noise` (BHR, Lemma 12)."""
+    """Converts a clean error to the error on labels flipped at rate `noise` (BHR, Lemma 12)."""
     return noise + error * (1 - 2 * noise)
 
 
 def clean(error: float, noise: float) -> float:
-    """The inverse of `recorded`. It is negative for an error below the noise rate."""
+    """Inverts `recorded`. The result is negative for an error below the noise rate."""
     return (error - noise) / (1 - 2 * noise)
 
 
 def pass_mark(epsilon: float, noise: float) -> float:
-    """The highest share of mistakes that passes any of BHR's four tests."""
+    """Returns the highest observed error rate that passes any of BHR's four tests."""
     return recorded(3 * epsilon / 4, noise)
 
 
 @lru_cache(maxsize=1024)
 def rows_to_tell(epsilon: float, noise: float, risk: float) -> int:
-    """The size of BHR's tests, from exact tails where their Lemma 13 drops the noise's variance.
+    """Returns BHR's test size from exact tails, as their Lemma 13 drops the noise's variance.
 
     A model at clean error ε passes, and one at ε/2 fails, each with a chance of `risk` at most.
     """
 
-    def tells(rows: int) -> bool:
-        mark = pass_mark(epsilon, noise) * rows
-        bad_passes = at_most(mark, rows, recorded(epsilon, noise))
-        good_fails = 1 - at_most(mark, rows, recorded(epsilon / 2, noise))
+    def separates(rows: int) -> bool:
+        threshold = pass_mark(epsilon, noise) * rows
+        bad_passes = at_most(threshold, rows, recorded(epsilon, noise))
+        good_fails = 1 - at_most(threshold, rows, recorded(epsilon / 2, noise))
         return max(bad_passes, good_fails) <= risk
 
-    return enough(tells)
+    return enough(separates)
 
 
 @lru_cache(maxsize=1024)
 def rows_to_show(error: float, limit: float, risk: float) -> int:
-    """How many rows put the upper bound within `limit`, if the share `error` of them is wrong."""
+    """Returns the sample size at which an observed `error` has an upper bound within `limit`."""
     return enough(lambda rows: upper_bound(math.ceil(error * rows), rows, risk) <= limit)
 
 
 def enough(suffice: Callable[[int], bool]) -> int:
-    """A number of rows that suffices, where one fewer does not.
+    """Finds by doubling and bisection a sample size that suffices, where one fewer does not.
 
     Binomial tails fall in a sawtooth, so a slightly smaller number may suffice as well.
     """

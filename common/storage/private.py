@@ -1,4 +1,4 @@
-"""Folders and files that only their owner can read."""
+"""Creates folders and files that only their owner can read."""
 
 import os
 import tempfile
@@ -8,7 +8,7 @@ from copac.common.errors import InputError
 
 
 def private_folder(path: Path) -> Path:
-    """Makes the folder. One that holds something already, or is another user's, keeps its mode."""
+    """Creates a folder with mode 0700. A non-empty one, or another user's, keeps its mode."""
     try:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
         if path.stat().st_uid == os.geteuid() and not any(path.iterdir()):
@@ -19,13 +19,13 @@ def private_folder(path: Path) -> Path:
 
 
 def write_private(path: Path, content: bytes) -> None:
-    """Replaces the file in one move, so that a reader or a crash never meets half of it."""
-    handle, draft = tempfile.mkstemp(dir=path.parent, prefix=".")
+    """Writes an owner-only file atomically, so no reader or crash leaves or sees half of it."""
+    handle, temporary = tempfile.mkstemp(dir=path.parent, prefix=".")
     try:
         with os.fdopen(handle, "wb") as file:
             file.write(content)
             file.flush()
             os.fsync(handle)
-        Path(draft).replace(path)
+        Path(temporary).replace(path)
     finally:
-        Path(draft).unlink(missing_ok=True)
+        Path(temporary).unlink(missing_ok=True)

@@ -60,7 +60,7 @@ def main() -> None:
 
 
 def read_environment(command: Any) -> None:
-    """`--share-rows` is COPAC_SHARE_ROWS, whichever command it belongs to."""
+    """Binds every command's options to COPAC_* variables: `--share-rows` to COPAC_SHARE_ROWS."""
     for option in command.params:
         if option.opts[0].startswith("--"):
             option.envvar = f"COPAC_{option.opts[0][2:].replace('-', '_').upper()}"

@@ -58,7 +58,7 @@ class Authority:
         key = ec.generate_private_key(ec.SECP256R1())
         subject = _subject(f"copac authority {secrets.token_hex(4)}", "authority")
         certificate = (
-            _draft(subject, key, AUTHORITY_DAYS)
+            _builder(subject, key, AUTHORITY_DAYS)
             .issuer_name(subject)
             .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
             .add_extension(_usage(authority=True), critical=True)
@@ -72,27 +72,27 @@ class Authority:
         return authority
 
     def kit(self, name: str) -> Path:
-        """Where a name's kit goes. No name leads out of the folder."""
+        """Returns the folder for a name's kit, escaped so that no name can traverse out."""
         return self.folder / re.sub(r"^\.|[%/\\]", lambda m: f"%{ord(m[0]):02X}", name)
 
     def issue(
         self, name: str, hosts: Sequence[str] = (), days: float = DAYS, renew: bool = False
     ) -> Path:
-        """Writes a kit. An earlier certificate for the name holds until it ends or is revoked."""
+        """Issues a kit. The name's earlier certificates stay valid until expired or revoked."""
         role = _role(name)
         kit = self.kit(name)
         if hosts and role != "center":
             raise InputError("--host is for the center's certificate only")
         with self._locked():
             if (kit / CERTIFICATE).exists():
-                held = Identity.of((kit / CERTIFICATE).read_bytes())
-                if held.name != name:
-                    raise InputError(f"{kit} is the kit of {held.name!r}: pick another name")
-                if not (renew or held.untimely() or held.serial in self._revoked()):
+                existing = Identity.of((kit / CERTIFICATE).read_bytes())
+                if existing.name != name:
+                    raise InputError(f"{kit} is the kit of {existing.name!r}: pick another name")
+                if not (renew or existing.untimely() or existing.serial in self._revoked()):
                     raise InputError(f"{kit} holds a valid kit already: --renew replaces it")
-                hosts = hosts or held.hosts
+                hosts = hosts or existing.hosts
             key = ec.generate_private_key(ec.SECP256R1())
-            certificate = self._sign(_draft(_subject(name, role), key, days), role, hosts)
+            certificate = self._sign(_builder(_subject(name, role), key, days), role, hosts)
             pem = certificate.public_bytes(Encoding.PEM)
             issued = private_folder(self._home / "issued")
             write_private(issued / f"{certificate.serial_number:x}.pem", pem)
@@ -125,16 +125,16 @@ class Authority:
             self._publish()
 
     def _sign(
-        self, draft: x509.CertificateBuilder, role: str, hosts: Sequence[str]
+        self, builder: x509.CertificateBuilder, role: str, hosts: Sequence[str]
     ) -> x509.Certificate:
         # Only the center's certificate may serve, so no site can pose as the center.
         purpose = ExtendedKeyUsageOID.CLIENT_AUTH
         if role == "center":
             purpose = ExtendedKeyUsageOID.SERVER_AUTH
-            draft = draft.add_extension(_alternative_names(hosts), critical=False)
+            builder = builder.add_extension(_alternative_names(hosts), critical=False)
         signer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
         return (
-            draft.issuer_name(self._certificate.subject)
+            builder.issuer_name(self._certificate.subject)
             .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
             .add_extension(_usage(authority=False), critical=True)
             .add_extension(x509.ExtendedKeyUsage([purpose]), critical=False)
@@ -143,17 +143,17 @@ class Authority:
         )
 
     def _publish(self) -> None:
-        """Brings the center's kit up to date with the revocations and the token."""
+        """Writes the current revocation list (CRL) and the token to the center's kit."""
         now = datetime.now(UTC)
         entry = x509.RevokedCertificateBuilder().revocation_date(now)
-        listing = x509.CertificateRevocationListBuilder(
+        crl = x509.CertificateRevocationListBuilder(
             issuer_name=self._certificate.subject,
             last_update=now,
             next_update=now + timedelta(days=AUTHORITY_DAYS),
             revoked_certificates=[entry.serial_number(n).build() for n in self._revoked()],
         ).sign(self._key, hashes.SHA256())
         kit = private_folder(self.kit("center"))
-        write_private(kit / REVOKED, listing.public_bytes(Encoding.PEM))
+        write_private(kit / REVOKED, crl.public_bytes(Encoding.PEM))
         write_private(kit / TOKEN, self._token())
 
     def _revoked(self) -> list[int]:
@@ -167,7 +167,7 @@ class Authority:
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        """Two revocations at once must not each publish a list that lacks the other."""
+        """Locks the authority, so that concurrent revocations do not drop each other's entry."""
         with (self._home / AUTHORITY).open() as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             yield
@@ -205,7 +205,7 @@ def _subject(name: str, role: str) -> x509.Name:
     return x509.Name([x509.NameAttribute(oid, value) for oid, value in parts.items()])
 
 
-def _draft(
+def _builder(
     subject: x509.Name, key: ec.EllipticCurvePrivateKey, days: float
 ) -> x509.CertificateBuilder:
     now = datetime.now(UTC)

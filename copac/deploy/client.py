@@ -1,4 +1,4 @@
-"""An operator's calls to a center."""
+"""The operator's gRPC client for a center."""
 
 import asyncio
 import secrets
@@ -22,9 +22,9 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 CALL_SECONDS = 20
-RETURN_SECONDS = 600  # how long a center that has answered before may be away
-AWAY = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.CANCELLED)
-MENDABLE = (
+RECONNECT_SECONDS = 600  # how long a center that has answered before may be unreachable
+RETRY = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.CANCELLED)
+INPUT_ERRORS = (
     grpc.StatusCode.INVALID_ARGUMENT,
     grpc.StatusCode.NOT_FOUND,
     grpc.StatusCode.PERMISSION_DENIED,
@@ -36,7 +36,7 @@ class Operator:
     def __init__(self, address: str, certs: Path | None = None) -> None:
         self._address = address
         self._certs = certs
-        self._heard: float | None = None  # when the center last answered
+        self._last_reply: float | None = None  # when the center last answered
 
     async def status(self, job: str = "") -> pb.StatusResponse:
         request = pb.StatusRequest(job=job)
@@ -55,34 +55,34 @@ class Operator:
         return reply.status
 
     async def follow(self, job: str, on_status: Callable[[pb.JobStatus], None]) -> pb.WatchResponse:
-        """Waits for the job's end, through restarts of the center."""
+        """Streams a job's status until it ends, reconnecting through restarts of the center."""
 
         async def watch(center: "CenterAsyncStub") -> pb.WatchResponse:
             updates: AsyncIterator[pb.WatchResponse] = aiter(center.Watch(pb.WatchRequest(job=job)))
             async for update in updates:
-                self._heard = time.monotonic()
+                self._last_reply = time.monotonic()
                 on_status(update.status)
             return update
 
         return await self._call(watch)
 
     async def _call(self, call: Callable[["CenterAsyncStub"], Awaitable[T]]) -> T:
-        away_since = None
+        down_since = None
         while True:
             try:
                 async with dial(self._address, self._certs) as channel:
                     reply = await call(CenterStub(channel))
-                self._heard = time.monotonic()
+                self._last_reply = time.monotonic()
                 return reply
             except grpc.aio.AioRpcError as error:
-                if error.code() not in AWAY:
-                    kind = InputError if error.code() in MENDABLE else CopacError
+                if error.code() not in RETRY:
+                    kind = InputError if error.code() in INPUT_ERRORS else CopacError
                     raise kind(error.details()) from None
-                if self._heard is None and error.code() == grpc.StatusCode.UNAVAILABLE:
+                if self._last_reply is None and error.code() == grpc.StatusCode.UNAVAILABLE:
                     await check_handshake(self._address, self._certs)
-                if away_since is None or (self._heard or 0) > away_since:
-                    away_since = time.monotonic()
-                if self._heard is None or time.monotonic() - away_since > RETURN_SECONDS:
+                if down_since is None or (self._last_reply or 0) > down_since:
+                    down_since = time.monotonic()
+                if self._last_reply is None or time.monotonic() - down_since > RECONNECT_SECONDS:
                     raise CopacError(
                         f"cannot reach the center at {self._address}: {error.details()}"
                     ) from None

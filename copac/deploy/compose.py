@@ -18,26 +18,26 @@ READY = Path("/tmp/ready")
 
 
 def prepare(kits: Path, data: Path, hosts: list[str]) -> None:
-    """Leaves alone what is there, so a revoked site stays revoked at the next start."""
+    """Writes kits and tables to empty volumes only, so a revoked site stays revoked on restart."""
     if not (kits / "authority" / KEY).exists():
         Authority.create(kits, hosts)
-    for kit in _empty(kits):
+    for kit in _empty_folders(kits):
         Authority(kits).issue(kit.name)
         print(f"Issued a kit to {kit.name}.", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         tables = write_clinics(Path(scratch))
-        for folder in _empty(data):
+        for folder in _empty_folders(data):
             if folder.name in tables:
                 shutil.copy(tables[folder.name], folder / "table.csv")
                 print(f"Wrote a simulated table for {folder.name}.", flush=True)
 
 
-def _empty(parent: Path) -> list[Path]:
+def _empty_folders(parent: Path) -> list[Path]:
     return [folder for folder in sorted(parent.glob("*")) if not any(folder.iterdir())]
 
 
-def _become(user: str, volumes: list[Path]) -> None:
-    """An engine makes a volume root's, unless the image has a folder in its place."""
+def _drop_privileges(user: str, volumes: list[Path]) -> None:
+    """Chowns the volumes and drops root. A volume is root's unless the image has its folder."""
     account = pwd.getpwnam(user)
     for volume in volumes:
         if volume.stat().st_uid == 0:
@@ -49,7 +49,7 @@ def _become(user: str, volumes: list[Path]) -> None:
 
 
 if __name__ == "__main__":
-    _become("copac", [*KITS.glob("*"), *DATA.glob("*")])
+    _drop_privileges("copac", [*KITS.glob("*"), *DATA.glob("*")])
     if sys.argv[1:]:
         os.execvp("copac", ["copac", "certs", *sys.argv[1:]])
     prepare(KITS, DATA, os.environ["CENTER_HOSTS"].split())

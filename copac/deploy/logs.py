@@ -8,7 +8,7 @@ _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 
 
 class JsonLines(logging.Formatter):
-    """One object a line. Escaping keeps a name from forging a line or steering a terminal."""
+    """Formats a record as one JSON line. Escaping stops forged lines and terminal control codes."""
 
     def format(self, record: logging.LogRecord) -> str:
         line = {

@@ -1,4 +1,4 @@
-"""`copac demo`: every method on the same simulated clinics."""
+"""`copac demo`: runs every method on the same simulated clinics."""
 
 from pathlib import Path
 from typing import Any

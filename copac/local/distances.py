@@ -17,7 +17,7 @@ FORM = "it needs a header of site names, then a row with a distance to each site
 
 
 def read_distances(path: Path) -> Distances:
-    """A header of site names; then a row for each, in that order or led by its own name."""
+    """Reads a header of site names, then a row for each, in that order or led by its name."""
     try:
         with path.open("rb") as file, closing(TextRows(file)) as text:
             rows = [[cell.strip() for cell in row] for _, row in text]
@@ -29,7 +29,7 @@ def read_distances(path: Path) -> Distances:
 
 
 def as_matrix(rows: list[list[str]]) -> Distances:
-    """Sites may be named by numbers, so the matrix's shape alone tells names from distances."""
+    """Parses the matrix. Site names may be numbers, so only its shape tells them from distances."""
     if len(rows) < 2:
         raise InputError(FORM)
     header, *body = rows
@@ -40,9 +40,9 @@ def as_matrix(rows: list[list[str]]) -> Distances:
     if any(len(row) != len(body) for row in [sites, *body]):
         raise InputError(FORM)
     cells = [cell for row in body for cell in row]
-    lines = [2 + i // len(sites) for i in range(len(cells))]
-    found = read(Sheet(["distance"], iter([(lines, [cells])])), {0: Want.NUMBER})[0]
-    if not isinstance(found, Numbers) or np.isnan(found.values).any():
+    line_numbers = [2 + i // len(sites) for i in range(len(cells))]
+    column = read(Sheet(["distance"], iter([(line_numbers, [cells])])), {0: Want.NUMBER})[0]
+    if not isinstance(column, Numbers) or np.isnan(column.values).any():
         raise InputError(FORM)
     # By way of text, so that 0.1 stays within a --radius of 0.1.
-    return Distances(tuple(sites), tuple(found.values.astype(str).astype(float).tolist()))
+    return Distances(tuple(sites), tuple(column.values.astype(str).astype(float).tolist()))

@@ -1,4 +1,4 @@
-"""Options that name a column which only some of a job's tables have."""
+"""Resolves options that name a column which only some of a job's tables have."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,9 +11,9 @@ from copac.player.tables.reading.tables import names_in
 def share_out(
     tables: Mapping[str, Any], sites: Mapping[str, SiteOptions]
 ) -> dict[str, SiteOptions]:
-    """Spares a site the --exclude and --keep of columns that it lacks and another site has.
+    """Drops from a site's --exclude and --keep the columns that it lacks and another site has.
 
-    A name that no table has stays, to be refused: it is a slip that would let a column out.
+    A name that no table has is kept, to be refused: such a typo would let a column out.
     """
     named = {name for options in sites.values() for name in (*options.exclude, *options.keep)}
     if not named:

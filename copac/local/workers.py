@@ -1,4 +1,4 @@
-"""Player processes for `copac train`, as the process that starts them sees them.
+"""Starts and supervises the player processes of `copac train`.
 
 A worker reads its sites from one line of JSON. When its input ends, which it also does if the
 parent is killed, it prints its models and exits. On bad input it prints the message instead.
@@ -43,9 +43,9 @@ class Workers:
             )
             self._processes.append(process)
             self._outputs.append(asyncio.create_task(output(process)))
-            orders = {"address": self._address, "sites": [asdict(site) for site in share]}
+            config = {"address": self._address, "sites": [asdict(site) for site in share]}
             assert process.stdin
-            process.stdin.write(json.dumps(orders).encode() + b"\n")
+            process.stdin.write(json.dumps(config).encode() + b"\n")
         return self
 
     async def __aexit__(self, *_: object) -> None:

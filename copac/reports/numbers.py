@@ -1,4 +1,4 @@
-"""Numbers as the report's page prints them."""
+"""Formats numbers for the report's page."""
 
 import math
 from collections.abc import Callable
@@ -9,7 +9,7 @@ NOTHING = "–"
 
 
 def percent(share: float | None, rounding: str = ROUND_HALF_EVEN) -> str:
-    """One decimal, or as many as it takes to show two digits."""
+    """Formats a percentage with one decimal, or as many as two significant digits need."""
     if share is None:
         return NOTHING
     if share == 0:
@@ -20,12 +20,12 @@ def percent(share: float | None, rounding: str = ROUND_HALF_EVEN) -> str:
 
 
 def bound(share: float | None) -> str:
-    """Rounded up, so that the page never promises more than the certificate does."""
+    """Formats a percentage rounded up, so the page never promises more than the certificate."""
     return percent(share, ROUND_CEILING)
 
 
 def exact(share: float) -> str:
-    """A setting or a tick, as it was given."""
+    """Formats a setting or an axis tick as a percentage, without rounding."""
     return f"{Decimal(f'{100 * share:.12g}'):f}%"
 
 

@@ -1,4 +1,4 @@
-"""Predictions as CSV that is safe to open in a spreadsheet."""
+"""Writes predictions as CSV that is safe to open in a spreadsheet."""
 
 import csv
 import io
@@ -10,22 +10,22 @@ from copac.predictor import Predictor
 
 
 def as_csv(predictor: Predictor, table: Path, encoding: str | None) -> Iterator[str]:
-    """Pieces of the output. A faulty table raises before the first."""
+    """Yields the CSV text in chunks. An invalid table raises before the first."""
     model, classes = predictor.file.model, predictor.file.schema.classes
     labels = [as_text(word) for word in classes]
     header = [["prediction", *(f"probability_{word}" for word in classes)]]
     for rows in predictor.blocks(table, encoding):
         found = model.predict(rows).tolist()
         if classes:
-            chances = model.proba(rows).round(6).tolist()
-            yield lines([*header, *([labels[i], *p] for i, p in zip(found, chances, strict=True))])
+            probs = model.proba(rows).round(6).tolist()
+            yield lines([*header, *([labels[i], *p] for i, p in zip(found, probs, strict=True))])
         else:
             yield lines([*header, *([value] for value in found)])
         header = []
 
 
 def as_text(word: str) -> str:
-    """A leading quote keeps a spreadsheet from running the cell as a formula."""
+    """Escapes a cell with a leading quote if a spreadsheet would run it as a formula."""
     formula = len(word) > 1 and word[0] in "=+-@" and not NUMBER.fullmatch(word.lower())
     return f"'{word}" if formula else word
 

@@ -1,4 +1,4 @@
-"""One half-space labels every row, but each site sees only part of the space."""
+"""Scenarios where one half-space labels every row, but each site sees only part of the space."""
 
 import math
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from copac.simulation.scenario import Population, World, scenario
 
 @dataclass(frozen=True)
 class Cloud(Population):
-    """Normal rows: `mean` plus a standard normal amount of each of the `axes`."""
+    """A Gaussian population: x = `mean` + z @ `axes`, for standard normal z."""
 
     dim: int
     target: Floats
@@ -37,7 +37,7 @@ class Cloud(Population):
 
 
 def disagreement(a: float, u: Floats, b: float, v: Floats) -> float:
-    """The chance that a + u·z and b + v·z differ in sign, for standard normal z (Owen, 1956)."""
+    """Returns P(a + u·z and b + v·z differ in sign) for standard normal z (Owen, 1956)."""
     from scipy.special import owens_t
 
     h, k = a / np.linalg.norm(u), b / np.linalg.norm(v) or 1e-12
@@ -48,7 +48,7 @@ def disagreement(a: float, u: Floats, b: float, v: Floats) -> float:
 
 
 def nested(widths: list[int], random: Random) -> World:
-    """Each site has a region of its own, in the span of so many of the first few directions.
+    """Builds a Gaussian population for each site, in the span of the first `width` directions.
 
     Every direction matters to the target, so rows of a narrower site say little about a wider one.
     """

@@ -1,4 +1,4 @@
-"""Whether simulated jobs kept their promises, judged by the true errors."""
+"""Checks the bounds and certificates of repeated simulated jobs against the true errors."""
 
 from collections.abc import Sequence
 from statistics import median
@@ -10,7 +10,7 @@ KEPT = ("true_error", "error_bound", "clean_error_bound", "certified", "noise", 
 
 
 def brief(report: Report) -> Report:
-    """The part of a report that is kept for each of many seeds."""
+    """Returns the part of a report that is kept for each of many seeds."""
     return {
         "settings": {key: report["settings"][key] for key in ("seed", "task", "epsilon", "delta")},
         "sites": {name: {key: site[key] for key in KEPT} for name, site in report["sites"].items()},
@@ -19,7 +19,7 @@ def brief(report: Report) -> Report:
 
 
 def summary(jobs: Sequence[Report]) -> dict[str, int]:
-    """Each figure counts jobs."""
+    """Counts the jobs: all, fully certified, falsely certified, and with a bound too low."""
     return {
         "jobs": len(jobs),
         "all_certified": sum(all(s["certified"] for s in job["sites"].values()) for job in jobs),

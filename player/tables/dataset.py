@@ -1,4 +1,4 @@
-"""A site's table, loaded: its features, its label, and what must stay at the site."""
+"""Loads a site's table: its features, its label, and the columns that must stay at the site."""
 
 import hashlib
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ class Dataset:
 
     @cached_property
     def fingerprint(self) -> bytes:
-        """Changes with the content, but not with the file's format or the order of columns."""
+        """A SHA-256 of the content, independent of the file's format and column order."""
         digest = hashlib.sha256()
         columns = {normalize_text(name): cells for name, cells in self.features.items()}
         for name, cells in [*sorted(columns.items()), ("", self.label)]:
@@ -49,77 +49,77 @@ class Dataset:
 
 
 def load(data: Any, options: SiteOptions) -> Dataset:
-    """Reads a path or a data frame."""
+    """Loads a dataset from a path or a data frame."""
     with opened(data, [options.label], options.encoding) as sheet:
-        return gather(sheet, options)
+        return from_sheet(sheet, options)
 
 
-def gather(sheet: Sheet, options: SiteOptions) -> Dataset:
-    label_place = only(sheet, options.label, "--label")
-    group_place = only(sheet, options.group, "--group") if options.group else None
-    if label_place == group_place:
+def from_sheet(sheet: Sheet, options: SiteOptions) -> Dataset:
+    label_index = find_one(sheet, options.label, "--label")
+    group_index = find_one(sheet, options.group, "--group") if options.group else None
+    if label_index == group_index:
         raise InputError("--label and --group name the same column")
     excluded = {j for name in options.exclude for j in sheet.find(name, "--exclude")}
-    if label_place in excluded:
+    if label_index in excluded:
         raise InputError("--label and --exclude name the same column")
     kept = {j for name in options.keep for j in sheet.find(name, "--keep")}
-    places = [j for j in range(len(sheet.names)) if j not in {label_place, group_place, *excluded}]
-    refuse_twin_names([sheet.names[j] for j in places])
+    indices = [j for j in range(len(sheet.names)) if j not in {label_index, group_index, *excluded}]
+    refuse_twin_names([sheet.names[j] for j in indices])
 
     wants = {
-        j: Want.KEY if named_as_id(sheet.names[j]) and j not in kept else Want.ANY for j in places
+        j: Want.KEY if named_as_id(sheet.names[j]) and j not in kept else Want.ANY for j in indices
     }
     # Excluding an id does not make its rows independent, so it is still checked for repeats.
-    unseen = [j for j in excluded - {group_place} if hints_at_id(sheet.names[j])]
-    wants |= {j: Want.KEY for j in (*unseen, group_place) if j is not None}
-    columns = read(sheet, wants | {label_place: Want.LABEL})
-    label_name = sheet.names[label_place] or str(label_place + 1)
-    unlabelled = drop_unlabelled(columns, label_place, label_name)
+    excluded_ids = [j for j in excluded - {group_index} if hints_at_id(sheet.names[j])]
+    wants |= {j: Want.KEY for j in (*excluded_ids, group_index) if j is not None}
+    columns = read(sheet, wants | {label_index: Want.LABEL})
+    label_name = sheet.names[label_index] or str(label_index + 1)
+    unlabelled = drop_unlabelled(columns, label_index, label_name)
     if unlabelled:
         sheet.notes.append(f"left out {counted(unlabelled, 'row')} with no label")
 
-    label = columns.pop(label_place)
-    group = None if group_place is None else columns.pop(group_place)
+    label = columns.pop(label_index)
+    group = None if group_index is None else columns.pop(group_index)
     assert not isinstance(group, Numbers)
-    if isinstance(label, Texts) and (twins := near_twins(label.words)):
+    if isinstance(label, Texts) and (similar := near_twins(label.words)):
         raise InputError(
-            f"the labels {listed(twins)} in column {label_name!r} differ only in punctuation; "
+            f"the labels {listed(similar)} in column {label_name!r} differ only in punctuation; "
             "spell them alike"
         )
-    hidden = [j for j in unseen if is_repeating_id(sheet.names[j], columns.pop(j))]
+    repeating_ids = [j for j in excluded_ids if is_repeating_id(sheet.names[j], columns.pop(j))]
     names = [name or f"Unnamed: {j}" for j, name in enumerate(sheet.names)]
     features = {names[j]: c for j, c in columns.items() if sheet.names[j] or c.filled.any()}
-    found = screen(features, label, group, {names[j] for j in kept}, options)
-    features = {name: cells for name, cells in features.items() if name not in found.withheld}
+    screening = screen(features, label, group, {names[j] for j in kept}, options)
+    features = {name: cells for name, cells in features.items() if name not in screening.withheld}
     if not features:
-        stay = f"; {listed(list(found.withheld))} must stay at the site (see --keep)"
-        raise InputError(f"it has no column to learn from{stay if found.withheld else ''}")
-    if hidden and not (found.doubt or options.group or options.independent_rows):
-        found.doubt = doubt("a column given to --exclude", "with its name")
-    if group_place is not None and group_place not in excluded:
-        found.withheld[names[group_place]] = "it names each row's subject"
-    sheet.notes += found.notes
+        hint = f"; {listed(list(screening.withheld))} must stay at the site (see --keep)"
+        raise InputError(f"it has no column to learn from{hint if screening.withheld else ''}")
+    if repeating_ids and not (screening.doubt or options.group or options.independent_rows):
+        screening.doubt = doubt("a column given to --exclude", "with its name")
+    if group_index is not None and group_index not in excluded:
+        screening.withheld[names[group_index]] = "it names each row's subject"
+    sheet.notes += screening.notes
     return Dataset(
         features,
         label_name,
         label,
-        found.subjects,
-        found.doubt,
-        found.withheld,
+        screening.subjects,
+        screening.doubt,
+        screening.withheld,
         unlabelled,
-        quoted=label_place in sheet.strings,
-        copies=found.copies,
+        quoted=label_index in sheet.strings,
+        copies=screening.copies,
     )
 
 
-def only(sheet: Sheet, name: str, option: str) -> int:
-    places = sheet.find(name, option)
-    refuse_twin_names([sheet.names[j] for j in places])
-    return places[0]
+def find_one(sheet: Sheet, name: str, option: str) -> int:
+    indices = sheet.find(name, option)
+    refuse_twin_names([sheet.names[j] for j in indices])
+    return indices[0]
 
 
-def drop_unlabelled(columns: dict[int, Cells], label_place: int, label_name: str) -> int:
-    labelled: Mask = columns[label_place].filled
+def drop_unlabelled(columns: dict[int, Cells], label_index: int, label_name: str) -> int:
+    labelled: Mask = columns[label_index].filled
     if not labelled.any():
         raise InputError(f"no row has a label in column {label_name!r}")
     if not labelled.all():

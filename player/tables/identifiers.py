@@ -1,4 +1,4 @@
-"""Whether a column looks like an identifier, by its name or by its values alone."""
+"""Detects columns that look like identifiers, by their name or by their values alone."""
 
 import re
 
@@ -18,7 +18,7 @@ PERSONAL = re.compile(
     r"|mrn|ssn|iban|e?mail(address)?|(tele|mobile|cell)?phone(no|number)?|(street|home)?address)"
 )
 ID_WORD = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|mrn|ssn)$|^id[\W_])|[a-z](Id|ID)$")
-# Strangers share these, so their repeating says nothing.
+# Unrelated people share these names, so a repeat does not imply the same subject.
 SHARED = re.compile(r"(first|last|given|middle|sur|fore|family)[\W_]?name", re.IGNORECASE)
 UNNAMED = re.compile(r"Unnamed: \d+")
 PERSONS_NAME = re.compile(r"[^\W\d_a-z][\w'’.-]*,?( [^\W\d_a-z][\w'’.-]*){1,3}")
@@ -33,14 +33,14 @@ def hints_at_id(name: str) -> bool:
     return named_as_id(name) or bool(ID_WORD.search(name))
 
 
-def sizes(cells: Cells) -> Ints:
-    """How many rows have each of the column's values."""
+def value_counts(cells: Cells) -> Ints:
+    """Counts the rows that have each of the column's distinct values."""
     values = cells.codes if isinstance(cells, Texts) else cells.values
     return np.unique(values[cells.filled], return_counts=True)[1]
 
 
-def variety(counts: Ints) -> float:
-    """How many equally common values would make two rows agree as often."""
+def effective_count(counts: Ints) -> float:
+    """Returns the effective number of distinct values: the inverse Simpson index, 1 / Σp²."""
     return float(counts.sum() ** 2 / np.square(counts, dtype=float).sum())
 
 
@@ -48,39 +48,39 @@ def names_subjects(name: str, cells: Cells) -> bool:
     """Whether the column's name or the form of its values says that it identifies someone."""
     if isinstance(cells, Numbers) and not ID_WORD.search(name):
         return False
-    counts = sizes(cells)
+    counts = value_counts(cells)
     if named_as_id(name):
         # Not `phone`, with yes and no.
         return len(counts) > (0 if "name" in name.lower() else 2)
     if len(counts) < 5:
         return False
-    if ID_WORD.search(name) and variety(counts) >= 8:
+    if ID_WORD.search(name) and effective_count(counts) >= 8:
         return True  # fewer are a category, such as `admission_type_id`
-    usual = np.median(counts)
-    if isinstance(cells, Numbers) or usual > 40:
+    median = np.median(counts)
+    if isinstance(cells, Numbers) or median > 40:
         return False
     # Chance does not give categories the same small size.
-    even = len(counts) >= 8 and 1 < usual <= 12 and (counts == usual).mean() >= 0.8
-    return bool(even or most_match(PERSONS_NAME, cells) or most_match(CODE, cells))
+    uniform = len(counts) >= 8 and 1 < median <= 12 and (counts == median).mean() >= 0.8
+    return bool(uniform or most_match(PERSONS_NAME, cells) or most_match(CODE, cells))
 
 
 def is_repeating_id(name: str, cells: Cells) -> bool:
-    return names_subjects(name, cells) and sizes(cells).max() > 1 and not SHARED.search(name)
+    return names_subjects(name, cells) and value_counts(cells).max() > 1 and not SHARED.search(name)
 
 
 def singles_out(cells: Cells) -> bool:
-    """Whether the column's values each belong to so few rows that they may be names."""
+    """Whether each of the column's values belongs to so few rows that they may be names."""
     if isinstance(cells, Numbers):
-        return counts_rows(cells)
-    counts = sizes(cells)
+        return is_row_number(cells)
+    counts = value_counts(cells)
     if len(counts) < 10:
         return False
-    kinds, rows = variety(counts), int(counts.sum())
-    return not cells.words or 2 * len(counts) > rows or 20 <= kinds >= rows / 30
+    distinct, rows = effective_count(counts), int(counts.sum())
+    return not cells.words or 2 * len(counts) > rows or 20 <= distinct >= rows / 30
 
 
-def counts_rows(cells: Numbers) -> bool:
-    """Whole numbers so close together that measurements would have repeated one."""
+def is_row_number(cells: Numbers) -> bool:
+    """Whether the values look like row numbers: distinct integers, too dense for measurements."""
     values = cells.values
     if cells.date or not is_whole(cells):
         return False
@@ -92,8 +92,8 @@ def is_whole(cells: Numbers) -> bool:
     return all(bool((part == part.round()).all()) for part in (cells.values[:100], cells.values))
 
 
-def most_match(form: re.Pattern[str], cells: Texts) -> bool:
+def most_match(pattern: re.Pattern[str], cells: Texts) -> bool:
     words = cells.words[:: len(cells.words) // 200 + 1]
-    return bool(words) and sum(bool(form.fullmatch(word[:100])) for word in words) >= 0.8 * len(
+    return bool(words) and sum(bool(pattern.fullmatch(word[:100])) for word in words) >= 0.8 * len(
         words
     )

@@ -18,18 +18,18 @@ FAR = 20  # standard deviations
 
 
 def read_rows(data: Any, schema: Schema, encoding: str | None) -> dict[str, Cells]:
-    """The schema's columns, from a path or a data frame that may have others too."""
+    """Reads the schema's columns from a path or a data frame, ignoring any others."""
     with opened(data, [column.name for column in schema.columns], encoding) as sheet:
         places = locate(sheet, schema)
         found = read(sheet, {j: WANTS[column.kind] for j, column in places.items()})
         for j, column in places.items():
-            if remark := surprise(column, found[j]):
-                sheet.notes.append(f"column {column.name!r}: {remark}")
+            if note := shift_warning(column, found[j]):
+                sheet.notes.append(f"column {column.name!r}: {note}")
     return {column.name: found[j] for j, column in places.items()}
 
 
-def surprise(column: pb.Column, cells: Cells) -> str | None:
-    """How the cells are unlike those that the model learned from."""
+def shift_warning(column: pb.Column, cells: Cells) -> str | None:
+    """Returns a warning if the cells are unlike those that the model was trained on."""
     if not cells.filled.any():
         return "every cell is empty" if len(cells) and not column.gappy else None
     if isinstance(cells, Texts):

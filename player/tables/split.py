@@ -1,6 +1,6 @@
-"""Deals a table's rows into training, steering and certificate rows.
+"""Splits a table's rows into training, steering and certificate rows.
 
-A row's lot follows from the seed and its own cells. So a row that two sites both hold falls on
+A row's hash depends on the seed and its own cells. So a row that two sites both hold falls on
 the same side at each, and neither certifies on what the other trained on, without their
 comparing anything.
 """
@@ -22,34 +22,34 @@ COINCIDENCE = 1e-6  # a chance of two rows being equal, below which equal rows p
 
 
 def split(data: Dataset, seed: int, least: int) -> tuple[Ints, Ints, Ints]:
-    """The three parts, each in random order. A subject is in only one."""
+    """Returns shuffled training, steering and certificate indices. No subject is in two parts."""
     random = random_source(seed, "split", len(data))
     rows = random.permutation(len(data))
-    lots, subject = row_hashes(data, seed)[rows], np.arange(len(data))
+    hashes, subject = row_hashes(data, seed)[rows], np.arange(len(data))
     first = np.ones(len(data), bool)
     if data.subjects is not None and not data.copies:
         _, starts, subject = np.unique(data.subjects[rows], return_index=True, return_inverse=True)
         first, totals = np.isin(np.arange(len(data)), starts), np.zeros(len(starts), np.uint64)
-        np.add.at(totals, subject, lots)
-        lots = scramble(totals)
-    count = len(lots)
-    tested = round(count * CERTIFICATE_SHARE)
-    held = tested + round(count * STEERING_SHARE)
-    if count - tested >= 3 * least:  # it can spare enough rows to report a loss on
-        held = max(held, tested + least)
-    # The lots just past the certificate's steer, as another site may draw its line a little later.
-    # The other steering rows are dealt afresh, or two jobs' sums would differ by just a new row.
-    dealt = random.permutation(count)
-    drawn = lots.argsort()[: (tested + held) // 2]
+        np.add.at(totals, subject, hashes)
+        hashes = scramble(totals)
+    count = len(hashes)
+    certified = round(count * CERTIFICATE_SHARE)
+    held_out = certified + round(count * STEERING_SHARE)
+    if count - certified >= 3 * least:  # it can spare enough rows to report a loss on
+        held_out = max(held_out, certified + least)
+    # The hashes just past the certificate's go to steering: another site's cutoff may be higher.
+    # The other steering rows are redrawn, or two jobs' sums would differ by just a new row.
+    shuffled = random.permutation(count)
+    by_hash = hashes.argsort()[: (certified + held_out) // 2]
     rank = np.empty(count, np.intp)
-    rank[np.r_[drawn, dealt[~np.isin(dealt, drawn)]]] = np.arange(count)
+    rank[np.r_[by_hash, shuffled[~np.isin(shuffled, by_hash)]]] = np.arange(count)
     rank = rank[subject]
-    steers = (rank >= tested) & (rank < held)
-    return rows[rank >= held], rows[steers], rows[(rank < tested) & first]
+    is_steering = (rank >= certified) & (rank < held_out)
+    return rows[rank >= held_out], rows[is_steering], rows[(rank < certified) & first]
 
 
 def row_hashes(data: Dataset, seed: int) -> Array:
-    """A random 64-bit number for each row."""
+    """Returns a seeded 64-bit hash of each row, or random numbers if rows often coincide."""
     columns = {**data.features, "": data.label}
     chances = accumulate((agreement(raw_values(cells)) for cells in columns.values()), mul)
     if all(chance > COINCIDENCE for chance in chances):
@@ -61,13 +61,13 @@ def row_hashes(data: Dataset, seed: int) -> Array:
         keys += scramble(bits(cells) ^ salt) * cells.filled
     order = keys.argsort(kind="stable")
     ordered = keys[order]
-    # Equal rows of one table each draw their own lot.
+    # Equal rows of one table each get a different hash.
     keys[order] += (np.arange(len(keys)) - ordered.searchsorted(ordered)).astype(np.uint64)
     return scramble(keys)
 
 
 def bits(cells: Cells) -> Array:
-    """A number for each filled cell, which is the same in any table."""
+    """Encodes each filled cell as a 64-bit integer that is the same in any table."""
     if isinstance(cells, Texts):
         digests = b"".join(
             hashlib.sha256(normalize_text(w).encode()).digest()[:8] for w in cells.words
@@ -77,7 +77,7 @@ def bits(cells: Cells) -> Array:
 
 
 def scramble(keys: Array) -> Array:
-    """SplitMix64's finaliser: every bit of the result depends on every bit of the key."""
+    """Mixes the keys by SplitMix64's finaliser: each output bit depends on every input bit."""
     for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
         keys = (keys ^ keys >> np.uint64(shift)) * np.uint64(factor)
     return np.asarray(keys ^ keys >> np.uint64(31))

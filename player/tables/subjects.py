@@ -1,4 +1,4 @@
-"""Which columns stay at the site, and whether the rows can pass for independent."""
+"""Decides which columns stay at the site, and whether the rows can be treated as independent."""
 
 import math
 import shlex
@@ -20,8 +20,8 @@ from copac.player.tables.identifiers import (
 )
 
 SAMPLE = 5000  # rows on which columns are compared with each other
-ENOUGH = 50  # subjects to learn from; a guess must not leave fewer
-OTHER_COLUMNS = 30  # other columns that are asked whether a column's groups are subjects
+MIN_SUBJECTS = 50  # subjects to learn from; a guess must not leave fewer
+OTHER_COLUMNS = 30  # columns compared, to test whether a column's groups are subjects
 
 
 @dataclass
@@ -73,7 +73,7 @@ def screen(
             found.doubt = doubt(f"column {name!r}", shlex.quote(name))
             # Splitting by the likely subject keeps the error honest, and each summary of several.
             found.subjects = subjects_of(columns[name])
-        if found.subjects is not None and found.doubt and found.subjects.max() < ENOUGH:
+        if found.subjects is not None and found.doubt and found.subjects.max() < MIN_SUBJECTS:
             found.subjects = None
     return found
 
@@ -86,24 +86,24 @@ def doubt(column: str, argument: str) -> str:
 
 
 def screen_copies(columns: list[Cells], found: Screening) -> None:
-    """Rows that agree in more detail than chance allows are copies of one subject."""
-    mixed = np.zeros(len(columns[0]), np.uint64)
+    """Groups duplicate rows as one subject, if they agree in more detail than chance allows."""
+    hashes = np.zeros(len(columns[0]), np.uint64)
     for cells in columns:
-        mixed ^= raw_values(cells).view(np.uint32)
-        mixed *= np.uint64(0x9E3779B97F4A7C15)
-        mixed ^= mixed >> np.uint64(29)
-    ordered = np.sort(mixed)
-    if np.count_nonzero(ordered[1:] == ordered[:-1]) < 0.03 * len(mixed):
+        hashes ^= raw_values(cells).view(np.uint32)
+        hashes *= np.uint64(0x9E3779B97F4A7C15)
+        hashes ^= hashes >> np.uint64(29)
+    ordered = np.sort(hashes)
+    if np.count_nonzero(ordered[1:] == ordered[:-1]) < 0.03 * len(hashes):
         return
-    _, firsts, counts = np.unique(mixed, return_index=True, return_counts=True)
-    by_chance = len(firsts) ** 2 / 2
+    _, firsts, counts = np.unique(hashes, return_index=True, return_counts=True)
+    expected_collisions = len(firsts) ** 2 / 2
     for cells in columns:
-        by_chance *= agreement(raw_values(cells)[firsts])
-    if by_chance > 0.01 or (counts > 1).mean() < 0.03:
+        expected_collisions *= agreement(raw_values(cells)[firsts])
+    if expected_collisions > 0.01 or (counts > 1).mean() < 0.03:
         return
-    copies = len(mixed) - len(firsts)
-    found.subjects = renumbered(mixed)
-    if 3 * copies > len(mixed):
+    copies = len(hashes) - len(firsts)
+    found.subjects = renumbered(hashes)
+    if 3 * copies > len(hashes):
         found.doubt = (
             "many rows are exact copies of others, so they may not be independent; remove the "
             "copies, name the subject's column with --group, or give --independent-rows"
@@ -119,10 +119,10 @@ def screen_copies(columns: list[Cells], found: Screening) -> None:
 def hidden_ids(
     columns: Mapping[str, Cells], features: Mapping[str, Cells], label: Cells
 ) -> list[str]:
-    """Columns whose equal values mark rows that are alike in most other columns, best first.
+    """Finds likely id columns, best first: rows with equal values are alike in most other columns.
 
     Rows that share a measurement are alike too, but so are those with the next value of it.
-    Only for an id does the likeness end at the edge of the group.
+    Only for an id does the similarity end at the group's boundary.
     """
     size = len(label)
     sample = max(SAMPLE, 10 * math.isqrt(size))  # enough to catch two rows of many subjects
@@ -150,26 +150,26 @@ def hidden_ids(
 
 
 def within_ratio(cells: Cells, same: Mask) -> float:
-    """How much neighbouring rows differ within groups, against across their edges."""
+    """Returns the mean difference of adjacent rows within groups, over that between groups."""
     steps = np.abs(np.diff(raw_values(cells)))
     steps = steps > 0 if isinstance(cells, Texts) else steps
     return float(steps[same].mean() / steps[~same].mean()) if steps[~same].any() else math.nan
 
 
 def subjects_of(cells: Cells) -> Ints:
-    """A row that names no subject is its own."""
+    """Returns each row's subject number. A row with an empty cell is its own subject."""
     alone = np.nanmax(raw_values(cells), initial=0) + np.cumsum(~cells.filled)
     return renumbered(np.where(cells.filled, raw_values(cells), alone))
 
 
 def is_dense(cells: Cells) -> bool:
-    """Whether the values fill their range, as numbers that were handed out in turn do."""
+    """Whether the values fill their range, as sequential ids do."""
     values = np.unique(raw_values(cells))
     return bool(len(values) >= 0.9 * (values[-1] - values[0]))
 
 
 def agreement(values: Array) -> float:
-    """The chance that two different rows have the same value."""
+    """Returns the probability that two different rows have the same value."""
     counts = np.unique(values, return_counts=True)[1].astype(float)
     return float((counts * (counts - 1)).sum() / max(1, len(values) * (len(values) - 1)))
 
@@ -185,6 +185,6 @@ def ranked(cells: Cells) -> Cells:
 
 
 def renumbered(keys: Array) -> Ints:
-    """Subjects numbered from 0 in order of appearance, whatever they were called."""
-    _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
-    return firsts.argsort().argsort().astype(np.int32)[places]
+    """Renumbers the keys from 0, in order of first appearance."""
+    _, firsts, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    return firsts.argsort().argsort().astype(np.int32)[inverse]

@@ -1,1 +1,1 @@
-"""The center's HTTP address: health, metrics and the live page."""
+"""The center's HTTP endpoints: health, metrics and the live page."""

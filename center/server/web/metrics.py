@@ -1,4 +1,4 @@
-"""The center's status as Prometheus metrics."""
+"""Renders the center's status as Prometheus metrics."""
 
 from collections import Counter
 from collections.abc import Iterator

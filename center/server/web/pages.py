@@ -1,4 +1,4 @@
-"""What `--http` answers, and to whom."""
+"""Routes and authenticates the requests to `--http`."""
 
 import hmac
 import json
@@ -50,27 +50,27 @@ class Pages:
         if not (is_loopback(host) or host in self._hosts):
             return Page(b"That is not a name of this center.\n", status=HTTPStatus.FORBIDDEN)
         if path == "/healthz":
-            return self._of_status(lambda _: Page(b"ok\n"))
+            return self._status_page(lambda _: Page(b"ok\n"))
         if not (encrypted or is_loopback(host)):
             reason = b"This needs the operator's token, and off loopback it needs https.\n"
             return Page(reason, status=HTTPStatus.FORBIDDEN)
 
         token = self._token()
-        linked = parse_qs(query).get("token", []) if path == "/" else []
-        offered = [
-            *linked,
+        query_tokens = parse_qs(query).get("token", []) if path == "/" else []
+        candidates = [
+            *query_tokens,
             *re.findall(r"(?i)^Bearer +(\S+)", headers.get("Authorization", "")),
             *re.findall(rf"(?:^|; *){self._cookie}=([^;]+)", headers.get("Cookie", "")),
         ]
-        if not any(hmac.compare_digest(text.encode(), token.encode()) for text in offered):
+        if not any(hmac.compare_digest(text.encode(), token.encode()) for text in candidates):
             reason = b"This needs the operator's token: open /?token=TOKEN, or send it as Bearer.\n"
             challenge = {"WWW-Authenticate": "Bearer"}
             return Page(reason, status=HTTPStatus.UNAUTHORIZED, headers=challenge)
 
         if path == "/metrics":
-            return self._of_status(lambda status: Page(metrics.render(status), metrics.KIND))
+            return self._status_page(lambda status: Page(metrics.render(status), metrics.KIND))
         if path == "/status.json":
-            return self._of_status(
+            return self._status_page(
                 lambda s: Page(json.dumps(plain(s)).encode(), "application/json")
             )
         if path not in FILES:
@@ -78,9 +78,9 @@ class Pages:
         name, kind = FILES[path]
         cookie = f"{self._cookie}={token}; HttpOnly; SameSite=Strict" + "; Secure" * encrypted
         body = files("copac.center.server.web").joinpath(name).read_bytes()
-        return Page(body, kind, headers={"Set-Cookie": cookie} if linked else {})
+        return Page(body, kind, headers={"Set-Cookie": cookie} if query_tokens else {})
 
-    def _of_status(self, page: Callable[[pb.StatusResponse], Page]) -> Page:
+    def _status_page(self, page: Callable[[pb.StatusResponse], Page]) -> Page:
         try:
             return page(self._status())
         except TimeoutError:

@@ -1,4 +1,4 @@
-"""The listener behind `--http`. It runs on threads of its own, apart from the jobs."""
+"""The HTTP server behind `--http`. It runs on its own threads, apart from the jobs."""
 
 import logging
 import socket
@@ -41,7 +41,7 @@ def serve_http(
     token: Callable[[], str],
     kit: "Kit | None" = None,
 ) -> Iterator[Address]:
-    """Serves until the block ends, and yields the address bound. Both callables run on threads."""
+    """Serves HTTP for the block, yielding the bound address. Both callables run on threads."""
     if kit is None and not is_loopback(address.host):
         raise InputError(f"--http {address} is not on loopback, so it needs --certs")
     try:
@@ -67,11 +67,11 @@ class _Server(socketserver.ThreadingTCPServer):
     def __init__(self, address: Address, tls: ssl.SSLContext | None) -> None:
         self.address_family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
         self._tls = tls
-        self._room = threading.Semaphore(CONNECTIONS)
+        self._slots = threading.Semaphore(CONNECTIONS)
         super().__init__((address.host, address.port), _Handler)
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
-        return self._room.acquire(blocking=False)
+        return self._slots.acquire(blocking=False)
 
     def finish_request(self, request: Any, client_address: Any) -> None:
         # One port takes both: HTTPS from other hosts, and plain HTTP through a port forwarded
@@ -85,7 +85,7 @@ class _Server(socketserver.ThreadingTCPServer):
         except OSError as error:
             log.debug("http connection failed", extra={"reason": error})
         finally:
-            self._room.release()
+            self._slots.release()
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         log.exception("http request failed")
@@ -98,8 +98,8 @@ class _Handler(BaseHTTPRequestHandler):
         encrypted = isinstance(self.connection, ssl.SSLSocket)
         page = self.server.pages.get(self.path, self.headers, encrypted)
         self.send_response_only(page.status)
-        length = {"Content-Type": page.kind, "Content-Length": str(len(page.body))}
-        for name, value in (HEADERS | length | page.headers).items():
+        content_headers = {"Content-Type": page.kind, "Content-Length": str(len(page.body))}
+        for name, value in (HEADERS | content_headers | page.headers).items():
             self.send_header(name, value)
         self.end_headers()
         if self.command == "GET":

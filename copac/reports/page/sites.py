@@ -1,4 +1,4 @@
-"""What the report's page says about the sites, worked out from their figures."""
+"""Derives the verdicts and summaries of the sites for the report's page."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ class ClassRow:
 
 
 def read(report: dict[str, Any]) -> list[Site]:
-    """Each site's figures, with its name, its verdict and the same two scores for either task."""
+    """Returns each site's figures, with its name, verdict and two scores common to both tasks."""
     regress = report["settings"]["task"] == "regress"
     score = "rmse" if regress else "error"
     sites = [
@@ -51,7 +51,7 @@ def read(report: dict[str, Any]) -> list[Site]:
 
 
 def urgency(site: Site) -> tuple[int, float]:
-    """Sites that need attention come first, so that none hides in a long table."""
+    """Returns a sort key that puts sites needing attention first, so none hides in a long table."""
     return VERDICTS.index(site["verdict"]), -(site["error_bound"] or site["together"] or 0)
 
 

@@ -1,1 +1,1 @@
-"""Reading tables as people save them."""
+"""Reads tables from text files, workbooks, Parquet and data frames, as people save them."""

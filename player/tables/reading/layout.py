@@ -22,7 +22,7 @@ BLOCK_CELLS = 20_000  # small enough to stay in the processor's cache
 def lay_out(
     rows: Iterable[tuple[int, Row]], wanted: Sequence[str], bulk: Bulk | None = None
 ) -> Sheet:
-    """`wanted` are column names that the caller expects: the surest sign of the header."""
+    """Builds a sheet from raw rows. The expected names, `wanted`, best identify the header."""
     numbered = ((number, row) for number, row in rows if any(map(str.strip, row)))
     head = list(islice(numbered, HEAD))
     if not head:
@@ -32,21 +32,21 @@ def lay_out(
     notes = [f"skipped {counted(start, 'row')} above the table"] if start else []
     header = cells[start] if headed else []
     start += headed
-    if headed and holds_units(cells[start:]):
+    if headed and starts_with_units(cells[start:]):
         notes.append(f"skipped row {head[start][0]}, which looks like units or a second header")
         start += 1
     body = cells[start:]
     if not body:
         raise InputError("it has a header but no rows")
     names = name_columns(header, body)
-    rest = even(chain(head[start:], numbered), header, len(names), notes)
+    rest = uniform_rows(chain(head[start:], numbered), header, len(names), notes)
     numeric: set[int] = set()
     blocks = in_blocks(rest, len(names), bulk, numeric)
     return Sheet(names, blocks, headed, body, notes, numeric=numeric)
 
 
 def find_start(rows: list[Row], wanted: Sequence[str]) -> tuple[int, bool]:
-    """The table's first row, and whether that is a header."""
+    """Returns the index of the table's first row, and whether that row is a header."""
     names = {normalize_text(name) for name in wanted if not is_value(name)}
     filled = [sum(map(bool, map(str.strip, row))) for row in rows]
     hits = [len(names.intersection(map(normalize_text, row))) for row in rows]
@@ -55,13 +55,13 @@ def find_start(rows: list[Row], wanted: Sequence[str]) -> tuple[int, bool]:
         return best, True
     width, usual = commonest(map(len, rows)), commonest(filled)
 
-    def is_whole(i: int) -> bool:
+    def is_full_row(i: int) -> bool:
         # A header lacks one field if the rows have names.
         if len(rows[i]) < width and not (rows[i + 1 :] and len(rows[i + 1]) == len(rows[i]) + 1):
             return False
         return 2 * filled[i] > usual or (filled[i] > 1 and is_data(rows[i], rows))
 
-    first = next(filter(is_whole, range(len(rows))), 0)
+    first = next(filter(is_full_row, range(len(rows))), 0)
     if [cell.strip() for cell in rows[first]] == [str(j) for j in range(max(width, 3))]:
         return first, True  # a data frame's default names
     if is_data(rows[first], rows[first + 1 :], surely=bool(names)):
@@ -73,7 +73,7 @@ def find_start(rows: list[Row], wanted: Sequence[str]) -> tuple[int, bool]:
 
 
 def is_data(row: Row, below: list[Row], surely: bool = False) -> bool:
-    """Whether a row is like those below it. With nothing to go by it is, but not surely."""
+    """Whether a row resembles the data below it. With no evidence it does, unless `surely`."""
     like = unlike = 0
     for j, cell in enumerate(row):
         if normalize_text(cell) in NO_NUMBER:
@@ -88,7 +88,7 @@ def is_data(row: Row, below: list[Row], surely: bool = False) -> bool:
     return like > 0 and not unlike if surely else like >= unlike
 
 
-def holds_units(body: list[Row]) -> bool:
+def starts_with_units(body: list[Row]) -> bool:
     if len(body) < 3 or any(map(is_value, body[0])):
         return False
     first, below = body[0], body[1:]
@@ -114,14 +114,14 @@ def name_columns(header: Row, body: list[Row]) -> list[str]:
     return names
 
 
-def even(
+def uniform_rows(
     rows: Iterable[tuple[int, Row]], header: Row, width: int, notes: list[str]
 ) -> Iterator[tuple[int, Row]]:
-    """The rows of data, all of one width."""
-    odd: dict[str, list[int]] = {}
+    """Yields the data rows at one width, skipping repeated headers and lines of plain text."""
+    irregular: dict[str, list[int]] = {}
     for number, row in rows:
         if row == header:
-            odd.setdefault("skipped {} repeating the header", []).append(number)
+            irregular.setdefault("skipped {} repeating the header", []).append(number)
             continue
         if len(row) != width:
             if any(map(str.strip, row[width:])):
@@ -130,14 +130,14 @@ def even(
                     "put quotes around a cell that holds the separator"
                 )
             if len(row) == 1 and not is_value(row[0]):
-                odd.setdefault("skipped {} of plain text", []).append(number)
+                irregular.setdefault("skipped {} of plain text", []).append(number)
                 continue
             if len(row) < width:
-                odd.setdefault("filled up {} that had too few fields", []).append(number)
+                irregular.setdefault("filled up {} that had too few fields", []).append(number)
             row = (row + [""] * width)[:width]
         yield number, row
-    for what, found in odd.items():
-        notes.append(f"{what.format(counted(len(found), 'row'))}, first at row {found[0]}")
+    for template, found in irregular.items():
+        notes.append(f"{template.format(counted(len(found), 'row'))}, first at row {found[0]}")
 
 
 def in_blocks(

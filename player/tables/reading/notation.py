@@ -1,4 +1,4 @@
-"""Decides whether a column holds numbers, dates or words, and in which convention."""
+"""Infers whether a column holds numbers, dates or words, and in which convention."""
 
 import math
 import re
@@ -30,11 +30,11 @@ SERIAL_1970 = 25569  # spreadsheets count days from the end of 1899
 
 
 class AmbiguousError(InputError):
-    """The cells so far can be read in two ways."""
+    """Raised when the cells so far can be parsed in two ways."""
 
 
 class Notation:
-    """How one column writes its numbers or dates."""
+    """The convention in which one column writes its numbers or dates."""
 
     def __init__(self, name: str, read: Reader, context: "Context") -> None:
         self.read = read
@@ -58,7 +58,7 @@ class Notation:
         return np.where(np.isnan(values) & lenient, other, values)
 
     def _plain_values(self, cells: Sequence[str]) -> Floats | None:
-        """Python's own parser, where it agrees with `numbers`."""
+        """Parses with Python's own float parser, or returns None if `numbers` may differ."""
         text = "\n".join(cells)
         if "_" in text or (self.side and "." in text):
             return None
@@ -71,28 +71,28 @@ class Notation:
 
     def _choose(self, words: Sequence[str], pairs: Floats) -> int | None:
         first, second = pairs.T
-        torn = [words[i] for i in np.flatnonzero((first < second) | (first > second)).tolist()]
+        ambiguous = [words[i] for i in np.flatnonzero((first < second) | (first > second)).tolist()]
         tally = votes(pairs)
-        if torn and tally.sum() < 3:
+        if ambiguous and tally.sum() < 3:
             tally = tally + self._context.votes[self.read]
         # 1.234 is what it seems, unless several decimal commas say otherwise.
-        plain = self.read is numbers and all(map(PLAIN.fullmatch, torn))
+        plain = self.read is numbers and all(map(PLAIN.fullmatch, ambiguous))
         if tally.max() > 10 * tally.min() and not (plain and tally.max() < 3):
             return int(tally.argmax())
-        if not torn:
+        if not ambiguous:
             return None
         if plain and (tally[0] >= tally[1] or tally[1] < 3):
             return 0
-        doubt = (
+        advice = (
             "the day or the month first; write dates as 2024-01-31"
             if self.read is dates
             else "a decimal mark or a thousands mark; write numbers as 1234.5"
         )
-        raise AmbiguousError(f"in column {self._name!r}, {torn[0]!r} may have {doubt}")
+        raise AmbiguousError(f"in column {self._name!r}, {ambiguous[0]!r} may have {advice}")
 
 
 class Context:
-    """What the table's other cells say about its conventions."""
+    """Evidence from the table's first rows about its number and date conventions."""
 
     def __init__(self, head: Sequence[Sequence[str]]) -> None:
         self._head = head
@@ -103,10 +103,10 @@ class Context:
         return {read: votes(readings(read, cells)) for read in (numbers, dates)}
 
 
-def judge(
+def infer(
     name: str, words: Sequence[str], counts: Ints, context: Context, date: bool | None = None
 ) -> tuple[Notation, Floats] | None:
-    """How to read a column with these distinct cells, and their values; None if it holds words.
+    """Infers a column's notation and values from its distinct cells; None if it holds words.
 
     `date` is given when the column is known to hold dates, or known to hold numbers.
     """
@@ -123,9 +123,9 @@ def judge(
         if read is numbers and date is not False:
             # A serial day is a plausible quantity too, so it needs a hint.
             hinted = date or DATE_NAME.search(name)
-            for coded in (compact_dates, serial_dates) if hinted else (compact_dates,):
-                if fits(coded, [words[i] for i in np.flatnonzero(good)[:20].tolist()]):
-                    return Notation(name, coded, context), readings(coded, words)[:, 0]
+            for date_reader in (compact_dates, serial_dates) if hinted else (compact_dates,):
+                if fits(date_reader, [words[i] for i in np.flatnonzero(good)[:20].tolist()]):
+                    return Notation(name, date_reader, context), readings(date_reader, words)[:, 0]
         if date in (None, read is dates):
             notation = Notation(name, read, context)
             return notation, notation.pick(words, pairs)
@@ -133,13 +133,13 @@ def judge(
 
 
 def mostly(good: Mask, counts: Ints, bad: int) -> bool:
-    """A few stray words do not make categories, but a scale such as 0, 1, 2, 3+ is one."""
+    """Whether the cells are mostly values: a few stray words pass, a scale like 0, 1, 2, 3+ not."""
     total = int(counts[good].sum())
     return total > bad and (bad < 5 or 20 * bad < total or int(good.sum()) > 20)
 
 
 def are_codes(name: str, words: Sequence[str]) -> bool:
-    """Long runs of digits, all as long, are codes; float32 would also merge them."""
+    """Whether the cells are codes: long digit strings of one length, which float32 would merge."""
     digits = [
         word.strip().removesuffix(".0") for word in words if normalize_text(word) not in EMPTY
     ]
@@ -161,7 +161,7 @@ def readings(read: Reader, words: Sequence[str]) -> Floats:
 
 
 def votes(pairs: Floats) -> Ints:
-    """How many cells can be read by the first convention only, and by the second only."""
+    """Counts the cells that only the first convention can parse, and only the second."""
     return np.asarray((np.isfinite(pairs) & np.isnan(pairs[:, ::-1])).sum(axis=0))
 
 

@@ -1,4 +1,4 @@
-"""A table of any format, opened and named but not yet typed."""
+"""A table of any format, with its column names read but their types not yet inferred."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -36,7 +36,7 @@ class Sheet:
         ]
 
     def find(self, name: str, option: str) -> list[int]:
-        """The columns that an option means, by name or else by position."""
+        """Returns the indices of the columns that an option gives, by name or else by position."""
         if places := self.places(name):
             return places
         if name.isdecimal() and len(name) < 9 and 1 <= int(name) <= len(self.names):

@@ -26,9 +26,9 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def opened(data: Any, wanted: Sequence[str], encoding: str | None) -> Iterator[Sheet]:
-    """The sheet of a path or a data frame.
+    """Opens a path or a data frame as a sheet.
 
-    Faults inside the block, and the notes that are logged after it, name the table. They may
+    Errors inside the block, and the notes that are logged after it, name the table. They may
     quote a cell, so they must stay at the site.
     """
     is_path = isinstance(data, str | os.PathLike)
@@ -52,14 +52,14 @@ def opened(data: Any, wanted: Sequence[str], encoding: str | None) -> Iterator[S
 
 
 def names_in(data: Any, options: SiteOptions, names: Collection[str]) -> set[str]:
-    """Which of these names the table's columns have."""
+    """Returns those of the names that are columns of the table."""
     with opened(data, [options.label], options.encoding) as sheet:
         sheet.notes.clear()  # they are logged when the table is read
         return {name for name in names if sheet.places(name)}
 
 
 def file_sheet(path: Path, wanted: Sequence[str], encoding: str | None, stack: ExitStack) -> Sheet:
-    """Goes by the file's first bytes, as names often lie."""
+    """Opens a file in the format that its magic bytes show, as extensions are often wrong."""
     file: IO[bytes] = stack.enter_context(path.expanduser().open("rb"))
     if not file.seekable():
         file = BytesIO(file.read())
@@ -79,7 +79,7 @@ def file_sheet(path: Path, wanted: Sequence[str], encoding: str | None, stack: E
 
 
 def read(sheet: Sheet, wants: Mapping[int, Want]) -> dict[int, Cells]:
-    """The columns at these places. What was amiss is added to the sheet's notes."""
+    """Parses the columns at these indices, and adds any warnings to the sheet's notes."""
     context = Context(sheet.head)
     columns = {j: Column(sheet.names[j], want, context) for j, want in wants.items()}
     rows = 0
@@ -103,7 +103,7 @@ def refuse_twin_names(names: list[str]) -> None:
 
 
 def as_numbers(name: str, cells: Texts) -> Numbers:
-    """A column that was read as text, and whose every word must be a number."""
+    """Converts a column that was read as text to numbers; raises if any word is not one."""
     for word in cells.words:
         if not any(abs(reading) < LARGEST for reading in numbers(word)):
             raise InputError(f"column {name!r} should hold numbers, but has {word[:40]!r}")

@@ -1,4 +1,4 @@
-"""Rows from CSV and its kin."""
+"""Reads rows from CSV and other delimited text."""
 
 import csv
 import io
@@ -21,7 +21,7 @@ SAMPLE_BYTES = 1 << 20
 
 
 class TextRows:
-    """Each row with its number, as a spreadsheet would count it."""
+    """Iterates over a text file's rows, each numbered as a spreadsheet would number it."""
 
     def __init__(self, file: IO[bytes], encoding: str | None = None) -> None:
         try:
@@ -29,10 +29,10 @@ class TextRows:
         except LookupError:
             raise InputError(f"--encoding {encoding!r} is not a known text encoding") from None
         self.encoding = self._text.encoding
-        self._waiting = deque(self._lines(HEAD))
-        if self._waiting:
-            self._waiting[0] = self._waiting[0].removeprefix("\ufeff")
-        self._separator = separator_of(list(self._waiting))
+        self._buffer = deque(self._lines(HEAD))
+        if self._buffer:
+            self._buffer[0] = self._buffer[0].removeprefix("\ufeff")
+        self._separator = separator_of(list(self._buffer))
         self._number = 0
 
     def __iter__(self) -> Iterator[tuple[int, Row]]:
@@ -46,8 +46,8 @@ class TextRows:
             ) from None
 
     def bulk(self, size: int, width: int, numeric: Collection[int]) -> Block | None:
-        """The next rows by numpy's much faster parser, if they are regular enough for it."""
-        lines = self._waiting
+        """Parses the next rows with numpy's much faster parser; None if they are irregular."""
+        lines = self._buffer
         lines += self._lines(max(0, size - len(lines)))
         if self._separator == " " or not lines or not all(map(is_simple, lines)):
             return None
@@ -67,11 +67,11 @@ class TextRows:
 
     def _each_line(self) -> Iterator[str]:
         while True:
-            if not self._waiting:
-                self._waiting += self._lines(HEAD)
-            if not self._waiting:
+            if not self._buffer:
+                self._buffer += self._lines(HEAD)
+            if not self._buffer:
                 return
-            yield self._waiting.popleft()
+            yield self._buffer.popleft()
 
     def _lines(self, count: int) -> list[str]:
         try:
@@ -107,16 +107,16 @@ def encoding_of(file: IO[bytes]) -> str:
 
 
 def separator_of(lines: list[str]) -> str:
-    """The separator that cuts the most lines into the same number of fields."""
+    """Detects the separator: the one that cuts the most lines into equally many fields."""
 
-    def agreeing(separator: str) -> int:
+    def consistent_lines(separator: str) -> int:
         widths: list[int] = []
         with suppress(csv.Error):
             widths += (len(row) for row in split(lines, separator) if row)
         several = [width for width in widths if width > 1]
         return several.count(commonest(several)) if 2 * len(several) > len(widths) else 0
 
-    best = max(SEPARATORS, key=agreeing)
-    if agreeing(best):
+    best = max(SEPARATORS, key=consistent_lines)
+    if consistent_lines(best):
         return best
-    return " " if agreeing(" ") == sum(map(bool, map(str.strip, lines))) else ","
+    return " " if consistent_lines(" ") == sum(map(bool, map(str.strip, lines))) else ","

@@ -1,4 +1,4 @@
-"""Sheets from the formats whose cells have types: workbooks, Parquet and data frames."""
+"""Reads the formats whose cells have types: workbooks, Parquet and data frames."""
 
 import glob
 import os
@@ -21,7 +21,7 @@ PARQUET_NUMBERS = ("tinyint", "smallint", "integer", "bigint", "float", "double"
 
 
 def workbook_sheet(file: IO[bytes], wanted: Sequence[str]) -> Sheet:
-    """The one visible sheet that has the most of the wanted columns."""
+    """Reads the one visible worksheet that has the most of the wanted columns."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     if unpacked_size(file) > limits.WORKBOOK_BYTES:
@@ -30,22 +30,22 @@ def workbook_sheet(file: IO[bytes], wanted: Sequence[str]) -> Sheet:
             "whole; save it as CSV or Parquet"
         )
     sheets: dict[str, Sheet] = {}
-    faults = []
+    errors = []
     try:
         book = CalamineWorkbook.from_filelike(file)
-        for about in book.sheets_metadata:
-            if about.visible == SheetVisibleEnum.Visible:
-                page = book.get_sheet_by_name(about.name, load_merged_cells=False)
-                rows = page.to_python(skip_empty_area=False)
+        for metadata in book.sheets_metadata:
+            if metadata.visible == SheetVisibleEnum.Visible:
+                worksheet = book.get_sheet_by_name(metadata.name, load_merged_cells=False)
+                rows = worksheet.to_python(skip_empty_area=False)
                 try:
                     spelled = ([*map(spell, row)] for row in rows)
-                    sheets[about.name] = lay_out(enumerate(spelled, 1), wanted)
-                except InputError as fault:
-                    faults.append(fault)
+                    sheets[metadata.name] = lay_out(enumerate(spelled, 1), wanted)
+                except InputError as sheet_error:
+                    errors.append(sheet_error)
     except CalamineError as error:
         raise InputError(f"it cannot be read as a workbook ({error})") from None
     if not sheets:
-        raise faults[0] if faults else InputError("it has no visible sheet")
+        raise errors[0] if errors else InputError("it has no visible sheet")
     hits = {title: sum(bool(s.places(name)) for name in wanted) for title, s in sheets.items()}
     best = [title for title in sheets if hits[title] == max(hits.values())]
     if len(best) > 1 and hits[best[0]]:
@@ -104,7 +104,7 @@ def parquet_sheet(path: Path) -> Sheet:
 
 
 def frame_sheet(frame: Any) -> Sheet:
-    """From a pandas data frame, through its methods alone: pandas is no dependency."""
+    """Reads a pandas data frame through its methods alone, as pandas is not a dependency."""
 
     def blocks() -> Iterator[Block]:
         for part in spans(*frame.shape):
@@ -125,6 +125,6 @@ def raw(values: Any, empty: Any) -> Raw:
 
 
 def spans(rows: int, columns: int) -> Iterator[range]:
-    """Row numbers from 1, a block at a time."""
+    """Yields a range of row numbers, counted from 1, for each block."""
     step = max(1, BLOCK_CELLS // max(1, columns))
     return (range(start, min(start + step, rows + 1)) for start in range(1, rows + 1, step))

@@ -1,4 +1,4 @@
-"""The numbers and dates that a cell may spell.
+"""Parses a cell as a number or a date.
 
 `1,234` and `01/02/2024` each mean two things, so a cell gets a pair of readings, one for each
 convention, with NaN where it has none. Its column decides between them.
@@ -17,7 +17,7 @@ NEITHER = (math.nan, math.nan)
 
 EMPTY = {"", "?", "na", "n/a", "n.a.", "nan", "nat", "null", "<na>", "\\n", "#n/a", "#null!"}
 EMPTY |= {"#div/0!", "#value!", "#ref!", "#name?", "#num!"}
-# These are fair categories, and gaps only among numbers or dates.
+# These are valid categories, and mean a missing value only among numbers or dates.
 NO_NUMBER = EMPTY | {"none", "unknown", "missing", "-", "--", "–", "—", "."}
 
 PLAIN = re.compile(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*")
@@ -56,7 +56,7 @@ def is_value(word: str) -> bool:
 
 
 def spell(value: object) -> str:
-    """A typed cell as text that has just one reading."""
+    """Formats a typed cell as text that can be parsed in only one way."""
     if isinstance(value, str):
         return value
     word = str(value).removesuffix(".0")
@@ -64,7 +64,7 @@ def spell(value: object) -> str:
 
 
 def numbers(word: str) -> Pair:
-    """The cell's value with a decimal point, and with a decimal comma."""
+    """Parses a cell as a number twice: with a decimal point, and with a decimal comma."""
     if len(word) > LONGEST:
         return NEITHER
     if PLAIN.fullmatch(word) and not GROUPED.fullmatch(word):
@@ -88,7 +88,7 @@ def unsigned(form: re.Pattern[str], digits: str) -> float:
 
 
 def dates(word: str) -> Pair:
-    """The cell's days since 1970 with the day first, and with the month first."""
+    """Parses a cell as days since 1970 twice: with the day first, and with the month first."""
     if len(word) > LONGEST:
         return NEITHER
     if ISO.match(word := word.strip()):
@@ -100,15 +100,15 @@ def dates(word: str) -> Pair:
     match = DATE.fullmatch(tidy(word))
     if not match:
         return NEITHER
-    first, mark, second, third = match.groups()[:4]
+    first, separator, second, third = match.groups()[:4]
     time = hours(*match.groups()[4:]) / 24 if match[5] else 0
     if len(first) == 4 and first.isdigit():
         return (days(first, second, third) + time,) * 2
     if first in MONTHS:
         return (days(third, first, second) + time,) * 2
-    if second in MONTHS or (mark == "." and len(first + second + third) >= 6):
+    if second in MONTHS or (separator == "." and len(first + second + third) >= 6):
         return (days(third, second, first) + time,) * 2
-    if mark in "/-":
+    if separator in "/-":
         return days(third, second, first) + time, days(third, first, second) + time
     return NEITHER
 
@@ -123,8 +123,8 @@ def days(year: str, month: str, day: str) -> float:
     return (moment - EPOCH) / DAY if len(year) == 4 else math.nan
 
 
-def hours(hour: str, minute: str, second: str | None, half: str | None) -> float:
-    whole = int(hour) % 12 + 12 * (half == "pm") if half else int(hour)
+def hours(hour: str, minute: str, second: str | None, am_pm: str | None) -> float:
+    whole = int(hour) % 12 + 12 * (am_pm == "pm") if am_pm else int(hour)
     return whole + int(minute) / 60 + float(second or 0) / 3600
 
 
