@@ -1,89 +1,42 @@
-"""All that a strategy or a learner sees of a job."""
+"""All that a strategy or a learner sees of a training job."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias, TypeVar
 
-from google.protobuf.message import Message
-
+from copac.center.received import ReceivedRows
+from copac.center.sites import Sites
 from copac.common import pb
 from copac.common.arrays import random_source
 from copac.common.data.schema import Schema
-from copac.common.memo import Memo
+from copac.common.losses import loss_for
+from copac.common.models.model import Model
+from copac.common.models.shape import Shape
+from copac.common.protocol.packing import unpack_shape
 from copac.common.settings import Settings
 
-R = TypeVar("R", bound=Message)
-
-Mixture: TypeAlias = Mapping[str, float]
-"""Each site's weight, in name order and summing to 1."""
+UNLIMITED = 2**62  # rows
 
 
 class BudgetSpentError(Exception):
-    """The next message would pass `--max-bytes`: the job ends with the models in hand."""
-
-
-class SiteLostError(Exception):
-    """A site was dropped: the strategy starts again with those that are left and unfinished."""
-
-
-class Board(Protocol):
-    """The blackboard. Algorithms let its two errors pass, so every site asked has answered."""
-
-    def tell(self, post: Message, to: Iterable[str]) -> None:
-        """Posts something that needs no reply. It travels with each site's next question."""
-
-    async def ask(
-        self,
-        post: Message,
-        to: Iterable[str],
-        expect: type[R],
-        check: Callable[[str, R], object] | None = None,
-    ) -> dict[str, R]:
-        """Posts a question and gathers the replies, in name order.
-
-        A site is dropped if its reply is not an `expect`, holds a number that is not finite,
-        or makes `check(site, reply)` raise `MalformedError`. The check sees every other reply
-        once, even if the call then fails because of another site.
-        """
-
-    async def ask_each(
-        self,
-        posts: Mapping[str, Message],
-        expect: type[R],
-        check: Callable[[str, R], object] | None = None,
-    ) -> dict[str, R]:
-        """As `ask`, with each site's own post."""
-
-    def next_round(self) -> None: ...
-
-    def next_step(self) -> None: ...
-
-    def progress(self, error: float) -> None:
-        """Records the steering error of the model in hand, for Status and the report."""
-
-    @property
-    def round(self) -> int: ...
-
-    @property
-    def bytes_left(self) -> float:
-        """What algorithms may still spend; infinite without `--max-bytes`."""
+    """The next message would pass `--max-bytes`: the job ends with the models delivered."""
 
 
 @dataclass(frozen=True)
 class Member:
     """What the center knows of a site."""
 
-    hello: pb.Hello
     offer: pb.Offer
+    noise: float
+
+    def rows(self, wanted: int | None = None, split: str = "training") -> int:
+        """The rows of a split that the site uses when so many are wanted: a table uses all."""
+        offered: int = getattr(self.offer, f"{split}_rows")
+        return wanted if self.offer.endless and wanted is not None else offered
 
     @property
-    def noise(self) -> float:
-        return self.hello.noise
-
-    @property
-    def training_rows(self) -> int | None:
-        """None for a source that never runs out."""
-        return self.offer.training_rows if self.offer.HasField("training_rows") else None
+    def can_draw(self) -> bool:
+        """Whether wanting more rows gets more."""
+        return self.rows(UNLIMITED) > self.rows()
 
 
 @dataclass(frozen=True)
@@ -97,33 +50,45 @@ class Goal:
 
 @dataclass(frozen=True)
 class Learned:
-    """What a learner reports. The model itself is in the hands of the mixture's sites."""
+    """A learner's model, which the sites of its mixture hold too."""
 
+    model: Model
     error: float | None = None  # steering error on the mixture, on recorded labels
     can_grow: bool = False  # more effort might give a better model
+    truncated: bool = False  # by --max-bytes
 
 
-class Job(Memo):
+class Job:
     def __init__(
-        self, board: Board, settings: Settings, schema: Schema, members: Mapping[str, Member]
+        self, sites: Sites, settings: Settings, schema: Schema, members: Mapping[str, Member]
     ) -> None:
-        super().__init__()
-        self.board = board
-        self.settings = settings
-        self.schema = schema
-        self.members = members
+        self.sites, self.board, self.budget = sites, sites.board, sites.board.budget
+        self.settings, self.schema, self.members = settings, schema, members
+        self.loss = loss_for(schema)
         self.random = random_source(settings.seed, "center")
+        self.received = ReceivedRows(schema, members)
+        self.best: Learned | None = None  # of the running learner, should the budget end it
+        self.finish = {site: pb.Finish() for site in members}
         # What strategies add to the report.
         self.passed: dict[str, int] = {}  # finished sites, with the round that certified them
         self.neighbours: dict[str, list[str]] = {}
         self.distances: pb.Distances | None = None
         self.notes: list[str] = []
+        self.truncated = False  # --max-bytes cut the last model short
 
+    def deliver(self, model: Model, sites: Sites, rank: int | None = None) -> None:
+        """Makes a model the one that these sites end with; or, with a rank, one to choose from."""
+        number = sites.send(model)
+        for site in sites:
+            models = self.finish[site].models
+            if rank is None:
+                del models[:]
+            if number not in models:
+                models.insert(len(models) if rank == -1 else rank or 0, number)
 
-def mixture(weights: Mapping[str, float]) -> Mixture:
-    total = sum(weights.values())
-    return {site: weights[site] / total for site in sorted(weights)}
+    def shape(self, site: str, reply: pb.TreeShape) -> Shape:
+        return unpack_shape(reply.shape, self.schema)
 
-
-def uniform(sites: Iterable[str]) -> Mixture:
-    return mixture(dict.fromkeys(sites, 1.0))
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)

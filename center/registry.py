@@ -1,112 +1,125 @@
-"""The strategies and learners by name, and which settings go together."""
+"""The kinds of job, strategies and learners by name, and which settings go together."""
 
-import importlib
-import pkgutil
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
-from functools import cache
-from typing import TypeAlias
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, TypeAlias
 
-from copac.center import learners, strategies
-from copac.center.job import Goal, Job, Learned, Mixture
-from copac.common.errors import InputError
+from copac.center.job import BudgetSpentError, Goal, Job, Learned
+from copac.center.sites import SiteLostError, Sites
+from copac.common import pb
+from copac.common.errors import CopacError, InputError
+from copac.common.phrases import joined
+from copac.common.plugins import import_all
+from copac.common.protocol.convert import settings_to_wire
+from copac.common.protocol.plan import plan
 from copac.common.settings import MODELS, Settings, one_of
 
-Learn: TypeAlias = Callable[[Job, Mixture, Goal], Awaitable[Learned]]
-Run: TypeAlias = Callable[[Job, list[str]], Awaitable[None]]
+Learn: TypeAlias = Callable[[Job, Sites, Goal], Awaitable[Learned]]
+Run: TypeAlias = Callable[[Job, Sites], Awaitable[None]]
+
+SAMPLING = plan(each=(pb.Measure, pb.DrawNext, pb.DrawWeighted, pb.DrawUnsent, pb.Fit))
+SAMPLING = plan(SAMPLING, each=(pb.Judge, pb.Weigh, pb.Boost, pb.Pivot))
+
+
+class JobKind(Protocol):
+    def plan(self, settings: Settings) -> pb.Plan:
+        """The queries that the job may ask. Raises `InputError` on settings that make no sense."""
+
+    async def run(self, sites: Sites, settings: Settings) -> pb.Report:
+        """Runs the job. Its traffic and its lost sites are added to the report afterwards."""
 
 
 @dataclass(frozen=True)
 class Learner:
     learn: Learn
-    sends_rows: bool
-    models: tuple[str, ...]
+    plan: pb.Plan
+    models: tuple[str, ...] = MODELS
+    auto: str = "auto"  # what `--model auto` stands for
+    regresses: bool = False
+    sizes: Callable[[Job, Sites, Goal], Any] | None = None  # the `Sizes` of a `Course`
 
 
 @dataclass(frozen=True)
 class Strategy:
     run: Run
-    uses_learner: bool
-    sites_choose: bool  # at the end, a site may prefer a model that it tuned or trained itself
-    models: tuple[str, ...]
-    regresses: bool
+    plan: pb.Plan
+    uses_learner: bool = False
+    sites_choose: bool = True  # at the end, a site may prefer a model that it tuned or trained
+    models: tuple[str, ...] = MODELS
+    auto: str = "auto"
+    regresses: bool = True
 
 
+KINDS: dict[str, JobKind] = {}
 LEARNERS: dict[str, Learner] = {}
 STRATEGIES: dict[str, Strategy] = {}
 
 
 def learner(
-    name: str, *, sends_rows: bool, models: tuple[str, ...] = MODELS
+    name: str, *queries: pb.Plan, sends_rows: bool = False, **traits: Any
 ) -> Callable[[Learn], Learn]:
+    """Registers a learner. One that `sends_rows` may ask whatever a `Course` does."""
+
     def register(learn: Learn) -> Learn:
-        LEARNERS[name] = Learner(learn, sends_rows, models)
+        LEARNERS[name] = Learner(learn, plan(*queries, *[SAMPLING] * sends_rows), **traits)
         return learn
 
     return register
 
 
-def strategy(
-    name: str,
-    *,
-    uses_learner: bool,
-    sites_choose: bool,
-    models: tuple[str, ...] = MODELS,
-    regresses: bool = False,
-) -> Callable[[Run], Run]:
+def strategy(name: str, *queries: pb.Plan, **traits: Any) -> Callable[[Run], Run]:
     def register(run: Run) -> Run:
-        STRATEGIES[name] = Strategy(run, uses_learner, sites_choose, models, regresses)
+        STRATEGIES[name] = Strategy(run, plan(*queries), **traits)
         return run
 
     return register
 
 
-@cache
 def discover() -> None:
-    for package in (learners, strategies):
-        for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
-            importlib.import_module(module.name)
+    import_all("copac.center.jobs", "copac.center.learners", "copac.center.strategies")
 
 
-async def learn(job: Job, mixture: Mixture, goal: Goal) -> Learned:
-    """Runs the job's learner, after which every site of the mixture holds the same model."""
-    return await LEARNERS[job.settings.learner].learn(job, mixture, goal)
-
-
-def sends_rows(settings: Settings) -> bool:
-    return STRATEGIES[settings.strategy].uses_learner and LEARNERS[settings.learner].sends_rows
-
-
-def check(settings: Settings) -> None:
-    """Refuses a combination that makes no sense, naming one that would do."""
+def check(settings: Settings) -> pb.Plan:
+    """The job's plan. Refuses settings that make no sense, naming some that would do."""
     discover()
-    one_of("--strategy", settings.strategy, tuple(sorted(STRATEGIES)))
-    one_of("--learner", settings.learner, tuple(sorted(LEARNERS)))
-    plan, named = STRATEGIES[settings.strategy], f"--strategy {settings.strategy}"
-    models = plan.models
-    if plan.uses_learner:
-        models, named = LEARNERS[settings.learner].models, f"--learner {settings.learner}"
-    elif settings.learner != Settings.learner:
-        raise InputError(f"{named} uses no learner: drop --learner, or use --strategy personalized")
-    if settings.model not in models:
-        raise InputError(f"{named} cannot fit --model {settings.model}: use {' or '.join(models)}")
-    if settings.task == "regress":
-        if not plan.regresses:
-            able = " or ".join(sorted(name for name, s in STRATEGIES.items() if s.regresses))
-            raise InputError(f"--task regress needs --strategy {able}")
-        if settings.model not in ("auto", "linear"):
-            raise InputError("--task regress fits linear models: use --model linear")
-        if settings.epsilon is not None:
-            raise InputError("--task regress gives estimates, not certificates: drop --epsilon")
-    if settings.fit_at == "players" and not sends_rows(settings):
-        raise InputError("--fit-at players needs a learner that sends rows, such as adaboost")
-    if settings.constants == "paper" and settings.epsilon is None:
-        raise InputError("--constants paper sizes its samples by ε: add --epsilon")
-    if settings.strategy.startswith("all-for-"):
-        if settings.constants == "paper":
-            raise InputError(f"{named} has no constants to choose: drop --constants")
-    else:
-        for name in ("distances", "similarity", "radius", "step_size", "scaling"):
-            if getattr(settings, name) != getattr(Settings, name):
-                option = f"--{name.replace('_', '-')}"
-                raise InputError(f"{option} needs --strategy all-for-all or all-for-one")
+    one_of("--kind", settings.kind, tuple(sorted(KINDS)))
+    return KINDS[settings.kind].plan(settings)
+
+
+async def run(sites: Sites, settings: Settings) -> pb.Report:
+    """Shows the sites a job's plan, and runs it."""
+    start = pb.Start(sites=len(sites), plan=check(settings))
+    start.settings.CopyFrom(settings_to_wire(replace(settings, distances=None)))
+    try:
+        sites.tell(start)
+        report = await KINDS[settings.kind].run(sites, settings)
+    except BudgetSpentError:
+        raise InputError(
+            f"--max-bytes {settings.max_bytes} does not cover agreeing on the columns and "
+            "reporting back; raise it"
+        ) from None
+    except SiteLostError:
+        reasons = [f"{site}, as {reason}" for site, reason in sites.board.lost.items()]
+        which = "a" if sites else "every"
+        raise CopacError(f"{which} site was lost: {joined(reasons, 4)}") from None
+    report.MergeFrom(pb.Report(settings=settings_to_wire(settings), plan=start.plan))
+    return report
+
+
+async def learn(job: Job, mixture: Sites, goal: Goal) -> Learned:
+    """Runs the job's learner. If the budget ends it, its best model so far stands."""
+    job.best = None
+    try:
+        learned = await LEARNERS[job.settings.learner].learn(job, mixture, goal)
+    except BudgetSpentError:
+        if job.best is None:
+            raise
+        learned = replace(job.best, truncated=True)
+    job.truncated = learned.truncated
+    return learned
+
+
+def training_plan(settings: Settings) -> pb.Plan:
+    method = STRATEGIES[settings.strategy]
+    parts = [method.plan, *[LEARNERS[settings.learner].plan] * method.uses_learner]
+    return plan(*parts, each=(pb.Summarize, pb.Finish))

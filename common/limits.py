@@ -1,6 +1,6 @@
 """The stated limits. Input past one is refused at once."""
 
-PROTOCOL = 1
+PROTOCOL = 2
 
 CHUNK_BYTES = 128 * 1024
 MESSAGE_BYTES = 256 * 1024 * 1024
@@ -9,6 +9,7 @@ SITES = 2000
 COLUMNS = 2000
 CLASSES = 200
 QUEUED_JOBS = 100
+JOBS_AT_A_SITE = 8
 NAME_LENGTH = 100
 VOTE_DEPTH = 3
 TREE_LEAVES = 4096

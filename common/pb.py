@@ -6,6 +6,7 @@ from copac.common.wire.certify_pb2 import *  # type: ignore[assignment, misc, un
 from copac.common.wire.filtering_pb2 import *  # type: ignore[assignment, misc, unused-ignore]
 from copac.common.wire.model_pb2 import *  # type: ignore[assignment, misc, unused-ignore]
 from copac.common.wire.play_pb2 import *  # type: ignore[assignment, misc, unused-ignore]
+from copac.common.wire.query_pb2 import *  # type: ignore[assignment, misc, unused-ignore]
 from copac.common.wire.relay_pb2 import *  # type: ignore[assignment, misc, unused-ignore]
 from copac.common.wire.report_pb2 import *  # type: ignore[assignment, misc, unused-ignore]
 from copac.common.wire.sampling_pb2 import *  # type: ignore[assignment, misc, unused-ignore]

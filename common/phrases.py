@@ -14,5 +14,5 @@ def listed(names: Sequence[str], most: int = 8) -> str:
     return joined([repr(name[:60]) for name in names], most)
 
 
-def counted(count: int, thing: str) -> str:
-    return f"{count:,} {thing}{'' if count == 1 else 's'}"
+def counted(count: int, thing: str = "") -> str:
+    return f"{count:,} {thing}{'s' if thing and count != 1 else ''}".rstrip()

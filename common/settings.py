@@ -46,11 +46,11 @@ class Settings:
     scaling: str = "standard"
     distances: Distances | None = None
     similarity: str = "fits"
+    kind: str = "train"
 
     def __post_init__(self) -> None:
         plain_numbers(self)
         one_of("--model", self.model, MODELS)
-        one_of("--task", self.task, ("classify", "regress"))
         one_of("--fit-at", self.fit_at, ("center", "players"))
         one_of("--constants", self.constants, ("practical", "paper"))
         one_of("--scaling", self.scaling, ("standard", "none"))
@@ -80,6 +80,8 @@ class SiteOptions:
 
     def __post_init__(self) -> None:
         plain_numbers(self)
+        for option in ("exclude", "keep"):
+            object.__setattr__(self, option, names(getattr(self, option)))
         one_of("--share-with", self.share_with, ("center", "everyone"))
         within("--share-rows", self.share_rows, 0, 2**63)
         within("--min-group", self.min_group, 1, 10**9)
@@ -97,10 +99,8 @@ class SiteOptions:
         tidy = {
             "label": str(given.get("label", SiteOptions.label)),
             "share_rows": None if share == "all" else int(share),
-            "exclude": names(given.get("exclude", ())),
             "group": None if given.get("group") is None else str(given["group"]),
             "independent_rows": bool(given.get("independent_rows")),
-            "keep": names(given.get("keep", ())),
         }
         return SiteOptions(**{**given, **tidy})
 

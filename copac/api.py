@@ -21,7 +21,7 @@ from copac.result import Result, check_writable
 
 UNNAMED = "give data frames in a mapping, from each site's name to its frame"
 SITE_OPTIONS = {field.name for field in fields(SiteOptions)}
-JOB_OPTIONS = {field.name for field in fields(Settings)}
+JOB_OPTIONS = {field.name for field in fields(Settings)} - {"kind"}
 
 
 def train(

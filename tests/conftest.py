@@ -1,3 +1,4 @@
+import logging
 import os
 import subprocess
 import sys
@@ -71,3 +72,15 @@ def processes(tmp_path):
 
     with Processes(tmp_path) as started:
         yield started
+
+
+@pytest.fixture(autouse=True)
+def no_unexpected_error():
+    """Fails a test in which a player or a center turned a bug into a refusal."""
+    handler, logger = logging.Handler(logging.ERROR), logging.getLogger("copac")
+    errors = []
+    handler.emit = lambda record: record.msg == "unexpected error" and errors.append(record)
+    logger.addHandler(handler)
+    yield errors
+    logger.removeHandler(handler)
+    assert not errors, handler.format(errors[0])

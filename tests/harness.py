@@ -6,10 +6,13 @@ from contextlib import asynccontextmanager
 import numpy as np
 import pandas as pd
 
+from copac.center.jobs.agreement import agree
 from copac.center.runtime.center import Center
 from copac.center.runtime.store import Store
 from copac.common import pb
 from copac.common.protocol.convert import settings_to_wire
+from copac.common.protocol.envelope import unwrap, wrap
+from copac.common.protocol.plan import plan
 from copac.common.settings import Settings, SiteOptions
 from copac.local.memory import join_in_memory
 from copac.player.runtime.player import Player
@@ -39,6 +42,33 @@ def player(name, frame, state=None, kind=Player, **options):
 
 def players(sites=3, rows=300, **options):
     return [player(name, frame, **options) for name, frame in tables(sites, rows).items()]
+
+
+def messages(entries, verb, kind=object, site=None):
+    """What a blackboard holds under `told`, `asked` or `replied`."""
+    chosen = [e for e in entries if e.HasField(verb) and (site is None or site in e.sites)]
+    return [m for e in chosen if isinstance(m := unwrap(getattr(e, verb)), kind)]
+
+
+def batch(*posts, position=1, job="0" * 12):
+    """A frame from a center of the test's own."""
+    posts = [post if isinstance(post, pb.Post) else wrap(post, pb.Post) for post in posts]
+    return pb.Frame(position=position, job=job, batch=pb.Batch(posts=posts))
+
+
+def start(each=(), sums=(), **settings):
+    wire = settings_to_wire(Settings(**settings))
+    return pb.Start(settings=wire, sites=1, plan=plan(each=each, sums=sums))
+
+
+def agree_with(member, model="auto"):
+    """The schema that the player would have alone."""
+    schema, _ = agree({"": member.source.offer(Settings(), 20)}, "classify", 20)
+    return pb.Agree(schema=schema.wire, model=model)
+
+
+def replies(frame):
+    return [unwrap(reply) for reply in frame.answer.replies]
 
 
 def models(group):

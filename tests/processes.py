@@ -44,6 +44,7 @@ class Processes:
     def __exit__(self, *_):
         for name in self.running:
             self.kill(name)
+        assert not [name for name in self.running if "unexpected error" in self.log(name)]
 
     def start(self, name, *arguments, under=()):
         """Starts a copac command; with no arguments, the same one again."""

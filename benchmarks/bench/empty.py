@@ -16,23 +16,25 @@ from copac.common import pb
 def ask_nothing(record: Path) -> None:
     from copac.center.job import Job
     from copac.center.registry import strategy
+    from copac.center.sites import Sites
 
-    @strategy("empty", uses_learner=False, sites_choose=False)
-    async def empty(job: Job, sites: list[str]) -> None:
+    @strategy("empty", pb.Plan(each=["Test"]), sites_choose=False)
+    async def empty(job: Job, sites: Sites) -> None:
         job.board.next_round()
         starts = []
         for _ in range(EMPTY_STEPS + 1):
             job.board.next_step()
-            await job.board.ask(pb.Test(), sites, pb.Verdict)
+            await sites.each(pb.Test(), pb.Verdict)
             starts.append(time.perf_counter())
         record.write_text(" ".join(map(str, starts)))
 
 
 def answer_nothing() -> None:
     import copac.player.runtime.player  # noqa: F401  (registers the handler that is replaced here)
-    from copac.player.jobs.site import handles
+    from copac.player.jobs.handlers import Context, handles
+    from copac.player.privacy.releases import SiteFigure
 
-    handles(pb.Test)(lambda site, post: pb.Verdict())
+    handles(pb.Test, on=Context)(lambda context, post: SiteFigure(pb.Verdict()))
 
 
 if __name__ == "__main__":

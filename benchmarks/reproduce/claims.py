@@ -5,8 +5,9 @@ from statistics import median
 
 from benchmarks.reproduce.jobs import Variant, run_all, run_seeds, variants
 from benchmarks.reproduce.pages import fill, spread, table
-from copac.center.job import Goal, Job, uniform
+from copac.center.job import Goal, Job
 from copac.center.registry import learn, strategy
+from copac.center.sites import Sites
 from copac.reports.data import ROWS_USED
 from copac.simulation.repeats import summary, worst
 from copac.simulation.run import simulate
@@ -33,9 +34,9 @@ def overhead(page: Path) -> None:
 
 
 @strategy("one-fit", uses_learner=True, sites_choose=False)
-async def one_fit(job: Job, sites: list[str]) -> None:
+async def one_fit(job: Job, sites: Sites) -> None:
     """What pooling alone would do."""
-    await learn(job, uniform(sites), Goal(job.settings.epsilon))
+    job.deliver((await learn(job, sites.uniform(), Goal(job.settings.epsilon))).model, sites)
 
 
 def outlier(page: Path, seeds: int = 10) -> None:

@@ -8,8 +8,9 @@ from statistics import fmean, median
 from typing import Any
 
 from benchmarks.reproduce.pages import fill, spread, table
-from copac.center.job import Goal, Job, uniform
+from copac.center.job import Goal, Job
 from copac.center.registry import learn, strategy
+from copac.center.sites import Sites
 from copac.simulation.run import simulate
 
 CHEN = {"scenario": "long-servedio", "model": "stump", "steps": 100, "sample": 845}
@@ -17,11 +18,11 @@ PUBLISHED = {0.001: (11.64, 4.28), 0.01: (25.97, 13.38), 0.1: (28.04, 27.07)}
 
 
 @strategy("first-round", uses_learner=True, sites_choose=False)
-async def first_round(job: Job, sites: list[str]) -> None:
+async def first_round(job: Job, sites: Sites) -> None:
     """Personalized Learning's first round, which learns the uniform mixture to ε/4."""
     epsilon = job.settings.epsilon
     job.board.next_round()
-    await learn(job, uniform(sites), Goal(epsilon and epsilon / 4))
+    job.deliver((await learn(job, sites.uniform(), Goal(epsilon and epsilon / 4))).model, sites)
 
 
 def learn_once(scenario: str, **options: Any) -> tuple[float, int]:

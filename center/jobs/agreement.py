@@ -1,7 +1,7 @@
 """Merges the sites' offers into one schema."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from copac.common.data.grid import even_places
 from copac.common.data.schema import MISSING, Schema
 from copac.common.data.table import NUMBER, normalize_text
 from copac.common.errors import InputError, require
+from copac.common.losses import LOSSES
 from copac.common.phrases import joined, listed
 
 KINDS = {pb.KIND_NUMBER: "numbers", pb.KIND_DATE: "dates", pb.KIND_TEXT: "text"}
@@ -52,9 +53,11 @@ def agree(offers: Mapping[str, pb.Offer], task: str, cuts: int) -> tuple[Schema,
     label = merge(labels, 0)
     label.quoted = all(summary.column.quoted for summary in labels.values() if summary.counts)
     notes += check_labels({site: summary.column for site, summary in labels.items()})
-    if task == "classify":
+    if LOSSES[task].categorical:
         check_classes(label, offers.values())
-    return Schema(pb.Schema(columns=columns, label=label)), notes
+    counts = word_counts(labels.values())
+    shares = [counts[normalize_text(word)] / counts.total() for word in label.categories]
+    return Schema(pb.Schema(columns=columns, label=label, task=task, shares=shares)), notes
 
 
 def shared_columns(offers: Mapping[str, pb.Offer]) -> tuple[list[dict[str, pb.Summary]], list[str]]:
@@ -80,7 +83,7 @@ def shared_columns(offers: Mapping[str, pb.Offer]) -> tuple[list[dict[str, pb.Su
 
 
 def check_positions(offers: Mapping[str, pb.Offer]) -> None:
-    """Columns with no header are matched by position, so one more of them shifts the rest."""
+    """Refuses tables with no header that differ in width: one more column shifts the rest."""
     widths = {}
     for site, offer in offers.items():
         names = [s.column.name for s in (*offer.columns, offer.label)]
@@ -112,35 +115,35 @@ def merge(summaries: Mapping[str, pb.Summary], cuts: int) -> pb.Column:
     return column
 
 
-def merge_words(summaries: list[pb.Summary]) -> pb.Column:
+def word_counts(summaries: Iterable[pb.Summary]) -> Counter[str]:
     counts: Counter[str] = Counter()
-    spelling: dict[str, str] = {}
     for summary in summaries:
-        for word, count in zip(summary.column.categories, summary.counts, strict=True):
-            counts[spelling.setdefault(normalize_text(word), word)] += count
-    words = sorted(counts, key=lambda word: (-counts[word], normalize_text(word)))[:MISSING]
+        words = map(normalize_text, summary.column.categories)
+        counts.update(dict(zip(words, summary.counts, strict=False)))
+    return counts
+
+
+def merge_words(summaries: list[pb.Summary]) -> pb.Column:
+    counts = word_counts(summaries)
+    spelling = {normalize_text(w): w for s in reversed(summaries) for w in s.column.categories}
+    words = [spelling[key] for key in sorted(counts, key=lambda key: (-counts[key], key))[:MISSING]]
     numeric = all(NUMBER.fullmatch(word.lower()) for word in words)
-    return pb.Column(
-        categories=sorted(words, key=float) if numeric else sorted(words, key=normalize_text)
-    )
+    return pb.Column(categories=sorted(words, key=float if numeric else normalize_text))
 
 
 def merge_numbers(summaries: list[pb.Summary], most: int) -> pb.Column:
     rows = np.array([sum(summary.counts) for summary in summaries], float)
     centers, scales = np.array([(s.column.center, s.column.scale) for s in summaries]).T
     center = np.average(centers, weights=rows)
-    spreads = (
-        scales**2 + (centers - centers[0] - np.average(centers - centers[0], weights=rows)) ** 2
-    )
+    shifts = centers - centers[0]  # exactly zero where they agree
+    spreads = scales**2 + (shifts - np.average(shifts, weights=rows)) ** 2
     scale = np.float32(np.sqrt(np.average(spreads, weights=rows)))
     offered = [np.array(summary.column.cuts) for summary in summaries]
     if not any(map(len, offered)):
         # The column is constant at each site, and may still tell the sites apart.
         levels = np.unique(centers)
         offered, rows = [(levels[1:] + levels[:-1]) / 2], rows[:1]
-    weights = [
-        np.full(len(cuts), n / max(len(cuts), 1)) for cuts, n in zip(offered, rows, strict=True)
-    ]
+    weights = [np.full(len(c), n / max(len(c), 1)) for c, n in zip(offered, rows, strict=True)]
     grid, place = np.unique(np.concatenate(offered).astype(np.float32), return_inverse=True)
     grid = grid[even_places(np.bincount(place, np.concatenate(weights)), most)]
     return pb.Column(cuts=grid.tolist(), center=float(center), scale=float(scale) or 1)

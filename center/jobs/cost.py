@@ -1,8 +1,10 @@
 """What `--constants paper` will cost, said before any row is asked for."""
 
-from copac.center.job import Goal, Job, uniform
+from copac.center.job import Goal, Job
 from copac.center.learners.sizes import plan, row_bytes, sample_size
-from copac.center.registry import STRATEGIES, sends_rows
+from copac.center.registry import STRATEGIES, training_plan
+from copac.common.phrases import counted
+from copac.common.protocol.plan import sends_rows
 from copac.common.stats.bounds import rows_to_tell
 from copac.common.stats.schedule import paper_schedule
 
@@ -15,15 +17,15 @@ def paper_cost(job: Job) -> str:
     # A centralized job looks at the certificate rows once, at its end.
     risk = settings.delta if settings.strategy == "centralized" else paper.delta
     tested = rows_to_tell(settings.epsilon, noise, risk / sites)
-    if sends_rows(settings):
-        sizes = plan(job, uniform(job.members), goal)
+    if sends_rows(training_plan(settings)):
+        sizes = plan(job, job.sites.uniform(), goal)
         size = sizes.most_sent * row_bytes(job.schema)
         work = f"{sizes.rows:,} rows and sends up to {sizes.most_sent:,} of them ({size:,} bytes)"
     else:
         where = "" if STRATEGIES[settings.strategy].uses_learner else " at each site"
         work = f"{sample_size(job, goal, noise):,} rows{where} and sends none"
     return (
-        f"--constants paper runs up to {paper.rounds:,} round{'s' * (paper.rounds > 1)}. Each "
+        f"--constants paper runs up to {counted(paper.rounds, 'round')}. Each "
         f"trains on {work}, and a test reads up to {tested:,} rows at each site. "
         "A smaller table gives the rows that it has."
     )

@@ -7,7 +7,7 @@ from copac.common.data.table import NUMBER, looks_typed, near_twins, normalize_t
 from copac.common.errors import InputError
 from copac.common.phrases import listed
 
-QUANTITY = "; if it is a quantity, use --task regress --strategy all-for-all"
+QUANTITY = "; if it is a quantity, use --task regress"
 
 
 def check_classes(label: pb.Column, offers: Collection[pb.Offer]) -> None:

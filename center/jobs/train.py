@@ -1,97 +1,153 @@
-"""The course of every job: consent, a schema, the strategy, and each site's outcome."""
+"""A training job: consent, a schema, the strategy, and each site's outcome."""
 
-import math
 from collections.abc import Mapping
-from dataclasses import replace
 
-from copac.center import registry
-from copac.center.job import BudgetSpentError, Job, Member, SiteLostError
+from copac.center.job import BudgetSpentError, Job, Member
 from copac.center.jobs.agreement import agree, check_offer
 from copac.center.jobs.cost import paper_cost
-from copac.center.runtime.blackboard import Blackboard
+from copac.center.registry import KINDS, LEARNERS, STRATEGIES, training_plan
+from copac.center.sites import SiteLostError, Sites
 from copac.common import pb
 from copac.common.data.schema import MISSING
-from copac.common.errors import CopacError, InputError
+from copac.common.errors import InputError
+from copac.common.losses import LOSSES
 from copac.common.phrases import joined
-from copac.common.protocol.convert import settings_to_wire
-from copac.common.settings import Settings
+from copac.common.protocol.plan import sends_rows
+from copac.common.settings import Settings, one_of
 
-OUTCOME_BYTES = 800  # kept back from the budget for each site's last exchange
-CLASS_BYTES = 24
-
-
-async def run_training(
-    board: Blackboard, settings: Settings, hellos: Mapping[str, pb.Hello]
-) -> tuple[Job, dict[str, pb.Outcome]]:
-    check_consent(settings, hellos)
-    try:
-        job = await set_up(board, settings, hellos)
-    except BudgetSpentError:
-        raise InputError(
-            f"--max-bytes {settings.max_bytes} does not cover agreeing on the columns and "
-            "reporting back; raise it"
-        ) from None
-    if settings.constants == "paper":
-        board.estimate = paper_cost(job)
-        job.notes.append(board.estimate)
-    strategy = registry.STRATEGIES[settings.strategy]
-    try:
-        await run_strategy(job, board, strategy)
-    except BudgetSpentError:
-        job.notes.append(f"Learning stopped early to stay within --max-bytes {settings.max_bytes}.")
-        board.budget.left = 0
-    # Learners also stop by themselves, a little short of the budget.
-    spent = board.budget.left < (settings.max_bytes or 0) / 10
-    board.budget.left = math.inf  # what follows was reserved
-    if board.round == 0:
-        board.next_round()
-    finish = pb.Finish(choose=strategy.sites_choose, budget_spent=spent)
-    outcomes = await board.poll(finish, pb.Outcome)
-    check_anyone_left(board)
-    return job, outcomes
+OUTCOME_BYTES, CLASS_BYTES = 800, 24  # the most that a site's last exchange takes
 
 
-async def set_up(board: Blackboard, settings: Settings, hellos: Mapping[str, pb.Hello]) -> Job:
-    sites, cuts = len(hellos), MISSING - 1
+class Train:
+    def plan(self, settings: Settings) -> pb.Plan:
+        check_method(settings)
+        plan = training_plan(settings)
+        if settings.fit_at == "players" and not sends_rows(plan):
+            raise InputError("--fit-at players needs a learner that sends rows, such as adaboost")
+        return plan
+
+    async def run(self, sites: Sites, settings: Settings) -> pb.Report:
+        if sends_rows(training_plan(settings)):
+            check_consent(settings, sites.board.hellos)
+        job = await set_up(sites, settings)
+        if settings.constants == "paper":
+            job.board.estimate = paper_cost(job)
+            job.note(job.board.estimate)
+        await run_strategy(job)
+        if job.truncated:
+            job.note(f"Learning stopped early to stay within --max-bytes {settings.max_bytes}.")
+        job.board.close()
+        if job.board.round == 0:
+            job.board.next_round()
+        for finish in job.finish.values():
+            finish.budget_spent = job.truncated
+        return report(job, await sites.each(job.finish, pb.Outcome))
+
+
+KINDS["train"] = Train()
+
+
+async def set_up(sites: Sites, settings: Settings) -> Job:
+    hellos, budget, cuts = sites.board.hellos, sites.board.budget, MISSING - 1
     if settings.max_bytes:
         # A cut takes about ten bytes, up and down; the grid gets a sixth of the budget.
         columns = sum(hello.columns for hello in hellos.values())
         cuts = min(cuts, max(7, settings.max_bytes // (60 * max(columns, 1))))
-    board.budget.reserve(OUTCOME_BYTES * sites)
-    start = pb.Start(
-        settings=settings_to_wire(replace(settings, distances=None)),
-        sites=sites,
-        cuts=min(cuts, max(31, 4096 // sites)),  # many coarse offers make one fine grid
-    )
-    offers = await board.poll(start, pb.Offer, check_offer)
-    check_anyone_left(board)
+    budget.spend(OUTCOME_BYTES * len(sites))
+    # Many coarse offers make one fine grid.
+    summarize = pb.Summarize(cuts=min(cuts, max(31, 4096 // len(sites))))
+    offers = await sites.each(summarize, pb.Offer, check_offer)
     schema, notes = agree(offers, settings.task, cuts)
     noisy = [site for site in offers if hellos[site].noise]
     if noisy and len(schema.classes) != 2:
         found = f"{len(schema.classes)} classes" if schema.classes else "none"
         raise InputError(f"--noise at {joined(noisy)} needs a label with two classes, not {found}")
-    board.budget.reserve(sites * sum(CLASS_BYTES + len(name.encode()) for name in schema.classes))
-    board.tell(pb.Agree(schema=schema.wire), offers)
-    members = {site: Member(hellos[site], offer) for site, offer in offers.items()}
-    job = Job(board, settings, schema, members)
+    budget.spend(len(sites) * sum(CLASS_BYTES + len(name.encode()) for name in schema.classes))
+    method = STRATEGIES[settings.strategy]
+    model = method.auto if settings.model == "auto" else settings.model
+    sites.tell(pb.Agree(schema=schema.wire, model=model))
+    job = Job(sites, settings, schema, {s: Member(o, hellos[s].noise) for s, o in offers.items()})
     job.notes += notes
+    for finish in job.finish.values():
+        finish.choose = method.sites_choose
     return job
 
 
-async def run_strategy(job: Job, board: Blackboard, strategy: registry.Strategy) -> None:
-    waiting = board.sites
-    while waiting:
+async def run_strategy(job: Job) -> None:
+    """Runs the strategy; and again, for the unfinished sites, if it cannot go on without one."""
+    while waiting := job.sites.only(job.sites.keys() - job.passed.keys()):
+        lost = len(job.board.lost)
         try:
-            return await strategy.run(job, waiting)
+            return await STRATEGIES[job.settings.strategy].run(job, waiting)
         except SiteLostError:
-            waiting = [site for site in board.sites if site not in job.passed]
-            board.tell(pb.Restart(), waiting)
+            assert len(job.board.lost) > lost, "a question was put to no site"
+        except BudgetSpentError:
+            job.truncated = True
+            break
     return None
 
 
+def report(job: Job, outcomes: Mapping[str, pb.Outcome]) -> pb.Report:
+    if spent := sorted(job.received.spent):
+        more = "more rows may give a better model"
+        job.note(f"The --share-rows allowance ran out at {joined(spent)}; {more}.")
+    report = pb.Report(
+        columns=[column.name for column in job.schema.columns],
+        classes=job.schema.classes,
+        distances=job.distances,
+        notes=job.notes,
+        rounds=[pb.RoundReport(round=n, traffic=pb.Traffic()) for n in range(job.board.round + 1)],
+    )
+    lost = pb.Outcome(certified=None if job.settings.epsilon is None else False)
+    for name in job.board.hellos:
+        offer = job.members[name].offer if name in job.members else pb.Offer()
+        site = report.sites.add(
+            name=name,
+            outcome=outcomes.get(name, lost),
+            withheld=offer.withheld,
+            unlabelled_rows=offer.unlabelled_rows,
+            neighbours=job.neighbours.get(name, ()),
+        )
+        if site.outcome.certified:
+            report.rounds[job.passed.get(name, job.board.round)].passed.append(name)
+    return report
+
+
+def check_method(settings: Settings) -> None:
+    one_of("--strategy", settings.strategy, tuple(sorted(STRATEGIES)))
+    one_of("--learner", settings.learner, tuple(sorted(LEARNERS)))
+    one_of("--task", settings.task, tuple(LOSSES))
+    method, named = STRATEGIES[settings.strategy], f"--strategy {settings.strategy}"
+    models, regresses = method.models, method.regresses
+    if method.uses_learner:
+        models, named = LEARNERS[settings.learner].models, f"--learner {settings.learner}"
+        regresses &= LEARNERS[settings.learner].regresses
+    elif settings.learner != Settings.learner:
+        raise InputError(f"{named} uses no learner: drop --learner, or use --strategy personalized")
+    if settings.model not in models:
+        raise InputError(f"{named} cannot fit --model {settings.model}: use {' or '.join(models)}")
+    if not LOSSES[settings.task].categorical:
+        task = f"--task {settings.task}"
+        if not regresses:
+            raise InputError(f"{task} needs --strategy personalized with --learner relay, or none")
+        if settings.model in ("stump", "tree"):
+            raise InputError(f"{task} fits no single tree: use --model auto, trees or linear")
+        if settings.epsilon is not None:
+            raise InputError(f"{task} gives estimates, not certificates: drop --epsilon")
+    if settings.constants == "paper" and settings.epsilon is None:
+        raise InputError("--constants paper sizes its samples by ε: add --epsilon")
+    if settings.strategy.startswith("all-for-"):
+        if settings.constants == "paper":
+            raise InputError(f"{named} has no constants to choose: drop --constants")
+    else:
+        for name in ("distances", "similarity", "radius", "step_size", "scaling"):
+            if getattr(settings, name) != getattr(Settings, name):
+                option = f"--{name.replace('_', '-')}"
+                raise InputError(f"{option} needs --strategy all-for-all or all-for-one")
+
+
 def check_consent(settings: Settings, hellos: Mapping[str, pb.Hello]) -> None:
-    if not registry.sends_rows(settings):
-        return
+    """Names, before anything is asked, all the sites whose gates would refuse to send rows."""
     if closed := [s for s, h in hellos.items() if h.HasField("share_rows") and not h.share_rows]:
         raise InputError(
             f"--learner {settings.learner} sends rows, and these sites share none: "
@@ -104,9 +160,3 @@ def check_consent(settings: Settings, hellos: Mapping[str, pb.Hello]) -> None:
             "--fit-at players shows rows to every site, and these sites show theirs to the center "
             f"alone: {joined(private, 50)}. Give each --share-with everyone, or use --fit-at center"
         )
-
-
-def check_anyone_left(board: Blackboard) -> None:
-    if not board.sites:
-        reasons = [f"{site}, as {reason}" for site, reason in board.lost.items()]
-        raise CopacError(f"every site was lost: {joined(reasons, 4)}")

@@ -1,77 +1,77 @@
 """One learn by a learner that sends rows: its reservoirs, its draws and its best model."""
 
+import asyncio
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
+from google.protobuf.message import Message
 
-from copac.center.job import Goal, Job, Learned, Mixture
+from copac.center.job import UNLIMITED, BudgetSpentError, Goal, Job, Learned
 from copac.center.learners import sizes
-from copac.center.learners.received import Collection, note
+from copac.center.sites import Sites
 from copac.common import pb
 from copac.common.arrays import Floats, Ints
 from copac.common.errors import require
-from copac.common.phrases import joined
+from copac.common.fitting.local import digest, fit_request
+from copac.common.models.model import Forest, Model, Vote
 
 SLACK = 2  # steering rows by which a later model may trail the best, if it misses fewer others
-SPENT = "The --share-rows allowance ran out"
+MODEL_SHARE = 0.8  # of the bytes that are left, the most that a model may take
+Errors: TypeAlias = Literal["reservoir_error", "steering_error"]
 
 
 class Course:
-    def __init__(self, job: Job, mixture: Mixture, goal: Goal) -> None:
+    def __init__(self, job: Job, mixture: Sites, goal: Goal) -> None:
         self.job, self.mixture, self.goal = job, mixture, goal
         self.plan = sizes.plan(job, mixture, goal)
         self.noise = sizes.mean_noise(job, mixture)
-        self.collection = job.state(Collection)
+        members = job.members
+        self._supply = {site: members[site].rows(UNLIMITED) for site in mixture}
         self.counts, self.shares = self._apportion()  # each site's rows, and what they weigh
         self.reservoirs: Mapping[str, int] = {}  # their sizes, as the sites report them
         self.weights: Mapping[str, float] = {}  # and what each weighs now
         self.missed = math.inf  # the latest model's error on the reservoirs
-        self._steering = {site: self._steering_rows(site) for site in mixture}
+        wanted = {site: math.ceil(self.counts.get(site, 0) / 4) for site in mixture}
+        self._steering = {site: members[site].rows(n, "steering") for site, n in wanted.items()}
         self._errors: list[float] = []  # each step's steering error
-        self._best = (math.inf, math.inf)  # the best model's steering and reservoir errors
-        self._in_hand = math.inf  # the steering error of the model that the sites came with
+        self._best_missed = math.inf
+        self._voters: dict[Model, float] = {}
+        self._truncated = False
 
     def _apportion(self) -> tuple[Mapping[str, int], Mapping[str, float]]:
-        """A site that has fewer rows than its share makes up for them in weight."""
+        """Divides the rows among the sites. One that has too few makes up for them in weight."""
         job, total = self.job, min(self.plan.rows, sizes.most_rows(self.job.schema))
-        if total < self.plan.rows and any(
-            sizes.supply(job, site) > total * self.mixture[site] for site in self.mixture
-        ):
-            note(job, f"The sample was held to the limit of {total:,} rows.")
-        plenty = {site: sizes.plenty(job, site) for site in self.mixture}
-        if self.goal.epsilon is None and total == sum(plenty.values()):
-            return plenty, self.mixture
+        more = any(self._supply[site] > total * share for site, share in self.mixture.items())
+        if total < self.plan.rows and more:
+            job.note(f"The sample was held to the limit of {total:,} rows.")
+        usual = {site: job.members[site].rows() for site in self.mixture}
+        if self.goal.epsilon is None and total == sum(usual.values()):
+            return usual, dict(self.mixture)
         drawn = self._split(total, self.mixture)
-        counts = {site: int(min(count, sizes.supply(job, site))) for site, count in drawn.items()}
+        counts = {site: min(count, self._supply[site]) for site, count in drawn.items()}
         return counts, {site: count / total for site, count in drawn.items()}
 
     def _split(self, count: int, weights: Mapping[str, float]) -> dict[str, int]:
         """Divides draws among the sites, multinomially."""
-        sites = [site for site in weights if weights[site]]
+        sites = [site for site in self.mixture if weights.get(site)]
         if not sites:
             return {}
         shares = np.array([weights[site] for site in sites])
         counts = self.job.random.multinomial(count, shares / shares.sum()).tolist()
         return {site: count for site, count in zip(sites, counts, strict=True) if count}
 
-    def _steering_rows(self, site: str) -> int:
-        offer = self.job.members[site].offer
-        if offer.HasField("steering_rows"):
-            return offer.steering_rows
-        return math.ceil(self.counts.get(site, 0) / 4)
-
     async def open(self, reservoirs: bool = True) -> None:
         """Has each site set its steering rows aside, and its reservoir."""
         posts = {site: pb.Reserve(steering=count) for site, count in self._steering.items()}
         for site in self.counts if reservoirs else ():
             posts[site].training, posts[site].weight = self.counts[site], self.shares[site]
-        standings = await self.job.board.ask_each(posts, pb.Standing, check_standing)
+        self.mixture.tell(posts)
+        standings = await self.mixture.each(pb.Measure(), pb.Standing, check_standing)
         self.reservoirs = {site: standing.rows for site, standing in standings.items()}
         self.weights = {site: standing.weight for site, standing in standings.items()}
-        self._in_hand = self._mean(standings, "steering_error")
 
     def steps(self, patience: int) -> Iterator[int]:
         """Counts steps until the goal is met, or steering error has not fallen for a while."""
@@ -86,7 +86,7 @@ class Course:
                 return
 
     def _arrived(self) -> bool:
-        """An overstated noise rate flatters a model whose error is near it, so it sets no aim."""
+        """Whether the goal is met. Noise sets no aim, as an overstated rate flatters a model."""
         epsilon = 0 if self.noise else self.goal.epsilon or 0
         aim = epsilon / 2 ** (1 + self.goal.effort)
         return self.missed == 0 or (self.missed <= aim / 2 and self._errors[-1] <= aim)
@@ -94,46 +94,102 @@ class Course:
     async def draw(self, how: type[pb.DrawWeighted | pb.DrawUnsent], count: int) -> Ints:
         """Splits draws by the reservoirs' weights, and returns them as places in the pool."""
         counts = self._split(min(count, sizes.most_rows(self.job.schema)), self.weights)
-        most = self.collection.affordable(self.collection.purse(self.mixture), len(counts))
-        posts = {site: how(count=max(1, min(count, most))) for site, count in counts.items()}
-        drawn = await self.collection.gather(posts)
+        most = max(1, self._affordable(self._row_budget(), len(counts)))
+        drawn = await self._gather({site: how(count=min(n, most)) for site, n in counts.items()})
         return np.concatenate([np.empty(0, np.intp), *drawn.values()])
 
-    async def fit(self, picks: Ints, weights: Floats | None = None, closely: bool = False) -> None:
-        """Gives every site a candidate fitted to these places in the pool; repeats add weight."""
+    async def draw_first(self) -> dict[str, Ints]:
+        """Draws each site's first rows; under a budget by instalments, as they pack well."""
+        budget, places = self.job.budget, self.job.received.places
+        lacking = {site: count - len(places[site]) for site, count in self.counts.items()}
+        floor = budget.left - self._row_budget() if budget.left < math.inf else 0
+        while lacking := {s: n for s, n in lacking.items() if n > 0 and s in self.mixture}:
+            if (most := self._affordable(budget.left - floor, len(lacking))) < 1:
+                self._truncated = True
+                break
+            draws = {site: pb.DrawNext(count=min(count, most)) for site, count in lacking.items()}
+            drawn = await self._gather(draws)
+            lacking = {s: lacking[s] - most for s, rows in drawn.items() if len(rows) == most}
+        if self._truncated and not len(self.job.received.held(self.mixture)):
+            raise BudgetSpentError
+        return {site: places[site][:count] for site, count in self.counts.items()}
+
+    async def _gather(self, draws: Mapping[str, Message]) -> dict[str, Ints]:
+        received = self.job.received
+        samples = await self.mixture.each(draws, pb.Sample, received.check) if draws else {}
+        return received.add(samples)
+
+    def _row_budget(self) -> float:
+        """The bytes that may go on rows coming up. The rest is for what goes down."""
+        copies = 2 * len(self.mixture) if self.job.settings.fit_at == "players" else 1
+        return self.job.budget.left / (1 + copies)
+
+    def _affordable(self, size: float, sites: int) -> int:
+        """How many rows each of so many sites may send at once."""
+        schema = self.job.schema
+        return int(min(size / max(sites, 1) / sizes.row_bytes(schema), sizes.most_rows(schema)))
+
+    async def fit(self, picks: Ints, weights: Floats | None = None, closely: bool = False) -> Model:
+        """Gives every site a model fitted to these places in the pool; repeats add weight."""
+        job, sites = self.job, self.mixture
         picks, which = np.unique(picks, return_inverse=True)
         weights = np.bincount(which, weights).astype(np.float32)
-        order = pb.Fit(
-            kind=sizes.model_kind(self.job),
+        request = pb.Fit(
+            kind=sizes.model_kind(job),
             picks=picks.tolist(),
             weights=weights.tolist() if (weights != weights[:1]).any() else None,
             noise=self.noise,
             closely=closely,
         )
-        await self.collection.fit(order, self.mixture)
+        model = await asyncio.to_thread(fit_request, request, job.received.pool)
+        if job.settings.fit_at == "players":
+            await self._fit_at_players(request, model)
+        else:
+            room = MODEL_SHARE * job.budget.left / max(len(sites), 1)
+            while isinstance(model, Forest) and model.to_wire().ByteSize() > room and model.trees:
+                model = Forest(model.base, model.trees[: len(model.trees) * 9 // 10])
+                self._truncated = True
+            sites.send(model)
+        self._latest, job.best = model, job.best or Learned(model)
+        return model
+
+    async def _fit_at_players(self, request: pb.Fit, model: Model) -> None:
+        received, expected = self.job.received, digest(model)
+
+        def compare(_: str, reply: pb.Digest) -> None:
+            require(reply.sha256 == expected, "it fitted a different model to the same rows")
+
+        request.model, posts = self.mixture.number(model), {}
+        for site in self.mixture:
+            start = received.shown[site]
+            posts[site] = pb.Fit(start=start, fresh=received.pool[start:].to_wire())
+            posts[site].MergeFrom(request)
+        await self.mixture.each(posts, pb.Digest, compare)
+        received.shown.update(dict.fromkeys(posts, len(received.pool)))
 
     async def judge(self, post: pb.Judge | pb.Boost) -> None:
-        """Asks how the model stands after the post, and has the sites keep the best so far."""
-        board = self.job.board
-        standings = await board.ask(post, self.mixture, pb.Standing, check_standing)
+        """Asks how the latest model stands, alone or in the vote, and keeps the best so far."""
+        job, model = self.job, self._latest
+        post.model = self.mixture.number(model)
+        standings = await self.mixture.each(post, pb.Standing, check_standing)
         self.weights = {site: standing.weight for site, standing in standings.items()}
         self.missed = self._mean(standings, "reservoir_error")
         error = self._mean(standings, "steering_error")
         if error < math.inf:
-            board.progress(error)
+            job.board.progress(error)
         self._errors.append(error if error < math.inf else self.missed)
-        slack = SLACK / max(sum(self._steering.values()), 1) if self.missed < self._best[1] else 0
-        if self._errors[-1] <= min(self._errors) + slack or self.job.settings.steps:
-            self._best = error, self.missed
-            board.tell(pb.KeepBest(), self.mixture)
-            if error <= self._in_hand:  # an earlier round's model stays until it is beaten
-                board.tell(pb.AdoptBest(), self.mixture)
+        if isinstance(post, pb.Boost):
+            self._voters[model] = post.say
+        slack = SLACK / max(sum(self._steering.values()), 1) * (self.missed < self._best_missed)
+        if self._errors[-1] <= min(self._errors) + slack or job.settings.steps:
+            if self._voters:
+                self.mixture.send(model := Vote(list(self._voters), list(self._voters.values())))
+            job.best = Learned(model, error if error < math.inf else None)
+            self._best_missed = self.missed
+        elif not self._voters:
+            self.mixture.forget(model)
 
-    def _mean(
-        self,
-        standings: Mapping[str, pb.Standing],
-        error: Literal["reservoir_error", "steering_error"],
-    ) -> float:
+    def _mean(self, standings: Mapping[str, pb.Standing], error: Errors) -> float:
         """An error on the mixture of the sites that report it; infinite if none does."""
         known = [site for site, standing in standings.items() if standing.HasField(error)]
         weight = sum(self.mixture[site] for site in known)
@@ -141,22 +197,18 @@ class Course:
         return float(total / weight) if weight else math.inf
 
     def close(self) -> Learned:
-        """Leaves the best model in the sites' hands."""
-        job, error = self.job, self._best[0]
-        job.board.tell(pb.AdoptBest(), self.mixture)
-        if spent := sorted(self.collection.spent):
-            job.notes[:] = [text for text in job.notes if not text.startswith(SPENT)]
-            note(job, f"{SPENT} at {joined(spent)}; more rows may give a better model.")
-        return Learned(error if error < math.inf else None, self._can_grow())
+        """Returns the best model."""
+        assert self.job.best, "a learner fits at least one model"
+        return replace(self.job.best, can_grow=self._can_grow(), truncated=self._truncated)
 
     def _can_grow(self) -> bool:
-        """More effort brings more rows, more draws from the same rows, or a lower aim."""
+        """Whether more effort brings more rows, more draws from the same rows, or a lower aim."""
         job, now = self.job, self.plan
-        sites = [site for site in self.mixture if site not in self.collection.spent]
-        if self.goal.epsilon is None or not sites or self.collection.pinched:
+        sites = [site for site in self.mixture if site not in job.received.spent]
+        if self.goal.epsilon is None or not sites or self._truncated:
             return False
         then = sizes.plan(job, self.mixture, replace(self.goal, effort=self.goal.effort + 1))
-        unused = any(self.counts.get(site, 0) < sizes.supply(job, site) for site in sites)
+        unused = any(self.counts.get(site, 0) < self._supply[site] for site in sites)
         return (
             (unused and now.rows < min(then.rows, sizes.most_rows(job.schema)))
             or now.draws < min(then.draws, sum(self.reservoirs.values()))

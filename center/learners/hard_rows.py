@@ -3,9 +3,10 @@
 The center keeps every row that it has received, and refits a strong model to them all.
 """
 
-from copac.center.job import Goal, Job, Learned, Mixture
+from copac.center.job import Goal, Job, Learned
 from copac.center.learners.course import Course
 from copac.center.registry import learner
+from copac.center.sites import Sites
 from copac.common import pb
 
 PATIENCE = 8
@@ -15,20 +16,20 @@ NOISY = 0.25  # a share of hard rows at which a close fit is likely to be fittin
 
 
 @learner("hard-rows", sends_rows=True)
-async def hard_rows(job: Job, mixture: Mixture, goal: Goal) -> Learned:
+async def hard_rows(job: Job, mixture: Sites, goal: Goal) -> Learned:
     course = Course(job, mixture, goal)
     await course.open()
     for step in course.steps(PATIENCE):
-        held = len(course.collection.held(mixture))
+        held = len(job.received.held(mixture))
         if step > 1 or not held:  # a later round starts from the rows of the earlier ones
             wrong = min(course.missed, 1) * sum(course.reservoirs.values())
             handful = min(max(course.plan.draws, GROWTH * held), FEW + 2 * wrong)
             drawn = await course.draw(pb.DrawUnsent, job.settings.sample or int(handful))
             if step > 1 and not len(drawn):
                 break
-        await course.fit(course.collection.held(mixture), closely=not course.noise)
+        await course.fit(job.received.held(mixture), closely=not course.noise)
         await course.judge(pb.Judge())
-    received = course.collection.held(mixture)
+    received = job.received.held(mixture)
     noisy = len(received) > NOISY * sum(course.reservoirs.values())
     if noisy and not course.noise and not job.settings.steps:
         job.board.next_step()

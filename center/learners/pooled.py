@@ -2,21 +2,21 @@
 
 import numpy as np
 
-from copac.center.job import Goal, Job, Learned, Mixture
+from copac.center.job import Goal, Job, Learned
 from copac.center.learners.course import Course
+from copac.center.learners.sizes import one_sample
 from copac.center.registry import learner
+from copac.center.sites import Sites
 from copac.common import pb
 
 
-@learner("pooled", sends_rows=True)
-async def pooled(job: Job, mixture: Mixture, goal: Goal) -> Learned:
+@learner("pooled", sends_rows=True, sizes=one_sample)
+async def pooled(job: Job, mixture: Sites, goal: Goal) -> Learned:
     course = Course(job, mixture, goal)
     await course.open(reservoirs=False)
     job.board.next_step()
-    drawn = await course.collection.top_up(course.counts, mixture)
-    weights = [
-        np.full(len(rows), course.shares[s] / max(len(rows), 1)) for s, rows in drawn.items()
-    ]
+    drawn = await course.draw_first()
+    weights = [np.full(len(at), course.shares[s] / max(len(at), 1)) for s, at in drawn.items()]
     await course.fit(np.concatenate(list(drawn.values())), np.concatenate(weights))
     await course.judge(pb.Judge())
     return course.close()

@@ -1,87 +1,76 @@
-"""The relay learner, which sends no row: a linear model, boosted trees, or the better of both."""
+"""The relay learner, which sends no row: a linear model, boosted trees, or the better of both.
+
+One site grows each tree's shape on its own gradients. Every site sums its gradients in that
+shape's leaves, and the center posts the Newton values, so each tree is fitted to all the rows.
+"""
+
+import math
 
 import numpy as np
 
-from copac.center.job import Goal, Job, Learned, Mixture
-from copac.center.learners.relay_sites import Fit, Purse, Sites, Steering, check_standing
-from copac.center.learners.relay_trees import fit_trees
+from copac.center.job import Goal, Job, Learned
+from copac.center.learners.relay_sums import RelaySums
 from copac.center.registry import learner
+from copac.center.sites import SiteLostError, Sites
 from copac.common import pb
 from copac.common.arrays import Floats
-from copac.common.data.table import normalize_text
-from copac.common.fitting.boosting import MOST_TREES, trees_win, worth_a_linear_fit
-from copac.common.fitting.solver import LBFGS, MOST_STEPS
-from copac.common.models.model import checked
+from copac.common.fitting.boosting import Boosting, Fit, boost
+from copac.common.fitting.linear import constant_linear, worth_a_linear_fit
+from copac.common.fitting.solver import LBFGS, MAX_STEPS
+from copac.common.models.model import Forest, Linear
+from copac.common.protocol.plan import plan
 
-LINEAR_SHARE = 0.2  # of --steps and --max-bytes, when trees are still to come
-FRAMING = 60  # bytes around a step's post and reply, for each site
+PLAN = plan(sums=(pb.Gradient, pb.LeafSums, pb.TrialMetrics), each=[pb.GrowTree])
+# Of --steps and --max-bytes. Alone, a linear model leaves enough to deliver it.
+LINEAR_SHARE = {"linear": 0.8, "auto": 0.2}
+FEWEST_STEPS = 3  # that make a linear model worth comparing with trees
 
 
-@learner("relay", sends_rows=False, models=("auto", "trees", "linear"))
-async def relay(job: Job, mixture: Mixture, goal: Goal) -> Learned:
-    sites, kind, cap = Sites(job, mixture, goal), job.settings.model, job.settings.steps
-    weights = job.schema.features * job.schema.outputs
-    affordable = job.state(Purse).left / len(sites.names) / (8 * weights + FRAMING)
-    steps, fit = min(affordable * 0.95 - 1, cap or np.inf), None
-    if kind == "auto":
-        steps = steps * LINEAR_SHARE if worth_a_linear_fit(job.schema, sites.most_rows) else 0
-    if kind == "linear" or (kind == "auto" and steps >= 3):
-        fit = await fit_linear(job, sites, int(min(steps, cap or MOST_STEPS)))
-    if not fit or (kind == "auto" and improvable(fit.steering, sites.target)):
-        most = cap - (fit.steps if fit else 0) if cap else MOST_TREES << min(goal.effort, 3)
-        fit = await fit_trees(job, sites, most, fit)
+@learner("relay", PLAN, models=("auto", "trees", "linear"), regresses=True)
+async def relay(job: Job, mixture: Sites, goal: Goal) -> Learned:
+    kind, cap = job.settings.model, job.settings.steps
+    noisy = any(job.members[site].noise for site in mixture)
+    # Under noise, the first model to look good enough is likely to be flattered.
+    target = None if noisy or not goal.epsilon else goal.epsilon / 2**goal.effort
+    sums, fit = RelaySums(job, mixture, goal), None
+    steps = int(cap * LINEAR_SHARE["auto"]) if cap and kind == "auto" else cap or MAX_STEPS
+    worthwhile = steps >= FEWEST_STEPS and worth_a_linear_fit(job.schema, sums.most_rows)
+    if kind == "linear" or (kind == "auto" and worthwhile):
+        fit = await fit_linear(job, sums, steps, LINEAR_SHARE[kind])
+    if kind != "linear" or fit is None:
+        trees = cap - sums.steps if cap else Boosting.trees << min(goal.effort, 3)
+        # A shape flatters the sums of the site that grew it, so small leaves need a heavy ridge.
+        params = Boosting(trees=trees, leaf_l2_rows=80, steer_every=5, target=target)
+        fit = await boost(sums, Forest(job.loss.constant), params, fit)
     return Learned(
-        error=fit.steering.error if fit.steering.rows else None,
-        can_grow=sites.can_grow or fit.cut_short or fit.steering.reaches(sites.target),
+        fit.model,
+        error=fit.metrics.error if fit.metrics.rows else None,
+        can_grow=sums.can_grow or fit.truncated or fit.metrics.reaches(target),
+        truncated=fit.truncated and job.budget.left < math.inf and sums.steps != cap,
     )
 
 
-def improvable(linear: Steering, target: float | None) -> bool:
-    """Whether a better model is wanted, and the steering rows could show that trees are one."""
-    return not linear.reaches(target) and trees_win(0, linear.loss, linear.rows)
+async def fit_linear(job: Job, sums: RelaySums, steps: int, share: float) -> Fit:
+    """Runs L-BFGS on the sites' summed gradients, with a share of the bytes that are left."""
+    start = constant_linear(job.schema, job.loss).weights
+    solver, going = LBFGS(start, job.loss, sums.rows), True
+    with job.budget.keeping((1 - share) * job.budget.left):
+        while going and sums.steps < steps:
+            try:
+                gradient = await sums.gradient(solver.trial)
+                going = solver.advance(gradient + prior_gradient(solver.trial - start))
+            except SiteLostError:
+                if not sums.sites:
+                    raise
+                solver.restart()
+    model = Linear(solver.point)
+    sums.keep(fit := Fit(model, await sums.metrics(model), truncated=going))
+    return fit
 
 
-async def fit_linear(job: Job, sites: Sites, most: int) -> Fit:
-    """L-BFGS on the sites' summed gradients."""
-    board, size = job.board, (job.schema.features, job.schema.outputs)
-    usual = job.state(usual_features)
-
-    def gradient(site: str, reply: pb.Slope) -> Floats:
-        # A site withholds the features that are the same in all its rows. Their sums follow from
-        # the intercept's, and without them the gradient would be that of no loss at all.
-        shown = checked(reply.gradient, *size)
-        return np.where(shown, shown, np.outer(usual[site], shown[-1]))
-
-    descent, steps, going = LBFGS(np.zeros(size), sites.rows), 0, True
-    while going and steps < most:
-        board.next_step()
-        steps += 1
-        post = pb.FindSlope(weights=descent.trial.ravel().tolist())
-        slopes = await board.ask(post, sites.names, pb.Slope, gradient)
-        going = descent.advance(sites.total(gradient(*slope) for slope in slopes.items()))
-    hold = pb.HoldLinear(weights=descent.point.ravel().tolist())
-    standings = await board.ask(hold, sites.names, pb.RelayStanding, check_standing)
-    steering = sites.steering(list(standings.values()))
-    if steering.rows:
-        board.progress(steering.error)
-    return Fit(steering, steps, cut_short=going)
-
-
-def usual_features(job: Job) -> dict[str, Floats]:
-    """The features of each site's typical row, as far as its offer described one."""
-    schema = job.schema
-    typical = np.full((len(job.members), len(schema.columns)), np.nan, np.float32)
-    places = {normalize_text(column.name): j for j, column in enumerate(schema.columns)}
-    codes = [
-        {normalize_text(word): i for i, word in enumerate(c.categories)} for c in schema.columns
-    ]
-    for row, member in zip(typical, job.members.values(), strict=True):
-        for summary in member.offer.columns:
-            j, column = places.get(normalize_text(summary.column.name)), summary.column
-            if j is not None and summary.counts and schema.text[j]:
-                row[j] = codes[j].get(
-                    normalize_text(column.categories[np.argmax(summary.counts)]), np.nan
-                )
-            elif j is not None and summary.counts:
-                row[j] = column.center
-    return dict(zip(job.members, schema.design(typical), strict=True))
+def prior_gradient(weights: Floats) -> Floats:
+    """The gradient of a ridge penalty whose strength is estimated from the weights' own size."""
+    ridge = weights.size / (weights.shape[1] + np.vdot(weights, weights))
+    gradient: Floats = ridge * weights
+    gradient[-1] = 0.1 * min(ridge, 1) * weights[-1]  # the intercept is all but free
+    return gradient

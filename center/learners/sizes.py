@@ -3,14 +3,15 @@
 import math
 from dataclasses import dataclass
 
-from copac.center.job import Goal, Job, Mixture
+from copac.center.job import Goal, Job
+from copac.center.registry import LEARNERS
+from copac.center.sites import Sites
 from copac.common import limits
 from copac.common.data.schema import Schema
 
 BETA = 0.2  # the weighted error that a weak model is expected to stay under
 GAMMA = (0.5 - BETA) / 2
-PLENTY = 2000  # rows from a source that never runs out, when no ε sizes them
-BOOSTERS = ("adaboost", "smoothboost")
+RESERVOIR = 4  # times the pooled sample
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,8 @@ class Sizes:
 
 
 def model_kind(job: Job) -> str:
-    """A booster's `auto` is a tree; the other learners leave the choice to the fit."""
-    boosted = job.settings.learner in BOOSTERS and job.settings.model == "auto"
-    return "tree" if boosted else job.settings.model
+    settings = job.settings
+    return LEARNERS[settings.learner].auto if settings.model == "auto" else settings.model
 
 
 def dimension(kind: str, schema: Schema) -> int:
@@ -39,7 +39,7 @@ def dimension(kind: str, schema: Schema) -> int:
     return line if kind == "linear" else max(line, 8 * split)
 
 
-def mean_noise(job: Job, mixture: Mixture) -> float:
+def mean_noise(job: Job, mixture: Sites) -> float:
     return sum(weight * job.members[site].noise for site, weight in mixture.items())
 
 
@@ -52,37 +52,39 @@ def sample_size(job: Job, goal: Goal, noise: float, d: int | None = None) -> int
     return math.ceil(2.0**goal.effort * need / (goal.epsilon * (1 - 2 * noise) ** 2))
 
 
-def plan(job: Job, mixture: Mixture, goal: Goal) -> Sizes:
-    settings, noise = job.settings, mean_noise(job, mixture)
-    d = dimension(model_kind(job), job.schema)
-    if goal.epsilon is None:
-        rows = sum(plenty(job, site) for site in mixture)
-    elif settings.learner == "pooled":
-        rows = sample_size(job, goal, noise)
-    else:
-        rows = 4 * sample_size(job, goal, noise)
-    if settings.learner == "pooled":
-        return Sizes(settings.sample or rows, settings.sample or rows, 1)
-    if settings.learner not in BOOSTERS:
-        return Sizes(rows, settings.sample or max(16, min(d, 32)), settings.steps or 200)
+def one_sample(job: Job, mixture: Sites, goal: Goal) -> Sizes:
+    rows = job.settings.sample or rows_for(job, mixture, goal, 1)
+    return Sizes(rows, rows, 1)
+
+
+def handfuls(job: Job, mixture: Sites, goal: Goal) -> Sizes:
+    settings, d = job.settings, dimension(model_kind(job), job.schema)
+    first = settings.sample or max(16, min(d, 32))
+    return Sizes(rows_for(job, mixture, goal, RESERVOIR), first, settings.steps or 200)
+
+
+def weak_samples(job: Job, mixture: Sites, goal: Goal) -> Sizes:
+    settings, d = job.settings, dimension(model_kind(job), job.schema)
+    rows = rows_for(job, mixture, goal, RESERVOIR)
     draws, steps = (4 if goal.epsilon else 16) * max(d, 8) * 2**goal.effort, 400
     if settings.constants == "paper" and goal.epsilon:
         # Lemmas 5 to 7 and Theorem 20, with 1 for every hidden constant.
         draws = math.ceil(d / BETA * math.log(1 / BETA)) * 2**goal.effort
         steps = math.ceil(math.log(1 / goal.epsilon) / GAMMA**2)
-        rows = sample_size(job, goal, noise, d * steps)
+        rows = sample_size(job, goal, mean_noise(job, mixture), d * steps)
     return Sizes(rows, settings.sample or draws, settings.steps or steps)
 
 
-def supply(job: Job, site: str) -> float:
-    rows = job.members[site].training_rows
-    return math.inf if rows is None else rows
+def rows_for(job: Job, mixture: Sites, goal: Goal, times: int) -> int:
+    """So many times the sample that ε calls for; with no ε, what the sites have."""
+    if goal.epsilon is None:
+        return sum(job.members[site].rows() for site in mixture)
+    return times * sample_size(job, goal, mean_noise(job, mixture))
 
 
-def plenty(job: Job, site: str) -> int:
-    """What a site gives to a job with no ε."""
-    rows = job.members[site].training_rows
-    return PLENTY if rows is None else rows
+def plan(job: Job, mixture: Sites, goal: Goal) -> Sizes:
+    sizes: Sizes = (LEARNERS[job.settings.learner].sizes or handfuls)(job, mixture, goal)
+    return sizes
 
 
 def row_bytes(schema: Schema) -> int:

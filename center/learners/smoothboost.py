@@ -6,11 +6,11 @@ No row may weigh more than 1/(εn), so a few flipped labels cannot take the boos
 import math
 from collections.abc import Mapping
 
-from copac.center.job import Board, Goal, Job, Learned, Mixture
+from copac.center.job import Goal, Job, Learned
 from copac.center.learners import sizes
 from copac.center.learners.course import Course
-from copac.center.learners.received import note
 from copac.center.registry import learner
+from copac.center.sites import Sites
 from copac.common import pb
 from copac.common.errors import require
 
@@ -20,11 +20,11 @@ PROBES = 40
 TOLERANCE = 1e-6
 
 
-@learner("smoothboost", sends_rows=True)
-async def smoothboost(job: Job, mixture: Mixture, goal: Goal) -> Learned:
+@learner("smoothboost", sends_rows=True, auto="tree", sizes=sizes.weak_samples)
+async def smoothboost(job: Job, mixture: Sites, goal: Goal) -> Learned:
     course, target = Course(job, mixture, goal), job.settings.epsilon
     if target and max(job.members[site].noise for site in mixture) > target:
-        note(job, "smoothboost's guarantee assumes η ≤ ε, and a site has more noise than that.")
+        job.note("smoothboost's guarantee assumes η ≤ ε, and a site has more noise than that.")
     await course.open()
     epsilon = min(max(goal.epsilon or SMOOTHNESS, 4 * course.noise), 0.5)
     units = {s: weight / course.reservoirs[s] for s, weight in course.weights.items() if weight}
@@ -33,12 +33,12 @@ async def smoothboost(job: Job, mixture: Mixture, goal: Goal) -> Learned:
         await course.fit(await course.draw(pb.DrawWeighted, course.plan.draws))
         await course.judge(pb.Boost(say=1, right=math.log(1 - sizes.GAMMA), wrong=0))
         if units:
-            course.weights = await project(job.board, units, room, sum(course.weights.values()))
+            course.weights = await project(mixture, units, room, sum(course.weights.values()))
     return course.close()
 
 
 async def project(
-    board: Board, units: Mapping[str, float], epsilon: float, total: float
+    sites: Sites, units: Mapping[str, float], epsilon: float, total: float
 ) -> dict[str, float]:
     """Normalises the weights so that none passes its unit/ε, and returns each site's total.
 
@@ -50,7 +50,7 @@ async def project(
     cutoff = total / epsilon
     for _ in range(PROBES):
         pivot = cutoff
-        tallies = await board.ask(pb.Pivot(ratio=pivot), units, pb.Tally, check)
+        tallies = await sites.only(units).each(pb.Pivot(ratio=pivot), pb.Tally, check)
         above = {site: units[site] * tally.rows_above for site, tally in tallies.items()}
         below = sum(tally.weight_below for tally in tallies.values())
         room = epsilon - sum(above.values())
@@ -59,7 +59,7 @@ async def project(
             break
     capped = {site: tally.weight_below + above[site] * pivot for site, tally in tallies.items()}
     scale = 1 / (sum(capped.values()) or 1)
-    board.tell(pb.Cap(cutoff=pivot, scale=scale), units)
+    sites.only(units).tell(pb.Cap(cutoff=pivot, scale=scale))
     return {site: weight * scale for site, weight in capped.items()}
 
 

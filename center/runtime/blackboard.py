@@ -2,51 +2,46 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable, Mapping
-from typing import TypeAlias, cast
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
-from google.protobuf.message import Message
-
-from copac.center.job import BudgetSpentError, R, SiteLostError
-from copac.center.runtime.budget import FRAMING, Budget, cost
-from copac.center.runtime.dispatcher import Answer, Dispatcher, batch_frame
+from copac.center.job import BudgetSpentError
+from copac.center.runtime.budget import FRAME, Budget, cost
+from copac.center.runtime.dispatcher import Answer, Dispatcher
 from copac.center.runtime.journal import Journal
+from copac.center.sites import Holdings, Question
 from copac.common import pb
 from copac.common.errors import InputError, MalformedError, require
-from copac.common.protocol.envelope import is_finite, unwrap, wrap
+from copac.common.protocol.envelope import is_finite, unwrap
 
 log = logging.getLogger(__name__)
 
-Questions: TypeAlias = list[tuple[Message, list[str]]]
-Check: TypeAlias = Callable[[str, R], object] | None
+
+class Posted(NamedTuple):
+    post: pb.Post
+    sites: list[str]
+    question: Question[Any] | None  # unset if the post is only told
 
 
 class Blackboard:
-    """Implements `copac.center.job.Board`, which documents its methods."""
+    """Algorithms reach it through `Sites`, and count their rounds and steps on it."""
 
     def __init__(self, job: str, journal: Journal, dispatcher: Dispatcher, budget: Budget) -> None:
-        self._job = job
-        self._journal = journal
-        self._dispatcher = dispatcher
-        self._account = journal.account
-        self._told: dict[str, list[pb.Post]] = {site: [] for site in self._account.by_site}
-        self._opening = job  # sent with the first batch alone
-        self.budget = budget
+        self.job, self.budget, self.hellos = job, budget, dispatcher.hellos
+        self._journal, self._account, self._dispatcher = journal, journal.account, dispatcher
+        self._outbox: list[Posted] = []
+        self._unsent = {site: pb.Frame(job=job) for site in self.hellos}  # logged posts
+        self._closing = False
+        self.holdings = Holdings(self.hellos)
         self.lost: dict[str, str] = {}  # with the reason
         self.history: list[pb.Progress] = []
         self.estimate = ""
 
     @property
-    def sites(self) -> list[str]:
-        return [site for site in self._told if site not in self.lost]
-
-    @property
     def round(self) -> int:
         return self._account.round
-
-    @property
-    def bytes_left(self) -> float:
-        return self.budget.left
 
     def next_round(self) -> None:
         self._account.round, self._account.step = self._account.round + 1, 0
@@ -55,101 +50,102 @@ class Blackboard:
         self._account.step += 1
 
     def progress(self, error: float) -> None:
+        """Records a steering error, for Status and the report."""
         self.history.append(pb.Progress(round=self.round, step=self._account.step, error=error))
 
-    def tell(self, post: Message, to: Iterable[str]) -> None:
-        sites, wrapped = sorted(to), wrap(post, pb.Post)
-        self.budget.allow(cost(wrapped) * len(sites))
-        self.budget.spend(wrapped, len(sites))
-        self._journal.append(pb.Entry(told=wrapped, sites=sites))
-        for site in sites:
-            self._told[site].append(wrapped)
+    def post(self, post: pb.Post, to: Iterable[str], question: Question[Any] | None = None) -> None:
+        """Queues a post for the next round trip that each site takes part in."""
+        if sites := sorted(to):
+            if question is None:
+                self.budget.spend(cost(post.ByteSize()) * len(sites))
+            self._outbox.append(Posted(post, sites, question))
 
-    async def ask(
-        self, post: Message, to: Iterable[str], expect: type[R], check: Check[R] = None
-    ) -> dict[str, R]:
-        return await self._ask_all([(post, sorted(to))], expect, check)
+    def close(self) -> None:
+        """Makes the next round trip the job's last. Its bytes must have been set aside."""
+        self._withdraw()
+        self.budget.total, self._closing = math.inf, True
 
-    async def ask_each(
-        self, posts: Mapping[str, Message], expect: type[R], check: Check[R] = None
-    ) -> dict[str, R]:
-        return await self._ask_all([(posts[site], [site]) for site in sorted(posts)], expect, check)
-
-    async def poll(self, post: Message, expect: type[R], check: Check[R] = None) -> dict[str, R]:
-        """Asks every site, and goes on without those that are lost."""
-        return await self._exchange([(post, self.sites)], expect, check)
-
-    async def _ask_all(
-        self, questions: Questions, expect: type[R], check: Check[R]
-    ) -> dict[str, R]:
-        replies = await self._exchange(questions, expect, check)
-        if len(replies) < sum(len(sites) for _, sites in questions):
-            raise SiteLostError
-        return replies
-
-    async def _exchange(
-        self, questions: Questions, expect: type[R], check: Check[R]
-    ) -> dict[str, R]:
-        batches = self._post(questions)
-        if not batches:
-            return {}
+    async def flush(self) -> None:
+        """Makes one round trip, which settles every question that has been posted."""
+        asked: dict[str, list[Question[Any]]] = defaultdict(list)
+        size = expected = 0.0
+        for post, sites, question in self._outbox:
+            for site in sites:
+                if question and site not in self.lost:
+                    asked[site].append(question)
+                    size, expected = size + cost(post.ByteSize()), expected + cost(question.size)
+        try:
+            self.budget.spend(size + FRAME * len(asked), expected + FRAME * len(asked))
+        except BudgetSpentError:
+            self._withdraw()
+            raise
+        batches = self._log(sorted(asked))
         if self._journal.replaying:
             await asyncio.sleep(0)  # Status keeps answering through a long replay
-            entries = [self._journal.recall() for _ in batches]
-            for entry in entries:
-                if entry.HasField("replied"):
-                    self._check(entry.sites[0], unwrap(entry.replied), expect, check)
+            entries = {site: self._recall(len(asked[site])) for site in batches}
         else:
             await self._journal.save()
             answers = await self._dispatcher.gather(batches, self._journal.try_to_save)
-            entries = [self._judge(site, answers[site], expect, check) for site in sorted(answers)]
-            for entry in entries:
+            entries = {site: self._judge(site, answers[site], asked[site]) for site in batches}
+            for entry in (entry for some in entries.values() for entry in some):
                 self._journal.append(entry)
-        replies = {}
-        for entry in entries:
-            self.budget.spend(entry.replied)
-            if entry.HasField("dropped"):
-                self.lost[entry.sites[0]] = entry.dropped
-            else:
-                replies[entry.sites[0]] = unwrap(entry.replied)
-        if any(isinstance(reply, pb.TooLarge) for reply in replies.values()):
+        for site, some in entries.items():
+            self.budget.total -= FRAME + sum(cost(entry.replied.ByteSize()) for entry in some)
+            if some[0].HasField("dropped"):
+                self.lost[site] = some[0].dropped
+            for question, entry in zip(asked[site], some, strict=False):
+                if site not in self.lost:
+                    question.replies[site] = unwrap(entry.replied)
+        if any(some[0].replied.HasField("too_large") for some in entries.values()):
+            self.budget.total = 0
             raise BudgetSpentError
-        return cast(dict[str, R], replies)
 
-    def _post(self, questions: Questions) -> dict[str, pb.Frame]:
-        posts = [(wrap(post, pb.Post), sites) for post, sites in questions if sites]
-        self.budget.allow(sum((cost(post) + 2 * FRAMING) * len(sites) for post, sites in posts))
-        for post, sites in posts:
-            self.budget.spend(post, len(sites))
-        limit = self.budget.share(max(1, sum(len(sites) for _, sites in posts)))
-        batches = {}
-        for post, sites in posts:
-            position = self._journal.append(pb.Entry(asked=post, sites=sites, limit=limit))
-            for site in sites:
-                told, self._told[site] = self._told[site], []
-                batches[site] = batch_frame([*told, post], position, self._opening, limit)
-        self._opening = ""
+    def _withdraw(self) -> None:
+        self._outbox = [posted for posted in self._outbox if posted.question is None]
+
+    def _log(self, asked: list[str]) -> dict[str, pb.Frame]:
+        """Moves the queued posts to the log, and returns a batch for each site that is asked."""
+        for post, sites, question in self._outbox:
+            entry = pb.Entry(sites=[site for site in sites if site not in self.lost])
+            (entry.asked if question else entry.told).CopyFrom(post)
+            position = self._journal.append(entry)
+            for site in entry.sites:
+                self._unsent[site].position = position
+                self._unsent[site].batch.posts.append(post)
+            if question:
+                question.settled = True
+        self._outbox = []
+        terms = pb.Batch(limit=self.budget.limit(len(asked) or 1), last=self._closing)
+        batches = {site: self._unsent[site] for site in asked}
+        for site, frame in batches.items():
+            frame.batch.MergeFrom(terms)
+            self._unsent[site] = pb.Frame(job=self.job)
         return batches
 
-    def _judge(self, site: str, answer: Answer, expect: type[R], check: Check[R]) -> pb.Entry:
-        if isinstance(answer, pb.Reply) and answer.HasField("refusal"):
-            if answer.refusal.bad_input and self.round == 0:
-                raise InputError(f"{site}: {answer.refusal.reason[:1000]}")
-            answer = f"it refused to go on: {answer.refusal.reason[:1000]}"
-        if isinstance(answer, pb.Reply):
+    def _recall(self, questions: int) -> list[pb.Entry]:
+        first = self._journal.recall()
+        alone = first.HasField("dropped") or first.replied.HasField("too_large")
+        return [first, *(self._journal.recall() for _ in range(0 if alone else questions - 1))]
+
+    def _judge(self, site: str, answer: Answer, asked: Sequence[Question[Any]]) -> list[pb.Entry]:
+        """The log's entries for a site's answer: its replies, or else why it is dropped."""
+        if not isinstance(answer, str):
+            replies, first = answer.replies, next(iter(answer.replies), pb.Reply())
+            if first.refusal.bad_input and self.round == 0:
+                raise InputError(f"{site}: {first.refusal.reason[:1000]}")
+            if first.HasField("too_large") and self.budget.total < math.inf:
+                return [pb.Entry(replied=first, sites=[site])]
             try:
-                self._check(site, unwrap(answer), expect, check)
-                return pb.Entry(replied=answer, sites=[site])
+                for question, reply in zip(asked, map(unwrap, replies), strict=False):
+                    found, expected = type(reply).__name__, question.expect.__name__
+                    require(type(reply) is question.expect, f"a {found} in place of a {expected}")
+                    require(is_finite(reply), "a number is not finite")
+                    question.check(site, reply)
+                require(len(replies) == len(asked), "it does not match the questions")
+                return [pb.Entry(replied=reply, sites=[site]) for reply in replies]
             except MalformedError as error:
                 answer = f"it sent a malformed reply: {error}"
-        log.info("site dropped", extra={"job": self._job, "site": site, "reason": answer})
-        return pb.Entry(dropped=answer, sites=[site])
-
-    def _check(self, site: str, reply: Message, expect: type[R], check: Check[R]) -> None:
-        if isinstance(reply, pb.TooLarge) and self.budget.share(1) is not None:
-            return
-        if not isinstance(reply, expect):
-            raise MalformedError(f"a {type(reply).__name__} in place of a {expect.__name__}")
-        require(is_finite(reply), "a number is not finite")
-        if check:
-            check(site, reply)
+            if first.HasField("refusal"):
+                answer = f"it refused to go on: {first.refusal.reason[:1000]}"
+        log.info("site dropped", extra={"job": self.job, "site": site, "reason": answer})
+        return [pb.Entry(dropped=answer, sites=[site])]

@@ -1,36 +1,50 @@
 """`--max-bytes`, reckoned from the log alone so that a replay stops at the same step."""
 
 import math
-
-from google.protobuf.message import Message
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from copac.center.job import BudgetSpentError
+from copac.common import limits, pb
 
-FRAMING = 18  # the most bytes that go around one post or reply
-CHUNKING = 1.001
+# Upper bounds on the bytes around a batch or an answer, around each message in it, and per chunk.
+FRAME = pb.Frame(position=2**27, job="0" * 12, batch=pb.Batch(limit=2**34, last=True)).ByteSize()
+FIELD = 5
+CHUNKING = 1 + 4 * FRAME / limits.CHUNK_BYTES
 
 
 class Budget:
     def __init__(self, total: int | None) -> None:
-        self.left: float = math.inf if total is None else total
+        self.total: float = math.inf if total is None else total  # that is still unspent
+        self._kept = 0.0  # for after the work in hand
 
-    def reserve(self, size: int) -> None:
-        self.left -= size
+    @property
+    def left(self) -> float:
+        return self.total - self._kept
 
-    def spend(self, message: Message, copies: int = 1) -> None:
-        if self.left < math.inf:
-            self.left -= cost(message) * copies
-
-    def allow(self, costs: float) -> None:
-        if costs > self.left:
+    def spend(self, size: float, expected: float = 0) -> None:
+        """Raises unless there is room for `size`, and for the replies that are `expected`."""
+        if size + expected > self.left:
             raise BudgetSpentError
+        self.total -= size
 
-    def share(self, replies: int) -> int | None:
-        """The most that each of so many replies may take."""
-        if self.left == math.inf:
+    @contextmanager
+    def keeping(self, size: float) -> Iterator[None]:
+        """Keeps bytes back from a block, and ends the block early if it would need them."""
+        before, self._kept = self._kept, self._kept + (size if size < math.inf else 0)
+        try:
+            with suppress(BudgetSpentError):
+                yield
+        finally:
+            self._kept = before
+
+    def limit(self, answers: int) -> int | None:
+        """The most that each of so many answers may take."""
+        if self.total == math.inf:
             return None
-        return max(0, int((self.left / replies - FRAMING) / CHUNKING))
+        return max(0, int((self.total / answers - FRAME) / CHUNKING))
 
 
-def cost(message: Message) -> float:
-    return message.ByteSize() * CHUNKING + FRAMING
+def cost(size: float) -> float:
+    """The bytes that a post or a reply of this size takes in its frame."""
+    return (size + FIELD) * CHUNKING

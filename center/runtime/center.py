@@ -34,12 +34,11 @@ class QueueFullError(CopacError):
 
 class Center:
     def __init__(self, store: Store, timeouts: Timeouts | None = None) -> None:
-        registry.discover()
         self.store = store
-        self.roster = Roster()
-        self.meter = Meter()
-        self._timeouts = timeouts or Timeouts()
+        self.meter: Meter = {}
+        self.timeouts = timeouts or Timeouts()
         self._runs: dict[str, Run] = {}  # the unfinished jobs, oldest first
+        self.roster = Roster(self._runs)
         self._submitted = asyncio.Event()
         with suppress(StoreError):
             store.flush()  # in case a crash came between a job's end and the erasure of its rows
@@ -97,7 +96,7 @@ class Center:
             jobs = [s for s in self.store.latest(LATEST) if s.job not in self._runs] + live
             for status in jobs:
                 status.ClearField("sites")
-        traffic = self.meter.account.by_site if self.meter.account else {}
+        traffic = {site: n for each in self.meter.values() for site, n in each.by_site.items()}
         hellos = {name: hello for run in self._runs.values() for name, hello in run.hellos.items()}
         hellos |= {name: connection.hello for name, connection in self.roster.connections.items()}
         present = self.roster.present()
@@ -135,5 +134,5 @@ class Center:
             await asyncio.sleep(POLL)
 
     def _enqueue(self, request: pb.SubmitRequest) -> None:
-        self._runs[request.job] = Run(request, self.store, self.roster, self.meter, self._timeouts)
+        self._runs[request.job] = Run(request, self)
         self._submitted.set()

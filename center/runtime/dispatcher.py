@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -13,8 +13,8 @@ from copac.common import pb
 
 TICK = 0.1
 
-Answer: TypeAlias = pb.Reply | str
-"""A site's reply, or the reason why it is dropped."""
+Answer: TypeAlias = pb.Answer | str
+"""A site's replies, or the reason why it is dropped."""
 
 
 @dataclass(frozen=True)
@@ -24,35 +24,25 @@ class Timeouts:
 
 
 class Dispatcher:
-    def __init__(
-        self,
-        job: str,
-        hellos: Mapping[str, pb.Hello],
-        roster: Roster,
-        store: Store,
-        timeouts: Timeouts,
-    ) -> None:
-        self._job = job
-        self._hellos = hellos
-        self._roster = roster
-        self._store = store
-        self._timeouts = timeouts
+    def __init__(self, job: str, roster: Roster, store: Store, timeouts: Timeouts) -> None:
+        self._job, self._roster, self._store, self._timeouts = job, roster, store, timeouts
+        self.hellos = store.members(job)
         self._began = time.monotonic()
         self._asked: dict[str, pb.Frame] = {}
         self._answers: dict[str, Answer] = {}
         self._complete = asyncio.Event()
-        roster.on_reply = self._receive
+        roster.listeners[job] = self._receive
 
     async def gather(
         self, batches: Mapping[str, pb.Frame], meanwhile: Callable[[], None]
     ) -> dict[str, Answer]:
-        """The batches must be in the store already, since a player that rejoins reads it."""
+        """Sends batches that are in the store already, and waits for an answer to each."""
         self._asked, self._answers = dict(batches), {}
         self._complete.clear()
         deadline = time.monotonic() + self._timeouts.step
         for site, batch in batches.items():
             connection = self._roster.connections.get(site)
-            if connection and connection.job == self._job and not connection.left:
+            if connection and self._job in connection.jobs and not connection.left:
                 connection.outbox.put_nowait([batch])
         while True:
             for site in list(self._asked):
@@ -65,10 +55,11 @@ class Dispatcher:
             if self._asked:
                 meanwhile()
 
-    def abandon(self) -> None:
-        """Withdraws the open questions of a job that ends early."""
-        for site in list(self._asked):
-            self._settle(site, "the job ended")
+    def dismiss(self, sites: Iterable[str]) -> None:
+        """Tells sites that the job is over for them."""
+        for connection in map(self._roster.connections.get, sites):
+            if connection and not connection.left:
+                connection.outbox.put_nowait([pb.Frame(job=self._job, dismiss=pb.Dismiss())])
 
     def _attend(self, site: str, deadline: float) -> None:
         connection, now, timeouts = (
@@ -76,67 +67,50 @@ class Dispatcher:
             time.monotonic(),
             self._timeouts,
         )
-        if connection and connection.fault and connection.job == self._job:
+        if connection and connection.fault and self._job in connection.jobs:
             self._settle(site, f"it broke the protocol: {connection.fault}")
         elif connection is None or connection.left:
             if now - max(self._began, (connection and connection.left) or 0) > timeouts.grace:
                 self._settle(site, f"it stayed away for more than {timeouts.grace:g} s (--grace)")
-        elif connection.hello.fingerprint != self._hellos[site].fingerprint:
+        elif connection.hello.fingerprint != self.hellos[site].fingerprint:
             self._settle(site, "it came back with a changed table or changed site options")
         elif now > deadline:
             self._settle(site, f"it gave no reply within {timeouts.step:g} s (--step-timeout)")
-        elif connection.job != self._job:
-            connection.job = self._job
+        elif self._job not in connection.jobs:
+            connection.jobs.add(self._job)
             connection.outbox.put_nowait(self._backlog(connection, self._asked[site]))
 
     def _backlog(self, connection: Connection, question: pb.Frame) -> Iterator[pb.Frame]:
         """All that the player has missed, ending with the question."""
-        hello = connection.hello
-        cursor = hello.cursor if hello.job == self._job and hello.cursor <= question.position else 0
+        name, cursor = connection.hello.name, connection.hello.cursors.get(self._job, 0)
         if cursor == question.position:
-            yield batch_frame([], question.position, question.job, limit_of(question.batch))
-            return
-        if question.job:
-            yield question
-            return
-        posts = []
-        for entry in self._store.entries(self._job, cursor, with_rows=True):
-            if entry.position == question.position:
+            question = pb.Frame.FromString(question.SerializeToString())
+            question.batch.ClearField("posts")
+        missed = pb.Frame(job=self._job)
+        start = cursor if cursor <= question.position else 0
+        for entry in self._store.entries(self._job, start, with_rows=True):
+            if entry.position >= question.position:
                 break
-            if hello.name in entry.sites and entry.HasField("told"):
-                posts.append(entry.told)
-            elif hello.name in entry.sites and entry.HasField("asked"):
-                job = "" if cursor else self._job
-                frame = batch_frame([*posts, entry.asked], entry.position, job, None)
-                frame.batch.answered = True
-                yield frame
-                posts, cursor = [], entry.position
+            if name in entry.sites and not entry.HasField("replied"):
+                missed.position = entry.position
+                missed.batch.posts.append(entry.told if entry.HasField("told") else entry.asked)
+            elif name in entry.sites and missed.position:
+                missed.batch.answered = True
+                yield missed
+                missed = pb.Frame(job=self._job)
         yield question
 
     def _receive(self, site: str, frame: pb.Frame) -> None:
-        """A late or repeated reply answers no open question, and is passed over."""
+        """Takes an answer. A late or repeated one is to no open question, and is passed over."""
         question = self._asked.get(site)
-        caught_up = self._roster.connections[site].job == self._job
-        if (
-            question
-            and caught_up
-            and (frame.position, frame.job) == (question.position, question.job)
-        ):
-            self._settle(site, frame.reply)
+        caught_up = self._job in self._roster.connections[site].jobs
+        if question and caught_up and frame.position == question.position:
+            self._settle(site, frame.answer)
 
     def _settle(self, site: str, answer: Answer) -> None:
-        connection = self._roster.connections.get(site)
-        if isinstance(answer, str) and connection and not connection.left:
-            connection.outbox.put_nowait([pb.Frame(job=self._job, dismiss=pb.Dismiss())])
+        if isinstance(answer, str):
+            self.dismiss([site])
         self._answers[site] = answer
         del self._asked[site]
         if not self._asked:
             self._complete.set()
-
-
-def batch_frame(posts: list[pb.Post], position: int, job: str, limit: int | None) -> pb.Frame:
-    return pb.Frame(position=position, job=job, batch=pb.Batch(posts=posts, limit=limit))
-
-
-def limit_of(batch: pb.Batch) -> int | None:
-    return batch.limit if batch.HasField("limit") else None

@@ -45,18 +45,15 @@ class Journal:
             )
         return entry.position
 
-    async def save(self) -> None:
-        await self.retry_write(self._write)
-
     def try_to_save(self) -> None:
         with suppress(StoreError):
             self._write()
 
-    async def retry_write(self, write: Callable[[], None]) -> None:
-        """Pauses the job for as long as the disk refuses."""
+    async def save(self, write: Callable[[], None] | None = None) -> None:
+        """Saves the log, or makes another write, pausing for as long as the disk refuses."""
         while True:
             try:
-                write()
+                (write or self._write)()
             except StoreError as error:
                 if not self.trouble:
                     log.error("cannot write the store", extra={"job": self._job, "reason": error})

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from copac.common import pb
 from copac.common.protocol.envelope import rows_in
@@ -61,9 +61,8 @@ class Account:
         self._unsaved.clear()
 
 
-class Meter:
-    def __init__(self) -> None:
-        self.account: Account | None = None  # of the job that is running
+Meter: TypeAlias = dict[str, Account]
+"""The account of each job that is running."""
 
 
 class Tap:
@@ -72,13 +71,13 @@ class Tap:
     def __init__(self, meter: Meter) -> None:
         self._meter = meter
         self._hello: tuple[str, int] | None = None
-        self._site: str | None = None  # known once the center has welcomed the player
+        self._site = ""  # known once the center has welcomed the player
         self._chunks = [0, 0]
-        self._first = [False, False]
+        self._last = [("", False), ("", False)]  # each way: the job, and whether it was new
 
     def serialize(self, frame: pb.Frame) -> bytes:
         data = frame.SerializeToString()
-        if self._site is None and self._hello and frame.HasField("welcome"):
+        if not self._site and self._hello and frame.HasField("welcome"):
             self._site, size = self._hello
             self._count(UP, pb.Frame(), size)
         self._count(DOWN, frame, len(data))
@@ -91,16 +90,19 @@ class Tap:
         return frame
 
     def _count(self, direction: int, frame: pb.Frame, size: int) -> None:
-        account, site, body = self._meter.account, self._site, frame.WhichOneof("body")
+        site, body = self._site, frame.WhichOneof("body")
         chunk = self._chunks[direction]
         if body == "chunk":
             self._chunks[direction] = 0 if frame.chunk.last else chunk + 1
-        if account is None or site is None or site not in account.by_site:
+        # An acknowledgement belongs with its chunk, and a greeting to the site's oldest job.
+        job, first = self._last[1 - direction] if body == "ack" else (frame.job, False)
+        job = job or next((job for job, each in self._meter.items() if site in each.by_site), "")
+        account = self._meter.get(job)
+        if account is None or site not in account.by_site:
             return
-        if body == "ack":
-            first = self._first[1 - direction]
-        else:
-            first = self._first[direction] = account.advance(site, direction, frame.position, chunk)
+        if body != "ack":
+            first = account.advance(site, direction, frame.position, chunk)
+            self._last[direction] = job, first
         rows = frame.chunk.rows if body == "chunk" else rows_in(frame)
         account.add(site, direction, size, rows, first)
 

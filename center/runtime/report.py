@@ -1,50 +1,27 @@
-"""Puts a finished job's outcomes and its measured traffic into one report."""
+"""Completes a finished job's report with its measured traffic."""
 
-from collections.abc import Mapping
 from itertools import accumulate
 
-from copac.center.job import Job
 from copac.center.runtime.blackboard import Blackboard
 from copac.center.runtime.store import Store
 from copac.common import pb
-from copac.common.protocol.convert import settings_to_wire
 
 
-def build_report(
-    job_id: str, job: Job, board: Blackboard, outcomes: Mapping[str, pb.Outcome], store: Store
-) -> pb.Report:
-    report = pb.Report(
-        job=job_id,
-        settings=settings_to_wire(job.settings),
-        columns=[column.name for column in job.schema.columns],
-        classes=job.schema.classes,
-        distances=job.distances,
-        notes=list(dict.fromkeys(job.notes)),
-    )
-    traffic = {tally.key[0]: tally.traffic for tally in store.tallies(job_id, "site")}
-    for name, hello in store.members(job_id).items():
-        offer = job.members[name].offer if name in job.members else pb.Offer()
-        report.sites.add(
-            name=name,
-            rows=hello.rows,
-            outcome=outcomes[name] if name in outcomes else lost(job, board.lost[name]),
-            traffic=traffic.get(name, pb.Traffic()),
-            lost=name not in outcomes,
-            withheld=offer.withheld,
-            unlabelled_rows=offer.unlabelled_rows,
-            noise=hello.noise,
-            neighbours=job.neighbours.get(name, ()),
-        )
+def add_traffic(report: pb.Report, board: Blackboard, store: Store) -> pb.Report:
+    """Gives every member a line too, whatever the kind of job had to say of it."""
+    report.job = board.job
+    traffic = {tally.key[0]: tally.traffic for tally in store.tallies(board.job, "site")}
+    found = {site.name: site.SerializeToString() for site in report.sites}
+    del report.sites[:]
+    for name, hello in board.hellos.items():
+        site = report.sites.add(name=name, rows=hello.rows, noise=hello.noise)
+        site.MergeFromString(found.get(name, b""))
+        site.traffic.CopyFrom(traffic.get(name, pb.Traffic()))
+        site.outcome.SetInParent()
+        if name in board.lost:
+            site.lost, site.outcome.reason = True, f"dropped from the job, as {board.lost[name]}"
     add_rounds(report, store, board.history)
-    for name, outcome in outcomes.items():
-        if outcome.certified:
-            report.rounds[job.passed.get(name, board.round)].passed.append(name)
     return report
-
-
-def lost(job: Job, reason: str) -> pb.Outcome:
-    certified = None if job.settings.epsilon is None else False
-    return pb.Outcome(certified=certified, reason=f"dropped from the job, as {reason}")
 
 
 def add_rounds(report: pb.Report, store: Store, history: list[pb.Progress]) -> None:
@@ -55,8 +32,9 @@ def add_rounds(report: pb.Report, store: Store, history: list[pb.Progress]) -> N
     for tally in store.tallies(report.job, "round"):
         while len(report.rounds) <= int(tally.key[0]):
             report.rounds.add(round=len(report.rounds), traffic=pb.Traffic())
-        report.rounds[-1].traffic.CopyFrom(tally.traffic)
-        report.rounds[-1].seconds, clock = tally.until - clock, tally.until
+        round_ = report.rounds[int(tally.key[0])]
+        round_.traffic.CopyFrom(tally.traffic)
+        round_.seconds, clock = tally.until - clock, tally.until
     for tally in store.tallies(report.job, "round, site"):
         report.rounds[int(tally.key[0])].by_site.add(name=tally.key[1], traffic=tally.traffic)
     steps = store.tallies(report.job, "round, step")

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field
 
 from copac.common import limits, pb
@@ -25,16 +25,17 @@ class Connection:
 
     hello: pb.Hello
     outbox: asyncio.Queue[Iterable[pb.Frame]] = field(default_factory=asyncio.Queue)
-    job: str = ""  # whose blackboard this connection has caught up with
+    jobs: set[str] = field(default_factory=set)  # whose blackboards it has caught up with
     left: float | None = None
     fault: str | None = None  # how the player broke the protocol
 
 
 class Roster:
-    def __init__(self) -> None:
+    def __init__(self, unfinished: Container[str]) -> None:
+        self._unfinished = unfinished  # jobs
         self.connections: dict[str, Connection] = {}
         self.changed = asyncio.Event()
-        self.on_reply: Callable[[str, pb.Frame], None] | None = None
+        self.listeners: dict[str, Callable[[str, pb.Frame], None]] = {}  # for each job's answers
 
     def present(self) -> dict[str, pb.Hello]:
         return {
@@ -51,16 +52,17 @@ class Roster:
         if first is None:
             return
         self._check(first.hello)
-        # Welcomed before it is seated, so that a job which starts with it never counts this.
-        await link.send(pb.Frame(welcome=pb.Welcome(protocol=limits.PROTOCOL)))
+        # Welcomed before it is listed, so that a job which starts with it never counts this.
+        jobs = [job for job in first.hello.cursors if job in self._unfinished]
+        await link.send(pb.Frame(welcome=pb.Welcome(protocol=limits.PROTOCOL, jobs=jobs)))
         connection = self._connect(first.hello)
         name = connection.hello.name
 
         async def read() -> None:
             async for frame in frames:
-                require(frame.HasField("reply"), "it sent something other than a reply")
-                if self.on_reply:
-                    self.on_reply(name, frame)
+                require(frame.HasField("answer"), "it sent something other than a reply")
+                if listener := self.listeners.get(frame.job):
+                    listener(name, frame)
 
         async def write() -> None:
             while True:

@@ -3,20 +3,23 @@
 import asyncio
 import logging
 from functools import partial
+from typing import TYPE_CHECKING
 
-from copac.center.jobs.train import run_training
+from copac.center import registry
 from copac.center.runtime.blackboard import Blackboard
 from copac.center.runtime.budget import Budget
-from copac.center.runtime.dispatcher import Dispatcher, Timeouts
+from copac.center.runtime.dispatcher import Dispatcher
 from copac.center.runtime.journal import Journal
-from copac.center.runtime.meter import Meter, traffic
-from copac.center.runtime.report import build_report
-from copac.center.runtime.roster import Roster
-from copac.center.runtime.store import Store
+from copac.center.runtime.meter import traffic
+from copac.center.runtime.report import add_traffic
+from copac.center.sites import Sites
 from copac.common import pb
 from copac.common.errors import CopacError, InputError
 from copac.common.phrases import joined
 from copac.common.protocol.convert import settings_from_wire
+
+if TYPE_CHECKING:
+    from copac.center.runtime.center import Center
 
 log = logging.getLogger(__name__)
 
@@ -24,27 +27,16 @@ CANCEL_SECONDS = 5
 
 
 class Run:
-    def __init__(
-        self,
-        request: pb.SubmitRequest,
-        store: Store,
-        roster: Roster,
-        meter: Meter,
-        timeouts: Timeouts,
-    ) -> None:
-        self._request = request
-        self._job = request.job
-        self._store = store
-        self._roster = roster
-        self._meter = meter
-        self._timeouts = timeouts
-        self._journal = Journal(self._job, store)
+    def __init__(self, request: pb.SubmitRequest, center: "Center") -> None:
+        self._request, self._job, self._center = request, request.job, center
+        self._store, self._roster = center.store, center.roster
+        self._journal = Journal(self._job, center.store)
         self._board: Blackboard | None = None
         self._dispatcher: Dispatcher | None = None
         self._task: asyncio.Task[None] | None = None
         self._cancelled = self._ending = False
         self._final: pb.JobStatus | None = None
-        self.hellos = store.members(self._job)
+        self.hellos = center.store.members(self._job)
         self.ended = asyncio.Event()
 
     async def to_end(self) -> None:
@@ -92,7 +84,7 @@ class Run:
             return "queued"
         if self._board is None:
             return f"waiting for players: {len(present)} of {self._request.sites} are connected"
-        absent = [site for site in self._board.sites if site not in present]
+        absent = sorted(self.hellos.keys() - present.keys() - self._board.lost.keys())
         return f"waiting for {joined(absent)} to come back" if absent else ""
 
     async def _run_and_end(self) -> None:
@@ -117,32 +109,30 @@ class Run:
             while len(hellos := self._roster.present()) < self._request.sites:
                 self._roster.changed.clear()
                 await self._roster.changed.wait()
-            await self._journal.retry_write(partial(store.start_job, job, hellos.values()))
+            await self._journal.save(partial(store.start_job, job, hellos.values()))
             self.hellos, self._journal = hellos, Journal(job, store)
         log.info("job running", extra={"job": job, "sites": len(self.hellos)})
-        self._dispatcher = dispatcher = Dispatcher(
-            job, self.hellos, self._roster, store, self._timeouts
-        )
-        self._board = Blackboard(job, self._journal, dispatcher, Budget(settings.max_bytes))
-        self._meter.account = self._journal.account
+        self._dispatcher = Dispatcher(job, self._roster, store, self._center.timeouts)
+        self._board = Blackboard(job, self._journal, self._dispatcher, Budget(settings.max_bytes))
+        self._center.meter[job] = self._journal.account
         try:
-            finished, outcomes = await run_training(self._board, settings, self.hellos)
+            report = await registry.run(Sites(self._board, dict.fromkeys(self.hellos, 1)), settings)
         finally:
-            self._meter.account = self._roster.on_reply = None
+            del self._center.meter[job], self._roster.listeners[job]
         await self._journal.save()
-        return build_report(job, finished, self._board, outcomes, store)
+        return add_traffic(report, self._board, store)
 
     async def _end(
         self, state: str, detail: str = "", bad_input: bool = False, report: pb.Report | None = None
     ) -> None:
         self._ending = True
-        if self._dispatcher:
-            self._dispatcher.abandon()
+        if self._dispatcher and self._board:
+            self._dispatcher.dismiss(self._board.lost if report else self.hellos)
         self._journal.try_to_save()  # on a full disk, ending the job is what makes room
         status = self.status()
         status.state, status.detail, status.bad_input = state, detail, bad_input
-        await self._journal.retry_write(partial(self._store.end_job, status, report))
-        await self._journal.retry_write(self._store.flush)
+        await self._journal.save(partial(self._store.end_job, status, report))
+        await self._journal.save(self._store.flush)
         log.info("job ended", extra={"job": self._job, "state": state, "detail": detail})
         self._final = status
         self.ended.set()

@@ -13,15 +13,7 @@ from copac.common.protocol.envelope import rows_in, without_rows
 from copac.common.storage.database import open_database
 
 FORMAT = 1
-COUNTS = (
-    "rows_sent",
-    "rows_down",
-    "messages",
-    "bytes_up",
-    "bytes_down",
-    "bytes_repeated",
-    "rows_repeated",
-)
+COUNTS = tuple(field.name for field in pb.Traffic.DESCRIPTOR.fields)
 TABLES = f"""
 CREATE TABLE jobs (id TEXT UNIQUE, request BLOB, started REAL, status BLOB, report BLOB);
 CREATE TABLE members (job TEXT, site TEXT, hello BLOB, PRIMARY KEY (job, site)) WITHOUT ROWID;
@@ -71,9 +63,8 @@ class Store:
             self._db.executemany("INSERT INTO members VALUES (?, ?, ?)", members)
 
     def started(self, job: str) -> float:
-        return float(
-            self._db.execute("SELECT started FROM jobs WHERE id = ?", (job,)).fetchone()[0]
-        )
+        query = "SELECT started FROM jobs WHERE id = ?"
+        return float(self._db.execute(query, (job,)).fetchone()[0])
 
     def members(self, job: str) -> dict[str, pb.Hello]:
         rows = self._db.execute("SELECT site, hello FROM members WHERE job = ?", (job,))
@@ -137,25 +128,24 @@ class Store:
         """One for each site, with all its traffic so far."""
         query = f"SELECT site, max(up), max(down), {SUMS} FROM traffic WHERE job = ? GROUP BY site"
         for site, up, down, *sums in self._db.execute(query, (job,)).fetchall():
-            yield Reading(site, 0, 0, (up, down), Counter(dict(zip(COUNTS, sums, strict=True))))
+            yield Reading(site, 0, 0, (up, down), counts(sums))
 
     def tallies(self, job: str, by: str) -> list[Tally]:
         """A job's traffic, summed by some of "site", "round" and "step"."""
-        query = (
-            f"SELECT max(time), {SUMS}, {by} FROM traffic WHERE job = ? GROUP BY {by} ORDER BY {by}"
-        )
+        query = f"SELECT {by}, max(time), {SUMS} FROM traffic WHERE job = ? GROUP BY {by}"
+        keys = by.count(",") + 1
         return [
-            Tally(
-                tuple(rest[len(COUNTS) :]),
-                until,
-                pb.Traffic(**dict(zip(COUNTS, rest, strict=False))),
-            )
-            for until, *rest in self._db.execute(query, (job,))
+            Tally(row[:keys], row[keys], pb.Traffic(**counts(row[keys + 1 :])))
+            for row in self._db.execute(f"{query} ORDER BY {by}", (job,))
         ]
 
     def _insert(self, table: str, job: str, entry: pb.Entry) -> None:
         query = f"INSERT INTO {table} VALUES (?, ?, ?)"
         self._db.execute(query, (job, entry.position, entry.SerializeToString()))
+
+
+def counts(sums: Sequence[int]) -> Counter[str]:
+    return Counter(dict(zip(COUNTS, sums, strict=True)))
 
 
 StoreError = sqlite3.OperationalError

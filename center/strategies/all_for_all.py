@@ -9,16 +9,15 @@ import numpy as np
 
 from copac.center.job import Job
 from copac.center.registry import strategy
-from copac.center.strategies.filtering import filter_gradients
+from copac.center.sites import Sites
+from copac.center.strategies.filtering import PLAN, filter_gradients
 from copac.center.strategies.filtering.oracle import Oracle
 from copac.common.arrays import Floats
 
 
-@strategy(
-    "all-for-all", uses_learner=False, sites_choose=False, models=("auto", "linear"), regresses=True
-)
-async def all_for_all(job: Job, sites: list[str]) -> None:
-    await filter_gradients(job, sites, step)
+@strategy("all-for-all", PLAN, models=("auto", "linear"), auto="linear")
+async def all_for_all(job: Job, sites: Sites) -> None:
+    await filter_gradients(job, list(sites), step)
 
 
 async def step(oracle: Oracle, points: Floats, curvature: Floats) -> Floats:

@@ -7,16 +7,15 @@ import numpy as np
 
 from copac.center.job import Job
 from copac.center.registry import strategy
-from copac.center.strategies.filtering import filter_gradients
+from copac.center.sites import Sites
+from copac.center.strategies.filtering import PLAN, filter_gradients
 from copac.center.strategies.filtering.oracle import Oracle
 from copac.common.arrays import Floats
 
 
-@strategy(
-    "all-for-one", uses_learner=False, sites_choose=False, models=("auto", "linear"), regresses=True
-)
-async def all_for_one(job: Job, sites: list[str]) -> None:
-    await filter_gradients(job, sites, sweep)
+@strategy("all-for-one", PLAN, models=("auto", "linear"), auto="linear")
+async def all_for_one(job: Job, sites: Sites) -> None:
+    await filter_gradients(job, list(sites), sweep)
 
 
 async def sweep(oracle: Oracle, points: Floats, curvature: Floats) -> Floats:

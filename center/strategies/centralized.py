@@ -8,93 +8,110 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from copac.center.job import Goal, Job, Mixture, mixture
+from copac.center.job import Goal, Job
 from copac.center.registry import learn, strategy
+from copac.center.sites import Sites
 from copac.center.strategies.doubling import SampleDoubling
 from copac.common import pb
-from copac.common.errors import require
+from copac.common.fitting.metrics import Metrics
+from copac.common.models.model import Model, Vote
+from copac.common.protocol.plan import plan
 from copac.common.stats import bounds
-from copac.common.stats.schedule import paper_schedule
+from copac.common.stats.schedule import FAST_TEST_RISK, paper_schedule
 
+PLAN = plan(each=(pb.Metrics, pb.WorthTesting, pb.Test))
+ROUNDS = 12  # at most, and two more for each doubling of the sites
 PATIENCE = 3  # rounds in a row that may fail to lower the worst site's error
 LIGHT = 1 / 8  # failing sites with less weight than this have not had their turn yet
 
 
-@strategy("centralized", uses_learner=True, sites_choose=False)
-async def centralized(job: Job, sites: list[str]) -> None:
+@strategy("centralized", PLAN, uses_learner=True, sites_choose=False, regresses=False)
+async def centralized(job: Job, sites: Sites) -> None:
     run = in_fixed_rounds if job.settings.constants == "paper" else while_it_helps
     await run(job, sites)
 
 
-async def in_fixed_rounds(job: Job, sites: list[str]) -> None:
-    plan = paper_schedule(job.settings, len(job.members))
-    doublings: Counter[str] = Counter()
-    for done in range(plan.rounds):
+async def in_fixed_rounds(job: Job, sites: Sites) -> None:
+    schedule, models = paper_schedule(job.settings, len(job.members)), []
+    goal, doublings = Goal(schedule.learn_to, schedule.delta), Counter[str]()
+    for _ in range(schedule.rounds):
         job.board.next_round()
-        await learn(job, weighted(sites, doublings), Goal(plan.learn_to, plan.delta))
-        errors = (await fast_test(job, sites, done, [1]))[1]
-        doublings.update(site for site in errors if errors[site] > 3 * plan.test_at / 4)
-        await job.board.ask(pb.Elect(length=done + 1), sites, pb.Prospect)
+        models.append((await learn(job, weighted(sites, doublings), goal)).model)
+        job.deliver(majority(models), sites)
+        (errors,) = await fast_test(job, sites, models[-1:], schedule.test_at)
+        doublings.update(site for site in errors if errors[site] > 3 * schedule.test_at / 4)
 
 
-async def while_it_helps(job: Job, sites: list[str]) -> None:
+async def while_it_helps(job: Job, sites: Sites) -> None:
     """Keeps the vote, of however many of the latest rounds, that is best at its worst site."""
     epsilon = job.settings.epsilon or 0.0
-    effort = SampleDoubling(job, learn, epsilon / 4 or None, job.settings.delta)
-    doublings: Counter[str] = Counter()
-    lowest, idle = math.inf, 0
-    for done in range(12 + 2 * len(sites).bit_length()):
+    doubling = SampleDoubling(job, learn, epsilon / 4 or None, job.settings.delta)
+    doublings, models, idle = Counter[str](), [], 0
+    history: list[dict[str, float]] = []  # each round's best vote's errors
+    for _ in range(ROUNDS + 2 * len(sites).bit_length()):
         job.board.next_round()
-        weights = weighted(sites, doublings)
-        await effort.learn(weights)
-        votes = await fast_test(job, sites, done, range(1, done + 2, 2))
-        worst, length = min((max(votes[n].values(), default=0), n) for n in votes)
-        if worst <= lowest + epsilon / 4 and await all_pass(job, sites, length):
-            job.passed = dict.fromkeys(sites, job.board.round)
-            return
-        errors = votes[1]
-        mean = sum(weights[site] * errors[site] for site in errors)
+        models.append(await doubling.learn(weights := weighted(sites, doublings)))
+        if len(models) == 1:
+            job.deliver(models[0], sites)
+        votes = [majority(models[-length:]) for length in range(1, len(models) + 1, 2)]
+        errors, *_ = tests = await fast_test(job, sites, votes)
+        # Both go by the sites that are left, so that a dropout flatters no later vote.
+        worst, best = min((worst_of(test, sites), i) for i, test in enumerate(tests))
+        lowest = min((worst_of(test, sites) for test in history), default=math.inf)
+        history.append(tests[best])
+        if worst <= lowest + epsilon / 4:
+            job.deliver(votes[best], sites)
+            if epsilon and await all_pass(sites, votes[best]):
+                job.passed = dict.fromkeys(sites, job.board.round)
+                return
+        errors = {site: errors[site] for site in sites if site in errors}
+        mean = sum(weights[site] * errors[site] for site in errors) / sum(weights.values())
         # Doubling every weight would change nothing, so only a site above the mean fails.
         behind = [site for site in errors if errors[site] > max(mean + 1e-9, epsilon / 4)]
         doublings.update(behind)
         idle = 0 if worst < lowest else idle + (sum(weights[site] for site in behind) >= LIGHT)
-        lowest = min(lowest, worst)
         stalled = not behind or idle >= PATIENCE
-        doubled = epsilon > 0 and (stalled or mean > epsilon / 2) and effort.double()
+        doubled = epsilon > 0 and (stalled or mean > epsilon / 2) and doubling.double()
         if stalled and not doubled:
             return
 
 
-def weighted(sites: list[str], doublings: Counter[str]) -> Mixture:
+def weighted(sites: Sites, doublings: Counter[str]) -> Sites:
     most = max(doublings.values(), default=0)
-    return mixture({site: 2.0 ** max(doublings[site] - most, -60) for site in sites})
+    return sites.mixture({site: 2.0 ** max(doublings[site] - most, -60) for site in sites})
+
+
+def worst_of(errors: dict[str, float], sites: Sites) -> float:
+    return max((errors[site] for site in sites if site in errors), default=0)
+
+
+def majority(models: Sequence[Model]) -> Model:
+    return models[0] if len(models) == 1 else Vote(models, [1] * len(models))
 
 
 async def fast_test(
-    job: Job, sites: list[str], place: int, lengths: Sequence[int]
-) -> dict[int, dict[str, float]]:
-    """The clean steering error of each vote, at each site that has the rows to tell."""
-
-    def check(site: str, reply: pb.Appraisal) -> None:
-        require(len(reply.errors) in (0, len(lengths)), "an appraisal of other votes")
-        require(all(0 <= error <= 1 for error in reply.errors), "an error out of range")
-
-    post = pb.Enrol(place=place, lengths=lengths)
-    replies = await job.board.ask(post, sites, pb.Appraisal, check)
-    return {
-        length: {
-            site: bounds.clean(reply.errors[i], job.members[site].noise)
-            for site, reply in replies.items()
-            if reply.errors
+    job: Job, sites: Sites, models: Sequence[Model], sized_for: float | None = None
+) -> list[dict[str, float]]:
+    """Each model's clean steering error, at each site that has the rows to tell."""
+    noise, numbers = {s: job.members[s].noise for s in sites}, [*map(sites.send, models)]
+    queries = {site: pb.Metrics(models=numbers) for site in sites}
+    for site in sites if sized_for else ():
+        queries[site].rows = bounds.rows_to_tell(sized_for, noise[site], FAST_TEST_RISK)
+    totals = await sites.numbers(queries, len(models), 3)
+    return [
+        {
+            s: bounds.clean(Metrics.of(t[i]).error, noise[s])
+            for s, t in totals.items()
+            if t[i, 0] > 0
         }
-        for i, length in enumerate(lengths)
-    }
+        for i in range(len(models))
+    ]
 
 
-async def all_pass(job: Job, sites: list[str], length: int) -> bool:
-    """Elects a vote and tests it. Who passed must not steer later rounds, so it is not returned."""
-    prospects = await job.board.ask(pb.Elect(length=length), sites, pb.Prospect)
-    if not all(prospect.hopeful for prospect in prospects.values()):
-        return False
-    verdicts = await job.board.ask(pb.Test(), sites, pb.Verdict)
-    return all(verdict.passed for verdict in verdicts.values())
+async def all_pass(sites: Sites, model: Model) -> bool:
+    """Tests a model. Who passed must not steer later rounds, so it is not returned."""
+    for query in (pb.WorthTesting, pb.Test):
+        verdicts = await sites.each(query(model=sites.number(model)), pb.Verdict)
+        if not all(verdict.passed for verdict in verdicts.values()):
+            return False
+    return True

@@ -2,9 +2,11 @@
 
 import math
 
-from copac.center.job import Goal, Job, Learned, Mixture
+from copac.center.job import UNLIMITED, Goal, Job
 from copac.center.registry import Learn
+from copac.center.sites import Sites
 from copac.common import pb
+from copac.common.models.model import Model
 from copac.common.stats import bounds
 
 MOST_DOUBLINGS = 6
@@ -17,10 +19,9 @@ class SampleDoubling:
     def __init__(self, job: Job, learn: Learn, epsilon: float | None, delta: float) -> None:
         self._job = job
         self._learn = learn
-        self._epsilon = epsilon
-        self._delta = delta
+        self._goal = epsilon, delta
+        self._tolerance = (epsilon or 0) / 2
         self._level = 0
-        self._learned = Learned()
         self._provable = True
         self.start_over()
 
@@ -28,8 +29,8 @@ class SampleDoubling:
         """Forgets the errors seen so far, which were of other sites."""
         self._lowest, self._idle = math.inf, 0
 
-    async def learn(self, mixture: Mixture) -> None:
-        """Under noise, goes on until the steering error stops falling.
+    async def learn(self, mixture: Sites) -> Model:
+        """Learns a model; under noise, on ever more rows until the steering error stops falling.
 
         An overstated rate flatters any model whose error is near it, so no test may see one early.
         """
@@ -37,11 +38,11 @@ class SampleDoubling:
         self._provable = any(could_pass(self._job, site) for site in mixture)
         level, before = self._level, math.inf
         while True:
-            goal = Goal(self._epsilon, self._delta, level)
-            self._learned = await self._learn(self._job, mixture, goal)
+            self._learned = await self._learn(self._job, mixture, Goal(*self._goal, level))
             if not (noisy and self._can_grow(level) and self._error < before - self._tolerance):
-                return
+                return self._learned.model
             level, before = level + 1, self._error
+            self._job.deliver(self._learned.model, mixture, rank=-1)  # should the budget end here
 
     def double(self) -> bool:
         """Follows a round that fell short. False if a larger sample cannot help, or has not."""
@@ -60,24 +61,21 @@ class SampleDoubling:
     def _error(self) -> float:
         return 1.0 if self._learned.error is None else self._learned.error
 
-    @property
-    def _tolerance(self) -> float:
-        return (self._epsilon or 0) / 2
-
 
 def could_pass(job: Job, site: str) -> bool:
     """Whether the site has the certificate rows to show ε of a perfect model."""
     member, epsilon = job.members[site], job.settings.epsilon
-    if epsilon is None or not member.offer.HasField("certificate_rows"):
+    if epsilon is None:
         return True
     limit, share = bounds.recorded(epsilon, member.noise), job.settings.delta / len(job.members)
-    return member.offer.certificate_rows >= bounds.rows_to_show(member.noise, limit, share)
+    rows = member.rows(UNLIMITED, "certificate")
+    return rows >= bounds.rows_to_show(member.noise, limit, share)
 
 
-async def test(job: Job, sites: list[str]) -> list[str]:
+async def test(job: Job, sites: Sites, model: Model) -> Sites:
     """TEST, or CN-TEST at a noisy site. Those that pass are finished; returns the others."""
-    job.board.tell(pb.Shelve(), sites)
-    for site, verdict in (await job.board.ask(pb.Test(), sites, pb.Verdict)).items():
+    job.deliver(model, sites, rank=-1)  # a tie goes to the earlier model, which more sites made
+    for site, verdict in (await sites.each(pb.Test(model=sites.number(model)), pb.Verdict)).items():
         if verdict.passed:
             job.passed[site] = job.board.round
-    return [site for site in sites if site not in job.passed]
+    return sites.only(sites.keys() - job.passed.keys())

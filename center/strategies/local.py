@@ -1,30 +1,32 @@
 """The baseline: each site learns from its own rows, and sends none."""
 
-from copac.center.job import Goal, Job, Learned, Mixture, uniform
+from copac.center.job import Goal, Job, Learned
 from copac.center.learners.sizes import sample_size
 from copac.center.registry import strategy
+from copac.center.sites import OWN, Sites
 from copac.center.strategies.doubling import SampleDoubling, test
 from copac.common import pb
+from copac.common.fitting.metrics import Metrics
+from copac.common.protocol.plan import plan
 from copac.common.stats.schedule import paper_schedule
 
 
-@strategy("local", uses_learner=False, sites_choose=True, regresses=True)
-async def local(job: Job, waiting: list[str]) -> None:
-    """A site with a table fits all of it as it finishes. Only endless rows need sizing."""
-    waiting = [site for site in waiting if job.members[site].training_rows is None]
+@strategy("local", plan(each=(pb.Metrics, pb.Test)))
+async def local(job: Job, sites: Sites) -> None:
+    """Doubles each site's sample until it passes. A table is fitted whole as its site finishes."""
+    waiting = sites.only(site for site in sites if job.members[site].can_draw)
     if job.settings.epsilon is None or not waiting:
         return
-    plan = paper_schedule(job.settings, len(job.members))
-    effort = SampleDoubling(job, learn_alone, plan.learn_to, plan.delta)
+    schedule = paper_schedule(job.settings, len(job.members))
+    doubling = SampleDoubling(job, learn_alone, schedule.learn_to, schedule.delta)
     while True:
         job.board.next_round()
-        await effort.learn(uniform(waiting))
-        if not (waiting := await test(job, waiting)) or not effort.double():
+        await doubling.learn(waiting.uniform())
+        if not (waiting := await test(job, waiting, OWN)) or not doubling.double():
             return
 
 
-async def learn_alone(job: Job, sites: Mixture, goal: Goal) -> Learned:
-    posts = {s: pb.LearnAlone(rows=sample_size(job, goal, job.members[s].noise)) for s in sites}
-    replies = await job.board.ask_each(posts, pb.Appraisal)
-    errors = [error for reply in replies.values() for error in reply.errors[:1]]
-    return Learned(sum(errors) / len(errors) if errors else None, can_grow=True)
+async def learn_alone(job: Job, sites: Sites, goal: Goal) -> Learned:
+    sites.tell({s: pb.LearnAlone(rows=sample_size(job, goal, job.members[s].noise)) for s in sites})
+    totals = await sites.numbers(pb.Metrics(models=[sites.number(OWN)]), 3)
+    return Learned(OWN, Metrics.of(*totals.values()).error, can_grow=True)

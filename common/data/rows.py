@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -19,13 +20,15 @@ class Rows:
     x: Floats  # float32 of shape (rows, columns), from `Schema.encode`
     y: Array  # a class's place, -1 for a withheld class; in regression, the value
     subjects: Ints | None = None  # unset when every row is its own subject
+    weights: Floats | None = None  # unset when all are 1
 
     def __len__(self) -> int:
         return len(self.y)
 
     def __getitem__(self, which: slice | Ints | Mask) -> "Rows":
         subjects = None if self.subjects is None else self.subjects[which]
-        rows = Rows(self.schema, self.x[which], self.y[which], subjects)
+        weights = None if self.weights is None else self.weights[which]
+        rows = Rows(self.schema, self.x[which], self.y[which], subjects, weights)
         if "bins" in vars(self):
             vars(rows)["bins"] = np.ascontiguousarray(self.bins[:, which])
         if "design" in vars(self):
@@ -40,13 +43,18 @@ class Rows:
     def design(self) -> Floats:
         return self.schema.design(self.x)
 
-    def count(self, which: Mask | slice = slice(None)) -> int:
+    @cached_property
+    def count(self) -> int:
         """How many subjects these rows have: what `--min-group` is measured in."""
-        return len(self.y[which] if self.subjects is None else np.unique(self.subjects[which]))
+        return len(self.y if self.subjects is None else np.unique(self.subjects))
 
     def counts(self, groups: Ints, size: int) -> Ints:
         """How many subjects fall in each of `size` groups, given each row's group."""
         return subject_counts(groups, size, self.subjects)
+
+    @staticmethod
+    def none(schema: Schema) -> "Rows":
+        return Rows(schema, np.empty((0, len(schema.columns)), np.float32), np.empty(0, np.intp))
 
     @staticmethod
     def concat(parts: Sequence["Rows"]) -> "Rows":
@@ -68,11 +76,7 @@ class Rows:
         shape = (len(schema.columns) + 1, wire.count)
         size = 4 * shape[0] * shape[1]
         require(size <= 4 * limits.MESSAGE_BYTES, "too many rows in one message")
-        try:
-            data = zlib.decompressobj().decompress(wire.cells, size + 1)
-        except zlib.error as error:
-            raise MalformedError("rows do not inflate") from error
-        require(len(data) == size, "rows do not match their count")
+        data = inflate(wire.cells, size)
         cells = np.frombuffer(data, np.uint8).reshape(4, -1).T.copy().view("<f4").reshape(shape)
         x, y = cells[:-1], cells[-1]
         require(not np.isinf(x).any(), "a cell is infinite")
@@ -81,6 +85,14 @@ class Rows:
             require((known | np.isnan(x[j])).all(), "a category is unknown")
         require(np.isin(y, range(len(schema.classes))).all(), "a class is unknown")
         return Rows(schema, x.T, y.astype(np.intp))
+
+
+def inflate(data: bytes, size: int, wbits: int = zlib.MAX_WBITS) -> bytes:
+    """Decompresses a peer's array, and no further than the size that it must have."""
+    with suppress(zlib.error):
+        if len(found := zlib.decompressobj(wbits).decompress(data, size + 1)) == size:
+            return found
+    raise MalformedError("an array does not inflate to its size")
 
 
 def subject_counts(groups: Ints, size: int, subjects: Ints | None) -> Ints:

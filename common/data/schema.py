@@ -27,6 +27,9 @@ class Schema:
         require(len(self.classes) != 1 and len(self.classes) <= limits.CLASSES, "wrong classes")
         self.text = [column.kind == pb.KIND_TEXT for column in self.columns]
         self.cuts = [np.array(column.cuts, np.float32) for column in self.columns]
+        require(all(share > 0 for share in wire.shares), "a class has no share")
+        require(len(wire.shares) in (0, len(self.classes)), "shares do not match the classes")
+        self.task = wire.task or ("classify" if self.classes else "regress")
         self.outputs = len(self.classes) if len(self.classes) > 2 else 1
 
     @cached_property
@@ -51,6 +54,14 @@ class Schema:
     def features(self) -> int:
         """The width of the design matrix, whose last feature is the constant 1."""
         return int(self.spans[-1].stop) + 1
+
+    def units(self, scaling: str) -> Floats:
+        """What to multiply each feature by, to get it in the units that `--scaling` names."""
+        units = np.ones(self.features)
+        for column, span, text in zip(self.columns, self.spans, self.text, strict=True):
+            if scaling == "none" and not text:
+                units[span.start] = column.scale
+        return units
 
     def encode(self, cells: Mapping[str, Cells], rows: Ints | slice = slice(None)) -> Floats:
         """Numbers as they are and words as their bins; NaN for the empty and the unknown."""

@@ -1,120 +1,142 @@
-"""Gradient boosting's arithmetic, the same whether the rows lie at one site or at many."""
+"""Gradient boosting (Friedman, 2001) with Newton steps, on sums from one site or from many."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 
-from copac.common.arrays import Floats, Ints
-from copac.common.data.rows import Rows
-from copac.common.data.schema import Schema
+from copac.common.arrays import Floats
+from copac.common.fitting.metrics import Metrics
 from copac.common.losses.loss import Loss
-from copac.common.models.model import Forest, Tree
+from copac.common.models.model import Forest, Model, Tree
 from copac.common.models.shape import Shape
 
-LEAVES = 64
-RATE = 0.2
-RIDGE = 1.0
-LARGEST_STEP = 4.0  # in log-odds: Newton overshoots where a leaf is confidently wrong
-MOST_TREES = 300  # unless --steps says otherwise
+
+@dataclass(frozen=True)
+class Boosting:
+    trees: int = 300  # at most
+    blind_trees: int = 30  # where there are no steering rows to stop by
+    leaves: int = 64
+    min_leaf: int = 5  # subjects
+    every_column: bool = False
+    learning_rate: float | None = None  # unset, it rises to `last_rate`
+    last_rate: float = 0.5
+    leaf_l2: float = 1.0
+    leaf_l2_rows: float = 0.0  # a ridge worth so many average rows, if that is more
+    max_delta_step: float = 4.0  # Newton overshoots where a leaf is confidently wrong
+    steer_every: int = 1  # trees
+    patience: int = 30  # trees without progress, and more as the forest grows
+    progress: float = 0.005  # a share of the loss so far, plus
+    progress_floor: float = 5e-4  # this share of a constant model's loss
+    slack: float = 1.5  # a rise in the log-likelihood of all steering rows that may be chance
+    target: float | None = None  # an error to stop at
 
 
-def newton(
-    gradient: Floats, curvature: Floats, rate: float, ridge: Floats | float = RIDGE
-) -> Floats:
-    """Leaf values from each leaf's sums, shrunk where chance alone could give such a gradient."""
-    signal = gradient**2 / (gradient**2 + curvature + 1e-12)
-    step = (gradient / (curvature + ridge)).clip(-LARGEST_STEP, LARGEST_STEP)
-    return np.asarray(-rate * signal * step)
+@dataclass(frozen=True)
+class Fit:
+    model: Model
+    metrics: Metrics
+    truncated: bool = False  # by a cap on steps or bytes, while it was still improving
 
 
-def slack_for(steering_rows: float) -> float:
-    return 1.5 / max(steering_rows, 1)
+class Sums(Protocol):
+    """The rows to boost on, as far as boosting needs to see them."""
 
-
-@dataclass
-class Patience:
-    """Follows the steering loss, to tell when more trees have stopped paying."""
-
-    best: float
-    slack: float = 0.0  # a rise in loss that the steering rows are too few to tell from chance
-    wait: int = 30  # trees, and longer as the forest grows
-    kept: int = 0  # the most trees whose loss was within the slack of the lowest
-    mark: float = np.inf  # the loss when it last fell by a worthwhile amount
-    marked: int = 0
-
-    def spent(self, trees: int, loss: float) -> bool:
-        if loss < self.best + self.slack:
-            self.best, self.kept = min(self.best, loss), trees
-        if loss < 0.995 * self.mark - 3e-4:
-            self.mark, self.marked = loss, trees
-        doubtful = self.best < loss < self.best + self.slack
-        return trees - self.marked >= (self.wait + self.marked // 5) * (1 + doubtful)
-
-
-class Booster:
-    """A forest in the making, with its scores on one site's rows."""
-
-    def __init__(self, training: Rows, steering: Rows, start: Forest, noise: float) -> None:
-        self.training = training
-        self.base = start.base
-        self.trees: list[Tree] = []
-        self._loss, self._steering_loss = Loss(training, noise), Loss(steering, noise)
-        self._slopes: tuple[Floats, Floats] | None = None
-        self._bins = np.hstack([training.bins, steering.bins])
-        self.scores = np.tile(start.base, (self._bins.shape[1], 1))  # training rows first
-        for tree in start.trees:
-            self.add(tree, self.leaves(tree.shape))
-
-    def forest(self, trees: int) -> Forest:
-        return Forest(self.base, self.trees[:trees])
+    loss: Loss
+    rows: float
 
     @property
-    def slopes(self) -> tuple[Floats, Floats]:
-        if self._slopes is None:
-            self._slopes = self._loss.slopes(self.scores[: len(self.training)])
-        return self._slopes
+    def steps_left(self) -> float:
+        """How many more steps a byte budget allows."""
 
-    def training_loss(self) -> float:
-        return self._loss.mean(self.scores[: len(self.training)])
+    async def step(self, steer: bool) -> tuple[Shape, Floats, Metrics | None]:
+        """A new shape, its sums of gradient and Hessian, and if asked the forest's `metrics`."""
 
-    def steering_loss(self) -> float:
-        return self._steering_loss.mean(self.steering_scores)
+    async def metrics(self) -> Metrics: ...
 
-    @property
-    def steering_scores(self) -> Floats:
-        return self.scores[len(self.training) :]
+    def add(self, shape: Shape, values: Floats) -> Tree: ...
 
-    def leaves(self, shape: Shape) -> Ints:
-        """The leaf of every row, training rows first."""
-        return shape.leaves(self._bins)
-
-    def sums(self, shape: Shape, leaves: Ints) -> Floats:
-        return leaf_sums(leaves[: len(self.training)], shape.size, *self.slopes)
-
-    def shift(self, by: Floats) -> None:
-        self.base = self.base + by.astype(np.float32)
-        self.scores += by
-        self._slopes = None
-
-    def add(self, tree: Tree, leaves: Ints) -> None:
-        self.trees.append(tree)
-        self.scores += tree.values.take(leaves, axis=0)
-        self._slopes = None
+    def keep(self, fit: Fit) -> None:
+        """Hears of each forest that is the best model so far."""
 
 
-def leaf_sums(leaves: Ints, size: int, gradient: Floats, curvature: Floats) -> Floats:
-    """Both slopes' sums, in an array of shape (2, leaves, outputs)."""
-    outputs = gradient.shape[1]
-    cells = leaves if outputs == 1 else (leaves[:, None] * outputs + np.arange(outputs)).ravel()
-    sums = [np.bincount(cells, part.ravel(), size * outputs) for part in (gradient, curvature)]
-    return np.array(sums, float).reshape(2, size, outputs)
+async def boost(sums: Sums, start: Forest, params: Boosting, rival: Fit | None = None) -> Fit:
+    """Adds trees until the steering loss stops falling, and returns the best forest.
+
+    A `rival`, such as a linear model, is returned instead unless the forest clearly beats it.
+    """
+    loss, trees, best = sums.loss, list(start.trees), rival
+    if rival and (rival.metrics.reaches(params.target) or not beats(0, rival.metrics, loss)):
+        return rival
+    stopping, dispersion = EarlyStopping(params, loss, rival), 1.0
+    for count in range(params.trees + 1):
+        horizon = min(params.trees, count + sums.steps_left)
+        if last := horizon < count + 1:
+            metrics: Metrics | None = await sums.metrics()
+        else:
+            shape, totals, metrics = await sums.step(steer=count % params.steer_every == 0)
+        if metrics:
+            done = stopping.update(count, metrics)
+            if stopping.best == count:
+                sums.keep(best := Fit(Forest(start.base, trees), metrics))
+            if done or last:
+                assert best
+                return replace(best, truncated=not done)
+            dispersion = loss.dispersion(metrics.loss) if metrics.rows else dispersion
+        values = newton_step(totals, sums.rows, dispersion, params)
+        trees.append(sums.add(shape, learning_rate(count, horizon, params) * values))
+    raise AssertionError("the last pass returns")
 
 
-def trees_win(forest_loss: float, linear_loss: float, rows: float) -> bool:
-    """Trees were stopped by these very steering rows, so they must win by more than chance."""
-    return bool(rows * (linear_loss - forest_loss) > 2 + 0.5 * np.sqrt(rows * linear_loss))
+def newton_step(totals: Floats, rows: float, dispersion: float, params: Boosting) -> Floats:
+    """Each leaf's value, shrunk where chance alone could give such a gradient."""
+    gradient, hessian = totals[0], totals[1].clip(0)
+    l2 = np.maximum(params.leaf_l2_rows * hessian.sum(axis=0) / max(rows, 1), params.leaf_l2)
+    signal = gradient**2 / (gradient**2 + dispersion * hessian + 1e-12)
+    step = (-gradient / (hessian + l2)).clip(-params.max_delta_step, params.max_delta_step)
+    return np.asarray(signal * step)
 
 
-def worth_a_linear_fit(schema: Schema, rows: int) -> bool:
-    """Beyond this, a design matrix takes more memory than a second opinion is worth."""
-    return rows * schema.features <= 30_000_000
+def learning_rate(trees: int, horizon: float, params: Boosting) -> float:
+    """A rate that starts higher the fewer trees a job can afford, and rises.
+
+    A noisy table needs small steps, and stops early. One that goes on can take large ones.
+    """
+    first = min(2 / math.sqrt(horizon), 1)
+    return params.learning_rate or first + max(params.last_rate - first, 0) * trees / horizon
+
+
+def beats(forest_loss: float, rival: Metrics, loss: Loss) -> bool:
+    """Whether a forest wins by more than chance, given that these very rows stopped it."""
+    worth = rival.rows / loss.dispersion(rival.loss)
+    return worth * (rival.loss - forest_loss) > 2 + 0.5 * math.sqrt(worth * rival.loss)
+
+
+class EarlyStopping:
+    """Follows the steering loss, to tell how many trees are best and when more will not pay."""
+
+    def __init__(self, params: Boosting, loss: Loss, rival: Fit | None) -> None:
+        self._params, self._loss, self._rival = params, loss, rival and rival.metrics
+        self._lows: list[float] = []  # the lowest loss so far, at each look
+        self._mark, self._marked = math.inf, 0  # the loss and the trees at the last progress
+        self.best: int | None = None  # the most trees whose loss was about the lowest
+
+    def update(self, trees: int, now: Metrics) -> bool:
+        """Takes the metrics of so many trees, and returns whether to stop."""
+        params, loss, rival = self._params, self._loss, self._rival
+        if not now.rows or now.reaches(params.target):
+            self.best = trees
+            return bool(now.rows) or trees >= params.blind_trees
+        self._lows.append(low := min([now.loss, *self._lows[-1:]]))
+        level = now.loss <= low + params.slack * loss.dispersion(low) / now.rows
+        if level and (not rival or beats(now.loss, rival, loss)):
+            self.best = trees
+        floor = params.progress_floor * loss.constant_loss
+        if now.loss < (1 - params.progress) * self._mark - floor:
+            self._mark, self._marked = now.loss, trees
+        patience = (params.patience + self._marked // 5) * (2 if level and now.loss > low else 1)
+        # Twice what the later half of the trees gained would still not catch up with the rival.
+        hope = low - 2 * (self._lows[len(self._lows) // 2] - low)
+        outclassed = rival and trees >= params.patience - params.steer_every and hope > rival.loss
+        return bool(outclassed) or trees - self._marked >= patience

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from copac.common.arrays import Array, Floats, Ints, Random
-from copac.common.data.rows import Rows
+from copac.common.arrays import Array, Floats, Ints, Mask, Random
+from copac.common.data.rows import Rows, subject_counts
 from copac.common.data.schema import MISSING
 from copac.common.models.shape import Shape, Split
 
@@ -22,7 +22,7 @@ RIDGE = 1.0
 CELLS = 400  # the bins of all columns together, beyond which neighbours are merged
 BATCH = 12  # leaves split at a time: numpy's cost is mostly per call
 
-# A row's gradient, curvature and a count of 1 share one integer, so one pass sums all three.
+# A row's gradient, hessian and a count of 1 share one integer, so one pass sums all three.
 COUNT_BITS, SUM_BITS = 14, 24
 
 
@@ -45,20 +45,22 @@ class Node:
 def grow(
     rows: Rows,
     gradient: Floats,
-    curvature: Floats,
+    hessian: Floats,
     random: Random,
     leaves: int,
-    min_group: int,
+    min_leaf: int,
     every_column: bool = False,
+    favourite: int | None = None,
 ) -> Shape:
-    """The shape that best fits slopes of shape (rows, outputs), with `min_group` subjects a leaf.
+    """Grows a shape leaf-wise on derivatives of shape (rows, outputs), `min_leaf` subjects a leaf.
 
-    Many classes share the tree, which is grown on a random contrast between them.
+    Many classes share the tree, which is grown on a random contrast between them. The sample of
+    columns always holds the `favourite`, or other columns would take the credit for its rows.
     """
     signs = np.ones(gradient.shape[1], np.float32)
     signs[random.permutation(len(signs))[1::2]] = -1
-    gradient, curvature = gradient @ signs, curvature @ np.abs(signs)
-    size = np.abs(gradient) + curvature
+    gradient, hessian = gradient @ signs, hessian @ np.abs(signs)
+    size = np.abs(gradient) + hessian
     if not size.any():
         return Shape((None,))
     size += size.mean() / 8
@@ -67,39 +69,40 @@ def grow(
     width = len(rows.bins)
     if not every_column:
         width = max(FEWEST_COLUMNS, math.ceil(width * COLUMN_SHARE))
-    columns = np.sort(random.permutation(len(rows.bins))[: min(width, MOST_COLUMNS)])
+    order = random.random(len(rows.bins)) - (np.arange(len(rows.bins)) == favourite)
+    columns = np.sort(order.argsort()[: min(width, MOST_COLUMNS)])
     weight = 1 / chance[sample].astype(float)
-    slopes = gradient[sample] * weight, curvature[sample] * weight
-    search = Search(rows, sample, *slopes, columns, random, min_group)
-    root = Node(np.arange(len(sample)), search.histograms([np.arange(len(sample))])[0])
+    derivatives = gradient[sample] * weight, hessian[sample] * weight
+    splitter = Splitter(rows, sample, *derivatives, columns, random, min_leaf)
+    root = Node(np.arange(len(sample)), splitter.histograms([np.arange(len(sample))])[0])
     waiting: list[Node] = []
     fresh, room = [root], leaves - 1
     while room:
-        search.propose(fresh)
+        splitter.propose(fresh)
         waiting = sorted([*waiting, *(n for n in fresh if n.split)], key=lambda n: -n.gain)
         if not waiting:
             break
         batch = min(BATCH, room)
-        fresh, waiting = search.divide(waiting[:batch]), waiting[batch:]
+        fresh, waiting = splitter.divide(waiting[:batch]), waiting[batch:]
         room -= len(fresh) // 2
     return Shape(tuple(root.preorder()))
 
 
-class Search:
-    """One tree's view of the rows."""
+class Splitter:
+    """Finds one tree's splits, on its sample of the rows and columns."""
 
     def __init__(
         self,
         rows: Rows,
         sample: Ints,
         gradient: Floats,
-        curvature: Floats,
+        hessian: Floats,
         columns: Ints,
         random: Random,
-        min_group: int,
+        min_leaf: int,
     ) -> None:
         schema = self.schema = rows.schema
-        self.min_group = min_group
+        self.min_leaf = min_leaf
         self.bins = rows.bins.take(sample, axis=1)
         self.subjects = None if rows.subjects is None else rows.subjects[sample]
         self.columns = columns
@@ -109,6 +112,7 @@ class Search:
         self.stride[self.text] = 1
         self.shift = random.integers(self.stride, dtype=np.int16)
         self.slots = int(((counts - 1 + self.shift) // self.stride).max()) + 2
+        self.unordered = text[self.columns, None] | (np.arange(self.slots) == 0)
         cells = np.empty((len(counts), len(sample)), np.int16)
         for j, column in enumerate(self.columns):
             # numpy divides by one number far faster than by an array of them.
@@ -117,11 +121,11 @@ class Search:
         cells *= self.bins[self.columns] != MISSING
         self.cells = np.add(cells.T, np.arange(len(counts)) * self.slots, order="C")
         room = 2.0 ** (SUM_BITS - 1)
-        unit = max(float(curvature.sum()), RIDGE) / room
+        unit = max(float(hessian.sum()), RIDGE) / room
         self.ridge = np.float32(max(RIDGE / unit, 1))
-        pull = np.rint(gradient * (room / max(float(np.abs(gradient).sum()), 1e-30)))
-        bend = np.rint(curvature / unit)
-        self.packed = (((pull.astype(int) << SUM_BITS) + bend.astype(int)) << COUNT_BITS) + 1
+        high = np.rint(gradient * (room / max(float(np.abs(gradient).sum()), 1e-30)))
+        low = np.rint(hessian / unit)
+        self.packed = (((high.astype(int) << SUM_BITS) + low.astype(int)) << COUNT_BITS) + 1
 
     def histograms(self, parts: list[Ints]) -> Array:
         rows = np.concatenate(parts)
@@ -134,33 +138,31 @@ class Search:
         return sums
 
     def unpack(self, sums: Array) -> tuple[Floats, Floats]:
-        """Gradients, and curvatures with the ridge added."""
-        pull = (sums >> COUNT_BITS + SUM_BITS).astype(np.int32).astype(np.float32)
-        bend = ((sums >> COUNT_BITS).astype(np.int32) & 2**SUM_BITS - 1).astype(np.float32)
-        return pull, bend + self.ridge
+        """Gradients, and Hessians with the ridge added."""
+        gradient = (sums >> COUNT_BITS + SUM_BITS).astype(np.int32).astype(np.float32)
+        hessian = ((sums >> COUNT_BITS).astype(np.int32) & 2**SUM_BITS - 1).astype(np.float32)
+        return gradient, hessian + self.ridge
 
-    def worth(self, sums: Array) -> Floats:
+    def split_gain(self, sums: Array) -> Floats:
         """How far a leaf with these sums would lower the loss; far below zero if too small."""
-        pull, bend = self.unpack(sums)
-        pull *= pull
-        pull /= bend
-        pull[count(sums) < self.min_group] = -np.inf
-        return pull
+        gradient, hessian = self.unpack(sums)
+        gradient *= gradient
+        gradient /= hessian
+        gradient[count(sums) < self.min_leaf] = -np.inf
+        return gradient
 
     def propose(self, nodes: list[Node]) -> None:
         """Finds each node's best split."""
         if not nodes:
             return
         sums = np.stack([node.histogram for node in nodes])
-        order = self.sort_categories(sums)
-        # Too few empty cells have no say, since the side that they took would describe them.
-        empty = sums[:, :, :1]
-        empty[count(empty) < self.min_group] = 0
+        sums[self.rare(nodes, sums)] = 0
+        order, empty = self.sort_categories(sums), sums[:, :, :1]
         left = sums.cumsum(axis=2)
         total = left[:, :, -1:]
         sides = np.stack([left, left - empty], 1) if empty.any() else left[:, None]
-        gains = self.worth(sides) + self.worth(total[:, None] - sides)
-        gains -= self.worth(total[:, None]).clip(min=0)
+        gains = self.split_gain(sides) + self.split_gain(total[:, None] - sides)
+        gains -= self.split_gain(total[:, None]).clip(min=0)
         best = gains.reshape(len(nodes), -1).argmax(axis=1)
         places = np.transpose(np.unravel_index(best, gains.shape[1:])).tolist()
         for i, (node, (side, j, slot)) in enumerate(zip(nodes, places, strict=True)):
@@ -184,14 +186,21 @@ class Search:
             else:  # empty cells against all others
                 node.split = Split(column, False, len(self.schema.cuts[column]))
 
+    def rare(self, nodes: list[Node], sums: Array) -> Mask:
+        """The categories and empty cells of too few subjects in each node.
+
+        They have no say in a split, since the side that they took would describe them.
+        """
+        counts = count(sums)
+        if self.subjects is not None:
+            for node, found in zip(nodes, counts.reshape(len(nodes), -1), strict=True):
+                subjects = self.subjects[node.rows].repeat(len(self.columns))
+                found[:] = subject_counts(self.cells[node.rows].ravel(), len(found), subjects)
+        return np.asarray((counts < self.min_leaf) & self.unordered)
+
     def sort_categories(self, sums: Array) -> Ints:
-        """Orders text columns' slots by their leaf values. Rare categories count as empty."""
+        """Orders text columns' slots by their leaf values."""
         words = sums[:, self.text, 1:]
-        if not len(self.text):
-            return words
-        rare = count(words) < self.min_group
-        sums[:, self.text, 0] += (words * rare).sum(axis=2)
-        words[rare] = 0
         order = np.divide(*self.unpack(words)).argsort(axis=2, kind="stable")
         sums[:, self.text, 1:] = np.take_along_axis(words, order, axis=2)
         return order
@@ -203,7 +212,7 @@ class Search:
             assert node.split
             left = node.split.goes_left(self.bins[node.split.column].take(node.rows))
             pair = node.rows[left], node.rows[~left]
-            if self.subjects is None or self.min_group <= min(
+            if self.subjects is None or self.min_leaf <= min(
                 len(np.unique(self.subjects[half])) for half in pair
             ):
                 halves[node] = pair

@@ -1,51 +1,69 @@
-"""Fits a classifier to rows that lie in one place. The same rows give the same model."""
+"""Fits a classifier to rows that sites have sent. The same rows give the same model."""
+
+import hashlib
+from dataclasses import replace
 
 import numpy as np
 
+from copac.common import pb
 from copac.common.arrays import Floats, random_source
 from copac.common.data.rows import Rows
-from copac.common.fitting.boosting import trees_win
-from copac.common.fitting.forest import count_trees, fit_trees
+from copac.common.fitting.booster import Booster
+from copac.common.fitting.boosting import Boosting
 from copac.common.fitting.linear import fit_linear
 from copac.common.fitting.single_tree import fit_stump, fit_tree
-from copac.common.losses.loss import Loss
+from copac.common.losses import loss_for
 from copac.common.models.model import Forest, Model
 
 FOLDS = 6  # one row in so many is held out to choose the number of trees
+CLOSE = Boosting(trees=50, blind_trees=50, min_leaf=1, every_column=True, learning_rate=0.2)
+CLOSE_WEIGHT = 100  # of a row, against which the ridge is next to nothing
 
 
 def fit(
     kind: str, rows: Rows, weights: Floats | None = None, noise: float = 0.0, closely: bool = False
 ) -> Model:
-    """Only the proportions of the weights, which are positive, matter.
+    """Fits a kind of model to rows with positive weights, of which only the proportions matter.
 
     `noise` is the known rate of flipped labels. To fit `closely` is to take no care against
     overfitting, which suits rows that were picked for being hard. `auto` is `linear` or `trees`.
     """
+    loss = loss_for(rows.schema, noise)
     if not len(rows):
-        return Forest(np.zeros(rows.schema.outputs), [])
+        return Forest(loss.constant)
     weights = np.ones(len(rows)) if weights is None else weights / weights.mean()
+    rows = replace(rows, weights=weights)
+
+    def boosted(on: Rows, held: Rows, params: Boosting, rival: Model | None = None) -> Model:
+        random, start = random_source(0, "trees", len(on)), Forest(np.zeros(rows.schema.outputs))
+        return Booster(on, held, loss, params, random, start).fit(rival)
+
     if kind == "stump":
         return fit_stump(rows, weights)
     if kind == "tree":
         return fit_tree(rows, weights, prune=not closely)
     if kind == "linear":
-        return fit_linear(rows, weights, noise)
+        return fit_linear(rows, loss)
     if closely or len(rows) < FOLDS:
-        if kind == "auto" and not (line := fit_linear(rows, weights, noise)).wrong(rows).any():
+        if kind == "auto" and not (line := fit_linear(rows, loss)).wrong(rows).any():
             return line
-        return fit_trees(rows, weights, noise, closely=True)
+        return boosted(replace(rows, weights=CLOSE_WEIGHT * weights), rows[:0], CLOSE)
     out = random_source(0, "folds").permutation(len(rows)) % FOLDS == 0
-    kept, held = rows[~out], resample(rows[out], weights[out])
-    count, loss = count_trees(kept, weights[~out], noise, held)
-    if kind == "auto":
-        line = fit_linear(kept, weights[~out], noise)
-        if not trees_win(loss, Loss(held, noise).mean(line.scores(held)), len(held)):
-            return fit_linear(rows, weights, noise)
-    return fit_trees(rows, weights, noise, count)
+    params = Boosting(learning_rate=0.2, min_leaf=min(20, max(2, len(rows) // 50)), slack=0)
+    params = replace(params, trees=min(30 + len(rows) // 10, params.trees))
+    kept = rows[~out]
+    trial = boosted(kept, rows[out], params, fit_linear(kept, loss) if kind == "auto" else None)
+    if not isinstance(trial, Forest):
+        return fit_linear(rows, loss)
+    return boosted(rows, rows[:0], replace(params, blind_trees=len(trial.trees)))
 
 
-def resample(rows: Rows, weights: Floats) -> Rows:
-    """As many rows again, repeated in proportion to their weights."""
-    marks = (np.arange(len(rows)) + 0.5) * weights.mean()
-    return rows[weights.cumsum().searchsorted(marks)]
+def fit_request(request: pb.Fit, pool: Rows) -> Model:
+    """Fits to the picked rows. The center and the players both do so, and reach the same model."""
+    weights = np.array(request.weights) if request.weights else None
+    rows = pool[np.array(request.picks, np.intp)]
+    return fit(request.kind, rows, weights, request.noise, request.closely)
+
+
+def digest(model: Model) -> bytes:
+    return hashlib.sha256(model.to_wire().SerializeToString(deterministic=True)).digest()

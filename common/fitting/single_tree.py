@@ -9,6 +9,7 @@ from copac.common import limits
 from copac.common.arrays import Floats, Ints
 from copac.common.data.rows import Rows
 from copac.common.data.schema import MISSING
+from copac.common.losses.logistic import log_odds
 from copac.common.models.model import Forest, Tree
 from copac.common.models.shape import Shape, Split
 
@@ -113,6 +114,5 @@ def fit_leaves(shape: Shape, rows: Rows, weights: Floats) -> Forest:
     """Builds a one-tree forest whose leaves hold the log-odds of their smoothed class shares."""
     classes = len(rows.schema.classes)
     cells = shape.leaves(rows.bins) * classes + rows.y
-    logs = np.log(np.bincount(cells, weights, shape.size * classes).reshape(-1, classes) + 0.1)
-    values = logs[:, 1:] - logs[:, :1] if classes == 2 else logs
+    values = log_odds(np.bincount(cells, weights, shape.size * classes).reshape(-1, classes) + 0.1)
     return Forest(np.zeros(rows.schema.outputs), [Tree(shape, values)])

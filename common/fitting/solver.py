@@ -1,6 +1,7 @@
-"""L-BFGS for logistic regression, fed one summed gradient at a time.
+"""The solver of every linear model: L-BFGS (Liu and Nocedal, 1989), or Newton's method.
 
-It uses gradients alone, so sites need send no loss.
+It is handed one gradient at a time and needs no value of the loss, so the gradients can be sums
+over sites.
 """
 
 from collections import deque
@@ -8,59 +9,67 @@ from collections import deque
 import numpy as np
 
 from copac.common.arrays import Floats
+from copac.common.losses.loss import Loss
 
 MEMORY = 20
-MOST_STEPS = 150
-SETTLED = 0.01  # the fall in total log loss that a further step must promise
+MAX_STEPS = 150
+TOLERANCE = 0.015  # the fall in total loss that a step must promise, in rows of a constant model
+CALM_STEPS = 3  # in a row within the tolerance, where the Hessian is only estimated
+OVERSHOOT = 0.5  # the share of its first slope that a step may end with, uphill
+MIN_CURVATURE = 0.01  # the share by which a step must flatten the slope, to tell of the Hessian
 
 
 class LBFGS:
-    """Ask for the gradient at `trial`, hand it to `advance`, and read the result in `point`."""
+    """Hand `advance` the gradient at `trial` until it returns False; the result is `point`."""
 
-    def __init__(self, start: Floats, rows: float, ridge: float | None = None) -> None:
-        self.point = self.trial = self._start = start.astype(float)
-        self._ridge = ridge
-        self._scale = 1 / max(rows, 1)  # a guess at the inverse curvature
+    def __init__(self, start: Floats, loss: Loss, rows: float) -> None:
+        self.point = self.trial = start.astype(float)
+        self._tolerance = TOLERANCE * loss.constant_loss
+        self._scale = 1 / max(rows, 1)  # a guess at the inverse Hessian
         self._gradient: Floats | None = None
         self._pairs: deque[tuple[Floats, Floats]] = deque(maxlen=MEMORY)
         self._calm = 0
 
-    def advance(self, gradient: Floats) -> bool:
-        """Takes the gradient of the rows' total loss. Returns whether to go on."""
-        gradient = gradient + self._penalty(self.trial - self._start)
+    def advance(self, gradient: Floats, hessian: Floats | None = None) -> bool:
+        """Takes a step. A Hessian, shared by all outputs, is a matrix or only its diagonal."""
+        exact = hessian is not None and hessian.ndim == 2 and gradient.shape[1] == 1
         if self._gradient is not None:
             step = self.trial - self.point
             before, after = np.vdot(self._gradient, step), np.vdot(gradient, step)
-            if after > -0.5 * before:  # it overshot the lowest point on this line
+            if after > -OVERSHOOT * before:
                 self.trial = self.point + step * max(0.1, before / (before - after))
                 return True
-            if after - before > -0.01 * before:
+            if after - before > -MIN_CURVATURE * before and not exact:
                 change = gradient - self._gradient
                 self._pairs.append((step, change))
                 self._scale = (after - before) / np.vdot(change, change)
-            else:  # no curvature to go by
+            else:
                 self._pairs.clear()
                 self._scale *= 4
         self.point, self._gradient = self.trial, gradient
-        step = self._newton(-gradient)
+        step = self._two_loop(-gradient, hessian)
         promise = -np.vdot(gradient, step)
         self.trial = self.point + step / max(1, np.abs(step).max() / (2 + np.abs(self.point).max()))
-        self._calm = self._calm + 1 if promise < SETTLED else 0
-        return bool(promise > 0) and self._calm < 3
+        self._calm = self._calm + 1 if promise < self._tolerance else 0
+        if exact and self._calm:
+            self.point = self.trial
+        return bool(promise > 0) and self._calm < (1 if exact else CALM_STEPS)
 
-    def _penalty(self, moved: Floats) -> Floats:
-        """Unless it was fixed, the ridge eases as the rows prove large weights right."""
-        ridge = self._ridge or moved.size / (moved.shape[1] + np.vdot(moved, moved))
-        pull = ridge * moved
-        pull[-1] = 0.1 * min(ridge, 1) * moved[-1]  # the intercept is all but free
-        return pull
+    def restart(self) -> None:
+        """Forgets the gradients so far, as the rows have changed, and moves to a new trial."""
+        self._gradient, self.trial = None, (self.point + self.trial) / 2 + 1e-3
 
-    def _newton(self, direction: Floats) -> Floats:
+    def _two_loop(self, direction: Floats, hessian: Floats | None) -> Floats:
         shares = []
         for step, change in reversed(self._pairs):
             shares.append(np.vdot(step, direction) / np.vdot(step, change))
             direction = direction - shares[-1] * change
-        direction = direction * self._scale
+        if hessian is None:
+            direction = direction * self._scale
+        elif hessian.ndim == 1:
+            direction = direction / hessian[:, None]
+        else:
+            direction = np.linalg.solve(hessian, direction)
         for (step, change), share in zip(self._pairs, reversed(shares), strict=True):
             direction += (share - np.vdot(change, direction) / np.vdot(step, change)) * step
         return direction

@@ -1,45 +1,66 @@
-"""The log loss of scores against recorded labels, some of which may have been flipped."""
+"""What solvers and boosters need of a loss."""
+
+import math
+from abc import ABC, abstractmethod
 
 import numpy as np
 
-from copac.common.arrays import Floats
+from copac.common.arrays import Array, Floats
 from copac.common.data.rows import Rows
-from copac.common.models.model import decide, probabilities
-
-FLOOR = 1e-6  # on a probability, so that no single row rules a mean
+from copac.common.data.schema import CLIP, Schema
 
 
-class Loss:
-    """Scores are log-odds of the clean label, so declared noise does not blunt them."""
+class Loss(ABC):
+    """Half the deviance of scores of shape (rows, outputs). It holds no data.
 
-    def __init__(self, rows: Rows, noise: float) -> None:
-        self._y = rows.y
-        self._noise = noise
-        outputs = rows.schema.outputs
-        self._truth = (rows.y[:, None] == (np.arange(outputs) if outputs > 1 else 1)).astype("f4")
+    The defaults suit a quantity, scaled so that scores of zero predict its mean and lose about ½.
+    """
 
-    def _chances(self, scores: Floats) -> Floats:
-        return probabilities(scores) if scores.shape[1] > 1 else 0.5 + 0.5 * np.tanh(scores / 2)
+    categorical = False
+    constant_loss = 0.5  # the mean loss of the `constant` scores, which tolerances are relative to
+    max_gradient, max_hessian = CLIP, 1.0  # of a row, for sizing sums and steps
 
-    def slopes(self, scores: Floats) -> tuple[Floats, Floats]:
-        """Each row's gradient and expected curvature, for each output."""
-        clean = self._chances(scores)
-        spread = clean * (1 - clean)
-        if not self._noise:
-            return clean - self._truth, spread
-        recorded = self._noise + (1 - 2 * self._noise) * clean
-        rise = (1 - 2 * self._noise) * spread
-        trust = rise / np.maximum(recorded * (1 - recorded), FLOOR)
-        return (recorded - self._truth) * trust, rise * trust
+    def __init__(self, schema: Schema, noise: float) -> None:
+        self.noise = noise  # the known rate of flipped labels
+        self.center, self.scale = schema.wire.label.center, schema.wire.label.scale or 1.0
+        self.constant: Floats = np.zeros(schema.outputs)
 
-    def mean(self, scores: Floats) -> float:
-        chances = self._chances(scores)
-        if scores.shape[1] > 1:
-            right = (chances * self._truth).sum(axis=1)
-        else:
-            right = 1 - np.abs(chances - self._truth)
-        right = self._noise + (1 - 2 * self._noise) * right
-        return abs(float(np.log(np.maximum(right, FLOOR)).sum(dtype=float))) / max(len(scores), 1)
+    @abstractmethod
+    def predict(self, scores: Floats) -> Array:
+        """The inverse link: each row's label."""
 
-    def error(self, scores: Floats) -> float:
-        return np.count_nonzero(decide(scores) != self._y) / max(len(scores), 1)
+    @abstractmethod
+    def row_losses(self, y: Array, scores: Floats) -> Floats: ...
+
+    @abstractmethod
+    def row_derivatives(self, y: Array, scores: Floats) -> tuple[Floats, Floats]:
+        """The gradient and the diagonal of the expected Hessian, each shaped like the scores."""
+
+    def residuals(self, y: Array, scores: Floats) -> Floats:
+        return np.asarray((self.predict(scores) - y) / self.scale)[:, None]
+
+    def errors(self, y: Array, scores: Floats) -> Floats:
+        return np.square(self.residuals(y, scores)[:, 0])
+
+    def reported(self, error: float) -> float:
+        """A mean of `errors` as people read it: here, the root-mean-square error."""
+        return float(self.scale * math.sqrt(max(error, 0)))
+
+    def dispersion(self, mean_loss: float) -> float:
+        """What to divide a difference in loss by, to get one in log-likelihood."""
+        return max(2 * mean_loss, 1e-12)
+
+    def nats(self, total: Floats | float, rows: float) -> Floats:
+        """The negative log-likelihood of rows with this total loss, but for a constant."""
+        return np.asarray(rows / 2 * np.log(np.maximum(total, 1e-12)))
+
+    def value(self, rows: Rows, scores: Floats) -> float:
+        """The rows' total loss."""
+        losses = self.row_losses(rows.y, scores)
+        return float(losses.sum(dtype=float) if rows.weights is None else rows.weights @ losses)
+
+    def derivatives(self, rows: Rows, scores: Floats) -> tuple[Floats, Floats]:
+        gradient, hessian = self.row_derivatives(rows.y, scores)
+        if rows.weights is None:
+            return gradient, hessian
+        return gradient * rows.weights[:, None], hessian * rows.weights[:, None]

@@ -13,11 +13,12 @@ from google.protobuf.message import Message
 from copac.common import pb
 from copac.common.data.schema import Schema
 from copac.common.errors import InputError, require
+from copac.common.losses import loss_for
 from copac.common.models.model import Model, model_from_wire
 from copac.common.protocol.convert import plain
 from copac.common.settings import Settings
 
-FORMAT = 1
+FORMAT = 2
 
 INDEPENDENT = "The rows are independent draws from the distribution that the model will meet."
 KNOWN_NOISE = "The clean bound holds only if labels flip at the declared rate, in both classes."
@@ -45,9 +46,12 @@ class ModelFile:
         try:
             content = json.loads(text)
             version = content["format_version"]
-            if version == FORMAT:
+            if version in (1, FORMAT):
                 require(content.pop("sha256") == digest(content), "its checksum does not match")
                 schema = Schema(ParseDict(content["schema"], pb.Schema()))
+                if version == 1 and not schema.classes:  # its scores are in the label's own units
+                    schema.wire.label.center, schema.wire.label.scale = 0, 1
+                loss_for(schema)
                 model = model_from_wire(ParseDict(content["parameters"], pb.Model()), schema)
                 return ModelFile(schema, model, dict(content["certificate"]))
         except (ValueError, KeyError, TypeError, ParseError, RecursionError) as error:
@@ -73,7 +77,7 @@ def certificate(site: str, outcome: pb.Outcome, settings: Settings, noise: float
 
 
 def as_json(message: Message) -> dict[str, Any]:
-    """A model in protobuf's JSON mapping. `MessageToDict` takes several times as long."""
+    """Writes a model in protobuf's JSON mapping. `MessageToDict` takes several times as long."""
     content: dict[str, Any] = {}
     for field, value in message.ListFields():
         if field.message_type:
@@ -88,5 +92,5 @@ def as_json(message: Message) -> dict[str, Any]:
 
 
 def digest(content: dict[str, Any]) -> str:
-    """A changed digit would otherwise go unseen, under a certificate that is no longer true."""
+    """The checksum, without which a changed digit would go unseen under a false certificate."""
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

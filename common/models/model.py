@@ -4,7 +4,7 @@ Parameters are held as float32, so a model predicts the same before and after it
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,41 +14,32 @@ from copac.common.arrays import Array, Floats, Mask
 from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
 from copac.common.errors import MalformedError, require
+from copac.common.losses import loss_for
+from copac.common.losses.logistic import FLOOR, log_odds, probabilities
 from copac.common.models.shape import Shape
 
 
 class Model(ABC):
     @abstractmethod
-    def predict(self, rows: Rows) -> Array:
-        """Each row's class, as its place in the schema; in regression, its value."""
-
-    @abstractmethod
-    def proba(self, rows: Rows) -> Floats:
-        """An array of shape (rows, classes) whose rows sum to 1."""
+    def scores(self, rows: Rows) -> Floats:
+        """An array of shape (rows, outputs), on the scale of the loss's link."""
 
     @abstractmethod
     def to_wire(self) -> pb.Model: ...
+
+    def predict(self, rows: Rows) -> Array:
+        """Each row's class, as its place in the schema; for a quantity, its value."""
+        return loss_for(rows.schema).predict(self.scores(rows))
+
+    def proba(self, rows: Rows) -> Floats:
+        """An array of shape (rows, classes) whose rows sum to 1."""
+        return probabilities(self.scores(rows))
 
     def wrong(self, rows: Rows) -> Mask:
         return np.asarray(self.predict(rows) != rows.y)
 
 
-class Scorer(Model):
-    """A model whose outputs are log-odds, or in regression the value itself."""
-
-    @abstractmethod
-    def scores(self, rows: Rows) -> Floats:
-        """An array of shape (rows, schema.outputs)."""
-
-    def predict(self, rows: Rows) -> Array:
-        scores = self.scores(rows)
-        return decide(scores) if rows.schema.classes else scores[:, 0]
-
-    def proba(self, rows: Rows) -> Floats:
-        return probabilities(self.scores(rows))
-
-
-class Linear(Scorer):
+class Linear(Model):
     def __init__(self, weights: ArrayLike) -> None:
         self.weights = np.array(weights, np.float32)  # (schema.features, schema.outputs)
 
@@ -65,8 +56,8 @@ class Tree:
         self.values = np.array(values, np.float32)  # (leaves, schema.outputs)
 
 
-class Forest(Scorer):
-    def __init__(self, base: ArrayLike, trees: Sequence[Tree]) -> None:
+class Forest(Model):
+    def __init__(self, base: ArrayLike, trees: Sequence[Tree] = ()) -> None:
         self.base = np.array(base, np.float32)  # (schema.outputs,)
         self.trees = tuple(trees)
 
@@ -90,31 +81,27 @@ class Vote(Model):
     def __init__(self, members: Sequence[Model], weights: ArrayLike) -> None:
         self.members = tuple(members)
         self.weights = np.array(weights, np.float32)
+        require((self.weights >= 0).all() and self.weights.any(), "a vote has no weight")
+        self.depth: int = 1 + max(m.depth if isinstance(m, Vote) else 0 for m in self.members)
 
-    def proba(self, rows: Rows) -> Floats:
+    def extends(self, other: "Vote") -> bool:
+        size = len(other.members)
+        return self.members[:size] == other.members and all(self.weights[:size] == other.weights)
+
+    def proba(self, rows: Rows, predict: Callable[[Model], Array] | None = None) -> Floats:
         votes = np.zeros((len(rows), len(rows.schema.classes)))
         for member, weight in zip(self.members, self.weights, strict=True):
-            votes[np.arange(len(rows)), member.predict(rows)] += weight
+            votes[np.arange(len(rows)), predict(member) if predict else member.predict(rows)] += (
+                weight
+            )
         return votes / float(self.weights.sum(dtype=float))
 
-    def predict(self, rows: Rows) -> Array:
-        return np.asarray(self.proba(rows).argmax(axis=1))
+    def scores(self, rows: Rows, predict: Callable[[Model], Array] | None = None) -> Floats:
+        return log_odds(self.proba(rows, predict) + FLOOR)
 
     def to_wire(self) -> pb.Model:
         members = [member.to_wire() for member in self.members]
         return pb.Model(vote=pb.Vote(members=members, weights=self.weights.tolist()))
-
-
-def decide(scores: Floats) -> Array:
-    return (scores[:, 0] > 0).astype(np.intp) if scores.shape[1] == 1 else scores.argmax(axis=1)
-
-
-def probabilities(scores: Floats) -> Floats:
-    if scores.shape[1] == 1:
-        positive = 0.5 + 0.5 * np.tanh(scores / 2)
-        return np.hstack([1 - positive, positive])
-    odds = np.exp(scores - scores.max(axis=1, keepdims=True))
-    return np.asarray(odds / odds.sum(axis=1, keepdims=True))
 
 
 def model_from_wire(wire: pb.Model, schema: Schema, depth: int = 0) -> Model:
@@ -129,9 +116,8 @@ def model_from_wire(wire: pb.Model, schema: Schema, depth: int = 0) -> Model:
             return Forest(checked(wire.forest.base, schema.outputs), trees)
         case "vote":
             require(depth < limits.VOTE_DEPTH and schema.classes, "a vote is out of place")
-            weights = checked(wire.vote.weights, len(wire.vote.members))
-            require((weights >= 0).all() and weights.any(), "a vote has no weight")
-            return Vote([model_from_wire(m, schema, depth + 1) for m in wire.vote.members], weights)
+            members = [model_from_wire(member, schema, depth + 1) for member in wire.vote.members]
+            return Vote(members, checked(wire.vote.weights, len(members)))
     raise MalformedError("a model has no parameters")
 
 

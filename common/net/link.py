@@ -20,7 +20,7 @@ class Link:
         self._acknowledged = asyncio.Event()
 
     async def send(self, frame: pb.Frame) -> None:
-        """One task at a time may send; a large frame needs another to be reading `frames`."""
+        """Sends a frame, from one task at a time. A large one needs another to read `frames`."""
         if frame.ByteSize() <= limits.CHUNK_BYTES:
             return await self._put(frame)
         data = frame.SerializeToString()
@@ -29,7 +29,7 @@ class Link:
             last = end >= len(data)
             chunk = pb.Chunk(data=data[start:end], last=last, rows=rows_in(frame) if last else 0)
             self._acknowledged.clear()
-            await self._put(pb.Frame(position=frame.position, chunk=chunk))
+            await self._put(pb.Frame(position=frame.position, job=frame.job, chunk=chunk))
             if not last:
                 await self._acknowledged.wait()
         return None
@@ -64,6 +64,7 @@ def joined(data: bytearray, last: pb.Frame) -> pb.Frame:
         frame = pb.Frame.FromString(bytes(data))
     except DecodeError as error:
         raise MalformedError("chunks do not join into a frame") from error
-    as_metered = (frame.position, rows_in(frame)) == (last.position, last.chunk.rows)
-    require(as_metered, "a frame differs from what its chunks declared")
+    as_metered = last.job, last.position, last.chunk.rows
+    whole = frame.job, frame.position, rows_in(frame)
+    require(whole == as_metered, "a frame differs from what its chunks declared")
     return frame

@@ -17,7 +17,7 @@ M = TypeVar("M", bound=Message)
 def wrap(message: Message, envelope: type[E]) -> E:
     outer = envelope()
     inner: Message = outer
-    for field in _paths(envelope.DESCRIPTOR)[message.DESCRIPTOR.name]:
+    for field in _paths(envelope.DESCRIPTOR)[message.DESCRIPTOR]:
         inner = getattr(inner, field)
     inner.SetInParent()
     inner.MergeFrom(message)
@@ -78,12 +78,12 @@ def _is_envelope(kind: Any) -> bool:
 
 
 @cache
-def _paths(envelope: Any) -> dict[str, tuple[str, ...]]:
+def _paths(envelope: Any) -> dict[Any, tuple[str, ...]]:
     """The fields that lead from an envelope to each kind of message inside it."""
     if not _is_envelope(envelope):
-        return {envelope.name: ()}
+        return {envelope: ()}
     return {
-        name: (field.name, *path)
-        for field in envelope.fields
-        for name, path in _paths(field.message_type).items()
+        kind: (field.name, *path)
+        for field in envelope.oneofs_by_name["body"].fields
+        for kind, path in _paths(field.message_type).items()
     }

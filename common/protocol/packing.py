@@ -7,44 +7,25 @@ import numpy as np
 
 from copac.common import limits, pb
 from copac.common.arrays import Floats
+from copac.common.data.rows import inflate
 from copac.common.data.schema import Schema
-from copac.common.errors import MalformedError, require
+from copac.common.errors import require
 from copac.common.models.shape import Shape, Split
 
-# Seven codes to each halving, over eighteen halvings. A code's top bit is the sign.
-SIZES = np.array([0, *(2 ** (-step / 7) for step in range(126, -1, -1))], np.float32)
-BORDERS = (SIZES[1:] + SIZES[:-1]) / 2
-SHARES = np.concatenate([SIZES, -SIZES])
-WORTH_DEFLATING = 128
+
+def pack_numbers(values: Floats) -> pb.QuantizedArray:
+    step = float(np.abs(values).max()) / 127
+    codes = np.rint(values / (step or 1)).astype(np.int8)
+    return pb.QuantizedArray(step=step, codes=zlib.compress(codes.tobytes(), 1, wbits=-15))
 
 
-def pack_numbers(values: Floats) -> pb.Coarse:
-    sizes = np.abs(values.ravel())
-    largest = float(sizes.max())
-    codes = BORDERS.searchsorted(sizes / (largest or 1)).astype(np.uint8)
-    codes[values.ravel() < 0] += 128
-    plain = codes.tobytes()
-    if len(plain) >= WORTH_DEFLATING:
-        deflated = zlib.compress(plain, 1, wbits=-15)
-        if len(deflated) < len(plain):
-            return pb.Coarse(largest=largest, deflated=deflated)
-    return pb.Coarse(largest=largest, plain=plain)
-
-
-def unpack_numbers(wire: pb.Coarse, *shape: int) -> Floats:
-    codes, size = wire.plain, math.prod(shape)
-    if wire.deflated:
-        try:
-            codes = zlib.decompressobj(-15).decompress(wire.deflated, size + 1)
-        except zlib.error as error:
-            raise MalformedError("numbers do not inflate") from error
-    require(len(codes) == size, "an array has the wrong size")
-    require(0 <= wire.largest < math.inf, "an array is not finite")
-    return (SHARES.take(np.frombuffer(codes, np.uint8)) * np.float32(wire.largest)).reshape(shape)
+def unpack_numbers(wire: pb.QuantizedArray, *shape: int) -> Floats:
+    codes = inflate(wire.codes, math.prod(shape), wbits=-15)
+    return (np.frombuffer(codes, np.int8) * np.float32(wire.step)).reshape(shape)
 
 
 def pack_shape(shape: Shape, schema: Schema) -> bytes:
-    """Each choice is a digit whose base is the number of its options; the root's are lowest."""
+    """Packs a shape as one mixed-radix integer, with a digit for each choice."""
     number = 0
     for split in reversed(shape.nodes):
         if split:

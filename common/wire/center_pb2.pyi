@@ -349,7 +349,7 @@ class Entry(_message.Message):
     dropped: _builtins.str
     """Why the site left the job."""
     limit: _builtins.int
-    """The most bytes that each reply to this post may take."""
+    """Under protocol 1: the most bytes that each reply to this post could take."""
     @_builtins.property
     def sites(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Whom a post is for, or the one site that replied or was dropped."""

@@ -71,7 +71,7 @@ class CenterServicer:
     """Missing associated documentation comment in .proto file."""
 
     def Play(self, request_iterator, context):
-        """A player's one stream: Hello and Welcome, then batches down and replies up.
+        """A player's one stream: Hello and Welcome, then batches down and answers up.
         buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
         buf:lint:ignore RPC_REQUEST_STANDARD_NAME
         buf:lint:ignore RPC_RESPONSE_STANDARD_NAME

@@ -33,7 +33,7 @@ class CenterStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> CenterAsyncStub: ...
     Play: _grpc.StreamStreamMultiCallable[_play_pb2.Frame, _play_pb2.Frame]
-    """A player's one stream: Hello and Welcome, then batches down and replies up.
+    """A player's one stream: Hello and Welcome, then batches down and answers up.
     buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
     buf:lint:ignore RPC_REQUEST_STANDARD_NAME
     buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
@@ -51,7 +51,7 @@ class CenterStub:
 class CenterAsyncStub(CenterStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Play: _aio.StreamStreamMultiCallable[_play_pb2.Frame, _play_pb2.Frame]  # type: ignore[assignment]
-    """A player's one stream: Hello and Welcome, then batches down and replies up.
+    """A player's one stream: Hello and Welcome, then batches down and answers up.
     buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
     buf:lint:ignore RPC_REQUEST_STANDARD_NAME
     buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
@@ -72,7 +72,7 @@ class CenterServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_play_pb2.Frame],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_play_pb2.Frame], _abc.AsyncIterator[_play_pb2.Frame]]:
-        """A player's one stream: Hello and Welcome, then batches down and replies up.
+        """A player's one stream: Hello and Welcome, then batches down and answers up.
         buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
         buf:lint:ignore RPC_REQUEST_STANDARD_NAME
         buf:lint:ignore RPC_RESPONSE_STANDARD_NAME

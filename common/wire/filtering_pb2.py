@@ -22,33 +22,24 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from copac.common.wire import query_pb2 as copac_dot_common_dot_wire_dot_query__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!copac/common/wire/filtering.proto\x12\x08\x63opac.v1\"\x1d\n\x08\x44\x65scribe\x12\x11\n\tsignature\x18\x01 \x01(\x08\"T\n\x08Likeness\x12\x11\n\tsignature\x18\x01 \x03(\x02\x12\x12\n\nsmoothness\x18\x02 \x01(\x01\x12!\n\x05\x61lone\x18\x03 \x01(\x0b\x32\x12.copac.v1.Steering\"\x10\n\x0e\x44\x65scribeStream\"E\n\x0eStreamLikeness\x12\x11\n\tsignature\x18\x01 \x03(\x02\x12\x10\n\x08variance\x18\x02 \x01(\x01\x12\x0e\n\x06sample\x18\x03 \x01(\r\"9\n\x08Steering\x12\x0c\n\x04loss\x18\x01 \x01(\x01\x12\r\n\x05\x65rror\x18\x02 \x01(\x02\x12\x10\n\x08subjects\x18\x03 \x01(\r\"J\n\rDifferentiate\x12\r\n\x05point\x18\x01 \x03(\x02\x12\r\n\x05steer\x18\x02 \x01(\x08\x12\r\n\x05start\x18\x03 \x01(\r\x12\x0c\n\x04stop\x18\x04 \x01(\r\"@\n\x08Gradient\x12\x0e\n\x06values\x18\x01 \x03(\x02\x12$\n\x08steering\x18\x02 \x01(\x0b\x32\x12.copac.v1.Steering\"\'\n\x07\x44\x65liver\x12\r\n\x05point\x18\x01 \x03(\x02\x12\r\n\x05share\x18\x02 \x01(\x02\"\xcc\x01\n\rFilteringPost\x12&\n\x08\x64\x65scribe\x18\x01 \x01(\x0b\x32\x12.copac.v1.DescribeH\x00\x12\x30\n\rdifferentiate\x18\x02 \x01(\x0b\x32\x17.copac.v1.DifferentiateH\x00\x12$\n\x07\x64\x65liver\x18\x03 \x01(\x0b\x32\x11.copac.v1.DeliverH\x00\x12\x33\n\x0f\x64\x65scribe_stream\x18\x04 \x01(\x0b\x32\x18.copac.v1.DescribeStreamH\x00\x42\x06\n\x04\x62ody\"\x9d\x01\n\x0e\x46ilteringReply\x12&\n\x08likeness\x18\x01 \x01(\x0b\x32\x12.copac.v1.LikenessH\x00\x12&\n\x08gradient\x18\x02 \x01(\x0b\x32\x12.copac.v1.GradientH\x00\x12\x33\n\x0fstream_likeness\x18\x03 \x01(\x0b\x32\x18.copac.v1.StreamLikenessH\x00\x42\x06\n\x04\x62odyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!copac/common/wire/filtering.proto\x12\x08\x63opac.v1\x1a\x1d\x63opac/common/wire/query.proto\"\x9d\x01\n\x08\x44\x65scribe\x12\x11\n\tsignature\x18\x01 \x01(\x08\x12\x10\n\x08variance\x18\x02 \x01(\x08:l\x8a\xb5\x18h\n\rSiteSignature\x12WA linear model fitted to the site\'s rows alone, and the curvature and scale of its loss\"\\\n\rSiteSignature\x12\x11\n\tsignature\x18\x01 \x03(\x02\x12\x10\n\x08variance\x18\x02 \x01(\x01\x12\x12\n\nsmoothness\x18\x03 \x01(\x01\x12\x12\n\ndispersion\x18\x04 \x01(\x01\"?\n\rFilteringPost\x12&\n\x08\x64\x65scribe\x18\x01 \x01(\x0b\x32\x12.copac.v1.DescribeH\x00\x42\x06\n\x04\x62ody\"K\n\x0e\x46ilteringReply\x12\x31\n\x0esite_signature\x18\x01 \x01(\x0b\x32\x17.copac.v1.SiteSignatureH\x00\x42\x06\n\x04\x62odyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'copac.common.wire.filtering_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_DESCRIBE']._serialized_start=47
-  _globals['_DESCRIBE']._serialized_end=76
-  _globals['_LIKENESS']._serialized_start=78
-  _globals['_LIKENESS']._serialized_end=162
-  _globals['_DESCRIBESTREAM']._serialized_start=164
-  _globals['_DESCRIBESTREAM']._serialized_end=180
-  _globals['_STREAMLIKENESS']._serialized_start=182
-  _globals['_STREAMLIKENESS']._serialized_end=251
-  _globals['_STEERING']._serialized_start=253
-  _globals['_STEERING']._serialized_end=310
-  _globals['_DIFFERENTIATE']._serialized_start=312
-  _globals['_DIFFERENTIATE']._serialized_end=386
-  _globals['_GRADIENT']._serialized_start=388
-  _globals['_GRADIENT']._serialized_end=452
-  _globals['_DELIVER']._serialized_start=454
-  _globals['_DELIVER']._serialized_end=493
-  _globals['_FILTERINGPOST']._serialized_start=496
-  _globals['_FILTERINGPOST']._serialized_end=700
-  _globals['_FILTERINGREPLY']._serialized_start=703
-  _globals['_FILTERINGREPLY']._serialized_end=860
+  _globals['_DESCRIBE']._loaded_options = None
+  _globals['_DESCRIBE']._serialized_options = b'\212\265\030h\n\rSiteSignature\022WA linear model fitted to the site\'s rows alone, and the curvature and scale of its loss'
+  _globals['_DESCRIBE']._serialized_start=79
+  _globals['_DESCRIBE']._serialized_end=236
+  _globals['_SITESIGNATURE']._serialized_start=238
+  _globals['_SITESIGNATURE']._serialized_end=330
+  _globals['_FILTERINGPOST']._serialized_start=332
+  _globals['_FILTERINGPOST']._serialized_end=395
+  _globals['_FILTERINGREPLY']._serialized_start=397
+  _globals['_FILTERINGREPLY']._serialized_end=472
 # @@protoc_insertion_point(module_scope)

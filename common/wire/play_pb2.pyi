@@ -6,7 +6,9 @@ The players' stream."""
 from collections import abc as _abc
 from copac.common.wire import certify_pb2 as _certify_pb2
 from copac.common.wire import filtering_pb2 as _filtering_pb2
+from copac.common.wire import query_pb2 as _query_pb2
 from copac.common.wire import relay_pb2 as _relay_pb2
+from copac.common.wire import retired_pb2 as _retired_pb2
 from copac.common.wire import sampling_pb2 as _sampling_pb2
 from copac.common.wire import setup_pb2 as _setup_pb2
 from google.protobuf import descriptor as _descriptor
@@ -29,11 +31,27 @@ class Post(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    RETIRED_SETUP_FIELD_NUMBER: _builtins.int
+    RETIRED_CERTIFY_FIELD_NUMBER: _builtins.int
+    RETIRED_SAMPLING_FIELD_NUMBER: _builtins.int
+    RETIRED_RELAY_FIELD_NUMBER: _builtins.int
+    RETIRED_FILTERING_FIELD_NUMBER: _builtins.int
     SETUP_FIELD_NUMBER: _builtins.int
     CERTIFY_FIELD_NUMBER: _builtins.int
     SAMPLING_FIELD_NUMBER: _builtins.int
     RELAY_FIELD_NUMBER: _builtins.int
     FILTERING_FIELD_NUMBER: _builtins.int
+    GRID_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def retired_setup(self) -> _retired_pb2.Retired.SetupPost: ...
+    @_builtins.property
+    def retired_certify(self) -> _retired_pb2.Retired.CertifyPost: ...
+    @_builtins.property
+    def retired_sampling(self) -> _retired_pb2.Retired.SamplingPost: ...
+    @_builtins.property
+    def retired_relay(self) -> _retired_pb2.Retired.RelayPost: ...
+    @_builtins.property
+    def retired_filtering(self) -> _retired_pb2.Retired.FilteringPost: ...
     @_builtins.property
     def setup(self) -> _setup_pb2.SetupPost: ...
     @_builtins.property
@@ -44,20 +62,30 @@ class Post(_message.Message):
     def relay(self) -> _relay_pb2.RelayPost: ...
     @_builtins.property
     def filtering(self) -> _filtering_pb2.FilteringPost: ...
+    @_builtins.property
+    def grid(self) -> _query_pb2.Grid:
+        """Set when a query is asked as a sum over sites. The reply is then an Addend."""
+
     def __init__(
         self,
         *,
+        retired_setup: _retired_pb2.Retired.SetupPost | None = ...,
+        retired_certify: _retired_pb2.Retired.CertifyPost | None = ...,
+        retired_sampling: _retired_pb2.Retired.SamplingPost | None = ...,
+        retired_relay: _retired_pb2.Retired.RelayPost | None = ...,
+        retired_filtering: _retired_pb2.Retired.FilteringPost | None = ...,
         setup: _setup_pb2.SetupPost | None = ...,
         certify: _certify_pb2.CertifyPost | None = ...,
         sampling: _sampling_pb2.SamplingPost | None = ...,
         relay: _relay_pb2.RelayPost | None = ...,
         filtering: _filtering_pb2.FilteringPost | None = ...,
+        grid: _query_pb2.Grid | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "certify", b"certify", "filtering", b"filtering", "relay", b"relay", "sampling", b"sampling", "setup", b"setup"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "certify", b"certify", "filtering", b"filtering", "grid", b"grid", "relay", b"relay", "retired_certify", b"retired_certify", "retired_filtering", b"retired_filtering", "retired_relay", b"retired_relay", "retired_sampling", b"retired_sampling", "retired_setup", b"retired_setup", "sampling", b"sampling", "setup", b"setup"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "certify", b"certify", "filtering", b"filtering", "relay", b"relay", "sampling", b"sampling", "setup", b"setup"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "certify", b"certify", "filtering", b"filtering", "grid", b"grid", "relay", b"relay", "retired_certify", b"retired_certify", "retired_filtering", b"retired_filtering", "retired_relay", b"retired_relay", "retired_sampling", b"retired_sampling", "retired_setup", b"retired_setup", "sampling", b"sampling", "setup", b"setup"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["setup", "certify", "sampling", "relay", "filtering"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["retired_setup", "retired_certify", "retired_sampling", "retired_relay", "retired_filtering", "setup", "certify", "sampling", "relay", "filtering"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
@@ -65,17 +93,34 @@ Global___Post: _TypeAlias = Post  # noqa: Y015
 
 @_typing.final
 class Reply(_message.Message):
-    """A site's answer to a post."""
+    """A site's answer to a query."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    RETIRED_SETUP_FIELD_NUMBER: _builtins.int
+    RETIRED_CERTIFY_FIELD_NUMBER: _builtins.int
+    RETIRED_SAMPLING_FIELD_NUMBER: _builtins.int
+    RETIRED_RELAY_FIELD_NUMBER: _builtins.int
+    RETIRED_FILTERING_FIELD_NUMBER: _builtins.int
     SETUP_FIELD_NUMBER: _builtins.int
     CERTIFY_FIELD_NUMBER: _builtins.int
     SAMPLING_FIELD_NUMBER: _builtins.int
     RELAY_FIELD_NUMBER: _builtins.int
     FILTERING_FIELD_NUMBER: _builtins.int
+    NUMBERS_FIELD_NUMBER: _builtins.int
+    ADDEND_FIELD_NUMBER: _builtins.int
     REFUSAL_FIELD_NUMBER: _builtins.int
     TOO_LARGE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def retired_setup(self) -> _retired_pb2.Retired.SetupReply: ...
+    @_builtins.property
+    def retired_certify(self) -> _retired_pb2.Retired.CertifyReply: ...
+    @_builtins.property
+    def retired_sampling(self) -> _retired_pb2.Retired.SamplingReply: ...
+    @_builtins.property
+    def retired_relay(self) -> _retired_pb2.Retired.RelayReply: ...
+    @_builtins.property
+    def retired_filtering(self) -> _retired_pb2.Retired.FilteringReply: ...
     @_builtins.property
     def setup(self) -> _setup_pb2.SetupReply: ...
     @_builtins.property
@@ -87,25 +132,36 @@ class Reply(_message.Message):
     @_builtins.property
     def filtering(self) -> _filtering_pb2.FilteringReply: ...
     @_builtins.property
+    def numbers(self) -> _query_pb2.Numbers: ...
+    @_builtins.property
+    def addend(self) -> _query_pb2.Addend: ...
+    @_builtins.property
     def refusal(self) -> Global___Refusal: ...
     @_builtins.property
     def too_large(self) -> Global___TooLarge: ...
     def __init__(
         self,
         *,
+        retired_setup: _retired_pb2.Retired.SetupReply | None = ...,
+        retired_certify: _retired_pb2.Retired.CertifyReply | None = ...,
+        retired_sampling: _retired_pb2.Retired.SamplingReply | None = ...,
+        retired_relay: _retired_pb2.Retired.RelayReply | None = ...,
+        retired_filtering: _retired_pb2.Retired.FilteringReply | None = ...,
         setup: _setup_pb2.SetupReply | None = ...,
         certify: _certify_pb2.CertifyReply | None = ...,
         sampling: _sampling_pb2.SamplingReply | None = ...,
         relay: _relay_pb2.RelayReply | None = ...,
         filtering: _filtering_pb2.FilteringReply | None = ...,
+        numbers: _query_pb2.Numbers | None = ...,
+        addend: _query_pb2.Addend | None = ...,
         refusal: Global___Refusal | None = ...,
         too_large: Global___TooLarge | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "certify", b"certify", "filtering", b"filtering", "refusal", b"refusal", "relay", b"relay", "sampling", b"sampling", "setup", b"setup", "too_large", b"too_large"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["addend", b"addend", "body", b"body", "certify", b"certify", "filtering", b"filtering", "numbers", b"numbers", "refusal", b"refusal", "relay", b"relay", "retired_certify", b"retired_certify", "retired_filtering", b"retired_filtering", "retired_relay", b"retired_relay", "retired_sampling", b"retired_sampling", "retired_setup", b"retired_setup", "sampling", b"sampling", "setup", b"setup", "too_large", b"too_large"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "certify", b"certify", "filtering", b"filtering", "refusal", b"refusal", "relay", b"relay", "sampling", b"sampling", "setup", b"setup", "too_large", b"too_large"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["addend", b"addend", "body", b"body", "certify", b"certify", "filtering", b"filtering", "numbers", b"numbers", "refusal", b"refusal", "relay", b"relay", "retired_certify", b"retired_certify", "retired_filtering", b"retired_filtering", "retired_relay", b"retired_relay", "retired_sampling", b"retired_sampling", "retired_setup", b"retired_setup", "sampling", b"sampling", "setup", b"setup", "too_large", b"too_large"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["setup", "certify", "sampling", "relay", "filtering", "refusal", "too_large"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["retired_setup", "retired_certify", "retired_sampling", "retired_relay", "retired_filtering", "setup", "certify", "sampling", "relay", "filtering", "numbers", "addend", "refusal", "too_large"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
@@ -138,7 +194,7 @@ Global___Refusal: _TypeAlias = Refusal  # noqa: Y015
 
 @_typing.final
 class TooLarge(_message.Message):
-    """Stands in for a reply that would have passed the batch's limit."""
+    """Stands in for replies that would have passed the batch's limit."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -159,6 +215,26 @@ class Hello(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class CursorsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     PROTOCOL_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
     ROWS_FIELD_NUMBER: _builtins.int
@@ -166,9 +242,8 @@ class Hello(_message.Message):
     SHARE_ROWS_FIELD_NUMBER: _builtins.int
     SHARE_WITH_EVERYONE_FIELD_NUMBER: _builtins.int
     NOISE_FIELD_NUMBER: _builtins.int
-    JOB_FIELD_NUMBER: _builtins.int
-    CURSOR_FIELD_NUMBER: _builtins.int
     COLUMNS_FIELD_NUMBER: _builtins.int
+    CURSORS_FIELD_NUMBER: _builtins.int
     protocol: _builtins.int
     name: _builtins.str
     rows: _builtins.int
@@ -178,10 +253,11 @@ class Hello(_message.Message):
     """The site's allowance; unset if it shares all rows."""
     share_with_everyone: _builtins.bool
     noise: _builtins.float
-    job: _builtins.str
-    """The job in hand, and the position of the last batch that the player worked through."""
-    cursor: _builtins.int
     columns: _builtins.int
+    @_builtins.property
+    def cursors(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """The jobs in hand, each with the position of the last batch that the player worked through."""
+
     def __init__(
         self,
         *,
@@ -192,13 +268,12 @@ class Hello(_message.Message):
         share_rows: _builtins.int | None = ...,
         share_with_everyone: _builtins.bool = ...,
         noise: _builtins.float = ...,
-        job: _builtins.str = ...,
-        cursor: _builtins.int = ...,
         columns: _builtins.int = ...,
+        cursors: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_share_rows", b"_share_rows", "share_rows", b"share_rows"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_share_rows", b"_share_rows", "columns", b"columns", "cursor", b"cursor", "fingerprint", b"fingerprint", "job", b"job", "name", b"name", "noise", b"noise", "protocol", b"protocol", "rows", b"rows", "share_rows", b"share_rows", "share_with_everyone", b"share_with_everyone"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_share_rows", b"_share_rows", "columns", b"columns", "cursors", b"cursors", "fingerprint", b"fingerprint", "name", b"name", "noise", b"noise", "protocol", b"protocol", "rows", b"rows", "share_rows", b"share_rows", "share_with_everyone", b"share_with_everyone"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__share_rows: _TypeAlias = _typing.Literal["share_rows"]  # noqa: Y015
     _WhichOneofArgType__share_rows: _TypeAlias = _typing.Literal["_share_rows", b"_share_rows"]  # noqa: Y015
@@ -213,15 +288,21 @@ class Welcome(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     PROTOCOL_FIELD_NUMBER: _builtins.int
+    JOBS_FIELD_NUMBER: _builtins.int
     protocol: _builtins.int
+    @_builtins.property
+    def jobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those of the player's jobs that have not ended. It forgets the others."""
+
     def __init__(
         self,
         *,
         protocol: _builtins.int = ...,
+        jobs: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["protocol", b"protocol"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["jobs", b"jobs", "protocol", b"protocol"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -229,8 +310,8 @@ Global___Welcome: _TypeAlias = Welcome  # noqa: Y015
 
 @_typing.final
 class Batch(_message.Message):
-    """The posts for one site since its last batch. The last one asks for a reply. With no posts,
-    it asks for the last reply again.
+    """The posts of one job for one site since its last batch, one or more of them queries. With no
+    posts, it asks for the last replies again.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -238,10 +319,13 @@ class Batch(_message.Message):
     POSTS_FIELD_NUMBER: _builtins.int
     ANSWERED_FIELD_NUMBER: _builtins.int
     LIMIT_FIELD_NUMBER: _builtins.int
+    LAST_FIELD_NUMBER: _builtins.int
     answered: _builtins.bool
-    """The center has the reply already: the player is only catching up."""
+    """The center has the replies already: the player is only catching up."""
     limit: _builtins.int
-    """The most bytes that the reply may take, under a byte budget."""
+    """The most bytes that the replies may take, under a byte budget."""
+    last: _builtins.bool
+    """The job ends with this batch."""
     @_builtins.property
     def posts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Post]: ...
     def __init__(
@@ -250,16 +334,39 @@ class Batch(_message.Message):
         posts: _abc.Iterable[Global___Post] | None = ...,
         answered: _builtins.bool = ...,
         limit: _builtins.int | None = ...,
+        last: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_limit", b"_limit", "limit", b"limit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_limit", b"_limit", "answered", b"answered", "limit", b"limit", "posts", b"posts"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_limit", b"_limit", "answered", b"answered", "last", b"last", "limit", b"limit", "posts", b"posts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__limit: _TypeAlias = _typing.Literal["limit"]  # noqa: Y015
     _WhichOneofArgType__limit: _TypeAlias = _typing.Literal["_limit", b"_limit"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__limit) -> _WhichOneofReturnType__limit | None: ...
 
 Global___Batch: _TypeAlias = Batch  # noqa: Y015
+
+@_typing.final
+class Answer(_message.Message):
+    """A reply for each query of a batch; or one Refusal or TooLarge for them all."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REPLIES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def replies(self) -> _containers.RepeatedCompositeFieldContainer[Global___Reply]: ...
+    def __init__(
+        self,
+        *,
+        replies: _abc.Iterable[Global___Reply] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["replies", b"replies"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Answer: _TypeAlias = Answer  # noqa: Y015
 
 @_typing.final
 class Chunk(_message.Message):
@@ -330,14 +437,13 @@ class Frame(_message.Message):
     HELLO_FIELD_NUMBER: _builtins.int
     WELCOME_FIELD_NUMBER: _builtins.int
     BATCH_FIELD_NUMBER: _builtins.int
-    REPLY_FIELD_NUMBER: _builtins.int
+    ANSWER_FIELD_NUMBER: _builtins.int
     CHUNK_FIELD_NUMBER: _builtins.int
     ACK_FIELD_NUMBER: _builtins.int
     DISMISS_FIELD_NUMBER: _builtins.int
     position: _builtins.int
-    """The position on the blackboard of the post that a batch ends with, or that a reply answers."""
+    """The position on the blackboard of the post that a batch ends with, or that an answer is to."""
     job: _builtins.str
-    """Set on a job's first batch, on its reply, and on a dismissal."""
     @_builtins.property
     def hello(self) -> Global___Hello: ...
     @_builtins.property
@@ -345,7 +451,7 @@ class Frame(_message.Message):
     @_builtins.property
     def batch(self) -> Global___Batch: ...
     @_builtins.property
-    def reply(self) -> Global___Reply: ...
+    def answer(self) -> Global___Answer: ...
     @_builtins.property
     def chunk(self) -> Global___Chunk: ...
     @_builtins.property
@@ -360,16 +466,16 @@ class Frame(_message.Message):
         hello: Global___Hello | None = ...,
         welcome: Global___Welcome | None = ...,
         batch: Global___Batch | None = ...,
-        reply: Global___Reply | None = ...,
+        answer: Global___Answer | None = ...,
         chunk: Global___Chunk | None = ...,
         ack: Global___Ack | None = ...,
         dismiss: Global___Dismiss | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["ack", b"ack", "batch", b"batch", "body", b"body", "chunk", b"chunk", "dismiss", b"dismiss", "hello", b"hello", "reply", b"reply", "welcome", b"welcome"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["ack", b"ack", "answer", b"answer", "batch", b"batch", "body", b"body", "chunk", b"chunk", "dismiss", b"dismiss", "hello", b"hello", "welcome", b"welcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ack", b"ack", "batch", b"batch", "body", b"body", "chunk", b"chunk", "dismiss", b"dismiss", "hello", b"hello", "job", b"job", "position", b"position", "reply", b"reply", "welcome", b"welcome"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ack", b"ack", "answer", b"answer", "batch", b"batch", "body", b"body", "chunk", b"chunk", "dismiss", b"dismiss", "hello", b"hello", "job", b"job", "position", b"position", "welcome", b"welcome"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["hello", "welcome", "batch", "reply", "chunk", "ack", "dismiss"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["hello", "welcome", "batch", "answer", "chunk", "ack", "dismiss"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 

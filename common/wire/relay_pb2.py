@@ -22,49 +22,58 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from copac.common.wire import query_pb2 as copac_dot_common_dot_wire_dot_query__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x63opac/common/wire/relay.proto\x12\x08\x63opac.v1\"G\n\x06\x43oarse\x12\x0f\n\x07largest\x18\x01 \x01(\x02\x12\x0f\n\x05plain\x18\x02 \x01(\x0cH\x00\x12\x12\n\x08\x64\x65\x66lated\x18\x03 \x01(\x0cH\x00\x42\x07\n\x05\x63odes\"h\n\nBeginRelay\x12\x1a\n\rtraining_rows\x18\x01 \x01(\x04H\x00\x88\x01\x01\x12\x1a\n\rsteering_rows\x18\x02 \x01(\x04H\x01\x88\x01\x01\x42\x10\n\x0e_training_rowsB\x10\n\x0e_steering_rows\"\x1c\n\tFindSlope\x12\x0f\n\x07weights\x18\x01 \x03(\x02\"\x19\n\x05Slope\x12\x10\n\x08gradient\x18\x01 \x03(\x02\"\x1d\n\nHoldLinear\x12\x0f\n\x07weights\x18\x01 \x03(\x02\"l\n\rRelayStanding\x12\x15\n\rtraining_loss\x18\x01 \x01(\x02\x12\x15\n\rsteering_rows\x18\x02 \x01(\x04\x12\x15\n\rsteering_loss\x18\x03 \x01(\x02\x12\x16\n\x0esteering_error\x18\x04 \x01(\x02\"\x0b\n\tGrowShape\"\x17\n\x06Sprout\x12\r\n\x05shape\x18\x01 \x01(\x0c\")\n\tSumLeaves\x12\r\n\x05shape\x18\x01 \x01(\x0c\x12\r\n\x05steer\x18\x02 \x01(\x08\"\x92\x01\n\x08LeafSums\x12\"\n\x08gradient\x18\x01 \x01(\x0b\x32\x10.copac.v1.Coarse\x12#\n\tcurvature\x18\x02 \x01(\x0b\x32\x10.copac.v1.Coarse\x12)\n\x08standing\x18\x03 \x01(\x0b\x32\x17.copac.v1.RelayStanding\x12\x12\n\nnext_shape\x18\x04 \x01(\x0c\"-\n\tSetLeaves\x12 \n\x06values\x18\x01 \x01(\x0b\x32\x10.copac.v1.Coarse\"\x1a\n\tHoldTrees\x12\r\n\x05trees\x18\x01 \x01(\r\"\x0c\n\nFindMisfit\"\x1d\n\x06Misfit\x12\x13\n\x0bmean_square\x18\x01 \x01(\x02\"\r\n\x0bGrowDissent\"\x1d\n\x0cSumResiduals\x12\r\n\x05shape\x18\x01 \x01(\x0c\"\xd1\x03\n\tRelayPost\x12+\n\x0b\x62\x65gin_relay\x18\x01 \x01(\x0b\x32\x14.copac.v1.BeginRelayH\x00\x12)\n\nfind_slope\x18\x02 \x01(\x0b\x32\x13.copac.v1.FindSlopeH\x00\x12+\n\x0bhold_linear\x18\x03 \x01(\x0b\x32\x14.copac.v1.HoldLinearH\x00\x12)\n\ngrow_shape\x18\x04 \x01(\x0b\x32\x13.copac.v1.GrowShapeH\x00\x12)\n\nsum_leaves\x18\x05 \x01(\x0b\x32\x13.copac.v1.SumLeavesH\x00\x12)\n\nset_leaves\x18\x06 \x01(\x0b\x32\x13.copac.v1.SetLeavesH\x00\x12)\n\nhold_trees\x18\x07 \x01(\x0b\x32\x13.copac.v1.HoldTreesH\x00\x12+\n\x0b\x66ind_misfit\x18\x08 \x01(\x0b\x32\x14.copac.v1.FindMisfitH\x00\x12-\n\x0cgrow_dissent\x18\t \x01(\x0b\x32\x15.copac.v1.GrowDissentH\x00\x12/\n\rsum_residuals\x18\n \x01(\x0b\x32\x16.copac.v1.SumResidualsH\x00\x42\x06\n\x04\x62ody\"\xd4\x01\n\nRelayReply\x12 \n\x05slope\x18\x01 \x01(\x0b\x32\x0f.copac.v1.SlopeH\x00\x12+\n\x08standing\x18\x02 \x01(\x0b\x32\x17.copac.v1.RelayStandingH\x00\x12\"\n\x06sprout\x18\x03 \x01(\x0b\x32\x10.copac.v1.SproutH\x00\x12\'\n\tleaf_sums\x18\x04 \x01(\x0b\x32\x12.copac.v1.LeafSumsH\x00\x12\"\n\x06misfit\x18\x05 \x01(\x0b\x32\x10.copac.v1.MisfitH\x00\x42\x06\n\x04\x62odyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x63opac/common/wire/relay.proto\x12\x08\x63opac.v1\x1a\x1d\x63opac/common/wire/query.proto\"-\n\x0eQuantizedArray\x12\x0c\n\x04step\x18\x01 \x01(\x02\x12\r\n\x05\x63odes\x18\x02 \x01(\x0c\"q\n\x05\x42\x65gin\x12\x1a\n\rtraining_rows\x18\x01 \x01(\x04H\x00\x88\x01\x01\x12\x1a\n\rsteering_rows\x18\x02 \x01(\x04H\x01\x88\x01\x01\x12\x0c\n\x04skip\x18\x03 \x01(\x04\x42\x10\n\x0e_training_rowsB\x10\n\x0e_steering_rows\"p\n\x08Gradient\x12\x0f\n\x07weights\x18\x01 \x03(\x02:S\x8a\xb5\x18O\n\x07Numbers\x12\x44The gradient of a linear model\'s loss, summed over the training rows\"o\n\x08GrowTree:c\x8a\xb5\x18_\n\tTreeShape\x12RThe splits of a decision tree grown on the site\'s rows, without its leaves\' values\"\x1a\n\tTreeShape\x12\r\n\x05shape\x18\x01 \x01(\x0c\"t\n\x08LeafSums\x12\r\n\x05shape\x18\x01 \x01(\x0c:Y\x8a\xb5\x18U\n\x07Numbers\x12JThe sums of the loss\'s first and second derivatives in each leaf of a tree\"3\n\x07\x41\x64\x64Tree\x12(\n\x06values\x18\x01 \x01(\x0b\x32\x18.copac.v1.QuantizedArray\")\n\tKeepTrees\x12\r\n\x05model\x18\x01 \x01(\r\x12\r\n\x05trees\x18\x02 \x01(\r\"\x8e\x01\n\x0cTrialMetrics\x12\x0f\n\x05trees\x18\x01 \x01(\x08H\x00\x12\x0f\n\x05model\x18\x02 \x01(\rH\x00:V\x8a\xb5\x18R\n\x07Numbers\x12GThe loss and the error, on the steering rows, of the model being fittedB\x04\n\x02of\"\x1e\n\rFindResiduals\x12\r\n\x05model\x18\x01 \x01(\r\"t\n\x13MeanSquaredResidual:]\x8a\xb5\x18Y\n\x07Numbers\x12NThe shared model\'s mean squared residual, to find sites that label differently\"p\n\x10GrowResidualTree:\\\x8a\xb5\x18X\n\tTreeShape\x12KThe splits of a small tree that shows where the shared model fails the site\"\x81\x01\n\x0cResidualSums\x12\r\n\x05shape\x18\x01 \x01(\x0c:b\x8a\xb5\x18^\n\x07Numbers\x12SThe sum of the shared model\'s residuals, and the rows, in each leaf of a small tree\"\x90\x04\n\tRelayPost\x12 \n\x05\x62\x65gin\x18\x01 \x01(\x0b\x32\x0f.copac.v1.BeginH\x00\x12&\n\x08gradient\x18\x02 \x01(\x0b\x32\x12.copac.v1.GradientH\x00\x12\'\n\tgrow_tree\x18\x03 \x01(\x0b\x32\x12.copac.v1.GrowTreeH\x00\x12\'\n\tleaf_sums\x18\x04 \x01(\x0b\x32\x12.copac.v1.LeafSumsH\x00\x12%\n\x08\x61\x64\x64_tree\x18\x05 \x01(\x0b\x32\x11.copac.v1.AddTreeH\x00\x12)\n\nkeep_trees\x18\x06 \x01(\x0b\x32\x13.copac.v1.KeepTreesH\x00\x12/\n\rtrial_metrics\x18\x07 \x01(\x0b\x32\x16.copac.v1.TrialMetricsH\x00\x12\x31\n\x0e\x66ind_residuals\x18\x08 \x01(\x0b\x32\x17.copac.v1.FindResidualsH\x00\x12>\n\x15mean_squared_residual\x18\t \x01(\x0b\x32\x1d.copac.v1.MeanSquaredResidualH\x00\x12\x38\n\x12grow_residual_tree\x18\n \x01(\x0b\x32\x1a.copac.v1.GrowResidualTreeH\x00\x12/\n\rresidual_sums\x18\x0b \x01(\x0b\x32\x16.copac.v1.ResidualSumsH\x00\x42\x06\n\x04\x62ody\"?\n\nRelayReply\x12)\n\ntree_shape\x18\x01 \x01(\x0b\x32\x13.copac.v1.TreeShapeH\x00\x42\x06\n\x04\x62odyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'copac.common.wire.relay_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_COARSE']._serialized_start=43
-  _globals['_COARSE']._serialized_end=114
-  _globals['_BEGINRELAY']._serialized_start=116
-  _globals['_BEGINRELAY']._serialized_end=220
-  _globals['_FINDSLOPE']._serialized_start=222
-  _globals['_FINDSLOPE']._serialized_end=250
-  _globals['_SLOPE']._serialized_start=252
-  _globals['_SLOPE']._serialized_end=277
-  _globals['_HOLDLINEAR']._serialized_start=279
-  _globals['_HOLDLINEAR']._serialized_end=308
-  _globals['_RELAYSTANDING']._serialized_start=310
-  _globals['_RELAYSTANDING']._serialized_end=418
-  _globals['_GROWSHAPE']._serialized_start=420
-  _globals['_GROWSHAPE']._serialized_end=431
-  _globals['_SPROUT']._serialized_start=433
-  _globals['_SPROUT']._serialized_end=456
-  _globals['_SUMLEAVES']._serialized_start=458
-  _globals['_SUMLEAVES']._serialized_end=499
-  _globals['_LEAFSUMS']._serialized_start=502
-  _globals['_LEAFSUMS']._serialized_end=648
-  _globals['_SETLEAVES']._serialized_start=650
-  _globals['_SETLEAVES']._serialized_end=695
-  _globals['_HOLDTREES']._serialized_start=697
-  _globals['_HOLDTREES']._serialized_end=723
-  _globals['_FINDMISFIT']._serialized_start=725
-  _globals['_FINDMISFIT']._serialized_end=737
-  _globals['_MISFIT']._serialized_start=739
-  _globals['_MISFIT']._serialized_end=768
-  _globals['_GROWDISSENT']._serialized_start=770
-  _globals['_GROWDISSENT']._serialized_end=783
-  _globals['_SUMRESIDUALS']._serialized_start=785
-  _globals['_SUMRESIDUALS']._serialized_end=814
-  _globals['_RELAYPOST']._serialized_start=817
-  _globals['_RELAYPOST']._serialized_end=1282
-  _globals['_RELAYREPLY']._serialized_start=1285
-  _globals['_RELAYREPLY']._serialized_end=1497
+  _globals['_GRADIENT']._loaded_options = None
+  _globals['_GRADIENT']._serialized_options = b'\212\265\030O\n\007Numbers\022DThe gradient of a linear model\'s loss, summed over the training rows'
+  _globals['_GROWTREE']._loaded_options = None
+  _globals['_GROWTREE']._serialized_options = b'\212\265\030_\n\tTreeShape\022RThe splits of a decision tree grown on the site\'s rows, without its leaves\' values'
+  _globals['_LEAFSUMS']._loaded_options = None
+  _globals['_LEAFSUMS']._serialized_options = b'\212\265\030U\n\007Numbers\022JThe sums of the loss\'s first and second derivatives in each leaf of a tree'
+  _globals['_TRIALMETRICS']._loaded_options = None
+  _globals['_TRIALMETRICS']._serialized_options = b'\212\265\030R\n\007Numbers\022GThe loss and the error, on the steering rows, of the model being fitted'
+  _globals['_MEANSQUAREDRESIDUAL']._loaded_options = None
+  _globals['_MEANSQUAREDRESIDUAL']._serialized_options = b'\212\265\030Y\n\007Numbers\022NThe shared model\'s mean squared residual, to find sites that label differently'
+  _globals['_GROWRESIDUALTREE']._loaded_options = None
+  _globals['_GROWRESIDUALTREE']._serialized_options = b'\212\265\030X\n\tTreeShape\022KThe splits of a small tree that shows where the shared model fails the site'
+  _globals['_RESIDUALSUMS']._loaded_options = None
+  _globals['_RESIDUALSUMS']._serialized_options = b'\212\265\030^\n\007Numbers\022SThe sum of the shared model\'s residuals, and the rows, in each leaf of a small tree'
+  _globals['_QUANTIZEDARRAY']._serialized_start=74
+  _globals['_QUANTIZEDARRAY']._serialized_end=119
+  _globals['_BEGIN']._serialized_start=121
+  _globals['_BEGIN']._serialized_end=234
+  _globals['_GRADIENT']._serialized_start=236
+  _globals['_GRADIENT']._serialized_end=348
+  _globals['_GROWTREE']._serialized_start=350
+  _globals['_GROWTREE']._serialized_end=461
+  _globals['_TREESHAPE']._serialized_start=463
+  _globals['_TREESHAPE']._serialized_end=489
+  _globals['_LEAFSUMS']._serialized_start=491
+  _globals['_LEAFSUMS']._serialized_end=607
+  _globals['_ADDTREE']._serialized_start=609
+  _globals['_ADDTREE']._serialized_end=660
+  _globals['_KEEPTREES']._serialized_start=662
+  _globals['_KEEPTREES']._serialized_end=703
+  _globals['_TRIALMETRICS']._serialized_start=706
+  _globals['_TRIALMETRICS']._serialized_end=848
+  _globals['_FINDRESIDUALS']._serialized_start=850
+  _globals['_FINDRESIDUALS']._serialized_end=880
+  _globals['_MEANSQUAREDRESIDUAL']._serialized_start=882
+  _globals['_MEANSQUAREDRESIDUAL']._serialized_end=998
+  _globals['_GROWRESIDUALTREE']._serialized_start=1000
+  _globals['_GROWRESIDUALTREE']._serialized_end=1112
+  _globals['_RESIDUALSUMS']._serialized_start=1115
+  _globals['_RESIDUALSUMS']._serialized_end=1244
+  _globals['_RELAYPOST']._serialized_start=1247
+  _globals['_RELAYPOST']._serialized_end=1775
+  _globals['_RELAYREPLY']._serialized_start=1777
+  _globals['_RELAYREPLY']._serialized_end=1840
 # @@protoc_insertion_point(module_scope)

@@ -5,6 +5,7 @@ What a job did, and what it cost."""
 
 from collections import abc as _abc
 from copac.common.wire import certify_pb2 as _certify_pb2
+from copac.common.wire import query_pb2 as _query_pb2
 from copac.common.wire import schema_pb2 as _schema_pb2
 from copac.common.wire import setup_pb2 as _setup_pb2
 from google.protobuf import descriptor as _descriptor
@@ -202,7 +203,7 @@ Global___RoundReport: _TypeAlias = RoundReport  # noqa: Y015
 
 @_typing.final
 class Progress(_message.Message):
-    """The steering error of the model in hand, once the job had sent so many bytes."""
+    """The steering error of the best model so far, once the job had sent so many bytes."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -245,6 +246,7 @@ class Report(_message.Message):
     CLASSES_FIELD_NUMBER: _builtins.int
     DISTANCES_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
+    PLAN_FIELD_NUMBER: _builtins.int
     job: _builtins.str
     seconds: _builtins.float
     @_builtins.property
@@ -269,6 +271,8 @@ class Report(_message.Message):
     def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Things that a reader should know, in plain sentences."""
 
+    @_builtins.property
+    def plan(self) -> _query_pb2.Plan: ...
     def __init__(
         self,
         *,
@@ -283,10 +287,11 @@ class Report(_message.Message):
         classes: _abc.Iterable[_builtins.str] | None = ...,
         distances: _setup_pb2.Distances | None = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
+        plan: _query_pb2.Plan | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["distances", b"distances", "settings", b"settings", "traffic", b"traffic"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["distances", b"distances", "plan", b"plan", "settings", b"settings", "traffic", b"traffic"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "columns", b"columns", "distances", b"distances", "job", b"job", "notes", b"notes", "progress", b"progress", "rounds", b"rounds", "seconds", b"seconds", "settings", b"settings", "sites", b"sites", "traffic", b"traffic"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "columns", b"columns", "distances", b"distances", "job", b"job", "notes", b"notes", "plan", b"plan", "progress", b"progress", "rounds", b"rounds", "seconds", b"seconds", "settings", b"settings", "sites", b"sites", "traffic", b"traffic"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

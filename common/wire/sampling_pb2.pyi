@@ -4,7 +4,6 @@ isort:skip_file
 The learners that send rows."""
 
 from collections import abc as _abc
-from copac.common.wire import model_pb2 as _model_pb2
 from copac.common.wire import schema_pb2 as _schema_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -22,9 +21,7 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class Reserve(_message.Message):
-    """Opens a learn: the site sets rows aside and gives them equal weights.
-    The reply is the Standing of the model in hand, if there is one.
-    """
+    """Opens a learn: the site sets rows aside and gives them equal weights."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -52,8 +49,23 @@ class Reserve(_message.Message):
 Global___Reserve: _TypeAlias = Reserve  # noqa: Y015
 
 @_typing.final
+class Measure(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Measure: _TypeAlias = Measure  # noqa: Y015
+
+@_typing.final
 class DrawNext(_message.Message):
-    """Send the next unsent rows of the training pile, which is in random order. The reply is a Sample."""
+    """Send the next unsent training rows, which are in random order."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -74,7 +86,7 @@ Global___DrawNext: _TypeAlias = DrawNext  # noqa: Y015
 
 @_typing.final
 class DrawWeighted(_message.Message):
-    """Draw from the reservoir by weight, with replacement. The reply is a Sample."""
+    """Draw from the reservoir by weight, with replacement."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -95,7 +107,7 @@ Global___DrawWeighted: _TypeAlias = DrawWeighted  # noqa: Y015
 
 @_typing.final
 class DrawUnsent(_message.Message):
-    """Draw by weight among the reservoir's rows that were never sent. The reply is a Sample."""
+    """Draw by weight among the reservoir's rows that were never sent."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -115,30 +127,8 @@ class DrawUnsent(_message.Message):
 Global___DrawUnsent: _TypeAlias = DrawUnsent  # noqa: Y015
 
 @_typing.final
-class Candidate(_message.Message):
-    """The model that the center fitted in this step."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    MODEL_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def model(self) -> _model_pb2.Model: ...
-    def __init__(
-        self,
-        *,
-        model: _model_pb2.Model | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Candidate: _TypeAlias = Candidate  # noqa: Y015
-
-@_typing.final
 class Fit(_message.Message):
-    """Stands in for a Candidate when the players fit it themselves. The reply is a Digest."""
+    """Stands in for a SetModel when the players fit the model themselves."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -149,12 +139,14 @@ class Fit(_message.Message):
     WEIGHTS_FIELD_NUMBER: _builtins.int
     NOISE_FIELD_NUMBER: _builtins.int
     CLOSELY_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
     start: _builtins.int
     kind: _builtins.str
     """One of the values of --model."""
     noise: _builtins.float
     closely: _builtins.bool
     """Fit the rows as closely as the kind of model can."""
+    model: _builtins.int
     @_builtins.property
     def fresh(self) -> _schema_pb2.Rows:
         """The rows that the site has not been shown, and where they start in the list of all rows."""
@@ -175,10 +167,11 @@ class Fit(_message.Message):
         weights: _abc.Iterable[_builtins.float] | None = ...,
         noise: _builtins.float = ...,
         closely: _builtins.bool = ...,
+        model: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["fresh", b"fresh"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["closely", b"closely", "fresh", b"fresh", "kind", b"kind", "noise", b"noise", "picks", b"picks", "start", b"start", "weights", b"weights"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["closely", b"closely", "fresh", b"fresh", "kind", b"kind", "model", b"model", "noise", b"noise", "picks", b"picks", "start", b"start", "weights", b"weights"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -205,16 +198,20 @@ Global___Digest: _TypeAlias = Digest  # noqa: Y015
 
 @_typing.final
 class Judge(_message.Message):
-    """Judge the candidate alone, and weigh each unsent row by its loss. The reply is a Standing."""
+    """Judge the model alone, and weigh each unsent row by its loss."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    MODEL_FIELD_NUMBER: _builtins.int
+    model: _builtins.int
     def __init__(
         self,
+        *,
+        model: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -222,16 +219,20 @@ Global___Judge: _TypeAlias = Judge  # noqa: Y015
 
 @_typing.final
 class Weigh(_message.Message):
-    """How much of the reservoir's weight does the candidate get wrong? The reply is a Weighed."""
+    """How much of the reservoir's weight does the model get wrong?"""
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    MODEL_FIELD_NUMBER: _builtins.int
+    model: _builtins.int
     def __init__(
         self,
+        *,
+        model: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -259,28 +260,31 @@ Global___Weighed: _TypeAlias = Weighed  # noqa: Y015
 
 @_typing.final
 class Boost(_message.Message):
-    """Add the candidate to the vote and reweight the reservoir. The reply is the vote's Standing."""
+    """Add the model to the vote and reweight the reservoir. The reply is the vote's Standing."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     SAY_FIELD_NUMBER: _builtins.int
     RIGHT_FIELD_NUMBER: _builtins.int
     WRONG_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
     say: _builtins.float
-    """The candidate's weight in the vote."""
+    """The model's weight in the vote."""
     right: _builtins.float
-    """Added to the log weight of each row that the candidate gets right, or wrong."""
+    """Added to the log weight of each row that the model gets right, or wrong."""
     wrong: _builtins.float
+    model: _builtins.int
     def __init__(
         self,
         *,
         say: _builtins.float = ...,
         right: _builtins.float = ...,
         wrong: _builtins.float = ...,
+        model: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["right", b"right", "say", b"say", "wrong", b"wrong"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "right", b"right", "say", b"say", "wrong", b"wrong"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -328,7 +332,7 @@ Global___Standing: _TypeAlias = Standing  # noqa: Y015
 
 @_typing.final
 class Pivot(_message.Message):
-    """One probe in the search for the projection's cut-off. The reply is a Tally."""
+    """One probe in the search for the projection's cut-off."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -397,40 +401,6 @@ class Cap(_message.Message):
 Global___Cap: _TypeAlias = Cap  # noqa: Y015
 
 @_typing.final
-class KeepBest(_message.Message):
-    """The model that was last judged or boosted is this learn's best so far."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    def __init__(
-        self,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___KeepBest: _TypeAlias = KeepBest  # noqa: Y015
-
-@_typing.final
-class AdoptBest(_message.Message):
-    """This learn's best model becomes the model in hand."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    def __init__(
-        self,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___AdoptBest: _TypeAlias = AdoptBest  # noqa: Y015
-
-@_typing.final
 class SamplingPost(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -438,15 +408,13 @@ class SamplingPost(_message.Message):
     DRAW_NEXT_FIELD_NUMBER: _builtins.int
     DRAW_WEIGHTED_FIELD_NUMBER: _builtins.int
     DRAW_UNSENT_FIELD_NUMBER: _builtins.int
-    CANDIDATE_FIELD_NUMBER: _builtins.int
     FIT_FIELD_NUMBER: _builtins.int
     JUDGE_FIELD_NUMBER: _builtins.int
     WEIGH_FIELD_NUMBER: _builtins.int
     BOOST_FIELD_NUMBER: _builtins.int
     PIVOT_FIELD_NUMBER: _builtins.int
     CAP_FIELD_NUMBER: _builtins.int
-    KEEP_BEST_FIELD_NUMBER: _builtins.int
-    ADOPT_BEST_FIELD_NUMBER: _builtins.int
+    MEASURE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def reserve(self) -> Global___Reserve: ...
     @_builtins.property
@@ -455,8 +423,6 @@ class SamplingPost(_message.Message):
     def draw_weighted(self) -> Global___DrawWeighted: ...
     @_builtins.property
     def draw_unsent(self) -> Global___DrawUnsent: ...
-    @_builtins.property
-    def candidate(self) -> Global___Candidate: ...
     @_builtins.property
     def fit(self) -> Global___Fit: ...
     @_builtins.property
@@ -470,9 +436,7 @@ class SamplingPost(_message.Message):
     @_builtins.property
     def cap(self) -> Global___Cap: ...
     @_builtins.property
-    def keep_best(self) -> Global___KeepBest: ...
-    @_builtins.property
-    def adopt_best(self) -> Global___AdoptBest: ...
+    def measure(self) -> Global___Measure: ...
     def __init__(
         self,
         *,
@@ -480,21 +444,19 @@ class SamplingPost(_message.Message):
         draw_next: Global___DrawNext | None = ...,
         draw_weighted: Global___DrawWeighted | None = ...,
         draw_unsent: Global___DrawUnsent | None = ...,
-        candidate: Global___Candidate | None = ...,
         fit: Global___Fit | None = ...,
         judge: Global___Judge | None = ...,
         weigh: Global___Weigh | None = ...,
         boost: Global___Boost | None = ...,
         pivot: Global___Pivot | None = ...,
         cap: Global___Cap | None = ...,
-        keep_best: Global___KeepBest | None = ...,
-        adopt_best: Global___AdoptBest | None = ...,
+        measure: Global___Measure | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["adopt_best", b"adopt_best", "body", b"body", "boost", b"boost", "candidate", b"candidate", "cap", b"cap", "draw_next", b"draw_next", "draw_unsent", b"draw_unsent", "draw_weighted", b"draw_weighted", "fit", b"fit", "judge", b"judge", "keep_best", b"keep_best", "pivot", b"pivot", "reserve", b"reserve", "weigh", b"weigh"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "boost", b"boost", "cap", b"cap", "draw_next", b"draw_next", "draw_unsent", b"draw_unsent", "draw_weighted", b"draw_weighted", "fit", b"fit", "judge", b"judge", "measure", b"measure", "pivot", b"pivot", "reserve", b"reserve", "weigh", b"weigh"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopt_best", b"adopt_best", "body", b"body", "boost", b"boost", "candidate", b"candidate", "cap", b"cap", "draw_next", b"draw_next", "draw_unsent", b"draw_unsent", "draw_weighted", b"draw_weighted", "fit", b"fit", "judge", b"judge", "keep_best", b"keep_best", "pivot", b"pivot", "reserve", b"reserve", "weigh", b"weigh"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "boost", b"boost", "cap", b"cap", "draw_next", b"draw_next", "draw_unsent", b"draw_unsent", "draw_weighted", b"draw_weighted", "fit", b"fit", "judge", b"judge", "measure", b"measure", "pivot", b"pivot", "reserve", b"reserve", "weigh", b"weigh"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["reserve", "draw_next", "draw_weighted", "draw_unsent", "candidate", "fit", "judge", "weigh", "boost", "pivot", "cap", "keep_best", "adopt_best"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["reserve", "draw_next", "draw_weighted", "draw_unsent", "fit", "judge", "weigh", "boost", "pivot", "cap", "measure"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 

@@ -24,27 +24,27 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x63opac/common/wire/schema.proto\x12\x08\x63opac.v1\"\x94\x01\n\x06\x43olumn\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1c\n\x04kind\x18\x02 \x01(\x0e\x32\x0e.copac.v1.Kind\x12\x0c\n\x04\x63uts\x18\x03 \x03(\x02\x12\x12\n\ncategories\x18\x04 \x03(\t\x12\x0e\n\x06\x63\x65nter\x18\x05 \x01(\x02\x12\r\n\x05scale\x18\x06 \x01(\x02\x12\r\n\x05gappy\x18\x07 \x01(\x08\x12\x0e\n\x06quoted\x18\x08 \x01(\x08\"L\n\x06Schema\x12!\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\x10.copac.v1.Column\x12\x1f\n\x05label\x18\x02 \x01(\x0b\x32\x10.copac.v1.Column\";\n\x07Summary\x12 \n\x06\x63olumn\x18\x01 \x01(\x0b\x32\x10.copac.v1.Column\x12\x0e\n\x06\x63ounts\x18\x02 \x03(\x04\"\x9c\x02\n\x05Offer\x12\"\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\x11.copac.v1.Summary\x12 \n\x05label\x18\x02 \x01(\x0b\x32\x11.copac.v1.Summary\x12\x1a\n\rtraining_rows\x18\x03 \x01(\x04H\x00\x88\x01\x01\x12\x1a\n\rsteering_rows\x18\x04 \x01(\x04H\x01\x88\x01\x01\x12\x1d\n\x10\x63\x65rtificate_rows\x18\x05 \x01(\x04H\x02\x88\x01\x01\x12$\n\x08withheld\x18\x06 \x03(\x0b\x32\x12.copac.v1.Withheld\x12\x17\n\x0funlabelled_rows\x18\x07 \x01(\x04\x42\x10\n\x0e_training_rowsB\x10\n\x0e_steering_rowsB\x13\n\x11_certificate_rows\"*\n\x08Withheld\x12\x0e\n\x06\x63olumn\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\"$\n\x04Rows\x12\r\n\x05\x63ount\x18\x01 \x01(\r\x12\r\n\x05\x63\x65lls\x18\x02 \x01(\x0c\"E\n\x06Sample\x12\x1d\n\x05\x66resh\x18\x01 \x01(\x0b\x32\x0e.copac.v1.Rows\x12\r\n\x05picks\x18\x02 \x03(\r\x12\r\n\x05spent\x18\x03 \x01(\x08*K\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\x0f\n\x0bKIND_NUMBER\x10\x01\x12\r\n\tKIND_DATE\x10\x02\x12\r\n\tKIND_TEXT\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x63opac/common/wire/schema.proto\x12\x08\x63opac.v1\"\x94\x01\n\x06\x43olumn\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1c\n\x04kind\x18\x02 \x01(\x0e\x32\x0e.copac.v1.Kind\x12\x0c\n\x04\x63uts\x18\x03 \x03(\x02\x12\x12\n\ncategories\x18\x04 \x03(\t\x12\x0e\n\x06\x63\x65nter\x18\x05 \x01(\x02\x12\r\n\x05scale\x18\x06 \x01(\x02\x12\r\n\x05gappy\x18\x07 \x01(\x08\x12\x0e\n\x06quoted\x18\x08 \x01(\x08\"j\n\x06Schema\x12!\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\x10.copac.v1.Column\x12\x1f\n\x05label\x18\x02 \x01(\x0b\x32\x10.copac.v1.Column\x12\x0c\n\x04task\x18\x03 \x01(\t\x12\x0e\n\x06shares\x18\x04 \x03(\x02\";\n\x07Summary\x12 \n\x06\x63olumn\x18\x01 \x01(\x0b\x32\x10.copac.v1.Column\x12\x0e\n\x06\x63ounts\x18\x02 \x03(\x04\"\xe5\x01\n\x05Offer\x12\"\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\x11.copac.v1.Summary\x12 \n\x05label\x18\x02 \x01(\x0b\x32\x11.copac.v1.Summary\x12\x15\n\rtraining_rows\x18\x03 \x01(\x04\x12\x15\n\rsteering_rows\x18\x04 \x01(\x04\x12\x18\n\x10\x63\x65rtificate_rows\x18\x05 \x01(\x04\x12$\n\x08withheld\x18\x06 \x03(\x0b\x32\x12.copac.v1.Withheld\x12\x17\n\x0funlabelled_rows\x18\x07 \x01(\x04\x12\x0f\n\x07\x65ndless\x18\x08 \x01(\x08\"*\n\x08Withheld\x12\x0e\n\x06\x63olumn\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\"$\n\x04Rows\x12\r\n\x05\x63ount\x18\x01 \x01(\r\x12\r\n\x05\x63\x65lls\x18\x02 \x01(\x0c\"E\n\x06Sample\x12\x1d\n\x05\x66resh\x18\x01 \x01(\x0b\x32\x0e.copac.v1.Rows\x12\r\n\x05picks\x18\x02 \x03(\r\x12\r\n\x05spent\x18\x03 \x01(\x08*K\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\x0f\n\x0bKIND_NUMBER\x10\x01\x12\r\n\tKIND_DATE\x10\x02\x12\r\n\tKIND_TEXT\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'copac.common.wire.schema_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_KIND']._serialized_start=774
-  _globals['_KIND']._serialized_end=849
+  _globals['_KIND']._serialized_start=749
+  _globals['_KIND']._serialized_end=824
   _globals['_COLUMN']._serialized_start=45
   _globals['_COLUMN']._serialized_end=193
   _globals['_SCHEMA']._serialized_start=195
-  _globals['_SCHEMA']._serialized_end=271
-  _globals['_SUMMARY']._serialized_start=273
-  _globals['_SUMMARY']._serialized_end=332
-  _globals['_OFFER']._serialized_start=335
-  _globals['_OFFER']._serialized_end=619
-  _globals['_WITHHELD']._serialized_start=621
-  _globals['_WITHHELD']._serialized_end=663
-  _globals['_ROWS']._serialized_start=665
-  _globals['_ROWS']._serialized_end=701
-  _globals['_SAMPLE']._serialized_start=703
-  _globals['_SAMPLE']._serialized_end=772
+  _globals['_SCHEMA']._serialized_end=301
+  _globals['_SUMMARY']._serialized_start=303
+  _globals['_SUMMARY']._serialized_end=362
+  _globals['_OFFER']._serialized_start=365
+  _globals['_OFFER']._serialized_end=594
+  _globals['_WITHHELD']._serialized_start=596
+  _globals['_WITHHELD']._serialized_end=638
+  _globals['_ROWS']._serialized_start=640
+  _globals['_ROWS']._serialized_end=676
+  _globals['_SAMPLE']._serialized_start=678
+  _globals['_SAMPLE']._serialized_end=747
 # @@protoc_insertion_point(module_scope)

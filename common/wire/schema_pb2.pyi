@@ -97,21 +97,33 @@ class Schema(_message.Message):
 
     COLUMNS_FIELD_NUMBER: _builtins.int
     LABEL_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
+    SHARES_FIELD_NUMBER: _builtins.int
+    task: _builtins.str
+    """The --task, which names the loss and so what a model's scores mean. For `regress`, a
+    prediction is the label's center plus its scale times the score.
+    """
     @_builtins.property
     def columns(self) -> _containers.RepeatedCompositeFieldContainer[Global___Column]: ...
     @_builtins.property
     def label(self) -> Global___Column:
         """Its categories are the classes; in regression it has none."""
 
+    @_builtins.property
+    def shares(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """About what share of the training rows each class has."""
+
     def __init__(
         self,
         *,
         columns: _abc.Iterable[Global___Column] | None = ...,
         label: Global___Column | None = ...,
+        task: _builtins.str = ...,
+        shares: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["label", b"label"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "label", b"label"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "label", b"label", "shares", b"shares", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -158,11 +170,13 @@ class Offer(_message.Message):
     CERTIFICATE_ROWS_FIELD_NUMBER: _builtins.int
     WITHHELD_FIELD_NUMBER: _builtins.int
     UNLABELLED_ROWS_FIELD_NUMBER: _builtins.int
+    ENDLESS_FIELD_NUMBER: _builtins.int
     training_rows: _builtins.int
-    """Unset for a simulated source, whose rows never run out."""
     steering_rows: _builtins.int
     certificate_rows: _builtins.int
     unlabelled_rows: _builtins.int
+    endless: _builtins.bool
+    """A simulated source draws as many rows as it is asked for; the counts above are its defaults."""
     @_builtins.property
     def columns(self) -> _containers.RepeatedCompositeFieldContainer[Global___Summary]: ...
     @_builtins.property
@@ -176,28 +190,18 @@ class Offer(_message.Message):
         *,
         columns: _abc.Iterable[Global___Summary] | None = ...,
         label: Global___Summary | None = ...,
-        training_rows: _builtins.int | None = ...,
-        steering_rows: _builtins.int | None = ...,
-        certificate_rows: _builtins.int | None = ...,
+        training_rows: _builtins.int = ...,
+        steering_rows: _builtins.int = ...,
+        certificate_rows: _builtins.int = ...,
         withheld: _abc.Iterable[Global___Withheld] | None = ...,
         unlabelled_rows: _builtins.int = ...,
+        endless: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_certificate_rows", b"_certificate_rows", "_steering_rows", b"_steering_rows", "_training_rows", b"_training_rows", "certificate_rows", b"certificate_rows", "label", b"label", "steering_rows", b"steering_rows", "training_rows", b"training_rows"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["label", b"label"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_certificate_rows", b"_certificate_rows", "_steering_rows", b"_steering_rows", "_training_rows", b"_training_rows", "certificate_rows", b"certificate_rows", "columns", b"columns", "label", b"label", "steering_rows", b"steering_rows", "training_rows", b"training_rows", "unlabelled_rows", b"unlabelled_rows", "withheld", b"withheld"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate_rows", b"certificate_rows", "columns", b"columns", "endless", b"endless", "label", b"label", "steering_rows", b"steering_rows", "training_rows", b"training_rows", "unlabelled_rows", b"unlabelled_rows", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__certificate_rows: _TypeAlias = _typing.Literal["certificate_rows"]  # noqa: Y015
-    _WhichOneofArgType__certificate_rows: _TypeAlias = _typing.Literal["_certificate_rows", b"_certificate_rows"]  # noqa: Y015
-    _WhichOneofReturnType__steering_rows: _TypeAlias = _typing.Literal["steering_rows"]  # noqa: Y015
-    _WhichOneofArgType__steering_rows: _TypeAlias = _typing.Literal["_steering_rows", b"_steering_rows"]  # noqa: Y015
-    _WhichOneofReturnType__training_rows: _TypeAlias = _typing.Literal["training_rows"]  # noqa: Y015
-    _WhichOneofArgType__training_rows: _TypeAlias = _typing.Literal["_training_rows", b"_training_rows"]  # noqa: Y015
-    @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__certificate_rows) -> _WhichOneofReturnType__certificate_rows | None: ...
-    @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__steering_rows) -> _WhichOneofReturnType__steering_rows | None: ...
-    @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__training_rows) -> _WhichOneofReturnType__training_rows | None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Offer: _TypeAlias = Offer  # noqa: Y015
 
@@ -226,7 +230,7 @@ Global___Withheld: _TypeAlias = Withheld  # noqa: Y015
 @_typing.final
 class Rows(_message.Message):
     """Raw rows: the only message that holds any. The meter counts it, the site's
-    policy alone builds it, and the center erases it when the job ends.
+    gate alone builds it, and the center erases it when the job ends.
     """
 
     DESCRIPTOR: _descriptor.Descriptor

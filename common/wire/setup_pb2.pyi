@@ -4,6 +4,7 @@ isort:skip_file
 A job's settings, and the posts that open it."""
 
 from collections import abc as _abc
+from copac.common.wire import query_pb2 as _query_pb2
 from copac.common.wire import schema_pb2 as _schema_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -42,6 +43,7 @@ class Settings(_message.Message):
     SCALING_FIELD_NUMBER: _builtins.int
     DISTANCES_FIELD_NUMBER: _builtins.int
     SIMILARITY_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
     strategy: _builtins.str
     learner: _builtins.str
     model: _builtins.str
@@ -58,6 +60,7 @@ class Settings(_message.Message):
     step_size: _builtins.float
     scaling: _builtins.str
     similarity: _builtins.str
+    kind: _builtins.str
     @_builtins.property
     def distances(self) -> Global___Distances:
         """Stays at the center."""
@@ -82,10 +85,11 @@ class Settings(_message.Message):
         scaling: _builtins.str | None = ...,
         distances: Global___Distances | None = ...,
         similarity: _builtins.str | None = ...,
+        kind: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_constants", b"_constants", "_delta", b"_delta", "_epsilon", b"_epsilon", "_fit_at", b"_fit_at", "_learner", b"_learner", "_max_bytes", b"_max_bytes", "_model", b"_model", "_radius", b"_radius", "_sample", b"_sample", "_scaling", b"_scaling", "_seed", b"_seed", "_similarity", b"_similarity", "_step_size", b"_step_size", "_steps", b"_steps", "_strategy", b"_strategy", "_task", b"_task", "constants", b"constants", "delta", b"delta", "distances", b"distances", "epsilon", b"epsilon", "fit_at", b"fit_at", "learner", b"learner", "max_bytes", b"max_bytes", "model", b"model", "radius", b"radius", "sample", b"sample", "scaling", b"scaling", "seed", b"seed", "similarity", b"similarity", "step_size", b"step_size", "steps", b"steps", "strategy", b"strategy", "task", b"task"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_constants", b"_constants", "_delta", b"_delta", "_epsilon", b"_epsilon", "_fit_at", b"_fit_at", "_kind", b"_kind", "_learner", b"_learner", "_max_bytes", b"_max_bytes", "_model", b"_model", "_radius", b"_radius", "_sample", b"_sample", "_scaling", b"_scaling", "_seed", b"_seed", "_similarity", b"_similarity", "_step_size", b"_step_size", "_steps", b"_steps", "_strategy", b"_strategy", "_task", b"_task", "constants", b"constants", "delta", b"delta", "distances", b"distances", "epsilon", b"epsilon", "fit_at", b"fit_at", "kind", b"kind", "learner", b"learner", "max_bytes", b"max_bytes", "model", b"model", "radius", b"radius", "sample", b"sample", "scaling", b"scaling", "seed", b"seed", "similarity", b"similarity", "step_size", b"step_size", "steps", b"steps", "strategy", b"strategy", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_constants", b"_constants", "_delta", b"_delta", "_epsilon", b"_epsilon", "_fit_at", b"_fit_at", "_learner", b"_learner", "_max_bytes", b"_max_bytes", "_model", b"_model", "_radius", b"_radius", "_sample", b"_sample", "_scaling", b"_scaling", "_seed", b"_seed", "_similarity", b"_similarity", "_step_size", b"_step_size", "_steps", b"_steps", "_strategy", b"_strategy", "_task", b"_task", "constants", b"constants", "delta", b"delta", "distances", b"distances", "epsilon", b"epsilon", "fit_at", b"fit_at", "learner", b"learner", "max_bytes", b"max_bytes", "model", b"model", "radius", b"radius", "sample", b"sample", "scaling", b"scaling", "seed", b"seed", "similarity", b"similarity", "step_size", b"step_size", "steps", b"steps", "strategy", b"strategy", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_constants", b"_constants", "_delta", b"_delta", "_epsilon", b"_epsilon", "_fit_at", b"_fit_at", "_kind", b"_kind", "_learner", b"_learner", "_max_bytes", b"_max_bytes", "_model", b"_model", "_radius", b"_radius", "_sample", b"_sample", "_scaling", b"_scaling", "_seed", b"_seed", "_similarity", b"_similarity", "_step_size", b"_step_size", "_steps", b"_steps", "_strategy", b"_strategy", "_task", b"_task", "constants", b"constants", "delta", b"delta", "distances", b"distances", "epsilon", b"epsilon", "fit_at", b"fit_at", "kind", b"kind", "learner", b"learner", "max_bytes", b"max_bytes", "model", b"model", "radius", b"radius", "sample", b"sample", "scaling", b"scaling", "seed", b"seed", "similarity", b"similarity", "step_size", b"step_size", "steps", b"steps", "strategy", b"strategy", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__constants: _TypeAlias = _typing.Literal["constants"]  # noqa: Y015
     _WhichOneofArgType__constants: _TypeAlias = _typing.Literal["_constants", b"_constants"]  # noqa: Y015
@@ -95,6 +99,8 @@ class Settings(_message.Message):
     _WhichOneofArgType__epsilon: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon"]  # noqa: Y015
     _WhichOneofReturnType__fit_at: _TypeAlias = _typing.Literal["fit_at"]  # noqa: Y015
     _WhichOneofArgType__fit_at: _TypeAlias = _typing.Literal["_fit_at", b"_fit_at"]  # noqa: Y015
+    _WhichOneofReturnType__kind: _TypeAlias = _typing.Literal["kind"]  # noqa: Y015
+    _WhichOneofArgType__kind: _TypeAlias = _typing.Literal["_kind", b"_kind"]  # noqa: Y015
     _WhichOneofReturnType__learner: _TypeAlias = _typing.Literal["learner"]  # noqa: Y015
     _WhichOneofArgType__learner: _TypeAlias = _typing.Literal["_learner", b"_learner"]  # noqa: Y015
     _WhichOneofReturnType__max_bytes: _TypeAlias = _typing.Literal["max_bytes"]  # noqa: Y015
@@ -127,6 +133,8 @@ class Settings(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__epsilon) -> _WhichOneofReturnType__epsilon | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__fit_at) -> _WhichOneofReturnType__fit_at | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__kind) -> _WhichOneofReturnType__kind | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__learner) -> _WhichOneofReturnType__learner | None: ...
     @_typing.overload
@@ -182,96 +190,106 @@ Global___Distances: _TypeAlias = Distances  # noqa: Y015
 
 @_typing.final
 class Start(_message.Message):
-    """Opens a job. The reply is an Offer."""
+    """Opens a job of any kind."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     SETTINGS_FIELD_NUMBER: _builtins.int
     SITES_FIELD_NUMBER: _builtins.int
-    CUTS_FIELD_NUMBER: _builtins.int
+    PLAN_FIELD_NUMBER: _builtins.int
     sites: _builtins.int
-    """How many sites share delta."""
-    cuts: _builtins.int
-    """The most cuts to offer for a column."""
     @_builtins.property
     def settings(self) -> Global___Settings: ...
+    @_builtins.property
+    def plan(self) -> _query_pb2.Plan: ...
     def __init__(
         self,
         *,
         settings: Global___Settings | None = ...,
         sites: _builtins.int = ...,
-        cuts: _builtins.int = ...,
+        plan: _query_pb2.Plan | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["settings", b"settings"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["plan", b"plan", "settings", b"settings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cuts", b"cuts", "settings", b"settings", "sites", b"sites"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["plan", b"plan", "settings", b"settings", "sites", b"sites"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Start: _TypeAlias = Start  # noqa: Y015
 
 @_typing.final
+class Summarize(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CUTS_FIELD_NUMBER: _builtins.int
+    cuts: _builtins.int
+    """The most cuts to offer for a column."""
+    def __init__(
+        self,
+        *,
+        cuts: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cuts", b"cuts"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Summarize: _TypeAlias = Summarize  # noqa: Y015
+
+@_typing.final
 class Agree(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     SCHEMA_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    """The --model of the models that the site fits alone."""
     @_builtins.property
     def schema(self) -> _schema_pb2.Schema: ...
     def __init__(
         self,
         *,
         schema: _schema_pb2.Schema | None = ...,
+        model: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["schema", b"schema"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["schema", b"schema"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "schema", b"schema"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Agree: _TypeAlias = Agree  # noqa: Y015
 
 @_typing.final
-class Restart(_message.Message):
-    """A site was lost: forget the work in hand, as the strategy starts again."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    def __init__(
-        self,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Restart: _TypeAlias = Restart  # noqa: Y015
-
-@_typing.final
 class SetupPost(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     START_FIELD_NUMBER: _builtins.int
+    COHORT_FIELD_NUMBER: _builtins.int
+    SUMMARIZE_FIELD_NUMBER: _builtins.int
     AGREE_FIELD_NUMBER: _builtins.int
-    RESTART_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def start(self) -> Global___Start: ...
     @_builtins.property
-    def agree(self) -> Global___Agree: ...
+    def cohort(self) -> _query_pb2.Cohort: ...
     @_builtins.property
-    def restart(self) -> Global___Restart: ...
+    def summarize(self) -> Global___Summarize: ...
+    @_builtins.property
+    def agree(self) -> Global___Agree: ...
     def __init__(
         self,
         *,
         start: Global___Start | None = ...,
+        cohort: _query_pb2.Cohort | None = ...,
+        summarize: Global___Summarize | None = ...,
         agree: Global___Agree | None = ...,
-        restart: Global___Restart | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["agree", b"agree", "body", b"body", "restart", b"restart", "start", b"start"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["agree", b"agree", "body", b"body", "cohort", b"cohort", "start", b"start", "summarize", b"summarize"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agree", b"agree", "body", b"body", "restart", b"restart", "start", b"start"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agree", b"agree", "body", b"body", "cohort", b"cohort", "start", b"start", "summarize", b"summarize"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["start", "agree", "restart"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["start", "cohort", "summarize", "agree"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 

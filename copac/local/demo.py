@@ -4,10 +4,11 @@ from pathlib import Path
 from typing import Any
 
 from copac.api import train
+from copac.common.phrases import counted
 from copac.local.clinics import write_clinics
 from copac.reports import terminal
 from copac.reports.data import Report
-from copac.reports.numbers import bound, count, duration, percent, size
+from copac.reports.numbers import bound, duration, percent, size
 from copac.result import writing_to
 
 METHODS: dict[str, dict[str, Any]] = {
@@ -50,7 +51,7 @@ def figures(report: Report) -> list[str]:
     return [
         percent(sum(site["error"] for site in sites) / len(sites)),
         bound(max(site["error_bound"] for site in sites)),
-        count(totals["rows_sent"]),
+        counted(totals["rows_sent"]),
         size(totals["bytes_up"] + totals["bytes_down"]),
         duration(totals["seconds"]),
     ]

@@ -35,10 +35,7 @@ def main() -> None:
 
 
 def make_player(name: str, path: str, options: dict[str, Any]) -> Player:
-    lists: dict[str, Any] = {
-        key: tuple(value) for key, value in options.items() if isinstance(value, list)
-    }
-    site = SiteOptions(**options | lists)
+    site = SiteOptions(**options)
     return Player(name, TableSource(name, load(path, site), site), site, State())
 
 

@@ -4,6 +4,7 @@ from typing import Any, TypeAlias
 
 from copac.common import pb
 from copac.common.protocol.convert import plain
+from copac.common.protocol.plan import QUERIES
 
 Report: TypeAlias = dict[str, Any]
 
@@ -14,6 +15,7 @@ def report_data(report: pb.Report) -> Report:
     sites = {site.name: site_data(site) for site in report.sites}
     return {
         "job": report.job,
+        "kind": report.settings.kind or "train",
         "state": "done",
         "settings": {**plain(report.settings), "distances": matrix(report.settings.distances)},
         "sites": sites,
@@ -27,6 +29,10 @@ def report_data(report: pb.Report) -> Report:
         "columns": list(report.columns),
         "classes": list(report.classes),
         "distances": matrix(report.distances),
+        "plan": {
+            way: list(dict.fromkeys(QUERIES[name].text for name in names if name in QUERIES))
+            for way, names in plain(report.plan).items()
+        },
         "notes": list(report.notes),
     }
 

@@ -1,9 +1,9 @@
 """Formats numbers for the report's page."""
 
 import math
-from collections.abc import Callable
 from decimal import ROUND_CEILING, ROUND_HALF_EVEN, Decimal
-from typing import Any
+
+from copac.common.phrases import counted
 
 NOTHING = "–"
 
@@ -45,16 +45,4 @@ def duration(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:,.0f} min"
 
 
-def count(number: int, noun: str = "") -> str:
-    return f"{number:,} {noun}{'s' if noun and number != 1 else ''}".rstrip()
-
-
-FILTERS: dict[str, Callable[..., Any]] = {
-    "percent": percent,
-    "bound": bound,
-    "exact": exact,
-    "figure": figure,
-    "size": size,
-    "duration": duration,
-    "commas": count,
-}
+FILTERS = {f.__name__: f for f in (percent, bound, exact, figure, size, duration, counted)}

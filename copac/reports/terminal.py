@@ -12,8 +12,9 @@ from rich.console import Console
 from rich.text import Text
 
 from copac.common import pb
+from copac.common.phrases import counted
 from copac.reports.data import Report
-from copac.reports.numbers import NOTHING, bound, count, duration, exact, figure, percent, size
+from copac.reports.numbers import NOTHING, bound, duration, exact, figure, percent, size
 
 LOG_SECONDS = 5  # between lines of progress, where they cannot overwrite each other
 
@@ -46,17 +47,17 @@ def progress_line(status: pb.JobStatus) -> str:
     totals = status.totals
     parts = [f"Round {status.round}, step {status.step}" if status.round else "Agreeing on columns"]
     if status.HasField("error"):
-        regress = status.settings.task == "regress"
+        regress = status.settings.task != "classify"
         parts.append(f"steering error {(figure if regress else percent)(status.error)}")
-    parts.append(f"{count(totals.rows_sent, 'row')} sent")
+    parts.append(f"{counted(totals.rows_sent, 'row')} sent")
     return ", ".join([*parts, size(totals.bytes_up + totals.bytes_down)])
 
 
 def print_report(report: Report) -> None:
     sites, totals, settings = report["sites"], report["totals"], report["settings"]
     columns: dict[str, Callable[[dict[str, Any]], str]] = {}
-    columns["rows"] = lambda s: count(s["rows"]) if s["rows"] else NOTHING
-    if settings["task"] == "regress":
+    columns["rows"] = lambda s: counted(s["rows"]) if s["rows"] else NOTHING
+    if settings["task"] != "classify":
         columns["RMSE"] = lambda s: figure(s["rmse"])
         columns["interval"] = lambda s: f"{figure(s['rmse_low'])} to {figure(s['rmse_high'])}"
         columns["alone"] = lambda s: figure(s["own_rmse"])
@@ -69,7 +70,7 @@ def print_report(report: Report) -> None:
         columns["alone"] = lambda s: percent(s["own_error"])
         columns["true error"] = lambda s: percent(s.get("true_error"))
     columns["model"] = lambda s: "lost" if s["lost"] else s["chosen"] or NOTHING
-    columns["rows sent"] = lambda s: count(s["rows_sent"])
+    columns["rows sent"] = lambda s: counted(s["rows_sent"])
     columns["up"] = lambda s: size(s["bytes_up"])
     columns["down"] = lambda s: size(s["bytes_down"])
     shown = {k: f for k, f in columns.items() if any(f(s) != NOTHING for s in sites.values())}
@@ -81,15 +82,15 @@ def print_report(report: Report) -> None:
         f" ({size(n)} of it repeated after faults)" if (n := totals["bytes_repeated"]) else ""
     )
     say(
-        f"In all: {count(totals['rows_sent'], 'row')} sent, "
+        f"In all: {counted(totals['rows_sent'], 'row')} sent, "
         f"{size(totals['bytes_up'] + totals['bytes_down'])}{repeated} in "
-        f"{count(totals['messages'], 'message')}, {duration(totals['seconds'])}."
+        f"{counted(totals['messages'], 'message')}, {duration(totals['seconds'])}."
     )
 
 
 def meaning(report: Report) -> str:
     settings, sites = report["settings"], report["sites"].values()
-    if settings["task"] == "regress":
+    if settings["task"] != "classify":
         return "RMSE and its interval are estimates from held-out rows, not a certificate."
     sentences = []
     if any(site["error_bound"] is not None for site in sites):
@@ -102,7 +103,7 @@ def meaning(report: Report) -> str:
     if settings["epsilon"] is not None:
         certified = sum(bool(site["certified"]) for site in sites)
         goal = exact(settings["epsilon"])
-        sentences.append(f"Certified at {goal}: {certified} of {count(len(sites), 'site')}.")
+        sentences.append(f"Certified at {goal}: {certified} of {counted(len(sites), 'site')}.")
     return " ".join(sentences)
 
 
@@ -113,7 +114,7 @@ def remarks(report: Report) -> list[str]:
         found = [site["reason"]] if site["reason"] else []
         found += [f"column {c!r} stayed at the site: {why}" for c, why in site["withheld"].items()]
         if site["unlabelled_rows"]:
-            found.append(f"left out {count(site['unlabelled_rows'], 'row')} without a label")
+            found.append(f"left out {counted(site['unlabelled_rows'], 'row')} without a label")
         for remark in found:
             sites_of.setdefault(remark.rstrip("."), []).append(name)
     lines = [f"- {', '.join(names)}: {remark}." for remark, names in sites_of.items()]
@@ -122,11 +123,11 @@ def remarks(report: Report) -> list[str]:
 
 def print_status(status: pb.StatusResponse) -> None:
     def sent(traffic: pb.Traffic) -> list[str]:
-        return [count(traffic.rows_sent), size(traffic.bytes_up), size(traffic.bytes_down)]
+        return [counted(traffic.rows_sent), size(traffic.bytes_up), size(traffic.bytes_down)]
 
     costs = ["rows sent", "up", "down"]
     players = [
-        [p.name, "yes" if p.connected else "no", count(p.rows), *sent(p.traffic)]
+        [p.name, "yes" if p.connected else "no", counted(p.rows), *sent(p.traffic)]
         for p in status.players
     ]
     jobs = [[j.job, j.state, str(j.round), str(j.step), *sent(j.totals)] for j in status.jobs]

@@ -6,7 +6,7 @@ import numpy as np
 
 from copac.common.arrays import Array, Floats, Random
 from copac.common.data.schema import Schema
-from copac.common.models.model import Linear, Model
+from copac.common.models.model import Model
 from copac.common.settings import Distances
 from copac.simulation.scenario import Population, World, scenario, site_names
 
@@ -23,8 +23,7 @@ class Coin(Population):
 
     def true_error(self, model: Model, schema: Schema, count: int, random: Random) -> float:
         """The squared error of the estimated mean."""
-        assert isinstance(model, Linear)
-        return (float(model.weights[-1, 0]) - self.mean) ** 2
+        return (float(model.predict(self.rows(schema, 1, random))[0]) - self.mean) ** 2
 
 
 @scenario("bernoulli", sites=100, dim=1)

@@ -25,7 +25,8 @@ class Regression(Population):
 
     def true_error(self, model: Model, schema: Schema, count: int, random: Random) -> float:
         """The squared error in excess of the noise's."""
-        assert isinstance(model, Linear)
+        if not isinstance(model, Linear):
+            return super().true_error(model, schema, count, random) - 1
         return float(np.square(model.weights[:, 0] - np.append(self.coefficients, 0)).sum())
 
 

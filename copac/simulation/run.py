@@ -37,7 +37,7 @@ def simulate(
     if isinstance(scenario, str):
         scenario = build(scenario, sites, dim, options.get("seed", 0))
     settings, sources = settings_for(scenario, options), sources_of(scenario, noise)
-    open_site = SiteOptions(share_rows=None, share_with="everyone")
+    open_site = SiteOptions(share_rows=None, share_with="everyone", min_group=1)
     participants = {s.name: Participant(s, replace(open_site, noise=s.noise)) for s in sources}
     check_memory(sources, settings)
     result = run_job(participants, settings, transport, on_status)

@@ -1,22 +1,19 @@
 """What a scenario is, and the scenarios by name."""
 
-import importlib
-import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from statistics import NormalDist
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from copac import simulation
 from copac.common import pb
 from copac.common.arrays import Array, Floats, Random
 from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
 from copac.common.models.model import Model
+from copac.common.plugins import import_all
 from copac.common.settings import one_of
 
 CHUNK = 50_000
@@ -85,14 +82,8 @@ def scenario(name: str, *, sites: int, dim: int) -> Callable[[Build], Build]:
     return register
 
 
-@cache
-def discover() -> None:
-    for module in pkgutil.iter_modules(simulation.__path__, f"{simulation.__name__}."):
-        importlib.import_module(module.name)
-
-
 def find(name: str) -> Scenario:
-    discover()
+    import_all("copac.simulation")
     one_of("the scenario", name, tuple(sorted(SCENARIOS)))
     return SCENARIOS[name]
 

@@ -1,7 +1,7 @@
 """A site whose rows never run out, and whose true error is known."""
 
 import hashlib
-from dataclasses import dataclass
+from collections.abc import Callable
 
 import numpy as np
 
@@ -9,32 +9,40 @@ from copac.common import pb
 from copac.common.arrays import random_source
 from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
+from copac.common.losses import LOSSES
 from copac.common.models.model import Model
 from copac.common.settings import Settings
-from copac.player.tables.source import EndlessPile, Reservoir
+from copac.player.tables.source import Split, Splits
 from copac.simulation.scenario import Population, feature_names
 
-PLENTY = 2000  # the rows of each pile that a job uses when no ε sizes it
+PLENTY = 2000  # the rows of each split that a job uses when no ε sizes it
+BLOCK = 64
 
 
-@dataclass(frozen=True)
+class EndlessSplit(Split):
+    """Draws rows on demand, in blocks that do not depend on how they were asked for."""
+
+    def __init__(self, draw: Callable[[int], Rows], usual: int) -> None:
+        super().__init__(draw(BLOCK))
+        self._draw, self._usual = draw, usual
+
+    def take(self, count: int | None = None) -> Rows:
+        while len(self._rows) < self.count(count):
+            self._rows = Rows.concat([self._rows, self._draw(max(BLOCK, len(self._rows) // 2))])
+        return super().take(self.count(count))
+
+    def count(self, wanted: int | None = None) -> int:
+        return self._usual if wanted is None else wanted
+
+    def sample(self, wanted: int | None = None, skip: int = 0) -> Rows:
+        return self.take(wanted)[skip:] if skip else self.take(wanted)
+
+
 class SimulatedSource:
-    name: str
-    population: Population
-    noise: float = 0.0
-    plenty: int = PLENTY
-
-    @property
-    def rows(self) -> int:
-        return 0
-
-    @property
-    def columns(self) -> int:
-        return self.population.dim
-
-    @property
-    def fingerprint(self) -> bytes:
-        return hashlib.sha256(repr((self.name, self.noise)).encode()).digest()
+    def __init__(self, name: str, population: Population, noise: float = 0.0) -> None:
+        self.name, self.population, self.noise = name, population, noise
+        self.rows, self.columns = 0, population.dim
+        self.fingerprint = hashlib.sha256(repr((name, noise)).encode()).digest()
 
     def spell(self, label: str) -> str:
         return label
@@ -45,11 +53,12 @@ class SimulatedSource:
         column.kind = pb.KIND_NUMBER
         if settings.model == "linear":
             del column.cuts[:]  # no tree will use them, and they would swamp the byte counts
-        offer = pb.Offer()
+        offer = pb.Offer(endless=True)
+        offer.training_rows, offer.steering_rows, offer.certificate_rows = usual_rows(settings)
         for name in feature_names(self.population.dim):
             column.name = name
             offer.columns.add(column=column, counts=[100] * (len(column.cuts) + 1))
-        if settings.task == "regress":
+        if not LOSSES[settings.task].categorical:
             label = pb.Column(name="label", kind=pb.KIND_NUMBER, center=0, scale=1)
             offer.label.CopyFrom(pb.Summary(column=label, counts=[100]))
         else:
@@ -57,8 +66,8 @@ class SimulatedSource:
             offer.label.CopyFrom(pb.Summary(column=label, counts=[100, 100]))
         return offer
 
-    def open(self, settings: Settings, schema: Schema) -> Reservoir:
-        def pile(purpose: str) -> EndlessPile:
+    def open(self, settings: Settings, schema: Schema) -> Splits:
+        def split(purpose: str, usual: int) -> Split:
             random = random_source(settings.seed, "rows", self.name, purpose)
 
             def draw(count: int) -> Rows:
@@ -68,12 +77,22 @@ class SimulatedSource:
                 flipped = random.random(count) < self.noise
                 return Rows(schema, rows.x, np.where(flipped, 1 - rows.y, rows.y))
 
-            return EndlessPile(draw, self.plenty)
+            return EndlessSplit(draw, usual)
 
-        return Reservoir(pile("training"), pile("steering"), pile("certificate"))
+        splits = map(split, ("training", "steering", "certificate"), usual_rows(settings))
+        return Splits(next(splits), next(splits), next(splits))
 
     def true_error(self, model: Model, schema: Schema, settings: Settings) -> float:
         """Where it must be sampled, a model at ε is measured to within about 5% of ε."""
         count = max(20_000, round(400 / (settings.epsilon or 1)))
         random = random_source(settings.seed, "rows", self.name, "truth")
         return self.population.true_error(model, schema, count, random)
+
+
+def usual_rows(settings: Settings) -> tuple[int, int, int]:
+    """The size of each split. In regression and gradient filtering, `--sample` is a site's rows."""
+    classes, sample = LOSSES[settings.task].categorical, settings.sample
+    if not sample or (classes and not settings.strategy.startswith("all-for-")):
+        return PLENTY, PLENTY, PLENTY
+    steering = sample // 8 if classes else 0  # as of a table's rows that are not tested
+    return sample - steering, steering, PLENTY

@@ -1,109 +1,92 @@
 """A site's last word: the shared model, that model tuned on its rows, or its own.
 
-Steering rows are few, so a model must win by more the less data stands behind it.
+Steering rows are few, so a model must win on them by more the less data stands behind it.
 """
 
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 
-from copac.common.arrays import Floats
+from copac.common.arrays import Floats, random_source
 from copac.common.data.rows import Rows
-from copac.common.fitting.boosting import Booster, Patience
-from copac.common.losses.loss import Loss
-from copac.common.models.model import Forest, Linear, Model, decide
-from copac.common.stats import bounds
-from copac.player.finish.own import add_trees, best_shift, fit_linear, fit_own
+from copac.common.fitting.booster import Booster
+from copac.common.fitting.boosting import Boosting
+from copac.common.fitting.linear import constant_linear, worth_a_linear_fit
+from copac.common.fitting.local import fit
+from copac.common.models.model import Forest, Model
+from copac.player.finish.tuning import tune
 from copac.player.jobs.site import Site
 
-TUNED_MARGIN, OWN_MARGIN = 1.0, 2.0  # in standard errors
-FEW = 30  # steering rows
-TUNING_RATE = 0.15
-TUNING_RIDGE = 50.0
+SHARED_MARGIN, TUNED_MARGIN, OWN_MARGIN = 0.5, 1.0, 2.0  # in standard errors
+# One site's trees gain no variety from other sites' rows, and do best with every column.
+ALONE = Boosting(trees=100, leaves=40, every_column=True, learning_rate=0.3, patience=20)
+FURTHER = replace(ALONE, blind_trees=0, learning_rate=0.15, patience=12, slack=0)
 
 
-class Earlier:
-    """Shared models that the site held before its group learned anew."""
+@dataclass(frozen=True)
+class Choice:
+    model: Model
+    name: str  # "shared", "tuned" or "own"
+    own: Model | None = None
 
-    def __init__(self, site: Site) -> None:
-        self.models: list[Model] = []
 
-
-def choose(site: Site) -> None:
-    """Settles `site.model`, `site.chosen` and `site.own`."""
-    shared, steering, noise = site.model, site.reservoir.steering.take(), site.options.noise
-    site.own = own = site.own or fit_own(site)
-    if shared is None:
-        site.model, site.chosen = own, "own"
-        return
-    truth = steering.y[:, None] == np.arange(len(site.schema.classes))
+def choose(site: Site, delivered: Sequence[Model], steering: Rows, freely: bool) -> Choice:
+    """Picks among the delivered models; and if it may choose `freely`, among the site's too."""
+    loss = site.loss
 
     @cache
     def faults(model: Model) -> Floats:
-        """Each steering row's squared error, which tells models apart sooner, and its mistake."""
-        proba = model.proba(steering)
-        squares = ((noise + (1 - 2 * noise) * proba - truth) ** 2).sum(axis=1)
-        return np.array([squares, proba.argmax(axis=1) != steering.y])
+        """Each steering row's squared residual, which tells models apart sooner, and its error."""
+        scores = model.scores(steering)
+        squares = np.square(loss.residuals(steering.y, scores)).sum(axis=1)
+        return np.array([squares, loss.errors(steering.y, scores)])
 
-    def beats(rival: Model, holder: Model, margin: float) -> bool:
-        if rival is holder:
-            return False
-        squares, mistakes = faults(holder) - faults(rival)
-        return lead(squares) > margin and lead(mistakes) >= 0
+    def winner(holder: Model, rival: Model, margin: float) -> Model:
+        squares, errors = faults(holder) - faults(rival)
+        return rival if lead(squares) > margin and lead(errors) >= 0 else holder
 
-    for earlier in reversed(site.state(Earlier).models):
-        if beats(earlier, shared, 0.5):
-            shared = earlier
-    best, tuned = tune(site, shared)
-    for rival, margin in ((tuned, TUNED_MARGIN), (own, OWN_MARGIN)):
-        if beats(rival, best, margin):
-            best = rival
-    if len(steering) < FEW and plainly_worse(site, best, own):
-        best = own
-    site.model = best
-    site.chosen = "shared" if best is shared else "own" if best is own else "tuned"
-
-
-def plainly_worse(site: Site, model: Model, own: Model) -> bool:
-    """For steering rows too few to show a margin: training rows can only flatter `model`."""
-    steering = site.reservoir.steering.take()
-    wrong = model.wrong(Rows.concat([site.reservoir.training.take(), steering]))
-    at_least = bounds.lower_bound(int(wrong.sum()), len(wrong), 0.05)
-    return at_least > bounds.upper_bound(int(own.wrong(steering).sum()), len(steering), 0.2)
+    # Where no model arrived and none may be chosen, all sites fall back on the same constant.
+    shared = delivered[0] if delivered else Forest(loss.constant)
+    for other in delivered[1:]:
+        shared = winner(shared, other, SHARED_MARGIN)
+    if not freely:
+        return Choice(shared, "shared")
+    training = site.training.take()
+    rows = Rows.concat([training, steering])
+    own, own_nats = fit_own(site, training, steering, rows)
+    best, nats = tune(shared, rows, loss)
+    if not delivered or own_nats < nats:
+        return Choice(own, "own", own)
+    if isinstance(best, Forest) and site.kind not in ("stump", "tree"):
+        further = booster(site, training, steering, best, FURTHER).fit()
+        best = winner(best, further, TUNED_MARGIN)
+    best = winner(best, own, OWN_MARGIN) if isinstance(own, Forest) else best
+    return Choice(best, "shared" if best is shared else "own" if best is own else "tuned", own)
 
 
-def tune(site: Site, shared: Model) -> tuple[Model, Model]:
-    """The shared model shifted to the site's mix of classes, and that one trained further.
-
-    Either is the shared model itself where there is nothing to be gained.
-    """
-    training, steering = site.reservoir.training.take(), site.reservoir.steering.take()
-    rows, noise = Rows.concat([training, steering]), site.options.noise
-    if isinstance(shared, Linear):
-        weights = shared.weights.copy()
-        weights[-1] += (shift := proven_shift(rows, noise, shared.scores(rows)))
-        shifted = Linear(weights) if shift.any() else shared
-        return shifted, fit_linear(training, noise, weights, TUNING_RIDGE)
-    if isinstance(shared, Forest):
-        booster = Booster(training, steering, shared, noise)
-        booster.shift(shift := proven_shift(rows, noise, booster.scores))
-        moved = booster.forest(len(shared.trees)) if shift.any() else shared
-        if site.settings.model in ("stump", "tree"):  # boosting would make it another kind
-            return moved, moved
-        patience = Patience(booster.steering_loss(), wait=12)
-        further = add_trees(site, booster, TUNING_RATE, patience)
-        return moved, further if len(further.trees) > len(shared.trees) else moved
-    return shared, shared
+def fit_own(site: Site, training: Rows, steering: Rows, rows: Rows) -> tuple[Model, float]:
+    """The site's best model alone, and the −log evidence of a linear one fitted to `rows`."""
+    line, nats = None, math.inf
+    if site.kind == "linear" or worth_a_linear_fit(site.schema, len(rows)):
+        line, nats = tune(constant_linear(site.schema, site.loss), rows, site.loss, least=0)
+    if line and site.kind == "linear":
+        return line, nats
+    if site.kind in ("stump", "tree"):
+        return fit(site.kind, training, noise=site.loss.noise), nats
+    start, _ = tune(Forest(site.loss.constant), training, site.loss, least=0)
+    rival = line if site.kind == "auto" else None
+    return booster(site, training, steering, start, ALONE).fit(rival), nats
 
 
-def proven_shift(rows: Rows, noise: float, scores: Floats) -> Floats:
-    """Zero, unless a shift is significant. It has too few parameters to need held-out rows."""
-    known = rows.y >= 0
-    rows, scores = rows[known], scores[known]
-    shift, loss = best_shift(rows, noise, scores), Loss(rows, noise)
-    gain = len(rows) * (loss.mean(scores) - loss.mean(scores + shift))
-    mended = (decide(scores) != rows.y).astype(float) - (decide(scores + shift) != rows.y)
-    return shift * (gain > 1 + len(shift) and lead(mended) > -1)
+def booster(site: Site, training: Rows, steering: Rows, start: Model, params: Boosting) -> Booster:
+    assert isinstance(start, Forest)
+    min_leaf, trees = min(10, max(2, len(training) // 20)), site.settings.steps or params.trees
+    params = replace(params, min_leaf=min_leaf, trees=trees)
+    random = random_source(site.settings.seed, "own", site.context.name)
+    return Booster(training, steering, site.loss, params, random, start)
 
 
 def lead(gains: Floats) -> float:

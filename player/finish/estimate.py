@@ -5,47 +5,31 @@ import numpy as np
 from copac.common import pb
 from copac.common.arrays import Floats
 from copac.common.data.rows import Rows
-from copac.common.models.model import Model
-from copac.player.batches import Delivery
-from copac.player.finish.ridge import Choice, personalise
+from copac.common.models.model import Linear, Model
+from copac.player.finish.choice import choose, fit_own
+from copac.player.finish.outcome import with_rows_used
 from copac.player.jobs.site import Site
+from copac.player.privacy.small_groups import enough
 
 
-def estimate(site: Site) -> pb.Outcome:
-    """Measures the site's model on held-out rows, then lets its last fit use those rows too."""
-    piles = site.reservoir
-    shared = site.state(Delivery).prior
-    held_out = piles.certificate.take()
-    if piles.training.size is None:
-        # A simulation shows what the strategy makes of --sample rows: no tuning, and no refit.
-        alone = personalise(piles.training.take(site.settings.sample), None)
-        tested = final = Choice(shared.model, "shared", alone.own) if shared else alone
+def estimate(site: Site, post: pb.Finish) -> tuple[Model, pb.Outcome]:
+    """Measures the site's model on held-out rows. A linear one is then fitted to those too."""
+    delivered, steering = [*map(site.model, post.models)], site.steering.take()
+    rows, outcome = site.certifier.held_out(), pb.Outcome(reason=site.certifier.doubt)
+    choice = choose(site, delivered, steering, post.choose)
+    if enough(rows, least := max(site.min_group, 2)):
+        training = site.training.take()
+        own = choice.own or fit_own(site, training, steering, training)[0]
+        errors = np.square(choice.model.predict(rows) - rows.y)
+        outcome.rmse = errors.mean() ** 0.5
+        outcome.own_rmse = np.square(own.predict(rows) - rows.y).mean() ** 0.5
+        if not outcome.reason:
+            outcome.rmse_low, outcome.rmse_high = rmse_interval(errors, site.settings.delta)
     else:
-        rows = [piles.training.take(), piles.steering.take()]
-        tested = personalise(Rows.concat(rows), shared)
-        final = personalise(Rows.concat([*rows, held_out]), shared)
-    site.model, site.chosen = final.model, final.name
-    outcome = measure(site, tested.model, tested.own, held_out)
-    outcome.chosen = site.chosen
-    return outcome
-
-
-def measure(site: Site, model: Model, own: Model, rows: Rows) -> pb.Outcome:
-    if rows.count() < (least := max(site.options.min_group, 2)):
-        return pb.Outcome(reason=f"an estimate needs {least} held-out rows, a fifth of the table")
-    errors = squared_errors(model, rows)
-    outcome = pb.Outcome(
-        rmse=errors.mean() ** 0.5, own_rmse=squared_errors(own, rows).mean() ** 0.5
-    )
-    if site.reservoir.doubt:
-        outcome.reason = site.reservoir.doubt
-    else:
-        outcome.rmse_low, outcome.rmse_high = rmse_interval(errors, site.settings.delta)
-    return outcome
-
-
-def squared_errors(model: Model, rows: Rows) -> Floats:
-    return np.asarray((model.predict(rows) - rows.y) ** 2)
+        outcome.reason = f"an estimate needs {least} held-out rows, a fifth of the table"
+    if isinstance(choice.model, Linear) and (spare := site.certifier.held_out(0)):
+        choice = choose(site, delivered, Rows.concat([steering, spare]), post.choose)
+    return choice.model, with_rows_used(site, outcome, choice.name)
 
 
 def rmse_interval(squared: Floats, delta: float) -> tuple[float, float]:

@@ -1,27 +1,57 @@
-"""A look as a site reports it, with reasons that a person can act on."""
+"""The end of a classification job: a site's model, its bound, and reasons to act on."""
 
 import math
 
-import numpy as np
-
 from copac.common import pb
+from copac.common.models.model import Model
 from copac.common.stats import bounds
-from copac.player.finish.certifier import Certifier, TestResult
-from copac.player.jobs.site import Site
+from copac.player.finish.certifier import TestResult
+from copac.player.finish.choice import Choice, choose, fit_own
+from copac.player.jobs.site import OWN, Site
+from copac.player.privacy.small_groups import reportable
+
+
+def certify(site: Site, post: pb.Finish) -> tuple[Model, pb.Outcome]:
+    """Settles on the model that passed a test, or else on the best by the steering rows."""
+    certifier, delivered = site.certifier, [*map(site.model, post.models)]
+    look, alone = certifier.passed, site.models.get(OWN)
+    if not (look and look.model in delivered):
+        look = None
+    if look or alone in delivered:
+        model = look.model if look else delivered[0]
+        choice = Choice(model, "own" if model is alone else "shared")
+    else:
+        steering = site.steering.sample(None if post.choose else 0)
+        choice = choose(site, delivered, steering, post.choose)
+    if look is None and certifier.able:
+        look = certifier.last_look(choice.model)
+    result = with_rows_used(site, outcome(site, look, post.budget_spent), choice.name)
+    # A model fitted only now, to show the gain over learning alone, is no part of the rows used.
+    own = choice.own
+    if look and post.choose and not own and (training := site.training.sample(0)):
+        own = fit_own(site, training, site.steering.take(), training)[0]
+    if look and own:
+        result.own_error = own.wrong(look.rows).mean()
+    return choice.model, result
+
+
+def with_rows_used(site: Site, result: pb.Outcome, chosen: str) -> pb.Outcome:
+    result.rows_trained, result.rows_steered = site.training.used, site.steering.used
+    result.rows_tested, result.chosen = site.certifier.used, chosen
+    return result
 
 
 def outcome(site: Site, look: TestResult | None, budget_spent: bool) -> pb.Outcome:
-    """`look` is None where the certificate rows are too few, or in doubt."""
-    certifier, noise = site.state(Certifier), site.options.noise
-    result = pb.Outcome(chosen=site.chosen)
+    """Reports a look; there is none where the certificate rows are too few, or in doubt."""
+    certifier, noise, result = site.certifier, site.loss.noise, pb.Outcome()
     if site.settings.epsilon is not None:
         result.certified = look is not None and certifier.certifies(look)
     if look is None:
-        result.reason = site.reservoir.doubt or too_few_to_report(site)
+        result.reason = certifier.doubt or too_few_to_report(site)
         return result
-    result.error = look.mistakes / look.rows
+    result.error = look.mistakes / len(look.rows)
     result.error_bound = look.bound
-    result.bound_rows = look.rows
+    result.bound_rows = len(look.rows)
     result.delta_share = look.share
     result.class_errors.extend(class_errors(site, look))
     if certifier.refuted:
@@ -39,49 +69,42 @@ def outcome(site: Site, look: TestResult | None, budget_spent: bool) -> pb.Outco
 
 
 def class_errors(site: Site, look: TestResult) -> list[pb.ClassError]:
-    """Leaves out small classes, and as many more as keep their sum from being a small group."""
-    least = site.options.min_group
-    counts = np.bincount(look.labels[look.labels >= 0], minlength=len(site.schema.classes))
-    shown = [c for c in np.argsort(-counts, kind="stable") if counts[c] >= least]
-    if 0 < look.rows - counts[shown].sum() < least:
-        shown.pop()
+    classes, y = site.schema.classes, look.rows.y
+    shown = reportable(look.rows, y, len(classes), site.min_group)
     return [
-        pb.ClassError(
-            label=site.schema.classes[c], rows=counts[c], error=look.wrong[look.labels == c].mean()
-        )
-        for c in sorted(shown)
+        pb.ClassError(label=name, rows=(y == c).sum(), error=look.wrong[y == c].mean())
+        for c, name in enumerate(classes)
+        if shown[c]
     ]
 
 
 def too_few_to_report(site: Site) -> str:
     reason = (
-        f"with fewer than {site.options.min_group} certificate rows (--min-group), "
+        f"with fewer than {site.min_group} certificate rows (--min-group), "
         "no error figure may leave the site"
     )
-    if (limit := site.state(Certifier).limit) is None:
-        return f"{reason}; add rows"
-    share = site.settings.delta / site.sites
-    needed = max(site.options.min_group, bounds.rows_to_show(site.options.noise, limit, share))
-    return f"{reason}; a certificate takes at least {needed:,}"
+    needed = site.certifier.fewest_rows()
+    more = f"a certificate takes at least {max(site.min_group, needed):,}" if needed else "add rows"
+    return f"{reason}; {more}"
 
 
 def shortfall(site: Site, look: TestResult, limit: float) -> list[str]:
-    noise, error = site.options.noise, look.mistakes / look.rows
+    noise, error = site.loss.noise, look.mistakes / len(look.rows)
     goal, kind = f"{site.settings.epsilon:g}", "clean error" if noise else "error"
     fewest = bounds.rows_to_show(noise, limit, look.share)
     parts = []
-    if look.rows < fewest:
+    if len(look.rows) < fewest:
         parts.append(
-            f"{look.rows:,} certificate rows cannot show {'a' if noise else 'an'} {kind} under "
-            f"{goal}; that takes at least {fewest:,} for a perfect model"
+            f"{len(look.rows):,} certificate rows cannot show {'a' if noise else 'an'} {kind} "
+            f"under {goal}; that takes at least {fewest:,} for a perfect model"
         )
     if error >= limit:
         parts.append(f"the model's {kind} is about {bounds.clean(error, noise):.2g}, over {goal}")
-    elif look.rows >= fewest:
-        needed = max(look.rows + 1, bounds.rows_to_show(error, limit, look.share))
+    elif len(look.rows) >= fewest:
+        needed = max(len(look.rows) + 1, bounds.rows_to_show(error, limit, look.share))
         parts.append(
             f"the model's {kind} looks under {goal}, but showing it takes about {needed:,} "
-            f"certificate rows, not {look.rows:,}"
+            f"certificate rows, not {len(look.rows):,}"
         )
     return parts
 
@@ -90,14 +113,13 @@ def remedies(site: Site, look: TestResult, budget_spent: bool) -> list[str]:
     parts = []
     if budget_spent:
         parts.append("the byte budget ended training early: raise --max-bytes")
-    if site.policy.spent:
+    if site.context.allowance.spent:
         parts.append("the site's row allowance is spent: raise --share-rows")
-    endless = site.reservoir.certificate.size is None
-    ways = [] if endless else ["add rows (about one in five is a certificate row)"]
-    error = bounds.clean(look.mistakes / look.rows, site.options.noise)
+    ways = ["add rows (about one in five is a certificate row)"] if site.context.source.rows else []
+    error = bounds.clean(look.mistakes / len(look.rows), site.loss.noise)
     if site.settings.model != "auto" and error >= (site.settings.epsilon or 0):
         ways.append("try --model auto")
-    within_reach = math.ceil(1000 * bounds.clean(look.bound, site.options.noise)) / 1000
+    within_reach = math.ceil(1000 * bounds.clean(look.bound, site.loss.noise)) / 1000
     if within_reach < 0.5:
         ways.append(f"accept the bound of {within_reach:g}")
     return [*parts, ", or ".join(ways)] if ways else parts

@@ -1,74 +1,38 @@
-"""All that the site's half of an algorithm sees of a job."""
-
-from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar
+"""All that the site's half of an algorithm sees of a training job."""
 
 from google.protobuf.message import Message
 
-from copac.common import pb
-from copac.common.arrays import Ints, random_source
+from copac.common.arrays import random_source
+from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
-from copac.common.memo import Memo
+from copac.common.errors import require
+from copac.common.losses import loss_for
 from copac.common.models.model import Model
-from copac.common.settings import Settings, SiteOptions
-from copac.player.privacy.allowance import Policy
-from copac.player.tables.source import Reservoir
+from copac.player.finish.certifier import Certifier
+from copac.player.jobs.handlers import Context
 
-Handler: TypeAlias = Callable[["Site", Any], Message | None]
-H = TypeVar("H", bound=Handler)
-
-HANDLERS: dict[type[Message], Handler] = {}
+OWN = 0  # the number of the model that the site last fitted alone
 
 
-def handles(post: type[Message]) -> Callable[[H], H]:
-    """Registers the function that answers a kind of post; it returns None if only told."""
+class Site:
+    """The certificate rows are with the `certifier` alone."""
 
-    def register(handler: H) -> H:
-        HANDLERS[post] = handler
-        return handler
+    def __init__(self, context: Context, schema: Schema, kind: str) -> None:
+        self.context, self.schema, self.kind = context, schema, kind  # of its own models
+        self.settings, self.min_group = context.settings, context.options.min_group
+        self.loss = loss_for(schema, context.options.noise)
+        self.random = random_source(self.settings.seed, "site", context.name)
+        splits = context.source.open(self.settings, schema)
+        self.training, self.steering = splits.training, splits.steering
+        self.certifier = Certifier(splits, self.settings, context.sites, context.options)
+        self.models: dict[int, Model] = {}  # by the numbers that the center gave them
+        self.pool = Rows.none(schema)  # all sites' rows, when the players fit
 
-    return register
+    def model(self, number: int) -> Model:
+        require(number in self.models, "a post names a model that the site does not hold")
+        return self.models[number]
 
 
-class Site(Memo):
-    def __init__(
-        self,
-        name: str,
-        options: SiteOptions,
-        settings: Settings,
-        sites: int,
-        schema: Schema,
-        reservoir: Reservoir,
-        policy: Policy,
-        earlier_jobs: int,
-    ) -> None:
-        super().__init__()
-        self.name = name
-        self.options = options
-        self.settings = settings
-        self.sites = sites  # how many share delta
-        self.schema = schema
-        self.reservoir = reservoir
-        self.policy = policy
-        self.earlier_jobs = earlier_jobs  # on the same table
-        self.random = random_source(settings.seed, "site", name)
-        self._model: Model | Callable[[], Model] | None = None
-        self.chosen = "shared"  # or "tuned", or "own"
-        self.own: Model | None = None  # trained on this site's rows alone, if one was
-
-    @property
-    def model(self) -> Model | None:
-        """The model in hand: what a test tests, and what the site keeps if the job ends now."""
-        return self._model() if callable(self._model) else self._model
-
-    @model.setter
-    def model(self, model: Model | Callable[[], Model] | None) -> None:
-        """A learner that builds step by step may hand over a function for its best so far."""
-        self._model = model
-
-    def share(self, draw: Ints) -> tuple[pb.Sample, Ints]:
-        """The only way for rows to leave: takes places in the training pile, repeats allowed.
-
-        Returns the message and the part of the draw that the site's allowance let through.
-        """
-        return self.policy.share(self.reservoir.training, draw)
+def given(post: Message, field: str) -> int | None:
+    """An optional count."""
+    return getattr(post, field) if post.HasField(field) else None

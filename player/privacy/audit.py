@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -23,13 +24,15 @@ class AuditLog:
     def __init__(self, state: Path) -> None:
         self._folder = str(private_folder(state / "audit"))
 
-    def __call__(self, job: str, asked: pb.Frame, sent: pb.Frame | None) -> None:
-        """Raises if the line cannot be written, which keeps the reply from leaving."""
+    def __call__(
+        self, job: str, position: int, posts: Sequence[pb.Post], sent: pb.Reply | None
+    ) -> None:
+        """Writes a line. Raises if it cannot, which keeps the reply from leaving."""
         line = {
             "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
-            "position": asked.position,
-            "asked": [_describe(post, post.ByteSize() <= POST_BYTES) for post in asked.batch.posts],
-            "sent": sent and _describe(sent.reply, content=True),
+            "position": position,
+            "asked": [_describe(post, post.ByteSize() <= POST_BYTES) for post in posts],
+            "sent": None if sent is None else _describe(sent, content=True),
         }
         path = f"{self._folder}/{job if re.fullmatch(limits.JOB_ID, job) else 'no-job'}.jsonl"
         data = json.dumps(line).encode() + b"\n"

@@ -1,1 +1,1 @@
-"""The site's half of each algorithm: a post in, a reply out."""
+"""The site's half of each algorithm: a query in, a release out."""

@@ -1,153 +1,111 @@
-"""The site's half of the learners that send rows: its reservoir, and the models that it judges."""
+"""The site's half of the learners that send rows: its reservoir, its draws, and judging a model."""
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from copac.common import pb
 from copac.common.arrays import Array, Floats, Mask
 from copac.common.data.rows import Rows
-from copac.common.errors import MalformedError, require
-from copac.common.fitting.request import digest, fit_request, no_rows
-from copac.common.memo import Memo
-from copac.common.models.model import Model, model_from_wire
+from copac.common.errors import require
+from copac.common.fitting.local import digest, fit_request
+from copac.common.models.model import Model
 from copac.common.settings import MODELS
-from copac.player.jobs.site import Site, handles
-from copac.player.tables.source import Pile
+from copac.player.jobs.handlers import handles
+from copac.player.jobs.site import Site
+from copac.player.privacy.releases import RowSample, SiteFigure
+from copac.player.privacy.small_groups import at_least, enough
 
-FOCUS = 2  # a row's loss is its chance of being wrong to this power, so easy rows weigh little
-
-
-class Exchanged:
-    """What lasts the whole job."""
-
-    def __init__(self, site: Site) -> None:
-        self._policy = site.policy
-        self.sent = np.empty(0, np.intp)  # places in the training pile
-        self.pool = no_rows(site.schema)  # all sites' rows, when the players fit
-
-    def unsent(self, count: int) -> Mask:
-        """Which of the first `count` training rows have not left in this job, and may."""
-        unsent = self._policy.may_share(count)
-        unsent[self.sent[self.sent < count]] = False
-        return unsent
+FOCUS = 2  # a row's weight is its chance of being wrong to this power, so easy rows weigh little
+MOST_DRAWS = 2**24
 
 
-@dataclass(frozen=True)
-class Candidate:
-    model: Model
-    piles: tuple[Rows, Rows]
+@handles(pb.Reserve, on=Site)
+class Reservoir:
+    """The weighted rows that one learn draws from, and the votes of its weak models on them."""
 
-    @cached_property
-    def guesses(self) -> list[Array]:
-        """On the reservoir, and on the steering rows."""
-        return [self.model.predict(rows) for rows in self.piles]
+    def __init__(self, site: Site, post: pb.Reserve) -> None:
+        require(0 <= post.weight <= 1 and site.schema.classes, "a reservoir is out of place")
+        self.site, self.allowance = site, site.context.allowance
+        self.training = at_least(site.training, post.training, site.min_group)
+        self.steering = at_least(site.steering, post.steering, site.min_group)
+        self.unit = post.weight / max(len(self.training), 1)  # the weight that each row starts with
+        self.logs: Floats = np.zeros(len(self.training))  # of the weights in that unit
+        classes = len(site.schema.classes)
+        self.votes = [np.zeros((classes, len(rows))) for rows in (self.training, self.steering)]
+        self._guessed: tuple[Model | None, Array] = None, np.empty(0)
 
+    def guesses(self, model: Model) -> Array:
+        """The model's classes for the reservoir's rows."""
+        if self._guessed[0] is not model:
+            self._guessed = model, model.predict(self.training)
+        return self._guessed[1]
 
-class Course(Memo):
-    """What lasts one learn."""
-
-    def __init__(self, site: Site) -> None:
-        super().__init__()
-        self._min_group = site.options.min_group
-        self.training = self.steering = no_rows(site.schema)
-        self.unit = 0.0  # the weight that each row starts with
-        self.logs: Floats = np.empty(0)  # of the weights in that unit, so that none underflows
-        self.candidate: Candidate | None = None
-        self.latest: Model | None = None
-        self.best: Model | None = None
-
-    def set_aside(self, pile: Pile, count: int) -> Rows:
-        """About `count` rows, but never so few that a summary of them would be too small."""
-        rows = pile.take(count)
-        while count and rows.count() < self._min_group:
-            if len(rows) < count:
-                return rows[:0]
-            count += max(self._min_group - rows.count(), count // 4)
-            rows = pile.take(count)
-        return rows
-
-    def offered(self) -> Candidate:
-        if not self.candidate:
-            raise MalformedError("there is no candidate")
-        return self.candidate
-
-    def standing(self, training: Mask, steering: Mask) -> pb.Standing:
+    def standing(self, training: Mask, steering: Mask) -> SiteFigure:
         """Takes the rows of each kind that a model gets wrong."""
-        return pb.Standing(
+        standing = pb.Standing(
             rows=len(self.logs),
             weight=self.unit * np.exp(self.logs).sum(),
             reservoir_error=training.mean() if len(training) else None,
             steering_error=steering.mean() if len(steering) else None,
         )
+        return SiteFigure(standing)
 
 
-@handles(pb.Reserve)
-def reserve(site: Site, post: pb.Reserve) -> pb.Standing:
-    require(0 <= post.weight <= 1, "a wrong weight")
-    site.forget(Course)
-    course = site.state(Course)
-    course.training = course.set_aside(site.reservoir.training, post.training)
-    course.steering = course.set_aside(site.reservoir.steering, post.steering)
-    course.unit = post.weight / max(len(course.training), 1)
-    course.logs = np.zeros(len(course.training))
-    nothing, model = np.empty(0, bool), site.model
-    return course.standing(nothing, model.wrong(course.steering) if model else nothing)
+@handles(pb.Measure, on=Reservoir)
+def measure(reservoir: Reservoir, post: pb.Measure) -> SiteFigure:
+    return reservoir.standing(np.empty(0, bool), np.empty(0, bool))
 
 
-@handles(pb.Candidate)
-def candidate(site: Site, post: pb.Candidate) -> None:
-    receive(site, model_from_wire(post.model, site.schema))
+@handles(pb.DrawNext, on=Reservoir)
+def draw_next(reservoir: Reservoir, post: pb.DrawNext) -> RowSample:
+    require(post.count <= MOST_DRAWS, "too many draws")
+    split = reservoir.site.training
+    unsent = reservoir.allowance.unsent(split, split.count(split.used + post.count))
+    return RowSample(split, np.flatnonzero(unsent)[: post.count])
 
 
-@handles(pb.Fit)
-def fit(site: Site, post: pb.Fit) -> pb.Digest:
-    exchanged = site.state(Exchanged)
-    require(post.start <= len(exchanged.pool), "some rows were never shown")
-    fresh = Rows.from_wire(post.fresh, site.schema)
-    exchanged.pool = Rows.concat([exchanged.pool[: post.start], fresh])
+@handles(pb.DrawWeighted, on=Reservoir)
+def draw_weighted(reservoir: Reservoir, post: pb.DrawWeighted) -> RowSample:
+    require(post.count <= MOST_DRAWS, "too many draws")
+    site, logs = reservoir.site, reservoir.logs
+    allowed = reservoir.allowance.may_share(site.training, len(logs))
+    places = np.flatnonzero(allowed & (logs > -np.inf))
+    if len(places):
+        weights = np.exp(logs[places] - logs[places].max())
+        places = site.random.choice(places, post.count, p=weights / weights.sum())
+    return RowSample(site.training, places)
+
+
+@handles(pb.DrawUnsent, on=Reservoir)
+def draw_unsent(reservoir: Reservoir, post: pb.DrawUnsent) -> RowSample:
+    site, logs = reservoir.site, reservoir.logs
+    places = np.flatnonzero(reservoir.allowance.unsent(site.training, len(logs)))
+    # The largest of log weight plus Gumbel noise are a draw by weight without replacement.
+    keys = logs[places] + site.random.gumbel(size=len(places))
+    return RowSample(site.training, places[np.argsort(-keys)[: post.count]])
+
+
+@handles(pb.Fit, on=Site)
+def fit(site: Site, post: pb.Fit) -> SiteFigure:
+    require(post.start <= len(site.pool), "some rows were never shown")
+    site.pool = Rows.concat([site.pool[: post.start], Rows.from_wire(post.fresh, site.schema)])
     require(post.kind in MODELS and 0 <= post.noise < 0.5, "a fit of an unknown kind")
-    require(max(post.picks, default=-1) < len(exchanged.pool), "a fit names an unknown row")
+    require(max(post.picks, default=-1) < len(site.pool), "a fit names an unknown row")
     require(len(post.weights) in (0, len(post.picks)), "a fit's weights do not match its rows")
     require(all(0 < weight < math.inf for weight in post.weights), "a wrong weight")
-    model = fit_request(post, exchanged.pool)
-    receive(site, model)
-    return pb.Digest(sha256=digest(model))
+    site.models[post.model] = model = fit_request(post, site.pool)
+    return SiteFigure(pb.Digest(sha256=digest(model)))
 
 
-def receive(site: Site, model: Model) -> None:
-    course = site.state(Course)
-    course.candidate = Candidate(model, (course.training, course.steering))
-    site.model = site.model or model  # in case the job ends before any is judged
-
-
-@handles(pb.Judge)
-def judge(site: Site, post: pb.Judge) -> pb.Standing:
-    course = site.state(Course)
-    rows, model = course.training, course.offered().model
-    chances = model.proba(rows)
+@handles(pb.Judge, on=Reservoir)
+def judge(reservoir: Reservoir, post: pb.Judge) -> SiteFigure:
+    site, rows = reservoir.site, reservoir.training
+    chances = (model := site.model(post.model)).proba(rows)
     # Under noise the rows of most loss are the flipped ones, so go by the model's doubt alone.
-    right = chances.max(axis=1) if site.options.noise else chances[np.arange(len(rows)), rows.y]
-    unsent = site.state(Exchanged).unsent(len(rows))
-    if rows.count(unsent) < site.options.min_group:
-        unsent[:] = False
-    course.logs = np.where(unsent, FOCUS * np.log((1 - right).clip(1e-12)), -np.inf)
-    course.latest = model
-    return course.standing(
-        unsent & (chances.argmax(axis=1) != rows.y), model.wrong(course.steering)
-    )
-
-
-@handles(pb.KeepBest)
-def keep_best(site: Site, post: pb.KeepBest) -> None:
-    course = site.state(Course)
-    course.best = course.latest
-
-
-@handles(pb.AdoptBest)
-def adopt_best(site: Site, post: pb.AdoptBest) -> None:
-    best = site.state(Course).best
-    require(best, "there is no model to adopt")
-    site.model = best
+    right = chances.max(axis=1) if site.loss.noise else chances[np.arange(len(rows)), rows.y]
+    unsent = reservoir.allowance.unsent(site.training, len(rows))
+    unsent &= enough(rows, site.min_group, unsent)
+    reservoir.logs = np.where(unsent, FOCUS * np.log((1 - right).clip(1e-12)), -np.inf)
+    missed = unsent & (chances.argmax(axis=1) != rows.y)
+    return reservoir.standing(missed, model.wrong(reservoir.steering))

@@ -86,10 +86,10 @@ async def play(
     async def read() -> None:
         async for frame in link.frames():
             if frame.HasField("welcome"):
-                player.dismissed = None  # a center that restarts may have forgotten
+                player.welcome(frame.welcome.jobs)
                 welcomed()
             elif frame.HasField("dismiss"):
-                player.dismissed = frame.job
+                player.dismiss(frame.job)
             else:
                 require(frame.HasField("batch"), "the center sent something other than posts")
                 await batches.put(frame)

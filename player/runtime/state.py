@@ -26,13 +26,10 @@ class State:
         self.latest_model: str | None = None
 
     def ledger(self, job: str, fingerprint: bytes) -> "JobLedger":
+        key, query = (job, fingerprint), "SELECT number FROM jobs WHERE id = ? AND fingerprint = ?"
         with self._db:
-            self._db.execute(
-                "INSERT OR IGNORE INTO jobs (id, fingerprint) VALUES (?, ?)", (job, fingerprint)
-            )
-        (number,) = self._db.execute(
-            "SELECT number FROM jobs WHERE id = ? AND fingerprint = ?", (job, fingerprint)
-        ).fetchone()
+            self._db.execute("INSERT OR IGNORE INTO jobs (id, fingerprint) VALUES (?, ?)", key)
+        (number,) = self._db.execute(query, key).fetchone()
         return JobLedger(self._db, number, fingerprint)
 
     def keep(self, job: str, model: str) -> None:

@@ -1,6 +1,5 @@
 """Where a site's rows come from: a table, or a simulation that never runs out."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -10,16 +9,16 @@ from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
 from copac.common.settings import Settings
 
-BLOCK = 64
 
+class Split:
+    """Rows in a fixed random order. It records how many were used: the sample complexity.
 
-class Pile:
-    """Rows in a fixed random order. It records how many were used: the sample complexity."""
+    A table's split gives all its rows however many are wanted, since the difference between two
+    samples could be a few rows. The simulator's draws what is wanted.
+    """
 
-    def __init__(self, rows: Rows) -> None:
-        self._rows = rows
-        self.size: int | None = len(rows)  # None if it never runs out
-        self.used = 0
+    def __init__(self, rows: Rows, places: Ints | None = None) -> None:
+        self._rows, self._places, self.used = rows, places, 0
 
     def take(self, count: int | None = None) -> Rows:
         """The first `count` rows, or as many as there are."""
@@ -27,51 +26,39 @@ class Pile:
         self.used = max(self.used, len(rows))
         return rows
 
+    def count(self, wanted: int | None = None) -> int:
+        """How many rows a sample has when so many are wanted."""
+        return len(self._rows)
 
-class EndlessPile(Pile):
-    """Draws rows on demand, in blocks that do not depend on how they were asked for."""
+    def sample(self, wanted: int | None = None, skip: int = 0) -> Rows:
+        """The rows to use when so many are wanted, less the first few if that is safe."""
+        return self.take()
 
-    def __init__(self, draw: Callable[[int], Rows], plenty: int) -> None:
-        super().__init__(draw(BLOCK))
-        self._draw = draw
-        self._plenty = plenty  # what "all rows" means here
-        self.size = None
-
-    def take(self, count: int | None = None) -> Rows:
-        count = self._plenty if count is None else count
-        while len(self._rows) < count:
-            self._rows = Rows.concat([self._rows, self._draw(max(BLOCK, len(self._rows) // 2))])
-        return super().take(count)
+    def places(self, rows: Ints) -> Ints:
+        """Where rows lie in the table, which is how the ledger knows them."""
+        return rows if self._places is None else self._places[rows]
 
 
 @dataclass(frozen=True)
-class Reservoir:
+class Splits:
     """A site's rows for one job, split once by the seed."""
 
-    training: Pile  # holds no row whose class was withheld
-    steering: Pile
-    certificate: Pile  # one row for each subject
+    training: Split
+    steering: Split
+    certificate: Split  # one row for each subject
     doubt: str | None = None  # why the rows may not be independent, which forbids a bound
-    places: Ints | None = None  # each training row's place in the table, if there is one
     # Where rows repeat exactly: so many of the first certificate rows repeat no earlier row.
     unseen: int | None = None
 
 
 class Source(Protocol):
-    @property
-    def rows(self) -> int:
-        """0 if it never runs out."""
-
-    @property
-    def columns(self) -> int: ...
-
-    @property
-    def fingerprint(self) -> bytes:
-        """Changes whenever the rows do."""
+    rows: int  # 0 if it never runs out
+    columns: int
+    fingerprint: bytes  # changes whenever the rows do
 
     def offer(self, settings: Settings, cuts: int) -> pb.Offer: ...
 
-    def open(self, settings: Settings, schema: Schema) -> Reservoir: ...
+    def open(self, settings: Settings, schema: Schema) -> Splits: ...
 
     def spell(self, label: str) -> str:
         """A class's name as this site writes it."""

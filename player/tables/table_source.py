@@ -6,16 +6,18 @@ from functools import cached_property, lru_cache, partial
 import numpy as np
 
 from copac.common import limits, pb
-from copac.common.arrays import Array, Ints, Mask
-from copac.common.data.rows import Rows, subject_counts
+from copac.common.arrays import Array, Ints
+from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema, places_in
 from copac.common.data.table import Cells, Numbers, Texts, looks_typed, normalize_text
 from copac.common.errors import InputError
+from copac.common.losses import LOSSES
 from copac.common.settings import Settings, SiteOptions
 from copac.player.privacy.offer import summarize
+from copac.player.privacy.small_groups import fold_rare_classes
 from copac.player.tables.dataset import Dataset
 from copac.player.tables.reading.tables import as_numbers
-from copac.player.tables.source import Pile, Reservoir
+from copac.player.tables.source import Split, Splits
 from copac.player.tables.split import split
 
 log = logging.getLogger(__name__)
@@ -33,22 +35,18 @@ class TableSource:
         self.fingerprint = dataset.fingerprint
 
     def offer(self, settings: Settings, cuts: int) -> pb.Offer:
-        data, regress = self._data, settings.task == "regress"
+        data, regress = self._data, not LOSSES[settings.task].categorical
         training, steering, certificate = self._split(settings.seed)
-        # Sums leave out rare classes, so the offer must too: their difference would be those rows.
-        described = training if regress else training[self._common(training)]
-        subjects = self._subjects(described)
+        subjects = self._subjects(training)
 
         def summary(name: str, cells: Cells) -> pb.Summary:
-            return summarize(name, cells, described, subjects, cuts, self._least)
+            return summarize(name, cells, training, subjects, cuts, self._least)
 
         label = summary(data.label_name, self._quantity if regress else self._classes)
         label.column.quoted = data.quoted and looks_typed(label.column.categories)
+        names = sorted(data.features, key=normalize_text)
         return pb.Offer(
-            columns=[
-                summary(name, data.features[name])
-                for name in sorted(data.features, key=normalize_text)
-            ],
+            columns=[summary(name, data.features[name]) for name in names],
             label=label,
             training_rows=len(training),
             steering_rows=len(steering),
@@ -57,7 +55,7 @@ class TableSource:
             unlabelled_rows=data.unlabelled,
         )
 
-    def open(self, settings: Settings, schema: Schema) -> Reservoir:
+    def open(self, settings: Settings, schema: Schema) -> Splits:
         training, steering, certificate = self._split(settings.seed)
         unseen = None
         if (subjects := self._data.subjects) is not None and self._data.copies:
@@ -68,28 +66,23 @@ class TableSource:
         y: Array
         if schema.classes:
             y = places_in(schema.classes, self._classes)
+            y[training] = fold_rare_classes(y[training], self._subjects(training), self._least)
             training = training[y[training] >= 0]
         else:
             y = self._quantity.values.astype(float)
 
-        def pile(rows: Ints) -> Pile:
+        def laid_out(rows: Ints) -> Split:
             x = schema.encode(self._data.features, rows)
-            return Pile(Rows(schema, x, y[rows], self._subjects(rows)))
+            return Split(Rows(schema, x, y[rows], self._subjects(rows)), rows)
 
-        piles = pile(training), pile(steering), pile(certificate)
-        return Reservoir(*piles, doubt=self._data.doubt, places=training, unseen=unseen)
+        parts = map(laid_out, (training, steering, certificate))
+        return Splits(next(parts), next(parts), next(parts), self._data.doubt, unseen)
 
     def spell(self, label: str) -> str:
         return next(
             (word for word in self._classes.words if normalize_text(word) == normalize_text(label)),
             label,
         )
-
-    def _common(self, rows: Ints) -> Mask:
-        """Which of these rows have a class that enough of their subjects have."""
-        codes = self._classes.codes[rows].astype(np.intp)
-        counts = subject_counts(codes, len(self._classes.words), self._subjects(rows))
-        return np.asarray(counts[codes] >= self._least)
 
     def _subjects(self, rows: Ints) -> Ints | None:
         return None if self._data.subjects is None else self._data.subjects[rows]
@@ -100,7 +93,7 @@ class TableSource:
         if isinstance(label, Numbers) or len(label.words) > limits.CLASSES:
             raise InputError(
                 f"the label {self._data.label_name!r} has more than {limits.CLASSES} different "
-                "values; if it is a quantity, use --task regress --strategy all-for-all"
+                "values; if it is a quantity, use --task regress"
             )
         return label
 

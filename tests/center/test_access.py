@@ -86,8 +86,8 @@ def test_each_intruder_is_refused_with_a_reason_while_a_job_runs(
     sites = {n: TableSource(n, load(clinics[n], OPTIONS), OPTIONS) for n in ("east", "west")}
     midway, refused = threading.Event(), threading.Event()
 
-    def hold(job, asked, sent):
-        if asked.position > 10:
+    def hold(job, position, posts, sent):
+        if position > 10:
             midway.set()
             refused.wait()
 

@@ -12,6 +12,7 @@ from copac.common.errors import InputError
 from copac.common.settings import Settings, SiteOptions
 from copac.local.cluster import Participant, run_job
 from copac.player.tables.dataset import load
+from copac.player.tables.split import split
 from copac.player.tables.table_source import TableSource
 from tests.harness import table
 
@@ -134,10 +135,18 @@ def test_an_extreme_value_does_not_show_in_a_sparse_column(filled):
     assert offer(1e3) == offer(1e9)
 
 
-def test_a_count_does_not_give_away_a_rare_category_by_subtraction():
-    frame = table(0)
-    for summary in source("a", frame).offer(Settings(), 50).columns:
-        assert all(count and count % 5 == 0 for count in summary.counts)
+@pytest.mark.parametrize("rows", [202, 204, 206])
+@pytest.mark.parametrize(
+    ("column", "rare"), [("colour", "mauve"), ("colour", None), ("label", "no")]
+)
+def test_the_counts_do_not_give_away_a_few_rows_by_subtraction(rows, column, rare):
+    def offer(count):
+        frame = pd.DataFrame({"colour": ["red"] * rows, "label": "yes"})
+        frame.loc[split(load(frame, SiteOptions()), 0, 5)[0][:count], column] = rare
+        return source("a", frame).offer(Settings(), 50)
+
+    assert all(offer(count) == offer(0) for count in range(1, 5))
+    assert offer(5) != offer(0)
 
 
 @pytest.mark.slow

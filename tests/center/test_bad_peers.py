@@ -14,8 +14,10 @@ from copac.common import limits, pb
 from copac.common.errors import CopacError, InputError
 from copac.common.net.channels import dial
 from copac.common.net.link import Link
-from copac.common.protocol.envelope import unwrap, wrap
+from copac.common.protocol.envelope import wrap
+from copac.common.protocol.plan import QUERIES
 from copac.local.memory import join_in_memory
+from copac.player.jobs.handlers import HANDLERS
 from copac.player.runtime.connection import stay_connected
 from copac.player.runtime.player import Player
 from tests import harness
@@ -35,11 +37,12 @@ def with_liar(lie, turn, patience=None, **options):
 
     group = harness.players(share_rows=None)
     group[1] = harness.player("site1", harness.table(1), kind=Liar, share_rows=None)
-    return harness.run(group, patience=patience, **QUICK | options)
+    return harness.run(group, timeouts=patience, **QUICK | options)
 
 
-def instead(message):
-    return lambda frame: pb.Frame(position=frame.position, job=frame.job, reply=message)
+def instead(*replies):
+    answer = pb.Answer(replies=replies)
+    return lambda frame: pb.Frame(position=frame.position, job=frame.job, answer=answer)
 
 
 @pytest.mark.parametrize(
@@ -70,8 +73,10 @@ def test_duplicate_and_late_replies_change_nothing(monkeypatch):
     send, last = Link.send, {}
 
     async def stutter(link, frame):
-        if frame.HasField("reply"):
-            await send(link, last.get(link, pb.Frame(position=10**6, reply=frame.reply)))
+        if frame.HasField("answer"):
+            await send(
+                link, last.get(link, pb.Frame(job=frame.job, position=10**6, answer=frame.answer))
+            )
             await send(link, frame)
             last[link] = frame
         await send(link, frame)
@@ -106,7 +111,7 @@ JOBS = st.sampled_from(
 @given(JOBS, st.integers(2, 12), st.floats(0, 1), st.integers(0, 255))
 def test_a_garbled_reply_never_ends_the_job(options, turn, place, byte):
     def lie(frame):
-        return instead(garble(frame.reply, place, byte))(frame)
+        return instead(*garble(frame.answer, place, byte).replies)(frame)
 
     sites = with_liar(lie, turn, **options)["sites"]
     assert sites["site0"]["error_bound"] is not None
@@ -133,10 +138,29 @@ def test_a_garbled_post_never_ends_a_player(options, turn, place, byte):
 
 @pytest.mark.parametrize("job", ["", "../../escape"])
 def test_a_post_outside_a_well_named_job_is_refused(job):
-    posts = [wrap(pb.Start(sites=1, cuts=9), pb.Post)]
     (member,) = harness.players(1)
-    reply = member.answer(pb.Frame(position=1, job=job, batch=pb.Batch(posts=posts)))
-    assert isinstance(unwrap(reply.reply), pb.Refusal)
+    frame = harness.batch(harness.start([pb.Summarize]), pb.Summarize(cuts=9), job=job)
+    assert isinstance(*harness.replies(member.answer(frame)), pb.Refusal)
+
+
+@pytest.mark.parametrize("kind", sorted(HANDLERS, key=str))
+@pytest.mark.parametrize("stage", [0, 1, 3])
+def test_a_post_out_of_order_is_answered_or_refused_and_meets_no_bug(kind, stage):
+    (member,) = harness.players(1, share_rows=None)
+    before = [harness.agree_with(member), pb.Begin(), pb.Reserve(training=50, weight=1)][:stage]
+    start = harness.start([getattr(pb, name) for name in QUERIES])
+    replies = harness.replies(member.answer(harness.batch(start, *before, kind(), pb.Summarize())))
+    if (
+        HANDLERS[kind][0].__name__
+        not in ["Context", "Site", "Batch", "Reservoir"][: len(before) + 1]
+    ):
+        assert "out of turn" in replies[0].reason
+    assert isinstance(replies[-1], pb.Offer | pb.Refusal)
+
+
+def test_a_site_whose_replies_are_too_few_is_dropped():
+    sites = with_liar(lambda frame: instead(frame.answer.replies[0])(frame), 2, model="trees")
+    assert "does not match the questions" in sites["sites"]["site1"]["reason"]
 
 
 def test_another_protocol_version_is_refused_with_both_numbers():

@@ -15,7 +15,6 @@ from copac.center.runtime.center import QueueFullError
 from copac.center.runtime.store import StoreError
 from copac.common import limits, pb
 from copac.common.net.channels import CLIENT_OPTIONS
-from copac.common.protocol.envelope import unwrap
 from copac.common.wire.center_pb2_grpc import CenterStub
 from tests import harness
 
@@ -65,28 +64,6 @@ def test_health_and_reflection_serve_a_client_with_no_files(processes):
         reply = message_factory.GetMessageClass(method.output_type)
         status = reply.FromString(channel.unary_unary("/copac.v1.Center/Status")(b""))
     assert [(each.job, each.state) for each in status.jobs] == [(job, "waiting")]
-
-
-def test_the_blackboard_of_a_small_job_reads_as_a_transcript():
-    async def transcript():
-        async with harness.bench(*harness.players(2)) as running:
-            job = running.submit(2, strategy="local", model="stump")
-            return [entry async for entry in running.center.subscribe(job, 0)]
-
-    def line(entry):
-        verb = entry.WhichOneof("body")
-        message = type(unwrap(getattr(entry, verb))).__name__
-        return f"{entry.position} round {entry.round} {verb} {message} {' '.join(entry.sites)}"
-
-    assert [line(entry) for entry in asyncio.run(transcript())] == [
-        "1 round 0 asked Start site0 site1",
-        "2 round 0 replied Offer site0",
-        "3 round 0 replied Offer site1",
-        "4 round 0 told Agree site0 site1",
-        "5 round 1 asked Finish site0 site1",
-        "6 round 1 replied Outcome site0",
-        "7 round 1 replied Outcome site1",
-    ]
 
 
 def test_the_queue_has_a_limit_and_a_repeated_submission_counts_once():

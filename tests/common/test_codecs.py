@@ -16,6 +16,7 @@ from copac.common.models.file import ModelFile, digest
 from copac.common.models.model import Forest, Linear, Tree, Vote, model_from_wire
 from copac.common.models.shape import Shape, Split
 from copac.common.net.link import Link
+from copac.common.protocol import fixed_point
 from copac.common.protocol.envelope import is_finite, rows_in, unwrap, without_rows, wrap
 
 SCHEMA = Schema(
@@ -130,8 +131,8 @@ def test_a_checksum_does_not_excuse_a_model_from_its_checks():
 
 
 def test_a_later_format_asks_for_an_upgrade():
-    with pytest.raises(InputError, match=r"format version 2.*upgrade"):
-        ModelFile.loads(saved().replace('"format_version": 1', '"format_version": 2'))
+    with pytest.raises(InputError, match=r"format version 3.*upgrade"):
+        ModelFile.loads(saved().replace('"format_version": 2', '"format_version": 3'))
 
 
 def test_an_envelope_knows_its_rows_and_can_shed_them():
@@ -140,7 +141,7 @@ def test_an_envelope_knows_its_rows_and_can_shed_them():
     assert unwrap(reply) == sample
     assert rows_in(reply) == rows_in(without_rows(reply)) == 3
     assert b"secret" not in without_rows(reply).SerializeToString()
-    assert isinstance(unwrap(wrap(pb.Restart(), pb.Post)), pb.Restart)
+    assert isinstance(unwrap(wrap(pb.GrowTree(), pb.Post)), pb.GrowTree)
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
@@ -187,13 +188,13 @@ def carry(frames):
 
 def sample_frame(size):
     sample = pb.Sample(fresh=pb.Rows(count=7, cells=bytes(size)))
-    return pb.Frame(position=3, reply=wrap(sample, pb.Reply))
+    return pb.Frame(position=3, job="0" * 12, answer=pb.Answer(replies=[wrap(sample, pb.Reply)]))
 
 
 @given(
     st.lists(
         st.builds(
-            lambda n, d: max(0, n * limits.CHUNK_BYTES + d), st.integers(0, 3), st.integers(-30, 2)
+            lambda n, d: max(0, n * limits.CHUNK_BYTES + d), st.integers(0, 3), st.integers(-50, 2)
         ),
         min_size=1,
         max_size=3,
@@ -203,10 +204,22 @@ def test_frames_of_any_size_arrive_whole_in_bounded_messages(sizes):
     frames = [sample_frame(size) for size in sizes]
     arrived, messages = carry(frames)
     assert arrived == frames
-    assert max(messages) <= limits.CHUNK_BYTES + 32
+    assert max(messages) <= limits.CHUNK_BYTES + 48
 
 
 def test_a_frame_past_the_limit_is_refused(monkeypatch):
     monkeypatch.setattr(limits, "MESSAGE_BYTES", 2 * limits.CHUNK_BYTES)
     with pytest.raises(MalformedError, match="passed the limit"):
         carry([sample_frame(5 * limits.CHUNK_BYTES)])
+
+
+@given(st.integers(0, 2**32), st.integers(1, 40), st.floats(1e-9, 100), st.sampled_from([-1, 0, 1]))
+def test_words_add_up_to_the_total_and_never_wrap(seed, sites, step, extreme):
+    random = np.random.default_rng(seed)
+    rows = random.integers(1, 10_000, (sites, 1))
+    parts = 2 * rows * (extreme or random.uniform(-1, 1, (sites, 7))) * np.ones(7)
+    grid = fixed_point.grid_for(2, rows.sum(), sites, step)
+    packed = [fixed_point.pack(fixed_point.encode(part, grid), grid.bits) for part in parts]
+    assert {len(data) for data in packed} == {-(-7 * grid.bits // 8)}
+    total = fixed_point.decode(sum(fixed_point.unpack(p, grid.bits, 7) for p in packed), grid)
+    assert np.abs(total - parts.sum(axis=0)).max() <= 0.51 * sites * grid.step

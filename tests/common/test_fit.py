@@ -1,6 +1,7 @@
 """The fits that are made to rows in one place."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,10 +12,11 @@ from sklearn.linear_model import LogisticRegression
 from copac.common import limits, pb
 from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
-from copac.common.fitting.linear import Likelihood
-from copac.common.fitting.local import fit
-from copac.common.fitting.request import digest
-from copac.common.models.model import Forest, Linear, model_from_wire, probabilities
+from copac.common.fitting.linear import Problem
+from copac.common.fitting.local import digest, fit
+from copac.common.losses import loss_for
+from copac.common.losses.logistic import probabilities
+from copac.common.models.model import Forest, Linear, model_from_wire
 from copac.common.settings import MODELS
 
 
@@ -104,7 +106,8 @@ def test_newton_agrees_with_scikit_learn(classes, wide, monkeypatch):
     rows, weights = mixed(500, classes, random), random.exponential(size=500)
     rival = LogisticRegression(fit_intercept=False, tol=1e-8, max_iter=1000)
     rival.fit(rows.design, rows.y, weights)
-    w = Likelihood(rows, weights, 0).maximise(np.zeros(rival.coef_.T.shape), 1)
+    problem = Problem(replace(rows, weights=weights), loss_for(rows.schema), rows.design)
+    w = problem.solve(1, np.zeros(rival.coef_.T.shape))
     assert probabilities(rows.design @ w) == pytest.approx(
         rival.predict_proba(rows.design), abs=0.02
     )

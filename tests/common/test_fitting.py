@@ -1,10 +1,9 @@
-"""The relay's codecs, its tree grower and its optimiser."""
+"""The relay's codecs, and the tree grower."""
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeRegressor
 
 from copac.common import pb
@@ -12,11 +11,9 @@ from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
 from copac.common.errors import MalformedError
 from copac.common.fitting.grower import grow
-from copac.common.losses.loss import Loss
 from copac.common.models.shape import Shape
 from copac.common.protocol.packing import pack_numbers, pack_shape, unpack_numbers, unpack_shape
-from copac.player.finish.own import fit_linear
-from copac.player.privacy.cover import suppress_small_leaves
+from copac.player.privacy.small_groups import reportable
 
 SEEDS = st.integers(0, 2**32)
 NUMBER = {"kind": pb.KIND_NUMBER, "cuts": np.linspace(-2, 2, 41).tolist(), "scale": 1}
@@ -108,20 +105,19 @@ def test_any_bytes_are_a_valid_shape_or_malformed(data):
 
 
 @given(st.lists(st.floats(-1e9, 1e9, width=32, allow_subnormal=False), min_size=1), st.booleans())
-def test_numbers_take_a_byte_each_and_arrive_within_five_percent(values, long):
+def test_numbers_take_a_byte_each_and_arrive_within_half_a_step(values, long):
     values = np.tile(values, 200 if long else 1)
     wire = pack_numbers(values)
-    assert wire.ByteSize() <= len(values) + 9
-    floor = np.abs(values).max() * 2**-18
-    assert np.allclose(unpack_numbers(wire, len(values)), values, rtol=0.052, atol=floor + 1e-37)
+    assert wire.ByteSize() <= len(values) + 16
+    error = np.abs(unpack_numbers(wire, len(values)) - values).max()
+    assert error <= np.abs(values).max() / 250 + 1e-37
 
 
 @pytest.mark.parametrize(
     "wire",
     [
-        pb.Coarse(largest=1, plain=b"123"),
-        pb.Coarse(largest=np.inf, plain=b"1234"),
-        pb.Coarse(largest=1, deflated=b"\xff\xff"),
+        pack_numbers(np.ones(3)),
+        pb.QuantizedArray(step=1, codes=b"\xff\xff"),
         pack_numbers(np.zeros(100_000)),
     ],
 )
@@ -134,26 +130,16 @@ def test_wrong_numbers_are_malformed(wire):
 def test_neither_a_leaf_nor_the_rest_of_the_total_describes_few_subjects(seed, count, people):
     random = np.random.default_rng(seed)
     rows, leaves = some_rows(random, count, people), random.geometric(0.4, count).clip(max=6) - 1
-    reply = suppress_small_leaves(rows, leaves, np.ones((2, 6, 1)), 5)
-    shown = unpack_numbers(reply.curvature, 6) > 0
-    assert np.array_equal(shown, unpack_numbers(reply.gradient, 6) > 0)
+    shown = reportable(rows, leaves, 6, 5)
     assert (rows.counts(leaves, 6)[shown] >= 5).all()
-    assert not (shown.any() and 0 < rows.count(~shown[leaves]) < 5)
+    assert not (shown.any() and 0 < rows[~shown[leaves]].count < 5)
     assert shown.sum() >= (rows.counts(leaves, 6) >= 5).sum() - 1
 
 
-def test_descent_agrees_with_scikit_learn():
-    random = np.random.default_rng(4)
-    x = some_rows(random, 3000).x
-    rows = Rows(SCHEMA, x, (x[:, 0] + x[:, 2] % 2 + random.logistic(size=3000) > 0).astype(int))
-    ours = fit_linear(rows, 0, np.zeros((SCHEMA.features, 1)), ridge=1)
-    theirs = LogisticRegression(tol=1e-8, max_iter=1000).fit(rows.design[:, :-1], rows.y)
-    assert np.abs(ours.proba(rows) - theirs.predict_proba(rows.design[:, :-1])).max() < 0.01
-
-
-@pytest.mark.parametrize("noise", [0, 0.2])
-def test_the_gradient_is_the_losss_slope(noise):
-    rows = some_rows(np.random.default_rng(5), 50)
-    loss, scores = Loss(rows, noise), rows.x[:, :1].astype(float)
-    slope = (loss.mean(scores + 1e-4) - loss.mean(scores - 1e-4)) / 2e-4
-    assert loss.slopes(scores)[0].mean() == pytest.approx(slope, abs=1e-6)
+def test_a_category_that_one_subject_has_in_many_rows_has_no_say():
+    rows = some_rows(np.random.default_rng(3), 600)
+    rows.x[:, 2] = np.where(np.arange(600) < 6, 15, rows.x[:, 2] % 4)
+    rows = Rows(SCHEMA, rows.x, rows.y, np.arange(600).clip(5))
+    target = (rows.x[:, 2] == 1) - 0.5
+    shapes = {grown(rows, np.where(rows.x[:, 2] == 15, own, target), 2) for own in (-0.5, 0.5)}
+    assert len(shapes) == 1

@@ -9,6 +9,7 @@ from scipy.stats import beta
 import copac
 from copac.center import registry
 from copac.common.errors import InputError
+from copac.common.protocol import plan
 from copac.common.stats.bounds import recorded
 from copac.simulation import repeats
 from copac.simulation.run import build, simulate
@@ -69,7 +70,7 @@ def test_certifies_every_site_alike_on_both_transports(strategy, learner, noise,
     assert sorted(name for r in report["rounds"] for name in r["passed"]) == list(report["sites"])
     for key in ("rows_sent", "bytes_up", "bytes_down"):
         assert sum(round_[key] for round_ in report["rounds"]) == report["totals"][key]
-    sends_rows = strategy != "local" and registry.LEARNERS[learner].sends_rows
+    sends_rows = strategy != "local" and plan.sends_rows(registry.LEARNERS[learner].plan)
     assert (report["totals"]["rows_sent"] > 0) == sends_rows
     assert strategy != "centralized" or distinct_parameters(memory) == 1
 
@@ -175,3 +176,8 @@ class Failing(Population):
         if self.draws > 3:
             raise InputError("the disk is gone")
         return self.sound.draw(count, random)
+
+
+def test_a_test_on_fewer_rows_than_a_class_needs_loses_no_site():
+    sites = simulate("halfspaces", sites=2, dim=2, epsilon=0.85).report["sites"]
+    assert all(site["certified"] for site in sites.values())

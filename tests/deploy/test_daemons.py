@@ -86,8 +86,7 @@ def test_a_name_cannot_forge_a_log_line():
 
 
 def test_a_malformed_batch_is_audited_inside_the_folder(tmp_path):
-    asked = pb.Frame(batch=pb.Batch(posts=[pb.Post()]))
-    AuditLog(tmp_path / "state")("../../x", asked, pb.Frame(reply=wrap(pb.Refusal(), pb.Reply)))
+    AuditLog(tmp_path / "state")("../../x", 1, [pb.Post()], wrap(pb.Refusal(), pb.Reply))
     (log,) = tmp_path.rglob("*.jsonl")
     assert log.parent == tmp_path / "state" / "audit"
     assert lines(log.read_text())[0]["asked"][0]["kind"] == "unknown"
@@ -97,4 +96,4 @@ def test_no_reply_leaves_unaudited(tmp_path):
     audit = AuditLog(tmp_path)
     (tmp_path / "audit").rmdir()
     with pytest.raises(CopacError, match="cannot write the audit log"):
-        audit("0" * 12, pb.Frame(), None)
+        audit("0" * 12, 1, [], None)

@@ -44,7 +44,7 @@ def network(tmp_path, clinics):
         yield built
 
 
-def test_the_link_is_as_bad_as_stated(network):
+def check_the_link_is_as_bad_as_stated(network):
     def script(host, text):
         return [*network.on(host), sys.executable, "-c", text, network.addresses["center"]]
 
@@ -59,6 +59,7 @@ def test_the_link_is_as_bad_as_stated(network):
 
 
 def test_delay_loss_and_a_partition_change_no_model(network, clinics, tmp_path, processes):
+    check_the_link_is_as_bad_as_stated(network)
     processes.center()
     for name, table in clinics.items():
         processes.player(name, table)

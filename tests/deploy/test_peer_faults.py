@@ -167,7 +167,7 @@ def serve(member, address, work):
 def test_neither_a_long_computation_nor_a_long_rest_breaks_the_connection(cluster):
     class Slow(Player):
         def answer(self, frame):
-            time.sleep(40 if frame.job else 0)
+            time.sleep(0 if self.jobs else 40)
             return super().answer(frame)
 
     def rest_then_work():

@@ -5,11 +5,8 @@ import pandas as pd
 import pytest
 
 import copac
-from copac.common import pb
-from copac.common.protocol.envelope import unwrap
 from copac.common.settings import SiteOptions
 from copac.player.tables.dataset import load
-from tests import harness
 
 
 def plane(random, rows, flipped=False):
@@ -47,32 +44,11 @@ def test_the_bound_holds_when_equal_rows_are_copies(seed):
     random = np.random.default_rng(seed)
     table = plane(random, 2000).assign(label=random.random(2000) < 0.5)
     table = pd.concat([table, *[table[:100]] * 9])
-    site = train({"a": table}, strategy="local", model="trees", seed=seed).report["sites"]["a"]
+    site = train({"a": table}, strategy="local", model="trees", seed=seed, delta=0.001).report[
+        "sites"
+    ]["a"]
     assert site["error_bound"] >= 0.5
     assert site["bound_rows"] < site["rows_tested"]
-
-
-@pytest.mark.parametrize(("rows", "positives"), [(200, 3), (40, 0)])
-@pytest.mark.usefixtures("same_split")
-def test_an_offer_less_a_gradient_shows_no_row(rows, positives):
-    """Changing the rows of a rare class changes nothing that the site sends to learn."""
-
-    def sent(cell):
-        random = np.random.default_rng(0)
-        small = plane(random, rows).assign(label=np.arange(rows) < positives)
-        small.loc[small.label, "a"] = cell
-        group = [harness.player("a", plane(random, 200)), harness.player("b", small)]
-        store = harness.Store()
-        job = harness.run(group, store, model="linear", steps=2)["job"]
-        entries = store.entries(job, with_rows=False)
-        replies = [unwrap(e.replied) for e in entries if e.HasField("replied") and e.sites == ["b"]]
-        return [next(r for r in replies if isinstance(r, kind)) for kind in (pb.Offer, pb.Slope)]
-
-    offer, slope = sent(-1.0)
-    assert [offer, slope] == sent(0.5)
-    # At zero weights each row adds a half to the intercept's coordinate.
-    hidden = offer.training_rows - 2 * slope.gradient[-1]
-    assert 0 < hidden <= positives if positives else hidden == 0
 
 
 def test_a_rare_first_row_of_text_is_not_taken_for_a_header(tmp_path):

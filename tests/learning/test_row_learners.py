@@ -1,6 +1,7 @@
 """The learners that send rows, through a real center and players."""
 
 import asyncio
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -14,9 +15,7 @@ from copac.common import pb
 from copac.common.data.rows import Rows
 from copac.common.errors import InputError
 from copac.common.protocol.envelope import unwrap, wrap
-from copac.common.settings import Settings, SiteOptions
-from copac.player.jobs.site import HANDLERS, Site
-from copac.player.queries.sampling import Course
+from copac.player.jobs.handlers import HANDLERS
 from copac.player.runtime.player import Player
 from copac.simulation.run import simulate
 from tests import harness
@@ -28,33 +27,39 @@ OPEN = {"in_process": True, "share_rows": "all", "share_with": "everyone"}
 every_learner = pytest.mark.parametrize("learner", LEARNERS)
 
 
-def messages(result, field, kind):
-    found = [unwrap(getattr(e, field)) for e in result.blackboard if e.HasField(field)]
-    return [message for message in found if isinstance(message, kind)]
+def messages(result, verb, kind):
+    return harness.messages(result.blackboard, verb, kind)
+
+
+def models_sent(result):
+    return [post for post in messages(result, "told", pb.SetModel) if post.HasField("parameters")]
 
 
 class Sites:
-    """A blackboard that hands posts straight to sites whose rows have the given weights."""
+    """A cohort that hands posts straight to reservoirs whose rows have the given weights."""
 
     def __init__(self, ratios, units):
-        self.sites, self.tallies, schema = {}, [], schema_of(1, [0])
-        for name in ratios:
-            site = Site(name, SiteOptions(), Settings(), len(ratios), schema, None, None, 0)
-            course, count = site.state(Course), len(ratios[name])
-            course.training = Rows(schema, np.zeros((count, 1)), np.zeros(count))
-            course.unit, course.logs = units[name], np.log(ratios[name])
-            self.sites[name] = site
+        self.reservoirs, self.tallies, schema = {}, [], schema_of(1, [0])
+        for name, count in ((name, len(ratios[name])) for name in ratios):
+            self.reservoirs[name] = SimpleNamespace(
+                site=SimpleNamespace(min_group=5),
+                training=Rows(schema, np.zeros((count, 1)), np.zeros(count)),
+                unit=units[name],
+                logs=np.log(ratios[name]),
+            )
 
-    def tell(self, post, to):
-        return {name: HANDLERS[type(post)](self.sites[name], post) for name in to}
+    def only(self, sites):
+        return self
 
-    async def ask(self, post, to, expect, check):
-        self.tallies.append(self.tell(post, to))
+    def tell(self, post):
+        return {name: HANDLERS[type(post)][1](r, post) for name, r in self.reservoirs.items()}
+
+    async def each(self, post, expect, check):
+        self.tallies.append({name: figure.message for name, figure in self.tell(post).items()})
         return self.tallies[-1]
 
     def weights(self):
-        courses = [site.state(Course) for site in self.sites.values()]
-        return [course.unit * np.exp(course.logs) for course in courses]
+        return [each.unit * np.exp(each.logs) for each in self.reservoirs.values()]
 
 
 def project_in_one_place(weights, caps):
@@ -105,7 +110,7 @@ def test_players_fit_the_same_models_as_the_center_and_none_is_sent(learner, job
         for place in ("center", "players")
     )
     assert center.model_files == players.model_files
-    assert messages(center, "told", pb.Candidate) and not messages(players, "told", pb.Candidate)
+    assert models_sent(center) and not models_sent(players)
     totals = players.report["totals"]
     assert center.report["totals"]["rows_down"] == 0
     assert totals["rows_sent"] <= totals["rows_down"] <= 3 * totals["rows_sent"]
@@ -130,8 +135,8 @@ def test_a_wrong_reply_drops_its_site_and_the_others_go_on(kind, lie, reason):
     class Liar(Player):
         def answer(self, frame):
             reply = super().answer(frame)
-            if isinstance(unwrap(reply.reply), kind):
-                reply.reply.CopyFrom(wrap(lie, pb.Reply))
+            if isinstance(harness.replies(reply)[0], kind):
+                reply.answer.replies[0].CopyFrom(wrap(lie, pb.Reply))
             return reply
 
     consent = {"share_rows": None, "share_with": "everyone"}
@@ -204,7 +209,7 @@ def test_pooled_fits_its_sample_into_the_byte_budget():
     report = copac.train(tables, "label", **job, **OPEN).report
     totals = report["totals"]
     assert totals["bytes_up"] + totals["bytes_down"] <= 20_000 and totals["rows_sent"] > 300
-    assert any("cut short" in note for note in report["notes"])
+    assert any("--max-bytes" in note for note in report["notes"])
 
 
 @pytest.mark.parametrize(

@@ -1,20 +1,25 @@
 """What sets BHR's strategies apart, seen through whole jobs."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import copac
 from copac.center.job import Goal, Learned
-from copac.center.registry import LEARNERS, Learner
+from copac.center.registry import LEARNERS, STRATEGIES, discover
 from copac.common import pb
 from copac.common.errors import InputError
 from copac.common.protocol.envelope import unwrap
-from copac.common.settings import MODELS
-from copac.player.jobs.site import HANDLERS
+from copac.common.stats import bounds
+from copac.player.jobs.handlers import HANDLERS
+from copac.player.jobs.site import Site
+from copac.player.privacy.releases import SiteFigure
 from copac.simulation.repeats import summary, worst
 from copac.simulation.run import simulate
+
+discover()
 
 
 def asked(result, kind):
@@ -43,9 +48,9 @@ def test_centralized_serves_the_outlier_that_one_uniform_fit_misses():
 def test_under_centralized_it_makes_no_difference_who_failed(monkeypatch):
     def posts_when_failing(name):
         def verdict(site, post):
-            return pb.Verdict(passed=site.name != name)
+            return SiteFigure(pb.Verdict(passed=site.context.name != name))
 
-        monkeypatch.setitem(HANDLERS, pb.Test, verdict)
+        monkeypatch.setitem(HANDLERS, pb.Test, (Site, verdict))
         job = {"sites": 3, "dim": 3, "epsilon": 0.2, "max_bytes": 40_000}
         return asked(
             simulate("halfspaces", strategy="centralized", learner="pooled", **job), object
@@ -62,10 +67,10 @@ def test_under_noise_no_look_comes_before_the_error_stops_falling(strategy, monk
 
     async def slow(job, mixture, goal):
         efforts.append((job.board.round, goal.effort))
-        await LEARNERS["pooled"].learn(job, mixture, goal)
-        return Learned([0.4, 0.3, 0.2, 0.2][goal.effort], can_grow=True)
+        model = (await LEARNERS["pooled"].learn(job, mixture, goal)).model
+        return Learned(model, [0.4, 0.3, 0.2, 0.2][goal.effort], can_grow=True)
 
-    monkeypatch.setitem(LEARNERS, "slow", Learner(slow, True, MODELS))
+    monkeypatch.setitem(LEARNERS, "slow", replace(LEARNERS["pooled"], learn=slow))
     simulate(
         "halfspaces", strategy=strategy, learner="slow", sites=1, dim=2, noise=0.1, epsilon=0.2
     )
@@ -76,12 +81,12 @@ def test_under_noise_no_look_comes_before_the_error_stops_falling(strategy, monk
 def test_a_job_that_falls_short_delivers_its_best_model_and_not_its_last(strategy, monkeypatch):
     async def fading(job, mixture, goal):
         few = Goal(0.99, goal.delta) if job.board.round > 1 else goal
-        await LEARNERS["pooled"].learn(job, mixture, few)
-        return Learned(0.1, can_grow=job.board.round < 3)
+        model = (await LEARNERS["pooled"].learn(job, mixture, few)).model
+        return Learned(model, 0.1, can_grow=job.board.round < 3)
 
-    monkeypatch.setitem(LEARNERS, "fading", Learner(fading, True, MODELS))
-    monkeypatch.setitem(HANDLERS, pb.Test, lambda site, post: pb.Verdict(passed=False))
-    monkeypatch.setattr("copac.player.queries.certify.choose", lambda site: None)
+    monkeypatch.setitem(LEARNERS, "fading", replace(LEARNERS["pooled"], learn=fading))
+    monkeypatch.setitem(HANDLERS, pb.Test, (Site, lambda *_: SiteFigure(pb.Verdict(passed=False))))
+    monkeypatch.setitem(STRATEGIES, strategy, replace(STRATEGIES[strategy], sites_choose=False))
     job = {"strategy": strategy, "learner": "fading", "sites": 1, "epsilon": 0.02}
     report = simulate("halfspaces", **job).report
     assert len(report["rounds"]) > 3 and worst(report) < 0.01
@@ -111,6 +116,8 @@ def test_the_papers_centralized_runs_every_round_and_votes():
     job = {"learner": "pooled", "constants": "paper", "epsilon": 0.45, "delta": 0.5}
     result = simulate("halfspaces", strategy="centralized", sites=2, dim=2, noise=0.05, **job)
     assert len(result.report["rounds"]) == 1 + 300
+    sizes = {post.rows for post, _ in asked(result, pb.Metrics)}
+    assert sizes == {bounds.rows_to_tell(0.45 / 6, 0.05, 0.01)}  # FAST-TEST is at ε/6
     assert len(result.models["site0"].file.model.members) == 300
     assert summary([result.report])["all_certified"]
 

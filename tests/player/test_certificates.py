@@ -4,22 +4,25 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy.stats import beta, binomtest
 
+import copac.player.runtime.job  # noqa: F401  (registers the handlers)
 from copac.common import pb
 from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
 from copac.common.errors import MalformedError
+from copac.common.models.file import ModelFile
 from copac.common.models.model import Linear
 from copac.common.settings import Settings, SiteOptions
 from copac.common.stats import bounds
-from copac.player.finish.certifier import TestResult
+from copac.player.finish import certifier
 from copac.player.finish.outcome import class_errors
-from copac.player.jobs.site import HANDLERS, Site
-from copac.player.queries import certify
-from copac.player.tables.source import EndlessPile, Pile, Reservoir
+from copac.player.jobs.handlers import HANDLERS, Context
+from copac.player.jobs.site import Site
+from copac.player.tables.source import Split, Splits
+from copac.simulation.source import EndlessSplit
 
 
 def schema_of(classes):
@@ -47,29 +50,41 @@ def endless(seed, noise=0.0):
         x = random.random((count, 1), np.float32)
         return Rows(SCHEMA, x, (random.random(count) < noise).astype(int))
 
-    return EndlessPile(draw, 500)
+    return EndlessSplit(draw, 500)
 
 
 def site_with(certificate, steering=None, sites=4, noise=0.0, doubt=None, spent=False, **job):
     """With no steering rows, a site finds every model worth a look."""
-    piles = [even(50), steering or even(0), certificate]
-    piles = [pile if isinstance(pile, Pile) else Pile(pile) for pile in piles]
-    options, policy = SiteOptions(noise=noise), SimpleNamespace(spent=spent)
-    return Site("s", options, Settings(**job), sites, SCHEMA, Reservoir(*piles, doubt), policy, 0)
+    parts = [even(50), steering or even(0), certificate]
+    splits = Splits(*(part if isinstance(part, Split) else Split(part) for part in parts), doubt)
+    source = SimpleNamespace(open=lambda *_: splits, spell=str, rows=1, kept=[])
+    terms = "s", SiteOptions(noise=noise), Settings(**job), sites
+    context = Context(*terms, source, SimpleNamespace(spent=spent), 0, source.kept.append)
+    return Site(context, SCHEMA, "auto")
 
 
-def post(site, message, model=None):
-    if model is not None:
-        site.model = model
-    return HANDLERS[type(message)](site, message)
+def number(site, model):
+    if model not in site.models.values():
+        site.models[len(site.models) + 1] = model
+    return next(number for number, held in site.models.items() if held is model)
+
+
+def post(site, message):
+    return HANDLERS[type(message)][1](site, message)
 
 
 def passes(site, model):
-    return post(site, pb.Test(), model).passed
+    return post(site, pb.Test(model=number(site, model))).message.passed
 
 
-def finish(site, model=None, **fields):
-    return post(site, pb.Finish(**fields), model)
+def finish(site, *models, **fields):
+    """With no models, the site is left to choose among all that it holds."""
+    numbers = [number(site, model) for model in models] or list(site.models)
+    return post(site, pb.Finish(models=numbers, **fields)).message
+
+
+def kept(site):
+    return ModelFile.loads(site.context.source.kept[-1]).model
 
 
 def exact_limit(outcome):
@@ -100,40 +115,42 @@ def test_delta_is_divided_over_sites_and_looks(sites, failed):
 def test_no_look_is_spent_on_a_model_that_steers_hopelessly():
     site = site_with(even(1000), even(200), epsilon=0.1)
     assert not passes(site, erring(0.3))
-    assert site.reservoir.certificate.used == 0
+    assert site.certifier.used == 0
     assert finish(site).delta_share == 0.05 / 4
 
 
 def test_a_model_that_passed_is_the_one_delivered_whatever_comes_later():
     site, good = site_with(even(1000), even(200), epsilon=0.1), erring(0.04)
     assert passes(site, good)
-    post(site, pb.Shelve(), erring(0))
-    assert passes(site, erring(0))
-    outcome = finish(site, choose=True)
-    assert (outcome.error, outcome.own_error, outcome.rows_trained) == (0.04, 0, 0)
-    assert site.model is good
+    outcome = finish(site, erring(0), good, choose=True)
+    assert (outcome.error, outcome.rows_trained) == (0.04, 0)
+    assert outcome.HasField("own_error") and (kept(site).weights == good.weights).all()
 
 
-def test_a_pass_does_not_outlive_the_election_of_another_vote():
+def test_a_pass_does_not_cover_another_model():
     site = site_with(even(1000), epsilon=0.1)
-    for place, error in enumerate([0.0, 0.3]):
-        post(site, pb.Enrol(place=place), erring(error))
-        post(site, pb.Elect(length=1))
-        assert passes(site, None) == (error == 0)
-    outcome = finish(site)
+    assert passes(site, erring(0))
+    outcome = finish(site, erring(0.3))
     assert (outcome.certified, outcome.error) == (False, 0.3)
 
 
+def test_the_certificate_rows_get_one_last_look():
+    site = site_with(even(1000))
+    assert finish(site, erring(0.3)).HasField("error_bound")
+    assert not finish(site, erring(0.1)).HasField("error")
+
+
 def test_steering_rows_choose_the_best_model_and_certificate_rows_choose_nothing():
-    site = site_with(even(1000), even(400), epsilon=0.01)
-    site.reservoir.certificate.take().y[:300] = 1  # these rows would prefer the last model
-    for error in (0.4, 0.1, 0.3):
-        post(site, pb.Shelve(), erring(error))
-    assert finish(site).error == pytest.approx(0.2)
+    rows = even(1000)
+    rows.y[:300] = 1  # these rows would prefer the last model
+    site = site_with(rows, even(400), epsilon=0.01)
+    assert finish(site, *map(erring, (0.4, 0.1, 0.3))).error == pytest.approx(0.2)
 
 
 def test_both_verdicts_cost_the_same_bytes():
-    yes, no = (post(site_with(even(500), epsilon=0.1), pb.Test(), erring(e)) for e in (0, 0.5))
+    sites = [site_with(even(500), epsilon=0.1) for _ in range(2)]
+    tests = [pb.Test(model=number(s, erring(e))) for s, e in zip(sites, (0, 0.5), strict=True)]
+    yes, no = (figure.message for figure in map(post, sites, tests))
     assert (yes.passed, no.passed) == (True, False)
     assert yes.ByteSize() == no.ByteSize()
 
@@ -150,36 +167,31 @@ def test_a_withheld_class_counts_as_an_error():
 )
 def test_no_figure_leaves_from_rows_too_few_or_in_doubt(rows, doubt, reason):
     site = site_with(even(rows), doubt=doubt, epsilon=0.9)
-    site.own = erring(0)
     assert not passes(site, erring(0))
     outcome = finish(site)
     assert reason in outcome.reason and not outcome.certified
     assert not any(field.name.count("error") for field, _ in outcome.ListFields())
 
 
-def test_an_appraisal_is_of_the_votes_that_would_be_elected():
+def test_a_votes_metrics_are_those_of_the_model_that_is_kept():
     site = site_with(even(100), even(100))
-    for place, error in enumerate([0.1, 0.2, 0.5]):
-        appraisal = post(site, pb.Enrol(place=place, lengths=[1, place + 1]), erring(error))
-    assert appraisal.errors == pytest.approx([0.5, 0.2])
-    post(site, pb.Elect(length=3))
-    assert finish(site).error == 0.2
-
-
-def test_too_few_steering_rows_give_no_appraisal():
-    enrol = pb.Enrol(lengths=[1])
-    assert post(site_with(even(9), even(4)), enrol, erring(0.4)).errors == []
-    assert post(site_with(even(9), even(5)), enrol, erring(0.4)).errors == pytest.approx([0.4])
+    first, second, third = (number(site, erring(error)) for error in (0.1, 0.2, 0.5))
+    post(site, pb.SetModel(model=4, voters=pb.Voters(models=[first, second], weights=[1, 1])))
+    post(site, pb.SetModel(model=5, voters=pb.Voters(base=4, models=[third], weights=[1])))
+    assert post(site, pb.Metrics(models=[third, 5])).values[:, 2] == pytest.approx([50, 20])
+    assert finish(site, site.models[5]).error == 0.2
 
 
 @settings(max_examples=60, deadline=None, derandomize=True)
-@given(st.lists(st.integers(0, 12), min_size=5, max_size=5).filter(lambda c: sum(c) >= 5))
+@given(st.lists(st.integers(0, 12), min_size=5, max_size=5))
+@example([0, 1, 1, 0, 0])
 def test_class_errors_hide_small_groups_even_from_subtraction(counts):
     labels = np.repeat(np.arange(-1, 4), counts)
-    site = SimpleNamespace(options=SiteOptions(), schema=schema_of("abcd"))
-    shown = [entry.rows for entry in class_errors(site, TestResult(None, labels, labels < 0, 0.05))]
+    site = SimpleNamespace(min_group=5, schema=schema_of("abcd"))
+    look = certifier.TestResult(None, Rows(site.schema, labels, labels), labels < 0, 0.05)
+    shown = [entry.rows for entry in class_errors(site, look)]
     assert all(rows >= 5 for rows in shown)
-    assert len(labels) - sum(shown) not in range(1, 5)
+    assert not shown or len(labels) - sum(shown) not in range(1, 5)
     assert len(shown) >= sum(count >= 5 for count in counts[1:]) - 1
 
 
@@ -228,17 +240,9 @@ def test_a_sequential_test_saves_most_rows_and_states_an_exact_bound(noise):
 def test_the_papers_test_has_its_exact_size_its_mark_and_no_more_looks_than_rounds():
     site = site_with(endless(0), constants="paper", epsilon=0.1)
     assert not any(passes(site, erring(0.085)) for _ in range(3))
-    assert site.reservoir.certificate.used == bounds.rows_to_tell(0.1, 0, 0.05 / 6 / 4)
+    assert site.certifier.used == bounds.rows_to_tell(0.1, 0, 0.05 / 6 / 4)
     assert not passes(site, erring(0))
     assert finish(site).delta_share == pytest.approx(0.05 / 2 / 4)
-
-
-def test_the_papers_fast_test_is_sized_for_a_sixth_of_epsilon():
-    site = site_with(
-        even(9), endless(0), noise=0.1, strategy="centralized", constants="paper", epsilon=0.3
-    )
-    post(site, pb.Enrol(lengths=[1]), erring(0))
-    assert site.reservoir.steering.used == bounds.rows_to_tell(0.3 / 6, 0.1, 0.01)
 
 
 @pytest.mark.slow
@@ -253,12 +257,10 @@ def test_a_model_at_clean_error_epsilon_passes_within_its_share_under_heavy_nois
     assert binomtest(passed, trials, 0.05 / 2, "greater").pvalue > 0.01
 
 
-@pytest.mark.parametrize("message", [pb.Elect(length=1), pb.Enrol(place=3), pb.Enrol(lengths=[2])])
-def test_a_vote_that_is_not_on_the_roll_is_malformed(message):
+@pytest.mark.parametrize(
+    "message",
+    [pb.Test(), pb.Finish(models=[3]), pb.SetModel(voters=pb.Voters(models=[2], weights=[1]))],
+)
+def test_a_post_that_names_an_unknown_model_is_malformed(message):
     with pytest.raises(MalformedError):
-        post(site_with(even(9)), message, erring(0))
-
-
-def test_a_test_before_any_model_is_malformed():
-    with pytest.raises(MalformedError):
-        certify.test(site_with(even(9), epsilon=0.1), pb.Test())
+        post(site_with(even(9), epsilon=0.1), message)

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 
-import numpy as np
 import pytest
 
 import copac
@@ -17,11 +16,9 @@ from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
 from copac.common.errors import InputError
 from copac.common.net.channels import dial
-from copac.common.protocol.convert import settings_to_wire
-from copac.common.protocol.envelope import unwrap, wrap
-from copac.common.settings import Settings
+from copac.common.protocol.envelope import unwrap
 from copac.local.cluster import private_address
-from copac.player.jobs.site import HANDLERS, Site
+from copac.player.privacy.allowance import Allowance
 from copac.player.runtime.connection import stay_connected
 from copac.player.runtime.player import Player
 from copac.player.runtime.state import State
@@ -39,9 +36,10 @@ class Watched(Player):
             if isinstance(post, pb.Agree):
                 self.schema = Schema(post.schema)
         reply = super().answer(frame)
-        if reply and isinstance(sample := unwrap(reply.reply), pb.Sample) and sample.fresh.count:
-            self.cells.append(sample.fresh.cells)
-            self.rows |= {row.tobytes() for row in Rows.from_wire(sample.fresh, self.schema).x}
+        for sample in harness.replies(reply or pb.Frame()):
+            if isinstance(sample, pb.Sample) and sample.fresh.count:
+                self.cells.append(sample.fresh.cells)
+                self.rows |= {row.tobytes() for row in Rows.from_wire(sample.fresh, self.schema).x}
         return reply
 
 
@@ -58,7 +56,7 @@ def test_a_learner_that_needs_rows_is_refused_before_anything_is_asked():
     ]
     with pytest.raises(InputError, match=r"share none: site0, site2\. Give each --share-rows"):
         harness.run(group, **POOLED)
-    assert not any(member.hello().hello.job for member in group)
+    assert not any(member.jobs for member in group)
 
 
 def test_an_allowance_holds_over_jobs_and_restarts(tmp_path):
@@ -86,28 +84,24 @@ def test_a_changed_table_does_not_renew_the_allowance(tmp_path):
 
 
 @pytest.mark.parametrize("allowance", [0, 50])
-def test_a_center_that_asks_for_everything_again_and_again_gets_no_more(allowance, monkeypatch):
+def test_a_center_that_asks_for_everything_again_and_again_gets_no_more(allowance):
     """It skips the consent check, and reuses one job's id with new seeds."""
-    honest = watched("north", harness.table(0))
-    harness.run([honest], strategy="local", model="linear")
-    monkeypatch.setitem(HANDLERS, pb.Test, lambda site, _: site.share(np.arange(200))[0])
     member = watched("north", harness.table(0), share_rows=allowance)
+    posts = harness.agree_with(member), pb.Reserve(), pb.DrawNext(count=200)
     for seed in range(4):
-        start = pb.Start(settings=settings_to_wire(Settings(seed=seed)), sites=1, cuts=9)
-        posts = [wrap(p, pb.Post) for p in (start, pb.Agree(schema=honest.schema.wire), pb.Test())]
-        member.answer(pb.Frame(position=3, job="0" * 12, batch=pb.Batch(posts=posts)))
+        member.answer(harness.batch(harness.start([pb.DrawNext], seed=seed), *posts))
     assert len(member.rows) == allowance
 
 
-@pytest.mark.parametrize("ending", ["cancelled", "dropped"])
+@pytest.mark.parametrize("ending", ["cancelled", "cancelled twice", "dropped"])
 def test_a_sample_that_is_ready_too_late_stays_at_the_site(ending, monkeypatch):
-    member, share = watched("north", harness.table(0), share_rows=None), Site.share
+    member, share = watched("north", harness.table(0), share_rows=None), Allowance.share
     drawing = threading.Event()
 
-    def slowly(site, draw):
+    def slowly(*arguments):
         drawing.set()
-        until(lambda: member.dismissed, 20)
-        return share(site, draw)
+        until(lambda: len(member.dismissed) == len(ending.split()), 20)
+        return share(*arguments)
 
     async def job():
         timeouts = Timeouts(step=2 if ending == "dropped" else 60)
@@ -118,16 +112,29 @@ def test_a_sample_that_is_ready_too_late_stays_at_the_site(ending, monkeypatch):
             playing = asyncio.create_task(stay_connected(member, partial(dial, at), worker=worker))
             job = running.submit(1, **POOLED)
             assert await asyncio.to_thread(drawing.wait, 20)
-            if ending == "cancelled":
+            if ending != "dropped":
                 await running.center.cancel(job)
+            if ending == "cancelled twice":
+                await running.reach(second := running.submit(1, **POOLED), 2)
+                await running.center.cancel(second)
             report = await running.finish(running.submit(1, strategy="local", model="stump"))
             playing.cancel()
             assert report["totals"]["rows_repeated"] == 0
 
-    monkeypatch.setattr(Site, "share", slowly)
+    monkeypatch.setattr(Allowance, "share", slowly)
     with ThreadPoolExecutor(1) as worker:
         asyncio.run(job())
     assert not member.rows
+
+
+def test_a_lowered_allowance_also_covers_rows_that_left_before():
+    state = State()
+    harness.run([harness.player("north", harness.table(0), state, share_rows=200)], **POOLED)
+    member = watched("north", harness.table(0), state, share_rows=1)
+    with pytest.raises(InputError, match="has released 200 rows and allows 1: raise --share-rows"):
+        harness.run([member], **POOLED)
+    assert not member.rows
+    assert not harness.run([member], steps=3)["sites"]["north"]["lost"]
 
 
 def test_broadcasting_rows_needs_its_own_consent():

@@ -52,6 +52,7 @@ def report(sites, *, distances=None, notes=(), **settings):
         ],
         "columns": ["age", "pulse"],
         "classes": ["ill", "well"],
+        "plan": {"sums": ["Sums of gradients"], "each": ["The splits of a tree"]},
         "notes": list(notes),
         "distances": distances,
     }

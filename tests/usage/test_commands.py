@@ -80,9 +80,15 @@ def test_a_port_in_use_is_named(cli, tmp_path):
 def test_an_interrupted_train_leaves_no_process(folder, how):
     endless = "site1.csv --learner smoothboost --model stump --share-rows all --steps 1000000"
     command = [sys.executable, "-m", "copac", *(TRAIN + endless).split()]
-    with subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE, text=True) as train:
-        assert any("Round" in line for line in train.stderr)
-        train.send_signal(how)
+    # A shell's background job inherits SIGINT as ignored, and Python would leave it so.
+    options = {"cwd": folder, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **options) as train:
+        try:
+            assert any("Round" in line for line in train.stderr)
+            train.send_signal(how)
+            train.wait(30)
+        finally:
+            train.kill()
         if how == signal.SIGINT:
             assert train.stderr.read() == "copac: interrupted\n"
     assert until(lambda: not left_behind(folder), 10)
@@ -93,7 +99,7 @@ def test_an_interrupted_train_leaves_no_process(folder, how):
     [
         ({"strategy": "local", "learner": "pooled"}, "drop --learner"),
         ({"model": "stump"}, "use auto or trees or linear"),
-        ({"task": "regress"}, "needs --strategy all-for-all or all-for-one or local"),
+        ({"task": "regress", "strategy": "centralized"}, "needs --strategy personalized"),
         ({"task": "regress", "strategy": "local", "epsilon": 0.1}, "drop --epsilon"),
         ({"fit_at": "players"}, "such as adaboost"),
         ({"constants": "paper"}, "add --epsilon"),

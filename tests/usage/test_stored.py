@@ -16,9 +16,11 @@ from copac.center.runtime.store import Store
 from copac.common.protocol.envelope import unwrap
 from copac.player.runtime.state import State
 from copac.reports.data import report_data
+from copac.reports.page.render import render
 from tests import harness
 
-RELEASES = sorted((Path(__file__).parents[1] / "stored").iterdir())
+STORED = Path(__file__).parents[1] / "stored"
+RELEASES = sorted(folder.parent for folder in STORED.glob("*/center"))
 
 
 @pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
@@ -44,7 +46,12 @@ def test_the_centers_store_keeps_its_jobs_reports_and_blackboards(stored):
         for job, then in expected.items():
             report = report_data(store.report(job))
             assert report["totals"].items() >= then["totals"].items()
-            entries = store.entries(job, with_rows=False)
+            entries = list(store.entries(job, with_rows=False))
+            for message in (*entries, store.report(job), store.status(job)):
+                size = message.ByteSize()
+                message.DiscardUnknownFields()
+                assert message.ByteSize() == size
+            assert "Error is at most" in render(report)
             kinds = [type(unwrap(getattr(e, e.WhichOneof("body")))).__name__ for e in entries]
             assert " ".join(kinds) == then["blackboard"]
 
@@ -70,3 +77,9 @@ def test_a_later_or_damaged_state_is_refused_and_left_alone(kind, name, tmp_path
         with pytest.raises(copac.InputError, match=message):
             kind(tmp_path)
         assert path.read_bytes() == content
+
+
+def test_a_regression_of_format_1_predicts_in_the_labels_units():
+    rows = pd.read_csv(STORED / "0.1.0-regression" / "rows.csv")
+    model = copac.load(STORED / "0.1.0-regression" / "model.json")
+    np.testing.assert_allclose(model.predict(rows), rows.predicted, rtol=1e-12)

@@ -29,8 +29,9 @@ def given(known: Distances, sites: list[str]) -> Floats:
 
 
 def between(signatures: Iterable[Sequence[float]]) -> Floats:
-    points = np.array([list(signature) for signature in signatures])
-    return np.array([np.linalg.norm(points - point, axis=1) for point in points])
+    from scipy.spatial.distance import pdist, squareform
+
+    return np.asarray(squareform(pdist([list(signature) for signature in signatures])))
 
 
 def candidates(distances: Floats) -> list[Mask]:
@@ -39,11 +40,13 @@ def candidates(distances: Floats) -> list[Mask]:
     Clusters are tidiest just before the radius bridges a wide gap. A few quantiles of the
     distances cover sites that form no clusters.
     """
+    from scipy.cluster.hierarchy import linkage
+
     if len(distances) < 3:
         return []
-    bridges = spanning_tree(distances)
-    widest = np.argsort(bridges[:-1] / (bridges[1:] + 1e-300), kind="stable")[:GAPS]
     pairs = distances[np.triu_indices(len(distances), 1)]
+    bridges = linkage(pairs, "single")[:, 2]  # the rising radii at which groups of sites join
+    widest = np.argsort(bridges[:-1] / (bridges[1:] + 1e-300), kind="stable")[:GAPS]
     options = [distances < bridge for bridge in bridges[widest + 1] if bridge > 0]
     options += [distances <= np.quantile(pairs, s) for s in SHARES if s * len(distances) >= 1]
     distinct = {int(near.sum()): near for near in options}
@@ -56,17 +59,6 @@ def kinds(near: Mask) -> int:
     return len({row.tobytes() for row in near})
 
 
-def spanning_tree(distances: Floats) -> Floats:
-    """The rising radii at which separate groups of sites join, by Prim's algorithm."""
-    joined, reach, bridges = np.zeros(len(distances), bool), distances[0], []
-    joined[0] = True
-    while not joined.all():
-        nearest = np.where(joined, np.inf, reach).argmin()
-        bridges.append(reach[nearest])
-        joined[nearest], reach = True, np.minimum(reach, distances[nearest])
-    return np.sort(bridges)
-
-
 def record(job: Job, sites: list[str], distances: Floats, near: Mask) -> None:
     job.distances = pb.Distances(sites=sites, values=distances.ravel().tolist())
     job.neighbours = {
@@ -74,4 +66,4 @@ def record(job: Job, sites: list[str], distances: Floats, near: Mask) -> None:
     }
     if any(job.neighbours.values()):
         radius = distances[near].max()
-        job.notes.append(f"Neighbours are sites at a distance of at most {radius:.3g}.")
+        job.note(f"Neighbours are sites at a distance of at most {radius:.3g}.")

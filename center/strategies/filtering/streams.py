@@ -5,25 +5,20 @@ from itertools import pairwise
 
 import numpy as np
 
-from copac.center.job import BudgetSpentError, Job
+from copac.center.job import Job
 from copac.center.strategies.filtering import neighbours
-from copac.center.strategies.filtering.oracle import Filter, Oracle, deliver, dimension, diverged
+from copac.center.strategies.filtering.oracle import Filter, Oracle, delivering, describe, origin
 from copac.common import pb
-from copac.common.errors import require
 
 GROWTH = 1.5  # of the rows seen, from one step to the next
 
 
 async def learn_from_streams(job: Job, sites: list[str], step: Filter) -> None:
-    settings, size = job.settings, dimension(job)
-
-    def check(site: str, reply: pb.StreamLikeness) -> None:
-        require(len(reply.signature) == size, "a signature has the wrong size")
-        require(reply.variance >= 0 and reply.sample, "a wrong description of a stream")
-
+    settings, sample = job.settings, job.settings.sample or 0
+    size = job.schema.features
     job.board.next_round()
-    replies = (await job.board.ask(pb.DescribeStream(), sites, pb.StreamLikeness, check)).values()
-    sample = min(reply.sample for reply in replies)
+    job.sites.only(sites).tell(pb.Begin())
+    replies = await describe(job, sites, pb.Describe(signature=True, variance=True))
     variance = float(np.mean([reply.variance for reply in replies]))
     if settings.distances:
         distances = neighbours.given(settings.distances, sites)
@@ -41,25 +36,22 @@ async def learn_from_streams(job: Job, sites: list[str], step: Filter) -> None:
         return math.sqrt(2 * variance * min(4, 1 + 10 / math.sqrt(size)))
 
     neighbours.record(job, sites, distances, distances <= radius(sample))
-    oracle = Oracle(job, sites, distances <= radius(sample))
-    job.board.tell(pb.Deliver(), set(sites) - set(oracle.sites))
+    oracle = Oracle(job, sites, distances <= radius(sample), steer=False)
     if not oracle.sites:
         return
-    points = np.zeros((len(oracle.sites), size))
-    try:
+    for site in oracle.sites:  # a simulation shows what the strategy alone makes of the rows
+        job.finish[site].choose = False
+    points = origin(job, len(oracle.sites))
+    with delivering(job, oracle.sites, lambda: points):
         for start, seen in pairwise(schedule(sample, settings.steps)):
-            oracle.rows = (start, seen)
+            job.sites.only(oracle.sites).tell(pb.Begin(skip=start, training_rows=seen))
             oracle.connect(distances <= radius(seen))
             # Simulated features are standard, so a step of 1/t keeps a model at the running
             # mean. The second term steadies the first steps, whose few rows may pull one way.
             move = await step(oracle, points, seen + size / oracle.sizes)
-            if diverged(job, moved := points - (settings.step_size or 1) * move):
+            if oracle.diverged(moved := points - (settings.step_size or 1) * move):
                 break
             points = moved
-    except BudgetSpentError:
-        deliver(job, oracle.sites, points, 1 / oracle.sizes)
-        raise
-    deliver(job, oracle.sites, points, 1 / oracle.sizes)
 
 
 def schedule(sample: int, steps: int | None) -> list[int]:

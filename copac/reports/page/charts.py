@@ -64,8 +64,10 @@ def curve(progress: list[dict[str, Any]]) -> Curve | None:
 def similarity(distances: dict[str, Any] | None) -> Similarity | None:
     if not distances or len(distances["sites"]) < 2:
         return None
+    from scipy.cluster.hierarchy import leaves_list, linkage
+
     matrix = np.array(distances["matrix"], float)
-    order = alike_together(matrix)
+    order = leaves_list(linkage(matrix[np.triu_indices(len(matrix), 1)], "single"))
     cells = shrunk(matrix[np.ix_(order, order)])
     farthest = float(cells.max())
     shades = np.minimum(cells / (farthest or 1) * SHADES, SHADES - 1).astype(int)
@@ -77,17 +79,6 @@ def similarity(distances: dict[str, Any] | None) -> Similarity | None:
             paths[shade] += f"M{column} {row}h{width}v1h-{width}z"
             column += width
     return Similarity([distances["sites"][i] for i in order], len(cells), paths, farthest)
-
-
-def alike_together(matrix: Floats) -> list[int]:
-    """The order in which Prim's algorithm reaches the sites: it ends a cluster before the next."""
-    order = [int(matrix.max(axis=1).argmax())]
-    gap = np.full(len(matrix), np.inf)
-    while len(order) < len(matrix):
-        gap = np.minimum(gap, matrix[order[-1]])
-        gap[order] = np.inf
-        order.append(int(gap.argmin()))
-    return order
 
 
 def shrunk(matrix: Floats) -> Floats:

@@ -34,7 +34,7 @@ class ClassRow:
 
 def read(report: dict[str, Any]) -> list[Site]:
     """Returns each site's figures, with its name, verdict and two scores common to both tasks."""
-    regress = report["settings"]["task"] == "regress"
+    regress = report["settings"]["task"] != "classify"
     score = "rmse" if regress else "error"
     sites = [
         {

@@ -1,0 +1,192 @@
+"""A weighted cohort of sites: what every algorithm at the center talks to."""
+
+import math
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
+
+import numpy as np
+from google.protobuf.message import Message
+
+from copac.common import pb
+from copac.common.arrays import Floats
+from copac.common.errors import require
+from copac.common.models.model import Forest, Model, Vote, checked
+from copac.common.protocol import fixed_point
+from copac.common.protocol.envelope import wrap
+
+if TYPE_CHECKING:
+    from copac.center.runtime.blackboard import Blackboard
+
+R = TypeVar("R", bound=Message)
+T = TypeVar("T")
+Posts: TypeAlias = Message | Mapping[str, Message]
+"""One post for all sites, or a post for each of some."""
+
+OWN = Forest([])  # stands for the model that each site last fitted alone
+
+
+class SiteLostError(Exception):
+    """A site was dropped, and a sum is lost with it; or no site of the cohort is left."""
+
+
+@dataclass(eq=False)
+class Question(Generic[T]):
+    """A query that has been posted. Awaiting it sends all that are, in one round trip."""
+
+    board: "Blackboard"
+    expect: type[Message]
+    check: Callable[[str, Any], object]
+    read: Callable[[dict[str, Any]], T]
+    size: int = 0  # of a reply, where it is known
+    replies: dict[str, Message] = field(default_factory=dict)
+    settled: bool = False
+
+    def __await__(self) -> Generator[Any, None, T]:
+        if not self.settled:
+            yield from self.board.flush().__await__()
+        if not self.replies:
+            raise SiteLostError
+        return self.read(self.replies)
+
+
+class Holdings:
+    """What the sites have been told, so that nothing is sent twice."""
+
+    def __init__(self, sites: Iterable[str]) -> None:
+        self.weights = dict.fromkeys(sites, 1.0)
+        self.numbers: dict[Model, int] = {OWN: 0}
+        self.holders: dict[Model, set[str]] = {OWN: set(sites)}
+        self.free: list[int] = []
+        self.vote: Vote | None = None  # the last one sent
+
+
+class Sites(Mapping[str, float]):
+    """Maps each site that has not been dropped to its weight, in name order."""
+
+    def __init__(self, board: "Blackboard", weights: Mapping[str, float]) -> None:
+        self.board, self._held = board, board.holdings
+        self._weights = dict(sorted(weights.items()))
+
+    def __getitem__(self, site: str) -> float:
+        if site in self.board.lost:
+            raise KeyError(site)
+        return self._weights[site]
+
+    def __iter__(self) -> Iterator[str]:
+        return (site for site in self._weights if site not in self.board.lost)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def subset(self, weights: Mapping[str, float]) -> "Sites":
+        return Sites(self.board, weights)
+
+    def only(self, sites: Iterable[str]) -> "Sites":
+        return self.subset({site: self._weights[site] for site in sites})
+
+    def mixture(self, weights: Mapping[str, float]) -> "Sites":
+        """The subset with these weights, scaled to sum to 1."""
+        total = sum(weights.values())
+        return self.subset({site: weight / total for site, weight in weights.items()})
+
+    def uniform(self) -> "Sites":
+        return self.mixture(dict.fromkeys(self, 1))
+
+    def tell(self, posts: Posts) -> None:
+        """Posts what needs no reply. It travels with each site's next question."""
+        self._post(posts, None)
+
+    def each(
+        self, query: Posts, expect: type[R], check: Callable[[str, R], object] = lambda *_: None
+    ) -> Question[dict[str, R]]:
+        """Asks for each site's own reply, and leaves out the sites that are dropped meanwhile.
+
+        A site is dropped if its reply is not an `expect`, holds a number that is not finite, or
+        makes `check(site, reply)` raise `MalformedError`.
+        """
+        self._post(query, question := Question[dict[str, R]](self.board, expect, check, dict))
+        return question
+
+    def numbers(self, query: Posts, *shape: int) -> Question[dict[str, Floats]]:
+        """As `each`, for a query that could also be summed."""
+
+        def read(replies: dict[str, pb.Numbers]) -> dict[str, Floats]:
+            return {site: checked(reply.values, *shape) for site, reply in replies.items()}
+
+        question = Question(self.board, pb.Numbers, lambda site, reply: read({site: reply}), read)
+        question.size = 4 * math.prod(shape)
+        self._post(query, question)
+        return question
+
+    def sum(
+        self, query: Message, shape: tuple[int, ...], bound: float, rows: float, step: float
+    ) -> Question[Floats]:
+        """Asks for the weighted total of the sites' numbers, in multiples of `step`.
+
+        A row adds at most `bound` to a number, and all rows together weigh at most `rows`.
+        """
+        top, size, count = max(self.values(), default=1), math.prod(shape), len(self)
+        for site in self:
+            if self._held.weights[site] != self[site] / top:
+                self.tell({site: pb.Cohort(weight=self[site] / top)})
+                self._held.weights[site] = self[site] / top
+        grid = fixed_point.grid_for(bound, rows / top, count, step / top)
+
+        def check(site: str, reply: pb.Addend) -> None:
+            require(len(reply.words) == question.size, "an array has the wrong size")
+
+        def read(replies: dict[str, pb.Addend]) -> Floats:
+            if len(replies) < count:
+                raise SiteLostError
+            words = [fixed_point.unpack(reply.words, grid.bits, size) for reply in replies.values()]
+            return top * fixed_point.decode(np.sum(words, axis=0), grid).reshape(shape)
+
+        question = Question(self.board, pb.Addend, check, read, math.ceil(size * grid.bits / 8))
+        post = wrap(query, pb.Post)
+        post.grid.CopyFrom(grid)
+        self.board.post(post, self, question)
+        return question
+
+    def send(self, model: Model) -> int:
+        """Gives a model to the sites that lack it, and returns the number that they know it by."""
+        held = self._held
+        if lacking := self.only(self.keys() - held.holders.get(model, ())):
+            if isinstance(model, Vote):
+                post = pb.SetModel(voters=lacking._voters(model))
+            else:
+                post = pb.SetModel(parameters=model.to_wire())
+            post.model = self.only(()).number(model)
+            lacking.tell(post)
+        held.vote = model if isinstance(model, Vote) else held.vote
+        return self.number(model)
+
+    def number(self, model: Model) -> int:
+        """The number of a model that the sites hold, or are about to build themselves."""
+        held = self._held
+        if model not in held.numbers:
+            held.numbers[model] = held.free.pop() if held.free else len(held.numbers)
+        held.holders.setdefault(model, set()).update(self)
+        return held.numbers[model]
+
+    def forget(self, model: Model) -> None:
+        """Frees a model's number, so that the next model takes its place at the sites."""
+        self._held.free.append(self._held.numbers.pop(model))
+        del self._held.holders[model]
+
+    def _voters(self, vote: Vote) -> pb.Voters:
+        base, known = self._held.vote, 0
+        if base and self.keys() <= self._held.holders[base] and vote.extends(base):
+            known = len(base.members)
+        return pb.Voters(
+            base=self.number(base) if base and known else None,
+            models=[self.send(member) for member in vote.members[known:]],
+            weights=vote.weights[known:].tolist(),
+        )
+
+    def _post(self, posts: Posts, question: Question[Any] | None) -> None:
+        if isinstance(posts, Message):
+            self.board.post(wrap(posts, pb.Post), self, question)
+            return
+        for site in sorted(posts.keys() - self.board.lost.keys()):
+            self.board.post(wrap(posts[site], pb.Post), [site], question)

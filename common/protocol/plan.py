@@ -1,0 +1,29 @@
+"""The queries that `proto/` declares, and plans made of them."""
+
+from collections.abc import Iterable
+from typing import TypeAlias
+
+from google.protobuf.message import Message
+
+from copac.common import pb
+
+Queries: TypeAlias = Iterable[type[Message]]
+
+QUERIES: dict[str, pb.Query] = {
+    name: kind.DESCRIPTOR.GetOptions().Extensions[pb.query]
+    for name, kind in vars(pb).items()
+    if isinstance(kind, type) and issubclass(kind, Message)
+    if kind.DESCRIPTOR.GetOptions().HasExtension(pb.query)
+}
+
+
+def plan(*parts: pb.Plan, sums: Queries = (), each: Queries = ()) -> pb.Plan:
+    """The union of some plans and some more queries."""
+    return pb.Plan(
+        sums=sorted({query.__name__ for query in sums}.union(*(part.sums for part in parts))),
+        each=sorted({query.__name__ for query in each}.union(*(part.each for part in parts))),
+    )
+
+
+def sends_rows(plan: pb.Plan) -> bool:
+    return any(QUERIES[name].reply == pb.Sample.__name__ for name in plan.each)

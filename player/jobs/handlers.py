@@ -1,0 +1,43 @@
+"""How the site's half of a job is written: a function for each post, over explicit state."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from google.protobuf.message import Message
+
+from copac.common.settings import Settings, SiteOptions
+from copac.player.privacy.allowance import Allowance
+from copac.player.tables.source import Source
+
+H = TypeVar("H", bound=Callable[[Any, Any], object])
+
+HANDLERS: dict[type[Message], tuple[type, Callable[[Any, Any], Any]]] = {}
+
+
+@dataclass(frozen=True)
+class Context:
+    """The state that a job of any kind starts with."""
+
+    name: str
+    options: SiteOptions
+    settings: Settings
+    sites: int
+    source: Source
+    allowance: Allowance
+    earlier_jobs: int  # on the same table
+    keep: Callable[[str], None]  # stores the job's model file
+
+
+def handles(post: type[Message], on: type) -> Callable[[H], H]:
+    """Registers the function for a post, which is out of turn until the job has the state `on`.
+
+    For a query, the function returns a `Release`. For another post it may return new state,
+    which replaces any of the same class.
+    """
+
+    def register(handler: H) -> H:
+        HANDLERS[post] = on, handler
+        return handler
+
+    return register

@@ -1,0 +1,38 @@
+"""A training job at a site: the offer, the agreed schema, and at the end a model file."""
+
+from copac.common import pb
+from copac.common.data.schema import MISSING, Schema
+from copac.common.errors import require
+from copac.common.losses import LOSSES
+from copac.common.models.file import ModelFile, certificate
+from copac.common.settings import MODELS
+from copac.player.finish.estimate import estimate
+from copac.player.finish.outcome import certify
+from copac.player.jobs.handlers import Context, handles
+from copac.player.jobs.site import Site
+from copac.player.privacy.releases import SiteFigure
+
+
+@handles(pb.Summarize, on=Context)
+def summarize(context: Context, post: pb.Summarize) -> SiteFigure:
+    require(post.cuts < MISSING and context.settings.task in LOSSES, "the job's terms are unknown")
+    return SiteFigure(context.source.offer(context.settings, post.cuts))
+
+
+@handles(pb.Agree, on=Context)
+def agree(context: Context, post: pb.Agree) -> Site:
+    require(post.schema.task == context.settings.task and post.model in MODELS, "other terms")
+    return Site(context, Schema(post.schema), post.model)
+
+
+@handles(pb.Finish, on=Site)
+def finish(site: Site, post: pb.Finish) -> SiteFigure:
+    context = site.context
+    model, outcome = (certify if site.schema.classes else estimate)(site, post)
+    outcome.earlier_jobs = context.earlier_jobs
+    schema = pb.Schema()
+    schema.CopyFrom(site.schema.wire)
+    schema.label.categories[:] = map(context.source.spell, site.schema.classes)
+    proof = certificate(context.name, outcome, site.settings, context.options.noise)
+    context.keep(ModelFile(Schema(schema), model, proof).dumps())
+    return SiteFigure(outcome)

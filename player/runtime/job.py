@@ -1,0 +1,81 @@
+"""One job at one site: its gate, its cursor, and the state of its handlers."""
+
+import logging
+import re
+from functools import partial
+from typing import TYPE_CHECKING
+
+from copac.common import limits, pb
+from copac.common.errors import CopacError, InputError, require
+from copac.common.plugins import import_all
+from copac.common.protocol.convert import settings_from_wire
+from copac.common.protocol.envelope import is_finite, unwrap
+from copac.player.jobs.handlers import HANDLERS, Context
+from copac.player.privacy.allowance import Allowance
+from copac.player.privacy.gate import Gate, is_query
+
+if TYPE_CHECKING:
+    from copac.player.runtime.player import Player
+
+log = logging.getLogger(__name__)
+
+import_all("copac.player.jobs", "copac.player.queries")
+
+
+class SiteJob:
+    def __init__(self, player: "Player", job: str) -> None:
+        self._player, self._job = player, job
+        self._states: dict[type, object] = {}
+        self.gate = Gate(player.options, player.audit)
+        self.cursor = 0  # the position of the last batch that it worked through
+        self.ended = False
+
+    def work_through(self, frame: pb.Frame) -> None:
+        """Leaves the replies with the gate; or a refusal, which ends the job."""
+        facts, ended = {"site": self._player.name, "job": self._job}, True
+        self.gate.begin_batch()
+        try:
+            require(not self.ended, "a post came after the job's end")
+            for post in frame.batch.posts:
+                self._handle(post)
+            if ended := frame.batch.last:
+                log.info("job finished", extra=facts)
+        except CopacError as error:
+            log.info("job refused", extra=facts | {"reason": error})
+            self.gate.refuse(str(error), isinstance(error, InputError))
+        except Exception as error:
+            # The error's text may quote the table, so it stays in the site's own log.
+            log.exception("unexpected error", extra=facts)
+            self.gate.refuse(f"its player met a {type(error).__name__}: see its log")
+        self.cursor, self.ended = frame.position, ended
+        if ended:
+            self._states.clear()
+
+    def _handle(self, envelope: pb.Post) -> None:
+        require(is_finite(envelope), "a post holds a number that is not finite")
+        post = unwrap(envelope)
+        if isinstance(post, pb.Start) and not self._states:
+            self._states[Context] = self._start(post)
+        elif isinstance(post, pb.Cohort):
+            self.gate.join(post)
+        else:
+            in_turn = type(post) in HANDLERS and HANDLERS[type(post)][0] in self._states
+            require(in_turn, f"a {type(post).__name__} post came out of turn")
+            needs, handler = HANDLERS[type(post)]
+            compute = partial(handler, self._states[needs], post)
+            if is_query(envelope):
+                self.gate.release(envelope, compute)
+            elif state := compute():
+                # A second `Agree` would renew the site's share of δ.
+                again = needs is Context and type(state) in self._states
+                require(not again, "a post came twice")
+                self._states[type(state)] = state
+
+    def _start(self, start: pb.Start) -> Context:
+        require(re.fullmatch(limits.JOB_ID, self._job) and start.sites, "the job's terms are wrong")
+        player, settings = self._player, settings_from_wire(start.settings)
+        ledger = player.state.ledger(self._job, player.source.fingerprint)
+        self.gate.admit(start, allowance := Allowance(player.options.share_rows, ledger))
+        keep = partial(player.state.keep, self._job)
+        terms = player.name, player.options, settings, start.sites
+        return Context(*terms, player.source, allowance, ledger.earlier_jobs, keep)

@@ -1,0 +1,65 @@
+"""A new kind of job takes a class at the center and handlers at the site, and nothing else."""
+
+import asyncio
+
+import numpy as np
+import pytest
+
+from copac.center import registry
+from copac.center.runtime.store import Store
+from copac.common import pb
+from copac.common.data.rows import Rows
+from copac.common.errors import CopacError
+from copac.common.protocol.plan import plan
+from copac.player.jobs.handlers import HANDLERS, Context
+from copac.player.privacy.releases import Sum
+from tests import harness
+
+
+class Census:
+    """Counts the rows of all sites. It borrows a query, where a real kind would declare one."""
+
+    def plan(self, settings):
+        return plan(sums=[pb.MeanSquaredResidual])
+
+    async def run(self, sites, settings):
+        sites.board.close()
+        (total,) = await sites.sum(pb.MeanSquaredResidual(), (1,), bound=1, rows=10**6, step=1)
+        return pb.Report(notes=[f"{total:.0f} rows"])
+
+
+def count(context, post):
+    rows = context.source.rows
+    return Sum(np.array([rows]), Rows(None, np.empty((rows, 0)), np.zeros(rows)))
+
+
+@pytest.fixture(autouse=True)
+def census(monkeypatch):
+    monkeypatch.setitem(registry.KINDS, "census", Census())
+    monkeypatch.setitem(HANDLERS, pb.MeanSquaredResidual, (Context, count))
+
+
+def test_it_gets_the_gate_the_meter_and_a_report():
+    group = [harness.player(f"s{rows}", harness.table(0, rows)) for rows in (3, 40, 500)]
+    report = harness.run(group, kind="census")
+    assert (report["kind"], report["notes"]) == ("census", ["540 rows"])  # 3 are too few
+    assert [site["messages"] for site in report["sites"].values()] == [2, 2, 2]
+    assert all(job.ended for member in group for job in member.jobs.values())
+
+
+def test_it_goes_on_after_a_restart():
+    store, group = Store(), harness.players()
+
+    async def job():
+        async with harness.bench(*group, store=store) as running:
+            await running.reach(job := running.submit(3, kind="census"), 2)
+        async with harness.bench(*harness.players(), store=store) as running:
+            return await running.finish(job)
+
+    assert asyncio.run(job())["notes"] == ["900 rows"]
+
+
+def test_it_cannot_ask_what_its_plan_leaves_out(monkeypatch):
+    monkeypatch.setattr(Census, "plan", lambda *_: plan(each=[pb.MeanSquaredResidual]))
+    with pytest.raises(CopacError, match="not in the job's plan as a sum"):
+        harness.run(harness.players(), kind="census")

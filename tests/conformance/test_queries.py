@@ -1,0 +1,124 @@
+"""Every query that `proto/` declares is answered through the gate alone, and only in a plan."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+import copac.player
+from copac.center import registry
+from copac.common import pb
+from copac.common.protocol.envelope import unwrap
+from copac.common.protocol.plan import QUERIES
+from copac.player.jobs.handlers import HANDLERS, Context
+from copac.player.privacy.gate import Gate
+from copac.player.privacy.releases import RowSample, SiteFigure, Sum
+from copac.player.runtime.player import Player
+from copac.player.tables.source import Split
+from tests import harness
+
+OPEN = {"share_rows": None, "share_with": "everyone"}
+
+
+def jobs():
+    """Every registered strategy and learner. A new query needs a job here that asks it."""
+    registry.discover()
+    for name, strategy in registry.STRATEGIES.items():
+        for learner in registry.LEARNERS if strategy.uses_learner else ["relay"]:
+            yield {"strategy": name, "learner": learner, "steps": 2}
+    yield from ({"steps": 20, "seed": seed} for seed in range(3))
+    yield {"strategy": "centralized", "learner": "pooled", "epsilon": 0.45, "fit_at": "players"}
+
+
+@pytest.fixture(scope="module")
+def asked():
+    """For each query and way of asking it: a site's posts up to it, and the reply that came."""
+    found, posts = {}, []
+
+    class Recorded(Player):
+        def answer(self, frame):
+            for post in frame.batch.posts:
+                posts.append(post)
+                way = type(unwrap(post)).__name__, post.HasField("grid")
+                found.setdefault(way, list(posts))
+            return super().answer(frame)
+
+    for settings in jobs():
+        posts.clear()
+        first = harness.player("site0", harness.table(0), kind=Recorded, **OPEN)
+        harness.run([first, harness.player("site1", harness.table(1), **OPEN)], **settings)
+    return found
+
+
+def answer(posts):
+    return harness.replies(harness.players(1, **OPEN)[0].answer(harness.batch(*posts)))
+
+
+@pytest.mark.parametrize("name", sorted(QUERIES))
+def test_a_query_is_answered_by_the_gate_and_only_as_planned(name, asked, monkeypatch):
+    assert QUERIES[name].text and getattr(pb, name) in HANDLERS
+    ways = {summed: posts for (query, summed), posts in asked.items() if query == name}
+    assert ways, "no job asks it"
+    for summed, posts in ways.items():
+        assert type(answer(posts)[-1]).__name__ == ("Addend" if summed else QUERIES[name].reply)
+
+        # Moved to the plan's other list, it is refused before anything is computed for it.
+        start = pb.Start.FromString(unwrap(posts[0]).SerializeToString())
+        lists = start.plan.sums, start.plan.each
+        lists[not summed].remove(name)
+        lists[summed].append(name)
+        with monkeypatch.context() as patch:
+            patch.setitem(HANDLERS, getattr(pb, name), (Context, lambda *_: pytest.fail(name)))
+            (refusal,) = answer([start, *posts[1:]])
+        assert f"{name} is not in the job's plan" in refusal.reason
+
+        # With the gate shut, the same posts get no reply at all.
+        with monkeypatch.context() as patch:
+            patch.setattr(Gate, "release", lambda gate, post, compute: compute())
+            assert answer(posts) == []
+
+
+def test_every_reply_of_a_job_is_in_its_plan_and_its_audit_log():
+    lines, sent = [], []
+
+    class Recorded(Player):
+        def answer(self, frame):
+            sent.extend((reply := super().answer(frame)).answer.replies)
+            return reply
+
+    member = harness.player("a", harness.table(0), kind=Recorded)
+    member.audit = lambda job, position, posts, reply: lines.append((posts, reply))
+    harness.run([member, harness.player("b", harness.table(1))], steps=20)
+    assert [reply for _, reply in lines] == sent
+    plan = unwrap(lines[0][0][0]).plan
+    for posts, reply in lines:
+        (query,) = (name for p in posts if (name := type(unwrap(p)).__name__) in QUERIES)
+        assert query in (plan.sums if reply.HasField("addend") else plan.each)
+
+
+ROWS = pb.Rows(count=1, cells=b"secret")
+
+
+@pytest.mark.parametrize(
+    ("query", "release", "reason"),
+    [
+        (pb.DrawNext, lambda rows: SiteFigure(pb.Sample(fresh=ROWS)), "only under the allowance"),
+        (pb.Test, lambda rows: SiteFigure(pb.Numbers(values=[1])), "not the planned one"),
+        (pb.Test, lambda rows: Sum(rows.x, rows), "not the planned one"),
+        (pb.Test, lambda rows: RowSample(Split(rows), rows.y[:3]), "not the planned one"),
+    ],
+)
+def test_a_handler_cannot_release_what_its_query_does_not_declare(
+    query, release, reason, monkeypatch
+):
+    state = HANDLERS[pb.Test][0]
+    monkeypatch.setitem(HANDLERS, query, (state, lambda site, _: release(site.training.take())))
+    agree = harness.agree_with(harness.players(1)[0])
+    (refusal,) = answer([harness.start([query]), agree, query()])
+    assert reason in refusal.reason
+
+
+def test_no_code_at_a_site_but_the_gate_builds_a_reply():
+    making = re.compile(r"\b(pb\.(Reply|Answer|Addend|Numbers|Refusal)|wrap)\(")
+    files = Path(copac.player.__file__).parent.rglob("*.py")
+    assert [path.name for path in files if making.search(path.read_text())] == ["gate.py"]

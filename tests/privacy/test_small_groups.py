@@ -1,0 +1,118 @@
+"""Changing a few rare rows changes no reply, so no arithmetic on replies can single them out."""
+
+import numpy as np
+import pytest
+
+import copac
+from copac.common import pb
+from copac.common.data.rows import Rows
+from copac.common.settings import Distances, SiteOptions
+from copac.player.privacy.small_groups import suppress_numbers
+from copac.player.tables.dataset import load
+from copac.player.tables.split import split
+from tests import harness
+
+JOBS = {
+    "trees": {"model": "trees", "steps": 6},
+    "linear": {"model": "linear", "steps": 6},
+    "all-for-all": {"strategy": "all-for-all", "radius": 1e9, "steps": 3},
+}
+every_job = pytest.mark.parametrize("job", JOBS.values(), ids=JOBS)
+
+
+def sent(tables, site="site0", **options):
+    """All that a site sent before its outcome."""
+    result = copac.train(tables, "label", in_process=True, **options)
+    return harness.messages(result.blackboard, "replied", site=site)[:-1]
+
+
+def planted(column, cells):
+    """Site0 has these cells in its training rows, and elsewhere each is common.
+
+    The tables are coarse, so their rows are dealt by place, and the same rows train.
+    """
+    tables = {name: frame.round(0) for name, frame in harness.tables(3, 300).items()}
+    for name, frame in tables.items():
+        frame["flag"] = 0
+        if name != "site0":
+            frame.loc[::4, ["flag", "colour"]] = 1, "mauve"
+            frame.loc[1::4, ["colour", "label"]] = "grey", "maybe"
+    training = split(load(tables["site0"], SiteOptions()), 0, 5)[0]
+    for row, cell in zip(training, cells, strict=False):
+        tables["site0"].loc[row, column] = cell
+    assert np.array_equal(training, split(load(tables["site0"], SiteOptions()), 0, 5)[0])
+    return tables
+
+
+def own_figures_aside(replies):
+    """Without the steering loss of the site's own model, which is fitted to the true cells."""
+    if isinstance(replies[2], pb.SiteSignature):
+        del replies[1]
+    return replies
+
+
+@every_job
+@pytest.mark.parametrize(
+    ("column", "one", "other"),
+    [
+        ("colour", ["mauve"] * 4, ["grey", "grey", "mauve", None]),
+        ("flag", [1, 1, 1], []),
+        ("label", ["maybe"] * 3, ["maybe", "never", "never"]),
+    ],
+)
+def test_rare_cells_and_classes_shape_no_reply(job, column, one, other):
+    first, second = (own_figures_aside(sent(planted(column, c), **job)) for c in (one, other))
+    assert len(first) > 6
+    assert first == second
+
+
+@every_job
+def test_the_size_of_a_rare_class_is_in_no_reply(job):
+    def with_events(count):
+        tables = planted("label", ["no"] * 300)
+        tables["site0"].loc[
+            split(load(tables["site0"], SiteOptions()), 0, 5)[0][:count], "label"
+        ] = "yes"
+        return own_figures_aside(sent(tables, **job))
+
+    assert with_events(1) == with_events(4) != with_events(5)
+
+
+@every_job
+def test_a_site_with_too_few_subjects_sends_only_zeros(job):
+    tables = {name: table.assign(who=table.index) for name, table in harness.tables(3, 200).items()}
+    tables["site0"]["who"] %= 6
+    _, *replies = sent(tables, group="who", **job)
+    assert len(replies) > 5
+    for reply in replies:
+        for field, value in reply.ListFields():
+            assert field.name == "dispersion" or not any(value)
+
+
+def test_steering_losses_cover_a_whole_group():
+    replies = sent(harness.tables(2, 30), **JOBS["all-for-all"])  # three steering rows each
+    numbers = [reply.values for reply in replies if isinstance(reply, pb.Numbers)]
+    assert {values[0] for values in numbers if len(values) == 3} == {5}
+
+
+def test_no_fit_leaves_when_distances_are_given():
+    known = Distances(("site0", "site1"), (0, 1, 1, 0))
+    replies = sent(harness.tables(2), strategy="all-for-all", distances=known)
+    (described,) = (reply for reply in replies if isinstance(reply, pb.SiteSignature))
+    assert described.smoothness and not described.signature
+
+
+@pytest.mark.parametrize(
+    ("cells", "changed"),
+    [
+        ([0] * 6 + [1], [0] * 7),
+        ([0] * 5 + [1] * 5, [0] * 5 + [1] * 5),
+        ([0] * 6 + [1] * 5 + [np.nan], [0] * 6 + [1] * 5 + [0]),
+        ([1, 2, 3, 4, 10] + [np.nan] * 5, [4] * 5 + [np.nan] * 5),
+        ([1, 2] + [np.nan] * 5, [np.nan] * 7),
+    ],
+)
+def test_numbers_are_changed_only_where_a_few_stand_out(cells, changed):
+    cells = np.array(cells, np.float32)
+    suppress_numbers(cells, Rows(None, cells, cells.copy()), 5)
+    np.testing.assert_array_equal(cells, changed)
