@@ -94,8 +94,10 @@ class Processes:
         return {player["name"] for player in until(self.status)["players"] if player["connected"]}
 
     def submit(self, sites, **settings):
+        """Submits a job for a number of sites, or a list of them."""
         until(self.status)
-        return asyncio.run(self.operator().submit(Settings(**settings), sites))
+        chosen = {"sites" if isinstance(sites, int) else "names": sites}
+        return asyncio.run(self.operator().submit(Settings(**settings), **chosen))
 
     def finish(self, job):
         """The job's report."""

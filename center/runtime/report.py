@@ -1,10 +1,27 @@
-"""Completes a finished job's report with its measured traffic."""
+"""Completes a finished job's report with its measured traffic, and the tables that changed."""
 
+from collections.abc import Mapping
 from itertools import accumulate
 
 from copac.center.runtime.blackboard import Blackboard
 from copac.center.runtime.store import Store
 from copac.common import pb
+from copac.common.phrases import joined
+
+
+def note_changed_tables(report: pb.Report, hellos: Mapping[str, pb.Hello], store: Store) -> None:
+    """Names the sites whose table differs from the one in the last job that they finished."""
+    changed = []
+    for site, now in hellos.items():
+        then = store.latest_hello(site) or now
+        if then.rows != now.rows:
+            changed.append(f"{site} (from {then.rows:,} to {now.rows:,} rows)")
+        elif then.protocol == now.protocol and then.fingerprint != now.fingerprint:
+            changed.append(site)  # another protocol version takes its digest differently
+    if changed:
+        report.notes.append(
+            f"The table or site options changed since the last job at {joined(changed, 50)}."
+        )
 
 
 def add_traffic(report: pb.Report, board: Blackboard, store: Store) -> pb.Report:
@@ -26,7 +43,7 @@ def add_traffic(report: pb.Report, board: Blackboard, store: Store) -> pb.Report
 
 def add_rounds(report: pb.Report, store: Store, history: list[pb.Progress]) -> None:
     (total,) = store.tallies(report.job, "job")
-    clock = store.started(report.job)
+    clock = store.times(report.job).started
     report.traffic.CopyFrom(total.traffic)
     report.seconds = total.until - clock
     for tally in store.tallies(report.job, "round"):

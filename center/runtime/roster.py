@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field
+from importlib.metadata import version
 
 from copac.common import limits, pb
 from copac.common.errors import CopacError, InputError, MalformedError, require
@@ -28,6 +29,8 @@ class Connection:
     jobs: set[str] = field(default_factory=set)  # whose blackboards it has caught up with
     left: float | None = None
     fault: str | None = None  # how the player broke the protocol
+    since: float = field(default_factory=time.time)  # when it began, or ended
+    duplicate_time: float | None = None  # when a second player last came under its name
 
 
 class Roster:
@@ -77,6 +80,7 @@ class Roster:
             raise
         finally:
             connection.left, connection.outbox = time.monotonic(), asyncio.Queue()
+            connection.since, connection.duplicate_time = time.time(), None
             self.changed.set()
             log.info("player left", extra={"site": name})
 
@@ -84,11 +88,15 @@ class Roster:
         if hello.protocol != limits.PROTOCOL:
             raise InputError(
                 f"the player speaks protocol version {hello.protocol}, "
-                f"and the center version {limits.PROTOCOL}"
+                f"and the center version {limits.PROTOCOL}: "
+                f"install copac {version('copac')}, which the center runs"
             )
         name = check_name(hello.name)
         require(0 <= hello.noise < 0.5, "the noise rate is out of range")
-        if name in self.connections and self.connections[name].left is None:
+        if (holder := self.connections.get(name)) and holder.left is None:
+            if holder.duplicate_time is None:
+                log.warning("second player refused", extra={"site": name, "rows": hello.rows})
+            holder.duplicate_time = time.time()
             raise NameTakenError(f"a player named {name} is connected already")
         if len(self.connections) >= limits.SITES and len(self.present()) >= limits.SITES:
             raise InputError(f"the center takes at most {limits.SITES} players")

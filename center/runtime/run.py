@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import time
+from collections.abc import Coroutine, Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -11,7 +13,8 @@ from copac.center.runtime.budget import Budget
 from copac.center.runtime.dispatcher import Dispatcher
 from copac.center.runtime.journal import Journal
 from copac.center.runtime.meter import traffic
-from copac.center.runtime.report import add_traffic
+from copac.center.runtime.outcomes import uncertified
+from copac.center.runtime.report import add_traffic, note_changed_tables
 from copac.center.sites import Sites
 from copac.common import pb
 from copac.common.errors import CopacError, InputError
@@ -33,19 +36,36 @@ class Run:
         self._journal = Journal(self._job, center.store)
         self._board: Blackboard | None = None
         self._dispatcher: Dispatcher | None = None
-        self._task: asyncio.Task[None] | None = None
         self._cancelled = self._ending = False
         self._final: pb.JobStatus | None = None
+        self._times = center.store.times(self._job)
+        self._resumed = time.time()  # absence counts from here, or from when a site left
         self.hellos = center.store.members(self._job)
+        self.task: asyncio.Task[None] | None = None
         self.ended = asyncio.Event()
 
-    async def to_end(self) -> None:
-        self._task = self._task or asyncio.create_task(self._run_and_end())
-        await self._task
+    @property
+    def engaged(self) -> set[str]:
+        """The sites that this job keeps from other jobs."""
+        lost = self._board.lost if self._board else ()
+        return set() if self._final else self.hellos.keys() - lost
+
+    def start_if_ready(self, present: Mapping[str, pb.Hello], busy: Mapping[str, str]) -> bool:
+        """Starts the job if its sites are connected and free, or it had them before a restart."""
+        if self.task or (not self.hellos and self._obstacle(present, busy)):
+            return False
+        names = self._request.names or present
+        self.hellos = self.hellos or {name: present[name] for name in sorted(names)}
+        self._launch(self._run_and_end())
+        return True
+
+    def drop_time(self, absent_since: float | None) -> float:
+        """Returns when an absent site's grace runs out."""
+        return max(self._resumed, absent_since or 0) + self._center.timeouts.grace
 
     async def cancel(self) -> None:
-        if (task := self._task) is None:
-            self._task = asyncio.create_task(self._end("cancelled"))
+        if (task := self.task) is None:
+            self._launch(self._end("cancelled"))
         elif not (self._cancelled or self._ending):
             self._cancelled = True
             # Only once the task has begun can it catch this, and record its end.
@@ -72,19 +92,36 @@ class Run:
             settings=self._request.settings,
             error=history[-1].error if history else None,
             estimate=self._board.estimate if self._board else "",
+            participants=self.hellos,
+            dropped=sorted(self._board.lost) if self._board else (),
         )
+        status.MergeFrom(self._times)
         status.settings.ClearField("distances")
         for name, counts in account.by_site.items():
             status.sites.add(name=name, traffic=pb.Traffic(**counts))
         return status
 
+    def _launch(self, work: Coroutine[None, None, None]) -> None:
+        self.task = asyncio.create_task(work)
+        self.task.add_done_callback(lambda _: self._roster.changed.set())
+
+    def _obstacle(self, present: Mapping[str, pb.Hello], busy: Mapping[str, str]) -> str:
+        """Says what keeps the job from starting, if anything does."""
+        names, wanted = self._request.names, self._request.sites
+        if missing := [name for name in names if name not in present]:
+            return f"waiting for {joined(missing)} to connect"
+        if len(present) < wanted:
+            return f"waiting for players: {len(present)} of {wanted} are connected"
+        if taken := [name for name in names or present if name in busy]:
+            jobs = sorted({f"job {busy[name]}" for name in taken})
+            return f"waiting for {joined(taken)} to finish {joined(jobs)}"
+        return ""
+
     def _hold_up(self) -> str:
         present = self._roster.present()
-        if self._task is None:
-            return "queued"
-        if self._board is None:
-            return f"waiting for players: {len(present)} of {self._request.sites} are connected"
-        absent = sorted(self.hellos.keys() - present.keys() - self._board.lost.keys())
+        if not self.hellos:
+            return self._obstacle(present, self._center.busy()) or "starting"
+        absent = sorted(self.engaged - present.keys())
         return f"waiting for {joined(absent)} to come back" if absent else ""
 
     async def _run_and_end(self) -> None:
@@ -105,12 +142,10 @@ class Run:
 
     async def _run(self) -> pb.Report:
         job, store, settings = self._job, self._store, settings_from_wire(self._request.settings)
-        if not self.hellos:
-            while len(hellos := self._roster.present()) < self._request.sites:
-                self._roster.changed.clear()
-                await self._roster.changed.wait()
-            await self._journal.save(partial(store.start_job, job, hellos.values()))
-            self.hellos, self._journal = hellos, Journal(job, store)
+        if not self._times.HasField("started"):
+            await self._journal.save(partial(store.start_job, job, self.hellos.values()))
+            self._journal, self._times = Journal(job, store), store.times(job)
+        self._resumed = time.time()
         log.info("job running", extra={"job": job, "sites": len(self.hellos)})
         self._dispatcher = Dispatcher(job, self._roster, store, self._center.timeouts)
         self._board = Blackboard(job, self._journal, self._dispatcher, Budget(settings.max_bytes))
@@ -120,6 +155,7 @@ class Run:
         finally:
             del self._center.meter[job], self._roster.listeners[job]
         await self._journal.save()
+        note_changed_tables(report, self.hellos, store)
         return add_traffic(report, self._board, store)
 
     async def _end(
@@ -131,6 +167,8 @@ class Run:
         self._journal.try_to_save()  # on a full disk, ending the job is what makes room
         status = self.status()
         status.state, status.detail, status.bad_input = state, detail, bad_input
+        status.ended = time.time()
+        status.uncertified.extend(uncertified(report.sites) if report else ())
         await self._journal.save(partial(self._store.end_job, status, report))
         await self._journal.save(self._store.flush)
         log.info("job ended", extra={"job": self._job, "state": state, "detail": detail})

@@ -4,18 +4,27 @@ import sqlite3
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from google.protobuf.message import DecodeError
+
 from copac.center.runtime.meter import Reading
+from copac.center.runtime.migrations import MIGRATIONS
 from copac.common import pb
 from copac.common.protocol.envelope import rows_in, without_rows
-from copac.common.storage.database import open_database
+from copac.common.storage.database import DamagedError, open_database
 
-FORMAT = 1
+FILE = "center.sqlite"
+FORMAT = 2
 COUNTS = tuple(field.name for field in pb.Traffic.DESCRIPTOR.fields)
 TABLES = f"""
-CREATE TABLE jobs (id TEXT UNIQUE, request BLOB, started REAL, status BLOB, report BLOB);
+CREATE TABLE jobs (
+    id TEXT UNIQUE, request BLOB, started REAL, status BLOB, report BLOB, submitted REAL
+);
+-- Each site's hello in the last job that it finished. It outlives that job's pruning.
+CREATE TABLE latest_hellos (site TEXT PRIMARY KEY, hello BLOB) WITHOUT ROWID;
 CREATE TABLE members (job TEXT, site TEXT, hello BLOB, PRIMARY KEY (job, site)) WITHOUT ROWID;
 CREATE TABLE entries (job TEXT, position INTEGER, entry BLOB, PRIMARY KEY (job, position));
 -- Entries that hold rows stand whole here, and only until their job ends.
@@ -40,17 +49,51 @@ class Tally:
 class Store:
     """With no folder, it lives in memory."""
 
-    def __init__(self, folder: Path | None = None) -> None:
-        # A power cut may lose the last steps, which a replay repeats: no need to sync each one.
-        self._db = open_database(folder and folder / "center.sqlite", TABLES, FORMAT, sync="NORMAL")
+    def __init__(self, folder: Path | None = None, owner: bool = True) -> None:
+        self.path = folder and folder / FILE
+        try:
+            # A power cut may lose the last steps, which a replay repeats: no need to sync each.
+            self._db = open_database(self.path, TABLES, FORMAT, "NORMAL", MIGRATIONS, owner)
+            for request in self.unfinished():
+                self.members(request.job)
+            self.latest()
+        except DecodeError as error:
+            raise DamagedError(self.path, "a job cannot be read") from error
 
     def close(self) -> None:
         self._db.close()
 
+    def check_present(self) -> None:
+        """Raises if the file was deleted or emptied while open, which SQLite would not notice."""
+        if self.path and not (self.path.exists() and self.path.stat().st_size):
+            raise DamagedError(self.path, "it vanished while the center ran")
+
+    def copy_to(self, folder: Path) -> None:
+        """Writes a snapshot, which takes the store's name only once it is whole."""
+        partial = folder / f"{FILE}.partial"
+        partial.touch(mode=0o600)
+        with closing(sqlite3.connect(partial)) as copy:
+            self._db.backup(copy)
+        partial.replace(folder / FILE)
+
+    def prune(self, before: float) -> int:
+        """Deletes the jobs that ended before a time, frees their space, and returns how many."""
+        old = [(status.job,) for status in self.latest() if status.ended < before]
+        for job in old:  # one at a time, so that a running center never waits long
+            with self._db:
+                self._db.execute("DELETE FROM jobs WHERE id = ?", job)
+                for table in ("members", "entries", "traffic"):
+                    self._db.execute(f"DELETE FROM {table} WHERE job = ?", job)
+        if self._db.execute("PRAGMA auto_vacuum").fetchone() == (0,):  # made under format 1
+            self._db.executescript("PRAGMA auto_vacuum = FULL; VACUUM;")
+        with suppress(StoreError):
+            self.flush()
+        return len(old)
+
     def add_job(self, request: pb.SubmitRequest) -> None:
         with self._db:
-            query = "INSERT INTO jobs (id, request) VALUES (?, ?)"
-            self._db.execute(query, (request.job, request.SerializeToString()))
+            query = "INSERT INTO jobs (id, request, submitted) VALUES (?, ?, ?)"
+            self._db.execute(query, (request.job, request.SerializeToString(), time.time()))
 
     def unfinished(self) -> list[pb.SubmitRequest]:
         query = "SELECT request FROM jobs WHERE status IS NULL ORDER BY rowid"
@@ -62,9 +105,15 @@ class Store:
             members = ((job, hello.name, hello.SerializeToString()) for hello in hellos)
             self._db.executemany("INSERT INTO members VALUES (?, ?, ?)", members)
 
-    def started(self, job: str) -> float:
-        query = "SELECT started FROM jobs WHERE id = ?"
-        return float(self._db.execute(query, (job,)).fetchone()[0])
+    def times(self, job: str) -> pb.JobStatus:
+        """Returns a status that holds only when the job was submitted and started."""
+        query = "SELECT submitted, started FROM jobs WHERE id = ?"
+        submitted, started = self._db.execute(query, (job,)).fetchone()
+        return pb.JobStatus(submitted=submitted, started=started)
+
+    def latest_hello(self, site: str) -> pb.Hello | None:
+        row = self._db.execute("SELECT hello FROM latest_hellos WHERE site = ?", (site,)).fetchone()
+        return pb.Hello.FromString(row[0]) if row else None
 
     def members(self, job: str) -> dict[str, pb.Hello]:
         rows = self._db.execute("SELECT site, hello FROM members WHERE job = ?", (job,))
@@ -75,10 +124,17 @@ class Store:
         with self._db:
             self._db.execute("UPDATE jobs SET status = ?, report = ? WHERE id = ?", ending)
             self._db.execute("DELETE FROM whole_entries WHERE job = ?", (status.job,))
+            self._db.executemany(
+                "REPLACE INTO latest_hellos SELECT site, hello FROM members "
+                "WHERE job = ? AND site = ?",
+                ((status.job, s.name) for s in (report.sites if report else ()) if not s.lost),
+            )
 
     def flush(self) -> None:
         """Empties the write-ahead log, where erased rows would live on, into the main file."""
-        self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        busy, *_ = self._db.execute("PRAGMA main.wal_checkpoint(TRUNCATE)").fetchone()
+        if busy:
+            raise StoreError("another process is reading the store")
 
     def status(self, job: str) -> pb.JobStatus | None:
         """Of a job that has ended."""
@@ -89,7 +145,8 @@ class Store:
         row = self._db.execute("SELECT report FROM jobs WHERE id = ?", (job,)).fetchone()
         return pb.Report.FromString(row[0]) if row and row[0] else None
 
-    def latest(self, count: int) -> list[pb.JobStatus]:
+    def latest(self, count: int = -1) -> list[pb.JobStatus]:
+        """Returns the last jobs that have ended, oldest first; by default, all."""
         query = "SELECT status FROM jobs WHERE status IS NOT NULL ORDER BY rowid DESC LIMIT ?"
         return [pb.JobStatus.FromString(d) for (d,) in self._db.execute(query, (count,))][::-1]
 

@@ -28,22 +28,28 @@ class SubmitRequest(_message.Message):
     SETTINGS_FIELD_NUMBER: _builtins.int
     SITES_FIELD_NUMBER: _builtins.int
     JOB_FIELD_NUMBER: _builtins.int
+    NAMES_FIELD_NUMBER: _builtins.int
     sites: _builtins.int
     """The job waits for this many players, then takes all that are connected."""
     job: _builtins.str
     """Twelve hexadecimal digits, if the operator picks the id: submitting it again does nothing."""
     @_builtins.property
     def settings(self) -> _setup_pb2.Settings: ...
+    @_builtins.property
+    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """In place of `sites`: the job waits for these players, and takes no other."""
+
     def __init__(
         self,
         *,
         settings: _setup_pb2.Settings | None = ...,
         sites: _builtins.int = ...,
         job: _builtins.str = ...,
+        names: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["settings", b"settings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "settings", b"settings", "sites", b"sites"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "names", b"names", "settings", b"settings", "sites", b"sites"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -96,12 +102,24 @@ class PlayerStatus(_message.Message):
     CONNECTED_FIELD_NUMBER: _builtins.int
     ROWS_FIELD_NUMBER: _builtins.int
     TRAFFIC_FIELD_NUMBER: _builtins.int
+    JOB_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    DROP_TIME_FIELD_NUMBER: _builtins.int
+    DUPLICATE_TIME_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     connected: _builtins.bool
     rows: _builtins.int
+    job: _builtins.str
+    """That job, if any."""
+    since: _builtins.float
+    """When it connected, or left. Every time here is in seconds since 1970, UTC."""
+    drop_time: _builtins.float
+    """If it is absent from a running job: when its --grace runs out."""
+    duplicate_time: _builtins.float
+    """When a second player was last refused under this name."""
     @_builtins.property
     def traffic(self) -> _report_pb2.Traffic:
-        """In the job that is running."""
+        """In the job that it is running."""
 
     def __init__(
         self,
@@ -110,12 +128,27 @@ class PlayerStatus(_message.Message):
         connected: _builtins.bool = ...,
         rows: _builtins.int = ...,
         traffic: _report_pb2.Traffic | None = ...,
+        job: _builtins.str = ...,
+        since: _builtins.float | None = ...,
+        drop_time: _builtins.float | None = ...,
+        duplicate_time: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["traffic", b"traffic"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_drop_time", b"_drop_time", "_duplicate_time", b"_duplicate_time", "_since", b"_since", "drop_time", b"drop_time", "duplicate_time", b"duplicate_time", "since", b"since", "traffic", b"traffic"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["connected", b"connected", "name", b"name", "rows", b"rows", "traffic", b"traffic"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_drop_time", b"_drop_time", "_duplicate_time", b"_duplicate_time", "_since", b"_since", "connected", b"connected", "drop_time", b"drop_time", "duplicate_time", b"duplicate_time", "job", b"job", "name", b"name", "rows", b"rows", "since", b"since", "traffic", b"traffic"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__drop_time: _TypeAlias = _typing.Literal["drop_time"]  # noqa: Y015
+    _WhichOneofArgType__drop_time: _TypeAlias = _typing.Literal["_drop_time", b"_drop_time"]  # noqa: Y015
+    _WhichOneofReturnType__duplicate_time: _TypeAlias = _typing.Literal["duplicate_time"]  # noqa: Y015
+    _WhichOneofArgType__duplicate_time: _TypeAlias = _typing.Literal["_duplicate_time", b"_duplicate_time"]  # noqa: Y015
+    _WhichOneofReturnType__since: _TypeAlias = _typing.Literal["since"]  # noqa: Y015
+    _WhichOneofArgType__since: _TypeAlias = _typing.Literal["_since", b"_since"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__drop_time) -> _WhichOneofReturnType__drop_time | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__duplicate_time) -> _WhichOneofReturnType__duplicate_time | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__since) -> _WhichOneofReturnType__since | None: ...
 
 Global___PlayerStatus: _TypeAlias = PlayerStatus  # noqa: Y015
 
@@ -134,6 +167,13 @@ class JobStatus(_message.Message):
     ERROR_FIELD_NUMBER: _builtins.int
     SITES_FIELD_NUMBER: _builtins.int
     ESTIMATE_FIELD_NUMBER: _builtins.int
+    SUBMITTED_FIELD_NUMBER: _builtins.int
+    STARTED_FIELD_NUMBER: _builtins.int
+    ENDED_FIELD_NUMBER: _builtins.int
+    PARTICIPANTS_FIELD_NUMBER: _builtins.int
+    DROPPED_FIELD_NUMBER: _builtins.int
+    UNCERTIFIED_FIELD_NUMBER: _builtins.int
+    UNAPPROVED_FIELD_NUMBER: _builtins.int
     job: _builtins.str
     state: _builtins.str
     """"waiting", "running", "done", "failed" or "cancelled". A job that is held up by an absent
@@ -148,12 +188,31 @@ class JobStatus(_message.Message):
     error: _builtins.float
     estimate: _builtins.str
     """What the job expects to cost, where it says so before it learns."""
+    submitted: _builtins.float
+    started: _builtins.float
+    ended: _builtins.float
     @_builtins.property
     def totals(self) -> _report_pb2.Traffic: ...
     @_builtins.property
     def settings(self) -> _setup_pb2.Settings: ...
     @_builtins.property
     def sites(self) -> _containers.RepeatedCompositeFieldContainer[_report_pb2.SiteTraffic]: ...
+    @_builtins.property
+    def participants(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The sites that take part, once the job has started."""
+
+    @_builtins.property
+    def dropped(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those of them that were dropped."""
+
+    @_builtins.property
+    def uncertified(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those that missed --epsilon, once the job is done."""
+
+    @_builtins.property
+    def unapproved(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those whose approval the job waits for."""
+
     def __init__(
         self,
         *,
@@ -168,16 +227,59 @@ class JobStatus(_message.Message):
         error: _builtins.float | None = ...,
         sites: _abc.Iterable[_report_pb2.SiteTraffic] | None = ...,
         estimate: _builtins.str = ...,
+        submitted: _builtins.float | None = ...,
+        started: _builtins.float | None = ...,
+        ended: _builtins.float | None = ...,
+        participants: _abc.Iterable[_builtins.str] | None = ...,
+        dropped: _abc.Iterable[_builtins.str] | None = ...,
+        uncertified: _abc.Iterable[_builtins.str] | None = ...,
+        unapproved: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_error", b"_error", "error", b"error", "settings", b"settings", "totals", b"totals"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_ended", b"_ended", "_error", b"_error", "_started", b"_started", "_submitted", b"_submitted", "ended", b"ended", "error", b"error", "settings", b"settings", "started", b"started", "submitted", b"submitted", "totals", b"totals"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_error", b"_error", "bad_input", b"bad_input", "detail", b"detail", "error", b"error", "estimate", b"estimate", "job", b"job", "round", b"round", "settings", b"settings", "sites", b"sites", "state", b"state", "step", b"step", "totals", b"totals"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_ended", b"_ended", "_error", b"_error", "_started", b"_started", "_submitted", b"_submitted", "bad_input", b"bad_input", "detail", b"detail", "dropped", b"dropped", "ended", b"ended", "error", b"error", "estimate", b"estimate", "job", b"job", "participants", b"participants", "round", b"round", "settings", b"settings", "sites", b"sites", "started", b"started", "state", b"state", "step", b"step", "submitted", b"submitted", "totals", b"totals", "unapproved", b"unapproved", "uncertified", b"uncertified"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__ended: _TypeAlias = _typing.Literal["ended"]  # noqa: Y015
+    _WhichOneofArgType__ended: _TypeAlias = _typing.Literal["_ended", b"_ended"]  # noqa: Y015
     _WhichOneofReturnType__error: _TypeAlias = _typing.Literal["error"]  # noqa: Y015
     _WhichOneofArgType__error: _TypeAlias = _typing.Literal["_error", b"_error"]  # noqa: Y015
+    _WhichOneofReturnType__started: _TypeAlias = _typing.Literal["started"]  # noqa: Y015
+    _WhichOneofArgType__started: _TypeAlias = _typing.Literal["_started", b"_started"]  # noqa: Y015
+    _WhichOneofReturnType__submitted: _TypeAlias = _typing.Literal["submitted"]  # noqa: Y015
+    _WhichOneofArgType__submitted: _TypeAlias = _typing.Literal["_submitted", b"_submitted"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__ended) -> _WhichOneofReturnType__ended | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__error) -> _WhichOneofReturnType__error | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__started) -> _WhichOneofReturnType__started | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__submitted) -> _WhichOneofReturnType__submitted | None: ...
 
 Global___JobStatus: _TypeAlias = JobStatus  # noqa: Y015
+
+@_typing.final
+class CertificateStatus(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HOLDER_FIELD_NUMBER: _builtins.int
+    EXPIRES_FIELD_NUMBER: _builtins.int
+    holder: _builtins.str
+    """"authority", "center", "operator", or a site that has called since the center started."""
+    expires: _builtins.float
+    def __init__(
+        self,
+        *,
+        holder: _builtins.str = ...,
+        expires: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["expires", b"expires", "holder", b"holder"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CertificateStatus: _TypeAlias = CertificateStatus  # noqa: Y015
 
 @_typing.final
 class StatusResponse(_message.Message):
@@ -185,19 +287,33 @@ class StatusResponse(_message.Message):
 
     PLAYERS_FIELD_NUMBER: _builtins.int
     JOBS_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
+    CERTIFICATES_FIELD_NUMBER: _builtins.int
+    time: _builtins.float
+    """The center's clock."""
     @_builtins.property
     def players(self) -> _containers.RepeatedCompositeFieldContainer[Global___PlayerStatus]: ...
     @_builtins.property
     def jobs(self) -> _containers.RepeatedCompositeFieldContainer[Global___JobStatus]: ...
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What the operator should see to, in plain sentences."""
+
+    @_builtins.property
+    def certificates(self) -> _containers.RepeatedCompositeFieldContainer[Global___CertificateStatus]: ...
     def __init__(
         self,
         *,
         players: _abc.Iterable[Global___PlayerStatus] | None = ...,
         jobs: _abc.Iterable[Global___JobStatus] | None = ...,
+        time: _builtins.float = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
+        certificates: _abc.Iterable[Global___CertificateStatus] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["jobs", b"jobs", "players", b"players"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificates", b"certificates", "jobs", b"jobs", "players", b"players", "time", b"time", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -81,7 +81,7 @@ class CenterServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Submit(self, request, context):
-        """Queues a job. Jobs run one after another.
+        """Queues a job. It starts once its sites are connected and in no other job.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

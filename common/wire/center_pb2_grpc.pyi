@@ -39,7 +39,7 @@ class CenterStub:
     buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
     """
     Submit: _grpc.UnaryUnaryMultiCallable[_center_pb2.SubmitRequest, _center_pb2.SubmitResponse]
-    """Queues a job. Jobs run one after another."""
+    """Queues a job. It starts once its sites are connected and in no other job."""
     Status: _grpc.UnaryUnaryMultiCallable[_center_pb2.StatusRequest, _center_pb2.StatusResponse]
     Watch: _grpc.UnaryStreamMultiCallable[_center_pb2.WatchRequest, _center_pb2.WatchResponse]
     """Follows a job. The last message carries the report, if the job is done."""
@@ -57,7 +57,7 @@ class CenterAsyncStub(CenterStub):
     buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
     """
     Submit: _aio.UnaryUnaryMultiCallable[_center_pb2.SubmitRequest, _center_pb2.SubmitResponse]  # type: ignore[assignment]
-    """Queues a job. Jobs run one after another."""
+    """Queues a job. It starts once its sites are connected and in no other job."""
     Status: _aio.UnaryUnaryMultiCallable[_center_pb2.StatusRequest, _center_pb2.StatusResponse]  # type: ignore[assignment]
     Watch: _aio.UnaryStreamMultiCallable[_center_pb2.WatchRequest, _center_pb2.WatchResponse]  # type: ignore[assignment]
     """Follows a job. The last message carries the report, if the job is done."""
@@ -84,7 +84,7 @@ class CenterServicer(metaclass=_abc_1.ABCMeta):
         request: _center_pb2.SubmitRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_center_pb2.SubmitResponse, _abc.Awaitable[_center_pb2.SubmitResponse]]:
-        """Queues a job. Jobs run one after another."""
+        """Queues a job. It starts once its sites are connected and in no other job."""
 
     @_abc_1.abstractmethod
     def Status(

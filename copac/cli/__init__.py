@@ -41,6 +41,7 @@ def interruptible(command: Callable[..., None]) -> Callable[..., None]:
 for command in (
     *(local.train, tables.predict, tables.inspect, local.demo, simulate.simulate),
     *(deploy.center, deploy.player, jobs.run, jobs.status, jobs.watch, jobs.cancel),
+    *(deploy.prune, deploy.backup),
 ):
     app.command()(interruptible(command))
 app.add_typer(deploy.certs, name="certs")

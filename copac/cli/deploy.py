@@ -1,11 +1,14 @@
 """The commands of a deployment."""
 
+import math
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from copac.cli.options import Center, Certs, Given, Label, site_options
+from copac.cli.options import Center, Certs, Given, Label, Out, site_options
+from copac.common.errors import InputError
+from copac.common.phrases import counted
 from copac.common.settings import SiteOptions, between
 
 certs = Typer(
@@ -79,6 +82,36 @@ def player(
 
     options = SiteOptions.parse({"label": label, **site})
     run_player(center, name, data, options, state, certs, patience)
+
+
+def prune(
+    state: State,
+    older_than: Annotated[
+        float, Option(metavar="DAYS", min=0, help="Delete the jobs that ended before then.")
+    ],
+) -> None:
+    """Delete old jobs from a center's state, with their reports. The center may be running.
+
+    \b
+    Example:
+      copac prune --state state --older-than 90"""
+    from copac.deploy import upkeep
+
+    if not math.isfinite(older_than):
+        raise InputError("--older-than takes a number of days")
+    print(f"Deleted {counted(upkeep.prune(state, older_than), 'job')}.")
+
+
+def backup(state: State, out: Out) -> None:
+    """Copy a center's state to a new folder. The center may be running.
+
+    \b
+    Example:
+      copac backup --state state --out backups/monday"""
+    from copac.deploy import upkeep
+
+    upkeep.back_up(state, out)
+    print(f"Wrote {out}. To restore it, start the center with a copy of it as --state.")
 
 
 @certs.command()

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from copac.cli.options import Center, Certs, Given, Json, job_options
+from copac.common.phrases import joined
 
 if TYPE_CHECKING:
     from copac.deploy.client import Operator
@@ -18,8 +19,14 @@ ReportOut = Annotated[Path | None, Option(metavar="DIR", help="A folder for the 
 @job_options
 def run(
     center: Center,
-    sites: Annotated[int, Option(metavar="K", help="Start once this many players are connected.")],
     job: Given,
+    sites: Annotated[
+        int | None, Option(metavar="K", help="Wait for this many players, then take all there are.")
+    ] = None,
+    site: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Take only the sites named; repeatable.")
+    ] = None,
+    more: Annotated[list[str] | None, Argument(metavar="NAME", help="More sites.")] = None,
     detach: Annotated[bool, Option("--detach", help="Print the job's id and return.")] = False,
     out: ReportOut = None,
     certs: Certs = None,
@@ -29,6 +36,7 @@ def run(
     \b
     Example:
       copac run --center 127.0.0.1:7070 --sites 4 --epsilon 0.1 --out out
+      copac run --center 127.0.0.1:7070 --site north south --out out
     """
     import asyncio
 
@@ -39,13 +47,16 @@ def run(
     from copac.deploy.client import Operator
     from copac.result import check_writable
 
-    within("--sites", sites, 1, limits.SITES)
+    if (sites is None) == (not site) or (more and not site):
+        raise InputError("give either --sites K or --site NAME...")
+    names = [*(site or ()), *(more or ())]
+    within("--sites", sites or len(names), 1, limits.SITES)
     if detach and out:
         raise InputError("--detach writes no report: get it later with `copac watch JOB --out DIR`")
     if out:
         check_writable(out)
     operator = Operator(center, certs)
-    job_id = asyncio.run(operator.submit(job_settings(job), sites))
+    job_id = asyncio.run(operator.submit(job_settings(job), sites or 0, names))
     if detach:
         print(job_id)
     else:
@@ -82,6 +93,16 @@ def status(center: Center, job: JobId = "", as_json: Json = False, certs: Certs 
         print(json.dumps(plain(reply), indent=1))
     else:
         terminal.print_status(reply)
+        for each in reply.jobs:
+            for fact, names in (
+                ("ran at" if each.ended else "runs at", each.participants),
+                ("dropped", each.dropped),
+                ("missed its target at", each.uncertified),
+            ):
+                if names:
+                    terminal.say(f"- {each.job} {fact} {joined(names)}.")
+        for warning in reply.warnings:
+            terminal.say(f"Warning: {warning}")
 
 
 def cancel(center: Center, job: JobId, certs: Certs = None) -> None:
@@ -112,6 +133,7 @@ def follow(operator: "Operator", job: str, out: Path | None) -> None:
     except KeyboardInterrupt:
         raise CopacError(f"job {job} goes on: see `copac watch` and `copac cancel`") from None
     terminal.print_report(report)
+    terminal.say(f"Sites that took part: {joined(list(report['sites']), 50)}.")
     print(f"Each player keeps its model in its state folder, as models/{job}.json.")
     if out:
         Result(report).save(out)

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -42,10 +42,12 @@ class Operator:
         request = pb.StatusRequest(job=job)
         return await self._call(lambda center: center.Status(request, timeout=CALL_SECONDS))
 
-    async def submit(self, settings: Settings, sites: int) -> str:
+    async def submit(self, settings: Settings, sites: int = 0, names: Sequence[str] = ()) -> str:
         # With the id chosen here, a second try cannot queue the job twice.
         job = secrets.token_hex(6)
-        request = pb.SubmitRequest(settings=settings_to_wire(settings), sites=sites, job=job)
+        request = pb.SubmitRequest(
+            settings=settings_to_wire(settings), sites=sites, names=names, job=job
+        )
         await self._call(lambda center: center.Submit(request, timeout=CALL_SECONDS))
         return job
 

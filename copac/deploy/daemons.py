@@ -6,6 +6,7 @@ import os
 import resource
 import secrets
 import signal
+import sqlite3
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -19,6 +20,7 @@ from copac.common.net.address import Address, is_loopback
 from copac.common.net.channels import check_handshake, dial, kit_for
 from copac.common.net.tasks import until_first
 from copac.common.settings import SiteOptions
+from copac.common.storage.database import DamagedError, is_damage
 from copac.common.storage.private import private_folder, write_private
 from copac.deploy.logs import start_logging
 
@@ -34,7 +36,7 @@ def run_center(
     listen: str, http: str, state: Path, certs: Path | None, patience: "Timeouts"
 ) -> None:
     from copac.center.runtime.center import Center
-    from copac.center.runtime.store import Store
+    from copac.center.runtime.store import FILE, Store
     from copac.center.server.listener import listening
     from copac.center.server.web.server import serve_http
 
@@ -51,7 +53,10 @@ def run_center(
         def status() -> pb.StatusResponse:
             return asyncio.run_coroutine_threadsafe(status_on_loop(), loop).result(STATUS_SECONDS)
 
+        new = not (state / FILE).exists()
         with closing(Store(private_folder(state))) as store:
+            if new:
+                log.warning("starting with an empty store", extra={"state": state})
             center = Center(store, patience)
             if not (state / "token").exists() and not kit:
                 write_private(state / "token", secrets.token_urlsafe().encode())
@@ -65,7 +70,12 @@ def run_center(
                     print(f"Live page: {origin}/?token={token()}", flush=True)
                     await center.work()
 
-    _until_stopped(serve)
+    try:
+        _until_stopped(serve)
+    except sqlite3.Error as error:
+        if is_damage(error):
+            raise DamagedError(state / FILE, error) from error
+        raise
 
 
 def run_player(

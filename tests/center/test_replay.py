@@ -12,7 +12,6 @@ from copac.center.runtime.dispatcher import Timeouts
 from copac.center.runtime.store import Store
 from copac.common import pb
 from copac.common.errors import CopacError
-from copac.player.runtime.state import State
 from copac.reports.data import exit_status
 from tests import harness
 
@@ -157,30 +156,3 @@ def test_a_late_dropout_under_a_budget_costs_the_others_nothing(options, moment)
     assert sites["site1"]["lost"]
     for name in ("site0", "site2"):
         assert sites[name]["error"] < calm["sites"][name]["error"] + 0.07
-
-
-def test_two_jobs_at_once_on_the_same_players_give_the_models_that_they_give_alone(tmp_path):
-    options = [{"steps": 12}, {"strategy": "all-for-all", "steps": 6}]
-    alone = [(group := harness.players(), harness.run(group, **job)) for job in options]
-
-    async def together():
-        tables = harness.tables()
-        group = [harness.player(n, t, State(tmp_path / n)) for n, t in tables.items()]
-        async with harness.bench(*group) as running:
-            await running.stop("center")
-            jobs = [running.submit(3, **job) for job in options]
-            runs = asyncio.gather(*(run.to_end() for run in running.center._runs.values()))
-            await running.reach(jobs[0], 15)
-            assert running.center.store.last_position(jobs[1]) and len(group[0].jobs) == 2
-            await runs
-            return [await running.finish(job) for job in jobs]
-
-    for report, (group, expected) in zip(asyncio.run(together()), alone, strict=True):
-        for count in COUNTS:  # an outcome also counts the earlier jobs
-            assert (
-                0
-                <= report["totals"][count] - expected["totals"][count]
-                <= 9 * (count == "bytes_up")
-            )
-        for name, model in harness.models(group).items():
-            assert (tmp_path / name / "models" / f"{report['job']}.json").read_text() == model

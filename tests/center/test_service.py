@@ -25,12 +25,13 @@ def test_an_operators_day(processes, clinics, cli, tmp_path):
     stuck = cli("run", *center, "--sites", 9, "--detach").stdout.strip()
     for name in ("east", "west"):
         processes.player(name, clinics[name])
-    queued = processes.submit(2, strategy="local", model="stump")
-    assert processes.job(queued)["detail"] == "queued"
-    assert cli("cancel", *center, stuck).stdout == f"Job {stuck} is cancelled.\n"
-
+    quick = ("--strategy", "local", "--model", "stump", "--detach")
+    queued = cli("run", *center, "--site", "east", "west", *quick).stdout.strip()
     watched = cli("watch", *center, queued, "--out", tmp_path / "out")
     assert watched.returncode == 0
+    assert "Sites that took part: east, west." in watched.stdout
+    assert processes.job(stuck)["detail"] == "waiting for players: 2 of 9 are connected"
+    assert cli("cancel", *center, stuck).stdout == f"Job {stuck} is cancelled.\n"
     report = json.loads((tmp_path / "out" / "report.json").read_text())
     assert set(processes.models(queued, report["sites"])) == {"east", "west"}
 
