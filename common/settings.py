@@ -77,6 +77,7 @@ class SiteOptions:
     independent_rows: bool = False
     min_group: int = 5
     encoding: str | None = None
+    dictionary: str | None = None  # a file's path
 
     def __post_init__(self) -> None:
         plain_numbers(self)
@@ -100,6 +101,7 @@ class SiteOptions:
             "label": str(given.get("label", SiteOptions.label)),
             "share_rows": None if share == "all" else int(share),
             "group": None if given.get("group") is None else str(given["group"]),
+            "dictionary": str(given["dictionary"]) if given.get("dictionary") else None,
             "independent_rows": bool(given.get("independent_rows")),
         }
         return SiteOptions(**{**given, **tidy})

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from copac.common.arrays import Array, Floats
+from copac.common.data.dictionary import read_dictionary
 from copac.common.data.rows import Rows
 from copac.common.data.table import looks_typed
 from copac.common.errors import InputError
@@ -29,22 +30,31 @@ class Predictor:
         self._order = self._labels.argsort()  # sklearn.metrics assumes sorted classes
         self.classes_ = self._labels[self._order]
 
-    def predict(self, table: Any) -> Array:
-        """Each row's label; in regression, its value."""
-        found = np.concatenate([self.file.model.predict(rows) for rows in self.blocks(table)])
+    def predict(self, table: Any, **options: Any) -> Array:
+        """Each row's label; in regression, its value. The options are those of `blocks`."""
+        found = np.concatenate([*map(self.file.model.predict, self.blocks(table, **options))])
         return self._labels[found] if len(self._labels) else found
 
-    def predict_proba(self, table: Any) -> Floats:
+    def predict_proba(self, table: Any, **options: Any) -> Floats:
         """A row for each of the table's, and a column for each of `classes_`."""
         if not len(self._labels):
             raise InputError("a regression has no probabilities")
-        parts = [self.file.model.proba(rows) for rows in self.blocks(table)]
+        parts = [self.file.model.proba(rows) for rows in self.blocks(table, **options)]
         return np.concatenate(parts)[:, self._order]
 
-    def blocks(self, table: Any, encoding: str | None = None) -> Iterator[Rows]:
-        """The table's rows, few enough at a time for their design matrix to stay small."""
+    def blocks(
+        self,
+        table: Any,
+        encoding: str | None = None,
+        dictionary: str | os.PathLike[str] | None = None,
+    ) -> Iterator[Rows]:
+        """The table's rows, few enough at a time for their design matrix to stay small.
+
+        A `dictionary` is read in place of the one that the model file carries.
+        """
+        entries = read_dictionary(os.fspath(dictionary)) if dictionary else self.file.dictionary
         schema = self.file.schema
-        cells = read_rows(table, schema, encoding)
+        cells = read_rows(table, self.file, encoding, entries)
         step = max(1, BLOCK_CELLS // (schema.features + schema.outputs))
         for start in range(0, len(next(iter(cells.values()))), step):
             x = schema.encode(cells, slice(start, start + step))

@@ -1,7 +1,7 @@
 """The agreed columns, and the three views of a row that follow from them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
 
@@ -9,7 +9,17 @@ import numpy as np
 
 from copac.common import limits, pb
 from copac.common.arrays import Array, Floats, Ints
-from copac.common.data.table import Cells, Numbers, Texts, normalize_text
+from copac.common.data.table import (
+    NUMBER,
+    SERIAL_1970,
+    Cells,
+    Numbers,
+    Texts,
+    find_name,
+    is_yes_no,
+    normalize_text,
+    truth,
+)
 from copac.common.errors import require
 
 MISSING = 255  # the bin of an empty cell; values take the bins below it
@@ -65,8 +75,7 @@ class Schema:
 
     def encode(self, cells: Mapping[str, Cells], rows: Ints | slice = slice(None)) -> Floats:
         """Numbers as they are and words as their bins; NaN for the empty and the unknown."""
-        by_name = {normalize_text(name): column for name, column in cells.items()}
-        columns = (encode_column(by_name[normalize_text(c.name)], c, rows) for c in self.columns)
+        columns = (encode_column(cells[own_name(c.name, cells)], c, rows) for c in self.columns)
         first = next(columns)
         x = np.empty((len(first), len(self.columns)), np.float32, order="F")
         for j, values in enumerate(chain([first], columns)):
@@ -96,22 +105,39 @@ class Schema:
         return design
 
 
+def own_name(name: str, names: Collection[str]) -> str:
+    """Returns an agreed column's name as a table with these names spells it."""
+    return name if name in names else list(names)[find_name(name, list(names))[0]]
+
+
 def encode_column(cells: Cells, column: pb.Column, rows: Ints | slice) -> Floats:
+    """Encodes cells in the agreed kind, which may be another that they can be read as."""
     if isinstance(cells, Numbers) and column.kind != pb.KIND_TEXT:
-        return cells.values[rows]
-    if isinstance(cells, Texts) and column.kind == pb.KIND_TEXT:
-        places = places_in(column.categories, cells)[rows]
+        serial = column.kind == pb.KIND_DATE and not cells.date
+        return cells.values[rows] - SERIAL_1970 if serial else cells.values[rows]
+    if isinstance(cells, Texts) and column.kind != pb.KIND_DATE:
+        places = places_in(column.categories if column.kind == pb.KIND_TEXT else "01", cells)[rows]
         return np.where(places < 0, np.nan, places).astype(np.float32)
-    # Agreement lets a site differ in kind only where it has next to no values.
+    # Otherwise, agreement lets a site differ in kind only where it has next to no values.
     return np.full(len(cells), np.nan, np.float32)[rows]
 
 
 def places_in(words: Sequence[str], cells: Texts) -> Ints:
-    """Each cell's place among `words`, or -1."""
+    """Each cell's place among `words`, or -1. Yes and no match in any usual spelling."""
     place = {normalize_text(word): i for i, word in enumerate(words)}
-    return np.array([*(place.get(normalize_text(word), -1) for word in cells.words), -1])[
-        cells.codes
-    ]
+    answers = yes_and_no(words) if yes_and_no(cells.words) else {}
+    found = (place.get(normalize_text(w), answers.get(truth(w), -1)) for w in cells.words)
+    return np.array([*found, -1])[cells.codes]
+
+
+def yes_and_no(words: Sequence[str]) -> dict[bool | None, int]:
+    """Returns the places of yes and of no, if the words are answers to a yes-or-no question."""
+    answers = [word for word in words if truth(word) is not None]
+    others = [word for word in words if truth(word) is None]
+    # A few words such as `unknown` may be among them, but no other number.
+    if len(others) > 2 or not is_yes_no(answers) or any(map(NUMBER.fullmatch, others)):
+        return {}
+    return {truth(word): i for i, word in enumerate(words) if word in answers}
 
 
 def check_column(column: pb.Column) -> None:

@@ -1,9 +1,9 @@
 """The model file: JSON with a format version, a schema, parameters and a certificate."""
 
+import dataclasses
 import hashlib
 import json
 from base64 import b64encode
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
 from google.protobuf.message import Message
 
 from copac.common import pb
+from copac.common.data.dictionary import Dictionary, parse
 from copac.common.data.schema import Schema
 from copac.common.errors import InputError, require
 from copac.common.losses import loss_for
@@ -24,19 +25,25 @@ INDEPENDENT = "The rows are independent draws from the distribution that the mod
 KNOWN_NOISE = "The clean bound holds only if labels flip at the declared rate, in both classes."
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class ModelFile:
     schema: Schema
     model: Model
     certificate: dict[str, Any]
+    dictionary: Dictionary = dataclasses.field(
+        default_factory=dict
+    )  # how the site's new rows are read
+    version: int = FORMAT  # of the file that it came from
 
     def dumps(self) -> str:
-        content = {
+        content: dict[str, Any] = {
             "format_version": FORMAT,
             "certificate": self.certificate,
             "schema": MessageToDict(self.schema.wire, preserving_proto_field_name=True),
             "parameters": as_json(self.model.to_wire()),
         }
+        if entries := {name: e.entry() for name, e in self.dictionary.items() if e.entry()}:
+            content["dictionary"] = entries
         content["sha256"] = digest(content)
         lines = (f' "{key}": {json.dumps(value)}' for key, value in content.items())
         return "{\n" + ",\n".join(lines) + "\n}\n"
@@ -53,7 +60,8 @@ class ModelFile:
                     schema.wire.label.center, schema.wire.label.scale = 0, 1
                 loss_for(schema)
                 model = model_from_wire(ParseDict(content["parameters"], pb.Model()), schema)
-                return ModelFile(schema, model, dict(content["certificate"]))
+                dictionary = parse(dict(content.get("dictionary", {})))
+                return ModelFile(schema, model, dict(content["certificate"]), dictionary, version)
         except (ValueError, KeyError, TypeError, ParseError, RecursionError) as error:
             fault = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise InputError(f"{name} is damaged, or is not a copac model: {fault}") from error
@@ -65,7 +73,8 @@ class ModelFile:
 def certificate(site: str, outcome: pb.Outcome, settings: Settings, noise: float) -> dict[str, Any]:
     clean = outcome.HasField("clean_error_bound")
     figures = plain(outcome)
-    del figures["earlier_jobs"]  # it is in the report: the same job must give the same file
+    # These are in the report: the same job on the same rows must give the same file.
+    del figures["earlier_jobs"], figures["notes"]
     return {
         "site": site,
         "epsilon": settings.epsilon,

@@ -278,6 +278,7 @@ class Outcome(_message.Message):
     OWN_RMSE_FIELD_NUMBER: _builtins.int
     EARLIER_JOBS_FIELD_NUMBER: _builtins.int
     BOUND_ROWS_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
     rows_trained: _builtins.int
     rows_steered: _builtins.int
     rows_tested: _builtins.int
@@ -304,6 +305,10 @@ class Outcome(_message.Message):
     """The rows behind the error and its bound. A sequential test may have read more in other looks."""
     @_builtins.property
     def class_errors(self) -> _containers.RepeatedCompositeFieldContainer[Global___ClassError]: ...
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What the site assumed or left out in its table: counts and column names, never a cell."""
+
     def __init__(
         self,
         *,
@@ -325,10 +330,11 @@ class Outcome(_message.Message):
         own_rmse: _builtins.float | None = ...,
         earlier_jobs: _builtins.int = ...,
         bound_rows: _builtins.int | None = ...,
+        notes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_bound_rows", b"_bound_rows", "_certified", b"_certified", "_chosen", b"_chosen", "_clean_error_bound", b"_clean_error_bound", "_delta_share", b"_delta_share", "_error", b"_error", "_error_bound", b"_error_bound", "_own_error", b"_own_error", "_own_rmse", b"_own_rmse", "_reason", b"_reason", "_rmse", b"_rmse", "_rmse_high", b"_rmse_high", "_rmse_low", b"_rmse_low", "bound_rows", b"bound_rows", "certified", b"certified", "chosen", b"chosen", "clean_error_bound", b"clean_error_bound", "delta_share", b"delta_share", "error", b"error", "error_bound", b"error_bound", "own_error", b"own_error", "own_rmse", b"own_rmse", "reason", b"reason", "rmse", b"rmse", "rmse_high", b"rmse_high", "rmse_low", b"rmse_low"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bound_rows", b"_bound_rows", "_certified", b"_certified", "_chosen", b"_chosen", "_clean_error_bound", b"_clean_error_bound", "_delta_share", b"_delta_share", "_error", b"_error", "_error_bound", b"_error_bound", "_own_error", b"_own_error", "_own_rmse", b"_own_rmse", "_reason", b"_reason", "_rmse", b"_rmse", "_rmse_high", b"_rmse_high", "_rmse_low", b"_rmse_low", "bound_rows", b"bound_rows", "certified", b"certified", "chosen", b"chosen", "class_errors", b"class_errors", "clean_error_bound", b"clean_error_bound", "delta_share", b"delta_share", "earlier_jobs", b"earlier_jobs", "error", b"error", "error_bound", b"error_bound", "own_error", b"own_error", "own_rmse", b"own_rmse", "reason", b"reason", "rmse", b"rmse", "rmse_high", b"rmse_high", "rmse_low", b"rmse_low", "rows_steered", b"rows_steered", "rows_tested", b"rows_tested", "rows_trained", b"rows_trained"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bound_rows", b"_bound_rows", "_certified", b"_certified", "_chosen", b"_chosen", "_clean_error_bound", b"_clean_error_bound", "_delta_share", b"_delta_share", "_error", b"_error", "_error_bound", b"_error_bound", "_own_error", b"_own_error", "_own_rmse", b"_own_rmse", "_reason", b"_reason", "_rmse", b"_rmse", "_rmse_high", b"_rmse_high", "_rmse_low", b"_rmse_low", "bound_rows", b"bound_rows", "certified", b"certified", "chosen", b"chosen", "class_errors", b"class_errors", "clean_error_bound", b"clean_error_bound", "delta_share", b"delta_share", "earlier_jobs", b"earlier_jobs", "error", b"error", "error_bound", b"error_bound", "notes", b"notes", "own_error", b"own_error", "own_rmse", b"own_rmse", "reason", b"reason", "rmse", b"rmse", "rmse_high", b"rmse_high", "rmse_low", b"rmse_low", "rows_steered", b"rows_steered", "rows_tested", b"rows_tested", "rows_trained", b"rows_trained"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__bound_rows: _TypeAlias = _typing.Literal["bound_rows"]  # noqa: Y015
     _WhichOneofArgType__bound_rows: _TypeAlias = _typing.Literal["_bound_rows", b"_bound_rows"]  # noqa: Y015

@@ -21,6 +21,10 @@ def train(
         list[str] | None,
         Option(metavar="[NAME=]ETA", help="The known rate of flipped labels; repeatable."),
     ] = None,
+    dictionary: Annotated[
+        list[str] | None,
+        Option(metavar="[NAME=]FILE", help="TOML that says how columns are read; repeatable."),
+    ] = None,
     in_process: Annotated[
         bool, Option("--in-process", help="Use the in-memory transport in place of gRPC.")
     ] = False,
@@ -39,6 +43,7 @@ def train(
 
     tables = api.name_files(files)
     site["noise"] = noise_by_site(noise or [], list(tables))
+    site["dictionary"] = files_by_site(dictionary or [], list(tables))
     with terminal.progress() as show:
         result = api.train(
             tables, label, out=out, in_process=in_process, on_status=show, **site, **job
@@ -58,6 +63,18 @@ def demo(out: Out = Path("out/demo")) -> None:
     from copac.local.demo import run_demo
 
     run_demo(out)
+
+
+def files_by_site(options: list[str], sites: list[str]) -> dict[str, str]:
+    """Reads FILE and NAME=FILE. A site's own file wins over one for all."""
+    files: dict[str, str] = {}
+    for option in options:
+        name, named, path = option.partition("=")
+        if named and not Path(option).exists():
+            files[name] = path
+        else:
+            files = dict.fromkeys(sites, option) | files
+    return files
 
 
 def noise_by_site(options: list[str], sites: list[str]) -> dict[str, float]:

@@ -54,6 +54,7 @@ SITE: dict[str, tuple[Any, str, str]] = {
     "independent_rows": (bool, "", "Declare that no two rows share a subject."),
     "min_group": (int, "N", "The smallest group of rows that a summary may describe."),
     "encoding": (str, "NAME", "Such as cp1251, for text that is not Unicode or Windows-1252."),
+    "dictionary": (Path, "FILE", "TOML, by column: type, names, missing codes, values, scale."),
 }
 
 

@@ -11,7 +11,7 @@ from copac.cli.options import Given, Json, Label, site_options
 from copac.common.settings import Settings, SiteOptions
 
 Table = Annotated[
-    Path, Argument(metavar="FILE", help="A table: CSV, TSV, gzip, a workbook or Parquet.")
+    Path, Argument(metavar="FILE", help="A table: CSV, a workbook, Parquet, SPSS, Stata or SAS.")
 ]
 
 
@@ -20,6 +20,9 @@ def predict(
     file: Table,
     encoding: Annotated[
         str | None, Option(metavar="NAME", help="The text encoding, if it is an unusual one.")
+    ] = None,
+    dictionary: Annotated[
+        Path | None, Option(metavar="FILE", help="A dictionary, in place of the model's own.")
     ] = None,
 ) -> None:
     """Print a model's prediction for each row, as CSV.
@@ -33,7 +36,7 @@ def predict(
     from copac.predictor import load
     from copac.reports.predictions import as_csv
 
-    for text in as_csv(load(model), file, encoding):
+    for text in as_csv(load(model), file, encoding=encoding, dictionary=dictionary):
         sys.stdout.buffer.write(text.encode())
 
 

@@ -33,6 +33,7 @@ def describe(path: Path, options: SiteOptions, settings: Settings) -> dict[str, 
         ),
         "withheld": dict(sorted(data.withheld.items())),
         "doubt": data.doubt,
+        "notes": [note.public(options.min_group) for note in data.notes if note.text],
         "share_rows": "all" if options.share_rows is None else options.share_rows,
         "min_group": options.min_group,
     }

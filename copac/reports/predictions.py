@@ -4,17 +4,18 @@ import csv
 import io
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from copac.common.data.table import NUMBER
 from copac.predictor import Predictor
 
 
-def as_csv(predictor: Predictor, table: Path, encoding: str | None) -> Iterator[str]:
+def as_csv(predictor: Predictor, table: Path, **options: Any) -> Iterator[str]:
     """Yields the CSV text in chunks. An invalid table raises before the first."""
     model, classes = predictor.file.model, predictor.file.schema.classes
     labels = [as_text(word) for word in classes]
     header = [["prediction", *(f"probability_{word}" for word in classes)]]
-    for rows in predictor.blocks(table, encoding):
+    for rows in predictor.blocks(table, **options):
         found = model.predict(rows).tolist()
         if classes:
             probs = model.proba(rows).round(6).tolist()

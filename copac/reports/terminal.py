@@ -113,6 +113,7 @@ def remarks(report: Report) -> list[str]:
     for name, site in report["sites"].items():
         found = [site["reason"]] if site["reason"] else []
         found += [f"column {c!r} stayed at the site: {why}" for c, why in site["withheld"].items()]
+        found += site["notes"]
         if site["unlabelled_rows"]:
             found.append(f"left out {counted(site['unlabelled_rows'], 'row')} without a label")
         for remark in found:

@@ -4,11 +4,15 @@ import math
 
 from copac.common import pb
 from copac.common.models.model import Model
+from copac.common.phrases import counted
 from copac.common.stats import bounds
 from copac.player.finish.certifier import TestResult
 from copac.player.finish.choice import Choice, choose, fit_own
 from copac.player.jobs.site import OWN, Site
 from copac.player.privacy.small_groups import reportable
+
+MOST_NOTES = 50
+BUDGETED_BYTES = 700  # what an outcome may take of the bytes that --max-bytes sets aside for it
 
 
 def certify(site: Site, post: pb.Finish) -> tuple[Model, pb.Outcome]:
@@ -38,6 +42,18 @@ def certify(site: Site, post: pb.Finish) -> tuple[Model, pb.Outcome]:
 def with_rows_used(site: Site, result: pb.Outcome, chosen: str) -> pb.Outcome:
     result.rows_trained, result.rows_steered = site.training.used, site.steering.used
     result.rows_tested, result.chosen = site.certifier.used, chosen
+    return result
+
+
+def with_notes(site: Site, result: pb.Outcome) -> pb.Outcome:
+    """Adds the notes on the site's table, or as many as there is room for."""
+    for shown in range(min(len(site.notes), MOST_NOTES), -1, -1):
+        more = counted(len(site.notes) - shown, "more note")
+        result.notes[:] = site.notes[:shown]
+        if shown < len(site.notes):
+            result.notes.append(f"{more} in the site's own log")
+        if not site.settings.max_bytes or result.ByteSize() <= BUDGETED_BYTES:
+            break
     return result
 
 

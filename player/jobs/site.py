@@ -24,6 +24,7 @@ class Site:
         self.random = random_source(self.settings.seed, "site", context.name)
         splits = context.source.open(self.settings, schema)
         self.training, self.steering = splits.training, splits.steering
+        self.notes, self.dictionary = splits.notes, splits.dictionary
         self.certifier = Certifier(splits, self.settings, context.sites, context.options)
         self.models: dict[int, Model] = {}  # by the numbers that the center gave them
         self.pool = Rows.none(schema)  # all sites' rows, when the players fit

@@ -7,7 +7,7 @@ from copac.common.losses import LOSSES
 from copac.common.models.file import ModelFile, certificate
 from copac.common.settings import MODELS
 from copac.player.finish.estimate import estimate
-from copac.player.finish.outcome import certify
+from copac.player.finish.outcome import certify, with_notes
 from copac.player.jobs.handlers import Context, handles
 from copac.player.jobs.site import Site
 from copac.player.privacy.releases import SiteFigure
@@ -34,5 +34,5 @@ def finish(site: Site, post: pb.Finish) -> SiteFigure:
     schema.CopyFrom(site.schema.wire)
     schema.label.categories[:] = map(context.source.spell, site.schema.classes)
     proof = certificate(context.name, outcome, site.settings, context.options.noise)
-    context.keep(ModelFile(Schema(schema), model, proof).dumps())
-    return SiteFigure(outcome)
+    context.keep(ModelFile(Schema(schema), model, proof, site.dictionary).dumps())
+    return SiteFigure(with_notes(site, outcome))

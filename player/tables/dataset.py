@@ -1,21 +1,23 @@
 """Loads a site's table: its features, its label, and the columns that must stay at the site."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from copac.common.arrays import Ints, Mask
-from copac.common.data.table import Cells, Numbers, Texts, near_twins, normalize_text
+from copac.common.data.dictionary import Declared, read_dictionary
+from copac.common.data.table import Cells, Numbers, Texts, fold_text, near_twins
 from copac.common.errors import InputError
 from copac.common.phrases import counted, listed
 from copac.common.settings import SiteOptions
 from copac.player.tables.identifiers import hints_at_id, is_repeating_id, named_as_id
 from copac.player.tables.reading.column import Want
+from copac.player.tables.reading.notes import Note
 from copac.player.tables.reading.sheet import Sheet
-from copac.player.tables.reading.tables import opened, read, refuse_twin_names
+from copac.player.tables.reading.tables import opened, read
 from copac.player.tables.subjects import doubt, screen
 
 
@@ -30,6 +32,9 @@ class Dataset:
     unlabelled: int  # rows left out for want of a label
     quoted: bool = False  # the labels were typed as text, whatever they look like
     copies: bool = False  # the subjects are only sets of equal rows, and may be coincidences
+    # The dictionary's entries, by the names in `features` and `label_name`.
+    declared: dict[str, Declared] = field(default_factory=dict)
+    notes: tuple[Note, ...] = ()  # what was assumed or left out
 
     def __len__(self) -> int:
         return len(self.label)
@@ -38,9 +43,9 @@ class Dataset:
     def fingerprint(self) -> bytes:
         """A SHA-256 of the content, independent of the file's format and column order."""
         digest = hashlib.sha256()
-        columns = {normalize_text(name): cells for name, cells in self.features.items()}
+        columns = {fold_text(name): cells for name, cells in self.features.items()}
         for name, cells in [*sorted(columns.items()), ("", self.label)]:
-            words = [*map(normalize_text, cells.words)] if isinstance(cells, Texts) else cells.date
+            words = [*map(fold_text, cells.words)] if isinstance(cells, Texts) else cells.date
             digest.update(repr((name, words, len(cells))).encode())
             digest.update((cells.codes if isinstance(cells, Texts) else cells.values).data)
         if self.subjects is not None:
@@ -50,7 +55,8 @@ class Dataset:
 
 def load(data: Any, options: SiteOptions) -> Dataset:
     """Loads a dataset from a path or a data frame."""
-    with opened(data, [options.label], options.encoding) as sheet:
+    dictionary = read_dictionary(options.dictionary)
+    with opened(data, [options.label], options.encoding, dictionary) as sheet:
         return from_sheet(sheet, options)
 
 
@@ -64,7 +70,9 @@ def from_sheet(sheet: Sheet, options: SiteOptions) -> Dataset:
         raise InputError("--label and --exclude name the same column")
     kept = {j for name in options.keep for j in sheet.find(name, "--keep")}
     indices = [j for j in range(len(sheet.names)) if j not in {label_index, group_index, *excluded}]
-    refuse_twin_names([sheet.names[j] for j in indices])
+    names = sheet.titles()
+    if twins := [names[j] for j in indices if sheet.names[j] not in ("", names[j])]:
+        sheet.notes.append(Note(f"numbered the columns that repeat a name: {listed(twins)}"))
 
     wants = {
         j: Want.KEY if named_as_id(sheet.names[j]) and j not in kept else Want.ANY for j in indices
@@ -76,7 +84,8 @@ def from_sheet(sheet: Sheet, options: SiteOptions) -> Dataset:
     label_name = sheet.names[label_index] or str(label_index + 1)
     unlabelled = drop_unlabelled(columns, label_index, label_name)
     if unlabelled:
-        sheet.notes.append(f"left out {counted(unlabelled, 'row')} with no label")
+        # The report has this count from the offer.
+        sheet.notes.append(Note("", detail=f"left out {counted(unlabelled, 'row')} with no label"))
 
     label = columns.pop(label_index)
     group = None if group_index is None else columns.pop(group_index)
@@ -87,7 +96,6 @@ def from_sheet(sheet: Sheet, options: SiteOptions) -> Dataset:
             "spell them alike"
         )
     repeating_ids = [j for j in excluded_ids if is_repeating_id(sheet.names[j], columns.pop(j))]
-    names = [name or f"Unnamed: {j}" for j, name in enumerate(sheet.names)]
     features = {names[j]: c for j, c in columns.items() if sheet.names[j] or c.filled.any()}
     screening = screen(features, label, group, {names[j] for j in kept}, options)
     features = {name: cells for name, cells in features.items() if name not in screening.withheld}
@@ -99,6 +107,8 @@ def from_sheet(sheet: Sheet, options: SiteOptions) -> Dataset:
     if group_index is not None and group_index not in excluded:
         screening.withheld[names[group_index]] = "it names each row's subject"
     sheet.notes += screening.notes
+    names[label_index] = label_name
+    declared = {names[j]: entry for j, entry in sheet.declared.items()}
     return Dataset(
         features,
         label_name,
@@ -109,12 +119,15 @@ def from_sheet(sheet: Sheet, options: SiteOptions) -> Dataset:
         unlabelled,
         quoted=label_index in sheet.strings,
         copies=screening.copies,
+        declared={name: declared[name] for name in (*features, label_name) if name in declared},
+        notes=tuple(sheet.notes),
     )
 
 
 def find_one(sheet: Sheet, name: str, option: str) -> int:
     indices = sheet.find(name, option)
-    refuse_twin_names([sheet.names[j] for j in indices])
+    if len(indices) > 1:
+        raise InputError(f"two columns are named {name!r}; give {option} the position of one")
     return indices[0]
 
 

@@ -23,14 +23,34 @@ SHARED = re.compile(r"(first|last|given|middle|sur|fore|family)[\W_]?name", re.I
 UNNAMED = re.compile(r"Unnamed: \d+")
 PERSONS_NAME = re.compile(r"[^\W\d_a-z][\w'’.-]*,?( [^\W\d_a-z][\w'’.-]*){1,3}")
 CODE = re.compile(r"[^\W\d]*[-_ #]?\d{3,}[\w-]*|[0-9a-f-]{8,}|\S+@\S+\.\w+", re.IGNORECASE)
+# The names and the forms of clinical vocabularies, whose many values each have few rows.
+TERMS_NAME = re.compile(
+    r"diagnos|condition|disease|procedure|drug|medica(tion|ment)|treatment|therapy|ingredient|"
+    r"antibiotic|concept|snomed|loinc|rxnorm|(?<![a-z])(icd|dx|rx|atc|ndc|cpt|drg|diag|meds?)(?![a-z])",
+    re.IGNORECASE,
+)
+TERM = re.compile(r"[A-Z]\d\d(\.?[\dA-Z]{1,4})?")  # ICD-10 and ATC
+TWIN = re.compile(r" \(\d+\)$")  # the number of a column that repeats a name
 
 
 def named_as_id(name: str) -> bool:
-    return bool(PERSONAL.fullmatch(re.sub(r"[\W_]", "", name.lower())))
+    return bool(PERSONAL.fullmatch(re.sub(r"[\W_]", "", TWIN.sub("", name).lower())))
 
 
 def hints_at_id(name: str) -> bool:
-    return named_as_id(name) or bool(ID_WORD.search(name))
+    return named_as_id(name) or bool(ID_WORD.search(TWIN.sub("", name)))
+
+
+def are_terms(name: str, cells: Cells) -> bool:
+    """Whether the column holds terms of a vocabulary, such as diagnosis codes or drug names."""
+    if isinstance(cells, Numbers) or not cells.words or named_as_id(name):
+        return False
+    if hints_at_id(name):
+        return "concept" in name.lower()  # OMOP's name for a term
+    # Serial numbers such as P0042 share a letter or two, and a classification has many chapters.
+    chapters = len({word[:1] for word in cells.words})
+    repeats = 2 * len(cells.words) < len(cells)
+    return bool(TERMS_NAME.search(name)) or (chapters > 3 and repeats and most_match(TERM, cells))
 
 
 def value_counts(cells: Cells) -> Ints:
@@ -46,7 +66,7 @@ def effective_count(counts: Ints) -> float:
 
 def names_subjects(name: str, cells: Cells) -> bool:
     """Whether the column's name or the form of its values says that it identifies someone."""
-    if isinstance(cells, Numbers) and not ID_WORD.search(name):
+    if isinstance(cells, Numbers) and not ID_WORD.search(TWIN.sub("", name)):
         return False
     counts = value_counts(cells)
     if named_as_id(name):
@@ -54,7 +74,7 @@ def names_subjects(name: str, cells: Cells) -> bool:
         return len(counts) > (0 if "name" in name.lower() else 2)
     if len(counts) < 5:
         return False
-    if ID_WORD.search(name) and effective_count(counts) >= 8:
+    if hints_at_id(name) and effective_count(counts) >= 8:
         return True  # fewer are a category, such as `admission_type_id`
     median = np.median(counts)
     if isinstance(cells, Numbers) or median > 40:

@@ -5,27 +5,41 @@ from typing import Any
 import numpy as np
 
 from copac.common import pb
+from copac.common.data.dictionary import Dictionary
 from copac.common.data.schema import Schema, places_in
-from copac.common.data.table import Cells, Texts, normalize_text
+from copac.common.data.table import Cells, Texts, fold_text, normalize_text
 from copac.common.errors import InputError
+from copac.common.models.file import ModelFile
 from copac.common.phrases import counted, listed
 from copac.player.tables.reading.column import Want
+from copac.player.tables.reading.notes import Note
 from copac.player.tables.reading.sheet import Sheet
-from copac.player.tables.reading.tables import opened, read, refuse_twin_names
+from copac.player.tables.reading.tables import opened, read
 
 WANTS = {pb.KIND_NUMBER: Want.NUMBER, pb.KIND_DATE: Want.DATE, pb.KIND_TEXT: Want.TEXT}
 FAR = 20  # standard deviations
 
 
-def read_rows(data: Any, schema: Schema, encoding: str | None) -> dict[str, Cells]:
-    """Reads the schema's columns from a path or a data frame, ignoring any others."""
-    with opened(data, [column.name for column in schema.columns], encoding) as sheet:
+def read_rows(
+    data: Any, file: ModelFile, encoding: str | None, dictionary: Dictionary
+) -> dict[str, Cells]:
+    """Reads a model's columns from a path or a data frame, ignoring any others."""
+    schema, literal = file.schema, file.version == 1
+    with opened(data, [c.name for c in schema.columns], encoding, dictionary, literal) as sheet:
         places = locate(sheet, schema)
         found = read(sheet, {j: WANTS[column.kind] for j, column in places.items()})
         for j, column in places.items():
+            if literal and isinstance(cells := found[j], Texts):
+                found[j] = as_format_1(cells, column)
             if note := shift_warning(column, found[j]):
-                sheet.notes.append(f"column {column.name!r}: {note}")
+                sheet.notes.append(Note(f"column {column.name!r}: {note}"))
     return {column.name: found[j] for j, column in places.items()}
+
+
+def as_format_1(cells: Texts, column: pb.Column) -> Texts:
+    """Respells cells so that they match as in format 1, where `042` is `42` and `Y` is no `yes`."""
+    known = {fold_text(word): word for word in column.categories}
+    return Texts(cells.codes, tuple(known.get(fold_text(word), "") for word in cells.words))
 
 
 def shift_warning(column: pb.Column, cells: Cells) -> str | None:
@@ -46,13 +60,17 @@ def locate(sheet: Sheet, schema: Schema) -> dict[int, pb.Column]:
     if not sheet.headed and lacks_label(sheet, schema):
         label = int(schema.wire.label.name)
         sheet.names = [str(j + (j >= label)) for j in range(1, len(sheet.names) + 1)]
-    wanted = {normalize_text(column.name): column for column in schema.columns}
-    places = {
-        j: wanted[normalize_text(name)]
-        for j, name in enumerate(sheet.names)
-        if normalize_text(name) in wanted
-    }
-    refuse_twin_names([sheet.names[j] for j in places])
+    titles = sheet.titles()
+    places: dict[int, pb.Column] = {}
+    exact = {normalize_text(title): j for j, title in enumerate(titles)}
+    for column in schema.columns:
+        key = normalize_text(column.name)
+        found = [exact[key]] if key in exact else sheet.places(column.name)
+        if len(found) > 1:
+            raise InputError(f"{listed([titles[j] for j in found])} could each be {column.name!r}")
+        if found and normalize_text(f"{titles[found[0]]} (2)") in exact:
+            sheet.notes.append(Note(f"took the first of the columns named {column.name!r}"))
+        places |= dict.fromkeys(found, column)
     present = {column.name for column in places.values()}
     if missing := [column.name for column in schema.columns if column.name not in present]:
         header = "" if sheet.headed else f" (it has no header and {len(sheet.names)} columns)"

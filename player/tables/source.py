@@ -1,13 +1,16 @@
 """Where a site's rows come from: a table, or a simulation that never runs out."""
 
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Protocol
 
 from copac.common import pb
 from copac.common.arrays import Ints
 from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
 from copac.common.settings import Settings
+
+if TYPE_CHECKING:
+    from copac.common.data.dictionary import Dictionary
 
 
 class Split:
@@ -49,6 +52,8 @@ class Splits:
     doubt: str | None = None  # why the rows may not be independent, which forbids a bound
     # Where rows repeat exactly: so many of the first certificate rows repeat no earlier row.
     unseen: int | None = None
+    notes: tuple[str, ...] = ()  # for the report: what was assumed or left out
+    dictionary: "Dictionary" = field(default_factory=dict)  # for the model file, by agreed name
 
 
 class Source(Protocol):

@@ -9,15 +9,16 @@ import numpy as np
 
 from copac.common.arrays import Array, Ints, Mask, random_source
 from copac.common.data.table import Cells, Numbers, Texts, normalize_text
-from copac.common.phrases import counted
 from copac.common.settings import SiteOptions
 from copac.player.tables.identifiers import (
     UNNAMED,
+    are_terms,
     is_repeating_id,
     is_whole,
     names_subjects,
     singles_out,
 )
+from copac.player.tables.reading.notes import Note
 
 SAMPLE = 5000  # rows on which columns are compared with each other
 MIN_SUBJECTS = 50  # subjects to learn from; a guess must not leave fewer
@@ -30,7 +31,7 @@ class Screening:
     subjects: Ints | None = None
     copies: bool = False
     doubt: str | None = None
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
 
 
 def screen(
@@ -42,9 +43,9 @@ def screen(
 ) -> Screening:
     found = Screening()
     columns = {name: columns[name] for name in sorted(columns, key=normalize_text)}
-    ids = []
+    ids, known = [], {*kept, *(name for name in columns if are_terms(name, columns[name]))}
     for name, cells in columns.items():
-        if name in kept:
+        if name in known:
             continue
         if UNNAMED.fullmatch(name):
             found.withheld[name] = "it has no name, like a column of row numbers"
@@ -56,7 +57,7 @@ def screen(
             found.withheld[name] = "each of its values belongs to few rows, like an identifier"
 
     features = {name: cells for name, cells in columns.items() if name not in found.withheld}
-    suspects = [name for name in hidden_ids(columns, features, label) if name not in kept]
+    suspects = [name for name in hidden_ids(columns, features, label) if name not in known]
     for name in suspects:
         if isinstance(columns[name], Texts) or is_dense(columns[name]):
             found.withheld.setdefault(name, "rows that share its value are alike, as one subject's")
@@ -110,10 +111,11 @@ def screen_copies(columns: list[Cells], found: Screening) -> None:
         )
     else:
         found.copies = True
-        found.notes.append(
-            f"{counted(copies, 'row')} repeat another exactly; the bound holds whether they are "
-            "copies or coincidences, and may be tighter with --independent-rows"
+        text = (
+            "{} repeat another exactly; the bound holds whether they are copies or coincidences, "
+            "and may be tighter with --independent-rows"
         )
+        found.notes.append(Note(text, copies, "row"))
 
 
 def hidden_ids(

@@ -1,6 +1,7 @@
 """A site's table as a source of rows: split by the seed, then laid out in the agreed schema."""
 
 import logging
+from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from copac.common import limits, pb
 from copac.common.arrays import Array, Ints
 from copac.common.data.rows import Rows
-from copac.common.data.schema import Schema, places_in
+from copac.common.data.schema import Schema, own_name, places_in
 from copac.common.data.table import Cells, Numbers, Texts, looks_typed, normalize_text
 from copac.common.errors import InputError
 from copac.common.losses import LOSSES
@@ -76,7 +77,14 @@ class TableSource:
             return Split(Rows(schema, x, y[rows], self._subjects(rows)), rows)
 
         parts = map(laid_out, (training, steering, certificate))
-        return Splits(next(parts), next(parts), next(parts), self._data.doubt, unseen)
+        notes = tuple(note.public(self._least) for note in self._data.notes if note.text)
+        dictionary = {
+            column.name: replace(entry, categories=None, range=None)
+            for column in schema.columns
+            if (entry := self._data.declared.get(own_name(column.name, self._data.features)))
+        }
+        doubt = self._data.doubt
+        return Splits(next(parts), next(parts), next(parts), doubt, unseen, notes, dictionary)
 
     def spell(self, label: str) -> str:
         return next(

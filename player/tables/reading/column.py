@@ -14,15 +14,28 @@ from itertools import count
 import numpy as np
 
 from copac.common.arrays import Floats, Ints
-from copac.common.data.table import Cells, Numbers, Texts, normalize_text
+from copac.common.data.dictionary import Declared, advice
+from copac.common.data.table import (
+    Cells,
+    Numbers,
+    Texts,
+    fold_text,
+    is_yes_no,
+    normalize_text,
+    truth,
+)
 from copac.common.errors import InputError
-from copac.common.phrases import counted
-from copac.player.tables.reading.notation import AmbiguousError, Context, Notation, are_codes, infer
+from copac.player.tables.reading.assumptions import assumptions, check_label
+from copac.player.tables.reading.codes import are_codes
+from copac.player.tables.reading.notation import AmbiguousError, Context, Notation, infer
+from copac.player.tables.reading.notes import Note
 from copac.player.tables.reading.sheet import Raw
 from copac.player.tables.reading.values import (
     EMPTY,
     ISO,
     NO_NUMBER,
+    NULL_CODES,
+    UNKNOWN,
     dates,
     is_value,
     numbers,
@@ -44,9 +57,13 @@ class Want(Enum):
 
 
 class Column:
-    def __init__(self, name: str, want: Want, context: Context) -> None:
+    def __init__(self, name: str, want: Want, declared: Declared | None, context: Context) -> None:
         self._name = name
-        self._want = want
+        self._declared = declared = declared or Declared()
+        self._label = want is Want.LABEL
+        self._want = declared_want(want, declared)
+        self._spellings = {normalize_text(old): new for old, new in declared.values.items()}
+        self._spellings |= dict.fromkeys(map(normalize_text, declared.missing or ()), "")
         self._context = context
         self._codes: defaultdict[str, int] = defaultdict(count().__next__)
         self._first_rows: list[int] = []  # where each spelling first occurs
@@ -59,7 +76,8 @@ class Column:
     @property
     def is_plain(self) -> bool:
         """Whether the column has proved to be numbers with a decimal point."""
-        return bool(self._notation and self._notation.read is numbers and not self._notation.side)
+        notation = None if self._declared.values else self._notation
+        return bool(notation and notation.read is numbers and not notation.side)
 
     def add(self, rows: Sequence[int], cells: Raw) -> None:
         if isinstance(cells, np.ndarray) and self.is_plain:
@@ -69,26 +87,45 @@ class Column:
             self.add(rows[: 2 * INFER_WORDS], cells[: 2 * INFER_WORDS])
             self.add(rows[2 * INFER_WORDS :], cells[2 * INFER_WORDS :])
         elif self._notation:
-            self._add_values(self._notation.values(spelled(cells)), rows, cells)
+            words = self._respelled(cells)
+            self._add_values(self._notation.values(words), rows, words)
         elif self._store.typecode == "q":
-            self._store.frombytes(keys(spelled(cells)).tobytes())
+            self._store.frombytes(keys(self._respelled(cells)).tobytes())
         else:
-            self._add_words(rows, spelled(cells))
+            self._add_words(rows, self._respelled(cells))
 
-    def finish(self, notes: list[str]) -> Cells:
+    def finish(self, notes: list[Note]) -> Cells:
         if self._store.typecode == "q":
             return numbered(np.frombuffer(self._store, np.int64))
         if not self._notation and self._want is not Want.LABEL:
             self._infer_type()
-        if not self._notation:
-            return self._texts(notes)
-        date = self._notation.read is not numbers
+        cells = self._numbers(self._notation, notes) if self._notation else self._texts(notes)
+        if self._label:
+            check_label(self._name, cells, self._declared)
+        if self._want is not Want.KEY and not self._context.literal:
+            notes += assumptions(self._name, cells, self._notation, self._declared)
+        if isinstance(cells, Numbers) and self._declared.scale:
+            cells.values[:] *= self._declared.scale
+        return cells
+
+    def _respelled(self, cells: Raw) -> Sequence[str]:
+        """Spells the cells out, with the dictionary's missing codes and other spellings applied."""
+        words = spelled(cells)
+        if not self._spellings:
+            return words
+        new = {word: self._spellings.get(normalize_text(word), word) for word in set(words)}
+        return [new[word] for word in words]
+
+    def _numbers(self, notation: Notation, notes: list[Note]) -> Numbers:
+        values = np.frombuffer(self._store, np.float32)
+        if notation.read is numbers and self._declared.missing:
+            codes = [numbers(code)[0] for code in self._declared.missing]
+            values[np.isin(values, np.array(codes, np.float32))] = np.nan
         if self._unreadable:
-            notes.append(
-                f"column {self._name!r}: {counted(self._unreadable, 'cell')} with no "
-                f"{'date' if date else 'number'} taken as empty, first {self._example}"
-            )
-        return Numbers(np.frombuffer(self._store, np.float32), date, self._unreadable)
+            kind = "date" if notation.is_date else "number"
+            text = f"column {self._name!r}: {{}} with no {kind} taken as empty"
+            notes.append(Note(text, self._unreadable, detail=f", first {self._example}"))
+        return Numbers(values, notation.is_date, self._unreadable)
 
     def _add_words(self, rows: Sequence[int], words: Sequence[str]) -> None:
         known = len(self._codes)
@@ -113,8 +150,8 @@ class Column:
         if self._want is Want.ANY and are_codes(self._name, words):
             return
         date = {Want.NUMBER: False, Want.DATE: True}.get(self._want)
-        if found := infer(self._name, words, counts, self._context, date):
-            notation, values = found
+        if notation := infer(self._name, words, counts, self._declared, self._context, date):
+            values = notation.parse(words, counts.tolist())
             # Times within 01/01/2024 read alike either way, but those that follow may not.
             if (
                 early
@@ -151,25 +188,38 @@ class Column:
     def _counts(self) -> Ints:
         return np.bincount(np.frombuffer(self._store, np.int32), minlength=len(self._codes))
 
-    def _texts(self, notes: list[str]) -> Cells:
+    def _texts(self, notes: list[Note]) -> Cells:
         words, counts = list(self._codes), self._counts()
-        folded = [normalize_text(word) for word in words]
+        loosely = self._want is Want.KEY or self._context.literal
+        folded = [*map(fold_text if loosely else normalize_text, words)]
         others = [i for i, word in enumerate(folded) if word not in NO_NUMBER]
         if self._want in (Want.NUMBER, Want.DATE) and others:
             raise InputError(
                 f"column {self._name!r} should hold {self._want.name.lower()}s, "
-                f"but has {self._quote(min(others, key=lambda i: is_value(words[i])))}"
+                f"but has {self._quote(min(others, key=lambda i: is_value(words[i])))}; "
+                f"if that means no value, {advice(self._name, 'missing = [...]')}"
             )
         if self._want is Want.ANY and len(words) < INFER_WORDS:
-            others = [i for i in others if not is_value(words[i])]
-            if others and any(map(is_value, words)) and 2 * counts[others].sum() < counts.sum():
-                notes.append(f"column {self._name!r} is read as text for {self._quote(others[0])}")
+            strays = [i for i in others if not is_value(words[i])]
+            if len(strays) < len(others) and 2 * counts[strays].sum() < counts.sum():
+                cause = f" for {self._quote(strays[0])}" if strays else ", as it holds codes"
+                line = advice(self._name, 'type = "number"')
+                text = f"column {self._name!r} is read as text"
+                notes.append(Note(text, detail=f"{cause}; if it is a quantity, {line}"))
+        if self._label and self._declared.missing is None:
+            known = [words[i] for i in others]
+            plain = is_yes_no(known) or all(map(is_value, known))
+            folded = ["" if w in NULL_CODES or (plain and w in UNKNOWN) else w for w in folded]
+        if not loosely and is_yes_no([word for word in folded if word not in EMPTY]):
+            usual = {truth(folded[i]): folded[i] for i in np.argsort(counts).tolist()}
+            folded = [word if word in EMPTY else usual[truth(word)] for word in folded]
         # Spellings that normalize alike are one word, spelled as most rows have it.
         spellings: dict[str, str] = {}
         for i in np.argsort(-counts, kind="stable").tolist():
             if folded[i] not in EMPTY:
                 spellings.setdefault(folded[i], unicodedata.normalize("NFC", words[i].strip()))
-        place = {word: i for i, word in enumerate(sorted(spellings))}
+        order = sorted(spellings, key=lambda word: (fold_text(spellings[word]), word))
+        place = {word: i for i, word in enumerate(order)}
         codes = np.array([place.get(word, -1) for word in folded], np.int32)
         return Texts(
             codes[np.frombuffer(self._store, np.int32)], tuple(spellings[w] for w in place)
@@ -177,6 +227,19 @@ class Column:
 
     def _quote(self, code: int) -> str:
         return f"{list(self._codes)[code][:40]!r} at row {self._first_rows[code]}"
+
+
+def declared_want(want: Want, declared: Declared) -> Want:
+    """Narrows what a column is read as, where only its dictionary entry says."""
+    if want is Want.LABEL and (declared.scale or declared.units):
+        return Want.NUMBER
+    if want is not Want.ANY:
+        return want
+    if declared.type:
+        return Want[declared.type.upper()]
+    if declared.categories:
+        return Want.TEXT
+    return Want.NUMBER if declared.scale or declared.units else want
 
 
 def spelled(cells: Raw) -> Sequence[str]:
@@ -188,7 +251,7 @@ def spelled(cells: Raw) -> Sequence[str]:
 
 def keys(words: Sequence[str]) -> Ints:
     """Hashes each cell's normalized text, with 0 for empty cells."""
-    hashes = (0 if word in EMPTY else hash(word) for word in map(normalize_text, words))
+    hashes = (0 if word in EMPTY else hash(word) for word in map(fold_text, words))
     return np.fromiter(hashes, np.int64, len(words))
 
 

@@ -1,5 +1,6 @@
 """Finds the table in rows of cells: past titles, blank rows, units and footers."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice
@@ -7,39 +8,51 @@ from typing import TypeAlias
 
 from copac.common.data.table import normalize_text
 from copac.common.errors import InputError
-from copac.common.phrases import counted
-from copac.player.tables.reading.sheet import Block, Sheet
+from copac.player.tables.reading.notes import Note
+from copac.player.tables.reading.sheet import Block, Sheet, check_width
 from copac.player.tables.reading.values import NO_NUMBER, is_empty, is_value
 
 Row: TypeAlias = list[str]
 Bulk: TypeAlias = Callable[[int, int, Collection[int]], Block | None]
 
 HEAD = 60  # rows in which the header is looked for
+MORE_HEADERS = 3  # rows of units, questions or codes under the header
+TOTAL = re.compile(
+    r"[\s,;|\"]*((grand|sub)[ -]?)?(totals?|sum|summe|gesamt|mean|average|median)"
+    r":?\s*([,;|\"\t]|$)",
+    re.IGNORECASE,
+)
 FIRST_BLOCK = 300  # rows; mostly enough to tell which columns are numbers
 BLOCK_CELLS = 20_000  # small enough to stay in the processor's cache
 
 
 def lay_out(
-    rows: Iterable[tuple[int, Row]], wanted: Sequence[str], bulk: Bulk | None = None
+    rows: Iterable[tuple[int, Row]], wanted: Sequence[str], literal: bool, bulk: Bulk | None = None
 ) -> Sheet:
     """Builds a sheet from raw rows. The expected names, `wanted`, best identify the header."""
     numbered = ((number, row) for number, row in rows if any(map(str.strip, row)))
-    head = list(islice(numbered, HEAD))
+    head = []
+    for number, row in islice(numbered, HEAD):
+        check_width(len(row) - 1)  # a row may start with its own name
+        head.append((number, row))
     if not head:
         raise InputError("it is empty")
     cells = [row for _, row in head]
     start, headed = find_start(cells, wanted)
-    notes = [f"skipped {counted(start, 'row')} above the table"] if start else []
+    notes = [Note("skipped {} above the table", start, "row")] if start else []
     header = cells[start] if headed else []
     start += headed
-    if headed and starts_with_units(cells[start:]):
-        notes.append(f"skipped row {head[start][0]}, which looks like units or a second header")
-        start += 1
+    if headed and (more := more_headers(cells[start:], 1 if literal else MORE_HEADERS)):
+        first = f", first at row {head[start][0]}"
+        notes.append(Note("skipped {} of units or further headers", more, "row", first))
+        start += more
     body = cells[start:]
     if not body:
         raise InputError("it has a header but no rows")
     names = name_columns(header, body)
     rest = uniform_rows(chain(head[start:], numbered), header, len(names), notes)
+    if not literal:
+        rest = without_totals(rest, body, notes)
     numeric: set[int] = set()
     blocks = in_blocks(rest, len(names), bulk, numeric)
     return Sheet(names, blocks, headed, body, notes, numeric=numeric)
@@ -88,16 +101,21 @@ def is_data(row: Row, below: list[Row], surely: bool = False) -> bool:
     return like > 0 and not unlike if surely else like >= unlike
 
 
+def more_headers(body: list[Row], most: int) -> int:
+    """Counts the rows of words that lie between the header and the first row with a value."""
+    count = next((i for i, row in enumerate(body) if any(map(is_value, row))), 0)
+    headers = all(starts_with_units([row, *body[count:]]) for row in body[:count])
+    return count if count <= most and headers else 0
+
+
 def starts_with_units(body: list[Row]) -> bool:
-    if len(body) < 3 or any(map(is_value, body[0])):
-        return False
     first, below = body[0], body[1:]
     recurs = any(
         a == b and normalize_text(a) not in NO_NUMBER
         for row in below
         for a, b in zip(first, row, strict=False)
     )
-    return any(map(is_value, below[0])) and not recurs and not all(map(is_empty, first))
+    return len(below) > 1 and not recurs and not all(map(is_empty, first))
 
 
 def name_columns(header: Row, body: list[Row]) -> list[str]:
@@ -115,7 +133,7 @@ def name_columns(header: Row, body: list[Row]) -> list[str]:
 
 
 def uniform_rows(
-    rows: Iterable[tuple[int, Row]], header: Row, width: int, notes: list[str]
+    rows: Iterable[tuple[int, Row]], header: Row, width: int, notes: list[Note]
 ) -> Iterator[tuple[int, Row]]:
     """Yields the data rows at one width, skipping repeated headers and lines of plain text."""
     irregular: dict[str, list[int]] = {}
@@ -137,7 +155,31 @@ def uniform_rows(
             row = (row + [""] * width)[:width]
         yield number, row
     for template, found in irregular.items():
-        notes.append(f"{template.format(counted(len(found), 'row'))}, first at row {found[0]}")
+        notes.append(Note(template, len(found), "row", f", first at row {found[0]}"))
+
+
+def without_totals(
+    rows: Iterable[tuple[int, Row]], head: list[Row], notes: list[Note]
+) -> Iterator[tuple[int, Row]]:
+    """Skips the rows that start with a word such as `Total`, unless it is a category there."""
+    categorical = [
+        j
+        for j, cells in enumerate(zip(*head, strict=False))
+        if 2 * sum(not is_value(cell) and not is_empty(cell) for cell in cells) > len(cells)
+        and 4 * len(set(cells)) < len(cells)
+    ]
+    skipped = []
+    for number, row in rows:
+        first = next(j for j, cell in enumerate(row) if cell.strip())
+        if TOTAL.fullmatch(row[first]) and (
+            first not in categorical or 2 * sum(not cell.strip() for cell in row) >= len(row)
+        ):
+            skipped.append(number)
+        else:
+            yield number, row
+    if skipped:
+        detail = f", first at row {skipped[0]}"
+        notes.append(Note("skipped {} of totals", len(skipped), "row", detail))
 
 
 def in_blocks(

@@ -2,21 +2,24 @@
 
 import csv
 import io
+import math
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import IO
 
 import numpy as np
 from charset_normalizer import from_bytes
 
+from copac.common import limits
 from copac.common.errors import InputError
-from copac.player.tables.reading.layout import HEAD, Row, commonest
+from copac.player.tables.reading.layout import HEAD, TOTAL, Row, commonest
 from copac.player.tables.reading.sheet import Block
 
 SEPARATORS = "\t;|,"  # a tie goes to the first, as commas also occur inside numbers
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # other code pages cannot be told from the last
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the first that fits; any code page fits the last
 SAMPLE_BYTES = 1 << 20
 
 
@@ -74,17 +77,23 @@ class TextRows:
             yield self._buffer.popleft()
 
     def _lines(self, count: int) -> list[str]:
+        lines = []
         try:
-            return list(islice(self._text, count))
+            for line in islice(iter(partial(self._text.readline, limits.LINE_LENGTH), ""), count):
+                if len(line) == limits.LINE_LENGTH:
+                    raise InputError(f"a line reaches the limit of {len(line):,} characters")
+                lines.append(line)
         except UnicodeError:
             raise InputError(
                 f"it is not all {self.encoding} text; save it as UTF-8, or give --encoding"
             ) from None
+        return lines
 
 
 def is_simple(line: str) -> bool:
-    """Whether the line is one whole row, with no quote that numpy would keep as text."""
-    return not (line.isspace() or ('"' in line and (line.count('"') % 2 or ' "' in line)))
+    """Whether the line is one whole row of data, with no quote that numpy would keep as text."""
+    quotes = '"' in line and (line.count('"') % 2 or ' "' in line)
+    return not (quotes or line.isspace() or TOTAL.match(line))
 
 
 def split(lines: Iterable[str], separator: str, strict: bool = False) -> Iterator[Row]:
@@ -98,12 +107,12 @@ def encoding_of(file: IO[bytes]) -> str:
     file.seek(0)
     if len(sample) == SAMPLE_BYTES:
         sample = sample[: (sample.rfind(b"\n") + 1) // 2 * 2]  # whole characters only
-    match = from_bytes(sample, cp_isolation=ENCODINGS, threshold=1).best()
-    if match is None:
+    matches = from_bytes(sample, cp_isolation=ENCODINGS, threshold=math.inf)
+    if not matches:
         raise InputError(
             "it is not a workbook, Parquet, or text in a usual encoding (see --encoding)"
         )
-    return match.encoding
+    return min((match.encoding for match in matches), key=ENCODINGS.index)
 
 
 def separator_of(lines: list[str]) -> str:

@@ -1,18 +1,13 @@
-"""Reads the formats whose cells have types: workbooks, Parquet and data frames."""
+"""Reads the formats whose cells have types: Parquet, statistics packages and data frames."""
 
 import glob
-import os
-import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
-from copac.common import limits
 from copac.common.errors import InputError
-from copac.common.phrases import listed
-from copac.player.tables.reading.layout import lay_out
 from copac.player.tables.reading.sheet import Block, Raw, Sheet
 from copac.player.tables.reading.values import spell
 
@@ -20,53 +15,20 @@ BLOCK_CELLS = 2_000_000
 PARQUET_NUMBERS = ("tinyint", "smallint", "integer", "bigint", "float", "double")
 
 
-def workbook_sheet(file: IO[bytes], wanted: Sequence[str]) -> Sheet:
-    """Reads the one visible worksheet that has the most of the wanted columns."""
-    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+def statistics_sheet(file: IO[bytes], package: str, encoding: str | None) -> Sheet:
+    """Reads a file of SPSS, Stata or SAS. Values that it declares missing are empty."""
+    import pyreadstat
 
-    if unpacked_size(file) > limits.WORKBOOK_BYTES:
-        raise InputError(
-            f"a workbook may unpack to {limits.WORKBOOK_BYTES >> 20} MiB at most, as it is read "
-            "whole; save it as CSV or Parquet"
-        )
-    sheets: dict[str, Sheet] = {}
-    errors = []
     try:
-        book = CalamineWorkbook.from_filelike(file)
-        for metadata in book.sheets_metadata:
-            if metadata.visible == SheetVisibleEnum.Visible:
-                worksheet = book.get_sheet_by_name(metadata.name, load_merged_cells=False)
-                rows = worksheet.to_python(skip_empty_area=False)
-                try:
-                    spelled = ([*map(spell, row)] for row in rows)
-                    sheets[metadata.name] = lay_out(enumerate(spelled, 1), wanted)
-                except InputError as sheet_error:
-                    errors.append(sheet_error)
-    except CalamineError as error:
-        raise InputError(f"it cannot be read as a workbook ({error})") from None
-    if not sheets:
-        raise errors[0] if errors else InputError("it has no visible sheet")
-    hits = {title: sum(bool(s.places(name)) for name in wanted) for title, s in sheets.items()}
-    best = [title for title in sheets if hits[title] == max(hits.values())]
-    if len(best) > 1 and hits[best[0]]:
-        raise InputError(
-            f"the sheets {listed(best)} could each be the table; "
-            "hide the others, or save the right one as a file of its own"
-        )
-    title = max(best, key=lambda title: len(sheets[title].head) * len(sheets[title].names))
-    if len(sheets) > 1:
-        sheets[title].notes.append(f"read the sheet {title!r}")
-    return sheets[title]
-
-
-def unpacked_size(file: IO[bytes]) -> int:
-    try:
-        with zipfile.ZipFile(file) as archive:
-            return sum(part.file_size for part in archive.infolist())
-    except zipfile.BadZipFile:  # the older format, which is not packed
-        return file.seek(0, os.SEEK_END)
-    finally:
-        file.seek(0)
+        read = getattr(pyreadstat, f"read_{package}")
+        columns, metadata = read(file, encoding=encoding, output_format="dict")
+    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, ValueError, OverflowError) as e:
+        raise InputError(f"it cannot be read as a file of SPSS, Stata or SAS ({e})") from None
+    cells = [["" if cell is None else spell(cell) for cell in c] for c in columns.values()]
+    rows = range(1, max(map(len, cells), default=0) + 1)
+    types = metadata.readstat_variable_types
+    strings = [j for j, name in enumerate(columns) if types[name] == "string"]
+    return Sheet(list(columns), iter([(rows, cells)]), strings=strings)
 
 
 def parquet_sheet(path: Path) -> Sheet:
@@ -117,6 +79,8 @@ def frame_sheet(frame: Any) -> Sheet:
 
 
 def raw(values: Any, empty: Any) -> Raw:
+    if values.dtype.kind == "m":
+        return np.asarray(values / np.timedelta64(1, "h"))
     if values.dtype.kind in "iuf" and not empty.any():
         return np.asarray(values)
     if values.dtype.kind == "f":

@@ -8,6 +8,7 @@ import math
 import re
 import unicodedata
 from datetime import UTC, datetime, timedelta
+from string import ascii_lowercase
 from typing import TypeAlias
 
 from copac.common.data.table import normalize_text
@@ -18,7 +19,11 @@ NEITHER = (math.nan, math.nan)
 EMPTY = {"", "?", "na", "n/a", "n.a.", "nan", "nat", "null", "<na>", "\\n", "#n/a", "#null!"}
 EMPTY |= {"#div/0!", "#value!", "#ref!", "#name?", "#num!"}
 # These are valid categories, and mean a missing value only among numbers or dates.
-NO_NUMBER = EMPTY | {"none", "unknown", "missing", "-", "--", "–", "—", "."}
+UNKNOWN = {"unknown", "missing", "-", "--", "–", "—", "ni", "nd", "n/d", "notdone", "notrecorded"}
+UNKNOWN |= {"notasked", "notavailable", "notapplicable", "refused", "declined", "don'tknow"}
+# The null flavors of HL7 and REDCap, and the missing values of SAS and Stata: never a class.
+NULL_CODES = {"unk", "nask", "asku", "navu", "nav", "msk", ".", *map(".".__add__, ascii_lowercase)}
+NO_NUMBER = EMPTY | UNKNOWN | NULL_CODES | {"none"}
 
 PLAIN = re.compile(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*")
 GROUPED = re.compile(r"\s*[+-]?[1-9]\d{0,2}\.\d{3}\s*")
@@ -33,6 +38,8 @@ TIME = re.compile(CLOCK)
 DATE = re.compile(
     rf"(\d{{1,4}}|[a-z]{{3,9}})([-/. ]) ?(\d\d?|[a-z]{{3,9}})[-/., ] ?(\d{{1,4}})(?:,? {CLOCK})?"
 )
+PACKAGE_DATE = re.compile(r"(\d\d?)([a-z]{3})(\d{4}|\d\d)(?:[: ](.+))?")  # 25mar1945:10:30:00
+STATA_MONTH = re.compile(r"(\d{4})m(\d\d?)")
 ISO = re.compile(r"\d{4}-\d\d-\d\d")
 MONTH_NAMES = (
     "january february march april may june july august september october november december"
@@ -45,6 +52,7 @@ MONTHS = {
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 DAY = timedelta(days=1)
 LONGEST = 60
+FIRST_YEAR = 1930  # of the hundred that a two-digit year lies in, as spreadsheets have it
 
 
 def is_empty(word: str) -> bool:
@@ -87,7 +95,7 @@ def unsigned(form: re.Pattern[str], digits: str) -> float:
     return float(f"{re.sub('[^0-9]', '', match[1])}.{match[2] or 0}{match[3] or ''}")
 
 
-def dates(word: str) -> Pair:
+def dates(word: str, first_year: int = FIRST_YEAR) -> Pair:
     """Parses a cell as days since 1970 twice: with the day first, and with the month first."""
     if len(word) > LONGEST:
         return NEITHER
@@ -97,25 +105,32 @@ def dates(word: str) -> Pair:
             return ((moment.replace(tzinfo=moment.tzinfo or UTC) - EPOCH) / DAY,) * 2
         except ValueError:
             pass
-    match = DATE.fullmatch(tidy(word))
+    word = tidy(word)
+    if packed := PACKAGE_DATE.fullmatch(word):
+        word = " ".join(filter(None, packed.groups()))
+    elif month := STATA_MONTH.fullmatch(word):
+        word = f"{month[1]}-{month[2]}-1"
+    match = DATE.fullmatch(word)
     if not match:
         return NEITHER
     first, separator, second, third = match.groups()[:4]
     time = hours(*match.groups()[4:]) / 24 if match[5] else 0
+    if len(third) == 2 and not (len(first) == 4 and first.isdigit()):
+        year = str(first_year + (int(third) - first_year) % 100)
+    else:
+        year = third
     if len(first) == 4 and first.isdigit():
         return (days(first, second, third) + time,) * 2
     if first in MONTHS:
-        return (days(third, first, second) + time,) * 2
+        return (days(year, first, second) + time,) * 2
     if second in MONTHS or (separator == "." and len(first + second + third) >= 6):
-        return (days(third, second, first) + time,) * 2
+        return (days(year, second, first) + time,) * 2
     if separator in "/-":
-        return days(third, second, first) + time, days(third, first, second) + time
+        return days(year, second, first) + time, days(year, first, second) + time
     return NEITHER
 
 
 def days(year: str, month: str, day: str) -> float:
-    if len(year) == 2:
-        year = ("20" if year < "69" else "19") + year  # as POSIX reads a short year
     try:
         moment = datetime(int(year), int(MONTHS.get(month, month)), int(day), tzinfo=UTC)
     except ValueError:

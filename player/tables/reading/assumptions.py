@@ -1,0 +1,86 @@
+"""Checks a column once it is read: notes what was assumed, and refuses what cannot be."""
+
+import numpy as np
+
+from copac.common.data.dictionary import Declared, advice
+from copac.common.data.table import NUMBER, Cells, Numbers, Texts, normalize_text
+from copac.common.errors import InputError
+from copac.player.tables.reading.codes import missing_codes
+from copac.player.tables.reading.marks import durations
+from copac.player.tables.reading.notation import Notation, units_line
+from copac.player.tables.reading.notes import Note
+
+MARKS = {
+    "limit": "{} with a limit taken at the limit",
+    "unit": "{} with a unit taken as numbers",
+    "flag": "{} with a flag taken as numbers",
+}
+CENTURY = 95 * 365  # days; two-digit years that span more have wrapped around
+
+
+def assumptions(
+    name: str, cells: Cells, notation: Notation | None, declared: Declared
+) -> list[Note]:
+    """Returns a note on each thing that reading the column took for granted."""
+    notes = []
+
+    def note(text: str, count: int, line: str = "", doubt: str = "if not") -> None:
+        if count:
+            detail = f"; {doubt}, {advice(name, line)}" if line else ""
+            notes.append(Note(f"column {name!r}: {text}", count, detail=detail))
+
+    note("{} outside what the dictionary declares", undeclared(cells, declared))
+    if isinstance(cells, Texts) or notation is None:
+        return notes
+    seen, values = notation.seen, cells.values
+    if seen["percent"] and np.count_nonzero(np.abs(values) > 1) > seen["over 100%"]:
+        raise InputError(
+            f"column {name!r} has numbers with a percent sign and without; if 55% means 55 "
+            f"there, {advice(name, units_line({'%': 1}))}, or 0.01 if it means 0.55"
+        )
+    for mark, text in MARKS.items():
+        note(text, seen[mark])
+    note("a point is taken as a decimal mark", seen["point"], 'decimal = ","')
+    note("durations are taken in hours", notation.read is durations)
+    if seen["year"] and not declared.first_year:
+        if np.nanmax(values) - np.nanmin(values) > CENTURY:
+            raise InputError(
+                f"column {name!r} has two-digit years whose century is unclear; to give the "
+                f"earliest year, {advice(name, 'first_year = 1920')}"
+            )
+        years = f"{notation.first_year} to {notation.first_year + 99}"
+        note(f"{{}} with a two-digit year taken as {years}", seen["year"], "first_year = 1920")
+    if not cells.date and declared.missing is None and (codes := missing_codes(values)):
+        count = int(np.isin(values, np.array(codes, np.float32)).sum())
+        text = "{} with a far-off value, like a code for missing, taken as measured"
+        note(text, count * (count > 1), f"missing = [{', '.join(codes)}]", "if it is one")
+    return notes
+
+
+def undeclared(cells: Cells, declared: Declared) -> int:
+    """Counts the cells outside the column's declared categories or range."""
+    if isinstance(cells, Texts) and declared.categories:
+        known = set(map(normalize_text, declared.categories))
+        others = [i for i, word in enumerate(cells.words) if normalize_text(word) not in known]
+        return int(np.isin(cells.codes, others).sum())
+    if isinstance(cells, Numbers) and declared.range:
+        low, high = np.array(declared.range, np.float32)
+        values = cells.values * (declared.scale or 1)
+        return int(np.count_nonzero((values < low) | (values > high)))
+    return 0
+
+
+def check_label(name: str, cells: Cells, declared: Declared) -> None:
+    """Refuses a label with a value such as 999, which would pass for a class or a quantity."""
+    if declared.missing is not None:
+        return
+    if isinstance(cells, Numbers):
+        codes = missing_codes(cells.values)
+    else:
+        codes = missing_codes(np.array([*filter(NUMBER.fullmatch, cells.words)], float))
+    if codes:
+        found = ", ".join(codes)
+        raise InputError(
+            f"the label {name!r} has {found}, far from its other values; if that means missing, "
+            f"{advice(name, f'missing = [{found}]')}, or `missing = []` if not"
+        )
