@@ -1,5 +1,5 @@
 # A center, four players and one job, over mutual TLS. See docs/deployment.md.
-name: copac
+# The project's name is in .env, as docker-compose 1.29 rejects one here.
 
 x-common: &common
   image: copac:local
@@ -13,6 +13,7 @@ x-common: &common
 x-client: &client
   COPAC_CENTER: center:7070
   COPAC_CERTS: /kit
+  no_proxy: center  # Docker may hand the host's proxy to every container
 
 x-player: &player
   <<: *common
@@ -71,7 +72,11 @@ services:
       - 127.0.0.1:${COPAC_HTTP_PORT:-7071}:7071
     volumes: ["center-kit:/kit:ro", "center-state:/state"]
     healthcheck:
-      test: [CMD, python, -c, "__import__('urllib.request').request.urlopen('http://127.0.0.1:7071/healthz')"]
+      test:
+        - CMD
+        - python
+        - -c
+        - r=__import__('urllib.request').request;r.build_opener(r.ProxyHandler({})).open('http://127.0.0.1:7071/healthz')
       interval: 5s
       start_period: 30s
 
@@ -91,14 +96,14 @@ services:
     <<: *player
     volumes: ["west-kit:/kit:ro", "west-data:/data:ro", "west-state:/state"]
 
-  # docker-compose run --rm operator status
+  # docker compose run --rm operator status
   operator: &operator
     <<: *common
     profiles: [operator]
     environment: *client
     volumes: ["operator-kit:/kit:ro", "reports:/out"]
 
-  # Runs one job and exits. `docker-compose cp job:/out/. .` fetches its report.
+  # Runs one job and exits. `docker compose cp job:/out/. .` fetches its report.
   job:
     <<: *operator
     profiles: []

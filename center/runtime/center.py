@@ -36,13 +36,15 @@ class QueueFullError(CopacError):
 
 
 class Center:
-    def __init__(self, store: Store, timeouts: Timeouts | None = None) -> None:
+    def __init__(
+        self, store: Store, timeouts: Timeouts | None = None, expiries: Expiries | None = None
+    ) -> None:
         self.store = store
         self.meter: Meter = {}
         self.timeouts = timeouts or Timeouts()
         self._runs: dict[str, Run] = {}  # the unfinished jobs, oldest first
         self.roster = Roster(self._runs)
-        self.expiries = Expiries()
+        self.expiries = expiries or Expiries()
         with suppress(StoreError):
             store.flush()  # in case a crash came between a job's end and the erasure of its rows
         for request in store.unfinished():

@@ -11,7 +11,8 @@ import grpc
 from copac.center.server.interceptor import PLAY
 from copac.common import pb
 from copac.common.errors import InputError
-from copac.common.net.kit import Identity, Kit
+from copac.common.net.credentials import Credentials
+from copac.common.net.kit import Identity
 from copac.common.net.tasks import until_first
 
 log = logging.getLogger(__name__)
@@ -30,10 +31,11 @@ class DeniedError(Exception):
 
 
 class Access(grpc.aio.ServerInterceptor):
-    def __init__(self, kit: Kit) -> None:
+    def __init__(self, credentials: Credentials) -> None:
+        kit = credentials.kit
         if kit.identity.role != "center":
             raise InputError(f"{kit.folder} is the kit of {kit.identity.name!r}, not the center's")
-        self._kit = kit
+        self._credentials = credentials
         self._revoked = kit.revoked()
         self._unreadable = False
         self._calls: dict[asyncio.Future[None], Identity] = {}
@@ -62,6 +64,7 @@ class Access(grpc.aio.ServerInterceptor):
                 self._reload_revocations()
                 if denial := self._certificate_error(caller):
                     raise denial
+                self._credentials.expiries.times[caller.name] = caller.expires.timestamp()
                 call = _checked_call(caller, method, getattr(handler, kind), request, context)
                 return await until_first(aborted, call)
             except DeniedError as denial:
@@ -85,7 +88,7 @@ class Access(grpc.aio.ServerInterceptor):
     def _reload_revocations(self) -> None:
         # The set only grows: a list that is old, damaged or half copied lets nobody back in.
         try:
-            self._revoked |= self._kit.revoked()
+            self._revoked |= self._credentials.kit.revoked()
             self._unreadable = False
         except InputError as error:
             if not self._unreadable:
@@ -94,7 +97,8 @@ class Access(grpc.aio.ServerInterceptor):
 
     def _certificate_error(self, caller: Identity) -> DeniedError | None:
         revoked = f"the certificate of {caller.name!r} has been revoked"
-        reason = revoked if caller.serial in self._revoked else caller.untimely()
+        untimely = self._credentials.kit.issuer.untimely() or caller.untimely()
+        reason = revoked if caller.serial in self._revoked else untimely
         return DeniedError(reason, grpc.StatusCode.UNAUTHENTICATED) if reason else None
 
 

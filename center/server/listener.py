@@ -1,8 +1,9 @@
 """Puts a center on the network, with gRPC's standard health and reflection services."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -12,20 +13,28 @@ from copac.center.runtime.center import Center
 from copac.center.server.interceptor import MeterInterceptor
 from copac.center.server.service import Service
 from copac.common.errors import InputError
-from copac.common.net.channels import SERVER_OPTIONS, kit_for
+from copac.common.net.channels import SERVER_OPTIONS, require_loopback
 from copac.common.wire.center_pb2_grpc import add_CenterServicer_to_server
 
+if TYPE_CHECKING:
+    from copac.common.net.credentials import Credentials
+
 SERVICE = "copac.v1.Center"
+HEALTH_SECONDS = 1
 
 
 @asynccontextmanager
-async def listening(center: Center, address: str, certs: Path | None = None) -> AsyncIterator[int]:
+async def listening(
+    center: Center, address: str, credentials: "Credentials | None" = None
+) -> AsyncIterator[int]:
     """Yields the port."""
     interceptors: list[grpc.aio.ServerInterceptor] = [MeterInterceptor(center.meter)]
-    if kit := kit_for(address, certs):
+    if credentials:
         from copac.center.server.access import Access
 
-        interceptors.insert(0, Access(kit))
+        interceptors.insert(0, Access(credentials))
+    else:
+        require_loopback(address)
     server = grpc.aio.server(interceptors=interceptors, options=SERVER_OPTIONS)
     add_CenterServicer_to_server(Service(center), server)
     checks = health.aio.HealthServicer()
@@ -34,10 +43,8 @@ async def listening(center: Center, address: str, certs: Path | None = None) -> 
     names = (SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME)
     reflection.enable_server_reflection(names, server)
     try:
-        if kit:
-            pair = kit.key, kit.certificate
-            tls = grpc.ssl_server_credentials([pair], kit.authority, require_client_auth=True)
-            port = server.add_secure_port(address, tls)
+        if credentials:
+            port = server.add_secure_port(address, _mutual_tls(credentials))
         else:
             port = server.add_insecure_port(address)
     except RuntimeError:
@@ -45,7 +52,40 @@ async def listening(center: Center, address: str, certs: Path | None = None) -> 
             f"cannot listen on {address}: is the port in use, or the address another machine's?"
         ) from None
     await server.start()
+    watch = credentials and asyncio.create_task(_keep_health(checks, credentials))
     try:
         yield port
     finally:
+        if watch:
+            watch.cancel()
         await server.stop(None)
+
+
+def _mutual_tls(credentials: "Credentials") -> grpc.ServerCredentials:
+    """Serves each new connection with the kit that is current then."""
+
+    def configuration() -> grpc.ServerCertificateConfiguration:
+        kit = credentials.kit
+        pairs = [(kit.key, kit.certificate)]
+        return grpc.ssl_server_certificate_configuration(pairs, kit.authority)
+
+    served = credentials.kit
+
+    def changed() -> grpc.ServerCertificateConfiguration | None:
+        nonlocal served
+        before, served = served, credentials.kit
+        return None if served is before else configuration()
+
+    # None keeps the configuration, as gRPC documents; its type stubs leave that out.
+    return grpc.dynamic_ssl_server_credentials(configuration(), changed, True)  # type: ignore[arg-type]
+
+
+async def _keep_health(checks: health.aio.HealthServicer, credentials: "Credentials") -> None:
+    """Reports NOT_SERVING for as long as the center's kit has expired."""
+    states, last = health_pb2.HealthCheckResponse, health_pb2.HealthCheckResponse.SERVING
+    while True:
+        state = states.NOT_SERVING if credentials.kit.untimely() else states.SERVING
+        for service in ("", SERVICE) if state != last else ():
+            await checks.set(service, state)
+        last = state
+        await asyncio.sleep(HEALTH_SECONDS)

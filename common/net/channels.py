@@ -10,6 +10,7 @@ import grpc
 from copac.common import limits
 from copac.common.errors import InputError
 from copac.common.net.address import Address, is_loopback
+from copac.common.net.proxy import proxy_for
 
 if TYPE_CHECKING:
     from copac.common.net.kit import Kit
@@ -30,9 +31,10 @@ SERVER_OPTIONS = [
     ("grpc.so_reuseport", 0),  # or two centers would silently share a port
     ("grpc.max_receive_message_length", 10 * limits.SITES**2),  # a job with its distances
 ]
+DIRECT = ("grpc.enable_http_proxy", 0)  # or gRPC would take even loopback through a proxy
 CLIENT_OPTIONS = [
     *KEEPALIVE,
-    ("grpc.enable_http_proxy", 0),
+    DIRECT,
     ("grpc.use_local_subchannel_pool", 1),  # each player has a connection of its own
     ("grpc.max_receive_message_length", limits.MESSAGE_BYTES),
 ]
@@ -49,44 +51,48 @@ CERT_ERRORS = {
 }
 
 
-def kit_for(address: str, certs: Path | None) -> "Kit | None":
-    """Loads the kit, if any. Both ends call this, so that plaintext is refused off loopback."""
-    local = _is_socket(address) or is_loopback(Address.parse(address).host)
-    if certs:
-        from copac.common.net.kit import Kit
-
-        return Kit.load(certs)
-    if not local:
+def require_loopback(address: str) -> None:
+    """Refuses plaintext off loopback. Both ends call this when they have no kit."""
+    if not (_is_socket(address) or is_loopback(Address.parse(address).host)):
         raise InputError(
             f"{address} is not on loopback, so plaintext is refused: "
             "give --certs, with a kit from `copac certs`"
         )
-    return None
 
 
-def dial(address: str, certs: Path | None = None) -> grpc.aio.Channel:
-    kit = kit_for(address, certs)
-    target = address if _is_socket(address) else f"dns:///{address}"
-    if kit is None:
+def dial(address: str, certs: "Path | Kit | None" = None) -> grpc.aio.Channel:
+    target = address if _is_socket(address) else f"dns:///{Address.parse(address)}"
+    if (kit := _loaded(certs)) is None:
+        require_loopback(address)
         return grpc.aio.insecure_channel(target, options=CLIENT_OPTIONS)
     if kit.identity.role == "center":
-        raise InputError(f"{certs} is the center's own kit: give a site's or the operator's")
+        raise InputError(f"{kit.folder} is the center's own kit: give a site's or the operator's")
+    if reason := kit.untimely():
+        raise InputError(reason)
+    options: list[tuple[str, int | str]] = [*CLIENT_OPTIONS]
+    if not _is_socket(address) and (proxy := proxy_for(Address.parse(address).host)):
+        options.remove(DIRECT)
+        options += proxy.options()
     credentials = grpc.ssl_channel_credentials(kit.authority, kit.key, kit.certificate)
-    return grpc.aio.secure_channel(target, credentials, options=CLIENT_OPTIONS)
+    return grpc.aio.secure_channel(target, credentials, options=options)
 
 
 async def check_handshake(address: str, certs: Path | None) -> None:
     """Raises if the two ends disagree about TLS, which gRPC may report as a closed socket."""
-    kit, endpoint = kit_for(address, certs), Address.parse(address)
+    kit, endpoint = _loaded(certs), Address.parse(address)
     if kit:
-        context = kit.tls(ssl.PROTOCOL_TLS_CLIENT)
+        context = kit.tls
     else:  # only to learn whether the center speaks TLS; nothing is sent
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     context.set_alpn_protocols(["h2"])
     try:
         async with asyncio.timeout(HANDSHAKE_SECONDS):
-            _, writer = await asyncio.open_connection(endpoint.host, endpoint.port, ssl=context)
+            if proxy := proxy_for(endpoint.host):
+                writer = await proxy.tunnel(endpoint)
+            else:
+                _, writer = await asyncio.open_connection(endpoint.host, endpoint.port)
+            await writer.start_tls(context, server_hostname=endpoint.host)
     except ssl.SSLCertVerificationError as error:
         why = CERT_ERRORS.get(error.verify_code, f"is from another authority than the kit {certs}")
         raise InputError(f"the certificate of the center at {address} {why}") from None
@@ -97,6 +103,14 @@ async def check_handshake(address: str, certs: Path | None) -> None:
     writer.transport.abort()
     if kit is None:
         raise InputError(f"the center at {address} asks for a certificate: give --certs KIT")
+
+
+def _loaded(certs: "Path | Kit | None") -> "Kit | None":
+    if not isinstance(certs, Path):
+        return certs
+    from copac.common.net.kit import Kit
+
+    return Kit.load(certs)
 
 
 def _is_socket(address: str) -> bool:

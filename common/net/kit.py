@@ -1,21 +1,23 @@
 """Loads a kit: a folder with its holder's certificate and key, and the trusted CA certificate."""
 
 import ssl
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature
-from cryptography.hazmat.primitives.serialization import load_pem_private_key
+from cryptography.hazmat.primitives.serialization import Encoding, load_pem_private_key
 from cryptography.x509.oid import NameOID
 
 from copac.common.errors import InputError
+from copac.common.system import UNIX
 
 AUTHORITY = "ca.pem"
 CERTIFICATE = "cert.pem"
 KEY = "key.pem"
+REQUEST = "request.pem"  # only where the site made its own key
 REVOKED = "revoked.pem"  # the center's kit only
 TOKEN = "token"  # the center's and the operator's kits only
 
@@ -25,7 +27,7 @@ class Identity:
     """The holder's name, role, validity period and hosts, as read from a certificate."""
 
     name: str
-    role: str  # "center", "operator" or "site"
+    role: str  # "authority", "center", "operator" or "site"
     serial: int
     starts: datetime
     expires: datetime
@@ -53,9 +55,11 @@ class Identity:
         """Returns an error message if the certificate is expired or not yet valid, else None."""
         now = datetime.now(UTC)
         if now > self.expires:
+            whose, remedy = repr(self.name), "get a new kit from `copac certs issue`"
+            if self.role == "authority":
+                whose, remedy = "the authority", "make a new one and new kits: `copac certs init`"
             return (
-                f"the certificate of {self.name!r} expired on {self.expires:%Y-%m-%d %H:%M} UTC: "
-                "get a new kit from `copac certs issue`"
+                f"the certificate of {whose} expired on {self.expires:%Y-%m-%d %H:%M} UTC: {remedy}"
             )
         if now < self.starts:
             return (
@@ -72,6 +76,8 @@ class Kit:
     certificate: bytes
     key: bytes
     identity: Identity
+    issuer: Identity
+    tls: ssl.SSLContext = field(compare=False)  # a server's for the center, and else a client's
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -82,6 +88,7 @@ class Kit:
             )
             issuer, issued = map(x509.load_pem_x509_certificate, (authority, certificate))
             public_key = load_pem_private_key(key, None).public_key()
+            mode = (folder / KEY).stat().st_mode
         except OSError as error:
             raise InputError(
                 f"cannot read {error.filename}: {error.strerror}. "
@@ -89,7 +96,7 @@ class Kit:
             ) from None
         except (ValueError, TypeError):
             raise InputError(f"the kit {folder} is damaged: copy or issue it again") from None
-        if (folder / KEY).stat().st_mode & 0o077:
+        if UNIX and mode & 0o077:  # Windows keeps its permissions elsewhere
             raise InputError(f"other users can read {folder / KEY}: run `chmod -R go= {folder}`")
         if public_key != issued.public_key():
             raise InputError(f"{folder / KEY} is not the key of the certificate beside it")
@@ -100,15 +107,21 @@ class Kit:
                 f"{folder / CERTIFICATE} is from another authority than the {AUTHORITY} beside it"
             ) from None
         identity = Identity.of(certificate)
-        if reason := identity.untimely():
+        serves = identity.role == "center"
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if serves else ssl.PROTOCOL_TLS_CLIENT)
+        try:
+            tls.load_verify_locations(cadata=issuer.public_bytes(Encoding.DER))
+            tls.load_cert_chain(folder / CERTIFICATE, folder / KEY)
+        except OSError:
+            raise InputError(f"the kit {folder} is damaged, or changed as it was read") from None
+        kit = cls(folder, authority, certificate, key, identity, Identity.of(authority), tls)
+        if reason := kit.untimely():
             raise InputError(reason)
-        return cls(folder, authority, certificate, key, identity)
+        return kit
 
-    def tls(self, side: int) -> ssl.SSLContext:
-        context = ssl.SSLContext(side)
-        context.load_verify_locations(cadata=self.authority.decode())
-        context.load_cert_chain(self.folder / CERTIFICATE, self.folder / KEY)
-        return context
+    def untimely(self) -> str | None:
+        """Says why the kit is not valid now, if it is not. The authority is named first."""
+        return self.issuer.untimely() or self.identity.untimely()
 
     def revoked(self) -> set[int]:
         """Reads the revoked serial numbers from the center's current revocation list (CRL)."""

@@ -5,13 +5,14 @@ import tempfile
 from pathlib import Path
 
 from copac.common.errors import InputError
+from copac.common.system import UNIX
 
 
 def private_folder(path: Path) -> Path:
     """Creates a folder with mode 0700. A non-empty one, or another user's, keeps its mode."""
     try:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if path.stat().st_uid == os.geteuid() and not any(path.iterdir()):
+        if UNIX and path.stat().st_uid == os.geteuid() and not any(path.iterdir()):
             path.chmod(0o700)
     except OSError as error:
         raise InputError(f"cannot use the folder {path}: {error.strerror}") from None

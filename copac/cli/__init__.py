@@ -1,5 +1,6 @@
 """The command line. Its modules import what is heavy inside their commands, to start quickly."""
 
+import io
 import os
 import signal
 import sys
@@ -11,6 +12,7 @@ import typer
 
 from copac.cli import deploy, jobs, local, simulate, tables
 from copac.common.errors import CopacError, InputError
+from copac.common.system import UNIX
 
 app = typer.Typer(
     help="""Several sites learn together; each gets a model, a bound on its error, and an account
@@ -51,6 +53,8 @@ def main() -> None:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # model files must not depend on the machine's cores
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if not UNIX and isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # a pipe's code page lacks most letters
     root = typer.main.get_command(app)
     read_environment(root)
     try:

@@ -10,6 +10,7 @@ from copac.cli.options import Center, Certs, Given, Label, Out, site_options
 from copac.common.errors import InputError
 from copac.common.phrases import counted
 from copac.common.settings import SiteOptions, between
+from copac.common.system import require_unix
 
 certs = Typer(
     help="""Issue and revoke the certificates for mutual TLS.
@@ -19,11 +20,14 @@ certs = Typer(
       copac certs init certs --host center.example.org
       copac certs issue certs north""",
     no_args_is_help=True,
+    callback=lambda: require_unix("certs"),
 )
 State = Annotated[Path, Option(metavar="DIR", help="The folder that outlives a restart.")]
 Folder = Annotated[Path, Argument(metavar="DIR", help="The authority's folder.")]
 Name = Annotated[str, Argument(metavar="NAME", help="A site's name, or operator, or center.")]
 Days = Annotated[int, Option(metavar="N", min=1, max=3650, help="How long a certificate holds.")]
+Renew = Annotated[bool, Option("--renew", help="Replace a kit that is still valid.")]
+Site = Annotated[str, Argument(metavar="NAME", help="The site's name.")]
 HOST = Option(metavar="NAME_OR_IP", help="What the center is reached by; repeatable.")
 
 
@@ -46,6 +50,7 @@ def center(
     \b
     Example:
       copac center --listen 0.0.0.0:7070 --state state --certs certs/center"""
+    require_unix("center")
     from copac.center.runtime.dispatcher import Timeouts
     from copac.deploy.daemons import run_center
 
@@ -78,6 +83,7 @@ def player(
     Example:
       copac player --center center.example.org:7070 --certs north \\
         --data patients.csv --label disease --state state"""
+    require_unix("player")
     from copac.deploy.daemons import run_player
 
     options = SiteOptions.parse({"label": label, **site})
@@ -138,7 +144,7 @@ def issue(
     folder: Folder,
     name: Name,
     days: Days = 730,
-    renew: Annotated[bool, Option("--renew", help="Replace a kit that is still valid.")] = False,
+    renew: Renew = False,
     host: Annotated[list[str] | None, HOST] = None,
 ) -> None:
     """Write the kit DIR/NAME, to be handed to that site alone.
@@ -149,6 +155,42 @@ def issue(
     from copac.deploy.certs import Authority
 
     print(f"Wrote the kit {Authority(folder).issue(name, host or (), days, renew)}.")
+
+
+@certs.command()
+def request(
+    kit: Annotated[Path, Argument(metavar="KIT", help="The folder for the site's kit.")], name: Site
+) -> None:
+    """At a site: make a private key that stays there, and a request to have it signed.
+
+    \b
+    Example:
+      copac certs request kit north"""
+    from copac.deploy.certs import fingerprint, write_request
+
+    path = write_request(kit, name)
+    print(f"Send {path}, and no other file, to the operator, who runs `copac certs sign`.")
+    print(f"Its fingerprint is {fingerprint(path)}.")
+
+
+@certs.command()
+def sign(
+    folder: Folder,
+    name: Site,
+    request: Annotated[Path, Argument(metavar="REQUEST", help="The site's request.pem.")],
+    days: Days = 730,
+    renew: Renew = False,
+) -> None:
+    """Sign a site's request, and write its certificates to DIR/NAME.
+
+    \b
+    Example:
+      copac certs sign certs north request.pem"""
+    from copac.deploy.certs import Authority, fingerprint
+
+    kit = Authority(folder).sign(name, request, days, renew)
+    print(f"Signed the key with the fingerprint {fingerprint(request)}: check it with the site.")
+    print(f"Then send it {kit / 'cert.pem'} and {kit / 'ca.pem'}, to put beside its key.")
 
 
 @certs.command()

@@ -5,27 +5,32 @@ import ipaddress
 import re
 import secrets
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Self, cast
+from typing import Self, TypeAlias
 
 from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import (
     Encoding,
     NoEncryption,
     PrivateFormat,
+    PublicFormat,
     load_pem_private_key,
 )
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from copac.common.errors import InputError
 from copac.common.net.address import HOST_NAME
-from copac.common.net.kit import AUTHORITY, CERTIFICATE, KEY, REVOKED, TOKEN, Identity
+from copac.common.net.kit import AUTHORITY, CERTIFICATE, KEY, REQUEST, REVOKED, TOKEN, Identity
 from copac.common.settings import check_name
 from copac.common.storage.private import private_folder, write_private
+
+PrivateKey: TypeAlias = ec.EllipticCurvePrivateKey
+PublicKey: TypeAlias = ec.EllipticCurvePublicKey
 
 DAYS = 730
 AUTHORITY_DAYS = 3650
@@ -41,12 +46,11 @@ class Authority:
             self._certificate = x509.load_pem_x509_certificate(
                 (self._home / AUTHORITY).read_bytes()
             )
-            key = load_pem_private_key((self._home / KEY).read_bytes(), None)
+            self._key = _read_key(self._home)
         except FileNotFoundError:
             raise InputError(f"{folder} holds no authority: run `copac certs init` first") from None
         except (OSError, ValueError) as error:
             raise InputError(f"cannot read the authority in {self._home}: {error}") from None
-        self._key = cast(ec.EllipticCurvePrivateKey, key)
 
     @classmethod
     def create(cls, folder: Path, hosts: Sequence[str], days: float = DAYS) -> Self:
@@ -58,7 +62,7 @@ class Authority:
         key = ec.generate_private_key(ec.SECP256R1())
         subject = _subject(f"copac authority {secrets.token_hex(4)}", "authority")
         certificate = (
-            _builder(subject, key, AUTHORITY_DAYS)
+            _builder(subject, key.public_key(), AUTHORITY_DAYS)
             .issuer_name(subject)
             .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
             .add_extension(_usage(authority=True), critical=True)
@@ -79,10 +83,38 @@ class Authority:
         self, name: str, hosts: Sequence[str] = (), days: float = DAYS, renew: bool = False
     ) -> Path:
         """Issues a kit. The name's earlier certificates stay valid until expired or revoked."""
+        key = ec.generate_private_key(ec.SECP256R1())
+        return self._write_kit(name, key, hosts, days, renew)
+
+    def sign(self, name: str, request: Path, days: float = DAYS, renew: bool = False) -> Path:
+        """Certifies the key in a site's request, and writes its kit without that key."""
+        _check_site(name)
+        try:
+            asked = x509.load_pem_x509_csr(request.read_bytes())
+            key, genuine = asked.public_key(), asked.is_signature_valid
+        except OSError as error:
+            raise InputError(f"cannot read {request}: {error.strerror}") from None
+        except (ValueError, UnsupportedAlgorithm):
+            genuine = False
+        if not (genuine and isinstance(key, PublicKey) and isinstance(key.curve, ec.SECP256R1)):
+            raise InputError(f"{request} is damaged, or not from `copac certs request`")
+        if asked.subject != _subject(name, "site"):
+            raise InputError(f"{request} is for {asked.subject.rfc4514_string()!r}, not {name!r}")
+        for path in self._home.glob("revoked/*.pem"):
+            if x509.load_pem_x509_certificate(path.read_bytes()).public_key() == key:
+                raise InputError(f"the key in {request} is revoked: request from a new folder")
+        return self._write_kit(name, key, (), days, renew)
+
+    def _write_kit(
+        self, name: str, key: PrivateKey | PublicKey, hosts: Sequence[str], days: float, renew: bool
+    ) -> Path:
         role = _role(name)
         kit = self.kit(name)
         if hosts and role != "center":
             raise InputError("--host is for the center's certificate only")
+        authority = self._certificate.public_bytes(Encoding.PEM)
+        if reason := Identity.of(authority).untimely():
+            raise InputError(reason)
         with self._locked():
             if (kit / CERTIFICATE).exists():
                 existing = Identity.of((kit / CERTIFICATE).read_bytes())
@@ -91,14 +123,17 @@ class Authority:
                 if not (renew or existing.untimely() or existing.serial in self._revoked()):
                     raise InputError(f"{kit} holds a valid kit already: --renew replaces it")
                 hosts = hosts or existing.hosts
-            key = ec.generate_private_key(ec.SECP256R1())
-            certificate = self._sign(_builder(_subject(name, role), key, days), role, hosts)
+            public = key.public_key() if isinstance(key, PrivateKey) else key
+            certificate = self._certify(_builder(_subject(name, role), public, days), role, hosts)
             pem = certificate.public_bytes(Encoding.PEM)
             issued = private_folder(self._home / "issued")
             write_private(issued / f"{certificate.serial_number:x}.pem", pem)
             private_folder(kit)
-            write_private(kit / AUTHORITY, self._certificate.public_bytes(Encoding.PEM))
-            write_private(kit / KEY, _key_bytes(key))
+            write_private(kit / AUTHORITY, authority)
+            if isinstance(key, PrivateKey):
+                write_private(kit / KEY, _key_bytes(key))
+            elif (kit / KEY).exists() and _read_key(kit).public_key() != key:
+                (kit / KEY).unlink()  # an earlier kit's, which would be copied over the site's own
             write_private(kit / CERTIFICATE, pem)
             if role == "center":
                 self._publish()
@@ -124,7 +159,7 @@ class Authority:
                 (self._home / TOKEN).unlink(missing_ok=True)
             self._publish()
 
-    def _sign(
+    def _certify(
         self, builder: x509.CertificateBuilder, role: str, hosts: Sequence[str]
     ) -> x509.Certificate:
         # Only the center's certificate may serve, so no site can pose as the center.
@@ -173,6 +208,37 @@ class Authority:
             yield
 
 
+def write_request(kit: Path, name: str) -> Path:
+    """Writes a site's certificate signing request, for the folder's key or else a new one."""
+    _check_site(name)
+    if not (private_folder(kit) / KEY).exists():
+        write_private(kit / KEY, _key_bytes(ec.generate_private_key(ec.SECP256R1())))
+    builder = x509.CertificateSigningRequestBuilder(_subject(name, "site"))
+    request = builder.sign(_read_key(kit), hashes.SHA256())
+    write_private(kit / REQUEST, request.public_bytes(Encoding.PEM))
+    return kit / REQUEST
+
+
+def fingerprint(request: Path) -> str:
+    """Returns a digest of a request's key, for two people to compare."""
+    key = x509.load_pem_x509_csr(request.read_bytes()).public_key()
+    digest = hashes.Hash(hashes.SHA256())
+    digest.update(key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo))
+    return digest.finalize()[:16].hex(" ", 2)
+
+
+def _read_key(folder: Path) -> PrivateKey:
+    with suppress(ValueError, TypeError):
+        if isinstance(key := load_pem_private_key((folder / KEY).read_bytes(), None), PrivateKey):
+            return key
+    raise InputError(f"{folder / KEY} is damaged, or not from `copac certs`")
+
+
+def _check_site(name: str) -> None:
+    if _role(name) != "site":
+        raise InputError(f"requests are for sites: the {name}'s kit comes from `copac certs issue`")
+
+
 def _role(name: str) -> str:
     if name in ("center", "operator"):
         return name
@@ -205,17 +271,15 @@ def _subject(name: str, role: str) -> x509.Name:
     return x509.Name([x509.NameAttribute(oid, value) for oid, value in parts.items()])
 
 
-def _builder(
-    subject: x509.Name, key: ec.EllipticCurvePrivateKey, days: float
-) -> x509.CertificateBuilder:
+def _builder(subject: x509.Name, key: PublicKey, days: float) -> x509.CertificateBuilder:
     now = datetime.now(UTC)
     return x509.CertificateBuilder(
         subject_name=subject,
-        public_key=key.public_key(),
+        public_key=key,
         serial_number=x509.random_serial_number(),
         not_valid_before=now - CLOCK_SKEW,
         not_valid_after=now + timedelta(days=days),
-    ).add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+    ).add_extension(x509.SubjectKeyIdentifier.from_public_key(key), critical=False)
 
 
 def _usage(authority: bool) -> x509.KeyUsage:
@@ -232,5 +296,5 @@ def _usage(authority: bool) -> x509.KeyUsage:
     )
 
 
-def _key_bytes(key: ec.EllipticCurvePrivateKey) -> bytes:
+def _key_bytes(key: PrivateKey) -> bytes:
     return key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())

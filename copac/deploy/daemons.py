@@ -12,12 +12,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
-from copac.common import limits, pb
+from copac.common import limits
 from copac.common.errors import InputError
 from copac.common.net.address import Address, is_loopback
-from copac.common.net.channels import check_handshake, dial, kit_for
+from copac.common.net.channels import check_handshake, dial, require_loopback
+from copac.common.net.credentials import Credentials
+from copac.common.net.kit import Kit
 from copac.common.net.tasks import until_first
 from copac.common.settings import SiteOptions
 from copac.common.storage.database import DamagedError, is_damage
@@ -28,6 +30,8 @@ if TYPE_CHECKING:
     from copac.center.runtime.dispatcher import Timeouts
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 STATUS_SECONDS = 10  # a center that takes longer over its status is not healthy
 
@@ -41,28 +45,36 @@ def run_center(
     from copac.center.server.web.server import serve_http
 
     host, http_address = Address.parse(listen).host, Address.parse(http)
-    kit = kit_for(listen, certs)
+    credentials = _credentials(listen, certs)
     _allow_open_files(2 * limits.SITES + 1024)
 
     async def serve() -> None:
         loop = asyncio.get_running_loop()
 
-        async def status_on_loop() -> pb.StatusResponse:
-            return center.status()
+        def on_loop(function: Callable[..., T], *arguments: str) -> T:
+            async def call() -> T:
+                return function(*arguments)
 
-        def status() -> pb.StatusResponse:
-            return asyncio.run_coroutine_threadsafe(status_on_loop(), loop).result(STATUS_SECONDS)
+            return asyncio.run_coroutine_threadsafe(call(), loop).result(STATUS_SECONDS)
+
+        def report_page(job: str) -> str | None:
+            from copac.reports.data import report_data
+            from copac.reports.page.render import render
+
+            report = on_loop(store.report, job)
+            return render(report_data(report)) if report else None
 
         new = not (state / FILE).exists()
         with closing(Store(private_folder(state))) as store:
             if new:
                 log.warning("starting with an empty store", extra={"state": state})
-            center = Center(store, patience)
+            center = Center(store, patience, credentials.expiries if credentials else None)
+            kit, status = credentials and credentials.kit, partial(on_loop, center.status)
             if not (state / "token").exists() and not kit:
                 write_private(state / "token", secrets.token_urlsafe().encode())
             token = partial(_read_token, (certs or state) / "token")
-            async with listening(center, listen, certs) as port:
-                with serve_http(http_address, status, token, kit) as web:
+            async with listening(center, listen, credentials) as port:
+                with serve_http(http_address, status, token, credentials, report_page) as web:
                     address = Address(host, port)
                     log.info("listening", extra={"grpc": address, "http": web, "tls": bool(kit)})
                     print(f"Listening on {address}")
@@ -71,7 +83,7 @@ def run_center(
                     await center.work()
 
     try:
-        _until_stopped(serve)
+        _until_stopped(serve, credentials)
     except sqlite3.Error as error:
         if is_damage(error):
             raise DamagedError(state / FILE, error) from error
@@ -94,10 +106,15 @@ def run_player(
     from copac.player.tables.dataset import load
     from copac.player.tables.table_source import TableSource
 
-    kit = kit_for(address, certs)
-    site = kit.identity.name if kit and name is None else name
+    credentials = _credentials(address, certs)
+    site = credentials.kit.identity.name if credentials and name is None else name
     if site is None:
         raise InputError("give --name, or --certs with a kit that holds the site's name")
+
+    def kit() -> Kit | None:
+        if credentials:
+            credentials.reload()
+        return credentials.kit if credentials else None
 
     def on_stream(connected: bool) -> None:
         # For a supervisor's health check, as a player listens on no port.
@@ -115,22 +132,29 @@ def run_player(
         del table
         await stay_connected(
             player,
-            partial(dial, address, certs),
+            lambda: dial(address, kit()),
             patience,
             worker,
             check=partial(check_handshake, address, certs),
             on_stream=on_stream,
+            kit=kit,
         )
 
-    _until_stopped(serve)
+    _until_stopped(serve, credentials)
 
 
-def _until_stopped(serve: Callable[[], Awaitable[None]]) -> None:
+def _credentials(address: str, certs: Path | None) -> Credentials | None:
+    if certs is None:
+        require_loopback(address)
+    return Credentials(certs) if certs else None
+
+
+def _until_stopped(serve: Callable[[], Awaitable[None]], credentials: Credentials | None) -> None:
     async def run() -> None:
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        await until_first(serve(), stop.wait())
+        await until_first(serve(), stop.wait(), *([credentials.follow()] if credentials else []))
         log.info("stopped")
         os._exit(0)  # without waiting for a fit on some thread: a restart replays it
 

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any, Literal, TypeAlias, TypeVar
 
@@ -20,7 +20,9 @@ from copac.common.net.channels import dial
 from copac.common.net.tasks import until_first
 from copac.common.protocol.convert import settings_to_wire
 from copac.common.settings import Settings, SiteOptions
+from copac.common.system import UNIX
 from copac.local.memory import join_in_memory
+from copac.local.worker import make_player
 from copac.local.workers import SiteFile, Workers
 from copac.player.runtime.connection import stay_connected
 from copac.player.runtime.player import Player
@@ -45,7 +47,10 @@ def run_job(
     transport: Literal["memory", "grpc"] = "memory",
     on_status: OnStatus = None,
 ) -> Result:
-    """Runs a job with every player in this process."""
+    """Runs a job with every player in this process.
+
+    With no Unix sockets it runs in memory, as a port would be open to the machine's other users.
+    """
 
     async def job() -> Result:
         async with AsyncExitStack() as stack:
@@ -54,7 +59,7 @@ def run_job(
                 Player(name, site.source, site.options, stack.enter_context(closing(State())))
                 for name, site in sites.items()
             ]
-            if transport == "grpc":
+            if transport == "grpc" and UNIX:
                 address = await stack.enter_async_context(private_address(center))
                 streams = [stay_connected(player, partial(dial, address)) for player in players]
             else:
@@ -68,7 +73,11 @@ def run_job(
 
 
 def run_files(sites: list[SiteFile], settings: Settings, on_status: OnStatus = None) -> Result:
-    """Runs a job over gRPC, with the players in processes of their own."""
+    """Runs a job over gRPC, with the players in processes of their own where it can."""
+    if not UNIX:
+        players = (make_player(**asdict(site)) for site in sites)
+        participants = {p.name: Participant(p.source, p.options) for p in players}
+        return run_job(participants, settings, "memory", on_status)
 
     async def job() -> Result:
         with closing(Store()) as store:

@@ -19,6 +19,7 @@ from copac.player.runtime.player import Player
 log = logging.getLogger(__name__)
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 5.0
+RENEWAL_SECONDS = 1
 REFUSALS = (
     grpc.StatusCode.INVALID_ARGUMENT,
     grpc.StatusCode.FAILED_PRECONDITION,
@@ -34,11 +35,13 @@ async def stay_connected(
     worker: Executor | None = None,
     check: Callable[[], Awaitable[None]] | None = None,
     on_stream: Callable[[bool], None] = lambda connected: None,
+    kit: Callable[[], object] | None = None,
 ) -> None:
     """Runs until the center refuses the player, or was never reached within `patience` seconds.
 
     A `worker` of one thread takes the computing off the event loop. `check` may raise the reason
     for a failure, but only before the first welcome: later, a stranger on the path could forge one.
+    `kit` returns what `dial` would now present: when that changes, the player dials again.
     """
     give_up: float | None = time.monotonic() + patience
     pause, last_fault = FIRST_PAUSE, ""
@@ -49,18 +52,27 @@ async def stay_connected(
         on_stream(True)
         log.info("joined the center", extra={"site": player.name})
 
+    def renewed() -> bool:
+        return kit is not None and kit() != presented
+
+    async def renewal() -> None:
+        while not renewed():
+            await asyncio.sleep(RENEWAL_SECONDS)
+
     while True:
+        presented = kit and kit()
         async with dial() as channel:
             call = CenterStub(channel).Play()
             try:
-                await play(player, Link(aiter(call), call.write), worker, welcomed)
+                link = Link(aiter(call), call.write)
+                await until_first(play(player, link, worker, welcomed), renewal())
                 fault = "it closed the stream"
             except MalformedError as error:
                 fault = str(error)
             except (grpc.aio.AioRpcError, asyncio.InvalidStateError):
                 call.cancel()
                 fault = await call.details()
-                if await call.code() in REFUSALS:
+                if await call.code() in REFUSALS and not renewed():
                     raise InputError(f"the center refused {player.name}: {fault}") from None
             finally:
                 on_stream(False)
@@ -68,7 +80,7 @@ async def stay_connected(
             await check()
         if give_up is not None and time.monotonic() > give_up:
             raise CopacError(f"{player.name} cannot join the center: {fault}")
-        if fault != last_fault:
+        if fault != last_fault and not renewed():
             log.warning("cannot reach the center; retrying", extra={"reason": fault})
         await asyncio.sleep(pause * random.uniform(0.5, 1))
         pause, last_fault = min(2 * pause, LONGEST_PAUSE), fault

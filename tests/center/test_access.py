@@ -18,6 +18,7 @@ from copac.center.server.listener import listening
 from copac.common import limits, pb
 from copac.common.errors import InputError
 from copac.common.net.channels import dial
+from copac.common.net.credentials import Credentials
 from copac.common.net.kit import Kit
 from copac.common.net.tasks import until_first
 from copac.common.settings import Settings, SiteOptions
@@ -54,7 +55,10 @@ def against(certs, scenario):
     async def run():
         with closing(Store()) as store:
             center = Center(store)
-            async with listening(center, "127.0.0.1:0", certs) as port, asyncio.timeout(60):
+            async with (
+                listening(center, "127.0.0.1:0", certs and Credentials(certs)) as port,
+                asyncio.timeout(60),
+            ):
                 await until_first(scenario(f"127.0.0.1:{port}"), center.work())
 
     asyncio.run(run())
@@ -140,7 +144,9 @@ def test_each_intruder_is_refused_with_a_reason_while_a_job_runs(
     undisturbed = run_job(participants, Settings(model="trees", steps=10))
     assert {p.name: p.state.latest_model for p in players} == undisturbed.model_files
     assert report["totals"]["bytes_repeated"] == 0
-    assert processes.log("center").count('"call refused"') == 4
+    # A player whose refusal crosses its greeting dials once more.
+    logged = [line for line in processes.log("center").splitlines() if '"call refused"' in line]
+    assert len({line.partition('"method"')[2] for line in logged}) == 4
 
 
 def test_the_center_does_not_rely_on_the_clients_own_checks(authority, stranger):

@@ -11,7 +11,7 @@ from copac.center.server.web.server import serve_http
 from copac.common import pb
 from copac.common.errors import InputError
 from copac.common.net.address import Address
-from copac.common.net.kit import Kit
+from copac.common.net.credentials import Credentials
 from copac.deploy.certs import Authority
 
 NAMES = ["<script>alert(1)</script>", "../x", "=1+1", 'a"} 1\ncopac_forged{b="\\']
@@ -28,14 +28,15 @@ GUARDED = ["/", "/live.js", "/live.css", "/status.json", "/metrics"]
 
 
 @pytest.fixture(scope="module")
-def kit(tmp_path_factory):
+def credentials(tmp_path_factory):
     authority = Authority.create(tmp_path_factory.mktemp("certs"), ["center.example", "127.0.0.1"])
-    return Kit.load(authority.kit("center"))
+    return Credentials(authority.kit("center"))
 
 
 @pytest.fixture(scope="module")
-def web(kit):
-    with serve_http(ANY_PORT, lambda: STATUS, lambda: "secret", kit) as address:
+def web(credentials):
+    reports = {"a" * 12: "<p>ε</p>"}.get
+    with serve_http(ANY_PORT, lambda: STATUS, lambda: "secret", credentials, reports) as address:
         yield address
 
 
@@ -76,6 +77,16 @@ def test_the_rest_needs_the_token(web, path):
         assert "unsafe" not in response.headers["Content-Security-Policy"]
 
 
+def test_a_report_needs_the_token_and_may_run_no_script(web):
+    assert get(web, f"/reports/{'a' * 12}").status == 401
+    response = get(web, f"/reports/{'a' * 12}", BEARER)
+    assert (response.status, response.text) == (200, "<p>ε</p>")
+    (policy,) = response.headers.get_all("Content-Security-Policy")
+    assert policy.startswith("default-src 'none'") and "script" not in policy
+    for job in ("b" * 12, "../token", ""):
+        assert get(web, f"/reports/{job}", BEARER).status == 404
+
+
 def test_an_empty_token_admits_nobody():
     with serve_http(ANY_PORT, lambda: STATUS, lambda: "") as address:
         headers = {"Authorization": "Bearer ", "Cookie": f"copac-{address.port}="}
@@ -97,11 +108,11 @@ def test_a_foreign_host_header_is_refused(web, host):
         assert get(web, path, BEARER | {"Host": host}).status == 403
 
 
-def test_the_centers_own_name_needs_https(web, kit):
+def test_the_centers_own_name_needs_https(web, credentials):
     headers = BEARER | {"Host": "center.example:7071"}
     assert get(web, "/healthz", headers).status == 200
     assert get(web, "/metrics", headers).status == 403
-    tls = ssl.create_default_context(cadata=kit.authority.decode())
+    tls = ssl.create_default_context(cadata=credentials.kit.authority.decode())
     tls.verify_flags |= ssl.VERIFY_X509_STRICT
     assert get(web, "/metrics", headers, tls).status == 200
 

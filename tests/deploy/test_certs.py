@@ -2,11 +2,14 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding
 
 from copac.common.errors import InputError
 from copac.common.net.address import Address, is_loopback
 from copac.common.net.kit import Kit
-from copac.deploy.certs import Authority
+from copac.deploy.certs import Authority, fingerprint, write_request
+from tests.processes import until
 
 
 @pytest.fixture
@@ -124,6 +127,53 @@ def test_a_faulty_kit_is_refused_with_the_cause(authority, tmp_path):
         with pytest.raises(InputError, match=cause):
             Kit.load(kit)
         shutil.rmtree(kit)
+
+
+def test_a_sites_own_key_is_signed_and_renewed_without_leaving_it(authority, tmp_path):
+    authority.issue("north")
+    site, seen = tmp_path / "site", set()
+    for _ in range(2):
+        request = write_request(site, "north")
+        shutil.copytree(authority.sign("north", request, renew=True), site, dirs_exist_ok=True)
+        seen.add((fingerprint(request), Kit.load(site).key))
+    assert len(seen) == 1 and Kit.load(site).identity.role == "site"
+    assert {path.name for path in authority.kit("north").iterdir()} == {"ca.pem", "cert.pem"}
+    assert b"PRIVATE" not in request.read_bytes()
+    authority.revoke("north")
+    assert Kit.load(site).identity.serial in revoked(authority)
+    with pytest.raises(InputError, match="is revoked"):
+        authority.sign("north", request)
+
+
+def test_a_request_that_is_not_what_the_operator_named_is_refused(authority, tmp_path):
+    request = write_request(tmp_path / "site", "north")
+    asked = x509.load_pem_x509_csr(request.read_bytes()).public_bytes(Encoding.DER)
+    altered = x509.load_der_x509_csr(asked.replace(b"north", b"south"))
+    (tmp_path / "altered").write_bytes(altered.public_bytes(Encoding.PEM))
+    for name, path, reason in (
+        ("south", request, "not 'south'"),
+        ("operator", request, "requests are for sites"),
+        ("south", tmp_path / "altered", "damaged"),
+        ("north", tmp_path / "site" / "key.pem", "not from `copac certs request`"),
+        ("north", tmp_path / "nothing", "cannot read"),
+    ):
+        with pytest.raises(InputError, match=reason):
+            authority.sign(name, path)
+    assert len(list(authority.folder.glob("authority/issued/*"))) == 2
+
+
+def test_an_expired_authority_is_named_and_issues_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr("copac.deploy.certs.AUTHORITY_DAYS", 2 / 86400)
+    authority = Authority.create(tmp_path / "certs", ["localhost"])
+    until(Kit.load(authority.kit("center")).untimely)
+    for attempt in (
+        lambda: authority.issue("north"),
+        lambda: authority.sign("north", write_request(tmp_path / "site", "north")),
+        lambda: Kit.load(authority.kit("operator")),
+    ):
+        with pytest.raises(InputError, match="certificate of the authority expired"):
+            attempt()
+    assert not authority.kit("north").exists()
 
 
 @pytest.mark.parametrize("text", ["127.0.0.1:0", "127.8.8.8:1", "[::1]:7070", "localhost:65535"])

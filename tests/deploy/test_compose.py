@@ -18,6 +18,7 @@ from tests.processes import free_port, until
 pytestmark = pytest.mark.system
 
 ROOT = Path(__file__).parents[2]
+DEBIAN = "/usr/bin/docker-compose"
 SITES = ("east", "north", "south", "west")
 
 
@@ -88,6 +89,13 @@ def status(cluster, cli, tmp_path):
         return json.loads(done.stdout)
 
     return ask
+
+
+def test_debians_docker_compose_accepts_the_file():
+    if not Path(DEBIAN).exists():
+        unavailable("needs the docker-compose package")
+    done = subprocess.run([DEBIAN, "config", "--services"], cwd=ROOT, capture_output=True)
+    assert done.returncode == 0 and b"center" in done.stdout, done.stderr
 
 
 def test_up_runs_a_job_and_leaves_its_report(cluster, status, tmp_path):

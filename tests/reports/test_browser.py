@@ -1,16 +1,26 @@
 """Both pages in headless Chromium, at the width of a desktop and of a phone."""
 
+import base64
 import csv
+import hashlib
 import json
 import os
 import re
 import shutil
+import signal
+import time
 from contextlib import contextmanager
 
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from playwright.sync_api import expect, sync_playwright
 
 import copac
+from copac.center.server.web.server import serve_http
+from copac.common import pb
+from copac.common.net.address import Address
+from copac.deploy.certs import Authority
 from copac.reports.page.render import render
 from tests.processes import free_port, until
 from tests.reports import samples as reports
@@ -26,13 +36,23 @@ expect.set_options(timeout=120_000)
 
 
 @pytest.fixture(scope="module")
-def browser():
+def authority(tmp_path_factory):
+    return Authority.create(tmp_path_factory.mktemp("certs"), ["127.0.0.1"])
+
+
+@pytest.fixture(scope="module")
+def browser(authority):
+    """A browser that trusts the center's key."""
     program = os.environ.get("CHROMIUM") or shutil.which("chromium")
     if not program:
         pytest.skip("needs `chromium` on PATH, or CHROMIUM set to a browser's path")
+    pem = (authority.kit("center") / "cert.pem").read_bytes()
+    key = x509.load_pem_x509_certificate(pem).public_key()
+    digest = hashlib.sha256(key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo))
+    trust = f"--ignore-certificate-errors-spki-list={base64.b64encode(digest.digest()).decode()}"
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(
-            executable_path=program, args=["--disable-gpu", "--disable-quic"]
+            executable_path=program, args=["--disable-gpu", "--disable-quic", trust]
         )
 
 
@@ -156,6 +176,8 @@ def test_the_live_page_follows_a_job(browser, processes, cli, hostile_tables, tm
         messages = json.loads(operate("status", "--json"))["jobs"][0]["totals"]["messages"]
         expect(page.locator("#current")).to_contain_text(f"in {messages:,} messages")
 
+        expect(page.locator("#current")).to_contain_text(re.compile(r"ended [\d:]+ · took \d+"))
+
         # The paper's hundreds of rounds keep this job going for as long as the test looks at it.
         endless = ("--strategy", "centralized", "--constants", "paper", "--epsilon", 0.01)
         job = operate("run", "--sites", 4, "--detach", *endless)
@@ -180,3 +202,72 @@ def test_the_live_page_follows_a_job(browser, processes, cli, hostile_tables, tm
         assert job in page.locator("h1:visible").inner_text()
         for said in (faults, phone_faults):  # the browser's own word on each poll that failed
             said[:] = [fault for fault in said if "net::ERR_" not in str(fault)]
+
+
+def test_over_https_the_live_page_shows_a_loss_and_leads_to_the_report(
+    browser, authority, processes, cli, clinics, tmp_path
+):
+    def operate(*arguments):
+        kit = authority.kit("operator")
+        return cli(*arguments, "--center", processes.address, "--certs", kit).stdout.strip()
+
+    processes.authority, web = authority, f"127.0.0.1:{free_port()}"
+    center = ("--listen", processes.address, "--http", web, "--state", tmp_path / "center")
+    processes.start("center", "center", *center, "--certs", authority.kit("center"), "--grace", 6)
+    for name, days in (("east", 700), ("west", 20)):
+        authority.issue(name, days=days)
+        processes.player(name, clinics[name])
+    link = until(lambda: re.search(r"Live page: http(\S+)", processes.log("center")))[1]
+    link, hopeless = f"https{link}", ("--strategy", "local", "--model", "stump", "--epsilon", 0.01)
+    with visit(browser, link, "desktop") as (page, _):
+        expect(page.locator("#attendance")).to_have_text("2 of 2 connected")
+        expect(page.locator("#warnings")).to_contain_text("certificate of 'west' expires")
+        operate("run", "--site", "east", *hopeless)
+        expect(page.locator("#current .pill")).to_have_text("target missed")
+
+        processes.running["west"].send_signal(signal.SIGSTOP)  # so that the job cannot finish
+        job = operate("run", "--sites", 2, "--detach", *hopeless)
+        expect(page.locator("#players tr").last).to_contain_text(f"in job {job}")
+        processes.kill("west")
+        countdown = re.compile(f"will be dropped from job {job} in [1-6] s")
+        expect(page.locator("#players tr").first).to_contain_text(countdown)
+        assert page.locator("#jobs a[href]").count() == 1
+        look(page, tmp_path / "absent.png")
+
+        expect(page.locator("#current .pill")).to_have_text("site dropped, target missed")
+        expect(page.locator("#current")).to_contain_text("Dropped west. Certified 0 of 2")
+        look(page, tmp_path / "dropped.png")
+        page.get_by_text("Open the report").click()
+        expect(page).to_have_title(f"copac report {job}")
+        expect(page.locator("body")).to_contain_text("stayed away")
+        look(page, tmp_path / "report.png")
+
+
+@pytest.mark.parametrize("width", WIDTHS)
+def test_only_a_job_with_no_shortfall_is_green(browser, width, tmp_path):
+    now, sites = time.time(), ["north", SCRIPT]
+    ended = {"state": "done", "started": now - 9e4, "ended": now - 8e4, "participants": sites}
+    jobs = {
+        "done": ended,
+        "site dropped": ended | {"dropped": [SCRIPT]},
+        "target missed": ended | {"uncertified": [SCRIPT]},
+        "site dropped, target missed": ended | {"dropped": [SCRIPT], "uncertified": sites},
+        "awaiting approval": {"state": "waiting", "submitted": now - 70, "unapproved": [SCRIPT]},
+    }
+    common = {"totals": pb.Traffic(), "settings": pb.Settings(strategy="local")}
+    status = pb.StatusResponse(
+        jobs=[pb.JobStatus(job=f"{n:012}", **job, **common) for n, job in enumerate(jobs.values())],
+        time=now,
+        warnings=[IMAGE],
+    )
+    with (
+        serve_http(Address("127.0.0.1", 0), lambda: status, lambda: "secret") as web,
+        visit(browser, f"http://{web}/?token=secret", width) as (page, _),
+    ):
+        pills = page.locator("#jobs .pill")
+        expect(pills).to_have_text(list(jobs)[::-1])
+        *others, green = pills.evaluate_all("all => all.map(p => getComputedStyle(p).color)")
+        assert green not in others
+        expect(page.locator("#current")).to_contain_text(f"Awaiting approval at {SCRIPT}.")
+        expect(page.locator("#current")).to_contain_text("waiting for 1 min 10 s")
+        look(page, tmp_path / "states.png")

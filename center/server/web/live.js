@@ -3,7 +3,8 @@
 const PAUSE_MS = 1000;
 const PATIENCE_MS = 5000;
 const MOST_POINTS = 600;
-const UNFINISHED = ["running", "waiting"];
+const MOST_NAMES = 8;
+const UNFINISHED = ["running", "waiting", "awaiting approval"];
 
 const $ = (id) => document.getElementById(id);
 const count = (number) => number.toLocaleString("en-US");
@@ -14,6 +15,25 @@ function size(number) {
   const rounded = Number(short(number));
   const power = Math.min(Math.floor(Math.log10(Math.max(rounded, 1)) / 3), 4);
   return `${short(rounded / 1000 ** power)} ${["B", "kB", "MB", "GB", "TB"][power]}`;
+}
+
+function names(sites) {
+  const more = sites.length > MOST_NAMES ? ` and ${count(sites.length - MOST_NAMES)} more` : "";
+  return sites.slice(0, MOST_NAMES).join(", ") + more;
+}
+
+function duration(seconds) {
+  const whole = Math.max(0, Math.round(seconds));
+  if (whole < 60) return `${whole} s`;
+  if (whole < 3600) return `${Math.floor(whole / 60)} min ${whole % 60} s`;
+  return `${count(Math.floor(whole / 3600))} h ${Math.floor((whole % 3600) / 60)} min`;
+}
+
+// In the reader's time zone, with the date unless it is today's.
+function moment(seconds) {
+  const date = new Date(1000 * seconds);
+  const today = date.toDateString() === new Date().toDateString();
+  return date.toLocaleString("en-GB", today ? { timeStyle: "medium" } : { dateStyle: "medium", timeStyle: "short" });
 }
 
 function score(job, error) {
@@ -33,6 +53,9 @@ function fill(root, values) {
     const text = values[element.dataset.field];
     if (text !== undefined && element.textContent !== text) element.textContent = text;
   }
+  const link = root.querySelector("[data-report]");
+  if (link && values.report) link.setAttribute("href", values.report);
+  else if (link && values.report === "") link.removeAttribute("href");
   if (values.state) root.dataset.state = values.state;
 }
 
@@ -59,25 +82,61 @@ function showCurve(job) {
   fill($("curve"), { top: score(job, top), first: size(first), last: size(last) });
 }
 
-function describe(job) {
+// A job is a plain "done" only if it kept every site and met its target.
+function verdict({ state, dropped, uncertified, unapproved }) {
+  if (state === "waiting" && unapproved.length) return "awaiting approval";
+  if (state !== "done") return state;
+  const shortfalls = [dropped.length && "site dropped", uncertified.length && "target missed"];
+  return shortfalls.filter(Boolean).join(", ") || state;
+}
+
+function details({ detail, participants, dropped, uncertified, unapproved }) {
+  const certified = `${count(participants.length - uncertified.length)} of ${count(participants.length)}`;
+  return [
+    unapproved.length ? `Awaiting approval at ${names(unapproved)}.` : detail,
+    dropped.length && `Dropped ${names(dropped)}.`,
+    uncertified.length && `Certified ${certified}; missed at ${names(uncertified)}.`,
+  ].filter(Boolean).join("\n");
+}
+
+function elapsed({ submitted, started, ended }, now) {
+  if (started) return ended ? `took ${duration(ended - started)}` : `for ${duration(now - started)}`;
+  return submitted && !ended ? `waiting for ${duration(now - submitted)}` : "";
+}
+
+function describe(job, now) {
+  const events = ["submitted", "started", "ended"].filter((event) => job[event]);
+  const times = [...events.map((event) => `${event} ${moment(job[event])}`), elapsed(job, now)];
   return {
     job: job.job,
-    state: job.state,
+    report: job.state === "done" ? `reports/${encodeURIComponent(job.job)}` : "",
+    state: verdict(job),
     method: method(job.settings),
-    detail: job.detail,
-    round: count(job.round),
+    sites: names(job.participants),
+    detail: details(job),
+    times: times.filter(Boolean).join(" · "),
+    when: events.length ? moment(job.started ?? job[events[0]]) : "–",
+    took: elapsed(job, now),
     rows: count(job.totals.rows_sent),
     bytes: size(bytes(job.totals)),
   };
 }
 
-function showCurrent(job) {
+function whereabouts({ connected, job, since, drop_time: drop }, now) {
+  if (connected) return job && `in job ${job}`;
+  const left = since ? `left ${moment(since)}\n` : "";
+  if (drop == null) return left;
+  const when = drop > now ? `in ${duration(drop - now)}, at ${moment(drop)}` : "at its next step";
+  return `${left}will be dropped from job ${job} ${when}`;
+}
+
+function showCurrent(job, now) {
   $("idle").hidden = Boolean(job);
   $("current").hidden = $("history").hidden = !job;
-  document.title = job ? `${job.state} · copac center` : "copac center";
+  document.title = job ? `${verdict(job)} · copac center` : "copac center";
   if (!job) return;
   fill($("current"), {
-    ...describe(job),
+    ...describe(job, now),
     estimate: job.estimate,
     step: count(job.step),
     round: job.round ? `of round ${count(job.round)}` : "of the set-up",
@@ -88,19 +147,23 @@ function showCurrent(job) {
   showCurve(job);
 }
 
-function show({ players, jobs }) {
-  // Jobs run in the order of the list, so the first unfinished one is the one in hand.
-  const inHand = jobs.find((job) => UNFINISHED.includes(job.state));
-  showCurrent(inHand ?? jobs.at(-1));
-  fillRows($("jobs"), $("job"), jobs.map(describe).reverse());
+function show({ players, jobs, warnings, time: now }) {
+  // The oldest job that has started is the one in hand; failing that, one that waits; or the last.
+  const unfinished = jobs.filter((job) => UNFINISHED.includes(job.state));
+  const last = jobs.toSorted((a, b) => a.ended - b.ended).at(-1);
+  showCurrent(unfinished.find((job) => job.started) ?? unfinished[0] ?? last, now);
+  const notice = warnings.join("\n");
+  if ($("warnings").textContent !== notice) $("warnings").textContent = notice;
+  fillRows($("jobs"), $("job"), jobs.map((job) => describe(job, now)).reverse());
   const absentFirst = players.toSorted((a, b) => a.connected - b.connected);
-  fillRows($("players"), $("player"), absentFirst.map(({ name, connected, rows, traffic }) => ({
-    name,
-    state: connected ? "connected" : "absent",
-    held: count(rows),
-    rows: inHand ? count(traffic.rows_sent) : "–",
-    up: inHand ? size(traffic.bytes_up) : "–",
-    down: inHand ? size(traffic.bytes_down) : "–",
+  fillRows($("players"), $("player"), absentFirst.map((player) => ({
+    name: player.name,
+    state: player.connected ? "connected" : "absent",
+    detail: whereabouts(player, now),
+    held: count(player.rows),
+    rows: player.job ? count(player.traffic.rows_sent) : "–",
+    up: player.job ? size(player.traffic.bytes_up) : "–",
+    down: player.job ? size(player.traffic.bytes_down) : "–",
   })));
   const present = players.filter((player) => player.connected).length;
   $("attendance").textContent = `${count(present)} of ${count(players.length)} connected`;

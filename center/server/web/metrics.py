@@ -1,7 +1,7 @@
 """Renders the center's status as Prometheus metrics."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -42,6 +42,10 @@ class _Status(Collector):
             values = {name: getattr(player.traffic, field) for name, player in players.items()}
             yield _gauge(f"site_{field}", f"{text}, in the running job", "site", values)
 
+        expiries = {each.holder: each.expires for each in self._status.certificates}
+        text = "When the certificate expires"
+        yield _gauge("certificate_expiry_timestamp_seconds", text, "holder", expiries)
+
         # Prometheus keeps the label "job" for itself.
         jobs = {job.job: job for job in self._status.jobs}
         counts = Counter(job.state for job in jobs.values())
@@ -54,7 +58,7 @@ class _Status(Collector):
             yield _gauge(f"job_{field}", text, "job_id", values)
 
 
-def _gauge(name: str, text: str, label: str, values: dict[str, int]) -> Metric:
+def _gauge(name: str, text: str, label: str, values: Mapping[str, float]) -> Metric:
     family = GaugeMetricFamily(f"copac_{name}", text, labels=[label])
     for key, value in values.items():
         family.add_metric([key], value)

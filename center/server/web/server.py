@@ -16,7 +16,7 @@ from copac.common.errors import InputError
 from copac.common.net.address import Address, is_loopback
 
 if TYPE_CHECKING:
-    from copac.common.net.kit import Kit
+    from copac.common.net.credentials import Credentials
 
 log = logging.getLogger(__name__)
 
@@ -39,18 +39,22 @@ def serve_http(
     address: Address,
     status: Callable[[], pb.StatusResponse],
     token: Callable[[], str],
-    kit: "Kit | None" = None,
+    credentials: "Credentials | None" = None,
+    report: Callable[[str], str | None] = lambda job: None,
 ) -> Iterator[Address]:
-    """Serves HTTP for the block, yielding the bound address. Both callables run on threads."""
-    if kit is None and not is_loopback(address.host):
+    """Serves HTTP for the block, yielding the bound address. The callables run on threads.
+
+    `report` gives a finished job's report as HTML.
+    """
+    if credentials is None and not is_loopback(address.host):
         raise InputError(f"--http {address} is not on loopback, so it needs --certs")
     try:
-        server = _Server(address, kit.tls(ssl.PROTOCOL_TLS_SERVER) if kit else None)
+        server = _Server(address, credentials)
     except OSError as error:
         raise InputError(f"cannot listen on --http {address}: {error.strerror}") from None
     with server:
         bound = Address(address.host, server.server_address[1])
-        server.pages = Pages(status, token, kit.identity.hosts if kit else (), bound.port)
+        server.pages = Pages(status, report, token, credentials, bound.port)
         threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
         try:
             yield bound
@@ -64,9 +68,9 @@ class _Server(socketserver.ThreadingTCPServer):
     request_queue_size = CONNECTIONS
     pages: Pages
 
-    def __init__(self, address: Address, tls: ssl.SSLContext | None) -> None:
+    def __init__(self, address: Address, credentials: "Credentials | None") -> None:
         self.address_family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-        self._tls = tls
+        self._credentials = credentials
         self._slots = threading.Semaphore(CONNECTIONS)
         super().__init__((address.host, address.port), _Handler)
 
@@ -78,8 +82,8 @@ class _Server(socketserver.ThreadingTCPServer):
         # from loopback, where a browser need not be taught the authority.
         try:
             request.settimeout(PATIENCE_SECONDS)
-            if self._tls and request.recv(1, socket.MSG_PEEK) == TLS_HANDSHAKE:
-                request = self._tls.wrap_socket(request, server_side=True)
+            if self._credentials and request.recv(1, socket.MSG_PEEK) == TLS_HANDSHAKE:
+                request = self._credentials.kit.tls.wrap_socket(request, server_side=True)
             with request:
                 super().finish_request(request, client_address)
         except OSError as error:
