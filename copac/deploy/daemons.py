@@ -66,8 +66,6 @@ def run_center(
 
         new = not (state / FILE).exists()
         with closing(Store(private_folder(state))) as store:
-            if new:
-                log.warning("starting with an empty store", extra={"state": state})
             center = Center(store, patience, credentials.expiries if credentials else None)
             kit, status = credentials and credentials.kit, partial(on_loop, center.status)
             if not (state / "token").exists() and not kit:
@@ -77,6 +75,8 @@ def run_center(
                 with serve_http(http_address, status, token, credentials, report_page) as web:
                     address = Address(host, port)
                     log.info("listening", extra={"grpc": address, "http": web, "tls": bool(kit)})
+                    if new:
+                        log.warning("starting with an empty store", extra={"state": state})
                     print(f"Listening on {address}")
                     origin = _origin(web, kit.identity.hosts if kit else ())
                     print(f"Live page: {origin}/?token={token()}", flush=True)
