@@ -56,6 +56,7 @@ class Access(grpc.aio.ServerInterceptor):
         async def guarded(request: Any, context: "grpc.aio.ServicerContext[Any, Any]") -> Any:
             (pem,) = context.auth_context()["x509_pem_cert"]
             caller = Identity.of(pem)
+            expiries, expires = self._credentials.expiries.times, caller.expires.timestamp()
             aborted: asyncio.Future[None] = asyncio.Future()
             self._calls[aborted] = caller
             if self._monitor is None or self._monitor.done():
@@ -64,10 +65,12 @@ class Access(grpc.aio.ServerInterceptor):
                 self._reload_revocations()
                 if denial := self._certificate_error(caller):
                     raise denial
-                self._credentials.expiries.times[caller.name] = caller.expires.timestamp()
+                expiries[caller.name] = expires
                 call = _checked_call(caller, method, getattr(handler, kind), request, context)
                 return await until_first(aborted, call)
             except DeniedError as denial:
+                if caller.serial in self._revoked and expiries.get(caller.name) == expires:
+                    del expiries[caller.name]  # nobody will renew it
                 extra = {"caller": caller.name, "peer": context.peer(), "method": method}
                 log.warning("call refused", extra=extra | {"reason": str(denial)})
                 await context.abort(denial.code, str(denial))

@@ -54,9 +54,10 @@ def against(certs, scenario):
 
     async def run():
         with closing(Store()) as store:
-            center = Center(store)
+            credentials = certs and Credentials(certs)
+            center = Center(store, expiries=certs and credentials.expiries)
             async with (
-                listening(center, "127.0.0.1:0", certs and Credentials(certs)) as port,
+                listening(center, "127.0.0.1:0", credentials) as port,
                 asyncio.timeout(60),
             ):
                 await until_first(scenario(f"127.0.0.1:{port}"), center.work())
@@ -226,6 +227,8 @@ def test_open_streams_end_when_a_certificate_is_revoked_or_runs_out(authority):
                 assert await refusal(call.read()) == (Code.UNAUTHENTICATED, reason)
             status = await Operator(address, authority.issue("operator")).status()
             assert [player.name for player in status.players if player.connected] == ["west"]
+            holders = [certificate.holder for certificate in status.certificates]
+            assert holders == ["authority", "brief", "center", "operator", "west"]
             async with joined(address, authority.issue("east"), "east"):
                 pass
 
