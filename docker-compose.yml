@@ -15,6 +15,11 @@ x-client: &client
   COPAC_CERTS: /kit
   no_proxy: center  # Docker may hand the host's proxy to every container
 
+x-operator: &operator
+  <<: *common
+  environment: *client
+  volumes: ["operator-kit:/kit:ro", "reports:/out"]
+
 x-player: &player
   <<: *common
   command: player
@@ -97,16 +102,13 @@ services:
     volumes: ["west-kit:/kit:ro", "west-data:/data:ro", "west-state:/state"]
 
   # docker compose run --rm operator status
-  operator: &operator
-    <<: *common
+  operator:
+    <<: *operator
     profiles: [operator]
-    environment: *client
-    volumes: ["operator-kit:/kit:ro", "reports:/out"]
 
   # Runs one job and exits. `docker compose cp job:/out/. .` fetches its report.
   job:
     <<: *operator
-    profiles: []
     command: run --sites 4 --out /out
     depends_on:
       center: {condition: service_healthy}

@@ -3,10 +3,12 @@
 import io
 import json
 import os
+import secrets
 import shutil
 import subprocess
 import tarfile
 import urllib.request
+from contextlib import contextmanager
 from pathlib import Path
 
 import docker
@@ -23,16 +25,15 @@ SITES = ("east", "north", "south", "west")
 
 
 class Cluster:
-    def __init__(self, engine):
-        self.engine = engine
-        self.project = f"copac-test-{os.getpid()}"
+    def __init__(self, engine, program):
+        self.engine, self.program = engine, program
+        self.project = f"copac-test-{secrets.token_hex(4)}"
         self.files = ["--file", "docker-compose.yml"]
         self.ports = {"COPAC_PORT": str(free_port()), "COPAC_HTTP_PORT": str(free_port())}
 
     def compose(self, *arguments, check=True):
-        program = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
         done = subprocess.run(
-            [*program, "--project-name", self.project, *map(str, [*self.files, *arguments])],
+            [*self.program, "--project-name", self.project, *map(str, [*self.files, *arguments])],
             cwd=ROOT,
             env=os.environ | self.ports,
             stdin=subprocess.DEVNULL,
@@ -46,7 +47,8 @@ class Cluster:
         return self.compose("run", "--rm", "operator", *arguments).stdout
 
     def __getitem__(self, service):
-        return self.engine.containers.get(f"{self.project}-{service}-1")
+        separator = "_" if self.program == [DEBIAN] else "-"
+        return self.engine.containers.get(separator.join([self.project, service, "1"]))
 
     def read(self, service, path):
         chunks, _ = self[service].get_archive(path)
@@ -57,13 +59,13 @@ class Cluster:
         return all(self[service].health == "healthy" for service in services)
 
 
-@pytest.fixture(scope="module")
-def cluster():
+@contextmanager
+def brought_up(*program):
     try:
         engine = docker.from_env()
     except docker.errors.DockerException as error:
         unavailable(f"needs a container engine: {error}")
-    cluster = Cluster(engine)
+    cluster = Cluster(engine, list(program))
     # Under Podman the image is built beforehand, as Compose's builder needs Docker.
     if "Podman" not in json.dumps(engine.version()):
         cluster.compose("build")
@@ -74,6 +76,13 @@ def cluster():
     finally:
         print(cluster.compose("logs", "--tail", 30, check=False).stdout)
         cluster.compose("down", "--volumes", "--remove-orphans")
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    standalone = shutil.which("docker-compose") not in (None, DEBIAN)
+    with brought_up(*(["docker-compose"] if standalone else ["docker", "compose"])) as cluster:
+        yield cluster
 
 
 @pytest.fixture
@@ -89,13 +98,6 @@ def status(cluster, cli, tmp_path):
         return json.loads(done.stdout)
 
     return ask
-
-
-def test_debians_docker_compose_accepts_the_file():
-    if not Path(DEBIAN).exists():
-        unavailable("needs the docker-compose package")
-    done = subprocess.run([DEBIAN, "config", "--services"], cwd=ROOT, capture_output=True)
-    assert done.returncode == 0 and b"center" in done.stdout, done.stderr
 
 
 def test_up_runs_a_job_and_leaves_its_report(cluster, status, tmp_path):
@@ -196,3 +198,13 @@ def test_containers_stop_cleanly(cluster):
     cluster.compose("stop")
     for service in ("certs", "center", *SITES):
         assert cluster[service].attrs["State"]["ExitCode"] == 0, service
+
+
+def test_debians_docker_compose_runs_the_job_too():
+    if not Path(DEBIAN).exists():
+        unavailable("needs the docker-compose package")
+    with brought_up(DEBIAN) as cluster:
+        assert cluster["job"].attrs["State"]["ExitCode"] == 0
+        report = json.loads(cluster.read("job", "/out/report.json"))
+        assert sorted(report["sites"]) == list(SITES)
+        assert report["job"] in cluster.operator("status")
