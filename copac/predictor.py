@@ -47,14 +47,16 @@ class Predictor:
         table: Any,
         encoding: str | None = None,
         dictionary: str | os.PathLike[str] | None = None,
+        ignore_units: bool = False,
     ) -> Iterator[Rows]:
         """The table's rows, few enough at a time for their design matrix to stay small.
 
-        A `dictionary` is read in place of the one that the model file carries.
+        A `dictionary` is read in place of the one that the model file carries. A table that is
+        plainly in other units is refused, unless `ignore_units`.
         """
         entries = read_dictionary(os.fspath(dictionary)) if dictionary else self.file.dictionary
         schema = self.file.schema
-        cells = read_rows(table, self.file, encoding, entries)
+        cells = read_rows(table, self.file, encoding, entries, ignore_units)
         step = max(1, BLOCK_CELLS // (schema.features + schema.outputs))
         for start in range(0, len(next(iter(cells.values()))), step):
             x = schema.encode(cells, slice(start, start + step))

@@ -15,6 +15,7 @@ from copac.common.data.table import (
     Cells,
     Numbers,
     Texts,
+    as_words,
     find_name,
     is_yes_no,
     normalize_text,
@@ -115,8 +116,9 @@ def encode_column(cells: Cells, column: pb.Column, rows: Ints | slice) -> Floats
     if isinstance(cells, Numbers) and column.kind != pb.KIND_TEXT:
         serial = column.kind == pb.KIND_DATE and not cells.date
         return cells.values[rows] - SERIAL_1970 if serial else cells.values[rows]
-    if isinstance(cells, Texts) and column.kind != pb.KIND_DATE:
-        places = places_in(column.categories if column.kind == pb.KIND_TEXT else "01", cells)[rows]
+    if column.kind != pb.KIND_DATE:
+        words = cells if isinstance(cells, Texts) else as_words(cells)
+        places = places_in(column.categories if column.kind == pb.KIND_TEXT else "01", words)[rows]
         return np.where(places < 0, np.nan, places).astype(np.float32)
     # Otherwise, agreement lets a site differ in kind only where it has next to no values.
     return np.full(len(cells), np.nan, np.float32)[rows]

@@ -66,6 +66,12 @@ class Texts:
 Cells: TypeAlias = Numbers | Texts
 
 
+def as_words(cells: Numbers) -> Texts:
+    """Returns 0 and 1 as words, to be matched with no and yes. Any other number is empty."""
+    codes = np.where((cells.values == 0) | (cells.values == 1), cells.values, -1)
+    return Texts(codes.astype(np.int32), ("0", "1"))
+
+
 def normalize_text(word: str) -> str:
     """Returns the canonical form in which names, categories and labels are compared.
 

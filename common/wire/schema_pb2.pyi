@@ -136,7 +136,10 @@ class Summary(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     COLUMN_FIELD_NUMBER: _builtins.int
+    OTHER_KIND_FIELD_NUMBER: _builtins.int
     COUNTS_FIELD_NUMBER: _builtins.int
+    other_kind: Global___Kind.ValueType
+    """What else the numbers could be: 0 and 1 could be no and yes, and serial numbers dates."""
     @_builtins.property
     def column(self) -> Global___Column: ...
     @_builtins.property
@@ -147,11 +150,12 @@ class Summary(_message.Message):
         self,
         *,
         column: Global___Column | None = ...,
+        other_kind: Global___Kind.ValueType = ...,
         counts: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["column", b"column"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["column", b"column", "counts", b"counts"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["column", b"column", "counts", b"counts", "other_kind", b"other_kind"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

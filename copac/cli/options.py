@@ -49,7 +49,7 @@ SITE: dict[str, tuple[Any, str, str]] = {
     "share_with": (str, "WHO", "Who may see those rows: center or everyone."),
     "noise": (float, "ETA", "The known rate of flipped labels, below 0.5."),
     "exclude": (list[str], "COL", "Never use or mention this column; repeatable."),
-    "keep": (list[str], "COL", "Use this column though it looks like an identifier; repeatable."),
+    "keep": (list[str], "COL", "Use a column that looks like an id or the label; repeatable."),
     "group": (str, "COL", "The column that names a row's subject, such as a patient id."),
     "independent_rows": (bool, "", "Declare that no two rows share a subject."),
     "min_group": (int, "N", "The smallest group of rows that a summary may describe."),

@@ -24,6 +24,9 @@ def predict(
     dictionary: Annotated[
         Path | None, Option(metavar="FILE", help="A dictionary, in place of the model's own.")
     ] = None,
+    ignore_units: Annotated[
+        bool, Option("--ignore-units", help="Go on though a column seems to be in other units.")
+    ] = False,
 ) -> None:
     """Print a model's prediction for each row, as CSV.
 
@@ -36,7 +39,9 @@ def predict(
     from copac.predictor import load
     from copac.reports.predictions import as_csv
 
-    for text in as_csv(load(model), file, encoding=encoding, dictionary=dictionary):
+    for text in as_csv(
+        load(model), file, encoding=encoding, dictionary=dictionary, ignore_units=ignore_units
+    ):
         sys.stdout.buffer.write(text.encode())
 
 

@@ -41,6 +41,7 @@ def site_data(site: pb.SiteReport) -> dict[str, Any]:
     return {
         "rows": site.rows,
         **plain(site.outcome),
+        "best_of_jobs_bound": best_of_jobs_bound(site.outcome),
         **plain(site.traffic),
         "lost": site.lost,
         "withheld": {entry.column: entry.reason for entry in site.withheld},
@@ -48,6 +49,16 @@ def site_data(site: pb.SiteReport) -> dict[str, Any]:
         "noise": site.noise,
         "neighbours": list(site.neighbours),
     }
+
+
+def best_of_jobs_bound(outcome: pb.Outcome) -> float | None:
+    """Returns the bound that holds even if this job was picked as the best on its table."""
+    from copac.common.stats.bounds import upper_bound
+
+    if not outcome.earlier_jobs or not outcome.HasField("error_bound"):
+        return None
+    rows, share = outcome.bound_rows, outcome.delta_share / (outcome.earlier_jobs + 1)
+    return upper_bound(round(outcome.error * rows), rows, share)
 
 
 def round_data(round_: pb.RoundReport) -> dict[str, Any]:

@@ -114,6 +114,11 @@ def remarks(report: Report) -> list[str]:
         found = [site["reason"]] if site["reason"] else []
         found += [f"column {c!r} stayed at the site: {why}" for c, why in site["withheld"].items()]
         found += site["notes"]
+        if site["best_of_jobs_bound"] is not None:
+            found.append(
+                f"if this job is picked as the best of {site['earlier_jobs'] + 1} on the same "
+                f"table, the bound is {bound(site['best_of_jobs_bound'])}"
+            )
         if site["unlabelled_rows"]:
             found.append(f"left out {counted(site['unlabelled_rows'], 'row')} without a label")
         for remark in found:

@@ -31,7 +31,7 @@ class Dataset:
     withheld: dict[str, str]  # columns that stay at the site, with the reason
     unlabelled: int  # rows left out for want of a label
     quoted: bool = False  # the labels were typed as text, whatever they look like
-    copies: bool = False  # the subjects are only sets of equal rows, and may be coincidences
+    copies: bool = False  # the subjects are only sets of twins, and may be coincidences
     # The dictionary's entries, by the names in `features` and `label_name`.
     declared: dict[str, Declared] = field(default_factory=dict)
     notes: tuple[Note, ...] = ()  # what was assumed or left out
@@ -102,7 +102,7 @@ def from_sheet(sheet: Sheet, options: SiteOptions) -> Dataset:
     if not features:
         hint = f"; {listed(list(screening.withheld))} must stay at the site (see --keep)"
         raise InputError(f"it has no column to learn from{hint if screening.withheld else ''}")
-    if repeating_ids and not (screening.doubt or options.group or options.independent_rows):
+    if repeating_ids and not (options.group or options.independent_rows):
         screening.doubt = doubt("a column given to --exclude", "with its name")
     if group_index is not None and group_index not in excluded:
         screening.withheld[names[group_index]] = "it names each row's subject"

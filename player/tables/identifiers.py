@@ -17,6 +17,7 @@ PERSONAL = re.compile(
     r"|u?subjid|patient|subject|participant|person|individual|respondent|customer|client|user"
     r"|mrn|ssn|iban|e?mail(address)?|(tele|mobile|cell)?phone(no|number)?|(street|home)?address)"
 )
+SUBJECT_ID = re.compile(rf"({PERSON}|study)(id|no|nr|number)|u?subjid|patient|subject|id|mrn")
 ID_WORD = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|mrn|ssn)$|^id[\W_])|[a-z](Id|ID)$")
 # Unrelated people share these names, so a repeat does not imply the same subject.
 SHARED = re.compile(r"(first|last|given|middle|sur|fore|family)[\W_]?name", re.IGNORECASE)
@@ -35,6 +36,11 @@ TWIN = re.compile(r" \(\d+\)$")  # the number of a column that repeats a name
 
 def named_as_id(name: str) -> bool:
     return bool(PERSONAL.fullmatch(re.sub(r"[\W_]", "", TWIN.sub("", name).lower())))
+
+
+def is_subject_id(name: str) -> bool:
+    """Whether the name says that each subject has one such id, unlike a phone number."""
+    return bool(SUBJECT_ID.fullmatch(re.sub(r"[\W_]", "", name.lower())))
 
 
 def hints_at_id(name: str) -> bool:

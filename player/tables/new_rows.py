@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from copac.common import pb
-from copac.common.data.dictionary import Dictionary
+from copac.common.data.dictionary import Dictionary, advice
 from copac.common.data.schema import Schema, places_in
-from copac.common.data.table import Cells, Texts, fold_text, normalize_text
+from copac.common.data.table import Cells, Numbers, Texts, fold_text, normalize_text
 from copac.common.errors import InputError
 from copac.common.models.file import ModelFile
 from copac.common.phrases import counted, listed
@@ -15,25 +15,46 @@ from copac.player.tables.reading.column import Want
 from copac.player.tables.reading.notes import Note
 from copac.player.tables.reading.sheet import Sheet
 from copac.player.tables.reading.tables import opened, read
+from copac.player.tables.units import are_far
 
 WANTS = {pb.KIND_NUMBER: Want.NUMBER, pb.KIND_DATE: Want.DATE, pb.KIND_TEXT: Want.TEXT}
+FEWEST_ROWS = 5  # fewer may be extreme cases, and only get a warning
 FAR = 20  # standard deviations
 
 
 def read_rows(
-    data: Any, file: ModelFile, encoding: str | None, dictionary: Dictionary
+    data: Any, file: ModelFile, encoding: str | None, dictionary: Dictionary, ignore_units: bool
 ) -> dict[str, Cells]:
     """Reads a model's columns from a path or a data frame, ignoring any others."""
     schema, literal = file.schema, file.version == 1
     with opened(data, [c.name for c in schema.columns], encoding, dictionary, literal) as sheet:
         places = locate(sheet, schema)
-        found = read(sheet, {j: WANTS[column.kind] for j, column in places.items()})
+        found = read(sheet, {j: want(column, literal) for j, column in places.items()})
+        if not (literal or ignore_units):
+            for j, column in places.items():
+                check_units(column, found[j])
         for j, column in places.items():
             if literal and isinstance(cells := found[j], Texts):
                 found[j] = as_format_1(cells, column)
             if note := shift_warning(column, found[j]):
                 sheet.notes.append(Note(f"column {column.name!r}: {note}"))
     return {column.name: found[j] for j, column in places.items()}
+
+
+def want(column: pb.Column, literal: bool) -> Want:
+    """Returns what to read a column as. One of 0 and 1 may be spelled as no and yes."""
+    flag = column.kind == pb.KIND_NUMBER and len(column.cuts) < 4 and 0 <= column.center <= 1
+    return Want.FLAG if flag and not literal else WANTS[column.kind]
+
+
+def check_units(column: pb.Column, cells: Cells) -> None:
+    """Refuses a column that is plainly in other units than the model was trained on."""
+    enough = np.count_nonzero(cells.filled) >= FEWEST_ROWS
+    if enough and isinstance(cells, Numbers) and are_far(cells.values, column):
+        raise InputError(
+            f"column {column.name!r} seems to be in other units than in training; to convert it, "
+            f"{advice(column.name, 'scale = FACTOR')}, or give --ignore-units to go on"
+        )
 
 
 def as_format_1(cells: Texts, column: pb.Column) -> Texts:
@@ -51,7 +72,10 @@ def shift_warning(column: pb.Column, cells: Cells) -> str | None:
         if new:
             unknown = "with a category that the model does not know"
             return f"{counted(new, 'cell')} {unknown} taken as empty"
-    elif np.median(np.abs(cells.values[cells.filled] - column.center)) > FAR * column.scale:
+    elif (
+        are_far(cells.values, column)
+        or np.nanmedian(np.abs(cells.values - column.center)) > FAR * column.scale
+    ):
         return "most values are far from those in training; is the unit the same?"
     return None
 

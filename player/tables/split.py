@@ -13,8 +13,8 @@ import numpy as np
 
 from copac.common.arrays import Array, Ints, random_source
 from copac.common.data.table import Cells, Texts, normalize_text
+from copac.player.tables.closeness import agreement, raw_values
 from copac.player.tables.dataset import Dataset
-from copac.player.tables.subjects import agreement, raw_values
 
 CERTIFICATE_SHARE = 0.2
 STEERING_SHARE = 0.1

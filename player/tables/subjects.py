@@ -10,10 +10,13 @@ import numpy as np
 from copac.common.arrays import Array, Ints, Mask, random_source
 from copac.common.data.table import Cells, Numbers, Texts, normalize_text
 from copac.common.settings import SiteOptions
+from copac.player.tables.closeness import raw_values, renumbered
+from copac.player.tables.dependence import MIN_SUBJECTS, dependence
 from copac.player.tables.identifiers import (
     UNNAMED,
     are_terms,
     is_repeating_id,
+    is_subject_id,
     is_whole,
     names_subjects,
     singles_out,
@@ -21,8 +24,12 @@ from copac.player.tables.identifiers import (
 from copac.player.tables.reading.notes import Note
 
 SAMPLE = 5000  # rows on which columns are compared with each other
-MIN_SUBJECTS = 50  # subjects to learn from; a guess must not leave fewer
+GAPS = 0.1  # the share of rows that may lack their subject's id
 OTHER_COLUMNS = 30  # columns compared, to test whether a column's groups are subjects
+FILL = (
+    "is empty in many rows, as when an id stands only in a subject's first row, so the rows may "
+    "not be independent; fill it in"
+)
 
 
 @dataclass
@@ -66,16 +73,26 @@ def screen(
 
     if group is not None:
         found.subjects = subjects_of(group)
+        if group.filled.mean() < 1 - GAPS:
+            found.doubt = f"the column given to --group {FILL}"
     elif features and not options.independent_rows:
-        if not ids:
-            screen_copies([*features.values()], found)
-        if (ids or suspects) and not found.doubt:
-            name, found.copies = (ids or suspects)[0], False
+        gappy = (n for n in found.withheld if is_subject_id(n) and columns[n].filled.any())
+        if sparse := next((n for n in gappy if columns[n].filled.mean() < 1 - GAPS), None):
+            found.doubt = f"column {sparse!r} {FILL}, or give --independent-rows"
+        elif ids or suspects:
+            name = (ids or suspects)[0]
             found.doubt = doubt(f"column {name!r}", shlex.quote(name))
             # Splitting by the likely subject keeps the error honest, and each summary of several.
-            found.subjects = subjects_of(columns[name])
-        if found.subjects is not None and found.doubt and found.subjects.max() < MIN_SUBJECTS:
-            found.subjects = None
+            subjects = subjects_of(columns[name])
+            found.subjects = subjects if subjects.max() >= MIN_SUBJECTS else None
+        else:
+            screen_rows([*features.values()], label, found)
+    for name, cells in features.items():
+        if name not in kept and not found.doubt and restates(cells, label):
+            found.doubt = (
+                f"column {name!r} restates the label, one to one; if it is known only after the "
+                f"outcome give --exclude {shlex.quote(name)}, and if before, --keep it"
+            )
     return found
 
 
@@ -86,36 +103,45 @@ def doubt(column: str, argument: str) -> str:
     )
 
 
-def screen_copies(columns: list[Cells], found: Screening) -> None:
-    """Groups duplicate rows as one subject, if they agree in more detail than chance allows."""
-    hashes = np.zeros(len(columns[0]), np.uint64)
-    for cells in columns:
-        hashes ^= raw_values(cells).view(np.uint32)
-        hashes *= np.uint64(0x9E3779B97F4A7C15)
-        hashes ^= hashes >> np.uint64(29)
-    ordered = np.sort(hashes)
-    if np.count_nonzero(ordered[1:] == ordered[:-1]) < 0.03 * len(hashes):
-        return
-    _, firsts, counts = np.unique(hashes, return_index=True, return_counts=True)
-    expected_collisions = len(firsts) ** 2 / 2
-    for cells in columns:
-        expected_collisions *= agreement(raw_values(cells)[firsts])
-    if expected_collisions > 0.01 or (counts > 1).mean() < 0.03:
-        return
-    copies = len(hashes) - len(firsts)
-    found.subjects = renumbered(hashes)
-    if 3 * copies > len(hashes):
-        found.doubt = (
-            "many rows are exact copies of others, so they may not be independent; remove the "
-            "copies, name the subject's column with --group, or give --independent-rows"
+def screen_rows(columns: list[Cells], label: Cells, found: Screening) -> None:
+    twins = dependence(columns, label)
+    found.subjects, found.copies, found.doubt = twins.subjects, twins.copies, twins.doubt
+    if twins.subjects is not None and not twins.doubt:
+        text = "{} repeat another, in all columns or most; " + (
+            "the bound holds whether they are copies or coincidences, and may be tighter with "
+            "--independent-rows"
+            if twins.copies
+            else "each set counts as one subject, and the bound is for new subjects"
         )
-    else:
-        found.copies = True
-        text = (
-            "{} repeat another exactly; the bound holds whether they are copies or coincidences, "
-            "and may be tighter with --independent-rows"
-        )
-        found.notes.append(Note(text, copies, "row"))
+        found.notes.append(Note(text, len(label) - int(twins.subjects.max()) - 1, "row"))
+
+
+def restates(cells: Cells, label: Cells) -> bool:
+    """Whether the column's values and the label's classes match one to one.
+
+    So does a date of death with being dead, by whether it is filled.
+    """
+    if not isinstance(label, Texts):
+        return False
+    filled, values = cells.filled, raw_values(cells)
+    if 2 * np.count_nonzero(filled) > len(filled) and one_to_one(
+        values[filled], label.codes[filled]
+    ):
+        return True
+    return one_to_one(filled, label.codes)
+
+
+def one_to_one(values: Array, classes: Ints) -> bool:
+    for rows in slice(SAMPLE), slice(None):  # the first rows rule out most columns
+        found, firsts, places = np.unique(classes[rows], return_index=True, return_inverse=True)
+        paired = values[rows][firsts]
+        if len(np.unique(paired)) < len(found) or (paired[places] != values[rows]).any():
+            return False
+    # A few rows could match by chance, as one of so many ways to place the rarer classes.
+    ways = math.comb(
+        len(classes), min(len(classes) - int(np.bincount(classes, minlength=1).max()), 10)
+    )
+    return ways > 10**7 and len(classes) > 3 * len(found)
 
 
 def hidden_ids(
@@ -170,23 +196,7 @@ def is_dense(cells: Cells) -> bool:
     return bool(len(values) >= 0.9 * (values[-1] - values[0]))
 
 
-def agreement(values: Array) -> float:
-    """Returns the probability that two different rows have the same value."""
-    counts = np.unique(values, return_counts=True)[1].astype(float)
-    return float((counts * (counts - 1)).sum() / max(1, len(values) * (len(values) - 1)))
-
-
-def raw_values(cells: Cells) -> Array:
-    return cells.codes if isinstance(cells, Texts) else cells.values
-
-
 def ranked(cells: Cells) -> Cells:
     if isinstance(cells, Texts):
         return cells
     return Numbers(np.sort(cells.values).searchsorted(cells.values).astype(np.float32))
-
-
-def renumbered(keys: Array) -> Ints:
-    """Renumbers the keys from 0, in order of first appearance."""
-    _, firsts, inverse = np.unique(keys, return_index=True, return_inverse=True)
-    return firsts.argsort().argsort().astype(np.int32)[inverse]

@@ -16,6 +16,7 @@ from copac.common.losses import LOSSES
 from copac.common.settings import Settings, SiteOptions
 from copac.player.privacy.offer import summarize
 from copac.player.privacy.small_groups import fold_rare_classes
+from copac.player.tables.conforming import in_agreed_terms, in_agreed_units, other_kind
 from copac.player.tables.dataset import Dataset
 from copac.player.tables.reading.tables import as_numbers
 from copac.player.tables.source import Split, Splits
@@ -46,8 +47,11 @@ class TableSource:
         label = summary(data.label_name, self._quantity if regress else self._classes)
         label.column.quoted = data.quoted and looks_typed(label.column.categories)
         names = sorted(data.features, key=normalize_text)
+        columns = [summary(name, data.features[name]) for name in names]
+        for name, column in zip(names, columns, strict=True):
+            column.other_kind = other_kind(data.features[name])
         return pb.Offer(
-            columns=[summary(name, data.features[name]) for name in names],
+            columns=columns,
             label=label,
             training_rows=len(training),
             steering_rows=len(steering),
@@ -57,7 +61,16 @@ class TableSource:
         )
 
     def open(self, settings: Settings, schema: Schema) -> Splits:
-        training, steering, certificate = self._split(settings.seed)
+        data = in_agreed_terms(self._data, schema)
+        # Sites with the same rows draw the same lots only from the columns that they share.
+        training, steering, certificate = (
+            self._split(settings.seed)
+            if data is self._data
+            else split(data, settings.seed, self._least)
+        )
+        data, mismatches = in_agreed_units(data, schema, training)
+        for note in mismatches:
+            log.warning("%s: %s", self._name, note)
         unseen = None
         if (subjects := self._data.subjects) is not None and self._data.copies:
             dealt = subjects[np.r_[training, steering, certificate]]
@@ -73,24 +86,22 @@ class TableSource:
             y = self._quantity.values.astype(float)
 
         def laid_out(rows: Ints) -> Split:
-            x = schema.encode(self._data.features, rows)
+            x = schema.encode(data.features, rows)
             return Split(Rows(schema, x, y[rows], self._subjects(rows)), rows)
 
         parts = map(laid_out, (training, steering, certificate))
-        notes = tuple(note.public(self._least) for note in self._data.notes if note.text)
+        notes = tuple(note.public(self._least) for note in (*mismatches, *data.notes) if note.text)
         dictionary = {
             column.name: replace(entry, categories=None, range=None)
             for column in schema.columns
-            if (entry := self._data.declared.get(own_name(column.name, self._data.features)))
+            if (entry := data.declared.get(own_name(column.name, data.features)))
         }
         doubt = self._data.doubt
         return Splits(next(parts), next(parts), next(parts), doubt, unseen, notes, dictionary)
 
     def spell(self, label: str) -> str:
-        return next(
-            (word for word in self._classes.words if normalize_text(word) == normalize_text(label)),
-            label,
-        )
+        (place,) = places_in(self._classes.words, Texts(np.zeros(1, np.int32), (label,)))
+        return label if place < 0 else self._classes.words[place]
 
     def _subjects(self, rows: Ints) -> Ints | None:
         return None if self._data.subjects is None else self._data.subjects[rows]

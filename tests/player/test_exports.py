@@ -64,7 +64,7 @@ def advised(message):
     ],
 )
 def test_codes_are_distinct_categories_and_no_identifiers(read, name, codes):
-    table = frame(np.random.default_rng(0).choice(codes, ROWS), name, weight=WHOLE)
+    table = frame(np.random.default_rng(0).choice(codes, ROWS), name)
     data = read(table)
     assert words(data.features[name]) == table[name].tolist()
     assert data.doubt is None

@@ -84,9 +84,10 @@ def test_unique_ids_are_withheld_and_ordinary_columns_are_not():
     assert "RowNumber" in load(frame, SiteOptions(keep=("rownumber",))).features
 
 
-def test_rows_copied_wholesale_raise_a_doubt_and_a_few_copies_are_one_subject():
+def test_copies_of_a_row_are_one_subject():
     frame = people(np.random.default_rng(0), 200).round(1)
-    assert "copies" in load(pd.concat([frame] * 20), SiteOptions()).doubt
+    data = load(pd.concat([frame] * 20), SiteOptions())
+    assert (data.doubt, data.copies, data.subjects.tolist()) == (None, False, [*range(200)] * 20)
     data = load(pd.concat([frame, frame[:30]]), SiteOptions())
     assert (data.doubt, data.subjects.tolist()) == (None, [*range(200), *range(30)])
 
@@ -134,7 +135,7 @@ def test_bounds_by_subject_hold(options, seeds, allowed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["adult", "skin", "stroke", "avila", "shuttle", "parkinsons"])
+@pytest.mark.parametrize("name", ["adult", "skin", "stroke", "letter26", "shuttle", "parkinsons"])
 def test_public_tables_raise_no_false_alarm(case, name):
     for path in (case(name) / "train").iterdir():
         data = load(path, SiteOptions())

@@ -77,7 +77,7 @@ def test_a_column_that_is_empty_or_in_another_unit_is_remarked_on(caplog):
     model = fit(pd.DataFrame({"share": share, "label": share > 0.5}))
     model.predict(pd.DataFrame({"share": share}))
     assert not caplog.text
-    model.predict(pd.DataFrame({"share": 100 * share}))
+    model.predict(pd.DataFrame({"share": 100 * share}), ignore_units=True)
     assert "'share': most values are far from those in training" in caplog.text
     model.predict(pd.DataFrame({"share": np.nan, "other": share}))
     assert "'share': every cell is empty" in caplog.text

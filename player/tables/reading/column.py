@@ -16,6 +16,8 @@ import numpy as np
 from copac.common.arrays import Floats, Ints
 from copac.common.data.dictionary import Declared, advice
 from copac.common.data.table import (
+    NO,
+    YES,
     Cells,
     Numbers,
     Texts,
@@ -50,6 +52,7 @@ LARGEST = 1e30  # leaves room for arithmetic in float32
 class Want(Enum):
     ANY = auto()
     NUMBER = auto()
+    FLAG = auto()  # numbers, with yes and no as 1 and 0
     DATE = auto()
     TEXT = auto()
     KEY = auto()  # text whose spelling is not needed
@@ -64,6 +67,9 @@ class Column:
         self._want = declared_want(want, declared)
         self._spellings = {normalize_text(old): new for old, new in declared.values.items()}
         self._spellings |= dict.fromkeys(map(normalize_text, declared.missing or ()), "")
+        if self._want is Want.FLAG:
+            self._want = Want.NUMBER
+            self._spellings = dict.fromkeys(YES, "1") | dict.fromkeys(NO, "0") | self._spellings
         self._context = context
         self._codes: defaultdict[str, int] = defaultdict(count().__next__)
         self._first_rows: list[int] = []  # where each spelling first occurs

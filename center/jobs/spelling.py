@@ -1,0 +1,56 @@
+"""Respells the sites' offers where they plainly mean the same. Each site matches its own cells."""
+
+from collections import Counter
+from collections.abc import Mapping
+from copy import deepcopy
+
+from copac.common import pb
+from copac.common.data.schema import yes_and_no
+from copac.common.data.table import SERIAL_1970, normalize_name, normalize_text, truth
+
+
+def reconcile(offers: Mapping[str, pb.Offer]) -> dict[str, pb.Offer]:
+    """Returns offers that agree in the punctuation of names, in yes and no, and in dates."""
+    offers = deepcopy(dict(offers))
+    by_name: dict[str, list[pb.Summary]] = {}
+    for offer in offers.values():
+        twins = Counter(normalize_name(summary.column.name) for summary in offer.columns)
+        for summary in offer.columns:
+            name = summary.column.name
+            key = normalize_name(name) if twins[normalize_name(name)] == 1 else normalize_text(name)
+            by_name.setdefault(key, []).append(summary)
+    for summaries in by_name.values():
+        for summary in summaries:
+            summary.column.name = summaries[0].column.name
+        match_kinds(summaries)
+        match_answers([summary.column for summary in summaries])
+    match_answers([offer.label.column for offer in offers.values()])
+    return offers
+
+
+def match_kinds(summaries: list[pb.Summary]) -> None:
+    """Reads 0 and 1 as answers, and serial numbers as dates, where another site has those."""
+    columns = [summary.column for summary in summaries]
+    answers = any(yes_and_no(column.categories) for column in columns)
+    dates = any(column.kind == pb.KIND_DATE for column in columns)
+    for summary, column in zip(summaries, columns, strict=True):
+        if column.kind and answers and summary.other_kind == pb.KIND_TEXT:
+            column.CopyFrom(pb.Column(name=column.name, kind=pb.KIND_TEXT, categories=["0", "1"]))
+        elif column.kind and dates and summary.other_kind == pb.KIND_DATE:
+            column.kind = pb.KIND_DATE
+            column.center -= SERIAL_1970
+            column.cuts[:] = [cut - SERIAL_1970 for cut in column.cuts]
+
+
+def match_answers(columns: list[pb.Column]) -> None:
+    """Gives yes one spelling, and no one, at the sites whose categories are such answers."""
+    answering = [column for column in columns if yes_and_no(column.categories)]
+    spelling: dict[bool | None, str] = {}
+    # Words say more than digits.
+    for column in sorted(answering, key=lambda column: min(column.categories).isdecimal()):
+        for word in column.categories:
+            spelling.setdefault(truth(word), word)
+    for column in answering:
+        column.categories[:] = [
+            word if truth(word) is None else spelling[truth(word)] for word in column.categories
+        ]

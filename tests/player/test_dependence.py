@@ -1,0 +1,164 @@
+"""Dependent rows get a true bound or none, with the reason; independent ones raise no alarm."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import signal, stats
+
+import copac
+from copac.common.data.schema import Schema
+from copac.common.settings import Settings, SiteOptions
+from copac.player.tables.dataset import load
+from copac.player.tables.table_source import TableSource
+from tests import harness
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(0)
+
+
+def people(random, count, rarity=0):
+    x = random.normal(size=(count, 5)).round(3)
+    label = x[:, 0] - x[:, 1] + random.logistic(size=count) > rarity
+    return pd.DataFrame(x).add_prefix("m").assign(label=label)
+
+
+def patients(random, count):
+    """Coarse traits, such as any table of visits has."""
+    return pd.DataFrame(
+        {
+            "age": random.integers(20, 90, count),
+            "sex": random.choice(["f", "m"], count),
+            "height": random.normal(170, 9, count).round(),
+            "weight": random.normal(75, 12, count).round(),
+            "label": random.random(count) < 0.4,
+        }
+    )
+
+
+def readings(random, count=1200):
+    x = signal.lfilter([0.3], [1, -0.95], random.normal(size=(count, 5)), axis=0)
+    return pd.DataFrame(x[:, :4]).add_prefix("m").assign(label=x[:, 0] + x[:, 4] > 0)
+
+
+def test_visits_with_no_id_are_kept_on_one_side(random):
+    who = random.permutation(np.repeat(np.arange(300), random.integers(1, 9, 300)))
+    frame = patients(random, 300).iloc[who].assign(pulse=random.integers(50, 120, len(who)))
+    data = load(frame, SiteOptions())
+    assert (data.doubt, data.copies) == (None, False)
+    assert len(set(zip(who, data.subjects, strict=True))) == 300
+    assert data.subjects.max() > 290
+    site = copac.train({"a": frame}, "label", strategy="local", model="tree", in_process=True)
+    site = site.report["sites"]["a"]
+    assert site["error_bound"] > 0.4  # the labels are coin flips
+    assert "one subject" in site["notes"][0]
+
+
+def test_appended_exports_are_kept_on_one_side(random):
+    frame = pd.concat([people(random, 400)] * 2).assign(exported=random.random(800))
+    assert load(frame, SiteOptions()).subjects.tolist() == [*range(400)] * 2
+
+
+def oversampled(random, copies):
+    frame = people(random, 1200, rarity=4)
+    return pd.concat([frame, *[frame[frame.label]] * copies])
+
+
+def remeasured(random):
+    frame = pd.concat([people(random, 250)] * 4)
+    frame.iloc[:, :5] += random.normal(0, 0.04, (1000, 5))
+    return frame.sample(frac=1, random_state=0)
+
+
+def shuffled_readings(random):
+    days = pd.date_range("2020-01-01", periods=1200)
+    return readings(random).assign(day=days).sample(frac=1, random_state=0)
+
+
+def uneven_visits(random):
+    who = np.repeat(np.arange(300), random.geometric(0.2, 300))
+    return patients(random, 300).iloc[who].assign(pulse=random.integers(50, 120, len(who)))
+
+
+def first_row_ids(random):
+    return people(random, 600).assign(patient_id=[None if i % 3 else f"P{i}" for i in range(600)])
+
+
+def restated(random, **column):
+    frame = people(random, 200)
+    return frame.assign(**{n: np.where(frame.label, *cells) for n, cells in column.items()})
+
+
+@pytest.mark.parametrize(
+    ("make", "reason"),
+    [
+        (lambda random: oversampled(random, 1), "oversampling"),
+        (lambda random: oversampled(random, 20), "oversampling"),
+        (remeasured, "near copies"),
+        (readings, "time series"),
+        (shuffled_readings, "time series"),
+        (lambda random: pd.concat([people(random, 20)] * 9), "too few"),
+        (uneven_visits, "too uneven"),
+        (first_row_ids, "only in a subject's first row"),
+        (lambda random: restated(random, status=("dead", "alive")), "--exclude status"),
+        (lambda random: restated(random, died=(random.random(200), np.nan)), "--exclude died"),
+    ],
+)
+def test_no_bound_is_given_and_the_reason_is(random, make, reason):
+    assert reason in load(make(random), SiteOptions()).doubt
+
+
+def test_the_options_that_the_reasons_name_lift_them_or_not(random):
+    frame = restated(random, status=(2, 1))
+    for options in SiteOptions(keep=("status",)), SiteOptions(exclude=("status",)):
+        assert load(frame, options).doubt is None
+    assert "restates" in load(frame, SiteOptions(independent_rows=True)).doubt
+    assert load(readings(random), SiteOptions(independent_rows=True)).doubt is None
+    assert "first row" in load(first_row_ids(random), SiteOptions(group="patient_id")).doubt
+
+
+def flags(random):
+    frame = pd.DataFrame(random.integers(2, size=(1500, 8))).add_prefix("f")
+    return frame.assign(age=random.integers(20, 90, 1500), label=frame.f0 ^ frame.f1)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda random: people(random, 2000),
+        lambda random: people(random, 2000).sort_values(["label", "m2"]),
+        lambda random: people(random, 2000).round().sort_values(["m0", "m1", "m2", "m3", "m4"]),
+        lambda random: patients(random, 3000),
+        lambda random: patients(random, 1000).assign(pounds=lambda t: 2.2 * t.weight),
+        lambda random: patients(random, 150)[["age", "label"]],
+        lambda random: people(random, 500).assign(label=lambda t: t.m0 > 0),
+        lambda random: people(random, 500).assign(test=lambda t: t.label ^ (t.index < 3)),
+        flags,
+    ],
+)
+def test_independent_rows_raise_no_alarm(random, make):
+    data = load(make(random), SiteOptions())
+    assert (data.doubt, data.subjects) == (None, None)
+
+
+def test_sites_with_other_columns_draw_the_same_lots(random):
+    frame = people(random, 500)
+    wider = frame.assign(extra=random.random(500)).rename(columns={"m1": "M_1"}).iloc[::-1]
+    model = copac.train({"a": frame}, "label", model="linear", in_process=True).models["a"]
+    schema, options = Schema(model.file.schema.wire), SiteOptions()
+    splits = [
+        TableSource("", load(t, options), options).open(Settings(), schema) for t in (frame, wider)
+    ]
+    first, second = (sorted(each.certificate.take().x.tolist()) for each in splits)
+    assert first == second
+
+
+def test_a_later_job_also_gives_the_bound_for_the_best_of_all():
+    player = harness.player("a", harness.table(0))
+    reports = [harness.run([player], strategy="local", model="stump", seed=s) for s in range(3)]
+    assert reports[0]["sites"]["a"]["best_of_jobs_bound"] is None
+    site = reports[2]["sites"]["a"]
+    wrong, rows = round(site["error"] * site["bound_rows"]), site["bound_rows"]
+    exact = stats.beta.isf(0.05 / 3, wrong + 1, rows - wrong)
+    assert site["best_of_jobs_bound"] == pytest.approx(exact)
