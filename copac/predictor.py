@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -26,9 +26,11 @@ class Predictor:
         self.certificate = file.certificate
         schema = file.schema
         self.feature_names_in_ = np.array([column.name for column in schema.columns], object)
+        self.n_features_in_ = len(schema.columns)
+        self._estimator_type = "classifier" if schema.classes else "regressor"
         self._labels = typed(schema.classes, schema.wire.label.quoted)
-        self._order = self._labels.argsort()  # sklearn.metrics assumes sorted classes
-        self.classes_ = self._labels[self._order]
+        self.order = self._labels.argsort()  # sklearn.metrics assumes sorted classes
+        self.classes_ = self._labels[self.order]
 
     def predict(self, table: Any, **options: Any) -> Array:
         """Each row's label; in regression, its value. The options are those of `blocks`."""
@@ -40,7 +42,33 @@ class Predictor:
         if not len(self._labels):
             raise InputError("a regression has no probabilities")
         parts = [self.file.model.proba(rows) for rows in self.blocks(table, **options)]
-        return np.concatenate(parts)[:, self._order]
+        return np.concatenate(parts)[:, self.order]
+
+    def score(self, table: Any, y: Any, sample_weight: Any = None) -> float:
+        """Returns the accuracy on a table with these labels; in regression, R²."""
+        found, y = self.predict(table), np.ravel(y)
+        if len(self._labels):
+            return float(np.average(found == y, weights=sample_weight))
+        spread = np.average((y - np.average(y, weights=sample_weight)) ** 2, weights=sample_weight)
+        return float(1 - np.average((y - found) ** 2, weights=sample_weight) / spread)
+
+    def fit(self, *data: Any, **options: Any) -> NoReturn:
+        """Refuses, so that no cross-validation seems to refit. scikit-learn wants it to exist."""
+        raise InputError("a copac model cannot be fitted again: copac.train makes a new one")
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import ClassifierTags, InputTags, RegressorTags, Tags, TargetTags
+
+        return Tags(
+            self._estimator_type,
+            TargetTags(required=True),
+            classifier_tags=ClassifierTags() if len(self._labels) else None,
+            regressor_tags=None if len(self._labels) else RegressorTags(),
+            input_tags=InputTags(allow_nan=True, categorical=True, string=True),
+        )
 
     def blocks(
         self,

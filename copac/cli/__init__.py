@@ -41,7 +41,7 @@ def interruptible(command: Callable[..., None]) -> Callable[..., None]:
 
 
 for command in (
-    *(local.train, tables.predict, tables.inspect, local.demo, simulate.simulate),
+    *(local.train, tables.predict, tables.export, tables.inspect, local.demo, simulate.simulate),
     *(deploy.center, deploy.player, jobs.run, jobs.status, jobs.watch, jobs.cancel),
     *(deploy.prune, deploy.backup),
 ):

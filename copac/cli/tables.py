@@ -1,4 +1,4 @@
-"""The commands that read one table."""
+"""The commands that read one table or one model."""
 
 import json
 import sys
@@ -8,15 +8,17 @@ from typing import Annotated
 from typer import Argument, Option
 
 from copac.cli.options import Given, Json, Label, site_options
+from copac.common.errors import InputError
 from copac.common.settings import Settings, SiteOptions
 
 Table = Annotated[
     Path, Argument(metavar="FILE", help="A table: CSV, a workbook, Parquet, SPSS, Stata or SAS.")
 ]
+Model = Annotated[Path, Argument(metavar="MODEL", help="A model file.")]
 
 
 def predict(
-    model: Annotated[Path, Argument(metavar="MODEL", help="A model file.")],
+    model: Model,
     file: Table,
     encoding: Annotated[
         str | None, Option(metavar="NAME", help="The text encoding, if it is an unusual one.")
@@ -43,6 +45,29 @@ def predict(
         load(model), file, encoding=encoding, dictionary=dictionary, ignore_units=ignore_units
     ):
         sys.stdout.buffer.write(text.encode())
+
+
+def export(
+    model: Model,
+    onnx: Annotated[Path, Option(metavar="FILE", help="The ONNX file to write.")],
+) -> None:
+    """Write a model as ONNX, for use without copac.
+
+    Needs the extra `onnx`: pip install 'copac[onnx]'.
+
+    \b
+    Example:
+      copac export out/models/north.json --onnx north.onnx
+    """
+    from copac.predictor import load
+
+    try:
+        from copac.export.onnx_file import write_onnx
+    except ModuleNotFoundError as error:
+        raise InputError(f"export needs {error.name}: pip install 'copac[onnx]'") from None
+    if onnx.resolve() == model.resolve():
+        raise InputError(f"--onnx {onnx} would overwrite the model: name another file")
+    write_onnx(load(model), onnx)
 
 
 @site_options

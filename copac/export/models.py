@@ -1,0 +1,131 @@
+"""Each kind of model in ONNX: a function that adds its operators, and returns its scores."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import singledispatch
+from typing import Any
+
+import numpy as np
+
+from copac.common.data.schema import Schema
+from copac.common.errors import InputError
+from copac.common.losses.logistic import FLOOR
+from copac.common.models.model import Forest, Linear, Model, Tree, Vote
+from copac.common.models.shape import Shape, Split
+from copac.export.columns import Columns
+from copac.export.graph import Tensor
+
+
+@singledispatch
+def scores(model: Model, columns: Columns) -> Tensor:
+    """Doubles of shape (rows, outputs), as `Model.scores` gives them."""
+    raise InputError(f"a model of the kind {type(model).__name__} cannot be exported")
+
+
+@singledispatch
+def probabilities(model: Model, columns: Columns) -> Tensor:
+    """Doubles of shape (rows, classes), as `Model.proba` gives them."""
+    return columns.graph.op("Softmax", class_scores(model, columns), axis=1)
+
+
+def class_scores(model: Model, columns: Columns) -> Tensor:
+    """A score for each class. Of two classes, the first scores zero."""
+    found = scores(model, columns)
+    return columns.graph.op("Pad", found, [0, 1, 0, 0]) if columns.schema.outputs == 1 else found
+
+
+@scores.register
+def linear(model: Linear, columns: Columns) -> Tensor:
+    return columns.graph.op("MatMul", columns.design, model.weights.astype(float))
+
+
+@probabilities.register
+def vote_shares(model: Vote, columns: Columns) -> Tensor:
+    op, classes = columns.graph.op, np.arange(len(columns.schema.classes))
+    votes = []
+    for member, weight in zip(model.members, model.weights.astype(float), strict=True):
+        chosen = op("Equal", op("ArgMax", class_scores(member, columns), axis=1), classes)
+        votes.append(op("Where", chosen, weight, 0.0))
+    return op("Div", op("Sum", *votes), model.weights.sum(dtype=float))
+
+
+@scores.register
+def vote(model: Vote, columns: Columns) -> Tensor:
+    op = columns.graph.op
+    logs = op("Log", op("Add", vote_shares(model, columns), FLOOR))
+    return op("MatMul", logs, [[-1.0], [1.0]]) if columns.schema.outputs == 1 else logs
+
+
+@scores.register
+def forest(model: Forest, columns: Columns) -> Tensor:
+    graph, outputs = columns.graph, columns.schema.outputs
+    fields: dict[str, list[Any]] = defaultdict(list)
+    for number, tree in enumerate(model.trees or [Tree(Shape((None,)), np.zeros((1, outputs)))]):
+        for entry in tree_entries(number, tree, columns.schema):
+            for name, value in entry.items():
+                fields[name].append(value)
+    total = graph.op(
+        "TreeEnsembleRegressor", columns.x, domain="ai.onnx.ml", n_targets=outputs, **fields
+    )
+    return graph.op("Add", graph.double(total), model.base.astype(float))
+
+
+def tree_entries(number: int, tree: Tree, schema: Schema) -> Iterator[dict[str, Any]]:
+    """Yields a tree's nodes and leaf values, under the names of the operator's attributes.
+
+    A split is a chain of tests. Any that holds leads to one child, and the last leads to the other.
+    """
+
+    def node(place: int, mode: str, column: int = 0, value: float = 0, *to: int) -> dict[str, Any]:
+        true, false, missing = to or (0, 0, 0)
+        return {
+            "nodes_treeids": number,
+            "nodes_nodeids": place,
+            "nodes_modes": mode,
+            "nodes_featureids": column,
+            "nodes_values": float(value),
+            "nodes_truenodeids": true,
+            "nodes_falsenodeids": false,
+            "nodes_missing_value_tracks_true": missing,
+        }
+
+    nodes = tree.shape.nodes
+    chains = [tested_values(split, schema) if split else [0.0] for split in nodes]
+    starts = np.cumsum([0, *map(len, chains)]).tolist()
+    leaves = iter(tree.values.tolist())
+    for i, (split, right) in enumerate(zip(nodes, right_children(nodes), strict=True)):
+        if split is None:
+            yield node(starts[i], "LEAF")
+            for output, value in enumerate(next(leaves)):
+                leaf = {"target_treeids": number, "target_nodeids": starts[i]}
+                yield {**leaf, "target_ids": output, "target_weights": value}
+            continue
+        true, false = starts[i + 1], starts[right]
+        if split.members is None:
+            to = true, false, int(split.missing_left)
+            yield node(starts[i], "BRANCH_LEQ", split.column, chains[i][0], *to)
+            continue
+        if split.missing_left:
+            true, false = false, true
+        for place, value in enumerate(chains[i], starts[i]):
+            following = place + 1 if place + 1 < starts[i + 1] else false
+            yield node(place, "BRANCH_EQ", split.column, value, true, following, 0)
+
+
+def tested_values(split: Split, schema: Schema) -> list[float]:
+    """A number's threshold; or for text, the categories that go the other way than empty cells."""
+    if split.members is None:
+        return [float(np.r_[schema.cuts[split.column], np.inf][split.cut])]
+    left = split.goes_left(np.arange(schema.bin_counts[split.column]))
+    return [*map(float, np.flatnonzero(left != split.missing_left))] or [-1.0]
+
+
+def right_children(nodes: tuple[Split | None, ...]) -> list[int]:
+    """The place of each split's right child, in a tree given in preorder."""
+    rights, waiting = [0] * len(nodes), []
+    for i, split in enumerate(nodes):
+        if split:
+            waiting.append(i)
+        elif waiting:
+            rights[waiting.pop()] = i + 1
+    return rights
