@@ -4,7 +4,7 @@ PYTEST := $(BIN)/python -m pytest -q
 WIRE := copac/common/wire
 
 .PHONY: demo test test-slow test-system check lint types imports proto proto-check tree \
-	bench reproduce pins
+	bench audit reproduce pins
 
 demo: .venv/.installed
 	$(BIN)/copac demo
@@ -54,6 +54,10 @@ proto-check: .venv/.developing
 
 bench: .venv/.developing
 	$(BIN)/python -m benchmarks.bench $(FOLDER)
+
+audit: .venv/.developing
+	test -d .build/audit || $(BIN)/python -m pip install -q --no-deps --target .build/audit interpret-core
+	PYTHONPATH=.build/audit $(BIN)/python -m benchmarks.audit $(CASES)
 
 reproduce: .venv/.developing
 	$(BIN)/python -m benchmarks.reproduce

@@ -56,7 +56,7 @@ def many_players(sites: int, steps: int = 20) -> dict[str, float]:
 
         ends: list[pb.WatchResponse] = []
         asyncio.run(job())
-        report = finished(ends[0])
+        report = finished(ends[0]).report
         first, last = min(seen), max(seen)
         return {
             "sites with a model": sum(not site["lost"] for site in report["sites"].values()),

@@ -33,6 +33,10 @@ class Member:
         offered: int = getattr(self.offer, f"{split}_rows")
         return wanted if self.offer.endless and wanted is not None else offered
 
+    def subjects(self, rows: float) -> float:
+        """About how many subjects so many of its rows have."""
+        return rows / (self.offer.rows_per_subject or 1)
+
     @property
     def can_draw(self) -> bool:
         """Whether wanting more rows gets more."""
@@ -46,6 +50,7 @@ class Goal:
     epsilon: float | None = None  # clean error on the mixture; None asks for the best it can do
     delta: float = 0.05
     effort: int = 0  # how often to double the first sample size, after rounds that fell short
+    privacy: float = 0.5  # the part that it may spend of what is left of the privacy budget
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,7 @@ class Learned:
     error: float | None = None  # steering error on the mixture, on recorded labels
     can_grow: bool = False  # more effort might give a better model
     truncated: bool = False  # by --max-bytes
+    noised: bool = False  # more of the privacy budget would give a better model
 
 
 class Job:

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, TypeAlias
 
+from copac.center.aggregation import Aggregation, check_key
 from copac.center.job import BudgetSpentError, Goal, Job, Learned
 from copac.center.sites import SiteLostError, Sites
 from copac.common import pb
@@ -11,8 +12,9 @@ from copac.common.errors import CopacError, InputError
 from copac.common.phrases import joined
 from copac.common.plugins import import_all
 from copac.common.protocol.convert import settings_to_wire
-from copac.common.protocol.plan import plan
-from copac.common.settings import MODELS, Settings, one_of
+from copac.common.protocol.levels import job_mu
+from copac.common.protocol.plan import QUERIES, plan, sends_rows, strictest
+from copac.common.settings import LEVELS, MODELS, PRIVACY_EPSILON, Settings, one_of
 
 Learn: TypeAlias = Callable[[Job, Sites, Goal], Awaitable[Learned]]
 Run: TypeAlias = Callable[[Job, Sites], Awaitable[None]]
@@ -79,19 +81,37 @@ def discover() -> None:
     import_all("copac.center.jobs", "copac.center.learners", "copac.center.strategies")
 
 
-def check(settings: Settings) -> pb.Plan:
-    """The job's plan. Refuses settings that make no sense, naming some that would do."""
+def check(settings: Settings) -> tuple[Settings, pb.Plan]:
+    """The settings with their level of privacy, and the job's plan.
+
+    Refuses settings that make no sense, naming some that would do.
+    """
     discover()
     one_of("--kind", settings.kind, tuple(sorted(KINDS)))
-    return KINDS[settings.kind].plan(settings)
+    queries = plan(KINDS[settings.kind].plan(settings), each=[pb.Introduce])
+    most = strictest(queries)
+    level = settings.privacy or min(most, "standard", key=LEVELS.index)
+    if LEVELS.index(level) > LEVELS.index(most):
+        need = "sends rows" if sends_rows(queries) else "needs each site's exact sums"
+        raise InputError(
+            f"this method {need}, which --privacy {level} rules out: use --privacy {most}, or "
+            "--strategy personalized with --learner relay"
+        )
+    if settings.privacy_epsilon and level != "strict":
+        raise InputError("--privacy-epsilon needs --privacy strict")
+    epsilon = (settings.privacy_epsilon or PRIVACY_EPSILON) if level == "strict" else None
+    return replace(settings, privacy=level, privacy_epsilon=epsilon), queries
 
 
 async def run(sites: Sites, settings: Settings) -> pb.Report:
     """Shows the sites a job's plan, and runs it."""
-    start = pb.Start(sites=len(sites), plan=check(settings))
+    settings, queries = check(settings)
+    start = pb.Start(sites=len(sites), plan=queries)
     start.settings.CopyFrom(settings_to_wire(replace(settings, distances=None)))
     try:
         sites.tell(start)
+        keys = await sites.each(pb.Introduce(), pb.Key, check_key)
+        sites.board.holdings.aggregation = Aggregation(keys, job_mu(settings))
         report = await KINDS[settings.kind].run(sites, settings)
     except BudgetSpentError:
         raise InputError(
@@ -122,4 +142,7 @@ async def learn(job: Job, mixture: Sites, goal: Goal) -> Learned:
 def training_plan(settings: Settings) -> pb.Plan:
     method = STRATEGIES[settings.strategy]
     parts = [method.plan, *[LEARNERS[settings.learner].plan] * method.uses_learner]
-    return plan(*parts, each=(pb.Summarize, pb.Finish))
+    whole = plan(*parts, sums=[pb.Histogram], each=(pb.Summarize, pb.Finish))
+    if settings.privacy == "strict":  # the center makes up the shapes
+        whole.each[:] = [name for name in whole.each if QUERIES[name].reply != "TreeShape"]
+    return whole

@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 import numpy as np
 from google.protobuf.message import Message
 
+from copac.center.aggregation import Aggregation
 from copac.common import pb
 from copac.common.arrays import Floats
 from copac.common.errors import require
 from copac.common.models.model import Forest, Model, Vote, checked
-from copac.common.protocol import fixed_point
+from copac.common.protocol import fixed_point, levels
 from copac.common.protocol.envelope import wrap
+from copac.common.protocol.plan import QUERIES
 
 if TYPE_CHECKING:
     from copac.center.runtime.blackboard import Blackboard
@@ -24,6 +26,7 @@ Posts: TypeAlias = Message | Mapping[str, Message]
 """One post for all sites, or a post for each of some."""
 
 OWN = Forest([])  # stands for the model that each site last fitted alone
+HEADROOM = 8  # standard deviations of noise that a total has room for
 
 
 class SiteLostError(Exception):
@@ -54,7 +57,7 @@ class Holdings:
     """What the sites have been told, so that nothing is sent twice."""
 
     def __init__(self, sites: Iterable[str]) -> None:
-        self.weights = dict.fromkeys(sites, 1.0)
+        self.aggregation: Aggregation  # once the sites have sent their keys
         self.numbers: dict[Model, int] = {OWN: 0}
         self.holders: dict[Model, set[str]] = {OWN: set(sites)}
         self.free: list[int] = []
@@ -98,40 +101,59 @@ class Sites(Mapping[str, float]):
         self._post(posts, None)
 
     def each(
-        self, query: Posts, expect: type[R], check: Callable[[str, R], object] = lambda *_: None
+        self,
+        query: Posts,
+        expect: type[R],
+        check: Callable[[str, R], object] = lambda *_: None,
+        share: float = 0,
     ) -> Question[dict[str, R]]:
         """Asks for each site's own reply, and leaves out the sites that are dropped meanwhile.
 
         A site is dropped if its reply is not an `expect`, holds a number that is not finite, or
         makes `check(site, reply)` raise `MalformedError`.
         """
-        self._post(query, question := Question[dict[str, R]](self.board, expect, check, dict))
+        self._post(
+            query,
+            question := Question[dict[str, R]](self.board, expect, check, dict),
+            self.spend(query, 0, share),
+        )
         return question
 
-    def numbers(self, query: Posts, *shape: int) -> Question[dict[str, Floats]]:
-        """As `each`, for a query that could also be summed."""
+    def numbers(
+        self, query: Posts, *shape: int, bound: float = 0, share: float = 0
+    ) -> Question[dict[str, Floats]]:
+        """As `each`, for a query that could also be summed. Under noise, each site adds it all."""
 
         def read(replies: dict[str, pb.Numbers]) -> dict[str, Floats]:
             return {site: checked(reply.values, *shape) for site, reply in replies.items()}
 
         question = Question(self.board, pb.Numbers, lambda site, reply: read({site: reply}), read)
         question.size = 4 * math.prod(shape)
-        self._post(query, question)
+        self._post(query, question, self.spend(query, bound, share))
         return question
 
     def sum(
-        self, query: Message, shape: tuple[int, ...], bound: float, rows: float, step: float
+        self,
+        query: Message,
+        shape: tuple[int, ...],
+        bound: float,
+        rows: float,
+        step: float,
+        share: float = 0,
     ) -> Question[Floats]:
-        """Asks for the weighted total of the sites' numbers, in multiples of `step`.
+        """Asks for the weighted total of the sites' numbers. Masks hide each site's part.
 
-        A row adds at most `bound` to a number, and all rows together weigh at most `rows`.
+        A subject adds a vector no longer than `bound`, and all together weigh at most `rows`. The
+        total is in multiples of `step`; or under noise, it spends a `share` of the privacy budget.
         """
         top, size, count = max(self.values(), default=1), math.prod(shape), len(self)
-        for site in self:
-            if self._held.weights[site] != self[site] / top:
-                self.tell({site: pb.Cohort(weight=self[site] / top)})
-                self._held.weights[site] = self[site] / top
-        grid = fixed_point.grid_for(bound, rows / top, count, step / top)
+        self._held.aggregation.convene(
+            self, {site: float(np.float32(self[site] / top)) for site in self}
+        )
+        noise = self.noise(bound, share)
+        step = noise / math.sqrt(count) / 2 if noise else step
+        grid = fixed_point.grid_for((bound * rows + HEADROOM * noise) / top, count, step / top)
+        grid.serial = self._held.aggregation.next_serial()
 
         def check(site: str, reply: pb.Addend) -> None:
             require(len(reply.words) == question.size, "an array has the wrong size")
@@ -143,10 +165,40 @@ class Sites(Mapping[str, float]):
             return top * fixed_point.decode(np.sum(words, axis=0), grid).reshape(shape)
 
         question = Question(self.board, pb.Addend, check, read, math.ceil(size * grid.bits / 8))
-        post = wrap(query, pb.Post)
-        post.grid.CopyFrom(grid)
-        self.board.post(post, self, question)
+        self._post(
+            query,
+            question,
+            pb.Post(terms=pb.Terms(bound=bound), grid=grid),
+            self.spend(query, bound, share),
+        )
         return question
+
+    @property
+    def mu(self) -> float:
+        """The job's privacy budget; infinite if its sums are exact."""
+        return self._held.aggregation.mu
+
+    @property
+    def noised(self) -> bool:
+        return self.mu < math.inf
+
+    def noise(self, bound: float, share: float) -> float:
+        """The standard deviation of the noise in each number of a `sum` on these terms."""
+        parts = max(self.values(), default=1) * math.sqrt(len(self)) * levels.site_part(len(self))
+        return parts * levels.deviation(bound, share, self.mu)
+
+    def privacy_left(self, steering: bool = False) -> float:
+        """The share of the privacy budget that all these sites have left for some of their rows."""
+        return min((self._held.aggregation.left[site][steering] for site in self), default=1)
+
+    def spend(self, query: Posts, bound: float, share: float) -> pb.Post:
+        """Takes a query's share out of the sites' privacy budgets, and returns its terms."""
+        if not (share and self.noised):
+            return pb.Post()
+        posts = dict.fromkeys(self, query) if isinstance(query, Message) else query
+        for site, post in posts.items():
+            self._held.aggregation.left[site][QUERIES[type(post).__name__].steering] -= share
+        return pb.Post(terms=pb.Terms(bound=bound, share=share))
 
     def send(self, model: Model) -> int:
         """Gives a model to the sites that lack it, and returns the number that they know it by."""
@@ -184,9 +236,14 @@ class Sites(Mapping[str, float]):
             weights=vote.weights[known:].tolist(),
         )
 
-    def _post(self, posts: Posts, question: Question[Any] | None) -> None:
-        if isinstance(posts, Message):
-            self.board.post(wrap(posts, pb.Post), self, question)
-            return
-        for site in sorted(posts.keys() - self.board.lost.keys()):
-            self.board.post(wrap(posts[site], pb.Post), [site], question)
+    def _post(self, posts: Posts, question: Question[Any] | None, *terms: pb.Post) -> None:
+        addressed: list[tuple[Message, Iterable[str]]] = (
+            [(posts, self)]
+            if isinstance(posts, Message)
+            else [(posts[site], [site]) for site in sorted(posts.keys() - self.board.lost.keys())]
+        )
+        for message, sites in addressed:
+            post = wrap(message, pb.Post)
+            for part in terms:
+                post.MergeFrom(part)
+            self.board.post(post, sites, question)

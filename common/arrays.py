@@ -17,3 +17,12 @@ def random_source(seed: int, *purpose: str | int) -> Random:
     """An independent stream for each purpose, the same in every process."""
     digest = hashlib.sha256(repr((seed, *purpose)).encode()).digest()
     return np.random.default_rng(int.from_bytes(digest))
+
+
+def group_sums(terms: Floats, groups: Ints, size: int) -> Floats:
+    """Adds up the rows of `terms` by their groups, into an array of `size` rows."""
+    width = terms.shape[1]
+    if width <= 2:
+        return np.column_stack([np.bincount(groups, column, size) for column in terms.T]) * 1.0
+    cells = (groups[:, None] * width + np.arange(width)).ravel()
+    return np.bincount(cells, terms.ravel(), size * width).reshape(size, width) * 1.0

@@ -11,6 +11,8 @@ from copac.common import limits
 from copac.common.errors import InputError
 
 MODELS = ("auto", "stump", "tree", "trees", "linear")
+LEVELS = ("exact", "standard", "strict")  # of privacy, the weakest first
+PRIVACY_EPSILON = 3.0
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,8 @@ class Settings:
     distances: Distances | None = None
     similarity: str = "fits"
     kind: str = "train"
+    privacy: str | None = None  # unset, standard if the method allows it, and else exact
+    privacy_epsilon: float | None = None
 
     def __post_init__(self) -> None:
         plain_numbers(self)
@@ -55,6 +59,8 @@ class Settings:
         one_of("--constants", self.constants, ("practical", "paper"))
         one_of("--scaling", self.scaling, ("standard", "none"))
         one_of("--similarity", self.similarity, ("fits", "moments"))
+        one_of("--privacy", self.privacy or LEVELS[0], LEVELS)
+        between("--privacy-epsilon", self.privacy_epsilon, 0.01, 100)
         between("--epsilon", self.epsilon, 0, 1, " (for 10%, give 0.1)")
         between("--delta", self.delta, 0, 1)
         between("--step-size", self.step_size, 0, math.inf)
@@ -78,6 +84,7 @@ class SiteOptions:
     min_group: int = 5
     encoding: str | None = None
     dictionary: str | None = None  # a file's path
+    secret: str | None = None  # a file
 
     def __post_init__(self) -> None:
         plain_numbers(self)
@@ -102,6 +109,7 @@ class SiteOptions:
             "share_rows": None if share == "all" else int(share),
             "group": None if given.get("group") is None else str(given["group"]),
             "dictionary": str(given["dictionary"]) if given.get("dictionary") else None,
+            "secret": None if given.get("secret") is None else str(given["secret"]),
             "independent_rows": bool(given.get("independent_rows")),
         }
         return SiteOptions(**{**given, **tidy})

@@ -69,9 +69,7 @@ def train(
 def job_settings(given: Mapping[str, Any]) -> Settings:
     if isinstance(given.get("distances"), str | os.PathLike):
         given = {**given, "distances": read_distances(Path(given["distances"]))}
-    settings = Settings(**given)
-    registry.check(settings)
-    return settings
+    return registry.check(Settings(**given))[0]
 
 
 def site_options(name: str, sites: Mapping[str, Any], given: Mapping[str, Any]) -> SiteOptions:

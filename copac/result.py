@@ -25,31 +25,39 @@ log = logging.getLogger(__name__)
 class Result:
     report: Report
     model_files: Mapping[str, str] = field(default_factory=dict)  # each site's, as text
+    shared_file: str = ""  # the consortium's model, as text; none if each site learned alone
     blackboard: Sequence[pb.Entry] = ()  # without rows; from `run_job` alone
 
     @cached_property
     def models(self) -> dict[str, Predictor]:
         return {site: Predictor(ModelFile.loads(text)) for site, text in self.model_files.items()}
 
+    @cached_property
+    def shared(self) -> Predictor | None:
+        return Predictor(ModelFile.loads(self.shared_file)) if self.shared_file else None
+
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Writes `report.json`, `report.html` and `models/SITE.json`."""
+        """Writes `report.json`, `report.html`, `shared.json` and `models/SITE.json`."""
         files = {f"models/{file_name(site)}.json": text for site, text in self.model_files.items()}
         files["report.json"] = json.dumps(self.report, indent=1) + "\n"
         files["report.html"] = render(self.report)
+        if self.shared_file:
+            files["shared.json"] = self.shared_file
         for name, text in files.items():
             path = Path(folder, name)
             with writing_to(path.parent):
                 path.write_text(text, encoding="utf-8", newline="\n")
         models = Path(folder, "models")
-        if others := [p.name for p in models.glob("*.json") if f"models/{p.name}" not in files]:
-            log.warning("%s also holds files of another job: %s", models, listed(sorted(others)))
+        found = (*models.glob("*.json"), *Path(folder).glob("shared.json"))
+        if others := {path.relative_to(folder).as_posix() for path in found} - files.keys():
+            log.warning("%s also holds files of another job: %s", folder, listed(sorted(others)))
 
 
-def finished(update: pb.WatchResponse) -> Report:
-    """The report of a job that has ended, or the error that says why it has none."""
+def finished(update: pb.WatchResponse) -> Result:
+    """The result of a job that has ended, or the error that says why it has none."""
     status = update.status
     if status.state == "done":
-        return report_data(update.report)
+        return Result(report_data(update.report), shared_file=update.report.shared_model)
     if status.bad_input:
         raise InputError(status.detail)
     raise CopacError(f"job {status.job} {status.state}{status.detail and ': '}{status.detail}")

@@ -1,7 +1,10 @@
+import atexit
 import logging
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 from functools import cache
 from pathlib import Path
 
@@ -9,6 +12,15 @@ import pytest
 from hypothesis import settings
 
 os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
+
+# Every test's noise comes from one known secret, which is kept out of the user's own data folder.
+DATA = Path(tempfile.mkdtemp(prefix="copac-tests-"))
+atexit.register(shutil.rmtree, DATA)
+(DATA / "copac").mkdir()
+(DATA / "copac" / "secret").touch(0o600)
+(DATA / "copac" / "secret").write_bytes(bytes(32))
+os.environ["XDG_DATA_HOME"] = str(DATA)
+os.environ["COPAC_SECRET"] = str(DATA / "copac" / "secret")
 
 settings.register_profile("quick", max_examples=50, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")

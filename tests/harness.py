@@ -2,24 +2,32 @@
 
 import asyncio
 from contextlib import asynccontextmanager
+from functools import cache
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 
-from copac.center.jobs.agreement import agree
+from copac.center import registry
 from copac.center.runtime.center import Center
 from copac.center.runtime.store import Store
 from copac.common import pb
+from copac.common.data.schema import Schema
+from copac.common.errors import CopacError
+from copac.common.models.file import ModelFile
 from copac.common.protocol.convert import settings_to_wire
 from copac.common.protocol.envelope import unwrap, wrap
 from copac.common.protocol.plan import plan
 from copac.common.settings import Settings, SiteOptions
 from copac.local.memory import join_in_memory
+from copac.player.privacy.policy import Policy
 from copac.player.runtime.player import Player
 from copac.player.runtime.state import State
 from copac.player.tables.dataset import load
 from copac.player.tables.table_source import TableSource
 from copac.result import finished
+
+LOCAL = Policy(bytes(32), "exact", privacy_epsilon=100, privacy_limit=None)
 
 
 def table(seed, rows=300):
@@ -35,9 +43,11 @@ def tables(sites=3, rows=300):
     return {f"site{i}": table(i, rows) for i in range(sites)}
 
 
-def player(name, frame, state=None, kind=Player, **options):
+def player(name, frame, state=None, kind=Player, policy=LOCAL, **options):
     site = SiteOptions(**options)
-    return kind(name, TableSource(name, load(frame, site), site), site, state or State())
+    return kind(
+        name, TableSource(name, load(frame, site), site), site, state or State(), None, policy
+    )
 
 
 def players(sites=3, rows=300, **options):
@@ -57,14 +67,24 @@ def batch(*posts, position=1, job="0" * 12):
 
 
 def start(each=(), sums=(), **settings):
-    wire = settings_to_wire(Settings(**settings))
+    wire = settings_to_wire(Settings(**{"privacy": "exact", **settings}))
     return pb.Start(settings=wire, sites=1, plan=plan(each=each, sums=sums))
 
 
-def agree_with(member, model="auto"):
-    """The schema that the player would have alone."""
-    schema, _ = agree({"": member.source.offer(Settings(), 20)}, "classify", 20)
-    return pb.Agree(schema=schema.wire, model=model)
+@cache
+def agreement():
+    """Gives the players of `table` their schema."""
+    (member,) = players(1)
+    run([member], strategy="local", model="stump", privacy="exact")
+    return pb.Agree(schema=ModelFile.loads(member.state.latest_model).schema.wire, model="auto")
+
+
+def training_places(frame):
+    """Where the training rows lie, at seed 0."""
+    site = SiteOptions()
+    source = TableSource("", load(frame, site), site)
+    training = source.open(Settings(), Schema(agreement().schema)).training
+    return training.places(np.arange(training.count()))
 
 
 def replies(frame):
@@ -96,7 +116,7 @@ class Bench:
 
     async def finish(self, job):
         updates = [update async for update in self.center.watch(job)]
-        return finished(updates[-1])
+        return finished(updates[-1]).report
 
     async def reach(self, job, position):
         """Waits until the blackboard is that long, or the job is over."""
@@ -123,3 +143,29 @@ def run(group, store=None, timeouts=None, **settings):
             return await running.finish(running.submit(len(group), **settings))
 
     return asyncio.run(job())
+
+
+def scripted(group, script, **settings):
+    """What `await script(sites)` returns at a center that may ask for offers and histograms."""
+    found = []
+
+    class Script:
+        def plan(self, settings):
+            return plan(sums=[pb.Histogram], each=[pb.Histogram, pb.Summarize])
+
+        async def run(self, sites, settings):
+            found.append(await script(sites))
+            return pb.Report()
+
+    with patch.dict(registry.KINDS, script=Script()):
+        report = run(group, kind="script", **settings)
+    if lost := [site["reason"] for site in report["sites"].values() if site["lost"]]:
+        raise CopacError(lost[0])
+    return found[0]
+
+
+async def count_labels(sites, share=0.1, classes=("no", "yes"), bound=1):
+    """The training rows of each class and then of none, over all sites."""
+    label = pb.Column(name="label", kind=pb.KIND_TEXT, categories=classes)
+    query = pb.Histogram(columns=[label], label=True, shift=1)
+    return await sites.sum(query, (len(classes) + 1,), bound, 2**40, 1, share)

@@ -104,7 +104,7 @@ class Processes:
         from copac.result import finished
 
         until(self.status)
-        return finished(asyncio.run(self.operator().follow(job, lambda status: None)))
+        return finished(asyncio.run(self.operator().follow(job, lambda status: None))).report
 
     def models(self, job, names):
         return {n: (self.folder / n / "models" / f"{job}.json").read_text() for n in names}

@@ -1,46 +1,83 @@
 """Merges the sites' offers into one schema."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
 
 import numpy as np
 
+from copac.center.jobs.binning import Binning, Cells
 from copac.center.jobs.labels import check_categories, check_classes, check_labels
+from copac.center.jobs.spelling import reconcile
+from copac.center.sites import SiteLostError, Sites
 from copac.common import limits, pb
-from copac.common.data.grid import even_places
+from copac.common.arrays import random_source
 from copac.common.data.schema import MISSING, Schema
 from copac.common.data.table import NUMBER, normalize_text
 from copac.common.errors import InputError, require
 from copac.common.losses import LOSSES
 from copac.common.phrases import joined, listed
+from copac.common.settings import Settings
 
 KINDS = {pb.KIND_NUMBER: "numbers", pb.KIND_DATE: "dates", pb.KIND_TEXT: "text"}
 
 
 def check_offer(site: str, offer: pb.Offer) -> None:
     require(len(offer.columns) <= limits.COLUMNS, "too many columns")
-    for summary in (*offer.columns, offer.label):
-        column, bins = summary.column, len(summary.counts)
-        require(bins <= MISSING and column.scale >= 0 and all(summary.counts), "a wrong summary")
-        if column.kind == pb.KIND_TEXT:
-            require(bins == len(column.categories), "categories do not match their counts")
-        elif column.kind:
-            require(column.kind in KINDS, "a column of no known kind")
-            require(bins == len(column.cuts) + 1, "cuts do not match their counts")
+    require(offer.rows_per_subject >= 0, "a wrong summary")
+    for column in (summary.column for summary in (*offer.columns, offer.label)):
+        require(not column.kind or column.kind in KINDS, "a column of no known kind")
+        require(max(len(column.categories), len(column.cuts)) <= MISSING, "too many bins")
+        require(column.scale >= 0 and (np.diff(column.cuts) > 0).all(), "a wrong summary")
 
 
-def agree(offers: Mapping[str, pb.Offer], task: str, cuts: int) -> tuple[Schema, list[str]]:
+async def agree(
+    sites: Sites, offers: Mapping[str, pb.Offer], settings: Settings, cuts: int
+) -> tuple[Schema, list[str]]:
     """The schema, and notes on what was left out or looks amiss."""
-    check_positions(offers)
+    columns, label, notes = merge_offers(offers, settings.task)
+    binning = Binning(sites, offers, random_source(settings.seed, "grid"))
+    numbers = [
+        cells for cells in columns if cells.column.kind != pb.KIND_TEXT and not cells.column.scale
+    ]
+    quantity = None if label.column.categories or label.column.scale else label
+    counting = None
+    if label.column.categories and not all(offer.endless for offer in offers.values()):
+        counting = binning.count_classes(label.column)
+    unplaced = await binning.fill(numbers, quantity, cuts)
+    names = listed([cells.column.name for cells in unplaced])
+    if label in unplaced or len(unplaced) == len(columns):
+        raise InputError(
+            f"the tables have too few rows to find the range of {names}"
+            + (": add rows, or use --privacy exact" if sites.noised else "")
+        )
+    if unplaced:
+        notes.append(f"Left out {names}: too few rows have a value for its range to be found.")
+    wire = pb.Schema(
+        columns=[c.column for c in columns if c not in unplaced],
+        label=label.column,
+        task=settings.task,
+    )
+    with suppress(SiteLostError):  # the classes then start out equally likely
+        if counting:
+            counts = (await counting).clip(1)
+            check_classes(label.column, 1 - counts[-1] / counts.sum())
+            wire.shares.extend((counts[:-1] / counts[:-1].sum()).tolist())
+    return Schema(wire), notes
+
+
+def merge_offers(offers: Mapping[str, pb.Offer], task: str) -> tuple[list[Cells], Cells, list[str]]:
+    """The columns and the label, as far as their types and categories go; and notes."""
+    check_positions(offers := reconcile(offers))
     shared, notes = shared_columns(offers)
     columns, scarce = [], []
     for summaries in shared:
-        column = merge(summaries, cuts)
-        if column.kind:
-            columns.append(column)
+        cells = merge(summaries)
+        if cells.column.kind:
+            columns.append(cells)
             notes += check_categories({site: s.column for site, s in summaries.items()})
         else:
-            scarce.append(column.name)
+            scarce.append(cells.column.name)
     if not columns:
         raise InputError(
             "no column has a value in at least --min-group training rows (or subjects) of a "
@@ -50,14 +87,13 @@ def agree(offers: Mapping[str, pb.Offer], task: str, cuts: int) -> tuple[Schema,
         notes.append(f"Left out {listed(scarce)}: no site has enough rows with a value to offer.")
 
     labels = {site: offer.label for site, offer in offers.items()}
-    label = merge(labels, 0)
-    label.quoted = all(summary.column.quoted for summary in labels.values() if summary.counts)
+    label = merge(labels)
+    named = [summary.column for summary in labels.values() if summary.column.categories]
+    label.column.quoted = all(column.quoted for column in named) and bool(named)
     notes += check_labels({site: summary.column for site, summary in labels.items()})
     if LOSSES[task].categorical:
-        check_classes(label, offers.values())
-    counts = word_counts(labels.values())
-    shares = [counts[normalize_text(word)] / counts.total() for word in label.categories]
-    return Schema(pb.Schema(columns=columns, label=label, task=task, shares=shares)), notes
+        check_classes(label.column)
+    return columns, label, notes
 
 
 def shared_columns(offers: Mapping[str, pb.Offer]) -> tuple[list[dict[str, pb.Summary]], list[str]]:
@@ -97,7 +133,7 @@ def check_positions(offers: Mapping[str, pb.Offer]) -> None:
         )
 
 
-def merge(summaries: Mapping[str, pb.Summary], cuts: int) -> pb.Column:
+def merge(summaries: Mapping[str, pb.Summary]) -> Cells:
     name = next(iter(summaries.values())).column.name
     kinds = {s.column.kind: site for site, s in reversed(list(summaries.items())) if s.column.kind}
     if len(kinds) > 1:
@@ -106,44 +142,27 @@ def merge(summaries: Mapping[str, pb.Summary], cuts: int) -> pb.Column:
             f"column {name!r} holds {found}; `copac inspect` shows how a site reads it. "
             "Mend it, or leave it out with --exclude"
         )
-    known = [summary for summary in summaries.values() if summary.counts]
-    if not known:
-        return pb.Column(name=name)
-    column = merge_words(known) if pb.KIND_TEXT in kinds else merge_numbers(known, cuts)
-    column.name, column.kind = name, next(iter(kinds))
-    column.gappy = any(summary.column.gappy for summary in summaries.values())
-    return column
+    known = [summary for summary in summaries.values() if summary.column.kind]
+    column = pb.Column(name=name, kind=next(iter(kinds), pb.KIND_UNSPECIFIED))
+    cells = Cells(column, whole=all(summary.whole for summary in known))
+    if column.kind == pb.KIND_TEXT:
+        column.categories[:] = merge_words(known)
+        column.gappy = len(known) < len(summaries)
+        column.kind = column.kind if column.categories else pb.KIND_UNSPECIFIED
+    elif known and all(summary.column.scale for summary in known):  # a simulation's own grid
+        column.CopyFrom(known[0].column)
+    elif ranges := [summary.column.cuts for summary in known if summary.declared]:
+        cells.start(
+            min(min(cuts, default=0) for cuts in ranges),
+            max(max(cuts, default=0) for cuts in ranges),
+        )
+    return cells
 
 
-def word_counts(summaries: Iterable[pb.Summary]) -> Counter[str]:
-    counts: Counter[str] = Counter()
-    for summary in summaries:
-        words = map(normalize_text, summary.column.categories)
-        counts.update(dict(zip(words, summary.counts, strict=False)))
-    return counts
-
-
-def merge_words(summaries: list[pb.Summary]) -> pb.Column:
-    counts = word_counts(summaries)
-    spelling = {normalize_text(w): w for s in reversed(summaries) for w in s.column.categories}
+def merge_words(summaries: list[pb.Summary]) -> list[str]:
+    """The categories that the most sites name."""
+    named = [(normalize_text(w), w) for s in summaries for w in s.column.categories]
+    counts, spelling = Counter(key for key, _ in named), dict(reversed(named))
     words = [spelling[key] for key in sorted(counts, key=lambda key: (-counts[key], key))[:MISSING]]
     numeric = all(NUMBER.fullmatch(word.lower()) for word in words)
-    return pb.Column(categories=sorted(words, key=float if numeric else normalize_text))
-
-
-def merge_numbers(summaries: list[pb.Summary], most: int) -> pb.Column:
-    rows = np.array([sum(summary.counts) for summary in summaries], float)
-    centers, scales = np.array([(s.column.center, s.column.scale) for s in summaries]).T
-    center = np.average(centers, weights=rows)
-    shifts = centers - centers[0]  # exactly zero where they agree
-    spreads = scales**2 + (shifts - np.average(shifts, weights=rows)) ** 2
-    scale = np.float32(np.sqrt(np.average(spreads, weights=rows)))
-    offered = [np.array(summary.column.cuts) for summary in summaries]
-    if not any(map(len, offered)):
-        # The column is constant at each site, and may still tell the sites apart.
-        levels = np.unique(centers)
-        offered, rows = [(levels[1:] + levels[:-1]) / 2], rows[:1]
-    weights = [np.full(len(c), n / max(len(c), 1)) for c, n in zip(offered, rows, strict=True)]
-    grid, place = np.unique(np.concatenate(offered).astype(np.float32), return_inverse=True)
-    grid = grid[even_places(np.bincount(place, np.concatenate(weights)), most)]
-    return pb.Column(cuts=grid.tolist(), center=float(center), scale=float(scale) or 1)
+    return sorted(words, key=float if numeric else normalize_text)

@@ -1,6 +1,6 @@
 """Checks that the label is categorical, and that the sites spell classes and categories alike."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 from copac.common import limits, pb
 from copac.common.data.table import NUMBER, looks_typed, near_twins, normalize_text
@@ -10,7 +10,8 @@ from copac.common.phrases import listed
 QUANTITY = "; if it is a quantity, use --task regress"
 
 
-def check_classes(label: pb.Column, offers: Collection[pb.Offer]) -> None:
+def check_classes(label: pb.Column, in_classes: float = 1.0) -> None:
+    """Takes the share of the rows that have one of the label's classes, once it is known."""
     classes = len(label.categories)
     if not 2 <= classes <= limits.CLASSES:
         raise InputError(
@@ -19,8 +20,7 @@ def check_classes(label: pb.Column, offers: Collection[pb.Offer]) -> None:
             + (QUANTITY if classes != 1 else "")
         )
     fractions = any(NUMBER.fullmatch(word) and float(word) % 1 for word in label.categories)
-    in_classes = sum(sum(offer.label.counts) for offer in offers)
-    if fractions and 3 * in_classes < sum(offer.training_rows for offer in offers):
+    if fractions and 3 * in_classes < 1:
         raise InputError(
             f"most values of the label {label.name!r} have fewer than --min-group training rows "
             f"at their site{QUANTITY}"

@@ -35,10 +35,10 @@ def match_kinds(summaries: list[pb.Summary]) -> None:
     dates = any(column.kind == pb.KIND_DATE for column in columns)
     for summary, column in zip(summaries, columns, strict=True):
         if column.kind and answers and summary.other_kind == pb.KIND_TEXT:
+            summary.declared = False
             column.CopyFrom(pb.Column(name=column.name, kind=pb.KIND_TEXT, categories=["0", "1"]))
         elif column.kind and dates and summary.other_kind == pb.KIND_DATE:
             column.kind = pb.KIND_DATE
-            column.center -= SERIAL_1970
             column.cuts[:] = [cut - SERIAL_1970 for cut in column.cuts]
 
 
@@ -47,7 +47,7 @@ def match_answers(columns: list[pb.Column]) -> None:
     answering = [column for column in columns if yes_and_no(column.categories)]
     spelling: dict[bool | None, str] = {}
     # Words say more than digits.
-    for column in sorted(answering, key=lambda column: min(column.categories).isdecimal()):
+    for column in sorted(answering, key=lambda column: min(column.categories)[:1].isdecimal()):
         for word in column.categories:
             spelling.setdefault(truth(word), word)
     for column in answering:

@@ -1,21 +1,24 @@
-"""A training job: consent, a schema, the strategy, and each site's outcome."""
+"""A training job: a schema, the strategy, and each site's outcome."""
 
+from collections import Counter
 from collections.abc import Mapping
 
 from copac.center.job import BudgetSpentError, Job, Member
 from copac.center.jobs.agreement import agree, check_offer
 from copac.center.jobs.cost import paper_cost
 from copac.center.registry import KINDS, LEARNERS, STRATEGIES, training_plan
-from copac.center.sites import SiteLostError, Sites
+from copac.center.sites import OWN, SiteLostError, Sites
 from copac.common import pb
 from copac.common.data.schema import MISSING
 from copac.common.errors import InputError
 from copac.common.losses import LOSSES
+from copac.common.models.file import ModelFile
 from copac.common.phrases import joined
 from copac.common.protocol.plan import sends_rows
 from copac.common.settings import Settings, one_of
 
 OUTCOME_BYTES, CLASS_BYTES = 800, 24  # the most that a site's last exchange takes
+NAMING_SHARE = 0.12  # of a strict job's privacy budget, to find the common categories
 
 
 class Train:
@@ -27,8 +30,6 @@ class Train:
         return plan
 
     async def run(self, sites: Sites, settings: Settings) -> pb.Report:
-        if sends_rows(training_plan(settings)):
-            check_consent(settings, sites.board.hellos)
         job = await set_up(sites, settings)
         if settings.constants == "paper":
             job.board.estimate = paper_cost(job)
@@ -50,14 +51,13 @@ KINDS["train"] = Train()
 async def set_up(sites: Sites, settings: Settings) -> Job:
     hellos, budget, cuts = sites.board.hellos, sites.board.budget, MISSING - 1
     if settings.max_bytes:
-        # A cut takes about ten bytes, up and down; the grid gets a sixth of the budget.
+        # A cut takes about twenty bytes, up and down; the grid gets a sixth of the budget.
         columns = sum(hello.columns for hello in hellos.values())
-        cuts = min(cuts, max(7, settings.max_bytes // (60 * max(columns, 1))))
+        cuts = min(cuts, max(7, settings.max_bytes // (120 * max(columns, 1))))
     budget.spend(OUTCOME_BYTES * len(sites))
-    # Many coarse offers make one fine grid.
-    summarize = pb.Summarize(cuts=min(cuts, max(31, 4096 // len(sites))))
-    offers = await sites.each(summarize, pb.Offer, check_offer)
-    schema, notes = agree(offers, settings.task, cuts)
+    naming = NAMING_SHARE * (settings.privacy == "strict")
+    offers = await sites.each(pb.Summarize(cuts=cuts), pb.Offer, check_offer, naming)
+    schema, notes = await agree(sites, offers, settings, cuts)
     noisy = [site for site in offers if hellos[site].noise]
     if noisy and len(schema.classes) != 2:
         found = f"{len(schema.classes)} classes" if schema.classes else "none"
@@ -96,6 +96,7 @@ def report(job: Job, outcomes: Mapping[str, pb.Outcome]) -> pb.Report:
         classes=job.schema.classes,
         distances=job.distances,
         notes=job.notes,
+        shared_model=shared_model(job),
         rounds=[pb.RoundReport(round=n, traffic=pb.Traffic()) for n in range(job.board.round + 1)],
     )
     lost = pb.Outcome(certified=None if job.settings.epsilon is None else False)
@@ -111,6 +112,14 @@ def report(job: Job, outcomes: Mapping[str, pb.Outcome]) -> pb.Report:
         if site.outcome.certified:
             report.rounds[job.passed.get(name, job.board.round)].passed.append(name)
     return report
+
+
+def shared_model(job: Job) -> str:
+    """The file of the model that the most sites got as their first choice, without any tuning."""
+    models = {number: model for model, number in job.board.holdings.numbers.items()}
+    firsts = Counter(models[post.models[0]] for post in job.finish.values() if post.models)
+    del firsts[OWN]
+    return ModelFile(job.schema, firsts.most_common(1)[0][0], {}).dumps() if firsts else ""
 
 
 def check_method(settings: Settings) -> None:
@@ -144,19 +153,3 @@ def check_method(settings: Settings) -> None:
             if getattr(settings, name) != getattr(Settings, name):
                 option = f"--{name.replace('_', '-')}"
                 raise InputError(f"{option} needs --strategy all-for-all or all-for-one")
-
-
-def check_consent(settings: Settings, hellos: Mapping[str, pb.Hello]) -> None:
-    """Names, before anything is asked, all the sites whose gates would refuse to send rows."""
-    if closed := [s for s, h in hellos.items() if h.HasField("share_rows") and not h.share_rows]:
-        raise InputError(
-            f"--learner {settings.learner} sends rows, and these sites share none: "
-            f"{joined(closed, 50)}. Give each --share-rows N (or all), or use --learner relay, "
-            "which sends no row"
-        )
-    private = [site for site, hello in hellos.items() if not hello.share_with_everyone]
-    if settings.fit_at == "players" and private:
-        raise InputError(
-            "--fit-at players shows rows to every site, and these sites show theirs to the center "
-            f"alone: {joined(private, 50)}. Give each --share-with everyone, or use --fit-at center"
-        )

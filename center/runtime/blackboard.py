@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from copac.center.job import BudgetSpentError
@@ -14,6 +14,7 @@ from copac.center.runtime.journal import Journal
 from copac.center.sites import Holdings, Question
 from copac.common import pb
 from copac.common.errors import InputError, MalformedError, require
+from copac.common.phrases import joined
 from copac.common.protocol.envelope import is_finite, unwrap
 
 log = logging.getLogger(__name__)
@@ -86,6 +87,8 @@ class Blackboard:
         else:
             await self._journal.save()
             answers = await self._dispatcher.gather(batches, self._journal.try_to_save)
+            if self.round == 0:
+                check_consent(answers)
             entries = {site: self._judge(site, answers[site], asked[site]) for site in batches}
             for entry in (entry for some in entries.values() for entry in some):
                 self._journal.append(entry)
@@ -131,8 +134,6 @@ class Blackboard:
         """The log's entries for a site's answer: its replies, or else why it is dropped."""
         if not isinstance(answer, str):
             replies, first = answer.replies, next(iter(answer.replies), pb.Reply())
-            if first.refusal.bad_input and self.round == 0:
-                raise InputError(f"{site}: {first.refusal.reason[:1000]}")
             if first.HasField("too_large") and self.budget.total < math.inf:
                 return [pb.Entry(replied=first, sites=[site])]
             try:
@@ -149,3 +150,14 @@ class Blackboard:
                 answer = f"it refused to go on: {first.refusal.reason[:1000]}"
         log.info("site dropped", extra={"job": self.job, "site": site, "reason": answer})
         return [pb.Entry(dropped=answer, sites=[site])]
+
+
+def check_consent(answers: Mapping[str, Answer]) -> None:
+    """Fails the job if sites refuse it over their tables or their terms, and names them all."""
+    refusing: dict[str, list[str]] = defaultdict(list)
+    for site, answer in sorted(answers.items()):
+        if not isinstance(answer, str) and answer.replies and answer.replies[0].refusal.bad_input:
+            refusing[answer.replies[0].refusal.reason[:1000]].append(site)
+    if refusing:
+        reasons = [f"{joined(sites, 50)}: {reason}" for reason, sites in refusing.items()]
+        raise InputError(". ".join(reasons[:5]))

@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 from copac.center.runtime.meter import Reading
 from copac.center.runtime.migrations import MIGRATIONS
 from copac.common import pb
-from copac.common.protocol.envelope import rows_in, without_rows
+from copac.common.protocol.envelope import erased, rows_in, without_rows
 from copac.common.storage.database import DamagedError, open_database
 
 FILE = "center.sqlite"
@@ -27,7 +27,7 @@ CREATE TABLE jobs (
 CREATE TABLE latest_hellos (site TEXT PRIMARY KEY, hello BLOB) WITHOUT ROWID;
 CREATE TABLE members (job TEXT, site TEXT, hello BLOB, PRIMARY KEY (job, site)) WITHOUT ROWID;
 CREATE TABLE entries (job TEXT, position INTEGER, entry BLOB, PRIMARY KEY (job, position));
--- Entries that hold rows stand whole here, and only until their job ends.
+-- Replies, and posts that hold rows, stand whole here, and only until their job ends.
 CREATE TABLE whole_entries (job TEXT, position INTEGER, entry BLOB, PRIMARY KEY (job, position));
 CREATE TABLE traffic (
     job TEXT, site TEXT, round INTEGER, step INTEGER, time REAL, up INTEGER, down INTEGER,
@@ -155,10 +155,13 @@ class Store:
         now = time.time()
         with self._db:
             for entry in entries:
-                if rows_in(entry):
+                kept = without_rows(entry) if rows_in(entry) else entry
+                if self.path and entry.HasField("replied"):  # a store in memory ends with its job
+                    kept = pb.Entry.FromString(kept.SerializeToString())
+                    kept.replied.CopyFrom(erased(entry.replied))
+                if kept is not entry:
                     self._insert("whole_entries", job, entry)
-                    entry = without_rows(entry)
-                self._insert("entries", job, entry)
+                self._insert("entries", job, kept)
             self._db.executemany(
                 f"INSERT INTO traffic VALUES (?{', ?' * (6 + len(COUNTS))})",
                 (

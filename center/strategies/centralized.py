@@ -21,6 +21,8 @@ from copac.common.stats.schedule import FAST_TEST_RISK, paper_schedule
 
 PLAN = plan(each=(pb.Metrics, pb.WorthTesting, pb.Test))
 ROUNDS = 12  # at most, and two more for each doubling of the sites
+NOISED_ROUNDS = 4  # each of which has half of the privacy budget that is left
+FAST_TEST_SHARE = 0.4  # of what is left of the steering rows' privacy budget
 PATIENCE = 3  # rounds in a row that may fail to lower the worst site's error
 LIGHT = 1 / 8  # failing sites with less weight than this have not had their turn yet
 
@@ -48,10 +50,10 @@ async def while_it_helps(job: Job, sites: Sites) -> None:
     doubling = SampleDoubling(job, learn, epsilon / 4 or None, job.settings.delta)
     doublings, models, idle = Counter[str](), [], 0
     history: list[dict[str, float]] = []  # each round's best vote's errors
-    for _ in range(ROUNDS + 2 * len(sites).bit_length()):
+    for _ in range(NOISED_ROUNDS if sites.noised else ROUNDS + 2 * len(sites).bit_length()):
         job.board.next_round()
         models.append(await doubling.learn(weights := weighted(sites, doublings)))
-        if len(models) == 1:
+        if not any(job.finish[site].models for site in sites):
             job.deliver(models[0], sites)
         votes = [majority(models[-length:]) for length in range(1, len(models) + 1, 2)]
         errors, *_ = tests = await fast_test(job, sites, votes)
@@ -94,10 +96,18 @@ async def fast_test(
 ) -> list[dict[str, float]]:
     """Each model's clean steering error, at each site that has the rows to tell."""
     noise, numbers = {s: job.members[s].noise for s in sites}, [*map(sites.send, models)]
-    queries = {site: pb.Metrics(models=numbers) for site in sites}
+    queries = {site: pb.Metrics(models=numbers, max_loss=0) for site in sites}
     for site in sites if sized_for else ():
         queries[site].rows = bounds.rows_to_tell(sized_for, noise[site], FAST_TEST_RISK)
-    totals = await sites.numbers(queries, len(models), 3)
+    terms = {
+        "bound": math.sqrt(2 * len(models)),
+        "share": sites.privacy_left(steering=True) * FAST_TEST_SHARE,
+    }
+    totals = await sites.numbers(queries, len(models), 3, **terms)
+    if sites.noised:  # how many subjects steer is known, and a noised count would only blur it
+        for site, found in totals.items():
+            member = job.members[site]
+            found[:, 0] = member.subjects(member.rows(queries[site].rows or None, "steering"))
     return [
         {
             s: bounds.clean(Metrics.of(t[i]).error, noise[s])

@@ -28,5 +28,10 @@ async def local(job: Job, sites: Sites) -> None:
 
 async def learn_alone(job: Job, sites: Sites, goal: Goal) -> Learned:
     sites.tell({s: pb.LearnAlone(rows=sample_size(job, goal, job.members[s].noise)) for s in sites})
-    totals = await sites.numbers(pb.Metrics(models=[sites.number(OWN)]), 3)
+    totals = await sites.numbers(
+        pb.Metrics(models=[sites.number(OWN)], max_loss=0),
+        3,
+        bound=2**0.5,
+        share=sites.privacy_left(steering=True) / 2,
+    )
     return Learned(OWN, Metrics.of(*totals.values()).error, can_grow=True)

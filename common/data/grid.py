@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from copac.common.arrays import Array, Ints
+from copac.common.arrays import Array, Floats, Ints
 
 
 def even_places(weights: Array, most: int) -> Ints:
@@ -20,3 +20,9 @@ def even_places(weights: Array, most: int) -> Ints:
         capped = np.minimum(capped, share)
     cumulative = capped.cumsum()
     return np.unique(cumulative.searchsorted(np.linspace(0, cumulative[-1], most + 2)[1:-1]))
+
+
+def magnitudes(shift: float) -> Floats:
+    """The public cuts that a column's first histogram has: each sign's powers of four."""
+    powers = shift * 4.0 ** np.arange(-16, 29)
+    return np.concatenate([-powers[::-1], powers]).astype(np.float32)

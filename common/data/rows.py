@@ -48,6 +48,13 @@ class Rows:
         """How many subjects these rows have: what `--min-group` is measured in."""
         return len(self.y if self.subjects is None else np.unique(self.subjects))
 
+    @cached_property
+    def subject_weights(self) -> Floats:
+        """What each row weighs if each subject's rows together weigh 1."""
+        subjects = np.arange(len(self)) if self.subjects is None else self.subjects
+        _, which, sizes = np.unique(subjects, return_inverse=True, return_counts=True)
+        return np.asarray(1 / sizes[which])
+
     def counts(self, groups: Ints, size: int) -> Ints:
         """How many subjects fall in each of `size` groups, given each row's group."""
         return subject_counts(groups, size, self.subjects)

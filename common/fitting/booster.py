@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from copac.common.arrays import Floats, Ints, Random
+from copac.common.arrays import Floats, Ints, Mask, Random, group_sums
 from copac.common.data.rows import Rows
 from copac.common.fitting.boosting import Boosting, Fit, boost
 from copac.common.fitting.grower import grow
-from copac.common.fitting.metrics import Metrics, metric_totals
+from copac.common.fitting.metrics import Metrics, measure
 from copac.common.losses.loss import Loss
 from copac.common.models.model import Forest, Model, Tree
 from copac.common.models.shape import Shape
@@ -17,7 +17,7 @@ from copac.common.models.shape import Shape
 class Booster:
     """The local `Sums`, and a site's part in the relay's."""
 
-    steps_left = math.inf
+    steps_left, noise = math.inf, 0.0
 
     def __init__(
         self,
@@ -40,7 +40,7 @@ class Booster:
         """Runs `boost` to its end, which takes no event loop as nothing here ever waits."""
         rows, to_beat = self.steering, None
         if rival:
-            to_beat = Fit(rival, Metrics.of(metric_totals(rows, self.loss, rival.scores(rows))))
+            to_beat = Fit(rival, measure(rows, self.loss, rival.scores(rows)))
         try:
             boost(self, self.start, self._params, to_beat).send(None)
         except StopIteration as end:
@@ -54,27 +54,31 @@ class Booster:
             self._derivatives = self.loss.derivatives(self.training, scores)
         return self._derivatives
 
-    def grow(self, gradient: Floats) -> Shape:
-        sizes = self._params.leaves, self._params.min_leaf, self._params.every_column
+    @property
+    def steering_scores(self) -> Floats:
+        return self._scores[len(self.training) :]
+
+    def grow(self, gradient: Floats, leaves: int, among: Mask | None = None) -> Shape:
+        """Grows a shape on the training rows, or on some of them."""
         root = self.trees[-1].shape.nodes[0] if self.trees else None
-        favourite = root.column if root else None
-        return grow(self.training, gradient, self.derivatives[1], self._random, *sizes, favourite)
+        sizes = leaves, self._params.min_leaf, self._params.every_column
+        terms = self._random, *sizes, root.column if root else None, among
+        return grow(self.training, gradient, self.derivatives[1], *terms)
 
-    def leaf_sums(self, shape: Shape) -> tuple[Floats, Ints]:
-        """The sums in each leaf of the next tree, and each training row's leaf."""
+    def leaves(self, shape: Shape) -> Ints:
+        """Takes the shape of the next tree, and returns each training row's leaf."""
         self._leaves = shape.leaves(self._bins)
-        leaves = self._leaves[: len(self.training)]
-        return leaf_sums(leaves, shape.size, *self.derivatives), leaves
-
-    def metric_totals(self) -> Floats:
-        return metric_totals(self.steering, self.loss, self._scores[len(self.training) :])
+        return self._leaves[: len(self.training)]
 
     async def step(self, steer: bool) -> tuple[Shape, Floats, Metrics | None]:
-        shape = self.grow(self.derivatives[0])
-        return shape, self.leaf_sums(shape)[0], await self.metrics() if steer else None
+        shape = self.grow(self.derivatives[0], self._params.leaves)
+        leaves = self.leaves(shape)
+        sums = [group_sums(part, leaves, shape.size) for part in self.derivatives]
+        return shape, np.array(sums), await self.metrics() if steer else None
 
-    async def metrics(self) -> Metrics:
-        return Metrics.of(self.metric_totals())
+    async def metrics(self, model: Model | None = None) -> Metrics:
+        scores = model.scores(self.steering) if model else self.steering_scores
+        return measure(self.steering, self.loss, scores)
 
     def add(self, shape: Shape, values: Floats) -> Tree:
         """Adds a tree with the shape that was last summed."""
@@ -85,11 +89,3 @@ class Booster:
 
     def keep(self, fit: Fit) -> None:
         """Does nothing, as no budget can end a local fit early."""
-
-
-def leaf_sums(leaves: Ints, size: int, gradient: Floats, hessian: Floats) -> Floats:
-    """Both derivatives' sums, in an array of shape (2, leaves, outputs)."""
-    outputs = gradient.shape[1]
-    cells = leaves if outputs == 1 else (leaves[:, None] * outputs + np.arange(outputs)).ravel()
-    sums = [np.bincount(cells, part.ravel(), size * outputs) for part in (gradient, hessian)]
-    return np.array(sums, float).reshape(2, size, outputs)

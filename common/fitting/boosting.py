@@ -24,6 +24,7 @@ class Boosting:
     last_rate: float = 0.5
     leaf_l2: float = 1.0
     leaf_l2_rows: float = 0.0  # a ridge worth so many average rows, if that is more
+    leaf_spread: float = 0.9  # the prior standard deviation of a leaf's value, against noise
     max_delta_step: float = 4.0  # Newton overshoots where a leaf is confidently wrong
     steer_every: int = 1  # trees
     patience: int = 30  # trees without progress, and more as the forest grows
@@ -47,13 +48,18 @@ class Sums(Protocol):
     rows: float
 
     @property
+    def noise(self) -> float:
+        """The standard deviation of the privacy noise in a leaf's gradient."""
+
+    @property
     def steps_left(self) -> float:
         """How many more steps a byte budget allows."""
 
     async def step(self, steer: bool) -> tuple[Shape, Floats, Metrics | None]:
         """A new shape, its sums of gradient and Hessian, and if asked the forest's `metrics`."""
 
-    async def metrics(self) -> Metrics: ...
+    async def metrics(self, model: Model | None = None) -> Metrics | None:
+        """How a model, or else the forest, does on the steering rows; None if it is lost."""
 
     def add(self, shape: Shape, values: Floats) -> Tree: ...
 
@@ -69,7 +75,11 @@ async def boost(sums: Sums, start: Forest, params: Boosting, rival: Fit | None =
     loss, trees, best = sums.loss, list(start.trees), rival
     if rival and (rival.metrics.reaches(params.target) or not beats(0, rival.metrics, loss)):
         return rival
-    stopping, dispersion = EarlyStopping(params, loss, rival), 1.0
+    stopping, dispersion, done = (
+        EarlyStopping(params, loss, rival, rival.metrics.sites if rival else 0, 0),
+        1.0,
+        False,
+    )
     for count in range(params.trees + 1):
         horizon = min(params.trees, count + sums.steps_left)
         if last := horizon < count + 1:
@@ -77,23 +87,29 @@ async def boost(sums: Sums, start: Forest, params: Boosting, rival: Fit | None =
         else:
             shape, totals, metrics = await sums.step(steer=count % params.steer_every == 0)
         if metrics:
+            if metrics.sites != stopping.sites:  # the losses so far were on other rows
+                if rival and stopping.sites and (again := await sums.metrics(rival.model)):
+                    sums.keep(best := (rival := replace(rival, metrics=again)))
+                stopping = EarlyStopping(params, loss, rival, metrics.sites, count)
             done = stopping.update(count, metrics)
             if stopping.best == count:
                 sums.keep(best := Fit(Forest(start.base, trees), metrics))
-            if done or last:
-                assert best
-                return replace(best, truncated=not done)
             dispersion = loss.dispersion(metrics.loss) if metrics.rows else dispersion
-        values = newton_step(totals, sums.rows, dispersion, params)
+        if done or last:
+            if best is None:  # every look was lost
+                sums.keep(best := Fit(Forest(start.base, trees), Metrics(0, 0, 0)))
+            return replace(best, truncated=not done)
+        values = newton_step(totals, sums, dispersion, params)
         trees.append(sums.add(shape, learning_rate(count, horizon, params) * values))
     raise AssertionError("the last pass returns")
 
 
-def newton_step(totals: Floats, rows: float, dispersion: float, params: Boosting) -> Floats:
-    """Each leaf's value, shrunk where chance alone could give such a gradient."""
-    gradient, hessian = totals[0], totals[1].clip(0)
-    l2 = np.maximum(params.leaf_l2_rows * hessian.sum(axis=0) / max(rows, 1), params.leaf_l2)
-    signal = gradient**2 / (gradient**2 + dispersion * hessian + 1e-12)
+def newton_step(totals: Floats, sums: Sums, dispersion: float, params: Boosting) -> Floats:
+    """Each leaf's value, shrunk where chance or privacy noise alone could give such a gradient."""
+    gradient, hessian = totals[0], totals[1].clip(1e-12)
+    l2 = np.maximum(params.leaf_l2_rows * hessian.sum(axis=0) / max(sums.rows, 1), params.leaf_l2)
+    l2 = l2 + (sums.noise / params.leaf_spread) ** 2 / (dispersion * hessian)
+    signal = gradient**2 / (gradient**2 + dispersion * hessian)
     step = (-gradient / (hessian + l2)).clip(-params.max_delta_step, params.max_delta_step)
     return np.asarray(signal * step)
 
@@ -110,16 +126,21 @@ def learning_rate(trees: int, horizon: float, params: Boosting) -> float:
 def beats(forest_loss: float, rival: Metrics, loss: Loss) -> bool:
     """Whether a forest wins by more than chance, given that these very rows stopped it."""
     worth = rival.rows / loss.dispersion(rival.loss)
-    return worth * (rival.loss - forest_loss) > 2 + 0.5 * math.sqrt(worth * rival.loss)
+    return worth * (rival.loss - forest_loss - 2 * rival.noise) > 2 + 0.5 * math.sqrt(
+        worth * rival.loss
+    )
 
 
 class EarlyStopping:
     """Follows the steering loss, to tell how many trees are best and when more will not pay."""
 
-    def __init__(self, params: Boosting, loss: Loss, rival: Fit | None) -> None:
+    def __init__(
+        self, params: Boosting, loss: Loss, rival: Fit | None, sites: int, trees: int
+    ) -> None:
+        self.sites, self._first = sites, trees
         self._params, self._loss, self._rival = params, loss, rival and rival.metrics
         self._lows: list[float] = []  # the lowest loss so far, at each look
-        self._mark, self._marked = math.inf, 0  # the loss and the trees at the last progress
+        self._mark, self._marked = math.inf, trees  # the loss and the trees at the last progress
         self.best: int | None = None  # the most trees whose loss was about the lowest
 
     def update(self, trees: int, now: Metrics) -> bool:
@@ -129,7 +150,7 @@ class EarlyStopping:
             self.best = trees
             return bool(now.rows) or trees >= params.blind_trees
         self._lows.append(low := min([now.loss, *self._lows[-1:]]))
-        level = now.loss <= low + params.slack * loss.dispersion(low) / now.rows
+        level = now.loss <= low + params.slack * loss.dispersion(low) / now.rows + now.noise
         if level and (not rival or beats(now.loss, rival, loss)):
             self.best = trees
         floor = params.progress_floor * loss.constant_loss
@@ -137,6 +158,10 @@ class EarlyStopping:
             self._mark, self._marked = now.loss, trees
         patience = (params.patience + self._marked // 5) * (2 if level and now.loss > low else 1)
         # Twice what the later half of the trees gained would still not catch up with the rival.
-        hope = low - 2 * (self._lows[len(self._lows) // 2] - low)
-        outclassed = rival and trees >= params.patience - params.steer_every and hope > rival.loss
+        hope = low - 2 * (self._lows[len(self._lows) // 2] - low + now.noise)
+        outclassed = (
+            rival
+            and trees - self._first >= params.patience - params.steer_every
+            and hope > rival.loss
+        )
         return bool(outclassed) or trees - self._marked >= patience

@@ -51,6 +51,7 @@ def grow(
     min_leaf: int,
     every_column: bool = False,
     favourite: int | None = None,
+    among: Mask | None = None,
 ) -> Shape:
     """Grows a shape leaf-wise on derivatives of shape (rows, outputs), `min_leaf` subjects a leaf.
 
@@ -61,9 +62,11 @@ def grow(
     signs[random.permutation(len(signs))[1::2]] = -1
     gradient, hessian = gradient @ signs, hessian @ np.abs(signs)
     size = np.abs(gradient) + hessian
-    if not size.any():
+    if not (size if among is None else size[among]).any():
         return Shape((None,))
     size += size.mean() / 8
+    if among is not None:
+        size *= among
     chance = np.minimum(size * (SAMPLE / size.sum(dtype=float)), 1)
     sample = np.flatnonzero(random.random(len(rows), np.float32) < chance)
     width = len(rows.bins)

@@ -15,6 +15,8 @@ class Metrics:
     rows: float  # as many independent, equally weighted rows as would be worth the same
     loss: float
     error: float
+    noise: float = 0.0  # the standard deviation of the privacy noise in both
+    sites: int = 1  # whose rows they are
 
     @staticmethod
     def of(*totals: Floats) -> "Metrics":
@@ -25,12 +27,21 @@ class Metrics:
         """Whether the error is below ε by two standard errors."""
         if epsilon is None or not self.rows:
             return False
-        return self.error + 2 * math.sqrt(epsilon * (1 - epsilon) / self.rows) <= epsilon
+        return (
+            self.error + 2 * math.sqrt(epsilon * (1 - epsilon) / self.rows + self.noise**2)
+            <= epsilon
+        )
 
 
-def metric_totals(rows: Rows, loss: Loss, scores: Floats) -> Floats:
-    """The subjects, and so many times the mean loss and the mean error."""
+def metric_terms(rows: Rows, loss: Loss, scores: Floats, max_loss: float = math.inf) -> Floats:
+    """Each row's 1, loss and error. An error of a quantity is at most twice `max_loss`."""
+    errors = np.minimum(loss.errors(rows.y, scores), math.inf if loss.categorical else 2 * max_loss)
+    return np.column_stack(
+        [np.ones(len(rows)), loss.row_losses(rows.y, scores).clip(max=max_loss), errors]
+    )
+
+
+def measure(rows: Rows, loss: Loss, scores: Floats) -> Metrics:
     if not len(rows):
-        return np.zeros(3)
-    parts = loss.row_losses(rows.y, scores), loss.errors(rows.y, scores)
-    return np.append(rows.count, rows.count * np.average(parts, axis=1, weights=rows.weights))
+        return Metrics(0, 0, 0)
+    return Metrics.of(rows.count * np.average(metric_terms(rows, loss, scores), 0, rows.weights))

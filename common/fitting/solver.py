@@ -17,6 +17,8 @@ TOLERANCE = 0.015  # the fall in total loss that a step must promise, in rows of
 CALM_STEPS = 3  # in a row within the tolerance, where the Hessian is only estimated
 OVERSHOOT = 0.5  # the share of its first slope that a step may end with, uphill
 MIN_CURVATURE = 0.01  # the share by which a step must flatten the slope, to tell of the Hessian
+DAMPING, MOMENTUM, MAX_REACH = 0.8, 0.3, 1.0  # of a noisy step; the last in scores
+NOISE_FLOOR = 0.7  # added to a noisy Hessian, in units of the noise times the root of its size
 
 
 class LBFGS:
@@ -73,3 +75,52 @@ class LBFGS:
         for (step, change), share in zip(self._pairs, reversed(shares), strict=True):
             direction += (share - np.vdot(change, direction) / np.vdot(step, change)) * step
         return direction
+
+
+class NoisyNewton:
+    """Newton's method for gradients and Hessians with noise, whose differences tell nothing.
+
+    It takes damped steps with momentum, and `point` is the mean of the later ones (Polyak, 1990).
+    """
+
+    def __init__(self, start: Floats, loss: Loss, rows: float) -> None:
+        self.point = self.trial = self._last = start.astype(float)
+        self._rows, self._trials = rows, list[Floats]()
+        _, (hessian,) = loss.row_derivatives(np.zeros(1), loss.constant[None])
+        self.curvature = float(hessian.sum())  # of an average row, over all outputs
+        self._parts = np.maximum(hessian / self.curvature, 1 / len(hessian) ** 2)  # each output's
+        self._hessian: Floats = np.full(len(start), rows * self.curvature * len(start))
+
+    def refresh(self, hessian: Floats, noise: float, radius: float) -> None:
+        """Takes a Hessian or its diagonal, and raises it by what noise could have taken off."""
+        floor = 2 * noise / self._rows
+        self.curvature = max(float(hessian.flat[-1]) / self._rows, floor, 1e-4)
+        if hessian.ndim == 1:  # correlated features add up
+            self._hessian = radius * (hessian.clip(0) + 2 * noise)
+        else:
+            values, axes = np.linalg.eigh((hessian + hessian.T) / 2)
+            self._hessian = (
+                axes * (values.clip(0) + noise * len(values) ** 0.5 * NOISE_FLOOR) @ axes.T
+            )
+
+    def advance(self, gradient: Floats, ridges: Floats) -> None:
+        steps = []
+        for part, column in zip(self._parts, gradient.T, strict=True):
+            if self._hessian.ndim == 1:
+                steps.append(column / (part * self._hessian + ridges))
+            else:
+                steps.append(np.linalg.solve(part * self._hessian + np.diag(ridges), column))
+        step = np.transpose(steps) * (DAMPING if len(steps) == 1 else DAMPING / 2)
+        # Scores change by about this much, and the quadratic model holds only near by.
+        reach = np.sqrt(abs(np.vdot(step, gradient)) / (self._rows * self.curvature))
+        step /= max(1, reach / (MAX_REACH + np.abs(self.trial).max() / 2))
+        self._last, self.trial = (
+            self.trial,
+            self.trial - step + MOMENTUM * (self.trial - self._last),
+        )
+        self._trials.append(self.trial)
+        self.point = np.mean(self._trials[len(self._trials) // 2 :], axis=0)
+
+    def restart(self) -> None:
+        """Moves to a new trial, as the last one's sums were lost."""
+        self.trial = self.trial + 1e-3

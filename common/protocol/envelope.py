@@ -87,3 +87,9 @@ def _paths(envelope: Any) -> dict[Any, tuple[str, ...]]:
         for field in envelope.oneofs_by_name["body"].fields
         for kind, path in _paths(field.message_type).items()
     }
+
+
+def erased(reply: pb.Reply) -> pb.Reply:
+    """A reply's kind and size, without its content."""
+    kind = type(unwrap(reply)).__name__
+    return pb.Reply(erased=pb.Erased(kind=kind, bytes=reply.ByteSize(), rows=rows_in(reply)))

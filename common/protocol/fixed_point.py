@@ -11,10 +11,10 @@ from copac.common.errors import require
 MAX_BITS = 62
 
 
-def grid_for(bound: float, rows: float, sites: int, step: float) -> pb.Grid:
-    """The narrowest words that hold any total, with room for each site's rounding."""
-    bits = math.ceil(math.log2(2.001 * bound * rows / step + sites + 2))
-    return pb.Grid(step=step * 2 ** max(bits - MAX_BITS, 0), bits=min(bits, MAX_BITS), bound=bound)
+def grid_for(largest: float, sites: int, step: float) -> pb.Grid:
+    """The narrowest words that hold any total up to `largest`, and each site's rounding."""
+    bits = math.ceil(math.log2(2.001 * largest / step + sites + 2))
+    return pb.Grid(step=step * 2 ** max(bits - MAX_BITS, 0), bits=min(bits, MAX_BITS))
 
 
 def encode(values: Floats, grid: pb.Grid) -> Array:

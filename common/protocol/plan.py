@@ -6,6 +6,7 @@ from typing import TypeAlias
 from google.protobuf.message import Message
 
 from copac.common import pb
+from copac.common.settings import LEVELS
 
 Queries: TypeAlias = Iterable[type[Message]]
 
@@ -26,4 +27,10 @@ def plan(*parts: pb.Plan, sums: Queries = (), each: Queries = ()) -> pb.Plan:
 
 
 def sends_rows(plan: pb.Plan) -> bool:
-    return any(QUERIES[name].reply == pb.Sample.__name__ for name in plan.each)
+    return any(QUERIES[name].with_rows for name in (*plan.each, *plan.sums))
+
+
+def strictest(plan: pb.Plan) -> str:
+    """The strictest level of privacy at which all of a plan's queries may be asked."""
+    limits = {QUERIES[name].up_to or LEVELS[-1] for name in (*plan.each, *plan.sums)}
+    return min({*limits, "standard" if sends_rows(plan) else LEVELS[-1]}, key=LEVELS.index)

@@ -26,7 +26,7 @@ from copac.common.wire import model_pb2 as copac_dot_common_dot_wire_dot_model__
 from copac.common.wire import query_pb2 as copac_dot_common_dot_wire_dot_query__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x63opac/common/wire/certify.proto\x12\x08\x63opac.v1\x1a\x1d\x63opac/common/wire/model.proto\x1a\x1d\x63opac/common/wire/query.proto\"o\n\x08SetModel\x12\r\n\x05model\x18\x01 \x01(\r\x12%\n\nparameters\x18\x02 \x01(\x0b\x32\x0f.copac.v1.ModelH\x00\x12\"\n\x06voters\x18\x03 \x01(\x0b\x32\x10.copac.v1.VotersH\x00\x42\t\n\x07\x63ontent\"E\n\x06Voters\x12\x11\n\x04\x62\x61se\x18\x01 \x01(\rH\x00\x88\x01\x01\x12\x0e\n\x06models\x18\x02 \x03(\r\x12\x0f\n\x07weights\x18\x03 \x03(\x02\x42\x07\n\x05_base\"(\n\nLearnAlone\x12\x11\n\x04rows\x18\x01 \x01(\x04H\x00\x88\x01\x01\x42\x07\n\x05_rows\"|\n\x07Metrics\x12\x0e\n\x06models\x18\x01 \x03(\r\x12\x11\n\x04rows\x18\x02 \x01(\x04H\x00\x88\x01\x01:E\x8a\xb5\x18\x41\n\x07Numbers\x12\x36The loss and the error of a model on the steering rowsB\x07\n\x05_rows\"{\n\x0cWorthTesting\x12\r\n\x05model\x18\x01 \x01(\r:\\\x8a\xb5\x18X\n\x07Verdict\x12MYes or no: whether, by the steering rows, a model could meet the target error\"f\n\x04Test\x12\r\n\x05model\x18\x01 \x01(\r:O\x8a\xb5\x18K\n\x07Verdict\x12@Yes or not yet: whether a model is certified at the target error\")\n\x07Verdict\x12\x13\n\x06passed\x18\x01 \x01(\x08H\x00\x88\x01\x01\x42\t\n\x07_passed\"\x83\x01\n\x06\x46inish\x12\x0e\n\x06models\x18\x01 \x03(\r\x12\x0e\n\x06\x63hoose\x18\x02 \x01(\x08\x12\x14\n\x0c\x62udget_spent\x18\x03 \x01(\x08:C\x8a\xb5\x18?\n\x07Outcome\x12\x34The site\'s closing figures, as the report shows them\"8\n\nClassError\x12\r\n\x05label\x18\x01 \x01(\t\x12\x0c\n\x04rows\x18\x02 \x01(\x04\x12\r\n\x05\x65rror\x18\x03 \x01(\x01\"\x81\x05\n\x07Outcome\x12\x14\n\x0crows_trained\x18\x01 \x01(\x04\x12\x14\n\x0crows_steered\x18\x02 \x01(\x04\x12\x13\n\x0brows_tested\x18\x03 \x01(\x04\x12\x12\n\x05\x65rror\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\x18\n\x0b\x65rror_bound\x18\x05 \x01(\x01H\x01\x88\x01\x01\x12\x1e\n\x11\x63lean_error_bound\x18\x06 \x01(\x01H\x02\x88\x01\x01\x12\x16\n\tcertified\x18\x07 \x01(\x08H\x03\x88\x01\x01\x12\x13\n\x06reason\x18\x08 \x01(\tH\x04\x88\x01\x01\x12\x18\n\x0b\x64\x65lta_share\x18\t \x01(\x01H\x05\x88\x01\x01\x12\x13\n\x06\x63hosen\x18\n \x01(\tH\x06\x88\x01\x01\x12\x16\n\town_error\x18\x0b \x01(\x01H\x07\x88\x01\x01\x12*\n\x0c\x63lass_errors\x18\x0c \x03(\x0b\x32\x14.copac.v1.ClassError\x12\x11\n\x04rmse\x18\r \x01(\x01H\x08\x88\x01\x01\x12\x15\n\x08rmse_low\x18\x0e \x01(\x01H\t\x88\x01\x01\x12\x16\n\trmse_high\x18\x0f \x01(\x01H\n\x88\x01\x01\x12\x15\n\x08own_rmse\x18\x10 \x01(\x01H\x0b\x88\x01\x01\x12\x14\n\x0c\x65\x61rlier_jobs\x18\x11 \x01(\r\x12\x17\n\nbound_rows\x18\x12 \x01(\x04H\x0c\x88\x01\x01\x12\r\n\x05notes\x18\x1e \x03(\tB\x08\n\x06_errorB\x0e\n\x0c_error_boundB\x14\n\x12_clean_error_boundB\x0c\n\n_certifiedB\t\n\x07_reasonB\x0e\n\x0c_delta_shareB\t\n\x07_chosenB\x0c\n\n_own_errorB\x07\n\x05_rmseB\x0b\n\t_rmse_lowB\x0c\n\n_rmse_highB\x0b\n\t_own_rmseB\r\n\x0b_bound_rows\"\x86\x02\n\x0b\x43\x65rtifyPost\x12\'\n\tset_model\x18\x01 \x01(\x0b\x32\x12.copac.v1.SetModelH\x00\x12+\n\x0blearn_alone\x18\x02 \x01(\x0b\x32\x14.copac.v1.LearnAloneH\x00\x12$\n\x07metrics\x18\x03 \x01(\x0b\x32\x11.copac.v1.MetricsH\x00\x12/\n\rworth_testing\x18\x04 \x01(\x0b\x32\x16.copac.v1.WorthTestingH\x00\x12\x1e\n\x04test\x18\x05 \x01(\x0b\x32\x0e.copac.v1.TestH\x00\x12\"\n\x06\x66inish\x18\x06 \x01(\x0b\x32\x10.copac.v1.FinishH\x00\x42\x06\n\x04\x62ody\"b\n\x0c\x43\x65rtifyReply\x12$\n\x07verdict\x18\x01 \x01(\x0b\x32\x11.copac.v1.VerdictH\x00\x12$\n\x07outcome\x18\x02 \x01(\x0b\x32\x11.copac.v1.OutcomeH\x00\x42\x06\n\x04\x62odyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x63opac/common/wire/certify.proto\x12\x08\x63opac.v1\x1a\x1d\x63opac/common/wire/model.proto\x1a\x1d\x63opac/common/wire/query.proto\"o\n\x08SetModel\x12\r\n\x05model\x18\x01 \x01(\r\x12%\n\nparameters\x18\x02 \x01(\x0b\x32\x0f.copac.v1.ModelH\x00\x12\"\n\x06voters\x18\x03 \x01(\x0b\x32\x10.copac.v1.VotersH\x00\x42\t\n\x07\x63ontent\"E\n\x06Voters\x12\x11\n\x04\x62\x61se\x18\x01 \x01(\rH\x00\x88\x01\x01\x12\x0e\n\x06models\x18\x02 \x03(\r\x12\x0f\n\x07weights\x18\x03 \x03(\x02\x42\x07\n\x05_base\"(\n\nLearnAlone\x12\x11\n\x04rows\x18\x01 \x01(\x04H\x00\x88\x01\x01\x42\x07\n\x05_rows\"\xa2\x01\n\x07Metrics\x12\x0e\n\x06models\x18\x01 \x03(\r\x12\x11\n\x04rows\x18\x02 \x01(\x04H\x00\x88\x01\x01\x12\x15\n\x08max_loss\x18\x03 \x01(\x02H\x01\x88\x01\x01:G\x8a\xb5\x18\x43\n\x07Numbers\x12\x36The loss and the error of a model on the steering rows(\x01\x42\x07\n\x05_rowsB\x0b\n\t_max_loss\"{\n\x0cWorthTesting\x12\r\n\x05model\x18\x01 \x01(\r:\\\x8a\xb5\x18X\n\x07Verdict\x12MYes or no: whether, by the steering rows, a model could meet the target error\"f\n\x04Test\x12\r\n\x05model\x18\x01 \x01(\r:O\x8a\xb5\x18K\n\x07Verdict\x12@Yes or not yet: whether a model is certified at the target error\")\n\x07Verdict\x12\x13\n\x06passed\x18\x01 \x01(\x08H\x00\x88\x01\x01\x42\t\n\x07_passed\"\x83\x01\n\x06\x46inish\x12\x0e\n\x06models\x18\x01 \x03(\r\x12\x0e\n\x06\x63hoose\x18\x02 \x01(\x08\x12\x14\n\x0c\x62udget_spent\x18\x03 \x01(\x08:C\x8a\xb5\x18?\n\x07Outcome\x12\x34The site\'s closing figures, as the report shows them\"8\n\nClassError\x12\r\n\x05label\x18\x01 \x01(\t\x12\x0c\n\x04rows\x18\x02 \x01(\x04\x12\r\n\x05\x65rror\x18\x03 \x01(\x01\"\x81\x05\n\x07Outcome\x12\x14\n\x0crows_trained\x18\x01 \x01(\x04\x12\x14\n\x0crows_steered\x18\x02 \x01(\x04\x12\x13\n\x0brows_tested\x18\x03 \x01(\x04\x12\x12\n\x05\x65rror\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\x18\n\x0b\x65rror_bound\x18\x05 \x01(\x01H\x01\x88\x01\x01\x12\x1e\n\x11\x63lean_error_bound\x18\x06 \x01(\x01H\x02\x88\x01\x01\x12\x16\n\tcertified\x18\x07 \x01(\x08H\x03\x88\x01\x01\x12\x13\n\x06reason\x18\x08 \x01(\tH\x04\x88\x01\x01\x12\x18\n\x0b\x64\x65lta_share\x18\t \x01(\x01H\x05\x88\x01\x01\x12\x13\n\x06\x63hosen\x18\n \x01(\tH\x06\x88\x01\x01\x12\x16\n\town_error\x18\x0b \x01(\x01H\x07\x88\x01\x01\x12*\n\x0c\x63lass_errors\x18\x0c \x03(\x0b\x32\x14.copac.v1.ClassError\x12\x11\n\x04rmse\x18\r \x01(\x01H\x08\x88\x01\x01\x12\x15\n\x08rmse_low\x18\x0e \x01(\x01H\t\x88\x01\x01\x12\x16\n\trmse_high\x18\x0f \x01(\x01H\n\x88\x01\x01\x12\x15\n\x08own_rmse\x18\x10 \x01(\x01H\x0b\x88\x01\x01\x12\x14\n\x0c\x65\x61rlier_jobs\x18\x11 \x01(\r\x12\x17\n\nbound_rows\x18\x12 \x01(\x04H\x0c\x88\x01\x01\x12\r\n\x05notes\x18\x1e \x03(\tB\x08\n\x06_errorB\x0e\n\x0c_error_boundB\x14\n\x12_clean_error_boundB\x0c\n\n_certifiedB\t\n\x07_reasonB\x0e\n\x0c_delta_shareB\t\n\x07_chosenB\x0c\n\n_own_errorB\x07\n\x05_rmseB\x0b\n\t_rmse_lowB\x0c\n\n_rmse_highB\x0b\n\t_own_rmseB\r\n\x0b_bound_rows\"\x86\x02\n\x0b\x43\x65rtifyPost\x12\'\n\tset_model\x18\x01 \x01(\x0b\x32\x12.copac.v1.SetModelH\x00\x12+\n\x0blearn_alone\x18\x02 \x01(\x0b\x32\x14.copac.v1.LearnAloneH\x00\x12$\n\x07metrics\x18\x03 \x01(\x0b\x32\x11.copac.v1.MetricsH\x00\x12/\n\rworth_testing\x18\x04 \x01(\x0b\x32\x16.copac.v1.WorthTestingH\x00\x12\x1e\n\x04test\x18\x05 \x01(\x0b\x32\x0e.copac.v1.TestH\x00\x12\"\n\x06\x66inish\x18\x06 \x01(\x0b\x32\x10.copac.v1.FinishH\x00\x42\x06\n\x04\x62ody\"b\n\x0c\x43\x65rtifyReply\x12$\n\x07verdict\x18\x01 \x01(\x0b\x32\x11.copac.v1.VerdictH\x00\x12$\n\x07outcome\x18\x02 \x01(\x0b\x32\x11.copac.v1.OutcomeH\x00\x42\x06\n\x04\x62odyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,7 +34,7 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'copac.common.wire.certify_p
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_METRICS']._loaded_options = None
-  _globals['_METRICS']._serialized_options = b'\212\265\030A\n\007Numbers\0226The loss and the error of a model on the steering rows'
+  _globals['_METRICS']._serialized_options = b'\212\265\030C\n\007Numbers\0226The loss and the error of a model on the steering rows(\001'
   _globals['_WORTHTESTING']._loaded_options = None
   _globals['_WORTHTESTING']._serialized_options = b'\212\265\030X\n\007Verdict\022MYes or no: whether, by the steering rows, a model could meet the target error'
   _globals['_TEST']._loaded_options = None
@@ -47,22 +47,22 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_VOTERS']._serialized_end=289
   _globals['_LEARNALONE']._serialized_start=291
   _globals['_LEARNALONE']._serialized_end=331
-  _globals['_METRICS']._serialized_start=333
-  _globals['_METRICS']._serialized_end=457
-  _globals['_WORTHTESTING']._serialized_start=459
-  _globals['_WORTHTESTING']._serialized_end=582
-  _globals['_TEST']._serialized_start=584
-  _globals['_TEST']._serialized_end=686
-  _globals['_VERDICT']._serialized_start=688
-  _globals['_VERDICT']._serialized_end=729
-  _globals['_FINISH']._serialized_start=732
-  _globals['_FINISH']._serialized_end=863
-  _globals['_CLASSERROR']._serialized_start=865
-  _globals['_CLASSERROR']._serialized_end=921
-  _globals['_OUTCOME']._serialized_start=924
-  _globals['_OUTCOME']._serialized_end=1565
-  _globals['_CERTIFYPOST']._serialized_start=1568
-  _globals['_CERTIFYPOST']._serialized_end=1830
-  _globals['_CERTIFYREPLY']._serialized_start=1832
-  _globals['_CERTIFYREPLY']._serialized_end=1930
+  _globals['_METRICS']._serialized_start=334
+  _globals['_METRICS']._serialized_end=496
+  _globals['_WORTHTESTING']._serialized_start=498
+  _globals['_WORTHTESTING']._serialized_end=621
+  _globals['_TEST']._serialized_start=623
+  _globals['_TEST']._serialized_end=725
+  _globals['_VERDICT']._serialized_start=727
+  _globals['_VERDICT']._serialized_end=768
+  _globals['_FINISH']._serialized_start=771
+  _globals['_FINISH']._serialized_end=902
+  _globals['_CLASSERROR']._serialized_start=904
+  _globals['_CLASSERROR']._serialized_end=960
+  _globals['_OUTCOME']._serialized_start=963
+  _globals['_OUTCOME']._serialized_end=1604
+  _globals['_CERTIFYPOST']._serialized_start=1607
+  _globals['_CERTIFYPOST']._serialized_end=1869
+  _globals['_CERTIFYREPLY']._serialized_start=1871
+  _globals['_CERTIFYREPLY']._serialized_end=1969
 # @@protoc_insertion_point(module_scope)

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from copac.common.wire import query_pb2 as copac_dot_common_dot_wire_dot_query__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!copac/common/wire/filtering.proto\x12\x08\x63opac.v1\x1a\x1d\x63opac/common/wire/query.proto\"\x9d\x01\n\x08\x44\x65scribe\x12\x11\n\tsignature\x18\x01 \x01(\x08\x12\x10\n\x08variance\x18\x02 \x01(\x08:l\x8a\xb5\x18h\n\rSiteSignature\x12WA linear model fitted to the site\'s rows alone, and the curvature and scale of its loss\"\\\n\rSiteSignature\x12\x11\n\tsignature\x18\x01 \x03(\x02\x12\x10\n\x08variance\x18\x02 \x01(\x01\x12\x12\n\nsmoothness\x18\x03 \x01(\x01\x12\x12\n\ndispersion\x18\x04 \x01(\x01\"?\n\rFilteringPost\x12&\n\x08\x64\x65scribe\x18\x01 \x01(\x0b\x32\x12.copac.v1.DescribeH\x00\x42\x06\n\x04\x62ody\"K\n\x0e\x46ilteringReply\x12\x31\n\x0esite_signature\x18\x01 \x01(\x0b\x32\x17.copac.v1.SiteSignatureH\x00\x42\x06\n\x04\x62odyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!copac/common/wire/filtering.proto\x12\x08\x63opac.v1\x1a\x1d\x63opac/common/wire/query.proto\"\xa4\x01\n\x08\x44\x65scribe\x12\x11\n\tsignature\x18\x01 \x01(\x08\x12\x10\n\x08variance\x18\x02 \x01(\x08:s\x8a\xb5\x18o\n\rSiteSignature\x12WA linear model fitted to the site\'s rows alone, and the curvature and scale of its loss\x1a\x05\x65xact\"\\\n\rSiteSignature\x12\x11\n\tsignature\x18\x01 \x03(\x02\x12\x10\n\x08variance\x18\x02 \x01(\x01\x12\x12\n\nsmoothness\x18\x03 \x01(\x01\x12\x12\n\ndispersion\x18\x04 \x01(\x01\"?\n\rFilteringPost\x12&\n\x08\x64\x65scribe\x18\x01 \x01(\x0b\x32\x12.copac.v1.DescribeH\x00\x42\x06\n\x04\x62ody\"K\n\x0e\x46ilteringReply\x12\x31\n\x0esite_signature\x18\x01 \x01(\x0b\x32\x17.copac.v1.SiteSignatureH\x00\x42\x06\n\x04\x62odyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,13 +33,13 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'copac.common.wire.filtering
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_DESCRIBE']._loaded_options = None
-  _globals['_DESCRIBE']._serialized_options = b'\212\265\030h\n\rSiteSignature\022WA linear model fitted to the site\'s rows alone, and the curvature and scale of its loss'
+  _globals['_DESCRIBE']._serialized_options = b'\212\265\030o\n\rSiteSignature\022WA linear model fitted to the site\'s rows alone, and the curvature and scale of its loss\032\005exact'
   _globals['_DESCRIBE']._serialized_start=79
-  _globals['_DESCRIBE']._serialized_end=236
-  _globals['_SITESIGNATURE']._serialized_start=238
-  _globals['_SITESIGNATURE']._serialized_end=330
-  _globals['_FILTERINGPOST']._serialized_start=332
-  _globals['_FILTERINGPOST']._serialized_end=395
-  _globals['_FILTERINGREPLY']._serialized_start=397
-  _globals['_FILTERINGREPLY']._serialized_end=472
+  _globals['_DESCRIBE']._serialized_end=243
+  _globals['_SITESIGNATURE']._serialized_start=245
+  _globals['_SITESIGNATURE']._serialized_end=337
+  _globals['_FILTERINGPOST']._serialized_start=339
+  _globals['_FILTERINGPOST']._serialized_end=402
+  _globals['_FILTERINGREPLY']._serialized_start=404
+  _globals['_FILTERINGREPLY']._serialized_end=479
 # @@protoc_insertion_point(module_scope)

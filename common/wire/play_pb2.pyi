@@ -41,6 +41,7 @@ class Post(_message.Message):
     SAMPLING_FIELD_NUMBER: _builtins.int
     RELAY_FIELD_NUMBER: _builtins.int
     FILTERING_FIELD_NUMBER: _builtins.int
+    TERMS_FIELD_NUMBER: _builtins.int
     GRID_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def retired_setup(self) -> _retired_pb2.Retired.SetupPost: ...
@@ -63,6 +64,8 @@ class Post(_message.Message):
     @_builtins.property
     def filtering(self) -> _filtering_pb2.FilteringPost: ...
     @_builtins.property
+    def terms(self) -> _query_pb2.Terms: ...
+    @_builtins.property
     def grid(self) -> _query_pb2.Grid:
         """Set when a query is asked as a sum over sites. The reply is then an Addend."""
 
@@ -79,11 +82,12 @@ class Post(_message.Message):
         sampling: _sampling_pb2.SamplingPost | None = ...,
         relay: _relay_pb2.RelayPost | None = ...,
         filtering: _filtering_pb2.FilteringPost | None = ...,
+        terms: _query_pb2.Terms | None = ...,
         grid: _query_pb2.Grid | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "certify", b"certify", "filtering", b"filtering", "grid", b"grid", "relay", b"relay", "retired_certify", b"retired_certify", "retired_filtering", b"retired_filtering", "retired_relay", b"retired_relay", "retired_sampling", b"retired_sampling", "retired_setup", b"retired_setup", "sampling", b"sampling", "setup", b"setup"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "certify", b"certify", "filtering", b"filtering", "grid", b"grid", "relay", b"relay", "retired_certify", b"retired_certify", "retired_filtering", b"retired_filtering", "retired_relay", b"retired_relay", "retired_sampling", b"retired_sampling", "retired_setup", b"retired_setup", "sampling", b"sampling", "setup", b"setup", "terms", b"terms"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "certify", b"certify", "filtering", b"filtering", "grid", b"grid", "relay", b"relay", "retired_certify", b"retired_certify", "retired_filtering", b"retired_filtering", "retired_relay", b"retired_relay", "retired_sampling", b"retired_sampling", "retired_setup", b"retired_setup", "sampling", b"sampling", "setup", b"setup"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "certify", b"certify", "filtering", b"filtering", "grid", b"grid", "relay", b"relay", "retired_certify", b"retired_certify", "retired_filtering", b"retired_filtering", "retired_relay", b"retired_relay", "retired_sampling", b"retired_sampling", "retired_setup", b"retired_setup", "sampling", b"sampling", "setup", b"setup", "terms", b"terms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["retired_setup", "retired_certify", "retired_sampling", "retired_relay", "retired_filtering", "setup", "certify", "sampling", "relay", "filtering"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
@@ -109,6 +113,7 @@ class Reply(_message.Message):
     FILTERING_FIELD_NUMBER: _builtins.int
     NUMBERS_FIELD_NUMBER: _builtins.int
     ADDEND_FIELD_NUMBER: _builtins.int
+    ERASED_FIELD_NUMBER: _builtins.int
     REFUSAL_FIELD_NUMBER: _builtins.int
     TOO_LARGE_FIELD_NUMBER: _builtins.int
     @_builtins.property
@@ -136,6 +141,8 @@ class Reply(_message.Message):
     @_builtins.property
     def addend(self) -> _query_pb2.Addend: ...
     @_builtins.property
+    def erased(self) -> Global___Erased: ...
+    @_builtins.property
     def refusal(self) -> Global___Refusal: ...
     @_builtins.property
     def too_large(self) -> Global___TooLarge: ...
@@ -154,14 +161,15 @@ class Reply(_message.Message):
         filtering: _filtering_pb2.FilteringReply | None = ...,
         numbers: _query_pb2.Numbers | None = ...,
         addend: _query_pb2.Addend | None = ...,
+        erased: Global___Erased | None = ...,
         refusal: Global___Refusal | None = ...,
         too_large: Global___TooLarge | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["addend", b"addend", "body", b"body", "certify", b"certify", "filtering", b"filtering", "numbers", b"numbers", "refusal", b"refusal", "relay", b"relay", "retired_certify", b"retired_certify", "retired_filtering", b"retired_filtering", "retired_relay", b"retired_relay", "retired_sampling", b"retired_sampling", "retired_setup", b"retired_setup", "sampling", b"sampling", "setup", b"setup", "too_large", b"too_large"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["addend", b"addend", "body", b"body", "certify", b"certify", "erased", b"erased", "filtering", b"filtering", "numbers", b"numbers", "refusal", b"refusal", "relay", b"relay", "retired_certify", b"retired_certify", "retired_filtering", b"retired_filtering", "retired_relay", b"retired_relay", "retired_sampling", b"retired_sampling", "retired_setup", b"retired_setup", "sampling", b"sampling", "setup", b"setup", "too_large", b"too_large"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["addend", b"addend", "body", b"body", "certify", b"certify", "filtering", b"filtering", "numbers", b"numbers", "refusal", b"refusal", "relay", b"relay", "retired_certify", b"retired_certify", "retired_filtering", b"retired_filtering", "retired_relay", b"retired_relay", "retired_sampling", b"retired_sampling", "retired_setup", b"retired_setup", "sampling", b"sampling", "setup", b"setup", "too_large", b"too_large"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["addend", b"addend", "body", b"body", "certify", b"certify", "erased", b"erased", "filtering", b"filtering", "numbers", b"numbers", "refusal", b"refusal", "relay", b"relay", "retired_certify", b"retired_certify", "retired_filtering", b"retired_filtering", "retired_relay", b"retired_relay", "retired_sampling", b"retired_sampling", "retired_setup", b"retired_setup", "sampling", b"sampling", "setup", b"setup", "too_large", b"too_large"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["retired_setup", "retired_certify", "retired_sampling", "retired_relay", "retired_filtering", "setup", "certify", "sampling", "relay", "filtering", "numbers", "addend", "refusal", "too_large"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["retired_setup", "retired_certify", "retired_sampling", "retired_relay", "retired_filtering", "setup", "certify", "sampling", "relay", "filtering", "numbers", "addend", "erased", "refusal", "too_large"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
@@ -191,6 +199,33 @@ class Refusal(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Refusal: _TypeAlias = Refusal  # noqa: Y015
+
+@_typing.final
+class Erased(_message.Message):
+    """What a center's store keeps of a reply once its job has ended."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KIND_FIELD_NUMBER: _builtins.int
+    BYTES_FIELD_NUMBER: _builtins.int
+    ROWS_FIELD_NUMBER: _builtins.int
+    kind: _builtins.str
+    bytes: _builtins.int
+    rows: _builtins.int
+    def __init__(
+        self,
+        *,
+        kind: _builtins.str = ...,
+        bytes: _builtins.int = ...,
+        rows: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bytes", b"bytes", "kind", b"kind", "rows", b"rows"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Erased: _TypeAlias = Erased  # noqa: Y015
 
 @_typing.final
 class TooLarge(_message.Message):
@@ -248,7 +283,7 @@ class Hello(_message.Message):
     name: _builtins.str
     rows: _builtins.int
     fingerprint: _builtins.bytes
-    """A digest of the table and the site options, which must not change during a job."""
+    """A keyed digest of the table and the site options, which must not change during a job."""
     share_rows: _builtins.int
     """The site's allowance; unset if it shares all rows."""
     share_with_everyone: _builtins.bool

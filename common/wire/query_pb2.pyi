@@ -28,19 +28,31 @@ class Query(_message.Message):
 
     REPLY_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
+    UP_TO_FIELD_NUMBER: _builtins.int
+    WITH_ROWS_FIELD_NUMBER: _builtins.int
+    STEERING_FIELD_NUMBER: _builtins.int
     reply: _builtins.str
     """The message that answers it. Numbers can be asked for as a sum over sites; Sample holds rows."""
     text: _builtins.str
     """What leaves the site, in words for the people who answer for it."""
+    up_to: _builtins.str
+    """The strictest --privacy that allows it, if its reply is neither noised nor outside the guarantee."""
+    with_rows: _builtins.bool
+    """Only a site that shares rows answers it."""
+    steering: _builtins.bool
+    """It reads the steering rows, which have a privacy budget of their own."""
     def __init__(
         self,
         *,
         reply: _builtins.str = ...,
         text: _builtins.str = ...,
+        up_to: _builtins.str = ...,
+        with_rows: _builtins.bool = ...,
+        steering: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["reply", b"reply", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["reply", b"reply", "steering", b"steering", "text", b"text", "up_to", b"up_to", "with_rows", b"with_rows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -99,6 +111,32 @@ class Numbers(_message.Message):
 Global___Numbers: _TypeAlias = Numbers  # noqa: Y015
 
 @_typing.final
+class Terms(_message.Message):
+    """The terms on which numbers are asked for."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BOUND_FIELD_NUMBER: _builtins.int
+    SHARE_FIELD_NUMBER: _builtins.int
+    bound: _builtins.float
+    """The most that a subject may add, in Euclidean norm. The site clips to it, and scales its noise."""
+    share: _builtins.float
+    """The part of the job's privacy budget that the answer spends."""
+    def __init__(
+        self,
+        *,
+        bound: _builtins.float = ...,
+        share: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bound", b"bound", "share", b"share"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Terms: _TypeAlias = Terms  # noqa: Y015
+
+@_typing.final
 class Grid(_message.Message):
     """Fixed point: each number is a multiple of `step`, modulo 2 to the power of `bits`."""
 
@@ -106,21 +144,21 @@ class Grid(_message.Message):
 
     STEP_FIELD_NUMBER: _builtins.int
     BITS_FIELD_NUMBER: _builtins.int
-    BOUND_FIELD_NUMBER: _builtins.int
+    SERIAL_FIELD_NUMBER: _builtins.int
     step: _builtins.float
     bits: _builtins.int
-    bound: _builtins.float
-    """The most that a row may add to a number. The total then cannot wrap around."""
+    serial: _builtins.int
+    """Rises from each sum of a job to the next."""
     def __init__(
         self,
         *,
         step: _builtins.float = ...,
         bits: _builtins.int = ...,
-        bound: _builtins.float = ...,
+        serial: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bits", b"bits", "bound", b"bound", "step", b"step"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bits", b"bits", "serial", b"serial", "step", b"step"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -128,7 +166,7 @@ Global___Grid: _TypeAlias = Grid  # noqa: Y015
 
 @_typing.final
 class Addend(_message.Message):
-    """One site's part of a sum: words of a Grid, packed with the lowest bit first."""
+    """One site's part of a sum: masked words of a Grid, packed with the lowest bit first."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -148,21 +186,118 @@ class Addend(_message.Message):
 Global___Addend: _TypeAlias = Addend  # noqa: Y015
 
 @_typing.final
-class Cohort(_message.Message):
-    """The weight of this site's part in the sums that follow. It starts at 1."""
-
+class Introduce(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    WEIGHT_FIELD_NUMBER: _builtins.int
-    weight: _builtins.float
     def __init__(
         self,
-        *,
-        weight: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Introduce: _TypeAlias = Introduce  # noqa: Y015
+
+@_typing.final
+class Key(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PUBLIC_FIELD_NUMBER: _builtins.int
+    CERTIFICATE_FIELD_NUMBER: _builtins.int
+    SIGNATURE_FIELD_NUMBER: _builtins.int
+    public: _builtins.bytes
+    """X25519, for this job alone."""
+    certificate: _builtins.bytes
+    """Under TLS: the site's certificate, and its signature of the job, its name and the key."""
+    signature: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        public: _builtins.bytes = ...,
+        certificate: _builtins.bytes = ...,
+        signature: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate", b"certificate", "public", b"public", "signature", b"signature"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Key: _TypeAlias = Key  # noqa: Y015
+
+@_typing.final
+class Members(_message.Message):
+    """The job's sites in name order, each with its public key. Later posts know them by their places."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAMES_FIELD_NUMBER: _builtins.int
+    KEYS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
+    def __init__(
+        self,
+        *,
+        names: _abc.Iterable[_builtins.str] | None = ...,
+        keys: _abc.Iterable[_builtins.bytes] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["keys", b"keys", "names", b"names"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Members: _TypeAlias = Members  # noqa: Y015
+
+@_typing.final
+class Proofs(_message.Message):
+    """Under TLS: the signed keys of the members that this site shares masks with."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KEYS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def keys(self) -> _containers.RepeatedCompositeFieldContainer[Global___Key]: ...
+    def __init__(
+        self,
+        *,
+        keys: _abc.Iterable[Global___Key] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["keys", b"keys"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Proofs: _TypeAlias = Proofs  # noqa: Y015
+
+@_typing.final
+class Cohort(_message.Message):
+    """The members that take part in the sums that follow."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MEMBERS_FIELD_NUMBER: _builtins.int
+    WEIGHTS_FIELD_NUMBER: _builtins.int
+    members: _builtins.bytes
+    """A little-endian bit set."""
+    @_builtins.property
+    def weights(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """What each of those multiplies its part by, from 0 to 1. Unset, all are 1."""
+
+    def __init__(
+        self,
+        *,
+        members: _builtins.bytes = ...,
+        weights: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["members", b"members", "weights", b"weights"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -55,19 +55,23 @@ class Begin(_message.Message):
     TRAINING_ROWS_FIELD_NUMBER: _builtins.int
     STEERING_ROWS_FIELD_NUMBER: _builtins.int
     SKIP_FIELD_NUMBER: _builtins.int
+    OFFSET_FIELD_NUMBER: _builtins.int
     training_rows: _builtins.int
     steering_rows: _builtins.int
     skip: _builtins.int
+    offset: _builtins.float
+    """Added to the trees' first scores, so that no two fits ask the same question."""
     def __init__(
         self,
         *,
         training_rows: _builtins.int | None = ...,
         steering_rows: _builtins.int | None = ...,
         skip: _builtins.int = ...,
+        offset: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_steering_rows", b"_steering_rows", "_training_rows", b"_training_rows", "steering_rows", b"steering_rows", "training_rows", b"training_rows"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_steering_rows", b"_steering_rows", "_training_rows", b"_training_rows", "skip", b"skip", "steering_rows", b"steering_rows", "training_rows", b"training_rows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_steering_rows", b"_steering_rows", "_training_rows", b"_training_rows", "offset", b"offset", "skip", b"skip", "steering_rows", b"steering_rows", "training_rows", b"training_rows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__steering_rows: _TypeAlias = _typing.Literal["steering_rows"]  # noqa: Y015
     _WhichOneofArgType__steering_rows: _TypeAlias = _typing.Literal["_steering_rows", b"_steering_rows"]  # noqa: Y015
@@ -85,6 +89,9 @@ class Gradient(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     WEIGHTS_FIELD_NUMBER: _builtins.int
+    RADIUS_FIELD_NUMBER: _builtins.int
+    radius: _builtins.float
+    """If set, a row whose features are longer than this weighs that much less."""
     @_builtins.property
     def weights(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """Laid out as in Linear."""
@@ -93,25 +100,55 @@ class Gradient(_message.Message):
         self,
         *,
         weights: _abc.Iterable[_builtins.float] | None = ...,
+        radius: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["weights", b"weights"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["radius", b"radius", "weights", b"weights"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Gradient: _TypeAlias = Gradient  # noqa: Y015
 
 @_typing.final
+class Hessian(_message.Message):
+    """The reply is a matrix, summed over the outputs; or its diagonal."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AT_FIELD_NUMBER: _builtins.int
+    DIAGONAL_FIELD_NUMBER: _builtins.int
+    diagonal: _builtins.bool
+    @_builtins.property
+    def at(self) -> Global___Gradient: ...
+    def __init__(
+        self,
+        *,
+        at: Global___Gradient | None = ...,
+        diagonal: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["at", b"at"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at", b"at", "diagonal", b"diagonal"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Hessian: _TypeAlias = Hessian  # noqa: Y015
+
+@_typing.final
 class GrowTree(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    LEAVES_FIELD_NUMBER: _builtins.int
+    leaves: _builtins.int
     def __init__(
         self,
+        *,
+        leaves: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["leaves", b"leaves"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -138,20 +175,24 @@ Global___TreeShape: _TypeAlias = TreeShape  # noqa: Y015
 
 @_typing.final
 class LeafSums(_message.Message):
-    """The reply has the gradients' sums and then the Hessians', leaf after leaf, for each output."""
+    """The reply has, leaf after leaf, the gradient's sum for each output and then the Hessian's."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     SHAPE_FIELD_NUMBER: _builtins.int
+    HESSIAN_SCALE_FIELD_NUMBER: _builtins.int
     shape: _builtins.bytes
+    hessian_scale: _builtins.float
+    """What the Hessians are multiplied by, to make the most of the bound."""
     def __init__(
         self,
         *,
         shape: _builtins.bytes = ...,
+        hessian_scale: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["shape", b"shape"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hessian_scale", b"hessian_scale", "shape", b"shape"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -211,20 +252,28 @@ class TrialMetrics(_message.Message):
 
     TREES_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
+    MAX_LOSS_FIELD_NUMBER: _builtins.int
     trees: _builtins.bool
     model: _builtins.int
+    max_loss: _builtins.float
     def __init__(
         self,
         *,
         trees: _builtins.bool = ...,
         model: _builtins.int = ...,
+        max_loss: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "of", b"of", "trees", b"trees"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_loss", b"_max_loss", "max_loss", b"max_loss", "model", b"model", "of", b"of", "trees", b"trees"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "of", b"of", "trees", b"trees"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_loss", b"_max_loss", "max_loss", b"max_loss", "model", b"model", "of", b"of", "trees", b"trees"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__max_loss: _TypeAlias = _typing.Literal["max_loss"]  # noqa: Y015
+    _WhichOneofArgType__max_loss: _TypeAlias = _typing.Literal["_max_loss", b"_max_loss"]  # noqa: Y015
     _WhichOneofReturnType_of: _TypeAlias = _typing.Literal["trees", "model"]  # noqa: Y015
     _WhichOneofArgType_of: _TypeAlias = _typing.Literal["of", b"of"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_loss) -> _WhichOneofReturnType__max_loss | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType_of) -> _WhichOneofReturnType_of | None: ...
 
 Global___TrialMetrics: _TypeAlias = TrialMetrics  # noqa: Y015
@@ -251,7 +300,7 @@ class FindResiduals(_message.Message):
 Global___FindResiduals: _TypeAlias = FindResiduals  # noqa: Y015
 
 @_typing.final
-class MeanSquaredResidual(_message.Message):
+class SquaredResiduals(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     def __init__(
@@ -263,18 +312,22 @@ class MeanSquaredResidual(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___MeanSquaredResidual: _TypeAlias = MeanSquaredResidual  # noqa: Y015
+Global___SquaredResiduals: _TypeAlias = SquaredResiduals  # noqa: Y015
 
 @_typing.final
 class GrowResidualTree(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    LEAVES_FIELD_NUMBER: _builtins.int
+    leaves: _builtins.int
     def __init__(
         self,
+        *,
+        leaves: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["leaves", b"leaves"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -282,20 +335,24 @@ Global___GrowResidualTree: _TypeAlias = GrowResidualTree  # noqa: Y015
 
 @_typing.final
 class ResidualSums(_message.Message):
-    """The reply is laid out as for LeafSums, with residuals for gradients and rows for Hessians."""
+    """The reply has, leaf after leaf, the residuals' sum for each output and then the subjects."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     SHAPE_FIELD_NUMBER: _builtins.int
+    COUNT_SCALE_FIELD_NUMBER: _builtins.int
     shape: _builtins.bytes
+    count_scale: _builtins.float
+    """What each subject counts for."""
     def __init__(
         self,
         *,
         shape: _builtins.bytes = ...,
+        count_scale: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["shape", b"shape"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count_scale", b"count_scale", "shape", b"shape"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -313,9 +370,10 @@ class RelayPost(_message.Message):
     KEEP_TREES_FIELD_NUMBER: _builtins.int
     TRIAL_METRICS_FIELD_NUMBER: _builtins.int
     FIND_RESIDUALS_FIELD_NUMBER: _builtins.int
-    MEAN_SQUARED_RESIDUAL_FIELD_NUMBER: _builtins.int
+    SQUARED_RESIDUALS_FIELD_NUMBER: _builtins.int
     GROW_RESIDUAL_TREE_FIELD_NUMBER: _builtins.int
     RESIDUAL_SUMS_FIELD_NUMBER: _builtins.int
+    HESSIAN_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def begin(self) -> Global___Begin: ...
     @_builtins.property
@@ -333,11 +391,13 @@ class RelayPost(_message.Message):
     @_builtins.property
     def find_residuals(self) -> Global___FindResiduals: ...
     @_builtins.property
-    def mean_squared_residual(self) -> Global___MeanSquaredResidual: ...
+    def squared_residuals(self) -> Global___SquaredResiduals: ...
     @_builtins.property
     def grow_residual_tree(self) -> Global___GrowResidualTree: ...
     @_builtins.property
     def residual_sums(self) -> Global___ResidualSums: ...
+    @_builtins.property
+    def hessian(self) -> Global___Hessian: ...
     def __init__(
         self,
         *,
@@ -349,15 +409,16 @@ class RelayPost(_message.Message):
         keep_trees: Global___KeepTrees | None = ...,
         trial_metrics: Global___TrialMetrics | None = ...,
         find_residuals: Global___FindResiduals | None = ...,
-        mean_squared_residual: Global___MeanSquaredResidual | None = ...,
+        squared_residuals: Global___SquaredResiduals | None = ...,
         grow_residual_tree: Global___GrowResidualTree | None = ...,
         residual_sums: Global___ResidualSums | None = ...,
+        hessian: Global___Hessian | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["add_tree", b"add_tree", "begin", b"begin", "body", b"body", "find_residuals", b"find_residuals", "gradient", b"gradient", "grow_residual_tree", b"grow_residual_tree", "grow_tree", b"grow_tree", "keep_trees", b"keep_trees", "leaf_sums", b"leaf_sums", "mean_squared_residual", b"mean_squared_residual", "residual_sums", b"residual_sums", "trial_metrics", b"trial_metrics"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["add_tree", b"add_tree", "begin", b"begin", "body", b"body", "find_residuals", b"find_residuals", "gradient", b"gradient", "grow_residual_tree", b"grow_residual_tree", "grow_tree", b"grow_tree", "hessian", b"hessian", "keep_trees", b"keep_trees", "leaf_sums", b"leaf_sums", "residual_sums", b"residual_sums", "squared_residuals", b"squared_residuals", "trial_metrics", b"trial_metrics"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["add_tree", b"add_tree", "begin", b"begin", "body", b"body", "find_residuals", b"find_residuals", "gradient", b"gradient", "grow_residual_tree", b"grow_residual_tree", "grow_tree", b"grow_tree", "keep_trees", b"keep_trees", "leaf_sums", b"leaf_sums", "mean_squared_residual", b"mean_squared_residual", "residual_sums", b"residual_sums", "trial_metrics", b"trial_metrics"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["add_tree", b"add_tree", "begin", b"begin", "body", b"body", "find_residuals", b"find_residuals", "gradient", b"gradient", "grow_residual_tree", b"grow_residual_tree", "grow_tree", b"grow_tree", "hessian", b"hessian", "keep_trees", b"keep_trees", "leaf_sums", b"leaf_sums", "residual_sums", b"residual_sums", "squared_residuals", b"squared_residuals", "trial_metrics", b"trial_metrics"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["begin", "gradient", "grow_tree", "leaf_sums", "add_tree", "keep_trees", "trial_metrics", "find_residuals", "mean_squared_residual", "grow_residual_tree", "residual_sums"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["begin", "gradient", "grow_tree", "leaf_sums", "add_tree", "keep_trees", "trial_metrics", "find_residuals", "squared_residuals", "grow_residual_tree", "residual_sums", "hessian"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 

@@ -138,13 +138,19 @@ class Summary(_message.Message):
     COLUMN_FIELD_NUMBER: _builtins.int
     OTHER_KIND_FIELD_NUMBER: _builtins.int
     COUNTS_FIELD_NUMBER: _builtins.int
+    WHOLE_FIELD_NUMBER: _builtins.int
+    DECLARED_FIELD_NUMBER: _builtins.int
     other_kind: Global___Kind.ValueType
     """What else the numbers could be: 0 and 1 could be no and yes, and serial numbers dates."""
+    whole: _builtins.bool
+    """Every number is a whole one."""
+    declared: _builtins.bool
+    """The site's dictionary gave the categories, or the range in `cuts`."""
     @_builtins.property
     def column(self) -> Global___Column: ...
     @_builtins.property
     def counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """Rows in each bin, or with each category."""
+        """Subjects with each category. The gate clears them, once it has picked the common ones."""
 
     def __init__(
         self,
@@ -152,10 +158,12 @@ class Summary(_message.Message):
         column: Global___Column | None = ...,
         other_kind: Global___Kind.ValueType = ...,
         counts: _abc.Iterable[_builtins.int] | None = ...,
+        whole: _builtins.bool = ...,
+        declared: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["column", b"column"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["column", b"column", "counts", b"counts", "other_kind", b"other_kind"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["column", b"column", "counts", b"counts", "declared", b"declared", "other_kind", b"other_kind", "whole", b"whole"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -175,12 +183,15 @@ class Offer(_message.Message):
     WITHHELD_FIELD_NUMBER: _builtins.int
     UNLABELLED_ROWS_FIELD_NUMBER: _builtins.int
     ENDLESS_FIELD_NUMBER: _builtins.int
+    ROWS_PER_SUBJECT_FIELD_NUMBER: _builtins.int
     training_rows: _builtins.int
     steering_rows: _builtins.int
     certificate_rows: _builtins.int
     unlabelled_rows: _builtins.int
     endless: _builtins.bool
     """A simulated source draws as many rows as it is asked for; the counts above are its defaults."""
+    rows_per_subject: _builtins.float
+    """Training rows for each subject, on average."""
     @_builtins.property
     def columns(self) -> _containers.RepeatedCompositeFieldContainer[Global___Summary]: ...
     @_builtins.property
@@ -200,10 +211,11 @@ class Offer(_message.Message):
         withheld: _abc.Iterable[Global___Withheld] | None = ...,
         unlabelled_rows: _builtins.int = ...,
         endless: _builtins.bool = ...,
+        rows_per_subject: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["label", b"label"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate_rows", b"certificate_rows", "columns", b"columns", "endless", b"endless", "label", b"label", "steering_rows", b"steering_rows", "training_rows", b"training_rows", "unlabelled_rows", b"unlabelled_rows", "withheld", b"withheld"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate_rows", b"certificate_rows", "columns", b"columns", "endless", b"endless", "label", b"label", "rows_per_subject", b"rows_per_subject", "steering_rows", b"steering_rows", "training_rows", b"training_rows", "unlabelled_rows", b"unlabelled_rows", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -44,6 +44,8 @@ class Settings(_message.Message):
     DISTANCES_FIELD_NUMBER: _builtins.int
     SIMILARITY_FIELD_NUMBER: _builtins.int
     KIND_FIELD_NUMBER: _builtins.int
+    PRIVACY_FIELD_NUMBER: _builtins.int
+    PRIVACY_EPSILON_FIELD_NUMBER: _builtins.int
     strategy: _builtins.str
     learner: _builtins.str
     model: _builtins.str
@@ -61,6 +63,8 @@ class Settings(_message.Message):
     scaling: _builtins.str
     similarity: _builtins.str
     kind: _builtins.str
+    privacy: _builtins.str
+    privacy_epsilon: _builtins.float
     @_builtins.property
     def distances(self) -> Global___Distances:
         """Stays at the center."""
@@ -86,10 +90,12 @@ class Settings(_message.Message):
         distances: Global___Distances | None = ...,
         similarity: _builtins.str | None = ...,
         kind: _builtins.str | None = ...,
+        privacy: _builtins.str | None = ...,
+        privacy_epsilon: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_constants", b"_constants", "_delta", b"_delta", "_epsilon", b"_epsilon", "_fit_at", b"_fit_at", "_kind", b"_kind", "_learner", b"_learner", "_max_bytes", b"_max_bytes", "_model", b"_model", "_radius", b"_radius", "_sample", b"_sample", "_scaling", b"_scaling", "_seed", b"_seed", "_similarity", b"_similarity", "_step_size", b"_step_size", "_steps", b"_steps", "_strategy", b"_strategy", "_task", b"_task", "constants", b"constants", "delta", b"delta", "distances", b"distances", "epsilon", b"epsilon", "fit_at", b"fit_at", "kind", b"kind", "learner", b"learner", "max_bytes", b"max_bytes", "model", b"model", "radius", b"radius", "sample", b"sample", "scaling", b"scaling", "seed", b"seed", "similarity", b"similarity", "step_size", b"step_size", "steps", b"steps", "strategy", b"strategy", "task", b"task"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_constants", b"_constants", "_delta", b"_delta", "_epsilon", b"_epsilon", "_fit_at", b"_fit_at", "_kind", b"_kind", "_learner", b"_learner", "_max_bytes", b"_max_bytes", "_model", b"_model", "_privacy", b"_privacy", "_privacy_epsilon", b"_privacy_epsilon", "_radius", b"_radius", "_sample", b"_sample", "_scaling", b"_scaling", "_seed", b"_seed", "_similarity", b"_similarity", "_step_size", b"_step_size", "_steps", b"_steps", "_strategy", b"_strategy", "_task", b"_task", "constants", b"constants", "delta", b"delta", "distances", b"distances", "epsilon", b"epsilon", "fit_at", b"fit_at", "kind", b"kind", "learner", b"learner", "max_bytes", b"max_bytes", "model", b"model", "privacy", b"privacy", "privacy_epsilon", b"privacy_epsilon", "radius", b"radius", "sample", b"sample", "scaling", b"scaling", "seed", b"seed", "similarity", b"similarity", "step_size", b"step_size", "steps", b"steps", "strategy", b"strategy", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_constants", b"_constants", "_delta", b"_delta", "_epsilon", b"_epsilon", "_fit_at", b"_fit_at", "_kind", b"_kind", "_learner", b"_learner", "_max_bytes", b"_max_bytes", "_model", b"_model", "_radius", b"_radius", "_sample", b"_sample", "_scaling", b"_scaling", "_seed", b"_seed", "_similarity", b"_similarity", "_step_size", b"_step_size", "_steps", b"_steps", "_strategy", b"_strategy", "_task", b"_task", "constants", b"constants", "delta", b"delta", "distances", b"distances", "epsilon", b"epsilon", "fit_at", b"fit_at", "kind", b"kind", "learner", b"learner", "max_bytes", b"max_bytes", "model", b"model", "radius", b"radius", "sample", b"sample", "scaling", b"scaling", "seed", b"seed", "similarity", b"similarity", "step_size", b"step_size", "steps", b"steps", "strategy", b"strategy", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_constants", b"_constants", "_delta", b"_delta", "_epsilon", b"_epsilon", "_fit_at", b"_fit_at", "_kind", b"_kind", "_learner", b"_learner", "_max_bytes", b"_max_bytes", "_model", b"_model", "_privacy", b"_privacy", "_privacy_epsilon", b"_privacy_epsilon", "_radius", b"_radius", "_sample", b"_sample", "_scaling", b"_scaling", "_seed", b"_seed", "_similarity", b"_similarity", "_step_size", b"_step_size", "_steps", b"_steps", "_strategy", b"_strategy", "_task", b"_task", "constants", b"constants", "delta", b"delta", "distances", b"distances", "epsilon", b"epsilon", "fit_at", b"fit_at", "kind", b"kind", "learner", b"learner", "max_bytes", b"max_bytes", "model", b"model", "privacy", b"privacy", "privacy_epsilon", b"privacy_epsilon", "radius", b"radius", "sample", b"sample", "scaling", b"scaling", "seed", b"seed", "similarity", b"similarity", "step_size", b"step_size", "steps", b"steps", "strategy", b"strategy", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__constants: _TypeAlias = _typing.Literal["constants"]  # noqa: Y015
     _WhichOneofArgType__constants: _TypeAlias = _typing.Literal["_constants", b"_constants"]  # noqa: Y015
@@ -107,6 +113,10 @@ class Settings(_message.Message):
     _WhichOneofArgType__max_bytes: _TypeAlias = _typing.Literal["_max_bytes", b"_max_bytes"]  # noqa: Y015
     _WhichOneofReturnType__model: _TypeAlias = _typing.Literal["model"]  # noqa: Y015
     _WhichOneofArgType__model: _TypeAlias = _typing.Literal["_model", b"_model"]  # noqa: Y015
+    _WhichOneofReturnType__privacy: _TypeAlias = _typing.Literal["privacy"]  # noqa: Y015
+    _WhichOneofArgType__privacy: _TypeAlias = _typing.Literal["_privacy", b"_privacy"]  # noqa: Y015
+    _WhichOneofReturnType__privacy_epsilon: _TypeAlias = _typing.Literal["privacy_epsilon"]  # noqa: Y015
+    _WhichOneofArgType__privacy_epsilon: _TypeAlias = _typing.Literal["_privacy_epsilon", b"_privacy_epsilon"]  # noqa: Y015
     _WhichOneofReturnType__radius: _TypeAlias = _typing.Literal["radius"]  # noqa: Y015
     _WhichOneofArgType__radius: _TypeAlias = _typing.Literal["_radius", b"_radius"]  # noqa: Y015
     _WhichOneofReturnType__sample: _TypeAlias = _typing.Literal["sample"]  # noqa: Y015
@@ -141,6 +151,10 @@ class Settings(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_bytes) -> _WhichOneofReturnType__max_bytes | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__model) -> _WhichOneofReturnType__model | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__privacy) -> _WhichOneofReturnType__privacy | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__privacy_epsilon) -> _WhichOneofReturnType__privacy_epsilon | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__radius) -> _WhichOneofReturnType__radius | None: ...
     @_typing.overload
@@ -223,7 +237,7 @@ class Summarize(_message.Message):
 
     CUTS_FIELD_NUMBER: _builtins.int
     cuts: _builtins.int
-    """The most cuts to offer for a column."""
+    """The most cuts that a simulated site publishes for a column."""
     def __init__(
         self,
         *,
@@ -236,6 +250,37 @@ class Summarize(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Summarize: _TypeAlias = Summarize  # noqa: Y015
+
+@_typing.final
+class Histogram(_message.Message):
+    """The reply has, column after column, the count in each bin and then that of the empty cells."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COLUMNS_FIELD_NUMBER: _builtins.int
+    SHIFT_FIELD_NUMBER: _builtins.int
+    LABEL_FIELD_NUMBER: _builtins.int
+    shift: _builtins.float
+    label: _builtins.bool
+    """The one column is the site's label."""
+    @_builtins.property
+    def columns(self) -> _containers.RepeatedCompositeFieldContainer[_schema_pb2.Column]:
+        """A number with no cuts has those of `magnitudes` in common/data/grid.py, times the shift."""
+
+    def __init__(
+        self,
+        *,
+        columns: _abc.Iterable[_schema_pb2.Column] | None = ...,
+        shift: _builtins.float = ...,
+        label: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "label", b"label", "shift", b"shift"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Histogram: _TypeAlias = Histogram  # noqa: Y015
 
 @_typing.final
 class Agree(_message.Message):
@@ -269,6 +314,10 @@ class SetupPost(_message.Message):
     COHORT_FIELD_NUMBER: _builtins.int
     SUMMARIZE_FIELD_NUMBER: _builtins.int
     AGREE_FIELD_NUMBER: _builtins.int
+    INTRODUCE_FIELD_NUMBER: _builtins.int
+    MEMBERS_FIELD_NUMBER: _builtins.int
+    PROOFS_FIELD_NUMBER: _builtins.int
+    HISTOGRAM_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def start(self) -> Global___Start: ...
     @_builtins.property
@@ -277,6 +326,14 @@ class SetupPost(_message.Message):
     def summarize(self) -> Global___Summarize: ...
     @_builtins.property
     def agree(self) -> Global___Agree: ...
+    @_builtins.property
+    def introduce(self) -> _query_pb2.Introduce: ...
+    @_builtins.property
+    def members(self) -> _query_pb2.Members: ...
+    @_builtins.property
+    def proofs(self) -> _query_pb2.Proofs: ...
+    @_builtins.property
+    def histogram(self) -> Global___Histogram: ...
     def __init__(
         self,
         *,
@@ -284,12 +341,16 @@ class SetupPost(_message.Message):
         cohort: _query_pb2.Cohort | None = ...,
         summarize: Global___Summarize | None = ...,
         agree: Global___Agree | None = ...,
+        introduce: _query_pb2.Introduce | None = ...,
+        members: _query_pb2.Members | None = ...,
+        proofs: _query_pb2.Proofs | None = ...,
+        histogram: Global___Histogram | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["agree", b"agree", "body", b"body", "cohort", b"cohort", "start", b"start", "summarize", b"summarize"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["agree", b"agree", "body", b"body", "cohort", b"cohort", "histogram", b"histogram", "introduce", b"introduce", "members", b"members", "proofs", b"proofs", "start", b"start", "summarize", b"summarize"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agree", b"agree", "body", b"body", "cohort", b"cohort", "start", b"start", "summarize", b"summarize"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agree", b"agree", "body", b"body", "cohort", b"cohort", "histogram", b"histogram", "introduce", b"introduce", "members", b"members", "proofs", b"proofs", "start", b"start", "summarize", b"summarize"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["start", "cohort", "summarize", "agree"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["start", "cohort", "summarize", "agree", "introduce", "members", "proofs", "histogram"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
@@ -300,18 +361,22 @@ class SetupReply(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     OFFER_FIELD_NUMBER: _builtins.int
+    KEY_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def offer(self) -> _schema_pb2.Offer: ...
+    @_builtins.property
+    def key(self) -> _query_pb2.Key: ...
     def __init__(
         self,
         *,
         offer: _schema_pb2.Offer | None = ...,
+        key: _query_pb2.Key | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "offer", b"offer"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "key", b"key", "offer", b"offer"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "offer", b"offer"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "key", b"key", "offer", b"offer"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["offer"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["offer", "key"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 

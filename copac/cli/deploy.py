@@ -9,7 +9,7 @@ from typer import Argument, Option, Typer
 from copac.cli.options import Center, Certs, Given, Label, Out, site_options
 from copac.common.errors import InputError
 from copac.common.phrases import counted
-from copac.common.settings import SiteOptions, between
+from copac.common.settings import PRIVACY_EPSILON, SiteOptions, between
 from copac.common.system import require_unix
 
 certs = Typer(
@@ -76,6 +76,15 @@ def player(
             metavar="SECONDS", min=0, help="Give up if the center is not first reached by then."
         ),
     ] = 60,
+    privacy: Annotated[
+        str, Option(metavar="LEVEL", help="The weakest level to accept: exact, standard or strict.")
+    ] = "standard",
+    privacy_epsilon: Annotated[
+        float, Option(metavar="E", help="The largest to accept of a strict job.")
+    ] = PRIVACY_EPSILON,
+    privacy_limit: Annotated[
+        float, Option(metavar="N", help="What the table may spend in all, in standard jobs.")
+    ] = 20,
 ) -> None:
     """Run a site's player. It dials out, and writes its models to STATE/models.
 
@@ -85,9 +94,11 @@ def player(
         --data patients.csv --label disease --state state"""
     require_unix("player")
     from copac.deploy.daemons import run_player
+    from copac.player.privacy.policy import Policy
 
     options = SiteOptions.parse({"label": label, **site})
-    run_player(center, name, data, options, state, certs, patience)
+    policy = Policy(b"", privacy, privacy_epsilon, privacy_limit)
+    run_player(center, name, data, options, policy, state, certs, patience)
 
 
 def prune(

@@ -125,17 +125,17 @@ def follow(operator: "Operator", job: str, out: Path | None) -> None:
     from copac.common.errors import CopacError
     from copac.reports import terminal
     from copac.reports.data import exit_status
-    from copac.result import Result, finished
+    from copac.result import finished
 
     try:
         with terminal.progress() as show:
-            report = finished(asyncio.run(operator.follow(job, show)))
+            result = finished(asyncio.run(operator.follow(job, show)))
     except KeyboardInterrupt:
         raise CopacError(f"job {job} goes on: see `copac watch` and `copac cancel`") from None
-    terminal.print_report(report)
+    terminal.print_report(report := result.report)
     terminal.say(f"Sites that took part: {joined(list(report['sites']), 50)}.")
     print(f"Each player keeps its model in its state folder, as models/{job}.json.")
     if out:
-        Result(report).save(out)
+        result.save(out)
         print(f"Open {out / 'report.html'} for the full report.")
     raise Exit(exit_status(report))

@@ -34,6 +34,12 @@ JOB: dict[str, tuple[Any, str, str]] = {
     "delta": (float, "D", "The chance that any site's bound is wrong."),
     "fit_at": (str, "WHERE", "center, or players: rows are broadcast and no model is sent."),
     "constants": (str, "NAME", "practical, or paper: the sizes and rounds of the proofs."),
+    "privacy": (
+        str,
+        "LEVEL",
+        "exact, standard or strict. [default: standard, if the method allows]",
+    ),
+    "privacy_epsilon": (float, "E", "strict: the job's differential privacy. [default: 3]"),
     "seed": (int, "N", "The same seed gives the same models."),
     "max_bytes": (int, "N", "End the job with its best models before it sends more."),
     "steps": (int, "N", "The steps of one round, in place of the learner's choice."),
@@ -53,6 +59,7 @@ SITE: dict[str, tuple[Any, str, str]] = {
     "group": (str, "COL", "The column that names a row's subject, such as a patient id."),
     "independent_rows": (bool, "", "Declare that no two rows share a subject."),
     "min_group": (int, "N", "The smallest group of rows that a summary may describe."),
+    "secret": (Path, "FILE", "Masks and noise come from it. [default: one that is made once]"),
     "encoding": (str, "NAME", "Such as cp1251, for text that is not Unicode or Windows-1252."),
     "dictionary": (Path, "FILE", "TOML, by column: type, names, missing codes, values, scale."),
 }

@@ -10,6 +10,7 @@ import sqlite3
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -25,6 +26,7 @@ from copac.common.settings import SiteOptions
 from copac.common.storage.database import DamagedError, is_damage
 from copac.common.storage.private import private_folder, write_private
 from copac.deploy.logs import start_logging
+from copac.player.privacy.policy import Policy, load_secret
 
 if TYPE_CHECKING:
     from copac.center.runtime.dispatcher import Timeouts
@@ -95,11 +97,13 @@ def run_player(
     name: str | None,
     data: Path,
     options: SiteOptions,
+    policy: Policy,
     state: Path,
     certs: Path | None,
     patience: float,
 ) -> None:
     from copac.player.privacy.audit import AuditLog
+    from copac.player.privacy.signer import Signer
     from copac.player.runtime.connection import stay_connected
     from copac.player.runtime.player import Player
     from copac.player.runtime.state import State
@@ -128,7 +132,11 @@ def run_player(
         on_stream(False)
         worker = ThreadPoolExecutor(1)
         table = await asyncio.wrap_future(worker.submit(load, data, options))
-        player = Player(site, TableSource(site, table, options), options, memory, AuditLog(state))
+        signer = Signer(lambda: credentials.kit) if credentials else None
+        terms = replace(policy, secret=load_secret(options.secret, state), signer=signer)
+        player = Player(
+            site, TableSource(site, table, options), options, memory, AuditLog(state), terms
+        )
         del table
         await stay_connected(
             player,

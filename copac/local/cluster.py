@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any, Literal, TypeAlias, TypeVar
 
@@ -24,11 +24,11 @@ from copac.common.system import UNIX
 from copac.local.memory import join_in_memory
 from copac.local.worker import make_player
 from copac.local.workers import SiteFile, Workers
+from copac.player.privacy.policy import Policy
 from copac.player.runtime.connection import stay_connected
 from copac.player.runtime.player import Player
 from copac.player.runtime.state import State
 from copac.player.tables.source import Source
-from copac.reports.data import Report
 from copac.result import Result, finished
 
 T = TypeVar("T")
@@ -56,7 +56,14 @@ def run_job(
         async with AsyncExitStack() as stack:
             center = Center(stack.enter_context(closing(Store())))
             players = [
-                Player(name, site.source, site.options, stack.enter_context(closing(State())))
+                Player(
+                    name,
+                    site.source,
+                    site.options,
+                    stack.enter_context(closing(State())),
+                    None,
+                    Policy.local(site.options, settings),
+                )
                 for name, site in sites.items()
             ]
             if transport == "grpc" and UNIX:
@@ -64,10 +71,10 @@ def run_job(
                 streams = [stay_connected(player, partial(dial, address)) for player in players]
             else:
                 streams = [join_in_memory(center, player) for player in players]
-            report = await run_to_end(center, settings, len(sites), on_status, *streams)
+            result = await run_to_end(center, settings, len(sites), on_status, *streams)
             models = {p.name: p.state.latest_model for p in players if p.state.latest_model}
-            entries = list(center.store.entries(report["job"], with_rows=False))
-            return Result(report, dict(sorted(models.items())), entries)
+            entries = list(center.store.entries(result.report["job"], with_rows=False))
+            return replace(result, model_files=dict(sorted(models.items())), blackboard=entries)
 
     return block_on(job())
 
@@ -75,33 +82,36 @@ def run_job(
 def run_files(sites: list[SiteFile], settings: Settings, on_status: OnStatus = None) -> Result:
     """Runs a job over gRPC, with the players in processes of their own where it can."""
     if not UNIX:
-        players = (make_player(**asdict(site)) for site in sites)
+        players = (make_player(settings, **asdict(site)) for site in sites)
         participants = {p.name: Participant(p.source, p.options) for p in players}
         return run_job(participants, settings, "memory", on_status)
 
     async def job() -> Result:
         with closing(Store()) as store:
             center = Center(store)
-            async with private_address(center) as address, Workers(sites, address) as workers:
-                report = await run_to_end(center, settings, len(sites), on_status, workers.watch())
-                return Result(report, await workers.models())
+            async with (
+                private_address(center) as address,
+                Workers(sites, address, settings.privacy) as workers,
+            ):
+                result = await run_to_end(center, settings, len(sites), on_status, workers.watch())
+                return replace(result, model_files=await workers.models())
 
     return block_on(job())
 
 
 async def run_to_end(
     center: Center, settings: Settings, sites: int, on_status: OnStatus, *players: Awaitable[None]
-) -> Report:
-    async def follow() -> Report:
+) -> Result:
+    async def follow() -> Result:
         job = center.submit(pb.SubmitRequest(settings=settings_to_wire(settings), sites=sites))
         async for update in center.watch(job):
             if on_status and update.status.state == "running":
                 on_status(update.status)
         return finished(update)
 
-    report = await until_first(follow(), center.work(), *players)
-    assert report is not None, "only the job can end without an error"
-    return report
+    result = await until_first(follow(), center.work(), *players)
+    assert result is not None, "only the job can end without an error"
+    return result
 
 
 @asynccontextmanager

@@ -13,7 +13,8 @@ from threadpoolctl import threadpool_limits
 from copac.common.errors import InputError
 from copac.common.net.channels import dial
 from copac.common.net.tasks import until_first
-from copac.common.settings import SiteOptions
+from copac.common.settings import Settings, SiteOptions
+from copac.player.privacy.policy import Policy
 from copac.player.runtime.connection import stay_connected
 from copac.player.runtime.player import Player
 from copac.player.runtime.state import State
@@ -23,10 +24,10 @@ from copac.player.tables.table_source import TableSource
 
 def main() -> None:
     orders = json.loads(sys.stdin.readline())
-    players: list[Player] = []
+    settings, players = Settings(privacy=orders["privacy"]), list[Player]()
     threading.Thread(target=report_when_dismissed, args=(players,), daemon=True).start()
     try:
-        players += [make_player(**site) for site in orders["sites"]]
+        players += [make_player(settings, **site) for site in orders["sites"]]
     except InputError as error:
         leave(2, str(error))
     connect = partial(dial, orders["address"])
@@ -34,9 +35,16 @@ def main() -> None:
         asyncio.run(until_first(*(stay_connected(player, connect) for player in players)))
 
 
-def make_player(name: str, path: str, options: dict[str, Any]) -> Player:
+def make_player(settings: Settings, name: str, path: str, options: dict[str, Any]) -> Player:
     site = SiteOptions(**options)
-    return Player(name, TableSource(name, load(path, site), site), site, State())
+    return Player(
+        name,
+        TableSource(name, load(path, site), site),
+        site,
+        State(),
+        None,
+        Policy.local(site, settings),
+    )
 
 
 def report_when_dismissed(players: list[Player]) -> None:

@@ -25,10 +25,10 @@ class SiteFile:
 
 
 class Workers:
-    def __init__(self, sites: list[SiteFile], address: str) -> None:
+    def __init__(self, sites: list[SiteFile], address: str, privacy: str | None) -> None:
         count = min(len(sites), os.cpu_count() or 1, 16)
         self._shares = [sites[i::count] for i in range(count)]
-        self._address = address
+        self._orders = {"address": address, "privacy": privacy}
         self._processes: list[Process] = []
         self._outputs: list[asyncio.Task[dict[str, str]]] = []
 
@@ -43,7 +43,7 @@ class Workers:
             )
             self._processes.append(process)
             self._outputs.append(asyncio.create_task(output(process)))
-            config = {"address": self._address, "sites": [asdict(site) for site in share]}
+            config = {**self._orders, "sites": [asdict(site) for site in share]}
             assert process.stdin
             process.stdin.write(json.dumps(config).encode() + b"\n")
         return self

@@ -4,7 +4,9 @@ from typing import Any, TypeAlias
 
 from copac.common import pb
 from copac.common.protocol.convert import plain
+from copac.common.protocol.levels import DELTAS, STANDARD_EPSILON, job_mu
 from copac.common.protocol.plan import QUERIES
+from copac.common.settings import Settings
 
 Report: TypeAlias = dict[str, Any]
 
@@ -29,12 +31,23 @@ def report_data(report: pb.Report) -> Report:
         "columns": list(report.columns),
         "classes": list(report.classes),
         "distances": matrix(report.distances),
+        "privacy": privacy(report.settings),
         "plan": {
             way: list(dict.fromkeys(QUERIES[name].text for name in names if name in QUERIES))
             for way, names in plain(report.plan).items()
         },
         "notes": list(report.notes),
     }
+
+
+def privacy(wire: pb.Settings) -> dict[str, Any]:
+    """The level that ran, with what it promises of one subject. Release 0.1.0 had no level."""
+    level = wire.privacy or None
+    if level not in DELTAS:
+        return {"level": level, "mu": None, "epsilon": None, "delta": None}
+    mu = job_mu(Settings(privacy=level, privacy_epsilon=wire.privacy_epsilon or None))
+    epsilon = wire.privacy_epsilon or STANDARD_EPSILON
+    return {"level": level, "mu": mu, "epsilon": epsilon, "delta": DELTAS[level]}
 
 
 def site_data(site: pb.SiteReport) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from copac.common.data.schema import MISSING
 from copac.common.data.table import Cells, Numbers, Texts, normalize_text
 from copac.common.phrases import counted, listed
 from copac.common.settings import Settings, SiteOptions
+from copac.player.privacy.offer import name_common
 from copac.player.tables.dataset import load
 from copac.player.tables.table_source import TableSource
 from copac.reports.terminal import print_table, say
@@ -19,6 +20,7 @@ def describe(path: Path, options: SiteOptions, settings: Settings) -> dict[str, 
     data = load(path, options)
     site = Path(path.name.removesuffix(".gz")).stem
     offer = TableSource(site, data, options).offer(settings, MISSING - 1)
+    name_common(offer, options.min_group, np.zeros_like)
     columns = [column(data.features[s.column.name], s) for s in offer.columns]
     return {
         "rows": len(data),
@@ -40,23 +42,19 @@ def describe(path: Path, options: SiteOptions, settings: Settings) -> dict[str, 
 
 
 def column(cells: Cells, summary: pb.Summary) -> dict[str, Any]:
-    """Only what is under `offered` leaves the site, with the name and the kind."""
+    """Only what is under `offered` leaves the site in the clear, with the name and the kind."""
     wire = summary.column
     words = cells.words if isinstance(cells, Texts) else ()
     kind = "text" if isinstance(cells, Texts) else "date" if cells.date else "number"
-    offered: dict[str, Any] = {"categories": list(wire.categories)}
-    if kind != "text" or wire.kind == pb.KIND_NUMBER:
-        center, scale, *cuts = (
-            float(str(np.float32(value))) for value in (wire.center, wire.scale, *wire.cuts)
-        )
-        offered = {"center": center, "scale": scale, "cuts": cuts}
+    numbers = wire.kind in (pb.KIND_NUMBER, pb.KIND_DATE)
+    offered = {"range": list(wire.cuts) or None} if numbers else {"categories": [*wire.categories]}
     return {
         "name": wire.name,
         "kind": kind if cells.filled.any() else "empty",
         "empty": int(np.count_nonzero(~cells.filled)),
         "unreadable": cells.unreadable if isinstance(cells, Numbers) else 0,
-        "rare_categories": 0 if "cuts" in offered else len(words) - len(wire.categories),
-        "offered": {**offered, "counts": list(summary.counts)},
+        "rare_categories": 0 if numbers else max(len(words) - len(wire.categories), 0),
+        "offered": offered,
     }
 
 
@@ -78,8 +76,9 @@ def print_description(table: dict[str, Any]) -> None:
     shared = table["share_rows"]
     rows_out = "Any row" if shared == "all" else f"Up to {counted(shared, 'row')}"
     say(
-        f"{rows_out if shared else 'No row'} may leave the site. Bins and categories come with "
-        f"rounded counts, and each covers {table['min_group']} rows or more; --json lists them."
+        f"{rows_out if shared else 'No row'} may leave the site. A category is named if "
+        f"{table['min_group']} rows or more have it; --json lists them. Counts leave only as "
+        "masked parts of a total over all sites."
     )
     if table["doubt"]:
         say(f"No bound will be given: {table['doubt']}.")
@@ -92,13 +91,10 @@ def gaps(column: dict[str, Any]) -> str:
 
 def leaves(column: dict[str, Any]) -> str:
     offered = column["offered"]
-    if not offered["counts"]:
+    if "range" in offered:
+        declared = " to ".join(f"{end:,.6g}" for end in offered["range"] or ())
+        return f"masked counts{declared and '; its declared range, '}{declared}"
+    if not offered["categories"]:
         return "nothing: too few rows share a value"
-    if "cuts" in offered:
-        center = f"{offered['center']:,.6g}"
-        if column["kind"] == "date":
-            center = str(np.datetime64(round(offered["center"]), "D"))
-        bins = counted(len(offered["counts"]), "bin")
-        return f"{bins}, mean {center}, spread {offered['scale']:,.6g}"
     rare = f"; {column['rare_categories']:,} rare withheld" if column["rare_categories"] else ""
     return listed(offered["categories"], 4) + rare

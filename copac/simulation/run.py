@@ -72,7 +72,7 @@ def settings_for(world: World, options: Mapping[str, Any]) -> Settings:
     task = world.settings.get("task", Settings.task)
     if options.get("task", task) != task:
         raise InputError(f"this scenario's task is to {task}: drop --task")
-    given = {**world.settings, **options}
+    given = {"privacy": "exact", **world.settings, **options}
     if "similarity" in options or not given.get("strategy", "").startswith("all-for-"):
         given["distances"] = options.get("distances")  # the scenario's own are not wanted
     try:

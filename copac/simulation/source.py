@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from copac.common import pb
-from copac.common.arrays import random_source
+from copac.common.arrays import Array, random_source
 from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
 from copac.common.losses import LOSSES
@@ -57,14 +57,20 @@ class SimulatedSource:
         offer.training_rows, offer.steering_rows, offer.certificate_rows = usual_rows(settings)
         for name in feature_names(self.population.dim):
             column.name = name
-            offer.columns.add(column=column, counts=[100] * (len(column.cuts) + 1))
+            offer.columns.add(column=column)
         if not LOSSES[settings.task].categorical:
             label = pb.Column(name="label", kind=pb.KIND_NUMBER, center=0, scale=1)
-            offer.label.CopyFrom(pb.Summary(column=label, counts=[100]))
+            offer.label.CopyFrom(pb.Summary(column=label))
         else:
             label = pb.Column(name="label", kind=pb.KIND_TEXT, categories=["0", "1"])
-            offer.label.CopyFrom(pb.Summary(column=label, counts=[100, 100]))
+            offer.label.CopyFrom(pb.Summary(column=label, declared=True))
         return offer
+
+    def training_cells(self, settings: Settings, schema: Schema, label: bool) -> Rows:
+        return Rows.none(schema)  # the grid is published
+
+    def subject_hashes(self) -> Array:
+        return np.empty(0, np.uint64)
 
     def open(self, settings: Settings, schema: Schema) -> Splits:
         def split(purpose: str, usual: int) -> Split:

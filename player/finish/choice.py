@@ -17,8 +17,10 @@ from copac.common.fitting.boosting import Boosting
 from copac.common.fitting.linear import constant_linear, worth_a_linear_fit
 from copac.common.fitting.local import fit
 from copac.common.models.model import Forest, Model
+from copac.player.finish.noised import NOISED_TREES, NoisedBooster
 from copac.player.finish.tuning import tune
 from copac.player.jobs.site import Site
+from copac.player.privacy.keystream import Chance
 
 SHARED_MARGIN, TUNED_MARGIN, OWN_MARGIN = 0.5, 1.0, 2.0  # in standard errors
 # One site's trees gain no variety from other sites' rows, and do best with every column.
@@ -61,7 +63,7 @@ def choose(site: Site, delivered: Sequence[Model], steering: Rows, freely: bool)
     if not delivered or own_nats < nats:
         return Choice(own, "own", own)
     if isinstance(best, Forest) and site.kind not in ("stump", "tree"):
-        further = booster(site, training, steering, best, FURTHER).fit()
+        further = booster(site, training, steering, best, FURTHER, site.context.chance()).fit()
         best = winner(best, further, TUNED_MARGIN)
     best = winner(best, own, OWN_MARGIN) if isinstance(own, Forest) else best
     return Choice(best, "shared" if best is shared else "own" if best is own else "tuned", own)
@@ -81,11 +83,21 @@ def fit_own(site: Site, training: Rows, steering: Rows, rows: Rows) -> tuple[Mod
     return booster(site, training, steering, start, ALONE).fit(rival), nats
 
 
-def booster(site: Site, training: Rows, steering: Rows, start: Model, params: Boosting) -> Booster:
+def booster(
+    site: Site,
+    training: Rows,
+    steering: Rows,
+    start: Model,
+    params: Boosting,
+    chance: Chance | None = None,
+) -> Booster:
     assert isinstance(start, Forest)
     min_leaf, trees = min(10, max(2, len(training) // 20)), site.settings.steps or params.trees
     params = replace(params, min_leaf=min_leaf, trees=trees)
     random = random_source(site.settings.seed, "own", site.context.name)
+    if chance:
+        params = replace(params, min_leaf=site.min_leaf, trees=min(trees, NOISED_TREES))
+        return NoisedBooster(chance, training, steering, site.loss, params, random, start)
     return Booster(training, steering, site.loss, params, random, start)
 
 

@@ -6,8 +6,10 @@ from typing import Any, TypeVar
 
 from google.protobuf.message import Message
 
+from copac.common import pb
 from copac.common.settings import Settings, SiteOptions
 from copac.player.privacy.allowance import Allowance
+from copac.player.privacy.keystream import Chance
 from copac.player.tables.source import Source
 
 H = TypeVar("H", bound=Callable[[Any, Any], object])
@@ -27,6 +29,8 @@ class Context:
     allowance: Allowance
     earlier_jobs: int  # on the same table
     keep: Callable[[str], None]  # stores the job's model file
+    plan: pb.Plan
+    chance: Callable[[], Chance | None]
 
 
 def handles(post: type[Message], on: type) -> Callable[[H], H]:

@@ -10,6 +10,7 @@ from copac.common.losses import loss_for
 from copac.common.models.model import Model
 from copac.player.finish.certifier import Certifier
 from copac.player.jobs.handlers import Context
+from copac.player.privacy.small_groups import suppress_rare_cells
 
 OWN = 0  # the number of the model that the site last fitted alone
 
@@ -28,6 +29,16 @@ class Site:
         self.certifier = Certifier(splits, self.settings, context.sites, context.options)
         self.models: dict[int, Model] = {}  # by the numbers that the center gave them
         self.pool = Rows.none(schema)  # all sites' rows, when the players fit
+
+    def described(self, rows: Rows, query: type[Message]) -> Rows:
+        """The rows to answer a query from: without their rare cells, if it is read exactly."""
+        exposed = self.settings.privacy == "exact" and query.__name__ in self.context.plan.each
+        return suppress_rare_cells(rows, self.min_group) if exposed else rows
+
+    @property
+    def min_leaf(self) -> int:
+        """The fewest subjects in a leaf of a shape that leaves the site."""
+        return max(self.min_group, 5 if self.settings.privacy == "exact" else 20)
 
     def model(self, number: int) -> Model:
         require(number in self.models, "a post names a model that the site does not hold")

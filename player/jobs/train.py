@@ -10,13 +10,13 @@ from copac.player.finish.estimate import estimate
 from copac.player.finish.outcome import certify, with_notes
 from copac.player.jobs.handlers import Context, handles
 from copac.player.jobs.site import Site
-from copac.player.privacy.releases import SiteFigure
+from copac.player.privacy.releases import Names, SiteFigure
 
 
 @handles(pb.Summarize, on=Context)
-def summarize(context: Context, post: pb.Summarize) -> SiteFigure:
+def summarize(context: Context, post: pb.Summarize) -> Names:
     require(post.cuts < MISSING and context.settings.task in LOSSES, "the job's terms are unknown")
-    return SiteFigure(context.source.offer(context.settings, post.cuts))
+    return Names(context.source.offer(context.settings, post.cuts))
 
 
 @handles(pb.Agree, on=Context)

@@ -32,9 +32,10 @@ class Allowance:
     def check(self) -> None:
         """Raises unless rows may leave. None may once the allowance is under what has left."""
         if self._limit == 0 or (self._limit is not None and self._count > self._limit):
+            state = f"has released {self._count:,} and allows {self._limit:,}"
             raise InputError(
-                f"this site has released {self._count:,} rows and allows {self._limit:,}: "
-                "raise --share-rows, or use --learner relay, which sends no row"
+                f"the job sends rows, and the site {state if self._limit else 'shares none'}. Give "
+                "it a higher --share-rows N (or all), or use --learner relay, which sends no row"
             )
 
     def may_share(self, split: Split, count: int) -> Mask:

@@ -1,5 +1,6 @@
 """The gate: the only maker of a reply, and so the one way for anything to leave a site."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -7,14 +8,20 @@ import numpy as np
 from google.protobuf.message import Message
 
 from copac.common import limits, pb
+from copac.common.arrays import Floats
 from copac.common.errors import InputError, require
-from copac.common.protocol import fixed_point
+from copac.common.protocol import fixed_point, levels
 from copac.common.protocol.envelope import is_finite, rows_in, unwrap, wrap
-from copac.common.protocol.plan import QUERIES, sends_rows
-from copac.common.settings import SiteOptions
+from copac.common.protocol.plan import QUERIES, sends_rows, strictest
+from copac.common.settings import LEVELS, PRIVACY_EPSILON, Settings, SiteOptions
+from copac.player.privacy.accountant import Accountant
 from copac.player.privacy.allowance import Allowance
-from copac.player.privacy.releases import Release, RowSample, Sum
+from copac.player.privacy.keystream import Chance
+from copac.player.privacy.masks import Masks
+from copac.player.privacy.offer import counted_columns, name_common
+from copac.player.privacy.releases import Names, Release, RowSample, SiteFigure, Sum
 from copac.player.privacy.small_groups import enough, reportable
+from copac.player.privacy.transcript import Transcript
 
 Audit: TypeAlias = Callable[[str, int, Sequence[pb.Post], pb.Reply | None], None]
 """Called with the job, a position, a query with the posts before it, and the reply if it leaves."""
@@ -23,24 +30,50 @@ Audit: TypeAlias = Callable[[str, int, Sequence[pb.Post], pb.Reply | None], None
 class Gate:
     """Serves one job. It allows nothing until it has admitted the job's plan."""
 
-    def __init__(self, options: SiteOptions, audit: Audit | None) -> None:
-        self._options, self._audit = options, audit
-        self._plan, self._weight = pb.Plan(), 1.0
+    def __init__(self, options: SiteOptions, masks: Masks, audit: Audit | None) -> None:
+        self._options, self._masks, self._audit = options, masks, audit
+        self._plan, self._transcript = pb.Plan(), Transcript()
         self._replies: list[pb.Reply] = []
 
-    def admit(self, start: pb.Start, allowance: Allowance) -> None:
+    def admit(
+        self, plan: pb.Plan, settings: Settings, allowance: Allowance, accountant: Accountant
+    ) -> None:
         """Accepts a job's plan, or raises with what the site has not consented to."""
-        named = {*start.plan.sums, *start.plan.each}
-        require(named <= QUERIES.keys(), "the plan has a query that this site does not know")
-        if sends_rows(start.plan):
+        require({*plan.sums, *plan.each} <= QUERIES.keys(), "the plan has an unknown query")
+        within = settings.privacy in LEVELS[: LEVELS.index(strictest(plan)) + 1]
+        require(within, f"the plan asks for more than --privacy {settings.privacy} allows")
+        if sends_rows(plan):
             allowance.check()
-            if start.settings.fit_at == "players" and self._options.share_with != "everyone":
-                raise InputError("this site shows rows to the center alone: see --share-with")
-        self._plan, self._allowance = start.plan, allowance
+            if settings.fit_at == "players" and self._options.share_with != "everyone":
+                raise InputError(
+                    "--fit-at players shows rows to every site, and this one shows them to the "
+                    "center alone: give it --share-with everyone, or use --fit-at center"
+                )
+        accountant.open()
+        self._plan, self._settings = plan, settings
+        self._allowance, self._accountant = allowance, accountant
 
-    def join(self, cohort: pb.Cohort) -> None:
-        require(0 <= cohort.weight <= 1, "a weight is out of range")
-        self._weight = cohort.weight
+    def observe(self, envelope: pb.Post) -> bool:
+        """Takes note of a post of an admitted job. Returns whether it was for the gate alone."""
+        post, masks = unwrap(envelope), self._masks
+        if isinstance(post, pb.Proofs):
+            masks.hold(post)
+        elif isinstance(post, pb.Members):
+            masks.meet(post)
+            self._accountant.observe(repr(list(post.names)).encode())  # the keys differ by job
+        else:
+            self._accountant.observe(data := envelope.SerializeToString(deterministic=True))
+            if isinstance(post, pb.Cohort):
+                masks.join(post)
+            elif isinstance(post, pb.Introduce):
+                self.release(envelope, lambda: SiteFigure(masks.introduction()))
+            elif not is_query(envelope):
+                self._transcript.told(post, data)
+        return isinstance(post, pb.Proofs | pb.Members | pb.Cohort | pb.Introduce)
+
+    def chance(self) -> Chance | None:
+        """Random numbers that nobody else knows; none at `exact`, where the secret has no say."""
+        return Chance(self._accountant.key("chance")) if self._accountant.noised else None
 
     def begin_batch(self) -> None:
         self._replies = []
@@ -50,31 +83,68 @@ class Gate:
         name, summed = type(unwrap(post)).__name__, post.HasField("grid")
         planned = self._plan.sums if summed else self._plan.each
         require(name in planned, f"{name} is not in the job's plan{' as a sum' * summed}")
-        what, least = compute(), self._options.min_group
+        what, query = compute(), QUERIES[name]
         if isinstance(what, Sum):
-            message = self._numbers(what, post)
+            message = self._numbers(what, post, query.steering)
+        elif isinstance(what, Names):
+            message = self._names(what.offer, post.terms.share)
         elif isinstance(what, RowSample):
             message = self._allowance.share(what.split, what.draw)
         else:
-            require(not rows_in(what.message), "rows leave only under the allowance")
-            shown = what.rows is None or enough(what.rows, least)
+            guarded = rows_in(what.message) or isinstance(
+                what.message, pb.Numbers | pb.Addend | pb.Offer
+            )
+            require(not guarded, "rows, numbers and names leave only under their own guards")
+            shown = what.rows is None or enough(what.rows, self._options.min_group)
             message = what.message if shown else type(what.message)()
-        expected = "Addend" if summed else QUERIES[name].reply
+        expected = "Addend" if summed and query.reply == "Numbers" else query.reply
         require(type(message).__name__ == expected, f"the reply to {name} is not the planned one")
         require(is_finite(message), f"{name} has no finite answer")
         require(message.ByteSize() < limits.MESSAGE_BYTES - 64, "the reply would be too large")
         self._replies.append(wrap(message, pb.Reply))
 
-    def _numbers(self, what: Sum, post: pb.Post) -> Message:
-        rows, least = what.rows, self._options.min_group
-        values = np.nan_to_num(what.values) * enough(rows, least)
-        if what.groups is not None:
-            values *= reportable(rows, what.groups, values.shape[1], least)[:, None]
-        if not post.HasField("grid"):
+    def _numbers(self, what: Sum, post: pb.Post, steering: bool) -> Message:
+        """Clips, adds noise, charges the ledger, and masks."""
+        accountant, masks, summed = self._accountant, self._masks, post.HasField("grid")
+        deviation = accountant.deviation(post.terms, steering)
+        values = what.total(post.terms.bound) if deviation else self._exact(what, post)
+        if not summed:
+            values = values + deviation * accountant.draw(values, post.terms, steering)
             return pb.Numbers(values=values.clip(-1e38, 1e38).ravel().tolist())
-        most = post.grid.bound * len(rows)
-        words = fixed_point.encode(self._weight * values.clip(-most, most), post.grid)
+        require(masks.sites, "a sum came before its cohort")
+        deviation *= levels.site_part(masks.sites)
+        require(post.grid.step <= deviation or not deviation, "the grid is coarser than the noise")
+        transcript = self._transcript.asked(post, masks.cohort)
+        noise = accountant.draw(values, post.terms, steering, masks.roster)
+        words = fixed_point.encode(masks.weight * values + deviation * noise, post.grid)
+        words += masks.mask(len(words), transcript)
         return pb.Addend(words=fixed_point.pack(words, post.grid.bits))
+
+    def _exact(self, what: Sum, post: pb.Post) -> Floats:
+        """The sum within its bound; and where no mask will cover it, without its small groups."""
+        values, rows, least = np.nan_to_num(what.total()), what.rows, self._options.min_group
+        if post.HasField("grid"):
+            values = values.clip(-(most := post.terms.bound * len(rows)), most)
+        if not post.HasField("grid") or self._masks.sites == 1:
+            values *= enough(rows, least)
+            if what.groups is not None and what.groups.ndim == 1:
+                values *= reportable(rows, what.groups, what.size, least)[:, None]
+        return values
+
+    def _names(self, offer: pb.Offer, share: float) -> pb.Offer:
+        least = self._options.min_group
+        if self._settings.privacy != "strict":
+            return name_common(offer, least, np.zeros_like)
+        columns = max(len(counted_columns(offer)), 1)
+        terms = pb.Terms(bound=math.sqrt(columns), share=share)
+        deviation = self._accountant.deviation(terms, steering=False)
+        epsilon = self._settings.privacy_epsilon or PRIVACY_EPSILON
+        threshold = max(least, levels.naming_threshold(columns, deviation, epsilon))
+        for summary in (*offer.columns, offer.label):
+            summary.whole, summary.other_kind = False, pb.KIND_UNSPECIFIED  # one row sways them
+        return name_common(
+            offer, threshold, lambda n: deviation * self._accountant.draw(n, terms, False)
+        )
 
     def refuse(self, reason: str, bad_input: bool = False) -> None:
         self._replies = [pb.Reply(refusal=pb.Refusal(reason=reason, bad_input=bad_input))]

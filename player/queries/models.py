@@ -6,8 +6,9 @@ import numpy as np
 
 from copac.common import limits, pb
 from copac.common.arrays import Array, Floats
+from copac.common.data.rows import Rows
 from copac.common.errors import require
-from copac.common.fitting.metrics import metric_totals
+from copac.common.fitting.metrics import metric_terms
 from copac.common.models.model import Model, Vote, checked, model_from_wire
 from copac.player.finish.choice import fit_own
 from copac.player.jobs.handlers import handles
@@ -48,8 +49,15 @@ def metrics(site: Site, post: pb.Metrics) -> Sum:
     def scores(model: Model) -> Floats:
         return model.scores(rows, predict) if isinstance(model, Vote) else model.scores(rows)
 
-    totals = [metric_totals(rows, site.loss, scores(site.model(n))) for n in post.models]
-    return Sum(np.array(totals), rows)
+    return steering_sum(site, rows, [scores(site.model(number)) for number in post.models], post)
+
+
+def steering_sum(
+    site: Site, rows: Rows, scores: list[Floats], post: pb.Metrics | pb.TrialMetrics
+) -> Sum:
+    most = post.max_loss if post.HasField("max_loss") else np.inf
+    terms = (metric_terms(rows, site.loss, each, most) for each in scores)
+    return Sum(rows, np.hstack([np.empty((len(rows), 0)), *terms]), by_subject=True)
 
 
 @handles(pb.WorthTesting, on=Site)

@@ -4,20 +4,19 @@ from functools import cached_property
 
 import numpy as np
 
-from copac.common import pb
+from copac.common import limits, pb
 from copac.common.arrays import Floats, Ints
 from copac.common.data.rows import Rows
 from copac.common.errors import MalformedError, require
 from copac.common.fitting.booster import Booster
 from copac.common.fitting.boosting import Boosting
-from copac.common.fitting.metrics import metric_totals
 from copac.common.models.model import Forest, Linear, checked
 from copac.common.models.shape import Shape
 from copac.common.protocol.packing import pack_shape, unpack_numbers, unpack_shape
 from copac.player.jobs.handlers import handles
 from copac.player.jobs.site import Site, given
 from copac.player.privacy.releases import SiteFigure, Sum
-from copac.player.privacy.small_groups import suppress_rare_cells
+from copac.player.queries.models import steering_sum
 
 
 @handles(pb.Begin, on=Site)
@@ -27,7 +26,8 @@ class Batch:
     def __init__(self, site: Site, post: pb.Begin) -> None:
         self.site, self._steering_rows = site, given(post, "steering_rows")
         rows = site.training.sample(given(post, "training_rows"), post.skip)
-        self.training = suppress_rare_cells(rows, site.min_group)
+        self.training = site.described(rows, pb.Gradient)
+        self._start = Forest(site.loss.constant + post.offset)
         self.weights: Floats = np.zeros((site.schema.features, site.schema.outputs))
         self.summed: Shape | None = None  # a shape that awaits its values
 
@@ -37,16 +37,35 @@ class Batch:
 
     @cached_property
     def booster(self) -> Booster:
-        site, params = self.site, Boosting(min_leaf=max(self.site.min_group, Boosting.min_leaf))
-        start = Forest(site.loss.constant)
-        return Booster(self.training, self.steering, site.loss, params, site.random, start)
+        site, params = self.site, Boosting(min_leaf=self.site.min_leaf)
+        return Booster(self.training, self.steering, site.loss, params, site.random, self._start)
+
+    def derivatives(self, post: pb.Gradient) -> tuple[Floats, Floats]:
+        """Each row's derivatives under a linear model."""
+        design, self.weights = self.training.design, checked(post.weights, *self.weights.shape)
+        gradient, hessian = self.site.loss.derivatives(self.training, design @ self.weights)
+        if post.radius <= 0:
+            return gradient, hessian
+        # Clipping would favour the rows that the model gets right; these weights ignore the label.
+        weights = np.minimum(post.radius / np.sqrt(np.einsum("ij,ij->i", design, design)), 1)[
+            :, None
+        ]
+        return gradient * weights, hessian * weights
 
 
 @handles(pb.Gradient, on=Batch)
 def gradient(batch: Batch, post: pb.Gradient) -> Sum:
-    rows, batch.weights = batch.training, checked(post.weights, *batch.weights.shape)
-    gradients = batch.site.loss.derivatives(rows, rows.design @ batch.weights)[0]
-    return Sum(rows.design.T @ gradients, rows)
+    return Sum(batch.training, batch.derivatives(post)[0], batch.training.design)
+
+
+@handles(pb.Hessian, on=Batch)
+def hessian(batch: Batch, post: pb.Hessian) -> Sum:
+    design = batch.training.design
+    require(post.diagonal or design.shape[1] <= limits.HESSIAN_FEATURES, "a Hessian is too large")
+    terms = design * batch.derivatives(post.at)[1].sum(axis=1, keepdims=True)
+    return (
+        Sum(batch.training, terms * design) if post.diagonal else Sum(batch.training, terms, design)
+    )
 
 
 @handles(pb.GrowTree, on=Batch)
@@ -56,8 +75,10 @@ def grow_tree(batch: Batch, post: pb.GrowTree) -> SiteFigure:
         # One class shows no boundary. Random cuts through its rows may find one at other sites.
         side = batch.site.random.normal(size=len(rows.bins)) @ standardized(rows.bins)
         gradient = gradient * np.sign(side)[:, None]
-    shape = pack_shape(batch.booster.grow(gradient), rows.schema)
-    return SiteFigure(pb.TreeShape(shape=shape), rows)
+    require(0 < post.leaves <= Boosting.leaves, "a tree is too large")
+    chance = batch.site.context.chance()
+    shape = batch.booster.grow(gradient, post.leaves, chance.half(len(rows)) if chance else None)
+    return SiteFigure(pb.TreeShape(shape=pack_shape(shape, rows.schema)), rows)
 
 
 def standardized(bins: Ints) -> Floats:
@@ -68,8 +89,9 @@ def standardized(bins: Ints) -> Floats:
 @handles(pb.LeafSums, on=Batch)
 def leaf_sums(batch: Batch, post: pb.LeafSums) -> Sum:
     batch.summed = unpack_shape(post.shape, batch.site.schema)
-    sums, leaves = batch.booster.leaf_sums(batch.summed)
-    return Sum(sums, batch.training, leaves)
+    (gradient, hessian), leaves = batch.booster.derivatives, batch.booster.leaves(batch.summed)
+    terms = np.hstack([gradient, post.hessian_scale * hessian])
+    return Sum(batch.training, terms, groups=leaves, size=batch.summed.size)
 
 
 @handles(pb.AddTree, on=Batch)
@@ -91,6 +113,6 @@ def keep_trees(batch: Batch, post: pb.KeepTrees) -> None:
 def trial_metrics(batch: Batch, post: pb.TrialMetrics) -> Sum:
     site, rows = batch.site, batch.steering
     if post.trees:
-        return Sum(batch.booster.metric_totals(), rows)
+        return steering_sum(site, rows, [batch.booster.steering_scores], post)
     model = site.model(post.model) if post.HasField("model") else Linear(batch.weights)
-    return Sum(metric_totals(rows, site.loss, model.scores(rows)), rows)
+    return steering_sum(site, rows, [model.scores(rows)], post)

@@ -6,13 +6,17 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from copac.common import limits, pb
-from copac.common.errors import CopacError, InputError, require
+from copac.common.errors import CopacError, InputError, MalformedError, require
 from copac.common.plugins import import_all
 from copac.common.protocol.convert import settings_from_wire
 from copac.common.protocol.envelope import is_finite, unwrap
 from copac.player.jobs.handlers import HANDLERS, Context
+from copac.player.privacy.accountant import Accountant
 from copac.player.privacy.allowance import Allowance
 from copac.player.privacy.gate import Gate, is_query
+from copac.player.privacy.keystream import derive
+from copac.player.privacy.masks import Masks
+from copac.player.privacy.near_tables import check_distance, keyed
 
 if TYPE_CHECKING:
     from copac.player.runtime.player import Player
@@ -26,7 +30,9 @@ class SiteJob:
     def __init__(self, player: "Player", job: str) -> None:
         self._player, self._job = player, job
         self._states: dict[type, object] = {}
-        self.gate = Gate(player.options, player.audit)
+        self.gate = Gate(
+            player.options, Masks(player.name, job, player.key, player.policy), player.audit
+        )
         self.cursor = 0  # the position of the last batch that it worked through
         self.ended = False
 
@@ -54,11 +60,11 @@ class SiteJob:
     def _handle(self, envelope: pb.Post) -> None:
         require(is_finite(envelope), "a post holds a number that is not finite")
         post = unwrap(envelope)
-        if isinstance(post, pb.Start) and not self._states:
+        if not self._states:
+            if not isinstance(post, pb.Start):
+                raise MalformedError(f"a {type(post).__name__} post came out of turn")
             self._states[Context] = self._start(post)
-        elif isinstance(post, pb.Cohort):
-            self.gate.join(post)
-        else:
+        elif not self.gate.observe(envelope):
             in_turn = type(post) in HANDLERS and HANDLERS[type(post)][0] in self._states
             require(in_turn, f"a {type(post).__name__} post came out of turn")
             needs, handler = HANDLERS[type(post)]
@@ -74,8 +80,17 @@ class SiteJob:
     def _start(self, start: pb.Start) -> Context:
         require(re.fullmatch(limits.JOB_ID, self._job) and start.sites, "the job's terms are wrong")
         player, settings = self._player, settings_from_wire(start.settings)
+        player.policy.check(settings)
         ledger = player.state.ledger(self._job, player.source.fingerprint)
-        self.gate.admit(start, allowance := Allowance(player.options.share_rows, ledger))
+        allowance = Allowance(player.options.share_rows, ledger)
+        key = derive(player.key, "noise", player.source.fingerprint, start.SerializeToString())
+        self.gate.admit(
+            start.plan, settings, allowance, Accountant(key, settings, player.policy, ledger)
+        )
+        if settings.privacy == "exact" and player.policy.privacy_limit is not None:
+            subjects = keyed(player.source.subject_hashes(), derive(player.key, "subjects"))
+            check_distance(player.state.last_exact, subjects, player.options.min_group)
+            player.state.last_exact = subjects
         keep = partial(player.state.keep, self._job)
-        terms = player.name, player.options, settings, start.sites
-        return Context(*terms, player.source, allowance, ledger.earlier_jobs, keep)
+        terms = player.name, player.options, settings, start.sites, player.source, allowance
+        return Context(*terms, ledger.earlier_jobs, keep, start.plan, self.gate.chance)

@@ -1,11 +1,13 @@
 """A player: batches of posts in, replies out, whatever carries them."""
 
-import hashlib
+import secrets
 from collections.abc import Collection
 
 from copac.common import limits, pb
 from copac.common.settings import SiteOptions, check_name
 from copac.player.privacy.gate import Audit
+from copac.player.privacy.keystream import derive
+from copac.player.privacy.policy import SECRET_BYTES, Policy
 from copac.player.runtime.job import SiteJob
 from copac.player.runtime.state import State
 from copac.player.tables.source import Source
@@ -21,9 +23,12 @@ class Player:
         options: SiteOptions,
         state: State,
         audit: Audit | None = None,
+        policy: Policy | None = None,
     ) -> None:
         self.name = check_name(name)
         self.source, self.options, self.state, self.audit = source, options, state, audit
+        self.policy = policy or Policy(secrets.token_bytes(SECRET_BYTES))
+        self.key = derive(self.policy.secret, "site", name)
         self.jobs: dict[str, SiteJob] = {}
         self.dismissed: set[str] = set()  # the jobs in which the center wants no more replies
 
@@ -34,7 +39,7 @@ class Player:
             name=self.name,
             rows=self.source.rows,
             columns=self.source.columns,
-            fingerprint=hashlib.sha256(self.source.fingerprint + terms(options)).digest()[:8],
+            fingerprint=derive(self.key, "digest", self.source.fingerprint, terms(options))[:8],
             share_rows=options.share_rows,
             share_with_everyone=options.share_with == "everyone",
             noise=options.noise,

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
 from copac.common import pb
-from copac.common.arrays import Ints
+from copac.common.arrays import Array, Ints
 from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
 from copac.common.settings import Settings
@@ -62,6 +62,12 @@ class Source(Protocol):
     fingerprint: bytes  # changes whenever the rows do
 
     def offer(self, settings: Settings, cuts: int) -> pb.Offer: ...
+
+    def training_cells(self, settings: Settings, schema: Schema, label: bool) -> Rows:
+        """Training rows in some columns, before a schema is agreed; or else their `label` alone."""
+
+    def subject_hashes(self) -> Array:
+        """A hash of each subject's cells."""
 
     def open(self, settings: Settings, schema: Schema) -> Splits: ...
 

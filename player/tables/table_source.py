@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache, partial
 import numpy as np
 
 from copac.common import limits, pb
-from copac.common.arrays import Array, Ints
+from copac.common.arrays import Array, Ints, random_source
 from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema, own_name, places_in
 from copac.common.data.table import Cells, Numbers, Texts, looks_typed, normalize_text
@@ -20,9 +20,11 @@ from copac.player.tables.conforming import in_agreed_terms, in_agreed_units, oth
 from copac.player.tables.dataset import Dataset
 from copac.player.tables.reading.tables import as_numbers
 from copac.player.tables.source import Split, Splits
-from copac.player.tables.split import split
+from copac.player.tables.split import bits, scramble, split
 
 log = logging.getLogger(__name__)
+
+BINNED = 100_000  # training rows, which are plenty to place a column's cuts
 
 
 class TableSource:
@@ -39,10 +41,13 @@ class TableSource:
     def offer(self, settings: Settings, cuts: int) -> pb.Offer:
         data, regress = self._data, not LOSSES[settings.task].categorical
         training, steering, certificate = self._split(settings.seed)
-        subjects = self._subjects(training)
+        named, subjects = training, self._subjects(training)
+        first = None if subjects is None else np.unique(subjects, return_index=True)[1]
+        if first is not None and settings.privacy == "strict":  # a subject counts once a column
+            named, subjects = training[first], None
 
         def summary(name: str, cells: Cells) -> pb.Summary:
-            return summarize(name, cells, training, subjects, cuts, self._least)
+            return summarize(name, cells, named, subjects, self._least, data.declared.get(name))
 
         label = summary(data.label_name, self._quantity if regress else self._classes)
         label.column.quoted = data.quoted and looks_typed(label.column.categories)
@@ -58,7 +63,29 @@ class TableSource:
             certificate_rows=len(certificate),
             withheld=[pb.Withheld(column=c, reason=r) for c, r in sorted(data.withheld.items())],
             unlabelled_rows=data.unlabelled,
+            rows_per_subject=1 if first is None else len(training) / max(len(first), 1),
         )
+
+    def training_cells(self, settings: Settings, schema: Schema, label: bool) -> Rows:
+        # Under strict, one more row must not push another out of the sample.
+        rows = self._split(settings.seed)[0][: None if settings.privacy == "strict" else BINNED]
+        cells = self._data.features
+        if label:
+            classes = LOSSES[settings.task].categorical
+            cells = {schema.columns[0].name: self._classes if classes else self._quantity}
+        return Rows(schema, schema.encode(cells, rows), np.zeros(len(rows)), self._subjects(rows))
+
+    def subject_hashes(self) -> Array:
+        data, hashes = self._data, np.zeros(self.rows, np.uint64)
+        for name, cells in {**data.features, "": data.label}.items():
+            salt = random_source(0, normalize_text(name)).integers(2**64, dtype=np.uint64)
+            hashes += scramble(bits(cells) ^ salt) * cells.filled
+        if data.subjects is None or data.copies:
+            return hashes
+        np.add.at(
+            totals := np.zeros(data.subjects.max() + 1, np.uint64), data.subjects, scramble(hashes)
+        )
+        return totals
 
     def open(self, settings: Settings, schema: Schema) -> Splits:
         data = in_agreed_terms(self._data, schema)

@@ -50,10 +50,8 @@ def other_units(values: Floats, column: pb.Column) -> Mismatch | None:
     pounds = WEIGHT.search(column.name) and abs(abs(shift) - math.log(2.2)) < 0.2
     if valley.sum() > VALLEY * peak.sum() and not pounds:
         return None
-    # The mean square over all sites is a mixture of the two units'.
-    ratio = (column.center**2 + column.scale**2) / np.nanmean(np.square(values, dtype=float))
-    square = math.exp(2 * shift)
-    return Mismatch(math.exp(shift), float((square - ratio) / (square - 1)))
+    nearer = np.abs(cuts - np.median(own)) < np.abs(cuts - np.median(own) - shift)
+    return Mismatch(math.exp(shift), float(nearer.mean()))  # the cuts are quantiles
 
 
 def are_far(values: Floats, column: pb.Column) -> bool:

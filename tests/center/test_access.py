@@ -31,6 +31,7 @@ from copac.player.runtime.player import Player
 from copac.player.runtime.state import State
 from copac.player.tables.dataset import load
 from copac.player.tables.table_source import TableSource
+from tests.harness import LOCAL
 
 OPTIONS = SiteOptions(label="disease")
 Code = grpc.StatusCode
@@ -137,7 +138,9 @@ def test_each_intruder_is_refused_with_a_reason_while_a_job_runs(
         finally:
             refused.set()
 
-    players = [Player(name, source, OPTIONS, State(), hold) for name, source in sites.items()]
+    players = [
+        Player(name, source, OPTIONS, State(), hold, LOCAL) for name, source in sites.items()
+    ]
     job = processes.submit(2, model="trees", steps=10)
     with ThreadPoolExecutor(1) as pool:
         report = asyncio.run(scenario())

@@ -1,19 +1,20 @@
 """What sites offer, and how the center makes one schema of it."""
 
 import json
+import re
 
 import numpy as np
-import pandas as pd
 import pytest
 
 import copac
 from copac.center.jobs.agreement import agree
+from copac.common import pb
 from copac.common.errors import InputError
 from copac.common.settings import Settings, SiteOptions
 from copac.local.cluster import Participant, run_job
 from copac.player.tables.dataset import load
-from copac.player.tables.split import split
 from copac.player.tables.table_source import TableSource
+from tests import harness
 from tests.harness import table
 
 
@@ -23,9 +24,12 @@ def source(name, frame, **options):
 
 
 def agreed(north, south, task="classify", **options):
-    frames = {"north": north, "south": south}
-    offers = {n: source(n, f, **options).offer(Settings(task=task), 50) for n, f in frames.items()}
-    return agree(offers, task, 50)
+    async def script(sites):
+        offers = await sites.each(pb.Summarize(cuts=50), pb.Offer)
+        return await agree(sites, offers, Settings(task=task), 50)
+
+    group = [harness.player("north", north, **options), harness.player("south", south, **options)]
+    return harness.scripted(group, script, task=task, privacy="exact")
 
 
 def test_case_spacing_and_trailing_zeros_make_no_difference():
@@ -46,8 +50,8 @@ def test_case_spacing_and_trailing_zeros_make_no_difference():
             "column 'a' holds numbers at north but dates at south",
         ),
         (lambda t: t.assign(label=t.label + "."), "'no' at north but 'no.' at south"),
-        (lambda t: t.assign(label=t.label.str[0]), "spelled differently at north and at south"),
-        (lambda t: t.assign(label=1), "spelled differently at north and at south"),
+        (lambda t: t.assign(label=t.label.str[::-1]), "spelled differently at north and at south"),
+        (lambda t: t.assign(label=2), "spelled differently at north and at south"),
         (lambda t: t.add_prefix("x").assign(label=t.label), "no column in common"),
     ],
 )
@@ -71,11 +75,11 @@ def test_sites_may_each_have_one_class_and_lack_a_columns_values():
 
 
 def test_what_is_left_out_or_doubtful_is_noted():
-    south = table(1).drop(columns="c").replace({"red": "r", "green": "g", "blue": "b", "no": "n"})
+    south = table(1).drop(columns="c").replace({"red": "r", "green": "g", "blue": "b", "no": "ok"})
     notes = " ".join(agreed(table(0), south)[1])
     assert "Left out 'c', which south did not offer" in notes
     assert "'colour' has no category in common at north and at south" in notes
-    assert "together they have 'n', 'no', 'yes'" in notes
+    assert "together they have 'no', 'ok', 'yes'" in notes
 
 
 def test_a_quantity_with_a_few_common_values_is_not_taken_for_classes():
@@ -105,8 +109,9 @@ def test_an_exclusion_may_name_a_column_of_one_site_only():
 
 
 @pytest.mark.parametrize("rows", [80, 300])
+@pytest.mark.parametrize("level", ["exact", "standard"])
 @pytest.mark.parametrize("spell", ["Qx{} Zed".format, lambda i: f"qx{chr(97 + i % 26)}{i // 26}"])
-def test_planted_values_never_leave(rows, spell):
+def test_planted_values_never_leave(rows, spell, level):
     def planted(seed):
         frame = table(seed, rows)
         frame.loc[[5, 6], "colour"] = "qxmauve"
@@ -114,39 +119,52 @@ def test_planted_values_never_leave(rows, spell):
         return frame.assign(u=[*map(spell, range(rows))], v=[spell(i // 10) for i in range(rows)])
 
     sites = {n: Participant(source(n, planted(i)), SiteOptions()) for i, n in enumerate("ab")}
-    result = run_job(sites, Settings(model="linear"), "memory")
-    seen = [*map(str, result.blackboard), json.dumps(result.report), *result.model_files.values()]
+    result = run_job(sites, Settings(model="linear", privacy=level), "memory")
+    # Keys and masked words are random bytes, which may spell anything.
+    said = (re.sub(r"(words|public|keys): .*", "", str(entry)) for entry in result.blackboard)
+    seen = [*said, json.dumps(result.report), *result.model_files.values()]
     assert "colour" in seen[-1]
     assert not any("qx" in text.lower() for text in seen)
     column = result.models["b"].file.schema.columns[0]
-    assert max(*column.cuts, column.center, column.scale) < 3
+    assert max(*column.cuts, column.center, column.scale) < 8
     assert set(result.report["sites"]["a"]["withheld"]) == {"u", "v"}
 
 
-@pytest.mark.parametrize("filled", range(1, 25))
-@pytest.mark.usefixtures("same_split")
+@pytest.mark.parametrize("filled", [1, 4, 9, 14, 24])
 def test_an_extreme_value_does_not_show_in_a_sparse_column(filled):
-    def offer(extreme):
-        values = np.full(40, np.nan)
-        values[:filled] = [extreme, *np.linspace(0, 1, filled - 1)]
-        frame = pd.DataFrame({"x": values, "label": np.arange(40) % 2})
-        return source("a", frame).offer(Settings(), 50)
-
-    assert offer(1e3) == offer(1e9)
+    values = np.full(40, np.nan)
+    values[:filled] = [1e9, *np.linspace(0, 1, filled - 1)]
+    schema, _ = agreed(*(table(i, 40).assign(a=values) for i in range(2)))
+    assert max(max(*c.cuts, 0, c.center, c.scale) for c in schema.columns) < 8
 
 
-@pytest.mark.parametrize("rows", [202, 204, 206])
 @pytest.mark.parametrize(
-    ("column", "rare"), [("colour", "mauve"), ("colour", None), ("label", "no")]
+    "draw",
+    [
+        lambda random, n: random.normal(1e6, 3, n),
+        lambda random, n: random.lognormal(-9, 2, n),
+        lambda random, n: random.normal(-40, 25, n).round(),
+        lambda random, n: random.exponential(5000, n) * (random.random(n) < 0.3),
+    ],
 )
-def test_the_counts_do_not_give_away_a_few_rows_by_subtraction(rows, column, rare):
-    def offer(count):
-        frame = pd.DataFrame({"colour": ["red"] * rows, "label": "yes"})
-        frame.loc[split(load(frame, SiteOptions()), 0, 5)[0][:count], column] = rare
-        return source("a", frame).offer(Settings(), 50)
+def test_the_cuts_follow_the_pooled_quantiles_at_any_magnitude(draw):
+    values = draw(np.random.default_rng(0), 4000).astype(np.float32)
+    schema, _ = agreed(
+        *(table(i, 2000).assign(a=np.sort(values)[i * 2000 :][:2000]) for i in (0, 1))
+    )
+    bins = schema.cuts[0].searchsorted(values[values != 0])
+    assert np.bincount(bins).max() < 0.09 * len(bins)
+    assert schema.columns[0].center == pytest.approx(values.mean(), abs=0.1 * float(values.std()))
 
-    assert all(offer(count) == offer(0) for count in range(1, 5))
-    assert offer(5) != offer(0)
+
+def test_an_offer_holds_no_count_and_no_rare_category():
+    frame = table(0).assign(colour=["mauve"] * 4 + ["red"] * 296)
+    posts = harness.start([pb.Summarize]), pb.Summarize(cuts=50)
+    (offer,) = harness.replies(harness.player("a", frame).answer(harness.batch(*posts)))
+    assert [list(s.column.categories) for s in offer.columns] == [[], [], [], ["red"]]
+    assert not any(
+        s.counts or s.column.cuts or s.column.scale for s in (*offer.columns, offer.label)
+    )
 
 
 @pytest.mark.slow

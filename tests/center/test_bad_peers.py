@@ -51,7 +51,7 @@ def instead(*replies):
         (pb.Reply(), 3, "empty"),
         (wrap(pb.Verdict(), pb.Reply), 3, "a Verdict in place of"),
         (wrap(pb.TooLarge(), pb.Reply), 3, "a TooLarge in place of"),
-        (wrap(pb.Offer(label=pb.Summary(column=pb.Column(scale=math.nan))), pb.Reply), 1, "finite"),
+        (wrap(pb.Offer(label=pb.Summary(column=pb.Column(scale=math.nan))), pb.Reply), 2, "finite"),
     ],
 )
 def test_a_malformed_reply_drops_its_site_with_the_reason(reply, turn, reason):
@@ -147,7 +147,7 @@ def test_a_post_outside_a_well_named_job_is_refused(job):
 @pytest.mark.parametrize("stage", [0, 1, 3])
 def test_a_post_out_of_order_is_answered_or_refused_and_meets_no_bug(kind, stage):
     (member,) = harness.players(1, share_rows=None)
-    before = [harness.agree_with(member), pb.Begin(), pb.Reserve(training=50, weight=1)][:stage]
+    before = [harness.agreement(), pb.Begin(), pb.Reserve(training=50, weight=1)][:stage]
     start = harness.start([getattr(pb, name) for name in QUERIES])
     replies = harness.replies(member.answer(harness.batch(start, *before, kind(), pb.Summarize())))
     if (
@@ -159,7 +159,7 @@ def test_a_post_out_of_order_is_answered_or_refused_and_meets_no_bug(kind, stage
 
 
 def test_a_site_whose_replies_are_too_few_is_dropped():
-    sites = with_liar(lambda frame: instead(frame.answer.replies[0])(frame), 2, model="trees")
+    sites = with_liar(lambda frame: instead(frame.answer.replies[0])(frame), 3, model="trees")
     assert "does not match the questions" in sites["sites"]["site1"]["reason"]
 
 

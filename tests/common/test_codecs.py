@@ -218,7 +218,7 @@ def test_words_add_up_to_the_total_and_never_wrap(seed, sites, step, extreme):
     random = np.random.default_rng(seed)
     rows = random.integers(1, 10_000, (sites, 1))
     parts = 2 * rows * (extreme or random.uniform(-1, 1, (sites, 7))) * np.ones(7)
-    grid = fixed_point.grid_for(2, rows.sum(), sites, step)
+    grid = fixed_point.grid_for(2 * rows.sum(), sites, step)
     packed = [fixed_point.pack(fixed_point.encode(part, grid), grid.bits) for part in parts]
     assert {len(data) for data in packed} == {-(-7 * grid.bits // 8)}
     total = fixed_point.decode(sum(fixed_point.unpack(p, grid.bits, 7) for p in packed), grid)

@@ -20,30 +20,30 @@ class Census:
     """Counts the rows of all sites. It borrows a query, where a real kind would declare one."""
 
     def plan(self, settings):
-        return plan(sums=[pb.MeanSquaredResidual])
+        return plan(sums=[pb.SquaredResiduals])
 
     async def run(self, sites, settings):
         sites.board.close()
-        (total,) = await sites.sum(pb.MeanSquaredResidual(), (1,), bound=1, rows=10**6, step=1)
+        (total,) = await sites.sum(pb.SquaredResiduals(), (1,), 1, rows=10**6, step=1, share=0.9)
         return pb.Report(notes=[f"{total:.0f} rows"])
 
 
 def count(context, post):
     rows = context.source.rows
-    return Sum(np.array([rows]), Rows(None, np.empty((rows, 0)), np.zeros(rows)))
+    return Sum(Rows(None, np.empty((rows, 0)), np.zeros(rows)), np.ones((rows, 1)))
 
 
 @pytest.fixture(autouse=True)
 def census(monkeypatch):
     monkeypatch.setitem(registry.KINDS, "census", Census())
-    monkeypatch.setitem(HANDLERS, pb.MeanSquaredResidual, (Context, count))
+    monkeypatch.setitem(HANDLERS, pb.SquaredResiduals, (Context, count))
 
 
 def test_it_gets_the_gate_the_meter_and_a_report():
     group = [harness.player(f"s{rows}", harness.table(0, rows)) for rows in (3, 40, 500)]
-    report = harness.run(group, kind="census")
-    assert (report["kind"], report["notes"]) == ("census", ["540 rows"])  # 3 are too few
-    assert [site["messages"] for site in report["sites"].values()] == [2, 2, 2]
+    report = harness.run(group, kind="census", privacy="exact")
+    assert (report["kind"], report["notes"]) == ("census", ["543 rows"])
+    assert [site["messages"] for site in report["sites"].values()] == [4, 4, 4]
     assert all(job.ended for member in group for job in member.jobs.values())
 
 
@@ -52,7 +52,7 @@ def test_it_goes_on_after_a_restart():
 
     async def job():
         async with harness.bench(*group, store=store) as running:
-            await running.reach(job := running.submit(3, kind="census"), 2)
+            await running.reach(job := running.submit(3, kind="census", privacy="exact"), 2)
         async with harness.bench(*harness.players(), store=store) as running:
             return await running.finish(job)
 
@@ -60,6 +60,6 @@ def test_it_goes_on_after_a_restart():
 
 
 def test_it_cannot_ask_what_its_plan_leaves_out(monkeypatch):
-    monkeypatch.setattr(Census, "plan", lambda *_: plan(each=[pb.MeanSquaredResidual]))
+    monkeypatch.setattr(Census, "plan", lambda *_: plan(each=[pb.SquaredResiduals]))
     with pytest.raises(CopacError, match="not in the job's plan as a sum"):
         harness.run(harness.players(), kind="census")

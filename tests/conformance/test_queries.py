@@ -26,7 +26,7 @@ def jobs():
     for name, strategy in registry.STRATEGIES.items():
         for learner in registry.LEARNERS if strategy.uses_learner else ["relay"]:
             yield {"strategy": name, "learner": learner, "steps": 2}
-    yield from ({"steps": 20, "seed": seed} for seed in range(3))
+    yield from ({"steps": 20, "seed": seed, "privacy": "exact"} for seed in range(3))
     yield {"strategy": "centralized", "learner": "pooled", "epsilon": 0.45, "fit_at": "players"}
 
 
@@ -40,7 +40,7 @@ def asked():
             for post in frame.batch.posts:
                 posts.append(post)
                 way = type(unwrap(post)).__name__, post.HasField("grid")
-                found.setdefault(way, list(posts))
+                found.setdefault(way, (frame.job, list(posts)))
             return super().answer(frame)
 
     for settings in jobs():
@@ -50,17 +50,19 @@ def asked():
     return found
 
 
-def answer(posts):
-    return harness.replies(harness.players(1, **OPEN)[0].answer(harness.batch(*posts)))
+def answer(posts, job="0" * 12):
+    return harness.replies(harness.players(1, **OPEN)[0].answer(harness.batch(*posts, job=job)))
 
 
 @pytest.mark.parametrize("name", sorted(QUERIES))
 def test_a_query_is_answered_by_the_gate_and_only_as_planned(name, asked, monkeypatch):
-    assert QUERIES[name].text and getattr(pb, name) in HANDLERS
+    assert QUERIES[name].text and (name == "Introduce" or getattr(pb, name) in HANDLERS)
     ways = {summed: posts for (query, summed), posts in asked.items() if query == name}
     assert ways, "no job asks it"
-    for summed, posts in ways.items():
-        assert type(answer(posts)[-1]).__name__ == ("Addend" if summed else QUERIES[name].reply)
+    for summed, (job, posts) in ways.items():
+        assert type(answer(posts, job)[-1]).__name__ == (
+            "Addend" if summed else QUERIES[name].reply
+        )
 
         # Moved to the plan's other list, it is refused before anything is computed for it.
         start = pb.Start.FromString(unwrap(posts[0]).SerializeToString())
@@ -69,13 +71,13 @@ def test_a_query_is_answered_by_the_gate_and_only_as_planned(name, asked, monkey
         lists[summed].append(name)
         with monkeypatch.context() as patch:
             patch.setitem(HANDLERS, getattr(pb, name), (Context, lambda *_: pytest.fail(name)))
-            (refusal,) = answer([start, *posts[1:]])
+            (refusal,) = answer([start, *posts[1:]], job)
         assert f"{name} is not in the job's plan" in refusal.reason
 
         # With the gate shut, the same posts get no reply at all.
         with monkeypatch.context() as patch:
             patch.setattr(Gate, "release", lambda gate, post, compute: compute())
-            assert answer(posts) == []
+            assert answer(posts, job) == []
 
 
 def test_every_reply_of_a_job_is_in_its_plan_and_its_audit_log():
@@ -102,9 +104,13 @@ ROWS = pb.Rows(count=1, cells=b"secret")
 @pytest.mark.parametrize(
     ("query", "release", "reason"),
     [
-        (pb.DrawNext, lambda rows: SiteFigure(pb.Sample(fresh=ROWS)), "only under the allowance"),
-        (pb.Test, lambda rows: SiteFigure(pb.Numbers(values=[1])), "not the planned one"),
-        (pb.Test, lambda rows: Sum(rows.x, rows), "not the planned one"),
+        (
+            pb.DrawNext,
+            lambda rows: SiteFigure(pb.Sample(fresh=ROWS)),
+            "only under their own guards",
+        ),
+        (pb.Test, lambda rows: SiteFigure(pb.Numbers(values=[1])), "only under their own guards"),
+        (pb.Test, lambda rows: Sum(rows, rows.x), "not the planned one"),
         (pb.Test, lambda rows: RowSample(Split(rows), rows.y[:3]), "not the planned one"),
     ],
 )
@@ -113,7 +119,7 @@ def test_a_handler_cannot_release_what_its_query_does_not_declare(
 ):
     state = HANDLERS[pb.Test][0]
     monkeypatch.setitem(HANDLERS, query, (state, lambda site, _: release(site.training.take())))
-    agree = harness.agree_with(harness.players(1)[0])
+    agree = harness.agreement()
     (refusal,) = answer([harness.start([query]), agree, query()])
     assert reason in refusal.reason
 

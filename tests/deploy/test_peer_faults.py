@@ -77,7 +77,7 @@ def test_with_three_classes_the_saved_model_predicts_as_the_trained_one(tmp_path
     trained, dumps = {}, ModelFile.dumps
 
     def keep(file):
-        trained[file.certificate["site"]] = Predictor(file)
+        trained[file.certificate.get("site")] = Predictor(file)
         return dumps(file)
 
     monkeypatch.setattr(ModelFile, "dumps", keep)

@@ -78,9 +78,8 @@ def test_a_tiny_site_that_labels_the_other_way_keeps_its_own_model(seed):
 def test_trees_learn_from_a_very_rare_flag():
     random = np.random.default_rng(0)
     frame = plane(random, 20_000).assign(flag=(np.arange(20_000) < 18).astype(int))
-    result = train(
-        {"a": frame.assign(label=frame.flag)}, strategy="centralized", model="trees", steps=40
-    )
+    options = {"strategy": "centralized", "model": "trees", "steps": 40, "privacy": "exact"}
+    result = train({"a": frame.assign(label=frame.flag)}, **options)
     assert error(result, "a", plane(random, 100).assign(flag=1, label=1)) < 0.1
 
 

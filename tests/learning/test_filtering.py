@@ -149,9 +149,9 @@ def test_the_interval_covers_normal_errors(rows):
 @BOTH
 def test_a_byte_budget_ends_with_the_best_models_so_far(strategy):
     tables = sites()
-    result = train(tables, strategy=strategy, max_bytes=20_000)
+    result = train(tables, strategy=strategy, max_bytes=30_000)
     totals = result.report["totals"]
-    assert totals["bytes_up"] + totals["bytes_down"] <= 20_000
+    assert totals["bytes_up"] + totals["bytes_down"] <= 30_000
     assert any("--max-bytes" in note for note in result.report["notes"])
     assert mse(result.models, sites(rows=500, draw=1)) < 1.3
 

@@ -37,7 +37,7 @@ def tables(rule, sites=3, **more):
 
 
 def train(frames, **options):
-    return copac.train(frames, "label", in_process=True, **options)
+    return copac.train(frames, "label", in_process=True, **{"privacy": "exact", **options})
 
 
 def error(result, site, rule):
@@ -166,7 +166,10 @@ def test_a_gradient_that_is_truly_zero_is_taken_as_zero():
     training = split(load(frame, SiteOptions()), 0, 5)[0]
     frame.loc[training[:40], "colour"], frame.loc[training[30:90], "label"] = "blue", True
     member = harness.player("a", frame)
-    posts = harness.start([pb.Gradient]), harness.agree_with(member), pb.Begin()
+    colour = pb.Column(name="colour", kind=pb.KIND_TEXT, categories=["blue", "red"])
+    label = pb.Column(name="label", kind=pb.KIND_TEXT, categories=["False", "True"])
+    agree = pb.Agree(schema=pb.Schema(columns=[colour], label=label, task="classify"), model="auto")
+    posts = harness.start([pb.Gradient]), agree, pb.Begin()
     (reply,) = harness.replies(member.answer(harness.batch(*posts, pb.Gradient(weights=[0] * 3))))
     assert list(reply.values) == [10, 0, 10]
 

@@ -105,6 +105,7 @@ def test_the_distributed_projection_equals_one_made_in_one_place(seed, sites, ep
     ],
 )
 def test_players_fit_the_same_models_as_the_center_and_none_is_sent(learner, job):
+    job = {**job, "privacy": "exact"}  # or each setting would get noise of its own
     center, players = (
         copac.train(harness.tables(), "label", learner=learner, fit_at=place, **job, **OPEN)
         for place in ("center", "players")
@@ -118,7 +119,7 @@ def test_players_fit_the_same_models_as_the_center_and_none_is_sent(learner, job
 
 def test_fitting_at_the_players_needs_every_sites_consent():
     options = OPEN | {"share_with": {"site0": "everyone", "site2": "everyone"}}
-    with pytest.raises(InputError, match=r"site1\. Give each --share-with everyone"):
+    with pytest.raises(InputError, match=r"^site1: .* --share-with everyone"):
         copac.train(harness.tables(), "label", learner="pooled", fit_at="players", **options)
 
 

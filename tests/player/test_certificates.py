@@ -59,7 +59,9 @@ def site_with(certificate, steering=None, sites=4, noise=0.0, doubt=None, spent=
     splits = Splits(*(part if isinstance(part, Split) else Split(part) for part in parts), doubt)
     source = SimpleNamespace(open=lambda *_: splits, spell=str, rows=1, kept=[])
     terms = "s", SiteOptions(noise=noise), Settings(**job), sites
-    context = Context(*terms, source, SimpleNamespace(spent=spent), 0, source.kept.append)
+    context = Context(
+        *terms, source, SimpleNamespace(spent=spent), 0, source.kept.append, pb.Plan(), lambda: None
+    )
     return Site(context, SCHEMA, "auto")
 
 
@@ -178,7 +180,9 @@ def test_a_votes_metrics_are_those_of_the_model_that_is_kept():
     first, second, third = (number(site, erring(error)) for error in (0.1, 0.2, 0.5))
     post(site, pb.SetModel(model=4, voters=pb.Voters(models=[first, second], weights=[1, 1])))
     post(site, pb.SetModel(model=5, voters=pb.Voters(base=4, models=[third], weights=[1])))
-    assert post(site, pb.Metrics(models=[third, 5])).values[:, 2] == pytest.approx([50, 20])
+    assert post(site, pb.Metrics(models=[third, 5])).total().ravel()[2::3] == pytest.approx(
+        [50, 20]
+    )
     assert finish(site, site.models[5]).error == 0.2
 
 

@@ -49,14 +49,14 @@ def watched(name, frame, state=None, **options):
     return member
 
 
-def test_a_learner_that_needs_rows_is_refused_before_anything_is_asked():
+def test_a_learner_that_needs_rows_is_refused_before_anything_leaves():
     group = [
         watched(name, frame, share_rows=None if name == "site1" else 0)
         for name, frame in harness.tables().items()
     ]
-    with pytest.raises(InputError, match=r"share none: site0, site2\. Give each --share-rows"):
+    with pytest.raises(InputError, match=r"site0, site2: .* shares none.* --share-rows"):
         harness.run(group, **POOLED)
-    assert not any(member.jobs for member in group)
+    assert not any(member.rows for member in group)
 
 
 def test_an_allowance_holds_over_jobs_and_restarts(tmp_path):
@@ -87,7 +87,7 @@ def test_a_changed_table_does_not_renew_the_allowance(tmp_path):
 def test_a_center_that_asks_for_everything_again_and_again_gets_no_more(allowance):
     """It skips the consent check, and reuses one job's id with new seeds."""
     member = watched("north", harness.table(0), share_rows=allowance)
-    posts = harness.agree_with(member), pb.Reserve(), pb.DrawNext(count=200)
+    posts = harness.agreement(), pb.Reserve(), pb.DrawNext(count=200)
     for seed in range(4):
         member.answer(harness.batch(harness.start([pb.DrawNext], seed=seed), *posts))
     assert len(member.rows) == allowance
@@ -131,7 +131,7 @@ def test_a_lowered_allowance_also_covers_rows_that_left_before():
     state = State()
     harness.run([harness.player("north", harness.table(0), state, share_rows=200)], **POOLED)
     member = watched("north", harness.table(0), state, share_rows=1)
-    with pytest.raises(InputError, match="has released 200 rows and allows 1: raise --share-rows"):
+    with pytest.raises(InputError, match="has released 200 and allows 1"):
         harness.run([member], **POOLED)
     assert not member.rows
     assert not harness.run([member], steps=3)["sites"]["north"]["lost"]
@@ -155,14 +155,13 @@ def test_no_shared_row_is_left_in_the_centers_folder(tmp_path, ending):
         with closing(Store(tmp_path)) as store:
             async with harness.bench(*group, store=store) as running:
                 job = running.submit(2, learner="adaboost", model="stump", steps=8)
-                await running.reach(job, 25)
+                await running.reach(job, 60)
                 assert traces()
                 listener = running.center.subscribe(job, 0)
-                entries = [await anext(listener) for _ in range(25)]
-                samples = [unwrap(e.replied) for e in entries if e.HasField("replied")]
-                samples = [s.fresh for s in samples if isinstance(s, pb.Sample)]
-                assert any(s.count for s in samples)
-                assert not any(s.cells for s in samples)
+                entries = [await anext(listener) for _ in range(60)]
+                replies = [e.replied for e in entries if e.HasField("replied")]
+                assert any(reply.erased.rows for reply in replies)
+                assert all(reply.HasField("erased") for reply in replies)
                 await (running.finish(job) if ending == "done" else running.center.cancel(job))
                 assert running.center.job_status(job).state == ending
                 assert traces() == 0

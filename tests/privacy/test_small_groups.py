@@ -1,4 +1,4 @@
-"""Changing a few rare rows changes no reply, so no arithmetic on replies can single them out."""
+"""Where no mask or noise covers a site's replies, changing a few rare rows changes none."""
 
 import numpy as np
 import pytest
@@ -12,18 +12,14 @@ from copac.player.tables.dataset import load
 from copac.player.tables.split import split
 from tests import harness
 
-JOBS = {
-    "trees": {"model": "trees", "steps": 6},
-    "linear": {"model": "linear", "steps": 6},
-    "all-for-all": {"strategy": "all-for-all", "radius": 1e9, "steps": 3},
-}
-every_job = pytest.mark.parametrize("job", JOBS.values(), ids=JOBS)
+ALL_FOR_ALL = {"strategy": "all-for-all", "radius": 1e9, "steps": 3}
 
 
 def sent(tables, site="site0", **options):
-    """All that a site sent before its outcome."""
+    """What a site sent in the clear between its offer and its outcome."""
     result = copac.train(tables, "label", in_process=True, **options)
-    return harness.messages(result.blackboard, "replied", site=site)[:-1]
+    replies = harness.messages(result.blackboard, "replied", site=site)[2:-1]
+    return [reply for reply in replies if not isinstance(reply, pb.Addend)]
 
 
 def planted(column, cells):
@@ -44,14 +40,20 @@ def planted(column, cells):
     return tables
 
 
-def own_figures_aside(replies):
-    """Without the steering loss of the site's own model, which is fitted to the true cells."""
-    if isinstance(replies[2], pb.SiteSignature):
-        del replies[1]
-    return replies
+def same_questions(*versions):
+    """What site0 says in the clear, with each version of its table, to the first one's posts."""
+    result = copac.train(versions[0], "label", in_process=True, **ALL_FOR_ALL)
+    entries = (e for e in result.blackboard if "site0" in e.sites and not e.HasField("replied"))
+    posts = [entry.asked if entry.HasField("asked") else entry.told for entry in entries]
+    posts = [post for post in posts[:-1] if not post.setup.HasField("members")]
+    posts = [post for post in posts if not (post.HasField("grid") or post.setup.HasField("cohort"))]
+    for tables in versions:
+        member = harness.player("site0", tables["site0"])
+        _, _, *replies = harness.replies(member.answer(harness.batch(*posts)))
+        # The steering loss of the site's own model is that of a fit to the true cells.
+        yield replies[isinstance(replies[1], pb.SiteSignature) :]
 
 
-@every_job
 @pytest.mark.parametrize(
     ("column", "one", "other"),
     [
@@ -60,29 +62,28 @@ def own_figures_aside(replies):
         ("label", ["maybe"] * 3, ["maybe", "never", "never"]),
     ],
 )
-def test_rare_cells_and_classes_shape_no_reply(job, column, one, other):
-    first, second = (own_figures_aside(sent(planted(column, c), **job)) for c in (one, other))
+def test_rare_cells_and_classes_shape_no_reply(column, one, other):
+    first, second = same_questions(planted(column, one), planted(column, other))
     assert len(first) > 6
     assert first == second
 
 
-@every_job
-def test_the_size_of_a_rare_class_is_in_no_reply(job):
+def test_the_size_of_a_rare_class_is_in_no_reply():
     def with_events(count):
         tables = planted("label", ["no"] * 300)
         tables["site0"].loc[
             split(load(tables["site0"], SiteOptions()), 0, 5)[0][:count], "label"
         ] = "yes"
-        return own_figures_aside(sent(tables, **job))
+        return tables
 
-    assert with_events(1) == with_events(4) != with_events(5)
+    one, four, five = same_questions(*map(with_events, (1, 4, 5)))
+    assert one == four != five
 
 
-@every_job
-def test_a_site_with_too_few_subjects_sends_only_zeros(job):
+def test_a_site_with_too_few_subjects_sends_only_zeros():
     tables = {name: table.assign(who=table.index) for name, table in harness.tables(3, 200).items()}
     tables["site0"]["who"] %= 6
-    _, *replies = sent(tables, group="who", **job)
+    replies = sent(tables, group="who", **ALL_FOR_ALL)
     assert len(replies) > 5
     for reply in replies:
         for field, value in reply.ListFields():
@@ -90,7 +91,7 @@ def test_a_site_with_too_few_subjects_sends_only_zeros(job):
 
 
 def test_steering_losses_cover_a_whole_group():
-    replies = sent(harness.tables(2, 30), **JOBS["all-for-all"])  # three steering rows each
+    replies = sent(harness.tables(2, 30), **ALL_FOR_ALL)  # three steering rows each
     numbers = [reply.values for reply in replies if isinstance(reply, pb.Numbers)]
     assert {values[0] for values in numbers if len(values) == 3} == {5}
 

@@ -42,7 +42,7 @@ def test_sites_rounds_and_steps_each_add_up_to_the_totals():
     assert passed == [name for name, site in report["sites"].items() if site["certified"]]
 
 
-@pytest.mark.parametrize("budget", [6_000, 9_000, 20_000])
+@pytest.mark.parametrize("budget", [10_000, 13_000, 24_000])
 @pytest.mark.parametrize(
     "options",
     [

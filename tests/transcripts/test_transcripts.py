@@ -77,6 +77,8 @@ def test_a_job_runs_as_recorded(name):
 
 
 if __name__ == "__main__":
+    import tests.conftest  # noqa: F401 (for its secret)
+
     for name in [*TABLES, *SIMULATED]:
         result = run(name)
         lines = [*transcript(result), "", arithmetic(), *hashes(result), ""]

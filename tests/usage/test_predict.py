@@ -88,7 +88,7 @@ def test_models_left_by_another_job_are_named_and_kept(tmp_path, caplog):
     copac.train({"a": table(0), "b": table(1)}, "label", **options)
     assert not caplog.text
     copac.train({"a": table(0)}, "label", **options)
-    assert "also holds files of another job: 'b.json'" in caplog.text
+    assert "also holds files of another job: 'models/b.json'" in caplog.text
     assert (tmp_path / "models" / "b.json").exists()
 
 

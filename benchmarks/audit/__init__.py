@@ -1,0 +1,1 @@
+"""The best readers that we can write, played against real jobs: `make audit`."""

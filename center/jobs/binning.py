@@ -1,0 +1,187 @@
+"""Finds each column's cuts and scale from histograms summed over all sites.
+
+The first histogram has a public grid of magnitudes. Each later one divides the cells in use.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from copac.center.sites import Question, SiteLostError, Sites
+from copac.common import pb
+from copac.common.arrays import Floats, Mask, Random
+from copac.common.data.grid import even_places, magnitudes
+from copac.common.data.schema import MISSING
+
+PASSES, MOST_PASSES = 3, 5  # the last only for columns whose rows still crowd into one cell
+COARSE = 32  # cuts, for fewer of which a pass less will do
+PARTS = 120  # that a pass divides a column into, at most
+# A pass spends up to the first share of the privacy budget to get its noise under the first share
+# of the rows, and up to the second to get it under the second.
+SHARES, NOISES = (0.015, 0.22), (1 / 800, 1 / 50)
+SIGNIFICANT, FEWEST = 3.0, 5  # deviations of noise, and rows, that show a cell to be in use
+
+
+@dataclass(eq=False)
+class Cells:
+    """What is known of a column of numbers: about so many rows lie between each pair of edges."""
+
+    column: pb.Column
+    whole: bool
+    edges: Floats | None = None
+    counts: Floats | None = None
+    beyond: tuple[float, float] = (0, 0)  # the rows below the first edge, and above the last
+    parts: int = PARTS
+
+    def start(self, low: float, high: float) -> None:
+        """Starts from a declared range."""
+        margin = max(high - low, 1e-6 * abs(high), 1e-30) / 1000
+        self.edges, self.counts = (
+            np.array([low - max(margin, self.whole), high + margin]),
+            np.ones(1),
+        )
+        self.edges = self.snapped(self.edges).astype(float)
+
+    def atomic(self) -> Mask:
+        """The cells that hold one value."""
+        assert self.edges is not None
+        widths, sizes = np.diff(self.edges), np.abs(self.edges[1:])
+        return np.asarray(widths <= np.maximum(1 if self.whole else 1e-8, 1e-6 * sizes))
+
+    def crowded(self) -> bool:
+        counts = self.counts
+        return counts is None or bool(((2 * counts > counts.sum()) & ~self.atomic()).any())
+
+    def divide(self, parts: int, most: int, jitter: float = 0.0) -> tuple[Floats, Floats]:
+        """Finer edges, about `parts` more where the rows lie, and the rows below each."""
+        assert self.edges is not None and self.counts is not None
+        weights = self.counts**0.75 * ~self.atomic()
+        pieces = np.rint(parts * weights / max(weights.sum(), 1e-9)).clip(1, most).astype(int)
+        inner = [i + (np.arange(1, n) + jitter) / n for i, n in enumerate(pieces.tolist())]
+        at = np.sort(np.concatenate([np.arange(len(self.edges)), *inner]))
+        edges, below = (
+            np.interp(at, np.arange(len(y)), y)
+            for y in (self.edges, np.r_[0, self.counts.cumsum()])
+        )
+        edges, kept = np.unique(self.snapped(edges), return_index=True)
+        return edges, below[kept]
+
+    def snapped(self, edges: Floats) -> Floats:
+        return (np.floor(edges) + 0.5 if self.whole else edges).astype(np.float32)
+
+    def update(self, cuts: Floats, counts: Floats, noise: float) -> bool:
+        """Takes a histogram, with its open ends and its empty cells. False if it shows no row."""
+        self.column.gappy = bool(counts[-1] > max(SIGNIFICANT * noise, FEWEST - 0.5))
+        inner = counts[1:-2].clip(0)
+        used = np.flatnonzero(inner > max(SIGNIFICANT * noise, 0.01))
+        below = inner[used].cumsum()
+        # The few lowest and highest values stay beyond the ends, so that none shows in a cut.
+        used = used[(below > FEWEST - 0.5) & (below[-1:] - below + inner[used] > FEWEST - 0.5)]
+        if not len(used):
+            return self.counts is not None
+        first, last = used[0], used[-1] + 1
+        self.beyond = counts[: first + 1].sum(), counts[last + 1 : -1].sum()
+        inner = np.where(inner > noise, inner, 0)[first:last]
+        borders = np.r_[True, (inner[1:] > 0) | (inner[:-1] > 0), True]
+        edges = self.snapped(cuts[first : last + 1][borders])
+        below = np.r_[0, inner.cumsum()][borders]
+        # Of edges that snap together the last stands, since only the cell before them has rows.
+        kept = np.r_[np.diff(edges) > 0, True]
+        if kept.sum() > 1:
+            self.edges, self.counts = edges[kept].astype(float), np.diff(below[kept])
+        return self.counts is not None
+
+    def settle(self, most: int, noised: bool) -> None:
+        """Gives the column its cuts, center and scale."""
+        assert self.edges is not None and self.counts is not None
+        middles, widths = (self.edges[1:] + self.edges[:-1]) / 2, np.diff(self.edges)
+        center = np.average(middles, weights=self.counts)
+        within = (widths**2 - self.whole).clip(0) / 12
+        variance = np.average((middles - center) ** 2 + within, weights=self.counts)
+        single = np.count_nonzero(self.counts) == 1 and self.atomic().all()
+        self.column.center = center
+        self.column.scale = max(abs(center), 1) if single else math.sqrt(variance)
+        edges, below = self.divide(most, max(1, most // (2 * self.parts)))
+        below, total = below + self.beyond[0], self.counts.sum() + sum(self.beyond)
+        if not noised:  # under noise, rows may lie where none was seen
+            useful = (below > FEWEST - 0.5) & (total - below > FEWEST - 0.5)
+            edges, below = edges[useful], below[useful]
+        # Edges with next to no row between them become one, in the middle.
+        _, first, runs = np.unique(
+            np.rint(below / (FEWEST if total > 50 * FEWEST else 1)), True, return_counts=True
+        )
+        edges = (edges[first] + edges[first + runs - 1].astype(float)) / 2
+        chosen = even_places(np.diff(below[first], prepend=0).clip(0.01), most)
+        self.column.cuts[:] = np.unique(edges[chosen].astype(np.float32)).tolist()
+
+
+class Binning:
+    def __init__(self, sites: Sites, offers: Mapping[str, pb.Offer], random: Random) -> None:
+        self._sites, self._random = sites, random
+        self._rows = sum(offer.training_rows for offer in offers.values())
+        self.subjects = sum(o.training_rows / (o.rows_per_subject or 1) for o in offers.values())
+
+    async def fill(self, columns: list[Cells], label: Cells | None, most: int) -> list[Cells]:
+        """Settles the columns and a quantity's label. Returns those with too few rows to place."""
+        everything, passes = [*columns, *filter(None, [label])], 0
+        active, lost = everything, list[Cells]()
+        while active and passes < MOST_PASSES:
+            groups = [[c for c in active if c is not label], [c for c in active if c is label]]
+            asked = [
+                (group, *self._ask(group, most, i == 1)) for i, group in enumerate(groups) if group
+            ]
+            try:
+                for group, question, cuts, noise in asked:
+                    counts = np.split(await question, np.cumsum([len(c) + 2 for c in cuts]))
+                    found = zip(group, cuts, counts, strict=False)
+                    lost += [
+                        cells for cells, at, seen in found if not cells.update(at, seen, noise)
+                    ]
+            except SiteLostError:
+                if not self._sites:
+                    raise
+                continue
+            passes += 1
+            active = [
+                c
+                for c in active
+                if c not in lost and (passes < PASSES - (most < COARSE) or c.crowded())
+            ]
+            active = [cells for cells in active if not cells.atomic().all()]
+        for cells in everything:
+            if cells not in lost:
+                cells.settle(0 if cells is label else most, self._sites.noised)
+        return lost
+
+    def count_classes(self, label: pb.Column) -> Question[Floats]:
+        """Asks for the subjects of each class, and then of none."""
+        size, share = len(label.categories) + 1, self._share(4 * len(label.categories))
+        query = pb.Histogram(columns=[label], label=True, shift=1)
+        return self._sites.sum(query, (size,), 1, self._rows, 1 / 16, share / 2)
+
+    def _ask(
+        self, group: list[Cells], most: int, label: bool
+    ) -> tuple[Question[Floats], list[Floats], float]:
+        # A different grid each time, so that no question goes to two cohorts.
+        query = pb.Histogram(label=label, shift=self._random.uniform(1.1, 1.9))
+        bound, cuts = math.sqrt(len(group)), []
+        noise = self._sites.noise(bound, share := self._share(len(group)))
+        for cells in group:
+            column = query.columns.add(name=cells.column.name, kind=cells.column.kind)
+            cells.parts = int(np.clip(self.subjects / (6 * noise + 2), 8, min(PARTS, max(most, 8))))
+            if cells.counts is not None:
+                edges, below = cells.divide(cells.parts, PARTS, query.shift - 1.5)
+                inner = (
+                    even_places(np.diff(below)[:-1] + 0.01, min(MISSING - 3, 2 * cells.parts)) + 1
+                )
+                column.cuts.extend(edges[np.r_[0, inner, -1]].tolist())
+            cuts.append(np.array(column.cuts) if column.cuts else magnitudes(query.shift))
+        size = sum(len(some) + 2 for some in cuts)
+        return self._sites.sum(query, (size,), bound, self._rows, 1 / 4, share), cuts, noise
+
+    def _share(self, columns: float) -> float:
+        noise = self._sites.noise(math.sqrt(columns), 1) / max(self.subjects, 1)
+        share = np.minimum(np.square(noise / np.array(NOISES)), SHARES).max()
+        return float(min(max(share, 1e-4), self._sites.privacy_left() / 3))

@@ -1,0 +1,92 @@
+"""A job's noise at one site: how much each answer needs, and whether the budget allows it."""
+
+import math
+from typing import Protocol
+
+from copac.common import pb
+from copac.common.arrays import Floats
+from copac.common.errors import InputError, require
+from copac.common.protocol import levels
+from copac.common.settings import Settings
+from copac.player.privacy import keystream
+from copac.player.privacy.policy import Policy
+
+
+class PrivacyLedger(Protocol):
+    """The lasting record of a site's answers, as one job sees it. Costs are in standard jobs."""
+
+    def spent(self) -> float: ...
+
+    def knows(self, digest: bytes) -> bool:
+        """Whether some job has been given this answer."""
+
+    def record(
+        self, number: int, seal: bytes, digest: bytes, costs: tuple[float, float], limit: float
+    ) -> None:
+        """Writes down a job's numbered answer, with its cost to the training and steering rows.
+
+        An answer that was given before costs nothing. Raises rather than pass the limit, or give
+        the same number a different seal.
+        """
+
+
+class Accountant:
+    """Noise follows from the site's secret, its table, every post so far and the answer itself.
+
+    So a replay or an identical job repeats its answers, and any other answer gets fresh noise.
+    """
+
+    def __init__(self, key: bytes, settings: Settings, policy: Policy, ledger: PrivacyLedger):
+        self._chain, self._ledger = key, ledger
+        self._limit = math.inf if policy.privacy_limit is None else policy.privacy_limit
+        self.mu = levels.job_mu(settings)
+        self.noised = self.mu < math.inf
+        self._cost = (self.mu / levels.STANDARD_MU) ** 2 if self.noised else 0.0
+        self._shares = [0.0, 0.0]  # that the training and the steering rows have spent
+        self._answers = 0
+
+    def open(self) -> None:
+        """Raises unless the whole job fits in the limit, or the job is one that has run before."""
+        opening, spent = self.key("opening"), self._ledger.spent()
+        fits = not self._cost or spent + self._cost <= self._limit + 1e-6
+        if not (fits or self._ledger.knows(opening[:16])):
+            raise over_limit(spent, self._limit)
+        self._record(opening, b"", (0, 0))
+
+    def observe(self, post: bytes) -> None:
+        self._chain = keystream.derive(self._chain, post)
+
+    def key(self, purpose: str) -> bytes:
+        return keystream.derive(self._chain, "key", purpose)
+
+    def deviation(self, terms: pb.Terms, steering: bool) -> float:
+        """Takes an answer's share of the job's budget, and returns the noise that it needs."""
+        if not self.noised:
+            return 0.0
+        require(terms.share > 0 and terms.bound > 0, "a query has no share of the privacy budget")
+        self._shares[steering] += terms.share
+        require(self._shares[steering] <= 1, "a query is past the job's privacy budget")
+        return levels.deviation(terms.bound, terms.share, self.mu)
+
+    def draw(self, exact: Floats, terms: pb.Terms, steering: bool, masks: bytes = b"") -> Floats:
+        """Writes an answer down, and returns standard normal noise for it."""
+        digest = keystream.derive(self._chain, "answer", exact.tobytes())
+        cost = terms.share * self._cost
+        self._record(digest, masks, (0, cost) if steering else (cost, 0))
+        if not self.noised:
+            return 0 * exact
+        return keystream.normal(keystream.derive(self._chain, "noise", digest), exact.size).reshape(
+            exact.shape
+        )
+
+    def _record(self, digest: bytes, masks: bytes, costs: tuple[float, float]) -> None:
+        seal = keystream.derive(digest, masks)
+        self._ledger.record(self._answers, seal[:16], digest[:16], costs, self._limit)
+        self._answers += 1
+
+
+def over_limit(spent: float, limit: float) -> InputError:
+    return InputError(
+        f"this site's table has spent the privacy budget of {spent:.3g} standard jobs, and this "
+        f"job would take it past --privacy-limit {limit:g}"
+    )

@@ -1,0 +1,87 @@
+"""A site's standing terms on privacy, and the secret that its masks and noise come from."""
+
+import os
+import secrets
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from copac.common.errors import InputError
+from copac.common.settings import (
+    LEVELS,
+    PRIVACY_EPSILON,
+    Settings,
+    SiteOptions,
+    between,
+    one_of,
+    within,
+)
+from copac.common.storage.private import private_folder, write_private
+
+if TYPE_CHECKING:
+    from copac.player.privacy.signer import Signer
+
+SECRET_BYTES, LARGEST_SECRET = 32, 2**20
+
+
+@dataclass(frozen=True)
+class Policy:
+    secret: bytes = field(repr=False)
+    privacy: str = "standard"  # the weakest level that the site accepts
+    privacy_epsilon: float = PRIVACY_EPSILON  # the largest, under strict
+    privacy_limit: float | None = 20  # in standard jobs; None keeps no account between jobs
+    signer: "Signer | None" = None
+
+    def __post_init__(self) -> None:
+        one_of("--privacy", self.privacy, LEVELS)
+        between("--privacy-epsilon", self.privacy_epsilon, 0, 1e9)
+        within("--privacy-limit", self.privacy_limit, 0, 1e9)
+
+    @staticmethod
+    def local(options: SiteOptions, settings: Settings) -> "Policy":
+        """The policy where one person holds every file, so that asking for a job is consent."""
+        # Exact models owe nothing to the secret, so none is stored for them.
+        unneeded = settings.privacy == "exact" and options.secret is None
+        secret = secrets.token_bytes(SECRET_BYTES) if unneeded else load_secret(options.secret)
+        return Policy(secret, "exact", privacy_epsilon=100, privacy_limit=None)
+
+    def check(self, settings: Settings) -> None:
+        """Raises unless the site accepts the job's level."""
+        level, epsilon = settings.privacy or LEVELS[0], settings.privacy_epsilon or PRIVACY_EPSILON
+        if LEVELS.index(level) < LEVELS.index(self.privacy):
+            raise InputError(
+                f"the job runs at --privacy {level}, and the player accepts nothing weaker than "
+                f"{self.privacy}: start it with --privacy {level}, or change the job"
+            )
+        if level == "strict" and epsilon > self.privacy_epsilon:
+            raise InputError(
+                f"the job has --privacy-epsilon {epsilon:g}, and the player accepts at most "
+                f"{self.privacy_epsilon:g}"
+            )
+
+
+def load_secret(given: str | None, folder: Path | None = None) -> bytes:
+    """Reads `--secret`; or else the one in a folder, by default the user's, and makes it once."""
+    if given is None:
+        import platformdirs
+
+        path = (folder or platformdirs.user_data_path("copac")) / "secret"
+        if not path.exists():
+            draft = private_folder(path.parent) / f".secret-{secrets.token_hex(8)}"
+            write_private(draft, secrets.token_bytes(SECRET_BYTES))
+            with suppress(FileExistsError):  # another process was first
+                path.hardlink_to(draft)
+            draft.unlink()
+    else:
+        path = Path(given).expanduser()
+    try:
+        with path.open("rb") as file:
+            secret, mode = file.read(LARGEST_SECRET), os.fstat(file.fileno()).st_mode
+    except OSError as error:
+        raise InputError(f"cannot read the secret {path}: {error.strerror}") from None
+    if len(secret) < SECRET_BYTES:
+        raise InputError(f"the secret {path} has {len(secret)} bytes, and needs {SECRET_BYTES}")
+    if mode & 0o077 and os.name == "posix":
+        raise InputError(f"other users can read the secret {path}: run `chmod go= {path}`")
+    return secret

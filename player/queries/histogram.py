@@ -1,0 +1,25 @@
+"""The site's half of agreeing on a grid: counts of its training rows in the center's bins."""
+
+import numpy as np
+
+from copac.common import pb
+from copac.common.data.grid import magnitudes
+from copac.common.data.schema import MISSING, Schema
+from copac.common.errors import require
+from copac.player.jobs.handlers import Context, handles
+from copac.player.privacy.releases import Sum
+
+
+@handles(pb.Histogram, on=Context)
+def histogram(context: Context, post: pb.Histogram) -> Sum:
+    require(0.25 <= post.shift <= 4, "a grid is shifted too far")
+    wire = pb.Schema(columns=post.columns)
+    for column in wire.columns:
+        column.scale = 1
+        if column.kind != pb.KIND_TEXT and not column.cuts:
+            column.cuts.extend(magnitudes(post.shift).tolist())
+    rows = context.source.training_cells(context.settings, schema := Schema(wire), post.label)
+    sizes = np.array(schema.bin_counts, np.int32)[:, None] + 1
+    starts = sizes.cumsum(dtype=np.int32)[:, None] - sizes
+    places = starts + np.where(rows.bins == MISSING, sizes - 1, rows.bins)
+    return Sum(rows, np.ones((len(rows), 1)), groups=places, size=int(sizes.sum()), by_subject=True)

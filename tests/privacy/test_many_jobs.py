@@ -1,0 +1,112 @@
+"""What holds over a player's jobs: its ledger, the guard on nearly equal tables, its secret."""
+
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+
+from benchmarks.audit.jobs import audit, subtract
+from copac.center.runtime.store import Store
+from copac.common.errors import InputError
+from copac.common.protocol.envelope import unwrap
+from copac.player.privacy.policy import load_secret
+from copac.player.runtime.state import State
+from tests import harness
+
+DEPLOYED = replace(harness.LOCAL, privacy_limit=2)
+QUICK = {"model": "linear", "steps": 3}
+
+
+def test_the_ledger_adds_up_through_edits_and_restarts_and_a_repeat_is_free(tmp_path):
+    def job(rows=300, **settings):
+        with closing(State(tmp_path)) as state:
+            first = harness.player("a", harness.table(0)[:rows], state, policy=DEPLOYED)
+            harness.run([first, harness.player("b", harness.table(1))], **QUICK, **settings)
+            return state.latest_model, state.ledger("", b"").spent()
+
+    model, spent = job()
+    assert 0.9 < spent <= 1 and job() == (model, spent)
+    assert 1.8 < job(rows=299)[1] <= 2
+    with pytest.raises(InputError, match="past --privacy-limit 2"):
+        job(seed=1)
+    assert job()[0] == model
+
+
+def test_a_strict_job_costs_less_than_a_standard_one():
+    group = harness.players(3, 2000, policy=DEPLOYED)
+    harness.run(group, privacy="strict", **QUICK)
+    assert 0.05 < group[0].state.ledger("", b"").spent() < 0.12
+
+
+@pytest.mark.parametrize(
+    ("change", "allowed"),
+    [
+        (lambda t: t, True),
+        (lambda t: t[::-1], True),
+        (lambda t: t[5:], True),
+        (lambda t: t[4:], False),
+        (lambda t: t.assign(label=t.label.mask(t.index == 7, "maybe")), False),
+    ],
+)
+def test_a_deployed_player_gives_no_exact_figures_of_two_nearly_equal_tables(change, allowed):
+    state = State()
+
+    def job(frame, level="exact"):
+        return harness.run([harness.player("a", frame, state, policy=DEPLOYED)], privacy=level)
+
+    job(harness.table(0))
+    if not allowed:
+        with pytest.raises(InputError, match="fewer than 5 subjects"):
+            job(change(harness.table(0)))
+    assert job(change(harness.table(0)), "exact" if allowed else "standard")["state"] == "done"
+
+
+@pytest.mark.parametrize(("level", "same"), [("exact", True), ("standard", False)])
+def test_the_secret_shapes_the_digest_and_every_model_but_an_exact_one(level, same):
+    found = []
+    for secret in (bytes(32), bytes(range(32))):
+        group = harness.players(policy=replace(harness.LOCAL, secret=secret))
+        harness.run(group, privacy=level, **QUICK)
+        found.append((group[0].hello().hello.fingerprint, harness.models(group)))
+    assert found[0][0] != found[1][0]
+    assert (found[0][1] == found[1][1]) == same
+
+
+def test_a_secret_is_made_once_and_a_weak_one_is_refused(tmp_path):
+    assert load_secret(None, tmp_path) == load_secret(None, tmp_path) != bytes(32)
+    (path := tmp_path / "secret").chmod(0o644)
+    with pytest.raises(InputError, match="other users can read"):
+        load_secret(str(path))
+    path.write_bytes(b"short")
+    with pytest.raises(InputError, match="has 5 bytes, and needs 32"):
+        load_secret(str(path))
+
+
+def test_the_center_erases_the_replies_when_a_job_ends(tmp_path):
+    sent, group = [], harness.players()
+    group[0].audit = lambda job, position, posts, reply: sent.append(reply)
+    with closing(Store(tmp_path)) as store:
+        job = harness.run(group, store, **QUICK)["job"]
+        kept = [
+            e.replied
+            for e in store.entries(job, with_rows=True)
+            if e.sites == ["site0"] and e.replied.ByteSize()
+        ]
+    erased = [(reply.erased.kind, reply.erased.bytes) for reply in kept]
+    assert erased == [(type(unwrap(r)).__name__, r.ByteSize()) for r in sent]
+    disk = b"".join(path.read_bytes() for path in tmp_path.iterdir())
+    parts = [reply.addend.words for reply in sent if len(reply.addend.words) > 16]
+    assert parts and not any(words in disk for words in parts)
+
+
+@pytest.mark.slow
+def test_the_audits_reader_solves_exact_sums_and_not_noised_ones():
+    def doubtful(seed):
+        frame = harness.table(seed, 1000)
+        return frame.assign(label=frame.label.where(frame.c.mul(1e4).round() % 4 > 0, "yes"))
+
+    train, test = ({f"s{i}": doubtful(i + at) for i in range(4)} for at in (0, 10))
+    noised, exact = (audit(train, test, 0, model="trees", privacy=p) for p in ("standard", "exact"))
+    assert noised["model"] - noised["reader"] < 0.04 and noised["found"] < 0.15
+    assert exact["model"] - exact["reader"] > 0.1
+    assert sum(subtract(train, trial, "label") == 1 for trial in range(10)) < 8
