@@ -20,7 +20,7 @@ Learn: TypeAlias = Callable[[Job, Sites, Goal], Awaitable[Learned]]
 Run: TypeAlias = Callable[[Job, Sites], Awaitable[None]]
 
 SAMPLING = plan(each=(pb.Measure, pb.DrawNext, pb.DrawWeighted, pb.DrawUnsent, pb.Fit))
-SAMPLING = plan(SAMPLING, each=(pb.Judge, pb.Weigh, pb.Boost, pb.Pivot))
+SAMPLING = plan(SAMPLING, each=(pb.Judge, pb.Narrow, pb.Weigh, pb.Boost, pb.Pivot))
 
 
 class JobKind(Protocol):

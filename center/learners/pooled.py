@@ -15,8 +15,8 @@ async def pooled(job: Job, mixture: Sites, goal: Goal) -> Learned:
     course = Course(job, mixture, goal)
     await course.open(reservoirs=False)
     job.board.next_step()
-    drawn = await course.draw_first()
-    weights = [np.full(len(at), course.shares[s] / max(len(at), 1)) for s, at in drawn.items()]
+    drawn, shares = await course.reservoirs.draw_first(), course.reservoirs.shares
+    weights = [np.full(len(at), shares[s] / max(len(at), 1)) for s, at in drawn.items()]
     await course.fit(np.concatenate(list(drawn.values())), np.concatenate(weights))
     await course.judge(pb.Judge())
     return course.close()

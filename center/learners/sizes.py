@@ -1,7 +1,8 @@
 """How many rows, draws and steps the learners that send rows need."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 from copac.center.job import Goal, Job
 from copac.center.registry import LEARNERS
@@ -12,12 +13,13 @@ from copac.common.data.schema import Schema
 BETA = 0.2  # the weighted error that a weak model is expected to stay under
 GAMMA = (0.5 - BETA) / 2
 RESERVOIR = 4  # times the pooled sample
+BAND_DRAWS = 1.5  # in a step of hard-rows under noise, times d / (1 − 2η)²
 
 
 @dataclass(frozen=True)
 class Sizes:
     rows: int  # to train on, at all sites together
-    draws: int  # in a step; for hard-rows, in its first
+    draws: int  # in a step; for hard-rows on clean labels, in its first
     steps: int  # at most
 
     @property
@@ -59,8 +61,11 @@ def one_sample(job: Job, mixture: Sites, goal: Goal) -> Sizes:
 
 def handfuls(job: Job, mixture: Sites, goal: Goal) -> Sizes:
     settings, d = job.settings, dimension(model_kind(job), job.schema)
-    first = settings.sample or max(16, min(d, 32))
-    return Sizes(rows_for(job, mixture, goal, RESERVOIR), first, settings.steps or 200)
+    draws = max(16, min(d, 32))
+    if noise := mean_noise(job, mixture):
+        draws = max(16, math.ceil(BAND_DRAWS * d / (1 - 2 * noise) ** 2)) * 2**goal.effort
+    rows = rows_for(job, mixture, goal, RESERVOIR)
+    return Sizes(rows, settings.sample or draws, settings.steps or 200)
 
 
 def weak_samples(job: Job, mixture: Sites, goal: Goal) -> Sizes:
@@ -70,9 +75,35 @@ def weak_samples(job: Job, mixture: Sites, goal: Goal) -> Sizes:
     if settings.constants == "paper" and goal.epsilon:
         # Lemmas 5 to 7 and Theorem 20, with 1 for every hidden constant.
         draws = math.ceil(d / BETA * math.log(1 / BETA)) * 2**goal.effort
-        steps = math.ceil(math.log(1 / goal.epsilon) / GAMMA**2)
+        steps = boosting_steps(goal.epsilon)
         rows = sample_size(job, goal, mean_noise(job, mixture), d * steps)
     return Sizes(rows, settings.sample or draws, settings.steps or steps)
+
+
+def smooth_samples(job: Job, mixture: Sites, goal: Goal) -> Sizes:
+    """Returns a booster's sizes, with no more steps than the paper allows."""
+    found = weak_samples(job, mixture, goal)
+    if job.settings.steps or not goal.epsilon:
+        return found
+    return replace(found, steps=boosting_steps(goal.epsilon))
+
+
+def boosting_steps(epsilon: float) -> int:
+    return math.ceil(math.log(1 / epsilon) / GAMMA**2)
+
+
+def steering_rows(
+    job: Job, mixture: Sites, goal: Goal, training: Mapping[str, int]
+) -> dict[str, int]:
+    """Returns how many rows each site is to steer by: a quarter as many as it trains on.
+
+    Under noise they are the same rows at every effort, so that the flipped labels among them
+    cancel when the errors before and after a doubling are compared.
+    """
+    if goal.epsilon and (noise := mean_noise(job, mixture)):
+        rows = min(sample_size(job, replace(goal, effort=0), noise), most_rows(job.schema))
+        return {site: math.ceil(weight * rows) for site, weight in mixture.items()}
+    return {site: math.ceil(training.get(site, 0) / 4) for site in mixture}
 
 
 def rows_for(job: Job, mixture: Sites, goal: Goal, times: int) -> int:

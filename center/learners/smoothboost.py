@@ -1,6 +1,8 @@
 """Distributed agnostic boosting (Chen, Balcan and Chau, 2016).
 
 No row may weigh more than 1/(εn), so a few flipped labels cannot take the booster over.
+`published_step` is theirs. `practical_step` takes its size from the weak model's measured edge,
+as AdaBoost does, and needs far fewer steps.
 """
 
 import math
@@ -8,33 +10,65 @@ from collections.abc import Mapping
 
 from copac.center.job import Goal, Job, Learned
 from copac.center.learners import sizes
+from copac.center.learners.adaboost import vote_weight
 from copac.center.learners.course import Course
 from copac.center.registry import learner
 from copac.center.sites import Sites
 from copac.common import pb
+from copac.common.arrays import Ints
 from copac.common.errors import require
 
-PATIENCE = 30  # weights move slowly: it takes so many steps to shift them a hundredfold
+PATIENCE = 12
+PUBLISHED_PATIENCE = 30  # weights move slowly: it takes so many steps to shift them a hundredfold
+FLIPPED = 0.25  # the most of the weight that the cap lets flipped rows gather
 SMOOTHNESS = 0.1  # the projection's ε when the job has none
 PROBES = 40
 TOLERANCE = 1e-6
 
 
-@learner("smoothboost", sends_rows=True, auto="tree", sizes=sizes.weak_samples)
+@learner("smoothboost", sends_rows=True, auto="tree", sizes=sizes.smooth_samples)
 async def smoothboost(job: Job, mixture: Sites, goal: Goal) -> Learned:
     course, target = Course(job, mixture, goal), job.settings.epsilon
     if target and max(job.members[site].noise for site in mixture) > target:
         job.note("smoothboost's guarantee assumes η ≤ ε, and a site has more noise than that.")
     await course.open()
-    epsilon = min(max(goal.epsilon or SMOOTHNESS, 4 * course.noise), 0.5)
-    units = {s: weight / course.reservoirs[s] for s, weight in course.weights.items() if weight}
-    room = epsilon * sum(course.weights.values())
-    for _ in course.steps(PATIENCE):
-        await course.fit(await course.draw(pb.DrawWeighted, course.plan.draws))
-        await course.judge(pb.Boost(say=1, right=math.log(1 - sizes.GAMMA), wrong=0))
+    reservoirs, published = course.reservoirs, job.settings.constants == "paper"
+    epsilon = min(max(goal.epsilon or SMOOTHNESS, course.noise / FLIPPED), 0.5)
+    flipped = max(course.noise, min(course.noise / epsilon, FLIPPED))
+    units = {s: weight / reservoirs.rows[s] for s, weight in reservoirs.weights.items() if weight}
+    room = epsilon * sum(reservoirs.weights.values())
+    for _ in course.steps(PUBLISHED_PATIENCE if published else PATIENCE):
+        drawn = await course.draw(pb.DrawWeighted, course.plan.draws)
+        if published:
+            await published_step(course, drawn)
+        else:
+            await practical_step(course, drawn, flipped)
         if units:
-            course.weights = await project(mixture, units, room, sum(course.weights.values()))
+            total = sum(reservoirs.weights.values())
+            reservoirs.weights = await project(mixture, units, room, total)
     return course.close()
+
+
+async def published_step(course: Course, drawn: Ints) -> None:
+    """Gives a fit to the draw one vote, and multiplies the rows that it gets right by 1 − γ."""
+    await course.fit(drawn)
+    await course.judge(pb.Boost(say=1, right=math.log(1 - sizes.GAMMA), wrong=0))
+
+
+async def practical_step(course: Course, drawn: Ints, flipped: float) -> None:
+    """Gives the better of two fits α votes, and multiplies the rows that it gets right by e^−α.
+
+    One fit is to the draw. The other is to all rows so far, among which a model that can fit the
+    target tells the flipped labels from the hard ones; in a single draw they look alike.
+    """
+    samples = [drawn, course.held] if len(course.held) > len(set(drawn)) else [drawn]
+    fits = [await course.fit(picks, noise=flipped) for picks in samples]
+    errors = {model: await course.weigh(model) for model in fits}
+    weak, *others = sorted(fits, key=errors.__getitem__)
+    for model in others:
+        course.discard(model)
+    alpha = vote_weight(errors[weak], len(course.job.schema.classes))
+    await course.judge(pb.Boost(say=alpha, right=-alpha, wrong=0), weak)
 
 
 async def project(

@@ -30,16 +30,19 @@ class SampleDoubling:
         self._lowest, self._idle = math.inf, 0
 
     async def learn(self, mixture: Sites) -> Model:
-        """Learns a model; under noise, on ever more rows until the steering error stops falling.
+        """Learns a model; under noise, on twice the rows for as long as doubling pays.
 
-        An overstated rate flatters any model whose error is near it, so no test may see one early.
+        A doubling gains about half as much as the one before, so it is worth making only if that
+        one gained twice the tolerance. The declared rate has no say, as an overstated one flatters
+        any model whose error is near it.
         """
         noisy = any(self._job.members[site].noise for site in mixture)
         self._provable = any(could_pass(self._job, site) for site in mixture)
         level, before = self._level, math.inf
         while True:
             self._learned = await self._learn(self._job, mixture, Goal(*self._goal, level))
-            if not (noisy and self._can_grow(level) and self._error < before - self._tolerance):
+            pays = self._error < before - 2 * self._tolerance
+            if not (noisy and pays and self._can_grow(level)):
                 return self._learned.model
             level, before = level + 1, self._error
             self._job.deliver(self._learned.model, mixture, rank=-1)  # should the budget end here

@@ -13,11 +13,14 @@ from copac.common.fitting.boosting import Boosting
 from copac.common.fitting.linear import fit_linear
 from copac.common.fitting.single_tree import fit_stump, fit_tree
 from copac.common.losses import loss_for
+from copac.common.losses.loss import Loss
 from copac.common.models.model import Forest, Model
+from copac.common.protocol.added_trees import add_trees, pack_trees
 
 FOLDS = 6  # one row in so many is held out to choose the number of trees
 CLOSE = Boosting(trees=50, blind_trees=50, min_leaf=1, every_column=True, learning_rate=0.2)
 CLOSE_WEIGHT = 100  # of a row, against which the ridge is next to nothing
+ADDED_TREES, ADDED_RATE = 5, 0.3  # when a forest is extended
 
 
 def fit(
@@ -35,8 +38,7 @@ def fit(
     rows = replace(rows, weights=weights)
 
     def boosted(on: Rows, held: Rows, params: Boosting, rival: Model | None = None) -> Model:
-        random, start = random_source(0, "trees", len(on)), Forest(np.zeros(rows.schema.outputs))
-        return Booster(on, held, loss, params, random, start).fit(rival)
+        return booster(on, held, loss, params, Forest(np.zeros(rows.schema.outputs))).fit(rival)
 
     if kind == "stump":
         return fit_stump(rows, weights)
@@ -49,8 +51,7 @@ def fit(
             return line
         return boosted(replace(rows, weights=CLOSE_WEIGHT * weights), rows[:0], CLOSE)
     out = random_source(0, "folds").permutation(len(rows)) % FOLDS == 0
-    params = Boosting(learning_rate=0.2, min_leaf=min(20, max(2, len(rows) // 50)), slack=0)
-    params = replace(params, trees=min(30 + len(rows) // 10, params.trees))
+    params = ordinary(len(rows))
     kept = rows[~out]
     trial = boosted(kept, rows[out], params, fit_linear(kept, loss) if kind == "auto" else None)
     if not isinstance(trial, Forest):
@@ -58,11 +59,38 @@ def fit(
     return boosted(rows, rows[:0], replace(params, blind_trees=len(trial.trees)))
 
 
-def fit_request(request: pb.Fit, pool: Rows) -> Model:
+def extend(start: Forest, rows: Rows, noise: float = 0.0, closely: bool = False) -> Model:
+    """Adds a few boosted trees to a forest, fitted to what it gets wrong of these rows."""
+    params = CLOSE if closely else ordinary(len(rows))
+    params = replace(params, blind_trees=ADDED_TREES, learning_rate=ADDED_RATE)
+    if closely:
+        rows = replace(rows, weights=np.full(len(rows), float(CLOSE_WEIGHT)))
+    return booster(rows, rows[:0], loss_for(rows.schema, noise), params, start).fit()
+
+
+def ordinary(rows: int) -> Boosting:
+    """Returns the parameters that guard against overfitting so many rows."""
+    params = Boosting(learning_rate=0.2, min_leaf=min(20, max(2, rows // 50)), slack=0)
+    return replace(params, trees=min(30 + rows // 10, params.trees))
+
+
+def booster(rows: Rows, held: Rows, loss: Loss, params: Boosting, start: Forest) -> Booster:
+    return Booster(rows, held, loss, params, random_source(0, "trees", len(rows)), start)
+
+
+def fit_request(request: pb.Fit, pool: Rows, start: Forest | None = None) -> Model:
     """Fits to the picked rows. The center and the players both do so, and reach the same model."""
     weights = np.array(request.weights) if request.weights else None
     rows = pool[np.array(request.picks, np.intp)]
-    return fit(request.kind, rows, weights, request.noise, request.closely)
+    if start and len(rows):
+        model = extend(start, rows, request.noise, request.closely)
+    else:
+        model = start or fit(request.kind, rows, weights, request.noise, request.closely)
+    if request.packed and isinstance(model, Forest):
+        start = start or Forest(model.base)
+        added = pack_trees(model.trees[len(start.trees) :], rows.schema)
+        return add_trees(start, added, rows.schema)
+    return model
 
 
 def digest(model: Model) -> bytes:

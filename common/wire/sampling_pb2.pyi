@@ -140,6 +140,8 @@ class Fit(_message.Message):
     NOISE_FIELD_NUMBER: _builtins.int
     CLOSELY_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
+    PACKED_FIELD_NUMBER: _builtins.int
+    EXTENDS_FIELD_NUMBER: _builtins.int
     start: _builtins.int
     kind: _builtins.str
     """One of the values of --model."""
@@ -147,6 +149,10 @@ class Fit(_message.Message):
     closely: _builtins.bool
     """Fit the rows as closely as the kind of model can."""
     model: _builtins.int
+    packed: _builtins.bool
+    """Round a forest as AddTrees does."""
+    extends: _builtins.int
+    """The forest to add a few trees to, in place of fitting anew."""
     @_builtins.property
     def fresh(self) -> _schema_pb2.Rows:
         """The rows that the site has not been shown, and where they start in the list of all rows."""
@@ -168,14 +174,72 @@ class Fit(_message.Message):
         noise: _builtins.float = ...,
         closely: _builtins.bool = ...,
         model: _builtins.int = ...,
+        packed: _builtins.bool = ...,
+        extends: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["fresh", b"fresh"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_extends", b"_extends", "extends", b"extends", "fresh", b"fresh"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["closely", b"closely", "fresh", b"fresh", "kind", b"kind", "model", b"model", "noise", b"noise", "picks", b"picks", "start", b"start", "weights", b"weights"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_extends", b"_extends", "closely", b"closely", "extends", b"extends", "fresh", b"fresh", "kind", b"kind", "model", b"model", "noise", b"noise", "packed", b"packed", "picks", b"picks", "start", b"start", "weights", b"weights"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__extends: _TypeAlias = _typing.Literal["extends"]  # noqa: Y015
+    _WhichOneofArgType__extends: _TypeAlias = _typing.Literal["_extends", b"_extends"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__extends) -> _WhichOneofReturnType__extends | None: ...
+
+Global___Fit: _TypeAlias = Fit  # noqa: Y015
+
+@_typing.final
+class AddTrees(_message.Message):
+    """Stands in for a SetModel: the model is a forest that the site holds, and then these trees."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    START_FIELD_NUMBER: _builtins.int
+    TREES_FIELD_NUMBER: _builtins.int
+    model: _builtins.int
+    start: _builtins.int
+    @_builtins.property
+    def trees(self) -> _containers.RepeatedCompositeFieldContainer[Global___PackedTree]: ...
+    def __init__(
+        self,
+        *,
+        model: _builtins.int = ...,
+        start: _builtins.int = ...,
+        trees: _abc.Iterable[Global___PackedTree] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "start", b"start", "trees", b"trees"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Fit: _TypeAlias = Fit  # noqa: Y015
+Global___AddTrees: _TypeAlias = AddTrees  # noqa: Y015
+
+@_typing.final
+class PackedTree(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SHAPE_FIELD_NUMBER: _builtins.int
+    VALUES_FIELD_NUMBER: _builtins.int
+    shape: _builtins.bytes
+    """One mixed-radix integer, with a digit for each choice."""
+    @_builtins.property
+    def values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Leaf after leaf, a value for each output, in 64ths."""
+
+    def __init__(
+        self,
+        *,
+        shape: _builtins.bytes = ...,
+        values: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["shape", b"shape", "values", b"values"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PackedTree: _TypeAlias = PackedTree  # noqa: Y015
 
 @_typing.final
 class Digest(_message.Message):
@@ -216,6 +280,31 @@ class Judge(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Judge: _TypeAlias = Judge  # noqa: Y015
+
+@_typing.final
+class Narrow(_message.Message):
+    """Judge the model alone, and weigh alike the unsent rows nearest its boundary."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    BAND_FIELD_NUMBER: _builtins.int
+    model: _builtins.int
+    band: _builtins.float
+    """The share of the reservoir that the band holds."""
+    def __init__(
+        self,
+        *,
+        model: _builtins.int = ...,
+        band: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["band", b"band", "model", b"model"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Narrow: _TypeAlias = Narrow  # noqa: Y015
 
 @_typing.final
 class Weigh(_message.Message):
@@ -301,7 +390,7 @@ class Standing(_message.Message):
     STEERING_ERROR_FIELD_NUMBER: _builtins.int
     ROWS_FIELD_NUMBER: _builtins.int
     weight: _builtins.float
-    """What the reservoir now weighs in all."""
+    """What the reservoir now weighs in all; after a Narrow, its claim on the next draw."""
     reservoir_error: _builtins.float
     """After a Judge, only the rows that were never sent count as wrong."""
     steering_error: _builtins.float
@@ -415,6 +504,8 @@ class SamplingPost(_message.Message):
     PIVOT_FIELD_NUMBER: _builtins.int
     CAP_FIELD_NUMBER: _builtins.int
     MEASURE_FIELD_NUMBER: _builtins.int
+    NARROW_FIELD_NUMBER: _builtins.int
+    ADD_TREES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def reserve(self) -> Global___Reserve: ...
     @_builtins.property
@@ -437,6 +528,10 @@ class SamplingPost(_message.Message):
     def cap(self) -> Global___Cap: ...
     @_builtins.property
     def measure(self) -> Global___Measure: ...
+    @_builtins.property
+    def narrow(self) -> Global___Narrow: ...
+    @_builtins.property
+    def add_trees(self) -> Global___AddTrees: ...
     def __init__(
         self,
         *,
@@ -451,12 +546,14 @@ class SamplingPost(_message.Message):
         pivot: Global___Pivot | None = ...,
         cap: Global___Cap | None = ...,
         measure: Global___Measure | None = ...,
+        narrow: Global___Narrow | None = ...,
+        add_trees: Global___AddTrees | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "boost", b"boost", "cap", b"cap", "draw_next", b"draw_next", "draw_unsent", b"draw_unsent", "draw_weighted", b"draw_weighted", "fit", b"fit", "judge", b"judge", "measure", b"measure", "pivot", b"pivot", "reserve", b"reserve", "weigh", b"weigh"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["add_trees", b"add_trees", "body", b"body", "boost", b"boost", "cap", b"cap", "draw_next", b"draw_next", "draw_unsent", b"draw_unsent", "draw_weighted", b"draw_weighted", "fit", b"fit", "judge", b"judge", "measure", b"measure", "narrow", b"narrow", "pivot", b"pivot", "reserve", b"reserve", "weigh", b"weigh"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "boost", b"boost", "cap", b"cap", "draw_next", b"draw_next", "draw_unsent", b"draw_unsent", "draw_weighted", b"draw_weighted", "fit", b"fit", "judge", b"judge", "measure", b"measure", "pivot", b"pivot", "reserve", b"reserve", "weigh", b"weigh"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["add_trees", b"add_trees", "body", b"body", "boost", b"boost", "cap", b"cap", "draw_next", b"draw_next", "draw_unsent", b"draw_unsent", "draw_weighted", b"draw_weighted", "fit", b"fit", "judge", b"judge", "measure", b"measure", "narrow", b"narrow", "pivot", b"pivot", "reserve", b"reserve", "weigh", b"weigh"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["reserve", "draw_next", "draw_weighted", "draw_unsent", "fit", "judge", "weigh", "boost", "pivot", "cap", "measure"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["reserve", "draw_next", "draw_weighted", "draw_unsent", "fit", "judge", "weigh", "boost", "pivot", "cap", "measure", "narrow", "add_trees"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 

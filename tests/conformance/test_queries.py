@@ -28,6 +28,7 @@ def jobs():
             yield {"strategy": name, "learner": learner, "steps": 2}
     yield from ({"steps": 20, "seed": seed, "privacy": "exact"} for seed in range(3))
     yield {"strategy": "centralized", "learner": "pooled", "epsilon": 0.45, "fit_at": "players"}
+    yield {"learner": "hard-rows", "model": "linear", "steps": 2, "noise": 0.1}
 
 
 @pytest.fixture(scope="module")
@@ -45,8 +46,9 @@ def asked():
 
     for settings in jobs():
         posts.clear()
+        other = {**OPEN, "noise": settings.pop("noise", 0.0)}
         first = harness.player("site0", harness.table(0), kind=Recorded, **OPEN)
-        harness.run([first, harness.player("site1", harness.table(1), **OPEN)], **settings)
+        harness.run([first, harness.player("site1", harness.table(1), **other)], **settings)
     return found
 
 

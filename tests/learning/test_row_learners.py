@@ -1,6 +1,7 @@
 """The learners that send rows, through a real center and players."""
 
 import asyncio
+import math
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,13 +12,16 @@ from hypothesis import strategies as st
 
 import copac
 from copac.center.learners.smoothboost import project
+from copac.center.received import ReceivedRows
 from copac.common import pb
 from copac.common.data.rows import Rows
+from copac.common.data.schema import Schema
 from copac.common.errors import InputError
+from copac.common.models.model import Forest, Linear
 from copac.common.protocol.envelope import unwrap, wrap
 from copac.player.jobs.handlers import HANDLERS
 from copac.player.runtime.player import Player
-from copac.simulation.run import simulate
+from copac.simulation.run import build, simulate
 from tests import harness
 from tests.common.test_fit import schema_of
 
@@ -223,6 +227,76 @@ def test_notes_a_booster_used_outside_its_theory(learner, noise, noted):
     assert sum("guarantee assumes" in note for note in notes) == noted
 
 
+def test_paper_constants_keep_the_published_smoothboost():
+    job = {"learner": "smoothboost", "noise": 0.02, "epsilon": 0.2, "steps": 4}
+    paper, practical = (
+        messages(simulate("halfspaces", sites=1, dim=3, constants=name, **job), "asked", pb.Boost)
+        for name in ("paper", "practical")
+    )
+    assert {(post.say, post.right, post.wrong) for post in paper} == {(1, math.log(0.85), 0)}
+    assert len({post.say for post in practical}) > 2
+
+
+def test_the_band_narrows_and_draws_flipped_rows_no_more_often_than_others(monkeypatch):
+    pools, add = [], ReceivedRows.add
+
+    def watched(received, samples):
+        places = add(received, samples)
+        pools.append(received.pool)
+        return places
+
+    monkeypatch.setattr(ReceivedRows, "add", watched)
+    result = simulate("halfspaces", sites=1, dim=5, learner="hard-rows", noise=0.2, epsilon=0.05)
+    rows, first = pools[-1], len(pools[0])
+    margins = rows.x @ build("halfspaces", 1, 5).populations[0].target
+    assert np.abs(margins[-first:]).mean() < np.abs(margins[:first]).mean() / 5
+    assert np.mean((margins > 0) != rows.y) == pytest.approx(0.2, abs=0.06)
+    assert result.report["sites"]["site0"]["true_error"] < 0.05 / 4
+
+
+def test_a_noisy_job_steers_by_the_same_rows_after_doubling_and_soon_stops():
+    job = {"learner": "pooled", "noise": 0.2, "epsilon": 0.1}
+    fits = []
+    for seed in range(8):
+        result = simulate("halfspaces", sites=1, dim=5, seed=seed, **job)
+        reserved = messages(result, "told", pb.Reserve)
+        assert len({post.steering for post in reserved}) == 1
+        fits.append(len(reserved))
+    assert min(fits) == 2 and np.mean(fits) <= 2.5
+
+
+@pytest.mark.parametrize("noise", [0.0, 0.05])
+def test_hard_rows_posts_added_trees_and_players_fit_the_same_forest(noise):
+    job = {"learner": "hard-rows", "model": "trees", "noise": noise, "steps": 4, "sample": 10}
+    center, players = (
+        copac.train(harness.tables(2), "label", fit_at=place, privacy="exact", **job, **OPEN)
+        for place in ("center", "players")
+    )
+    assert center.model_files == players.model_files
+    *_, whole, added = messages(center, "told", pb.AddTrees)
+    assert added.start == whole.model and len(added.trees) == 5 < len(whole.trees)
+    assert not any(post.parameters.forest.trees for post in models_sent(center))
+
+
+@pytest.mark.parametrize(
+    ("post", "reason"),
+    [
+        (pb.AddTrees(start=1), "no forest"),
+        (pb.AddTrees(start=3), "does not hold"),
+        (pb.AddTrees(start=2, trees=[pb.PackedTree(values=[1, 2])]), "wrong size"),
+        (pb.Narrow(model=2, band=2), "a band is out of place"),
+    ],
+)
+def test_a_site_refuses_a_malformed_post(post, reason):
+    (member,) = harness.players(1, share_rows=None)
+    agree = harness.agreement()
+    held = Linear(np.zeros((Schema(agree.schema).features, 1))), Forest([0])
+    models = [pb.SetModel(model=i + 1, parameters=model.to_wire()) for i, model in enumerate(held)]
+    posts = harness.start([pb.Narrow]), agree, *models, pb.Reserve(training=50, weight=1), post
+    (refusal,) = harness.replies(member.answer(harness.batch(*posts, pb.Narrow(model=2))))
+    assert reason in refusal.reason
+
+
 def train_on(folder, **options):
     """The report of a job on a case, and each site's wrong predictions on its test file."""
     result = copac.train(sorted(folder.glob("train/*.csv")), "label", **options, **OPEN)
@@ -245,13 +319,14 @@ def test_adaboost_certifies_skin_from_few_rows(case):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "error", "rows"),
-    [("skin", 0.001, 2500), ("shuttle", 0.0005, 600), ("avila", 0.005, 2500)],
+    ("name", "error", "rows", "pooled_bytes"),
+    [("skin", 0.001, 2500, 9e5), ("shuttle", 0.0005, 600, 4e5), ("avila", 0.005, 2500, 16e5)],
 )
-def test_hard_rows_needs_few_rows(case, name, error, rows):
+def test_hard_rows_needs_few_rows(case, name, error, rows, pooled_bytes):
     report, wrong = train_on(case(name), learner="hard-rows")
     assert np.concatenate(wrong).mean() <= error
     assert report["totals"]["rows_sent"] <= rows
+    assert report["totals"]["bytes_up"] + report["totals"]["bytes_down"] < pooled_bytes
 
 
 @pytest.mark.slow
@@ -291,3 +366,24 @@ def test_smoothboost_withstands_the_noise_that_defeats_adaboost():
         learn_once(**CHEN, noise=0.01, learner=n)[0] for n in ("smoothboost", "adaboost")
     )
     assert smooth <= min(0.1338, ada / 2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("regime", "growth"), [("ε/10", 4), ("0.1", 3)])
+def test_under_noise_rows_sent_grow_slowly_as_epsilon_falls(regime, growth):
+    from benchmarks.reproduce.noise import job_in
+
+    jobs = job_in(regime, 0.05), job_in(regime, 0.005), job_in(regime, 0.005, learner="pooled")
+    reports = [simulate(**job).report for job in jobs]
+    few, rows, pooled = (report["totals"]["rows_sent"] for report in reports)
+    assert rows <= growth * few and 5 * rows <= pooled
+    assert all(s["certified"] and s["true_error"] <= 0.005 for s in reports[1]["sites"].values())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("learner", ["pooled", "smoothboost", "hard-rows"])
+def test_an_overstated_noise_rate_gives_no_false_certificate(learner):
+    from benchmarks.reproduce.noise import overstate
+
+    job = {"learner": learner, "epsilon": 0.05, "noise": 0.02, "declared": 0.15}
+    assert overstate({**job, "seed": 0}) == (3, 0, 0)
