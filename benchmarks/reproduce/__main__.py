@@ -1,6 +1,8 @@
 """Measures the papers' claims in the simulator, and rewrites the docs' tables and plots.
 
 python -m benchmarks.reproduce [PART...]
+
+WORKERS=N in the environment limits it to N processes.
 """
 
 import argparse
@@ -11,13 +13,16 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks import filtering
-from benchmarks.reproduce import claims, learners, tables
+from benchmarks.reproduce import claims, learners, noise, tables
 
 DOCS = Path(__file__).parents[2] / "docs"
 FIGURES = DOCS / "figures"
 
 PARTS: dict[str, Callable[[], None]] = {
     "tables": lambda: tables.reproduce(DOCS / "paper.md", FIGURES),
+    "noise": lambda: noise.whole_jobs(DOCS / "paper.md"),
+    "decades": lambda: noise.decades(DOCS / "paper.md"),
+    "overstated": lambda: noise.overstated(DOCS / "paper.md"),
     "overhead": lambda: claims.overhead(DOCS / "paper.md"),
     "outlier": lambda: claims.outlier(DOCS / "paper.md"),
     "validity": lambda: claims.validity(DOCS / "certificates.md"),

@@ -1,16 +1,18 @@
 """The paper's variants, and many simulated jobs of them on every core."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from multiprocessing import get_context
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from copac.reports.data import Report
 from copac.simulation.repeats import brief
 from copac.simulation.run import simulate
 
 Options: TypeAlias = Mapping[str, Any]
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -40,11 +42,16 @@ def run_one(options: Options) -> Report:
     return {**brief(report), "rounds": len(report["rounds"]) - 1}
 
 
-def run_all(jobs: Sequence[Options]) -> list[Report]:
-    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
-        return list(pool.map(run_one, jobs))
+def run_all(jobs: Sequence[Options], run: Callable[[Options], T] = run_one) -> list[T]:
+    """Runs jobs on every core, or on as many as the environment's WORKERS says."""
+    if (workers := int(os.environ.get("WORKERS", 0))) == 1:
+        return list(map(run, jobs))
+    with ProcessPoolExecutor(workers or None, get_context("spawn")) as pool:
+        return list(pool.map(run, jobs))
 
 
-def run_seeds(jobs: Mapping[Any, Options], seeds: int) -> dict[Any, list[Report]]:
-    reports = run_all([{**job, "seed": seed} for job in jobs.values() for seed in range(seeds)])
-    return {key: reports[i * seeds : (i + 1) * seeds] for i, key in enumerate(jobs)}
+def run_seeds(
+    jobs: Mapping[Any, Options], seeds: int, run: Callable[[Options], T] = run_one
+) -> dict[Any, list[T]]:
+    found = run_all([{**job, "seed": seed} for job in jobs.values() for seed in range(seeds)], run)
+    return {key: found[i * seeds : (i + 1) * seeds] for i, key in enumerate(jobs)}
