@@ -14,7 +14,7 @@ from copac.common.plugins import import_all
 from copac.common.protocol.convert import settings_to_wire
 from copac.common.protocol.levels import job_mu
 from copac.common.protocol.plan import QUERIES, plan, sends_rows, strictest
-from copac.common.settings import LEVELS, MODELS, PRIVACY_EPSILON, Settings, one_of
+from copac.common.settings import LEVELS, MODELS, PRIVACY_EPSILON, Settings, one_of, options_of
 
 Learn: TypeAlias = Callable[[Job, Sites, Goal], Awaitable[Learned]]
 Run: TypeAlias = Callable[[Job, Sites], Awaitable[None]]
@@ -88,6 +88,9 @@ def check(settings: Settings) -> tuple[Settings, pb.Plan]:
     """
     discover()
     one_of("--kind", settings.kind, tuple(sorted(KINDS)))
+    for name in sorted(vars(settings).keys() - options_of(settings.kind)):
+        if getattr(settings, name) != getattr(Settings, name):
+            raise InputError(f"--{name.replace('_', '-')} is no option of --kind {settings.kind}")
     queries = plan(KINDS[settings.kind].plan(settings), each=[pb.Introduce])
     most = strictest(queries)
     level = settings.privacy or min(most, "standard", key=LEVELS.index)

@@ -51,9 +51,22 @@ class Settings:
     kind: str = "train"
     privacy: str | None = None  # unset, standard if the method allows it, and else exact
     privacy_epsilon: float | None = None
+    label: str | None = None  # unset, each site's own
+    positive: str | None = None
+    by: str | None = None
+    time: str | None = None
+    family: str | None = None
+    exposure: str | None = None
+    columns: tuple[str, ...] = ()
+    site_intercepts: bool = False
 
     def __post_init__(self) -> None:
         plain_numbers(self)
+        object.__setattr__(self, "columns", names(self.columns))
+        object.__setattr__(self, "site_intercepts", bool(self.site_intercepts))
+        for option in ("label", "positive", "by", "time", "exposure"):
+            if (value := getattr(self, option)) is not None:
+                object.__setattr__(self, option, str(value))
         one_of("--model", self.model, MODELS)
         one_of("--fit-at", self.fit_at, ("center", "players"))
         one_of("--constants", self.constants, ("practical", "paper"))
@@ -69,6 +82,22 @@ class Settings:
         within("--max-bytes", self.max_bytes, 1, 2**63)
         within("--steps", self.steps, 1, 10**6)
         within("--sample", self.sample, 1, 10**8)
+
+
+# The job options that every kind of job takes, and those of some. Training takes all the rest.
+EVERY_KIND = ("kind", "label", "privacy", "privacy_epsilon", "max_bytes", "seed")
+KIND_OPTIONS = {
+    "describe": ("by", "time", "positive"),
+    "regression": ("family", "time", "exposure", "columns", "site_intercepts", "positive"),
+}
+NOT_FOR_TRAINING = ("by", "time", "family", "exposure", "columns", "site_intercepts", "positive")
+
+
+def options_of(kind: str) -> list[str]:
+    """Returns the names of the job options that a kind of job takes."""
+    every = [field.name for field in fields(Settings)]
+    own = KIND_OPTIONS.get(kind) or set(every) - set(NOT_FOR_TRAINING)
+    return [name for name in every if name in own or name in EVERY_KIND]
 
 
 @dataclass(frozen=True)

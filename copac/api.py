@@ -1,16 +1,16 @@
-"""`copac.train`: the whole system on one machine."""
+"""`copac.train` and its siblings: the whole system on one machine."""
 
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from copac.center import registry
 from copac.common import limits
 from copac.common.errors import InputError
-from copac.common.settings import Settings, SiteOptions, check_name
+from copac.common.settings import Settings, SiteOptions, check_name, options_of
 from copac.local.cluster import OnStatus, Participant, run_files, run_job
 from copac.local.distances import read_distances
 from copac.local.exclusions import share_out
@@ -21,14 +21,17 @@ from copac.result import Result, check_writable
 
 UNNAMED = "give data frames in a mapping, from each site's name to its frame"
 SITE_OPTIONS = {field.name for field in fields(SiteOptions)}
-JOB_OPTIONS = {field.name for field in fields(Settings)} - {"kind"}
+JOB_OPTIONS = set(options_of("train")) - {"kind", "label"}
+
+Tables: TypeAlias = Mapping[str, Any] | Iterable[str | os.PathLike[str]]
+Folder: TypeAlias = str | os.PathLike[str] | None
 
 
 def train(
-    tables: Mapping[str, Any] | Iterable[str | os.PathLike[str]],
+    tables: Tables,
     label: str | int,
     *,
-    out: str | os.PathLike[str] | None = None,
+    out: Folder = None,
     in_process: bool = False,
     on_status: OnStatus = None,
     **options: Any,
@@ -39,7 +42,22 @@ def train(
     their files. `options` are the job and site options of `copac train`, with underscores. A site
     option applies to all sites, or may be a mapping from some sites' names to their values.
     """
-    if unknown := sorted(options.keys() - SITE_OPTIONS - JOB_OPTIONS):
+    return run_kind("train", tables, label, out, in_process, on_status, **options)
+
+
+def run_kind(
+    kind: str,
+    tables: Tables,
+    own_label: str | int,
+    /,
+    out: Folder = None,
+    in_process: bool = False,
+    on_status: OnStatus = None,
+    **options: Any,
+) -> Result:
+    """Runs one job of any kind, with a site for each table that is read with its `own_label`."""
+    job_options = set(options_of(kind)) - {"kind"}
+    if unknown := sorted(options.keys() - SITE_OPTIONS - job_options):
         raise InputError(f"there is no option {unknown[0]!r}")
     if hasattr(tables, "iloc"):
         raise InputError(UNNAMED)
@@ -47,8 +65,9 @@ def train(
         tables = [tables]
     named = dict(tables) if isinstance(tables, Mapping) else name_files(tables)
     check_sites(named)
-    settings = job_settings({key: options[key] for key in options.keys() & JOB_OPTIONS})
-    given = {"label": label} | {key: options[key] for key in options.keys() & SITE_OPTIONS}
+    job = {key: options[key] for key in options.keys() & job_options}
+    settings = job_settings({**job, "kind": kind})
+    given = {key: options[key] for key in options.keys() & SITE_OPTIONS} | {"label": own_label}
     sites = share_out(named, {name: site_options(name, named, given) for name in sorted(named)})
     if out is not None:
         check_writable(Path(out))

@@ -16,6 +16,7 @@ from copac.common.models.file import ModelFile
 from copac.common.phrases import listed
 from copac.predictor import Predictor
 from copac.reports.data import Report, report_data
+from copac.reports.kinds import presentation
 from copac.reports.page.render import render
 
 log = logging.getLogger(__name__)
@@ -37,10 +38,11 @@ class Result:
         return Predictor(ModelFile.loads(self.shared_file)) if self.shared_file else None
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Writes `report.json`, `report.html`, `shared.json` and `models/SITE.json`."""
+        """Writes `report.json`, `report.html`, and the job's models or its tables as CSV."""
         files = {f"models/{file_name(site)}.json": text for site, text in self.model_files.items()}
         files["report.json"] = json.dumps(self.report, indent=1) + "\n"
         files["report.html"] = render(self.report)
+        files |= presentation(self.report["kind"]).files(self.report)
         if self.shared_file:
             files["shared.json"] = self.shared_file
         for name, text in files.items():

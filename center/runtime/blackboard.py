@@ -39,6 +39,7 @@ class Blackboard:
         self.lost: dict[str, str] = {}  # with the reason
         self.history: list[pb.Progress] = []
         self.estimate = ""
+        self.round_trips = 0
 
     @property
     def round(self) -> int:
@@ -81,6 +82,7 @@ class Blackboard:
             self._withdraw()
             raise
         batches = self._log(sorted(asked))
+        self.round_trips += bool(batches)
         if self._journal.replaying:
             await asyncio.sleep(0)  # Status keeps answering through a long replay
             entries = {site: self._recall(len(asked[site])) for site in batches}

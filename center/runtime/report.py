@@ -26,7 +26,7 @@ def note_changed_tables(report: pb.Report, hellos: Mapping[str, pb.Hello], store
 
 def add_traffic(report: pb.Report, board: Blackboard, store: Store) -> pb.Report:
     """Gives every member a line too, whatever the kind of job had to say of it."""
-    report.job = board.job
+    report.job, report.round_trips = board.job, board.round_trips
     traffic = {tally.key[0]: tally.traffic for tally in store.tallies(board.job, "site")}
     found = {site.name: site.SerializeToString() for site in report.sites}
     del report.sites[:]

@@ -248,10 +248,13 @@ class Report(_message.Message):
     NOTES_FIELD_NUMBER: _builtins.int
     PLAN_FIELD_NUMBER: _builtins.int
     SHARED_MODEL_FIELD_NUMBER: _builtins.int
+    ROUND_TRIPS_FIELD_NUMBER: _builtins.int
     job: _builtins.str
     seconds: _builtins.float
     shared_model: _builtins.str
     """The model file of the model that the most sites were given, if any was."""
+    round_trips: _builtins.int
+    """How often the center waited for replies."""
     @_builtins.property
     def settings(self) -> _setup_pb2.Settings: ...
     @_builtins.property
@@ -292,10 +295,11 @@ class Report(_message.Message):
         notes: _abc.Iterable[_builtins.str] | None = ...,
         plan: _query_pb2.Plan | None = ...,
         shared_model: _builtins.str = ...,
+        round_trips: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["distances", b"distances", "plan", b"plan", "settings", b"settings", "traffic", b"traffic"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "columns", b"columns", "distances", b"distances", "job", b"job", "notes", b"notes", "plan", b"plan", "progress", b"progress", "rounds", b"rounds", "seconds", b"seconds", "settings", b"settings", "shared_model", b"shared_model", "sites", b"sites", "traffic", b"traffic"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "columns", b"columns", "distances", b"distances", "job", b"job", "notes", b"notes", "plan", b"plan", "progress", b"progress", "round_trips", b"round_trips", "rounds", b"rounds", "seconds", b"seconds", "settings", b"settings", "shared_model", b"shared_model", "sites", b"sites", "traffic", b"traffic"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

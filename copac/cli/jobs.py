@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-from copac.cli.options import Center, Certs, Given, Json, job_options
+from copac.cli.options import Center, Certs, Given, Json, options_of_any_job
 from copac.common.phrases import joined
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ JobId = Annotated[str, Argument(metavar="JOB", help="The id that `run` and `stat
 ReportOut = Annotated[Path | None, Option(metavar="DIR", help="A folder for the report.")]
 
 
-@job_options
+@options_of_any_job
 def run(
     center: Center,
     job: Given,
@@ -37,6 +37,7 @@ def run(
     Example:
       copac run --center 127.0.0.1:7070 --sites 4 --epsilon 0.1 --out out
       copac run --center 127.0.0.1:7070 --site north south --out out
+      copac run --center 127.0.0.1:7070 --sites 4 --kind describe --by sex --out out
     """
     import asyncio
 
@@ -134,7 +135,8 @@ def follow(operator: "Operator", job: str, out: Path | None) -> None:
         raise CopacError(f"job {job} goes on: see `copac watch` and `copac cancel`") from None
     terminal.print_report(report := result.report)
     terminal.say(f"Sites that took part: {joined(list(report['sites']), 50)}.")
-    print(f"Each player keeps its model in its state folder, as models/{job}.json.")
+    if report["kind"] == "train":
+        print(f"Each player keeps its model in its state folder, as models/{job}.json.")
     if out:
         result.save(out)
         print(f"Open {out / 'report.html'} for the full report.")

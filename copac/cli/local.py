@@ -1,18 +1,32 @@
 """The commands that run the whole system on one machine."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 from typer import Argument, Exit, Option
 
 from copac.cli.options import Given, Label, Out, job_options, site_options
 from copac.common.errors import InputError
 
+if TYPE_CHECKING:
+    from copac.result import Result
+
+
+Files = Annotated[list[Path], Argument(metavar="FILE", help="One table for each site.")]
+Dictionaries = Annotated[
+    list[str] | None,
+    Option(metavar="[NAME=]FILE", help="TOML that says how columns are read; repeatable."),
+]
+InProcess = Annotated[
+    bool, Option("--in-process", help="Use the in-memory transport in place of gRPC.")
+]
+
 
 @job_options
 @site_options
 def train(
-    files: Annotated[list[Path], Argument(metavar="FILE", help="One table for each site.")],
+    files: Files,
     label: Label,
     out: Out,
     site: Given,
@@ -21,13 +35,8 @@ def train(
         list[str] | None,
         Option(metavar="[NAME=]ETA", help="The known rate of flipped labels; repeatable."),
     ] = None,
-    dictionary: Annotated[
-        list[str] | None,
-        Option(metavar="[NAME=]FILE", help="TOML that says how columns are read; repeatable."),
-    ] = None,
-    in_process: Annotated[
-        bool, Option("--in-process", help="Use the in-memory transport in place of gRPC.")
-    ] = False,
+    dictionary: Dictionaries = None,
+    in_process: InProcess = False,
 ) -> None:
     """Learn and certify a model for each file's site.
 
@@ -38,18 +47,30 @@ def train(
       copac train north.csv south.csv --label disease --epsilon 0.1 --out out
     """
     from copac import api
+
+    site["noise"] = noise_by_site(noise or [], list(api.name_files(files)))
+    run_here(api.train, files, out, dictionary, label=label, in_process=in_process, **site, **job)
+
+
+def run_here(
+    run: Callable[..., "Result"],
+    files: list[Path],
+    out: Path,
+    dictionary: list[str] | None,
+    **options: Any,
+) -> NoReturn:
+    """Runs a job by its Python function, prints its report, and exits with its status."""
+    from copac import api
     from copac.reports import terminal
     from copac.reports.data import exit_status
 
     tables = api.name_files(files)
-    site["noise"] = noise_by_site(noise or [], list(tables))
-    site["dictionary"] = files_by_site(dictionary or [], list(tables))
+    dictionaries = files_by_site(dictionary or [], list(tables))
     with terminal.progress() as show:
-        result = api.train(
-            tables, label, out=out, in_process=in_process, on_status=show, **site, **job
-        )
+        result = run(tables, out=out, on_status=show, dictionary=dictionaries, **options)
     terminal.print_report(result.report)
-    print(f"Models are in {out / 'models'}; open {out / 'report.html'} for the full report.")
+    first = f"Models are in {out / 'models'}; open" if result.model_files else "Open"
+    print(f"{first} {out / 'report.html'} for the full report.")
     raise Exit(exit_status(result.report))
 
 

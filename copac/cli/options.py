@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeAlias
 
 from typer import Option
 
-from copac.common.settings import Settings, SiteOptions
+from copac.common.settings import Settings, SiteOptions, options_of
 
 Command: TypeAlias = Callable[..., None]
 Given: TypeAlias = dict[str, Any]
@@ -26,6 +26,15 @@ Out = Annotated[Path, Option(metavar="DIR", help="The folder to write to.")]
 
 # Each option's type, the word that stands for its value, and its help.
 JOB: dict[str, tuple[Any, str, str]] = {
+    "kind": (str, "NAME", "train, evaluate, describe or regression."),
+    "label": (str, "COL", "The outcome, or the event of --time. [default: each player's]"),
+    "positive": (str, "CLASS", "The class of the label that counts as an event."),
+    "by": (str, "COL", "Give the figures for each category of this column too."),
+    "time": (str, "COL", "The time until the event, or until the end of follow-up."),
+    "family": (str, "NAME", "logistic, linear, poisson or cox."),
+    "exposure": (str, "COL", "poisson: the time at risk, or whatever else the rate is per."),
+    "columns": (list[str], "COL", "A column to adjust for; repeatable. [default: all]"),
+    "site_intercepts": (bool, "", "Give each site an intercept of its own."),
     "strategy": (str, "NAME", "local, personalized, centralized, all-for-all or all-for-one."),
     "learner": (str, "NAME", "relay, or to send rows: pooled, adaboost, smoothboost, hard-rows."),
     "model": (str, "NAME", "auto, stump, tree, trees or linear; for a booster, the weak model."),
@@ -99,5 +108,12 @@ def declare(name: str, kind: Any, metavar: str, text: str, default: object) -> i
     )
 
 
-job_options = option_group("job", JOB, Settings())
+def options_for(kind: str) -> Callable[[Command], Command]:
+    """The job options of the command that runs one kind of job on this machine."""
+    names = set(options_of(kind)) - {"kind", "label"}
+    return option_group("job", {name: JOB[name] for name in JOB if name in names}, Settings())
+
+
+job_options = options_for("train")
+options_of_any_job = option_group("job", JOB, Settings())
 site_options = option_group("site", SITE, SiteOptions())

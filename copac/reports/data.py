@@ -6,7 +6,8 @@ from copac.common import pb
 from copac.common.protocol.convert import plain
 from copac.common.protocol.levels import DELTAS, STANDARD_EPSILON, job_mu
 from copac.common.protocol.plan import QUERIES
-from copac.common.settings import Settings
+from copac.common.settings import Settings, options_of
+from copac.reports.kinds import presentation
 
 Report: TypeAlias = dict[str, Any]
 
@@ -14,23 +15,25 @@ ROWS_USED = ("rows_trained", "rows_steered", "rows_tested")
 
 
 def report_data(report: pb.Report) -> Report:
-    sites = {site.name: site_data(site) for site in report.sites}
+    kind = report.settings.kind or "train"
+    sites = {site.name: site_data(site, kind) for site in report.sites}
+    settings = {**plain(report.settings), "distances": matrix(report.settings.distances)}
+    used = [key for key in ROWS_USED if all(key in site for site in sites.values())]
     return {
         "job": report.job,
-        "kind": report.settings.kind or "train",
+        "kind": kind,
         "state": "done",
-        "settings": {**plain(report.settings), "distances": matrix(report.settings.distances)},
+        "settings": {name: settings[name] for name in options_of(kind)},
+        **presentation(kind).data(report),
         "sites": sites,
         "rounds": [round_data(round_) for round_ in report.rounds],
         "totals": {
-            **{kind: sum(site[kind] for site in sites.values()) for kind in ROWS_USED},
+            **{key: sum(site[key] for site in sites.values()) for key in used},
             **plain(report.traffic),
+            "round_trips": report.round_trips or None,  # release 0.1.0 did not count them
             "seconds": round(report.seconds, 3),
         },
-        "progress": [plain(point) for point in report.progress],
         "columns": list(report.columns),
-        "classes": list(report.classes),
-        "distances": matrix(report.distances),
         "privacy": privacy(report.settings),
         "plan": {
             way: list(dict.fromkeys(QUERIES[name].text for name in names if name in QUERIES))
@@ -50,17 +53,16 @@ def privacy(wire: pb.Settings) -> dict[str, Any]:
     return {"level": level, "mu": mu, "epsilon": epsilon, "delta": DELTAS[level]}
 
 
-def site_data(site: pb.SiteReport) -> dict[str, Any]:
+def site_data(site: pb.SiteReport, kind: str = "train") -> dict[str, Any]:
     return {
         "rows": site.rows,
-        **plain(site.outcome),
-        "best_of_jobs_bound": best_of_jobs_bound(site.outcome),
+        "reason": site.outcome.reason,
+        "notes": list(site.outcome.notes),
+        **presentation(kind).site_data(site),
         **plain(site.traffic),
         "lost": site.lost,
         "withheld": {entry.column: entry.reason for entry in site.withheld},
         "unlabelled_rows": site.unlabelled_rows,
-        "noise": site.noise,
-        "neighbours": list(site.neighbours),
     }
 
 
@@ -94,4 +96,4 @@ def matrix(distances: pb.Distances) -> dict[str, Any] | None:
 
 def exit_status(report: Report) -> int:
     sites = report["sites"].values()
-    return 3 if any(site["lost"] or site["certified"] is False for site in sites) else 0
+    return 3 if any(site["lost"] or site.get("certified") is False for site in sites) else 0

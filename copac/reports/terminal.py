@@ -14,6 +14,7 @@ from rich.text import Text
 from copac.common import pb
 from copac.common.phrases import counted
 from copac.reports.data import Report
+from copac.reports.kinds import presentation
 from copac.reports.numbers import NOTHING, bound, duration, exact, figure, percent, size
 
 LOG_SECONDS = 5  # between lines of progress, where they cannot overwrite each other
@@ -53,8 +54,8 @@ def progress_line(status: pb.JobStatus) -> str:
     return ", ".join([*parts, size(totals.bytes_up + totals.bytes_down)])
 
 
-def print_report(report: Report) -> None:
-    sites, totals, settings = report["sites"], report["totals"], report["settings"]
+def print_training(report: Report) -> None:
+    sites, settings = report["sites"], report["settings"]
     columns: dict[str, Callable[[dict[str, Any]], str]] = {}
     columns["rows"] = lambda s: counted(s["rows"]) if s["rows"] else NOTHING
     if settings["task"] != "classify":
@@ -76,8 +77,14 @@ def print_report(report: Report) -> None:
     shown = {k: f for k, f in columns.items() if any(f(s) != NOTHING for s in sites.values())}
     print_table(["site", *shown], ([n, *(f(s) for f in shown.values())] for n, s in sites.items()))
     print()
-    for line in [meaning(report), *remarks(report)]:
+    say(meaning(report))
+
+
+def print_report(report: Report) -> None:
+    presentation(report["kind"]).show(report)
+    for line in remarks(report):
         say(line)
+    totals = report["totals"]
     repeated = (
         f" ({size(n)} of it repeated after faults)" if (n := totals["bytes_repeated"]) else ""
     )
@@ -114,7 +121,7 @@ def remarks(report: Report) -> list[str]:
         found = [site["reason"]] if site["reason"] else []
         found += [f"column {c!r} stayed at the site: {why}" for c, why in site["withheld"].items()]
         found += site["notes"]
-        if site["best_of_jobs_bound"] is not None:
+        if site.get("best_of_jobs_bound") is not None:
             found.append(
                 f"if this job is picked as the best of {site['earlier_jobs'] + 1} on the same "
                 f"table, the bound is {bound(site['best_of_jobs_bound'])}"

@@ -2,7 +2,8 @@
 
 from copac.common import pb
 from copac.common.data.schema import MISSING, Schema
-from copac.common.errors import require
+from copac.common.data.table import find_name
+from copac.common.errors import InputError, require
 from copac.common.losses import LOSSES
 from copac.common.models.file import ModelFile, certificate
 from copac.common.settings import MODELS
@@ -16,7 +17,10 @@ from copac.player.privacy.releases import Names, SiteFigure
 @handles(pb.Summarize, on=Context)
 def summarize(context: Context, post: pb.Summarize) -> Names:
     require(post.cuts < MISSING and context.settings.task in LOSSES, "the job's terms are unknown")
-    return Names(context.source.offer(context.settings, post.cuts))
+    offer, label = context.source.offer(context.settings, post.cuts), context.settings.label
+    if label and not find_name(label, [context.options.label, offer.label.column.name]):
+        raise InputError(f"the job has --label {label!r}, and the player was started with another")
+    return Names(offer)
 
 
 @handles(pb.Agree, on=Context)

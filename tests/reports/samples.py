@@ -40,6 +40,7 @@ def report(sites, *, distances=None, notes=(), **settings):
     steps = range(1, 101)
     return {
         "job": "0123456789ab",
+        "kind": "train",
         "state": "done",
         "settings": asdict(Settings(**settings)),
         "sites": sites,

@@ -41,7 +41,8 @@ function score(job, error) {
   return job.settings.task === "regress" ? short(error) : `${short(100 * error)}%`;
 }
 
-function method({ strategy, learner, epsilon }) {
+function method({ kind, family, strategy, learner, epsilon }) {
+  if (kind && kind !== "train") return family ? `${family} ${kind}` : kind;
   const usesLearner = ["personalized", "centralized"].includes(strategy);
   const target = epsilon == null ? "" : `, to an error of ${short(100 * epsilon)}%`;
   return `${strategy}${usesLearner ? ` with ${learner}` : ""}${target}`;

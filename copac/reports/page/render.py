@@ -6,22 +6,15 @@ from typing import Any
 import jinja2
 
 from copac.reports import numbers
+from copac.reports.kinds import presentation
 from copac.reports.page import charts
-from copac.reports.page.sites import by_class, gain, read
 
 
 def render(report: dict[str, Any]) -> str:
-    sites = read(report)
-    page = templates().get_template("report.html")
-    return page.render(
-        report,
-        sites=sites,
-        gain=gain(sites),
-        by_class=by_class(sites),
-        curve=charts.curve(report["progress"]),
-        similarity=charts.similarity(report["distances"]),
-        axis=charts.Axis.covering,
-    )
+    kind = presentation(report["kind"])
+    sites = [{**site, "name": name} for name, site in report["sites"].items()]
+    common = {"sites": sites, "simulated": False, "axis": charts.Axis.covering}
+    return templates().get_template(kind.template).render(report | common | kind.view(report))
 
 
 @cache
