@@ -1,6 +1,7 @@
 """Test error, rows sent and bytes of a learner that sends rows, with every row allowed to leave.
 
     python -m benchmarks.row_learners CASE... --learner NAME [--model KIND] [--epsilon E]
+        [--privacy LEVEL]
 
 Each CASE is a folder with train/SITE.csv and test/SITE.csv. Prints lines of a Markdown table.
 """
@@ -21,6 +22,7 @@ def main() -> None:
     parser.add_argument("--learner", required=True)
     parser.add_argument("--model", default="auto")
     parser.add_argument("--epsilon", type=float)
+    parser.add_argument("--privacy", default="standard")
     parser.add_argument("--seeds", type=int, default=3)
     options = vars(parser.parse_args())
     cases, seeds = options.pop("cases"), options.pop("seeds")

@@ -25,7 +25,7 @@ class Fitter:
         self._job, self._sites = job, sites
         self._kind, self._noise = sizes.model_kind(job), sizes.mean_noise(job, sites)
         self._fitted_anew = 0  # to so many rows
-        self.extended = False  # the latest model is the one before it, with more trees
+        self.growth = 1.0  # in rows since then, which only added trees have seen
         self.truncated = False  # by --max-bytes
 
     async def fit(
@@ -58,6 +58,7 @@ class Fitter:
             start = self.latest
         else:
             self._fitted_anew = len(picks)
+        self.growth = len(picks) / max(self._fitted_anew, 1)
         return await self._run(request, start)
 
     async def _run(self, request: pb.Fit, start: Forest | None) -> Model:
@@ -69,7 +70,7 @@ class Fitter:
             model = self._post_forest(model, start or Forest(model.base), request.packed)
         else:
             self._sites.send(model)
-        self.latest, self.extended, job.best = model, bool(start), job.best or Learned(model)
+        self.latest, job.best = model, job.best or Learned(model)
         return model
 
     def _post_forest(self, forest: Forest, start: Forest, packed: bool) -> Forest:

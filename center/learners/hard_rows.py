@@ -16,6 +16,7 @@ GROWTH = 0.1  # a handful, as a share of the rows already held
 LINE_GROWTH = 0.03  # and while a line fits them all, when each new row moves it
 FEWEST, LINE_FEWEST = 20, 4  # rows in a handful
 FEW = 8  # nearly wrong rows that a handful has room for, however few are wrong
+LAST_REFIT = 1.1  # the growth in rows after which a forest that meets the goal is fitted anew
 NOISY = 0.25  # a share of hard rows at which a close fit is likely to be fitting noise
 
 
@@ -38,7 +39,8 @@ async def draw_by_loss(course: Course) -> None:
             await course.draw(pb.DrawUnsent, course.plan.draws)
         await fitter.update()
         await course.judge(pb.Judge())
-        if fitter.extended and course.arrived():  # added trees fit their rows, and little else
+        # Added trees fit their rows, and little else.
+        if fitter.growth > LAST_REFIT and course.arrived():
             await fitter.update(anew=True)
             await course.judge(pb.Judge())
     if len(course.held) > NOISY * course.reservoirs.size and not job.settings.steps:

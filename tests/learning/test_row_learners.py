@@ -319,11 +319,15 @@ def test_adaboost_certifies_skin_from_few_rows(case):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "error", "rows", "pooled_bytes"),
-    [("skin", 0.001, 2500, 9e5), ("shuttle", 0.0005, 600, 4e5), ("avila", 0.005, 2500, 16e5)],
+    ("name", "privacy", "error", "rows", "pooled_bytes"),
+    [
+        ("skin", "standard", 0.001, 2500, 9e5),
+        ("shuttle", "exact", 0.0005, 600, 4e5),  # a noised grid is too coarse for that error
+        ("avila", "standard", 0.005, 2500, 16e5),
+    ],
 )
-def test_hard_rows_needs_few_rows(case, name, error, rows, pooled_bytes):
-    report, wrong = train_on(case(name), learner="hard-rows")
+def test_hard_rows_needs_few_rows(case, name, privacy, error, rows, pooled_bytes):
+    report, wrong = train_on(case(name), learner="hard-rows", privacy=privacy)
     assert np.concatenate(wrong).mean() <= error
     assert report["totals"]["rows_sent"] <= rows
     assert report["totals"]["bytes_up"] + report["totals"]["bytes_down"] < pooled_bytes
