@@ -14,6 +14,7 @@ from copac.common import pb
 from copac.common.arrays import Floats, Mask, Random
 from copac.common.data.grid import even_places, magnitudes
 from copac.common.data.schema import MISSING
+from copac.common.data.units import QUANTILES, has_two_units
 
 PASSES, MOST_PASSES = 3, 5  # the last only for columns whose rows still crowd into one cell
 COARSE = 32  # cuts, for fewer of which a pass less will do
@@ -93,6 +94,12 @@ class Cells:
             self.edges, self.counts = edges[kept].astype(float), np.diff(below[kept])
         return self.counts is not None
 
+    def quantiles(self) -> list[float]:
+        assert self.edges is not None and self.counts is not None
+        below = np.r_[0, self.counts.cumsum()]
+        found = np.interp((np.arange(QUANTILES) + 0.5) / QUANTILES * below[-1], below, self.edges)
+        return list(found.round() if self.whole else found)
+
     def settle(self, most: int, noised: bool) -> None:
         """Gives the column its cuts, center and scale."""
         assert self.edges is not None and self.counts is not None
@@ -125,8 +132,25 @@ class Binning:
 
     async def fill(self, columns: list[Cells], label: Cells | None, most: int) -> list[Cells]:
         """Settles the columns and a quantity's label. Returns those with too few rows to place."""
-        everything, passes = [*columns, *filter(None, [label])], 0
-        active, lost = everything, list[Cells]()
+        everything = [*columns, *filter(None, [label])]
+        lost = await self._refine(everything, label, most, 0)
+        for cells in columns:
+            if len(self._sites) > 1 and cells not in lost:
+                cells.column.quantiles[:] = cells.quantiles()
+                if not has_two_units(cells.column):
+                    cells.column.ClearField("quantiles")
+        # Given the quantiles, a site in other units answers in the common one.
+        await self._refine([c for c in columns if c.column.quantiles], None, most, PASSES - 2)
+        for cells in everything:
+            if cells not in lost:
+                cells.settle(0 if cells is label else most, self._sites.noised)
+        return lost
+
+    async def _refine(
+        self, active: list[Cells], label: Cells | None, most: int, passes: int
+    ) -> list[Cells]:
+        """Asks for the histograms after so many passes. Returns the columns that showed no row."""
+        lost = list[Cells]()
         while active and passes < MOST_PASSES:
             groups = [[c for c in active if c is not label], [c for c in active if c is label]]
             asked = [
@@ -150,9 +174,6 @@ class Binning:
                 if c not in lost and (passes < PASSES - (most < COARSE) or c.crowded())
             ]
             active = [cells for cells in active if not cells.atomic().all()]
-        for cells in everything:
-            if cells not in lost:
-                cells.settle(0 if cells is label else most, self._sites.noised)
         return lost
 
     def count_classes(self, label: pb.Column) -> Question[Floats]:
@@ -170,6 +191,7 @@ class Binning:
         noise = self._sites.noise(bound, share := self._share(len(group)))
         for cells in group:
             column = query.columns.add(name=cells.column.name, kind=cells.column.kind)
+            column.quantiles.extend(cells.column.quantiles)
             cells.parts = int(np.clip(self.subjects / (6 * noise + 2), 8, min(PARTS, max(most, 8))))
             if cells.counts is not None:
                 edges, below = cells.divide(cells.parts, PARTS, query.shift - 1.5)

@@ -14,7 +14,7 @@ import numpy as np
 from copac.common.arrays import Floats, Ints, Mask
 
 NUMBER = re.compile(r"[+-]?(\d{1,40}\.?\d{0,40}|\.\d{1,40})(e[+-]?\d{1,3})?", re.ASCII)
-CODE = re.compile(r"0\d+(\.\d+)?|\d{3,}\.(\d{2,}|[1-9])", re.ASCII)  # as 042 and 250.00 are
+CODE = re.compile(r"0\d+(\.\d+)?|[1-9]\d+\.(\d{2,}|[1-9])", re.ASCII)  # as 042 and 250.00 are
 SERIAL_1970 = 25569  # spreadsheets count days from the end of 1899
 SERIAL_DAYS = 3_000, 80_000  # the serial numbers that pass for dates: from 1908 to 2119
 YES = {"1", "yes", "y", "true", "t", "checked", "ja", "oui", "si", "sí", "sì", "wahr", "vrai"}

@@ -7,6 +7,7 @@ for each: is a row's label closer to its twin's than to that of a close row that
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,7 +20,12 @@ NEAREST = 64  # a row's twins are among so many
 SIGNIFICANT = 4.5  # standard errors
 CLOSER = 0.75  # the most that twins' labels differ, as a share of what the others' do
 EXCESS = 30  # how many times more often than by chance rows must be equal in their traits
+# Less will do in columns where few rows agree, since those are seldom recodings of each other.
+FINE, FINE_EXCESS = 0.1, 4
+APART = np.float32(1 / 6)  # the squared distance of two categories, as of two random ranks
 GAP = 2.0  # how many times further than a row's near twins the next row lies
+PEAK = 1.3  # how many times faster the mean distance grows where clumps of twins end
+STRAIGHT = -0.9999  # the cosine between the steps from a row to two others that it lies between
 
 
 class Sample:
@@ -35,15 +41,16 @@ class Sample:
     def traits(self) -> list[Cells]:
         """Returns the columns in which twins are equal, as visits are in sex and height."""
         probes = self._order[:PROBES]
-        near, distances = self._nearest(self._ranks, probes, self._rows, exact=True)
-        best = distances[:, 0] <= np.sort(distances[:, 0])[len(probes) // 4]
-        equal = self._ranks[:, probes[best]] == self._ranks[:, near[best, 0]]
+        likest, chances = self._likest(probes)
+        best = chances <= np.sort(chances)[len(probes) // 4]
+        equal = self._ranks[:, probes[best]] == self._ranks[:, likest[best]]
         traits = [c for c, same in zip(self._columns, equal, strict=True) if same.mean() > 0.7]
         if len(traits) < 2:
             return []
         sampled = [cells[self._rows] for cells in traits]
         groups = equal_rows(sampled)
-        if agreement(groups) <= EXCESS * math.prod(agreement(raw_values(c)) for c in sampled):
+        fine = [cells for cells in sampled if agreement(raw_values(cells)) < FINE]
+        if not (coincide(sampled, EXCESS) or (len(fine) > 1 and coincide(fine, FINE_EXCESS))):
             return []
         probes = self._order[np.bincount(groups)[groups[self._order]] > 1][:PROBES]
         members = groups.argsort(kind="stable")
@@ -52,57 +59,134 @@ class Sample:
         others = self._nearest(self._ranks, probes, groups)[0][:, 0]
         return traits if is_closer(self._label, probes, twins, others) else []
 
-    def has_near_twins(self, subjects: Ints | None) -> bool:
-        """Whether rows of different subjects are twins in all but small changes.
-
-        Twins are nearer than rows would be if the columns were independent, and a gap parts them
-        from the rest, as none does where columns are merely correlated.
-        """
-        groups, probes = (
-            self._rows if subjects is None else subjects[self._rows],
-            self._order[:PROBES],
-        )
-        if len(probes) < SIGNIFICANT**2:
-            return False
-        shuffled = self._random.permuted(self._ranks, axis=1)
-        by_chance = np.sort(self._nearest(shuffled, probes[::5], groups)[1][:, 0])
-        chance = by_chance[len(by_chance) // 10]
+    def neighbours(self, subjects: Ints | None) -> "Neighbours":
+        """Finds the nearest rows of other subjects to some rows of each class."""
+        groups = self._rows if subjects is None else subjects[self._rows]
+        probes, shuffled = self._order[:PROBES], self._random.permuted(self._ranks, axis=1)
         near, distances = self._nearest(self._ranks, probes, groups)
-        inner, outer = distances[:, :-1], distances[:, 1:]
-        gaps = (inner < chance) & (outer > GAP * inner) & np.isfinite(outer)
-        found = gaps.any(axis=1)
-        last = gaps.shape[1] - 1 - gaps[:, ::-1].argmax(axis=1)
-        others = near[np.arange(len(probes)), last + 1]
-        return is_closer(self._label, probes[found], near[found, 0], others[found])
+        by_chance = np.sort(self._nearest(shuffled, probes[::5], groups)[1][:, 0])
+        return Neighbours(self._rows[probes], self._rows[near], distances, by_chance)
 
-    def _nearest(
-        self, table: Floats, probes: Ints, groups: Ints, exact: bool = False
-    ) -> tuple[Ints, Floats]:
-        """Returns each probe's nearest rows outside its group, and their distances.
+    def _likest(self, probes: Ints) -> tuple[Ints, Floats]:
+        """Returns the row that has each probe's rarest values too, and the log chance of that."""
+        orders = self._ranks.argsort(axis=1)
+        pairs = [(c[order], c[probes]) for c, order in zip(self._ranks, orders, strict=True)]
+        firsts = [ordered.searchsorted(values, "left") for ordered, values in pairs]
+        lasts = [ordered.searchsorted(values, "right") for ordered, values in pairs]
+        places, chances = np.zeros(len(probes), np.intp), np.zeros(len(probes))
+        for i, probe in enumerate(probes.tolist()):
+            sums = np.zeros(len(self._rows), np.float32)
+            for j, (column, share) in enumerate(
+                zip(self._ranks, self._shares[:, probe], strict=True)
+            ):
+                if share > FINE:
+                    sums += (column == column[probe]) * np.log(share)
+                else:
+                    sums[orders[j, firsts[j][i] : lasts[j][i]]] += np.log(share)
+            sums[probe] = np.inf
+            places[i], chances[i] = sums.argmin(), sums.min()
+        return places, chances
 
-        The distance is Euclidean in ranks. If `exact`, it is the log of the chance that a row has
-        as many of the probe's very values.
-        """
+    def _nearest(self, table: Floats, probes: Ints, groups: Ints) -> tuple[Ints, Floats]:
+        """Returns each probe's nearest rows outside its group, and their distances in ranks."""
         size, count = len(groups), min(NEAREST, len(groups))
-        places, distances = [], []
-        for part in np.array_split(probes, min(len(probes), 1 + len(probes) * size // 50_000)):
-            sums = np.zeros((len(part), size), np.float32)
-            for cells, column, shares in zip(self._columns, table, self._shares, strict=True):
-                steps = column[part, None] - column
-                if exact:
-                    sums += (steps == 0) * np.log(shares[part, None])
-                else:  # two categories are as far apart as two random ranks
-                    sums += (
-                        (steps != 0) * np.float32(1 / 6) if isinstance(cells, Texts) else steps**2
-                    )
+        text = np.array([isinstance(cells, Texts) for cells in self._columns])
+        numbers, words = table[~text] - np.float32(0.5), table[text]
+        squares, places = np.square(numbers).sum(axis=0), []
+        for part in np.array_split(probes, min(len(probes), 1 + len(probes) * size // 200_000)):
+            sums = -2 * numbers[:, part].T @ numbers  # the squared distance, but for a constant
+            sums += squares
+            if len(words):
+                sums += APART * (words[:, part, None] != words[:, None]).sum(axis=0, dtype=np.uint8)
             sums[groups[part, None] == groups] = np.inf
-            top = sums.argpartition(count - 1)[:, :count]
-            top = np.take_along_axis(
-                top, np.take_along_axis(sums, top, 1).argsort(kind="stable"), 1
-            )
-            places.append(top)
-            distances.append(np.take_along_axis(sums, top, 1))
-        return np.vstack(places), np.vstack(distances) if exact else np.sqrt(np.vstack(distances))
+            places += [smallest(row, count) for row in sums]
+        near = np.array(places)
+        steps = table[:, probes, None] - table[:, near]
+        sums = np.square(steps[~text]).sum(axis=0) + APART * (steps[text] != 0).sum(axis=0)
+        sums[groups[probes, None] == groups[near]] = np.inf
+        order = sums.argsort(kind="stable")
+        return np.take_along_axis(near, order, 1), np.sqrt(np.take_along_axis(sums, order, 1))
+
+
+def smallest(values: Floats, count: int) -> Ints:
+    """Returns the places of the least values, sought among those that a sample lets through."""
+    sample = values[: max(count, len(values) // 10)]
+    few = np.flatnonzero(values <= np.partition(sample, count - 1)[count - 1])
+    return few[values[few].argpartition(count - 1)[:count]]
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    probes: Ints
+    near: Ints  # each probe's nearest rows, in order
+    distances: Floats
+    by_chance: Floats  # sorted distances to the nearest row, were the columns independent
+
+    def are_twins(self, label: Cells) -> bool:
+        """Whether rows are twins in all but small changes.
+
+        Twins are nearer than chance, and a gap parts them from the rest, as none does where
+        columns are merely correlated. It may be wide around some rows, or show on average.
+        """
+        inner, outer = self.distances[:, :-1], self.distances[:, 1:]
+        if len(self.probes) < SIGNIFICANT**2:
+            return False
+        close = inner < self.by_chance[len(self.by_chance) // 10]
+        gaps = close & (outer > GAP * inner) & np.isfinite(outer)
+        found, last = gaps.any(axis=1), gaps.shape[1] - gaps[:, ::-1].argmax(axis=1)
+        others = self.near[np.arange(len(last)), last]
+        return is_closer(label, self.probes[found], self.near[found, 0], others[found]) or any(
+            is_closer(label, self.probes, self.near[:, 0], self.near[:, rank - 1])
+            for rank in self._clump_ends(label)
+        )
+
+    def _clump_ends(self, label: Cells) -> list[int]:
+        """Returns the ranks at which the distance has just grown faster than before and after.
+
+        Among independent rows in d dimensions, the log distance grows by 1 / (d k) from the k-th
+        neighbour to the next. A whole class is no clump, and neither is a shell of a lattice.
+        """
+        size = len(label) / (len(label.words) if isinstance(label, Texts) else 1)
+        ranks = 2 ** np.arange(int(math.log2(max(1, min(NEAREST, size / 4)))) + 1)
+        distances = self.distances[:, : ranks[-1]]
+        if len(ranks) < 3 or not np.isfinite(distances).all():
+            return []
+        ties = np.isclose(distances[:, 1:], distances[:, :-1]).mean()
+        if ties > 0.1 or np.median(distances[:, 0]) > CLOSER * np.median(self.by_chance):
+            return []
+        growth = np.diff(np.log(distances[distances[:, 0] > 0][:, ranks - 1])).mean(axis=0)
+        growth /= [np.sum(1 / np.arange(rank, 2 * rank)) for rank in ranks[:-1]]
+        return [
+            int(ranks[i + 1])
+            for i in range(len(growth) - 1)
+            if growth[i] > PEAK * max(min(growth[:i], default=0), growth[i + 1 : 2 * i + 2].min())
+        ]
+
+    def steady(self, columns: Sequence[Cells]) -> list[Cells]:
+        """Returns the measurements in which the nearest rows differ far less than in others."""
+        steps = {}
+        for cells in columns[:MOST_COLUMNS]:
+            if isinstance(cells, Numbers):
+                ranked = ranks(cells[np.r_[self.probes, self.near[:, 0]]])[0].reshape(2, -1)
+                steps[cells] = np.quantile(np.abs(ranked[0] - ranked[1]), 0.25)
+        return [cells for cells, step in steps.items() if 0 < GAP * step < max(steps.values())]
+
+    def are_interpolated(self, columns: Sequence[Cells], label: Cells) -> bool:
+        """Whether one class's rows lie on lines between others, as SMOTE places them."""
+        numbers = [c.values for c in columns[:MOST_COLUMNS] if isinstance(c, Numbers)]
+        numbers = [values for values in numbers if (values[self.probes] % 1 > 0).any()]
+        if len(numbers) < 3 or isinstance(label, Numbers):
+            return False
+        steps = np.stack([v[self.near[:, :10]] - v[self.probes, None] for v in numbers], axis=2)
+        steps = np.nan_to_num(steps.astype(float))
+        steps *= np.count_nonzero(steps, axis=2, keepdims=True) >= 3  # fewer line up by chance
+        for axes in (0, 1), 2:  # each column's spread, and then each step's length
+            steps /= np.sqrt(np.square(steps).sum(axis=axes, keepdims=True)).clip(1e-30)
+        between = (steps @ steps.transpose(0, 2, 1) < STRAIGHT).any(axis=(1, 2))
+        classes = label.codes[self.probes]
+        counts, rows = np.bincount(classes, between), np.bincount(classes)
+        shares = counts[rows > 0] / rows[rows > 0]
+        return bool(counts.sum() > SIGNIFICANT**2 and shares.max() > 10 * shares.min())
 
 
 def is_series(columns: Sequence[Cells], label: Cells, subjects: Ints | None) -> bool:
@@ -120,8 +204,8 @@ def is_series(columns: Sequence[Cells], label: Cells, subjects: Ints | None) -> 
         if is_closer(label, *rows):
             rest = unsorted([*columns, label], *rows[:2])
             alike = [is_closer(cells, *rows) for cells in rest if cells is not label]
-            timed = label in rest and any(cells not in rest for cells in dates)
-            if timed or 2 * sum(alike) > len(alike):
+            timed = any(cells not in rest for cells in dates)
+            if (label in rest and (timed or any(alike))) or 2 * sum(alike) > len(alike):
                 return True
     return False
 
@@ -138,6 +222,12 @@ def unsorted(columns: Sequence[Cells], rows: Ints, nexts: Ints) -> list[Cells]:
         rest.remove(key)
         rows, nexts = rows[signs[key] == 0], nexts[signs[key] == 0]
     return rest
+
+
+def coincide(columns: Sequence[Cells], excess: float) -> bool:
+    """Whether rows are equal so many times more often than if the columns were independent."""
+    by_chance = math.prod(agreement(raw_values(cells)) for cells in columns)
+    return agreement(equal_rows(columns)) > excess * by_chance
 
 
 def is_closer(cells: Cells, rows: Ints, twins: Ints, others: Ints) -> bool:

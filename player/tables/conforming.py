@@ -1,5 +1,6 @@
 """Lays a site's table out in the agreed terms: the same columns, names, spellings and units."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -9,9 +10,9 @@ from copac.common.arrays import Ints
 from copac.common.data.dictionary import Declared, advice
 from copac.common.data.schema import Schema, encode_column, own_name, places_in
 from copac.common.data.table import SERIAL_DAYS, Cells, Numbers, Texts, as_words, normalize_text
+from copac.common.data.units import COMPARED, other_units
 from copac.player.tables.dataset import Dataset
 from copac.player.tables.reading.notes import Note
-from copac.player.tables.units import COMPARED, other_units
 
 MAJORITY = 0.62  # of all rows: a unit with more is the consortium's
 # The site's unit gives way below this share of all rows. The larger unit's share is known better,
@@ -56,13 +57,16 @@ def respelled(cells: Cells, column: pb.Column) -> Cells:
     return cells if same else Texts(cells.codes, tuple(words))
 
 
-def in_agreed_units(data: Dataset, schema: Schema, training: Ints) -> tuple[Dataset, list[Note]]:
+def in_agreed_units(
+    data: Dataset, columns: Iterable[pb.Column], training: Ints, hidden: Ints | None
+) -> tuple[Dataset, list[Note]]:
     """Rescales the columns whose training rows are in other units than most sites' are.
 
-    The factor joins the column's dictionary entry, so that new rows are rescaled as well.
+    The factor joins the column's dictionary entry, so that new rows are rescaled as well. The
+    `hidden` rows are emptied instead: through the factor, one row would move all the others.
     """
     features, declared, notes = dict(data.features), dict(data.declared), []
-    for column in schema.columns:
+    for column in columns:
         name = own_name(column.name, features)
         cells, entry = features[name], declared.get(name, Declared())
         if isinstance(cells, Texts) or entry.scale:
@@ -73,8 +77,11 @@ def in_agreed_units(data: Dataset, schema: Schema, training: Ints) -> tuple[Data
         size, factor = "larger" if found.factor < 1 else "smaller", float(f"{found.factor:.3g}")
         text = f"column {name!r} seems to be in other units, with {size} numbers than elsewhere"
         if found.share < MINORITY[size]:
+            features[name] = Numbers(values := cells.values * np.float32(factor))
             text += ", and was rescaled to match"
-            features[name] = Numbers(cells.values * np.float32(factor))
+            if hidden is not None:
+                values[hidden] = np.nan
+                text += " in prediction, and taken as empty in training"
             declared[name] = replace(entry, scale=factor)
         line = advice(name, f"scale = {factor:g}")
         notes.append(

@@ -32,6 +32,10 @@ OVERSAMPLED = (
     "a rare class has more copies of its rows than the others, as after oversampling, so no split "
     f"gives a true bound; use the table from before they were copied, {REMEDY}"
 )
+INTERPOLATED = (
+    "the rows of one class lie on lines between others, as after oversampling by SMOTE, so no "
+    "split gives a true bound; use the table from before they were made, or give --independent-rows"
+)
 FEW_SETS = (
     "many rows repeat others, in all columns or most, and the sets of such copies are too few or "
     f"too uneven in size to stand for the table; {REMEDY}"
@@ -50,7 +54,12 @@ def dependence(columns: Sequence[Cells], label: Cells) -> Dependence:
     subjects = equal_rows(traits) if (traits := sample.traits()) else copied
     if is_series(columns, label, subjects):
         doubt = SERIES
-    elif sample.has_near_twins(subjects):
+    elif (near := sample.neighbours(subjects)).are_interpolated(columns, label):
+        doubt = INTERPOLATED
+    elif near.are_twins(label) or (
+        len(steady := near.steady(columns)) >= 3
+        and Sample(steady, label).neighbours(subjects).are_twins(label)
+    ):
         doubt = NEAR_COPIES
     elif subjects is None:
         return Dependence()

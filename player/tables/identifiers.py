@@ -27,10 +27,18 @@ CODE = re.compile(r"[^\W\d]*[-_ #]?\d{3,}[\w-]*|[0-9a-f-]{8,}|\S+@\S+\.\w+", re.
 # The names and the forms of clinical vocabularies, whose many values each have few rows.
 TERMS_NAME = re.compile(
     r"diagnos|condition|disease|procedure|drug|medica(tion|ment)|treatment|therapy|ingredient|"
+    r"prescription|generic|substance|regimen|cause|problem|finding|analyte|(lab|test).?(code|name)|"
     r"antibiotic|concept|snomed|loinc|rxnorm|(?<![a-z])(icd|dx|rx|atc|ndc|cpt|drg|diag|meds?)(?![a-z])",
     re.IGNORECASE,
 )
 TERM = re.compile(r"[A-Z]\d\d(\.?[\dA-Z]{1,4})?")  # ICD-10 and ATC
+# The stems of generic drug names, which few other words end in.
+DRUG = re.compile(
+    r"\w+(pril|olol|statin|sartan|azole|cillin|[mx]ycin|micin|oxacin|cycline|dipine|azepam|"
+    r"parin|farin|xaban|formin|gliptin|flozin|semide|thiazide|profen|oxetine|[in]sone|olone|mab|"
+    r"tinib|platin|vir|caine|terol|setron)\b",
+    re.IGNORECASE,
+)
 TWIN = re.compile(r" \(\d+\)$")  # the number of a column that repeats a name
 
 
@@ -53,10 +61,20 @@ def are_terms(name: str, cells: Cells) -> bool:
         return False
     if hints_at_id(name):
         return "concept" in name.lower()  # OMOP's name for a term
-    # Serial numbers such as P0042 share a letter or two, and a classification has many chapters.
-    chapters = len({word[:1] for word in cells.words})
-    repeats = 2 * len(cells.words) < len(cells)
-    return bool(TERMS_NAME.search(name)) or (chapters > 3 and repeats and most_match(TERM, cells))
+    if TERMS_NAME.search(name):
+        return True
+    if 2 * len(cells.words) >= len(cells):
+        return False
+    if most_match(TERM, cells):
+        # Serial numbers such as P042 have a letter or two, and count up from the start.
+        serial = all(word[1:2] == "0" or word[:1] in "PS" for word in cells.words[:8])
+        return len({word[:1] for word in cells.words}) > 3 or not (serial or are_consecutive(cells))
+    return 4 * sum(bool(DRUG.match(word[:100])) for word in cells.words) >= len(cells.words)
+
+
+def are_consecutive(cells: Texts) -> bool:
+    """Whether most codes share all but their last character with several others."""
+    return 4 * len({word[:-1] for word in cells.words}) < len(cells.words)
 
 
 def value_counts(cells: Cells) -> Ints:

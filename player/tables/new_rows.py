@@ -8,6 +8,7 @@ from copac.common import pb
 from copac.common.data.dictionary import Dictionary, advice
 from copac.common.data.schema import Schema, places_in
 from copac.common.data.table import Cells, Numbers, Texts, fold_text, normalize_text
+from copac.common.data.units import are_far
 from copac.common.errors import InputError
 from copac.common.models.file import ModelFile
 from copac.common.phrases import counted, listed
@@ -15,7 +16,6 @@ from copac.player.tables.reading.column import Want
 from copac.player.tables.reading.notes import Note
 from copac.player.tables.reading.sheet import Sheet
 from copac.player.tables.reading.tables import opened, read
-from copac.player.tables.units import are_far
 
 WANTS = {pb.KIND_NUMBER: Want.NUMBER, pb.KIND_DATE: Want.DATE, pb.KIND_TEXT: Want.TEXT}
 FEWEST_ROWS = 5  # fewer may be extreme cases, and only get a warning

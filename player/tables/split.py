@@ -1,8 +1,8 @@
 """Splits a table's rows into training, steering and certificate rows.
 
-A row's hash depends on the seed and its own cells. So a row that two sites both hold falls on
+A row's hash depends on the seed and its own features. So a row that two sites both hold falls on
 the same side at each, and neither certifies on what the other trained on, without their
-comparing anything.
+comparing anything. The label plays no part: correcting one moves no row.
 """
 
 import hashlib
@@ -50,7 +50,7 @@ def split(data: Dataset, seed: int, least: int) -> tuple[Ints, Ints, Ints]:
 
 def row_hashes(data: Dataset, seed: int) -> Array:
     """Returns a seeded 64-bit hash of each row, or random numbers if rows often coincide."""
-    columns = {**data.features, "": data.label}
+    columns = data.features
     chances = accumulate((agreement(raw_values(cells)) for cells in columns.values()), mul)
     if all(chance > COINCIDENCE for chance in chances):
         # Sites have equal rows by chance here, and must not all hold back the same ones.

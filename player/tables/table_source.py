@@ -18,6 +18,7 @@ from copac.player.privacy.offer import summarize
 from copac.player.privacy.small_groups import fold_rare_classes
 from copac.player.tables.conforming import in_agreed_terms, in_agreed_units, other_kind
 from copac.player.tables.dataset import Dataset
+from copac.player.tables.ordered import check_unordered
 from copac.player.tables.reading.tables import as_numbers
 from copac.player.tables.source import Split, Splits
 from copac.player.tables.split import bits, scramble, split
@@ -68,8 +69,10 @@ class TableSource:
 
     def training_cells(self, settings: Settings, schema: Schema, label: bool) -> Rows:
         # Under strict, one more row must not push another out of the sample.
-        rows = self._split(settings.seed)[0][: None if settings.privacy == "strict" else BINNED]
-        cells = self._data.features
+        strict = settings.privacy == "strict"
+        rows = self._split(settings.seed)[0][: None if strict else BINNED]
+        mixed = (column for column in schema.columns if column.quantiles)
+        cells = in_agreed_units(self._data, mixed, rows, rows if strict else None)[0].features
         if label:
             classes = LOSSES[settings.task].categorical
             cells = {schema.columns[0].name: self._classes if classes else self._quantity}
@@ -95,7 +98,8 @@ class TableSource:
             if data is self._data
             else split(data, settings.seed, self._least)
         )
-        data, mismatches = in_agreed_units(data, schema, training)
+        hidden = np.r_[training, steering] if settings.privacy == "strict" else None
+        data, mismatches = in_agreed_units(data, schema.columns, training, hidden)
         for note in mismatches:
             log.warning("%s: %s", self._name, note)
         unseen = None
@@ -133,7 +137,7 @@ class TableSource:
     def _subjects(self, rows: Ints) -> Ints | None:
         return None if self._data.subjects is None else self._data.subjects[rows]
 
-    @property
+    @cached_property
     def _classes(self) -> Texts:
         label = self._data.label
         if isinstance(label, Numbers) or len(label.words) > limits.CLASSES:
@@ -141,6 +145,7 @@ class TableSource:
                 f"the label {self._data.label_name!r} has more than {limits.CLASSES} different "
                 "values; if it is a quantity, use --task regress"
             )
+        check_unordered(self._data, label)
         return label
 
     @cached_property

@@ -121,6 +121,26 @@ def test_a_site_in_other_units_is_named_and_spoils_nothing(column, convert):
         assert roc_auc_score(fresh.label, risk) > roc_auc_score(fresh.label, clean) - 0.01
 
 
+@pytest.mark.parametrize("privacy", ["standard", "strict"])
+def test_the_agreed_scale_is_that_of_the_common_unit(privacy):
+    tables = [clinic(seed) for seed in range(6)]
+    result = train(*tables[:5], tables[5].assign(glucose=18 * tables[5].glucose), privacy=privacy)
+    (note,) = unit_notes(result).pop("s5")
+    assert ("empty in training" in note) == (privacy == "strict")
+    model = result.models["s0"]
+    (column,) = (c for c in model.file.schema.columns if c.name == "glucose")
+    assert 15 < column.scale < 50  # with both units it would be near 700
+    with pytest.raises(InputError, match="other units"):
+        model.predict(tables[5].assign(glucose=18 * tables[5].glucose))
+
+
+def test_a_job_matches_spellings_and_names():
+    other = clinic(1).rename(columns={"weight": "Weight."})
+    other = other.assign(smoker=other.smoker.map({0: "No", 1: "Yes"}), label=other.label > 0)
+    report = train(clinic(0), other).report
+    assert (len(report["columns"]), len(report["classes"]), report["notes"]) == (4, 2, [])
+
+
 def test_of_two_sites_both_are_named_and_one_gives_way(tmp_path):
     tables = clinic(0), in_mmol(clinic(1))
     notes = unit_notes(train(*tables))
@@ -133,7 +153,8 @@ def test_sites_with_other_patients_are_left_alone():
     ages = np.random.default_rng(0).integers(1, 18, 400)
     children = clinic(3).assign(age=ages, weight=lambda t: t.weight / 75 * (8 + 3 * ages))
     diabetics = clinic(4).assign(glucose=lambda t: 1.8 * t.glucose)
-    assert not unit_notes(train(clinic(0), clinic(1), clinic(2), children, diabetics))
+    toddlers = clinic(5).assign(weight=lambda t: t.weight / 6)
+    assert not unit_notes(train(*map(clinic, range(3)), children, diabetics, toddlers))
 
 
 @pytest.mark.parametrize("factor", [1 / 1000, 1 / 18, 18])

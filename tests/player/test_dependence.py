@@ -71,6 +71,31 @@ def remeasured(random):
     return frame.sample(frac=1, random_state=0)
 
 
+def loosely_remeasured(random):
+    frame = pd.concat([people(random, 150)] * 8)
+    frame.iloc[:, :5] += random.normal(0, 0.2, (1200, 5))
+    return frame.sample(frac=1, random_state=0)
+
+
+def partly_remeasured(random):
+    frame = pd.concat([people(random, 200)] * 8).assign(pulse=random.normal(size=1600))
+    frame.iloc[:, :5] += random.normal(0, [0.03, 0.03, 0.03, 0.03, 1], (1600, 5))
+    return frame.sample(frac=1, random_state=0)
+
+
+def interpolated(random):
+    frame = people(random, 800, rarity=4)
+    rare = frame[frame.label].to_numpy(float)[:, :5]
+    start = random.integers(len(rare), size=500)
+    end = np.square(rare[:, None] - rare).sum(axis=2).argsort()[start, random.integers(1, 6, 500)]
+    made = rare[start] + random.random((500, 1)) * (rare[end] - rare[start])
+    return pd.concat([frame, pd.DataFrame(made).add_prefix("m").assign(label=True)])
+
+
+def few_slow_readings(random):
+    return readings(random).assign(**{f"n{j}": random.normal(size=1200) for j in range(5)})
+
+
 def shuffled_readings(random):
     days = pd.date_range("2020-01-01", periods=1200)
     return readings(random).assign(day=days).sample(frac=1, random_state=0)
@@ -96,7 +121,11 @@ def restated(random, **column):
         (lambda random: oversampled(random, 1), "oversampling"),
         (lambda random: oversampled(random, 20), "oversampling"),
         (remeasured, "near copies"),
+        (loosely_remeasured, "near copies"),
+        (partly_remeasured, "near copies"),
+        (interpolated, "SMOTE"),
         (readings, "time series"),
+        (few_slow_readings, "time series"),
         (shuffled_readings, "time series"),
         (lambda random: pd.concat([people(random, 20)] * 9), "too few"),
         (uneven_visits, "too uneven"),

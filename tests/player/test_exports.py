@@ -2,6 +2,7 @@
 
 import gzip
 import re
+import struct
 import tracemalloc
 import zipfile
 from datetime import date, timedelta
@@ -56,6 +57,13 @@ def advised(message):
         ("x", ["250.00", "250.0", "250.01", "V30.0", "E880", "V45.1"]),
         ("x", ["422504002", "422504003", "38341003", "1000119107"]),
         ("x", ["1", "2", "3", "1,3", "2,3", "1,2,3"]),
+        ("x", ["1", "01", "2", "02", "10"]),
+        ("x", ["1234567890", "1234567900", "1234567910"]),
+        ("dx", ["36.1", "36.10", "250.1", "250.10", "81.54"]),
+        ("problem", ["44054006", "38341003", "195967001", "13645005", "8411400"]),
+        ("x", [f"C{n}" for n in (340, 341, 343, 349, 500, 504, 180, 187, 619)]),
+        ("x", [f"{stem}{end} Oral" for stem in ("Li", "Ra", "Ato") for end in ("pril", "statin")]),
+        ("x", ["0", "1+", "2+", "3+"]),
         ("x", ["1", "2", "2a", "2b", "3"]),
         ("x", ["<65", "≥65"]),
         ("x", [f"{letter}{n}9" for letter in "EIJKN" for n in (11, 25, 44)]),
@@ -70,6 +78,27 @@ def test_codes_are_distinct_categories_and_no_identifiers(read, name, codes):
     assert data.doubt is None
 
 
+def test_lists_in_any_order_are_text_where_decimals_have_a_point(read):
+    table = frame(["3,1", "1", "1,5", "5", "3"], bmi=np.linspace(18, 40, ROWS).round(1))
+    assert words(read(table).features["x"]) == table.x.tolist()
+
+
+@pytest.mark.parametrize(
+    ("cells", "said"),
+    [
+        (["250.1", "250.10", "401.9"], "lack a last zero"),
+        ([f"51.50000{i}" for i in range(10, 40)], "near values may merge"),
+        ([*range(100, 2100), 422504002, 422504003], "near values may merge"),
+        (["0,8", "1,1", "1,25"], "a comma is taken"),
+    ],
+)
+def test_no_values_merge_or_change_silently(read, cells, said):
+    table = frame(cells)
+    (note,) = read(table.assign(bmi=np.linspace(18, 40, len(table)).round(1))).notes
+    assert said in note.text
+    assert 'type = "text"' in note.detail
+
+
 def test_halves_with_a_decimal_comma_are_no_list(read):
     data = read(frame(["1", "1,5", "2", "2,5", "5"]), sep=";")
     assert data.features["x"].values[:5].tolist() == [1, 1.5, 2, 2.5, 5]
@@ -82,6 +111,11 @@ def test_halves_with_a_decimal_comma_are_no_list(read):
         "{} mg/dL".format,
         "{}kg".format,
         "{} x10^9/L".format,
+        "{} mL/min/1.73 m2".format,
+        "{} K/uL".format,
+        lambda v: f"{v} µmol/L" if v > 60 else f"{v} umol/L",
+        lambda v: f"GREATER THAN {v}" if v > 100 else f"{v} or less" if v < 25 else v,
+        lambda v: f"{v}+" if v > 100 else v,
         lambda v: f"{v} H" if v > 90 else f"{v}L" if v < 30 else v,
         lambda v: f"{v} mmol/L (H)" if v > 90 else f"{v} mmol/L",
         lambda v: f"> {v}" if v > 40 else f"<={v}" if v < 25 else v,
@@ -112,7 +146,7 @@ def test_any_word_in_most_rows_leaves_a_measurement_numeric(read):
     assert read(frame(WHOLE[:30] + ["hemolysed"] * 90)).features["x"].unreadable == 90
 
 
-@pytest.mark.parametrize("code", [999, -9, -1, 999.9])
+@pytest.mark.parametrize("code", [999, -9, -1, -4, 999.9])
 def test_a_far_off_code_is_noted_and_the_advice_empties_it(read, code):
     table = frame([code] * 12 + WHOLE[12:])
     (note,) = read(table).notes
@@ -189,6 +223,47 @@ def test_totals_and_further_headers_are_no_data(read, rows):
         assert "skipped" in data.notes[0].text
 
 
+@pytest.mark.parametrize(
+    "footer", ["TOTAL (n=120),1,2", "Overall,85.2,0.5", "Mean,85,0.5\nSD,20,0.5\nMax,120,1"]
+)
+def test_summary_rows_are_no_data(read, footer):
+    assert len(read(frame(WHOLE).to_csv(index=False) + footer)) == ROWS
+
+
+def test_subtotals_are_no_data(read):
+    wards = [frame([ward] * 400).to_csv(index=False, header=False) for ward in ("East", "West")]
+    text = f"x,pulse,label\n{wards[0]}East Total,3400,1\n{wards[1]}West Total,3300,0\n"
+    assert read(text).features["x"].words == ("East", "West")
+
+
+@pytest.mark.parametrize("cell", ["APR1980", "APR80", "April 1980", "1980q2", "1980-04", "1980m4"])
+def test_a_period_is_its_first_day(read, cell):
+    cells = read(frame([cell])).features["x"]
+    assert (cells.date, cells.values[0]) == (True, (date(1980, 4, 1) - date(1970, 1, 1)).days)
+
+
+def test_a_code_for_missing_among_worded_labels_is_refused(read):
+    with pytest.raises(InputError, match=r"missing = \[-9\]"):
+        read(frame(WHOLE, label=["dead", "alive", "-9"] * 40))
+
+
+def test_many_ordered_numbers_are_not_taken_for_classes(tmp_path):
+    random = np.random.default_rng(0)
+    x, number = random.normal(size=(600, 3)), random.integers(15, size=600)
+
+    def train(cells, label, **options):
+        table = pd.DataFrame(cells).add_prefix("x").assign(label=label)
+        options |= {"strategy": "local", "model": "stump", "in_process": True}
+        return copac.train({"a": table}, "label", **options).report
+
+    for days in number, random.poisson(6 * np.exp(x[:, 0] / 3)), (4 * x[:, 0]).round():
+        with pytest.raises(InputError, match="--task regress") as refusal:
+            train(x, days)
+    (tmp_path / "site.toml").write_text(advised(refusal.value))
+    assert len(train(x, number, dictionary=tmp_path / "site.toml")["classes"]) == 15
+    assert len(train(x + 3 * random.normal(size=(15, 3))[number], number)["classes"]) == 15
+
+
 def test_total_may_be_a_category(read):
     assert len(read(frame(["Total", "Partial"]))) == ROWS
 
@@ -256,8 +331,34 @@ def test_a_long_line_and_a_far_cell_are_refused_unread(tmp_path):
     book = openpyxl.Workbook()
     book.active["A1"] = book.active["Z1000000"] = "note"
     book.save(tmp_path / "site.xlsx")
-    with pytest.raises(InputError, match="column Z and row 1,000,000"):
+    with pytest.raises(InputError, match="row 1,000,000 and column 26"):
         load(tmp_path / "site.xlsx", SiteOptions())
+
+
+def test_a_long_cell_is_refused_past_the_first_rows(read):
+    with pytest.raises(InputError, match="row 902 is over the limit"):
+        read(frame(["a", "b", "c"] * 300 + ["x" * 200_000]))
+
+
+@pytest.mark.parametrize(
+    ("part", "content"),
+    [
+        (
+            "content.xml",
+            b'<table:table-row table:number-rows-repeated="999999"/><table:table-row>'
+            b'<table:table-cell table:number-columns-repeated="89"/>'
+            b'<table:table-cell office:value-type="string"/>',
+        ),
+        ("xl/worksheets/sheet1.bin", b"\x94\x01\x10" + struct.pack("<4I", 0, 999_999, 0, 89)),
+    ],
+    ids=["ods", "xlsb"],
+)
+def test_a_far_cell_is_refused_in_other_workbooks(tmp_path, part, content):
+    with zipfile.ZipFile(tmp_path / "far", "w") as archive:
+        archive.writestr("mimetype", "")
+        archive.writestr(part, content)
+    with pytest.raises(InputError, match="row 1,000,000 and column 90"):
+        load(tmp_path / "far", SiteOptions())
 
 
 def test_a_dictionary_renames_respells_and_scales(read):

@@ -52,6 +52,12 @@ def test_one_more_row_changes_many_training_rows():
     assert len(set(parts(frame)[0].index) ^ set(parts(frame[:-1])[0].index)) > 50
 
 
+def test_correcting_labels_moves_no_row():
+    frame = coin_flips(0)
+    for before, after in zip(parts(frame), parts(frame.assign(label=frame.x0 > 0)), strict=True):
+        assert before.index.tolist() == after.index.tolist()
+
+
 def test_a_subject_that_two_sites_hold_is_on_one_side():
     frame = coin_flips(0, 3000).assign(patient=np.arange(3000) // 3)
     training = parts(frame, group="patient")[0]

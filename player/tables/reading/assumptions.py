@@ -5,15 +5,19 @@ import numpy as np
 from copac.common.data.dictionary import Declared, advice
 from copac.common.data.table import NUMBER, Cells, Numbers, Texts, normalize_text
 from copac.common.errors import InputError
-from copac.player.tables.reading.codes import missing_codes
+from copac.player.tables.reading.codes import MISSING_CODE, missing_codes
 from copac.player.tables.reading.marks import durations
-from copac.player.tables.reading.notation import Notation, units_line
+from copac.player.tables.reading.notation import Notation, serial_dates, units_line
 from copac.player.tables.reading.notes import Note
 
 MARKS = {
     "limit": "{} with a limit taken at the limit",
     "unit": "{} with a unit taken as numbers",
     "flag": "{} with a flag taken as numbers",
+}
+MERGES = {
+    "zeros": "{} taken as equal to others that lack a last zero",
+    "rounded": "{} rounded to 7 digits, so that near values may merge",
 }
 CENTURY = 95 * 365  # days; two-digit years that span more have wrapped around
 
@@ -41,6 +45,11 @@ def assumptions(
     for mark, text in MARKS.items():
         note(text, seen[mark])
     note("a point is taken as a decimal mark", seen["point"], 'decimal = ","')
+    note("a comma is taken as a decimal mark", seen["comma"], 'type = "text"')
+    for mark, text in MERGES.items():
+        note(text, seen[mark] * (not declared.type), 'type = "text"', "if they are codes")
+    if notation.read is serial_dates and not declared.type:
+        note("numbers are taken as a spreadsheet's dates", 1, 'type = "number"')
     note("durations are taken in hours", notation.read is durations)
     if seen["year"] and not declared.first_year:
         if np.nanmax(values) - np.nanmin(values) > CENTURY:
@@ -76,8 +85,13 @@ def check_label(name: str, cells: Cells, declared: Declared) -> None:
         return
     if isinstance(cells, Numbers):
         codes = missing_codes(cells.values)
-    else:
-        codes = missing_codes(np.array([*filter(NUMBER.fullmatch, cells.words)], float))
+    elif all(map(NUMBER.fullmatch, cells.words)):
+        codes = missing_codes(np.array(cells.words, float))
+    else:  # among words, the numbers are the strays
+        numeric = [*filter(NUMBER.fullmatch, cells.words)]
+        strays = all(MISSING_CODE.fullmatch(word) and abs(float(word)) >= 9 for word in numeric)
+        codes = numeric if strays else []
+        codes = codes or missing_codes(np.array(numeric, float))
     if codes:
         found = ", ".join(codes)
         raise InputError(

@@ -28,7 +28,7 @@ from copac.common.data.table import (
 )
 from copac.common.errors import InputError
 from copac.player.tables.reading.assumptions import assumptions, check_label
-from copac.player.tables.reading.codes import are_codes
+from copac.player.tables.reading.codes import are_codes, coarsened, respelled_rows
 from copac.player.tables.reading.notation import AmbiguousError, Context, Notation, infer
 from copac.player.tables.reading.notes import Note
 from copac.player.tables.reading.sheet import Raw
@@ -153,7 +153,9 @@ class Column:
         if self._want in (Want.TEXT, Want.KEY):
             return
         words, counts = list(self._codes), self._counts()
-        if self._want is Want.ANY and are_codes(self._name, words):
+        if self._want is Want.ANY and are_codes(
+            self._name, words, len(self._store), self._context.points
+        ):
             return
         date = {Want.NUMBER: False, Want.DATE: True}.get(self._want)
         if notation := infer(self._name, words, counts, self._declared, self._context, date):
@@ -167,6 +169,8 @@ class Column:
             ):
                 raise AmbiguousError
             self._notation = notation
+            if notation.read is numbers:
+                notation.seen["zeros"] = respelled_rows(words, counts)
             self._convert(array("f"), self._float32(values, self._first_rows, words, counts))
 
     def _convert(self, store: "array[int] | array[float]", by_code: Floats | Ints) -> None:
@@ -181,7 +185,7 @@ class Column:
         self, values: Floats, rows: Sequence[int], cells: Raw, counts: Ints | None = None
     ) -> Floats:
         """Converts values to float32, and counts the cells that are neither a value nor empty."""
-        bad = ~(np.abs(values) < LARGEST)
+        bad, weights = ~(np.abs(values) < LARGEST), 1 if counts is None else counts
         values[bad] = np.nan
         gaps = np.flatnonzero(bad & ~np.isnan(cells) if isinstance(cells, np.ndarray) else bad)
         for i in gaps.tolist():
@@ -189,7 +193,10 @@ class Column:
             if cell not in NO_NUMBER and normalize_text(cell) not in NO_NUMBER:
                 self._unreadable += 1 if counts is None else int(counts[i])
                 self._example = self._example or f"{cell[:40]!r} at row {rows[i]}"
-        return (values + 0.0).astype(np.float32)  # the sum turns -0 into 0
+        rounded = (values + 0.0).astype(np.float32)  # the sum turns -0 into 0
+        if self._notation and self._notation.read is numbers:
+            self._notation.seen["rounded"] += int(np.sum(coarsened(values, rounded) * weights))
+        return rounded
 
     def _counts(self) -> Ints:
         return np.bincount(np.frombuffer(self._store, np.int32), minlength=len(self._codes))

@@ -19,7 +19,13 @@ HEAD = 60  # rows in which the header is looked for
 MORE_HEADERS = 3  # rows of units, questions or codes under the header
 TOTAL = re.compile(
     r"[\s,;|\"]*((grand|sub)[ -]?)?(totals?|sum|summe|gesamt|mean|average|median)"
-    r":?\s*([,;|\"\t]|$)",
+    r"( \(n ?= ?\d+\))?:?\s*([,;|\"\t]|$)",
+    re.IGNORECASE,
+)
+SUBTOTAL = " Total"  # as a spreadsheet writes after a group's name
+# These may be names or categories too, so they count only among numbers or under a total.
+STATISTIC = re.compile(
+    r"(all|overall|count|min(imum)?|max(imum)?|avg|sd|st(d|andard)?\.? ?(dev(iation)?)?\.?):?",
     re.IGNORECASE,
 )
 FIRST_BLOCK = 300  # rows; mostly enough to tell which columns are numbers
@@ -168,18 +174,33 @@ def without_totals(
         if 2 * sum(not is_value(cell) and not is_empty(cell) for cell in cells) > len(cells)
         and 4 * len(set(cells)) < len(cells)
     ]
-    skipped = []
+    skipped: list[int] = []
+    previous = head[0]
     for number, row in rows:
         first = next(j for j, cell in enumerate(row) if cell.strip())
-        if TOTAL.fullmatch(row[first]) and (
-            first not in categorical or 2 * sum(not cell.strip() for cell in row) >= len(row)
-        ):
+        if TOTAL.fullmatch(word := row[first]):
+            total = first not in categorical or is_sparse(row)
+        elif STATISTIC.fullmatch(word):
+            numbers = sum(is_value(cell) for other in head for cell in other[first : first + 1])
+            total = 2 * numbers > len(head) or (
+                first not in categorical and number - 1 in skipped[-1:]
+            )
+        else:
+            total = word.endswith(SUBTOTAL) and previous[first : first + 1] == [
+                word.removesuffix(SUBTOTAL)
+            ]
+        if total:
             skipped.append(number)
         else:
+            previous = row
             yield number, row
     if skipped:
         detail = f", first at row {skipped[0]}"
         notes.append(Note("skipped {} of totals", len(skipped), "row", detail))
+
+
+def is_sparse(row: Row) -> bool:
+    return 2 * sum(not cell.strip() for cell in row) >= len(row)
 
 
 def in_blocks(

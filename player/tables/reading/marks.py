@@ -8,12 +8,19 @@ from copac.player.tables.reading.values import LONGEST, NEITHER, PLAIN, Pair, ti
 
 FLAG = r"h|hh|l|ll|hi|lo|high|low|crit|critical"
 MARKED = re.compile(
-    r"(?P<limit>[<>]=?|[≤≥])? ?(?P<number>[-+−]?[\d.,]*\d(?:e[+-]?\d+)?)"
+    r"(?P<limit>[<>]=?|[≤≥=~])? ?(?P<number>[-+−]?[\d.,]*\d(?:e[+-]?\d+)?)"
     # A K multiplies, and a letter before a digit makes a code, as in 1A2.
-    rf"(?: ?(?!k\b|[a-z]\d(?!0[\^*e])|(?:{FLAG})$)"
-    r"(?P<unit>(?:[^\W\d_]|[%°/]|x? ?10[\^*e])[^ ]*?))??"
-    rf"(?P<flag> ?(?:(?<=[\d ])(?:{FLAG})|[(\[](?:{FLAG})[)\]]|[*!↑↓]+))?"
+    rf"(?: ?(?!k(?![\w/])|[a-z]\d(?!0[\^*e])|(?:{FLAG})$)"
+    r"(?P<unit>(?:[^\W\d_]|[%°/]|x? ?10[\^*e])[^ ]*?(?: (?:hg|m2|h2o|feu|creat))?))??"
+    rf"(?P<flag> ?(?:(?<=[\d ])(?:{FLAG})|[(\[](?:{FLAG})[)\]]|[*!↑↓]+|\+))?"
 )
+IN_WORDS = {
+    re.compile(r"(?:less than|lt|below|under) (.+)"): r"<\1",
+    re.compile(r"(?:greater than|more than|gt|above|over) (.+)"): r">\1",
+    re.compile(r"(.+) (?:or|and) (?:less|younger|below|under)"): r"≤\1",
+    re.compile(r"(.+) (?:or|and) (?:more|older|above|over)"): r"≥\1",
+    re.compile(r"(.*\d\+)"): r"≥\1",  # the plus stays as a flag, since grades have it too
+}
 HOURS = {
     name: hours
     for names, hours in (
@@ -42,8 +49,13 @@ class Marked(NamedTuple):
 
 def marked(word: str) -> Marked:
     """Splits a cell such as `<5 mg/dL H`. Any other cell is returned whole, as the number."""
-    plain = len(word) > LONGEST or PLAIN.fullmatch(word)
-    match = None if plain else MARKED.fullmatch(tidy(word))
+    if len(word) > LONGEST or PLAIN.fullmatch(word):
+        return Marked(word)
+    text = tidy(word)
+    signed = (
+        found.expand(sign) for form, sign in IN_WORDS.items() if (found := form.fullmatch(text))
+    )
+    match = MARKED.fullmatch(next(signed, text))
     if not match or not any(match.group("limit", "unit", "flag")):
         return Marked(word)
     parts = match.groupdict("")
@@ -52,7 +64,7 @@ def marked(word: str) -> Marked:
 
 def unit_key(unit: str) -> str:
     """Returns the form in which units are compared: `Days` is `day`, but `ms` is not `m`."""
-    unit = tidy(unit)
+    unit = tidy(unit).replace(" ", "").replace("μ", "u")
     return unit.removesuffix("s") if len(unit) > 2 and unit.isalpha() else unit
 
 

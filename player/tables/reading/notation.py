@@ -34,6 +34,7 @@ DATE_NAME = re.compile(
     r"(?<![a-z])(?<!to.)(date|datum|dob)(?![a-z])|(?-i:[a-z]Date)", re.IGNORECASE
 )
 COMPACT = re.compile(r"\s*((?:19|20)\d\d)(\d\d)(\d\d)(?:\.0)?\s*")
+DECIMAL = re.compile(r"-?\d+\.(\d\d?|\d{4,})")
 SIDES = {".": 0, ",": 1, "day": 0, "month": 1}
 SCALE = 10  # a column with more distinct numbers is a measurement, and not a scale of grades
 POSIX_YEAR = 1969
@@ -54,6 +55,11 @@ class Context:
     def votes(self) -> dict[Reader, Ints]:
         cells = [cell for row in self.head for cell in row]
         return {read: votes(readings(read, cells)) for read in (numbers, dates)}
+
+    @cached_property
+    def points(self) -> bool:
+        """Whether some of the table's numbers plainly have a decimal point."""
+        return sum(bool(DECIMAL.fullmatch(cell)) for row in self.head for cell in row) >= 3
 
 
 class Notation:
@@ -100,7 +106,12 @@ class Notation:
             if limit in ("<", ">"):  # the least step keeps `<5` apart from 5
                 step = float(np.spacing(np.float32(min(abs(values[i]), 1e30))))
                 values[i] += step if limit == ">" else -step
-            marks = {"limit": limit, "unit": unit, "flag": flag, "percent": "%" in number}
+            marks = {
+                "limit": limit,
+                "unit": unit,
+                "flag": flag.strip("+"),
+                "percent": "%" in number,
+            }
             marks["over 100%"] = "%" in number and abs(values[i]) > 1
             self.seen.update({mark: counts[i] for mark, found in marks.items() if found})
         return values
@@ -142,7 +153,9 @@ class Notation:
         if ambiguous and tally.sum() < 3:
             tally = tally + self._context.votes[self.read]
         if tally.max() > 10 * tally.min() and not (plain and tally.max() < 3):
-            return int(tally.argmax())
+            side = int(tally.argmax())
+            self.seen["comma"] += side and self.read is numbers and self._context.points
+            return side
         if not ambiguous:
             return None
         if plain and not counts and (tally[0] >= tally[1] or tally[1] < 3):

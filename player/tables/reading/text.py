@@ -15,12 +15,13 @@ from charset_normalizer import from_bytes
 
 from copac.common import limits
 from copac.common.errors import InputError
-from copac.player.tables.reading.layout import HEAD, TOTAL, Row, commonest
+from copac.player.tables.reading.layout import HEAD, SUBTOTAL, TOTAL, Row, commonest
 from copac.player.tables.reading.sheet import Block
 
 SEPARATORS = "\t;|,"  # a tie goes to the first, as commas also occur inside numbers
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the first that fits; any code page fits the last
 SAMPLE_BYTES = 1 << 20
+LONGEST_CELL = csv.field_size_limit()
 
 
 class TextRows:
@@ -44,6 +45,11 @@ class TextRows:
                 self._number += 1
                 yield self._number, row
         except csv.Error as error:
+            if "limit" in str(error):
+                raise InputError(
+                    f"a cell in row {self._number + 1} is over the limit of {LONGEST_CELL:,} "
+                    "characters, or its quotes do not pair up"
+                ) from None
             raise InputError(
                 f"the quotes from row {self._number + 1} on do not pair up ({error})"
             ) from None
@@ -77,12 +83,14 @@ class TextRows:
             yield self._buffer.popleft()
 
     def _lines(self, count: int) -> list[str]:
-        lines = []
+        lines, size = [], 0
         try:
             for line in islice(iter(partial(self._text.readline, limits.LINE_LENGTH), ""), count):
                 if len(line) == limits.LINE_LENGTH:
                     raise InputError(f"a line reaches the limit of {len(line):,} characters")
                 lines.append(line)
+                if (size := size + len(line)) > 8 * limits.LINE_LENGTH:
+                    break
         except UnicodeError:
             raise InputError(
                 f"it is not all {self.encoding} text; save it as UTF-8, or give --encoding"
@@ -93,7 +101,9 @@ class TextRows:
 def is_simple(line: str) -> bool:
     """Whether the line is one whole row of data, with no quote that numpy would keep as text."""
     quotes = '"' in line and (line.count('"') % 2 or ' "' in line)
-    return not (quotes or line.isspace() or TOTAL.match(line))
+    return len(line) < LONGEST_CELL and not (
+        quotes or line.isspace() or TOTAL.match(line) or SUBTOTAL in line
+    )
 
 
 def split(lines: Iterable[str], separator: str, strict: bool = False) -> Iterator[Row]:

@@ -39,7 +39,9 @@ DATE = re.compile(
     rf"(\d{{1,4}}|[a-z]{{3,9}})([-/. ]) ?(\d\d?|[a-z]{{3,9}})[-/., ] ?(\d{{1,4}})(?:,? {CLOCK})?"
 )
 PACKAGE_DATE = re.compile(r"(\d\d?)([a-z]{3})(\d{4}|\d\d)(?:[: ](.+))?")  # 25mar1945:10:30:00
-STATA_MONTH = re.compile(r"(\d{4})m(\d\d?)")
+NAMED_MONTH = re.compile(r"([a-z]{3})(\d\d)|([a-z]{3,9})[- ]?(\d{4})")  # mar45, March 1945
+PERIOD = re.compile(r"((?:19|20)\d\d)(?:-?([hqmw])(\d\d?)|-(\d\d))")  # 1945q1, 1945-03
+PERIOD_MONTHS = {"h": 6, "q": 3, "m": 1}
 ISO = re.compile(r"\d{4}-\d\d-\d\d")
 MONTH_NAMES = (
     "january february march april may june july august september october november december"
@@ -108,8 +110,10 @@ def dates(word: str, first_year: int = FIRST_YEAR) -> Pair:
     word = tidy(word)
     if packed := PACKAGE_DATE.fullmatch(word):
         word = " ".join(filter(None, packed.groups()))
-    elif month := STATA_MONTH.fullmatch(word):
-        word = f"{month[1]}-{month[2]}-1"
+    elif month := NAMED_MONTH.fullmatch(word):
+        word = " ".join(["1", *filter(None, month.groups())])
+    elif period := PERIOD.fullmatch(word):
+        return (period_start(period[1], period[2] or "m", int(period[3] or period[4])),) * 2
     match = DATE.fullmatch(word)
     if not match:
         return NEITHER
@@ -128,6 +132,13 @@ def dates(word: str, first_year: int = FIRST_YEAR) -> Pair:
     if separator in "/-":
         return days(year, second, first) + time, days(year, first, second) + time
     return NEITHER
+
+
+def period_start(year: str, unit: str, number: int) -> float:
+    """Returns the first day of a year's half, quarter, month or week, as Stata counts them."""
+    if unit == "w":
+        return days(year, "1", "1") + 7 * (number - 1) if 1 <= number <= 53 else math.nan
+    return days(year, str(PERIOD_MONTHS[unit] * (number - 1) + 1), "1")
 
 
 def days(year: str, month: str, day: str) -> float:

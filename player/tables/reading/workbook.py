@@ -2,6 +2,7 @@
 
 import os
 import re
+import struct
 import zipfile
 from collections.abc import Sequence
 from contextlib import suppress
@@ -19,13 +20,16 @@ if TYPE_CHECKING:
     from python_calamine import CalamineSheet
 
 FILLED_CELL = re.compile(rb"""<(?:\w+:)?c\s[^<>]*?\br=["']([A-Z]+)(\d+)["'][^<>]*(?<!/)>""")
+ODS_TAG = re.compile(rb"<table:(?:covered-)?table-(row|cell)(?=[\s/>])([^<>]*)>")
+ODS_REPEAT = re.compile(rb"""-repeated=["'](\d{1,12})""")
+XLSB_DIMENSION = re.compile(rb"\x94\x01\x10(.{16})", re.DOTALL)  # the record BrtWsDim
 
 
 def workbook_sheet(file: IO[bytes], wanted: Sequence[str], literal: bool) -> Sheet:
     """Reads the one visible worksheet that has the most of the wanted columns."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
-    check_size(file)
+    size = check_size(file)
     sheets: dict[str, Sheet] = {}
     errors = []
     try:
@@ -33,6 +37,8 @@ def workbook_sheet(file: IO[bytes], wanted: Sequence[str], literal: bool) -> She
         for metadata in book.sheets_metadata:
             if metadata.visible == SheetVisibleEnum.Visible:
                 worksheet = book.get_sheet_by_name(metadata.name, load_merged_cells=True)
+                bottom, right = worksheet.end or (0, 0)
+                check_extent(bottom + 1, right + 1, size // 10)
                 rows = [[*map(spell, row)] for row in worksheet.to_python(skip_empty_area=False)]
                 merged = 0 if literal else fill_merged(rows, worksheet)
                 try:
@@ -71,32 +77,60 @@ def fill_merged(rows: list[Row], worksheet: "CalamineSheet") -> int:
     return filled
 
 
-def check_size(file: IO[bytes]) -> None:
-    """Refuses a workbook that would fill the memory, since every sheet is read whole."""
+def check_size(file: IO[bytes]) -> int:
+    """Returns a workbook's unpacked size, or refuses one that would fill the memory."""
     parts = []
     if zipfile.is_zipfile(file):  # the oldest format is not packed
         parts = (archive := zipfile.ZipFile(file)).infolist()
-    if (sum(part.file_size for part in parts) or file.seek(0, os.SEEK_END)) > limits.WORKBOOK_BYTES:
+    size = sum(part.file_size for part in parts) or file.seek(0, os.SEEK_END)
+    if size > limits.WORKBOOK_BYTES:
         raise InputError(
             f"a workbook may unpack to {limits.WORKBOOK_BYTES >> 20} MiB at most, as it is read "
             "whole; save it as CSV or Parquet"
         )
     for part in parts:
-        check_extent(archive.read(part))
+        content = archive.read(part)
+        if part.filename == "content.xml":
+            for table in content.split(b"</table:table>"):
+                check_extent(*ods_extent(table))
+        else:
+            check_extent(*(xlsb_extent if part.filename.endswith(".bin") else xlsx_extent)(content))
     file.seek(0)
+    return size
 
 
-def check_extent(xml: bytes) -> None:
-    """Refuses a sheet with a stray cell far out. The extent that a sheet states may be wrong."""
+def check_extent(height: int, width: int, filled: int) -> None:
+    """Refuses a sheet with a stray cell far out."""
+    if width * height > max(limits.SPARSE_CELLS, 10 * filled):
+        raise InputError(
+            f"a sheet reaches to row {height:,} and column {width:,}, and one that is mostly "
+            f"empty may span {limits.SPARSE_CELLS:,} cells; delete the stray cells, or save the "
+            "table as CSV"
+        )
+
+
+def xlsx_extent(xml: bytes) -> tuple[int, int, int]:
+    """Returns a sheet's height, width and filled cells. The extent that it states may be wrong."""
     filled, height, letters = 0, 0, b""
     for cell in FILLED_CELL.finditer(xml):
         filled, height = filled + 1, max(height, int(cell[2][:12]))
         if (len(cell[1]), cell[1]) > (len(letters), letters):
             letters = cell[1][:12]
-    width = sum((letter - 64) * 26**i for i, letter in enumerate(reversed(letters)))
-    if width * height > max(limits.SPARSE_CELLS, 10 * filled):
-        raise InputError(
-            f"a sheet reaches to column {letters.decode()} and row {height:,}, and one that is "
-            f"mostly empty may span {limits.SPARSE_CELLS:,} cells; delete the stray cells, or "
-            "save the table as CSV"
-        )
+    return height, sum((c - 64) * 26**i for i, c in enumerate(reversed(letters))), filled
+
+
+def ods_extent(xml: bytes) -> tuple[int, int, int]:
+    filled = height = width = row = column = 0
+    for tag in ODS_TAG.finditer(xml):
+        count = int(repeat[1]) if (repeat := ODS_REPEAT.search(tag[2])) else 1
+        row, column = (row + count, 0) if tag[1] == b"row" else (row, column + count)
+        if b"value-type" in tag[2]:
+            filled, height, width = filled + 1, row, max(width, column)
+    return height, width, filled
+
+
+def xlsb_extent(records: bytes) -> tuple[int, int, int]:
+    """Returns the extent that a sheet states, and about how many cells its bytes can hold."""
+    stated = XLSB_DIMENSION.search(records[:200])
+    _, bottom, _, right = struct.unpack("<4I", stated[1]) if stated else (0, 0, 0, 0)
+    return bottom + 1, right + 1, len(records) // 10
