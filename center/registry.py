@@ -106,11 +106,16 @@ def check(settings: Settings) -> tuple[Settings, pb.Plan]:
     return replace(settings, privacy=level, privacy_epsilon=epsilon), queries
 
 
+def opening(settings: Settings, sites: int = 0) -> pb.Start:
+    """The post that opens a job: its terms, which the sites consent to."""
+    settings, queries = check(settings)
+    terms = settings_to_wire(replace(settings, distances=None))
+    return pb.Start(settings=terms, sites=sites, plan=queries)
+
+
 async def run(sites: Sites, settings: Settings) -> pb.Report:
     """Shows the sites a job's plan, and runs it."""
-    settings, queries = check(settings)
-    start = pb.Start(sites=len(sites), plan=queries)
-    start.settings.CopyFrom(settings_to_wire(replace(settings, distances=None)))
+    start, (settings, _) = opening(settings, len(sites)), check(settings)
     try:
         sites.tell(start)
         keys = await sites.each(pb.Introduce(), pb.Key, check_key)

@@ -156,10 +156,19 @@ class Blackboard:
 
 def check_consent(answers: Mapping[str, Answer]) -> None:
     """Fails the job if sites refuse it over their tables or their terms, and names them all."""
+    refusals = {
+        site: answer.replies[0].refusal.reason
+        for site, answer in answers.items()
+        if not isinstance(answer, str) and answer.replies and answer.replies[0].refusal.bad_input
+    }
+    if refusals:
+        raise refused(refusals)
+
+
+def refused(refusals: Mapping[str, str]) -> InputError:
+    """The error of a job that sites refuse: each reason once, with the sites that gave it."""
     refusing: dict[str, list[str]] = defaultdict(list)
-    for site, answer in sorted(answers.items()):
-        if not isinstance(answer, str) and answer.replies and answer.replies[0].refusal.bad_input:
-            refusing[answer.replies[0].refusal.reason[:1000]].append(site)
-    if refusing:
-        reasons = [f"{joined(sites, 50)}: {reason}" for reason, sites in refusing.items()]
-        raise InputError(". ".join(reasons[:5]))
+    for site, reason in sorted(refusals.items()):
+        refusing[reason[:1000]].append(site)
+    reasons = [f"{joined(sites, 50)}: {reason}" for reason, sites in refusing.items()]
+    return InputError(". ".join(reasons[:5]))

@@ -43,7 +43,7 @@ class Center:
         self.meter: Meter = {}
         self.timeouts = timeouts or Timeouts()
         self._runs: dict[str, Run] = {}  # the unfinished jobs, oldest first
-        self.roster = Roster(self._runs)
+        self.roster = Roster(self._runs, store.starts)
         self.expiries = expiries or Expiries()
         with suppress(StoreError):
             store.flush()  # in case a crash came between a job's end and the erasure of its rows
@@ -162,8 +162,9 @@ class Center:
                 del self._runs[job]
         present, busy = self.roster.present(), self.busy()
         for job, run in self._runs.items():
-            if run.start_if_ready(present, busy):
-                busy |= dict.fromkeys(run.engaged, job)
+            run.start_if_ready(present, busy)
+            busy = {site: other for site, other in busy.items() if other != job}
+            busy |= dict.fromkeys(run.engaged, job)
 
     def _players(self) -> list[pb.PlayerStatus]:
         hellos = {name: hello for run in self._runs.values() for name, hello in run.hellos.items()}

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -55,12 +55,6 @@ class Dispatcher:
             if self._asked:
                 meanwhile()
 
-    def dismiss(self, sites: Iterable[str]) -> None:
-        """Tells sites that the job is over for them."""
-        for connection in map(self._roster.connections.get, sites):
-            if connection and not connection.left:
-                connection.outbox.put_nowait([pb.Frame(job=self._job, dismiss=pb.Dismiss())])
-
     def _attend(self, site: str, deadline: float) -> None:
         connection, now, timeouts = (
             self._roster.connections.get(site),
@@ -104,12 +98,17 @@ class Dispatcher:
         """Takes an answer. A late or repeated one is to no open question, and is passed over."""
         question = self._asked.get(site)
         caught_up = self._job in self._roster.connections[site].jobs
-        if question and caught_up and frame.position == question.position:
+        if (
+            question
+            and caught_up
+            and frame.HasField("answer")
+            and frame.position == question.position
+        ):
             self._settle(site, frame.answer)
 
     def _settle(self, site: str, answer: Answer) -> None:
         if isinstance(answer, str):
-            self.dismiss([site])
+            self._roster.dismiss(self._job, [site])
         self._answers[site] = answer
         del self._asked[site]
         if not self._asked:

@@ -9,9 +9,10 @@ from copac.common.storage.database import Migrations
 
 
 def add_times_and_outcomes(db: Connection) -> None:
-    """Format 2 has times and shortfalls in a job's status, and each site's latest hello."""
+    """Format 2 has times and shortfalls in a job's status, and what each site last said."""
     db.execute("ALTER TABLE jobs ADD COLUMN submitted REAL")
     db.execute("CREATE TABLE latest_hellos (site TEXT PRIMARY KEY, hello BLOB) WITHOUT ROWID")
+    db.execute("CREATE TABLE site_starts (site TEXT PRIMARY KEY, starts INTEGER) WITHOUT ROWID")
     ended = "SELECT id, started, status FROM jobs WHERE status IS NOT NULL ORDER BY rowid"
     for job, started, data in db.execute(ended).fetchall():
         key = (job,)

@@ -32,10 +32,28 @@ class Connection:
     since: float = field(default_factory=time.time)  # when it began, or ended
     duplicate_time: float | None = None  # when a second player last came under its name
 
+    def refresh(self, hello: pb.Hello) -> None:
+        """Takes what the player says of itself at the start of a job."""
+        require(hello.name == self.hello.name, "it changed its name")
+        check_hello(hello)
+        self.hello = hello
+
+
+def check_hello(hello: pb.Hello) -> None:
+    if hello.protocol != limits.PROTOCOL:
+        raise InputError(
+            f"the player speaks protocol version {hello.protocol}, "
+            f"and the center version {limits.PROTOCOL}: "
+            f"install copac {version('copac')}, which the center runs"
+        )
+    check_name(hello.name)
+    require(0 <= hello.noise < 0.5, "the noise rate is out of range")
+    require(hello.starts < 2**63, "the count of starts is out of range")
+
 
 class Roster:
-    def __init__(self, unfinished: Container[str]) -> None:
-        self._unfinished = unfinished  # jobs
+    def __init__(self, unfinished: Container[str], starts: Callable[[str], int]) -> None:
+        self._unfinished, self._starts = unfinished, starts
         self.connections: dict[str, Connection] = {}
         self.changed = asyncio.Event()
         self.listeners: dict[str, Callable[[str, pb.Frame], None]] = {}  # for each job's answers
@@ -47,6 +65,12 @@ class Roster:
             if connection.left is None
         }
 
+    def dismiss(self, job: str, sites: Iterable[str]) -> None:
+        """Tells sites that a job is over for them."""
+        for connection in map(self.connections.get, sites):
+            if connection and not connection.left:
+                connection.outbox.put_nowait([pb.Frame(job=job, dismiss=pb.Dismiss())])
+
     async def serve(self, link: Link) -> None:
         """Carries one player's stream until it ends."""
         frames = link.frames()
@@ -57,13 +81,16 @@ class Roster:
         self._check(first.hello)
         # Welcomed before it is listed, so that a job which starts with it never counts this.
         jobs = [job for job in first.hello.cursors if job in self._unfinished]
-        await link.send(pb.Frame(welcome=pb.Welcome(protocol=limits.PROTOCOL, jobs=jobs)))
+        starts = self._starts(first.hello.name)
+        welcome = pb.Welcome(protocol=limits.PROTOCOL, jobs=jobs, starts=starts)
+        await link.send(pb.Frame(welcome=welcome))
         connection = self._connect(first.hello)
         name = connection.hello.name
 
         async def read() -> None:
             async for frame in frames:
-                require(frame.HasField("answer"), "it sent something other than a reply")
+                replies = frame.WhichOneof("body") in ("answer", "consent")
+                require(replies, "it sent something other than a reply")
                 if listener := self.listeners.get(frame.job):
                     listener(name, frame)
 
@@ -85,14 +112,8 @@ class Roster:
             log.info("player left", extra={"site": name})
 
     def _check(self, hello: pb.Hello) -> None:
-        if hello.protocol != limits.PROTOCOL:
-            raise InputError(
-                f"the player speaks protocol version {hello.protocol}, "
-                f"and the center version {limits.PROTOCOL}: "
-                f"install copac {version('copac')}, which the center runs"
-            )
-        name = check_name(hello.name)
-        require(0 <= hello.noise < 0.5, "the noise rate is out of range")
+        check_hello(hello)
+        name = hello.name
         if (holder := self.connections.get(name)) and holder.left is None:
             if holder.duplicate_time is None:
                 log.warning("second player refused", extra={"site": name, "rows": hello.rows})

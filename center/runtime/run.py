@@ -3,18 +3,21 @@
 import asyncio
 import logging
 import time
-from collections.abc import Coroutine, Mapping
+from collections.abc import Coroutine, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
 from copac.center import registry
-from copac.center.runtime.blackboard import Blackboard
+from copac.center.runtime.blackboard import Blackboard, refused
 from copac.center.runtime.budget import Budget
+from copac.center.runtime.canvass import Canvass
 from copac.center.runtime.dispatcher import Dispatcher
 from copac.center.runtime.journal import Journal
 from copac.center.runtime.meter import traffic
 from copac.center.runtime.outcomes import uncertified
 from copac.center.runtime.report import add_traffic, note_changed_tables
+from copac.center.runtime.store import StoreError
 from copac.center.sites import Sites
 from copac.common import pb
 from copac.common.errors import CopacError, InputError
@@ -35,7 +38,7 @@ class Run:
         self._store, self._roster = center.store, center.roster
         self._journal = Journal(self._job, center.store)
         self._board: Blackboard | None = None
-        self._dispatcher: Dispatcher | None = None
+        self._canvass: Canvass | None = None  # until the job starts
         self._cancelled = self._ending = False
         self._final: pb.JobStatus | None = None
         self._times = center.store.times(self._job)
@@ -47,17 +50,23 @@ class Run:
     @property
     def engaged(self) -> set[str]:
         """The sites that this job keeps from other jobs."""
+        if self._canvass:
+            return set(self._canvass.starting)
         lost = self._board.lost if self._board else ()
         return set() if self._final else self.hellos.keys() - lost
 
-    def start_if_ready(self, present: Mapping[str, pb.Hello], busy: Mapping[str, str]) -> bool:
-        """Starts the job if its sites are connected and free, or it had them before a restart."""
-        if self.task or (not self.hellos and self._obstacle(present, busy)):
-            return False
-        names = self._request.names or present
-        self.hellos = self.hellos or {name: present[name] for name in sorted(names)}
-        self._launch(self._run_and_end())
-        return True
+    def start_if_ready(self, present: Mapping[str, pb.Hello], busy: Mapping[str, str]) -> None:
+        """Starts the job if its sites are free and consent, or it had them before a restart."""
+        if self.task:
+            return
+        try:
+            self.hellos = self.hellos or self._consenting(present, busy)
+        except CopacError as error:
+            self._launch(self._end("failed", str(error), isinstance(error, InputError)))
+        if self.hellos:
+            self._canvass = None
+            self._roster.listeners.pop(self._job, None)
+            self._launch(self._run_and_end())
 
     def drop_time(self, absent_since: float | None) -> float:
         """Returns when an absent site's grace runs out."""
@@ -94,6 +103,7 @@ class Run:
             estimate=self._board.estimate if self._board else "",
             participants=self.hellos,
             dropped=sorted(self._board.lost) if self._board else (),
+            unapproved=sorted(self._canvass.unapproved) if self._canvass else (),
         )
         status.MergeFrom(self._times)
         status.settings.ClearField("distances")
@@ -105,6 +115,28 @@ class Run:
         self.task = asyncio.create_task(work)
         self.task.add_done_callback(lambda _: self._roster.changed.set())
 
+    def _consenting(
+        self, present: Mapping[str, pb.Hello], busy: Mapping[str, str]
+    ) -> dict[str, pb.Hello]:
+        """Asks the sites, and returns them once all agree to start. Raises if one refuses."""
+        request, seconds = self._request, self._center.timeouts.step
+        if self._canvass is None:
+            start = registry.opening(settings_from_wire(request.settings))
+            self._canvass = Canvass(self._job, start, self._roster, self._fix_sites)
+        if self._canvass.refusals:
+            raise refused(self._canvass.refusals)
+        if late := self._canvass.overdue(seconds):
+            raise CopacError(f"{joined(late)} gave no reply within {seconds:g} s (--step-timeout)")
+        names = list(request.names or (present if len(present) >= request.sites else ()))
+        return self._canvass.advance(names, free=not self._obstacle(present, busy))
+
+    def _fix_sites(self, names: Sequence[str]) -> None:
+        """Turns `--sites K` into these sites, since an approval is of them and no others."""
+        if not self._request.names:
+            self._request.names[:], self._request.sites = names, 0
+            with suppress(StoreError):
+                self._store.change_job(self._request)
+
     def _obstacle(self, present: Mapping[str, pb.Hello], busy: Mapping[str, str]) -> str:
         """Says what keeps the job from starting, if anything does."""
         names, wanted = self._request.names, self._request.sites
@@ -112,13 +144,17 @@ class Run:
             return f"waiting for {joined(missing)} to connect"
         if len(present) < wanted:
             return f"waiting for players: {len(present)} of {wanted} are connected"
-        if taken := [name for name in names or present if name in busy]:
+        if taken := [name for name in names or present if busy.get(name, self._job) != self._job]:
             jobs = sorted({f"job {busy[name]}" for name in taken})
             return f"waiting for {joined(taken)} to finish {joined(jobs)}"
         return ""
 
     def _hold_up(self) -> str:
         present = self._roster.present()
+        if self._canvass and self._canvass.unapproved:
+            return f"waiting for approval at {joined(sorted(self._canvass.unapproved))}"
+        if self._canvass and self._canvass.starting and self._canvass.silent:
+            return f"waiting for {joined(sorted(self._canvass.silent))} to check the table"
         if not self.hellos:
             return self._obstacle(present, self._center.busy()) or "starting"
         absent = sorted(self.engaged - present.keys())
@@ -147,8 +183,8 @@ class Run:
             self._journal, self._times = Journal(job, store), store.times(job)
         self._resumed = time.time()
         log.info("job running", extra={"job": job, "sites": len(self.hellos)})
-        self._dispatcher = Dispatcher(job, self._roster, store, self._center.timeouts)
-        self._board = Blackboard(job, self._journal, self._dispatcher, Budget(settings.max_bytes))
+        dispatcher = Dispatcher(job, self._roster, store, self._center.timeouts)
+        self._board = Blackboard(job, self._journal, dispatcher, Budget(settings.max_bytes))
         self._center.meter[job] = self._journal.account
         try:
             report = await registry.run(Sites(self._board, dict.fromkeys(self.hellos, 1)), settings)
@@ -162,8 +198,9 @@ class Run:
         self, state: str, detail: str = "", bad_input: bool = False, report: pb.Report | None = None
     ) -> None:
         self._ending = True
-        if self._dispatcher and self._board:
-            self._dispatcher.dismiss(self._board.lost if report else self.hellos)
+        if self._canvass:
+            self._canvass.withdraw()
+        self._roster.dismiss(self._job, self._board.lost if report and self._board else self.hellos)
         self._journal.try_to_save()  # on a full disk, ending the job is what makes room
         status = self.status()
         status.state, status.detail, status.bad_input = state, detail, bad_input

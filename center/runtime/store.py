@@ -3,7 +3,7 @@
 import sqlite3
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +15,7 @@ from copac.center.runtime.migrations import MIGRATIONS
 from copac.common import pb
 from copac.common.protocol.envelope import erased, rows_in, without_rows
 from copac.common.storage.database import DamagedError, open_database
+from copac.common.storage.private import move
 
 FILE = "center.sqlite"
 FORMAT = 2
@@ -25,6 +26,7 @@ CREATE TABLE jobs (
 );
 -- Each site's hello in the last job that it finished. It outlives that job's pruning.
 CREATE TABLE latest_hellos (site TEXT PRIMARY KEY, hello BLOB) WITHOUT ROWID;
+CREATE TABLE site_starts (site TEXT PRIMARY KEY, starts INTEGER) WITHOUT ROWID;
 CREATE TABLE members (job TEXT, site TEXT, hello BLOB, PRIMARY KEY (job, site)) WITHOUT ROWID;
 CREATE TABLE entries (job TEXT, position INTEGER, entry BLOB, PRIMARY KEY (job, position));
 -- Replies, and posts that hold rows, stand whole here, and only until their job ends.
@@ -53,7 +55,7 @@ class Store:
         self.path = folder and folder / FILE
         try:
             # A power cut may lose the last steps, which a replay repeats: no need to sync each.
-            self._db = open_database(self.path, TABLES, FORMAT, "NORMAL", MIGRATIONS, owner)
+            self._db = open_database(self.path, TABLES, FORMAT, MIGRATIONS, owner)
             for request in self.unfinished():
                 self.members(request.job)
             self.latest()
@@ -74,7 +76,7 @@ class Store:
         partial.touch(mode=0o600)
         with closing(sqlite3.connect(partial)) as copy:
             self._db.backup(copy)
-        partial.replace(folder / FILE)
+        move(partial, folder / FILE)
 
     def prune(self, before: float) -> int:
         """Deletes the jobs that ended before a time, frees their space, and returns how many."""
@@ -95,15 +97,27 @@ class Store:
             query = "INSERT INTO jobs (id, request, submitted) VALUES (?, ?, ?)"
             self._db.execute(query, (request.job, request.SerializeToString(), time.time()))
 
+    def change_job(self, request: pb.SubmitRequest) -> None:
+        with self._db:
+            query = "UPDATE jobs SET request = ? WHERE id = ?"
+            self._db.execute(query, (request.SerializeToString(), request.job))
+
     def unfinished(self) -> list[pb.SubmitRequest]:
         query = "SELECT request FROM jobs WHERE status IS NULL ORDER BY rowid"
         return [pb.SubmitRequest.FromString(data) for (data,) in self._db.execute(query)]
 
-    def start_job(self, job: str, hellos: Iterable[pb.Hello]) -> None:
+    def start_job(self, job: str, hellos: Collection[pb.Hello]) -> None:
         with self._db:
             self._db.execute("UPDATE jobs SET started = ? WHERE id = ?", (time.time(), job))
             members = ((job, hello.name, hello.SerializeToString()) for hello in hellos)
             self._db.executemany("INSERT INTO members VALUES (?, ?, ?)", members)
+            starts = ((hello.name, hello.starts) for hello in hellos)
+            self._db.executemany("REPLACE INTO site_starts VALUES (?, ?)", starts)
+
+    def starts(self, site: str) -> int:
+        """Returns a site's count of starts in its last job, which shows if it has lost state."""
+        query = "SELECT coalesce(max(starts), 0) FROM site_starts WHERE site = ?"
+        return int(self._db.execute(query, (site,)).fetchone()[0])
 
     def times(self, job: str) -> pb.JobStatus:
         """Returns a status that holds only when the job was submitted and started."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from copac.common.errors import CopacError, InputError
-from copac.common.storage.private import private_folder
+from copac.common.storage.private import private_folder, sync_folder
 
 Migrations: TypeAlias = Mapping[int, Callable[[sqlite3.Connection], None]]
 """For each earlier version, what turns it into the next. It runs inside a transaction."""
@@ -15,22 +15,22 @@ Migrations: TypeAlias = Mapping[int, Callable[[sqlite3.Connection], None]]
 
 class DamagedError(InputError):
     def __init__(self, path: Path | None, fault: object) -> None:
-        super().__init__(
-            f"{path} is damaged, emptied or deleted ({fault}): restore a backup of its folder"
-        )
+        self.fault = f"{path} is damaged, emptied or deleted ({fault})"
+        super().__init__(f"{self.fault}: restore a backup of its folder")
 
 
 def open_database(
     path: Path | None,
     tables: str,
     version: int,
-    sync: str,
     migrations: Migrations | None = None,
     owner: bool = True,
+    durable: bool = False,
 ) -> sqlite3.Connection:
     """Opens, creates or migrates a database. With no path, it lives in memory.
 
     One process at a time is the `owner`. Others may open it meanwhile, but create nothing.
+    A `durable` one has each commit on the disk and in its one file, with no write-ahead log.
     """
     try:
         new = path is None or _prepare(path, owner)
@@ -43,12 +43,15 @@ def open_database(
                     BEGIN; {tables} PRAGMA user_version = {version}; COMMIT;"""
                 )
             found = _checked_version(database, path, {version, *(migrations or ())})
+            journal, sync = ("TRUNCATE", "FULL") if durable else ("WAL", "NORMAL")
             database.executescript(
-                f"""PRAGMA journal_mode = WAL; PRAGMA synchronous = {sync};
+                f"""PRAGMA journal_mode = {journal}; PRAGMA synchronous = {sync};
                 PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY;"""
             )
             if path and (owner or found != version):
                 _lock(database, path.with_suffix(".lock"))
+            if durable:  # its readers and writers take turns
+                database.execute("PRAGMA busy_timeout = 60000")
             for earlier in range(found, version):
                 with database:
                     database.execute("BEGIN")
@@ -82,6 +85,7 @@ def _prepare(path: Path, owner: bool) -> bool:
         raise InputError(f"there is no {path}")
     private_folder(path.parent)
     path.touch(mode=0o600)
+    sync_folder(path.parent)
     return True
 
 

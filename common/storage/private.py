@@ -11,7 +11,9 @@ from copac.common.system import UNIX
 def private_folder(path: Path) -> Path:
     """Creates a folder with mode 0700. A non-empty one, or another user's, keeps its mode."""
     try:
-        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not path.is_dir():
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            sync_folder(path.parent)
         if UNIX and path.stat().st_uid == os.geteuid() and not any(path.iterdir()):
             path.chmod(0o700)
     except OSError as error:
@@ -27,6 +29,23 @@ def write_private(path: Path, content: bytes) -> None:
             file.write(content)
             file.flush()
             os.fsync(handle)
-        Path(temporary).replace(path)
+        move(Path(temporary), path)
     finally:
         Path(temporary).unlink(missing_ok=True)
+
+
+def move(path: Path, target: Path) -> None:
+    """Renames a file, in a way that a power cut cannot undo."""
+    path.replace(target)
+    for folder in {path.parent, target.parent}:
+        sync_folder(folder)
+
+
+def sync_folder(folder: Path) -> None:
+    """Makes the names in a folder last, which syncing the files themselves does not."""
+    if UNIX:
+        handle = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(handle)
+        finally:
+            os.close(handle)

@@ -71,7 +71,7 @@ class CenterServicer:
     """Missing associated documentation comment in .proto file."""
 
     def Play(self, request_iterator, context):
-        """A player's one stream: Hello and Welcome, then batches down and answers up.
+        """A player's one stream: Hello and Welcome, then proposals and batches down, and their answers up.
         buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
         buf:lint:ignore RPC_REQUEST_STANDARD_NAME
         buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
@@ -81,7 +81,7 @@ class CenterServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Submit(self, request, context):
-        """Queues a job. It starts once its sites are connected and in no other job.
+        """Queues a job. It starts once its sites are connected, in no other job, and have consented.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

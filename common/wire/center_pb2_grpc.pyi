@@ -33,13 +33,13 @@ class CenterStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> CenterAsyncStub: ...
     Play: _grpc.StreamStreamMultiCallable[_play_pb2.Frame, _play_pb2.Frame]
-    """A player's one stream: Hello and Welcome, then batches down and answers up.
+    """A player's one stream: Hello and Welcome, then proposals and batches down, and their answers up.
     buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
     buf:lint:ignore RPC_REQUEST_STANDARD_NAME
     buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
     """
     Submit: _grpc.UnaryUnaryMultiCallable[_center_pb2.SubmitRequest, _center_pb2.SubmitResponse]
-    """Queues a job. It starts once its sites are connected and in no other job."""
+    """Queues a job. It starts once its sites are connected, in no other job, and have consented."""
     Status: _grpc.UnaryUnaryMultiCallable[_center_pb2.StatusRequest, _center_pb2.StatusResponse]
     Watch: _grpc.UnaryStreamMultiCallable[_center_pb2.WatchRequest, _center_pb2.WatchResponse]
     """Follows a job. The last message carries the report, if the job is done."""
@@ -51,13 +51,13 @@ class CenterStub:
 class CenterAsyncStub(CenterStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Play: _aio.StreamStreamMultiCallable[_play_pb2.Frame, _play_pb2.Frame]  # type: ignore[assignment]
-    """A player's one stream: Hello and Welcome, then batches down and answers up.
+    """A player's one stream: Hello and Welcome, then proposals and batches down, and their answers up.
     buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
     buf:lint:ignore RPC_REQUEST_STANDARD_NAME
     buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
     """
     Submit: _aio.UnaryUnaryMultiCallable[_center_pb2.SubmitRequest, _center_pb2.SubmitResponse]  # type: ignore[assignment]
-    """Queues a job. It starts once its sites are connected and in no other job."""
+    """Queues a job. It starts once its sites are connected, in no other job, and have consented."""
     Status: _aio.UnaryUnaryMultiCallable[_center_pb2.StatusRequest, _center_pb2.StatusResponse]  # type: ignore[assignment]
     Watch: _aio.UnaryStreamMultiCallable[_center_pb2.WatchRequest, _center_pb2.WatchResponse]  # type: ignore[assignment]
     """Follows a job. The last message carries the report, if the job is done."""
@@ -72,7 +72,7 @@ class CenterServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_play_pb2.Frame],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_play_pb2.Frame], _abc.AsyncIterator[_play_pb2.Frame]]:
-        """A player's one stream: Hello and Welcome, then batches down and answers up.
+        """A player's one stream: Hello and Welcome, then proposals and batches down, and their answers up.
         buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
         buf:lint:ignore RPC_REQUEST_STANDARD_NAME
         buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
@@ -84,7 +84,7 @@ class CenterServicer(metaclass=_abc_1.ABCMeta):
         request: _center_pb2.SubmitRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_center_pb2.SubmitResponse, _abc.Awaitable[_center_pb2.SubmitResponse]]:
-        """Queues a job. It starts once its sites are connected and in no other job."""
+        """Queues a job. It starts once its sites are connected, in no other job, and have consented."""
 
     @_abc_1.abstractmethod
     def Status(

@@ -279,6 +279,7 @@ class Hello(_message.Message):
     NOISE_FIELD_NUMBER: _builtins.int
     COLUMNS_FIELD_NUMBER: _builtins.int
     CURSORS_FIELD_NUMBER: _builtins.int
+    STARTS_FIELD_NUMBER: _builtins.int
     protocol: _builtins.int
     name: _builtins.str
     rows: _builtins.int
@@ -289,6 +290,8 @@ class Hello(_message.Message):
     share_with_everyone: _builtins.bool
     noise: _builtins.float
     columns: _builtins.int
+    starts: _builtins.int
+    """How often the site has been asked to start a job; 0 if it keeps no state on disk."""
     @_builtins.property
     def cursors(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """The jobs in hand, each with the position of the last batch that the player worked through."""
@@ -305,10 +308,11 @@ class Hello(_message.Message):
         noise: _builtins.float = ...,
         columns: _builtins.int = ...,
         cursors: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        starts: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_share_rows", b"_share_rows", "share_rows", b"share_rows"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_share_rows", b"_share_rows", "columns", b"columns", "cursors", b"cursors", "fingerprint", b"fingerprint", "name", b"name", "noise", b"noise", "protocol", b"protocol", "rows", b"rows", "share_rows", b"share_rows", "share_with_everyone", b"share_with_everyone"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_share_rows", b"_share_rows", "columns", b"columns", "cursors", b"cursors", "fingerprint", b"fingerprint", "name", b"name", "noise", b"noise", "protocol", b"protocol", "rows", b"rows", "share_rows", b"share_rows", "share_with_everyone", b"share_with_everyone", "starts", b"starts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__share_rows: _TypeAlias = _typing.Literal["share_rows"]  # noqa: Y015
     _WhichOneofArgType__share_rows: _TypeAlias = _typing.Literal["_share_rows", b"_share_rows"]  # noqa: Y015
@@ -324,7 +328,10 @@ class Welcome(_message.Message):
 
     PROTOCOL_FIELD_NUMBER: _builtins.int
     JOBS_FIELD_NUMBER: _builtins.int
+    STARTS_FIELD_NUMBER: _builtins.int
     protocol: _builtins.int
+    starts: _builtins.int
+    """The site's count in its last job here. A player whose own is lower has lost state."""
     @_builtins.property
     def jobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Those of the player's jobs that have not ended. It forgets the others."""
@@ -334,14 +341,77 @@ class Welcome(_message.Message):
         *,
         protocol: _builtins.int = ...,
         jobs: _abc.Iterable[_builtins.str] | None = ...,
+        starts: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["jobs", b"jobs", "protocol", b"protocol"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["jobs", b"jobs", "protocol", b"protocol", "starts", b"starts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Welcome: _TypeAlias = Welcome  # noqa: Y015
+
+@_typing.final
+class Proposal(_message.Message):
+    """The terms of a job that has not started. Nothing about the site's rows answers it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    START_FIELD_NUMBER: _builtins.int
+    SITES_FIELD_NUMBER: _builtins.int
+    STARTING_FIELD_NUMBER: _builtins.int
+    starting: _builtins.bool
+    """The job starts if every site agrees now, so each checks its table."""
+    @_builtins.property
+    def start(self) -> _setup_pb2.Start: ...
+    @_builtins.property
+    def sites(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        start: _setup_pb2.Start | None = ...,
+        sites: _abc.Iterable[_builtins.str] | None = ...,
+        starting: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["start", b"start"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["sites", b"sites", "start", b"start", "starting", b"starting"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Proposal: _TypeAlias = Proposal  # noqa: Y015
+
+@_typing.final
+class Consent(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WAITING_FIELD_NUMBER: _builtins.int
+    REFUSAL_FIELD_NUMBER: _builtins.int
+    HELLO_FIELD_NUMBER: _builtins.int
+    waiting: _builtins.bool
+    """Someone at the site has yet to decide. The center asks again."""
+    refusal: _builtins.str
+    """Why the site will not take part."""
+    @_builtins.property
+    def hello(self) -> Global___Hello:
+        """The site as it stands now, if it agrees to start."""
+
+    def __init__(
+        self,
+        *,
+        waiting: _builtins.bool = ...,
+        refusal: _builtins.str | None = ...,
+        hello: Global___Hello | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_refusal", b"_refusal", "hello", b"hello", "refusal", b"refusal"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_refusal", b"_refusal", "hello", b"hello", "refusal", b"refusal", "waiting", b"waiting"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__refusal: _TypeAlias = _typing.Literal["refusal"]  # noqa: Y015
+    _WhichOneofArgType__refusal: _TypeAlias = _typing.Literal["_refusal", b"_refusal"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__refusal) -> _WhichOneofReturnType__refusal | None: ...
+
+Global___Consent: _TypeAlias = Consent  # noqa: Y015
 
 @_typing.final
 class Batch(_message.Message):
@@ -476,8 +546,12 @@ class Frame(_message.Message):
     CHUNK_FIELD_NUMBER: _builtins.int
     ACK_FIELD_NUMBER: _builtins.int
     DISMISS_FIELD_NUMBER: _builtins.int
+    PROPOSAL_FIELD_NUMBER: _builtins.int
+    CONSENT_FIELD_NUMBER: _builtins.int
     position: _builtins.int
-    """The position on the blackboard of the post that a batch ends with, or that an answer is to."""
+    """The position on the blackboard of the post that a batch ends with, or that an answer is to.
+    A consent repeats the number that its proposal has here.
+    """
     job: _builtins.str
     @_builtins.property
     def hello(self) -> Global___Hello: ...
@@ -493,6 +567,10 @@ class Frame(_message.Message):
     def ack(self) -> Global___Ack: ...
     @_builtins.property
     def dismiss(self) -> Global___Dismiss: ...
+    @_builtins.property
+    def proposal(self) -> Global___Proposal: ...
+    @_builtins.property
+    def consent(self) -> Global___Consent: ...
     def __init__(
         self,
         *,
@@ -505,12 +583,14 @@ class Frame(_message.Message):
         chunk: Global___Chunk | None = ...,
         ack: Global___Ack | None = ...,
         dismiss: Global___Dismiss | None = ...,
+        proposal: Global___Proposal | None = ...,
+        consent: Global___Consent | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["ack", b"ack", "answer", b"answer", "batch", b"batch", "body", b"body", "chunk", b"chunk", "dismiss", b"dismiss", "hello", b"hello", "welcome", b"welcome"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["ack", b"ack", "answer", b"answer", "batch", b"batch", "body", b"body", "chunk", b"chunk", "consent", b"consent", "dismiss", b"dismiss", "hello", b"hello", "proposal", b"proposal", "welcome", b"welcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ack", b"ack", "answer", b"answer", "batch", b"batch", "body", b"body", "chunk", b"chunk", "dismiss", b"dismiss", "hello", b"hello", "job", b"job", "position", b"position", "welcome", b"welcome"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ack", b"ack", "answer", b"answer", "batch", b"batch", "body", b"body", "chunk", b"chunk", "consent", b"consent", "dismiss", b"dismiss", "hello", b"hello", "job", b"job", "position", b"position", "proposal", b"proposal", "welcome", b"welcome"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["hello", "welcome", "batch", "answer", "chunk", "ack", "dismiss"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["hello", "welcome", "batch", "answer", "chunk", "ack", "dismiss", "proposal", "consent"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 

@@ -85,6 +85,9 @@ def player(
     privacy_limit: Annotated[
         float, Option(metavar="N", help="What the table may spend in all, in standard jobs.")
     ] = 20,
+    approve: Annotated[
+        str, Option(metavar="HOW", help="auto, or manual: each job waits for `copac approve`.")
+    ] = "auto",
 ) -> None:
     """Run a site's player. It dials out, and writes its models to STATE/models.
 
@@ -97,7 +100,7 @@ def player(
     from copac.player.privacy.policy import Policy
 
     options = SiteOptions.parse({"label": label, **site})
-    policy = Policy(b"", privacy, privacy_epsilon, privacy_limit)
+    policy = Policy(b"", privacy, privacy_epsilon, privacy_limit, approve=approve)
     run_player(center, name, data, options, policy, state, certs, patience)
 
 
@@ -107,7 +110,9 @@ def prune(
         float, Option(metavar="DAYS", min=0, help="Delete the jobs that ended before then.")
     ],
 ) -> None:
-    """Delete old jobs from a center's state, with their reports. The center may be running.
+    """Delete old jobs: at the center their reports, at a site their models and audit logs.
+
+    The center or player may be running. What a site has spent stays spent.
 
     \b
     Example:

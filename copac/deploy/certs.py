@@ -27,7 +27,7 @@ from copac.common.errors import InputError
 from copac.common.net.address import HOST_NAME
 from copac.common.net.kit import AUTHORITY, CERTIFICATE, KEY, REQUEST, REVOKED, TOKEN, Identity
 from copac.common.settings import check_name
-from copac.common.storage.private import private_folder, write_private
+from copac.common.storage.private import move, private_folder, write_private
 
 PrivateKey: TypeAlias = ec.EllipticCurvePrivateKey
 PublicKey: TypeAlias = ec.EllipticCurvePublicKey
@@ -154,7 +154,7 @@ class Authority:
             if not paths:
                 raise InputError(f"this authority has issued no certificate to {name!r}")
             for path in paths:
-                path.replace(private_folder(self._home / "revoked") / path.name)
+                move(path, private_folder(self._home / "revoked") / path.name)
             if name == "operator":
                 (self._home / TOKEN).unlink(missing_ok=True)
             self._publish()

@@ -26,7 +26,7 @@ from copac.common.settings import SiteOptions
 from copac.common.storage.database import DamagedError, is_damage
 from copac.common.storage.private import private_folder, write_private
 from copac.deploy.logs import start_logging
-from copac.player.privacy.policy import Policy, load_secret
+from copac.player.privacy.policy import Policy
 
 if TYPE_CHECKING:
     from copac.center.runtime.dispatcher import Timeouts
@@ -102,13 +102,9 @@ def run_player(
     certs: Path | None,
     patience: float,
 ) -> None:
-    from copac.player.privacy.audit import AuditLog
     from copac.player.privacy.signer import Signer
     from copac.player.runtime.connection import stay_connected
-    from copac.player.runtime.player import Player
-    from copac.player.runtime.state import State
-    from copac.player.tables.dataset import load
-    from copac.player.tables.table_source import TableSource
+    from copac.player.runtime.deployed import CONNECTED, open_player
 
     credentials = _credentials(address, certs)
     site = credentials.kit.identity.name if credentials and name is None else name
@@ -121,23 +117,18 @@ def run_player(
         return credentials.kit if credentials else None
 
     def on_stream(connected: bool) -> None:
-        # For a supervisor's health check, as a player listens on no port.
         if connected:
-            (state / "connected").touch(0o600)
+            (state / CONNECTED).touch(0o600)
         else:
-            (state / "connected").unlink(missing_ok=True)
+            (state / CONNECTED).unlink(missing_ok=True)
 
     async def serve() -> None:
-        memory = State(private_folder(state))  # every change is committed, so it needs no closing
-        on_stream(False)
         worker = ThreadPoolExecutor(1)
-        table = await asyncio.wrap_future(worker.submit(load, data, options))
-        signer = Signer(lambda: credentials.kit) if credentials else None
-        terms = replace(policy, secret=load_secret(options.secret, state), signer=signer)
-        player = Player(
-            site, TableSource(site, table, options), options, memory, AuditLog(state), terms
+        terms = replace(policy, signer=Signer(lambda: credentials.kit) if credentials else None)
+        # Every change to its state is committed, so that needs no closing.
+        player = await asyncio.wrap_future(
+            worker.submit(open_player, site, data, options, terms, state)
         )
-        del table
         await stay_connected(
             player,
             lambda: dial(address, kit()),

@@ -10,6 +10,8 @@ from copac.center.runtime.store import FILE, Store
 from copac.common.errors import CopacError, InputError
 from copac.common.net.expiry import DAY
 from copac.common.storage.private import private_folder, write_private
+from copac.player.runtime import pruning, recovery
+from copac.player.runtime import state as site
 
 
 def prune(state: Path, days: float) -> int:
@@ -35,6 +37,22 @@ def _prune_center(state: Path, before: float) -> int:
         return store.prune(before)
 
 
+def _prune_site(folder: Path, before: float) -> int:
+    with visiting_site(folder) as state:
+        return pruning.prune(state, folder, before)
+
+
+@contextmanager
+def visiting_site(folder: Path) -> Iterator[site.State]:
+    """Opens a player's state, unless it has forgotten what has left the site."""
+    try:
+        with closing(site.State(folder, owner=False)) as state:
+            recovery.check_ledgers(state, folder)
+            yield state
+    except sqlite3.Error as error:
+        raise CopacError(f"cannot finish with {folder / site.FILE}: {error}") from error
+
+
 @contextmanager
 def _visiting(state: Path) -> Iterator[Store]:
     try:
@@ -44,5 +62,5 @@ def _visiting(state: Path) -> Iterator[Store]:
         raise CopacError(f"cannot finish with {state / FILE}: {error}") from error
 
 
-PRUNERS: dict[str, Callable[[Path, float], int]] = {FILE: _prune_center}
+PRUNERS: dict[str, Callable[[Path, float], int]] = {FILE: _prune_center, site.FILE: _prune_site}
 """For each kind of state folder, by the file that marks it: what deletes jobs before a time."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from google.protobuf.message import Message
 
@@ -11,6 +11,9 @@ from copac.common.settings import Settings, SiteOptions
 from copac.player.privacy.allowance import Allowance
 from copac.player.privacy.keystream import Chance
 from copac.player.tables.source import Source
+
+if TYPE_CHECKING:
+    from copac.common.models.file import ModelFile
 
 H = TypeVar("H", bound=Callable[[Any, Any], object])
 
@@ -29,6 +32,7 @@ class Context:
     allowance: Allowance
     earlier_jobs: int  # on the same table
     keep: Callable[[str], None]  # stores the job's model file
+    keep_shared: Callable[["ModelFile"], None]  # and the consortium's
     plan: pb.Plan
     chance: Callable[[], Chance | None]
 

@@ -10,7 +10,7 @@ from copac.common.settings import MODELS
 from copac.player.finish.estimate import estimate
 from copac.player.finish.outcome import certify, with_notes
 from copac.player.jobs.handlers import Context, handles
-from copac.player.jobs.site import Site
+from copac.player.jobs.site import OWN, Site
 from copac.player.privacy.releases import Names, SiteFigure
 
 
@@ -39,4 +39,7 @@ def finish(site: Site, post: pb.Finish) -> SiteFigure:
     schema.label.categories[:] = map(context.source.spell, site.schema.classes)
     proof = certificate(context.name, outcome, site.settings, context.options.noise)
     context.keep(ModelFile(Schema(schema), model, proof, site.dictionary).dumps())
+    if post.models and post.models[0] != OWN:
+        shared = site.model(post.models[0])
+        context.keep_shared(ModelFile(Schema(schema), shared, {}, site.dictionary))
     return SiteFigure(with_notes(site, outcome))

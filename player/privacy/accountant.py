@@ -41,7 +41,7 @@ class Accountant:
         self._limit = math.inf if policy.privacy_limit is None else policy.privacy_limit
         self.mu = levels.job_mu(settings)
         self.noised = self.mu < math.inf
-        self._cost = (self.mu / levels.STANDARD_MU) ** 2 if self.noised else 0.0
+        self._cost = job_cost(settings)
         self._shares = [0.0, 0.0]  # that the training and the steering rows have spent
         self._answers = 0
 
@@ -83,6 +83,12 @@ class Accountant:
         seal = keystream.derive(digest, masks)
         self._ledger.record(self._answers, seal[:16], digest[:16], costs, self._limit)
         self._answers += 1
+
+
+def job_cost(settings: Settings) -> float:
+    """The most that a job spends, in standard jobs. An exact one is outside the ledger."""
+    mu = levels.job_mu(settings)
+    return (mu / levels.STANDARD_MU) ** 2 if mu < math.inf else 0.0
 
 
 def over_limit(spent: float, limit: float) -> InputError:

@@ -4,8 +4,6 @@ import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from copac.common.arrays import Array
-from copac.common.errors import InputError
-from copac.common.phrases import counted
 
 
 def keyed(hashes: Array, key: bytes) -> bytes:
@@ -15,15 +13,10 @@ def keyed(hashes: Array, key: bytes) -> bytes:
     return np.sort(np.frombuffer(encrypted, "<u8")[::2]).tobytes()
 
 
-def check_distance(before: bytes, now: bytes, min_group: int) -> None:
-    """Raises if two tables differ in some subjects, but in fewer than `min_group`."""
+def nearly_equal(before: bytes, now: bytes, min_group: int) -> bool:
+    """Whether two tables differ in some subjects, but in fewer than `min_group`."""
     old, new = (np.frombuffer(hashes, "<u8") for hashes in (before, now))
     _, which = np.unique(np.concatenate([old, new]), return_inverse=True)
     gained = np.bincount(which, np.repeat([-1, 1], [len(old), len(new)]))
     changed = int(max(gained.clip(0).sum(), -gained.clip(max=0).sum()))
-    if len(old) and 0 < changed < min_group:
-        raise InputError(
-            f"since its last exact job, this site's table has changed in fewer than "
-            f"{counted(min_group, 'subject')}, whom a second one would give away: run it at "
-            "--privacy standard, or wait for more changes"
-        )
+    return bool(len(old)) and 0 < changed < min_group

@@ -5,7 +5,7 @@ import secrets
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from copac.common.errors import InputError
 from copac.common.settings import (
@@ -17,12 +17,22 @@ from copac.common.settings import (
     one_of,
     within,
 )
-from copac.common.storage.private import private_folder, write_private
+from copac.common.storage.private import private_folder, sync_folder, write_private
 
 if TYPE_CHECKING:
     from copac.player.privacy.signer import Signer
 
 SECRET_BYTES, LARGEST_SECRET = 32, 2**20
+
+ROWS, EVERYONE, LEVEL, LIMIT, NEAR_TABLE = "rows", "everyone", "level", "limit", "near table"
+GRANTS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
+    ROWS: ({}, {}),  # the approval itself says how many
+    EVERYONE: ({"share_with": "everyone"}, {}),
+    LEVEL: ({}, {"privacy": "exact", "privacy_epsilon": 100}),
+    LIMIT: ({}, {"privacy_limit": 1e9}),
+    NEAR_TABLE: ({}, {"near_tables": True}),
+}
+"""What each need beyond the standing policy changes, in a site's options and in its policy."""
 
 
 @dataclass(frozen=True)
@@ -32,9 +42,12 @@ class Policy:
     privacy_epsilon: float = PRIVACY_EPSILON  # the largest, under strict
     privacy_limit: float | None = 20  # in standard jobs; None keeps no account between jobs
     signer: "Signer | None" = None
+    approve: str = "auto"
+    near_tables: bool = False  # exact figures may leave a table that is nearly the last one's
 
     def __post_init__(self) -> None:
         one_of("--privacy", self.privacy, LEVELS)
+        one_of("--approve", self.approve, ("auto", "manual"))
         between("--privacy-epsilon", self.privacy_epsilon, 0, 1e9)
         within("--privacy-limit", self.privacy_limit, 0, 1e9)
 
@@ -45,6 +58,12 @@ class Policy:
         unneeded = settings.privacy == "exact" and options.secret is None
         secret = secrets.token_bytes(SECRET_BYTES) if unneeded else load_secret(options.secret)
         return Policy(secret, "exact", privacy_epsilon=100, privacy_limit=None)
+
+    def accepts(self, settings: Settings) -> bool:
+        with suppress(InputError):
+            self.check(settings)
+            return True
+        return False
 
     def check(self, settings: Settings) -> None:
         """Raises unless the site accepts the job's level."""
@@ -73,6 +92,7 @@ def load_secret(given: str | None, folder: Path | None = None) -> bytes:
             with suppress(FileExistsError):  # another process was first
                 path.hardlink_to(draft)
             draft.unlink()
+            sync_folder(path.parent)
     else:
         path = Path(given).expanduser()
     try:

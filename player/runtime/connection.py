@@ -9,7 +9,7 @@ from concurrent.futures import Executor
 
 import grpc
 
-from copac.common import pb
+from copac.common import limits, pb
 from copac.common.errors import CopacError, InputError, MalformedError, require
 from copac.common.net.link import Link
 from copac.common.net.tasks import until_first
@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 5.0
 RENEWAL_SECONDS = 1
+INBOX = 4 * limits.QUEUED_JOBS  # frames: each job can have two proposals and a dismissal waiting
 REFUSALS = (
     grpc.StatusCode.INVALID_ARGUMENT,
     grpc.StatusCode.FAILED_PRECONDITION,
@@ -92,8 +93,8 @@ async def play(
     worker: Executor | None = None,
     welcomed: Callable[[], None] = lambda: None,
 ) -> None:
-    """Answers batches until the stream ends."""
-    batches: asyncio.Queue[pb.Frame] = asyncio.Queue(64)
+    """Answers the center until the stream ends."""
+    inbox: asyncio.Queue[pb.Frame] = asyncio.Queue(INBOX)
 
     async def read() -> None:
         async for frame in link.frames():
@@ -103,18 +104,19 @@ async def play(
             elif frame.HasField("dismiss"):
                 player.dismiss(frame.job)
             else:
-                require(frame.HasField("batch"), "the center sent something other than posts")
-                await batches.put(frame)
+                expected = frame.WhichOneof("body") in ("batch", "proposal")
+                require(expected, "the center sent something other than posts")
+            await inbox.put(frame)
 
     async def work() -> None:
         await link.send(player.hello())
         loop = asyncio.get_running_loop()
         while True:
-            batch = await batches.get()
+            frame = await inbox.get()
             if worker:
-                reply = await loop.run_in_executor(worker, player.answer, batch)
+                reply = await loop.run_in_executor(worker, player.handle, frame)
             else:
-                reply = player.answer(batch)
+                reply = player.handle(frame)
             if reply is not None:
                 await link.send(reply)
 

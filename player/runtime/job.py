@@ -13,10 +13,12 @@ from copac.common.protocol.envelope import is_finite, unwrap
 from copac.player.jobs.handlers import HANDLERS, Context
 from copac.player.privacy.accountant import Accountant
 from copac.player.privacy.allowance import Allowance
+from copac.player.privacy.audit import safe_name
 from copac.player.privacy.gate import Gate, is_query
 from copac.player.privacy.keystream import derive
 from copac.player.privacy.masks import Masks
-from copac.player.privacy.near_tables import check_distance, keyed
+from copac.player.runtime import consent
+from copac.player.runtime.state import StateError
 
 if TYPE_CHECKING:
     from copac.player.runtime.player import Player
@@ -30,9 +32,11 @@ class SiteJob:
     def __init__(self, player: "Player", job: str) -> None:
         self._player, self._job = player, job
         self._states: dict[type, object] = {}
-        self.gate = Gate(
-            player.options, Masks(player.name, job, player.key, player.policy), player.audit
-        )
+        key = derive(player.key, "salted", player.state.begin(safe_name(job)))
+        self._request = request = player.approvals.get(job)
+        standing = player.options, player.policy
+        self._options, self._policy = request.grant(*standing) if request else standing
+        self.gate = Gate(self._options, Masks(player.name, job, key, self._policy), player.audit)
         self.cursor = 0  # the position of the last batch that it worked through
         self.ended = False
 
@@ -42,10 +46,14 @@ class SiteJob:
         self.gate.begin_batch()
         try:
             require(not self.ended, "a post came after the job's end")
+            if self._request:
+                consent.check_not_rejected(self._player.approvals.get(self._job))
             for post in frame.batch.posts:
                 self._handle(post)
             if ended := frame.batch.last:
                 log.info("job finished", extra=facts)
+        except StateError:
+            raise
         except CopacError as error:
             log.info("job refused", extra=facts | {"reason": error})
             self.gate.refuse(str(error), isinstance(error, InputError))
@@ -56,10 +64,13 @@ class SiteJob:
         self.cursor, self.ended = frame.position, ended
         if ended:
             self._states.clear()
+            self._player.state.end(safe_name(self._job))
 
     def _handle(self, envelope: pb.Post) -> None:
         require(is_finite(envelope), "a post holds a number that is not finite")
         post = unwrap(envelope)
+        if self._policy.approve == "manual":
+            consent.check_approved(self._request, post)
         if not self._states:
             if not isinstance(post, pb.Start):
                 raise MalformedError(f"a {type(post).__name__} post came out of turn")
@@ -80,17 +91,20 @@ class SiteJob:
     def _start(self, start: pb.Start) -> Context:
         require(re.fullmatch(limits.JOB_ID, self._job) and start.sites, "the job's terms are wrong")
         player, settings = self._player, settings_from_wire(start.settings)
-        player.policy.check(settings)
-        ledger = player.state.ledger(self._job, player.source.fingerprint)
-        allowance = Allowance(player.options.share_rows, ledger)
-        key = derive(player.key, "noise", player.source.fingerprint, start.SerializeToString())
-        self.gate.admit(
-            start.plan, settings, allowance, Accountant(key, settings, player.policy, ledger)
-        )
-        if settings.privacy == "exact" and player.policy.privacy_limit is not None:
-            subjects = keyed(player.source.subject_hashes(), derive(player.key, "subjects"))
-            check_distance(player.state.last_exact, subjects, player.options.min_group)
-            player.state.last_exact = subjects
-        keep = partial(player.state.keep, self._job)
-        terms = player.name, player.options, settings, start.sites, player.source, allowance
-        return Context(*terms, ledger.earlier_jobs, keep, start.plan, self.gate.chance)
+        options, policy, source, state = self._options, self._policy, player.source, player.state
+        policy.check(settings)
+        subjects = consent.exact_subjects(player, settings)
+        if not policy.near_tables and (fault := consent.near_table(player, subjects)):
+            raise InputError(
+                f"{fault}: run it at --privacy standard, wait for more changes, or have the site "
+                "approve it under --approve manual"
+            )
+        ledger = state.ledger(self._job, source.fingerprint)
+        allowance = Allowance(options.share_rows, ledger)
+        key = derive(player.key, "noise", source.fingerprint, start.SerializeToString())
+        self.gate.admit(start.plan, settings, allowance, Accountant(key, settings, policy, ledger))
+        if subjects:
+            state.note(last_exact=subjects)
+        keep = partial(state.keep, self._job), partial(state.keep_shared, self._job)
+        terms = player.name, options, settings, start.sites, source, allowance
+        return Context(*terms, ledger.earlier_jobs, *keep, start.plan, self.gate.chance)

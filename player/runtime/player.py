@@ -1,20 +1,30 @@
 """A player: batches of posts in, replies out, whatever carries them."""
 
+import logging
 import secrets
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from copac.common import limits, pb
+from copac.common.errors import CopacError
 from copac.common.settings import SiteOptions, check_name
 from copac.player.privacy.gate import Audit
 from copac.player.privacy.keystream import derive
 from copac.player.privacy.policy import SECRET_BYTES, Policy
+from copac.player.runtime import consent
+from copac.player.runtime.approvals import Approvals
 from copac.player.runtime.job import SiteJob
-from copac.player.runtime.state import State
+from copac.player.runtime.recovery import check_starts
+from copac.player.runtime.state import State, StateError
 from copac.player.tables.source import Source
+
+log = logging.getLogger(__name__)
 
 
 class Player:
-    """`answer` may run on another thread than the rest."""
+    """`handle` may run on another thread than the rest, and alone writes the state.
+
+    `current` returns the site's table as it is now, where that can change between jobs.
+    """
 
     def __init__(
         self,
@@ -24,16 +34,18 @@ class Player:
         state: State,
         audit: Audit | None = None,
         policy: Policy | None = None,
+        current: Callable[[], Source] | None = None,
     ) -> None:
         self.name = check_name(name)
         self.source, self.options, self.state, self.audit = source, options, state, audit
         self.policy = policy or Policy(secrets.token_bytes(SECRET_BYTES))
         self.key = derive(self.policy.secret, "site", name)
+        self.approvals, self._current = Approvals(state), current
         self.jobs: dict[str, SiteJob] = {}
         self.dismissed: set[str] = set()  # the jobs in which the center wants no more replies
 
     def hello(self) -> pb.Frame:
-        options = self.options
+        options, cursors = self.options, dict.fromkeys(self.state.unfinished(), 0)
         hello = pb.Hello(
             protocol=limits.PROTOCOL,
             name=self.name,
@@ -43,7 +55,8 @@ class Player:
             share_rows=options.share_rows,
             share_with_everyone=options.share_with == "everyone",
             noise=options.noise,
-            cursors={name: job.cursor for name, job in self.jobs.copy().items()},
+            cursors=cursors | {name: job.cursor for name, job in self.jobs.copy().items()},
+            starts=self.state.totals.starts if self.state.folder else 0,
         )
         return pb.Frame(hello=hello)
 
@@ -56,6 +69,36 @@ class Player:
     def dismiss(self, job: str) -> None:
         self.dismissed.add(job)
         self.jobs.pop(job, None)
+
+    def handle(self, frame: pb.Frame) -> pb.Frame | None:
+        """Acts on a frame from the center, and returns the frame that answers it, if any."""
+        if frame.HasField("welcome"):
+            check_starts(self.state, frame.welcome.starts)
+            self.state.end(*self.state.unfinished() - set(frame.welcome.jobs))
+        elif frame.HasField("dismiss"):
+            self.state.end(frame.job)
+        elif frame.HasField("proposal"):
+            reply = self.consider(frame.job, frame.proposal)
+            return pb.Frame(job=frame.job, position=frame.position, consent=reply)
+        else:
+            return self.answer(frame)
+        return None
+
+    def consider(self, job: str, proposal: pb.Proposal) -> pb.Consent:
+        """Says whether the site would take part in a job. If it is starting, checks the table."""
+        try:
+            if proposal.starting:
+                self.state.count_start()
+                self.source = self._current() if self._current else self.source
+                self.jobs.pop(job, None)  # a center that was restored may start a job again
+            if consent.must_wait(self, job, proposal):
+                return pb.Consent(waiting=True)
+        except StateError:
+            raise
+        except CopacError as error:
+            log.info("job refused", extra={"site": self.name, "job": job, "reason": error})
+            return pb.Consent(refusal=str(error))
+        return pb.Consent(hello=self.hello().hello if proposal.starting else None)
 
     def answer(self, frame: pb.Frame) -> pb.Frame | None:
         """Answers a batch. One that comes twice is worked through once."""

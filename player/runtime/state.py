@@ -1,128 +1,168 @@
 """What a player keeps across jobs and restarts: its ledgers of rows and privacy, and its models."""
 
-from dataclasses import dataclass
+import secrets
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from sqlite3 import Connection
+from typing import Any
 
-from copac.common.errors import InputError, require
-from copac.common.storage.database import open_database
+from copac.common.errors import CopacError, InputError
+from copac.common.models.file import ModelFile
+from copac.common.storage.database import DamagedError, is_damage, open_database
 from copac.common.storage.private import private_folder, write_private
-from copac.player.privacy.accountant import over_limit
+from copac.player.privacy.audit import Totals
+from copac.player.runtime.ledger import JobLedger
 
-FORMAT = 2
-ROW_TABLES = """
+FILE, FORMAT = "player.sqlite", 2
+FIRST_TABLES = """
 CREATE TABLE jobs (number INTEGER PRIMARY KEY, id TEXT, fingerprint BLOB, UNIQUE (id, fingerprint));
 CREATE TABLE released (
     fingerprint BLOB, place INTEGER, job INTEGER, PRIMARY KEY (fingerprint, place)
 ) WITHOUT ROWID;
 """
-PRIVACY_TABLES = """
-CREATE TABLE spent (job TEXT PRIMARY KEY, training REAL, steering REAL);
+SECOND_TABLES = """
+CREATE TABLE totals (serial INTEGER, starts INTEGER, rows INTEGER, spent REAL);
+INSERT INTO totals SELECT 0, 0, count(*), 0 FROM released;
+CREATE TABLE accounts (
+    job TEXT PRIMARY KEY, salt BLOB, training REAL DEFAULT 0, steering REAL DEFAULT 0, ended REAL
+);
 CREATE TABLE answers (
     job TEXT, number INTEGER, seal BLOB, digest BLOB, PRIMARY KEY (job, number)
 ) WITHOUT ROWID;
 CREATE INDEX answers_by_digest ON answers (digest);
-CREATE TABLE last_exact (subjects BLOB);
+CREATE TABLE proposals (
+    job TEXT PRIMARY KEY, terms BLOB, needs TEXT, received REAL, shown TEXT, granted TEXT,
+    share_rows TEXT, rejection TEXT, decided REAL, ended REAL
+);
+CREATE TABLE pruned (fingerprint BLOB PRIMARY KEY, jobs INTEGER) WITHOUT ROWID;
+CREATE TABLE facts (name TEXT PRIMARY KEY, value);
 """
 
 
-def add_privacy_tables(database: Connection) -> None:
-    for statement in PRIVACY_TABLES.split(";"):
+class StateError(CopacError):
+    """The ledgers cannot be kept, so the player stops."""
+
+
+class UntrustedStateError(StateError, InputError):
+    """The state may have forgotten what has left the site."""
+
+    def __init__(self, folder: Path | None, fault: str) -> None:
+        super().__init__(
+            f"{fault}. Nothing leaves this site until someone puts that right, or answers for it "
+            f"with `copac recover --state {folder}`"
+        )
+
+
+def add_second_tables(database: sqlite3.Connection) -> None:
+    for statement in SECOND_TABLES.split(";"):
         database.execute(statement)
 
 
 class State:
-    """With no folder, it lasts as long as the process."""
+    """With no folder, it lasts as long as the process. Only its `owner` changes the ledgers."""
 
-    def __init__(self, folder: Path | None = None) -> None:
-        self._folder = folder
-        path, tables = folder and folder / "player.sqlite", ROW_TABLES + PRIVACY_TABLES
-        self._db = open_database(path, tables, FORMAT, "FULL", {1: add_privacy_tables})
+    def __init__(self, folder: Path | None = None, owner: bool = True) -> None:
+        self.folder, self.path = folder, folder and folder / FILE
+        tables, migrations = FIRST_TABLES + SECOND_TABLES, {1: add_second_tables}
+        try:
+            self.db = open_database(self.path, tables, FORMAT, migrations, owner, durable=True)
+        except DamagedError as error:
+            raise UntrustedStateError(folder, error.fault) from error
+        self.totals = self._read_totals()
         self.latest_model: str | None = None
 
-    def ledger(self, job: str, fingerprint: bytes) -> "JobLedger":
+    @contextmanager
+    def writing(self) -> Iterator[sqlite3.Connection]:
+        """A transaction, which fails if the file is not as the last one left it."""
+        advance = "UPDATE totals SET serial = serial + 1 WHERE serial = ?"
+        lost = f"{self.path} was damaged, replaced or deleted while the player ran"
+        try:
+            with self.db:
+                if not self.db.execute(advance, (self.totals.serial,)).rowcount:
+                    raise UntrustedStateError(self.folder, lost)
+                yield self.db
+                totals = self._read_totals()
+        except sqlite3.Error as error:
+            # An emptied file has no such table.
+            gone = sqlite3.SQLITE_READONLY_DBMOVED, sqlite3.SQLITE_ERROR
+            if is_damage(error) or getattr(error, "sqlite_errorcode", None) in gone:
+                raise UntrustedStateError(self.folder, lost) from error
+            raise StateError(f"cannot write {self.path}: {error}") from error
+        self.totals = totals
+
+    def count_start(self) -> None:
+        """Counts a job that is about to start, and checks that the file is still whole."""
+        self.db.execute("PRAGMA shrink_memory")  # so that it reads the file, and not its cache
+        with self.writing() as db:
+            db.execute("UPDATE totals SET starts = starts + 1")
+            if db.execute("PRAGMA main.quick_check(1)").fetchone() != ("ok",):
+                raise UntrustedStateError(self.folder, f"{self.path} fails SQLite's check")
+
+    def refresh(self) -> None:
+        """Takes up what the owner has written since this was opened."""
+        self.totals = self._read_totals()
+
+    def fact(self, name: str) -> Any:
+        row = self.db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
+        return row[0] if row else None
+
+    def note(self, **facts: bytes | float | None) -> None:
+        with self.writing() as db:
+            db.executemany("REPLACE INTO facts VALUES (?, ?)", facts.items())
+
+    def begin(self, job: str) -> bytes:
+        """Opens a job's account, and returns the salt of its masks.
+
+        The salt lasts just as long as the record of the job's answers. So a job that comes back
+        after that is pruned or lost gets new masks, and none can cover two answers.
+        """
+        fresh = secrets.token_bytes(16) if self.folder else b""  # memory is never pruned
+        with self.writing() as db:
+            query = """INSERT INTO accounts (job, salt) VALUES (?, ?)
+                ON CONFLICT DO UPDATE SET ended = NULL RETURNING salt"""
+            ((salt,),) = db.execute(query, (job, fresh)).fetchall()
+        return bytes(salt)
+
+    def end(self, *jobs: str) -> None:
+        """Marks jobs as over, so that they no longer wait for approval and can be pruned."""
+        with self.writing() as db:
+            for table in ("accounts", "proposals"):
+                query = f"UPDATE {table} SET ended = ? WHERE job = ? AND ended IS NULL"
+                db.executemany(query, ((time.time(), job) for job in jobs))
+
+    def endings(self) -> dict[str, float | None]:
+        """Returns when each job ended, or None if it has not."""
+        query = """SELECT job, CASE WHEN count(ended) = count(*) THEN max(ended) END FROM (
+            SELECT job, ended FROM accounts UNION ALL SELECT job, ended FROM proposals
+        ) GROUP BY job"""
+        return dict(self.db.execute(query).fetchall())
+
+    def unfinished(self) -> set[str]:
+        return {job for job, ended in self.endings().items() if ended is None}
+
+    def ledger(self, job: str, fingerprint: bytes) -> JobLedger:
         key, query = (job, fingerprint), "SELECT number FROM jobs WHERE id = ? AND fingerprint = ?"
-        with self._db:
-            self._db.execute("INSERT OR IGNORE INTO jobs (id, fingerprint) VALUES (?, ?)", key)
-        (number,) = self._db.execute(query, key).fetchone()
-        return JobLedger(self._db, number, fingerprint, job)
-
-    @property
-    def last_exact(self) -> bytes:
-        """The keyed hashes of the subjects behind the last exact job."""
-        return bytes((self._db.execute("SELECT * FROM last_exact").fetchone() or [b""])[0])
-
-    @last_exact.setter
-    def last_exact(self, subjects: bytes) -> None:
-        with self._db:
-            self._db.execute("REPLACE INTO last_exact (rowid, subjects) VALUES (1, ?)", (subjects,))
+        with self.writing() as db:
+            db.execute("INSERT OR IGNORE INTO jobs (id, fingerprint) VALUES (?, ?)", key)
+            (number,) = db.execute(query, key).fetchone()
+        return JobLedger(self, number, fingerprint, job)
 
     def keep(self, job: str, model: str) -> None:
         self.latest_model = model
-        if self._folder:
-            private_folder(self._folder / "models")
-            write_private(self._folder / "models" / f"{job}.json", model.encode())
+        if self.folder:
+            write_private(private_folder(self.folder / "models") / f"{job}.json", model.encode())
+
+    def keep_shared(self, job: str, model: ModelFile) -> None:
+        """Stores the consortium's model: as this job's, and as the latest."""
+        if self.folder:
+            content = model.dumps().encode()
+            write_private(private_folder(self.folder / "shared") / f"{job}.json", content)
+            write_private(self.folder / "shared.json", content)
 
     def close(self) -> None:
-        self._db.close()
+        self.db.close()
 
-
-@dataclass(frozen=True)
-class JobLedger:
-    """A row is a place in a table. A changed table's rows all count as new ones."""
-
-    db: Connection
-    job: int
-    fingerprint: bytes
-    name: str
-
-    @property
-    def earlier_jobs(self) -> int:
-        query = "SELECT count(*) FROM jobs WHERE number < ? AND fingerprint = ?"
-        return int(self.db.execute(query, (self.job, self.fingerprint)).fetchone()[0])
-
-    def before(self) -> tuple[set[int], int]:
-        query = "SELECT place, fingerprint = ? FROM released WHERE job != ?"
-        rows = self.db.execute(query, (self.fingerprint, self.job)).fetchall()
-        return {place for place, here in rows if here}, len(rows)
-
-    def release(self, rows: list[int], allowance: int | None) -> None:
-        with self.db:
-            added = self.db.executemany(
-                "INSERT OR IGNORE INTO released VALUES (?, ?, ?)",
-                ((self.fingerprint, place, self.job) for place in rows),
-            ).rowcount
-            # Only a center that reuses a job's id for other questions can get this far.
-            if added > 0 and allowance is not None:
-                (total,) = self.db.execute("SELECT count(*) FROM released").fetchone()
-                if total > allowance:
-                    raise InputError(f"this site's allowance of {allowance} rows is spent")
-
-    def spent(self) -> float:
-        """A subject is among a job's training rows or its steering rows, so the larger counts."""
-        return float(
-            self.db.execute("SELECT total(max(training, steering)) FROM spent").fetchone()[0]
-        )
-
-    def knows(self, digest: bytes) -> bool:
-        return bool(self.db.execute("SELECT 1 FROM answers WHERE digest = ?", (digest,)).fetchone())
-
-    def record(
-        self, number: int, seal: bytes, digest: bytes, costs: tuple[float, float], limit: float
-    ) -> None:
-        query = "SELECT seal FROM answers WHERE job = ? AND number = ?"
-        if sealed := self.db.execute(query, (self.name, number)).fetchone():
-            require(sealed[0] == seal, "this job has had another question in this one's place")
-            return
-        with self.db:
-            if any(costs) and not self.knows(digest):
-                self.db.execute(
-                    "INSERT INTO spent VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE "
-                    "SET training = training + ?2, steering = steering + ?3",
-                    (self.name, *costs),
-                )
-                if (spent := self.spent()) > limit + 1e-6:
-                    raise over_limit(spent - max(costs), limit)
-            self.db.execute(
-                "INSERT INTO answers VALUES (?, ?, ?, ?)", (self.name, number, seal, digest)
-            )
+    def _read_totals(self) -> Totals:
+        return Totals(*self.db.execute("SELECT * FROM totals").fetchone())

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from copac.center.runtime import migrations
-from copac.center.runtime.roster import Roster
+from copac.center.runtime.roster import check_hello
 from copac.center.runtime.store import FORMAT, Store
 from copac.common import pb
 from copac.common.errors import InputError
@@ -93,7 +93,7 @@ def test_an_interrupted_upgrade_changes_nothing(state, monkeypatch):
 
 def test_an_old_player_is_told_which_release_to_install():
     with pytest.raises(InputError, match=f"version 1, .* install copac {version('copac')}"):
-        Roster({})._check(pb.Hello(protocol=1, name="north"))
+        check_hello(pb.Hello(protocol=1, name="north"))
 
 
 def test_pruning_deletes_only_old_ended_jobs_and_gives_the_space_back(state):

@@ -59,8 +59,9 @@ def site_with(certificate, steering=None, sites=4, noise=0.0, doubt=None, spent=
     splits = Splits(*(part if isinstance(part, Split) else Split(part) for part in parts), doubt)
     source = SimpleNamespace(open=lambda *_: splits, spell=str, rows=1, kept=[])
     terms = "s", SiteOptions(noise=noise), Settings(**job), sites
+    keep = source.kept.append, lambda shared: None
     context = Context(
-        *terms, source, SimpleNamespace(spent=spent), 0, source.kept.append, pb.Plan(), lambda: None
+        *terms, source, SimpleNamespace(spent=spent), 0, *keep, pb.Plan(), lambda: None
     )
     return Site(context, SCHEMA, "auto")
 

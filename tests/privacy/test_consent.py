@@ -115,7 +115,9 @@ def test_a_sample_that_is_ready_too_late_stays_at_the_site(ending, monkeypatch):
             if ending != "dropped":
                 await running.center.cancel(job)
             if ending == "cancelled twice":
-                await running.reach(second := running.submit(1, **POOLED), 2)
+                second = running.submit(1, **POOLED)
+                while "to check the table" not in running.center.job_status(second).detail:
+                    await asyncio.sleep(0)
                 await running.center.cancel(second)
             report = await running.finish(running.submit(1, strategy="local", model="stump"))
             playing.cancel()

@@ -1,0 +1,26 @@
+from contextlib import ExitStack, closing
+
+import pytest
+
+from copac.common.settings import SiteOptions
+from copac.player.privacy.policy import Policy
+from copac.player.runtime.deployed import open_player
+from tests import harness
+
+
+@pytest.fixture
+def north(tmp_path):
+    """`north(**options)` starts, or restarts, a deployed player in this process."""
+    with ExitStack() as running:
+
+        def start(share_rows=0, secret=None, **policy):
+            running.close()
+            options = SiteOptions(share_rows=share_rows, secret=secret)
+            player = open_player("north", start.table, options, Policy(b"", **policy), start.folder)
+            running.enter_context(closing(player.state))
+            return player
+
+        start.table, start.folder = tmp_path / "north.csv", tmp_path / "north"
+        start.stop = running.close
+        harness.table(0).to_csv(start.table, index=False)
+        yield start
