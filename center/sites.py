@@ -150,7 +150,7 @@ class Sites(Mapping[str, float]):
         self._held.aggregation.convene(
             self, {site: float(np.float32(self[site] / top)) for site in self}
         )
-        noise = self.noise(bound, share)
+        noise = 0 if QUERIES[type(query).__name__].closing else self.noise(bound, share)
         step = noise / math.sqrt(count) / 2 if noise else step
         grid = fixed_point.grid_for((bound * rows + HEADROOM * noise) / top, count, step / top)
         grid.serial = self._held.aggregation.next_serial()

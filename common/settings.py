@@ -53,6 +53,7 @@ class Settings:
     privacy_epsilon: float | None = None
     label: str | None = None  # unset, each site's own
     positive: str | None = None
+    sensitivity: float | None = None
     by: str | None = None
     time: str | None = None
     family: str | None = None
@@ -75,6 +76,7 @@ class Settings:
         one_of("--privacy", self.privacy or LEVELS[0], LEVELS)
         between("--privacy-epsilon", self.privacy_epsilon, 0.01, 100)
         between("--epsilon", self.epsilon, 0, 1, " (for 10%, give 0.1)")
+        between("--sensitivity", self.sensitivity, 0, 1, " (for 80%, give 0.8)")
         between("--delta", self.delta, 0, 1)
         between("--step-size", self.step_size, 0, math.inf)
         within("--radius", self.radius, 0, 1e300)
@@ -90,7 +92,7 @@ KIND_OPTIONS = {
     "describe": ("by", "time", "positive"),
     "regression": ("family", "time", "exposure", "columns", "site_intercepts", "positive"),
 }
-NOT_FOR_TRAINING = ("by", "time", "family", "exposure", "columns", "site_intercepts", "positive")
+NOT_FOR_TRAINING = ("by", "time", "family", "exposure", "columns", "site_intercepts")
 
 
 def options_of(kind: str) -> list[str]:

@@ -44,6 +44,43 @@ class Predictor:
         parts = [self.file.model.proba(rows) for rows in self.blocks(table, **options)]
         return np.concatenate(parts)[:, self.order]
 
+    def flag(self, table: Any, **options: Any) -> Array:
+        """1 for each row whose risk reaches the threshold that `--sensitivity` set, and else 0."""
+        return self._guaranteed(table, "flag", options)[:, 0]
+
+    def predict_interval(self, table: Any, **options: Any) -> Floats:
+        """For a quantity, each row's `low` and `high`, which cover 90% of new rows."""
+        return self._guaranteed(table, "low", options)
+
+    def _guaranteed(self, table: Any, name: str, options: dict[str, Any]) -> Array:
+        if name not in self.guaranteed:
+            raise InputError(self.lacking or f"this model's certificate gives no `{name}`")
+        return np.concatenate([*map(self.guarantees, self.blocks(table, **options))])
+
+    @property
+    def guaranteed(self) -> list[str]:
+        """The names of the columns that `guarantees` gives."""
+        if self.certificate.get("threshold") is not None:
+            return ["flag"]
+        return [] if self.certificate.get("margin") is None else ["low", "high"]
+
+    @property
+    def lacking(self) -> str | None:
+        """Why a site's model has no such column, if its job was to give one."""
+        proof, classes = self.certificate, self.file.schema.classes
+        if self.guaranteed or not (proof.get("sensitivity") if classes else "margin" in proof):
+            return None
+        return f"the model has no {'`flag`' if classes else '`low` and `high`'}: {proof['reason']}"
+
+    def guarantees(self, rows: Rows) -> Array:
+        proof, model = self.certificate, self.file.model
+        if "flag" in self.guaranteed:
+            risks = model.proba(rows)[:, [self.file.schema.classes.index(proof["positive"])]]
+            return np.asarray(risks >= proof["threshold"], int)
+        if self.guaranteed:
+            return np.asarray(model.predict(rows)[:, None] + proof["margin"] * np.array([-1, 1]))
+        return np.empty((len(rows), 0))
+
     def score(self, table: Any, y: Any, sample_weight: Any = None) -> float:
         """Returns the accuracy on a table with these labels; in regression, R²."""
         found, y = self.predict(table), np.ravel(y)

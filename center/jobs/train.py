@@ -5,6 +5,8 @@ from collections.abc import Mapping
 
 from copac.center.job import BudgetSpentError, Job, Member
 from copac.center.jobs.agreement import agree, check_offer
+from copac.center.jobs.closing import PLAN as CLOSING
+from copac.center.jobs.closing import Closing, event_class
 from copac.center.jobs.cost import paper_cost
 from copac.center.registry import KINDS, LEARNERS, STRATEGIES, training_plan
 from copac.center.sites import OWN, SiteLostError, Sites
@@ -14,35 +16,45 @@ from copac.common.errors import InputError
 from copac.common.losses import LOSSES
 from copac.common.models.file import ModelFile
 from copac.common.phrases import joined
-from copac.common.protocol.plan import sends_rows
+from copac.common.protocol.plan import plan, sends_rows
 from copac.common.settings import Settings, one_of
 
-OUTCOME_BYTES, CLASS_BYTES = 800, 24  # the most that a site's last exchange takes
+OUTCOME_BYTES = 800  # the most that it takes to finish at a site
 NAMING_SHARE = 0.12  # of a strict job's privacy budget, to find the common categories
 
 
 class Train:
     def plan(self, settings: Settings) -> pb.Plan:
         check_method(settings)
-        plan = training_plan(settings)
-        if settings.fit_at == "players" and not sends_rows(plan):
+        queries = plan(training_plan(settings), CLOSING)
+        if settings.fit_at == "players" and not sends_rows(queries):
             raise InputError("--fit-at players needs a learner that sends rows, such as adaboost")
-        return plan
+        return queries
 
     async def run(self, sites: Sites, settings: Settings) -> pb.Report:
         job = await set_up(sites, settings)
+        positive = event_class(job.schema, settings, job.schema.wire.shares)
+        if settings.sensitivity and positive is None:
+            raise InputError("with more than two classes, --sensitivity needs --positive CLASS")
+        # Simulated sites know their true errors, and their bytes are what is being studied.
+        simulated = all(member.offer.endless for member in job.members.values())
+        closing = Closing(sites, job.schema, positive, overall=not simulated)
         if settings.constants == "paper":
             job.board.estimate = paper_cost(job)
             job.note(job.board.estimate)
         await run_strategy(job)
         if job.truncated:
             job.note(f"Learning stopped early to stay within --max-bytes {settings.max_bytes}.")
-        job.board.close()
+        job.board.withdraw()
         if job.board.round == 0:
             job.board.next_round()
         for finish in job.finish.values():
-            finish.budget_spent = job.truncated
-        return report(job, await sites.each(job.finish, pb.Outcome))
+            finish.MergeFrom(pb.Finish(budget_spent=job.truncated, positive=positive))
+        with job.budget.prepaid():
+            result = report(job, await sites.each(job.finish, pb.Outcome))
+            sites.tell(pb.HoldOut())
+        await closing.run(result)
+        return result
 
 
 KINDS["train"] = Train()
@@ -62,7 +74,6 @@ async def set_up(sites: Sites, settings: Settings) -> Job:
     if noisy and len(schema.classes) != 2:
         found = f"{len(schema.classes)} classes" if schema.classes else "none"
         raise InputError(f"--noise at {joined(noisy)} needs a label with two classes, not {found}")
-    budget.spend(len(sites) * sum(CLASS_BYTES + len(name.encode()) for name in schema.classes))
     method = STRATEGIES[settings.strategy]
     model = method.auto if settings.model == "auto" else settings.model
     sites.tell(pb.Agree(schema=schema.wire, model=model))
@@ -96,6 +107,7 @@ def report(job: Job, outcomes: Mapping[str, pb.Outcome]) -> pb.Report:
         classes=job.schema.classes,
         distances=job.distances,
         notes=job.notes,
+        cut_short=job.truncated,
         shared_model=shared_model(job),
         rounds=[pb.RoundReport(round=n, traffic=pb.Traffic()) for n in range(job.board.round + 1)],
     )
@@ -143,6 +155,8 @@ def check_method(settings: Settings) -> None:
             raise InputError(f"{task} fits no single tree: use --model auto, trees or linear")
         if settings.epsilon is not None:
             raise InputError(f"{task} gives estimates, not certificates: drop --epsilon")
+        if settings.sensitivity is not None or settings.positive is not None:
+            raise InputError(f"{task} has no events: drop --sensitivity and --positive")
     if settings.constants == "paper" and settings.epsilon is None:
         raise InputError("--constants paper sizes its samples by ε: add --epsilon")
     if settings.strategy.startswith("all-for-"):

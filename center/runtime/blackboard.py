@@ -64,7 +64,7 @@ class Blackboard:
 
     def close(self) -> None:
         """Makes the next round trip the job's last. Its bytes must have been set aside."""
-        self._withdraw()
+        self.withdraw()
         self.budget.total, self._closing = math.inf, True
 
     async def flush(self) -> None:
@@ -79,7 +79,7 @@ class Blackboard:
         try:
             self.budget.spend(size + FRAME * len(asked), expected + FRAME * len(asked))
         except BudgetSpentError:
-            self._withdraw()
+            self.withdraw()
             raise
         batches = self._log(sorted(asked))
         self.round_trips += bool(batches)
@@ -105,7 +105,8 @@ class Blackboard:
             self.budget.total = 0
             raise BudgetSpentError
 
-    def _withdraw(self) -> None:
+    def withdraw(self) -> None:
+        """Takes back the questions that have not been sent."""
         self._outbox = [posted for posted in self._outbox if posted.question is None]
 
     def _log(self, asked: list[str]) -> dict[str, pb.Frame]:

@@ -38,6 +38,15 @@ class Budget:
         finally:
             self._kept = before
 
+    @contextmanager
+    def prepaid(self) -> Iterator[None]:
+        """Charges nothing for a block whose bytes were set aside."""
+        before, self.total = self.total, math.inf
+        try:
+            yield
+        finally:
+            self.total = before
+
     def limit(self, answers: int) -> int | None:
         """The most that each of so many answers may take."""
         if self.total == math.inf:

@@ -33,6 +33,7 @@ def add_traffic(report: pb.Report, board: Blackboard, store: Store) -> pb.Report
     for name, hello in board.hellos.items():
         site = report.sites.add(name=name, rows=hello.rows, noise=hello.noise)
         site.MergeFromString(found.get(name, b""))
+        site.share_rows = str(hello.share_rows) if hello.HasField("share_rows") else "all"
         site.traffic.CopyFrom(traffic.get(name, pb.Traffic()))
         site.outcome.SetInParent()
         if name in board.lost:
@@ -43,7 +44,7 @@ def add_traffic(report: pb.Report, board: Blackboard, store: Store) -> pb.Report
 
 def add_rounds(report: pb.Report, store: Store, history: list[pb.Progress]) -> None:
     (total,) = store.tallies(report.job, "job")
-    clock = store.times(report.job).started
+    report.started = clock = store.times(report.job).started
     report.traffic.CopyFrom(total.traffic)
     report.seconds = total.until - clock
     for tally in store.tallies(report.job, "round"):

@@ -15,7 +15,7 @@ from copac.center.runtime.canvass import Canvass
 from copac.center.runtime.dispatcher import Dispatcher
 from copac.center.runtime.journal import Journal
 from copac.center.runtime.meter import traffic
-from copac.center.runtime.outcomes import uncertified
+from copac.center.runtime.outcomes import findings
 from copac.center.runtime.report import add_traffic, note_changed_tables
 from copac.center.runtime.store import StoreError
 from copac.center.sites import Sites
@@ -205,7 +205,8 @@ class Run:
         status = self.status()
         status.state, status.detail, status.bad_input = state, detail, bad_input
         status.ended = time.time()
-        status.uncertified.extend(uncertified(report.sites) if report else ())
+        if report:
+            status.MergeFrom(findings(report))
         await self._journal.save(partial(self._store.end_job, status, report))
         await self._journal.save(self._store.flush)
         log.info("job ended", extra={"job": self._job, "state": state, "detail": detail})

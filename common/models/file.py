@@ -24,6 +24,8 @@ FORMAT = 2
 INDEPENDENT = "The rows are independent draws from the distribution that the model will meet."
 KNOWN_NOISE = "The clean bound holds only if labels flip at the declared rate, in both classes."
 
+TERMS = ("held_out_rows", "few_events", "min_group", "grouped", "independent_rows")
+
 
 @dataclasses.dataclass(frozen=True)
 class ModelFile:
@@ -74,11 +76,13 @@ def certificate(site: str, outcome: pb.Outcome, settings: Settings, noise: float
     clean = outcome.HasField("clean_error_bound")
     figures = plain(outcome)
     # These are in the report: the same job on the same rows must give the same file.
-    del figures["earlier_jobs"], figures["notes"]
+    for name in ("earlier_jobs", "notes", *TERMS):
+        del figures[name]
     return {
         "site": site,
         "epsilon": settings.epsilon,
         "delta": settings.delta,
+        "sensitivity": settings.sensitivity,
         "noise": noise,
         **figures,
         "assumptions": [INDEPENDENT, KNOWN_NOISE] if clean else [INDEPENDENT],

@@ -73,3 +73,15 @@ def enough(suffice: Callable[[int], bool]) -> int:
         middle = (low + high) // 2
         low, high = (low, middle) if suffice(middle) else (middle, high)
     return high
+
+
+def tolerance_rank(rows: int, share: float, risk: float) -> int:
+    """Returns the largest r such that a `share` of the population is at or above the r-th smallest
+    of so many draws, but for a chance of `risk` (Wilks, 1941); 0 if the draws are too few.
+    """
+    return enough(lambda rank: at_most(rank - 1, rows, 1 - share) > risk) - 1
+
+
+def rows_to_cover(share: float, risk: float) -> int:
+    """Returns the fewest draws that have a `tolerance_rank`."""
+    return enough(lambda rows: at_most(0, rows, 1 - share) <= risk)

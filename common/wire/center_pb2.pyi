@@ -4,6 +4,7 @@ isort:skip_file
 The center's service."""
 
 from collections import abc as _abc
+from copac.common.wire import evidence_pb2 as _evidence_pb2
 from copac.common.wire import play_pb2 as _play_pb2
 from copac.common.wire import report_pb2 as _report_pb2
 from copac.common.wire import setup_pb2 as _setup_pb2
@@ -174,6 +175,9 @@ class JobStatus(_message.Message):
     DROPPED_FIELD_NUMBER: _builtins.int
     UNCERTIFIED_FIELD_NUMBER: _builtins.int
     UNAPPROVED_FIELD_NUMBER: _builtins.int
+    SKILL_FIELD_NUMBER: _builtins.int
+    CUT_SHORT_FIELD_NUMBER: _builtins.int
+    OVERALL_FIELD_NUMBER: _builtins.int
     job: _builtins.str
     state: _builtins.str
     """"waiting", "running", "done", "failed" or "cancelled". A job that is held up by an absent
@@ -191,6 +195,9 @@ class JobStatus(_message.Message):
     submitted: _builtins.float
     started: _builtins.float
     ended: _builtins.float
+    skill: _report_pb2.Skill.ValueType
+    """Once the job is done: as in its report, with its overall AUC, error and baseline."""
+    cut_short: _builtins.bool
     @_builtins.property
     def totals(self) -> _report_pb2.Traffic: ...
     @_builtins.property
@@ -213,6 +220,8 @@ class JobStatus(_message.Message):
     def unapproved(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Those whose approval the job waits for."""
 
+    @_builtins.property
+    def overall(self) -> _evidence_pb2.Figures: ...
     def __init__(
         self,
         *,
@@ -234,10 +243,13 @@ class JobStatus(_message.Message):
         dropped: _abc.Iterable[_builtins.str] | None = ...,
         uncertified: _abc.Iterable[_builtins.str] | None = ...,
         unapproved: _abc.Iterable[_builtins.str] | None = ...,
+        skill: _report_pb2.Skill.ValueType = ...,
+        cut_short: _builtins.bool = ...,
+        overall: _evidence_pb2.Figures | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_ended", b"_ended", "_error", b"_error", "_started", b"_started", "_submitted", b"_submitted", "ended", b"ended", "error", b"error", "settings", b"settings", "started", b"started", "submitted", b"submitted", "totals", b"totals"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_ended", b"_ended", "_error", b"_error", "_started", b"_started", "_submitted", b"_submitted", "ended", b"ended", "error", b"error", "overall", b"overall", "settings", b"settings", "started", b"started", "submitted", b"submitted", "totals", b"totals"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_ended", b"_ended", "_error", b"_error", "_started", b"_started", "_submitted", b"_submitted", "bad_input", b"bad_input", "detail", b"detail", "dropped", b"dropped", "ended", b"ended", "error", b"error", "estimate", b"estimate", "job", b"job", "participants", b"participants", "round", b"round", "settings", b"settings", "sites", b"sites", "started", b"started", "state", b"state", "step", b"step", "submitted", b"submitted", "totals", b"totals", "unapproved", b"unapproved", "uncertified", b"uncertified"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_ended", b"_ended", "_error", b"_error", "_started", b"_started", "_submitted", b"_submitted", "bad_input", b"bad_input", "cut_short", b"cut_short", "detail", b"detail", "dropped", b"dropped", "ended", b"ended", "error", b"error", "estimate", b"estimate", "job", b"job", "overall", b"overall", "participants", b"participants", "round", b"round", "settings", b"settings", "sites", b"sites", "skill", b"skill", "started", b"started", "state", b"state", "step", b"step", "submitted", b"submitted", "totals", b"totals", "unapproved", b"unapproved", "uncertified", b"uncertified"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__ended: _TypeAlias = _typing.Literal["ended"]  # noqa: Y015
     _WhichOneofArgType__ended: _TypeAlias = _typing.Literal["_ended", b"_ended"]  # noqa: Y015

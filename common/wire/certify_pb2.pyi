@@ -215,10 +215,13 @@ class Finish(_message.Message):
     MODELS_FIELD_NUMBER: _builtins.int
     CHOOSE_FIELD_NUMBER: _builtins.int
     BUDGET_SPENT_FIELD_NUMBER: _builtins.int
+    POSITIVE_FIELD_NUMBER: _builtins.int
     choose: _builtins.bool
     """The site may prefer a model that it tuned or trained itself."""
     budget_spent: _builtins.bool
     """The byte budget cut the job short."""
+    positive: _builtins.int
+    """The place of the class that is the event."""
     @_builtins.property
     def models(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The site keeps the one that passed a Test; or else the first, unless another steers better."""
@@ -229,12 +232,15 @@ class Finish(_message.Message):
         models: _abc.Iterable[_builtins.int] | None = ...,
         choose: _builtins.bool = ...,
         budget_spent: _builtins.bool = ...,
+        positive: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "positive", b"positive"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget_spent", b"budget_spent", "choose", b"choose", "models", b"models"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "budget_spent", b"budget_spent", "choose", b"choose", "models", b"models", "positive", b"positive"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__positive: _TypeAlias = _typing.Literal["positive"]  # noqa: Y015
+    _WhichOneofArgType__positive: _TypeAlias = _typing.Literal["_positive", b"_positive"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__positive) -> _WhichOneofReturnType__positive | None: ...
 
 Global___Finish: _TypeAlias = Finish  # noqa: Y015
 
@@ -287,6 +293,17 @@ class Outcome(_message.Message):
     OWN_RMSE_FIELD_NUMBER: _builtins.int
     EARLIER_JOBS_FIELD_NUMBER: _builtins.int
     BOUND_ROWS_FIELD_NUMBER: _builtins.int
+    BEATS_GUESSING_FIELD_NUMBER: _builtins.int
+    THRESHOLD_FIELD_NUMBER: _builtins.int
+    SENSITIVITY_BOUND_FIELD_NUMBER: _builtins.int
+    SPECIFICITY_BOUND_FIELD_NUMBER: _builtins.int
+    MARGIN_FIELD_NUMBER: _builtins.int
+    COVERAGE_BOUND_FIELD_NUMBER: _builtins.int
+    HELD_OUT_ROWS_FIELD_NUMBER: _builtins.int
+    FEW_EVENTS_FIELD_NUMBER: _builtins.int
+    MIN_GROUP_FIELD_NUMBER: _builtins.int
+    GROUPED_FIELD_NUMBER: _builtins.int
+    INDEPENDENT_ROWS_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
     rows_trained: _builtins.int
     rows_steered: _builtins.int
@@ -312,8 +329,26 @@ class Outcome(_message.Message):
     earlier_jobs: _builtins.int
     bound_rows: _builtins.int
     """The rows behind the error and its bound. A sequential test may have read more in other looks."""
+    beats_guessing: _builtins.bool
+    """Whether the bound is under the error of always guessing the commonest class."""
+    threshold: _builtins.float
+    """With --sensitivity: a row is flagged if its risk of the event is at least the threshold."""
+    sensitivity_bound: _builtins.float
+    specificity_bound: _builtins.float
+    margin: _builtins.float
+    """For a quantity: at least this share of rows lies within the margin of its prediction."""
+    coverage_bound: _builtins.float
+    held_out_rows: _builtins.int
+    """The rows behind the closing figures, and whether their events are too few to describe."""
+    few_events: _builtins.bool
+    min_group: _builtins.int
+    """The site's options."""
+    grouped: _builtins.bool
+    independent_rows: _builtins.bool
     @_builtins.property
-    def class_errors(self) -> _containers.RepeatedCompositeFieldContainer[Global___ClassError]: ...
+    def class_errors(self) -> _containers.RepeatedCompositeFieldContainer[Global___ClassError]:
+        """In the model file. They leave the site with its Figures."""
+
     @_builtins.property
     def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What the site assumed or left out in its table: counts and column names, never a cell."""
@@ -339,12 +374,25 @@ class Outcome(_message.Message):
         own_rmse: _builtins.float | None = ...,
         earlier_jobs: _builtins.int = ...,
         bound_rows: _builtins.int | None = ...,
+        beats_guessing: _builtins.bool | None = ...,
+        threshold: _builtins.float | None = ...,
+        sensitivity_bound: _builtins.float | None = ...,
+        specificity_bound: _builtins.float | None = ...,
+        margin: _builtins.float | None = ...,
+        coverage_bound: _builtins.float | None = ...,
+        held_out_rows: _builtins.int = ...,
+        few_events: _builtins.bool = ...,
+        min_group: _builtins.int | None = ...,
+        grouped: _builtins.bool = ...,
+        independent_rows: _builtins.bool = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_bound_rows", b"_bound_rows", "_certified", b"_certified", "_chosen", b"_chosen", "_clean_error_bound", b"_clean_error_bound", "_delta_share", b"_delta_share", "_error", b"_error", "_error_bound", b"_error_bound", "_own_error", b"_own_error", "_own_rmse", b"_own_rmse", "_reason", b"_reason", "_rmse", b"_rmse", "_rmse_high", b"_rmse_high", "_rmse_low", b"_rmse_low", "bound_rows", b"bound_rows", "certified", b"certified", "chosen", b"chosen", "clean_error_bound", b"clean_error_bound", "delta_share", b"delta_share", "error", b"error", "error_bound", b"error_bound", "own_error", b"own_error", "own_rmse", b"own_rmse", "reason", b"reason", "rmse", b"rmse", "rmse_high", b"rmse_high", "rmse_low", b"rmse_low"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_beats_guessing", b"_beats_guessing", "_bound_rows", b"_bound_rows", "_certified", b"_certified", "_chosen", b"_chosen", "_clean_error_bound", b"_clean_error_bound", "_coverage_bound", b"_coverage_bound", "_delta_share", b"_delta_share", "_error", b"_error", "_error_bound", b"_error_bound", "_margin", b"_margin", "_min_group", b"_min_group", "_own_error", b"_own_error", "_own_rmse", b"_own_rmse", "_reason", b"_reason", "_rmse", b"_rmse", "_rmse_high", b"_rmse_high", "_rmse_low", b"_rmse_low", "_sensitivity_bound", b"_sensitivity_bound", "_specificity_bound", b"_specificity_bound", "_threshold", b"_threshold", "beats_guessing", b"beats_guessing", "bound_rows", b"bound_rows", "certified", b"certified", "chosen", b"chosen", "clean_error_bound", b"clean_error_bound", "coverage_bound", b"coverage_bound", "delta_share", b"delta_share", "error", b"error", "error_bound", b"error_bound", "margin", b"margin", "min_group", b"min_group", "own_error", b"own_error", "own_rmse", b"own_rmse", "reason", b"reason", "rmse", b"rmse", "rmse_high", b"rmse_high", "rmse_low", b"rmse_low", "sensitivity_bound", b"sensitivity_bound", "specificity_bound", b"specificity_bound", "threshold", b"threshold"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bound_rows", b"_bound_rows", "_certified", b"_certified", "_chosen", b"_chosen", "_clean_error_bound", b"_clean_error_bound", "_delta_share", b"_delta_share", "_error", b"_error", "_error_bound", b"_error_bound", "_own_error", b"_own_error", "_own_rmse", b"_own_rmse", "_reason", b"_reason", "_rmse", b"_rmse", "_rmse_high", b"_rmse_high", "_rmse_low", b"_rmse_low", "bound_rows", b"bound_rows", "certified", b"certified", "chosen", b"chosen", "class_errors", b"class_errors", "clean_error_bound", b"clean_error_bound", "delta_share", b"delta_share", "earlier_jobs", b"earlier_jobs", "error", b"error", "error_bound", b"error_bound", "notes", b"notes", "own_error", b"own_error", "own_rmse", b"own_rmse", "reason", b"reason", "rmse", b"rmse", "rmse_high", b"rmse_high", "rmse_low", b"rmse_low", "rows_steered", b"rows_steered", "rows_tested", b"rows_tested", "rows_trained", b"rows_trained"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_beats_guessing", b"_beats_guessing", "_bound_rows", b"_bound_rows", "_certified", b"_certified", "_chosen", b"_chosen", "_clean_error_bound", b"_clean_error_bound", "_coverage_bound", b"_coverage_bound", "_delta_share", b"_delta_share", "_error", b"_error", "_error_bound", b"_error_bound", "_margin", b"_margin", "_min_group", b"_min_group", "_own_error", b"_own_error", "_own_rmse", b"_own_rmse", "_reason", b"_reason", "_rmse", b"_rmse", "_rmse_high", b"_rmse_high", "_rmse_low", b"_rmse_low", "_sensitivity_bound", b"_sensitivity_bound", "_specificity_bound", b"_specificity_bound", "_threshold", b"_threshold", "beats_guessing", b"beats_guessing", "bound_rows", b"bound_rows", "certified", b"certified", "chosen", b"chosen", "class_errors", b"class_errors", "clean_error_bound", b"clean_error_bound", "coverage_bound", b"coverage_bound", "delta_share", b"delta_share", "earlier_jobs", b"earlier_jobs", "error", b"error", "error_bound", b"error_bound", "few_events", b"few_events", "grouped", b"grouped", "held_out_rows", b"held_out_rows", "independent_rows", b"independent_rows", "margin", b"margin", "min_group", b"min_group", "notes", b"notes", "own_error", b"own_error", "own_rmse", b"own_rmse", "reason", b"reason", "rmse", b"rmse", "rmse_high", b"rmse_high", "rmse_low", b"rmse_low", "rows_steered", b"rows_steered", "rows_tested", b"rows_tested", "rows_trained", b"rows_trained", "sensitivity_bound", b"sensitivity_bound", "specificity_bound", b"specificity_bound", "threshold", b"threshold"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__beats_guessing: _TypeAlias = _typing.Literal["beats_guessing"]  # noqa: Y015
+    _WhichOneofArgType__beats_guessing: _TypeAlias = _typing.Literal["_beats_guessing", b"_beats_guessing"]  # noqa: Y015
     _WhichOneofReturnType__bound_rows: _TypeAlias = _typing.Literal["bound_rows"]  # noqa: Y015
     _WhichOneofArgType__bound_rows: _TypeAlias = _typing.Literal["_bound_rows", b"_bound_rows"]  # noqa: Y015
     _WhichOneofReturnType__certified: _TypeAlias = _typing.Literal["certified"]  # noqa: Y015
@@ -353,12 +401,18 @@ class Outcome(_message.Message):
     _WhichOneofArgType__chosen: _TypeAlias = _typing.Literal["_chosen", b"_chosen"]  # noqa: Y015
     _WhichOneofReturnType__clean_error_bound: _TypeAlias = _typing.Literal["clean_error_bound"]  # noqa: Y015
     _WhichOneofArgType__clean_error_bound: _TypeAlias = _typing.Literal["_clean_error_bound", b"_clean_error_bound"]  # noqa: Y015
+    _WhichOneofReturnType__coverage_bound: _TypeAlias = _typing.Literal["coverage_bound"]  # noqa: Y015
+    _WhichOneofArgType__coverage_bound: _TypeAlias = _typing.Literal["_coverage_bound", b"_coverage_bound"]  # noqa: Y015
     _WhichOneofReturnType__delta_share: _TypeAlias = _typing.Literal["delta_share"]  # noqa: Y015
     _WhichOneofArgType__delta_share: _TypeAlias = _typing.Literal["_delta_share", b"_delta_share"]  # noqa: Y015
     _WhichOneofReturnType__error: _TypeAlias = _typing.Literal["error"]  # noqa: Y015
     _WhichOneofArgType__error: _TypeAlias = _typing.Literal["_error", b"_error"]  # noqa: Y015
     _WhichOneofReturnType__error_bound: _TypeAlias = _typing.Literal["error_bound"]  # noqa: Y015
     _WhichOneofArgType__error_bound: _TypeAlias = _typing.Literal["_error_bound", b"_error_bound"]  # noqa: Y015
+    _WhichOneofReturnType__margin: _TypeAlias = _typing.Literal["margin"]  # noqa: Y015
+    _WhichOneofArgType__margin: _TypeAlias = _typing.Literal["_margin", b"_margin"]  # noqa: Y015
+    _WhichOneofReturnType__min_group: _TypeAlias = _typing.Literal["min_group"]  # noqa: Y015
+    _WhichOneofArgType__min_group: _TypeAlias = _typing.Literal["_min_group", b"_min_group"]  # noqa: Y015
     _WhichOneofReturnType__own_error: _TypeAlias = _typing.Literal["own_error"]  # noqa: Y015
     _WhichOneofArgType__own_error: _TypeAlias = _typing.Literal["_own_error", b"_own_error"]  # noqa: Y015
     _WhichOneofReturnType__own_rmse: _TypeAlias = _typing.Literal["own_rmse"]  # noqa: Y015
@@ -371,6 +425,14 @@ class Outcome(_message.Message):
     _WhichOneofArgType__rmse_high: _TypeAlias = _typing.Literal["_rmse_high", b"_rmse_high"]  # noqa: Y015
     _WhichOneofReturnType__rmse_low: _TypeAlias = _typing.Literal["rmse_low"]  # noqa: Y015
     _WhichOneofArgType__rmse_low: _TypeAlias = _typing.Literal["_rmse_low", b"_rmse_low"]  # noqa: Y015
+    _WhichOneofReturnType__sensitivity_bound: _TypeAlias = _typing.Literal["sensitivity_bound"]  # noqa: Y015
+    _WhichOneofArgType__sensitivity_bound: _TypeAlias = _typing.Literal["_sensitivity_bound", b"_sensitivity_bound"]  # noqa: Y015
+    _WhichOneofReturnType__specificity_bound: _TypeAlias = _typing.Literal["specificity_bound"]  # noqa: Y015
+    _WhichOneofArgType__specificity_bound: _TypeAlias = _typing.Literal["_specificity_bound", b"_specificity_bound"]  # noqa: Y015
+    _WhichOneofReturnType__threshold: _TypeAlias = _typing.Literal["threshold"]  # noqa: Y015
+    _WhichOneofArgType__threshold: _TypeAlias = _typing.Literal["_threshold", b"_threshold"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__beats_guessing) -> _WhichOneofReturnType__beats_guessing | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__bound_rows) -> _WhichOneofReturnType__bound_rows | None: ...
     @_typing.overload
@@ -380,11 +442,17 @@ class Outcome(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__clean_error_bound) -> _WhichOneofReturnType__clean_error_bound | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__coverage_bound) -> _WhichOneofReturnType__coverage_bound | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__delta_share) -> _WhichOneofReturnType__delta_share | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__error) -> _WhichOneofReturnType__error | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__error_bound) -> _WhichOneofReturnType__error_bound | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__margin) -> _WhichOneofReturnType__margin | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__min_group) -> _WhichOneofReturnType__min_group | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__own_error) -> _WhichOneofReturnType__own_error | None: ...
     @_typing.overload
@@ -397,6 +465,12 @@ class Outcome(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__rmse_high) -> _WhichOneofReturnType__rmse_high | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__rmse_low) -> _WhichOneofReturnType__rmse_low | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__sensitivity_bound) -> _WhichOneofReturnType__sensitivity_bound | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__specificity_bound) -> _WhichOneofReturnType__specificity_bound | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__threshold) -> _WhichOneofReturnType__threshold | None: ...
 
 Global___Outcome: _TypeAlias = Outcome  # noqa: Y015
 

@@ -5,6 +5,7 @@ The players' stream."""
 
 from collections import abc as _abc
 from copac.common.wire import certify_pb2 as _certify_pb2
+from copac.common.wire import evidence_pb2 as _evidence_pb2
 from copac.common.wire import filtering_pb2 as _filtering_pb2
 from copac.common.wire import query_pb2 as _query_pb2
 from copac.common.wire import relay_pb2 as _relay_pb2
@@ -41,6 +42,7 @@ class Post(_message.Message):
     SAMPLING_FIELD_NUMBER: _builtins.int
     RELAY_FIELD_NUMBER: _builtins.int
     FILTERING_FIELD_NUMBER: _builtins.int
+    EVIDENCE_FIELD_NUMBER: _builtins.int
     TERMS_FIELD_NUMBER: _builtins.int
     GRID_FIELD_NUMBER: _builtins.int
     @_builtins.property
@@ -64,6 +66,8 @@ class Post(_message.Message):
     @_builtins.property
     def filtering(self) -> _filtering_pb2.FilteringPost: ...
     @_builtins.property
+    def evidence(self) -> _evidence_pb2.EvidencePost: ...
+    @_builtins.property
     def terms(self) -> _query_pb2.Terms: ...
     @_builtins.property
     def grid(self) -> _query_pb2.Grid:
@@ -82,14 +86,15 @@ class Post(_message.Message):
         sampling: _sampling_pb2.SamplingPost | None = ...,
         relay: _relay_pb2.RelayPost | None = ...,
         filtering: _filtering_pb2.FilteringPost | None = ...,
+        evidence: _evidence_pb2.EvidencePost | None = ...,
         terms: _query_pb2.Terms | None = ...,
         grid: _query_pb2.Grid | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "certify", b"certify", "filtering", b"filtering", "grid", b"grid", "relay", b"relay", "retired_certify", b"retired_certify", "retired_filtering", b"retired_filtering", "retired_relay", b"retired_relay", "retired_sampling", b"retired_sampling", "retired_setup", b"retired_setup", "sampling", b"sampling", "setup", b"setup", "terms", b"terms"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "certify", b"certify", "evidence", b"evidence", "filtering", b"filtering", "grid", b"grid", "relay", b"relay", "retired_certify", b"retired_certify", "retired_filtering", b"retired_filtering", "retired_relay", b"retired_relay", "retired_sampling", b"retired_sampling", "retired_setup", b"retired_setup", "sampling", b"sampling", "setup", b"setup", "terms", b"terms"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "certify", b"certify", "filtering", b"filtering", "grid", b"grid", "relay", b"relay", "retired_certify", b"retired_certify", "retired_filtering", b"retired_filtering", "retired_relay", b"retired_relay", "retired_sampling", b"retired_sampling", "retired_setup", b"retired_setup", "sampling", b"sampling", "setup", b"setup", "terms", b"terms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "certify", b"certify", "evidence", b"evidence", "filtering", b"filtering", "grid", b"grid", "relay", b"relay", "retired_certify", b"retired_certify", "retired_filtering", b"retired_filtering", "retired_relay", b"retired_relay", "retired_sampling", b"retired_sampling", "retired_setup", b"retired_setup", "sampling", b"sampling", "setup", b"setup", "terms", b"terms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["retired_setup", "retired_certify", "retired_sampling", "retired_relay", "retired_filtering", "setup", "certify", "sampling", "relay", "filtering"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["retired_setup", "retired_certify", "retired_sampling", "retired_relay", "retired_filtering", "setup", "certify", "sampling", "relay", "filtering", "evidence"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
@@ -116,6 +121,7 @@ class Reply(_message.Message):
     ERASED_FIELD_NUMBER: _builtins.int
     REFUSAL_FIELD_NUMBER: _builtins.int
     TOO_LARGE_FIELD_NUMBER: _builtins.int
+    EVIDENCE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def retired_setup(self) -> _retired_pb2.Retired.SetupReply: ...
     @_builtins.property
@@ -146,6 +152,8 @@ class Reply(_message.Message):
     def refusal(self) -> Global___Refusal: ...
     @_builtins.property
     def too_large(self) -> Global___TooLarge: ...
+    @_builtins.property
+    def evidence(self) -> _evidence_pb2.EvidenceReply: ...
     def __init__(
         self,
         *,
@@ -164,12 +172,13 @@ class Reply(_message.Message):
         erased: Global___Erased | None = ...,
         refusal: Global___Refusal | None = ...,
         too_large: Global___TooLarge | None = ...,
+        evidence: _evidence_pb2.EvidenceReply | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["addend", b"addend", "body", b"body", "certify", b"certify", "erased", b"erased", "filtering", b"filtering", "numbers", b"numbers", "refusal", b"refusal", "relay", b"relay", "retired_certify", b"retired_certify", "retired_filtering", b"retired_filtering", "retired_relay", b"retired_relay", "retired_sampling", b"retired_sampling", "retired_setup", b"retired_setup", "sampling", b"sampling", "setup", b"setup", "too_large", b"too_large"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["addend", b"addend", "body", b"body", "certify", b"certify", "erased", b"erased", "evidence", b"evidence", "filtering", b"filtering", "numbers", b"numbers", "refusal", b"refusal", "relay", b"relay", "retired_certify", b"retired_certify", "retired_filtering", b"retired_filtering", "retired_relay", b"retired_relay", "retired_sampling", b"retired_sampling", "retired_setup", b"retired_setup", "sampling", b"sampling", "setup", b"setup", "too_large", b"too_large"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["addend", b"addend", "body", b"body", "certify", b"certify", "erased", b"erased", "filtering", b"filtering", "numbers", b"numbers", "refusal", b"refusal", "relay", b"relay", "retired_certify", b"retired_certify", "retired_filtering", b"retired_filtering", "retired_relay", b"retired_relay", "retired_sampling", b"retired_sampling", "retired_setup", b"retired_setup", "sampling", b"sampling", "setup", b"setup", "too_large", b"too_large"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["addend", b"addend", "body", b"body", "certify", b"certify", "erased", b"erased", "evidence", b"evidence", "filtering", b"filtering", "numbers", b"numbers", "refusal", b"refusal", "relay", b"relay", "retired_certify", b"retired_certify", "retired_filtering", b"retired_filtering", "retired_relay", b"retired_relay", "retired_sampling", b"retired_sampling", "retired_setup", b"retired_setup", "sampling", b"sampling", "setup", b"setup", "too_large", b"too_large"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["retired_setup", "retired_certify", "retired_sampling", "retired_relay", "retired_filtering", "setup", "certify", "sampling", "relay", "filtering", "numbers", "addend", "erased", "refusal", "too_large"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["retired_setup", "retired_certify", "retired_sampling", "retired_relay", "retired_filtering", "setup", "certify", "sampling", "relay", "filtering", "numbers", "addend", "erased", "refusal", "too_large", "evidence"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 

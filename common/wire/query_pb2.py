@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import descriptor_pb2 as google_dot_protobuf_dot_descriptor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x63opac/common/wire/query.proto\x12\x08\x63opac.v1\x1a google/protobuf/descriptor.proto\"X\n\x05Query\x12\r\n\x05reply\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\r\n\x05up_to\x18\x03 \x01(\t\x12\x11\n\twith_rows\x18\x04 \x01(\x08\x12\x10\n\x08steering\x18\x05 \x01(\x08\"\"\n\x04Plan\x12\x0c\n\x04sums\x18\x01 \x03(\t\x12\x0c\n\x04\x65\x61\x63h\x18\x02 \x03(\t\"\x19\n\x07Numbers\x12\x0e\n\x06values\x18\x01 \x03(\x02\"%\n\x05Terms\x12\r\n\x05\x62ound\x18\x01 \x01(\x02\x12\r\n\x05share\x18\x02 \x01(\x02\"2\n\x04Grid\x12\x0c\n\x04step\x18\x01 \x01(\x02\x12\x0c\n\x04\x62its\x18\x02 \x01(\r\x12\x0e\n\x06serial\x18\x03 \x01(\r\"\x17\n\x06\x41\x64\x64\x65nd\x12\r\n\x05words\x18\x01 \x01(\x0c\"T\n\tIntroduce:G\x8a\xb5\x18\x43\n\x03Key\x12<A public key, from which pairs of sites agree on their masks\"=\n\x03Key\x12\x0e\n\x06public\x18\x01 \x01(\x0c\x12\x13\n\x0b\x63\x65rtificate\x18\x02 \x01(\x0c\x12\x11\n\tsignature\x18\x03 \x01(\x0c\"&\n\x07Members\x12\r\n\x05names\x18\x01 \x03(\t\x12\x0c\n\x04keys\x18\x02 \x03(\x0c\"%\n\x06Proofs\x12\x1b\n\x04keys\x18\x01 \x03(\x0b\x32\r.copac.v1.Key\"*\n\x06\x43ohort\x12\x0f\n\x07members\x18\x01 \x01(\x0c\x12\x0f\n\x07weights\x18\x02 \x03(\x02:A\n\x05query\x12\x1f.google.protobuf.MessageOptions\x18\xd1\x86\x03 \x01(\x0b\x32\x0f.copac.v1.Queryb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x63opac/common/wire/query.proto\x12\x08\x63opac.v1\x1a google/protobuf/descriptor.proto\"i\n\x05Query\x12\r\n\x05reply\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\r\n\x05up_to\x18\x03 \x01(\t\x12\x11\n\twith_rows\x18\x04 \x01(\x08\x12\x10\n\x08steering\x18\x05 \x01(\x08\x12\x0f\n\x07\x63losing\x18\x14 \x01(\x08\"\"\n\x04Plan\x12\x0c\n\x04sums\x18\x01 \x03(\t\x12\x0c\n\x04\x65\x61\x63h\x18\x02 \x03(\t\"\x19\n\x07Numbers\x12\x0e\n\x06values\x18\x01 \x03(\x02\"%\n\x05Terms\x12\r\n\x05\x62ound\x18\x01 \x01(\x02\x12\r\n\x05share\x18\x02 \x01(\x02\"2\n\x04Grid\x12\x0c\n\x04step\x18\x01 \x01(\x02\x12\x0c\n\x04\x62its\x18\x02 \x01(\r\x12\x0e\n\x06serial\x18\x03 \x01(\r\"\x17\n\x06\x41\x64\x64\x65nd\x12\r\n\x05words\x18\x01 \x01(\x0c\"T\n\tIntroduce:G\x8a\xb5\x18\x43\n\x03Key\x12<A public key, from which pairs of sites agree on their masks\"=\n\x03Key\x12\x0e\n\x06public\x18\x01 \x01(\x0c\x12\x13\n\x0b\x63\x65rtificate\x18\x02 \x01(\x0c\x12\x11\n\tsignature\x18\x03 \x01(\x0c\"&\n\x07Members\x12\r\n\x05names\x18\x01 \x03(\t\x12\x0c\n\x04keys\x18\x02 \x03(\x0c\"%\n\x06Proofs\x12\x1b\n\x04keys\x18\x01 \x03(\x0b\x32\r.copac.v1.Key\"*\n\x06\x43ohort\x12\x0f\n\x07members\x18\x01 \x01(\x0c\x12\x0f\n\x07weights\x18\x02 \x03(\x02:A\n\x05query\x12\x1f.google.protobuf.MessageOptions\x18\xd1\x86\x03 \x01(\x0b\x32\x0f.copac.v1.Queryb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,25 +35,25 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_INTRODUCE']._loaded_options = None
   _globals['_INTRODUCE']._serialized_options = b'\212\265\030C\n\003Key\022<A public key, from which pairs of sites agree on their masks'
   _globals['_QUERY']._serialized_start=77
-  _globals['_QUERY']._serialized_end=165
-  _globals['_PLAN']._serialized_start=167
-  _globals['_PLAN']._serialized_end=201
-  _globals['_NUMBERS']._serialized_start=203
-  _globals['_NUMBERS']._serialized_end=228
-  _globals['_TERMS']._serialized_start=230
-  _globals['_TERMS']._serialized_end=267
-  _globals['_GRID']._serialized_start=269
-  _globals['_GRID']._serialized_end=319
-  _globals['_ADDEND']._serialized_start=321
-  _globals['_ADDEND']._serialized_end=344
-  _globals['_INTRODUCE']._serialized_start=346
-  _globals['_INTRODUCE']._serialized_end=430
-  _globals['_KEY']._serialized_start=432
-  _globals['_KEY']._serialized_end=493
-  _globals['_MEMBERS']._serialized_start=495
-  _globals['_MEMBERS']._serialized_end=533
-  _globals['_PROOFS']._serialized_start=535
-  _globals['_PROOFS']._serialized_end=572
-  _globals['_COHORT']._serialized_start=574
-  _globals['_COHORT']._serialized_end=616
+  _globals['_QUERY']._serialized_end=182
+  _globals['_PLAN']._serialized_start=184
+  _globals['_PLAN']._serialized_end=218
+  _globals['_NUMBERS']._serialized_start=220
+  _globals['_NUMBERS']._serialized_end=245
+  _globals['_TERMS']._serialized_start=247
+  _globals['_TERMS']._serialized_end=284
+  _globals['_GRID']._serialized_start=286
+  _globals['_GRID']._serialized_end=336
+  _globals['_ADDEND']._serialized_start=338
+  _globals['_ADDEND']._serialized_end=361
+  _globals['_INTRODUCE']._serialized_start=363
+  _globals['_INTRODUCE']._serialized_end=447
+  _globals['_KEY']._serialized_start=449
+  _globals['_KEY']._serialized_end=510
+  _globals['_MEMBERS']._serialized_start=512
+  _globals['_MEMBERS']._serialized_end=550
+  _globals['_PROOFS']._serialized_start=552
+  _globals['_PROOFS']._serialized_end=589
+  _globals['_COHORT']._serialized_start=591
+  _globals['_COHORT']._serialized_end=633
 # @@protoc_insertion_point(module_scope)

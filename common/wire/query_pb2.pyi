@@ -31,6 +31,7 @@ class Query(_message.Message):
     UP_TO_FIELD_NUMBER: _builtins.int
     WITH_ROWS_FIELD_NUMBER: _builtins.int
     STEERING_FIELD_NUMBER: _builtins.int
+    CLOSING_FIELD_NUMBER: _builtins.int
     reply: _builtins.str
     """The message that answers it. Numbers can be asked for as a sum over sites; Sample holds rows."""
     text: _builtins.str
@@ -41,6 +42,8 @@ class Query(_message.Message):
     """Only a site that shares rows answers it."""
     steering: _builtins.bool
     """It reads the steering rows, which have a privacy budget of their own."""
+    closing: _builtins.bool
+    """It gives closing figures of the held-out rows, which get no noise at any level."""
     def __init__(
         self,
         *,
@@ -49,10 +52,11 @@ class Query(_message.Message):
         up_to: _builtins.str = ...,
         with_rows: _builtins.bool = ...,
         steering: _builtins.bool = ...,
+        closing: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["reply", b"reply", "steering", b"steering", "text", b"text", "up_to", b"up_to", "with_rows", b"with_rows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["closing", b"closing", "reply", b"reply", "steering", b"steering", "text", b"text", "up_to", b"up_to", "with_rows", b"with_rows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

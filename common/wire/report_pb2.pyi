@@ -5,12 +5,14 @@ What a job did, and what it cost."""
 
 from collections import abc as _abc
 from copac.common.wire import certify_pb2 as _certify_pb2
+from copac.common.wire import evidence_pb2 as _evidence_pb2
 from copac.common.wire import query_pb2 as _query_pb2
 from copac.common.wire import schema_pb2 as _schema_pb2
 from copac.common.wire import setup_pb2 as _setup_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -21,6 +23,28 @@ else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class _Skill:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _SkillEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Skill.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    SKILL_UNSPECIFIED: _Skill.ValueType  # 0
+    SKILL_NONE: _Skill.ValueType  # 1
+    SKILL_RANKS: _Skill.ValueType  # 2
+    """Their error is no lower than a constant guess's, but their AUC is above a half."""
+    SKILL_BEATS_GUESSING: _Skill.ValueType  # 3
+
+class Skill(_Skill, metaclass=_SkillEnumTypeWrapper):
+    """What a job's models are shown to be good for."""
+
+SKILL_UNSPECIFIED: Skill.ValueType  # 0
+SKILL_NONE: Skill.ValueType  # 1
+SKILL_RANKS: Skill.ValueType  # 2
+"""Their error is no lower than a constant guess's, but their AUC is above a half."""
+SKILL_BEATS_GUESSING: Skill.ValueType  # 3
+Global___Skill: _TypeAlias = Skill  # noqa: Y015
 
 @_typing.final
 class Traffic(_message.Message):
@@ -77,12 +101,16 @@ class SiteReport(_message.Message):
     UNLABELLED_ROWS_FIELD_NUMBER: _builtins.int
     NOISE_FIELD_NUMBER: _builtins.int
     NEIGHBOURS_FIELD_NUMBER: _builtins.int
+    FIGURES_FIELD_NUMBER: _builtins.int
+    SHARE_ROWS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     rows: _builtins.int
     lost: _builtins.bool
     """The site was dropped, and has no model from this job; the outcome gives the reason."""
     unlabelled_rows: _builtins.int
     noise: _builtins.float
+    share_rows: _builtins.str
+    """Its --share-rows, as a user writes it."""
     @_builtins.property
     def outcome(self) -> _certify_pb2.Outcome: ...
     @_builtins.property
@@ -91,6 +119,8 @@ class SiteReport(_message.Message):
     def withheld(self) -> _containers.RepeatedCompositeFieldContainer[_schema_pb2.Withheld]: ...
     @_builtins.property
     def neighbours(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def figures(self) -> _evidence_pb2.Figures: ...
     def __init__(
         self,
         *,
@@ -103,12 +133,16 @@ class SiteReport(_message.Message):
         unlabelled_rows: _builtins.int = ...,
         noise: _builtins.float = ...,
         neighbours: _abc.Iterable[_builtins.str] | None = ...,
+        figures: _evidence_pb2.Figures | None = ...,
+        share_rows: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["outcome", b"outcome", "traffic", b"traffic"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_share_rows", b"_share_rows", "figures", b"figures", "outcome", b"outcome", "share_rows", b"share_rows", "traffic", b"traffic"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["lost", b"lost", "name", b"name", "neighbours", b"neighbours", "noise", b"noise", "outcome", b"outcome", "rows", b"rows", "traffic", b"traffic", "unlabelled_rows", b"unlabelled_rows", "withheld", b"withheld"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_share_rows", b"_share_rows", "figures", b"figures", "lost", b"lost", "name", b"name", "neighbours", b"neighbours", "noise", b"noise", "outcome", b"outcome", "rows", b"rows", "share_rows", b"share_rows", "traffic", b"traffic", "unlabelled_rows", b"unlabelled_rows", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__share_rows: _TypeAlias = _typing.Literal["share_rows"]  # noqa: Y015
+    _WhichOneofArgType__share_rows: _TypeAlias = _typing.Literal["_share_rows", b"_share_rows"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__share_rows) -> _WhichOneofReturnType__share_rows | None: ...
 
 Global___SiteReport: _TypeAlias = SiteReport  # noqa: Y015
 
@@ -247,10 +281,25 @@ class Report(_message.Message):
     DISTANCES_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
     PLAN_FIELD_NUMBER: _builtins.int
+    LABEL_FIELD_NUMBER: _builtins.int
+    POSITIVE_FIELD_NUMBER: _builtins.int
+    OVERALL_FIELD_NUMBER: _builtins.int
+    SUBGROUPS_FIELD_NUMBER: _builtins.int
+    SKILL_FIELD_NUMBER: _builtins.int
+    STARTED_FIELD_NUMBER: _builtins.int
+    CUT_SHORT_FIELD_NUMBER: _builtins.int
     SHARED_MODEL_FIELD_NUMBER: _builtins.int
     ROUND_TRIPS_FIELD_NUMBER: _builtins.int
     job: _builtins.str
     seconds: _builtins.float
+    label: _builtins.str
+    positive: _builtins.str
+    """The class that is the event."""
+    skill: Global___Skill.ValueType
+    started: _builtins.float
+    """In seconds since 1970."""
+    cut_short: _builtins.bool
+    """--max-bytes ended learning early."""
     shared_model: _builtins.str
     """The model file of the model that the most sites were given, if any was."""
     round_trips: _builtins.int
@@ -279,6 +328,10 @@ class Report(_message.Message):
 
     @_builtins.property
     def plan(self) -> _query_pb2.Plan: ...
+    @_builtins.property
+    def overall(self) -> _evidence_pb2.Figures: ...
+    @_builtins.property
+    def subgroups(self) -> _containers.RepeatedCompositeFieldContainer[_evidence_pb2.Figures]: ...
     def __init__(
         self,
         *,
@@ -294,13 +347,31 @@ class Report(_message.Message):
         distances: _setup_pb2.Distances | None = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
         plan: _query_pb2.Plan | None = ...,
+        label: _builtins.str | None = ...,
+        positive: _builtins.str | None = ...,
+        overall: _evidence_pb2.Figures | None = ...,
+        subgroups: _abc.Iterable[_evidence_pb2.Figures] | None = ...,
+        skill: Global___Skill.ValueType = ...,
+        started: _builtins.float | None = ...,
+        cut_short: _builtins.bool = ...,
         shared_model: _builtins.str = ...,
         round_trips: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["distances", b"distances", "plan", b"plan", "settings", b"settings", "traffic", b"traffic"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_label", b"_label", "_positive", b"_positive", "_started", b"_started", "distances", b"distances", "label", b"label", "overall", b"overall", "plan", b"plan", "positive", b"positive", "settings", b"settings", "started", b"started", "traffic", b"traffic"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "columns", b"columns", "distances", b"distances", "job", b"job", "notes", b"notes", "plan", b"plan", "progress", b"progress", "round_trips", b"round_trips", "rounds", b"rounds", "seconds", b"seconds", "settings", b"settings", "shared_model", b"shared_model", "sites", b"sites", "traffic", b"traffic"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_label", b"_label", "_positive", b"_positive", "_started", b"_started", "classes", b"classes", "columns", b"columns", "cut_short", b"cut_short", "distances", b"distances", "job", b"job", "label", b"label", "notes", b"notes", "overall", b"overall", "plan", b"plan", "positive", b"positive", "progress", b"progress", "round_trips", b"round_trips", "rounds", b"rounds", "seconds", b"seconds", "settings", b"settings", "shared_model", b"shared_model", "sites", b"sites", "skill", b"skill", "started", b"started", "subgroups", b"subgroups", "traffic", b"traffic"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__label: _TypeAlias = _typing.Literal["label"]  # noqa: Y015
+    _WhichOneofArgType__label: _TypeAlias = _typing.Literal["_label", b"_label"]  # noqa: Y015
+    _WhichOneofReturnType__positive: _TypeAlias = _typing.Literal["positive"]  # noqa: Y015
+    _WhichOneofArgType__positive: _TypeAlias = _typing.Literal["_positive", b"_positive"]  # noqa: Y015
+    _WhichOneofReturnType__started: _TypeAlias = _typing.Literal["started"]  # noqa: Y015
+    _WhichOneofArgType__started: _TypeAlias = _typing.Literal["_started", b"_started"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__label) -> _WhichOneofReturnType__label | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__positive) -> _WhichOneofReturnType__positive | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__started) -> _WhichOneofReturnType__started | None: ...
 
 Global___Report: _TypeAlias = Report  # noqa: Y015

@@ -46,6 +46,7 @@ class Settings(_message.Message):
     KIND_FIELD_NUMBER: _builtins.int
     PRIVACY_FIELD_NUMBER: _builtins.int
     PRIVACY_EPSILON_FIELD_NUMBER: _builtins.int
+    SENSITIVITY_FIELD_NUMBER: _builtins.int
     LABEL_FIELD_NUMBER: _builtins.int
     POSITIVE_FIELD_NUMBER: _builtins.int
     BY_FIELD_NUMBER: _builtins.int
@@ -73,6 +74,7 @@ class Settings(_message.Message):
     kind: _builtins.str
     privacy: _builtins.str
     privacy_epsilon: _builtins.float
+    sensitivity: _builtins.float
     label: _builtins.str
     positive: _builtins.str
     by: _builtins.str
@@ -109,6 +111,7 @@ class Settings(_message.Message):
         kind: _builtins.str | None = ...,
         privacy: _builtins.str | None = ...,
         privacy_epsilon: _builtins.float | None = ...,
+        sensitivity: _builtins.float | None = ...,
         label: _builtins.str | None = ...,
         positive: _builtins.str | None = ...,
         by: _builtins.str | None = ...,
@@ -118,9 +121,9 @@ class Settings(_message.Message):
         columns: _abc.Iterable[_builtins.str] | None = ...,
         site_intercepts: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_by", b"_by", "_constants", b"_constants", "_delta", b"_delta", "_epsilon", b"_epsilon", "_exposure", b"_exposure", "_family", b"_family", "_fit_at", b"_fit_at", "_kind", b"_kind", "_label", b"_label", "_learner", b"_learner", "_max_bytes", b"_max_bytes", "_model", b"_model", "_positive", b"_positive", "_privacy", b"_privacy", "_privacy_epsilon", b"_privacy_epsilon", "_radius", b"_radius", "_sample", b"_sample", "_scaling", b"_scaling", "_seed", b"_seed", "_similarity", b"_similarity", "_step_size", b"_step_size", "_steps", b"_steps", "_strategy", b"_strategy", "_task", b"_task", "_time", b"_time", "by", b"by", "constants", b"constants", "delta", b"delta", "distances", b"distances", "epsilon", b"epsilon", "exposure", b"exposure", "family", b"family", "fit_at", b"fit_at", "kind", b"kind", "label", b"label", "learner", b"learner", "max_bytes", b"max_bytes", "model", b"model", "positive", b"positive", "privacy", b"privacy", "privacy_epsilon", b"privacy_epsilon", "radius", b"radius", "sample", b"sample", "scaling", b"scaling", "seed", b"seed", "similarity", b"similarity", "step_size", b"step_size", "steps", b"steps", "strategy", b"strategy", "task", b"task", "time", b"time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_by", b"_by", "_constants", b"_constants", "_delta", b"_delta", "_epsilon", b"_epsilon", "_exposure", b"_exposure", "_family", b"_family", "_fit_at", b"_fit_at", "_kind", b"_kind", "_label", b"_label", "_learner", b"_learner", "_max_bytes", b"_max_bytes", "_model", b"_model", "_positive", b"_positive", "_privacy", b"_privacy", "_privacy_epsilon", b"_privacy_epsilon", "_radius", b"_radius", "_sample", b"_sample", "_scaling", b"_scaling", "_seed", b"_seed", "_sensitivity", b"_sensitivity", "_similarity", b"_similarity", "_step_size", b"_step_size", "_steps", b"_steps", "_strategy", b"_strategy", "_task", b"_task", "_time", b"_time", "by", b"by", "constants", b"constants", "delta", b"delta", "distances", b"distances", "epsilon", b"epsilon", "exposure", b"exposure", "family", b"family", "fit_at", b"fit_at", "kind", b"kind", "label", b"label", "learner", b"learner", "max_bytes", b"max_bytes", "model", b"model", "positive", b"positive", "privacy", b"privacy", "privacy_epsilon", b"privacy_epsilon", "radius", b"radius", "sample", b"sample", "scaling", b"scaling", "seed", b"seed", "sensitivity", b"sensitivity", "similarity", b"similarity", "step_size", b"step_size", "steps", b"steps", "strategy", b"strategy", "task", b"task", "time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_by", b"_by", "_constants", b"_constants", "_delta", b"_delta", "_epsilon", b"_epsilon", "_exposure", b"_exposure", "_family", b"_family", "_fit_at", b"_fit_at", "_kind", b"_kind", "_label", b"_label", "_learner", b"_learner", "_max_bytes", b"_max_bytes", "_model", b"_model", "_positive", b"_positive", "_privacy", b"_privacy", "_privacy_epsilon", b"_privacy_epsilon", "_radius", b"_radius", "_sample", b"_sample", "_scaling", b"_scaling", "_seed", b"_seed", "_similarity", b"_similarity", "_step_size", b"_step_size", "_steps", b"_steps", "_strategy", b"_strategy", "_task", b"_task", "_time", b"_time", "by", b"by", "columns", b"columns", "constants", b"constants", "delta", b"delta", "distances", b"distances", "epsilon", b"epsilon", "exposure", b"exposure", "family", b"family", "fit_at", b"fit_at", "kind", b"kind", "label", b"label", "learner", b"learner", "max_bytes", b"max_bytes", "model", b"model", "positive", b"positive", "privacy", b"privacy", "privacy_epsilon", b"privacy_epsilon", "radius", b"radius", "sample", b"sample", "scaling", b"scaling", "seed", b"seed", "similarity", b"similarity", "site_intercepts", b"site_intercepts", "step_size", b"step_size", "steps", b"steps", "strategy", b"strategy", "task", b"task", "time", b"time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_by", b"_by", "_constants", b"_constants", "_delta", b"_delta", "_epsilon", b"_epsilon", "_exposure", b"_exposure", "_family", b"_family", "_fit_at", b"_fit_at", "_kind", b"_kind", "_label", b"_label", "_learner", b"_learner", "_max_bytes", b"_max_bytes", "_model", b"_model", "_positive", b"_positive", "_privacy", b"_privacy", "_privacy_epsilon", b"_privacy_epsilon", "_radius", b"_radius", "_sample", b"_sample", "_scaling", b"_scaling", "_seed", b"_seed", "_sensitivity", b"_sensitivity", "_similarity", b"_similarity", "_step_size", b"_step_size", "_steps", b"_steps", "_strategy", b"_strategy", "_task", b"_task", "_time", b"_time", "by", b"by", "columns", b"columns", "constants", b"constants", "delta", b"delta", "distances", b"distances", "epsilon", b"epsilon", "exposure", b"exposure", "family", b"family", "fit_at", b"fit_at", "kind", b"kind", "label", b"label", "learner", b"learner", "max_bytes", b"max_bytes", "model", b"model", "positive", b"positive", "privacy", b"privacy", "privacy_epsilon", b"privacy_epsilon", "radius", b"radius", "sample", b"sample", "scaling", b"scaling", "seed", b"seed", "sensitivity", b"sensitivity", "similarity", b"similarity", "site_intercepts", b"site_intercepts", "step_size", b"step_size", "steps", b"steps", "strategy", b"strategy", "task", b"task", "time", b"time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__by: _TypeAlias = _typing.Literal["by"]  # noqa: Y015
     _WhichOneofArgType__by: _TypeAlias = _typing.Literal["_by", b"_by"]  # noqa: Y015
@@ -160,6 +163,8 @@ class Settings(_message.Message):
     _WhichOneofArgType__scaling: _TypeAlias = _typing.Literal["_scaling", b"_scaling"]  # noqa: Y015
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
+    _WhichOneofReturnType__sensitivity: _TypeAlias = _typing.Literal["sensitivity"]  # noqa: Y015
+    _WhichOneofArgType__sensitivity: _TypeAlias = _typing.Literal["_sensitivity", b"_sensitivity"]  # noqa: Y015
     _WhichOneofReturnType__similarity: _TypeAlias = _typing.Literal["similarity"]  # noqa: Y015
     _WhichOneofArgType__similarity: _TypeAlias = _typing.Literal["_similarity", b"_similarity"]  # noqa: Y015
     _WhichOneofReturnType__step_size: _TypeAlias = _typing.Literal["step_size"]  # noqa: Y015
@@ -210,6 +215,8 @@ class Settings(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__scaling) -> _WhichOneofReturnType__scaling | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__seed) -> _WhichOneofReturnType__seed | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__sensitivity) -> _WhichOneofReturnType__sensitivity | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__similarity) -> _WhichOneofReturnType__similarity | None: ...
     @_typing.overload

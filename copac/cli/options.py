@@ -41,6 +41,7 @@ JOB: dict[str, tuple[Any, str, str]] = {
     "task": (str, "NAME", "classify or regress."),
     "epsilon": (float, "E", "Stop once every site is certified at this error."),
     "delta": (float, "D", "The chance that any site's bound is wrong."),
+    "sensitivity": (float, "S", "Set thresholds that flag at least this share of events."),
     "fit_at": (str, "WHERE", "center, or players: rows are broadcast and no model is sent."),
     "constants": (str, "NAME", "practical, or paper: the sizes and rounds of the proofs."),
     "privacy": (

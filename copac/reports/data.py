@@ -1,12 +1,13 @@
 """The report as plain data: what `report.json` holds."""
 
+from datetime import UTC, datetime
 from typing import Any, TypeAlias
 
 from copac.common import pb
 from copac.common.protocol.convert import plain
 from copac.common.protocol.levels import DELTAS, STANDARD_EPSILON, job_mu
-from copac.common.protocol.plan import QUERIES
 from copac.common.settings import Settings, options_of
+from copac.reports.disclosure import plan_data
 from copac.reports.kinds import presentation
 
 Report: TypeAlias = dict[str, Any]
@@ -16,29 +17,28 @@ ROWS_USED = ("rows_trained", "rows_steered", "rows_tested")
 
 def report_data(report: pb.Report) -> Report:
     kind = report.settings.kind or "train"
-    sites = {site.name: site_data(site, kind) for site in report.sites}
+    sites = {site.name: site_data(site, report) for site in report.sites}
     settings = {**plain(report.settings), "distances": matrix(report.settings.distances)}
+    started = datetime.fromtimestamp(report.started, UTC)
     used = [key for key in ROWS_USED if all(key in site for site in sites.values())]
     return {
         "job": report.job,
         "kind": kind,
         "state": "done",
+        "date": started.isoformat(timespec="seconds") if report.started else None,
         "settings": {name: settings[name] for name in options_of(kind)},
         **presentation(kind).data(report),
         "sites": sites,
         "rounds": [round_data(round_) for round_ in report.rounds],
         "totals": {
-            **{key: sum(site[key] for site in sites.values()) for key in used},
+            **{key: sum(site[key] or 0 for site in sites.values()) for key in used},
             **plain(report.traffic),
             "round_trips": report.round_trips or None,  # release 0.1.0 did not count them
             "seconds": round(report.seconds, 3),
         },
         "columns": list(report.columns),
         "privacy": privacy(report.settings),
-        "plan": {
-            way: list(dict.fromkeys(QUERIES[name].text for name in names if name in QUERIES))
-            for way, names in plain(report.plan).items()
-        },
+        "plan": plan_data(report.plan, report.settings.privacy),
         "notes": list(report.notes),
     }
 
@@ -53,12 +53,12 @@ def privacy(wire: pb.Settings) -> dict[str, Any]:
     return {"level": level, "mu": mu, "epsilon": epsilon, "delta": DELTAS[level]}
 
 
-def site_data(site: pb.SiteReport, kind: str = "train") -> dict[str, Any]:
+def site_data(site: pb.SiteReport, report: pb.Report) -> dict[str, Any]:
     return {
         "rows": site.rows,
         "reason": site.outcome.reason,
         "notes": list(site.outcome.notes),
-        **presentation(kind).site_data(site),
+        **presentation(report.settings.kind or "train").site_data(site, report),
         **plain(site.traffic),
         "lost": site.lost,
         "withheld": {entry.column: entry.reason for entry in site.withheld},

@@ -1,9 +1,11 @@
 """Formats numbers for the report's page."""
 
 import math
-from decimal import ROUND_CEILING, ROUND_HALF_EVEN, Decimal
+from collections.abc import Callable, Mapping
+from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Decimal
+from typing import Any
 
-from copac.common.phrases import counted
+from copac.common import phrases
 
 NOTHING = "–"
 
@@ -24,6 +26,11 @@ def bound(share: float | None) -> str:
     return percent(share, ROUND_CEILING)
 
 
+def at_least(share: float | None) -> str:
+    """Formats a lower bound, rounded down."""
+    return percent(share, ROUND_FLOOR)
+
+
 def exact(share: float) -> str:
     """Formats a setting or an axis tick as a percentage, without rounding."""
     return f"{Decimal(f'{100 * share:.12g}'):f}%"
@@ -33,6 +40,28 @@ def figure(value: float | None) -> str:
     if value is None:
         return NOTHING
     return f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:.3g}"
+
+
+def decimals(value: float) -> str:
+    """Formats a metric: with three decimals, if those show two digits of it."""
+    return (
+        f"{value:.3f}"
+        if 0.01 <= abs(value) < 10
+        else figure(float(f"{value:.2g}") if abs(value) < 1 else value)
+    )
+
+
+def span(estimate: Mapping[str, float | None]) -> str:
+    low, high = estimate["low"], estimate["high"]
+    return "no interval" if low is None or high is None else f"{decimals(low)} to {decimals(high)}"
+
+
+def interval(estimate: Mapping[str, Any] | None) -> str:
+    return f"{decimals(estimate['value'])} ({span(estimate)})" if estimate else NOTHING
+
+
+def counted(count: int | None, thing: str = "") -> str:
+    return NOTHING if count is None else phrases.counted(count, thing)
 
 
 def size(count: float) -> str:
@@ -45,4 +74,7 @@ def duration(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:,.0f} min"
 
 
-FILTERS = {f.__name__: f for f in (percent, bound, exact, figure, size, duration, counted)}
+FILTERS: dict[str, Callable[..., str]] = {
+    f.__name__: f for f in (percent, bound, at_least, exact, figure, decimals, span, interval)
+}
+FILTERS |= {"size": size, "duration": duration, "counted": counted}

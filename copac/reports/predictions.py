@@ -2,6 +2,7 @@
 
 import csv
 import io
+import logging
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -9,19 +10,22 @@ from typing import Any
 from copac.common.data.table import NUMBER
 from copac.predictor import Predictor
 
+log = logging.getLogger(__name__)
+
 
 def as_csv(predictor: Predictor, table: Path, **options: Any) -> Iterator[str]:
     """Yields the CSV text in chunks. An invalid table raises before the first."""
     model, classes = predictor.file.model, predictor.file.schema.classes
     labels = [as_text(word) for word in classes]
-    header = [["prediction", *(f"probability_{word}" for word in classes)]]
+    header = [["prediction", *(f"probability_{word}" for word in classes), *predictor.guaranteed]]
+    if lack := predictor.lacking:
+        log.warning("%s", lack)
     for rows in predictor.blocks(table, **options):
         found = model.predict(rows).tolist()
-        if classes:
-            probs = model.proba(rows).round(6).tolist()
-            yield lines([*header, *([labels[i], *p] for i, p in zip(found, probs, strict=True))])
-        else:
-            yield lines([*header, *([value] for value in found)])
+        columns = [[labels[i] for i in found] if classes else found]
+        columns += model.proba(rows).round(6).T.tolist() if classes else []
+        columns += predictor.guarantees(rows).T.tolist()
+        yield lines([*header, *zip(*columns, strict=True)])
         header = []
 
 

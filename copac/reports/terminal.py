@@ -5,7 +5,6 @@ import textwrap
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -13,9 +12,10 @@ from rich.text import Text
 
 from copac.common import pb
 from copac.common.phrases import counted
+from copac.reports import disclosure
 from copac.reports.data import Report
 from copac.reports.kinds import presentation
-from copac.reports.numbers import NOTHING, bound, duration, exact, figure, percent, size
+from copac.reports.numbers import bound, duration, figure, percent, size
 
 LOG_SECONDS = 5  # between lines of progress, where they cannot overwrite each other
 
@@ -54,36 +54,11 @@ def progress_line(status: pb.JobStatus) -> str:
     return ", ".join([*parts, size(totals.bytes_up + totals.bytes_down)])
 
 
-def print_training(report: Report) -> None:
-    sites, settings = report["sites"], report["settings"]
-    columns: dict[str, Callable[[dict[str, Any]], str]] = {}
-    columns["rows"] = lambda s: counted(s["rows"]) if s["rows"] else NOTHING
-    if settings["task"] != "classify":
-        columns["RMSE"] = lambda s: figure(s["rmse"])
-        columns["interval"] = lambda s: f"{figure(s['rmse_low'])} to {figure(s['rmse_high'])}"
-        columns["alone"] = lambda s: figure(s["own_rmse"])
-        columns["true excess"] = lambda s: figure(s.get("true_error"))
-    else:
-        columns["error"] = lambda s: percent(s["error"])
-        columns["bound"] = lambda s: bound(s["error_bound"])
-        columns["clean bound"] = lambda s: bound(s["clean_error_bound"])
-        columns["certified"] = lambda s: {True: "yes", False: "no", None: NOTHING}[s["certified"]]
-        columns["alone"] = lambda s: percent(s["own_error"])
-        columns["true error"] = lambda s: percent(s.get("true_error"))
-    columns["model"] = lambda s: "lost" if s["lost"] else s["chosen"] or NOTHING
-    columns["rows sent"] = lambda s: counted(s["rows_sent"])
-    columns["up"] = lambda s: size(s["bytes_up"])
-    columns["down"] = lambda s: size(s["bytes_down"])
-    shown = {k: f for k, f in columns.items() if any(f(s) != NOTHING for s in sites.values())}
-    print_table(["site", *shown], ([n, *(f(s) for f in shown.values())] for n, s in sites.items()))
-    print()
-    say(meaning(report))
-
-
 def print_report(report: Report) -> None:
     presentation(report["kind"]).show(report)
     for line in remarks(report):
         say(line)
+    say(" ".join(disclosure.level(report)))
     totals = report["totals"]
     repeated = (
         f" ({size(n)} of it repeated after faults)" if (n := totals["bytes_repeated"]) else ""
@@ -95,30 +70,11 @@ def print_report(report: Report) -> None:
     )
 
 
-def meaning(report: Report) -> str:
-    settings, sites = report["settings"], report["sites"].values()
-    if settings["task"] != "classify":
-        return "RMSE and its interval are estimates from held-out rows, not a certificate."
-    sentences = []
-    if any(site["error_bound"] is not None for site in sites):
-        sentences.append(
-            "Errors are on held-out rows. With probability "
-            f"{exact(1 - settings['delta'])}, no site's true error is above its bound."
-        )
-    if any(site["own_error"] is not None for site in sites):
-        sentences.append("Alone is the error of a model trained on the site's own rows only.")
-    if settings["epsilon"] is not None:
-        certified = sum(bool(site["certified"]) for site in sites)
-        goal = exact(settings["epsilon"])
-        sentences.append(f"Certified at {goal}: {certified} of {counted(len(sites), 'site')}.")
-    return " ".join(sentences)
-
-
 def remarks(report: Report) -> list[str]:
     """Each remark once, with all the sites that it applies to."""
     sites_of: dict[str, list[str]] = {}
     for name, site in report["sites"].items():
-        found = [site["reason"]] if site["reason"] else []
+        found = [reason for key in ("reason", "metrics_reason") if (reason := site.get(key))]
         found += [f"column {c!r} stayed at the site: {why}" for c, why in site["withheld"].items()]
         found += site["notes"]
         if site.get("best_of_jobs_bound") is not None:

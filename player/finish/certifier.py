@@ -12,6 +12,7 @@ from copac.common.models.model import Model
 from copac.common.settings import Settings, SiteOptions
 from copac.common.stats import bounds
 from copac.common.stats.schedule import paper_schedule
+from copac.player.finish.guarantees import ERROR_PART
 from copac.player.tables.source import Splits
 
 STAGES = (1, 2, 4, 8)  # of a sequential test, in multiples of the fewest rows that could pass
@@ -45,7 +46,8 @@ class Certifier:
         )
         self._noise, self._epsilon, self._sites = options.noise, settings.epsilon, sites
         self._schedule = paper_schedule(settings, sites) if settings.constants == "paper" else None
-        self._left = self.share = settings.delta / sites
+        self._part = ERROR_PART if settings.sensitivity else 1.0  # of δ, for the error bound
+        self._left = self.share = self._part * settings.delta / sites
         self._looks = 0
         self.doubt = splits.doubt
         self.limit = settings.epsilon and bounds.recorded(settings.epsilon, self._noise)
@@ -60,8 +62,17 @@ class Certifier:
         return self._split.used
 
     def held_out(self, wanted: int | None = None) -> Rows:
-        """The rows themselves, for a quantity, which gets an estimate and no certificate."""
+        """The rows themselves, for the closing figures of a model that is settled."""
         return self._split.sample(wanted)
+
+    def samples(self, rows: Rows) -> list[Rows]:
+        """The sets on which a guarantee from these held-out rows must hold.
+
+        Equal rows are either coincidences or copies. One set is right for each case.
+        """
+        if self._unseen is None:
+            return [rows]
+        return [self._split.take(), self._split.take()[: self._unseen]]
 
     def certifies(self, result: TestResult) -> bool:
         return self.limit is not None and result.bound <= self.limit and not self.refuted
@@ -103,14 +114,13 @@ class Certifier:
     @property
     def _next_share(self) -> float:
         if self._schedule:
-            return self._schedule.delta / self._sites
+            return self._part * self._schedule.delta / self._sites
         return self.share / ((self._looks + 1) * (self._looks + 2))
 
     def _look(self, model: Model, share: float) -> TestResult:
         if self._unseen is not None:
-            # Equal rows are either coincidences or copies. One bound is right for each case.
-            wrong = model.wrong(rows := self._split.take())
-            both = [TestResult(model, rows[:n], wrong[:n], share) for n in (None, self._unseen)]
+            samples = self.samples(self._split.take())
+            both = [TestResult(model, rows, model.wrong(rows), share) for rows in samples]
             self.refuted |= all(result.bound < self._noise for result in both)
             return max(both, key=lambda result: result.bound)
         sizes = self._sizes(share)

@@ -3,19 +3,21 @@
 import math
 
 from copac.common import pb
+from copac.common.errors import require
 from copac.common.models.model import Model
 from copac.common.phrases import counted
 from copac.common.stats import bounds
+from copac.player.finish import guarantees
+from copac.player.finish.appraisal import Appraisal, class_errors, guessed_wrong
 from copac.player.finish.certifier import TestResult
 from copac.player.finish.choice import Choice, choose, fit_own
-from copac.player.jobs.site import OWN, Site
-from copac.player.privacy.small_groups import reportable
+from copac.player.jobs.site import OWN, Site, given
 
 MOST_NOTES = 50
 BUDGETED_BYTES = 700  # what an outcome may take of the bytes that --max-bytes sets aside for it
 
 
-def certify(site: Site, post: pb.Finish) -> tuple[Model, pb.Outcome]:
+def certify(site: Site, post: pb.Finish) -> tuple[Model, Appraisal, pb.Outcome]:
     """Settles on the model that passed a test, or else on the best by the steering rows."""
     certifier, delivered = site.certifier, [*map(site.model, post.models)]
     look, alone = certifier.passed, site.models.get(OWN)
@@ -29,14 +31,30 @@ def certify(site: Site, post: pb.Finish) -> tuple[Model, pb.Outcome]:
         choice = choose(site, delivered, steering, post.choose)
     if look is None and certifier.able:
         look = certifier.last_look(choice.model)
+    rows = look.rows if look else certifier.held_out(0)[: 0 if certifier.doubt else None]
     result = with_rows_used(site, outcome(site, look, post.budget_spent), choice.name)
+    positive = given(post, "positive")
+    require(positive is None or positive < len(site.schema.classes), "the event is no class")
+    if (wanted := site.settings.sensitivity) and positive is not None and not certifier.doubt:
+        share, samples = look.share if look else certifier.share, certifier.samples(rows)
+        samples = samples if look else [rows[:0]]
+        terms = positive, wanted, share, site.min_group
+        add(result, guarantees.threshold(choice.model, samples, *terms))
     # A model fitted only now, to show the gain over learning alone, is no part of the rows used.
     own = choice.own
     if look and post.choose and not own and (training := site.training.sample(0)):
         own = fit_own(site, training, site.steering.take(), training)[0]
     if look and own:
         result.own_error = own.wrong(look.rows).mean()
-    return choice.model, result
+    return choice.model, Appraisal(site.context, choice.model, rows, positive, own), result
+
+
+def add(result: pb.Outcome, more: pb.Outcome) -> None:
+    """Merges two parts of an outcome, and keeps both of their reasons."""
+    reasons = [part.reason for part in (result, more) if part.reason]
+    result.MergeFrom(more)
+    if reasons:
+        result.reason = "; ".join(reasons)
 
 
 def with_rows_used(site: Site, result: pb.Outcome, chosen: str) -> pb.Outcome:
@@ -69,7 +87,8 @@ def outcome(site: Site, look: TestResult | None, budget_spent: bool) -> pb.Outco
     result.error_bound = look.bound
     result.bound_rows = len(look.rows)
     result.delta_share = look.share
-    result.class_errors.extend(class_errors(site, look))
+    result.beats_guessing = look.bound < guessed_wrong(look.rows) / len(look.rows)
+    result.class_errors.extend(class_errors(look.rows, look.model, site.min_group))
     if certifier.refuted:
         result.reason = (
             f"the data refutes --noise {noise:g}: a model erred on clearly fewer rows than that, "
@@ -82,16 +101,6 @@ def outcome(site: Site, look: TestResult | None, budget_spent: bool) -> pb.Outco
         parts = shortfall(site, look, certifier.limit)
         result.reason = "; ".join([*parts, *remedies(site, look, budget_spent)])
     return result
-
-
-def class_errors(site: Site, look: TestResult) -> list[pb.ClassError]:
-    classes, y = site.schema.classes, look.rows.y
-    shown = reportable(look.rows, y, len(classes), site.min_group)
-    return [
-        pb.ClassError(label=name, rows=(y == c).sum(), error=look.wrong[y == c].mean())
-        for c, name in enumerate(classes)
-        if shown[c]
-    ]
 
 
 def too_few_to_report(site: Site) -> str:

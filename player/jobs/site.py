@@ -8,6 +8,7 @@ from copac.common.data.schema import Schema
 from copac.common.errors import require
 from copac.common.losses import loss_for
 from copac.common.models.model import Model
+from copac.player.finish.appraisal import Appraisal
 from copac.player.finish.certifier import Certifier
 from copac.player.jobs.handlers import Context
 from copac.player.privacy.small_groups import suppress_rare_cells
@@ -29,6 +30,7 @@ class Site:
         self.certifier = Certifier(splits, self.settings, context.sites, context.options)
         self.models: dict[int, Model] = {}  # by the numbers that the center gave them
         self.pool = Rows.none(schema)  # all sites' rows, when the players fit
+        self.appraisal: Appraisal | None = None  # of the model that it kept
 
     def described(self, rows: Rows, query: type[Message]) -> Rows:
         """The rows to answer a query from: without their rare cells, if it is read exactly."""

@@ -7,6 +7,7 @@ from copac.common.errors import InputError, require
 from copac.common.losses import LOSSES
 from copac.common.models.file import ModelFile, certificate
 from copac.common.settings import MODELS
+from copac.player.finish.appraisal import Appraisal
 from copac.player.finish.estimate import estimate
 from copac.player.finish.outcome import certify, with_notes
 from copac.player.jobs.handlers import Context, handles
@@ -32,14 +33,26 @@ def agree(context: Context, post: pb.Agree) -> Site:
 @handles(pb.Finish, on=Site)
 def finish(site: Site, post: pb.Finish) -> SiteFigure:
     context = site.context
-    model, outcome = (certify if site.schema.classes else estimate)(site, post)
+    model, appraisal, outcome = (certify if site.schema.classes else estimate)(site, post)
     outcome.earlier_jobs = context.earlier_jobs
     schema = pb.Schema()
     schema.CopyFrom(site.schema.wire)
     schema.label.categories[:] = map(context.source.spell, site.schema.classes)
     proof = certificate(context.name, outcome, site.settings, context.options.noise)
+    if appraisal.positive is not None:
+        proof["positive"] = schema.label.categories[appraisal.positive]
     context.keep(ModelFile(Schema(schema), model, proof, site.dictionary).dumps())
     if post.models and post.models[0] != OWN:
         shared = site.model(post.models[0])
         context.keep_shared(ModelFile(Schema(schema), shared, {}, site.dictionary))
+    site.appraisal = site.appraisal or appraisal
+    outcome.MergeFrom(appraisal.terms())
+    del outcome.class_errors[:]
     return SiteFigure(with_notes(site, outcome))
+
+
+@handles(pb.HoldOut, on=Site)
+def hold_out(site: Site, post: pb.HoldOut) -> Appraisal:
+    require(site.appraisal, "closing figures were asked for before the end")
+    assert site.appraisal
+    return site.appraisal

@@ -19,7 +19,7 @@ from copac.player.privacy.allowance import Allowance
 from copac.player.privacy.keystream import Chance
 from copac.player.privacy.masks import Masks
 from copac.player.privacy.offer import counted_columns, name_common
-from copac.player.privacy.releases import Names, Release, RowSample, SiteFigure, Sum
+from copac.player.privacy.releases import ClosingSum, Names, Release, RowSample, SiteFigure, Sum
 from copac.player.privacy.small_groups import enough, reportable
 from copac.player.privacy.transcript import Transcript
 
@@ -86,6 +86,11 @@ class Gate:
         what, query = compute(), QUERIES[name]
         if isinstance(what, Sum):
             message = self._numbers(what, post, query.steering)
+        elif isinstance(what, ClosingSum):
+            masked = summed and self._masks.sites > 1 and self._masks.weight == 1
+            require(query.closing and masked, "a closing sum leaves only under a mask")
+            values = np.nan_to_num(what.values.astype(float))
+            message = self._addend(values.clip(-post.terms.bound, post.terms.bound), post, 0, False)
         elif isinstance(what, Names):
             message = self._names(what.offer, post.terms.share)
         elif isinstance(what, RowSample):
@@ -114,8 +119,12 @@ class Gate:
         require(masks.sites, "a sum came before its cohort")
         deviation *= levels.site_part(masks.sites)
         require(post.grid.step <= deviation or not deviation, "the grid is coarser than the noise")
+        return self._addend(values, post, deviation, steering)
+
+    def _addend(self, values: Floats, post: pb.Post, deviation: float, steering: bool) -> Message:
+        masks = self._masks
         transcript = self._transcript.asked(post, masks.cohort)
-        noise = accountant.draw(values, post.terms, steering, masks.roster)
+        noise = self._accountant.draw(values, post.terms, steering, masks.roster)
         words = fixed_point.encode(masks.weight * values + deviation * noise, post.grid)
         words += masks.mask(len(words), transcript)
         return pb.Addend(words=fixed_point.pack(words, post.grid.bits))

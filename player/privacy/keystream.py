@@ -42,8 +42,8 @@ class Chance:
         """A sample that holds each row with a chance of one half."""
         return uniform(self._next(), rows) < 0.5
 
-    def normal(self, count: int) -> Floats:
-        return normal(self._next(), count)
+    def normal(self, size: int) -> Floats:
+        return normal(self._next(), size)
 
     def _next(self) -> bytes:
         self._key = derive(self._key, "next")

@@ -7,7 +7,7 @@ import numpy as np
 from google.protobuf.message import Message
 
 from copac.common import pb
-from copac.common.arrays import Floats, Ints, group_sums
+from copac.common.arrays import Array, Floats, Ints, group_sums
 from copac.common.data.rows import Rows
 from copac.player.tables.source import Split
 
@@ -45,6 +45,13 @@ class Sum:
 
 
 @dataclass(frozen=True)
+class ClosingSum:
+    """Totals of the held-out rows. They get no noise, and so leave only under a mask."""
+
+    values: Array
+
+
+@dataclass(frozen=True)
 class SiteFigure:
     """A message about the site, which the center reads as it is."""
 
@@ -67,4 +74,4 @@ class RowSample:
     draw: Ints
 
 
-Release: TypeAlias = Sum | SiteFigure | Names | RowSample
+Release: TypeAlias = Sum | ClosingSum | SiteFigure | Names | RowSample

@@ -20,6 +20,8 @@ class Transcript:
     def told(self, post: Message, data: bytes) -> None:
         if isinstance(post, pb.Begin):  # its counts differ between simulated sites
             self._told, data = self._agreed, repr(post.offset).encode()
+        elif isinstance(post, pb.HoldOut):  # sites that learned apart close together
+            self._told = self._agreed
         self._told = hashlib.sha256(self._told + data).digest()
         if isinstance(post, pb.Agree):
             self._agreed = self._told

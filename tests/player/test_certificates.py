@@ -17,8 +17,7 @@ from copac.common.models.file import ModelFile
 from copac.common.models.model import Linear
 from copac.common.settings import Settings, SiteOptions
 from copac.common.stats import bounds
-from copac.player.finish import certifier
-from copac.player.finish.outcome import class_errors
+from copac.player.finish.appraisal import class_errors
 from copac.player.jobs.handlers import HANDLERS, Context
 from copac.player.jobs.site import Site
 from copac.player.tables.source import Split, Splits
@@ -192,9 +191,8 @@ def test_a_votes_metrics_are_those_of_the_model_that_is_kept():
 @example([0, 1, 1, 0, 0])
 def test_class_errors_hide_small_groups_even_from_subtraction(counts):
     labels = np.repeat(np.arange(-1, 4), counts)
-    site = SimpleNamespace(min_group=5, schema=schema_of("abcd"))
-    look = certifier.TestResult(None, Rows(site.schema, labels, labels), labels < 0, 0.05)
-    shown = [entry.rows for entry in class_errors(site, look)]
+    model = SimpleNamespace(wrong=lambda rows: rows.y < 0)
+    shown = [e.rows for e in class_errors(Rows(schema_of("abcd"), labels, labels), model, 5)]
     assert all(rows >= 5 for rows in shown)
     assert not shown or len(labels) - sum(shown) not in range(1, 5)
     assert len(shown) >= sum(count >= 5 for count in counts[1:]) - 1

@@ -1,5 +1,7 @@
 """Where no mask or noise covers a site's replies, changing a few rare rows changes none."""
 
+from itertools import takewhile
+
 import numpy as np
 import pytest
 
@@ -18,7 +20,8 @@ ALL_FOR_ALL = {"strategy": "all-for-all", "radius": 1e9, "steps": 3}
 def sent(tables, site="site0", **options):
     """What a site sent in the clear between its offer and its outcome."""
     result = copac.train(tables, "label", in_process=True, **options)
-    replies = harness.messages(result.blackboard, "replied", site=site)[2:-1]
+    replies = harness.messages(result.blackboard, "replied", site=site)[2:]
+    replies = takewhile(lambda reply: not isinstance(reply, pb.Outcome), replies)
     return [reply for reply in replies if not isinstance(reply, pb.Addend)]
 
 
@@ -45,7 +48,8 @@ def same_questions(*versions):
     result = copac.train(versions[0], "label", in_process=True, **ALL_FOR_ALL)
     entries = (e for e in result.blackboard if "site0" in e.sites and not e.HasField("replied"))
     posts = [entry.asked if entry.HasField("asked") else entry.told for entry in entries]
-    posts = [post for post in posts[:-1] if not post.setup.HasField("members")]
+    posts = takewhile(lambda post: not post.certify.HasField("finish"), posts)
+    posts = [post for post in posts if not post.setup.HasField("members")]
     posts = [post for post in posts if not (post.HasField("grid") or post.setup.HasField("cohort"))]
     for tables in versions:
         member = harness.player("site0", tables["site0"])

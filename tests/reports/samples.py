@@ -1,12 +1,12 @@
 """Made-up reports, for the corners of the page that no small job reaches."""
 
-from dataclasses import asdict
-
 import numpy as np
 
+from copac.center import registry
 from copac.common import pb
+from copac.common.protocol.convert import settings_to_wire
 from copac.common.settings import Settings
-from copac.reports.data import site_data
+from copac.reports.data import report_data, site_data
 
 TRAFFIC = {
     "rows_sent": 0,
@@ -17,11 +17,12 @@ TRAFFIC = {
     "bytes_repeated": 0,
     "rows_repeated": 0,
 }
+CLASSES = ["ill", "well"]
 USED = {"rows_trained": 700, "rows_steered": 100, "rows_tested": 200}
 
 
 def blank_site(**fields):
-    return site_data(pb.SiteReport(rows=1000)) | TRAFFIC | USED | fields
+    return site_data(pb.SiteReport(rows=1000), pb.Report(classes=CLASSES)) | TRAFFIC | USED | fields
 
 
 def site(error=0.05, **fields):
@@ -38,11 +39,12 @@ def site(error=0.05, **fields):
 def report(sites, *, distances=None, notes=(), **settings):
     totals = {key: sum(each[key] for each in sites.values()) for key in TRAFFIC | USED}
     steps = range(1, 101)
-    return {
-        "job": "0123456789ab",
-        "kind": "train",
-        "state": "done",
-        "settings": asdict(Settings(**settings)),
+    terms, plan = registry.check(Settings(**settings))
+    classes = CLASSES if terms.task == "classify" else []
+    blank = pb.Report(
+        job="0123456789ab", settings=settings_to_wire(terms), plan=plan, classes=classes
+    )
+    return report_data(blank) | {
         "sites": sites,
         "rounds": [
             {"round": n, "steps": 100 * n, "seconds": 0.4, "passed": [], **TRAFFIC} for n in (0, 1)
@@ -52,8 +54,6 @@ def report(sites, *, distances=None, notes=(), **settings):
             {"round": 1, "step": n, "bytes": 4000 * n, "error": 0.05 + 1 / (n + 3)} for n in steps
         ],
         "columns": ["age", "pulse"],
-        "classes": ["ill", "well"],
-        "plan": {"sums": ["Sums of gradients"], "each": ["The splits of a tree"]},
         "notes": list(notes),
         "distances": distances,
     }

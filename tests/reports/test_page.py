@@ -72,7 +72,11 @@ def test_sites_in_trouble_come_first_with_their_reasons():
 
 
 def test_gain_counts_the_sites_that_lost_too():
-    assert "2 did better together, 1 did worse and 0 did the same" in words(troubled(), "gain")
+    gain = {"value": 0.0, "low": -0.1, "high": 0.1}
+    verdicts = ["better", "better", "worse", "cannot tell"]
+    sites = {f"s{i}": site(gain=gain, together=verdict) for i, verdict in enumerate(verdicts)}
+    answer = "2 sites did better together; 1 site did worse together; the rows cannot tell at 1"
+    assert answer in words(report(sites), "gain")
     assert words(report({"a": site(), "b": site()}, strategy="local"), "gain") == ""
     unmeasured = {"a": site(own_error=None), "b": site(own_error=None)}
     assert "did not measure" in words(report(unmeasured), "gain")
@@ -81,7 +85,7 @@ def test_gain_counts_the_sites_that_lost_too():
 def test_a_class_is_weighed_by_its_rows():
     few = site(class_errors=[{"label": "ill", "rows": 10, "error": 0.5}])
     many = site(class_errors=[{"label": "ill", "rows": 90, "error": 0.0}])
-    assert "ill 5.0% 100 few (50.0%)" in words(report({"few": few, "many": many}), "classes")
+    assert "ill 5.0% 100 2 of 2 few (50.0%)" in words(report({"few": few, "many": many}), "classes")
 
 
 def test_the_privacy_officer_is_told_who_saw_rows():
@@ -105,7 +109,7 @@ def test_regression_has_estimates_and_no_certificate():
     text = words(report(sites, task="regress", strategy="all-for-all"))
     assert "estimates, not certificates" in text
     assert "b 1,500 – estimated a 2.5 2 to 3.25 estimated" in text
-    assert not re.search("certified|bound|confidence", text)
+    assert not re.search("certified|bound|confidence", text.partition("What left each site?")[0])
 
 
 def test_the_map_puts_like_sites_side_by_side():

@@ -5,6 +5,7 @@ const PATIENCE_MS = 5000;
 const MOST_POINTS = 600;
 const MOST_NAMES = 8;
 const UNFINISHED = ["running", "waiting", "awaiting approval"];
+const SHORTFALLS = { 1: "no better than guessing", 2: "ranks risk only" }; // by the report's Skill
 
 const $ = (id) => document.getElementById(id);
 const count = (number) => number.toLocaleString("en-US");
@@ -83,20 +84,28 @@ function showCurve(job) {
   fill($("curve"), { top: score(job, top), first: size(first), last: size(last) });
 }
 
-// A job is a plain "done" only if it kept every site and met its target.
-function verdict({ state, dropped, uncertified, unapproved }) {
+// A job is a plain "done" only if it kept every site, met its target and beat a constant guess.
+function verdict({ state, dropped, uncertified, unapproved, skill }) {
   if (state === "waiting" && unapproved.length) return "awaiting approval";
   if (state !== "done") return state;
-  const shortfalls = [dropped.length && "site dropped", uncertified.length && "target missed"];
+  const shortfalls = [dropped.length && "site dropped", uncertified.length && "target missed", SHORTFALLS[skill]];
   return shortfalls.filter(Boolean).join(", ") || state;
 }
 
-function details({ detail, participants, dropped, uncertified, unapproved }) {
+function findings({ auc, rmse, error, baseline_error: baseline }) {
+  const print = rmse ? short : (share) => `${short(100 * share)}%`;
+  const guess = baseline == null ? "" : `, where always guessing gives ${print(baseline)}`;
+  return `${auc ? `AUC ${short(auc.value)}. ` : ""}${rmse ? "RMSE" : "Error"} ${print(rmse?.value ?? error)}${guess}.`;
+}
+
+function details({ detail, participants, dropped, uncertified, unapproved, overall, cut_short: cutShort }) {
   const certified = `${count(participants.length - uncertified.length)} of ${count(participants.length)}`;
   return [
     unapproved.length ? `Awaiting approval at ${names(unapproved)}.` : detail,
     dropped.length && `Dropped ${names(dropped)}.`,
     uncertified.length && `Certified ${certified}; missed at ${names(uncertified)}.`,
+    overall && findings(overall),
+    cutShort && "The byte budget cut learning short.",
   ].filter(Boolean).join("\n");
 }
 

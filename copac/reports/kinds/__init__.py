@@ -15,7 +15,7 @@ class Presentation:
         """Returns more keys for `report.json`."""
         return {}
 
-    def site_data(self, site: pb.SiteReport) -> dict[str, Any]:
+    def site_data(self, site: pb.SiteReport, report: pb.Report) -> dict[str, Any]:
         """Returns more keys for a site's entry there."""
         return {}
 

@@ -1,14 +1,32 @@
 """How a training job is shown."""
 
+from collections.abc import Callable
 from typing import Any
 
 from copac.common import pb
+from copac.common.phrases import counted
 from copac.common.protocol.convert import plain
-from copac.reports import terminal
-from copac.reports.data import Report, best_of_jobs_bound, matrix
+from copac.reports import summary
+from copac.reports.data import ROWS_USED, Report, best_of_jobs_bound, matrix
+from copac.reports.figures import figures_data, overall_data
 from copac.reports.kinds import PRESENTATIONS, Presentation
+from copac.reports.numbers import NOTHING, at_least, bound, figure, interval, percent, size
 from copac.reports.page import charts
-from copac.reports.page.sites import by_class, gain, read
+from copac.reports.page.sites import by_class, read
+from copac.reports.terminal import print_table, say
+
+Columns = dict[str, Callable[[dict[str, Any]], str]]
+
+TITLES = {
+    "auc": "AUC",
+    "average_precision": "Average precision",
+    "log_loss": "Log loss",
+    "brier": "Brier score",
+    "observed_expected": "Observed / expected",
+    "calibration_slope": "Calibration slope",
+    "rmse": "RMSE",
+    "mae": "MAE",
+}
 
 
 class Training(Presentation):
@@ -16,30 +34,113 @@ class Training(Presentation):
 
     def data(self, report: pb.Report) -> dict[str, Any]:
         return {
+            **overall_data(report),
+            "cut_short": report.cut_short,
             "progress": [plain(point) for point in report.progress],
-            "classes": list(report.classes),
             "distances": matrix(report.distances),
         }
 
-    def site_data(self, site: pb.SiteReport) -> dict[str, Any]:
+    def site_data(self, site: pb.SiteReport, report: pb.Report) -> dict[str, Any]:
+        outcome = plain(site.outcome)
+        unknown = [*ROWS_USED, "earlier_jobs"] * site.lost
+        if outcome["min_group"] is None:
+            unknown += ["held_out_rows", "grouped", "independent_rows"]
+        del outcome["few_events"]
+        errors = site.figures.class_errors or site.outcome.class_errors  # there, in 0.1.0
         return {
-            **plain(site.outcome),
+            **outcome,
+            **dict.fromkeys(unknown),
+            **figures_data(site.figures, bool(report.classes)),
+            "class_errors": [plain(entry) for entry in errors],
             "best_of_jobs_bound": best_of_jobs_bound(site.outcome),
             "noise": site.noise,
+            "share_rows": site.share_rows or None,
             "neighbours": list(site.neighbours),
         }
 
     def show(self, report: Report) -> None:
-        terminal.print_training(report)
+        for line in (f"{summary.headline(report)}.", *summary.lead(report)):
+            say(line)
+        print()
+        print_columns("site", report["sites"], self.columns(report))
+        print()
+        if found := {TITLES[name]: value for name, value in report["metrics"].items() if value}:
+            lines = [[title, interval(value)] for title, value in found.items()]
+            print_table(["over all sites", "value (95% interval)"], lines)
+            print()
+        say(meaning(report))
+        if answer := summary.helped(report):
+            say(f"Did working together help? {answer}")
+
+    def columns(self, report: Report) -> Columns:
+        return {
+            **measured(bool(report["classes"])),
+            "model": lambda s: "lost" if s["lost"] else s["chosen"] or NOTHING,
+            "rows sent": lambda s: counted(s["rows_sent"]),
+            "up": lambda s: size(s["bytes_up"]),
+            "down": lambda s: size(s["bytes_down"]),
+        }
 
     def view(self, report: Report) -> dict[str, Any]:
         return {
             "sites": (sites := read(report)),
-            "gain": gain(sites),
-            "by_class": by_class(sites),
+            "headline": summary.headline(report),
+            "lead": summary.lead(report),
+            "helped": summary.helped(report),
+            "alone": summary.learned_alone(report),
+            "titles": {name: TITLES[name] for name in report["metrics"]},
+            "by_class": by_class(sites, report["classes"]),
             "curve": charts.curve(report["progress"]),
             "similarity": charts.similarity(report["distances"]),
         }
 
 
 PRESENTATIONS["train"] = Training()
+
+
+def measured(classes: bool) -> Columns:
+    """The terminal's columns for what a site found."""
+    rows: Columns = {"rows": lambda s: counted(s["rows"]) if s["rows"] else NOTHING}
+    if not classes:
+        return rows | {
+            "RMSE": lambda s: figure(s["rmse"]),
+            "interval": lambda s: (
+                f"{figure(s['rmse_low'])} to {figure(s['rmse_high'])}"
+                if s["rmse_high"]
+                else NOTHING
+            ),
+            "guessing": lambda s: figure(s["baseline_error"]),
+            "alone": lambda s: figure(s["own_rmse"]),
+            "margin": lambda s: figure(s["margin"]),
+            "true excess": lambda s: figure(s.get("true_error")),
+        }
+    return rows | {
+        "AUC": lambda s: f"{auc['value']:.3f}" if (auc := s["metrics"]["auc"]) else NOTHING,
+        "error": lambda s: percent(s["error"]),
+        "bound": lambda s: bound(s["error_bound"]),
+        "guessing": lambda s: percent(s["baseline_error"]),
+        "clean bound": lambda s: bound(s["clean_error_bound"]),
+        "certified": lambda s: {True: "yes", False: "no", None: NOTHING}[s["certified"]],
+        "threshold": lambda s: figure(s["threshold"]),
+        "specificity": lambda s: at_least(s["specificity_bound"]),
+        "alone": lambda s: percent(s["own_error"]),
+        "true error": lambda s: percent(s.get("true_error")),
+    }
+
+
+def print_columns(title: str, lines: dict[str, dict[str, Any]], columns: Columns) -> None:
+    """Prints a table, without the columns that would be empty."""
+    shown = {k: f for k, f in columns.items() if any(f(s) != NOTHING for s in lines.values())}
+    print_table([title, *shown], ([n, *(f(s) for f in shown.values())] for n, s in lines.items()))
+
+
+def meaning(report: Report) -> str:
+    sites, sentences = report["sites"].values(), []
+    if not report["classes"]:
+        sentences.append("RMSE and its interval are estimates, not a certificate.")
+    if any(site["baseline_error"] is not None for site in sites):
+        guess = "commonest class" if report["classes"] else "mean"
+        sentences.append(f"Guessing is the error of always answering with the site's {guess}.")
+    if any(site["own_error"] is not None or site["own_rmse"] is not None for site in sites):
+        sentences.append("Alone is the error of a model trained on the site's own rows only.")
+    return " ".join(sentences)

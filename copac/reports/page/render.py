@@ -5,7 +5,7 @@ from typing import Any
 
 import jinja2
 
-from copac.reports import numbers
+from copac.reports import disclosure, numbers
 from copac.reports.kinds import presentation
 from copac.reports.page import charts
 
@@ -14,6 +14,7 @@ def render(report: dict[str, Any]) -> str:
     kind = presentation(report["kind"])
     sites = [{**site, "name": name} for name, site in report["sites"].items()]
     common = {"sites": sites, "simulated": False, "axis": charts.Axis.covering}
+    common |= {"report": report, "level": disclosure.level(report), "figure": numbers.figure}
     return templates().get_template(kind.template).render(report | common | kind.view(report))
 
 

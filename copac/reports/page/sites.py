@@ -6,25 +6,15 @@ from typing import Any, TypeAlias
 
 Site: TypeAlias = dict[str, Any]
 
-VERDICTS = ("lost", "no bound", "not certified", "certified", "bounded", "estimated")
-
-
-@dataclass(frozen=True)
-class Gain:
-    """Held-out error with and without the other sites, over the sites that measured both."""
-
-    sites: list[Site]
-    together: float
-    alone: float
-    better: int
-    worse: int
+GUESSING = "may not beat guessing"
+VERDICTS = ("lost", "no bound", "not certified", GUESSING, "certified", "bounded", "estimated")
 
 
 @dataclass(frozen=True)
 class ClassRow:
     label: str
     rows: int
-    error: float
+    error: float | None  # unset if every site withheld it
     by_site: dict[str, dict[str, Any]]
 
     @property
@@ -33,8 +23,8 @@ class ClassRow:
 
 
 def read(report: dict[str, Any]) -> list[Site]:
-    """Returns each site's figures, with its name, verdict and two scores common to both tasks."""
-    regress = report["settings"]["task"] != "classify"
+    """Returns each site's figures, with its name, verdict and a score common to both tasks."""
+    regress = not report["classes"]
     score = "rmse" if regress else "error"
     sites = [
         {
@@ -42,8 +32,9 @@ def read(report: dict[str, Any]) -> list[Site]:
             **site,
             "name": name,
             "verdict": verdict(site, regress),
-            "together": site[score],
+            "score": site[score],
             "alone": site[f"own_{score}"],
+            "measured": any(site["metrics"].values()),
         }
         for name, site in report["sites"].items()
     ]
@@ -52,7 +43,7 @@ def read(report: dict[str, Any]) -> list[Site]:
 
 def urgency(site: Site) -> tuple[int, float]:
     """Returns a sort key that puts sites needing attention first, so none hides in a long table."""
-    return VERDICTS.index(site["verdict"]), -(site["error_bound"] or site["together"] or 0)
+    return VERDICTS.index(site["verdict"]), -(site["error_bound"] or site["score"] or 0)
 
 
 def verdict(site: Site, regress: bool) -> str:
@@ -62,31 +53,21 @@ def verdict(site: Site, regress: bool) -> str:
         return "estimated"
     if site["error_bound"] is None:
         return "no bound"
+    if site["beats_guessing"] is False and site["certified"] is not False:
+        return GUESSING
     return {True: "certified", False: "not certified", None: "bounded"}[site["certified"]]
 
 
-def gain(sites: list[Site]) -> Gain | None:
-    measured = [site for site in sites if None not in (site["together"], site["alone"])]
-    if not measured:
-        return None
-    return Gain(
-        measured,
-        together=sum(site["together"] for site in measured) / len(measured),
-        alone=sum(site["alone"] for site in measured) / len(measured),
-        better=sum(site["together"] < site["alone"] for site in measured),
-        worse=sum(site["together"] > site["alone"] for site in measured),
-    )
-
-
-def by_class(sites: list[Site]) -> list[ClassRow]:
+def by_class(sites: list[Site], classes: list[str]) -> list[ClassRow]:
+    """Returns a line for every class, over the sites that reported it."""
     cells: dict[str, dict[str, dict[str, Any]]] = defaultdict(dict)
     for site in sites:
         for cell in site["class_errors"]:
             if cell["rows"]:
                 cells[cell["label"]][site["name"]] = cell
     table = []
-    for label, by_site in sorted(cells.items()):
-        rows = sum(cell["rows"] for cell in by_site.values())
-        wrong = sum(cell["rows"] * cell["error"] for cell in by_site.values())
-        table.append(ClassRow(label, rows, wrong / rows, by_site))
+    for label in classes:
+        rows = sum(cell["rows"] for cell in cells[label].values())
+        wrong = sum(cell["rows"] * cell["error"] for cell in cells[label].values())
+        table.append(ClassRow(label, rows, wrong / rows if rows else None, cells[label]))
     return table
