@@ -50,7 +50,7 @@ def print_terms(request: Request) -> None:
     say(f"Kind: {settings.kind}. Options: {' '.join(_options(settings)) or 'the defaults'}.")
     say(f"Sites: {joined(sites, len(sites))}. {COMPANY.get(len(sites), '')}")
     cost = job_cost(settings)
-    spends = f" It spends up to {cost:.3g} of this site's privacy budget." if cost else ""
+    spends = f" It spends up to {cost:.3g} of the --privacy-limit." if cost else ""
     say(f"Privacy: {settings.privacy}. {LEVELS[start.settings.privacy]}{spends}")
     say(f"Rows: {'whole rows leave the site' if sends_rows(start.plan) else 'none leaves'}.")
     for title, lines in (
@@ -86,8 +86,12 @@ def print_jobs(state: State, folder: Path) -> None:
         terms = request.terms.start.settings if request else pb.Settings()
         kind = summary.settings.get("kind") or terms.kind or "train"
         level = summary.settings.get("privacy") or terms.privacy or NOTHING
-        sent = counted(summary.rows), size(summary.bytes.total()), f"{spent.get(job, 0):.3g}"
-        lines.append((began, [job, moment(began), kind, level, _consent(request, summary), *sent]))
+        sent = counted(summary.rows), size(summary.bytes.total())
+        # Neither is known of a job from before an upgrade, or from before the ledgers were lost.
+        known = request or job in spent
+        consent = _consent(request, summary) if known else NOTHING
+        cost = f"{spent.get(job, 0):.3g}" if known else NOTHING
+        lines.append((began, [job, moment(began), kind, level, consent, *sent, cost]))
     if lines:
         header = ["job", "began", "kind", "privacy", "consent", "rows", "sent", "spent"]
         print_table(header, (line for _, line in sorted(lines)))

@@ -55,11 +55,11 @@ class JobLedger:
     def record(
         self, number: int, seal: bytes, digest: bytes, costs: tuple[float, float], limit: float
     ) -> None:
+        query = "SELECT seal FROM answers WHERE job = ? AND number = ?"
+        if sealed := self.state.db.execute(query, (self.name, number)).fetchone():
+            require(sealed[0] == seal, "this job has had another question in this one's place")
+            return
         with self.state.writing() as db:
-            query = "SELECT seal FROM answers WHERE job = ? AND number = ?"
-            if sealed := db.execute(query, (self.name, number)).fetchone():
-                require(sealed[0] == seal, "this job has had another question in this one's place")
-                return
             if any(costs) and not self.knows(digest):
                 self._charge(costs, limit)
             db.execute("INSERT INTO answers VALUES (?, ?, ?, ?)", (self.name, number, seal, digest))

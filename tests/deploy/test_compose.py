@@ -112,6 +112,9 @@ def test_up_runs_a_job_and_leaves_its_report(cluster, status, tmp_path):
     assert [player["name"] for player in status()["players"] if player["connected"]] == list(SITES)
     assert report["job"] in cluster.operator("status")
     until(lambda: cluster.healthy("center", *SITES))
+    assert report["privacy"]["level"] == "standard"
+    assert report["job"] in cluster.compose("exec", "-T", "north", "copac", "ledger").stdout
+    assert cluster.read("north", "/state/shared.json") == (tmp_path / "shared.json").read_bytes()
 
 
 def test_the_printed_link_opens_the_live_page(cluster):
@@ -150,7 +153,7 @@ def test_a_job_outlives_the_centers_container(cluster):
         return 0 if lines.exit_code else lines.output.count(b"\n")
 
     def submit():
-        lasting = "--strategy", "all-for-all", "--radius", 1000, "--steps", 1000
+        lasting = "--strategy", "centralized", "--model", "trees", "--steps", 100
         return cluster.operator("run", "--sites", 4, *lasting, "--detach").strip()
 
     undisturbed = submit()

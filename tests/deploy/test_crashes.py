@@ -3,6 +3,7 @@
 import os
 import random
 import subprocess
+import time
 from contextlib import closing
 
 import grpc
@@ -38,7 +39,7 @@ def test_ten_jobs_with_a_kill_in_each_end_as_undisturbed_ones_do(processes, tmp_
     processes.center()
     for name, path in paths.items():
         frames[name].to_csv(path, index=False)
-        processes.player(name, path, "--share-rows", ALLOWANCE, label="label")
+        processes.player(name, path, "--share-rows", ALLOWANCE, "--privacy", "exact", label="label")
     calm = [harness.player(name, path, share_rows=ALLOWANCE) for name, path in paths.items()]
     disturbed = 0
     for number, options in enumerate(dice.sample(JOBS, len(JOBS))):
@@ -51,7 +52,7 @@ def test_ten_jobs_with_a_kill_in_each_end_as_undisturbed_ones_do(processes, tmp_
             center = CenterStub(channel)
             job = processes.submit(3, **settings)
             while center.Status(pb.StatusRequest(job=job)).jobs[0].totals.messages < moment:
-                pass
+                time.sleep(0.01)
             processes.kill(victim)
         processes.start(victim)
         totals = processes.finish(job)["totals"]

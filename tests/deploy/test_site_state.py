@@ -202,7 +202,7 @@ def test_a_state_of_the_first_release_is_pruned_and_its_lost_ledger_recounted(no
 
 
 @pytest.mark.slow
-def test_with_a_daily_prune_the_state_stays_flat_over_200_jobs(north):
+def test_with_a_daily_prune_the_state_stays_flat_over_200_jobs(north, monkeypatch):
     async def sizes():
         found = []
         async with harness.bench(player, harness.player("south", harness.table(1))) as running:
@@ -215,7 +215,8 @@ def test_with_a_daily_prune_the_state_stays_flat_over_200_jobs(north):
         return found[1:]
 
     player = north(privacy_limit=1000)
+    player.state.db.execute("PRAGMA main.synchronous = OFF")  # the disk is not under test
+    monkeypatch.setattr(os, "fsync", lambda handle: None)
     found = asyncio.run(sizes())
-    print(found)
     assert max(found) < 1.05 * found[0]
     assert player.state.totals.spent > 150

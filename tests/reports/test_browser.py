@@ -214,9 +214,9 @@ def test_over_https_the_live_page_shows_a_loss_and_leads_to_the_report(
     processes.authority, web = authority, f"127.0.0.1:{free_port()}"
     center = ("--listen", processes.address, "--http", web, "--state", tmp_path / "center")
     processes.start("center", "center", *center, "--certs", authority.kit("center"), "--grace", 6)
-    for name, days in (("east", 700), ("west", 20)):
+    for name, days, approve in (("east", 700, "auto"), ("west", 20, "manual")):
         authority.issue(name, days=days)
-        processes.player(name, clinics[name])
+        processes.player(name, clinics[name], "--approve", approve)
     link = until(lambda: re.search(r"Live page: http(\S+)", processes.log("center")))[1]
     link, hopeless = f"https{link}", ("--strategy", "local", "--model", "stump", "--epsilon", 0.01)
     with visit(browser, link, "desktop") as (page, _):
@@ -225,8 +225,13 @@ def test_over_https_the_live_page_shows_a_loss_and_leads_to_the_report(
         operate("run", "--site", "east", *hopeless)
         expect(page.locator("#current .pill")).to_have_text("target missed")
 
+        job = operate("run", "--sites", 2, "--detach", "--model", "trees", "--epsilon", 0.01)
+        expect(page.locator("#current .pill")).to_have_text("awaiting approval")
+        expect(page.locator("#current")).to_contain_text("Awaiting approval at west.")
+        look(page, tmp_path / "awaiting.png")
+        processes.start("approval", "approve", job, "--state", tmp_path / "west")
+        until(lambda: processes.job(job)["round"])
         processes.running["west"].send_signal(signal.SIGSTOP)  # so that the job cannot finish
-        job = operate("run", "--sites", 2, "--detach", *hopeless)
         expect(page.locator("#players tr").last).to_contain_text(f"in job {job}")
         processes.kill("west")
         countdown = re.compile(f"will be dropped from job {job} in [1-6] s")

@@ -13,20 +13,36 @@ import pytest
 import copac
 from copac.center.runtime.center import Center
 from copac.center.runtime.store import Store
-from copac.common.protocol.envelope import unwrap
+from copac.common.settings import SiteOptions
+from copac.deploy import upkeep
+from copac.deploy.site import print_jobs
+from copac.player.privacy.policy import Policy
+from copac.player.runtime.deployed import open_player
 from copac.player.runtime.state import State
 from copac.reports.data import report_data
 from copac.reports.page.render import render
 from tests import harness
+from tests.stored.make import ALLOWANCE, blackboard, make
 
 STORED = Path(__file__).parents[1] / "stored"
 RELEASES = sorted(folder.parent for folder in STORED.glob("*/center"))
 
 
-@pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
-def stored(request, tmp_path):
+@pytest.fixture(scope="module", params=[*RELEASES, None], ids=lambda p: p.name if p else "today")
+def release(request, tmp_path_factory):
+    """Each release's folder, and the one that this code would store."""
+    if request.param is None:
+        make(folder := tmp_path_factory.mktemp("today") / "stored")
+    return request.param or folder
+
+
+@pytest.fixture
+def stored(release, tmp_path):
     """A copy of two sites' three jobs, whose models are a forest, a vote and a linear one."""
-    return Path(shutil.copytree(request.param, tmp_path / "stored"))
+    copy = Path(shutil.copytree(release, tmp_path / "stored"))
+    for secret in copy.glob("*/secret"):
+        secret.chmod(0o600)  # which git does not keep
+    return copy
 
 
 def test_models_predict_as_they_did(stored):
@@ -52,18 +68,21 @@ def test_the_centers_store_keeps_its_jobs_reports_and_blackboards(stored):
                 message.DiscardUnknownFields()
                 assert message.ByteSize() == size
             assert "Error is at most" in render(report)
-            kinds = [type(unwrap(getattr(e, e.WhichOneof("body")))).__name__ for e in entries]
-            assert " ".join(kinds) == then["blackboard"]
+            assert blackboard(store, job) == then["blackboard"]
 
 
-def test_a_players_allowance_stays_spent(stored):
-    with closing(State(stored / "north")) as state:
-        north = harness.player("north", stored / "north.csv", state, share_rows=30)
+def test_a_players_allowance_stays_spent(stored, capsys):
+    options, folder = SiteOptions(share_rows=ALLOWANCE), stored / "north"
+    north = open_player("north", stored / "north.csv", options, Policy(b""), folder)
+    with closing(north.state) as state:
+        print_jobs(state, folder)
+        assert f"{ALLOWANCE} released, 0 left" in capsys.readouterr().out
         south = harness.player("south", harness.table(1), share_rows=None)
         report = harness.run([north, south], learner="pooled", model="stump", seed=7)
         released, count = state.ledger("next", north.source.fingerprint).before()
-    assert len(released) == count == 30
+    assert len(released) == count == ALLOWANCE
     assert report["sites"]["north"]["earlier_jobs"] == 3
+    assert upkeep.prune(folder, 0) >= 4
 
 
 @pytest.mark.parametrize(("kind", "name"), [(Store, "center"), (State, "player")])

@@ -1,0 +1,202 @@
+"""A consortium's year, and its upgrade from the first release, with real processes under TLS."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+
+import copac
+from copac.common.errors import InputError
+from copac.common.net.expiry import DAY
+from copac.common.net.kit import Kit
+from copac.deploy import upkeep
+from copac.deploy.certs import Authority
+from copac.player.privacy import audit
+from tests import harness
+from tests.network import unavailable
+from tests.processes import until
+from tests.tunnel import tunnel
+
+pytestmark = pytest.mark.slow
+
+HOST = "center.invalid"  # only the proxy knows where that is
+FIRST_RELEASE = "d948c9e"
+QUICK = {"model": "linear", "steps": 2}
+POOLED = {"learner": "pooled", "model": "stump"}
+ALLOWANCE, LIMIT = 40, 4
+
+
+def totals(folder):
+    with upkeep.visiting_site(folder) as state:
+        return state.totals
+
+
+def test_a_consortiums_year(processes, cli, tmp_path, monkeypatch):
+    def table(name):
+        return tmp_path / f"{name}.csv"
+
+    def join(name, *options, via=None):
+        harness.table(len(processes.running)).to_csv(table(name), index=False)
+        terms = "--share-rows", ALLOWANCE, "--privacy-limit", LIMIT
+        processes.player(name, table(name), *terms, *options, label="label", via=via)
+
+    def decide(job, *verb):
+        until(lambda: processes.job(job)["unapproved"] == ["south"])
+        assert job in cli("pending", "--state", tmp_path / "south").stdout
+        assert cli(*verb, job, "--state", tmp_path / "south").returncode == 0
+        return job
+
+    def finish(job):
+        reports[job] = report = processes.finish(job)
+        assert not any(site["lost"] for site in report["sites"].values())
+        return report
+
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    monkeypatch.delenv("COPAC_SECRET")  # each site makes its own
+    processes.authority = authority = Authority.create(tmp_path / "certs", [HOST, "127.0.0.1"])
+    reports, center = {}, tmp_path / "center"
+    with tunnel() as proxy:
+        # January: three sites. North is behind a proxy, and south approves by hand.
+        monkeypatch.setenv("https_proxy", f"http://{proxy.address}")
+        processes.center()
+        for name in ("north", "south", "east"):
+            authority.issue(name)
+        join("north", via=f"{HOST}:{processes.port}")
+        join("south", "--approve", "manual")
+        join("east")
+        first = finish(decide(processes.submit(3, **POOLED), "approve"))
+        assert [site["rows_sent"] for site in first["sites"].values()] == [ALLOWANCE] * 3
+        assert len(proxy.carried) > first["sites"]["north"]["bytes_up"]
+        rejected = decide(processes.submit(3, seed=1, **POOLED), "reject")
+        with pytest.raises(InputError, match="south: someone at the site rejected"):
+            processes.finish(rejected)
+        assert not list(tmp_path.glob(f"*/audit/{rejected}*"))
+
+        # March: east erases twenty patients, which does not renew its allowance.
+        lines = table("east").read_text().splitlines(keepends=True)
+        table("east").write_text("".join(lines[:-20]))
+        edited = finish(processes.submit(["east", "north"], **POOLED))
+        assert (edited["sites"]["east"]["rows"], edited["sites"]["east"]["rows_sent"]) == (280, 0)
+        assert "east (from 300 to 280 rows)" in " ".join(edited["notes"])
+
+        # May: a fourth site joins, on a kit that is renewed before it expires.
+        old_kit = Kit.load(authority.issue("west", days=20 / DAY)).identity
+        join("west")
+        until(lambda: any("'west' expires" in text for text in processes.status()["warnings"]))
+        assert cli("certs", "issue", authority.folder, "west", "--renew").returncode == 0
+        until(lambda: processes.status()["warnings"] == [])
+        until(old_kit.untimely)
+
+        # August: a backup is taken while a job waits. The job runs, and the center's disk dies.
+        waiting = processes.submit(4, **QUICK)
+        until(lambda: processes.job(waiting)["unapproved"])
+        assert cli("backup", "--state", center, "--out", tmp_path / "backup").returncode == 0
+        names = list(finish(decide(waiting, "approve"))["sites"])
+        assert names == ["east", "north", "south", "west"]
+        models = processes.models(waiting, names)
+        spent = {name: totals(tmp_path / name).spent for name in names}
+        processes.kill("center")
+        shutil.rmtree(center)
+        shutil.copytree(tmp_path / "backup", center)
+        processes.start("center")
+        assert [processes.finish(r["job"]) for r in (first, edited)] == [first, edited]
+        finish(waiting)  # again, with the same answers and so at no cost
+        assert processes.models(waiting, names) == models
+        assert {name: totals(tmp_path / name).spent for name in names} == spent
+
+        # December: old jobs are pruned everywhere. What was spent stays spent.
+        logged = sum(audit.summarize(log).rows for log in audit.logs(tmp_path / "east").values())
+        assert logged == ALLOWANCE
+        before = {name: totals(tmp_path / name)[2:] for name in names}
+        for name in ("center", *names):
+            assert cli("prune", "--state", tmp_path / name, "--older-than", 0).returncode == 0
+        assert processes.status()["jobs"] == []
+        assert not [path for name in names for path in (tmp_path / name).glob("*/*")]
+        assert {name: totals(tmp_path / name)[2:] for name in names} == before
+        assert len({(tmp_path / name / "shared.json").read_text() for name in names}) == 1
+        assert copac.load(tmp_path / "west" / "shared.json").predict(table("west")).size == 300
+        last = finish(processes.submit(["east", "west"], seed=2, **POOLED))
+        assert [site["rows_sent"] for site in last["sites"].values()] == [0, ALLOWANCE]
+        with pytest.raises(InputError, match=f"east: .* past --privacy-limit {LIMIT}"):
+            for seed in range(3, 3 + LIMIT):
+                finish(processes.submit(["east", "west"], seed=seed, **QUICK))
+
+    for name in names:
+        assert totals(tmp_path / name).rows == ALLOWANCE
+        assert 0 < totals(tmp_path / name).spent <= LIMIT
+    assert [process.poll() for process in processes.running.values()] == [None] * 5
+
+
+@pytest.fixture
+def first_release(tmp_path):
+    """What to put before a command, to run it with release 0.1.0 from the repository's history."""
+    root, tree = Path(__file__).parents[2], tmp_path / "0.1.0"
+    parts = "copac", "center", "common", "player"
+    archive = subprocess.run(
+        ["git", "archive", FIRST_RELEASE, *parts], cwd=root, capture_output=True
+    )
+    if archive.returncode:
+        unavailable("needs the repository's history")
+    tree.mkdir()
+    subprocess.run(["tar", "-x"], cwd=tree, input=archive.stdout, check=True)
+    for part in parts[1:]:
+        (tree / part).rename(tree / "copac" / part)
+    return "env", "-C", tree
+
+
+def test_the_first_release_is_upgraded_in_place(first_release, processes, cli, tmp_path):
+    def old(*arguments):
+        command = [*first_release, sys.executable, "-m", "copac", *arguments]
+        subprocess.run(list(map(str, command)), check=True, capture_output=True)
+
+    def start(name, under=()):
+        own = "--state", tmp_path / name, "--certs", certs / name
+        if name == "center":
+            role = "center", "--listen", processes.address, "--http", "127.0.0.1:0"
+        else:
+            role = "player", "--center", processes.address, "--data", tmp_path / f"{name}.csv"
+            role += "--label", "label", "--share-rows", ALLOWANCE
+        processes.start(name, *role, *own, under=under)
+
+    def stop(name):
+        processes.running[name].terminate()
+        assert processes.running[name].wait(30) == 0
+
+    certs, out = tmp_path / "certs", tmp_path / "out"
+    old("certs", "init", certs, "--host", "127.0.0.1")
+    for name, frame in zip(("north", "south"), harness.tables(2).values(), strict=True):
+        frame.to_csv(tmp_path / f"{name}.csv", index=False)
+        old("certs", "issue", certs, name)
+    for name in ("center", "north", "south"):
+        start(name, first_release)
+    until(lambda: processes.log("center").count("player joined") == 2)
+    operator = "--center", processes.address, "--certs", certs / "operator"
+    old("run", *operator, "--sites", 2, "--learner", "pooled", "--model", "stump", "--out", out)
+    then = json.loads((out / "report.json").read_text())
+    assert then["sites"]["north"]["rows_sent"] == ALLOWANCE and "privacy" not in then
+
+    for name in ("center", "north"):
+        stop(name)
+        start(name)
+    assert processes.running["south"].wait(60) == 2
+    assert f"install copac {version('copac')}" in processes.log("south")
+    assert version("copac") != "0.1.0"
+    start("south")
+
+    processes.authority = Authority(certs)
+    now = processes.finish(then["job"])
+    assert now["totals"].items() >= then["totals"].items()
+    model = copac.load(tmp_path / "north" / "models" / f"{then['job']}.json")
+    assert model.certificate["error_bound"] == then["sites"]["north"]["error_bound"]
+    printed = cli("ledger", "--state", tmp_path / "north").stdout
+    assert then["job"] in printed and f"{ALLOWANCE} released, 0 left" in printed
+    report = processes.finish(processes.submit(2, seed=1, **POOLED))
+    for name in ("north", "south"):
+        assert report["sites"][name]["earlier_jobs"] == 1
+        assert totals(tmp_path / name).rows == ALLOWANCE
