@@ -8,6 +8,7 @@ for each: is a row's label closer to its twin's than to that of a close row that
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -69,23 +70,25 @@ class Sample:
 
     def _likest(self, probes: Ints) -> tuple[Ints, Floats]:
         """Returns the row that has each probe's rarest values too, and the log chance of that."""
-        orders = self._ranks.argsort(axis=1)
-        pairs = [(c[order], c[probes]) for c, order in zip(self._ranks, orders, strict=True)]
-        firsts = [ordered.searchsorted(values, "left") for ordered, values in pairs]
-        lasts = [ordered.searchsorted(values, "right") for ordered, values in pairs]
-        places, chances = np.zeros(len(probes), np.intp), np.zeros(len(probes))
-        for i, probe in enumerate(probes.tolist()):
-            sums = np.zeros(len(self._rows), np.float32)
-            for j, (column, share) in enumerate(
-                zip(self._ranks, self._shares[:, probe], strict=True)
-            ):
-                if share > FINE:
-                    sums += (column == column[probe]) * np.log(share)
-                else:
-                    sums[orders[j, firsts[j][i] : lasts[j][i]]] += np.log(share)
-            sums[probe] = np.inf
-            places[i], chances[i] = sums.argmin(), sums.min()
-        return places, chances
+        places, chances, logs = [], [], np.log(self._shares)
+        # Where few rows share a value, they are found in sorted order, and not by comparing all.
+        fine = self._shares.mean(axis=1) < FINE
+        orders = {j: self._ranks[j].argsort() for j in np.flatnonzero(fine).tolist()}
+        starts = {
+            j: self._ranks[j, order].searchsorted(self._ranks[j, probes])
+            for j, order in orders.items()
+        }
+        sizes = np.rint(self._shares[:, probes] * len(self._rows)).astype(int)
+        for at in blocks(np.arange(len(probes)), len(self._rows)):
+            sums, part = np.zeros((len(at), len(self._rows)), np.float32), probes[at]
+            for j in np.flatnonzero(~fine).tolist():
+                sums += (self._ranks[j, part, None] == self._ranks[j]) * logs[j, part, None]
+            for (row, i), j in product(zip(sums, at.tolist(), strict=True), orders):
+                row[orders[j][starts[j][i] : starts[j][i] + sizes[j, i]]] += logs[j, probes[i]]
+            sums[np.arange(len(part)), part] = np.inf
+            places.append(sums.argmin(axis=1))
+            chances.append(sums.min(axis=1))
+        return np.concatenate(places), np.concatenate(chances)
 
     def _nearest(self, table: Floats, probes: Ints, groups: Ints) -> tuple[Ints, Floats]:
         """Returns each probe's nearest rows outside its group, and their distances in ranks."""
@@ -93,7 +96,7 @@ class Sample:
         text = np.array([isinstance(cells, Texts) for cells in self._columns])
         numbers, words = table[~text] - np.float32(0.5), table[text]
         squares, places = np.square(numbers).sum(axis=0), []
-        for part in np.array_split(probes, min(len(probes), 1 + len(probes) * size // 200_000)):
+        for part in blocks(probes, size):
             sums = -2 * numbers[:, part].T @ numbers  # the squared distance, but for a constant
             sums += squares
             if len(words):
@@ -106,6 +109,11 @@ class Sample:
         sums[groups[probes, None] == groups[near]] = np.inf
         order = sums.argsort(kind="stable")
         return np.take_along_axis(near, order, 1), np.sqrt(np.take_along_axis(sums, order, 1))
+
+
+def blocks(probes: Ints, rows: int) -> list[Ints]:
+    """Splits the probes into parts whose distances to all rows fit the processor's cache."""
+    return np.array_split(probes, min(len(probes), 1 + len(probes) * rows // 200_000))
 
 
 def smallest(values: Floats, count: int) -> Ints:
@@ -245,12 +253,16 @@ def difference(cells: Cells, rows: Ints, others: Ints) -> Floats:
 
 def equal_rows(columns: Sequence[Cells]) -> Ints:
     """Numbers the rows, so that those that are equal in all the columns have one number."""
+    return renumbered(row_keys(columns))
+
+
+def row_keys(columns: Sequence[Cells]) -> Array:
     hashes = np.zeros(len(columns[0]), np.uint64)
     for cells in columns:
         hashes ^= raw_values(cells).view(np.uint32)
         hashes *= np.uint64(0x9E3779B97F4A7C15)
         hashes ^= hashes >> np.uint64(29)
-    return renumbered(hashes)
+    return hashes
 
 
 def ranks(cells: Cells) -> Floats:

@@ -15,6 +15,8 @@ from copac.player.tables.closeness import (
     equal_rows,
     is_series,
     raw_values,
+    renumbered,
+    row_keys,
 )
 
 MIN_SUBJECTS = 50  # subjects to learn from; a guess must not leave fewer
@@ -78,9 +80,12 @@ def dependence(columns: Sequence[Cells], label: Cells) -> Dependence:
 
 def copies(columns: Sequence[Cells]) -> Ints | None:
     """Numbers the sets of equal rows, if they agree in more detail than chance allows."""
-    groups = equal_rows(columns)
+    keys = row_keys(columns)
+    if np.count_nonzero(np.diff(np.sort(keys))) >= 0.97 * len(keys):
+        return None
+    groups = renumbered(keys)
     _, firsts, sizes = np.unique(groups, return_index=True, return_counts=True)
-    if len(sizes) > 0.97 * len(groups) or (sizes > 1).mean() < 0.03:
+    if (sizes > 1).mean() < 0.03:
         return None
     values = [*map(raw_values, columns)]
     collisions = len(firsts) ** 2 / 2 * math.prod(agreement(each[firsts]) for each in values)

@@ -19,7 +19,7 @@ def check_unordered(data: Dataset, label: Texts) -> None:
     numbers = sum(bool(NUMBER.fullmatch(word)) for word in label.words)
     if numbers <= max(MANY, len(label.words) - 3) or entry.type == "text" or entry.categories:
         return
-    if not (data.quoted or are_unordered(data, label)):
+    if not are_unordered(data, label):
         line = advice(name, 'type = "text"')
         raise InputError(
             f"the label {name!r} has more than {MANY} different numbers; if it is a quantity, use "
@@ -40,4 +40,5 @@ def are_unordered(data: Dataset, label: Texts) -> bool:
     rows, strangers = rows[paired], random.choice(rows, len(paired))
     columns = list(data.features.values())[:MOST_COLUMNS]
     parted = sum(is_closer(cells, rows, same, following) for cells in columns)
-    return parted > sum(is_closer(cells, rows, following, strangers) for cells in columns)
+    # One column may merely recode the label.
+    return parted > 1 + sum(is_closer(cells, rows, following, strangers) for cells in columns)
