@@ -11,7 +11,7 @@ from copac.common import pb
 from copac.common.errors import CopacError, InputError
 from copac.common.phrases import joined
 from copac.common.plugins import import_all
-from copac.common.protocol.convert import settings_to_wire
+from copac.common.protocol.convert import settings_to_wire, without_model
 from copac.common.protocol.levels import job_mu
 from copac.common.protocol.plan import QUERIES, plan, sends_rows, strictest
 from copac.common.settings import LEVELS, MODELS, PRIVACY_EPSILON, Settings, one_of, options_of
@@ -109,7 +109,7 @@ def check(settings: Settings) -> tuple[Settings, pb.Plan]:
 def opening(settings: Settings, sites: int = 0) -> pb.Start:
     """The post that opens a job: its terms, which the sites consent to."""
     settings, queries = check(settings)
-    terms = settings_to_wire(replace(settings, distances=None))
+    terms = without_model(settings_to_wire(replace(settings, distances=None)))
     return pb.Start(settings=terms, sites=sites, plan=queries)
 
 
@@ -130,7 +130,7 @@ async def run(sites: Sites, settings: Settings) -> pb.Report:
         reasons = [f"{site}, as {reason}" for site, reason in sites.board.lost.items()]
         which = "a" if sites else "every"
         raise CopacError(f"{which} site was lost: {joined(reasons, 4)}") from None
-    report.MergeFrom(pb.Report(settings=settings_to_wire(settings), plan=start.plan))
+    report.MergeFrom(pb.Report(settings=without_model(settings_to_wire(settings)), plan=start.plan))
     return report
 
 

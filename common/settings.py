@@ -54,6 +54,8 @@ class Settings:
     label: str | None = None  # unset, each site's own
     positive: str | None = None
     sensitivity: float | None = None
+    model_file: str | None = None  # its text; at a site, its digest
+    unseen: bool = False
     by: str | None = None
     time: str | None = None
     family: str | None = None
@@ -64,7 +66,8 @@ class Settings:
     def __post_init__(self) -> None:
         plain_numbers(self)
         object.__setattr__(self, "columns", names(self.columns))
-        object.__setattr__(self, "site_intercepts", bool(self.site_intercepts))
+        for option in ("site_intercepts", "unseen"):
+            object.__setattr__(self, option, bool(getattr(self, option)))
         for option in ("label", "positive", "by", "time", "exposure"):
             if (value := getattr(self, option)) is not None:
                 object.__setattr__(self, option, str(value))
@@ -89,10 +92,20 @@ class Settings:
 # The job options that every kind of job takes, and those of some. Training takes all the rest.
 EVERY_KIND = ("kind", "label", "privacy", "privacy_epsilon", "max_bytes", "seed")
 KIND_OPTIONS = {
+    "evaluate": ("model_file", "by", "positive", "delta", "unseen"),
     "describe": ("by", "time", "positive"),
     "regression": ("family", "time", "exposure", "columns", "site_intercepts", "positive"),
 }
-NOT_FOR_TRAINING = ("by", "time", "family", "exposure", "columns", "site_intercepts")
+NOT_FOR_TRAINING = (
+    "model_file",
+    "unseen",
+    "by",
+    "time",
+    "family",
+    "exposure",
+    "columns",
+    "site_intercepts",
+)
 
 
 def options_of(kind: str) -> list[str]:

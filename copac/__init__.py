@@ -6,15 +6,21 @@ from typing import TYPE_CHECKING
 from copac.common.errors import CopacError, InputError
 
 if TYPE_CHECKING:
-    from copac.api import train
+    from copac.api import evaluate, train
     from copac.predictor import load
     from copac.result import Result
     from copac.simulation.run import simulate
 
-__all__ = ["CopacError", "InputError", "Result", "load", "simulate", "train"]
+__all__ = ["CopacError", "InputError", "Result", "evaluate", "load", "simulate", "train"]
 
 # Imported on first use, so that `copac --help` loads neither numpy nor gRPC.
-_HOMES = {"train": "api", "load": "predictor", "Result": "result", "simulate": "simulation.run"}
+_HOMES = {
+    "evaluate": "api",
+    "train": "api",
+    "load": "predictor",
+    "Result": "result",
+    "simulate": "simulation.run",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -17,6 +17,7 @@ from copac.local.exclusions import share_out
 from copac.local.workers import SiteFile
 from copac.player.tables.dataset import load
 from copac.player.tables.table_source import TableSource
+from copac.predictor import Predictor, model_text
 from copac.result import Result, check_writable
 
 UNNAMED = "give data frames in a mapping, from each site's name to its frame"
@@ -43,6 +44,16 @@ def train(
     option applies to all sites, or may be a mapping from some sites' names to their values.
     """
     return run_kind("train", tables, label, out, in_process, on_status, **options)
+
+
+def evaluate(
+    model: str | os.PathLike[str] | Predictor, tables: Tables, label: str | int, **options: Any
+) -> Result:
+    """Measures a model, or a model file, on all the rows of each site's table.
+
+    The other arguments are as for `train`, with the options of `copac evaluate`.
+    """
+    return run_kind("evaluate", tables, label, model_file=model, **options)
 
 
 def run_kind(
@@ -88,6 +99,9 @@ def run_kind(
 def job_settings(given: Mapping[str, Any]) -> Settings:
     if isinstance(given.get("distances"), str | os.PathLike):
         given = {**given, "distances": read_distances(Path(given["distances"]))}
+    if (model := given.get("model_file")) is not None:
+        text = model.file.dumps() if isinstance(model, Predictor) else model_text(model)
+        given = {**given, "model_file": text}
     return registry.check(Settings(**given))[0]
 
 

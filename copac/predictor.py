@@ -1,5 +1,6 @@
 """A site's model, for use on new rows."""
 
+import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -142,7 +143,17 @@ def typed(classes: list[str], quoted: bool) -> Array:
 
 
 def load(path: str | os.PathLike[str]) -> Predictor:
+    return Predictor(ModelFile.loads(read(path), str(path)))
+
+
+def model_text(path: str | os.PathLike[str]) -> str:
+    """The text of a model file, once it has been checked."""
+    ModelFile.loads(content := read(path), str(path))
+    return content.decode(json.detect_encoding(content))
+
+
+def read(path: str | os.PathLike[str]) -> bytes:
     try:
-        return Predictor(ModelFile.loads(Path(path).read_bytes(), str(path)))
+        return Path(path).read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error

@@ -22,7 +22,7 @@ class Total:
 
 
 def read(entries: Sequence[pb.Entry]) -> Iterator[object]:
-    """Every told post, and in its place every sum that all its sites answered."""
+    """Every told post, and in its place every sum of learning that all its sites answered."""
     waiting, replies = defaultdict(deque), defaultdict(dict)
     for entry in entries:
         for site in entry.sites:
@@ -35,6 +35,8 @@ def read(entries: Sequence[pb.Entry]) -> Iterator[object]:
     for entry in entries:
         if entry.HasField("told"):
             post = unwrap(entry.told)
+            if isinstance(post, pb.HoldOut):  # what follows reads no training row
+                return
             if isinstance(post, pb.Members):
                 names = list(post.names)
             elif isinstance(post, pb.Cohort):

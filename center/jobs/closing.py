@@ -1,31 +1,30 @@
 """The closing figures: masked sums over all sites, and then each site's own."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 
 import numpy as np
-from google.protobuf.message import Message
 
 from copac.center.job import BudgetSpentError
+from copac.center.jobs.pool import Pool
 from copac.center.sites import SiteLostError, Sites
 from copac.common import pb
-from copac.common.arrays import Floats
 from copac.common.data.schema import Schema, places_in
 from copac.common.data.table import Texts
 from copac.common.errors import InputError, require
 from copac.common.phrases import joined, listed
 from copac.common.protocol.plan import plan
 from copac.common.settings import Settings
-from copac.common.stats import bounds, measures, ranking
-from copac.common.stats.measures import Totals
+from copac.common.stats import bounds, measures
 
 PLAN = plan(sums=(pb.CountScores, pb.SumLosses, pb.RankEvents), each=[pb.Appraise])
 
 FIGURES_BYTES, CLASS_BYTES = 250, 24  # the most that a site's own figures take
 TALLY_BYTES, RANKING_BYTES, COLUMN_BYTES = 350, 3600, 8  # about what its part of the sums takes
 SUMS_SHARE = 0.15  # of --max-bytes, past which the sums are not worth their bytes
-LARGEST, STEP = 2.0**36, 2.0**-24  # of a total that is no count
-SHUFFLED_ROWS, SHUFFLED_CELLS = 60_000, 5e7  # predicted in all, for the columns' importance
+ALONE_BYTES = 1000  # the most for a subgroup's figures from a single site
+
+NO_ROOM = "--max-bytes left no room for the sums"
+SMALL_SUBGROUP = "withheld, as it or the rest has too few rows or events (--min-group)"
 
 
 def event_class(schema: Schema, settings: Settings, shares: Sequence[float]) -> int | None:
@@ -46,7 +45,7 @@ class Closing:
     def __init__(
         self, sites: Sites, schema: Schema, positive: int | None, overall: bool = True
     ) -> None:
-        self._sites, self._schema, self.positive = sites, schema, positive
+        self._sites, self._schema, self._positive = sites, schema, positive
         self._budget = budget = sites.board.budget
         classes = sum(CLASS_BYTES + len(name.encode()) for name in schema.classes)
         budget.spend(len(sites) * (FIGURES_BYTES + classes))
@@ -59,106 +58,45 @@ class Closing:
         """Adds the figures to a report that has the sites' outcomes."""
         sites, schema = self._sites, self._schema
         outcomes = {site.name: site.outcome for site in report.sites if site.name in sites}
+        counting = {site: outcomes[site] for site in counted_sites(outcomes)}
         report.label = schema.wire.label.name
-        if self.positive is not None:
-            report.positive = schema.classes[self.positive]
-        counting = counted_sites(outcomes)
-        self._outcomes = [outcomes[site] for site in counting]
-        self._rows = sum(outcome.held_out_rows for outcome in self._outcomes)
-        posts = {site: pb.Appraise() for site in outcomes}
-        if not self._overall:
-            pass
-        elif not self._bytes:
-            report.overall.reason = "--max-bytes left no room for figures over all sites"
-        elif not counting:
+        if self._positive is not None:
+            report.positive = schema.classes[self._positive]
+        posts, parts = {site: pb.Appraise() for site in outcomes}, []
+        if self._overall and not counting:
             report.overall.reason = "no site has held-out rows that may be described"
-        elif len(counting) == 1:
-            posts[counting[0]] = pb.Appraise(alone=True, shuffled=self._shuffled)
-        else:
-            if cover := cover_for({site: outcomes[site] for site in counting}):
-                posts[cover].cover = True
-            await self._pool_all(report, sites.only(counting), subgroups)
+        elif self._overall and not self._bytes:
+            report.overall.reason = NO_ROOM
+        elif self._overall:
+            self._budget.total += self._bytes
+            pool = Pool(sites.only(counting), schema, self._positive is not None, counting)
+            if len(counting) == 1:
+                self._budget.spend(len(subgroups) * ALONE_BYTES)
+                posts[min(counting)] = pb.Appraise(alone=True, shuffled=pool.shuffled)
+                parts = [{min(counting): pb.Appraise(alone=True, subgroup=s)} for s in subgroups]
+            else:
+                await add_pooled(report, pool, subgroups)
+                # The center has seen a total even where the report withholds it.
+                if cover := cover_for(counting):
+                    posts[cover].cover = True
         sites.board.close()
-        alone = [site for site in posts if posts[site].alone]
-        parts = [
-            sites.each({site: pb.Appraise(alone=True, subgroup=name)}, pb.Figures)
-            for site in alone
-            for name in subgroups
-        ]
+        asked = [sites.each(post, pb.Figures, self._check) for post in parts]
         own = await sites.each(posts, pb.Figures, self._check)
-        for site in report.sites:
-            if site.name in own:
-                site.figures.CopyFrom(own[site.name])
-                site.figures.reason = lack(site.outcome, site.figures, posts[site.name].cover)
-                if site.name in alone:
-                    report.overall.CopyFrom(site.figures)
-                    report.subgroups.extend([(await part)[site.name] for part in parts])
+        for site in (site for site in report.sites if site.name in own):
+            site.figures.CopyFrom(own[site.name])
+            site.figures.reason = lack(site.outcome, site.figures, posts[site.name].cover)
+            if posts[site.name].alone:
+                report.overall.CopyFrom(site.figures)
+                report.subgroups.extend([(await part)[site.name] for part in asked])
         for name, figures in zip(subgroups, report.subgroups, strict=False):
-            figures.subgroup = name
+            figures.subgroup, figures.reason = name, "" if figures.rows else SMALL_SUBGROUP
         if report.overall.rows and (others := sorted({s.name for s in report.sites} - {*counting})):
             report.notes.append(f"The figures over all sites leave out {joined(others)}.")
-        report.skill = skill(report)
-
-    async def _pool_all(self, report: pb.Report, sites: Sites, subgroups: Sequence[str]) -> None:
-        self._budget.total += self._bytes
-        report.overall.reason = "--max-bytes left no room for figures over all sites"
-        with suppress(BudgetSpentError):
-            try:
-                report.overall.CopyFrom(await self._pool(sites, None))
-                report.subgroups.extend([await self._pool(sites, name) for name in subgroups])
-            except SiteLostError:  # a second total, without it, would give its part away
-                if not report.overall.rows:
-                    report.overall.reason = "a site was lost while the figures were added up"
-
-    async def _pool(self, sites: Sites, subgroup: str | None) -> pb.Figures:
-        """The figures of all these sites' held-out rows together, or of a subgroup of them."""
-        count, columns = len(sites), len(self._schema.columns)
-
-        async def total(query: Message, size: int, counts: bool = False) -> Floats:
-            if len(sites) < count:
-                raise SiteLostError
-            bound, step = (self._rows, 1) if counts else (LARGEST / count, STEP)
-            return await sites.sum(query, (size,), bound, 1 if counts else count, step)
-
-        least = max(outcome.min_group for outcome in self._outcomes)
-        unit = max([o.rmse for o in self._outcomes] + [1e-3 * self._schema.wire.label.scale])
-        unit = 1 if self._schema.classes else float(np.float32(unit))
-        shuffled = self._shuffled if subgroup is None else 0
-        tally = pb.SumLosses(subgroup=subgroup, least=least, unit=unit, shuffled=shuffled)
-        sizes, pooled = [len(Totals._fields), (1 + columns) * bool(shuffled), 0], None
-        if self.positive is not None:
-            query = pb.CountScores(subgroup=subgroup)
-            query.coarse.extend(whole(await total(query, len(ranking.COARSE) - 1, True)))
-            edges = ranking.refine(np.array(query.coarse, float))
-            tally.fine.extend(whole(await total(query, len(edges) - 1, True)))
-            pooled = ranking.Ranking(edges, np.array(tally.fine), least)
-            sizes[-1] = len(pooled.starts)
-        sums, rises, events = np.split(await total(tally, sum(sizes)), np.cumsum(sizes[:-1]))
-        totals = Totals(*sums.clip(-LARGEST, LARGEST).tolist())
-        if not measures.describable(totals.rows, totals.label * bool(pooled), max(least, 2)):
-            return pb.Figures(reason=f"there are fewer than {least} rows, events or non-events")
-        if self._schema.classes:
-            figures = measures.class_figures(totals, len(self._schema.classes), count)
+        if doubted := [site.figures for site in report.sites if site.outcome.in_doubt]:
+            for figures in (*doubted, report.overall, *report.subgroups):
+                measures.drop_intervals(figures)
         else:
-            figures = measures.quantity_figures(totals, unit)
-        figures.MergeFrom(pb.Figures(gain=measures.paired_gain(totals, measures.RISK, unit**2)))
-        figures.importance.extend(measures.importance(figures, rises, unit) if shuffled else ())
-        if pooled:
-            events = np.array(whole(events), float).clip(0, pooled.by_group(pooled.rows))
-            figures.events = round(events.sum())
-            figures.MergeFrom(pb.Figures(observed_expected=measures.observed_expected(totals)))
-            figures.MergeFrom(pooled.tables(events))
-            if 0 < events.sum() < pooled.rows.sum():
-                ranks = await total(pb.RankEvents(subgroup=subgroup, events=whole(events)), 3)
-                figures.MergeFrom(ranked(pooled, events, *ranks))
-        return figures
-
-    @property
-    def _shuffled(self) -> float:
-        """The share of the held-out rows that importance is measured on."""
-        columns = len(self._schema.columns)
-        rows = min(SHUFFLED_ROWS / columns, SHUFFLED_CELLS / columns / self._schema.features)
-        return min(1, max(rows, 2 * len(self._outcomes)) / self._rows) if rows >= 20 else 0
+            report.skill = skill(report)
 
     def _check(self, site: str, figures: pb.Figures) -> None:
         sizes = len(figures.importance) in (0, len(self._schema.columns))
@@ -166,20 +104,19 @@ class Closing:
         require(sizes and all(0 <= p.events <= p.rows > 0 for p in parts), "wrong figures")
 
 
-def whole(counts: Floats) -> list[int]:
-    return [round(count) for count in counts.clip(0).tolist()]
-
-
-def ranked(
-    pooled: ranking.Ranking, events: Floats, midranks: float, precision: float, scores: float
-) -> pb.Figures:
-    rows, imputed = pooled.rows, pooled.imputed(events)
-    auc, average = pooled.auc(events, midranks), pooled.average_precision(events, precision)
-    return pb.Figures(
-        auc=measures.auc(rows, imputed, min(max(auc, 0), 1)),
-        average_precision=measures.average_precision(rows, imputed, average),
-        calibration_slope=measures.calibration_slope(pooled.scores, rows, events.sum(), scores),
-    )
+async def add_pooled(report: pb.Report, pool: Pool, subgroups: Sequence[str]) -> None:
+    """If a site is lost, it gives up: a second total would show that site's part in the first."""
+    try:
+        report.overall.CopyFrom(await pool.figures())
+        if subgroups:
+            report.subgroups.extend(await pool.subgroups(subgroups, report.overall))
+    except (SiteLostError, BudgetSpentError) as error:
+        lost = isinstance(error, SiteLostError)
+        reason = "a site was lost while the sums were taken" if lost else NO_ROOM
+        if report.overall.rows:
+            report.notes.append(f"There are no figures by subgroup: {reason}.")
+        else:
+            report.overall.reason = reason
 
 
 def counted_sites(outcomes: Mapping[str, pb.Outcome]) -> list[str]:

@@ -14,7 +14,7 @@ from copac.common import pb
 from copac.common.data.schema import MISSING
 from copac.common.errors import InputError
 from copac.common.losses import LOSSES
-from copac.common.models.file import ModelFile
+from copac.common.models.file import ModelFile, trainer
 from copac.common.phrases import joined
 from copac.common.protocol.plan import plan, sends_rows
 from copac.common.settings import Settings, one_of
@@ -38,6 +38,8 @@ class Train:
             raise InputError("with more than two classes, --sensitivity needs --positive CLASS")
         # Simulated sites know their true errors, and their bytes are what is being studied.
         simulated = all(member.offer.endless for member in job.members.values())
+        trainers = () if simulated else tuple(sorted(map(trainer, job.members)))
+        job.budget.spend(2 * len(trainers) * len(sites))
         closing = Closing(sites, job.schema, positive, overall=not simulated)
         if settings.constants == "paper":
             job.board.estimate = paper_cost(job)
@@ -48,10 +50,12 @@ class Train:
         job.board.withdraw()
         if job.board.round == 0:
             job.board.next_round()
+        packed = bytes.fromhex("".join(trainers))
+        terms = pb.Finish(budget_spent=job.truncated, positive=positive, trainers=packed)
         for finish in job.finish.values():
-            finish.MergeFrom(pb.Finish(budget_spent=job.truncated, positive=positive))
+            finish.MergeFrom(terms)
         with job.budget.prepaid():
-            result = report(job, await sites.each(job.finish, pb.Outcome))
+            result = report(job, await sites.each(job.finish, pb.Outcome), trainers)
             sites.tell(pb.HoldOut())
         await closing.run(result)
         return result
@@ -98,7 +102,7 @@ async def run_strategy(job: Job) -> None:
     return None
 
 
-def report(job: Job, outcomes: Mapping[str, pb.Outcome]) -> pb.Report:
+def report(job: Job, outcomes: Mapping[str, pb.Outcome], trainers: tuple[str, ...]) -> pb.Report:
     if spent := sorted(job.received.spent):
         more = "more rows may give a better model"
         job.note(f"The --share-rows allowance ran out at {joined(spent)}; {more}.")
@@ -108,7 +112,7 @@ def report(job: Job, outcomes: Mapping[str, pb.Outcome]) -> pb.Report:
         distances=job.distances,
         notes=job.notes,
         cut_short=job.truncated,
-        shared_model=shared_model(job),
+        shared_model=shared_model(job, trainers),
         rounds=[pb.RoundReport(round=n, traffic=pb.Traffic()) for n in range(job.board.round + 1)],
     )
     lost = pb.Outcome(certified=None if job.settings.epsilon is None else False)
@@ -126,12 +130,14 @@ def report(job: Job, outcomes: Mapping[str, pb.Outcome]) -> pb.Report:
     return report
 
 
-def shared_model(job: Job) -> str:
+def shared_model(job: Job, trainers: tuple[str, ...]) -> str:
     """The file of the model that the most sites got as their first choice, without any tuning."""
     models = {number: model for model, number in job.board.holdings.numbers.items()}
     firsts = Counter(models[post.models[0]] for post in job.finish.values() if post.models)
     del firsts[OWN]
-    return ModelFile(job.schema, firsts.most_common(1)[0][0], {}).dumps() if firsts else ""
+    if not firsts:
+        return ""
+    return ModelFile(job.schema, firsts.most_common(1)[0][0], {}, trainers=trainers).dumps()
 
 
 def check_method(settings: Settings) -> None:

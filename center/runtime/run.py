@@ -22,7 +22,7 @@ from copac.center.sites import Sites
 from copac.common import pb
 from copac.common.errors import CopacError, InputError
 from copac.common.phrases import joined
-from copac.common.protocol.convert import settings_from_wire
+from copac.common.protocol.convert import settings_from_wire, without_model
 
 if TYPE_CHECKING:
     from copac.center.runtime.center import Center
@@ -106,7 +106,7 @@ class Run:
             unapproved=sorted(self._canvass.unapproved) if self._canvass else (),
         )
         status.MergeFrom(self._times)
-        status.settings.ClearField("distances")
+        without_model(status.settings).ClearField("distances")
         for name, counts in account.by_site.items():
             status.sites.add(name=name, traffic=pb.Traffic(**counts))
         return status

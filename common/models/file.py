@@ -25,6 +25,7 @@ INDEPENDENT = "The rows are independent draws from the distribution that the mod
 KNOWN_NOISE = "The clean bound holds only if labels flip at the declared rate, in both classes."
 
 TERMS = ("held_out_rows", "few_events", "min_group", "grouped", "independent_rows")
+EVALUATION = ("trained_on", "in_doubt", "subgroups")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +37,7 @@ class ModelFile:
         default_factory=dict
     )  # how the site's new rows are read
     version: int = FORMAT  # of the file that it came from
+    trainers: tuple[str, ...] = ()  # the `trainer` of each site of its job; none in format 1
 
     def dumps(self) -> str:
         content: dict[str, Any] = {
@@ -46,6 +48,8 @@ class ModelFile:
         }
         if entries := {name: e.entry() for name, e in self.dictionary.items() if e.entry()}:
             content["dictionary"] = entries
+        if self.trainers:
+            content["trainers"] = self.trainers
         content["sha256"] = digest(content)
         lines = (f' "{key}": {json.dumps(value)}' for key, value in content.items())
         return "{\n" + ",\n".join(lines) + "\n}\n"
@@ -63,7 +67,8 @@ class ModelFile:
                 loss_for(schema)
                 model = model_from_wire(ParseDict(content["parameters"], pb.Model()), schema)
                 dictionary = parse(dict(content.get("dictionary", {})))
-                return ModelFile(schema, model, dict(content["certificate"]), dictionary, version)
+                proof, trainers = dict(content["certificate"]), content.get("trainers", ())
+                return ModelFile(schema, model, proof, dictionary, version, (*map(str, trainers),))
         except (ValueError, KeyError, TypeError, ParseError, RecursionError) as error:
             fault = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise InputError(f"{name} is damaged, or is not a copac model: {fault}") from error
@@ -76,7 +81,7 @@ def certificate(site: str, outcome: pb.Outcome, settings: Settings, noise: float
     clean = outcome.HasField("clean_error_bound")
     figures = plain(outcome)
     # These are in the report: the same job on the same rows must give the same file.
-    for name in ("earlier_jobs", "notes", *TERMS):
+    for name in ("earlier_jobs", "notes", *TERMS, *EVALUATION):
         del figures[name]
     return {
         "site": site,
@@ -87,6 +92,11 @@ def certificate(site: str, outcome: pb.Outcome, settings: Settings, noise: float
         **figures,
         "assumptions": [INDEPENDENT, KNOWN_NOISE] if clean else [INDEPENDENT],
     }
+
+
+def trainer(site: str) -> str:
+    """Four digits by which a site can tell that it may have trained a model."""
+    return hashlib.sha256(site.casefold().encode()).hexdigest()[:4]
 
 
 def as_json(message: Message) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Settings to and from the wire, and messages as plain data."""
 
+import hashlib
 from dataclasses import asdict
 from typing import Any
 
@@ -11,6 +12,13 @@ from copac.common.settings import Distances, Settings
 
 def settings_to_wire(settings: Settings) -> pb.Settings:
     return pb.Settings(**asdict(settings))
+
+
+def without_model(wire: pb.Settings) -> pb.Settings:
+    """Replaces a model file's text with its digest."""
+    if wire.model_file:
+        wire.model_file = f"sha256:{hashlib.sha256(wire.model_file.encode()).hexdigest()}"
+    return wire
 
 
 def settings_from_wire(wire: pb.Settings) -> Settings:

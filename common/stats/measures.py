@@ -203,9 +203,22 @@ def describable(rows: float, events: float, least: int) -> bool:
     return rows >= least and not any(0 < round(n) < least for n in (events, rows - events))
 
 
-def without_intervals(figures: pb.Figures) -> pb.Figures:
+def shown_parts(whole: tuple[int, int], parts: list[tuple[int, int]], least: int) -> list[bool]:
+    """Which parts of a whole may be described, each given as its rows and events.
+
+    The whole less the parts shown gives away the rest, so the rest must be no small group either.
+    """
+    shown = [describable(*part, least) for part in parts]
+    for _, place in sorted((part, i) for i, part in enumerate(parts) if shown[i]):
+        rows, events = np.array(whole) - np.array(parts)[shown].sum(axis=0)
+        if not rows or describable(rows, events, least):
+            break
+        shown[place] = False
+    return shown
+
+
+def drop_intervals(figures: pb.Figures) -> None:
     for _, value in figures.ListFields():
         if isinstance(value, pb.Estimate):
             value.ClearField("low")
             value.ClearField("high")
-    return figures

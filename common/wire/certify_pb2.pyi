@@ -216,12 +216,15 @@ class Finish(_message.Message):
     CHOOSE_FIELD_NUMBER: _builtins.int
     BUDGET_SPENT_FIELD_NUMBER: _builtins.int
     POSITIVE_FIELD_NUMBER: _builtins.int
+    TRAINERS_FIELD_NUMBER: _builtins.int
     choose: _builtins.bool
     """The site may prefer a model that it tuned or trained itself."""
     budget_spent: _builtins.bool
     """The byte budget cut the job short."""
     positive: _builtins.int
     """The place of the class that is the event."""
+    trainers: _builtins.bytes
+    """For the model file: two bytes of a digest of each site's name."""
     @_builtins.property
     def models(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The site keeps the one that passed a Test; or else the first, unless another steers better."""
@@ -233,10 +236,11 @@ class Finish(_message.Message):
         choose: _builtins.bool = ...,
         budget_spent: _builtins.bool = ...,
         positive: _builtins.int | None = ...,
+        trainers: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "positive", b"positive"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "budget_spent", b"budget_spent", "choose", b"choose", "models", b"models", "positive", b"positive"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "budget_spent", b"budget_spent", "choose", b"choose", "models", b"models", "positive", b"positive", "trainers", b"trainers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__positive: _TypeAlias = _typing.Literal["positive"]  # noqa: Y015
     _WhichOneofArgType__positive: _TypeAlias = _typing.Literal["_positive", b"_positive"]  # noqa: Y015
@@ -305,6 +309,9 @@ class Outcome(_message.Message):
     GROUPED_FIELD_NUMBER: _builtins.int
     INDEPENDENT_ROWS_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
+    TRAINED_ON_FIELD_NUMBER: _builtins.int
+    IN_DOUBT_FIELD_NUMBER: _builtins.int
+    SUBGROUPS_FIELD_NUMBER: _builtins.int
     rows_trained: _builtins.int
     rows_steered: _builtins.int
     rows_tested: _builtins.int
@@ -345,6 +352,10 @@ class Outcome(_message.Message):
     """The site's options."""
     grouped: _builtins.bool
     independent_rows: _builtins.bool
+    trained_on: _builtins.bool
+    """In an evaluation: whether the table holds rows that trained the model, if that is known."""
+    in_doubt: _builtins.bool
+    """It does, or its rows may not be independent, so no interval holds."""
     @_builtins.property
     def class_errors(self) -> _containers.RepeatedCompositeFieldContainer[Global___ClassError]:
         """In the model file. They leave the site with its Figures."""
@@ -352,6 +363,10 @@ class Outcome(_message.Message):
     @_builtins.property
     def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What the site assumed or left out in its table: counts and column names, never a cell."""
+
+    @_builtins.property
+    def subgroups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The common categories of --by."""
 
     def __init__(
         self,
@@ -386,10 +401,13 @@ class Outcome(_message.Message):
         grouped: _builtins.bool = ...,
         independent_rows: _builtins.bool = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
+        trained_on: _builtins.bool | None = ...,
+        in_doubt: _builtins.bool = ...,
+        subgroups: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_beats_guessing", b"_beats_guessing", "_bound_rows", b"_bound_rows", "_certified", b"_certified", "_chosen", b"_chosen", "_clean_error_bound", b"_clean_error_bound", "_coverage_bound", b"_coverage_bound", "_delta_share", b"_delta_share", "_error", b"_error", "_error_bound", b"_error_bound", "_margin", b"_margin", "_min_group", b"_min_group", "_own_error", b"_own_error", "_own_rmse", b"_own_rmse", "_reason", b"_reason", "_rmse", b"_rmse", "_rmse_high", b"_rmse_high", "_rmse_low", b"_rmse_low", "_sensitivity_bound", b"_sensitivity_bound", "_specificity_bound", b"_specificity_bound", "_threshold", b"_threshold", "beats_guessing", b"beats_guessing", "bound_rows", b"bound_rows", "certified", b"certified", "chosen", b"chosen", "clean_error_bound", b"clean_error_bound", "coverage_bound", b"coverage_bound", "delta_share", b"delta_share", "error", b"error", "error_bound", b"error_bound", "margin", b"margin", "min_group", b"min_group", "own_error", b"own_error", "own_rmse", b"own_rmse", "reason", b"reason", "rmse", b"rmse", "rmse_high", b"rmse_high", "rmse_low", b"rmse_low", "sensitivity_bound", b"sensitivity_bound", "specificity_bound", b"specificity_bound", "threshold", b"threshold"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_beats_guessing", b"_beats_guessing", "_bound_rows", b"_bound_rows", "_certified", b"_certified", "_chosen", b"_chosen", "_clean_error_bound", b"_clean_error_bound", "_coverage_bound", b"_coverage_bound", "_delta_share", b"_delta_share", "_error", b"_error", "_error_bound", b"_error_bound", "_margin", b"_margin", "_min_group", b"_min_group", "_own_error", b"_own_error", "_own_rmse", b"_own_rmse", "_reason", b"_reason", "_rmse", b"_rmse", "_rmse_high", b"_rmse_high", "_rmse_low", b"_rmse_low", "_sensitivity_bound", b"_sensitivity_bound", "_specificity_bound", b"_specificity_bound", "_threshold", b"_threshold", "_trained_on", b"_trained_on", "beats_guessing", b"beats_guessing", "bound_rows", b"bound_rows", "certified", b"certified", "chosen", b"chosen", "clean_error_bound", b"clean_error_bound", "coverage_bound", b"coverage_bound", "delta_share", b"delta_share", "error", b"error", "error_bound", b"error_bound", "margin", b"margin", "min_group", b"min_group", "own_error", b"own_error", "own_rmse", b"own_rmse", "reason", b"reason", "rmse", b"rmse", "rmse_high", b"rmse_high", "rmse_low", b"rmse_low", "sensitivity_bound", b"sensitivity_bound", "specificity_bound", b"specificity_bound", "threshold", b"threshold", "trained_on", b"trained_on"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_beats_guessing", b"_beats_guessing", "_bound_rows", b"_bound_rows", "_certified", b"_certified", "_chosen", b"_chosen", "_clean_error_bound", b"_clean_error_bound", "_coverage_bound", b"_coverage_bound", "_delta_share", b"_delta_share", "_error", b"_error", "_error_bound", b"_error_bound", "_margin", b"_margin", "_min_group", b"_min_group", "_own_error", b"_own_error", "_own_rmse", b"_own_rmse", "_reason", b"_reason", "_rmse", b"_rmse", "_rmse_high", b"_rmse_high", "_rmse_low", b"_rmse_low", "_sensitivity_bound", b"_sensitivity_bound", "_specificity_bound", b"_specificity_bound", "_threshold", b"_threshold", "beats_guessing", b"beats_guessing", "bound_rows", b"bound_rows", "certified", b"certified", "chosen", b"chosen", "class_errors", b"class_errors", "clean_error_bound", b"clean_error_bound", "coverage_bound", b"coverage_bound", "delta_share", b"delta_share", "earlier_jobs", b"earlier_jobs", "error", b"error", "error_bound", b"error_bound", "few_events", b"few_events", "grouped", b"grouped", "held_out_rows", b"held_out_rows", "independent_rows", b"independent_rows", "margin", b"margin", "min_group", b"min_group", "notes", b"notes", "own_error", b"own_error", "own_rmse", b"own_rmse", "reason", b"reason", "rmse", b"rmse", "rmse_high", b"rmse_high", "rmse_low", b"rmse_low", "rows_steered", b"rows_steered", "rows_tested", b"rows_tested", "rows_trained", b"rows_trained", "sensitivity_bound", b"sensitivity_bound", "specificity_bound", b"specificity_bound", "threshold", b"threshold"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_beats_guessing", b"_beats_guessing", "_bound_rows", b"_bound_rows", "_certified", b"_certified", "_chosen", b"_chosen", "_clean_error_bound", b"_clean_error_bound", "_coverage_bound", b"_coverage_bound", "_delta_share", b"_delta_share", "_error", b"_error", "_error_bound", b"_error_bound", "_margin", b"_margin", "_min_group", b"_min_group", "_own_error", b"_own_error", "_own_rmse", b"_own_rmse", "_reason", b"_reason", "_rmse", b"_rmse", "_rmse_high", b"_rmse_high", "_rmse_low", b"_rmse_low", "_sensitivity_bound", b"_sensitivity_bound", "_specificity_bound", b"_specificity_bound", "_threshold", b"_threshold", "_trained_on", b"_trained_on", "beats_guessing", b"beats_guessing", "bound_rows", b"bound_rows", "certified", b"certified", "chosen", b"chosen", "class_errors", b"class_errors", "clean_error_bound", b"clean_error_bound", "coverage_bound", b"coverage_bound", "delta_share", b"delta_share", "earlier_jobs", b"earlier_jobs", "error", b"error", "error_bound", b"error_bound", "few_events", b"few_events", "grouped", b"grouped", "held_out_rows", b"held_out_rows", "in_doubt", b"in_doubt", "independent_rows", b"independent_rows", "margin", b"margin", "min_group", b"min_group", "notes", b"notes", "own_error", b"own_error", "own_rmse", b"own_rmse", "reason", b"reason", "rmse", b"rmse", "rmse_high", b"rmse_high", "rmse_low", b"rmse_low", "rows_steered", b"rows_steered", "rows_tested", b"rows_tested", "rows_trained", b"rows_trained", "sensitivity_bound", b"sensitivity_bound", "specificity_bound", b"specificity_bound", "subgroups", b"subgroups", "threshold", b"threshold", "trained_on", b"trained_on"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__beats_guessing: _TypeAlias = _typing.Literal["beats_guessing"]  # noqa: Y015
     _WhichOneofArgType__beats_guessing: _TypeAlias = _typing.Literal["_beats_guessing", b"_beats_guessing"]  # noqa: Y015
@@ -431,6 +449,8 @@ class Outcome(_message.Message):
     _WhichOneofArgType__specificity_bound: _TypeAlias = _typing.Literal["_specificity_bound", b"_specificity_bound"]  # noqa: Y015
     _WhichOneofReturnType__threshold: _TypeAlias = _typing.Literal["threshold"]  # noqa: Y015
     _WhichOneofArgType__threshold: _TypeAlias = _typing.Literal["_threshold", b"_threshold"]  # noqa: Y015
+    _WhichOneofReturnType__trained_on: _TypeAlias = _typing.Literal["trained_on"]  # noqa: Y015
+    _WhichOneofArgType__trained_on: _TypeAlias = _typing.Literal["_trained_on", b"_trained_on"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__beats_guessing) -> _WhichOneofReturnType__beats_guessing | None: ...
     @_typing.overload
@@ -471,6 +491,8 @@ class Outcome(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__specificity_bound) -> _WhichOneofReturnType__specificity_bound | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__threshold) -> _WhichOneofReturnType__threshold | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__trained_on) -> _WhichOneofReturnType__trained_on | None: ...
 
 Global___Outcome: _TypeAlias = Outcome  # noqa: Y015
 

@@ -37,6 +37,85 @@ class HoldOut(_message.Message):
 Global___HoldOut: _TypeAlias = HoldOut  # noqa: Y015
 
 @_typing.final
+class Examine(_message.Message):
+    """Opens an evaluation, with the file whose digest is in the job's settings."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FILE_FIELD_NUMBER: _builtins.int
+    POSITIVE_FIELD_NUMBER: _builtins.int
+    model_file: _builtins.str
+    positive: _builtins.int
+    """The place of the class that is the event."""
+    def __init__(
+        self,
+        *,
+        model_file: _builtins.str = ...,
+        positive: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "positive", b"positive"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "model_file", b"model_file", "positive", b"positive"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__positive: _TypeAlias = _typing.Literal["positive"]  # noqa: Y015
+    _WhichOneofArgType__positive: _TypeAlias = _typing.Literal["_positive", b"_positive"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__positive) -> _WhichOneofReturnType__positive | None: ...
+
+Global___Examine: _TypeAlias = Examine  # noqa: Y015
+
+@_typing.final
+class Evaluate(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Evaluate: _TypeAlias = Evaluate  # noqa: Y015
+
+@_typing.final
+class Subgroups(_message.Message):
+    """The categories of --by. In an evaluation, the closing queries follow this."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAMES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        names: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["names", b"names"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Subgroups: _TypeAlias = Subgroups  # noqa: Y015
+
+@_typing.final
+class CountSubgroups(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CountSubgroups: _TypeAlias = CountSubgroups  # noqa: Y015
+
+@_typing.final
 class CountScores(_message.Message):
     """A row's score is the log-odds of the event. The reply has a count for each bin of scores."""
 
@@ -373,6 +452,10 @@ class EvidencePost(_message.Message):
     SUM_LOSSES_FIELD_NUMBER: _builtins.int
     RANK_EVENTS_FIELD_NUMBER: _builtins.int
     APPRAISE_FIELD_NUMBER: _builtins.int
+    EXAMINE_FIELD_NUMBER: _builtins.int
+    EVALUATE_FIELD_NUMBER: _builtins.int
+    SUBGROUPS_FIELD_NUMBER: _builtins.int
+    COUNT_SUBGROUPS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def hold_out(self) -> Global___HoldOut: ...
     @_builtins.property
@@ -383,6 +466,14 @@ class EvidencePost(_message.Message):
     def rank_events(self) -> Global___RankEvents: ...
     @_builtins.property
     def appraise(self) -> Global___Appraise: ...
+    @_builtins.property
+    def examine(self) -> Global___Examine: ...
+    @_builtins.property
+    def evaluate(self) -> Global___Evaluate: ...
+    @_builtins.property
+    def subgroups(self) -> Global___Subgroups: ...
+    @_builtins.property
+    def count_subgroups(self) -> Global___CountSubgroups: ...
     def __init__(
         self,
         *,
@@ -391,12 +482,16 @@ class EvidencePost(_message.Message):
         sum_losses: Global___SumLosses | None = ...,
         rank_events: Global___RankEvents | None = ...,
         appraise: Global___Appraise | None = ...,
+        examine: Global___Examine | None = ...,
+        evaluate: Global___Evaluate | None = ...,
+        subgroups: Global___Subgroups | None = ...,
+        count_subgroups: Global___CountSubgroups | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["appraise", b"appraise", "body", b"body", "count_scores", b"count_scores", "hold_out", b"hold_out", "rank_events", b"rank_events", "sum_losses", b"sum_losses"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["appraise", b"appraise", "body", b"body", "count_scores", b"count_scores", "count_subgroups", b"count_subgroups", "evaluate", b"evaluate", "examine", b"examine", "hold_out", b"hold_out", "rank_events", b"rank_events", "subgroups", b"subgroups", "sum_losses", b"sum_losses"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["appraise", b"appraise", "body", b"body", "count_scores", b"count_scores", "hold_out", b"hold_out", "rank_events", b"rank_events", "sum_losses", b"sum_losses"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["appraise", b"appraise", "body", b"body", "count_scores", b"count_scores", "count_subgroups", b"count_subgroups", "evaluate", b"evaluate", "examine", b"examine", "hold_out", b"hold_out", "rank_events", b"rank_events", "subgroups", b"subgroups", "sum_losses", b"sum_losses"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["hold_out", "count_scores", "sum_losses", "rank_events", "appraise"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["hold_out", "count_scores", "sum_losses", "rank_events", "appraise", "examine", "evaluate", "subgroups", "count_subgroups"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 

@@ -41,7 +41,15 @@ def interruptible(command: Callable[..., None]) -> Callable[..., None]:
 
 
 for command in (
-    *(local.train, tables.predict, tables.export, tables.inspect, local.demo, simulate.simulate),
+    *(
+        local.train,
+        local.evaluate,
+        tables.predict,
+        tables.export,
+        tables.inspect,
+        local.demo,
+        simulate.simulate,
+    ),
     *(deploy.center, deploy.player, jobs.run, jobs.status, jobs.watch, jobs.cancel),
     *(site.pending, site.approve, site.reject, site.ledger, site.recover),
     *(deploy.prune, deploy.backup),

@@ -1,12 +1,13 @@
 """The commands that run the whole system on one machine."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 from typer import Argument, Exit, Option
 
-from copac.cli.options import Given, Label, Out, job_options, site_options
+from copac.cli.options import Given, Label, Out, job_options, options_for, site_options
 from copac.common.errors import InputError
 
 if TYPE_CHECKING:
@@ -50,6 +51,30 @@ def train(
 
     site["noise"] = noise_by_site(noise or [], list(api.name_files(files)))
     run_here(api.train, files, out, dictionary, label=label, in_process=in_process, **site, **job)
+
+
+@options_for("evaluate")
+@site_options
+def evaluate(
+    model_file: Annotated[Path, Argument(metavar="MODEL", help="A model file of any release.")],
+    files: Files,
+    label: Label,
+    out: Out,
+    site: Given,
+    job: Given,
+    dictionary: Dictionaries = None,
+    in_process: InProcess = False,
+) -> None:
+    """Measure a model on every row of each file's site, and over all of them.
+
+    \b
+    Example:
+      copac evaluate out/shared.json east.csv west.csv --label disease --by sex --out validation
+    """
+    from copac import api
+
+    run = partial(api.evaluate, model_file)
+    run_here(run, files, out, dictionary, label=label, in_process=in_process, **site, **job)
 
 
 def run_here(

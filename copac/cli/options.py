@@ -29,6 +29,8 @@ JOB: dict[str, tuple[Any, str, str]] = {
     "kind": (str, "NAME", "train, evaluate, describe or regression."),
     "label": (str, "COL", "The outcome, or the event of --time. [default: each player's]"),
     "positive": (str, "CLASS", "The class of the label that counts as an event."),
+    "model_file": (Path, "MODEL", "evaluate: the model file that every site is sent."),
+    "unseen": (bool, "", "Declare that no row trained the model, where no record shows it."),
     "by": (str, "COL", "Give the figures for each category of this column too."),
     "time": (str, "COL", "The time until the event, or until the end of follow-up."),
     "family": (str, "NAME", "logistic, linear, poisson or cox."),

@@ -51,7 +51,8 @@ def print_terms(request: Request) -> None:
     say(f"Sites: {joined(sites, len(sites))}. {COMPANY.get(len(sites), '')}")
     cost = job_cost(settings)
     spends = f" It spends up to {cost:.3g} of the --privacy-limit." if cost else ""
-    say(f"Privacy: {settings.privacy}. {LEVELS[start.settings.privacy]}{spends}")
+    noise = f"{LEVELS[start.settings.privacy]}{spends}"
+    say(f"Privacy: {settings.privacy}. {LEVELS['exact'] if settings.kind == 'evaluate' else noise}")
     say(f"Rows: {'whole rows leave the site' if sends_rows(start.plan) else 'none leaves'}.")
     for title, lines in (
         ("The center may learn, as totals over the sites", _texts(start.plan, "sums")),

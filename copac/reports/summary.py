@@ -12,13 +12,17 @@ GUESSING = "always guessing"
 def headline(report: Report) -> str:
     """Never presents as a success a model that does no better than a constant guess."""
     sites, skill = list(report["sites"].values()), report["skill"]
+    if seen := [site for site in sites if site.get("trained_on")]:
+        rows = f"Rows {where(seen, sites)}".strip()
+        return f"{rows} trained this model, so these figures are too hopeful"
     if report["classes"]:
         error, baseline = report["error"], report["baseline_error"]
     else:
         error, baseline = (report["metrics"]["rmse"] or {}).get("value"), report["baseline_error"]
-    lower = None not in (error, baseline) and error < baseline
+    known = None not in (error, baseline)
+    lower = known and error < baseline
     short = f"is {'not shown to be' if lower else 'no'} better than {GUESSING}"
-    if skill == "no better than guessing":
+    if skill == "no better than guessing" or (skill is None and known and not lower):
         return f"The model {short} the {'commonest class' if report['classes'] else 'mean'}"
     if flagging := [site for site in sites if site["threshold"] is not None]:
         wanted = exact(flagging[0]["sensitivity_bound"])
@@ -28,7 +32,7 @@ def headline(report: Report) -> str:
         return f"The model ranks risk{auc}, but its error {short}"
     if report["settings"].get("epsilon") and not unimpressive(sites):
         return certified(report)
-    if None not in (error, baseline):
+    if known:
         if report["classes"]:
             return (
                 f"The model errs on {percent(error)}, where {GUESSING} errs on {percent(baseline)}"
@@ -40,6 +44,8 @@ def headline(report: Report) -> str:
     if scores := [site["rmse"] for site in sites if site["rmse"] is not None]:
         mean = figure(sum(scores) / len(scores))
         return f"Predictions are typically off by {mean} at the average site"
+    if report["kind"] == "evaluate":
+        return "The sites have too few rows to show how the model does"
     return "The models are trained, but their error is not known"
 
 
@@ -47,6 +53,9 @@ def lead(report: Report) -> list[str]:
     """The sentences under the headline."""
     sites, settings, lines = list(report["sites"].values()), report["settings"], []
     confidence = f"With {exact(1 - settings['delta'])} confidence"
+    if unsure := [s for s in sites if s.get("trained_on", False) is None and not s["lost"]]:
+        rows = f"these rows {where(unsure, sites)}".strip()
+        lines.append(f"It is not known whether {rows} trained the model, which would flatter it")
     if weak := unimpressive(sites):
         lines.append(
             f"The bound on error is no better than {GUESSING} {where(weak, sites)}".strip()

@@ -1,11 +1,13 @@
 """The end of a classification job: a site's model, its bound, and reasons to act on."""
 
 import math
+from collections.abc import Sequence
 
 from copac.common import pb
 from copac.common.errors import require
 from copac.common.models.model import Model
 from copac.common.phrases import counted
+from copac.common.settings import Settings
 from copac.common.stats import bounds
 from copac.player.finish import guarantees
 from copac.player.finish.appraisal import Appraisal, class_errors, guessed_wrong
@@ -63,14 +65,14 @@ def with_rows_used(site: Site, result: pb.Outcome, chosen: str) -> pb.Outcome:
     return result
 
 
-def with_notes(site: Site, result: pb.Outcome) -> pb.Outcome:
+def with_notes(result: pb.Outcome, notes: Sequence[str], settings: Settings) -> pb.Outcome:
     """Adds the notes on the site's table, or as many as there is room for."""
-    for shown in range(min(len(site.notes), MOST_NOTES), -1, -1):
-        more = counted(len(site.notes) - shown, "more note")
-        result.notes[:] = site.notes[:shown]
-        if shown < len(site.notes):
+    for shown in range(min(len(notes), MOST_NOTES), -1, -1):
+        more = counted(len(notes) - shown, "more note")
+        result.notes[:] = notes[:shown]
+        if shown < len(notes):
             result.notes.append(f"{more} in the site's own log")
-        if not site.settings.max_bytes or result.ByteSize() <= BUDGETED_BYTES:
+        if not settings.max_bytes or result.ByteSize() <= BUDGETED_BYTES:
             break
     return result
 

@@ -14,6 +14,7 @@ from copac.player.tables.source import Source
 
 if TYPE_CHECKING:
     from copac.common.models.file import ModelFile
+    from copac.player.tables.trained import TrainedRows
 
 H = TypeVar("H", bound=Callable[[Any, Any], object])
 
@@ -35,6 +36,7 @@ class Context:
     keep_shared: Callable[["ModelFile"], None]  # and the consortium's
     plan: pb.Plan
     chance: Callable[[], Chance | None]
+    trained: "TrainedRows | None" = None
 
 
 def handles(post: type[Message], on: type) -> Callable[[H], H]:

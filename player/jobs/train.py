@@ -1,5 +1,7 @@
 """A training job at a site: the offer, the agreed schema, and at the end a model file."""
 
+from dataclasses import replace
+
 from copac.common import pb
 from copac.common.data.schema import MISSING, Schema
 from copac.common.data.table import find_name
@@ -13,21 +15,32 @@ from copac.player.finish.outcome import certify, with_notes
 from copac.player.jobs.handlers import Context, handles
 from copac.player.jobs.site import OWN, Site
 from copac.player.privacy.releases import Names, SiteFigure
+from copac.player.tables.table_source import TableSource
 
 
 @handles(pb.Summarize, on=Context)
 def summarize(context: Context, post: pb.Summarize) -> Names:
     require(post.cuts < MISSING and context.settings.task in LOSSES, "the job's terms are unknown")
-    offer, label = context.source.offer(context.settings, post.cuts), context.settings.label
-    if label and not find_name(label, [context.options.label, offer.label.column.name]):
-        raise InputError(f"the job has --label {label!r}, and the player was started with another")
+    offer = context.source.offer(context.settings, post.cuts)
+    check_label(context, offer.label.column.name)
     return Names(offer)
+
+
+def check_label(context: Context, name: str) -> None:
+    """Raises unless the site's label, of this name, is the job's."""
+    if not name:
+        raise InputError("this job needs a label, and the site was given no --label")
+    if (label := context.settings.label) and not find_name(label, [context.options.label, name]):
+        raise InputError(f"the job has --label {label!r}, and the player was started with another")
 
 
 @handles(pb.Agree, on=Context)
 def agree(context: Context, post: pb.Agree) -> Site:
     require(post.schema.task == context.settings.task and post.model in MODELS, "other terms")
-    return Site(context, Schema(post.schema), post.model)
+    site = Site(context, Schema(post.schema), post.model)
+    if context.trained and isinstance(context.source, TableSource):
+        context.trained.add(context.name, site.schema, context.source.dataset, site.dictionary)
+    return site
 
 
 @handles(pb.Finish, on=Site)
@@ -41,14 +54,15 @@ def finish(site: Site, post: pb.Finish) -> SiteFigure:
     proof = certificate(context.name, outcome, site.settings, context.options.noise)
     if appraisal.positive is not None:
         proof["positive"] = schema.label.categories[appraisal.positive]
-    context.keep(ModelFile(Schema(schema), model, proof, site.dictionary).dumps())
+    trainers = tuple(post.trainers.hex(" ", 2).split())
+    file = ModelFile(Schema(schema), model, proof, site.dictionary, trainers=trainers)
+    context.keep(file.dumps())
     if post.models and post.models[0] != OWN:
-        shared = site.model(post.models[0])
-        context.keep_shared(ModelFile(Schema(schema), shared, {}, site.dictionary))
+        context.keep_shared(replace(file, model=site.model(post.models[0]), certificate={}))
     site.appraisal = site.appraisal or appraisal
     outcome.MergeFrom(appraisal.terms())
     del outcome.class_errors[:]
-    return SiteFigure(with_notes(site, outcome))
+    return SiteFigure(with_notes(outcome, site.notes, site.settings))
 
 
 @handles(pb.HoldOut, on=Site)

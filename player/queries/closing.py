@@ -49,6 +49,11 @@ def rank_events(whole: Appraisal, post: pb.RankEvents) -> ClosingSum:
 @handles(pb.Appraise, on=Appraisal)
 def appraise(whole: Appraisal, post: pb.Appraise) -> SiteFigure:
     part = part_of(whole, post)
+    if part is not whole:
+        sizes = [(len(p.rows), int(p.events.sum())) for p in (whole, *whole.subgroups.values())]
+        shown = measures.shown_parts(sizes[0], sizes[1:], whole.least)
+        if not shown[list(whole.subgroups).index(post.subgroup)]:
+            return SiteFigure(pb.Figures())
     figures = part.figures()
     if post.cover:
         for name in (*ADDITIVE, "class_errors"):

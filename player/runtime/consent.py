@@ -89,7 +89,8 @@ def needs(player: "Player", start: pb.Start) -> dict[str, str]:
 
 def exact_subjects(player: "Player", settings: Settings) -> bytes:
     """The keyed hashes of the table's subjects, if the job is exact and the site keeps accounts."""
-    if settings.privacy != "exact" or player.policy.privacy_limit is None:
+    exact = settings.privacy == "exact" or settings.kind == "evaluate"  # which adds no noise
+    if not exact or player.policy.privacy_limit is None:
         return b""
     return keyed(player.source.subject_hashes(), derive(player.policy.secret, "subjects"))
 

@@ -19,6 +19,7 @@ from copac.player.privacy.keystream import derive
 from copac.player.privacy.masks import Masks
 from copac.player.runtime import consent
 from copac.player.runtime.state import StateError
+from copac.player.tables.trained import TrainedRows
 
 if TYPE_CHECKING:
     from copac.player.runtime.player import Player
@@ -95,8 +96,9 @@ class SiteJob:
         policy.check(settings)
         subjects = consent.exact_subjects(player, settings)
         if not policy.near_tables and (fault := consent.near_table(player, subjects)):
+            noised = "run it at --privacy standard, " * (settings.kind == "train")
             raise InputError(
-                f"{fault}: run it at --privacy standard, wait for more changes, or have the site "
+                f"{fault}: {noised}wait for more changes, or have the site "
                 "approve it under --approve manual"
             )
         ledger = state.ledger(self._job, source.fingerprint)
@@ -107,4 +109,5 @@ class SiteJob:
             state.note(last_exact=subjects)
         keep = partial(state.keep, self._job), partial(state.keep_shared, self._job)
         terms = player.name, options, settings, start.sites, source, allowance
-        return Context(*terms, ledger.earlier_jobs, *keep, start.plan, self.gate.chance)
+        trained = TrainedRows(state.folder)
+        return Context(*terms, ledger.earlier_jobs, *keep, start.plan, self.gate.chance, trained)

@@ -1,6 +1,7 @@
 """Deletes a site's old jobs, and keeps what they spent."""
 
 import re
+import shutil
 from collections import defaultdict
 from pathlib import Path
 
@@ -19,7 +20,7 @@ FORGET = (
 
 
 def prune(state: State, folder: Path, before: float) -> int:
-    """Deletes the audit logs, models and answers of the jobs that ended before a time.
+    """Deletes the audit logs, models, answers and rows' hashes of the jobs that ended before a time.
 
     The caller has checked the ledgers against those logs.
     """
@@ -36,6 +37,9 @@ def prune(state: State, folder: Path, before: float) -> int:
                 db.execute(statement, (job,))
             for path in files.get(job, ()):
                 path.unlink()
+    for record in folder.glob("trained/*"):
+        if record.stat().st_mtime < before:
+            shutil.rmtree(record)
     if db.execute("PRAGMA auto_vacuum").fetchone() == (0,):  # made under format 1
         db.executescript("PRAGMA auto_vacuum = FULL; VACUUM;")
     return len(old)

@@ -39,6 +39,10 @@ class TableSource:
         self.columns = len(dataset.features)
         self.fingerprint = dataset.fingerprint
 
+    @property
+    def dataset(self) -> Dataset:
+        return self._data
+
     def offer(self, settings: Settings, cuts: int) -> pb.Offer:
         data, regress = self._data, not LOSSES[settings.task].categorical
         training, steering, certificate = self._split(settings.seed)
@@ -108,13 +112,10 @@ class TableSource:
             firsts = np.unique(dealt, return_index=True)[1]
             new = np.isin(np.arange(self.rows), firsts)[len(training) + len(steering) :]
             certificate, unseen = np.r_[certificate[new], certificate[~new]], int(new.sum())
-        y: Array
+        y = self.labels(schema)
         if schema.classes:
-            y = places_in(schema.classes, self._classes)
             y[training] = fold_rare_classes(y[training], self._subjects(training), self._least)
             training = training[y[training] >= 0]
-        else:
-            y = self._quantity.values.astype(float)
 
         def laid_out(rows: Ints) -> Split:
             x = schema.encode(data.features, rows)
@@ -129,6 +130,12 @@ class TableSource:
         }
         doubt = self._data.doubt
         return Splits(next(parts), next(parts), next(parts), doubt, unseen, notes, dictionary)
+
+    def labels(self, schema: Schema) -> Array:
+        """Each row's place among the classes, or -1; or else its quantity."""
+        if schema.classes:
+            return places_in(schema.classes, self._classes)
+        return self._quantity.values.astype(float)
 
     def spell(self, label: str) -> str:
         (place,) = places_in(self._classes.words, Texts(np.zeros(1, np.int32), (label,)))

@@ -26,6 +26,9 @@ def jobs():
     for name, strategy in registry.STRATEGIES.items():
         for learner in registry.LEARNERS if strategy.uses_learner else ["relay"]:
             yield {"strategy": name, "learner": learner, "steps": 2}
+    (member,) = harness.players(1)
+    harness.run([member], strategy="local", model="stump")
+    yield {"kind": "evaluate", "model_file": member.state.latest_model, "by": "colour"}
     yield from ({"steps": 20, "seed": seed, "privacy": "exact"} for seed in range(3))
     yield {"strategy": "centralized", "learner": "pooled", "epsilon": 0.45, "fit_at": "players"}
     yield {"learner": "hard-rows", "model": "linear", "steps": 2, "noise": 0.1}

@@ -17,10 +17,12 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from playwright.sync_api import expect, sync_playwright
 
 import copac
+from benchmarks.evidence import JOB, patients, tables
 from copac.center.server.web.server import serve_http
 from copac.common import pb
 from copac.common.net.address import Address
 from copac.deploy.certs import Authority
+from copac.reports.numbers import decimals
 from copac.reports.page.render import render
 from tests.processes import free_port, until
 from tests.reports import samples as reports
@@ -131,6 +133,43 @@ def test_awkward_reports_fit_the_screen(browser, make, width, tmp_path):
     (path := tmp_path / "report.html").write_text(render(make()), encoding="utf-8")
     with visit(browser, path.as_uri(), width) as (page, _):
         look(page, tmp_path / "report.png")
+
+
+@pytest.fixture(scope="module")
+def evidence(tmp_path_factory):
+    """The folders of jobs with thresholds, subgroups, margins, and twelve classes."""
+    out, names = tmp_path_factory.mktemp("evidence"), ["W" * 100, SCRIPT, "c"]
+    events, amounts = (
+        dict(zip(names, tables(0, 850, without).values(), strict=True))
+        for without in ("amount", "event")
+    )
+    job = {**JOB, "model": "linear"}
+    model = copac.train(events, "event", sensitivity=0.8, out=out / "flags", **job).shared
+    fresh = {name: patients(i + 1, 600).assign(ward=HOSTILE * 150) for i, name in enumerate(names)}
+    copac.evaluate(model, fresh, "event", by="ward", out=out / "subgroups", **JOB)
+    copac.train(amounts, "amount", task="regress", out=out / "margins", **job)
+    for frame in amounts.values():
+        frame["amount"] = [f"grade {round(1.5 * max(-4, min(x, 3.3)))}" for x in frame.amount]
+    copac.train(amounts, "amount", out=out / "classes", **job)
+    return out
+
+
+@pytest.mark.parametrize("width", WIDTHS)
+@pytest.mark.parametrize("job", ["flags", "subgroups", "margins", "classes"])
+def test_the_evidence_is_all_on_the_screen(browser, evidence, job, width, tmp_path):
+    report = json.loads((evidence / job / "report.json").read_text())
+    with visit(browser, (evidence / job / "report.html").as_uri(), width) as (page, _):
+        look(page, tmp_path / "report.png")
+        hidden = "all => all.filter(t => t.scrollWidth > t.clientWidth + 1).map(t => t.innerText)"
+        assert page.locator(".table").evaluate_all(hidden) == []
+        for name, site in report["sites"].items():
+            line = page.locator("#metrics tr").filter(has=page.get_by_text(name, exact=True)).first
+            for found in filter(None, site["metrics"].values()):
+                assert decimals(found["value"]) in line.inner_text()
+        assert page.locator("#calibration circle").count() == len(report["calibration"] or ())
+        assert page.locator("#classes tbody th").all_inner_texts() == report["classes"]
+        parts = [part["name"] for part in report.get("subgroups", ())]
+        assert page.locator("#subgroups tbody th").all_inner_texts() == parts
 
 
 def test_a_thousand_sites_scroll_on_screen_and_are_all_printed(browser, tmp_path):
@@ -252,8 +291,11 @@ def test_over_https_the_live_page_shows_a_loss_and_leads_to_the_report(
 def test_only_a_job_with_no_shortfall_is_green(browser, width, tmp_path):
     now, sites = time.time(), ["north", SCRIPT]
     ended = {"state": "done", "started": now - 9e4, "ended": now - 8e4, "participants": sites}
+    rare = pb.Figures(auc=pb.Estimate(value=0.81), error=0.015, baseline_error=0.015)
     jobs = {
         "done": ended,
+        "no better than guessing": ended | {"skill": pb.SKILL_NONE, "cut_short": True},
+        "ranks risk only": ended | {"skill": pb.SKILL_RANKS, "overall": rare},
         "site dropped": ended | {"dropped": [SCRIPT]},
         "target missed": ended | {"uncertified": [SCRIPT]},
         "site dropped, target missed": ended | {"dropped": [SCRIPT], "uncertified": sites},
@@ -275,4 +317,6 @@ def test_only_a_job_with_no_shortfall_is_green(browser, width, tmp_path):
         assert green not in others
         expect(page.locator("#current")).to_contain_text(f"Awaiting approval at {SCRIPT}.")
         expect(page.locator("#current")).to_contain_text("waiting for 1 min 10 s")
+        expect(page.locator("#jobs")).to_contain_text("AUC 0.81. Error 1.5%, where always guessing")
+        expect(page.locator("#jobs")).to_contain_text("The byte budget cut learning short.")
         look(page, tmp_path / "states.png")

@@ -67,7 +67,7 @@ def test_the_centers_store_keeps_its_jobs_reports_and_blackboards(stored):
                 size = message.ByteSize()
                 message.DiscardUnknownFields()
                 assert message.ByteSize() == size
-            assert "Error is at most" in render(report)
+            assert "error is at most" in render(report)
             assert blackboard(store, job) == then["blackboard"]
 
 

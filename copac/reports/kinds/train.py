@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from copac.common import pb
+from copac.common.models.file import EVALUATION
 from copac.common.phrases import counted
 from copac.common.protocol.convert import plain
 from copac.reports import summary
@@ -45,7 +46,8 @@ class Training(Presentation):
         unknown = [*ROWS_USED, "earlier_jobs"] * site.lost
         if outcome["min_group"] is None:
             unknown += ["held_out_rows", "grouped", "independent_rows"]
-        del outcome["few_events"]
+        for name in ("few_events", *EVALUATION):
+            del outcome[name]
         errors = site.figures.class_errors or site.outcome.class_errors  # there, in 0.1.0
         return {
             **outcome,

@@ -1,0 +1,68 @@
+"""An evaluation: a model file goes to the sites, and its closing figures come back."""
+
+from copac.center.jobs.closing import PLAN as CLOSING
+from copac.center.jobs.closing import Closing, event_class
+from copac.center.jobs.train import OUTCOME_BYTES
+from copac.center.registry import KINDS
+from copac.center.sites import Sites
+from copac.common import pb
+from copac.common.data.table import NUMBER, normalize_text
+from copac.common.errors import InputError
+from copac.common.limits import SUBGROUPS
+from copac.common.models.file import ModelFile
+from copac.common.protocol.plan import plan
+from copac.common.settings import Settings
+
+
+class Evaluate:
+    def plan(self, settings: Settings) -> pb.Plan:
+        if settings.model_file is None:
+            raise InputError("--kind evaluate needs --model-file MODEL")
+        event_of(ModelFile.loads(settings.model_file), settings)
+        return plan(CLOSING, sums=[pb.CountSubgroups] * bool(settings.by), each=[pb.Evaluate])
+
+    async def run(self, sites: Sites, settings: Settings) -> pb.Report:
+        file = ModelFile.loads(text := settings.model_file or "")
+        schema, positive = file.schema, event_of(file, settings)
+        sites.tell(pb.Examine(model_file=text, positive=positive))
+        sites.board.budget.spend(OUTCOME_BYTES * len(sites))
+        closing = Closing(sites, schema, positive)
+        with sites.board.budget.prepaid():
+            outcomes = await sites.each(pb.Evaluate(), pb.Outcome)
+        names = subgroups(list(outcomes.values()), settings.by)
+        sites.board.next_round()
+        sites.tell(pb.Subgroups(names=names))
+        report = pb.Report(
+            columns=[column.name for column in schema.columns],
+            classes=schema.classes,
+            sites=[pb.SiteReport(name=name, outcome=outcome) for name, outcome in outcomes.items()],
+        )
+        await closing.run(report, names)
+        return report
+
+
+KINDS["evaluate"] = Evaluate()
+
+
+def event_of(file: ModelFile, settings: Settings) -> int | None:
+    """As in training. Release 0.1.0 recorded no event, but its site's rows of each class."""
+    classes, proof = file.schema.classes, file.certificate
+    if settings.positive is None and proof.get("positive") in classes:
+        return classes.index(proof["positive"])
+    rows = {entry["label"]: entry["rows"] for entry in proof.get("class_errors") or ()}
+    shares = file.schema.wire.shares or [
+        rows[name] for name in classes if len(rows) == len(classes)
+    ]
+    return event_class(file.schema, settings, shares)
+
+
+def subgroups(outcomes: list[pb.Outcome], by: str | None) -> list[str]:
+    """The categories of `--by` that some site names."""
+    named = {normalize_text(word): word for outcome in outcomes for word in outcome.subgroups}
+    if by is not None and not 0 < len(named) <= SUBGROUPS:
+        raise InputError(
+            f"--by {by!r} has {len(named)} values of --min-group rows or more at a site, and "
+            f"needs 1 to {SUBGROUPS}"
+        )
+    numeric = all(NUMBER.fullmatch(word.lower()) for word in named.values())
+    return sorted(named.values(), key=float if numeric else normalize_text)

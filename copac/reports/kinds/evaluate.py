@@ -1,0 +1,55 @@
+"""How an evaluation is shown: as a training job is, without the learning."""
+
+from typing import Any
+
+from copac.common import pb
+from copac.common.protocol.convert import plain
+from copac.reports.data import Report
+from copac.reports.figures import pooled_data
+from copac.reports.kinds import PRESENTATIONS
+from copac.reports.kinds.train import TITLES, Columns, Training, measured, print_columns
+from copac.reports.numbers import NOTHING, counted, interval, percent, size
+
+
+class Evaluation(Training):
+    def data(self, report: pb.Report) -> dict[str, Any]:
+        classes = bool(report.classes)
+        parts = [{"name": p.subgroup, **pooled_data(p, classes)} for p in report.subgroups]
+        return super().data(report) | {"subgroups": parts}
+
+    def site_data(self, site: pb.SiteReport, report: pb.Report) -> dict[str, Any]:
+        return super().site_data(site, report) | {"trained_on": plain(site.outcome)["trained_on"]}
+
+    def columns(self, report: Report) -> Columns:
+        answers = {True: "yes", False: "no", None: "unknown"}
+        return {
+            **measured(bool(report["classes"])),
+            "trained it": lambda s: "lost" if s["lost"] else answers[s["trained_on"]],
+            "up": lambda s: size(s["bytes_up"]),
+            "down": lambda s: size(s["bytes_down"]),
+        }
+
+    def show(self, report: Report) -> None:
+        super().show(report)
+        if not report["subgroups"]:
+            return
+        first = "auc" if report["positive"] else "log_loss" if report["classes"] else "rmse"
+        second = (
+            "observed_expected" if report["positive"] else "brier" if report["classes"] else "mae"
+        )
+        columns: Columns = {
+            "rows": lambda part: counted(part["held_out_rows"]),
+            "events": lambda part: counted(part["events"]),
+            TITLES[first]: lambda part: interval(part["metrics"][first]),
+            TITLES[second]: lambda part: interval(part["metrics"][second]),
+            "error": lambda part: percent(part["error"]),
+            "": lambda part: "withheld" if part["metrics_reason"] else NOTHING,
+        }
+        print()
+        print_columns(
+            report["settings"]["by"], {p["name"]: p for p in report["subgroups"]}, columns
+        )
+        print()
+
+
+PRESENTATIONS["evaluate"] = Evaluation()
