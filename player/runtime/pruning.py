@@ -20,7 +20,7 @@ FORGET = (
 
 
 def prune(state: State, folder: Path, before: float) -> int:
-    """Deletes the audit logs, models, answers and rows' hashes of the jobs that ended before a time.
+    """Deletes the audit logs, models, answers and row hashes of jobs that ended before a time.
 
     The caller has checked the ledgers against those logs.
     """
