@@ -23,6 +23,7 @@ from copac.common.net.channels import dial
 from copac.common.net.tasks import until_first
 from copac.common.settings import Settings, SiteOptions
 from copac.deploy.client import Operator
+from copac.player.privacy.policy import Policy
 from copac.player.runtime.connection import stay_connected
 from copac.player.runtime.player import Player
 from copac.player.runtime.state import State
@@ -117,7 +118,8 @@ def small_site(number: int) -> Player:
     x = np.random.default_rng(number).normal(size=(ROWS, COLUMNS))
     frame = pd.DataFrame(x).add_prefix("x").assign(label=x[:, 0] + x[:, 1] ** 2 > 1)
     name, options = f"site{number:04}", SiteOptions()
-    return Player(name, TableSource(name, load(frame, options), options), options, State())
+    source = TableSource(name, load(frame, options), options)
+    return Player(name, source, options, State(), policy=Policy(bytes(32), privacy_limit=None))
 
 
 if __name__ == "__main__":

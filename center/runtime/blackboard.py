@@ -170,6 +170,6 @@ def refused(refusals: Mapping[str, str]) -> InputError:
     """The error of a job that sites refuse: each reason once, with the sites that gave it."""
     refusing: dict[str, list[str]] = defaultdict(list)
     for site, reason in sorted(refusals.items()):
-        refusing[reason[:1000]].append(site)
+        refusing["".join(filter(str.isprintable, reason[:1000]))].append(site)
     reasons = [f"{joined(sites, 50)}: {reason}" for reason, sites in refusing.items()]
     return InputError(". ".join(reasons[:5]))

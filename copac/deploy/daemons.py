@@ -105,6 +105,7 @@ def run_player(
     from copac.player.privacy.signer import Signer
     from copac.player.runtime.connection import stay_connected
     from copac.player.runtime.deployed import CONNECTED, open_player
+    from copac.player.runtime.state import explained
 
     credentials = _credentials(address, certs)
     site = credentials.kit.identity.name if credentials and name is None else name
@@ -139,7 +140,8 @@ def run_player(
             kit=kit,
         )
 
-    _until_stopped(serve, credentials)
+    with explained(state):
+        _until_stopped(serve, credentials)
 
 
 def _credentials(address: str, certs: Path | None) -> Credentials | None:

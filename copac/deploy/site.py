@@ -85,7 +85,8 @@ def print_jobs(state: State, folder: Path) -> None:
         request, summary = requests.get(job), summaries.get(job, audit.Summary())
         began = request.received if request else _seconds(summary.time)
         terms = request.terms.start.settings if request else pb.Settings()
-        kind = summary.settings.get("kind") or terms.kind or "train"
+        kind = summary.settings.get("kind") or terms.kind
+        kind = kind or (Settings.kind if summary.settings else NOTHING)
         level = summary.settings.get("privacy") or terms.privacy or NOTHING
         sent = counted(summary.rows), size(summary.bytes.total())
         # Neither is known of a job from before an upgrade, or from before the ledgers were lost.

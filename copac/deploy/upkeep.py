@@ -45,12 +45,9 @@ def _prune_site(folder: Path, before: float) -> int:
 @contextmanager
 def visiting_site(folder: Path) -> Iterator[site.State]:
     """Opens a player's state, unless it has forgotten what has left the site."""
-    try:
-        with closing(site.State(folder, owner=False)) as state:
-            recovery.check_ledgers(state, folder)
-            yield state
-    except sqlite3.Error as error:
-        raise CopacError(f"cannot finish with {folder / site.FILE}: {error}") from error
+    with site.explained(folder), closing(site.State(folder, owner=False)) as state:
+        recovery.check_ledgers(state, folder)
+        yield state
 
 
 @contextmanager

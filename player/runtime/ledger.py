@@ -57,7 +57,8 @@ class JobLedger:
     ) -> None:
         query = "SELECT seal FROM answers WHERE job = ? AND number = ?"
         if sealed := self.state.db.execute(query, (self.name, number)).fetchone():
-            require(sealed[0] == seal, "this job has had another question in this one's place")
+            fault = "this job has had another question in this one's place, or another table"
+            require(sealed[0] == seal, fault)
             return
         with self.state.writing() as db:
             if any(costs) and not self.knows(digest):

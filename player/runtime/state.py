@@ -16,6 +16,7 @@ from copac.player.privacy.audit import Totals
 from copac.player.runtime.ledger import JobLedger
 
 FILE, FORMAT = "player.sqlite", 2
+LOST = f"{FILE} was damaged, replaced or deleted while it was in use"
 FIRST_TABLES = """
 CREATE TABLE jobs (number INTEGER PRIMARY KEY, id TEXT, fingerprint BLOB, UNIQUE (id, fingerprint));
 CREATE TABLE released (
@@ -55,6 +56,18 @@ class UntrustedStateError(StateError, InputError):
         )
 
 
+@contextmanager
+def explained(folder: Path | None) -> Iterator[None]:
+    """Turns SQLite's errors into a `StateError` that tells damage from a failing disk."""
+    try:
+        yield
+    except sqlite3.Error as error:
+        gone = sqlite3.SQLITE_READONLY_DBMOVED, sqlite3.SQLITE_ERROR  # emptied, it has no tables
+        if is_damage(error) or getattr(error, "sqlite_errorcode", None) in gone:
+            raise UntrustedStateError(folder, LOST) from error
+        raise StateError(f"cannot use the ledgers in {folder}: {error}") from error
+
+
 def add_second_tables(database: sqlite3.Connection) -> None:
     for statement in SECOND_TABLES.split(";"):
         database.execute(statement)
@@ -77,19 +90,11 @@ class State:
     def writing(self) -> Iterator[sqlite3.Connection]:
         """A transaction, which fails if the file is not as the last one left it."""
         advance = "UPDATE totals SET serial = serial + 1 WHERE serial = ?"
-        lost = f"{self.path} was damaged, replaced or deleted while the player ran"
-        try:
-            with self.db:
-                if not self.db.execute(advance, (self.totals.serial,)).rowcount:
-                    raise UntrustedStateError(self.folder, lost)
-                yield self.db
-                totals = self._read_totals()
-        except sqlite3.Error as error:
-            # An emptied file has no such table.
-            gone = sqlite3.SQLITE_READONLY_DBMOVED, sqlite3.SQLITE_ERROR
-            if is_damage(error) or getattr(error, "sqlite_errorcode", None) in gone:
-                raise UntrustedStateError(self.folder, lost) from error
-            raise StateError(f"cannot write {self.path}: {error}") from error
+        with explained(self.folder), self.db:
+            if not self.db.execute(advance, (self.totals.serial,)).rowcount:
+                raise UntrustedStateError(self.folder, LOST)
+            yield self.db
+            totals = self._read_totals()
         self.totals = totals
 
     def count_start(self) -> None:

@@ -79,6 +79,24 @@ def test_both_stop_cleanly_and_the_link_outlives_a_restart(processes, clinics):
     assert b"<title>" in fetch(second)
 
 
+@pytest.mark.slow
+def test_a_player_whose_state_is_emptied_stops_until_it_is_recovered(processes, clinics, cli):
+    state, pooled = processes.folder / "west", {"learner": "pooled", "model": "stump"}
+    processes.center()
+    processes.player("west", clinics["west"], "--share-rows", 40)
+    processes.finish(processes.submit(1, **pooled))
+    (state / "player.sqlite").write_bytes(b"")
+    job = processes.submit(1, strategy="local", model="stump")
+    assert processes.running["west"].wait(60) == 2
+    assert processes.start("west").wait(60) == 2
+    assert processes.log("west").count("`copac recover --state") == 2
+    assert "Traceback" not in processes.log("west") and len(list(state.glob("audit/*"))) == 1
+    assert "now hold 40 rows released" in cli("recover", "--state", state).stdout
+    processes.start("west")
+    assert not processes.finish(job)["sites"]["west"]["lost"]
+    assert "40 released, 0 left" in cli("ledger", "--state", state).stdout
+
+
 def test_a_name_cannot_forge_a_log_line():
     name = 'a"}\n{"event": "forged\x1b[2J'
     line = JsonLines().format(logging.makeLogRecord({"msg": "player joined", "site": name}))

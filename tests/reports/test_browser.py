@@ -269,7 +269,8 @@ def test_over_https_the_live_page_shows_a_loss_and_leads_to_the_report(
         expect(page.locator("#current")).to_contain_text("Awaiting approval at west.")
         look(page, tmp_path / "awaiting.png")
         processes.start("approval", "approve", job, "--state", tmp_path / "west")
-        until(lambda: processes.job(job)["round"])
+        log = tmp_path / "west" / "audit" / f"{job}.jsonl"
+        until(lambda: log.exists() and "Agree" in log.read_text())
         processes.running["west"].send_signal(signal.SIGSTOP)  # so that the job cannot finish
         expect(page.locator("#players tr").last).to_contain_text(f"in job {job}")
         processes.kill("west")
