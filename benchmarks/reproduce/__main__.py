@@ -21,7 +21,6 @@ FIGURES = DOCS / "figures"
 PARTS: dict[str, Callable[[], None]] = {
     "tables": lambda: tables.reproduce(DOCS / "paper.md", FIGURES),
     "noise": lambda: noise.whole_jobs(DOCS / "paper.md"),
-    "decades": lambda: noise.decades(DOCS / "paper.md"),
     "overstated": lambda: noise.overstated(DOCS / "paper.md"),
     "overhead": lambda: claims.overhead(DOCS / "paper.md"),
     "outlier": lambda: claims.outlier(DOCS / "paper.md"),

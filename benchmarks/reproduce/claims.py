@@ -67,7 +67,7 @@ def validity(page: Path, seeds: int = 200) -> None:
     rows = []
     for variant, epsilon in [*cases, (Variant("local", noisy=True), None)]:
         # smoothboost would run some 30 steps in each of 400 jobs.
-        steps = 10 if variant.learner == "smoothboost" else None
+        steps = 5 if variant.learner == "smoothboost" else None
         job = variant.job("halfspaces", noise=0.05, dim=4, epsilon=epsilon, steps=steps)
         jobs = [{**job, "sites": SITES[seed % len(SITES)], "seed": seed} for seed in range(seeds)]
         counts = summary(run_all(jobs))

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from benchmarks.reproduce.jobs import Options, run_seeds
-from benchmarks.reproduce.learners import one_learn
 from benchmarks.reproduce.pages import fill, spread, table
 from copac.common.models.file import ModelFile
 from copac.common.settings import SiteOptions
@@ -20,14 +19,13 @@ REGIMES = {
     "0.2": ("hard-rows", 0, 0.2),
 }
 WHOLE_JOBS = [  # the regime, the strategy, each ε, and the one at which `pooled` runs too
-    ("ε/10", "personalized", (0.05, 0.005), 0.005),
+    ("ε/10", "personalized", (0.2, 0.05, 0.005, 0.002), 0.005),
     ("ε/10", "centralized", (0.05, 0.005), 0.005),
-    ("ε/2", "personalized", (0.005,), 0.005),
+    ("ε/2", "personalized", (0.2, 0.005, 0.002), 0.005),
     ("ε/2", "centralized", (0.005,), 0.005),
-    ("0.1", "personalized", (0.05, 0.01, 0.005), 0.01),
-    ("0.2", "personalized", (0.05, 0.01, 0.005), 0.01),
+    ("0.1", "personalized", (0.2, 0.05, 0.01, 0.005, 0.002), 0.01),
+    ("0.2", "personalized", (0.2, 0.05, 0.01, 0.005, 0.002), 0.01),
 ]
-DECADES = (0.05, 0.005, 0.0005)
 
 
 def job_in(regime: str, epsilon: float, **options: str) -> Options:
@@ -51,18 +49,6 @@ def whole_jobs(page: Path, seeds: int = 5) -> None:
             lines.append([name, regime, epsilon, spread(sent[epsilon]), pooled, certified, within])
     header = ["Variant", "η", "ε", "rows sent", "by `pooled`", "all certified", "all within ε"]
     fill(page, "noise-jobs", table(header, lines))
-
-
-def decades(page: Path, seeds: int = 3) -> None:
-    """Tabulates single learns, which reach an ε whose certificates would not fit in memory."""
-    lines = []
-    for regime, (learner, *_) in REGIMES.items():
-        runs = run_seeds({e: job_in(regime, e) for e in DECADES}, seeds, one_learn)
-        sent = [spread([rows for _, rows in found]) for found in runs.values()]
-        error = spread([error / DECADES[-1] for error, _ in runs[DECADES[-1]]], ".2f")
-        lines.append([f"`{learner}`", regime, *sent, error])
-    header = ["Learner", "η", f"rows sent, ε = {DECADES[0]}", *map(str, DECADES[1:])]
-    fill(page, "noise-decades", table([*header, f"true error ÷ ε at {DECADES[-1]}"], lines))
 
 
 def overstate(options: Options) -> tuple[int, int, int]:
