@@ -378,10 +378,11 @@ def test_under_noise_rows_sent_grow_slowly_as_epsilon_falls(regime, growth):
     from benchmarks.reproduce.noise import job_in
 
     jobs = job_in(regime, 0.05), job_in(regime, 0.005), job_in(regime, 0.005, learner="pooled")
-    reports = [simulate(**job).report for job in jobs]
-    few, rows, pooled = (report["totals"]["rows_sent"] for report in reports)
+    runs = [[simulate(**job, seed=seed).report for seed in range(3)] for job in jobs]
+    few, rows, pooled = (np.median([r["totals"]["rows_sent"] for r in run]) for run in runs)
     assert rows <= growth * few and 5 * rows <= pooled
-    assert all(s["certified"] and s["true_error"] <= 0.005 for s in reports[1]["sites"].values())
+    sites = [site for report in runs[1] for site in report["sites"].values()]
+    assert all(site["certified"] and site["true_error"] <= 0.005 for site in sites)
 
 
 @pytest.mark.slow
