@@ -95,6 +95,8 @@ def check(settings: Settings) -> tuple[Settings, pb.Plan]:
     most = strictest(queries)
     level = settings.privacy or min(most, "standard", key=LEVELS.index)
     if LEVELS.index(level) > LEVELS.index(most):
+        if settings.kind != "train":
+            raise InputError(f"{settings.kind} needs --privacy {most}, not {level}")
         need = "sends rows" if sends_rows(queries) else "needs each site's exact sums"
         raise InputError(
             f"this method {need}, which --privacy {level} rules out: use --privacy {most}, or "

@@ -6,17 +6,26 @@ from typing import TYPE_CHECKING
 from copac.common.errors import CopacError, InputError
 
 if TYPE_CHECKING:
-    from copac.api import evaluate, train
+    from copac.api import describe, evaluate, regression, train
     from copac.predictor import load
     from copac.result import Result
     from copac.simulation.run import simulate
 
-__all__ = ["CopacError", "InputError", "Result", "evaluate", "load", "simulate", "train"]
+__all__ = [
+    "CopacError",
+    "InputError",
+    "Result",
+    "describe",
+    "evaluate",
+    "load",
+    "regression",
+    "simulate",
+    "train",
+]
 
 # Imported on first use, so that `copac --help` loads neither numpy nor gRPC.
 _HOMES = {
-    "evaluate": "api",
-    "train": "api",
+    **dict.fromkeys(("describe", "evaluate", "regression", "train"), "api"),
     "load": "predictor",
     "Result": "result",
     "simulate": "simulation.run",

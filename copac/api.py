@@ -56,6 +56,25 @@ def evaluate(
     return run_kind("evaluate", tables, label, model_file=model, **options)
 
 
+def describe(tables: Tables, label: str | None = None, **options: Any) -> Result:
+    """Gives the baseline table of all sites' rows; with `time` and its event `label`, their curves.
+
+    The other arguments are as for `train`, with the options of `copac describe`.
+    """
+    if label is None and options.get("time") is not None:
+        raise InputError("--time needs --label, the column that says whether the event happened")
+    # No site takes the label as its own, which would leave out the rows that have none.
+    return run_kind("describe", tables, "", label=label, **options)
+
+
+def regression(tables: Tables, label: str | int, family: str, **options: Any) -> Result:
+    """Fits a logistic, linear, poisson or cox regression to all sites' complete rows.
+
+    The other arguments are as for `train`, with the options of `copac regression`.
+    """
+    return run_kind("regression", tables, label, family=family, **options)
+
+
 def run_kind(
     kind: str,
     tables: Tables,

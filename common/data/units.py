@@ -108,3 +108,9 @@ def log_sizes(values: Floats) -> Floats:
 
 def interquartile(values: Floats) -> float:
     return float(np.ptp(np.quantile(values, [0.25, 0.75])))
+
+
+def stands_apart(mean: float, deviation: float, pooled_mean: float) -> bool:
+    """Whether a site's mean is as far from that of all sites as another unit would put it."""
+    ratio = max(abs(mean), abs(pooled_mean)) / max(min(abs(mean), abs(pooled_mean)), 1e-300)
+    return ratio > 1.5 and abs(mean - pooled_mean) > 2.5 * deviation > 0

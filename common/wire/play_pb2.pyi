@@ -12,6 +12,7 @@ from copac.common.wire import relay_pb2 as _relay_pb2
 from copac.common.wire import retired_pb2 as _retired_pb2
 from copac.common.wire import sampling_pb2 as _sampling_pb2
 from copac.common.wire import setup_pb2 as _setup_pb2
+from copac.common.wire import study_pb2 as _study_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -43,6 +44,7 @@ class Post(_message.Message):
     RELAY_FIELD_NUMBER: _builtins.int
     FILTERING_FIELD_NUMBER: _builtins.int
     EVIDENCE_FIELD_NUMBER: _builtins.int
+    STUDY_FIELD_NUMBER: _builtins.int
     TERMS_FIELD_NUMBER: _builtins.int
     GRID_FIELD_NUMBER: _builtins.int
     @_builtins.property
@@ -68,6 +70,8 @@ class Post(_message.Message):
     @_builtins.property
     def evidence(self) -> _evidence_pb2.EvidencePost: ...
     @_builtins.property
+    def study(self) -> _study_pb2.StudyPost: ...
+    @_builtins.property
     def terms(self) -> _query_pb2.Terms: ...
     @_builtins.property
     def grid(self) -> _query_pb2.Grid:
@@ -87,14 +91,15 @@ class Post(_message.Message):
         relay: _relay_pb2.RelayPost | None = ...,
         filtering: _filtering_pb2.FilteringPost | None = ...,
         evidence: _evidence_pb2.EvidencePost | None = ...,
+        study: _study_pb2.StudyPost | None = ...,
         terms: _query_pb2.Terms | None = ...,
         grid: _query_pb2.Grid | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "certify", b"certify", "evidence", b"evidence", "filtering", b"filtering", "grid", b"grid", "relay", b"relay", "retired_certify", b"retired_certify", "retired_filtering", b"retired_filtering", "retired_relay", b"retired_relay", "retired_sampling", b"retired_sampling", "retired_setup", b"retired_setup", "sampling", b"sampling", "setup", b"setup", "terms", b"terms"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "certify", b"certify", "evidence", b"evidence", "filtering", b"filtering", "grid", b"grid", "relay", b"relay", "retired_certify", b"retired_certify", "retired_filtering", b"retired_filtering", "retired_relay", b"retired_relay", "retired_sampling", b"retired_sampling", "retired_setup", b"retired_setup", "sampling", b"sampling", "setup", b"setup", "study", b"study", "terms", b"terms"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "certify", b"certify", "evidence", b"evidence", "filtering", b"filtering", "grid", b"grid", "relay", b"relay", "retired_certify", b"retired_certify", "retired_filtering", b"retired_filtering", "retired_relay", b"retired_relay", "retired_sampling", b"retired_sampling", "retired_setup", b"retired_setup", "sampling", b"sampling", "setup", b"setup", "terms", b"terms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "certify", b"certify", "evidence", b"evidence", "filtering", b"filtering", "grid", b"grid", "relay", b"relay", "retired_certify", b"retired_certify", "retired_filtering", b"retired_filtering", "retired_relay", b"retired_relay", "retired_sampling", b"retired_sampling", "retired_setup", b"retired_setup", "sampling", b"sampling", "setup", b"setup", "study", b"study", "terms", b"terms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["retired_setup", "retired_certify", "retired_sampling", "retired_relay", "retired_filtering", "setup", "certify", "sampling", "relay", "filtering", "evidence"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["retired_setup", "retired_certify", "retired_sampling", "retired_relay", "retired_filtering", "setup", "certify", "sampling", "relay", "filtering", "evidence", "study"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
@@ -122,6 +127,7 @@ class Reply(_message.Message):
     REFUSAL_FIELD_NUMBER: _builtins.int
     TOO_LARGE_FIELD_NUMBER: _builtins.int
     EVIDENCE_FIELD_NUMBER: _builtins.int
+    STUDY_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def retired_setup(self) -> _retired_pb2.Retired.SetupReply: ...
     @_builtins.property
@@ -154,6 +160,8 @@ class Reply(_message.Message):
     def too_large(self) -> Global___TooLarge: ...
     @_builtins.property
     def evidence(self) -> _evidence_pb2.EvidenceReply: ...
+    @_builtins.property
+    def study(self) -> _study_pb2.StudyReply: ...
     def __init__(
         self,
         *,
@@ -173,12 +181,13 @@ class Reply(_message.Message):
         refusal: Global___Refusal | None = ...,
         too_large: Global___TooLarge | None = ...,
         evidence: _evidence_pb2.EvidenceReply | None = ...,
+        study: _study_pb2.StudyReply | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["addend", b"addend", "body", b"body", "certify", b"certify", "erased", b"erased", "evidence", b"evidence", "filtering", b"filtering", "numbers", b"numbers", "refusal", b"refusal", "relay", b"relay", "retired_certify", b"retired_certify", "retired_filtering", b"retired_filtering", "retired_relay", b"retired_relay", "retired_sampling", b"retired_sampling", "retired_setup", b"retired_setup", "sampling", b"sampling", "setup", b"setup", "too_large", b"too_large"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["addend", b"addend", "body", b"body", "certify", b"certify", "erased", b"erased", "evidence", b"evidence", "filtering", b"filtering", "numbers", b"numbers", "refusal", b"refusal", "relay", b"relay", "retired_certify", b"retired_certify", "retired_filtering", b"retired_filtering", "retired_relay", b"retired_relay", "retired_sampling", b"retired_sampling", "retired_setup", b"retired_setup", "sampling", b"sampling", "setup", b"setup", "study", b"study", "too_large", b"too_large"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["addend", b"addend", "body", b"body", "certify", b"certify", "erased", b"erased", "evidence", b"evidence", "filtering", b"filtering", "numbers", b"numbers", "refusal", b"refusal", "relay", b"relay", "retired_certify", b"retired_certify", "retired_filtering", b"retired_filtering", "retired_relay", b"retired_relay", "retired_sampling", b"retired_sampling", "retired_setup", b"retired_setup", "sampling", b"sampling", "setup", b"setup", "too_large", b"too_large"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["addend", b"addend", "body", b"body", "certify", b"certify", "erased", b"erased", "evidence", b"evidence", "filtering", b"filtering", "numbers", b"numbers", "refusal", b"refusal", "relay", b"relay", "retired_certify", b"retired_certify", "retired_filtering", b"retired_filtering", "retired_relay", b"retired_relay", "retired_sampling", b"retired_sampling", "retired_setup", b"retired_setup", "sampling", b"sampling", "setup", b"setup", "study", b"study", "too_large", b"too_large"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["retired_setup", "retired_certify", "retired_sampling", "retired_relay", "retired_filtering", "setup", "certify", "sampling", "relay", "filtering", "numbers", "addend", "erased", "refusal", "too_large", "evidence"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["retired_setup", "retired_certify", "retired_sampling", "retired_relay", "retired_filtering", "setup", "certify", "sampling", "relay", "filtering", "numbers", "addend", "erased", "refusal", "too_large", "evidence", "study"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 

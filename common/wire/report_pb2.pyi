@@ -9,6 +9,7 @@ from copac.common.wire import evidence_pb2 as _evidence_pb2
 from copac.common.wire import query_pb2 as _query_pb2
 from copac.common.wire import schema_pb2 as _schema_pb2
 from copac.common.wire import setup_pb2 as _setup_pb2
+from copac.common.wire import study_pb2 as _study_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -290,6 +291,8 @@ class Report(_message.Message):
     CUT_SHORT_FIELD_NUMBER: _builtins.int
     SHARED_MODEL_FIELD_NUMBER: _builtins.int
     ROUND_TRIPS_FIELD_NUMBER: _builtins.int
+    DESCRIPTION_FIELD_NUMBER: _builtins.int
+    REGRESSION_FIELD_NUMBER: _builtins.int
     job: _builtins.str
     seconds: _builtins.float
     label: _builtins.str
@@ -332,6 +335,10 @@ class Report(_message.Message):
     def overall(self) -> _evidence_pb2.Figures: ...
     @_builtins.property
     def subgroups(self) -> _containers.RepeatedCompositeFieldContainer[_evidence_pb2.Figures]: ...
+    @_builtins.property
+    def description(self) -> _study_pb2.Description: ...
+    @_builtins.property
+    def regression(self) -> _study_pb2.Regression: ...
     def __init__(
         self,
         *,
@@ -356,10 +363,12 @@ class Report(_message.Message):
         cut_short: _builtins.bool = ...,
         shared_model: _builtins.str = ...,
         round_trips: _builtins.int = ...,
+        description: _study_pb2.Description | None = ...,
+        regression: _study_pb2.Regression | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_label", b"_label", "_positive", b"_positive", "_started", b"_started", "distances", b"distances", "label", b"label", "overall", b"overall", "plan", b"plan", "positive", b"positive", "settings", b"settings", "started", b"started", "traffic", b"traffic"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_label", b"_label", "_positive", b"_positive", "_started", b"_started", "description", b"description", "distances", b"distances", "label", b"label", "overall", b"overall", "plan", b"plan", "positive", b"positive", "regression", b"regression", "settings", b"settings", "started", b"started", "traffic", b"traffic"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_label", b"_label", "_positive", b"_positive", "_started", b"_started", "classes", b"classes", "columns", b"columns", "cut_short", b"cut_short", "distances", b"distances", "job", b"job", "label", b"label", "notes", b"notes", "overall", b"overall", "plan", b"plan", "positive", b"positive", "progress", b"progress", "round_trips", b"round_trips", "rounds", b"rounds", "seconds", b"seconds", "settings", b"settings", "shared_model", b"shared_model", "sites", b"sites", "skill", b"skill", "started", b"started", "subgroups", b"subgroups", "traffic", b"traffic"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_label", b"_label", "_positive", b"_positive", "_started", b"_started", "classes", b"classes", "columns", b"columns", "cut_short", b"cut_short", "description", b"description", "distances", b"distances", "job", b"job", "label", b"label", "notes", b"notes", "overall", b"overall", "plan", b"plan", "positive", b"positive", "progress", b"progress", "regression", b"regression", "round_trips", b"round_trips", "rounds", b"rounds", "seconds", b"seconds", "settings", b"settings", "shared_model", b"shared_model", "sites", b"sites", "skill", b"skill", "started", b"started", "subgroups", b"subgroups", "traffic", b"traffic"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__label: _TypeAlias = _typing.Literal["label"]  # noqa: Y015
     _WhichOneofArgType__label: _TypeAlias = _typing.Literal["_label", b"_label"]  # noqa: Y015

@@ -190,6 +190,7 @@ class Offer(_message.Message):
     UNLABELLED_ROWS_FIELD_NUMBER: _builtins.int
     ENDLESS_FIELD_NUMBER: _builtins.int
     ROWS_PER_SUBJECT_FIELD_NUMBER: _builtins.int
+    MIN_GROUP_FIELD_NUMBER: _builtins.int
     training_rows: _builtins.int
     steering_rows: _builtins.int
     certificate_rows: _builtins.int
@@ -198,6 +199,8 @@ class Offer(_message.Message):
     """A simulated source draws as many rows as it is asked for; the counts above are its defaults."""
     rows_per_subject: _builtins.float
     """Training rows for each subject, on average."""
+    min_group: _builtins.int
+    """The site's --min-group, in a job that reads whole tables."""
     @_builtins.property
     def columns(self) -> _containers.RepeatedCompositeFieldContainer[Global___Summary]: ...
     @_builtins.property
@@ -218,10 +221,11 @@ class Offer(_message.Message):
         unlabelled_rows: _builtins.int = ...,
         endless: _builtins.bool = ...,
         rows_per_subject: _builtins.float = ...,
+        min_group: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["label", b"label"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate_rows", b"certificate_rows", "columns", b"columns", "endless", b"endless", "label", b"label", "rows_per_subject", b"rows_per_subject", "steering_rows", b"steering_rows", "training_rows", b"training_rows", "unlabelled_rows", b"unlabelled_rows", "withheld", b"withheld"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate_rows", b"certificate_rows", "columns", b"columns", "endless", b"endless", "label", b"label", "min_group", b"min_group", "rows_per_subject", b"rows_per_subject", "steering_rows", b"steering_rows", "training_rows", b"training_rows", "unlabelled_rows", b"unlabelled_rows", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

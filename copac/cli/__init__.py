@@ -10,7 +10,7 @@ from typing import Any
 
 import typer
 
-from copac.cli import deploy, jobs, local, simulate, site, tables
+from copac.cli import deploy, jobs, local, simulate, site, studies, tables
 from copac.common.errors import CopacError, InputError
 from copac.common.system import UNIX
 
@@ -41,15 +41,8 @@ def interruptible(command: Callable[..., None]) -> Callable[..., None]:
 
 
 for command in (
-    *(
-        local.train,
-        local.evaluate,
-        tables.predict,
-        tables.export,
-        tables.inspect,
-        local.demo,
-        simulate.simulate,
-    ),
+    *(local.train, local.evaluate, studies.describe, studies.regression),
+    *(tables.predict, tables.export, tables.inspect, local.demo, simulate.simulate),
     *(deploy.center, deploy.player, jobs.run, jobs.status, jobs.watch, jobs.cancel),
     *(site.pending, site.approve, site.reject, site.ledger, site.recover),
     *(deploy.prune, deploy.backup),

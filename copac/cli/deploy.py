@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from copac.cli.options import Center, Certs, Given, Label, Out, site_options
+from copac.cli.options import Center, Certs, Given, Out, site_options
 from copac.common.errors import InputError
 from copac.common.phrases import counted
 from copac.common.settings import PRIVACY_EPSILON, SiteOptions, between
@@ -63,9 +63,11 @@ def center(
 def player(
     center: Center,
     data: Annotated[Path, Option(metavar="FILE", help="The site's table.")],
-    label: Label,
     state: State,
     site: Given,
+    label: Annotated[
+        str, Option(metavar="COL", help="The column to predict. Only `describe` needs none.")
+    ] = "",
     name: Annotated[
         str | None, Option("--name", metavar="NAME", help="The site's name, if not from --certs.")
     ] = None,

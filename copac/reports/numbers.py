@@ -64,6 +64,14 @@ def counted(count: int | None, thing: str = "") -> str:
     return NOTHING if count is None else phrases.counted(count, thing)
 
 
+def beside(value: float, spread: float) -> str:
+    """Formats a value with as many decimals as two significant digits of its spread need."""
+    places = 1 - math.floor(math.log10(abs(spread) or 1))
+    if places > 7 or abs(value) >= 1e12:
+        return f"{value:.{min(max(places + math.floor(math.log10(abs(value) or 1)), 1), 12)}e}"
+    return f"{value:z,.{max(places, int(abs(spread) < 100))}f}"
+
+
 def size(count: float) -> str:
     rounded = float(f"{count:.3g}")
     power = min(int(math.log10(max(rounded, 1))) // 3, 4)

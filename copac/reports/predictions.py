@@ -35,6 +35,11 @@ def as_text(word: str) -> str:
     return f"'{word}" if formula else word
 
 
+def spreadsheet(rows: Iterable[Iterable[object]]) -> str:
+    """Writes rows as CSV in which no word is a formula."""
+    return lines([as_text(c) if isinstance(c, str) else c for c in row] for row in rows)
+
+
 def lines(rows: Iterable[Iterable[object]]) -> str:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(rows)

@@ -24,7 +24,7 @@ from copac.player.tables.subjects import doubt, screen
 @dataclass(frozen=True, eq=False)
 class Dataset:
     features: dict[str, Cells]
-    label_name: str
+    label_name: str  # empty if the site has no --label; the label is then all zeros
     label: Cells  # has no empty cells; numbers only if they are too many to be classes
     subjects: Ints | None  # unset when every row is its own subject
     doubt: str | None  # why the rows may not be independent
@@ -56,12 +56,12 @@ class Dataset:
 def load(data: Any, options: SiteOptions) -> Dataset:
     """Loads a dataset from a path or a data frame."""
     dictionary = read_dictionary(options.dictionary)
-    with opened(data, [options.label], options.encoding, dictionary) as sheet:
+    with opened(data, [*filter(None, [options.label])], options.encoding, dictionary) as sheet:
         return from_sheet(sheet, options)
 
 
 def from_sheet(sheet: Sheet, options: SiteOptions) -> Dataset:
-    label_index = find_one(sheet, options.label, "--label")
+    label_index = find_one(sheet, options.label, "--label") if options.label else len(sheet.names)
     group_index = find_one(sheet, options.group, "--group") if options.group else None
     if label_index == group_index:
         raise InputError("--label and --group name the same column")
@@ -80,8 +80,13 @@ def from_sheet(sheet: Sheet, options: SiteOptions) -> Dataset:
     # Excluding an id does not make its rows independent, so it is still checked for repeats.
     excluded_ids = [j for j in excluded - {group_index} if hints_at_id(sheet.names[j])]
     wants |= {j: Want.KEY for j in (*excluded_ids, group_index) if j is not None}
-    columns = read(sheet, wants | {label_index: Want.LABEL})
-    label_name = sheet.names[label_index] or str(label_index + 1)
+    if options.label:
+        columns = read(sheet, wants | {label_index: Want.LABEL})
+        label_name = sheet.names[label_index] or str(label_index + 1)
+    else:
+        columns, label_name = read(sheet, wants), ""
+        rows = max(map(len, columns.values()), default=1)
+        columns[label_index] = Numbers(np.zeros(rows, np.float32))
     unlabelled = drop_unlabelled(columns, label_index, label_name)
     if unlabelled:
         # The report has this count from the offer.
@@ -107,7 +112,7 @@ def from_sheet(sheet: Sheet, options: SiteOptions) -> Dataset:
     if group_index is not None and group_index not in excluded:
         screening.withheld[names[group_index]] = "it names each row's subject"
     sheet.notes += screening.notes
-    names[label_index] = label_name
+    names[label_index : label_index + 1] = [label_name]
     declared = {names[j]: entry for j, entry in sheet.declared.items()}
     return Dataset(
         features,

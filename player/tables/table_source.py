@@ -44,6 +44,8 @@ class TableSource:
         return self._data
 
     def offer(self, settings: Settings, cuts: int) -> pb.Offer:
+        if not self._data.label_name:
+            raise InputError("this job needs a label, and the site was given no --label")
         data, regress = self._data, not LOSSES[settings.task].categorical
         training, steering, certificate = self._split(settings.seed)
         named, subjects = training, self._subjects(training)

@@ -32,6 +32,8 @@ def jobs():
     yield from ({"steps": 20, "seed": seed, "privacy": "exact"} for seed in range(3))
     yield {"strategy": "centralized", "learner": "pooled", "epsilon": 0.45, "fit_at": "players"}
     yield {"learner": "hard-rows", "model": "linear", "steps": 2, "noise": 0.1}
+    yield from ({"kind": "describe", "time": "a", "privacy": p} for p in ("exact", "standard"))
+    yield {"kind": "regression", "family": "logistic"}
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +78,8 @@ def test_a_query_is_answered_by_the_gate_and_only_as_planned(name, asked, monkey
         lists[summed].append(name)
         with monkeypatch.context() as patch:
             patch.setitem(HANDLERS, getattr(pb, name), (Context, lambda *_: pytest.fail(name)))
-            (refusal,) = answer([start, *posts[1:]], job)
+            others = [post for post in posts[1:] if type(unwrap(post)).__name__ != name]
+            (refusal,) = answer([start, *others, posts[-1]], job)
         assert f"{name} is not in the job's plan" in refusal.reason
 
         # With the gate shut, the same posts get no reply at all.

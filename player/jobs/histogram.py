@@ -7,6 +7,7 @@ from copac.common.data.grid import magnitudes
 from copac.common.data.schema import MISSING, Schema
 from copac.common.errors import require
 from copac.player.jobs.handlers import Context, handles
+from copac.player.jobs.whole_table import WholeTable
 from copac.player.privacy.releases import Sum
 
 
@@ -18,7 +19,11 @@ def histogram(context: Context, post: pb.Histogram) -> Sum:
         column.scale = 1
         if column.kind != pb.KIND_TEXT and not column.cuts:
             column.cuts.extend(magnitudes(post.shift).tolist())
-    rows = context.source.training_cells(context.settings, schema := Schema(wire), post.label)
+    schema = Schema(wire)
+    if context.settings.kind == "describe":
+        rows = WholeTable(context).encoded(schema)
+    else:
+        rows = context.source.training_cells(context.settings, schema, post.label)
     sizes = np.array(schema.bin_counts, np.int32)[:, None] + 1
     starts = sizes.cumsum(dtype=np.int32)[:, None] - sizes
     places = starts + np.where(rows.bins == MISSING, sizes - 1, rows.bins)

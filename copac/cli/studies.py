@@ -1,0 +1,61 @@
+"""The commands that give a study's tables from whole files on one machine."""
+
+from typing import Annotated
+
+from typer import Option
+
+from copac.cli.local import Dictionaries, Files, InProcess, run_here
+from copac.cli.options import JOB, Given, Out, options_for, site_options
+
+
+@options_for("describe")
+@site_options
+def describe(
+    files: Files,
+    out: Out,
+    site: Given,
+    job: Given,
+    label: Annotated[
+        str | None, Option(metavar="COL", help="With --time: whether the event happened.")
+    ] = None,
+    dictionary: Dictionaries = None,
+    in_process: InProcess = False,
+) -> None:
+    """Give the baseline table, overall and by site, and Kaplan-Meier curves.
+
+    \b
+    Example:
+      copac describe north.csv south.csv --by sex --out out
+      copac describe north.csv south.csv --by arm --time days --label died --out out
+    """
+    from copac import api
+
+    run_here(
+        api.describe, files, out, dictionary, label=label, in_process=in_process, **site, **job
+    )
+
+
+@options_for("regression")
+@site_options
+def regression(
+    files: Files,
+    label: Annotated[str, Option(metavar="COL", help="The outcome; for cox, the event.")],
+    family: Annotated[str, Option(metavar="NAME", help=JOB["family"][2])],
+    out: Out,
+    site: Given,
+    job: Given,
+    dictionary: Dictionaries = None,
+    in_process: InProcess = False,
+) -> None:
+    """Give odds, rate or hazard ratios, or linear coefficients, as the pooled rows would.
+
+    \b
+    Example:
+      copac regression north.csv south.csv --label disease --family logistic --out out
+      copac regression north.csv south.csv --label died --family cox --time days \\
+        --columns age --columns arm --out out
+    """
+    from copac import api
+
+    job |= {"label": label, "family": family, "in_process": in_process}
+    run_here(api.regression, files, out, dictionary, **site, **job)

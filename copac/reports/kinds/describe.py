@@ -1,0 +1,186 @@
+"""How a description is shown."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from copac.common import pb
+from copac.common.protocol.convert import plain
+from copac.reports.baseline import LINES, Cell, Line, Stratum, count, table_lines, value
+from copac.reports.data import Report
+from copac.reports.kinds import PRESENTATIONS, Presentation
+from copac.reports.numbers import NOTHING, percent
+from copac.reports.page.study_charts import survival_chart
+from copac.reports.predictions import spreadsheet
+from copac.reports.terminal import print_table, say
+
+OF_NUMBERS = ("mean", "sd", "lower_quartile", "median", "upper_quartile")
+STATISTIC = ("value", "margin", "at_most")
+PRINTED_SITES, DRAWN_SITES = 6, 60  # with more, their figures are only in the files
+
+
+class Description(Presentation):
+    template = "describe.html"
+
+    def data(self, report: pb.Report) -> dict[str, Any]:
+        found = report.description
+        curves = {
+            "overall": [*map(plain, found.overall.survival)],
+            "groups": {group.name: [*map(plain, group.survival)] for group in found.groups},
+        }
+        return {
+            "label": found.event.column or None,
+            "positive": found.event.positive or None,
+            "baseline": {
+                "overall": stratum_data(found.overall),
+                "groups": {group.name: stratum_data(group) for group in found.groups},
+                "sites": {site.name: stratum_data(site) for site in found.sites},
+            },
+            "survival": curves if found.HasField("event") else None,
+        }
+
+    def show(self, report: Report) -> None:
+        for names, lines in tables(report, PRINTED_SITES, titled(report, "baseline")).values():
+            print_table(["", *names], (row for line in lines for row in printed(line)))
+            print()
+        if named := curves(report):
+            say(f"Share without the event ({event(report)}), by Kaplan–Meier, with 95% intervals:")
+            rows = (
+                [time, *(f"{c.text} {c.margin}".strip() for c in cells)]
+                for time, cells in survival_lines(named)
+            )
+            print_table([report["settings"]["time"], *(name for name, _ in named)], rows)
+            print()
+        say(" ".join(legend(report)))
+        if len(report["baseline"]["sites"]) > PRINTED_SITES:
+            say("Each site's figures are in the full report.")
+
+    def view(self, report: Report) -> dict[str, Any]:
+        baseline, named = report["baseline"], curves(report)
+        return {
+            "tables": tables(report, DRAWN_SITES, [*baseline["groups"].items()]),
+            "rows": int(value(baseline["overall"]["rows"]) or 0),
+            "legend": legend(report),
+            "event": named and event(report),
+            "curves": named,
+            "chart": named and survival_chart(named[1:] or named),
+            "survival_lines": [*survival_lines(named)],
+            "at_risk": [*survival_lines(named, at_risk=True)],
+        }
+
+    def files(self, report: Report) -> dict[str, str]:
+        header = "scope", "name", "column", "statistic", "category", *STATISTIC
+        files = {"baseline.csv": spreadsheet([header, *baseline_records(report)])}
+        if report["survival"]:
+            keys, counts = ("time", "survival", "low", "high", "margin"), ("at_risk", "events")
+            records = (
+                [*scope, *(p[key] for key in keys), *(value(p[key]) for key in counts)]
+                for *scope, points in scoped(report["survival"])
+                for p in points
+            )
+            files["survival.csv"] = spreadsheet([("scope", "name", *keys, *counts), *records])
+        return files
+
+
+PRESENTATIONS["describe"] = Description()
+
+
+def stratum_data(stratum: pb.Description.Stratum) -> Stratum:
+    columns = {}
+    for figures in map(plain, stratum.columns):
+        own = {key: figures[key] for key in OF_NUMBERS} | {"caps": figures["caps"] or None}
+        if figures["categories"]:
+            own = {"categories": {each["name"]: each["count"] for each in figures["categories"]}}
+        columns[figures["name"]] = {"type": figures["type"], "empty": figures["empty"], **own}
+    return {"rows": plain(stratum.rows), "columns": columns}
+
+
+def scoped(parts: dict[str, Any]) -> Iterator[tuple[str, str, Any]]:
+    yield "overall", "", parts["overall"]
+    for scope in ("group", "site"):
+        yield from ((scope, name, part) for name, part in parts.get(f"{scope}s", {}).items())
+
+
+def baseline_records(report: Report) -> Iterator[list[Any]]:
+    for *scope, stratum in scoped(report["baseline"]):
+        found = [("", "rows", "", stratum["rows"])]
+        for name, figures in stratum["columns"].items():
+            found += [
+                (name, key, "", figures[key]) for key in (*OF_NUMBERS, "empty") if key in figures
+            ]
+            found += [(name, "count", w, n) for w, n in figures.get("categories", {}).items()]
+        for *keys, statistic in found:
+            yield [*scope, *keys, *(statistic and statistic[key] for key in STATISTIC)]
+
+
+def titled(report: Report, part: str) -> list[tuple[str, Any]]:
+    """Returns the groups of the baseline or of the curves, each named with its column."""
+    return [(f"{report['settings']['by']}={name}", x) for name, x in report[part]["groups"].items()]
+
+
+def tables(
+    report: Report, most_sites: int, groups: list[tuple[str, Stratum]]
+) -> dict[str, tuple[list[str], list[Line]]]:
+    """Returns the headings and the lines of the baseline table, and of the one by site."""
+    overall, sites = report["baseline"]["overall"], report["baseline"]["sites"]
+    names, strata = zip(("All", overall), *groups, strict=True)
+    found = {"baseline": ([*names], [*table_lines(strata, overall, report["settings"]["by"])])}
+    if 1 < len(sites) <= most_sites:
+        found["by_site"] = [*sites], [*table_lines([*sites.values()], overall)]
+    return found
+
+
+def printed(line: Line) -> Iterator[list[str]]:
+    """Yields a line's rows: its column's name, its figures, and any margins too long to join."""
+    if line.column and line.what:
+        yield [line.column, *[""] * len(line.cells)]
+    title = f"  {line.what}" if line.what else line.column
+    if line.what in LINES and any(cell.margin for cell in line.cells):
+        yield [title, *(cell.text for cell in line.cells)]
+        yield ["", *(cell.margin for cell in line.cells)]
+    else:
+        yield [title, *(f"{cell.text} {cell.margin}".strip() for cell in line.cells)]
+
+
+def event(report: Report) -> str:
+    return f"{report['label']} = {report['positive']}"
+
+
+def curves(report: Report) -> list[tuple[str, list[dict[str, Any]]]]:
+    """Returns the curves that have any point, that of all rows first."""
+    if not (report["survival"] and report["survival"]["overall"]):
+        return []
+    named = [("All", report["survival"]["overall"]), *titled(report, "survival")]
+    return [(name, points) for name, points in named if points]
+
+
+def survival_lines(
+    named: list[tuple[str, list[dict[str, Any]]]], at_risk: bool = False
+) -> Iterator[tuple[str, list[Cell]]]:
+    def cell(point: dict[str, Any]) -> Cell:
+        interval = f"({percent(point['low'])} to {percent(point['high'])})" * bool(point["time"])
+        return count(point["at_risk"]) if at_risk else Cell(percent(point["survival"]), interval)
+
+    times = sorted({point["time"] for _, points in named for point in points})
+    for i, time in enumerate(times):
+        yield f"{time:,g}", [cell(p[i]) if i < len(p) else Cell(NOTHING) for _, p in named]
+
+
+def legend(report: Report) -> list[str]:
+    level = report["privacy"]["level"]
+    exact = [
+        "The figures are exact. A column with no line for empty cells has none.",
+        f"A dash ({NOTHING}) is a figure that is withheld: it would describe fewer subjects than "
+        "--min-group, or give such a figure away.",
+    ]
+    noised = [
+        f"The figures carry random noise, as --privacy is {level}; --privacy exact adds none.",
+        "The noise is within the margin (±) 19 times in 20, and ≤ marks a count that is too small "
+        f"to tell. A dash ({NOTHING}) is a figure that has too few rows.",
+        "Means and SDs are of values capped beyond the range that was seen, and their margins "
+        "allow for a tail of ordinary weight, not for a few far outliers.",
+        "A column with no line for empty cells has too few to tell from the noise.",
+    ]
+    return [
+        *(exact if level == "exact" else noised),
+        "Percentages are of all rows, empty cells included.",
+    ]
