@@ -200,7 +200,7 @@ class Run:
         self._ending = True
         if self._canvass:
             self._canvass.withdraw()
-        self._roster.dismiss(self._job, self._board.lost if report and self._board else self.hellos)
+        self._roster.dismiss(self._job, self.hellos)
         self._journal.try_to_save()  # on a full disk, ending the job is what makes room
         status = self.status()
         status.state, status.detail, status.bad_input = state, detail, bad_input

@@ -1,6 +1,6 @@
 """What the people at a site read: a job's terms, what each job sent, and what is left."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
@@ -20,11 +20,8 @@ from copac.player.runtime.state import State
 from copac.reports.numbers import NOTHING, size
 from copac.reports.terminal import print_table, say
 
-LEVELS = {
-    "exact": "No noise is added, so whoever knows the other rows can work out a subject's.",
-    "standard": "Sums carry noise.",
-    "strict": "Sums carry enough noise for differential privacy.",
-}
+NOISE = "Sums carry noise, unless listed as exact, and spend up to {:.3g} of the --privacy-limit."
+NO_NOISE = "It adds no noise, so whoever knows all other rows can learn about a subject."
 COMPANY = {
     1: "This site is alone in the job, so no mask hides its sums from the center.",
     2: "With two sites, each can work out the other's part of a total.",
@@ -49,14 +46,16 @@ def print_terms(request: Request) -> None:
     settings = settings_from_wire(start.settings)
     say(f"Kind: {settings.kind}. Options: {' '.join(_options(settings)) or 'the defaults'}.")
     say(f"Sites: {joined(sites, len(sites))}. {COMPANY.get(len(sites), '')}")
-    cost = job_cost(settings)
-    spends = f" It spends up to {cost:.3g} of the --privacy-limit." if cost else ""
-    noise = f"{LEVELS[start.settings.privacy]}{spends}"
-    say(f"Privacy: {settings.privacy}. {LEVELS['exact'] if settings.kind == 'evaluate' else noise}")
+    sums, each = ([QUERIES[name] for name in names] for names in (start.plan.sums, start.plan.each))
+    noised = [q for q in (*sums, *each) if q.reply == "Numbers" and not q.closing]
+    cost = job_cost(settings) if noised else 0
+    exact = [query for query in sums if not (cost and query in noised)]
+    say(f"Privacy: {settings.privacy}. {NOISE.format(cost) if cost else NO_NOISE}")
     say(f"Rows: {'whole rows leave the site' if sends_rows(start.plan) else 'none leaves'}.")
     for title, lines in (
-        ("The center may learn, as totals over the sites", _texts(start.plan, "sums")),
-        ("The center may learn, of this site alone", _texts(start.plan, "each")),
+        ("The center may learn, as noised totals", _texts(q for q in sums if q not in exact)),
+        ("The center may learn, as exact totals over the sites", _texts(exact)),
+        ("The center may learn, of this site alone", _texts(each)),
         ("Beyond this site's policy, and granted to this job by approval", request.needs.values()),
     ):
         if lines:
@@ -136,8 +135,8 @@ def _seconds(time: str) -> float:
     return datetime.fromisoformat(time).timestamp() if time else 0
 
 
-def _texts(plan: pb.Plan, way: str) -> list[str]:
-    return list(dict.fromkeys(QUERIES[name].text for name in getattr(plan, way)))
+def _texts(queries: Iterable[pb.Query]) -> list[str]:
+    return list(dict.fromkeys(query.text for query in queries))
 
 
 def _options(settings: Settings) -> Iterator[str]:

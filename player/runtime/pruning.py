@@ -40,6 +40,9 @@ def prune(state: State, folder: Path, before: float) -> int:
     for record in folder.glob("trained/*"):
         if record.stat().st_mtime < before:
             shutil.rmtree(record)
+    for record in list(folder.glob("trained/*")):  # of the rows behind those jobs' models
+        if record.stat().st_mtime < before:
+            shutil.rmtree(record)
     if db.execute("PRAGMA auto_vacuum").fetchone() == (0,):  # made under format 1
         db.executescript("PRAGMA auto_vacuum = FULL; VACUUM;")
     return len(old)

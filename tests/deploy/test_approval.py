@@ -210,6 +210,15 @@ def test_an_approval_covers_no_other_terms_or_sites(north):
     assert "not those that this site approved" in reply(start, members).reason
 
 
+@pytest.mark.parametrize(("level", "noised"), [("standard", True), ("exact", False)])
+def test_the_terms_say_which_totals_are_exact(north, level, noised):
+    start = registry.opening(Settings(privacy=level), 1)
+    north(approve="manual").consider(JOB, pb.Proposal(start=start, sites=["north"]))
+    before, _, exact = at_site(north, "pending").partition("as exact totals")
+    assert (QUERIES["Gradient"].text in before, "no noise" in before) == (noised, not noised)
+    assert all(QUERIES[name].text in exact for name in start.plan.sums if QUERIES[name].closing)
+
+
 def test_the_operators_text_cannot_steer_the_sites_terminal(north):
     start = registry.opening(Settings(label="a\x1b[2J\nRows: none leaves."), 1)
     north(approve="manual").consider(JOB, pb.Proposal(start=start, sites=["north"]))
