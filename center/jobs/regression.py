@@ -63,6 +63,8 @@ class Regression:
 
     async def run(self, sites: Sites, settings: Settings) -> pb.Report:
         tables = await Tables.agree(sites, settings)
+        if noisy := [site for site in sites if sites.board.hellos[site].noise]:
+            tables.notes.append(f"The fit does not correct for the --noise of {joined(noisy)}.")
         sites.tell(formula := formula_for(tables))
         with tables.needing_all():
             terms = await choose_terms(tables, formula)

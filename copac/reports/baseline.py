@@ -1,5 +1,6 @@
 """Words a description's figures as the lines of a table, for the terminal and the page."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
@@ -7,7 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from copac.common.data.table import find_name
-from copac.reports.numbers import NOTHING, beside, percent
+from copac.reports.numbers import NOTHING, beside, counted, percent
 
 Statistic: TypeAlias = dict[str, float | None] | None
 Stratum: TypeAlias = dict[str, Any]
@@ -74,20 +75,22 @@ def count(statistic: Statistic, rows: Statistic = None) -> Cell:
 
 
 def numbers(
-    figures: dict[str, Any], keys: Sequence[str], form: str, write: Callable[[float, bool], str]
+    figures: dict[str, Any], keys: Sequence[str], form: str, write: Callable[[float, str], str]
 ) -> Cell:
     found = [figures[key] for key in keys]
     if not found[0]:
         return Cell(NOTHING)
-    texts = [write(figures[k]["value"], k != "sd") if figures[k] else NOTHING for k in keys]
+    texts = [write(figures[k]["value"], k) if figures[k] else NOTHING for k in keys]
     if found[0]["margin"] is None:
         return Cell(form.format(*texts))
-    margins = [f"±{write(s['margin'], False)}" if s else NOTHING for s in found]
+    margins = [f"±{write(s['margin'], 'margin')}" if s else NOTHING for s in found]
     return Cell(form.format(*texts), form.format(*margins))
 
 
-def written(number: float, is_place: bool, spread: float, dates: bool) -> str:
-    """Writes a place on a column's scale, or a distance on it."""
-    if dates and is_place:
-        return str(date(1970, 1, 1) + timedelta(min(max(number, -719_000), 2_900_000)))
-    return f"{number:,.0f} days" if dates else beside(number, spread)
+def written(number: float, what: str, spread: float, dates: bool) -> str:
+    """Writes a statistic of a column, or a margin, which is rounded up."""
+    if not dates:
+        return beside(number, spread, round_up=what == "margin")
+    if what in ("sd", "margin"):
+        return counted(math.ceil(number) if what == "margin" else round(number), "day")
+    return str(date(1970, 1, 1) + timedelta(min(max(number, -719_000), 2_900_000)))

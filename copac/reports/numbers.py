@@ -64,12 +64,13 @@ def counted(count: int | None, thing: str = "") -> str:
     return NOTHING if count is None else phrases.counted(count, thing)
 
 
-def beside(value: float, spread: float) -> str:
+def beside(value: float, spread: float, round_up: bool = False) -> str:
     """Formats a value with as many decimals as two significant digits of its spread need."""
     places = 1 - math.floor(math.log10(abs(spread) or 1))
     if places > 7 or abs(value) >= 1e12:
         return f"{value:.{min(max(places + math.floor(math.log10(abs(value) or 1)), 1), 12)}e}"
-    return f"{value:z,.{max(places, int(abs(spread) < 100))}f}"
+    places = max(places, int(abs(spread) < 100))
+    return f"{math.ceil(value * 10**places) / 10**places if round_up else value:z,.{places}f}"
 
 
 def size(count: float) -> str:

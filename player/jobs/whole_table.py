@@ -1,6 +1,7 @@
 """A site's table with no split, for `describe` and `regression`; and the posts that they share."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from copac.common import pb
 from copac.common.arrays import Floats, Ints
 from copac.common.data.rows import Rows
 from copac.common.data.schema import MISSING, Schema, encode_column, places_in
-from copac.common.data.table import NUMBER, Cells, Texts, find_name, normalize_text
+from copac.common.data.table import Cells, Texts, find_name, normalize_text
 from copac.common.errors import InputError
 from copac.common.protocol.digits import to_digits
 from copac.common.stats.likelihoods import BINARY
@@ -85,8 +86,8 @@ class WholeTable:
 
 def numbers_if_so(name: str, cells: Cells) -> Cells:
     """Converts a label to numbers if it holds nothing else."""
-    if isinstance(cells, Texts) and all(NUMBER.fullmatch(word.lower()) for word in cells.words):
-        return as_numbers(name, cells)
+    with suppress(InputError):
+        return as_numbers(name, cells) if isinstance(cells, Texts) else cells
     return cells
 
 

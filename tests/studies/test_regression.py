@@ -111,6 +111,13 @@ def test_the_event_is_yes_or_1_however_common_and_however_each_site_spells_it():
         assert terms(fit(frames, positive=words[0]))["age"]["estimate"] == pytest.approx(-expected)
 
 
+def test_a_label_with_a_decimal_comma_is_a_number(tmp_path):
+    frames = changed(trial(), change=lambda t: t.change.round(1))
+    for site, frame in frames.items():
+        frame.to_csv(tmp_path / f"{site}.csv", sep=";", decimal=",", index=False)
+    assert regression_gap(pooled(frames), fit(tmp_path.glob("*.csv"), "linear")) < 1e-3
+
+
 def test_rare_categories_are_pooled_or_left_out_and_never_named():
     frames = changed(trial(), crp=lambda t: t.crp.fillna(1))
     frames["north"].loc[:2, "stage"] = "secret"

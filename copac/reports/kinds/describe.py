@@ -175,7 +175,7 @@ def legend(report: Report) -> list[str]:
     noised = [
         f"The figures carry random noise, as --privacy is {level}; --privacy exact adds none.",
         "The noise is within the margin (±) 19 times in 20, and ≤ marks a count that is too small "
-        f"to tell. A dash ({NOTHING}) is a figure that has too few rows.",
+        f"to tell. A dash ({NOTHING}) is a figure that the noise drowns.",
         "Means and SDs are of values capped beyond the range that was seen, and their margins "
         "allow for a tail of ordinary weight, not for a few far outliers.",
         "A column with no line for empty cells has too few to tell from the noise.",
