@@ -113,6 +113,7 @@ def test_the_margin_of_a_curve_is_that_of_its_noise():
     assert 0.92 < np.mean([abs(end.survival - 0.5) <= end.margin for end in ends]) < 0.98
 
 
+@pytest.mark.slow
 def test_under_noise_no_exact_query_is_planned_and_strict_works():
     report = describe(trial(north=3000, south=3000), "strict", by="arm", **CURVES).report
     assert not [text for texts in report["plan"].values() for text in texts if "xact" in text]
@@ -132,6 +133,7 @@ def test_under_noise_a_subjects_rows_count_once():
 
 @pytest.mark.parametrize("privacy", ["exact", "standard"])
 @pytest.mark.parametrize("columns", [["arm"], ["age"], ["age", "stage"]], ids=str)
+@pytest.mark.slow
 def test_small_and_narrow_tables_get_a_report(privacy, columns, tmp_path):
     frames = {site: frame[columns] for site, frame in trial(north=8, south=12).items()}
     report = describe(frames, privacy, out=tmp_path).report

@@ -44,6 +44,7 @@ def test_a_description_shows_its_table_and_draws_its_curves(browser, privacy, na
             assert (text := row.locator("td").first.inner_text()).startswith(f"{mean:.1f} (")
             assert ("±" in text) == ("noise" in page.inner_text("header")) == (privacy != "exact")
             assert page.locator("#sites thead bdi").all_inner_texts() == sorted(frames)
+            assert all(name.is_visible() for name in page.locator(".strata thead bdi").all())
             # Measured against the axis, each curve falls as far as its last point says.
             ticks = page.locator("#survival line").all()
             lowest = float(page.locator("#survival .y").last.text_content().rstrip("%")) / 100

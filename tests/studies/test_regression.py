@@ -64,6 +64,7 @@ def test_public_data(case, name, family, options):
 
 
 @pytest.mark.parametrize("family", ["linear", "poisson"])
+@pytest.mark.slow
 def test_units_make_no_difference(family):
     huge = {"crp": lambda t: t.crp * 1e15, "age": lambda t: t.age * 1e-9}
     frames = changed(
@@ -75,6 +76,7 @@ def test_units_make_no_difference(family):
 
 
 @pytest.mark.parametrize("family", ["logistic", "cox"])
+@pytest.mark.slow
 def test_a_site_with_no_event_or_no_complete_row_changes_nothing_of_its_own(family):
     frames = trial()
     expected = terms(fit({s: frames[s] for s in ("north", "south")}, family, site_intercepts=True))
@@ -85,6 +87,7 @@ def test_a_site_with_no_event_or_no_complete_row_changes_nothing_of_its_own(fami
 
 
 @pytest.mark.parametrize("family", ["logistic", "linear", "cox"])
+@pytest.mark.slow
 def test_a_subjects_rows_are_not_taken_for_independent(family):
     once = {s: t.assign(patient=[f"{s}{i}" for i in t.index]) for s, t in trial().items()}
     once = changed(once, months=lambda t: t.months + t.index / 1024)
@@ -99,6 +102,7 @@ def test_a_subjects_rows_are_not_taken_for_independent(family):
         assert regression_gap(pooled(thrice), report, **clusters) < 1e-3
 
 
+@pytest.mark.slow
 def test_the_event_is_yes_or_1_however_common_and_however_each_site_spells_it():
     expected = terms(report := fit(frames := trial()))["age"]["estimate"]
     assert 2 * report["events"] > report["rows_used"] and expected > 0
@@ -192,6 +196,7 @@ def test_a_site_in_other_units_is_pointed_out():
     assert ["The mean of 'age' stands apart" in note for note in notes] == [True]
 
 
+@pytest.mark.slow
 def test_counts_that_vary_too_much_are_remarked_on():
     frames = changed(trial(), visits=lambda t: 4 * t.visits)
     assert "times as wide" in fit(frames, "poisson")["notes"][-1]

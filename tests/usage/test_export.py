@@ -144,6 +144,7 @@ def test_stored_models(path):
     assert_same(copac.load(path), frame)
 
 
+@pytest.mark.slow
 def test_the_command(cli, linear, tmp_path):
     (path := tmp_path / "model.json").write_text(linear.file.dumps())
     assert cli("export", path, "--onnx", tmp_path / "model.onnx").returncode == 0
@@ -180,6 +181,7 @@ def test_scikit_learn_scores_a_classifier(linear):
         model_selection.cross_val_score(linear, x, y, error_score="raise")
 
 
+@pytest.mark.slow
 def test_scikit_learn_scores_a_regression():
     x = mixed(1, "quantity")
     y, model = x.pop("label"), fit(mixed(0, "quantity"), task="regress")
