@@ -24,7 +24,7 @@ class Pool:
         self._has_event = has_event
         self._rows = sum(outcome.held_out_rows for outcome in outcomes.values())
         self._least = max(2, *(outcome.min_group for outcome in outcomes.values()))
-        unit = max(1e-3 * schema.wire.label.scale, *(o.rmse for o in outcomes.values()))
+        unit = max(0.01 * schema.wire.label.scale, *(o.rmse for o in outcomes.values()))
         self._unit = 1 if schema.classes else float(np.float32(min(unit, 1e38)))
         rows = min(SHUFFLED_ROWS, SHUFFLED_CELLS / schema.features) / len(schema.columns)
         # The share of the rows that importance is measured on; none of a very wide table.
@@ -44,12 +44,12 @@ class Pool:
             sizes[-1] = len(pooled.starts)
         sums, rises, events = np.split(await self._total(query, sum(sizes)), np.cumsum(sizes[:-1]))
         totals = Totals(*sums.tolist())
-        if not measures.describable(totals.rows, totals.label * bool(pooled), least):
+        if not measures.describable(totals.rows, totals.events, least):
             return pb.Figures(reason=f"there are fewer than {least} rows, events or non-events")
         if schema.classes:
             figures = measures.class_figures(totals, len(schema.classes), self._count)
         else:
-            figures = measures.quantity_figures(totals, unit)
+            figures = measures.quantity_figures(totals, unit, self._count)
         figures.MergeFrom(pb.Figures(gain=measures.paired_gain(totals, measures.RISK, unit**2)))
         figures.importance.extend(measures.importance(figures, rises, unit) if shuffled else ())
         if pooled:

@@ -31,11 +31,10 @@ class Totals(NamedTuple):
     loss2: float = 0
     miss: float = 0  # Brier score; for a quantity, absolute error
     miss2: float = 0
-    label: float = 0  # 1 for an event; for a quantity, its distance from the schema's center
-    label2: float = 0
+    events: float = 0
     expected: float = 0  # the predicted risk of the event
     wrong: float = 0
-    guessed_wrong: float = 0  # by the commonest class of the row's site
+    guessed_wrong: float = 0  # by its site's commonest class; or squared error by its site's mean
     compared: float = 0  # rows that met a model of the site's own too
     gain: float = 0  # that model's loss less this one's
     gain2: float = 0
@@ -46,7 +45,7 @@ def class_figures(totals: Totals, classes: int, sites: int = 1) -> pb.Figures:
     """The baseline lets each site guess its own commonest class, unless that is mostly luck."""
     rows, guessed_wrong = totals.rows, totals.guessed_wrong
     if classes == 2 and rows < GUESSING_ROWS * sites:
-        guessed_wrong = min(totals.label, rows - totals.label)
+        guessed_wrong = min(totals.events, rows - totals.events)
     return pb.Figures(
         rows=round(rows),
         error=round(totals.wrong) / round(rows),
@@ -56,11 +55,11 @@ def class_figures(totals: Totals, classes: int, sites: int = 1) -> pb.Figures:
     )
 
 
-def quantity_figures(totals: Totals, unit: float) -> pb.Figures:
+def quantity_figures(totals: Totals, unit: float, sites: int = 1) -> pb.Figures:
     rows = totals.rows
     low, high = rmse_interval(totals.loss, totals.loss2, rows, RISK)
     rmse = math.sqrt(totals.loss / rows)
-    variance = (totals.label2 - totals.label**2 / rows) / rows
+    variance = totals.guessed_wrong / max(rows - sites + 1, 1)  # each further mean fits one row
     return pb.Figures(
         rows=round(rows),
         rmse=pb.Estimate(value=unit * rmse, low=unit * low, high=unit * high),
@@ -114,7 +113,7 @@ def paired_gain(totals: Totals, risk: float, scale: float = 1) -> pb.Estimate | 
 
 def observed_expected(totals: Totals) -> pb.Estimate | None:
     """Events over the sum of their predicted risks, with the interval of Debray et al. (2017)."""
-    events, expected = round(totals.label), totals.expected
+    events, expected = round(totals.events), totals.expected
     if expected < 1e-3:
         return None
     if not events:

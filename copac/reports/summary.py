@@ -54,7 +54,7 @@ def lead(report: Report) -> list[str]:
     sites, settings, lines = list(report["sites"].values()), report["settings"], []
     confidence = f"With {exact(1 - settings['delta'])} confidence"
     if unsure := [s for s in sites if s.get("trained_on", False) is None and not s["lost"]]:
-        rows = f"these rows {where(unsure, sites)}".strip()
+        rows = f"the rows {where(unsure, sites)}".strip()
         lines.append(f"It is not known whether {rows} trained the model, which would flatter it")
     if weak := unimpressive(sites):
         lines.append(
@@ -85,7 +85,7 @@ def overall(report: Report) -> str:
     start = f"On {rows} held out" if report["kind"] == "train" else f"On {rows}"
     if not report["classes"]:
         found = [f"the RMSE for {report['label']} is {interval(metrics['rmse'])}"]
-        found.append(f"{GUESSING} the mean gives {figure(report['baseline_error'])}")
+        found.append(f"{GUESSING} a site's mean gives {figure(report['baseline_error'])}")
         return f"{start}, {'; '.join(found)}"
     if metrics["auc"]:
         first = (

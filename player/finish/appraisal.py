@@ -67,28 +67,27 @@ class Appraisal:
         )
 
     def totals(self, unit: float = 1) -> Totals:
-        rows, label = self.rows, self.rows.schema.wire.label
+        rows, classes = self.rows, len(self.rows.schema.classes)
         if not len(rows):
             return Totals()
         loss = losses(self.model, rows, unit)
-        if rows.schema.classes:
-            errors = self.chances - (rows.y[:, None] == np.arange(len(label.categories)))
-            miss = np.square(errors).sum(axis=1) / (2 if len(label.categories) == 2 else 1)
-            y = self.events.astype(float)
-        else:
-            miss, y = np.sqrt(loss), (rows.y - label.center) / unit
-        totals = Totals(len(rows), *moments(loss), *moments(miss), *moments(y))
-        if rows.schema.classes:
-            totals = totals._replace(
+        if classes:
+            errors = self.chances - (rows.y[:, None] == np.arange(classes))
+            brier = np.square(errors).sum(axis=1) / (2 if classes == 2 else 1)
+            totals = Totals(len(rows), *moments(loss), *moments(brier))._replace(
+                events=self.events.sum(),
                 expected=self.chances[:, self.positive or 0].sum(),
                 wrong=self.model.wrong(rows).sum(),
                 guessed_wrong=guessed_wrong(rows),
             )
+        else:
+            totals = Totals(len(rows), *moments(loss), *moments(np.sqrt(loss)))
+            totals = totals._replace(guessed_wrong=len(rows) * (rows.y / unit).var())
         if self.own is None:
             return totals
         gain, gain2 = moments(losses(self.own, rows, unit) - loss)
         totals = totals._replace(compared=len(rows), gain=gain, gain2=gain2)
-        if not rows.schema.classes:
+        if not classes:
             return totals
         gains = np.log(self.chances.clip(LEAST_CHANCE) / self.own.proba(rows).clip(LEAST_CHANCE))
         variances = (self.chances * gains**2).sum(axis=1) - (self.chances * gains).sum(axis=1) ** 2

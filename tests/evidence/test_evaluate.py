@@ -98,7 +98,16 @@ def test_a_model_of_the_first_release(path):
     brier = np.square(model.predict_proba(frame)[:, 1] - (frame.label == "yes")).mean()
     assert report["metrics"]["brier"]["value"] == pytest.approx(brier, abs=1e-6)
     assert report["sites"]["x"]["error_bound"] is None
-    assert "It is not known whether these rows trained the model" in words(report)
+    assert "It is not known whether the rows trained the model" in words(report)
+
+
+def test_a_regression_of_the_first_release_whose_label_is_far_from_zero():
+    folder = STORED / "0.1.0-regression"
+    frame = pd.read_csv(folder / "rows.csv")
+    sites = {"x": frame[:5], "y": frame[5:]}
+    report = copac.evaluate(folder / "model.json", sites, "predicted", **JOB).report
+    assert report["metrics"]["rmse"]["value"] < 1e-4 and report["skill"] == "beats guessing"
+    assert report["baseline_error"] == pytest.approx(frame.predicted.std(), rel=0.2)
 
 
 @pytest.mark.parametrize("sites", [1, 3])
