@@ -13,6 +13,7 @@ from copac.common.stats import measures, ranking
 from copac.common.stats.measures import Totals
 
 LARGEST, STEP = 2.0**36, 2.0**-24  # of a total that is no count
+RANK_STEP = 2.0**-10  # more digits would only tell more of single rows
 SHUFFLED_ROWS, SHUFFLED_CELLS = 60_000, 5e7  # predicted in all, for the columns' importance
 
 
@@ -58,7 +59,9 @@ class Pool:
             figures.MergeFrom(pb.Figures(observed_expected=measures.observed_expected(totals)))
             figures.MergeFrom(pooled.tables(events))
             if 0 < events.sum() < pooled.rows.sum():
-                ranks = await self._total(pb.RankEvents(subgroup=subgroup, events=whole(events)), 3)
+                ranks = await self._total(
+                    pb.RankEvents(subgroup=subgroup, events=whole(events)), 3, RANK_STEP
+                )
                 figures.MergeFrom(ranked(pooled, events, *ranks))
         return figures
 
@@ -73,12 +76,12 @@ class Pool:
         return [part if show else pb.Figures() for part, show in zip(parts, shown, strict=True)]
 
     async def _counts(self, query: Message, size: int) -> list[int]:
-        return whole(await self._total(query, size, counts=True))
+        return whole(await self._total(query, size, step=1))
 
-    async def _total(self, query: Message, size: int, counts: bool = False) -> Floats:
+    async def _total(self, query: Message, size: int, step: float = STEP) -> Floats:
         if len(self._sites) < self._count:
             raise SiteLostError
-        terms = (self._rows, 1, 1) if counts else (LARGEST / self._count, self._count, STEP)
+        terms = (self._rows, 1, 1) if step == 1 else (LARGEST / self._count, self._count, step)
         return await self._sites.sum(query, (size,), *terms)
 
 
@@ -90,7 +93,7 @@ def ranked(
     pooled: ranking.Ranking, events: Floats, midranks: float, precision: float, scores: float
 ) -> pb.Figures:
     rows, imputed = pooled.rows, pooled.imputed(events)
-    auc, average = pooled.auc(events, midranks), pooled.average_precision(events, precision)
+    auc, average = pooled.auc(events, midranks), precision / events.sum()
     return pb.Figures(
         auc=measures.auc(rows, imputed, min(max(auc, 0), 1)),
         average_precision=measures.average_precision(rows, imputed, average),

@@ -12,7 +12,7 @@ from itertools import pairwise
 import numpy as np
 
 from copac.common import pb
-from copac.common.arrays import Array, Floats, Ints
+from copac.common.arrays import Array, Floats, Ints, Mask
 
 REACH = 16.0  # of a score, either way
 THRESHOLDS = np.array([0.5, 0.1, 0.2, 0.05, 0.3, 0.02, 0.01, 0.7, 0.9, 0.4, 0.15, 0.005])
@@ -87,26 +87,40 @@ class Ranking:
         """The events to expect in each bin, given those in each group."""
         return np.asarray(self.rows * self.spread(events / self.by_group(self.rows).clip(1)))
 
-    def weights(self, events: Floats) -> Floats:
-        """What an event in each bin adds: its midrank, its part in precision, and its score."""
-        imputed, flagged = self.imputed(events), from_top(self.rows).clip(1)
-        precision = from_top(imputed) / flagged + (imputed / flagged).cumsum()
+    def rank_sums(self, events: Floats, scores: Floats, is_event: Mask) -> Floats:
+        """A site's sums over its events of their midranks, their precisions and their scores."""
+        own, distinct = (histogram(s, self.edges) for s in (scores, np.unique(scores)))
+        # Whether a bin's rows are tied shows in the site's own; or else in those of its other bins.
+        mates, equal = (own - 1).clip(0), own - distinct
+        tied = np.where(mates, equal / mates.clip(1), equal.sum() / max(mates.sum(), 1))
         midranks = (self._below[:-1] + self.rows / 2) / max(self._total, 1)
-        return np.array([midranks, precision, self.scores])
+        weights = np.array([midranks, self._precisions(events, tied), self.scores])
+        return np.asarray(weights @ histogram(scores[is_event], self.edges))
+
+    def _precisions(self, events: Floats, tied: Floats) -> Floats:
+        """The precision to credit an event in each bin with, given the events in each group.
+
+        Summed precision has a term 1 / rank for each event, and for each pair of them at the lower
+        one's rank. Only pairs within a group are unknown. Each is replaced by its Hájek projection
+        onto its two rows, which is unbiased, and exact if one row of the group is unlike the rest.
+        """
+        rows, mates = self.rows, (self.rows - 1).clip(0)
+        inverse = 1 / (from_top(rows) - (1 - tied) * mates / 2).clip(1)
+        size, count = self.spread(self.by_group(rows)), self.spread(events)
+        lower_rows, lower_terms = (
+            v.cumsum() - v - self.spread((v.cumsum() - v)[self.starts])
+            for v in (rows, rows * inverse)
+        )
+        pairs = (size - lower_rows - rows + (1 + tied) * mates) * inverse + lower_terms
+        mean = self.spread(self.by_group(rows * pairs)) / size.clip(1) / (size - 1).clip(1)
+        part = mean / 2 + (pairs - (size - 1) * mean) / (size - 2).clip(1)
+        above = self.spread(from_top(events)) - count
+        return np.asarray((above + 1) * inverse + (count - 1) * part)
 
     def auc(self, events: Floats, midranks: float) -> float:
         """Mann and Whitney's statistic."""
         count = events.sum()
         return float((midranks * self._total - count**2 / 2) / (count * (self._total - count)))
-
-    def average_precision(self, events: Floats, precision: float) -> float:
-        """Expands it around the imputed events: exact in first order, and expected in second."""
-        imputed, flagged = self.imputed(events), from_top(self.rows).clip(1)
-        sizes = self.by_group(self.rows).clip(1)
-        variance = self.spread(events * (sizes - events) / sizes**2 / (sizes - 1).clip(1))
-        lower = self._below[:-1] - self.spread(self._below[self.starts])  # in the same group
-        second = (variance * self.rows * lower / flagged).sum()
-        return float((precision - imputed @ (from_top(imputed) / flagged) + second) / events.sum())
 
     def tables(self, events: Floats) -> pb.Figures:
         """The calibration curve and the table of thresholds."""

@@ -189,7 +189,7 @@ Global___SumLosses: _TypeAlias = SumLosses  # noqa: Y015
 
 @_typing.final
 class RankEvents(_message.Message):
-    """The reply has the events' total of each of the three weights in common/stats/ranking.py."""
+    """The reply has the three `rank_sums` of common/stats/ranking.py."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

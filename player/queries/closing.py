@@ -42,8 +42,7 @@ def rank_events(whole: Appraisal, post: pb.RankEvents) -> ClosingSum:
     part = part_of(whole, post)
     require(part.pooled and len(post.events) == len(part.pooled.starts), "events come out of turn")
     assert part.pooled
-    weights = part.pooled.weights(np.array(post.events, float))
-    return ClosingSum(weights @ ranking.histogram(part.scores[part.events], part.edges))
+    return ClosingSum(part.pooled.rank_sums(np.array(post.events, float), part.scores, part.events))
 
 
 @handles(pb.Appraise, on=Appraisal)
