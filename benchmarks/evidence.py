@@ -1,6 +1,6 @@
 """Checks the closing figures against the truth over simulated jobs, for docs/evidence.md.
 
-python -m benchmarks.evidence [--jobs N]
+python -m benchmarks.evidence [--parts promises agreement]
 """
 
 import argparse
@@ -16,7 +16,7 @@ from sklearn.linear_model import LogisticRegression
 import copac
 from benchmarks.reproduce.pages import fill, table
 
-SITES, FRESH, WANTED = ("a", "b", "c"), 20_000, 0.8
+SITES, JOBS, FRESH, WANTED = ("a", "b", "c"), 200, 20_000, 0.8
 JOB = {"in_process": True, "independent_rows": True}
 
 
@@ -99,29 +99,38 @@ def differences(seed: int, rows: int, model: copac.Result) -> dict[str, float]:
     return {name: abs(found[name]["value"] - value) for name, value in exact.items()}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--jobs", type=int, default=200)
-    jobs, page = parser.parse_args().jobs, Path(__file__).parents[1] / "docs" / "evidence.md"
-    logging.disable(logging.WARNING)
+def rare_events(seed: int) -> copac.Result:
+    return copac.train(tables(seed, 1000, "amount", intercept=-3.5), "event", seed=seed, **JOB)
+
+
+def promises() -> str:
     found = defaultdict(list)
-    for seed in range(jobs):
+    for seed in range(JOBS):
         for claim, faults in guarantees(seed).items():
             found[claim] += faults
-    for seed in range(jobs // 10):
-        model = copac.train(tables(seed, 1000, "amount", intercept=-3.5), "event", seed=seed, **JOB)
-        found["The same, by default options with 6% events"].append(worse(model))
+    rare = [worse(rare_events(seed)) for seed in range(JOBS // 10)]
+    found["The same, by default options with 6% events"] = rare
     lines = [[claim, f"{sum(faults)} of {len(faults)}"] for claim, faults in found.items()]
-    parts = {"guarantees": table(["What happens", "How often"], lines)}
-    lines = []
+    return table(["What happens", "How often"], lines)
+
+
+def agreement() -> str:
+    model, lines = rare_events(0), []
     for rows in (170, 600, 5000):
-        gaps = pd.DataFrame([differences(seed, rows, model) for seed in range(jobs // 10)])
-        lines.append([f"{len(SITES) * rows:,}", *(f"{gap:.4f}" for gap in gaps.max())])
-    parts["agreement"] = table(["Rows", *(f"`{name}`" for name in gaps)], lines)
-    for name, text in parts.items():
-        print(text, end="\n\n")
-        if jobs == parser.get_default("jobs"):
-            fill(page, name, text)
+        gaps = pd.DataFrame([differences(seed, rows, model) for seed in range(JOBS // 10)])
+        over = (gaps.max(axis=1) > 0.002).sum()
+        lines.append([f"{len(SITES) * rows:,}", *(f"{gap:.4f}" for gap in gaps.max()), over])
+    return table(["Rows", *(f"`{name}`" for name in gaps), "Any over 0.002"], lines)
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (promises, agreement)}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    logging.disable(logging.WARNING)
+    for name in parser.parse_args().parts:
+        print(text := parts[name](), end="\n\n", flush=True)
+        fill(Path(__file__).parents[1] / "docs" / "evidence.md", name, text)
 
 
 if __name__ == "__main__":

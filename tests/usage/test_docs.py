@@ -1,5 +1,6 @@
 """The commands and the Python in the docs run as they are written."""
 
+import json
 import os
 import re
 import shlex
@@ -50,7 +51,7 @@ def after_the_demo(tmp_path_factory):
 def test_the_examples_on_one_machine(after_the_demo):
     ran = 0
     for page in PAGES:
-        if page.name == "deployment.md":
+        if page.name in ("deployment.md", "tutorial.md"):
             continue
         for command in commands(page):
             if command != "copac demo":
@@ -59,6 +60,25 @@ def test_the_examples_on_one_machine(after_the_demo):
         for script in blocks(page, "python"):
             run(after_the_demo, sys.executable, "-c", script)
     assert ran >= 10
+
+
+@pytest.mark.slow
+def test_the_tutorial_ends_in_external_validation(clinics, tmp_path):
+    page = ROOT / "docs" / "tutorial.md"
+    demo, *rest = commands(page)
+    assert demo == "copac demo"  # of which the rest needs only these tables
+    shutil.copytree(clinics["east"].parent, tmp_path / "out" / "demo" / "data")
+    for command in rest:
+        run(tmp_path, "bash", "-c", command)
+    for script in blocks(page, "python"):
+        run(tmp_path, sys.executable, "-c", script)
+    reports = [json.loads(path.read_text()) for path in tmp_path.glob("out/study/*/report.json")]
+    study = {report["kind"]: report for report in reports}
+    assert study.keys() == {"describe", "regression", "train", "evaluate"}
+    assert study["train"]["sites"]["north"]["sensitivity_bound"] == 0.8
+    assert study["evaluate"]["sites"]["east"]["beats_guessing"]
+    assert [part["name"] for part in study["evaluate"]["subgroups"]] == ["female", "male"]
+    assert (tmp_path / "out" / "predictions.csv").read_text().split()[0].endswith(",flag")
 
 
 @pytest.mark.slow
