@@ -84,7 +84,8 @@ class Closing:
         own = await sites.each(posts, pb.Figures, self._check)
         for site in (site for site in report.sites if site.name in own):
             site.figures.CopyFrom(own[site.name])
-            site.figures.reason = lack(site.outcome, site.figures, posts[site.name].cover)
+            terms = posts[site.name].cover, self._positive is not None
+            site.figures.reason = lack(site.outcome, site.figures, *terms)
             if posts[site.name].alone:
                 report.overall.CopyFrom(site.figures)
                 report.subgroups.extend([(await part)[site.name] for part in asked])
@@ -95,8 +96,7 @@ class Closing:
         if doubted := [site.figures for site in report.sites if site.outcome.in_doubt]:
             for figures in (*doubted, report.overall, *report.subgroups):
                 measures.drop_intervals(figures)
-        else:
-            report.skill = skill(report)
+        report.skill = pb.SKILL_IN_DOUBT if doubted else skill(report)
 
     def _check(self, site: str, figures: pb.Figures) -> None:
         sizes = len(figures.importance) in (0, len(self._schema.columns))
@@ -136,7 +136,7 @@ def cover_for(outcomes: Mapping[str, pb.Outcome]) -> str | None:
     return min(outcomes.keys() - silent, key=lambda site: (outcomes[site].held_out_rows, site))
 
 
-def lack(outcome: pb.Outcome, figures: pb.Figures, cover: bool) -> str:
+def lack(outcome: pb.Outcome, figures: pb.Figures, cover: bool, ranked: bool) -> str:
     """Why a site has not all of its figures, unless its outcome says so."""
     if cover:
         return (
@@ -144,10 +144,8 @@ def lack(outcome: pb.Outcome, figures: pb.Figures, cover: bool) -> str:
             "few events"
         )
     if outcome.few_events:
-        return (
-            f"its own metrics need {outcome.min_group} held-out rows with the event and "
-            f"{outcome.min_group} without (--min-group)"
-        )
+        least, what = outcome.min_group, "the event" if ranked else "its commonest class"
+        return f"its own metrics need {least} held-out rows with {what} and {least} without"
     return (
         "AUC needs held-out rows with and without the event"
         if figures.rows and alike(figures)

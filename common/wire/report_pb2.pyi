@@ -36,6 +36,8 @@ class _SkillEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Skill.ValueType
     SKILL_RANKS: _Skill.ValueType  # 2
     """Their error is no lower than a constant guess's, but their AUC is above a half."""
     SKILL_BEATS_GUESSING: _Skill.ValueType  # 3
+    SKILL_IN_DOUBT: _Skill.ValueType  # 4
+    """They were evaluated on rows that trained them, or that may not be independent."""
 
 class Skill(_Skill, metaclass=_SkillEnumTypeWrapper):
     """What a job's models are shown to be good for."""
@@ -45,6 +47,8 @@ SKILL_NONE: Skill.ValueType  # 1
 SKILL_RANKS: Skill.ValueType  # 2
 """Their error is no lower than a constant guess's, but their AUC is above a half."""
 SKILL_BEATS_GUESSING: Skill.ValueType  # 3
+SKILL_IN_DOUBT: Skill.ValueType  # 4
+"""They were evaluated on rows that trained them, or that may not be independent."""
 Global___Skill: _TypeAlias = Skill  # noqa: Y015
 
 @_typing.final

@@ -11,6 +11,7 @@ SKILLS = {
     pb.SKILL_NONE: "no better than guessing",
     pb.SKILL_RANKS: "ranks risk only",
     pb.SKILL_BEATS_GUESSING: "beats guessing",
+    pb.SKILL_IN_DOUBT: "in doubt",
 }
 
 

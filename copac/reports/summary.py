@@ -15,6 +15,8 @@ def headline(report: Report) -> str:
     if seen := [site for site in sites if site.get("trained_on")]:
         rows = f"Rows {where(seen, sites)}".strip()
         return f"{rows} trained this model, so these figures are too hopeful"
+    if skill == "in doubt":
+        return "Some rows may not be independent, so the figures over all sites have no interval"
     if report["classes"]:
         error, baseline = report["error"], report["baseline_error"]
     else:

@@ -52,8 +52,12 @@ class Appraisal:
 
     @property
     def describable(self) -> bool:
-        least = self.least if self.rows.schema.classes else max(self.least, 2)
-        return measures.describable(len(self.rows), self.events.sum(), least)
+        if not self.rows.schema.classes:
+            return len(self.rows) >= max(self.least, 2)
+        few_others = 0 < guessed_wrong(self.rows) < self.least
+        return (
+            measures.describable(len(self.rows), self.events.sum(), self.least) and not few_others
+        )
 
     def terms(self) -> pb.Outcome:
         """What the center must know to ask for figures that give no small group away."""

@@ -58,6 +58,14 @@ def test_rows_that_trained_it_yield_no_bound(trained, change, file):
     assert site["metrics"]["log_loss"]["value"] and site["metrics"]["log_loss"]["low"] is None
 
 
+def test_an_evaluation_on_trained_rows_is_no_success(trained):
+    frames = {"old": trained[0]["a"], "new": new(300)}
+    report = copac.evaluate(trained[1].shared, frames, "event", **JOB).report
+    assert report["skill"] == "in doubt" and report["metrics"]["auc"]["low"] is None
+    assert report["sites"]["new"]["error_bound"] and report["sites"]["new"]["metrics"]["auc"]["low"]
+    assert "Rows at 1 of 2 sites trained this model" in words(report)[:150]
+
+
 def test_a_table_that_training_rescaled_is_known_in_either_unit():
     frames = {s: f.assign(x=70 + 10 * f.x) for s, f in tables(4, 600, "amount").items()}
     pounds = frames["c"].assign(x=2.2046 * frames["c"].x)

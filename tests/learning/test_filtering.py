@@ -8,7 +8,7 @@ import copac
 from copac.center.strategies import all_for_all
 from copac.common.errors import InputError
 from copac.common.settings import Distances
-from copac.player.finish.estimate import rmse_interval
+from copac.common.stats.measures import rmse_interval
 from copac.simulation.run import simulate
 
 BOTH = pytest.mark.parametrize("strategy", ["all-for-all", "all-for-one"])
@@ -142,7 +142,8 @@ def test_a_tiny_site_gets_a_model_but_reports_no_figure():
 @pytest.mark.parametrize("rows", [8, 100])
 def test_the_interval_covers_normal_errors(rows):
     errors = np.random.default_rng(0).normal(size=(500, rows))
-    low, high = np.transpose([rmse_interval(sample**2, 0.05) for sample in errors])
+    sums = zip((errors**2).sum(axis=1), (errors**4).sum(axis=1), strict=True)
+    low, high = np.transpose([rmse_interval(*pair, rows, 0.05) for pair in sums])
     assert 0.93 < np.mean((low < 1) & (high > 1)) < 0.99
 
 

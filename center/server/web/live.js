@@ -5,7 +5,7 @@ const PATIENCE_MS = 5000;
 const MOST_POINTS = 600;
 const MOST_NAMES = 8;
 const UNFINISHED = ["running", "waiting", "awaiting approval"];
-const SHORTFALLS = { 1: "no better than guessing", 2: "ranks risk only" }; // by the report's Skill
+const SHORTFALLS = { 1: "no better than guessing", 2: "ranks risk only", 4: "in doubt" }; // by Skill
 
 const $ = (id) => document.getElementById(id);
 const count = (number) => number.toLocaleString("en-US");
