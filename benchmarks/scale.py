@@ -35,14 +35,14 @@ PROCESSES = 2
 ROWS, COLUMNS = 100, 5
 
 
-def many_players(sites: int, steps: int = 20) -> dict[str, float]:
+def many_players(sites: int, steps: int = 5) -> dict[str, float]:
     with cluster(sites) as (center, operator):
-        seen: dict[int, float] = {}  # when each step of the first round was first seen
+        seen: dict[int, float] = {}  # the center's CPU time at each step of the first round
         waits: list[float] = []
 
         def note(status: pb.JobStatus) -> None:
             if status.round == 1 and status.step:
-                seen.setdefault(status.step, time.monotonic())
+                seen.setdefault(status.step, cpu_seconds(center))
 
         async def keep_asking() -> pb.WatchResponse:
             while True:
@@ -61,7 +61,8 @@ def many_players(sites: int, steps: int = 20) -> dict[str, float]:
         first, last = min(seen), max(seen)
         return {
             "sites with a model": sum(not site["lost"] for site in report["sites"].values()),
-            "seconds a step": (seen[last] - seen[first]) / max(last - first, 1),
+            "center's CPU a step, s": (seen[last] - seen[first]) / max(last - first, 1),
+            "center's CPU in all, s": cpu_seconds(center),
             "slowest Status, s": max(waits),
             "center's peak, MB": peak_megabytes(center),
         }
@@ -99,6 +100,10 @@ def cluster(sites: int) -> Iterator[tuple[int, Operator]]:
         for first in range(PROCESSES):
             start("benchmarks.scale", address, first, sites)
         yield center.pid, Operator(address)
+
+
+def cpu_seconds(pid: int) -> float:
+    return float(sum(psutil.Process(pid).cpu_times()[:2]))
 
 
 def peak_megabytes(pid: int) -> float:

@@ -8,7 +8,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reas
 
 
 def test_a_thousand_players_finish_a_job_on_one_small_center():
-    measured = scale.many_players(1000, steps=5)
+    measured = scale.many_players(1000)
     assert measured["sites with a model"] == 1000
     assert measured["center's peak, MB"] < 500
 
