@@ -54,6 +54,7 @@ proto-check: .venv/.developing
 
 bench: .venv/.developing
 	$(BIN)/python -m benchmarks.bench $(FOLDER)
+	$(BIN)/python -m benchmarks.accuracy $(FOLDER)
 
 audit: .venv/.developing
 	test -d .build/audit || $(BIN)/python -m pip install -q --no-deps --target .build/audit interpret-core

@@ -15,13 +15,17 @@ class Proxy:
         idle_seconds: float | None = None,
         cut_after: int | None = None,
         bytes_per_second: float | None = None,
+        delay: float = 0,
     ) -> None:
-        """`cut_after` breaks a connection once, when so many bytes have gone up in all."""
+        """`cut_after` breaks a connection once, when so many bytes have gone up in all.
+
+        Each way, bytes arrive `delay` seconds late, and hold up none behind them.
+        """
         self.up = self.down = self.connections = 0
         self._target = target
         self._idle = idle_seconds
         self._cut_after = cut_after
-        self._rate = bytes_per_second
+        self._rate, self._delay = bytes_per_second, delay
         self._ready = threading.Event()
         self._thread = threading.Thread(target=lambda: asyncio.run(self._serve()), daemon=True)
 
@@ -57,7 +61,7 @@ class Proxy:
         async def pump(source: asyncio.StreamReader, sink: asyncio.StreamWriter, up: bool) -> None:
             nonlocal active
             with suppress(OSError):
-                while data := await source.read(4096 if self._rate else 1 << 20):
+                while data := await source.read(int(self._rate / 200) if self._rate else 1 << 20):
                     active = time.monotonic()
                     if up and self._cut_after is not None and self.up + len(data) > self._cut_after:
                         sink.write(data[: self._cut_after - self.up])
@@ -65,10 +69,14 @@ class Proxy:
                         return
                     self.up += len(data) * up
                     self.down += len(data) * (not up)
-                    sink.write(data)
+                    if self._delay:
+                        self._loop.call_later(self._delay, sink.write, data)
+                    else:
+                        sink.write(data)
                     await sink.drain()
-                    if self._rate:
+                    if self._rate and len(data) > self._rate / 2000:  # a timer is no finer
                         await asyncio.sleep(len(data) / self._rate)
+            await asyncio.sleep(self._delay)
 
         async def idle() -> None:
             while self._idle is None or time.monotonic() - active < self._idle:

@@ -25,6 +25,11 @@ class Aggregation:
         self._proven: dict[str, set[int]] = {}  # the members whose signed keys each site has
         self._serial = 0
 
+    def settle(self) -> None:
+        """Ends the set-up, which the steering rows pay for as well."""
+        for left in self.left.values():
+            left[1] = left[0]
+
     def next_serial(self) -> int:
         self._serial += 1
         return self._serial

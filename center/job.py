@@ -50,6 +50,7 @@ class Goal:
     epsilon: float | None = None  # clean error on the mixture; None asks for the best it can do
     delta: float = 0.05
     effort: int = 0  # how often to double the first sample size, after rounds that fell short
+    last: bool = False  # no later model will be chosen by the steering rows
     privacy: float = 0.5  # the part that it may spend of what is left of the privacy budget
 
 

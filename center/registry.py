@@ -14,13 +14,23 @@ from copac.common.plugins import import_all
 from copac.common.protocol.convert import settings_to_wire, without_model
 from copac.common.protocol.levels import job_mu
 from copac.common.protocol.plan import QUERIES, plan, sends_rows, strictest
-from copac.common.settings import LEVELS, MODELS, PRIVACY_EPSILON, Settings, one_of, options_of
+from copac.common.settings import (
+    LEVELS,
+    MODELS,
+    PRIVACY_EPSILON,
+    ROW_MODELS,
+    Settings,
+    one_of,
+    options_of,
+)
 
 Learn: TypeAlias = Callable[[Job, Sites, Goal], Awaitable[Learned]]
 Run: TypeAlias = Callable[[Job, Sites], Awaitable[None]]
 
 SAMPLING = plan(each=(pb.Measure, pb.DrawNext, pb.DrawWeighted, pb.DrawUnsent, pb.Fit))
-SAMPLING = plan(SAMPLING, each=(pb.Judge, pb.Narrow, pb.Weigh, pb.Boost, pb.Pivot))
+SAMPLING = plan(
+    SAMPLING, sums=[pb.BlendSums], each=(pb.Judge, pb.Narrow, pb.Weigh, pb.Boost, pb.Pivot)
+)
 
 
 class JobKind(Protocol):
@@ -35,7 +45,7 @@ class JobKind(Protocol):
 class Learner:
     learn: Learn
     plan: pb.Plan
-    models: tuple[str, ...] = MODELS
+    models: tuple[str, ...] = ROW_MODELS
     auto: str = "auto"  # what `--model auto` stands for
     regresses: bool = False
     sizes: Callable[[Job, Sites, Goal], Any] | None = None  # the `Sizes` of a `Course`
@@ -153,6 +163,8 @@ def training_plan(settings: Settings) -> pb.Plan:
     method = STRATEGIES[settings.strategy]
     parts = [method.plan, *[LEARNERS[settings.learner].plan] * method.uses_learner]
     whole = plan(*parts, sums=[pb.Histogram], each=(pb.Summarize, pb.Finish))
+    if settings.privacy != "exact":  # the center takes a network's steps
+        whole.sums[:] = [name for name in whole.sums if name != "TrainNetwork"]
     if settings.privacy == "strict":  # the center makes up the shapes
         whole.each[:] = [name for name in whole.each if QUERIES[name].reply != "TreeShape"]
     return whole

@@ -12,7 +12,7 @@ from copac.center.aggregation import Aggregation
 from copac.common import pb
 from copac.common.arrays import Floats
 from copac.common.errors import require
-from copac.common.models.model import Forest, Model, Vote, checked
+from copac.common.models.model import Blend, Forest, Model, Vote, checked
 from copac.common.protocol import fixed_point, levels
 from copac.common.protocol.envelope import wrap
 from copac.common.protocol.plan import QUERIES
@@ -46,7 +46,9 @@ class Question(Generic[T]):
     settled: bool = False
 
     def __await__(self) -> Generator[Any, None, T]:
-        if not self.settled:
+        if not self.settled and self.board.sharing:
+            yield  # to `together`, which makes the round trip
+        elif not self.settled:
             yield from self.board.flush().__await__()
         if not self.replies:
             raise SiteLostError
@@ -206,6 +208,8 @@ class Sites(Mapping[str, float]):
         if lacking := self.only(self.keys() - held.holders.get(model, ())):
             if isinstance(model, Vote):
                 post = pb.SetModel(voters=lacking._voters(model))
+            elif isinstance(model, Blend):
+                post = pb.SetModel(recipe=lacking.recipe(model))
             else:
                 post = pb.SetModel(parameters=model.to_wire())
             post.model = self.only(()).number(model)
@@ -225,6 +229,11 @@ class Sites(Mapping[str, float]):
         """Frees a model's number, so that the next model takes its place at the sites."""
         self._held.free.append(self._held.numbers.pop(model))
         del self._held.holders[model]
+
+    def recipe(self, blend: Blend) -> pb.Recipe:
+        """Gives the sites a blend's members, and names them."""
+        models, weights = [*map(self.send, blend.members)], blend.weights.tolist()
+        return pb.Recipe(models=models, weights=weights, bias=blend.bias.tolist())
 
     def _voters(self, vote: Vote) -> pb.Voters:
         base, known = self._held.vote, 0

@@ -10,6 +10,7 @@ Array: TypeAlias = NDArray[Any]
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Ints: TypeAlias = NDArray[np.integer[Any]]
 Mask: TypeAlias = NDArray[np.bool_]
+Matrix: TypeAlias = Any  # Floats, or a sparse array of scipy's with the same arithmetic
 Random: TypeAlias = np.random.Generator
 
 
@@ -26,3 +27,14 @@ def group_sums(terms: Floats, groups: Ints, size: int) -> Floats:
         return np.column_stack([np.bincount(groups, column, size) for column in terms.T]) * 1.0
     cells = (groups[:, None] * width + np.arange(width)).ravel()
     return np.bincount(cells, terms.ravel(), size * width).reshape(size, width) * 1.0
+
+
+def dense(matrix: Matrix) -> Floats:
+    return matrix if isinstance(matrix, np.ndarray) else np.asarray(matrix.toarray())
+
+
+def row_squares(matrix: Matrix) -> Floats:
+    """Each row's squared length."""
+    if isinstance(matrix, np.ndarray):
+        return np.asarray(np.einsum("ij,ij->i", matrix, matrix))
+    return np.asarray((matrix * matrix).sum(axis=1))

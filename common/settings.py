@@ -10,7 +10,8 @@ from typing import Any, get_args
 from copac.common import limits
 from copac.common.errors import InputError
 
-MODELS = ("auto", "stump", "tree", "trees", "linear")
+ROW_MODELS = ("auto", "stump", "tree", "trees", "linear")  # that can be fitted to sent rows
+MODELS = (*ROW_MODELS, "network")
 LEVELS = ("exact", "standard", "strict")  # of privacy, the weakest first
 PRIVACY_EPSILON = 3.0
 
@@ -37,6 +38,7 @@ class Settings:
     task: str = "classify"
     epsilon: float | None = None
     delta: float = 0.05
+    holdout: float = 0.2
     fit_at: str = "center"
     constants: str = "practical"
     seed: int = 0
@@ -82,6 +84,7 @@ class Settings:
         between("--sensitivity", self.sensitivity, 0, 1, " (for 80%, give 0.8)")
         between("--delta", self.delta, 0, 1)
         between("--step-size", self.step_size, 0, math.inf)
+        within("--holdout", self.holdout, 0, 0.8)
         within("--radius", self.radius, 0, 1e300)
         within("--seed", self.seed, 0, 2**63)
         within("--max-bytes", self.max_bytes, 1, 2**63)

@@ -2,7 +2,9 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -16,7 +18,7 @@ from copac.common.errors import InputError
 from copac.common.models.file import ModelFile
 from copac.player.tables.new_rows import read_rows
 
-BLOCK_CELLS = 4_000_000
+BLOCK_CELLS = 500_000
 
 
 class Predictor:
@@ -35,15 +37,14 @@ class Predictor:
 
     def predict(self, table: Any, **options: Any) -> Array:
         """Each row's label; in regression, its value. The options are those of `blocks`."""
-        found = np.concatenate([*map(self.file.model.predict, self.blocks(table, **options))])
+        found = each_block(self.file.model.predict, self.blocks(table, **options))
         return self._labels[found] if len(self._labels) else found
 
     def predict_proba(self, table: Any, **options: Any) -> Floats:
         """A row for each of the table's, and a column for each of `classes_`."""
         if not len(self._labels):
             raise InputError("a regression has no probabilities")
-        parts = [self.file.model.proba(rows) for rows in self.blocks(table, **options)]
-        return np.concatenate(parts)[:, self.order]
+        return each_block(self.file.model.proba, self.blocks(table, **options))[:, self.order]
 
     def flag(self, table: Any, **options: Any) -> Array:
         """1 for each row whose risk reaches the threshold that `--sensitivity` set, and else 0."""
@@ -56,7 +57,7 @@ class Predictor:
     def _guaranteed(self, table: Any, name: str, options: dict[str, Any]) -> Array:
         if name not in self.guaranteed:
             raise InputError(self.lacking or f"this model's certificate gives no `{name}`")
-        return np.concatenate([*map(self.guarantees, self.blocks(table, **options))])
+        return each_block(self.guarantees, self.blocks(table, **options))
 
     @property
     def guaranteed(self) -> list[str]:
@@ -123,13 +124,22 @@ class Predictor:
         entries = read_dictionary(os.fspath(dictionary)) if dictionary else self.file.dictionary
         schema = self.file.schema
         cells = read_rows(table, self.file, encoding, entries, ignore_units)
-        step = max(1, BLOCK_CELLS // (schema.features + schema.outputs))
+        step = max(1, BLOCK_CELLS // (schema.stored_features + schema.outputs))
         for start in range(0, len(next(iter(cells.values()))), step):
             x = schema.encode(cells, slice(start, start + step))
             yield Rows(schema, x, np.full(len(x), -1))
 
     def __repr__(self) -> str:
         return f"<copac model of site {self.certificate.get('site')!r}>"
+
+
+def each_block(compute: Callable[[Rows], Array], blocks: Iterator[Rows]) -> Array:
+    """Works on as many blocks at a time as there are processors."""
+    found, threads = [compute(next(blocks))], os.cpu_count()
+    with ThreadPoolExecutor(threads) as pool:
+        while some := list(islice(blocks, 4 * (threads or 1))):
+            found += pool.map(compute, some)
+    return np.concatenate(found)
 
 
 def typed(classes: list[str], quoted: bool) -> Array:

@@ -15,6 +15,7 @@ from copac.common import pb
 from copac.common.data.schema import Schema
 from copac.common.errors import CopacError
 from copac.common.models.file import ModelFile
+from copac.common.models.model import Blend
 from copac.common.protocol.convert import settings_to_wire
 from copac.common.protocol.envelope import unwrap, wrap
 from copac.common.protocol.plan import plan
@@ -169,3 +170,9 @@ async def count_labels(sites, share=0.1, classes=("no", "yes"), bound=1):
     label = pb.Column(name="label", kind=pb.KIND_TEXT, categories=classes)
     query = pb.Histogram(columns=[label], label=True, shift=1)
     return await sites.sum(query, (len(classes) + 1,), bound, 2**40, 1, share)
+
+
+def kinds(model):
+    """The kinds of model that a fitted one is made of."""
+    model = model.file.model
+    return {type(member) for member in (model.members if isinstance(model, Blend) else [model])}

@@ -8,7 +8,6 @@ none, it writes the public cases that lie beside the checkout, and only then cha
 
 import argparse
 import logging
-import subprocess
 import sys
 import tempfile
 import time
@@ -20,7 +19,8 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.audit.jobs import Tables, audit, dealt, read_case, run, subtract
+from benchmarks.audit.jobs import audit, dealt, run, subtract
+from benchmarks.cases import WRITER, Tables, read_case, write_case
 from benchmarks.reproduce.pages import fill, table
 from copac.common import pb
 from copac.common.fitting.boosting import EarlyStopping
@@ -46,15 +46,17 @@ def labels(cases: Cases) -> str:
             lines.append([f"`{name}`", f"4 × {rows:,}" if rows else "all", *percentages(runs)])
             print(*lines[-1], file=sys.stderr, flush=True)
     name, case = next(iter(cases.items()))
+    runs = [audit(*dealt(*case, 4, 2000, seed), seed, model="network") for seed in range(2)]
+    lines.append([f"`{name}`, `--model network`", "4 × 2,000", *percentages(runs)])
     # These jobs would stop boosting long before 300 trees.
-    with patch.object(EarlyStopping, "update", never_stop):
-        control = audit(*dealt(*case, 4, 2000, 0), 0, privacy="exact", model="trees")
+    with patch.multiple(EarlyStopping, update=never_stop, hope=0.0):
+        control = audit(*dealt(*case, 4, 2000, 0), 0, privacy="exact", model="trees", steps=300)
     lines.append([f"`{name}`, 300 exact trees", "4 × 2,000", *percentages([control])])
     return table(["Case", "Rows", "The model errs", "The reader errs", "Gain", "Found"], lines)
 
 
 def never_stop(stopping: EarlyStopping, trees: int, now: Metrics) -> bool:
-    stopping.best = min(trees, 30)
+    stopping.best, stopping.now = min(trees, 30), now
     return False
 
 
@@ -146,14 +148,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("cases", nargs="*", type=Path, metavar="CASE")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    given, writer = parser.parse_args(), ROOT.parent / "shared" / "cases.py"
-    if not (given.cases or writer.exists()):
+    given = parser.parse_args()
+    if not (given.cases or WRITER.exists()):
         parser.error("give a folder for each case, as in `make audit CASES=...`")
     logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory() as scratch:
-        folders = given.cases or [Path(scratch, name) for name in PUBLIC]
-        for folder in [] if given.cases else folders:
-            subprocess.run([sys.executable, writer, folder.name, folder], check=True)
+        folders = given.cases or [write_case(name, Path(scratch, name)) for name in PUBLIC]
         cases = {folder.name: read_case(folder) for folder in folders}
     for name in given.parts:
         print(found := PARTS[name](cases), end="\n\n", flush=True)

@@ -1,15 +1,14 @@
 """Runs jobs on a case's tables, and plays the readers against each."""
 
 import tempfile
-from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 import copac
-from benchmarks.audit import readers, view
+from benchmarks.audit import evidence, readers, view
+from benchmarks.cases import Tables
 from copac.common import pb
 from copac.common.arrays import Array, Floats
 from copac.common.data.rows import Rows
@@ -18,16 +17,6 @@ from copac.common.settings import Settings, SiteOptions
 from copac.player.tables.dataset import load
 from copac.player.tables.table_source import TableSource
 from copac.result import Result
-
-Tables = Mapping[str, pd.DataFrame]
-
-
-def read_case(folder: Path) -> tuple[Tables, Tables]:
-    train, test = (
-        {p.stem: pd.read_csv(p) for p in sorted(folder.glob(f"{part}/*.csv"))}
-        for part in ("train", "test")
-    )
-    return train, test
 
 
 def dealt(
@@ -73,18 +62,25 @@ def audit(
     train: Tables, test: Tables, seed: int, members: bool = True, **options: Any
 ) -> dict[str, float]:
     """The model's error on fresh rows, the reader's on the training rows, and who was found."""
-    result = run(train, seed, seed=seed, **options)
+    with evidence.watching_sites() as grown:
+        result = run(train, seed, seed=seed, **options)
     (rows, sites), (fresh, theirs) = laid_out(train, result, True), laid_out(test, result, False)
     models = {site: predictor.file.model for site, predictor in result.models.items()}
+
+    def sums(rows: Rows, sites: Array) -> list[evidence.Sums]:
+        files = evidence.file_sums(result, grown, rows, sites)
+        return [*evidence.center_sums(result, rows, sites), *files]
+
+    prior = readers.site_scores(models, rows, sites)
     figures = {
         "model": float(((readers.site_scores(models, fresh, theirs) > 0) != fresh.y).mean()),
-        "reader": readers.read_labels(result, rows, sites),
+        "reader": readers.read_labels(sums(rows, sites), rows.y, prior),
     }
     if members:
         others = np.random.default_rng(seed).permutation(len(fresh))[: len(rows)]
         trained = np.arange(len(rows) + len(others)) < len(rows)
         both = Rows.concat([rows, fresh[others]]), np.concatenate([sites, theirs[others]])
-        figures["found"] = readers.read_members(result, *both, trained)
+        figures["found"] = readers.read_members(sums(*both), both[0].y, trained)
     return figures
 
 

@@ -19,6 +19,7 @@ class Total:
     weights: dict[str, float]  # of the sites in it
     values: Floats
     noise: float  # with the grid's rounding
+    bound: float
 
 
 def read(entries: Sequence[pb.Entry]) -> Iterator[object]:
@@ -48,4 +49,5 @@ def read(entries: Sequence[pb.Entry]) -> Iterator[object]:
             words = sum(fixed_point.unpack(part, grid.bits, size) for part in parts.values())
             each = levels.deviation(terms.bound, terms.share, mu) * levels.site_part(len(parts))
             noise = np.sqrt(len(parts) * (each**2 + grid.step**2 / 12))
-            yield Total(unwrap(entry.asked), weights, fixed_point.decode(words, grid), noise)
+            values = fixed_point.decode(words, grid)
+            yield Total(unwrap(entry.asked), weights, values, noise, terms.bound)

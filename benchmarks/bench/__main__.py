@@ -22,6 +22,8 @@ from benchmarks.bench.figures import Empty, Figures, Results
 from benchmarks.bench.processes import ROOT
 from benchmarks.bench.rivals import Peer
 from benchmarks.bench.tables import Encoded, Tables, encode, generate
+from benchmarks.cases import read_case
+from benchmarks.tuned import tuned
 from copac.common.errors import CopacError
 
 Fresh: TypeAlias = Callable[[], Path]
@@ -73,7 +75,12 @@ def run(args: argparse.Namespace, work: Path) -> Results:
     else:
         tables, larger = generate(fresh(), args.rows), generate(fresh(), 10 * args.rows)
     encoded, copac = encode(tables, fresh()), Copac(tables)
-    methods: dict[str, Copac | Peer] = {"copac": copac, **peers(encoded)}
+    methods: dict[str, Copac | Peer] = {
+        "copac": copac,
+        "exact": Copac(tables, ("--privacy", "exact")),
+        "trees": Copac(tables, ("--privacy", "exact", "--model", "trees")),
+        **peers(encoded),
+    }
     if larger:
         methods["larger"] = Copac(larger)
     flower = Peer(encoded, "flower", "empty_server", "empty_site")
@@ -82,6 +89,8 @@ def run(args: argparse.Namespace, work: Path) -> Results:
         tables=encoded,
         methods=measure(methods, fresh, args.repeat),
         empty=measure_empty({"copac": copac, "flower": flower}, fresh, args.repeat),
+        linked={name: methods[name].linked(fresh()) for name in ("copac", "exact", "xgboost-16")},
+        tuned=tuned(*read_case(tables.folder), tables.label).error,
         larger_rows=sum(len(larger.read(file)) for file in larger.files("train")) if larger else 0,
         repeat=args.repeat,
     )

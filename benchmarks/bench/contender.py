@@ -1,4 +1,4 @@
-"""Measures copac through its commands, with default options."""
+"""Measures copac through its commands."""
 
 import json
 import sys
@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import copac
-from benchmarks.bench.figures import Cost, Empty, mean_gap, site_memory
+from benchmarks.bench.figures import LINK, Cost, Empty, mean_gap, site_memory
 from benchmarks.bench.processes import Processes, free_port
 from benchmarks.bench.tables import Tables
 from benchmarks.peers.plan import wait_for
@@ -20,6 +20,7 @@ COPAC = (sys.executable, "-m", "copac")
 @dataclass(frozen=True)
 class Copac:
     tables: Tables
+    options: tuple[str, ...] = ()
 
     def cost(self, folder: Path) -> Cost:
         """A center and a player for each site, as they would be deployed."""
@@ -39,12 +40,19 @@ class Copac:
             rows_sent=report["totals"]["rows_sent"],
             site_memory=site_memory(run.peaks),
             center_memory=run.peaks["center"],
+            round_trips=report["totals"]["round_trips"],
         )
+
+    def linked(self, folder: Path) -> float:
+        port = free_port()
+        with Proxy(port, **LINK) as proxy, Processes(folder) as run:
+            return self._job(run, COPAC, port, proxy.port)
 
     def seconds(self, folder: Path) -> float:
         files, label = self.tables.files("train"), self.tables.label
         with Processes(folder) as run:
-            run.start("train", *COPAC, "train", *files, "--label", label, "--out", folder)
+            options = "--label", label, "--out", folder, *self.options
+            run.start("train", *COPAC, "train", *files, *options)
             return run.wait(["train"])
 
     def empty(self, folder: Path, weigh: bool) -> Empty:
@@ -56,7 +64,7 @@ class Copac:
 
     def _job(
         self, run: Processes, command: tuple[object, ...], port: int, dial: int, *options: str
-    ) -> None:
+    ) -> float:
         folder, files, address = run.folder, self.tables.files("train"), f"127.0.0.1:{port}"
         listen = ("--listen", address, "--http", "127.0.0.1:0")
         run.start("center", *command, "center", *listen, "--state", folder / "center")
@@ -66,7 +74,8 @@ class Copac:
                 f"site{rank}",
                 *(*command, "player", "--center", f"127.0.0.1:{dial}", "--name", file.stem),
                 *("--data", file, "--label", self.tables.label, "--state", folder / f"site{rank}"),
+                *("--privacy", "exact"),
             )
         job = ("--center", address, "--sites", len(files), "--out", folder, *options)
-        run.start("operator", *command, "run", *job)
-        run.wait(["operator"])
+        run.start("operator", *command, "run", *job, *self.options)
+        return run.wait(["operator"])

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from benchmarks.bench.tables import Encoded
 
+LINK = {"delay": 0.025, "bytes_per_second": 100e6 / 8}  # each way, for each site
+
 
 @dataclass(frozen=True)
 class Cost:
@@ -15,6 +17,7 @@ class Cost:
     rows_sent: int
     site_memory: int  # the peak of the largest
     center_memory: int | None
+    round_trips: int | None = None
 
     @property
     def bytes(self) -> int:
@@ -41,6 +44,8 @@ class Results:
     tables: Encoded
     methods: dict[str, Figures]  # "larger" is copac on the larger table
     empty: dict[str, Empty]
+    linked: dict[str, float]  # from launch to models, over a wide-area link
+    tuned: float  # the error of LightGBM on the pooled rows
     larger_rows: int
     repeat: int
 

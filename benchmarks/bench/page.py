@@ -17,7 +17,9 @@ BEGIN, END = "<!-- `make bench` writes from here -->", "<!-- to here -->"
 
 def write(results: Results, out: Path) -> str:
     """Returns the part of the page that it rewrote."""
-    text = "\n\n".join([setting(results), methods(results), empty(results), ratios(results)])
+    text = "\n\n".join(
+        [setting(results), methods(results), linked(results), empty(results), ratios(results)]
+    )
     before, _, rest = PAGE.read_text().partition(BEGIN)
     out.mkdir(parents=True, exist_ok=True)
     (out / PAGE.name).write_text(f"{before}{BEGIN}\n\n{text}\n\n{END}{rest.partition(END)[2]}")
@@ -52,7 +54,18 @@ def methods(results: Results) -> str:
         ]
         for name, figures in results.methods.items()
     ]
+    rows.append(["Tuned LightGBM, on the pooled rows", f"{results.tuned:.2%}", *[NOTHING] * 5])
     return table([*header, "Memory of a site", "Memory of the center"], rows)
+
+
+def linked(results: Results) -> str:
+    rows = [
+        [NAMES[name], str(results.methods[name].cost.round_trips or NOTHING), f"{seconds:.1f} s"]
+        for name, seconds in results.linked.items()
+    ]
+    return table(
+        ["With a 50 ms round trip and 100 Mbit/s", "Round trips", "Launch to models"], rows
+    )
 
 
 def empty(results: Results) -> str:
@@ -75,6 +88,11 @@ def ratios(results: Results) -> str:
         "Test error, against sending every row": (cost.error, others["rows"].cost.error),
         "Test error, against each site alone": (cost.error, others["alone"].cost.error),
         "Launch to models, against federated XGBoost": (ours.seconds, xgboost.seconds),
+        "The same for exact trees, against 16 bins": (
+            others["trees"].seconds,
+            others["xgboost-16"].seconds,
+        ),
+        "Over the link, against 16 bins": (results.linked["copac"], results.linked["xgboost-16"]),
         "An empty step, against Flower's empty round": (step.seconds, round_.seconds),
         "Memory of a site, against federated XGBoost": (cost.site_memory, xgboost.cost.site_memory),
     }

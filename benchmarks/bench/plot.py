@@ -10,6 +10,8 @@ from copac.reports.numbers import size
 
 NAMES = {
     "copac": "copac",
+    "exact": "copac, exact",
+    "trees": "copac, exact trees",
     "xgboost": "Federated XGBoost",
     "xgboost-16": "Federated XGBoost, 16 bins",
     "flower": "Flower, XGBoost bagging",
@@ -36,7 +38,7 @@ def plot(results: Results, path: Path) -> None:
     # A point near that level is labelled on its far side.
     room = 0.35 * (max(errors) - min(errors)) or 0.01
     for place, (name, cost) in enumerate(sorted(costs.items(), key=lambda item: item[1].bytes)):
-        ours = name == "copac"
+        ours = NAMES[name].startswith("copac")
         above = cost.error > alone if abs(cost.error - alone) < 0.6 * room else place % 2 == 0
         colour = OURS if ours else THEIRS
         axes.plot(cost.bytes, cost.error, "o", color=colour, markersize=10 if ours else 7)

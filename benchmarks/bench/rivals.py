@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.bench.figures import Cost, Empty, mean_gap, site_memory
+from benchmarks.bench.figures import LINK, Cost, Empty, mean_gap, site_memory
 from benchmarks.bench.processes import ROOT, Processes, free_port
 from benchmarks.bench.tables import Encoded
 from benchmarks.peers.plan import Plan
@@ -84,6 +84,11 @@ class Peer:
         port = free_port()
         with Processes(folder) as run:
             return self._job(run, port, port)
+
+    def linked(self, folder: Path) -> float:
+        port = free_port()
+        with Proxy(port, **LINK) as proxy, Processes(folder) as run:
+            return self._job(run, port, proxy.port)
 
     def empty(self, folder: Path, weigh: bool) -> Empty:
         port = free_port()

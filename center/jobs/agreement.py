@@ -69,10 +69,13 @@ async def agree(
 def merge_offers(offers: Mapping[str, pb.Offer], task: str) -> tuple[list[Cells], Cells, list[str]]:
     """The columns and the label, as far as their types and categories go; and notes."""
     check_positions(offers := reconcile(offers))
-    shared, notes = shared_columns(offers)
+    offered, gaps = offered_columns(offers)
+    notes = [f"Used {gap}: those cells count as empty there." for gap in gaps]
     columns, scarce = [], []
-    for summaries in shared:
+    for summaries in offered:
         cells = merge(summaries)
+        cells.column.optional = len(summaries) < len(offers)
+        cells.column.gappy |= cells.column.optional
         if cells.column.kind:
             columns.append(cells)
             notes += check_categories({site: s.column for site, s in summaries.items()})
@@ -96,26 +99,26 @@ def merge_offers(offers: Mapping[str, pb.Offer], task: str) -> tuple[list[Cells]
     return columns, label, notes
 
 
-def shared_columns(offers: Mapping[str, pb.Offer]) -> tuple[list[dict[str, pb.Summary]], list[str]]:
-    """Each site's summary of the columns that all offer, and notes on the others."""
+def offered_columns(
+    offers: Mapping[str, pb.Offer],
+) -> tuple[list[dict[str, pb.Summary]], list[str]]:
+    """Each site's summary of each column that it offers; and in words, those that some do not."""
     by_column: dict[str, dict[str, pb.Summary]] = {}
     for site, offer in offers.items():
         for summary in offer.columns:
             by_column.setdefault(normalize_text(summary.column.name), {})[site] = summary
     by_lacking: dict[str, list[str]] = {}
-    shared = []
-    for _, summaries in sorted(by_column.items()):
+    offered = [summaries for _, summaries in sorted(by_column.items())]
+    for summaries in offered:
         if lacking := joined([site for site in offers if site not in summaries]):
             by_lacking.setdefault(lacking, []).append(next(iter(summaries.values())).column.name)
-        else:
-            shared.append(summaries)
     gaps = [f"{listed(names)}, which {sites} did not offer" for sites, names in by_lacking.items()]
-    if not shared:
+    if all(len(summaries) < len(offers) for summaries in offered):
         raise InputError(
             f"the sites have no column in common besides the label; there are only "
             f"{'; '.join(gaps[:3])}. Columns are matched by name: see `copac inspect`"
         )
-    return shared, [f"Left out {gap}." for gap in gaps]
+    return offered, gaps
 
 
 def check_positions(offers: Mapping[str, pb.Offer]) -> None:

@@ -22,6 +22,7 @@ PARTS = 120  # that a pass divides a column into, at most
 # A pass spends up to the first share of the privacy budget to get its noise under the first share
 # of the rows, and up to the second to get it under the second.
 SHARES, NOISES = (0.015, 0.22), (1 / 800, 1 / 50)
+TAIL = 1.1  # deviations of noise, that the cells of a tail hold on average
 SIGNIFICANT, FEWEST = 3.0, 5  # deviations of noise, and rows, that show a cell to be in use
 
 
@@ -83,6 +84,13 @@ class Cells:
         if not len(used):
             return self.counts is not None
         first, last = used[0], used[-1] + 1
+        if (
+            noise and self.counts is not None
+        ):  # a tail's cells may show together where none does alone
+            reach = (cuts[last] - cuts[first]) / 2
+            lowest, highest = cuts.searchsorted([cuts[first] - reach, cuts[last] + reach])
+            first -= tail(inner[lowest:first][::-1], noise)
+            last += tail(inner[last : max(highest - 1, last)], noise)
         self.beyond = counts[: first + 1].sum(), counts[last + 1 : -1].sum()
         inner = np.where(inner > noise, inner, 0)[first:last]
         borders = np.r_[True, (inner[1:] > 0) | (inner[:-1] > 0), True]
@@ -122,6 +130,11 @@ class Cells:
         edges = (edges[first] + edges[first + runs - 1].astype(float)) / 2
         chosen = even_places(np.diff(below[first], prepend=0).clip(0.01), most)
         self.column.cuts[:] = np.unique(edges[chosen].astype(np.float32)).tolist()
+
+
+def tail(counts: Floats, noise: float) -> int:
+    """How many of the first cells hold clearly more together than noise would."""
+    return int(np.r_[0, (counts - TAIL * noise).cumsum()].argmax())
 
 
 class Binning:
@@ -191,6 +204,7 @@ class Binning:
         noise = self._sites.noise(bound, share := self._share(len(group)))
         for cells in group:
             column = query.columns.add(name=cells.column.name, kind=cells.column.kind)
+            column.optional = cells.column.optional
             column.quantiles.extend(cells.column.quantiles)
             cells.parts = int(np.clip(self.subjects / (6 * noise + 2), 8, min(PARTS, max(most, 8))))
             if cells.counts is not None:

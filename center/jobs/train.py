@@ -8,6 +8,7 @@ from copac.center.jobs.agreement import agree, check_offer
 from copac.center.jobs.closing import PLAN as CLOSING
 from copac.center.jobs.closing import Closing, event_class
 from copac.center.jobs.cost import paper_cost
+from copac.center.learners.calibration import calibrate
 from copac.center.registry import KINDS, LEARNERS, STRATEGIES, training_plan
 from copac.center.sites import OWN, SiteLostError, Sites
 from copac.common import pb
@@ -45,6 +46,10 @@ class Train:
             job.board.estimate = paper_cost(job)
             job.note(job.board.estimate)
         await run_strategy(job)
+        # The relay calibrates for the mixture that it learns on, which `centralized` tilts.
+        tilted = not STRATEGIES[settings.strategy].sites_choose
+        if (tilted or sends_rows(training_plan(settings))) and not simulated:
+            await calibrate(job)
         if job.truncated:
             job.note(f"Learning stopped early to stay within --max-bytes {settings.max_bytes}.")
         job.board.withdraw()
@@ -81,6 +86,7 @@ async def set_up(sites: Sites, settings: Settings) -> Job:
     method = STRATEGIES[settings.strategy]
     model = method.auto if settings.model == "auto" else settings.model
     sites.tell(pb.Agree(schema=schema.wire, model=model))
+    sites.board.holdings.aggregation.settle()
     job = Job(sites, settings, schema, {s: Member(o, hellos[s].noise) for s, o in offers.items()})
     job.notes += notes
     for finish in job.finish.values():
@@ -163,6 +169,8 @@ def check_method(settings: Settings) -> None:
             raise InputError(f"{task} gives estimates, not certificates: drop --epsilon")
         if settings.sensitivity is not None or settings.positive is not None:
             raise InputError(f"{task} has no events: drop --sensitivity and --positive")
+    if settings.epsilon is not None and not settings.holdout:
+        raise InputError("--holdout 0 leaves no rows to certify on: drop it, or --epsilon")
     if settings.constants == "paper" and settings.epsilon is None:
         raise InputError("--constants paper sizes its samples by ε: add --epsilon")
     if settings.strategy.startswith("all-for-"):

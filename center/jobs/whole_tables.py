@@ -7,7 +7,7 @@ import numpy as np
 from google.protobuf.message import Message
 
 from copac.center.job import BudgetSpentError
-from copac.center.jobs.agreement import check_offer, check_positions, merge, shared_columns
+from copac.center.jobs.agreement import check_offer, check_positions, merge, offered_columns
 from copac.center.jobs.binning import Cells
 from copac.center.jobs.labels import check_categories, check_labels
 from copac.center.jobs.spelling import reconcile
@@ -29,7 +29,9 @@ class Tables:
     def __init__(self, sites: Sites, offers: dict[str, pb.Offer], settings: Settings) -> None:
         self.sites, self.settings, self.offers = sites, settings, reconcile(offers)
         check_positions(self.offers)
-        shared, self.notes = shared_columns(self.offers)
+        offered, gaps = offered_columns(self.offers)
+        shared = [summaries for summaries in offered if len(summaries) == len(self.offers)]
+        self.notes = [f"Left out {gap}." for gap in gaps]
         self.columns: dict[str, Cells] = {}
         self.summaries: dict[str, dict[str, pb.Summary]] = {}  # by column, then by site
         scarce = []

@@ -1,130 +1,129 @@
-"""The relay learner, which sends no row: a linear model, boosted trees, or the better of both.
+"""The relay learner, which sends no row: a linear model, boosted trees, a network, or a blend.
 
-One site grows each tree's shape on its own gradients. Every site sums its gradients in that
-shape's leaves, and the center posts the Newton values, so each tree is fitted to all the rows.
+All are fitted at once, from sums over the sites. One that falls far behind is dropped early.
 """
 
 import math
-from dataclasses import replace
+from typing import Protocol
 
 import numpy as np
 
 from copac.center.job import Goal, Job, Learned
-from copac.center.learners import relay_linear
-from copac.center.learners.relay_sums import LOOKS, LeafTerms, RelaySums
+from copac.center.learners.blending import Prior, stack
+from copac.center.learners.relay_linear import RelayLinear
+from copac.center.learners.relay_network import RelayNetwork, layers_for
+from copac.center.learners.relay_sums import RelaySums
+from copac.center.learners.relay_trees import EXACT, RelayTrees
 from copac.center.registry import learner
 from copac.center.sites import Sites
 from copac.common import pb
-from copac.common.fitting.boosting import Boosting, Fit, boost
+from copac.common.arrays import Floats
+from copac.common.data.schema import DENSE
 from copac.common.fitting.linear import worth_a_linear_fit
-from copac.common.fitting.metrics import Metrics
-from copac.common.fitting.solver import LBFGS, MAX_STEPS, NoisyNewton
-from copac.common.models.model import Linear
+from copac.common.fitting.solver import MAX_STEPS
+from copac.common.models.model import Model, blend
 from copac.common.protocol.plan import plan
 
-PLAN = plan(sums=(pb.Gradient, pb.Hessian, pb.LeafSums, pb.TrialMetrics), each=[pb.GrowTree])
-# Of --steps and --max-bytes. Alone, a linear model leaves enough to deliver it.
-LINEAR_SHARE = {"linear": 0.8, "auto": 0.2}
-FEWEST_STEPS = 3  # that make a linear model worth comparing with trees
-# A shape flatters the sums of the site that grew it, so small leaves need a heavy ridge.
-EXACT = Boosting(leaf_l2_rows=80, steer_every=5)
-# Under noise, with rows counted in units of the noise that the whole budget would have:
-LINEAR_ROWS = 1500  # the rows at which a linear model gets half of the budget
-FEWEST_FOR_TREES = 800
-ROWS_A_TREE = 80
-LEAF_SIGNAL = 1.0  # a leaf's Hessian, in deviations of its gradient's noise
-PILOT_PRIVACY, PILOT_TREES = 0.1, 30  # a small share of the budget is for a rough model
-RATES = 0.3, 0.7
-RANDOM_TREE_ROWS, RANDOM_LEAVES = 25, 16  # for shapes that no site grew, which need more trees
+SUMS = pb.Gradient, pb.Hessian, pb.LeafSums, pb.NetworkGradient, pb.TrialMetrics, pb.BlendSums
+PLAN = plan(sums=(*SUMS, pb.TrainNetwork), each=[pb.GrowTree])
+MODELS = "auto", "trees", "linear", "network"
+BLENDED_STEPS = 40  # of a linear model that is only one of several
+ROOMY = 400_000  # bytes for each site, under which a job spares them rather than round trips
+NETWORK_ROWS, NETWORK_WEIGHTS = 2000, 12_000  # the fewest and the most for `auto` to try one
+# Under noise, with rows counted by their curvature and in units of the whole budget's noise:
+LINEAR_ROWS = 700  # over the rows, the linear model's share of the budget
+FEWEST_FOR_TREES, FEWEST_FOR_NETWORK = 800, 6000
+NETWORK_SHARE = 0.5  # of what the linear model leaves
+PILOT_PRIVACY, PILOT_STEPS, PILOT_TREES = (
+    0.1,
+    8,
+    20,
+)  # a small share of the budget is for a rough model
+LINEAR_PRIOR = 1000  # rows, at which a linear model is expected to weigh twice as much as another
+SPREAD, BIAS_SPREAD = 0.3, 0.05  # of the prior on a blend
 
 
-@learner("relay", PLAN, models=("auto", "trees", "linear"), regresses=True)
+class Fitting(Protocol):
+    async def fit(self) -> None:
+        """Leaves its best model with the `RelaySums`."""
+
+
+@learner("relay", PLAN, models=MODELS, regresses=True)
 async def relay(job: Job, mixture: Sites, goal: Goal) -> Learned:
-    kind, cap = job.settings.model, job.settings.steps
-    sums, fit = RelaySums(job, mixture, goal), None
+    sums, cap = RelaySums(job, mixture, goal), job.settings.steps
+    narrow = job.budget.left < ROOMY * len(mixture)
     privacy = goal.privacy * mixture.privacy_left()
-    signal = sums.rows / (sums.sites.noise(1, privacy) or 1)
-    if kind == "auto" and mixture.noised and signal < FEWEST_FOR_TREES:
-        kind = "linear"
-    elif kind == "auto" and job.settings.privacy == "strict":  # the budget will not do for both
-        kind = "trees"
-    steps = int(cap * LINEAR_SHARE["auto"]) if cap and kind == "auto" else cap or MAX_STEPS
-    worthwhile = steps >= FEWEST_STEPS and worth_a_linear_fit(job.schema, sums.most_rows)
-    if kind == "linear" or (kind == "auto" and worthwhile):
-        share = privacy * (1 if kind == "linear" else np.clip(LINEAR_ROWS / signal / 2, 0.1, 0.5))
-        fit, privacy = (
-            await fit_linear(job, sums, steps, LINEAR_SHARE[kind], share),
-            privacy - share,
-        )
-    # Under label noise, the first model to look good enough is likely to be flattered.
-    noisy = any(job.members[site].noise for site in mixture)
-    target = None if noisy or not goal.epsilon else goal.epsilon / 2**goal.effort
-    if kind != "linear" or fit is None:
-        trees = cap - sums.steps if cap else EXACT.trees << min(goal.effort, 3)
-        params = replace(EXACT, trees=trees, target=target)
-        fit = await boost(
-            sums, sums.start, noised(job, sums, params, privacy) if mixture.noised else params, fit
-        )
-    limited = fit.truncated and job.budget.left < math.inf and sums.steps != cap
+    pilot = mixture.noised and goal.privacy < PILOT_PRIVACY
+    sums.privacy = {
+        kind: privacy * part for kind, part in kinds(sums, privacy, narrow or pilot).items()
+    }
+    joining = goal.last and not (mixture.noised or narrow or cap)
+    fitting: dict[str, Fitting] = {}
+    if "linear" in sums.privacy:
+        steps = PILOT_STEPS if pilot else BLENDED_STEPS if len(sums.privacy) > 1 else MAX_STEPS
+        fitting["linear"] = RelayLinear(sums, cap or steps)
+    if "trees" in sums.privacy:
+        trees = cap or (PILOT_TREES if pilot else EXACT.trees << min(goal.effort, 3))
+        fitting["trees"] = RelayTrees(sums, trees, joining, narrow)
+    if "network" in sums.privacy:
+        fitting["network"] = RelayNetwork(sums, cap or MAX_STEPS, joining)
+    await sums.together({kind: each.fit() for kind, each in fitting.items()})
+    best, improving = sums.leader.metrics, any(fit.truncated for fit in sums.fits.values())
+    limited = improving and sums.steps_left < 1
+    weights, bias = await weigh(sums)
+    if joining and any(member.offer.steering_rows for member in job.members.values()):
+        job.best = Learned(blended(sums, weights, bias))
+        sums.sites.send(job.best.model)
+        sums.join()
+        await sums.together({kind: fitting[kind].fit() for kind in weights})
+    sums.sites.send(model := blended(sums, weights, bias))
     return Learned(
-        fit.model,
-        error=fit.metrics.error if fit.metrics.rows else None,
-        can_grow=sums.can_grow
-        or (not mixture.noised and (fit.truncated or fit.metrics.reaches(target))),
-        truncated=limited
-        and (not mixture.noised or job.budget.left < (job.settings.max_bytes or 0) / 5),
+        model,
+        error=best.error if best.rows else None,
+        can_grow=sums.can_grow or (not mixture.noised and (improving or best.reaches(sums.target))),
+        truncated=limited,
         noised=mixture.noised,
     )
 
 
-async def fit_linear(job: Job, sums: RelaySums, steps: int, part: float, share: float) -> Fit:
-    """Fits a linear model with a part of the bytes left, and a share of the privacy budget."""
-    kind = NoisyNewton if sums.sites.noised else LBFGS
-    solver, truncated = kind(relay_linear.starting_weights(job, sums), job.loss, sums.rows), True
-    with job.budget.keeping((1 - part) * job.budget.left):
-        if isinstance(solver, LBFGS):
-            truncated = await relay_linear.descend(job, sums, solver, steps)
-        else:
-            await relay_linear.descend_noised(
-                job, sums, solver, min(steps, relay_linear.NOISED_STEPS), share
-            )
-            truncated = False
-    model = Linear(solver.point)
-    metrics = await sums.metrics(model)
-    if metrics is None and sums.sites:  # a site was lost, so it must be another question
-        metrics = await sums.metrics(model := Linear(solver.point + 1e-3))
-    sums.keep(fit := Fit(model, metrics or Metrics(0, 0, 0), truncated))
-    return fit
+def kinds(sums: RelaySums, privacy: float, sparing: bool) -> dict[str, float]:
+    """The kinds of model that the rows can bear, each with its part of the privacy budget."""
+    job = sums.job
+    if job.settings.model != "auto":
+        return {job.settings.model: 1}
+    noise = sums.sites.noise(1, privacy)
+    signal = sums.worth / noise if noise else math.inf
+    if signal < FEWEST_FOR_TREES:
+        return {"linear": 1}
+    if job.settings.privacy == "strict":  # the budget will not do for more
+        return {"trees": 1}
+    linear = np.clip(LINEAR_ROWS / signal, 0.06, 0.5)
+    linear *= worth_a_linear_fit(job.schema, max(sums.counts.values()))
+    network = signal >= FEWEST_FOR_NETWORK and sums.worth >= NETWORK_ROWS and not sparing
+    # It gains most on measurements, and under noise it must be likely to earn its share.
+    measured = sum(len(cuts) > 4 for cuts in job.schema.cuts) / job.schema.features
+    network = network and job.schema.features <= DENSE and (not noise or measured >= 0.5)
+    share = NETWORK_SHARE * (network and layers_for(sums).size <= NETWORK_WEIGHTS)
+    parts = {"linear": linear, "trees": (1 - linear) * (1 - share), "network": (1 - linear) * share}
+    return {kind: float(part) for kind, part in parts.items() if part}
 
 
-def noised(job: Job, sums: RelaySums, params: Boosting, privacy: float) -> Boosting:
-    """Divides a share of the privacy budget among as many trees and leaves as the rows can bear."""
-    loss, strict = job.loss, job.settings.privacy == "strict"
-    if not loss.categorical:
-        terms = LeafTerms(bound=1.2, hessian_scale=0.4)
-    elif job.schema.outputs == 1:
-        terms = LeafTerms(bound=1, hessian_scale=3.3)  # g² + (3.3 h)² ≤ 1, as h = |g|(1 − |g|)
-    else:
-        terms = LeafTerms(bound=math.sqrt(2), hessian_scale=2)
-    signal = sums.rows / sums.sites.noise(terms.bound, privacy)
-    trees = int(np.clip(signal / (RANDOM_TREE_ROWS if strict else ROWS_A_TREE), 12, params.trees))
-    trees = min(trees, params.trees, PILOT_TREES if privacy < PILOT_PRIVACY else trees)
-    curvature = loss.row_derivatives(np.zeros(1), loss.constant[None])[1].mean()
-    leaves = int(
-        np.clip(
-            signal / math.sqrt(trees) * curvature / LEAF_SIGNAL,
-            4,
-            RANDOM_LEAVES if strict else params.leaves,
-        )
-    )
-    sums.terms = replace(terms, share=privacy / trees, leaves=leaves)
-    every = math.ceil(trees / (LOOKS - 3))
-    return replace(
-        params,
-        trees=trees,
-        blind_trees=trees,
-        steer_every=every,
-        patience=max(params.patience, 2 * every),
-        learning_rate=float(np.clip(4 / math.sqrt(trees), *RATES)),
-        leaf_spread=0.5 if strict else params.leaf_spread,
-    )
+async def weigh(sums: RelaySums) -> tuple[dict[str, float], Floats]:
+    """The weight of each kind of model that has one, and the bias."""
+    fits, bias = sums.fits, 0 * sums.job.loss.constant
+    kept = [
+        k for k, fit in fits.items() if not sums.outclassed(fit.metrics.loss, fit.metrics.sites)
+    ]
+    if sums.leader.metrics.reaches(sums.target) or sums.steps_left < -1:
+        return {kind: 1.0 for kind in kept if fits[kind] is sums.leader}, bias
+    if kept == ["linear"]:
+        return {"linear": 1.0}, bias
+    odds = np.array([1 + LINEAR_PRIOR / sums.worth * (kind == "linear") for kind in kept])
+    even = odds / odds.sum()
+    prior = Prior(even, SPREAD, BIAS_SPREAD, 2 if sums.sites.noised else 4)
+    weights, bias = await stack(sums, [fits[kind].model for kind in kept], prior)
+    return {kind: weight for kind, weight in zip(kept, weights, strict=True) if weight}, bias
+
+
+def blended(sums: RelaySums, weights: dict[str, float], bias: Floats) -> Model:
+    return blend([sums.fits[kind].model for kind in weights], [*weights.values()], bias)

@@ -5,61 +5,87 @@ from contextlib import suppress
 
 import numpy as np
 
-from copac.center.job import Job
 from copac.center.learners.relay_sums import RelaySums
 from copac.center.sites import SiteLostError
 from copac.common import pb
 from copac.common.arrays import Floats
 from copac.common.data.schema import CLIP
+from copac.common.fitting.boosting import Fit
 from copac.common.fitting.linear import constant_linear
+from copac.common.fitting.metrics import Metrics
 from copac.common.fitting.solver import LBFGS, NoisyNewton
+from copac.common.models.model import Linear
 
 GRADIENT_STEPS = 2**31 - 2**21  # of an exact grid, either side of zero
-NOISED_STEPS = 12
+NOISED_STEPS, JOINED_STEPS = 12, 6  # twice the first for more than two classes
 HESSIAN_STEPS = 0, 2, 5  # at which the Hessian is asked for too
 HESSIAN_SHARE = 0.3  # of the model's privacy budget
 FULL_HESSIAN = 300  # features, beyond which only its diagonal is
 MAX_RESIDUAL = 1.5  # of a quantity in standard units, under noise
 
 
-def starting_weights(job: Job, sums: RelaySums) -> Floats:
-    weights = constant_linear(job.schema, job.loss).weights.astype(float)
-    weights[-1] = sums.start.base
-    return weights
+class RelayLinear:
+    def __init__(self, sums: RelaySums, steps: int) -> None:
+        job, self._sums, self._steps = sums.job, sums, steps
+        self._start = constant_linear(job.schema, job.loss).weights.astype(float)
+        self._start[-1] += sums.offset
+        self._solver = LBFGS(self._start, job.loss, sums.rows)
+
+    async def fit(self) -> None:
+        """Descends; once the steering rows have joined, from where it was."""
+        sums, going = self._sums, False
+        if sums.sites.noised:
+            solver = NoisyNewton(self._start, sums.job.loss, sums.rows)
+            await descend_noised(
+                sums, solver, min(self._steps, NOISED_STEPS * min(sums.job.schema.outputs, 2))
+            )
+            weights = solver.point
+        else:
+            if sums.joined:
+                self._solver.restart()
+            going = await self._descend(JOINED_STEPS if sums.joined else self._steps)
+            weights = self._solver.point
+        for model in Linear(weights), Linear(weights + 1e-3):  # a lost question is not asked again
+            looked = sums.look(pb.TrialMetrics(model=sums.sites.send(model)))
+            if (metrics := await sums.read(looked)) or not (looked and sums.sites):
+                break
+        sums.keep("linear", Fit(model, metrics or Metrics(0, 0, 0), going))
+
+    async def _descend(self, steps: int) -> bool:
+        """Runs the solver on exact gradients, and returns whether it was still improving."""
+        sums, solver, bound = self._sums, self._solver, CLIP * self._sums.job.loss.max_gradient
+        for count in range(steps):
+            query, step = pb.Gradient(weights=solver.trial.ravel().tolist()), bound * sums.rows
+            asked = sums.sites.sum(
+                query, self._start.shape, bound, sums.rows, step / GRADIENT_STEPS
+            )
+            looked = sums.look(pb.TrialMetrics()) if sums.fits and count % 8 == 7 else None
+            try:
+                moved = solver.trial - self._start
+                if not solver.advance(await asked + ridges(moved)[:, None] * moved):
+                    return False
+            except SiteLostError:
+                solver.restart()
+            if (now := await sums.read(looked)) and sums.outclassed(0.9 * now.loss, now.sites):
+                return False
+            if sums.steps_left < 1:
+                break
+        return True
 
 
-async def descend(job: Job, sums: RelaySums, solver: LBFGS, steps: int) -> bool:
-    """Runs the solver on exact gradients, and returns whether it was still improving."""
-    start, bound, going = solver.point, CLIP * job.loss.max_gradient, True
-    while going and sums.steps < steps:
-        sums.begin_step()
-        query = pb.Gradient(weights=solver.trial.ravel().tolist())
-        try:
-            step = bound * sums.rows / GRADIENT_STEPS
-            gradient = await sums.sites.sum(query, start.shape, bound, sums.rows, step)
-            moved = solver.trial - start
-            going = solver.advance(gradient + ridges(moved)[:, None] * moved)
-        except SiteLostError:
-            solver.restart()
-    return going
-
-
-async def descend_noised(
-    job: Job, sums: RelaySums, solver: NoisyNewton, steps: int, share: float
-) -> None:
-    """Spends a share of the privacy budget on a fixed number of steps."""
-    schema, loss, sites, start = job.schema, job.loss, sums.sites, solver.point
+async def descend_noised(sums: RelaySums, solver: NoisyNewton, steps: int) -> None:
+    """Spends the linear model's share of the privacy budget on a fixed number of steps."""
+    schema, loss, sites, start = sums.job.schema, sums.job.loss, sums.sites, solver.point
     size, diagonal = schema.features, schema.features > FULL_HESSIAN
     radius = math.sqrt(len(schema.columns) + 1)  # of a typical row's features
     bound = radius * (math.sqrt(min(schema.outputs, 2)) if loss.categorical else MAX_RESIDUAL)
     refreshed = [step for step in HESSIAN_STEPS if step < steps]
-    hessian_share, share = (
-        HESSIAN_SHARE * share / len(refreshed),
-        (1 - HESSIAN_SHARE) * share / steps,
-    )
+    hessian_share = sums.take("linear", HESSIAN_SHARE) / len(refreshed)
     for step in range(steps):
-        sums.begin_step()
-        query = pb.Gradient(weights=solver.trial.ravel().tolist(), radius=radius)
+        if sums.steps_left < 1:
+            break
+        share = sums.take("linear", 1 / (steps - step))
+        query = pb.Gradient(weights=solver.point.ravel().tolist(), radius=radius)
         asked = sites.sum(query, start.shape, bound, sums.rows, 0, share)
         with suppress(SiteLostError):
             if step in refreshed:
@@ -71,8 +97,7 @@ async def descend_noised(
                 second = pb.Hessian(at=query, diagonal=diagonal)
                 hessian = await sites.sum(second, shape, most, sums.rows, 0, hessian_share)
                 solver.refresh(hessian, sites.noise(most, hessian_share), radius)
-            moved = solver.trial - start
-            solver.advance(await asked + ridges(moved)[:, None] * moved, ridges(moved))
+            solver.advance(await asked, sites.noise(bound, share))
             continue
         solver.restart()
 

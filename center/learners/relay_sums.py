@@ -1,8 +1,10 @@
-"""The sites of a relay's mixture, as one weighted table that answers in sums."""
+"""The sites of a relay's mixture, as one weighted table that several models are fitted to."""
 
 import math
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Coroutine, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -12,161 +14,158 @@ from copac.center.sites import Question, SiteLostError, Sites
 from copac.common import pb
 from copac.common.arrays import Floats
 from copac.common.data.schema import CLIP
-from copac.common.fitting.boosting import Boosting, Fit
+from copac.common.fitting.boosting import EarlyStopping, Fit
 from copac.common.fitting.metrics import Metrics
-from copac.common.fitting.random_shapes import random_shape
-from copac.common.models.model import Forest, Model, Tree
-from copac.common.models.shape import Shape
-from copac.common.protocol.packing import pack_numbers, pack_shape, unpack_numbers
 
 FEWEST_ROWS, MOST_ROWS = 20, 1_000_000  # that a simulated site draws, and that all do together
-LEAF_STEP = 1 / 32  # of an exact grid: small against the least ridge on a leaf
 METRIC_STEPS = 2**39 - 2**29  # of an exact grid, either side of zero
-RESERVED_STEPS = 1.5  # of a byte budget, for the last look at the trees
+RESERVED_STEPS = 2.5  # of a byte budget, for the last looks and the blend
 OFFSET = 0.01  # the spread of the first scores around the constant model's
 MAX_LOSS = 3.0  # of a steering row, under noise
-LOOKS = 8  # at the steering rows, that their privacy budget is divided over
-
-
-@dataclass(frozen=True)
-class LeafTerms:
-    """What a tree's sums are asked on. Under noise, `bound` is a row's gradient and Hessian's."""
-
-    bound: float
-    hessian_scale: float = 1.0
-    share: float = 0.0
-    leaves: int = Boosting.leaves
+LOOKS, LOOK_SHARE = 14, 0.5  # at the steering rows under noise, and their part of its budget
+# Times the best model's loss, at which another would add nothing. Their noises differ, and so
+# cancel in a blend.
+OUTCLASSED = {False: 1.4, True: 1.9}
 
 
 class RelaySums:
-    """The remote `Sums`. Each shape is grown while the one before it is summed."""
+    """Holds what the models share: the rows, the round trips, and the budgets."""
 
     def __init__(self, job: Job, mixture: Sites, goal: Goal) -> None:
-        self._job, self.loss, members = job, job.loss, job.members
-        sample = job.settings.sample
+        self.job, members, sample = job, job.members, job.settings.sample
         wanted = sample << goal.effort if sample else rows_for(job, mixture, goal, 1)
-        self._counts = counts = {
+        self.counts = counts = {
             site: members[site].rows(max(FEWEST_ROWS, math.ceil(share * min(wanted, MOST_ROWS))))
             for site, share in mixture.items()
         }
-        offset = job.random.normal(0, OFFSET)
-        mixture.tell(
-            {
-                s: pb.Begin(training_rows=n, steering_rows=n // 4, offset=offset)
-                for s, n in counts.items()
-            }
-        )
-        self.start = Forest(job.loss.constant + np.float32(offset))
-        more = any(members[site].can_draw for site in mixture)
-        self.can_grow, self.most_rows = more and wanted < MOST_ROWS, max(counts.values())
+        self.offset = offset = np.float32(job.random.normal(0, OFFSET))
+        begin = {s: pb.Begin(training_rows=n, steering_rows=n // 4) for s, n in counts.items()}
+        for post in begin.values():
+            post.offset = float(offset)
+        mixture.tell(begin)
+        self.can_grow = any(members[site].can_draw for site in mixture) and wanted < MOST_ROWS
         # Under noise a subject's rows weigh 1 together.
         self._units = {s: members[s].subjects(1) if mixture.noised else 1 for s in mixture}
         # The sums are scaled to as many equally weighted rows as would be worth the same.
         weights = {s: share / max(counts[s] * self._units[s], 1) for s, share in mixture.items()}
         self.rows = 1 / sum(weights[site] * share for site, share in mixture.items())
         self.sites = mixture.subset({site: w * self.rows for site, w in weights.items()})
-        self._gains = dict.fromkeys(mixture, math.inf)  # of the shape that each site last grew
-        self._next: tuple[Shape, str] | None = None  # with the site that grew it
-        self._look_share = goal.privacy * mixture.privacy_left(steering=True) / LOOKS
-        self.terms = LeafTerms(self.loss.max_gradient)
-        self.steps, self._cost = 0, 0.0
+        # Rare events leave the rows worth less.
+        hessian = job.loss.row_derivatives(np.zeros(1), job.loss.constant[None])[1]
+        self.worth = self.rows * min(float(hessian.sum()) / job.loss.max_hessian, 1)
+        # Under label noise, the first model to look good enough is likely to be flattered.
+        noisy = any(members[site].noise for site in mixture)
+        self.target = None if noisy or not goal.epsilon else goal.epsilon / 2**goal.effort
+        self.privacy: dict[str, float] = {}  # the share of the budget that each model has left
+        self.steering_privacy = (
+            goal.privacy / (1 if goal.last else 2) * mixture.privacy_left(steering=True)
+        )
+        self._look_share = LOOK_SHARE * self.steering_privacy / LOOKS
+        self.fits: dict[str, Fit] = {}  # each kind's best model so far
+        self.joined, self._cost = False, 0.0
 
-    @property
-    def noise(self) -> float:
-        return self.sites.noise(self.terms.bound, self.terms.share)
+    async def together(self, fitting: Mapping[str, Coroutine[Any, Any, object]]) -> None:
+        """Runs the fits side by side, so that each round trip carries a question of every one."""
+        board, running = self.job.board, dict(fitting)
+        with ExitStack() as stack:
+            stack.callback(setattr, board, "sharing", False)
+            for fit in running.values():
+                stack.callback(fit.close)
+            while running:
+                if not self.sites:
+                    raise SiteLostError
+                before, board.sharing = board.budget.total, True
+                for kind, fit in list(running.items()):
+                    try:
+                        fit.send(None)
+                    except StopIteration:
+                        del running[kind]
+                        self._pass_on(self.privacy.pop(kind, 0))
+                if running:
+                    board.next_step()
+                    await board.flush()
+                    if before < math.inf:
+                        self._cost = max(0.9 * self._cost, before - board.budget.total)
 
     @property
     def steps_left(self) -> float:
-        """Goes by what the steps so far have cost."""
-        steps = self._job.budget.left / self._cost - RESERVED_STEPS if self._cost else math.inf
-        share = self.terms.share
-        return min(steps, self.sites.privacy_left() / share + 1e-6) if share else steps
+        """How many more round trips `--max-bytes` allows, by what those so far have cost."""
+        return self.job.budget.left / self._cost - RESERVED_STEPS if self._cost else math.inf
 
-    def begin_step(self) -> None:
-        if not self.sites:
-            raise SiteLostError
-        self._job.board.next_step()
-        self.steps += 1
+    def take(self, kind: str, part: float) -> float:
+        """Takes a part of what a kind of model has left of the privacy budget."""
+        share = self.privacy.get(kind, 0) * min(part, 1)
+        self.privacy[kind] = self.privacy.get(kind, 0) - share
+        return share
 
-    async def step(self, steer: bool) -> tuple[Shape, Floats, Metrics | None]:
-        job, terms, before = self._job, self.terms, self._job.budget.total
-        self.begin_step()
-        grown = None
-        if job.settings.privacy == "strict":
-            shape, author = random_shape(job.schema, job.random, terms.leaves), ""
-        else:
-            # Until a site has grown one, a stump at least mends the intercept.
-            shape, author = self._next or (random_shape(job.schema, job.random, 2), "")
-            grower, self._next = self._pick_grower(), None
-            grown = self.sites.only([grower]).each(
-                pb.GrowTree(leaves=terms.leaves), pb.TreeShape, job.shape
-            )
-        looked = self._look(pb.TrialMetrics(trees=True)) if steer else None
-        query = pb.LeafSums(shape=pack_shape(shape, job.schema), hessian_scale=terms.hessian_scale)
-        size = shape.size, 2, job.schema.outputs
-        summed = self.sites.sum(query, size, terms.bound, self.rows, LEAF_STEP, terms.share)
-        totals: Floats = np.zeros((2, shape.size, job.schema.outputs))
-        metrics = None
-        with suppress(SiteLostError):  # the tree is lost with the site, and gets no values
-            if grown:
-                self._next = job.shape(grower, (await grown)[grower]), grower
-            totals = (await summed).transpose(1, 0, 2)
-            totals[1] /= terms.hessian_scale
-            metrics = await self._read(looked)
-            ridge = 1 + self.noise
-            self._gains[author] = float((totals[0] ** 2 / (totals[1].clip(0) + ridge)).sum())
-        if before < math.inf:
-            values = shape.size * job.schema.outputs * len(self.sites)  # still to be sent
-            self._cost = max(0.9 * self._cost, before - job.budget.total + values)
-        return shape, totals, metrics
+    def join(self) -> None:
+        self.sites.tell(pb.Join())
+        self.joined = True
 
-    async def metrics(self, model: Model | None = None) -> Metrics | None:
-        query = (
-            pb.TrialMetrics(model=self.sites.send(model)) if model else pb.TrialMetrics(trees=True)
+    def keep(self, kind: str, fit: Fit) -> None:
+        """Takes a kind's best model so far, which the sites hold."""
+        self.fits[kind] = fit
+        if fit is self.leader and not self.joined:
+            error = fit.metrics.error if fit.metrics.rows else None
+            self.job.best = Learned(fit.model, error, noised=self.sites.noised)
+            if error is not None:
+                self.job.board.progress(self.job.loss.reported(error))
+
+    @property
+    def leader(self) -> Fit:
+        """The best model, of those that were measured at the fewest sites."""
+        return min(
+            self.fits.values(), key=lambda f: (not f.metrics.rows, f.metrics.sites, f.metrics.loss)
         )
+
+    def outclassed(self, loss: float, sites: int) -> bool:
+        best = self.leader.metrics
+        floor = 2 * best.noise + 3 / max(best.rows, 1)
+        return (
+            bool(best.rows)
+            and best.sites == sites
+            and loss > OUTCLASSED[self.sites.noised] * best.loss + floor
+        )
+
+    def hopeless(self, stopping: EarlyStopping) -> bool:
+        won = bool(self.fits) and self.leader.metrics.reaches(self.target)
+        return won or (bool(self.fits) and self.outclassed(stopping.hope, stopping.now.sites))
+
+    def look(self, query: pb.TrialMetrics) -> Question[Floats] | None:
+        """Asks for the steering rows' totals, unless they have joined or spent their budget."""
+        share = self._look_share * self.sites.noised
+        if self.joined or self.steering_privacy < 2 * share:
+            return None
+        self.steering_privacy -= share
+        if share:
+            query.max_loss = MAX_LOSS
+        step = self._bound * self.rows / METRIC_STEPS
+        return self.sites.sum(query, (3,), self._bound, self.rows, step, share)
+
+    async def read(self, looked: Question[Floats] | None) -> Metrics | None:
+        """The answer to a `look`; none if it was lost with a site."""
         with suppress(SiteLostError):
-            return await self._read(self._look(query))
+            if looked:
+                totals, noise = await looked, self.sites.noise(self._bound, self._look_share)
+                # How many subjects steer is known, and a noised count would only blur it.
+                totals[0] = self.steering_rows if noise else totals[0]
+                noise /= max(totals[0], 1)
+                return replace(Metrics.of(totals), noise=noise, sites=len(self.sites))
         return None
 
-    def add(self, shape: Shape, values: Floats) -> Tree:
-        self.sites.tell(post := pb.AddTree(values=pack_numbers(values)))
-        return Tree(shape, unpack_numbers(post.values, *values.shape))
+    @property
+    def steering_rows(self) -> float:
+        members, sites = self.job.members, self.sites
+        rows = {site: members[site].rows(self.counts[site] // 4, "steering") for site in sites}
+        return sum(sites[site] * self._units[site] * count for site, count in rows.items())
 
-    def keep(self, fit: Fit) -> None:
-        model, error = fit.model, fit.metrics.error if fit.metrics.rows else None
-        if isinstance(model, Forest):
-            self.sites.tell(pb.KeepTrees(model=self.sites.number(model), trees=len(model.trees)))
-        self._job.best = Learned(model, error, noised=self.sites.noised)
-        if error is not None:
-            self._job.board.progress(self.loss.reported(error))
+    @property
+    def _bound(self) -> float:
+        if not self.sites.noised:
+            return CLIP**2
+        return math.hypot(1, MAX_LOSS, 1 if self.job.loss.categorical else 2 * MAX_LOSS)
 
-    def _pick_grower(self) -> str:
-        """Draws a site by its weight and by the gain of its last shape, new sites first."""
-        names = list(self.sites)
-        gains = np.array([self._gains[site] for site in names])
-        gains = gains.clip(1e-9, 2 * gains[gains < math.inf].max(initial=1e-9))
-        odds = gains * [self.sites[site] * max(self._counts[site], 1) for site in names]
-        return names[self._job.random.choice(len(names), p=odds / odds.sum())]
-
-    def _look(self, query: pb.TrialMetrics) -> Question[Floats] | None:
-        """Asks for the totals on the steering rows, unless their privacy budget is spent."""
-        self._bound = CLIP**2
-        if self.sites.noised:
-            if self.sites.privacy_left(steering=True) < self._look_share * (1 - 1e-6):
-                return None
-            query.max_loss = MAX_LOSS
-            self._bound = math.hypot(1, MAX_LOSS, 1 if self.loss.categorical else 2 * MAX_LOSS)
-        step = self._bound * self.rows / METRIC_STEPS
-        return self.sites.sum(query, (3,), self._bound, self.rows, step, self._look_share)
-
-    async def _read(self, looked: Question[Floats] | None) -> Metrics | None:
-        if looked is None:
-            return None
-        totals, members = await looked, self._job.members
-        if noise := self.sites.noise(self._bound, self._look_share):
-            # How many subjects steer is known, and a noised count would only blur it.
-            rows = {
-                site: members[site].rows(self._counts[site] // 4, "steering") for site in self.sites
-            }
-            totals[0] = sum(self.sites[s] * self._units[s] * n for s, n in rows.items())
-        return replace(Metrics.of(totals), noise=noise / max(totals[0], 1), sites=len(self.sites))
+    def _pass_on(self, share: float) -> None:
+        total = sum(self.privacy.values())
+        for kind in self.privacy if total else ():
+            self.privacy[kind] *= 1 + share / total

@@ -40,6 +40,7 @@ class Blackboard:
         self.history: list[pb.Progress] = []
         self.estimate = ""
         self.round_trips = 0
+        self.sharing = False  # several algorithms share each round trip
 
     @property
     def round(self) -> int:

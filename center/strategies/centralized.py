@@ -1,7 +1,7 @@
 """Centralized Learning: Blum, Heinecke and Reyzin, Algorithms 3 and 4.
 
 Each round learns on a weighted mixture and doubles the weight of every site that fails
-FAST-TEST. All sites end with one model, a majority vote of the rounds' models.
+FAST-TEST. All sites end with one model, the majority or the mean of the rounds' models.
 """
 
 import math
@@ -9,20 +9,20 @@ from collections import Counter
 from collections.abc import Sequence
 
 from copac.center.job import Goal, Job
-from copac.center.registry import learn, strategy
+from copac.center.registry import learn, strategy, training_plan
 from copac.center.sites import Sites
 from copac.center.strategies.doubling import SampleDoubling
 from copac.common import pb
 from copac.common.fitting.metrics import Metrics
-from copac.common.models.model import Model, Vote
-from copac.common.protocol.plan import plan
+from copac.common.models.model import Model, Vote, blend
+from copac.common.protocol.plan import plan, sends_rows
 from copac.common.stats import bounds
 from copac.common.stats.schedule import FAST_TEST_RISK, paper_schedule
 
 PLAN = plan(each=(pb.Metrics, pb.WorthTesting, pb.Test))
 ROUNDS = 12  # at most, and two more for each doubling of the sites
 NOISED_ROUNDS = 4  # each of which has half of the privacy budget that is left
-FAST_TEST_SHARE = 0.4  # of what is left of the steering rows' privacy budget
+FAST_TEST_SHARE = 0.25  # of what is left of the steering rows' privacy budget
 PATIENCE = 3  # rounds in a row that may fail to lower the worst site's error
 LIGHT = 1 / 8  # failing sites with less weight than this have not had their turn yet
 
@@ -55,7 +55,7 @@ async def while_it_helps(job: Job, sites: Sites) -> None:
         models.append(await doubling.learn(weights := weighted(sites, doublings)))
         if not any(job.finish[site].models for site in sites):
             job.deliver(models[0], sites)
-        votes = [majority(models[-length:]) for length in range(1, len(models) + 1, 2)]
+        votes = [combined(job, models[-length:]) for length in range(1, len(models) + 1, 2)]
         errors, *_ = tests = await fast_test(job, sites, votes)
         # Both go by the sites that are left, so that a dropout flatters no later vote.
         worst, best = min((worst_of(test, sites), i) for i, test in enumerate(tests))
@@ -89,6 +89,13 @@ def worst_of(errors: dict[str, float], sites: Sites) -> float:
 
 def majority(models: Sequence[Model]) -> Model:
     return models[0] if len(models) == 1 else Vote(models, [1] * len(models))
+
+
+def combined(job: Job, models: Sequence[Model]) -> Model:
+    """The relay's models give risks, which their mean score keeps and a majority would lose."""
+    if len(models) == 1 or sends_rows(training_plan(job.settings)):
+        return majority(models)
+    return blend(models, [1 / len(models)] * len(models), 0 * job.loss.constant)
 
 
 async def fast_test(

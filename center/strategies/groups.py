@@ -37,7 +37,7 @@ MIN_SHARE, MIN_GAIN = 0.04, 0.006
 
 async def learn_in_groups(job: Job, sites: Sites) -> None:
     if len(sites) == 1 or not testable(job, sites):
-        await learn_with(job, sites, 1, Goal(privacy=1))
+        await learn_with(job, sites, 1, Goal(last=True, privacy=1))
         return
     waiting, settled, unfinished = [sites], [], []
     for levels_left in reversed(range(len(sites).bit_length() + 1)):
@@ -45,7 +45,7 @@ async def learn_in_groups(job: Job, sites: Sites) -> None:
         for group in groups:
             if len(group) > 1:  # a single site will train its own model anyway
                 share = PILOT_SHARE * len(group) / len(sites)
-                pilot = await learn_with(job, group, share, Goal(privacy=PILOT_PRIVACY))
+                pilot = await learn_with(job, group, share, Goal(last=True, privacy=PILOT_PRIVACY))
                 if pilot and levels_left and (sides := await split(job, group, pilot.model)):
                     waiting += sides
                     continue
@@ -58,7 +58,7 @@ async def learn_in_groups(job: Job, sites: Sites) -> None:
     for i, group in enumerate(unfinished):
         if group:
             await learn_with(
-                job, group, len(group) / sum(map(len, unfinished[i:])), Goal(privacy=1)
+                job, group, len(group) / sum(map(len, unfinished[i:])), Goal(last=True, privacy=1)
             )
 
 

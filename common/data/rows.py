@@ -9,9 +9,11 @@ from functools import cached_property
 import numpy as np
 
 from copac.common import limits, pb
-from copac.common.arrays import Array, Floats, Ints, Mask
+from copac.common.arrays import Array, Floats, Ints, Mask, Matrix
 from copac.common.data.schema import Schema
 from copac.common.errors import MalformedError, require
+
+INPUT_CLIP = 5.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,8 +42,13 @@ class Rows:
         return self.schema.bins(self.x)
 
     @cached_property
-    def design(self) -> Floats:
+    def design(self) -> Matrix:
         return self.schema.design(self.x)
+
+    @cached_property
+    def inputs(self) -> Matrix:
+        """What a network sees: the design matrix, with shorter tails."""
+        return self.schema.design(self.x, INPUT_CLIP, np.float32)
 
     @cached_property
     def count(self) -> int:

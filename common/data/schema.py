@@ -1,14 +1,14 @@
 """The agreed columns, and the three views of a row that follow from them."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
 
 import numpy as np
 
 from copac.common import limits, pb
-from copac.common.arrays import Array, Floats, Ints
+from copac.common.arrays import Array, Floats, Ints, Matrix
 from copac.common.data.table import (
     NUMBER,
     SERIAL_1970,
@@ -25,6 +25,7 @@ from copac.common.errors import require
 
 MISSING = 255  # the bin of an empty cell; values take the bins below it
 CLIP = 16.0  # so that one extreme value neither rules a linear fit nor shows in a gradient
+DENSE = 300  # features, beyond which a design matrix of mostly zeros is sparse
 
 
 class Schema:
@@ -61,10 +62,16 @@ class Schema:
             start = end
         return spans
 
-    @property
+    @cached_property
     def features(self) -> int:
         """The width of the design matrix, whose last feature is the constant 1."""
         return int(self.spans[-1].stop) + 1
+
+    @property
+    def stored_features(self) -> int:
+        """How many numbers a row of the design matrix takes."""
+        most = 2 * len(self.columns) + 1  # that are not zero
+        return most if self.features > max(DENSE, 2 * most) else self.features
 
     def units(self, scaling: str) -> Floats:
         """What to multiply each feature by, to get it in the units that `--scaling` names."""
@@ -91,19 +98,48 @@ class Schema:
             bins[j] = np.where(np.isnan(values), MISSING, found)
         return bins
 
-    def design(self, x: Floats) -> Floats:
+    def design(self, x: Floats, clip: float = CLIP, dtype: type = float) -> Matrix:
         """What linear models see: standardised numbers, one-hot words, gap flags and a 1."""
-        design = np.ones((len(x), self.features), order="F")
-        for values, column, span in zip(x.T, self.columns, self.spans, strict=True):
-            block, empty = design[:, span], np.isnan(values)
-            if column.kind == pb.KIND_TEXT:
-                block[:] = values[:, None] == np.arange(block.shape[1])
-            else:
-                standard = (values.astype(float) - column.center) / column.scale
-                block[:, 0] = np.where(empty, 0, standard.clip(-CLIP, CLIP))
-            if column.gappy:
-                block[:, -1] = empty
+        starts, gaps, centers, scales = self._layout
+        empty, text = np.isnan(x), np.array(self.text)
+        values: Floats = np.where(text, 1, ((x - centers) / scales).clip(-clip, clip)).astype(dtype)
+        values[empty] = np.broadcast_to(gaps >= 0, x.shape)[empty]
+        values = np.hstack([values, np.ones((len(x), 1), dtype)])
+        if self.features == values.shape[1] and not text.any():
+            return values
+        # A row has one entry for each column, and the constant.
+        places = np.where(empty, np.maximum(gaps, starts), starts + np.where(text & ~empty, x, 0))
+        places = np.hstack([places, np.full((len(x), 1), self.features - 1)]).astype(np.int32)
+        if self.stored_features < self.features:
+            from scipy.sparse import csr_array
+
+            ends = np.arange(len(x) + 1) * values.shape[1]
+            return csr_array((values.ravel(), places.ravel(), ends), (len(x), self.features))
+        design: Floats = np.zeros((len(x), self.features), dtype)
+        np.put_along_axis(design, places, values, axis=1)
         return design
+
+    @cached_property
+    def _layout(self) -> tuple[Ints, Ints, Floats, Floats]:
+        """Each column's first feature, that of its empty cells or -1, its center and its scale."""
+        pairs = list(zip(self.columns, self.spans, strict=True))
+        return (
+            np.array([span.start for _, span in pairs], np.int32),
+            np.array([span.stop - 1 if column.gappy else -1 for column, span in pairs], np.int32),
+            np.array([column.center for column in self.columns]),
+            np.array([column.scale or 1 for column in self.columns]),
+        )
+
+
+def completed(cells: Mapping[str, Cells], columns: Iterable[pb.Column]) -> dict[str, Cells]:
+    """Returns a table's columns, with an empty one for each optional column that it lacks."""
+    found, rows = dict(cells), len(next(iter(cells.values())))
+    for column in columns:
+        if column.optional and not find_name(column.name, list(cells)):
+            words = Texts(np.full(rows, -1, np.int32), ())
+            numbers = Numbers(np.full(rows, np.nan, np.float32), date=column.kind == pb.KIND_DATE)
+            found[column.name] = words if column.kind == pb.KIND_TEXT else numbers
+    return found
 
 
 def own_name(name: str, names: Collection[str]) -> str:

@@ -72,6 +72,7 @@ def as_words(cells: Numbers) -> Texts:
     return Texts(codes.astype(np.int32), ("0", "1"))
 
 
+@lru_cache(4096)
 def normalize_text(word: str) -> str:
     """Returns the canonical form in which names, categories and labels are compared.
 

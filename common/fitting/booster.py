@@ -1,12 +1,13 @@
 """A forest in the making, with its scores on rows that lie in one place."""
 
 import math
+from collections import deque
 
 import numpy as np
 
 from copac.common.arrays import Floats, Ints, Mask, Random, group_sums
 from copac.common.data.rows import Rows
-from copac.common.fitting.boosting import Boosting, Fit, boost
+from copac.common.fitting.boosting import Boosting, EarlyStopping, Fit, Step, boost
 from copac.common.fitting.grower import grow
 from copac.common.fitting.metrics import Metrics, measure
 from copac.common.losses.loss import Loss
@@ -17,7 +18,7 @@ from copac.common.models.shape import Shape
 class Booster:
     """The local `Sums`, and a site's part in the relay's."""
 
-    steps_left, noise = math.inf, 0.0
+    trees_left, noise = math.inf, 0.0
 
     def __init__(
         self,
@@ -27,13 +28,19 @@ class Booster:
         params: Boosting,
         random: Random,
         start: Forest,
+        under: Model | None = None,
     ) -> None:
+        """The trees correct `under`, whose scores are added to the forest's."""
         self.training, self.steering, self.loss, self.start = training, steering, loss, start
         self.rows: float = len(training)
+        self.under = under
         self.trees: list[Tree] = []
         self._params, self._random = params, random
         self._bins = np.hstack([training.bins, steering.bins])
         self._scores = np.vstack([start.scores(training), start.scores(steering)]).astype("f4")
+        if under:
+            self._scores += np.vstack([under.scores(training), under.scores(steering)])
+        self._leaves: deque[Ints] = deque()  # of each shape that awaits its values
         self._derivatives: tuple[Floats, Floats] | None = None
 
     def fit(self, rival: Model | None = None) -> Model:
@@ -65,25 +72,32 @@ class Booster:
         terms = self._random, *sizes, root.column if root else None, among
         return grow(self.training, gradient, self.derivatives[1], *terms)
 
-    def leaves(self, shape: Shape) -> Ints:
-        """Takes the shape of the next tree, and returns each training row's leaf."""
-        self._leaves = shape.leaves(self._bins)
-        return self._leaves[: len(self.training)]
+    def leaves(self, shapes: list[Shape]) -> list[Ints]:
+        """Takes the shapes of the next trees, and returns each training row's leaf in each."""
+        self._leaves = deque(shape.leaves(self._bins) for shape in shapes)
+        return [leaves[: len(self.training)] for leaves in self._leaves]
 
-    async def step(self, steer: bool) -> tuple[Shape, Floats, Metrics | None]:
+    def join(self, training: Rows) -> None:
+        """Trains on these rows from now on: the ones so far, and the first steering rows."""
+        self.steering = self.steering[len(training) - len(self.training) :]
+        self.training, self._derivatives = training, None
+
+    def hopeless(self, stopping: EarlyStopping) -> bool:
+        return False
+
+    async def step(self, trees: int, steer: bool) -> Step:
         shape = self.grow(self.derivatives[0], self._params.leaves)
-        leaves = self.leaves(shape)
+        (leaves,) = self.leaves([shape])
         sums = [group_sums(part, leaves, shape.size) for part in self.derivatives]
-        return shape, np.array(sums), await self.metrics() if steer else None
+        return Step([shape], [np.array(sums)], await self.metrics() if steer else None)
 
-    async def metrics(self, model: Model | None = None) -> Metrics:
-        scores = model.scores(self.steering) if model else self.steering_scores
-        return measure(self.steering, self.loss, scores)
+    async def metrics(self) -> Metrics:
+        return measure(self.steering, self.loss, self.steering_scores)
 
     def add(self, shape: Shape, values: Floats) -> Tree:
-        """Adds a tree with the shape that was last summed."""
+        """Adds a tree with the next of the shapes that were last summed."""
         self.trees.append(tree := Tree(shape, values))
-        self._scores += tree.values.take(self._leaves, axis=0)
+        self._scores += tree.values.take(self._leaves.popleft(), axis=0)
         self._derivatives = None
         return tree
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -11,6 +11,10 @@ from copac.common.fitting.metrics import Metrics
 from copac.common.losses.loss import Loss
 from copac.common.models.model import Forest, Model, Tree
 from copac.common.models.shape import Shape
+
+SPREADS, EM_STEPS = 0.03 * 2.0 ** np.arange(8), 10  # of the normals in a prior on leaves' values
+OVERLAP, USUAL_RISE = 0.06, 1.1  # of a step's trees, at least; and of their gain, by chance
+RAMP = 4  # trees, after which a step may have one more: the first ones overlap the most
 
 
 @dataclass(frozen=True)
@@ -21,11 +25,14 @@ class Boosting:
     min_leaf: int = 5  # subjects
     every_column: bool = False
     learning_rate: float | None = None  # unset, it rises to `last_rate`
+    first_rate: float = 2.0  # over the root of the number of trees
     last_rate: float = 0.5
     leaf_l2: float = 1.0
     leaf_l2_rows: float = 0.0  # a ridge worth so many average rows, if that is more
-    leaf_spread: float = 0.9  # the prior standard deviation of a leaf's value, against noise
+    # The prior standard deviation of a leaf's value, against noise; unset, it is estimated.
+    leaf_spread: float | None = 0.9
     max_delta_step: float = 4.0  # Newton overshoots where a leaf is confidently wrong
+    width: int = 1  # the most trees in a step, which all share one gradient
     steer_every: int = 1  # trees
     patience: int = 30  # trees without progress, and more as the forest grows
     progress: float = 0.005  # a share of the loss so far, plus
@@ -41,6 +48,12 @@ class Fit:
     truncated: bool = False  # by a cap on steps or bytes, while it was still improving
 
 
+class Step(NamedTuple):
+    shapes: list[Shape]
+    totals: list[Floats]  # for each shape: the gradient's sums in its leaves, and the Hessian's
+    metrics: Metrics | None
+
+
 class Sums(Protocol):
     """The rows to boost on, as far as boosting needs to see them."""
 
@@ -52,14 +65,17 @@ class Sums(Protocol):
         """The standard deviation of the privacy noise in a leaf's gradient."""
 
     @property
-    def steps_left(self) -> float:
-        """How many more steps a byte budget allows."""
+    def trees_left(self) -> float:
+        """How many more trees the budgets of bytes and of privacy allow."""
 
-    async def step(self, steer: bool) -> tuple[Shape, Floats, Metrics | None]:
-        """A new shape, its sums of gradient and Hessian, and if asked the forest's `metrics`."""
+    def hopeless(self, stopping: "EarlyStopping") -> bool:
+        """Whether another model, which is being fitted meanwhile, leaves nothing to gain."""
 
-    async def metrics(self, model: Model | None = None) -> Metrics | None:
-        """How a model, or else the forest, does on the steering rows; None if it is lost."""
+    async def step(self, trees: int, steer: bool) -> Step:
+        """Up to so many new shapes with their sums, and if asked the forest's `metrics`."""
+
+    async def metrics(self) -> Metrics | None:
+        """How the forest does on the steering rows; None if it is lost."""
 
     def add(self, shape: Shape, values: Floats) -> Tree: ...
 
@@ -75,43 +91,57 @@ async def boost(sums: Sums, start: Forest, params: Boosting, rival: Fit | None =
     loss, trees, best = sums.loss, list(start.trees), rival
     if rival and (rival.metrics.reaches(params.target) or not beats(0, rival.metrics, loss)):
         return rival
-    stopping, dispersion, done = (
-        EarlyStopping(params, loss, rival, rival.metrics.sites if rival else 0, 0),
-        1.0,
-        False,
-    )
-    for count in range(params.trees + 1):
-        horizon = min(params.trees, count + sums.steps_left)
-        if last := horizon < count + 1:
-            metrics: Metrics | None = await sums.metrics()
-        else:
-            shape, totals, metrics = await sums.step(steer=count % params.steer_every == 0)
-        if metrics:
-            if metrics.sites != stopping.sites:  # the losses so far were on other rows
-                if rival and stopping.sites and (again := await sums.metrics(rival.model)):
-                    sums.keep(best := (rival := replace(rival, metrics=again)))
-                stopping = EarlyStopping(params, loss, rival, metrics.sites, count)
-            done = stopping.update(count, metrics)
+    stopping = EarlyStopping(params, loss, rival.metrics if rival else None)
+    damping = Damping()
+    count, looked, dispersion, done = 0, -params.steer_every, 1.0, False
+    while True:
+        horizon = min(params.trees, count + sums.trees_left)
+        width = int(min(params.width, 1 + len(trees) // RAMP, horizon - count))
+        if steer := count >= looked + params.steer_every:
+            looked = count
+        step = await sums.step(width, steer) if width > 0 else Step([], [], await sums.metrics())
+        if metrics := step.metrics:
+            done = stopping.update(count, metrics) or sums.hopeless(stopping)
             if stopping.best == count:
                 sums.keep(best := Fit(Forest(start.base, trees), metrics))
             dispersion = loss.dispersion(metrics.loss) if metrics.rows else dispersion
-        if done or last:
-            if best is None:  # every look was lost
+        if done or width <= 0:
+            if best is None:  # there was no look, or every one was lost
                 sums.keep(best := Fit(Forest(start.base, trees), Metrics(0, 0, 0)))
             return replace(best, truncated=not done)
-        values = newton_step(totals, sums, dispersion, params)
-        trees.append(sums.add(shape, learning_rate(count, horizon, params) * values))
-    raise AssertionError("the last pass returns")
+        rate = damping.of(learning_rate(count, horizon, params), step.totals, sums.noise)
+        if params.leaf_spread:
+            values = [newton_step(totals, sums, dispersion, params) for totals in step.totals]
+        else:
+            values = shrunken_steps(step.totals, sums.noise, dispersion)
+        trees += [sums.add(s, rate * v) for s, v in zip(step.shapes, values, strict=True)]
+        count += len(step.shapes)
 
 
 def newton_step(totals: Floats, sums: Sums, dispersion: float, params: Boosting) -> Floats:
     """Each leaf's value, shrunk where chance or privacy noise alone could give such a gradient."""
     gradient, hessian = totals[0], totals[1].clip(1e-12)
     l2 = np.maximum(params.leaf_l2_rows * hessian.sum(axis=0) / max(sums.rows, 1), params.leaf_l2)
-    l2 = l2 + (sums.noise / params.leaf_spread) ** 2 / (dispersion * hessian)
+    l2 = l2 + (sums.noise / (params.leaf_spread or 1)) ** 2 / (dispersion * hessian)
     signal = gradient**2 / (gradient**2 + dispersion * hessian)
     step = (-gradient / (hessian + l2)).clip(-params.max_delta_step, params.max_delta_step)
     return np.asarray(signal * step)
+
+
+def shrunken_steps(trees: list[Floats], noise: float, dispersion: float) -> list[Floats]:
+    """Each leaf's posterior mean, under a prior fitted to all the leaves (Stephens, 2017)."""
+    gradient, hessian = np.concatenate(trees, axis=1)[..., None]
+    hessian = np.maximum(hessian, noise / 50)
+    signals = np.square(hessian * SPREADS)
+    variances = signals + dispersion * hessian + noise**2
+    logs = -(gradient**2 / variances + np.log(variances)) / 2
+    likelihoods, prior = np.exp(logs - logs.max(axis=2, keepdims=True)), np.ones(len(SPREADS))
+    for _ in range(EM_STEPS):
+        posterior = likelihoods * prior
+        posterior /= posterior.sum(axis=2, keepdims=True)
+        prior = posterior.sum(axis=(0, 1)) + 1
+    values = -(posterior * signals / variances * gradient / hessian).sum(axis=2)
+    return np.split(values.clip(-4, 4), np.cumsum([totals.shape[1] for totals in trees[:-1]]))
 
 
 def learning_rate(trees: int, horizon: float, params: Boosting) -> float:
@@ -119,7 +149,7 @@ def learning_rate(trees: int, horizon: float, params: Boosting) -> float:
 
     A noisy table needs small steps, and stops early. One that goes on can take large ones.
     """
-    first = min(2 / math.sqrt(horizon), 1)
+    first = min(params.first_rate / math.sqrt(horizon), 1)
     return params.learning_rate or first + max(params.last_rate - first, 0) * trees / horizon
 
 
@@ -131,37 +161,59 @@ def beats(forest_loss: float, rival: Metrics, loss: Loss) -> bool:
     )
 
 
+class Damping:
+    """Lowers the rate of trees that share a gradient, as each would make the same correction.
+
+    Most of what they correct is their own. But what they share overshoots, and comes back in the
+    next step as a rise in every tree's gain. That rise is then taken as common to all of them.
+    """
+
+    def __init__(self) -> None:
+        self._usual = math.inf  # a tree's gain, which falls as the forest grows
+
+    def of(self, rate: float, trees: list[Floats], noise: float) -> float:
+        gradient, hessian = np.concatenate(trees, axis=1)
+        if len(trees) == 1 or not gradient.any():
+            return rate
+        gain = float((gradient**2 / (hessian.clip(0) + 1 + noise)).mean())
+        self._usual = min(gain, USUAL_RISE * self._usual)
+        return rate / (1 + rate * (len(trees) - 1) * max(1 - self._usual / gain, OVERLAP))
+
+
 class EarlyStopping:
-    """Follows the steering loss, to tell how many trees are best and when more will not pay."""
+    """Follows the steering loss, to tell how many steps are best and when more will not pay."""
 
-    def __init__(
-        self, params: Boosting, loss: Loss, rival: Fit | None, sites: int, trees: int
-    ) -> None:
-        self.sites, self._first = sites, trees
-        self._params, self._loss, self._rival = params, loss, rival and rival.metrics
-        self._lows: list[float] = []  # the lowest loss so far, at each look
-        self._mark, self._marked = math.inf, trees  # the loss and the trees at the last progress
-        self.best: int | None = None  # the most trees whose loss was about the lowest
+    def __init__(self, params: Boosting, loss: Loss, rival: Metrics | None = None) -> None:
+        self._params, self._loss, self._rival = params, loss, rival
+        self.now = Metrics(0, 0, 0, sites=0)
+        self.best: int | None = None  # the most steps whose loss was about the lowest
 
-    def update(self, trees: int, now: Metrics) -> bool:
-        """Takes the metrics of so many trees, and returns whether to stop."""
+    def update(self, steps: int, now: Metrics) -> bool:
+        """Takes the metrics after so many steps, and returns whether to stop."""
         params, loss, rival = self._params, self._loss, self._rival
+        if now.sites != self.now.sites:  # the losses so far were on other rows
+            self._lows: list[float] = []  # the lowest loss so far, at each look
+            self._mark, self._marked = math.inf, steps  # the loss and steps at the last progress
+            self._first = steps
+        self.now, self._steps = now, steps
         if not now.rows or now.reaches(params.target):
-            self.best = trees
-            return bool(now.rows) or trees >= params.blind_trees
+            self.best = steps
+            return bool(now.rows) or steps >= params.blind_trees
         self._lows.append(low := min([now.loss, *self._lows[-1:]]))
         level = now.loss <= low + params.slack * loss.dispersion(low) / now.rows + now.noise
         if level and (not rival or beats(now.loss, rival, loss)):
-            self.best = trees
+            self.best = steps
         floor = params.progress_floor * loss.constant_loss
         if now.loss < (1 - params.progress) * self._mark - floor:
-            self._mark, self._marked = now.loss, trees
+            self._mark, self._marked = now.loss, steps
         patience = (params.patience + self._marked // 5) * (2 if level and now.loss > low else 1)
-        # Twice what the later half of the trees gained would still not catch up with the rival.
-        hope = low - 2 * (self._lows[len(self._lows) // 2] - low + now.noise)
-        outclassed = (
-            rival
-            and trees - self._first >= params.patience - params.steer_every
-            and hope > rival.loss
-        )
-        return bool(outclassed) or trees - self._marked >= patience
+        return bool(rival and self.hope > rival.loss) or steps - self._marked >= patience
+
+    @property
+    def hope(self) -> float:
+        """The loss after gaining twice as much again as the later half of the steps did."""
+        waited = self._params.patience - self._params.steer_every
+        if len(self._lows) < 3 or self._steps - self._first < waited:
+            return -math.inf
+        low = self._lows[-1]
+        return low - 2 * (self._lows[len(self._lows) // 2] - low + self.now.noise)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from copac.common.arrays import Floats
+from copac.common.arrays import Floats, Matrix, dense, row_squares
 from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
 from copac.common.fitting.solver import LBFGS, MAX_STEPS
@@ -23,7 +23,7 @@ class Problem:
 
     rows: Rows
     loss: Loss
-    design: Floats
+    design: Matrix
     offset: Floats | float = 0.0
 
     def value(self, weights: Floats) -> float:
@@ -33,7 +33,7 @@ class Problem:
         """The gradient, and one Hessian for all outputs; of a wide design, its diagonal."""
         gradient, hessian = self.loss.derivatives(self.rows, self.offset + self.design @ weights)
         scaled = self.design * np.sqrt(hessian.mean(axis=1, keepdims=True))
-        hessian = np.square(scaled).sum(axis=0) if len(weights) > WIDE else scaled.T @ scaled
+        hessian = row_squares(scaled.T) if len(weights) > WIDE else dense(scaled.T @ scaled)
         return self.design.T @ gradient, hessian
 
     def solve(self, ridge: float, start: Floats) -> Floats:
@@ -69,4 +69,4 @@ def constant_linear(schema: Schema, loss: Loss) -> Linear:
 
 
 def worth_a_linear_fit(schema: Schema, rows: float) -> bool:
-    return rows * schema.features <= MAX_CELLS
+    return rows * schema.stored_features <= MAX_CELLS

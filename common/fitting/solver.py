@@ -4,6 +4,7 @@ It is handed one gradient at a time and needs no value of the loss, so the gradi
 over sites.
 """
 
+import math
 from collections import deque
 
 import numpy as np
@@ -18,6 +19,8 @@ CALM_STEPS = 3  # in a row within the tolerance, where the Hessian is only estim
 OVERSHOOT = 0.5  # the share of its first slope that a step may end with, uphill
 MIN_CURVATURE = 0.01  # the share by which a step must flatten the slope, to tell of the Hessian
 DAMPING, MOMENTUM, MAX_REACH = 0.8, 0.3, 1.0  # of a noisy step; the last in scores
+DRIFT = 2.0  # the variance of a predicted change in the gradient, over its square
+RIDGES = 10 ** np.arange(-2, 3.1, 0.125)
 NOISE_FLOOR = 0.7  # added to a noisy Hessian, in units of the noise times the root of its size
 
 
@@ -80,47 +83,65 @@ class LBFGS:
 class NoisyNewton:
     """Newton's method for gradients and Hessians with noise, whose differences tell nothing.
 
-    It takes damped steps with momentum, and `point` is the mean of the later ones (Polyak, 1990).
+    A Kalman filter follows the gradient from step to step, so that its noise averages out. Each
+    step heads for the posterior mean, under the ridge with the highest marginal likelihood.
     """
 
     def __init__(self, start: Floats, loss: Loss, rows: float) -> None:
-        self.point = self.trial = self._last = start.astype(float)
-        self._rows, self._trials = rows, list[Floats]()
+        self.point = self._last = start.astype(float)
+        self._rows, self._slope, self._doubt = rows, 0 * self.point, math.inf
         _, (hessian,) = loss.row_derivatives(np.zeros(1), loss.constant[None])
         self.curvature = float(hessian.sum())  # of an average row, over all outputs
         self._parts = np.maximum(hessian / self.curvature, 1 / len(hessian) ** 2)  # each output's
-        self._hessian: Floats = np.full(len(start), rows * self.curvature * len(start))
+        self.refresh(np.full(len(start), rows * self.curvature), 0, len(start))
 
     def refresh(self, hessian: Floats, noise: float, radius: float) -> None:
         """Takes a Hessian or its diagonal, and raises it by what noise could have taken off."""
-        floor = 2 * noise / self._rows
-        self.curvature = max(float(hessian.flat[-1]) / self._rows, floor, 1e-4)
+        self._level = max(float(hessian.flat[-1]), 2 * noise, 1e-4 * self._rows)  # the intercept's
+        self.curvature = self._level / self._rows
+        self._axes: Floats | None = None
         if hessian.ndim == 1:  # correlated features add up
-            self._hessian = radius * (hessian.clip(0) + 2 * noise)
-        else:
-            values, axes = np.linalg.eigh((hessian + hessian.T) / 2)
-            self._hessian = (
-                axes * (values.clip(0) + noise * len(values) ** 0.5 * NOISE_FLOOR) @ axes.T
-            )
+            self._means, self._level = np.zeros(len(hessian) - 1), radius * self._level
+            self._values = radius * (hessian[:-1].clip(0) + 2 * noise)
+            return
+        hessian = (hessian + hessian.T) / 2
+        self._means = hessian[-1, :-1] / (self._level + 2 * noise)  # of the features
+        centred = hessian[:-1, :-1] - self._level * np.outer(self._means, self._means)
+        values, self._axes = np.linalg.eigh(centred)
+        self._values = values.clip(0) + noise * len(hessian) ** 0.5 * NOISE_FLOOR + 1e-9
 
-    def advance(self, gradient: Floats, ridges: Floats) -> None:
-        steps = []
-        for part, column in zip(self._parts, gradient.T, strict=True):
-            if self._hessian.ndim == 1:
-                steps.append(column / (part * self._hessian + ridges))
-            else:
-                steps.append(np.linalg.solve(part * self._hessian + np.diag(ridges), column))
-        step = np.transpose(steps) * (DAMPING if len(steps) == 1 else DAMPING / 2)
-        # Scores change by about this much, and the quadratic model holds only near by.
-        reach = np.sqrt(abs(np.vdot(step, gradient)) / (self._rows * self.curvature))
-        step /= max(1, reach / (MAX_REACH + np.abs(self.trial).max() / 2))
-        self._last, self.trial = (
-            self.trial,
-            self.trial - step + MOMENTUM * (self.trial - self._last),
+    def advance(self, gradient: Floats, noise: float) -> None:
+        gain = 1 / (1 + noise**2 / self._doubt)
+        self._slope, self._doubt = self._slope + gain * (gradient - self._slope), gain * noise**2
+        values = self._values[:, None] * self._parts
+        weights = self._turned(self.point[:-1])
+        pulls = values * weights - self._turned(
+            self._slope[:-1] - np.outer(self._means, self._slope[-1])
         )
-        self._trials.append(self.trial)
-        self.point = np.mean(self._trials[len(self._trials) // 2 :], axis=0)
+        signals = values**2 / RIDGES[:, None, None]
+        variances = signals + values + self._doubt
+        best = (pulls**2 / variances + np.log(variances)).sum(axis=(1, 2)).argmin()
+        slopes = self._turned(pulls / values * signals[best] / variances[best] - weights, back=True)
+        intercept = -self._slope[-1] / (self._level * self._parts) - self._means @ slopes
+        step = np.vstack([slopes, intercept]) * DAMPING / min(len(intercept), 2)
+        # Scores change by about this much, and the quadratic model holds only near by.
+        reach = np.sqrt(abs(np.vdot(step, self._times(step))) / self._level)
+        step /= max(1, reach / (MAX_REACH + np.abs(self.point).max() / 2))
+        step += MOMENTUM * gain * (self.point - self._last)
+        self._last, self.point = self.point, self.point + step
+        self._slope += (change := self._times(step))
+        self._doubt += DRIFT * float(np.mean(change**2)) + 1e-12
 
     def restart(self) -> None:
-        """Moves to a new trial, as the last one's sums were lost."""
-        self.trial = self.trial + 1e-3
+        """Moves a little, as the last sums were lost."""
+        self.point, self._doubt = self.point + 1e-3, math.inf
+
+    def _turned(self, weights: Floats, back: bool = False) -> Floats:
+        """In the terms of the Hessian's axes, or back from them."""
+        return weights if self._axes is None else (self._axes if back else self._axes.T) @ weights
+
+    def _times(self, step: Floats) -> Floats:
+        """The Hessian times a step."""
+        level = self._level * (step[-1] + self._means @ step[:-1])
+        slopes = self._turned(self._values[:, None] * self._turned(step[:-1]), back=True)
+        return np.asarray(np.vstack([slopes + np.outer(self._means, level), level]) * self._parts)

@@ -110,7 +110,7 @@ def as_json(message: Message) -> dict[str, Any]:
         elif field.type == field.TYPE_BYTES:
             content[field.name] = [b64encode(item).decode() for item in value]
         else:
-            content[field.name] = list(value)
+            content[field.name] = list(value) if field.is_repeated else value
     return content
 
 

@@ -5,6 +5,7 @@ Parameters are held as float32, so a model predicts the same before and after it
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,10 +17,16 @@ from copac.common.data.schema import Schema
 from copac.common.errors import MalformedError, require
 from copac.common.losses import loss_for
 from copac.common.losses.logistic import FLOOR, log_odds, probabilities
+from copac.common.models.grove import GROVE, Grove
+from copac.common.models.layers import Layers
 from copac.common.models.shape import Shape
+
+CERTAINTY = 1e-9  # the nearest that a probability comes to 0 or 1
 
 
 class Model(ABC):
+    depth = 0  # of the votes and blends within it
+
     @abstractmethod
     def scores(self, rows: Rows) -> Floats:
         """An array of shape (rows, outputs), on the scale of the loss's link."""
@@ -33,7 +40,11 @@ class Model(ABC):
 
     def proba(self, rows: Rows) -> Floats:
         """An array of shape (rows, classes) whose rows sum to 1."""
-        return probabilities(self.scores(rows))
+        return probabilities(self.scores(rows)).clip(CERTAINTY, 1 - CERTAINTY)
+
+    def margins(self, rows: Rows) -> Floats:
+        """What a blend weighs: the scores, unless they are a vote's."""
+        return self.scores(rows)
 
     def wrong(self, rows: Rows) -> Mask:
         return np.asarray(self.predict(rows) != rows.y)
@@ -63,9 +74,14 @@ class Forest(Model):
 
     def scores(self, rows: Rows) -> Floats:
         scores = np.tile(self.base.astype(float), (len(rows), 1))
-        for tree in self.trees:
-            scores += tree.values.take(tree.shape.leaves(rows.bins), axis=0)
+        for grove in self._groves:
+            grove.add_to(scores, rows.bins)
         return scores
+
+    @cached_property
+    def _groves(self) -> list[Grove]:
+        parts = (self.trees[at : at + GROVE] for at in range(0, len(self.trees), GROVE))
+        return [Grove([t.shape for t in trees], [t.values for t in trees]) for trees in parts]
 
     def to_wire(self) -> pb.Model:
         trees = [
@@ -75,14 +91,69 @@ class Forest(Model):
         return pb.Model(forest=pb.Forest(base=self.base.tolist(), trees=trees))
 
 
+class Network(Model):
+    def __init__(self, layers: Layers, weights: ArrayLike) -> None:
+        self.layers, self.weights = layers, np.array(weights, np.float32)
+        self.matrices = layers.matrices(self.weights)
+
+    def scores(self, rows: Rows) -> Floats:
+        return self.layers.forward(self.matrices, rows.inputs)[1][-1].astype(float)
+
+    def to_wire(self) -> pb.Model:
+        hidden, periodic = self.layers.widths[1:-1], self.layers.periodic
+        return pb.Model(
+            network=pb.Network(hidden=hidden, periodic=periodic, weights=self.weights.tolist())
+        )
+
+
+class Blend(Model):
+    """A bias plus a weighted sum of models' margins. A blend of one model calibrates it."""
+
+    def __init__(self, members: Sequence[Model], weights: ArrayLike, bias: ArrayLike) -> None:
+        require(members, "a blend has no member")
+        self.members = tuple(members)
+        self.weights, self.bias = np.array(weights, np.float32), np.array(bias, np.float32)
+        self.depth = 1 + max(member.depth for member in members)
+
+    def rescales(self, model: Model) -> bool:
+        """Whether it predicts the same class as that model for every row."""
+        return self.members == (model,) and self.weights[0] > 0 and not self.bias.any()
+
+    def scores(self, rows: Rows) -> Floats:
+        pairs = zip(self.weights.tolist(), self.members, strict=True)
+        return np.asarray(self.bias + sum(weight * m.margins(rows) for weight, m in pairs))
+
+    def to_wire(self) -> pb.Model:
+        members, weights = [member.to_wire() for member in self.members], self.weights.tolist()
+        return pb.Model(blend=pb.Blend(members=members, weights=weights, bias=self.bias.tolist()))
+
+
+def blend(members: Sequence[Model], weights: ArrayLike, bias: Floats) -> Model:
+    """The simplest model with a blend's scores: nothing nested, and one linear model at most."""
+    parts: dict[Model, float] = {}
+    for member, weight in zip(members, np.asarray(weights, float).tolist(), strict=True):
+        inner = member if isinstance(member, Blend) else Blend([member], [1], 0 * bias)
+        bias = bias + weight * inner.bias
+        for part, share in zip(inner.members, inner.weights.tolist(), strict=True):
+            parts[part] = parts.get(part, 0) + weight * share
+    parts = {part: weight for part, weight in parts.items() if weight}
+    if lines := [part for part in parts if isinstance(part, Linear)]:
+        line = Linear(sum(parts.pop(part) * part.weights for part in lines))
+        line.weights[-1] += bias
+        parts, bias = {line: 1, **parts}, 0 * bias
+    if [*parts.values()] == [1] and not bias.any() and not isinstance(next(iter(parts)), Vote):
+        return next(iter(parts))
+    return Blend([*parts], [*parts.values()], bias) if parts else Forest(bias)
+
+
 class Vote(Model):
-    """A weighted majority. Its probabilities are shares of the vote."""
+    """A weighted majority. Until a blend calibrates it, its probabilities are the vote's shares."""
 
     def __init__(self, members: Sequence[Model], weights: ArrayLike) -> None:
         self.members = tuple(members)
         self.weights = np.array(weights, np.float32)
         require((self.weights >= 0).all() and self.weights.any(), "a vote has no weight")
-        self.depth: int = 1 + max(m.depth if isinstance(m, Vote) else 0 for m in self.members)
+        self.depth = 1 + max(member.depth for member in self.members)
 
     def extends(self, other: "Vote") -> bool:
         size = len(other.members)
@@ -99,6 +170,10 @@ class Vote(Model):
     def scores(self, rows: Rows, predict: Callable[[Model], Array] | None = None) -> Floats:
         return log_odds(self.proba(rows, predict) + FLOOR)
 
+    def margins(self, rows: Rows) -> Floats:
+        shares = self.proba(rows)
+        return np.diff(shares) if rows.schema.outputs == 1 else shares
+
     def to_wire(self) -> pb.Model:
         members = [member.to_wire() for member in self.members]
         return pb.Model(vote=pb.Vote(members=members, weights=self.weights.tolist()))
@@ -114,6 +189,14 @@ def model_from_wire(wire: pb.Model, schema: Schema, depth: int = 0) -> Model:
                 shape = Shape.from_wire(tree.shape, schema)
                 trees.append(Tree(shape, checked(tree.values, shape.size, schema.outputs)))
             return Forest(checked(wire.forest.base, schema.outputs), trees)
+        case "network":
+            layers = Layers.of(schema, wire.network.hidden, wire.network.periodic)
+            return Network(layers, checked(wire.network.weights, layers.size))
+        case "blend":
+            require(depth < limits.VOTE_DEPTH, "a blend is out of place")
+            members = [model_from_wire(member, schema, depth + 1) for member in wire.blend.members]
+            weights = checked(wire.blend.weights, len(members))
+            return Blend(members, weights, checked(wire.blend.bias, schema.outputs))
         case "vote":
             require(depth < limits.VOTE_DEPTH and schema.classes, "a vote is out of place")
             members = [model_from_wire(member, schema, depth + 1) for member in wire.vote.members]

@@ -22,10 +22,11 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from copac.common.wire import certify_pb2 as copac_dot_common_dot_wire_dot_certify__pb2
 from copac.common.wire import query_pb2 as copac_dot_common_dot_wire_dot_query__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x63opac/common/wire/relay.proto\x12\x08\x63opac.v1\x1a\x1d\x63opac/common/wire/query.proto\"-\n\x0eQuantizedArray\x12\x0c\n\x04step\x18\x01 \x01(\x02\x12\r\n\x05\x63odes\x18\x02 \x01(\x0c\"\x81\x01\n\x05\x42\x65gin\x12\x1a\n\rtraining_rows\x18\x01 \x01(\x04H\x00\x88\x01\x01\x12\x1a\n\rsteering_rows\x18\x02 \x01(\x04H\x01\x88\x01\x01\x12\x0c\n\x04skip\x18\x03 \x01(\x04\x12\x0e\n\x06offset\x18\x04 \x01(\x02\x42\x10\n\x0e_training_rowsB\x10\n\x0e_steering_rows\"\x80\x01\n\x08Gradient\x12\x0f\n\x07weights\x18\x01 \x03(\x02\x12\x0e\n\x06radius\x18\x02 \x01(\x02:S\x8a\xb5\x18O\n\x07Numbers\x12\x44The gradient of a linear model\'s loss, summed over the training rows\"\x9a\x01\n\x07Hessian\x12\x1e\n\x02\x61t\x18\x01 \x01(\x0b\x32\x12.copac.v1.Gradient\x12\x10\n\x08\x64iagonal\x18\x02 \x01(\x08:]\x8a\xb5\x18Y\n\x07Numbers\x12NThe second derivatives of a linear model\'s loss, summed over the training rows\"\x89\x01\n\x08GrowTree\x12\x0e\n\x06leaves\x18\x01 \x01(\r:m\x8a\xb5\x18i\n\tTreeShape\x12RThe splits of a decision tree grown on the site\'s rows, without its leaves\' values\x1a\x08standard\"\x1a\n\tTreeShape\x12\r\n\x05shape\x18\x01 \x01(\x0c\"\x8b\x01\n\x08LeafSums\x12\r\n\x05shape\x18\x01 \x01(\x0c\x12\x15\n\rhessian_scale\x18\x02 \x01(\x02:Y\x8a\xb5\x18U\n\x07Numbers\x12JThe sums of the loss\'s first and second derivatives in each leaf of a tree\"3\n\x07\x41\x64\x64Tree\x12(\n\x06values\x18\x01 \x01(\x0b\x32\x18.copac.v1.QuantizedArray\")\n\tKeepTrees\x12\r\n\x05model\x18\x01 \x01(\r\x12\r\n\x05trees\x18\x02 \x01(\r\"\xb4\x01\n\x0cTrialMetrics\x12\x0f\n\x05trees\x18\x01 \x01(\x08H\x00\x12\x0f\n\x05model\x18\x02 \x01(\rH\x00\x12\x15\n\x08max_loss\x18\x03 \x01(\x02H\x01\x88\x01\x01:X\x8a\xb5\x18T\n\x07Numbers\x12GThe loss and the error, on the steering rows, of the model being fitted(\x01\x42\x04\n\x02ofB\x0b\n\t_max_loss\"\x1e\n\rFindResiduals\x12\r\n\x05model\x18\x01 \x01(\r\"x\n\x10SquaredResiduals:d\x8a\xb5\x18`\n\x07Numbers\x12UThe sum of the shared model\'s squared residuals, to find sites that label differently\"\x8a\x01\n\x10GrowResidualTree\x12\x0e\n\x06leaves\x18\x01 \x01(\r:f\x8a\xb5\x18\x62\n\tTreeShape\x12KThe splits of a small tree that shows where the shared model fails the site\x1a\x08standard\"\x96\x01\n\x0cResidualSums\x12\r\n\x05shape\x18\x01 \x01(\x0c\x12\x13\n\x0b\x63ount_scale\x18\x02 \x01(\x02:b\x8a\xb5\x18^\n\x07Numbers\x12SThe sum of the shared model\'s residuals, and the rows, in each leaf of a small tree\"\xaf\x04\n\tRelayPost\x12 \n\x05\x62\x65gin\x18\x01 \x01(\x0b\x32\x0f.copac.v1.BeginH\x00\x12&\n\x08gradient\x18\x02 \x01(\x0b\x32\x12.copac.v1.GradientH\x00\x12\'\n\tgrow_tree\x18\x03 \x01(\x0b\x32\x12.copac.v1.GrowTreeH\x00\x12\'\n\tleaf_sums\x18\x04 \x01(\x0b\x32\x12.copac.v1.LeafSumsH\x00\x12%\n\x08\x61\x64\x64_tree\x18\x05 \x01(\x0b\x32\x11.copac.v1.AddTreeH\x00\x12)\n\nkeep_trees\x18\x06 \x01(\x0b\x32\x13.copac.v1.KeepTreesH\x00\x12/\n\rtrial_metrics\x18\x07 \x01(\x0b\x32\x16.copac.v1.TrialMetricsH\x00\x12\x31\n\x0e\x66ind_residuals\x18\x08 \x01(\x0b\x32\x17.copac.v1.FindResidualsH\x00\x12\x37\n\x11squared_residuals\x18\t \x01(\x0b\x32\x1a.copac.v1.SquaredResidualsH\x00\x12\x38\n\x12grow_residual_tree\x18\n \x01(\x0b\x32\x1a.copac.v1.GrowResidualTreeH\x00\x12/\n\rresidual_sums\x18\x0b \x01(\x0b\x32\x16.copac.v1.ResidualSumsH\x00\x12$\n\x07hessian\x18\x0c \x01(\x0b\x32\x11.copac.v1.HessianH\x00\x42\x06\n\x04\x62ody\"?\n\nRelayReply\x12)\n\ntree_shape\x18\x01 \x01(\x0b\x32\x13.copac.v1.TreeShapeH\x00\x42\x06\n\x04\x62odyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x63opac/common/wire/relay.proto\x12\x08\x63opac.v1\x1a\x1f\x63opac/common/wire/certify.proto\x1a\x1d\x63opac/common/wire/query.proto\"-\n\x0eQuantizedArray\x12\x0c\n\x04step\x18\x01 \x01(\x02\x12\r\n\x05\x63odes\x18\x02 \x01(\x0c\"\x81\x01\n\x05\x42\x65gin\x12\x1a\n\rtraining_rows\x18\x01 \x01(\x04H\x00\x88\x01\x01\x12\x1a\n\rsteering_rows\x18\x02 \x01(\x04H\x01\x88\x01\x01\x12\x0c\n\x04skip\x18\x03 \x01(\x04\x12\x0e\n\x06offset\x18\x04 \x01(\x02\x42\x10\n\x0e_training_rowsB\x10\n\x0e_steering_rows\"\x80\x01\n\x08Gradient\x12\x0f\n\x07weights\x18\x01 \x03(\x02\x12\x0e\n\x06radius\x18\x02 \x01(\x02:S\x8a\xb5\x18O\n\x07Numbers\x12\x44The gradient of a linear model\'s loss, summed over the training rows\"\x9a\x01\n\x07Hessian\x12\x1e\n\x02\x61t\x18\x01 \x01(\x0b\x32\x12.copac.v1.Gradient\x12\x10\n\x08\x64iagonal\x18\x02 \x01(\x08:]\x8a\xb5\x18Y\n\x07Numbers\x12NThe second derivatives of a linear model\'s loss, summed over the training rows\"\x89\x01\n\x08GrowTree\x12\x0e\n\x06leaves\x18\x01 \x01(\r:m\x8a\xb5\x18i\n\tTreeShape\x12RThe splits of a decision tree grown on the site\'s rows, without its leaves\' values\x1a\x08standard\"\x1a\n\tTreeShape\x12\r\n\x05shape\x18\x01 \x01(\x0c\"\x90\x01\n\x08LeafSums\x12\x0e\n\x06shapes\x18\x01 \x03(\x0c\x12\x15\n\rhessian_scale\x18\x02 \x01(\x02:]\x8a\xb5\x18Y\n\x07Numbers\x12NThe sums of the loss\'s first and second derivatives in each leaf of some trees\"3\n\x07\x41\x64\x64Tree\x12(\n\x06values\x18\x01 \x01(\x0b\x32\x18.copac.v1.QuantizedArray\">\n\x0c\x42\x65ginNetwork\x12\x0e\n\x06hidden\x18\x01 \x03(\r\x12\x10\n\x08periodic\x18\x02 \x01(\x08\x12\x0c\n\x04seed\x18\x03 \x01(\r\"n\n\x0fNetworkGradient:[\x8a\xb5\x18W\n\x07Numbers\x12LThe gradient of a small neural network\'s loss, summed over the training rows\"\x88\x01\n\x0cTrainNetwork\x12\r\n\x05steps\x18\x01 \x01(\r\x12\x0c\n\x04rate\x18\x02 \x01(\x02:[\x8a\xb5\x18W\n\x07Numbers\x12\x45How a few passes over the training rows change a small neural network\x1a\x05\x65xact\"7\n\x0bMoveNetwork\x12(\n\x06\x63hange\x18\x01 \x01(\x0b\x32\x18.copac.v1.QuantizedArray\"3\n\x04Keep\x12\r\n\x05model\x18\x01 \x01(\r\x12\x12\n\x05trees\x18\x02 \x01(\rH\x00\x88\x01\x01\x42\x08\n\x06_trees\"\x06\n\x04Join\"\xb4\x01\n\tBlendSums\x12\x1c\n\x02\x61t\x18\x01 \x01(\x0b\x32\x10.copac.v1.Recipe\x12\x0e\n\x06radius\x18\x02 \x01(\x02\x12\x0c\n\x04unit\x18\x03 \x01(\x02:k\x8a\xb5\x18g\n\x07Numbers\x12ZHow the loss on the steering rows changes with the weights that blend and calibrate models(\x01\"\xc7\x01\n\x0cTrialMetrics\x12\x0f\n\x05trees\x18\x01 \x01(\x08H\x00\x12\x0f\n\x05model\x18\x02 \x01(\rH\x00\x12\x11\n\x07network\x18\x04 \x01(\x08H\x00\x12\x15\n\x08max_loss\x18\x03 \x01(\x02H\x01\x88\x01\x01:X\x8a\xb5\x18T\n\x07Numbers\x12GThe loss and the error, on the steering rows, of the model being fitted(\x01\x42\x04\n\x02ofB\x0b\n\t_max_loss\"\x1e\n\rFindResiduals\x12\r\n\x05model\x18\x01 \x01(\r\"x\n\x10SquaredResiduals:d\x8a\xb5\x18`\n\x07Numbers\x12UThe sum of the shared model\'s squared residuals, to find sites that label differently\"\x8a\x01\n\x10GrowResidualTree\x12\x0e\n\x06leaves\x18\x01 \x01(\r:f\x8a\xb5\x18\x62\n\tTreeShape\x12KThe splits of a small tree that shows where the shared model fails the site\x1a\x08standard\"\x96\x01\n\x0cResidualSums\x12\r\n\x05shape\x18\x01 \x01(\x0c\x12\x13\n\x0b\x63ount_scale\x18\x02 \x01(\x02:b\x8a\xb5\x18^\n\x07Numbers\x12SThe sum of the shared model\'s residuals, and the rows, in each leaf of a small tree\"\xb7\x06\n\tRelayPost\x12 \n\x05\x62\x65gin\x18\x01 \x01(\x0b\x32\x0f.copac.v1.BeginH\x00\x12&\n\x08gradient\x18\x02 \x01(\x0b\x32\x12.copac.v1.GradientH\x00\x12\'\n\tgrow_tree\x18\x03 \x01(\x0b\x32\x12.copac.v1.GrowTreeH\x00\x12\'\n\tleaf_sums\x18\x04 \x01(\x0b\x32\x12.copac.v1.LeafSumsH\x00\x12%\n\x08\x61\x64\x64_tree\x18\x05 \x01(\x0b\x32\x11.copac.v1.AddTreeH\x00\x12\x1e\n\x04keep\x18\x06 \x01(\x0b\x32\x0e.copac.v1.KeepH\x00\x12/\n\rtrial_metrics\x18\x07 \x01(\x0b\x32\x16.copac.v1.TrialMetricsH\x00\x12\x31\n\x0e\x66ind_residuals\x18\x08 \x01(\x0b\x32\x17.copac.v1.FindResidualsH\x00\x12\x37\n\x11squared_residuals\x18\t \x01(\x0b\x32\x1a.copac.v1.SquaredResidualsH\x00\x12\x38\n\x12grow_residual_tree\x18\n \x01(\x0b\x32\x1a.copac.v1.GrowResidualTreeH\x00\x12/\n\rresidual_sums\x18\x0b \x01(\x0b\x32\x16.copac.v1.ResidualSumsH\x00\x12$\n\x07hessian\x18\x0c \x01(\x0b\x32\x11.copac.v1.HessianH\x00\x12/\n\rbegin_network\x18\r \x01(\x0b\x32\x16.copac.v1.BeginNetworkH\x00\x12\x35\n\x10network_gradient\x18\x0e \x01(\x0b\x32\x19.copac.v1.NetworkGradientH\x00\x12/\n\rtrain_network\x18\x0f \x01(\x0b\x32\x16.copac.v1.TrainNetworkH\x00\x12-\n\x0cmove_network\x18\x10 \x01(\x0b\x32\x15.copac.v1.MoveNetworkH\x00\x12\x1e\n\x04join\x18\x11 \x01(\x0b\x32\x0e.copac.v1.JoinH\x00\x12)\n\nblend_sums\x18\x12 \x01(\x0b\x32\x13.copac.v1.BlendSumsH\x00\x42\x06\n\x04\x62ody\"?\n\nRelayReply\x12)\n\ntree_shape\x18\x01 \x01(\x0b\x32\x13.copac.v1.TreeShapeH\x00\x42\x06\n\x04\x62odyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,7 +40,13 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GROWTREE']._loaded_options = None
   _globals['_GROWTREE']._serialized_options = b'\212\265\030i\n\tTreeShape\022RThe splits of a decision tree grown on the site\'s rows, without its leaves\' values\032\010standard'
   _globals['_LEAFSUMS']._loaded_options = None
-  _globals['_LEAFSUMS']._serialized_options = b'\212\265\030U\n\007Numbers\022JThe sums of the loss\'s first and second derivatives in each leaf of a tree'
+  _globals['_LEAFSUMS']._serialized_options = b'\212\265\030Y\n\007Numbers\022NThe sums of the loss\'s first and second derivatives in each leaf of some trees'
+  _globals['_NETWORKGRADIENT']._loaded_options = None
+  _globals['_NETWORKGRADIENT']._serialized_options = b'\212\265\030W\n\007Numbers\022LThe gradient of a small neural network\'s loss, summed over the training rows'
+  _globals['_TRAINNETWORK']._loaded_options = None
+  _globals['_TRAINNETWORK']._serialized_options = b'\212\265\030W\n\007Numbers\022EHow a few passes over the training rows change a small neural network\032\005exact'
+  _globals['_BLENDSUMS']._loaded_options = None
+  _globals['_BLENDSUMS']._serialized_options = b'\212\265\030g\n\007Numbers\022ZHow the loss on the steering rows changes with the weights that blend and calibrate models(\001'
   _globals['_TRIALMETRICS']._loaded_options = None
   _globals['_TRIALMETRICS']._serialized_options = b'\212\265\030T\n\007Numbers\022GThe loss and the error, on the steering rows, of the model being fitted(\001'
   _globals['_SQUAREDRESIDUALS']._loaded_options = None
@@ -48,36 +55,48 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GROWRESIDUALTREE']._serialized_options = b'\212\265\030b\n\tTreeShape\022KThe splits of a small tree that shows where the shared model fails the site\032\010standard'
   _globals['_RESIDUALSUMS']._loaded_options = None
   _globals['_RESIDUALSUMS']._serialized_options = b'\212\265\030^\n\007Numbers\022SThe sum of the shared model\'s residuals, and the rows, in each leaf of a small tree'
-  _globals['_QUANTIZEDARRAY']._serialized_start=74
-  _globals['_QUANTIZEDARRAY']._serialized_end=119
-  _globals['_BEGIN']._serialized_start=122
-  _globals['_BEGIN']._serialized_end=251
-  _globals['_GRADIENT']._serialized_start=254
-  _globals['_GRADIENT']._serialized_end=382
-  _globals['_HESSIAN']._serialized_start=385
-  _globals['_HESSIAN']._serialized_end=539
-  _globals['_GROWTREE']._serialized_start=542
-  _globals['_GROWTREE']._serialized_end=679
-  _globals['_TREESHAPE']._serialized_start=681
-  _globals['_TREESHAPE']._serialized_end=707
-  _globals['_LEAFSUMS']._serialized_start=710
-  _globals['_LEAFSUMS']._serialized_end=849
-  _globals['_ADDTREE']._serialized_start=851
-  _globals['_ADDTREE']._serialized_end=902
-  _globals['_KEEPTREES']._serialized_start=904
-  _globals['_KEEPTREES']._serialized_end=945
-  _globals['_TRIALMETRICS']._serialized_start=948
-  _globals['_TRIALMETRICS']._serialized_end=1128
-  _globals['_FINDRESIDUALS']._serialized_start=1130
-  _globals['_FINDRESIDUALS']._serialized_end=1160
-  _globals['_SQUAREDRESIDUALS']._serialized_start=1162
-  _globals['_SQUAREDRESIDUALS']._serialized_end=1282
-  _globals['_GROWRESIDUALTREE']._serialized_start=1285
-  _globals['_GROWRESIDUALTREE']._serialized_end=1423
-  _globals['_RESIDUALSUMS']._serialized_start=1426
-  _globals['_RESIDUALSUMS']._serialized_end=1576
-  _globals['_RELAYPOST']._serialized_start=1579
-  _globals['_RELAYPOST']._serialized_end=2138
-  _globals['_RELAYREPLY']._serialized_start=2140
-  _globals['_RELAYREPLY']._serialized_end=2203
+  _globals['_QUANTIZEDARRAY']._serialized_start=107
+  _globals['_QUANTIZEDARRAY']._serialized_end=152
+  _globals['_BEGIN']._serialized_start=155
+  _globals['_BEGIN']._serialized_end=284
+  _globals['_GRADIENT']._serialized_start=287
+  _globals['_GRADIENT']._serialized_end=415
+  _globals['_HESSIAN']._serialized_start=418
+  _globals['_HESSIAN']._serialized_end=572
+  _globals['_GROWTREE']._serialized_start=575
+  _globals['_GROWTREE']._serialized_end=712
+  _globals['_TREESHAPE']._serialized_start=714
+  _globals['_TREESHAPE']._serialized_end=740
+  _globals['_LEAFSUMS']._serialized_start=743
+  _globals['_LEAFSUMS']._serialized_end=887
+  _globals['_ADDTREE']._serialized_start=889
+  _globals['_ADDTREE']._serialized_end=940
+  _globals['_BEGINNETWORK']._serialized_start=942
+  _globals['_BEGINNETWORK']._serialized_end=1004
+  _globals['_NETWORKGRADIENT']._serialized_start=1006
+  _globals['_NETWORKGRADIENT']._serialized_end=1116
+  _globals['_TRAINNETWORK']._serialized_start=1119
+  _globals['_TRAINNETWORK']._serialized_end=1255
+  _globals['_MOVENETWORK']._serialized_start=1257
+  _globals['_MOVENETWORK']._serialized_end=1312
+  _globals['_KEEP']._serialized_start=1314
+  _globals['_KEEP']._serialized_end=1365
+  _globals['_JOIN']._serialized_start=1367
+  _globals['_JOIN']._serialized_end=1373
+  _globals['_BLENDSUMS']._serialized_start=1376
+  _globals['_BLENDSUMS']._serialized_end=1556
+  _globals['_TRIALMETRICS']._serialized_start=1559
+  _globals['_TRIALMETRICS']._serialized_end=1758
+  _globals['_FINDRESIDUALS']._serialized_start=1760
+  _globals['_FINDRESIDUALS']._serialized_end=1790
+  _globals['_SQUAREDRESIDUALS']._serialized_start=1792
+  _globals['_SQUAREDRESIDUALS']._serialized_end=1912
+  _globals['_GROWRESIDUALTREE']._serialized_start=1915
+  _globals['_GROWRESIDUALTREE']._serialized_end=2053
+  _globals['_RESIDUALSUMS']._serialized_start=2056
+  _globals['_RESIDUALSUMS']._serialized_end=2206
+  _globals['_RELAYPOST']._serialized_start=2209
+  _globals['_RELAYPOST']._serialized_end=3032
+  _globals['_RELAYREPLY']._serialized_start=3034
+  _globals['_RELAYREPLY']._serialized_end=3097
 # @@protoc_insertion_point(module_scope)

@@ -7,6 +7,7 @@ A `shape` is a tree's splits as one mixed-radix integer: see common/protocol/pac
 """
 
 from collections import abc as _abc
+from copac.common.wire import certify_pb2 as _certify_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -175,24 +176,25 @@ Global___TreeShape: _TypeAlias = TreeShape  # noqa: Y015
 
 @_typing.final
 class LeafSums(_message.Message):
-    """The reply has, leaf after leaf, the gradient's sum for each output and then the Hessian's."""
+    """The reply has, for each shape's leaves in turn, the gradient's sum for each output and then the Hessian's."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    SHAPE_FIELD_NUMBER: _builtins.int
+    SHAPES_FIELD_NUMBER: _builtins.int
     HESSIAN_SCALE_FIELD_NUMBER: _builtins.int
-    shape: _builtins.bytes
     hessian_scale: _builtins.float
     """What the Hessians are multiplied by, to make the most of the bound."""
+    @_builtins.property
+    def shapes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
     def __init__(
         self,
         *,
-        shape: _builtins.bytes = ...,
+        shapes: _abc.Iterable[_builtins.bytes] | None = ...,
         hessian_scale: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["hessian_scale", b"hessian_scale", "shape", b"shape"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hessian_scale", b"hessian_scale", "shapes", b"shapes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -200,7 +202,7 @@ Global___LeafSums: _TypeAlias = LeafSums  # noqa: Y015
 
 @_typing.final
 class AddTree(_message.Message):
-    """Adds a tree with the shape of the last LeafSums."""
+    """Adds a tree with the next shape of the last LeafSums."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -221,8 +223,97 @@ class AddTree(_message.Message):
 Global___AddTree: _TypeAlias = AddTree  # noqa: Y015
 
 @_typing.final
-class KeepTrees(_message.Message):
-    """Makes a model of the first so many trees."""
+class BeginNetwork(_message.Message):
+    """Starts a network, from weights that the seed gives."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HIDDEN_FIELD_NUMBER: _builtins.int
+    PERIODIC_FIELD_NUMBER: _builtins.int
+    SEED_FIELD_NUMBER: _builtins.int
+    periodic: _builtins.bool
+    seed: _builtins.int
+    @_builtins.property
+    def hidden(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        hidden: _abc.Iterable[_builtins.int] | None = ...,
+        periodic: _builtins.bool = ...,
+        seed: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hidden", b"hidden", "periodic", b"periodic", "seed", b"seed"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BeginNetwork: _TypeAlias = BeginNetwork  # noqa: Y015
+
+@_typing.final
+class NetworkGradient(_message.Message):
+    """The reply is laid out as the network's weights are."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NetworkGradient: _TypeAlias = NetworkGradient  # noqa: Y015
+
+@_typing.final
+class TrainNetwork(_message.Message):
+    """The reply is the change in each weight, times the site's training rows."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STEPS_FIELD_NUMBER: _builtins.int
+    RATE_FIELD_NUMBER: _builtins.int
+    steps: _builtins.int
+    rate: _builtins.float
+    def __init__(
+        self,
+        *,
+        steps: _builtins.int = ...,
+        rate: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["rate", b"rate", "steps", b"steps"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TrainNetwork: _TypeAlias = TrainNetwork  # noqa: Y015
+
+@_typing.final
+class MoveNetwork(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHANGE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def change(self) -> Global___QuantizedArray: ...
+    def __init__(
+        self,
+        *,
+        change: Global___QuantizedArray | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["change", b"change"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["change", b"change"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MoveNetwork: _TypeAlias = MoveNetwork  # noqa: Y015
+
+@_typing.final
+class Keep(_message.Message):
+    """Makes a model of the first so many trees, or else of the network as it is."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -234,15 +325,66 @@ class KeepTrees(_message.Message):
         self,
         *,
         model: _builtins.int = ...,
-        trees: _builtins.int = ...,
+        trees: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_trees", b"_trees", "trees", b"trees"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_trees", b"_trees", "model", b"model", "trees", b"trees"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__trees: _TypeAlias = _typing.Literal["trees"]  # noqa: Y015
+    _WhichOneofArgType__trees: _TypeAlias = _typing.Literal["_trees", b"_trees"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__trees) -> _WhichOneofReturnType__trees | None: ...
+
+Global___Keep: _TypeAlias = Keep  # noqa: Y015
+
+@_typing.final
+class Join(_message.Message):
+    """The steering rows have steered, and now train. Only an exact job may ask this."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "trees", b"trees"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___KeepTrees: _TypeAlias = KeepTrees  # noqa: Y015
+Global___Join: _TypeAlias = Join  # noqa: Y015
+
+@_typing.final
+class BlendSums(_message.Message):
+    """The reply is a matrix. It has a row for each member's weight, and one for the bias of a single
+    output, that holds the gradient and then the Hessian's row.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AT_FIELD_NUMBER: _builtins.int
+    RADIUS_FIELD_NUMBER: _builtins.int
+    UNIT_FIELD_NUMBER: _builtins.int
+    radius: _builtins.float
+    """If set, a row whose scores are longer than this weighs less, and the Hessian is divided by it."""
+    unit: _builtins.float
+    """The weights change in this unit, which gives the scores a size that suits the radius."""
+    @_builtins.property
+    def at(self) -> _certify_pb2.Recipe: ...
+    def __init__(
+        self,
+        *,
+        at: _certify_pb2.Recipe | None = ...,
+        radius: _builtins.float = ...,
+        unit: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["at", b"at"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at", b"at", "radius", b"radius", "unit", b"unit"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BlendSums: _TypeAlias = BlendSums  # noqa: Y015
 
 @_typing.final
 class TrialMetrics(_message.Message):
@@ -252,24 +394,27 @@ class TrialMetrics(_message.Message):
 
     TREES_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
+    NETWORK_FIELD_NUMBER: _builtins.int
     MAX_LOSS_FIELD_NUMBER: _builtins.int
     trees: _builtins.bool
     model: _builtins.int
+    network: _builtins.bool
     max_loss: _builtins.float
     def __init__(
         self,
         *,
         trees: _builtins.bool = ...,
         model: _builtins.int = ...,
+        network: _builtins.bool = ...,
         max_loss: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_loss", b"_max_loss", "max_loss", b"max_loss", "model", b"model", "of", b"of", "trees", b"trees"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_loss", b"_max_loss", "max_loss", b"max_loss", "model", b"model", "network", b"network", "of", b"of", "trees", b"trees"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_loss", b"_max_loss", "max_loss", b"max_loss", "model", b"model", "of", b"of", "trees", b"trees"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_loss", b"_max_loss", "max_loss", b"max_loss", "model", b"model", "network", b"network", "of", b"of", "trees", b"trees"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_loss: _TypeAlias = _typing.Literal["max_loss"]  # noqa: Y015
     _WhichOneofArgType__max_loss: _TypeAlias = _typing.Literal["_max_loss", b"_max_loss"]  # noqa: Y015
-    _WhichOneofReturnType_of: _TypeAlias = _typing.Literal["trees", "model"]  # noqa: Y015
+    _WhichOneofReturnType_of: _TypeAlias = _typing.Literal["trees", "model", "network"]  # noqa: Y015
     _WhichOneofArgType_of: _TypeAlias = _typing.Literal["of", b"of"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_loss) -> _WhichOneofReturnType__max_loss | None: ...
@@ -367,13 +512,19 @@ class RelayPost(_message.Message):
     GROW_TREE_FIELD_NUMBER: _builtins.int
     LEAF_SUMS_FIELD_NUMBER: _builtins.int
     ADD_TREE_FIELD_NUMBER: _builtins.int
-    KEEP_TREES_FIELD_NUMBER: _builtins.int
+    KEEP_FIELD_NUMBER: _builtins.int
     TRIAL_METRICS_FIELD_NUMBER: _builtins.int
     FIND_RESIDUALS_FIELD_NUMBER: _builtins.int
     SQUARED_RESIDUALS_FIELD_NUMBER: _builtins.int
     GROW_RESIDUAL_TREE_FIELD_NUMBER: _builtins.int
     RESIDUAL_SUMS_FIELD_NUMBER: _builtins.int
     HESSIAN_FIELD_NUMBER: _builtins.int
+    BEGIN_NETWORK_FIELD_NUMBER: _builtins.int
+    NETWORK_GRADIENT_FIELD_NUMBER: _builtins.int
+    TRAIN_NETWORK_FIELD_NUMBER: _builtins.int
+    MOVE_NETWORK_FIELD_NUMBER: _builtins.int
+    JOIN_FIELD_NUMBER: _builtins.int
+    BLEND_SUMS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def begin(self) -> Global___Begin: ...
     @_builtins.property
@@ -385,7 +536,7 @@ class RelayPost(_message.Message):
     @_builtins.property
     def add_tree(self) -> Global___AddTree: ...
     @_builtins.property
-    def keep_trees(self) -> Global___KeepTrees: ...
+    def keep(self) -> Global___Keep: ...
     @_builtins.property
     def trial_metrics(self) -> Global___TrialMetrics: ...
     @_builtins.property
@@ -398,6 +549,18 @@ class RelayPost(_message.Message):
     def residual_sums(self) -> Global___ResidualSums: ...
     @_builtins.property
     def hessian(self) -> Global___Hessian: ...
+    @_builtins.property
+    def begin_network(self) -> Global___BeginNetwork: ...
+    @_builtins.property
+    def network_gradient(self) -> Global___NetworkGradient: ...
+    @_builtins.property
+    def train_network(self) -> Global___TrainNetwork: ...
+    @_builtins.property
+    def move_network(self) -> Global___MoveNetwork: ...
+    @_builtins.property
+    def join(self) -> Global___Join: ...
+    @_builtins.property
+    def blend_sums(self) -> Global___BlendSums: ...
     def __init__(
         self,
         *,
@@ -406,19 +569,25 @@ class RelayPost(_message.Message):
         grow_tree: Global___GrowTree | None = ...,
         leaf_sums: Global___LeafSums | None = ...,
         add_tree: Global___AddTree | None = ...,
-        keep_trees: Global___KeepTrees | None = ...,
+        keep: Global___Keep | None = ...,
         trial_metrics: Global___TrialMetrics | None = ...,
         find_residuals: Global___FindResiduals | None = ...,
         squared_residuals: Global___SquaredResiduals | None = ...,
         grow_residual_tree: Global___GrowResidualTree | None = ...,
         residual_sums: Global___ResidualSums | None = ...,
         hessian: Global___Hessian | None = ...,
+        begin_network: Global___BeginNetwork | None = ...,
+        network_gradient: Global___NetworkGradient | None = ...,
+        train_network: Global___TrainNetwork | None = ...,
+        move_network: Global___MoveNetwork | None = ...,
+        join: Global___Join | None = ...,
+        blend_sums: Global___BlendSums | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["add_tree", b"add_tree", "begin", b"begin", "body", b"body", "find_residuals", b"find_residuals", "gradient", b"gradient", "grow_residual_tree", b"grow_residual_tree", "grow_tree", b"grow_tree", "hessian", b"hessian", "keep_trees", b"keep_trees", "leaf_sums", b"leaf_sums", "residual_sums", b"residual_sums", "squared_residuals", b"squared_residuals", "trial_metrics", b"trial_metrics"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["add_tree", b"add_tree", "begin", b"begin", "begin_network", b"begin_network", "blend_sums", b"blend_sums", "body", b"body", "find_residuals", b"find_residuals", "gradient", b"gradient", "grow_residual_tree", b"grow_residual_tree", "grow_tree", b"grow_tree", "hessian", b"hessian", "join", b"join", "keep", b"keep", "leaf_sums", b"leaf_sums", "move_network", b"move_network", "network_gradient", b"network_gradient", "residual_sums", b"residual_sums", "squared_residuals", b"squared_residuals", "train_network", b"train_network", "trial_metrics", b"trial_metrics"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["add_tree", b"add_tree", "begin", b"begin", "body", b"body", "find_residuals", b"find_residuals", "gradient", b"gradient", "grow_residual_tree", b"grow_residual_tree", "grow_tree", b"grow_tree", "hessian", b"hessian", "keep_trees", b"keep_trees", "leaf_sums", b"leaf_sums", "residual_sums", b"residual_sums", "squared_residuals", b"squared_residuals", "trial_metrics", b"trial_metrics"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["add_tree", b"add_tree", "begin", b"begin", "begin_network", b"begin_network", "blend_sums", b"blend_sums", "body", b"body", "find_residuals", b"find_residuals", "gradient", b"gradient", "grow_residual_tree", b"grow_residual_tree", "grow_tree", b"grow_tree", "hessian", b"hessian", "join", b"join", "keep", b"keep", "leaf_sums", b"leaf_sums", "move_network", b"move_network", "network_gradient", b"network_gradient", "residual_sums", b"residual_sums", "squared_residuals", b"squared_residuals", "train_network", b"train_network", "trial_metrics", b"trial_metrics"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["begin", "gradient", "grow_tree", "leaf_sums", "add_tree", "keep_trees", "trial_metrics", "find_residuals", "squared_residuals", "grow_residual_tree", "residual_sums", "hessian"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["begin", "gradient", "grow_tree", "leaf_sums", "add_tree", "keep", "trial_metrics", "find_residuals", "squared_residuals", "grow_residual_tree", "residual_sums", "hessian", "begin_network", "network_gradient", "train_network", "move_network", "join", "blend_sums"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 

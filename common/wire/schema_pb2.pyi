@@ -54,6 +54,7 @@ class Column(_message.Message):
     SCALE_FIELD_NUMBER: _builtins.int
     GAPPY_FIELD_NUMBER: _builtins.int
     QUOTED_FIELD_NUMBER: _builtins.int
+    OPTIONAL_FIELD_NUMBER: _builtins.int
     QUANTILES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     kind: Global___Kind.ValueType
@@ -64,6 +65,8 @@ class Column(_message.Message):
     """Empty cells are common enough for linear models to give them a weight."""
     quoted: _builtins.bool
     """A label's classes look like numbers or booleans, but were typed as text."""
+    optional: _builtins.bool
+    """Some sites lack the column, and a table that does has only empty cells in it."""
     @_builtins.property
     def cuts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """Rising. A value's bin is the number of cuts below it."""
@@ -87,11 +90,12 @@ class Column(_message.Message):
         scale: _builtins.float = ...,
         gappy: _builtins.bool = ...,
         quoted: _builtins.bool = ...,
+        optional: _builtins.bool = ...,
         quantiles: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["categories", b"categories", "center", b"center", "cuts", b"cuts", "gappy", b"gappy", "kind", b"kind", "name", b"name", "quantiles", b"quantiles", "quoted", b"quoted", "scale", b"scale"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["categories", b"categories", "center", b"center", "cuts", b"cuts", "gappy", b"gappy", "kind", b"kind", "name", b"name", "optional", b"optional", "quantiles", b"quantiles", "quoted", b"quoted", "scale", b"scale"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

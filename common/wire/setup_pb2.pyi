@@ -49,6 +49,7 @@ class Settings(_message.Message):
     SENSITIVITY_FIELD_NUMBER: _builtins.int
     MODEL_FILE_FIELD_NUMBER: _builtins.int
     UNSEEN_FIELD_NUMBER: _builtins.int
+    HOLDOUT_FIELD_NUMBER: _builtins.int
     LABEL_FIELD_NUMBER: _builtins.int
     POSITIVE_FIELD_NUMBER: _builtins.int
     BY_FIELD_NUMBER: _builtins.int
@@ -80,6 +81,7 @@ class Settings(_message.Message):
     model_file: _builtins.str
     """Submitted as the file's text. Sites, statuses and reports get its digest instead."""
     unseen: _builtins.bool
+    holdout: _builtins.float
     label: _builtins.str
     positive: _builtins.str
     by: _builtins.str
@@ -119,6 +121,7 @@ class Settings(_message.Message):
         sensitivity: _builtins.float | None = ...,
         model_file: _builtins.str | None = ...,
         unseen: _builtins.bool = ...,
+        holdout: _builtins.float | None = ...,
         label: _builtins.str | None = ...,
         positive: _builtins.str | None = ...,
         by: _builtins.str | None = ...,
@@ -128,9 +131,9 @@ class Settings(_message.Message):
         columns: _abc.Iterable[_builtins.str] | None = ...,
         site_intercepts: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_by", b"_by", "_constants", b"_constants", "_delta", b"_delta", "_epsilon", b"_epsilon", "_exposure", b"_exposure", "_family", b"_family", "_fit_at", b"_fit_at", "_kind", b"_kind", "_label", b"_label", "_learner", b"_learner", "_max_bytes", b"_max_bytes", "_model", b"_model", "_model_file", b"_model_file", "_positive", b"_positive", "_privacy", b"_privacy", "_privacy_epsilon", b"_privacy_epsilon", "_radius", b"_radius", "_sample", b"_sample", "_scaling", b"_scaling", "_seed", b"_seed", "_sensitivity", b"_sensitivity", "_similarity", b"_similarity", "_step_size", b"_step_size", "_steps", b"_steps", "_strategy", b"_strategy", "_task", b"_task", "_time", b"_time", "by", b"by", "constants", b"constants", "delta", b"delta", "distances", b"distances", "epsilon", b"epsilon", "exposure", b"exposure", "family", b"family", "fit_at", b"fit_at", "kind", b"kind", "label", b"label", "learner", b"learner", "max_bytes", b"max_bytes", "model", b"model", "model_file", b"model_file", "positive", b"positive", "privacy", b"privacy", "privacy_epsilon", b"privacy_epsilon", "radius", b"radius", "sample", b"sample", "scaling", b"scaling", "seed", b"seed", "sensitivity", b"sensitivity", "similarity", b"similarity", "step_size", b"step_size", "steps", b"steps", "strategy", b"strategy", "task", b"task", "time", b"time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_by", b"_by", "_constants", b"_constants", "_delta", b"_delta", "_epsilon", b"_epsilon", "_exposure", b"_exposure", "_family", b"_family", "_fit_at", b"_fit_at", "_holdout", b"_holdout", "_kind", b"_kind", "_label", b"_label", "_learner", b"_learner", "_max_bytes", b"_max_bytes", "_model", b"_model", "_model_file", b"_model_file", "_positive", b"_positive", "_privacy", b"_privacy", "_privacy_epsilon", b"_privacy_epsilon", "_radius", b"_radius", "_sample", b"_sample", "_scaling", b"_scaling", "_seed", b"_seed", "_sensitivity", b"_sensitivity", "_similarity", b"_similarity", "_step_size", b"_step_size", "_steps", b"_steps", "_strategy", b"_strategy", "_task", b"_task", "_time", b"_time", "by", b"by", "constants", b"constants", "delta", b"delta", "distances", b"distances", "epsilon", b"epsilon", "exposure", b"exposure", "family", b"family", "fit_at", b"fit_at", "holdout", b"holdout", "kind", b"kind", "label", b"label", "learner", b"learner", "max_bytes", b"max_bytes", "model", b"model", "model_file", b"model_file", "positive", b"positive", "privacy", b"privacy", "privacy_epsilon", b"privacy_epsilon", "radius", b"radius", "sample", b"sample", "scaling", b"scaling", "seed", b"seed", "sensitivity", b"sensitivity", "similarity", b"similarity", "step_size", b"step_size", "steps", b"steps", "strategy", b"strategy", "task", b"task", "time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_by", b"_by", "_constants", b"_constants", "_delta", b"_delta", "_epsilon", b"_epsilon", "_exposure", b"_exposure", "_family", b"_family", "_fit_at", b"_fit_at", "_kind", b"_kind", "_label", b"_label", "_learner", b"_learner", "_max_bytes", b"_max_bytes", "_model", b"_model", "_model_file", b"_model_file", "_positive", b"_positive", "_privacy", b"_privacy", "_privacy_epsilon", b"_privacy_epsilon", "_radius", b"_radius", "_sample", b"_sample", "_scaling", b"_scaling", "_seed", b"_seed", "_sensitivity", b"_sensitivity", "_similarity", b"_similarity", "_step_size", b"_step_size", "_steps", b"_steps", "_strategy", b"_strategy", "_task", b"_task", "_time", b"_time", "by", b"by", "columns", b"columns", "constants", b"constants", "delta", b"delta", "distances", b"distances", "epsilon", b"epsilon", "exposure", b"exposure", "family", b"family", "fit_at", b"fit_at", "kind", b"kind", "label", b"label", "learner", b"learner", "max_bytes", b"max_bytes", "model", b"model", "model_file", b"model_file", "positive", b"positive", "privacy", b"privacy", "privacy_epsilon", b"privacy_epsilon", "radius", b"radius", "sample", b"sample", "scaling", b"scaling", "seed", b"seed", "sensitivity", b"sensitivity", "similarity", b"similarity", "site_intercepts", b"site_intercepts", "step_size", b"step_size", "steps", b"steps", "strategy", b"strategy", "task", b"task", "time", b"time", "unseen", b"unseen"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_by", b"_by", "_constants", b"_constants", "_delta", b"_delta", "_epsilon", b"_epsilon", "_exposure", b"_exposure", "_family", b"_family", "_fit_at", b"_fit_at", "_holdout", b"_holdout", "_kind", b"_kind", "_label", b"_label", "_learner", b"_learner", "_max_bytes", b"_max_bytes", "_model", b"_model", "_model_file", b"_model_file", "_positive", b"_positive", "_privacy", b"_privacy", "_privacy_epsilon", b"_privacy_epsilon", "_radius", b"_radius", "_sample", b"_sample", "_scaling", b"_scaling", "_seed", b"_seed", "_sensitivity", b"_sensitivity", "_similarity", b"_similarity", "_step_size", b"_step_size", "_steps", b"_steps", "_strategy", b"_strategy", "_task", b"_task", "_time", b"_time", "by", b"by", "columns", b"columns", "constants", b"constants", "delta", b"delta", "distances", b"distances", "epsilon", b"epsilon", "exposure", b"exposure", "family", b"family", "fit_at", b"fit_at", "holdout", b"holdout", "kind", b"kind", "label", b"label", "learner", b"learner", "max_bytes", b"max_bytes", "model", b"model", "model_file", b"model_file", "positive", b"positive", "privacy", b"privacy", "privacy_epsilon", b"privacy_epsilon", "radius", b"radius", "sample", b"sample", "scaling", b"scaling", "seed", b"seed", "sensitivity", b"sensitivity", "similarity", b"similarity", "site_intercepts", b"site_intercepts", "step_size", b"step_size", "steps", b"steps", "strategy", b"strategy", "task", b"task", "time", b"time", "unseen", b"unseen"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__by: _TypeAlias = _typing.Literal["by"]  # noqa: Y015
     _WhichOneofArgType__by: _TypeAlias = _typing.Literal["_by", b"_by"]  # noqa: Y015
@@ -146,6 +149,8 @@ class Settings(_message.Message):
     _WhichOneofArgType__family: _TypeAlias = _typing.Literal["_family", b"_family"]  # noqa: Y015
     _WhichOneofReturnType__fit_at: _TypeAlias = _typing.Literal["fit_at"]  # noqa: Y015
     _WhichOneofArgType__fit_at: _TypeAlias = _typing.Literal["_fit_at", b"_fit_at"]  # noqa: Y015
+    _WhichOneofReturnType__holdout: _TypeAlias = _typing.Literal["holdout"]  # noqa: Y015
+    _WhichOneofArgType__holdout: _TypeAlias = _typing.Literal["_holdout", b"_holdout"]  # noqa: Y015
     _WhichOneofReturnType__kind: _TypeAlias = _typing.Literal["kind"]  # noqa: Y015
     _WhichOneofArgType__kind: _TypeAlias = _typing.Literal["_kind", b"_kind"]  # noqa: Y015
     _WhichOneofReturnType__label: _TypeAlias = _typing.Literal["label"]  # noqa: Y015
@@ -200,6 +205,8 @@ class Settings(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__family) -> _WhichOneofReturnType__family | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__fit_at) -> _WhichOneofReturnType__fit_at | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__holdout) -> _WhichOneofReturnType__holdout | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__kind) -> _WhichOneofReturnType__kind | None: ...
     @_typing.overload

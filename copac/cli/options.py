@@ -51,6 +51,7 @@ JOB: dict[str, tuple[Any, str, str]] = {
         "LEVEL",
         "exact, standard or strict. [default: standard, if the job allows]",
     ),
+    "holdout": (float, "SHARE", "Rows kept to certify on; 0 gives no guarantee."),
     "privacy_epsilon": (float, "E", "strict: the job's differential privacy. [default: 3]"),
     "seed": (int, "N", "The same seed gives the same results."),
     "max_bytes": (int, "N", "Send no more than this. Training then ends with its best models."),

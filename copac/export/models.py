@@ -6,11 +6,13 @@ from functools import singledispatch
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
+from copac.common.data.rows import INPUT_CLIP
 from copac.common.data.schema import Schema
 from copac.common.errors import InputError
 from copac.common.losses.logistic import FLOOR
-from copac.common.models.model import Forest, Linear, Model, Tree, Vote
+from copac.common.models.model import Blend, Forest, Linear, Model, Network, Tree, Vote
 from copac.common.models.shape import Shape, Split
 from copac.export.columns import Columns
 from copac.export.graph import Tensor
@@ -37,6 +39,34 @@ def class_scores(model: Model, columns: Columns) -> Tensor:
 @scores.register
 def linear(model: Linear, columns: Columns) -> Tensor:
     return columns.graph.op("MatMul", columns.design, model.weights.astype(float))
+
+
+@scores.register
+def network(model: Network, columns: Columns) -> Tensor:
+    op = columns.graph.op
+    inputs = op("Cast", op("Clip", columns.design, -INPUT_CLIP, INPUT_CLIP), to=TensorProto.FLOAT)
+    found = op("MatMul", inputs, model.matrices[0])
+    for matrix in model.matrices[1:]:
+        units = (
+            op("Sin", found) if model.layers.periodic else op("Mul", found, op("Sigmoid", found))
+        )
+        weights = np.vstack([matrix[:-1], 0 * matrix[-1]])  # the last unit is always 1
+        found = op("Add", op("MatMul", units, weights), matrix[-1])
+    return columns.graph.double(found)
+
+
+@scores.register
+def blend(model: Blend, columns: Columns) -> Tensor:
+    op, pairs = columns.graph.op, zip(model.members, model.weights.tolist(), strict=True)
+    parts = [op("Mul", margins(member, columns), weight) for member, weight in pairs]
+    return op("Add", op("Sum", *parts), model.bias.astype(float))
+
+
+def margins(model: Model, columns: Columns) -> Tensor:
+    if not isinstance(model, Vote):
+        return scores(model, columns)
+    shares, single = vote_shares(model, columns), columns.schema.outputs == 1
+    return columns.graph.op("MatMul", shares, [[-1.0], [1.0]]) if single else shares
 
 
 @probabilities.register

@@ -1,6 +1,7 @@
 """A process that holds some of `copac train`'s players. `copac.local.workers` starts it."""
 
 import asyncio
+import gc
 import json
 import os
 import sys
@@ -23,6 +24,7 @@ from copac.player.tables.table_source import TableSource
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # trees are many small objects, and make no cycles
     orders = json.loads(sys.stdin.readline())
     settings, players = Settings(privacy=orders["privacy"]), list[Player]()
     threading.Thread(target=report_when_dismissed, args=(players,), daemon=True).start()

@@ -1,31 +1,25 @@
-"""A site's last word: the shared model, that model tuned on its rows, or its own.
-
-Steering rows are few, so a model must win on them by more the less data stands behind it.
-"""
+"""A site's last word: the shared model, moved as far as the site's own rows warrant."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 
-import numpy as np
-
-from copac.common.arrays import Floats, random_source
+from copac.common.arrays import random_source
 from copac.common.data.rows import Rows
 from copac.common.fitting.booster import Booster
 from copac.common.fitting.boosting import Boosting
 from copac.common.fitting.linear import constant_linear, worth_a_linear_fit
 from copac.common.fitting.local import fit
-from copac.common.models.model import Forest, Model
+from copac.common.fitting.network import fit_network
+from copac.common.models.model import Forest, Linear, Model, blend
 from copac.player.finish.noised import NOISED_TREES, NoisedBooster
-from copac.player.finish.tuning import tune
+from copac.player.finish.tuning import MIN_EVIDENCE, ODDS, mix, tune
 from copac.player.jobs.site import Site
-from copac.player.privacy.keystream import Chance
 
-SHARED_MARGIN, TUNED_MARGIN, OWN_MARGIN = 0.5, 1.0, 2.0  # in standard errors
 # One site's trees gain no variety from other sites' rows, and do best with every column.
 ALONE = Boosting(trees=100, leaves=40, every_column=True, learning_rate=0.3, patience=20)
 FURTHER = replace(ALONE, blind_trees=0, learning_rate=0.15, patience=12, slack=0)
+UNNOISED_EVIDENCE = 5.0  # that a noised job needs to put a site's exact model in its file
 
 
 @dataclass(frozen=True)
@@ -36,71 +30,49 @@ class Choice:
 
 
 def choose(site: Site, delivered: Sequence[Model], steering: Rows, freely: bool) -> Choice:
-    """Picks among the delivered models; and if it may choose `freely`, among the site's too."""
-    loss = site.loss
-
-    @cache
-    def faults(model: Model) -> Floats:
-        """Each steering row's squared residual, which tells models apart sooner, and its error."""
-        scores = model.scores(steering)
-        squares = np.square(loss.residuals(steering.y, scores)).sum(axis=1)
-        return np.array([squares, loss.errors(steering.y, scores)])
-
-    def winner(holder: Model, rival: Model, margin: float) -> Model:
-        squares, errors = faults(holder) - faults(rival)
-        return rival if lead(squares) > margin and lead(errors) >= 0 else holder
-
+    """Picks among the delivered models; and if it may choose `freely`, tunes its pick."""
+    loss, single = site.loss, site.kind in ("stump", "tree")
     # Where no model arrived and none may be chosen, all sites fall back on the same constant.
     shared = delivered[0] if delivered else Forest(loss.constant)
     for other in delivered[1:]:
-        shared = winner(shared, other, SHARED_MARGIN)
+        shared = mix(shared, other, steering, loss, whole=True)
     if not freely:
         return Choice(shared, "shared")
-    training = site.training.take()
+    training, chance = site.training.take(), site.context.chance()
     rows = Rows.concat([training, steering])
     own, own_nats = fit_own(site, training, steering, rows)
-    best, nats = tune(shared, rows, loss)
-    if not delivered or own_nats < nats:
+    best, nats = tune(shared, rows, loss, slopes=site.kind in ("auto", "linear"))
+    if not delivered or own_nats + math.log(ODDS) < nats:
         return Choice(own, "own", own)
-    if isinstance(best, Forest) and site.kind not in ("stump", "tree"):
-        further = booster(site, training, steering, best, FURTHER, site.context.chance()).fit()
-        best = winner(best, further, TUNED_MARGIN)
-    best = winner(best, own, OWN_MARGIN) if isinstance(own, Forest) else best
+    if chance and site.kind in ("auto", "trees") and not isinstance(best, Linear):
+        start, params = Forest(0 * loss.constant), sized(site, training, FURTHER)
+        params = replace(params, min_leaf=site.min_leaf, trees=min(params.trees, NOISED_TREES))
+        random = random_source(site.settings.seed, "further", site.context.name)
+        trees = NoisedBooster(chance, training, steering, loss, params, random, start, best).fit()
+        best = mix(best, blend([best, trees], [1, 1], start.base), steering, loss)
+    if not isinstance(own, Linear):  # which has seen the steering rows
+        best = mix(best, own, steering, loss, UNNOISED_EVIDENCE if chance else MIN_EVIDENCE, single)
     return Choice(best, "shared" if best is shared else "own" if best is own else "tuned", own)
 
 
 def fit_own(site: Site, training: Rows, steering: Rows, rows: Rows) -> tuple[Model, float]:
     """The site's best model alone, and the −log evidence of a linear one fitted to `rows`."""
-    line, nats = None, math.inf
+    loss, line, nats = site.loss, None, math.inf
     if site.kind == "linear" or worth_a_linear_fit(site.schema, len(rows)):
-        line, nats = tune(constant_linear(site.schema, site.loss), rows, site.loss, least=0)
+        line, nats = tune(constant_linear(site.schema, loss), rows, loss, odds=0)
     if line and site.kind == "linear":
         return line, nats
     if site.kind in ("stump", "tree"):
-        return fit(site.kind, training, noise=site.loss.noise), nats
-    start, _ = tune(Forest(site.loss.constant), training, site.loss, least=0)
-    rival = line if site.kind == "auto" else None
-    return booster(site, training, steering, start, ALONE).fit(rival), nats
-
-
-def booster(
-    site: Site,
-    training: Rows,
-    steering: Rows,
-    start: Model,
-    params: Boosting,
-    chance: Chance | None = None,
-) -> Booster:
-    assert isinstance(start, Forest)
-    min_leaf, trees = min(10, max(2, len(training) // 20)), site.settings.steps or params.trees
-    params = replace(params, min_leaf=min_leaf, trees=trees)
+        return fit(site.kind, training, noise=loss.noise), nats
     random = random_source(site.settings.seed, "own", site.context.name)
-    if chance:
-        params = replace(params, min_leaf=site.min_leaf, trees=min(trees, NOISED_TREES))
-        return NoisedBooster(chance, training, steering, site.loss, params, random, start)
-    return Booster(training, steering, site.loss, params, random, start)
+    if site.kind == "network":
+        return fit_network(training, steering, loss, random), nats
+    start, _ = tune(Forest(loss.constant), training, loss, odds=0, slopes=False)
+    assert isinstance(start, Forest)
+    booster = Booster(training, steering, loss, sized(site, training, ALONE), random, start)
+    return booster.fit(line if site.kind == "auto" else None), nats
 
 
-def lead(gains: Floats) -> float:
-    """The sum of the rows' gains, in standard errors."""
-    return float(gains.sum() / (np.sqrt((gains**2).sum()) or 1))
+def sized(site: Site, training: Rows, params: Boosting) -> Boosting:
+    min_leaf = min(10, max(2, len(training) // 20))
+    return replace(params, min_leaf=min_leaf, trees=site.settings.steps or params.trees)

@@ -9,7 +9,7 @@ from copac.common.stats.measures import rmse_interval
 from copac.player.finish import guarantees
 from copac.player.finish.appraisal import Appraisal, losses, moments
 from copac.player.finish.choice import choose, fit_own
-from copac.player.finish.outcome import add, with_rows_used
+from copac.player.finish.outcome import NO_HOLDOUT, add, with_rows_used
 from copac.player.jobs.site import Site
 from copac.player.privacy.small_groups import enough
 
@@ -33,7 +33,8 @@ def estimate(site: Site, post: pb.Finish) -> tuple[Model, Appraisal, pb.Outcome]
             interval = rmse_interval(total, squares, len(rows), site.settings.delta)
             outcome.rmse_low, outcome.rmse_high = interval
     else:
-        outcome.reason = f"an estimate needs {least} held-out rows, a fifth of the table"
+        needs = f"an estimate needs {least} held-out rows, a fifth of the table"
+        outcome.reason = needs if site.settings.holdout else NO_HOLDOUT
     if not certifier.doubt:
         samples = certifier.samples(rows)
         add(outcome, guarantees.interval(choice.model, samples, certifier.share, least))

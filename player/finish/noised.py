@@ -5,7 +5,7 @@ from typing import Any
 
 from copac.common.arrays import Floats, Mask
 from copac.common.fitting.booster import Booster
-from copac.common.fitting.metrics import Metrics
+from copac.common.fitting.boosting import Step
 from copac.common.models.shape import Shape
 from copac.common.protocol.levels import STANDARD_MU
 from copac.player.privacy.keystream import Chance
@@ -25,7 +25,8 @@ class NoisedBooster(Booster):
     def grow(self, gradient: Floats, leaves: int, among: Mask | None = None) -> Shape:
         return super().grow(gradient, leaves, self._chance.half(len(gradient)))
 
-    async def step(self, steer: bool) -> tuple[Shape, Floats, Metrics | None]:
-        shape, totals, metrics = await super().step(steer)
-        totals[0] += self.noise * self._chance.normal(totals[0].size).reshape(totals[0].shape)
-        return shape, totals, metrics
+    async def step(self, trees: int, steer: bool) -> Step:
+        step = await super().step(trees, steer)
+        gradient = step.totals[0][0]
+        gradient += self.noise * self._chance.normal(gradient.size).reshape(gradient.shape)
+        return step

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from copac.common import pb
 from copac.common.errors import require
-from copac.common.models.model import Model
+from copac.common.models.model import Blend, Model
 from copac.common.phrases import counted
 from copac.common.settings import Settings
 from copac.common.stats import bounds
@@ -15,6 +16,7 @@ from copac.player.finish.certifier import TestResult
 from copac.player.finish.choice import Choice, choose, fit_own
 from copac.player.jobs.site import OWN, Site, given
 
+NO_HOLDOUT = "--holdout 0 left no rows to measure the model on"
 MOST_NOTES = 50
 BUDGETED_BYTES = 700  # what an outcome may take of the bytes that --max-bytes sets aside for it
 
@@ -23,8 +25,13 @@ def certify(site: Site, post: pb.Finish) -> tuple[Model, Appraisal, pb.Outcome]:
     """Settles on the model that passed a test, or else on the best by the steering rows."""
     certifier, delivered = site.certifier, [*map(site.model, post.models)]
     look, alone = certifier.passed, site.models.get(OWN)
-    if not (look and look.model in delivered):
-        look = None
+    if look:  # calibration leaves every class, and so the test's result, as it was
+        same = (
+            m
+            for m in delivered
+            if m is look.model or (isinstance(m, Blend) and m.rescales(look.model))
+        )
+        look = next((replace(look, model=model) for model in same), None)
     if look or alone in delivered:
         model = look.model if look else delivered[0]
         choice = Choice(model, "own" if model is alone else "shared")
@@ -106,6 +113,8 @@ def outcome(site: Site, look: TestResult | None, budget_spent: bool) -> pb.Outco
 
 
 def too_few_to_report(site: Site) -> str:
+    if not site.settings.holdout:
+        return NO_HOLDOUT
     reason = (
         f"with fewer than {site.min_group} certificate rows (--min-group), "
         "no error figure may leave the site"

@@ -1,6 +1,6 @@
 """An evaluation at a site: a model file meets the whole table."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from copac.common import pb
 from copac.common.arrays import Floats, Ints, Mask, random_source
 from copac.common.data.dictionary import advice
 from copac.common.data.rows import Rows
-from copac.common.data.schema import Schema, own_name, places_in
+from copac.common.data.schema import Schema, completed, own_name, places_in
 from copac.common.data.table import Numbers, Texts, find_name
 from copac.common.data.units import are_far
 from copac.common.errors import InputError, require
@@ -56,6 +56,7 @@ def examine(context: Context, post: pb.Examine) -> Evaluation:
     schema, positive = file.schema, given(post, "positive")
     require(positive is None or positive < len(schema.classes), "the event is no class")
     check_label(context, data.label_name)
+    data = replace(data, features=completed(data.features, schema.columns))
     check_columns(schema, data)
     overlap = context.trained.overlap(context.name, file, data)
     places, fresh = independent(data, overlap.equal, settings.seed)

@@ -3,6 +3,8 @@
 import math
 from typing import Protocol
 
+import numpy as np
+
 from copac.common import pb
 from copac.common.arrays import Floats
 from copac.common.errors import InputError, require
@@ -42,8 +44,9 @@ class Accountant:
         self.mu = levels.job_mu(settings)
         self.noised = self.mu < math.inf
         self._cost = job_cost(settings)
-        self._shares = [0.0, 0.0]  # that the training and the steering rows have spent
+        self._shares = np.zeros(2)  # that the training and the steering rows have spent
         self._answers = 0
+        self.settled = False  # which rows train, and which steer
 
     def open(self) -> None:
         """Raises unless the whole job fits in the limit, or the job is one that has run before."""
@@ -64,20 +67,24 @@ class Accountant:
         if not self.noised:
             return 0.0
         require(terms.share > 0 and terms.bound > 0, "a query has no share of the privacy budget")
-        self._shares[steering] += terms.share
-        require(self._shares[steering] <= 1, "a query is past the job's privacy budget")
+        self._shares += terms.share * self._payers(steering)
+        require(self._shares.max() <= 1, "a query is past the job's privacy budget")
         return levels.deviation(terms.bound, terms.share, self.mu)
 
     def draw(self, exact: Floats, terms: pb.Terms, steering: bool, masks: bytes = b"") -> Floats:
         """Writes an answer down, and returns standard normal noise for it."""
         digest = keystream.derive(self._chain, "answer", exact.tobytes())
-        cost = terms.share * self._cost
-        self._record(digest, masks, (0, cost) if steering else (cost, 0))
+        costs = terms.share * self._cost * self._payers(steering)
+        self._record(digest, masks, (float(costs[0]), float(costs[1])))
         if not self.noised:
             return 0 * exact
         return keystream.normal(keystream.derive(self._chain, "noise", digest), exact.size).reshape(
             exact.shape
         )
+
+    def _payers(self, steering: bool) -> Floats:
+        """Whether the training and the steering rows pay. Agreeing on columns may move a row."""
+        return np.array([not steering, steering] if self.settled else [1, 1], float)
 
     def _record(self, digest: bytes, masks: bytes, costs: tuple[float, float]) -> None:
         seal = keystream.derive(digest, masks)

@@ -63,6 +63,7 @@ class Gate:
             self._accountant.observe(repr(list(post.names)).encode())  # the keys differ by job
         else:
             self._accountant.observe(data := envelope.SerializeToString(deterministic=True))
+            self._accountant.settled |= isinstance(post, pb.Agree)
             if isinstance(post, pb.Cohort):
                 masks.join(post)
             elif isinstance(post, pb.Introduce):
@@ -131,6 +132,8 @@ class Gate:
 
     def _exact(self, what: Sum, post: pb.Post) -> Floats:
         """The sum within its bound; and where no mask will cover it, without its small groups."""
+        if what.more:
+            return np.concatenate([self._exact(part, post).ravel() for part in what.parts])
         values, rows, least = np.nan_to_num(what.total()), what.rows, self._options.min_group
         if post.HasField("grid"):
             values = values.clip(-(most := post.terms.bound * len(rows)), most)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from copac.common import pb
-from copac.common.arrays import Floats
+from copac.common.arrays import Floats, dense
 from copac.common.data.rows import Rows
 from copac.common.fitting.linear import Problem
 from copac.player.jobs.handlers import handles
@@ -19,7 +19,7 @@ RIDGE = 0.1  # for each row, so that large and small sites of one kind have the 
 def describe(batch: Batch, post: pb.Describe) -> SiteFigure:
     site, rows, loss = batch.site, batch.training, batch.site.loss
     design = rows.design * site.schema.units(site.settings.scaling)
-    steepest = np.linalg.eigvalsh(design.T @ design)[-1]
+    steepest = np.linalg.eigvalsh(dense(design.T @ design))[-1]
     reply = pb.SiteSignature(smoothness=loss.max_hessian * steepest)
     own = site.models.get(OWN) if enough(rows, site.min_group) else None
     reply.dispersion = loss.dispersion(loss.value(rows, own.scores(rows)) / len(rows)) if own else 1

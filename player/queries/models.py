@@ -9,7 +9,7 @@ from copac.common.arrays import Array, Floats
 from copac.common.data.rows import Rows
 from copac.common.errors import require
 from copac.common.fitting.metrics import metric_terms
-from copac.common.models.model import Model, Vote, checked, model_from_wire
+from copac.common.models.model import Blend, Model, Vote, checked, model_from_wire
 from copac.player.finish.choice import fit_own
 from copac.player.jobs.handlers import handles
 from copac.player.jobs.site import OWN, Site, given
@@ -18,6 +18,9 @@ from copac.player.privacy.releases import SiteFigure, Sum
 
 @handles(pb.SetModel, on=Site)
 def set_model(site: Site, post: pb.SetModel) -> None:
+    if post.HasField("recipe"):
+        site.models[post.model] = from_recipe(site, post.recipe)
+        return
     if not post.HasField("voters"):
         site.models[post.model] = model_from_wire(post.parameters, site.schema)
         return
@@ -27,6 +30,13 @@ def set_model(site: Site, post: pb.SetModel) -> None:
         members, weights = [*base.members, *members], [*base.weights, *weights]
     site.models[post.model] = vote = Vote(members, weights)
     require(site.schema.classes and vote.depth <= limits.VOTE_DEPTH, "a vote is out of place")
+
+
+def from_recipe(site: Site, recipe: pb.Recipe) -> Blend:
+    members, bias = [*map(site.model, recipe.models)], checked(recipe.bias, site.schema.outputs)
+    blend = Blend(members, checked(recipe.weights, len(members)), bias)
+    require(blend.depth <= limits.VOTE_DEPTH, "a blend is out of place")
+    return blend
 
 
 @handles(pb.LearnAlone, on=Site)

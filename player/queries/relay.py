@@ -1,16 +1,17 @@
 """The site's half of learning from sums: gradients and tree shapes leave, rows stay."""
 
+from collections import deque
 from functools import cached_property
 
 import numpy as np
 
 from copac.common import limits, pb
-from copac.common.arrays import Floats, Ints
+from copac.common.arrays import Floats, Ints, dense, row_squares
 from copac.common.data.rows import Rows
 from copac.common.errors import MalformedError, require
 from copac.common.fitting.booster import Booster
 from copac.common.fitting.boosting import Boosting
-from copac.common.models.model import Forest, Linear, checked
+from copac.common.models.model import Forest, Linear, Network, checked
 from copac.common.models.shape import Shape
 from copac.common.protocol.packing import pack_shape, unpack_numbers, unpack_shape
 from copac.player.jobs.handlers import handles
@@ -18,18 +19,25 @@ from copac.player.jobs.site import Site, given
 from copac.player.privacy.releases import SiteFigure, Sum
 from copac.player.queries.models import steering_sum
 
+MOST_SHAPES = 32  # in one sum
+
 
 @handles(pb.Begin, on=Site)
 class Batch:
     """The rows of one fit, and the model being fitted to them."""
 
     def __init__(self, site: Site, post: pb.Begin) -> None:
-        self.site, self._steering_rows = site, given(post, "steering_rows")
-        rows = site.training.sample(given(post, "training_rows"), post.skip)
-        self.training = site.described(rows, pb.Gradient)
+        self.site, self._post, self._steering_rows = site, post, given(post, "steering_rows")
         self._start = Forest(site.loss.constant + post.offset)
         self.weights: Floats = np.zeros((site.schema.features, site.schema.outputs))
-        self.summed: Shape | None = None  # a shape that awaits its values
+        self.summed: deque[Shape] = deque()  # the shapes that await their values
+        self.network: Network | None = None
+        self.joined = False
+
+    @cached_property
+    def training(self) -> Rows:
+        rows = self.site.training.sample(given(self._post, "training_rows"), self._post.skip)
+        return self.site.described(rows, pb.Gradient)
 
     @cached_property
     def steering(self) -> Rows:
@@ -40,6 +48,12 @@ class Batch:
         site, params = self.site, Boosting(min_leaf=self.site.min_leaf)
         return Booster(self.training, self.steering, site.loss, params, site.random, self._start)
 
+    @property
+    def begun_network(self) -> Network:
+        if self.network is None:
+            raise MalformedError("no network was begun")
+        return self.network
+
     def derivatives(self, post: pb.Gradient) -> tuple[Floats, Floats]:
         """Each row's derivatives under a linear model."""
         design, self.weights = self.training.design, checked(post.weights, *self.weights.shape)
@@ -47,9 +61,7 @@ class Batch:
         if post.radius <= 0:
             return gradient, hessian
         # Clipping would favour the rows that the model gets right; these weights ignore the label.
-        weights = np.minimum(post.radius / np.sqrt(np.einsum("ij,ij->i", design, design)), 1)[
-            :, None
-        ]
+        weights = np.minimum(post.radius / np.sqrt(row_squares(design)), 1)[:, None]
         return gradient * weights, hessian * weights
 
 
@@ -62,10 +74,10 @@ def gradient(batch: Batch, post: pb.Gradient) -> Sum:
 def hessian(batch: Batch, post: pb.Hessian) -> Sum:
     design = batch.training.design
     require(post.diagonal or design.shape[1] <= limits.HESSIAN_FEATURES, "a Hessian is too large")
-    terms = design * batch.derivatives(post.at)[1].sum(axis=1, keepdims=True)
-    return (
-        Sum(batch.training, terms * design) if post.diagonal else Sum(batch.training, terms, design)
-    )
+    curvatures = batch.derivatives(post.at)[1].sum(axis=1, keepdims=True)
+    if post.diagonal:
+        return Sum(batch.training, curvatures, design * design)
+    return Sum(batch.training, dense(design) * curvatures, design)
 
 
 @handles(pb.GrowTree, on=Batch)
@@ -88,25 +100,43 @@ def standardized(bins: Ints) -> Floats:
 
 @handles(pb.LeafSums, on=Batch)
 def leaf_sums(batch: Batch, post: pb.LeafSums) -> Sum:
-    batch.summed = unpack_shape(post.shape, batch.site.schema)
-    (gradient, hessian), leaves = batch.booster.derivatives, batch.booster.leaves(batch.summed)
+    require(0 < len(post.shapes) <= MOST_SHAPES, "too many shapes")
+    shapes = [unpack_shape(shape, batch.site.schema) for shape in post.shapes]
+    batch.summed, (gradient, hessian) = deque(shapes), batch.booster.derivatives
     terms = np.hstack([gradient, post.hessian_scale * hessian])
-    return Sum(batch.training, terms, groups=leaves, size=batch.summed.size)
+    pairs = zip(shapes, batch.booster.leaves(shapes), strict=True)
+    return Sum.of(
+        *(Sum(batch.training, terms, None, leaves, shape.size) for shape, leaves in pairs)
+    )
 
 
 @handles(pb.AddTree, on=Batch)
 def add_tree(batch: Batch, post: pb.AddTree) -> None:
-    shape, batch.summed = batch.summed, None
-    if shape is None:
-        raise MalformedError("leaf values came without a shape")
+    require(batch.summed, "leaf values came without a shape")
+    shape = batch.summed.popleft()
     batch.booster.add(shape, unpack_numbers(post.values, shape.size, batch.site.schema.outputs))
 
 
-@handles(pb.KeepTrees, on=Batch)
-def keep_trees(batch: Batch, post: pb.KeepTrees) -> None:
+@handles(pb.Keep, on=Batch)
+def keep(batch: Batch, post: pb.Keep) -> None:
+    if not post.HasField("trees"):
+        batch.site.models[post.model] = batch.begun_network
+        return
     booster = batch.booster
     require(post.trees <= len(booster.trees), "there are not so many trees")
     batch.site.models[post.model] = Forest(booster.start.base, booster.trees[: post.trees])
+
+
+@handles(pb.Join, on=Batch)
+def join(batch: Batch, post: pb.Join) -> None:
+    """Under noise, a steering row would then spend two budgets."""
+    require(batch.site.settings.privacy == "exact" and not batch.joined, "no rows may join")
+    # The later half may be certificate rows at another site that holds them too: see `split`.
+    spare = len(batch.steering) // (2 if batch.site.settings.holdout else 1)
+    rows = Rows.concat([batch.training, batch.steering[:spare]])
+    if "booster" in vars(batch):
+        batch.booster.join(rows)
+    batch.training, batch.steering, batch.joined = rows, batch.steering[spare:], True
 
 
 @handles(pb.TrialMetrics, on=Batch)
@@ -115,4 +145,5 @@ def trial_metrics(batch: Batch, post: pb.TrialMetrics) -> Sum:
     if post.trees:
         return steering_sum(site, rows, [batch.booster.steering_scores], post)
     model = site.model(post.model) if post.HasField("model") else Linear(batch.weights)
+    model = batch.begun_network if post.network else model
     return steering_sum(site, rows, [model.scores(rows)], post)

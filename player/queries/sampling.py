@@ -11,7 +11,7 @@ from copac.common.errors import MalformedError, require
 from copac.common.fitting.local import digest, fit_request
 from copac.common.models.model import Forest, Model
 from copac.common.protocol.added_trees import add_trees
-from copac.common.settings import MODELS
+from copac.common.settings import ROW_MODELS
 from copac.player.jobs.handlers import handles
 from copac.player.jobs.site import Site
 from copac.player.privacy.releases import RowSample, SiteFigure
@@ -99,7 +99,7 @@ def draw_unsent(reservoir: Reservoir, post: pb.DrawUnsent) -> RowSample:
 def fit(site: Site, post: pb.Fit) -> SiteFigure:
     require(post.start <= len(site.pool), "some rows were never shown")
     site.pool = Rows.concat([site.pool[: post.start], Rows.from_wire(post.fresh, site.schema)])
-    require(post.kind in MODELS and 0 <= post.noise < 0.5, "a fit of an unknown kind")
+    require(post.kind in ROW_MODELS and 0 <= post.noise < 0.5, "a fit of an unknown kind")
     require(max(post.picks, default=-1) < len(site.pool), "a fit names an unknown row")
     require(len(post.weights) in (0, len(post.picks)), "a fit's weights do not match its rows")
     require(all(0 < weight < math.inf for weight in post.weights), "a wrong weight")

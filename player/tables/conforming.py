@@ -30,10 +30,10 @@ def other_kind(cells: Cells) -> "pb.Kind.ValueType":
     return pb.KIND_UNSPECIFIED
 
 
-def in_agreed_terms(data: Dataset, schema: Schema) -> Dataset:
-    """Returns the agreed columns as all sites spell them; the table itself, if it is just that."""
-    names = {column.name: own_name(column.name, data.features) for column in schema.columns}
-    features = {c.name: respelled(data.features[names[c.name]], c) for c in schema.columns}
+def in_agreed_terms(data: Dataset, schema: Schema, columns: list[pb.Column]) -> Dataset:
+    """Returns some agreed columns as all sites spell them; the table itself, if it is just that."""
+    names = {column.name: own_name(column.name, data.features) for column in columns}
+    features = {c.name: respelled(data.features[names[c.name]], c) for c in columns}
     label = respelled(data.label, schema.wire.label) if schema.classes else data.label
     same = {normalize_text(name): cells for name, cells in features.items()} == {
         normalize_text(name): cells for name, cells in data.features.items()

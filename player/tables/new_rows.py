@@ -6,9 +6,9 @@ import numpy as np
 
 from copac.common import pb
 from copac.common.data.dictionary import Dictionary, advice
-from copac.common.data.schema import Schema, places_in
+from copac.common.data.schema import Schema, completed, places_in
 from copac.common.data.table import Cells, Numbers, Texts, fold_text, normalize_text
-from copac.common.data.units import are_far
+from copac.common.data.units import COMPARED, are_far
 from copac.common.errors import InputError
 from copac.common.models.file import ModelFile
 from copac.common.phrases import counted, listed
@@ -38,7 +38,7 @@ def read_rows(
                 found[j] = as_format_1(cells, column)
             if note := shift_warning(column, found[j]):
                 sheet.notes.append(Note(f"column {column.name!r}: {note}"))
-    return {column.name: found[j] for j, column in places.items()}
+    return completed({column.name: found[j] for j, column in places.items()}, schema.columns)
 
 
 def want(column: pb.Column, literal: bool) -> Want:
@@ -72,9 +72,11 @@ def shift_warning(column: pb.Column, cells: Cells) -> str | None:
         if new:
             unknown = "with a category that the model does not know"
             return f"{counted(new, 'cell')} {unknown} taken as empty"
+    elif len(cells) == 1 and abs(cells.values[0] - column.center) <= 3 * column.scale:
+        return None  # an ordinary value, which says nothing of its unit
     elif (
-        are_far(cells.values, column)
-        or np.nanmedian(np.abs(cells.values - column.center)) > FAR * column.scale
+        are_far(values := cells.values[:: 1 + len(cells) // COMPARED], column)
+        or np.nanmedian(np.abs(values - column.center)) > FAR * column.scale
     ):
         return "most values are far from those in training; is the unit the same?"
     return None
@@ -96,7 +98,7 @@ def locate(sheet: Sheet, schema: Schema) -> dict[int, pb.Column]:
             sheet.notes.append(Note(f"took the first of the columns named {column.name!r}"))
         places |= dict.fromkeys(found, column)
     present = {column.name for column in places.values()}
-    if missing := [column.name for column in schema.columns if column.name not in present]:
+    if missing := [c.name for c in schema.columns if c.name not in present and not c.optional]:
         header = "" if sheet.headed else f" (it has no header and {len(sheet.names)} columns)"
         raise InputError(f"it lacks columns that the model needs: {listed(missing, 30)}{header}")
     return places

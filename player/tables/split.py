@@ -13,15 +13,17 @@ import numpy as np
 
 from copac.common.arrays import Array, Ints, random_source
 from copac.common.data.table import Cells, Texts, normalize_text
+from copac.common.settings import Settings
 from copac.player.tables.closeness import agreement, raw_values
 from copac.player.tables.dataset import Dataset
 
-CERTIFICATE_SHARE = 0.2
 STEERING_SHARE = 0.1
 COINCIDENCE = 1e-6  # a chance of two rows being equal, below which equal rows pass for copies
 
 
-def split(data: Dataset, seed: int, least: int) -> tuple[Ints, Ints, Ints]:
+def split(
+    data: Dataset, seed: int, least: int, holdout: float = Settings.holdout
+) -> tuple[Ints, Ints, Ints]:
     """Returns shuffled training, steering and certificate indices. No subject is in two parts."""
     random = random_source(seed, "split", len(data))
     rows = random.permutation(len(data))
@@ -33,7 +35,7 @@ def split(data: Dataset, seed: int, least: int) -> tuple[Ints, Ints, Ints]:
         np.add.at(totals, subject, hashes)
         hashes = scramble(totals)
     count = len(hashes)
-    certified = round(count * CERTIFICATE_SHARE)
+    certified = round(count * holdout)
     held_out = certified + round(count * STEERING_SHARE)
     if count - certified >= 3 * least:  # it can spare enough rows to report a loss on
         held_out = max(held_out, certified + least)
@@ -44,8 +46,9 @@ def split(data: Dataset, seed: int, least: int) -> tuple[Ints, Ints, Ints]:
     rank = np.empty(count, np.intp)
     rank[np.r_[by_hash, shuffled[~np.isin(shuffled, by_hash)]]] = np.arange(count)
     rank = rank[subject]
-    is_steering = (rank >= certified) & (rank < held_out)
-    return rows[rank >= held_out], rows[is_steering], rows[(rank < certified) & first]
+    steering = np.flatnonzero((rank >= certified) & (rank < held_out))
+    steering = steering[np.argsort(rank[steering] < len(by_hash), kind="stable")]  # redrawn first
+    return rows[rank >= held_out], rows[steering], rows[(rank < certified) & first]
 
 
 def row_hashes(data: Dataset, seed: int) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from copac.common import limits, pb
 from copac.common.arrays import Array, Ints, random_source
 from copac.common.data.rows import Rows
-from copac.common.data.schema import Schema, own_name, places_in
+from copac.common.data.schema import Schema, completed, own_name, places_in
 from copac.common.data.table import Cells, Numbers, Texts, looks_typed, normalize_text
 from copac.common.errors import InputError
 from copac.common.losses import LOSSES
@@ -47,7 +47,7 @@ class TableSource:
         if not self._data.label_name:
             raise InputError("this job needs a label, and the site was given no --label")
         data, regress = self._data, not LOSSES[settings.task].categorical
-        training, steering, certificate = self._split(settings.seed)
+        training, steering, certificate = self._split(settings.seed, holdout=settings.holdout)
         named, subjects = training, self._subjects(training)
         first = None if subjects is None else np.unique(subjects, return_index=True)[1]
         if first is not None and settings.privacy == "strict":  # a subject counts once a column
@@ -76,9 +76,10 @@ class TableSource:
     def training_cells(self, settings: Settings, schema: Schema, label: bool) -> Rows:
         # Under strict, one more row must not push another out of the sample.
         strict = settings.privacy == "strict"
-        rows = self._split(settings.seed)[0][: None if strict else BINNED]
+        rows = self._split(settings.seed, holdout=settings.holdout)[0][: None if strict else BINNED]
         mixed = (column for column in schema.columns if column.quantiles)
-        cells = in_agreed_units(self._data, mixed, rows, rows if strict else None)[0].features
+        data = replace(self._data, features=completed(self._data.features, schema.columns))
+        cells = in_agreed_units(data, mixed, rows, rows if strict else None)[0].features
         if label:
             classes = LOSSES[settings.task].categorical
             cells = {schema.columns[0].name: self._classes if classes else self._quantity}
@@ -97,13 +98,15 @@ class TableSource:
         return totals
 
     def open(self, settings: Settings, schema: Schema) -> Splits:
-        data = in_agreed_terms(self._data, schema)
+        data = in_agreed_terms(self._data, schema, [c for c in schema.columns if not c.optional])
         # Sites with the same rows draw the same lots only from the columns that they share.
         training, steering, certificate = (
-            self._split(settings.seed)
+            self._split(settings.seed, holdout=settings.holdout)
             if data is self._data
-            else split(data, settings.seed, self._least)
+            else split(data, settings.seed, self._least, settings.holdout)
         )
+        data = replace(self._data, features=completed(self._data.features, schema.columns))
+        data = in_agreed_terms(data, schema, schema.columns)
         hidden = np.r_[training, steering] if settings.privacy == "strict" else None
         data, mismatches = in_agreed_units(data, schema.columns, training, hidden)
         for note in mismatches:

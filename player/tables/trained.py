@@ -17,7 +17,7 @@ import numpy as np
 from copac.common import pb
 from copac.common.arrays import Array, Mask
 from copac.common.data.dictionary import Declared, Dictionary
-from copac.common.data.schema import MISSING, Schema, encode_column, own_name
+from copac.common.data.schema import MISSING, Schema, completed, encode_column, own_name
 from copac.common.data.table import Numbers
 from copac.common.errors import InputError
 from copac.common.models.file import ModelFile, trainer
@@ -49,7 +49,7 @@ class TrainedRows:
 
     def add(self, site: str, schema: Schema, data: Dataset, agreed: Dictionary) -> None:
         """Records a table; and again in the `agreed` units, if the job rescaled a column."""
-        scaled = {}
+        data, scaled = replace(data, features=completed(data.features, schema.columns)), {}
         for column, entry in agreed.items():
             cells = data.features[own := own_name(column, data.features)]
             given = data.declared.get(own, Declared()).scale

@@ -77,7 +77,7 @@ def test_sites_may_each_have_one_class_and_lack_a_columns_values():
 def test_what_is_left_out_or_doubtful_is_noted():
     south = table(1).drop(columns="c").replace({"red": "r", "green": "g", "blue": "b", "no": "ok"})
     notes = " ".join(agreed(table(0), south)[1])
-    assert "Left out 'c', which south did not offer" in notes
+    assert "Used 'c', which south did not offer" in notes
     assert "'colour' has no category in common at north and at south" in notes
     assert "together they have 'no', 'ok', 'yes'" in notes
 

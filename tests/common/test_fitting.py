@@ -11,7 +11,9 @@ from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
 from copac.common.errors import MalformedError
 from copac.common.fitting.grower import grow
-from copac.common.models.shape import Shape
+from copac.common.models.layers import Layers
+from copac.common.models.model import Forest, Tree
+from copac.common.models.shape import Shape, Split
 from copac.common.protocol.packing import pack_numbers, pack_shape, unpack_numbers, unpack_shape
 from copac.player.privacy.small_groups import reportable
 
@@ -143,3 +145,41 @@ def test_a_category_that_one_subject_has_in_many_rows_has_no_say():
     target = (rows.x[:, 2] == 1) - 0.5
     shapes = {grown(rows, np.where(rows.x[:, 2] == 15, own, target), 2) for own in (-0.5, 0.5)}
     assert len(shapes) == 1
+
+
+@given(st.integers(0, 2**32), st.sampled_from([2, 3]))
+def test_a_forest_scores_as_its_trees_do_one_at_a_time(seed, classes):
+    random = np.random.default_rng(seed)
+    columns = [
+        pb.Column(name="n", kind=pb.KIND_NUMBER, scale=1, cuts=range(254)),
+        pb.Column(name="t", kind=pb.KIND_TEXT, categories=list("abcdefghijk")),
+    ]
+    schema = Schema(pb.Schema(columns=columns, label=pb.Column(categories="xyz"[:classes])))
+
+    def nodes(leaves):
+        if leaves == 1:
+            return (None,)
+        left, side = random.integers(1, leaves), bool(random.integers(2))
+        splits = Split(0, side, int(random.integers(255))), Split(1, side, members=random.bytes(2))
+        return (splits[random.integers(2)], *nodes(left), *nodes(leaves - left))
+
+    sizes = random.choice([1, 2, 9, 64, 65], random.integers(1, 40), p=[0.1, 0.3, 0.48, 0.1, 0.02])
+    trees = [Tree(Shape(nodes(n)), random.normal(size=(n, schema.outputs))) for n in sizes]
+    x = np.column_stack([random.integers(-2, 257, 200), random.integers(11, size=200)]).astype("f4")
+    rows = Rows(schema, np.where(random.random(x.shape) < 0.2, np.nan, x), np.zeros(200))
+    expected = sum(tree.values[tree.shape.leaves(rows.bins)].astype(float) for tree in trees)
+    assert Forest(np.zeros(schema.outputs), trees).scores(rows) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("periodic", [False, True])
+def test_a_networks_gradient_is_that_of_its_scores(periodic):
+    random, layers = np.random.default_rng(0), Layers((4, 5, 3, 2), periodic)
+    weights, inputs, pull = (random.normal(size=n) for n in (layers.size, (7, 4), (7, 2)))
+
+    def value(weights):
+        return np.vdot(layers.forward(layers.matrices(weights), inputs)[1][-1], pull)
+
+    into, out = layers.forward(matrices := layers.matrices(weights), inputs)
+    pairs = zip(into, layers.backward(matrices, out, pull), strict=True)
+    slopes = [(value(weights + d) - value(weights - d)) / 2e-6 for d in 1e-6 * np.eye(layers.size)]
+    assert np.concatenate([(a.T @ b).ravel() for a, b in pairs]) == pytest.approx(slopes, abs=1e-4)

@@ -30,6 +30,7 @@ def jobs():
     harness.run([member], strategy="local", model="stump")
     yield {"kind": "evaluate", "model_file": member.state.latest_model, "by": "colour"}
     yield from ({"steps": 20, "seed": seed, "privacy": "exact"} for seed in range(3))
+    yield from ({"model": "network", "steps": 2, "privacy": p} for p in ("exact", "standard"))
     yield {"strategy": "centralized", "learner": "pooled", "epsilon": 0.45, "fit_at": "players"}
     yield {"learner": "hard-rows", "model": "linear", "steps": 2, "noise": 0.1}
     yield from ({"kind": "describe", "time": "a", "privacy": p} for p in ("exact", "standard"))

@@ -46,7 +46,7 @@ def neighbours(result):
 
 @BOTH
 def test_clusters_are_found_and_halve_the_excess_loss(strategy):
-    tables, fresh = sites(8), sites(8, rows=1000, draw=1)
+    tables, fresh = sites(8, rows=100), sites(8, rows=1000, draw=1)
     result = train(tables, strategy=strategy)
     assert neighbours(result)["s0"] == ["s2", "s4", "s6"]
     assert neighbours(result)["s7"] == ["s1", "s3", "s5"]

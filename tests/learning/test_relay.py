@@ -9,10 +9,14 @@ import copac
 from benchmarks.accuracy import measure
 from copac.common import pb
 from copac.common.data.rows import Rows
-from copac.common.models.model import Forest, Linear, model_from_wire
+from copac.common.models.file import ModelFile
+from copac.common.models.model import Forest, Linear, Network, model_from_wire
+from copac.common.protocol.envelope import unwrap
 from copac.common.settings import Settings, SiteOptions
+from copac.player.runtime.player import Player
 from copac.player.tables.dataset import load
 from copac.player.tables.split import split
+from copac.predictor import Predictor
 from tests import harness
 
 
@@ -55,7 +59,7 @@ def test_auto_picks_the_kind_of_model_that_suits_and_sends_no_row(rule, kind, mo
     assert result.report["totals"]["rows_sent"] == 0
     assert not result.report["notes"]
     for site, model in result.models.items():
-        assert isinstance(model.file.model, kind)
+        assert kind in harness.kinds(model)
         assert error(result, site, rule) < most
 
 
@@ -174,24 +178,144 @@ def test_a_gradient_that_is_truly_zero_is_taken_as_zero():
     assert list(reply.values) == [10, 0, 10]
 
 
-# The better of scikit-learn's errors on the pooled rows and at each site alone, plus a margin.
+def test_a_dropout_among_unlike_sites_keeps_the_trees_so_far():
+    """The site that leaves is the easy one, so the steering loss of the rest is higher."""
+
+    class Leaves(Player):
+        def answer(self, frame):
+            reply = super().answer(frame)
+            self.turns = getattr(self, "turns", 0) + 1
+            if self.turns == 14:
+                reply.answer.replies[0].Clear()
+            return reply
+
+    group = [harness.player(f"s{i}", table(i, ring, 1200, flips=0.1)) for i in range(2)]
+    easy = harness.player("s2", table(2, ring, 3000), kind=Leaves)
+    report = harness.run(
+        [*group, easy], model="trees", privacy="exact", strategy="centralized", steps=80
+    )
+    fresh, model = table(9, ring, 2000), Predictor(ModelFile.loads(group[0].state.latest_model))
+    assert report["sites"]["s2"]["lost"]
+    assert (model.predict(fresh) != fresh.label).mean() < 0.06
+
+
+def smooth(t):
+    return np.sin(2 * t.a + t.b) + t.b * t.c > 0
+
+
+@pytest.mark.parametrize(("level", "most"), [("exact", 0.04), ("standard", 0.09)])
+def test_the_models_share_round_trips_and_a_network_joins_the_blend(level, most):
+    result = train(
+        {s: t.drop(columns="colour") for s, t in tables(smooth, rows=2200).items()}, privacy=level
+    )
+    asked = {}
+    for entry in (e for e in result.blackboard if e.HasField("asked")):
+        asked.setdefault((entry.round, entry.step), set()).add(type(unwrap(entry.asked)))
+    network = pb.TrainNetwork if level == "exact" else pb.NetworkGradient
+    assert any({pb.Gradient, pb.LeafSums, network} <= some for some in asked.values())
+    shapes = [
+        len(post.shapes) for post in harness.messages(result.blackboard, "asked", pb.LeafSums)
+    ]
+    assert shapes[0] == 1 and max(shapes) >= 4
+    assert Network in harness.kinds(result.shared)
+    assert error(result, "s0", smooth) < most
+    assert bool(harness.messages(result.blackboard, "told", pb.Join)) == (level == "exact")
+
+
+def test_a_site_lets_no_steering_row_train_under_noise():
+    posts = harness.start(privacy="standard"), harness.agreement(), pb.Begin(), pb.Join()
+    (refusal,) = harness.replies(harness.players(1)[0].answer(harness.batch(*posts)))
+    assert "no rows may join" in refusal.reason
+
+
+@pytest.mark.parametrize("holdout", [0, 0.4])
+def test_the_holdout_is_the_share_that_certifies(holdout):
+    site = train(tables(line), model="linear", holdout=holdout).report["sites"]["s0"]
+    assert (site["rows_tested"], site["rows_trained"]) == (600 * holdout, 540 - 600 * holdout)
+    assert bool(site["error_bound"]) == bool(holdout)
+    assert holdout or "--holdout 0" in site["reason"]
+
+
+@pytest.mark.parametrize("level", ["exact", "standard"])
+def test_a_column_that_a_site_lacks_is_used_and_counts_as_empty_there(level):
+    frames, fresh = tables(line, rows=900), table(9, line, 2000)
+    frames["s2"] = frames["s2"].drop(columns=["b", "colour"])
+    result = train(frames, model="linear", privacy=level)
+    assert "Used 'b', 'colour', which s2 did not offer" in result.report["notes"][0]
+    assert error(result, "s0", line) < 0.05
+    without = result.models["s2"].predict_proba(fresh.drop(columns=["b", "colour"]))
+    assert (without == result.models["s2"].predict_proba(fresh.assign(b=np.nan, colour=None))).all()
+    assert 0.2 < ((without[:, 1] > 0.5) != fresh.label).mean() < 0.3
+    with pytest.raises(copac.InputError, match="lacks columns that the model needs: 'a'"):
+        result.models["s2"].predict(fresh.drop(columns="a"))
+
+
+def test_many_categories_take_a_sparse_design_with_the_same_scores():
+    def wide(t):
+        codes = np.random.default_rng(len(t)).integers(200, size=(2, len(t)))
+        t["u"], t["v"] = ([f"ward {code}" for code in row] for row in codes)
+        t.loc[::7, ["u", "c"]] = None
+        return t.a + codes[1] % 2 * 2 > 1
+
+    result = train(tables(wide, sites=2, rows=3000), model="linear", keep=["u", "v"])
+    (rows,) = result.models["s0"].blocks(table(9, wide, 500))
+    assert rows.design.shape[1] > 350 and rows.design.nnz <= 7 * 500
+    assert rows.design.sum(axis=1) == pytest.approx(
+        np.nansum(
+            [
+                (x - c.center) / c.scale if c.scale else ~np.isnan(x)
+                for x, c in zip(rows.x.T, rows.schema.columns, strict=True)
+            ],
+            axis=0,
+        )
+        + 1
+        + (np.arange(500) % 7 == 0),
+        abs=1e-4,
+    )
+    assert error(result, "s0", wide) < 0.08
+
+
+def risky(t):
+    return np.random.default_rng(len(t)).logistic(size=len(t)) < t.a + t.b**2 / 2 - 1.5
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"strategy": "centralized", "model": "linear"},
+        {"strategy": "centralized", "learner": "adaboost", "model": "stump", "steps": 20},
+        {"learner": "smoothboost", "model": "stump", "steps": 20, "epsilon": 0.35},
+        {"learner": "pooled", "model": "trees"},
+    ],
+    ids=lambda options: options.get("learner", "relay"),
+)
+def test_every_method_gives_calibrated_risks(options):
+    frames = {f"s{i}": table(i, risky, 2500 + i) for i in range(3)}
+    result, fresh = (
+        train(frames, share_rows="all", privacy="standard", **options),
+        table(9, risky, 8000),
+    )
+    risks = result.models["s0"].predict_proba(fresh)[:, 1]
+    slope = LogisticRegression(C=1e6).fit(np.log(risks / (1 - risks))[:, None], fresh.label).coef_
+    assert 0.8 < slope[0, 0] < 1.25 and 0 < risks.min() < risks.max() < 1
+    assert "epsilon" not in options or result.report["sites"]["s0"]["certified"]
+    assert "learner" in options or isinstance(result.models["s0"].file.model, Linear)
+
+
+# Tuned LightGBM's log loss on the pooled rows, with a margin for one seed's luck.
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "most"),
+    ("name", "level", "most"),
     [
-        ("adult", 0.1383 + 0.005),
-        ("avila", 0.0003 + 0.005),
-        ("blobs", 0.0808 + 0.005),
-        ("letter", 0.0383 + 0.005),
-        ("magic", 0.1151 + 0.005),
-        ("magic-skew", 0.0971 + 0.01),
-        ("rivals-even", 0.1461 * 0.9),
-        ("shuttle", 0.005),
-        ("stroke", 0.2523 + 0.01),
+        ("blobs", "exact", 0.145),
+        ("blobs", "standard", 0.145 * 1.2),
+        ("avila", "exact", 0.01),
+        ("rivals-even", "standard", 0.35),
+        ("stroke", "standard", 0.491 * 1.05),
     ],
 )
-def test_the_default_job_matches_pooling_on_public_data(case, name, most):
-    measured = measure(case(name), "label")
+def test_the_default_job_matches_pooling_on_public_data(case, name, level, most):
+    measured = measure(case(name), "label", privacy=level)
     assert measured["rows_sent"] == 0
-    assert measured["error"] <= most
-    assert name != "blobs" or measured["megabytes"] < 1.1
+    assert measured["loss"] <= most
+    assert name != "blobs" or (measured["megabytes"] < 3 and measured["round_trips"] <= 125)

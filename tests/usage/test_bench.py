@@ -78,13 +78,18 @@ def test_only_the_results_on_the_page_are_rewritten(tmp_path):
 
     methods = {
         "copac": figures(0.08, 1_000_000, seconds=3),
+        "exact": figures(0.04, 1_000_000),
+        "trees": figures(0.07, 1_000_000),
         "xgboost": figures(0.07, 2_000_000_000),
         "xgboost-16": figures(0.07, 100_000_000),
         "rows": figures(0.0, 8_000_000),
         "alone": figures(0.1, 0),
     }
     empty = {"copac": Empty(0.002, 1), "flower": Empty(0.008, 1)}
-    results = Results("Made up", Encoded(tmp_path, 4, 1000, 2, 3), methods, empty, 0, 1)
+    linked = {"copac": 9.0, "xgboost-16": 45.0}
+    results = Results(
+        "Made up", Encoded(tmp_path, 4, 1000, 2, 3), methods, empty, linked, 0.06, 0, 1
+    )
     text = page.write(results, tmp_path)
 
     assert "| copac | 8.00% | 1 MB | 0 | 3.0 s | 90 MB | – |" in text
@@ -92,6 +97,7 @@ def test_only_the_results_on_the_page_are_rewritten(tmp_path):
     assert "| Bytes, against the compressed rows alone | 0.50 |" in text
     assert "| Launch to models, against federated XGBoost | 1.50 |" in text
     assert "| An empty step, against Flower's empty round | 0.25 |" in text
+    assert "| Over the link, against 16 bins | 0.20 |" in text
     old, new = page.PAGE.read_text(), (tmp_path / "benchmarks.md").read_text()
     before, after = old.split(page.BEGIN)[0], old.split(page.END)[1]
     assert new == f"{before}{page.BEGIN}\n\n{text}\n\n{page.END}{after}"

@@ -198,3 +198,11 @@ def test_scikit_learn_draws_a_classifier(linear):
     assert metrics.PrecisionRecallDisplay.from_estimator(linear, x, y).average_precision > 0.7
     assert metrics.ConfusionMatrixDisplay.from_estimator(linear, x, y).confusion_matrix.sum() == 600
     assert np.diff(calibration.CalibrationDisplay.from_estimator(linear, x, y).prob_true).sum() > 0
+
+
+@pytest.mark.parametrize("label", LABELS)
+@pytest.mark.parametrize("level", ["exact", "standard"])
+def test_a_network_and_its_blend_give_the_same(label, level):
+    task = "regress" if label == "quantity" else "classify"
+    options = {"model": "network", "steps": 4, "privacy": level, "in_process": True, "task": task}
+    assert_same(copac.train({"site": mixed(0, label)}, "label", **options).shared, mixed(1))

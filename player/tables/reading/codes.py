@@ -93,6 +93,8 @@ def missing_codes(values: Floats) -> list[str]:
     They are written as such codes are, and lie further from the other values than those span,
     or are the only negative ones, or are the largest and by far the commonest.
     """
+    if len(values) < 2:
+        return []
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     ends = np.unique(np.r_[distinct[:4], distinct[-4:]])
     spelled = {value: np.format_float_positional(value, trim="-") for value in ends}

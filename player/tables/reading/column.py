@@ -47,6 +47,7 @@ from copac.player.tables.reading.values import (
 INFER_WORDS = 256  # distinct spellings to infer a column's type from
 MOST_WORDS = 100_000  # past this, only which cells are equal is kept
 LARGEST = 1e30  # leaves room for arithmetic in float32
+ANSWERS = dict.fromkeys(YES, "1") | dict.fromkeys(NO, "0")
 
 
 class Want(Enum):
@@ -69,7 +70,7 @@ class Column:
         self._spellings |= dict.fromkeys(map(normalize_text, declared.missing or ()), "")
         if self._want is Want.FLAG:
             self._want = Want.NUMBER
-            self._spellings = dict.fromkeys(YES, "1") | dict.fromkeys(NO, "0") | self._spellings
+            self._spellings = ANSWERS | self._spellings
         self._context = context
         self._codes: defaultdict[str, int] = defaultdict(count().__next__)
         self._first_rows: list[int] = []  # where each spelling first occurs
@@ -86,6 +87,10 @@ class Column:
         return bool(notation and notation.read is numbers and not notation.side)
 
     def add(self, rows: Sequence[int], cells: Raw) -> None:
+        typed = isinstance(cells, np.ndarray)
+        if typed and self._want is Want.NUMBER and not (self._store or self._declared.values):
+            self._notation = Notation(self._name, numbers, self._declared, self._context)
+            self._store = array("f")
         if isinstance(cells, np.ndarray) and self.is_plain:
             self._add_values(cells.astype(float), rows, cells)
         elif len(cells) > 2 * INFER_WORDS and len(self._store) == 0:

@@ -70,11 +70,13 @@ def frame_sheet(frame: Any) -> Sheet:
 
     def blocks() -> Iterator[Block]:
         for part in spans(*frame.shape):
-            rows = frame.iloc[part.start - 1 : part.stop - 1]
-            yield part, [raw(c.to_numpy(), c.isna().to_numpy()) for _, c in rows.items()]
+            rows = slice(part.start - 1, part.stop - 1)
+            yield part, [raw(values[rows], empty[rows]) for values, empty in columns]
 
-    top = frame.head(100).items()
-    strings = [j for j, (_, c) in enumerate(top) if any(isinstance(cell, str) for cell in c)]
+    columns = list(
+        zip((c.to_numpy() for _, c in frame.items()), frame.isna().to_numpy().T, strict=True)
+    )
+    strings = [j for j, (c, _) in enumerate(columns) if any(isinstance(v, str) for v in c[:100])]
     return Sheet([str(name).strip() for name in frame.columns], blocks(), strings=strings)
 
 

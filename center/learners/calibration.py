@@ -1,0 +1,45 @@
+"""Calibrates the models that a job ends with, on the steering rows of their sites.
+
+A vote has no probabilities, and a fit to hard rows, or to reweighted sites, has the wrong ones.
+"""
+
+from contextlib import suppress
+
+import numpy as np
+
+from copac.center.job import BudgetSpentError, Goal, Job
+from copac.center.learners.blending import Prior, stack
+from copac.center.learners.relay_sums import RelaySums
+from copac.center.sites import OWN, SiteLostError, Sites
+from copac.common.models.model import Blend, Model, Vote, blend
+
+WEIGHT, VOTE_WEIGHT = 0.7, 3.0  # first guesses: a vote's margins lie between −1 and 1
+SPREAD, BIAS_SPREAD, STEPS = 2.0, 1.0, 4
+
+
+async def calibrate(job: Job) -> None:
+    """Puts a calibrated model in the place of each that the sites are to choose from."""
+    models = {number: model for model, number in job.board.holdings.numbers.items()}
+    wanted = sorted({number for site in job.sites for number in job.finish[site].models})
+    for done, number in enumerate(wanted):
+        sites = job.sites.only(site for site in job.sites if number in job.finish[site].models)
+        if sites and models[number] is not OWN:
+            with suppress(BudgetSpentError, SiteLostError):
+                model = await calibrated(job, sites, models[number], 1 / (len(wanted) - done))
+                better = sites.send(model)
+                for site in sites:
+                    chosen = job.finish[site].models
+                    chosen[:] = [better if n == number else n for n in chosen]
+
+
+async def calibrated(job: Job, sites: Sites, model: Model, privacy: float) -> Model:
+    """Where a test may have certified the model, it keeps its classes and so gets no bias."""
+    mixture = sites.mixture({site: job.members[site].rows() or 1 for site in sites})
+    sums, free = (
+        RelaySums(job, mixture, Goal(last=True, privacy=privacy)),
+        job.settings.epsilon is None,
+    )
+    weight = VOTE_WEIGHT if isinstance(model, Vote) else WEIGHT
+    prior = Prior(np.array([weight]), SPREAD * weight, BIAS_SPREAD * free, STEPS)
+    weights, bias = await stack(sums, [model], prior)
+    return (blend if free else Blend)([model], weights, bias)
