@@ -56,12 +56,14 @@ def examine(context: Context, post: pb.Examine) -> Evaluation:
     schema, positive = file.schema, given(post, "positive")
     require(positive is None or positive < len(schema.classes), "the event is no class")
     check_label(context, data.label_name)
+    absent = [c.name for c in schema.columns if not find_name(c.name, list(data.features))]
     data = replace(data, features=completed(data.features, schema.columns))
     check_columns(schema, data)
     overlap = context.trained.overlap(context.name, file, data)
     places, fresh = independent(data, overlap.equal, settings.seed)
     rows = Rows(schema, laid_out(file, data, places, least), source.labels(schema)[places])
     notes = check_classes(rows) + [note.public(least) for note in data.notes if note.text]
+    notes += [f"it lacks {listed(absent)}, which the model took as empty"] * bool(absent)
 
     appraisal = Appraisal(context, file.model, rows, positive)
     outcome = appraisal.terms()

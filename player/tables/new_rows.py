@@ -20,6 +20,10 @@ from copac.player.tables.reading.tables import opened, read
 WANTS = {pb.KIND_NUMBER: Want.NUMBER, pb.KIND_DATE: Want.DATE, pb.KIND_TEXT: Want.TEXT}
 FEWEST_ROWS = 5  # fewer may be extreme cases, and only get a warning
 FAR = 20  # standard deviations
+TAKEN_AS_EMPTY = (
+    "which the model takes as empty; a site's bounds, `flag`, `low` and `high` hold only on "
+    "tables with the columns that the site had"
+)
 
 
 def read_rows(
@@ -101,6 +105,8 @@ def locate(sheet: Sheet, schema: Schema) -> dict[int, pb.Column]:
     if missing := [c.name for c in schema.columns if c.name not in present and not c.optional]:
         header = "" if sheet.headed else f" (it has no header and {len(sheet.names)} columns)"
         raise InputError(f"it lacks columns that the model needs: {listed(missing, 30)}{header}")
+    if absent := [c.name for c in schema.columns if c.name not in present]:
+        sheet.notes.append(Note(f"it lacks {listed(absent, 30)}, {TAKEN_AS_EMPTY}"))
     return places
 
 

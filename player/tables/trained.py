@@ -94,9 +94,14 @@ def beyond_chance(old: Array, alike: Mask) -> bool:
 
 
 def hashes(schema: Schema, data: Dataset) -> Array:
-    """Hashes each row's features: exactly, by bins, and by wider bins that survive rounding."""
+    """Hashes each row's features: exactly, by bins, and by wider bins that survive rounding.
+
+    Optional columns are left out, since the same rows may come back with or without them.
+    """
     keys = np.zeros((VIEWS, len(data)), np.uint64)
     for column, cuts, count in zip(schema.columns, schema.cuts, schema.bin_counts, strict=True):
+        if column.optional:
+            continue
         values = encode_column(
             data.features[own_name(column.name, data.features)], column, slice(None)
         )

@@ -198,3 +198,27 @@ def test_on_a_deployed_center(processes, cli, clinics, tmp_path):
     assert digest in cli("status", "--center", processes.address, "--json").stdout
     assert report["metrics"]["auc"] and all(s["error_bound"] for s in report["sites"].values())
     assert report["totals"]["bytes_down"] > 2 * model.stat().st_size
+
+
+@pytest.fixture(scope="module")
+def uneven():
+    """Three sites' whole tables, and a job in which c did not offer x."""
+    frames = tables(6, 500, "amount")
+    offered = frames | {"c": frames["c"].drop(columns="x")}
+    return frames, copac.train(offered, "event", model="linear", **JOB)
+
+
+def test_trained_rows_are_known_with_or_without_a_column_that_a_site_lacked(uneven):
+    frames, result = uneven
+    for frame in (frames["a"], frames["c"], new(500)):
+        for table in (frame, frame.drop(columns="x")):
+            site, fresh = evaluated(result.shared, table), frame.equals(new(500))
+            assert (site["trained_on"], bool(site["error_bound"])) == (not fresh, fresh)
+            assert any("lacks 'x'" in note for note in site["notes"]) == ("x" not in table)
+
+
+def test_predicting_without_such_a_column_says_what_it_costs(uneven, caplog):
+    uneven[1].models["a"].predict(new(50))
+    assert "lacks" not in caplog.text
+    uneven[1].models["a"].predict(new(50).drop(columns="x"))
+    assert "lacks 'x'" in caplog.text and "hold only on tables with" in caplog.text
