@@ -169,8 +169,9 @@ def check_method(settings: Settings) -> None:
             raise InputError(f"{task} gives estimates, not certificates: drop --epsilon")
         if settings.sensitivity is not None or settings.positive is not None:
             raise InputError(f"{task} has no events: drop --sensitivity and --positive")
-    if settings.epsilon is not None and not settings.holdout:
-        raise InputError("--holdout 0 leaves no rows to certify on: drop it, or --epsilon")
+    for name in ("epsilon", "sensitivity"):
+        if getattr(settings, name) is not None and not settings.holdout:
+            raise InputError(f"--holdout 0 leaves no rows to certify on: drop it, or --{name}")
     if settings.constants == "paper" and settings.epsilon is None:
         raise InputError("--constants paper sizes its samples by ε: add --epsilon")
     if settings.strategy.startswith("all-for-"):

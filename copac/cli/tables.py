@@ -32,7 +32,8 @@ def predict(
 ) -> None:
     """Print a model's prediction for each row, as CSV.
 
-    The columns after `prediction` give each class's probability.
+    The columns after `prediction` give each class's probability. A site's model adds `flag` if
+    it was trained with --sensitivity, or `low` and `high` for a quantity.
 
     \b
     Example:

@@ -13,7 +13,7 @@ def headline(report: Report) -> str:
     """Never presents as a success a model that does no better than a constant guess."""
     sites, skill = list(report["sites"].values()), report["skill"]
     if seen := [site for site in sites if site.get("trained_on")]:
-        rows = f"Rows {where(seen, sites)}".strip()
+        rows = f"Rows {where(seen, sites) or 'of this table'}"
         return f"{rows} trained this model, so these figures are too hopeful"
     if skill == "in doubt":
         return "Some rows may not be independent, so the figures over all sites have no interval"
@@ -75,11 +75,18 @@ def lead(report: Report) -> list[str]:
     if report["held_out_rows"]:
         lines.append(overall(report))
     elif report["metrics_reason"]:
-        lines.append(f"There are no figures over all sites: {report['metrics_reason']}")
+        lines.append(f"There are no figures over all sites: {unmeasured(report)}")
     if report["cut_short"]:
         budget = size(settings["max_bytes"])
         lines.append(f"The budget of {budget} cut learning short, so more may give a better model")
     return [f"{line}." for line in lines]
+
+
+def unmeasured(report: Report) -> str:
+    """Why there are no figures: the sites' own reason, if none measured and all give the same."""
+    sites = report["sites"].values()
+    first, *others = {s["reason"] if s["error"] is s["rmse"] is None else None for s in sites}
+    return str(first if first and not others else report["metrics_reason"]).rstrip(".")
 
 
 def overall(report: Report) -> str:

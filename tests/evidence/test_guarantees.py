@@ -117,3 +117,8 @@ def test_the_level_that_ran_is_named(sites, options, said, capsys):
         assert ("differential privacy" in text) == (level == "strict")
         assert ("closing figures get no noise" in text) == (level != "exact")
     assert ("Site by site, with noise" in text) == (level != "exact")
+
+
+def test_a_sensitivity_needs_held_out_rows():
+    with pytest.raises(copac.InputError, match=r"--holdout 0 .* or --sensitivity"):
+        copac.train(tables(0, 100, "amount"), "event", holdout=0, sensitivity=0.8, **JOB)

@@ -125,3 +125,12 @@ def test_a_thousand_sites_make_a_small_page_that_names_them_all():
     assert len(page) < 1_500_000
     disclosure = page.partition('id="disclosure"')[2].partition("</section>")[0]
     assert set(re.findall(r"site\d+", disclosure)) == set(data["sites"])
+
+
+def test_a_job_that_measured_nothing_leads_with_the_cause_and_claims_no_test():
+    data = report({name: blank_site(reason="--holdout 0 left no rows") for name in "ab"})
+    data["metrics_reason"] = "no site has held-out rows"
+    assert "no figures over all sites: --holdout 0 left no rows." in words(data)[:250]
+    assert "Each site tested" not in words(data) and not words(data, "classes")
+    data["sites"]["b"]["reason"] = "too few rows"
+    assert "no figures over all sites: no site has held-out rows." in words(data)[:250]

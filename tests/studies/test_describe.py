@@ -40,6 +40,12 @@ def test_exact_figures_equal_those_of_the_pooled_rows(by):
         assert point["at_risk"]["value"] == (known.months > point["time"]).sum()
 
 
+def test_the_page_speaks_of_no_trees(tmp_path):
+    describe(trial(), "standard", out=tmp_path)
+    page = (tmp_path / "report.html").read_text()
+    assert "The names of common categories leave" in page and "Tree shapes" not in page
+
+
 def test_a_curve_of_times_without_ties_is_near_the_true_one_and_has_greenwoods_interval():
     frames = changed(trial(), months=lambda t: (t.months - t.years / 3.1) / 12)
     report, rows = describe(frames, **CURVES).report, pooled(frames)
