@@ -22,7 +22,7 @@ METRIC_STEPS = 2**39 - 2**29  # of an exact grid, either side of zero
 RESERVED_STEPS = 2.5  # of a byte budget, for the last looks and the blend
 OFFSET = 0.01  # the spread of the first scores around the constant model's
 MAX_LOSS = 3.0  # of a steering row, under noise
-LOOKS, LOOK_SHARE = 14, 0.5  # at the steering rows under noise, and their part of its budget
+LOOKS, LOOK_SHARE = 16, 0.5  # at the steering rows under noise, and their part of its budget
 # Times the best model's loss, at which another would add nothing. Their noises differ, and so
 # cancel in a blend.
 OUTCLASSED = {False: 1.4, True: 1.9}

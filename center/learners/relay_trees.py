@@ -28,7 +28,10 @@ MOST_VALUES = 30_000  # in the leaves of a forest that is not the best model
 ROWS_A_TREE, FEWEST_TREES = 50, 12
 RANDOM_TREE_ROWS, RANDOM_LEAVES = 25, 16  # for shapes that no site grew, which need more trees
 NOISED = replace(EXACT, leaf_spread=None, width=6, first_rate=3, last_rate=0.85)
-LOOKS = 5
+LOOKS = 7
+# Each leaf is an equation in the labels. While the model errs this often, many leaves would tell
+# a reader far more than they teach the model.
+UNCERTAIN, UNCERTAIN_LEAVES = 0.19, 10
 
 
 class RelayTrees:
@@ -73,6 +76,9 @@ class RelayTrees:
 
     async def step(self, trees: int, steer: bool) -> Step:
         job, sites, leaves = self._job, self._sites, self._params.leaves
+        error = self._sums.leader.metrics.error if self._sums.fits else 1
+        if sites.noised and len(job.schema.classes) == 2 and error > UNCERTAIN and not self._strict:
+            leaves = min(leaves, UNCERTAIN_LEAVES)
         ready = [self._grown.popleft() for _ in range(min(trees, len(self._grown)))]
         if self._strict:
             ready = [(random_shape(job.schema, job.random, leaves), "") for _ in range(trees)]
@@ -155,5 +161,5 @@ class RelayTrees:
             blind_trees=trees,
             leaves=int(leaves),
             steer_every=every,
-            patience=2 * every,
+            patience=3 * every,
         )
