@@ -19,6 +19,7 @@ class Aggregation:
         self.left = {site: [SPENDABLE, SPENDABLE] for site in keys}  # for training, and steering
         self._keys = list(keys.values())
         self._members = pb.Members(names=list(keys), keys=[key.public for key in self._keys])
+        self._members.tables.extend(key.table for key in self._keys)
         self._places = {site: place for place, site in enumerate(keys)}
         self._ring = cohorts.ring(self._members.keys)
         self._cohorts: dict[str, pb.Cohort] = {}  # that each site was last told
@@ -53,4 +54,7 @@ class Aggregation:
 
 
 def check_key(site: str, key: pb.Key) -> None:
-    require(len(key.public) == 32 and key.ByteSize() < 4096, "a key has the wrong size")
+    require(
+        (len(key.public), len(key.table)) == (32, 8) and key.ByteSize() < 4096,
+        "a key has the wrong size",
+    )

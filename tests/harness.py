@@ -158,6 +158,7 @@ def scripted(group, script, **settings):
             found.append(await script(sites))
             return pb.Report()
 
+    registry.discover()
     with patch.dict(registry.KINDS, script=Script()):
         report = run(group, kind="script", **settings)
     if lost := [site["reason"] for site in report["sites"].values() if site["lost"]]:

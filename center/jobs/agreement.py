@@ -19,6 +19,7 @@ from copac.common.losses import LOSSES
 from copac.common.phrases import joined, listed
 from copac.common.settings import Settings
 
+UNNAMED = "for --privacy strict to name them: declare them in --dictionary, as `categories`"
 KINDS = {pb.KIND_NUMBER: "numbers", pb.KIND_DATE: "dates", pb.KIND_TEXT: "text"}
 
 
@@ -35,6 +36,9 @@ async def agree(
     sites: Sites, offers: Mapping[str, pb.Offer], settings: Settings, cuts: int
 ) -> tuple[Schema, list[str]]:
     """The schema, and notes on what was left out or looks amiss."""
+    named = {word for offer in offers.values() for word in offer.label.column.categories}
+    if settings.privacy == "strict" and LOSSES[settings.task].categorical and len(named) < 2:
+        raise InputError(f"the sites have too few rows of each class {UNNAMED}")
     columns, label, notes = merge_offers(offers, settings.task)
     binning = Binning(sites, offers, random_source(settings.seed, "grid"))
     numbers = [
@@ -62,6 +66,9 @@ async def agree(
         if counting:
             counts = (await counting).clip(1)
             check_classes(label.column, 1 - counts[-1] / counts.sum())
+            if settings.privacy == "strict" and counts[-1] > max(3 * binning.class_noise, 5):
+                rare = f"About {counts[-1]:,.0f} training rows have classes that are too rare"
+                notes.append(f"{rare} {UNNAMED}. They were left out.")
             wire.shares.extend((counts[:-1] / counts[:-1].sum()).tolist())
     return Schema(wire), notes
 

@@ -22,7 +22,7 @@ PARTS = 120  # that a pass divides a column into, at most
 # A pass spends up to the first share of the privacy budget to get its noise under the first share
 # of the rows, and up to the second to get it under the second.
 SHARES, NOISES = (0.015, 0.22), (1 / 800, 1 / 50)
-TAIL = 1.1  # deviations of noise, that the cells of a tail hold on average
+TAIL = 2.8  # deviations of noise, that show a run of cells to be in use
 SIGNIFICANT, FEWEST = 3.0, 5  # deviations of noise, and rows, that show a cell to be in use
 
 
@@ -84,15 +84,13 @@ class Cells:
         if not len(used):
             return self.counts is not None
         first, last = used[0], used[-1] + 1
-        if (
-            noise and self.counts is not None
-        ):  # a tail's cells may show together where none does alone
-            reach = (cuts[last] - cuts[first]) / 2
-            lowest, highest = cuts.searchsorted([cuts[first] - reach, cuts[last] + reach])
-            first -= tail(inner[lowest:first][::-1], noise)
-            last += tail(inner[last : max(highest - 1, last)], noise)
+        seen = np.where(inner > noise, inner, 0)
+        if noise:  # a tail's cells may show together where none does alone
+            lower, upper = tail(counts[1:-2][:first][::-1], noise), tail(counts[1:-2][last:], noise)
+            seen[first - len(lower) : first], seen[last : last + len(upper)] = lower[::-1], upper
+            first, last = first - len(lower), last + len(upper)
         self.beyond = counts[: first + 1].sum(), counts[last + 1 : -1].sum()
-        inner = np.where(inner > noise, inner, 0)[first:last]
+        inner = seen[first:last]
         borders = np.r_[True, (inner[1:] > 0) | (inner[:-1] > 0), True]
         edges = self.snapped(cuts[first : last + 1][borders])
         below = np.r_[0, inner.cumsum()][borders]
@@ -132,9 +130,16 @@ class Cells:
         self.column.cuts[:] = np.unique(edges[chosen].astype(np.float32)).tolist()
 
 
-def tail(counts: Floats, noise: float) -> int:
-    """How many of the first cells hold clearly more together than noise would."""
-    return int(np.r_[0, (counts - TAIL * noise).cumsum()].argmax())
+def tail(counts: Floats, noise: float) -> list[float]:
+    """The first cells, for as long as runs of them hold more than noise would; each run's mean."""
+    found: list[float] = []
+    while len(rest := counts[len(found) :]):
+        sizes = rest.cumsum() / np.sqrt(np.arange(1, len(rest) + 1))
+        if sizes.max() < TAIL * noise:
+            break
+        run = int(sizes.argmax()) + 1
+        found += [float(rest[:run].mean())] * run
+    return found
 
 
 class Binning:
@@ -154,6 +159,8 @@ class Binning:
                     cells.column.ClearField("quantiles")
         # Given the quantiles, a site in other units answers in the common one.
         await self._refine([c for c in columns if c.column.quantiles], None, most, PASSES - 2)
+        if label and label not in lost and self._sites.noised and label.atomic().tolist() == [True]:
+            lost.append(label)  # noise hides all but its commonest value
         for cells in everything:
             if cells not in lost:
                 cells.settle(0 if cells is label else most, self._sites.noised)
@@ -192,6 +199,7 @@ class Binning:
     def count_classes(self, label: pb.Column) -> Question[Floats]:
         """Asks for the subjects of each class, and then of none."""
         size, share = len(label.categories) + 1, self._share(4 * len(label.categories))
+        self.class_noise = self._sites.noise(1, share / 2)
         query = pb.Histogram(columns=[label], label=True, shift=1)
         return self._sites.sum(query, (size,), 1, self._rows, 1 / 16, share / 2)
 

@@ -17,6 +17,7 @@ from copac.common.arrays import Floats
 from copac.common.models.model import Blend, Model
 
 RADIUS = 2.5  # of one member's scores, under noise
+MAX_RESIDUAL = 4.0  # of a quantity: wider than in the fits, whose clipping lowers a skewed mean
 EXACT_BOUND, EXACT_STEP = 1e4, 1e-4
 SETTLED = 0.1  # the gain in log-likelihood that another step must promise
 LEAST = 0.04  # a weight that is worth its member
@@ -39,7 +40,8 @@ async def stack(sums: RelaySums, members: Sequence[Model], prior: Prior) -> tupl
     point = (mean := np.append(prior.weights, 0)[:size]).copy()
     spreads = np.append([prior.spread] * count, prior.bias_spread or 1e-9)[:size]
     radius = RADIUS * math.sqrt(count + 1) * sites.noised
-    bound, share = radius * 1.05 or EXACT_BOUND, sums.steering_privacy / prior.steps
+    reach = 1.05 if loss.categorical else MAX_RESIDUAL
+    bound, share = radius * reach or EXACT_BOUND, sums.steering_privacy / prior.steps
     dispersion = loss.dispersion(sums.leader.metrics.loss if sums.fits else loss.constant_loss)
     # The scores are weighed as departures from a constant model's, which no weight should move.
     center = loss.constant * bool(prior.bias_spread)
@@ -67,8 +69,8 @@ async def stack(sums: RelaySums, members: Sequence[Model], prior: Prior) -> tupl
             gradient = trust @ (axes.T @ totals[:, 0]) + (point - mean) / spreads**2
             step = least_quadratic(hessian, gradient, point, count) - point
             # The quadratic holds only near by, and shorter steps average the noise.
-            reach = np.maximum(step[:count] / (3 * unit), -step[:count] / (0.7 * unit)).max()
-            point += step / max(reach, 1 + sites.noised * taken / 2)
+            stretch = np.maximum(step[:count] / (3 * unit), -step[:count] / (0.7 * unit)).max()
+            point += step / max(stretch, 1 + sites.noised * taken / 2)
             if step @ hessian @ step < 2 * SETTLED and not noise:
                 break
     point[:count] *= point[:count] >= min(LEAST, point[:count].max())

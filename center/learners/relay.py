@@ -116,11 +116,12 @@ async def weigh(sums: RelaySums) -> tuple[dict[str, float], Floats]:
     ]
     if sums.leader.metrics.reaches(sums.target) or sums.steps_left < -1:
         return {kind: 1.0 for kind in kept if fits[kind] is sums.leader}, bias
-    if kept == ["linear"]:
+    clipped = sums.sites.noised and not sums.job.loss.categorical
+    if kept == ["linear"] and not clipped:
         return {"linear": 1.0}, bias
     odds = np.array([1 + LINEAR_PRIOR / sums.worth * (kind == "linear") for kind in kept])
     even = odds / odds.sum()
-    prior = Prior(even, SPREAD, BIAS_SPREAD, 2 if sums.sites.noised else 4)
+    prior = Prior(even, SPREAD, SPREAD if clipped else BIAS_SPREAD, 2 if sums.sites.noised else 4)
     weights, bias = await stack(sums, [fits[kind].model for kind in kept], prior)
     return {kind: weight for kind, weight in zip(kept, weights, strict=True) if weight}, bias
 

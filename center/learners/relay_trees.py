@@ -161,5 +161,6 @@ class RelayTrees:
             blind_trees=trees,
             leaves=int(leaves),
             steer_every=every,
-            patience=3 * every,
+            patience=trees if strict else 3 * every,  # its looks are too noisy to stop by
+            first_rate=5 if strict else NOISED.first_rate,
         )

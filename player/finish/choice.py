@@ -13,12 +13,13 @@ from copac.common.fitting.local import fit
 from copac.common.fitting.network import fit_network
 from copac.common.models.model import Forest, Linear, Model, blend
 from copac.player.finish.noised import NOISED_TREES, NoisedBooster
-from copac.player.finish.tuning import MIN_EVIDENCE, ODDS, mix, tune
+from copac.player.finish.tuning import MIN_EVIDENCE, ODDS, mix, tune, warranted
 from copac.player.jobs.site import Site
 
 # One site's trees gain no variety from other sites' rows, and do best with every column.
 ALONE = Boosting(trees=100, leaves=40, every_column=True, learning_rate=0.3, patience=20)
 FURTHER = replace(ALONE, blind_trees=0, learning_rate=0.15, patience=12, slack=0)
+SHARPEST = 4.0  # times a noised linear model's weights
 UNNOISED_EVIDENCE = 5.0  # that a noised job needs to put a site's exact model in its file
 
 
@@ -35,13 +36,19 @@ def choose(site: Site, delivered: Sequence[Model], steering: Rows, freely: bool)
     # Where no model arrived and none may be chosen, all sites fall back on the same constant.
     shared = delivered[0] if delivered else Forest(loss.constant)
     for other in delivered[1:]:
-        shared = mix(shared, other, steering, loss, whole=True)
+        shared = other if warranted(shared, other, steering, loss, whole=True) else shared
     if not freely:
         return Choice(shared, "shared")
     training, chance = site.training.take(), site.context.chance()
     rows = Rows.concat([training, steering])
     own, own_nats = fit_own(site, training, steering, rows)
-    best, nats = tune(shared, rows, loss, slopes=site.kind in ("auto", "linear"))
+    best = shared
+    if (
+        chance and isinstance(shared, Linear) and len(rows)
+    ):  # noise shrinks all its weights, and adds no overfit
+        sharper = blend([shared], [SHARPEST], (1 - SHARPEST) * shared.scores(rows).mean(axis=0))
+        best = mix(shared, sharper, warranted(shared, sharper, rows, loss, math.log(ODDS)), loss)
+    best, nats = tune(best, rows, loss, slopes=site.kind in ("auto", "linear"))
     if not delivered or own_nats + math.log(ODDS) < nats:
         return Choice(own, "own", own)
     if chance and site.kind in ("auto", "trees") and not isinstance(best, Linear):
@@ -49,9 +56,12 @@ def choose(site: Site, delivered: Sequence[Model], steering: Rows, freely: bool)
         params = replace(params, min_leaf=site.min_leaf, trees=min(params.trees, NOISED_TREES))
         random = random_source(site.settings.seed, "further", site.context.name)
         trees = NoisedBooster(chance, training, steering, loss, params, random, start, best).fit()
-        best = mix(best, blend([best, trees], [1, 1], start.base), steering, loss)
-    if not isinstance(own, Linear):  # which has seen the steering rows
-        best = mix(best, own, steering, loss, UNNOISED_EVIDENCE if chance else MIN_EVIDENCE, single)
+        further = blend([best, trees], [1, 1], start.base)
+        best = mix(best, further, warranted(best, further, steering, loss), loss)
+    rival, least = own, UNNOISED_EVIDENCE if chance else MIN_EVIDENCE
+    if isinstance(own, Linear):  # which has seen the steering rows, and tells little of any row
+        rival, least = tune(constant_linear(site.schema, loss), training, loss, 0)[0], MIN_EVIDENCE
+    best = mix(best, own, warranted(best, rival, steering, loss, least, single), loss)
     return Choice(best, "shared" if best is shared else "own" if best is own else "tuned", own)
 
 

@@ -47,20 +47,27 @@ def tune(
     return blend([model], [1], shift) if gain else model, nats - gain
 
 
-def mix(
+def mix(model: Model, other: Model, share: float, loss: Loss) -> Model:
+    """Moves a share of the way to another model."""
+    if share in (0, 1):
+        return other if share else model
+    return blend([model, other], [1 - share, share], 0 * loss.constant)
+
+
+def warranted(
     model: Model,
     other: Model,
     rows: Rows,
     loss: Loss,
     least: float = MIN_EVIDENCE,
     whole: bool = False,
-) -> Model:
-    """Moves a share of the way to another model, or the `whole` way, by rows that neither saw.
+) -> float:
+    """How far to move to another model, by rows that neither saw; if `whole`, 0 or 1.
 
     The share has an even prior, and is taken at its posterior mean.
     """
     if not len(rows := weighed(rows)):
-        return model
+        return 0
     here, there = model.scores(rows), other.scores(rows)
     shares = SHARES[[0, -1]] if whole else SHARES
     nats = loss.nats(
@@ -68,10 +75,9 @@ def mix(
     )
     odds = np.exp(nats[1:].min() - nats[1:])
     if nats[0] - nats[1:].min() + np.log(odds.mean()) <= least:
-        return model
-    if (share := np.average(shares[1:], weights=odds)) > SHARES[-3]:
-        return other
-    return blend([model, other], [1 - share, share], 0 * loss.constant)
+        return 0
+    share = float(np.average(shares[1:], weights=odds))
+    return 1 if share > SHARES[-3] else share
 
 
 def weighed(rows: Rows) -> Rows:

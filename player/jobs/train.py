@@ -54,6 +54,10 @@ def finish(site: Site, post: pb.Finish) -> SiteFigure:
     proof = certificate(context.name, outcome, site.settings, context.options.noise)
     if appraisal.positive is not None:
         proof["positive"] = schema.label.categories[appraisal.positive]
+    optional = [column.name for column in schema.columns if column.optional]
+    if optional and isinstance(context.source, TableSource):  # its guarantees rest on those it has
+        own = list(context.source.dataset.features)
+        proof["needs"] = [name for name in optional if find_name(name, own)]
     trainers = tuple(post.trainers.hex(" ", 2).split())
     file = ModelFile(Schema(schema), model, proof, site.dictionary, trainers=trainers)
     context.keep(file.dumps())

@@ -33,7 +33,7 @@ class PrivacyLedger(Protocol):
 
 
 class Accountant:
-    """Noise follows from the site's secret, its table, every post so far and the answer itself.
+    """Noise follows from the site's secret, all sites' tables, every post and the answer.
 
     So a replay or an identical job repeats its answers, and any other answer gets fresh noise.
     """

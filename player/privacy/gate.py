@@ -60,7 +60,8 @@ class Gate:
             masks.hold(post)
         elif isinstance(post, pb.Members):
             masks.meet(post)
-            self._accountant.observe(repr(list(post.names)).encode())  # the keys differ by job
+            lasting = [*post.names, *post.tables]  # the keys differ by job
+            self._accountant.observe(repr(lasting).encode())
         else:
             self._accountant.observe(data := envelope.SerializeToString(deterministic=True))
             self._accountant.settled |= isinstance(post, pb.Agree)

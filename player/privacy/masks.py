@@ -19,6 +19,7 @@ from copac.player.privacy.policy import Policy
 
 class Masks:
     def __init__(self, name: str, job: str, key: bytes, policy: Policy) -> None:
+        self.table = b""  # a keyed digest of the table, once the job has read it
         self._name, self._job, self._signer = name, job, policy.signer
         self._private = X25519PrivateKey.from_private_bytes(keystream.derive(key, "masks", job))
         self._public = self._private.public_key().public_bytes_raw()
@@ -30,7 +31,7 @@ class Masks:
         self.cohort, self.sites, self.weight = b"", 0, 1.0
 
     def introduction(self) -> pb.Key:
-        key = pb.Key(public=self._public)
+        key = pb.Key(public=self._public, table=self.table)
         if self._signer:
             key.certificate, key.signature = self._signer.sign(self._claim(self._name, key.public))
         return key
@@ -40,10 +41,8 @@ class Masks:
         require(self._members is None, "the members came twice")
         distinct = len(set(names)) == len(names) == len(set(keys)) == len(keys) <= limits.SITES
         require(distinct and {len(key) for key in keys} == {32}, "the members are malformed")
-        require(
-            (self._name, self._public) in zip(names, keys, strict=True),
-            "this site's key was swapped",
-        )
+        listed = zip(names, keys, members.tables, strict=False)
+        require((self._name, self._public, self.table) in listed, "this site's key was swapped")
         self._members, self._place = members, names.index(self._name)
         self._ring = cohorts.ring(keys)
         self.roster = hashlib.sha256(members.SerializeToString()).digest()

@@ -37,7 +37,8 @@ class SiteJob:
         self._request = request = player.approvals.get(job)
         standing = player.options, player.policy
         self._options, self._policy = request.grant(*standing) if request else standing
-        self.gate = Gate(self._options, Masks(player.name, job, key, self._policy), player.audit)
+        self._masks = Masks(player.name, job, key, self._policy)
+        self.gate = Gate(self._options, self._masks, player.audit)
         self.cursor = 0  # the position of the last batch that it worked through
         self.ended = False
 
@@ -103,6 +104,7 @@ class SiteJob:
             )
         ledger = state.ledger(self._job, source.fingerprint)
         allowance = Allowance(options.share_rows, ledger)
+        self._masks.table = derive(player.key, "table", source.fingerprint)[:8]
         key = derive(player.key, "noise", source.fingerprint, start.SerializeToString())
         self.gate.admit(start.plan, settings, allowance, Accountant(key, settings, policy, ledger))
         if subjects:

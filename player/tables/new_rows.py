@@ -1,5 +1,6 @@
 """Reads a table for a model to predict on."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ def read_rows(
     """Reads a model's columns from a path or a data frame, ignoring any others."""
     schema, literal = file.schema, file.version == 1
     with opened(data, [c.name for c in schema.columns], encoding, dictionary, literal) as sheet:
-        places = locate(sheet, schema)
+        places = locate(sheet, schema, file.certificate.get("needs", ()))
         found = read(sheet, {j: want(column, literal) for j, column in places.items()})
         if not (literal or ignore_units):
             for j, column in places.items():
@@ -86,7 +87,8 @@ def shift_warning(column: pb.Column, cells: Cells) -> str | None:
     return None
 
 
-def locate(sheet: Sheet, schema: Schema) -> dict[int, pb.Column]:
+def locate(sheet: Sheet, schema: Schema, needed: Collection[str]) -> dict[int, pb.Column]:
+    """Finds the columns. An optional one may be absent, unless the certificate has `needed` it."""
     if not sheet.headed and lacks_label(sheet, schema):
         label = int(schema.wire.label.name)
         sheet.names = [str(j + (j >= label)) for j in range(1, len(sheet.names) + 1)]
@@ -102,7 +104,8 @@ def locate(sheet: Sheet, schema: Schema) -> dict[int, pb.Column]:
             sheet.notes.append(Note(f"took the first of the columns named {column.name!r}"))
         places |= dict.fromkeys(found, column)
     present = {column.name for column in places.values()}
-    if missing := [c.name for c in schema.columns if c.name not in present and not c.optional]:
+    wanted = [c.name for c in schema.columns if not c.optional or c.name in needed]
+    if missing := [name for name in wanted if name not in present]:
         header = "" if sheet.headed else f" (it has no header and {len(sheet.names)} columns)"
         raise InputError(f"it lacks columns that the model needs: {listed(missing, 30)}{header}")
     if absent := [c.name for c in schema.columns if c.name not in present]:

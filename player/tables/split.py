@@ -22,9 +22,12 @@ COINCIDENCE = 1e-6  # a chance of two rows being equal, below which equal rows p
 
 
 def split(
-    data: Dataset, seed: int, least: int, holdout: float = Settings.holdout
+    data: Dataset, seed: int, least: int, holdout: float = Settings.holdout, alone: bool = False
 ) -> tuple[Ints, Ints, Ints]:
-    """Returns shuffled training, steering and certificate indices. No subject is in two parts."""
+    """Returns shuffled training, steering and certificate indices. No subject is in two parts.
+
+    If each subject is dealt `alone`, no other has a say in its part, and the parts' sizes vary.
+    """
     random = random_source(seed, "split", len(data))
     rows = random.permutation(len(data))
     hashes, subject = row_hashes(data, seed)[rows], np.arange(len(data))
@@ -34,6 +37,9 @@ def split(
         first, totals = np.isin(np.arange(len(data)), starts), np.zeros(len(starts), np.uint64)
         np.add.at(totals, subject, hashes)
         hashes = scramble(totals)
+    if alone:
+        part = np.digitize(hashes / 2**64, [holdout, holdout + STEERING_SHARE])[subject]
+        return rows[part == 2], rows[part == 1], rows[(part == 0) & first]
     count = len(hashes)
     certified = round(count * holdout)
     held_out = certified + round(count * STEERING_SHARE)

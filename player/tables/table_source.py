@@ -34,7 +34,7 @@ class TableSource:
         self._data = dataset
         self._least = options.min_group
         # A job asks twice, for its offer and for its rows.
-        self._split = lru_cache(1)(partial(split, dataset, least=self._least))
+        self._split = lru_cache(1)(partial(self._dealt, dataset))
         self.rows = len(dataset)
         self.columns = len(dataset.features)
         self.fingerprint = dataset.fingerprint
@@ -47,7 +47,7 @@ class TableSource:
         if not self._data.label_name:
             raise InputError("this job needs a label, and the site was given no --label")
         data, regress = self._data, not LOSSES[settings.task].categorical
-        training, steering, certificate = self._split(settings.seed, holdout=settings.holdout)
+        training, steering, certificate = self._split(settings)
         named, subjects = training, self._subjects(training)
         first = None if subjects is None else np.unique(subjects, return_index=True)[1]
         if first is not None and settings.privacy == "strict":  # a subject counts once a column
@@ -76,7 +76,7 @@ class TableSource:
     def training_cells(self, settings: Settings, schema: Schema, label: bool) -> Rows:
         # Under strict, one more row must not push another out of the sample.
         strict = settings.privacy == "strict"
-        rows = self._split(settings.seed, holdout=settings.holdout)[0][: None if strict else BINNED]
+        rows = self._split(settings)[0][: None if strict else BINNED]
         mixed = (column for column in schema.columns if column.quantiles)
         data = replace(self._data, features=completed(self._data.features, schema.columns))
         cells = in_agreed_units(data, mixed, rows, rows if strict else None)[0].features
@@ -101,9 +101,7 @@ class TableSource:
         data = in_agreed_terms(self._data, schema, [c for c in schema.columns if not c.optional])
         # Sites with the same rows draw the same lots only from the columns that they share.
         training, steering, certificate = (
-            self._split(settings.seed, holdout=settings.holdout)
-            if data is self._data
-            else split(data, settings.seed, self._least, settings.holdout)
+            self._split(settings) if data is self._data else self._dealt(data, settings)
         )
         data = replace(self._data, features=completed(self._data.features, schema.columns))
         data = in_agreed_terms(data, schema, schema.columns)
@@ -119,7 +117,8 @@ class TableSource:
             certificate, unseen = np.r_[certificate[new], certificate[~new]], int(new.sum())
         y = self.labels(schema)
         if schema.classes:
-            y[training] = fold_rare_classes(y[training], self._subjects(training), self._least)
+            if settings.privacy != "strict":  # where no row may have a say in another's class
+                y[training] = fold_rare_classes(y[training], self._subjects(training), self._least)
             training = training[y[training] >= 0]
 
         def laid_out(rows: Ints) -> Split:
@@ -145,6 +144,10 @@ class TableSource:
     def spell(self, label: str) -> str:
         (place,) = places_in(self._classes.words, Texts(np.zeros(1, np.int32), (label,)))
         return label if place < 0 else self._classes.words[place]
+
+    def _dealt(self, data: Dataset, settings: Settings) -> tuple[Ints, Ints, Ints]:
+        alone = settings.privacy == "strict"
+        return split(data, settings.seed, self._least, settings.holdout, alone)
 
     def _subjects(self, rows: Ints) -> Ints | None:
         return None if self._data.subjects is None else self._data.subjects[rows]

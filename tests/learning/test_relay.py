@@ -248,6 +248,8 @@ def test_a_column_that_a_site_lacks_is_used_and_counts_as_empty_there(level):
     assert 0.2 < ((without[:, 1] > 0.5) != fresh.label).mean() < 0.3
     with pytest.raises(copac.InputError, match="lacks columns that the model needs: 'a'"):
         result.models["s2"].predict(fresh.drop(columns="a"))
+    with pytest.raises(copac.InputError, match="lacks columns that the model needs: 'b'"):
+        result.models["s0"].predict(fresh.drop(columns="b"))
 
 
 def test_many_categories_take_a_sparse_design_with_the_same_scores():
@@ -319,3 +321,16 @@ def test_the_default_job_matches_pooling_on_public_data(case, name, level, most)
     assert measured["rows_sent"] == 0
     assert measured["loss"] <= most
     assert name != "blobs" or (measured["megabytes"] < 3 and measured["round_trips"] <= 125)
+
+
+def test_a_mostly_zero_cost_keeps_its_mean_under_noise():
+    def cost(t):
+        random = np.random.default_rng(len(t))
+        return (random.logistic(size=len(t)) < t.a - 3) * random.gamma(4, 1000, len(t)).round(2)
+
+    frames = {f"s{i}": table(i, cost, 3000 + i) for i in range(4)}
+    result, rows = (
+        train(frames, task="regress", model="linear", privacy="standard"),
+        pd.concat(frames),
+    )
+    assert 0.75 < result.shared.predict(rows).mean() / rows.label.mean() < 1.25

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import dp_accounting
 import numpy as np
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 import copac
 from copac.common import pb
 from copac.common.data.rows import Rows
+from copac.common.data.schema import Schema
 from copac.common.errors import CopacError, InputError
 from copac.common.protocol import levels
 from copac.common.protocol.envelope import unwrap
@@ -155,3 +157,36 @@ def test_a_player_refuses_a_weaker_level(policy, settings, advice):
 def test_a_method_that_a_level_rules_out_is_refused_with_one_that_would_do(options):
     with pytest.raises(InputError, match="or --strategy personalized with --learner relay"):
         copac.train(harness.tables(), "label", **{"privacy": "strict", **options})
+
+
+def test_a_change_at_one_site_renews_the_noise_of_all():
+    def total(first):
+        group = [harness.player("a", first), *harness.players(9, 60)]
+        return scripted(group, partial(count_labels, share=0.25, classes=[*map(str, range(200))]))
+
+    table = harness.table(0)
+    gap = total(table) - total(table.assign(a=table.a.mask(table.index == 0, 1.5)))
+    assert gap.std() > 1.25  # each has a deviation of 1.05; one site's part alone would give 0.47
+
+
+def test_under_strict_one_more_row_moves_no_other():
+    def parts(rows):
+        source = harness.player("a", harness.table(0, 500)[:rows]).source
+        splits = source.open(Settings(privacy="strict"), Schema(harness.agreement().schema))
+        return [
+            {*s.places(np.arange(s.count()))} - {499} for s in (splits.training, splits.steering)
+        ]
+
+    assert parts(499) == parts(500) and 320 < len(parts(500)[0]) < 380
+
+
+def test_strict_says_when_it_could_not_name_a_class():
+    tables = harness.tables(10, 700)
+    for table in tables.values():
+        table.loc[:24, "label"] = "maybe"
+    options = {"privacy": "strict", "model": "linear", "in_process": True}
+    assert "have classes that are too rare" in str(
+        copac.train(tables, "label", **options).report["notes"]
+    )
+    with pytest.raises(InputError, match="declare them in --dictionary"):
+        copac.train(harness.tables(2, 60), "label", **options)
