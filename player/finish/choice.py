@@ -19,7 +19,6 @@ from copac.player.jobs.site import Site
 # One site's trees gain no variety from other sites' rows, and do best with every column.
 ALONE = Boosting(trees=100, leaves=40, every_column=True, learning_rate=0.3, patience=20)
 FURTHER = replace(ALONE, blind_trees=0, learning_rate=0.15, patience=12, slack=0)
-SHARPEST = 4.0  # times a noised linear model's weights
 UNNOISED_EVIDENCE = 5.0  # that a noised job needs to put a site's exact model in its file
 
 
@@ -42,13 +41,7 @@ def choose(site: Site, delivered: Sequence[Model], steering: Rows, freely: bool)
     training, chance = site.training.take(), site.context.chance()
     rows = Rows.concat([training, steering])
     own, own_nats = fit_own(site, training, steering, rows)
-    best = shared
-    if (
-        chance and isinstance(shared, Linear) and len(rows)
-    ):  # noise shrinks all its weights, and adds no overfit
-        sharper = blend([shared], [SHARPEST], (1 - SHARPEST) * shared.scores(rows).mean(axis=0))
-        best = mix(shared, sharper, warranted(shared, sharper, rows, loss, math.log(ODDS)), loss)
-    best, nats = tune(best, rows, loss, slopes=site.kind in ("auto", "linear"))
+    best, nats = tune(shared, rows, loss, slopes=site.kind in ("auto", "linear"))
     if not delivered or own_nats + math.log(ODDS) < nats:
         return Choice(own, "own", own)
     if chance and site.kind in ("auto", "trees") and not isinstance(best, Linear):
