@@ -33,13 +33,11 @@ async def calibrate(job: Job) -> None:
 
 
 async def calibrated(job: Job, sites: Sites, model: Model, privacy: float) -> Model:
-    """Where a test may have certified the model, it keeps its classes and so gets no bias."""
+    """It keeps its classes, and so gets no bias, if a test or the worst site's error chose it."""
     mixture = sites.mixture({site: job.members[site].rows() or 1 for site in sites})
-    sums, free = (
-        RelaySums(job, mixture, Goal(last=True, privacy=privacy)),
-        job.settings.epsilon is None,
-    )
+    sums = RelaySums(job, mixture, Goal(last=True, privacy=privacy))
+    free = job.settings.epsilon is None and all(job.finish[site].choose for site in sites)
     weight = VOTE_WEIGHT if isinstance(model, Vote) else WEIGHT
     prior = Prior(np.array([weight]), SPREAD * weight, BIAS_SPREAD * free, STEPS)
     weights, bias = await stack(sums, [model], prior)
-    return (blend if free else Blend)([model], weights, bias)
+    return (Blend if job.settings.epsilon else blend)([model], weights, bias)

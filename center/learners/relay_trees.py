@@ -29,9 +29,9 @@ ROWS_A_TREE, FEWEST_TREES = 50, 12
 RANDOM_TREE_ROWS, RANDOM_LEAVES = 25, 16  # for shapes that no site grew, which need more trees
 NOISED = replace(EXACT, leaf_spread=None, width=6, first_rate=3, last_rate=0.85)
 LOOKS = 7
-# Each leaf is an equation in the labels. While the model errs this often, many leaves would tell
-# a reader far more than they teach the model.
-UNCERTAIN, UNCERTAIN_LEAVES = 0.19, 10
+# Each leaf is an equation in the labels. Where the model errs often, many leaves would tell a
+# reader far more than they teach the model.
+ERRORS, LEAVES_AT = (0.12, 0.15, 0.18), (64, 24, 10)
 
 
 class RelayTrees:
@@ -77,8 +77,8 @@ class RelayTrees:
     async def step(self, trees: int, steer: bool) -> Step:
         job, sites, leaves = self._job, self._sites, self._params.leaves
         error = self._sums.leader.metrics.error if self._sums.fits else 1
-        if sites.noised and len(job.schema.classes) == 2 and error > UNCERTAIN and not self._strict:
-            leaves = min(leaves, UNCERTAIN_LEAVES)
+        if sites.noised and len(job.schema.classes) == 2 and not self._strict:
+            leaves = min(leaves, int(np.interp(error, ERRORS, LEAVES_AT)))
         ready = [self._grown.popleft() for _ in range(min(trees, len(self._grown)))]
         if self._strict:
             ready = [(random_shape(job.schema, job.random, leaves), "") for _ in range(trees)]

@@ -39,7 +39,7 @@ def test_a_deployment_from_its_certificates_to_its_stop(tmp_path, clinics, cli):
 
         audit = lines((tmp_path / "west" / "audit" / f"{job}.jsonl").read_text())
         assert audit[0]["asked"][0]["content"]["settings"]["learner"] == "pooled"
-        assert [audit[n]["sent"]["kind"] for n in (0, -1)] == ["Key", "Outcome"]
+        assert [audit[n]["sent"]["kind"] for n in (0, -1)] == ["Key", "Figures"]
         assert sum(line["sent"]["rows"] for line in audit) == site["rows_sent"] == 40
         assert 0 < site["bytes_up"] - sum(line["sent"]["bytes"] for line in audit) < 30 * len(audit)
         assert '"cells"' not in json.dumps(audit)

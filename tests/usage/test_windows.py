@@ -12,6 +12,7 @@ pytestmark = pytest.mark.slow
 
 WINDOWS = """
 import asyncio, os, socket, sys
+import platformdirs  # it picks its module by the system's name, which is not faked
 sys.modules.update(dict.fromkeys(["fcntl", "grp", "pwd", "resource", "termios"]))
 del socket.AF_UNIX, os.geteuid, os.getuid, os.fchmod, os.O_DIRECTORY, os.O_NOFOLLOW
 socket.socketpair = lambda pair=socket._socket.socketpair: [
