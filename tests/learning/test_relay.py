@@ -286,7 +286,7 @@ def risky(t):
     [
         {"strategy": "centralized", "model": "linear"},
         {"strategy": "centralized", "learner": "adaboost", "model": "stump", "steps": 20},
-        {"learner": "smoothboost", "model": "stump", "steps": 20, "epsilon": 0.35},
+        {"learner": "smoothboost", "model": "stump", "steps": 20},
         {"learner": "pooled", "model": "trees"},
     ],
     ids=lambda options: options.get("learner", "relay"),
@@ -300,7 +300,6 @@ def test_every_method_gives_calibrated_risks(options):
     risks = result.models["s0"].predict_proba(fresh)[:, 1]
     slope = LogisticRegression(C=1e6).fit(np.log(risks / (1 - risks))[:, None], fresh.label).coef_
     assert 0.8 < slope[0, 0] < 1.25 and 0 < risks.min() < risks.max() < 1
-    assert "epsilon" not in options or result.report["sites"]["s0"]["certified"]
     assert "learner" in options or isinstance(result.models["s0"].file.model, Linear)
 
 
@@ -334,3 +333,11 @@ def test_a_mostly_zero_cost_keeps_its_mean_under_noise():
         pd.concat(frames),
     )
     assert 0.75 < result.shared.predict(rows).mean() / rows.label.mean() < 1.25
+
+
+def test_a_certified_vote_gets_risks_and_keeps_its_classes():
+    options = {"learner": "adaboost", "model": "stump", "epsilon": 0.2, "share_rows": "all"}
+    result = train(tables(line, rows=1500), **options)
+    model, (rows,) = result.models["s0"].file.model, result.models["s0"].blocks(table(9, line))
+    assert result.report["sites"]["s0"]["certified"] and model.weights[0] != 1
+    assert (model.predict(rows) == model.members[0].predict(rows)).all()

@@ -166,7 +166,7 @@ def test_centralized_lowers_the_worst_sites_error_on_skewed_labels(case):
     """The smallest site has 500 test rows, so one job's figure varies by a hundredth."""
     folder, worst = case("magic-skew"), []
     for seed in range(3):
-        options = {"strategy": "centralized", "seed": seed, "in_process": True}
+        options = {"strategy": "centralized", "seed": seed, "privacy": "exact", "in_process": True}
         result = copac.train(folder.glob("train/*"), "label", **options)
         parameters = [json.loads(text)["parameters"] for text in result.model_files.values()]
         assert all(each == parameters[0] for each in parameters)

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks.audit.jobs import audit, subtract
+from benchmarks.audit.jobs import audit, dealt, subtract
+from benchmarks.cases import read_case
 from copac.center.runtime.store import Store
 from copac.common.errors import InputError
 from copac.common.protocol.envelope import unwrap
@@ -100,13 +101,9 @@ def test_the_center_erases_the_replies_when_a_job_ends(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_audits_reader_solves_exact_sums_and_not_noised_ones():
-    def doubtful(seed):
-        frame = harness.table(seed, 1000)
-        return frame.assign(label=frame.label.where(frame.c.mul(1e4).round() % 4 > 0, "yes"))
-
-    train, test = ({f"s{i}": doubtful(i + at) for i in range(4)} for at in (0, 10))
-    noised, exact = (audit(train, test, 0, model="trees", privacy=p) for p in ("standard", "exact"))
+def test_the_audits_reader_solves_exact_sums_and_not_noised_ones(case):
+    train, test = dealt(*read_case(case("stroke")), 4, 2000, 0)
+    noised, exact = audit(train, test, 0), audit(train, test, 0, False, privacy="exact", steps=100)
     assert noised["model"] - noised["reader"] < 0.04 and noised["found"] < 0.15
     assert exact["model"] - exact["reader"] > 0.1
-    assert sum(subtract(train, trial, "label") == 1 for trial in range(10)) < 8
+    assert not any(subtract(train, trial, "label") == 1 for trial in range(5))
