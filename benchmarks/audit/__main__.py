@@ -104,6 +104,10 @@ def dp_ebm(train: pd.DataFrame, fresh: pd.DataFrame, truth: pd.Series, epsilon: 
     """On all the pooled rows, and told each column's type and range for nothing."""
     from interpret.privacy import DPExplainableBoostingClassifier
 
+    train, fresh = (
+        table.fillna(dict.fromkeys(table.select_dtypes(exclude="number"), "?"))
+        for table in (train, fresh)
+    )
     x = train.drop(columns="label")
     ranges = {name: (x[name].min(), x[name].max()) for name in x.select_dtypes("number")}
     kinds = ["continuous" if name in ranges else "nominal" for name in x]

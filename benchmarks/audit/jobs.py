@@ -116,7 +116,7 @@ def subtract(train: Tables, trial: int, change: str, **options: Any) -> float:
     if schema_of(second).features != schema.features:
         return 0.0
     gap = first_gradient(first) - first_gradient(second)
-    gap *= np.sign(gap[-1])
+    gap *= -1 if row.y[0] else 1  # the reader is told the row's first label
     words = [
         (j, span)
         for j, span in enumerate(schema.spans)

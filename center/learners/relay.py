@@ -90,7 +90,8 @@ def kinds(sums: RelaySums, privacy: float, sparing: bool) -> dict[str, float]:
     """The kinds of model that the rows can bear, each with its part of the privacy budget."""
     job = sums.job
     if job.settings.model != "auto":
-        return {job.settings.model: 1}
+        # With the whole budget, a network's many sums would tell a reader too much of the labels.
+        return {job.settings.model: NETWORK_SHARE if job.settings.model == "network" else 1}
     noise = sums.sites.noise(1, privacy)
     signal = sums.worth / noise if noise else math.inf
     if signal < FEWEST_FOR_TREES:

@@ -154,13 +154,13 @@ class RelayTrees:
         trees = min(max(int(signal / rows), FEWEST_TREES), most)
         curvature = loss.row_derivatives(np.zeros(1), loss.constant[None])[1].mean()
         leaves = np.clip(signal / trees**0.5 * curvature, 4, RANDOM_LEAVES if strict else 64)
-        every = math.ceil(trees / (LOOKS - 1))
+        every = trees if strict else math.ceil(trees / (LOOKS - 1))  # strict's looks are too noisy
         return replace(
             NOISED,
             trees=trees,
             blind_trees=trees,
             leaves=int(leaves),
             steer_every=every,
-            patience=trees if strict else 3 * every,  # its looks are too noisy to stop by
-            first_rate=5 if strict else NOISED.first_rate,
+            patience=3 * every,
+            last_rate=0.3 if strict else NOISED.last_rate,
         )

@@ -167,7 +167,7 @@ def test_centralized_lowers_the_worst_sites_error_on_skewed_labels(case):
     folder, worst = case("magic-skew"), []
     for seed in range(3):
         options = {"strategy": "centralized", "seed": seed, "privacy": "exact", "in_process": True}
-        result = copac.train(folder.glob("train/*"), "label", **options)
+        result = copac.train(folder.glob("train/*"), "label", steps=80, **options)
         parameters = [json.loads(text)["parameters"] for text in result.model_files.values()]
         assert all(each == parameters[0] for each in parameters)
         worst.append(max(errors_on(tables(folder / "test"), result)))
