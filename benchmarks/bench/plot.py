@@ -23,6 +23,7 @@ OURS, THEIRS, FAINT = "#17707e", "#5a676b", "#e0e3df"
 
 def plot(results: Results, path: Path) -> None:
     costs = {name: results.methods[name].cost for name in NAMES if name in results.methods}
+    costs.pop("trees", None)  # its label would cover the default's
     alone = costs.pop("alone").error
     errors = [alone, *(cost.error for cost in costs.values())]
     figure = Figure(figsize=(8, 4.2), dpi=160, layout="constrained")
@@ -34,12 +35,9 @@ def plot(results: Results, path: Path) -> None:
     corner = {"xycoords": axes.get_yaxis_transform(), "textcoords": "offset points"}
     axes.annotate(label, (1, alone), (0, 4), ha="right", size=9, color=THEIRS, **corner)
 
-    # Neighbours along the axis take turns to be labelled above and below, to keep labels apart.
-    # A point near that level is labelled on its far side.
     room = 0.35 * (max(errors) - min(errors)) or 0.01
-    for place, (name, cost) in enumerate(sorted(costs.items(), key=lambda item: item[1].bytes)):
-        ours = NAMES[name].startswith("copac")
-        above = cost.error > alone if abs(cost.error - alone) < 0.6 * room else place % 2 == 0
+    for name, cost in costs.items():
+        ours, above = NAMES[name].startswith("copac"), name == "rows"  # which lies near copac
         colour = OURS if ours else THEIRS
         axes.plot(cost.bytes, cost.error, "o", color=colour, markersize=10 if ours else 7)
         axes.annotate(

@@ -45,6 +45,8 @@ class Pool:
             sizes[-1] = len(pooled.starts)
         sums, rises, events = np.split(await self._total(query, sum(sizes)), np.cumsum(sizes[:-1]))
         totals = Totals(*sums.tolist())
+        if not -0.5 < totals.events < totals.rows + 0.5 < self._rows + 1:
+            return pb.Figures(reason="the sites' masks did not cancel, so their total is noise")
         if not measures.describable(totals.rows, totals.events, least):
             return pb.Figures(reason=f"there are fewer than {least} rows, events or non-events")
         if schema.classes:

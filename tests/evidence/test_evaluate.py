@@ -220,5 +220,5 @@ def test_trained_rows_are_known_with_or_without_a_column_that_a_site_lacked(unev
 def test_predicting_without_such_a_column_says_what_it_costs(uneven, caplog):
     uneven[1].models["a"].predict(new(50))
     assert "lacks" not in caplog.text
-    uneven[1].models["a"].predict(new(50).drop(columns="x"))
+    uneven[1].shared.predict(new(50).drop(columns="x"))
     assert "lacks 'x'" in caplog.text and "hold only on tables with" in caplog.text
