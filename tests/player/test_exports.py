@@ -308,7 +308,7 @@ def test_statistics_files_and_a_zipped_csv(read, tmp_path, package):
 @pytest.mark.parametrize(
     ("content", "name"),
     [
-        (gzip.compress(b"X\n\0\0\0\3"), "R data file"),
+        (gzip.compress(b"X\n\0\0\0\3", mtime=0), "R data file"),
         (b'[{"x": 1, "label": 0}]', "JSON"),
         (b"%PDF-1.7", "PDF"),
         (b"ARROW1\0\0", "Feather"),

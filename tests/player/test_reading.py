@@ -247,7 +247,7 @@ def test_very_many_words_are_kept_only_as_equal_or_not(read, monkeypatch):
         ("x,label\n01/02/2024,a\n03/04/2024,b\n", "'01/02/2024' may have the day or the month"),
         ('x,label\n"1,234",a\n"5,678",b\n', "'1,234' may have a decimal mark or a thousands"),
         ("x,label\n1,well\n2,well.\n", "'well', 'well.' in column 'label' differ only"),
-        (gzip.compress(b"x,label\n1,a\n" * 99)[:-9], "damaged gzip"),
+        (gzip.compress(b"x,label\n1,a\n" * 99, mtime=0)[:-9], "damaged gzip"),
         (b"PAR1 and no more", "damaged Parquet"),
         (b"PK\x03\x04 and no more", "damaged workbook or zip archive"),
         (",".join(f"c{j}" for j in range(2500)) + "\n" + "1," * 2499 + "1", "the limit is 2000"),
