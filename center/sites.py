@@ -65,6 +65,9 @@ class Holdings:
         self.free: list[int] = []
         self.vote: Vote | None = None  # the last one sent
 
+    def by_number(self) -> dict[int, Model]:
+        return {number: model for model, number in self.numbers.items()}
+
 
 class Sites(Mapping[str, float]):
     """Maps each site that has not been dropped to its weight, in name order."""

@@ -38,3 +38,7 @@ def row_squares(matrix: Matrix) -> Floats:
     if isinstance(matrix, np.ndarray):
         return np.asarray(np.einsum("ij,ij->i", matrix, matrix))
     return np.asarray((matrix * matrix).sum(axis=1))
+
+
+def logistic(scores: Floats) -> Floats:
+    return np.asarray(0.5 + 0.5 * np.tanh(scores / 2))

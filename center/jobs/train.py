@@ -138,7 +138,7 @@ def report(job: Job, outcomes: Mapping[str, pb.Outcome], trainers: tuple[str, ..
 
 def shared_model(job: Job, trainers: tuple[str, ...]) -> str:
     """The file of the model that the most sites got as their first choice, without any tuning."""
-    models = {number: model for model, number in job.board.holdings.numbers.items()}
+    models = job.board.holdings.by_number()
     firsts = Counter(models[post.models[0]] for post in job.finish.values() if post.models)
     del firsts[OWN]
     if not firsts:

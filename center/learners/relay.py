@@ -34,11 +34,8 @@ NETWORK_ROWS, NETWORK_WEIGHTS = 2000, 12_000  # the fewest and the most for `aut
 LINEAR_ROWS = 700  # over the rows, the linear model's share of the budget
 FEWEST_FOR_TREES, FEWEST_FOR_NETWORK = 800, 6000
 NETWORK_SHARE = 0.5  # of what the linear model leaves
-PILOT_PRIVACY, PILOT_STEPS, PILOT_TREES = (
-    0.1,
-    8,
-    20,
-)  # a small share of the budget is for a rough model
+# A small share of the budget is for a rough model.
+PILOT_PRIVACY, PILOT_STEPS, PILOT_TREES = 0.1, 8, 20
 LINEAR_PRIOR = 1000  # rows, at which a linear model is expected to weigh twice as much as another
 SPREAD, BIAS_SPREAD = 0.3, 0.05  # of the prior on a blend
 

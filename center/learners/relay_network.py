@@ -22,7 +22,7 @@ from copac.common.models.layers import Layers
 from copac.common.models.model import Network
 from copac.common.protocol.packing import pack_numbers, unpack_numbers
 
-MOMENTUM, LOOK_EVERY = 0.6, 1
+MOMENTUM = 0.6
 MOST_CHANGE, CHANGE_STEPS = 40, 100  # of a weight in a round, in rates; and that grid's steps
 MANY, MANY_HIDDEN = 8, (80, 48)  # classes, beyond which the layers are wider
 JOINED_SHARE = 0.2  # of the rounds, for after the steering rows have joined
@@ -53,12 +53,12 @@ class RelayNetwork:
         sums = self._sums
         if sums.joined and not (sums.fits["network"].truncated and self._count < self._steps):
             return
-        every = math.ceil(self._steps / NOISED_LOOKS) if self._sites.noised else LOOK_EVERY
+        every = math.ceil(self._steps / NOISED_LOOKS) if self._sites.noised else 1
         params = replace(local.STOPPING, target=sums.target, blind_trees=self._steps)
         stopping = EarlyStopping(
             replace(params, patience=max(params.patience, 2 * every)), sums.job.loss
         )
-        end, change, done = self._steps if sums.joined else self._steered, None, False
+        end, done = self._steps if sums.joined else self._steered, False
         while not done:
             last = self._count >= end or sums.steps_left < 1
             steer = last or (self._count and self._count % every == 0)

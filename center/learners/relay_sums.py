@@ -51,8 +51,9 @@ class RelaySums:
         self.rows = 1 / sum(weights[site] * share for site, share in mixture.items())
         self.sites = mixture.subset({site: w * self.rows for site, w in weights.items()})
         # Rare events leave the rows worth less.
-        hessian = job.loss.row_derivatives(np.zeros(1), job.loss.constant[None])[1]
-        self.worth = self.rows * min(float(hessian.sum()) / job.loss.max_hessian, 1)
+        self.worth = self.rows * min(
+            float(job.loss.constant_hessian.sum()) / job.loss.max_hessian, 1
+        )
         # Under label noise, the first model to look good enough is likely to be flattered.
         noisy = any(members[site].noise for site in mixture)
         self.target = None if noisy or not goal.epsilon else goal.epsilon / 2**goal.effort

@@ -152,7 +152,7 @@ class RelayTrees:
         signal = self.rows / self._sites.noise(self._bound, self._sums.privacy["trees"])
         rows = RANDOM_TREE_ROWS if strict else ROWS_A_TREE
         trees = min(max(int(signal / rows), FEWEST_TREES), most)
-        curvature = loss.row_derivatives(np.zeros(1), loss.constant[None])[1].mean()
+        curvature = loss.constant_hessian.mean()
         leaves = np.clip(signal / trees**0.5 * curvature, 4, RANDOM_LEAVES if strict else 64)
         every = trees if strict else math.ceil(trees / (LOOKS - 1))  # strict's looks are too noisy
         return replace(

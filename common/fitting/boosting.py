@@ -66,7 +66,7 @@ class Sums(Protocol):
 
     @property
     def trees_left(self) -> float:
-        """How many more trees the budgets of bytes and of privacy allow."""
+        """How many more trees a byte budget allows."""
 
     def hopeless(self, stopping: "EarlyStopping") -> bool:
         """Whether another model, which is being fitted meanwhile, leaves nothing to gain."""

@@ -90,7 +90,7 @@ class NoisyNewton:
     def __init__(self, start: Floats, loss: Loss, rows: float) -> None:
         self.point = self._last = start.astype(float)
         self._rows, self._slope, self._doubt = rows, 0 * self.point, math.inf
-        _, (hessian,) = loss.row_derivatives(np.zeros(1), loss.constant[None])
+        hessian = loss.constant_hessian
         self.curvature = float(hessian.sum())  # of an average row, over all outputs
         self._parts = np.maximum(hessian / self.curvature, 1 / len(hessian) ** 2)  # each output's
         self.refresh(np.full(len(start), rows * self.curvature), 0, len(start))

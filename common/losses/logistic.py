@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from copac.common.arrays import Array, Floats
+from copac.common.arrays import Array, Floats, logistic
 from copac.common.data.schema import Schema
 from copac.common.losses.loss import Loss
 
@@ -66,7 +66,7 @@ class LogLoss(Loss):
 def chances(scores: Floats) -> Floats:
     """Each output's probability: the logistic function of one score, or the softmax of more."""
     if scores.shape[1] == 1:
-        return np.asarray(0.5 + 0.5 * np.tanh(scores / 2))
+        return logistic(scores)
     odds = np.exp(scores - scores.max(axis=1, keepdims=True))
     return np.asarray(odds / odds.sum(axis=1, keepdims=True))
 

@@ -36,6 +36,11 @@ class Loss(ABC):
     def row_derivatives(self, y: Array, scores: Floats) -> tuple[Floats, Floats]:
         """The gradient and the diagonal of the expected Hessian, each shaped like the scores."""
 
+    @property
+    def constant_hessian(self) -> Floats:
+        """A row's second derivative in each output, at the `constant` scores."""
+        return np.asarray(self.row_derivatives(np.zeros(1), self.constant[None])[1][0])
+
     def residuals(self, y: Array, scores: Floats) -> Floats:
         return np.asarray((self.predict(scores) - y) / self.scale)[:, None]
 

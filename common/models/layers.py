@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from copac.common import limits
-from copac.common.arrays import Floats, Matrix
+from copac.common.arrays import Floats, Matrix, logistic
 from copac.common.data.schema import Schema
 from copac.common.errors import require
 
@@ -53,7 +53,3 @@ class Layers:
             slope *= np.dot(gradients[0], matrix.T)
             gradients.insert(0, slope)
         return gradients
-
-
-def logistic(z: Floats) -> Floats:
-    return np.asarray(0.5 + 0.5 * np.tanh(z / 2))

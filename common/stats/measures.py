@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from copac.common import pb
-from copac.common.arrays import Floats
-from copac.common.stats.ranking import expit, from_top
+from copac.common.arrays import Floats, logistic
+from copac.common.stats.ranking import from_top
 
 RISK, Z = 0.05, 1.959964
 METRICS = (
@@ -154,7 +154,7 @@ def logit_interval(value: float, error: float, count: float) -> pb.Estimate:
     from scipy.special import stdtrit
 
     margin = stdtrit(max(count - 1, 1), 1 - RISK / 2) * error
-    low, high = expit(math.log(value / (1 - value)) + np.array([-margin, margin]))
+    low, high = logistic(math.log(value / (1 - value)) + np.array([-margin, margin]))
     return pb.Estimate(value=value, low=low, high=high)
 
 
@@ -174,7 +174,7 @@ def calibration_slope(
     observed = np.array([events, (event_scores - events * center) / scale])
     weights = np.array([math.log(events / (rows.sum() - events)), 0])
     for _ in range(50):
-        risks = expit(weights @ design)
+        risks = logistic(weights @ design)
         hessian = design * rows * risks * (1 - risks) @ design.T
         if np.linalg.det(hessian) < 1e-6:
             break

@@ -12,7 +12,7 @@ from itertools import pairwise
 import numpy as np
 
 from copac.common import pb
-from copac.common.arrays import Array, Floats, Ints, Mask
+from copac.common.arrays import Array, Floats, Ints, Mask, logistic
 
 REACH = 16.0  # of a score, either way
 THRESHOLDS = np.array([0.5, 0.1, 0.2, 0.05, 0.3, 0.02, 0.01, 0.7, 0.9, 0.4, 0.15, 0.005])
@@ -23,10 +23,6 @@ CURVE_POINTS, POINT_ROWS = 10, 20  # at most and at least, on the calibration cu
 def logit(risks: Floats) -> Floats:
     with np.errstate(divide="ignore"):
         return np.asarray((np.log(risks) - np.log1p(-risks)).clip(-REACH, REACH))
-
-
-def expit(scores: Floats) -> Floats:
-    return np.asarray(0.5 + 0.5 * np.tanh(scores / 2))
 
 
 COARSE = np.unique(np.r_[np.arange(-REACH, REACH + 0.1, 0.5), logit(THRESHOLDS)])
@@ -125,7 +121,7 @@ class Ranking:
     def tables(self, events: Floats) -> pb.Figures:
         """The calibration curve and the table of thresholds."""
         figures, rows = pb.Figures(), self.by_group(self.rows)
-        expected = self.by_group(self.rows * expit(self.scores))
+        expected = self.by_group(self.rows * logistic(self.scores))
         points = ((rows.cumsum() - rows / 2) * self._points / self._total).astype(int)
         for point in np.unique(points):
             count, seen, risk = (v[points == point].sum() for v in (rows, events, expected))
