@@ -18,7 +18,7 @@ from copac.common.errors import InputError
 from copac.common.models.file import ModelFile
 from copac.player.tables.new_rows import read_rows
 
-BLOCK_CELLS = 500_000
+BLOCK_CELLS = 250_000
 
 
 class Predictor:
@@ -135,10 +135,10 @@ class Predictor:
 
 def each_block(compute: Callable[[Rows], Array], blocks: Iterator[Rows]) -> Array:
     """Works on as many blocks at a time as there are processors."""
-    found, threads = [compute(next(blocks))], os.cpu_count()
+    found, threads = list[Array](), os.cpu_count() or 1
     with ThreadPoolExecutor(threads) as pool:
-        while some := list(islice(blocks, 4 * (threads or 1))):
-            found += pool.map(compute, some)
+        while some := list(islice(blocks, 4 * threads)):
+            found += pool.map(compute, some) if some[1:] else map(compute, some)
     return np.concatenate(found)
 
 

@@ -8,7 +8,7 @@ from itertools import chain
 import numpy as np
 
 from copac.common import limits, pb
-from copac.common.arrays import Array, Floats, Ints, Matrix
+from copac.common.arrays import Array, Floats, Ints, Mask, Matrix
 from copac.common.data.table import (
     NUMBER,
     SERIAL_1970,
@@ -25,6 +25,7 @@ from copac.common.errors import require
 
 MISSING = 255  # the bin of an empty cell; values take the bins below it
 CLIP = 16.0  # so that one extreme value neither rules a linear fit nor shows in a gradient
+BLOCK = 30_000  # cells that are binned at a time, within the processor's cache
 DENSE = 300  # features, beyond which a design matrix of mostly zeros is sparse
 
 
@@ -37,7 +38,7 @@ class Schema:
         self.columns = list(wire.columns)
         self.classes = list(wire.label.categories)  # none in regression
         require(len(self.classes) != 1 and len(self.classes) <= limits.CLASSES, "wrong classes")
-        self.text = [column.kind == pb.KIND_TEXT for column in self.columns]
+        self.text: Mask = np.array([column.kind == pb.KIND_TEXT for column in self.columns])
         self.cuts = [np.array(column.cuts, np.float32) for column in self.columns]
         require(all(share > 0 for share in wire.shares), "a class has no share")
         require(len(wire.shares) in (0, len(self.classes)), "shares do not match the classes")
@@ -45,12 +46,10 @@ class Schema:
         self.outputs = len(self.classes) if len(self.classes) > 2 else 1
 
     @cached_property
-    def bin_counts(self) -> list[int]:
+    def bin_counts(self) -> Ints:
         """How many bins each column has, besides the one for empty cells."""
-        return [
-            len(column.categories) if text else len(column.cuts) + 1
-            for column, text in zip(self.columns, self.text, strict=True)
-        ]
+        pairs = zip(self.columns, self.text, strict=True)
+        return np.array([len(c.categories) if text else len(c.cuts) + 1 for c, text in pairs])
 
     @cached_property
     def spans(self) -> list[slice]:
@@ -92,16 +91,31 @@ class Schema:
 
     def bins(self, x: Floats) -> Array:
         """What trees see: a uint8 array of shape (columns, rows)."""
-        bins = np.empty(x.shape[::-1], np.uint8)
-        for j, values in enumerate(x.T):
-            found = values if self.text[j] else self.cuts[j].searchsorted(values)
-            bins[j] = np.where(np.isnan(values), MISSING, found)
+        bins, table = np.empty(x.shape[::-1], np.uint8), self._cut_table
+        starts, step = np.arange(len(table))[:, None] * table.shape[1], -(-BLOCK // len(table))
+        for at in range(0, len(x), step):
+            # Bisecting all cells in step takes a quarter of the time of `searchsorted`.
+            values, half = np.ascontiguousarray(x[at : at + step].T), table.shape[1]
+            places = starts.repeat(values.shape[1], axis=1)
+            while half := half // 2:
+                places += (values > table.ravel()[half - 1 :].take(places)) * np.uint8(half)
+            bins[:, at : at + step] = places - starts
+            bins[:, at : at + step][np.isnan(values)] = MISSING
         return bins
+
+    @cached_property
+    def _cut_table(self) -> Floats:
+        """Each column's cuts, filled up to a power of two. Words are their bins already."""
+        width = 2 ** int(self.bin_counts.max() - 1).bit_length()
+        table = np.full((len(self.columns), width), np.inf, np.float32)
+        for line, cuts, text in zip(table, self.cuts, self.text, strict=True):
+            line[: width if text else len(cuts)] = np.arange(width) if text else cuts
+        return table
 
     def design(self, x: Floats, clip: float = CLIP, dtype: type = float) -> Matrix:
         """What linear models see: standardised numbers, one-hot words, gap flags and a 1."""
         starts, gaps, centers, scales = self._layout
-        empty, text = np.isnan(x), np.array(self.text)
+        empty, text = np.isnan(x), self.text
         values: Floats = np.where(text, 1, ((x - centers) / scales).clip(-clip, clip)).astype(dtype)
         values[empty] = np.broadcast_to(gaps >= 0, x.shape)[empty]
         values = np.hstack([values, np.ones((len(x), 1), dtype)])

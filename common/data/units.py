@@ -87,17 +87,26 @@ def has_two_units(column: pb.Column) -> bool:
 
 def are_far(values: Floats, column: pb.Column) -> bool:
     """Whether the values lie beyond the cuts: by a factor of 3, or as another unit would."""
+    values = thinned(values)
     own, cuts = log_sizes(values), log_sizes(np.array(column.cuts))
     if column.kind != pb.KIND_NUMBER or not len(own) or len(cuts) < FEWEST:
         return False
-    low, middle, high = np.quantile(own, [0.1, 0.5, 0.9])
+    low, middle, high = np.sort(own)[
+        np.rint(np.array([0.1, 0.5, 0.9]) * (len(own) - 1)).astype(int)
+    ]
     if column.cuts[0] < 0 < column.cuts[-1] and low <= cuts.max():
         # Values of both signs come near zero in any unit, so being under the cuts says little.
         return bool(high < np.median(cuts) - math.log(20))
     far = not cuts.min() - math.log(3) < middle < cuts.max() + math.log(3)
     beyond = high < cuts.min() or low > cuts.max()
     agreed = pb.Column(name=column.name, kind=column.kind, cuts=column.cuts)  # in one unit
-    return beyond and (far or bool(other_units(values[:COMPARED], agreed)))
+    return beyond and (far or bool(other_units(values, agreed)))
+
+
+def thinned(values: Floats) -> Floats:
+    """Returns the filled cells, or enough of them from all over the table."""
+    values = values[~np.isnan(values)]
+    return values[:: 1 + len(values) // COMPARED]
 
 
 def log_sizes(values: Floats) -> Floats:

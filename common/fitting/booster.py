@@ -12,7 +12,8 @@ from copac.common.fitting.grower import grow
 from copac.common.fitting.metrics import Metrics, measure
 from copac.common.losses.loss import Loss
 from copac.common.models.model import Forest, Model, Tree
-from copac.common.models.shape import Shape
+from copac.common.models.router import parts_of
+from copac.common.models.shape import Shape, router
 
 
 class Booster:
@@ -67,14 +68,14 @@ class Booster:
 
     def grow(self, gradient: Floats, leaves: int, among: Mask | None = None) -> Shape:
         """Grows a shape on the training rows, or on some of them."""
-        root = self.trees[-1].shape.nodes[0] if self.trees else None
+        root = parts_of(self.trees[-1].shape.codes[0])[0] if self.trees else None
         sizes = leaves, self._params.min_leaf, self._params.every_column
-        terms = self._random, *sizes, root.column if root else None, among
+        terms = self._random, *sizes, root, among
         return grow(self.training, gradient, self.derivatives[1], *terms)
 
     def leaves(self, shapes: list[Shape]) -> list[Ints]:
         """Takes the shapes of the next trees, and returns each training row's leaf in each."""
-        self._leaves = deque(shape.leaves(self._bins) for shape in shapes)
+        self._leaves = deque(router(shapes).leaves(self._bins).astype(np.intp))
         return [leaves[: len(self.training)] for leaves in self._leaves]
 
     def join(self, training: Rows) -> None:

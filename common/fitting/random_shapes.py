@@ -9,7 +9,7 @@ from copac.common.models.shape import Shape, Split
 
 def random_shape(schema: Schema, random: Random, leaves: int) -> Shape:
     """An oblivious tree of at most so many leaves: each level splits all its nodes alike."""
-    sizes = np.array(schema.bin_counts) + [column.gappy for column in schema.columns]
+    sizes = schema.bin_counts + [column.gappy for column in schema.columns]
     columns = random.permutation(np.flatnonzero(sizes > 1))[: leaves.bit_length() - 1]
     nodes: tuple[Split | None, ...] = (None,)
     for column in columns.tolist():
@@ -19,4 +19,4 @@ def random_shape(schema: Schema, random: Random, leaves: int) -> Shape:
             members = np.packbits(random.permutation(count) % 2 == missing_left, bitorder="little")
             split = Split(column, missing_left, members=members.tobytes())
         nodes = (split, *nodes, *nodes)
-    return Shape(nodes)
+    return Shape.of(nodes)

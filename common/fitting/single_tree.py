@@ -22,7 +22,7 @@ Nodes = tuple[Split | None, ...]
 def fit_stump(rows: Rows, weights: Floats) -> Forest:
     """Fits the stump of least weighted error over all splits on the grid (exact ERM)."""
     split = Search(rows, weights).best(np.arange(len(rows)), lambda mass: mass.max(axis=0))
-    return fit_leaves(Shape((split, None, None) if split else (None,)), rows, weights)
+    return fit_leaves(Shape.of((split, None, None) if split else (None,)), rows, weights)
 
 
 def fit_tree(rows: Rows, weights: Floats, prune: bool) -> Forest:
@@ -52,7 +52,7 @@ def fit_tree(rows: Rows, weights: Floats, prune: bool) -> Forest:
         return (split, *first, *second), first_estimate + second_estimate
 
     nodes, _ = grow(np.arange(len(rows)), limits.TREE_LEAVES, 0)
-    return fit_leaves(Shape(nodes), rows, weights)
+    return fit_leaves(Shape.of(nodes), rows, weights)
 
 
 def gini_purity(mass: Floats) -> Floats:

@@ -50,8 +50,9 @@ class ModelFile:
             content["dictionary"] = entries
         if self.trainers:
             content["trainers"] = self.trainers
-        content["sha256"] = digest(content)
-        lines = (f' "{key}": {json.dumps(value)}' for key, value in content.items())
+        parts = written(content)
+        parts["sha256"] = json.dumps(digest(parts))
+        lines = (f' "{key}": {text}' for key, text in parts.items())
         return "{\n" + ",\n".join(lines) + "\n}\n"
 
     @staticmethod
@@ -60,7 +61,8 @@ class ModelFile:
             content = json.loads(text)
             version = content["format_version"]
             if version in (1, FORMAT):
-                require(content.pop("sha256") == digest(content), "its checksum does not match")
+                checksum = content.pop("sha256")
+                require(checksum == digest(written(content)), "its checksum does not match")
                 schema = Schema(ParseDict(content["schema"], pb.Schema()))
                 if version == 1 and not schema.classes:  # its scores are in the label's own units
                     schema.wire.label.center, schema.wire.label.scale = 0, 1
@@ -110,10 +112,18 @@ def as_json(message: Message) -> dict[str, Any]:
         elif field.type == field.TYPE_BYTES:
             content[field.name] = [b64encode(item).decode() for item in value]
         else:
-            content[field.name] = list(value) if field.is_repeated else value
+            content[field.name] = value[:] if field.is_repeated else value
     return content
 
 
-def digest(content: dict[str, Any]) -> str:
-    """The checksum, without which a changed digit would go unseen under a false certificate."""
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+def written(content: dict[str, Any]) -> dict[str, str]:
+    return {key: json.dumps(value, sort_keys=True) for key, value in content.items()}
+
+
+def digest(parts: dict[str, str]) -> str:
+    """The checksum, without which a changed digit would go unseen under a false certificate.
+
+    It is that of the whole content as JSON with sorted keys.
+    """
+    text = ", ".join(f"{json.dumps(key)}: {parts[key]}" for key in sorted(parts))
+    return hashlib.sha256(f"{{{text}}}".encode()).hexdigest()

@@ -11,15 +11,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from copac.common import limits, pb
-from copac.common.arrays import Array, Floats, Mask
+from copac.common.arrays import Array, Floats, Ints, Mask
 from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
 from copac.common.errors import MalformedError, require
 from copac.common.losses import loss_for
 from copac.common.losses.logistic import FLOOR, log_odds, probabilities
-from copac.common.models.grove import GROVE, Grove
 from copac.common.models.layers import Layers
-from copac.common.models.shape import Shape
+from copac.common.models.router import CACHE, Router
+from copac.common.models.shape import Shape, router
 
 CERTAINTY = 1e-9  # the nearest that a probability comes to 0 or 1
 
@@ -73,15 +73,23 @@ class Forest(Model):
         self.trees = tuple(trees)
 
     def scores(self, rows: Rows) -> Floats:
-        scores = np.tile(self.base.astype(float), (len(rows), 1))
-        for grove in self._groves:
-            grove.add_to(scores, rows.bins)
+        scores, done = np.tile(self.base.astype(float), (len(rows), 1)), 0
+        if self.trees:
+            routes, firsts, values = self._tables
+            for leaves in routes.blocks(rows.bins):
+                part = scores[done : (done := done + leaves.shape[1])]
+                step = max(1, CACHE // (8 * part.size))
+                for at in range(0, len(leaves), step):
+                    places = leaves[at : at + step] + firsts[at : at + step]
+                    part += values.take(places, axis=0).sum(axis=0)
         return scores
 
     @cached_property
-    def _groves(self) -> list[Grove]:
-        parts = (self.trees[at : at + GROVE] for at in range(0, len(self.trees), GROVE))
-        return [Grove([t.shape for t in trees], [t.values for t in trees]) for trees in parts]
+    def _tables(self) -> tuple[Router, Ints, Floats]:
+        """Also the place of each tree's first leaf among all, and all leaves' values."""
+        sizes = np.array([[tree.shape.size] for tree in self.trees])
+        values = np.vstack([tree.values for tree in self.trees], dtype=float)
+        return router([tree.shape for tree in self.trees]), sizes.cumsum(axis=0) - sizes, values
 
     def to_wire(self) -> pb.Model:
         trees = [

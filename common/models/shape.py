@@ -1,8 +1,8 @@
 """A tree's splits over the agreed bins, without leaf values."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,8 +10,7 @@ from copac.common import limits, pb
 from copac.common.arrays import Array, Ints, Mask
 from copac.common.data.schema import MISSING, Schema
 from copac.common.errors import require
-
-BLOCK = 8192  # rows at a time, which keeps a tree's tests in the processor's cache
+from copac.common.models.router import LEAF, ON_TEXT, Router, code_of, parts_of
 
 
 class Split(NamedTuple):
@@ -22,84 +21,79 @@ class Split(NamedTuple):
 
     def goes_left(self, bins: Array) -> Mask:
         """Returns the mask of rows that go left, given their bins in this split's column."""
-        if self.members is None:
-            left = bins <= self.cut
-            return left | (bins == MISSING) if self.missing_left else left
-        table = np.unpackbits(np.frombuffer(self.members, np.uint8), count=256, bitorder="little")
+        table = np.arange(MISSING + 1) <= self.cut
+        if self.members is not None:
+            bits = np.frombuffer(self.members, np.uint8)
+            table = np.unpackbits(bits, count=len(table), bitorder="little").view(bool)
         table[MISSING] = self.missing_left
-        return table.view(bool).take(bins)
+        return table.take(bins)
 
 
 @dataclass(frozen=True)
 class Shape:
-    nodes: tuple[Split | None, ...]  # in preorder; None is a leaf
+    codes: tuple[int, ...] = (LEAF,)  # of the nodes, in preorder: see `code_of`
+    sets: tuple[bytes, ...] = ()  # the members of each split on text
+
+    @staticmethod
+    def of(nodes: Sequence[Split | None]) -> "Shape":
+        """Takes the nodes in preorder, with None for a leaf."""
+        codes = (code_of(*s[:2], ON_TEXT if s.members else s.cut) if s else LEAF for s in nodes)
+        return Shape(tuple(map(int, codes)), tuple(s.members for s in nodes if s and s.members))
+
+    @staticmethod
+    def build(splits: Mask, codes: Ints, sets: Sequence[bytes]) -> "Shape":
+        """Takes which nodes in preorder are splits, and the codes of those."""
+        every = np.full(len(splits), LEAF)
+        every[splits] = codes
+        return Shape(tuple(every.tolist()), tuple(sets))
+
+    @property
+    def nodes(self) -> list[Split | None]:
+        sets, nodes = iter(self.sets), list[Split | None]()
+        for code in self.codes:
+            column, missing_left, cut = parts_of(code)
+            test = (0, next(sets)) if code != LEAF and cut == ON_TEXT else (cut, None)
+            nodes.append(None if code == LEAF else Split(column, bool(missing_left), *test))
+        return nodes
 
     @property
     def size(self) -> int:
         """The number of leaves."""
-        return (len(self.nodes) + 1) // 2
+        return (len(self.codes) + 1) // 2
 
     def leaves(self, bins: Array) -> Ints:
-        """Returns each row's leaf index. Testing every split on all rows beats partitioning."""
-        leaf = np.empty(bins.shape[1], np.intp)
-        for start in range(0, len(leaf), BLOCK):
-            rights = list(self._goes_right(bins[:, start : start + BLOCK]))
-            leaf_ids = list(np.arange(self.size, dtype=np.min_scalar_type(self.size)))
-            stack: list[Any] = []  # for each subtree: a leaf's index, or each row's leaf in it
-            for split in reversed(self.nodes):
-                if split is None:
-                    stack.append(leaf_ids.pop())
-                    continue
-                left, right, goes_right = stack.pop(), stack.pop(), rights.pop()
-                if left.ndim == right.ndim == 0:
-                    stack.append(goes_right + left)
-                else:  # every leaf on the right has a higher number than any on the left
-                    stack.append(np.maximum(left, right * goes_right))
-            leaf[start : start + BLOCK] = stack.pop()
-        return leaf
-
-    def _goes_right(self, bins: Array) -> Array:
-        """Returns a splits × rows matrix, with 1 where the row goes right."""
-        columns, shifts, cuts, on_text = self._tests
-        # Adding one wraps the bin of empty cells round to zero, the far left.
-        right = bins[columns] + shifts > cuts + shifts
-        for index, split in on_text:
-            right[index] = ~split.goes_left(bins[split.column])
-        return np.asarray(right.view(np.uint8))
-
-    @cached_property
-    def _tests(self) -> tuple[Ints, Array, Array, list[tuple[int, Split]]]:
-        splits = [split for split in self.nodes if split]
-        table = np.array([split[:3] for split in splits], np.intp).reshape(-1, 3)
-        on_text = [(i, split) for i, split in enumerate(splits) if split.members is not None]
-        return table[:, 0], table[:, 1:2].astype(np.uint8), table[:, 2:].astype(np.uint8), on_text
+        """Returns each row's leaf."""
+        return np.asarray(router([self]).leaves(bins)[0], np.intp)
 
     def to_wire(self) -> pb.Shape:
-        splits = [split for split in self.nodes if split]
-        return pb.Shape(
-            nodes=[1 + 2 * s.column + int(s.missing_left) if s else 0 for s in self.nodes],
-            cuts=[split.cut for split in splits if split.members is None],
-            sets=[split.members for split in splits if split.members is not None],
-        )
+        codes = np.array(self.codes)
+        columns, missing_left, cuts = parts_of(codes)
+        nodes = (1 + 2 * columns + missing_left) * (codes != LEAF)
+        cuts = cuts[(codes != LEAF) & (cuts != ON_TEXT)]
+        return pb.Shape(nodes=nodes.tolist(), cuts=cuts.tolist(), sets=self.sets)
 
     @staticmethod
     def from_wire(wire: pb.Shape, schema: Schema) -> "Shape":
-        require(len(wire.nodes) < 2 * limits.TREE_LEAVES, "a tree is too large")
-        cuts, sets = list(wire.cuts)[::-1], list(wire.sets)[::-1]
-        nodes: list[Split | None] = []
-        open_slots = 1
-        for code in wire.nodes:
-            require(open_slots > 0, "a tree has nodes after its last leaf")
-            open_slots += 1 if code else -1
-            column, missing_left = divmod(code - 1, 2)
-            require(column < len(schema.columns), "a split names no column")
-            if not code:
-                nodes.append(None)
-            elif schema.text[column]:
-                require(sets and 0 < len(sets[-1]) <= 32, "a split lacks its categories")
-                nodes.append(Split(column, bool(missing_left), members=sets.pop()))
-            else:
-                require(cuts and cuts[-1] < schema.bin_counts[column], "a split is off the grid")
-                nodes.append(Split(column, bool(missing_left), cut=cuts.pop()))
-        require(not (open_slots or cuts or sets), "a tree is incomplete")
-        return Shape(tuple(nodes))
+        nodes = np.array(wire.nodes[: 2 * limits.TREE_LEAVES], int)
+        require(count_nodes(nodes > 0) == len(nodes), "a tree has nodes after its last leaf")
+        columns, missing_left = np.divmod(nodes[nodes > 0] - 1, 2)
+        require((columns < len(schema.columns)).all(), "a split names no column")
+        cuts, numbers = np.full(len(columns), ON_TEXT), ~schema.text[columns]
+        found = len(wire.cuts), len(wire.sets)
+        require(found == (numbers.sum(), (~numbers).sum()), "a tree is incomplete")
+        require(all(0 < len(bits) <= 32 for bits in wire.sets), "a split lacks its categories")
+        cuts[numbers] = wire.cuts[:]
+        require((cuts < schema.bin_counts[columns])[numbers].all(), "a split is off the grid")
+        return Shape.build(nodes > 0, code_of(columns, missing_left, cuts), wire.sets)
+
+
+def router(shapes: Sequence[Shape]) -> Router:
+    return Router([shape.codes for shape in shapes], [s for shape in shapes for s in shape.sets])
+
+
+def count_nodes(splits: Mask) -> int:
+    """The length of the tree that these nodes in preorder begin with."""
+    splits = splits[: 2 * limits.TREE_LEAVES - 1]
+    (ends,) = (2 * splits.cumsum() == np.arange(len(splits))).nonzero()
+    require(len(ends), "a tree is incomplete, or too large")
+    return int(ends[0]) + 1

@@ -1,16 +1,19 @@
-"""The relay's tight encodings: a shape in under two bytes a split, and a number in one."""
+"""The relay's tight encodings: a shape in about two bytes a split, and a number in one."""
 
 import math
 import zlib
+from functools import lru_cache
+from itertools import accumulate, pairwise
 
 import numpy as np
 
 from copac.common import limits, pb
-from copac.common.arrays import Floats
+from copac.common.arrays import Floats, Ints
 from copac.common.data.rows import inflate
 from copac.common.data.schema import Schema
 from copac.common.errors import require
-from copac.common.models.shape import Shape, Split
+from copac.common.models.router import LEAF, ON_TEXT, code_of, parts_of
+from copac.common.models.shape import Shape, count_nodes
 
 
 def pack_numbers(values: Floats) -> pb.QuantizedArray:
@@ -25,41 +28,39 @@ def unpack_numbers(wire: pb.QuantizedArray, *shape: int) -> Floats:
 
 
 def pack_shape(shape: Shape, schema: Schema) -> bytes:
-    """Packs a shape as one mixed-radix integer, with a digit for each choice."""
-    number = 0
-    for split in reversed(shape.nodes):
-        if split:
-            place = int.from_bytes(split.members, "little") if split.members else split.cut
-            number = number * places(split.column, schema) + place
-            number = (number * len(schema.columns) + split.column) * 2 + split.missing_left
-        number = number * 2 + bool(split)
-    return number.to_bytes((number.bit_length() + 7) // 8, "little")
+    """Packs a bit for each node, a number for each split, and then the sets of those on text."""
+    codes = np.array(shape.codes)
+    columns, missing_left, cuts = parts_of(codes[codes != LEAF])
+    starts, powers = numbering(schema)
+    numbers = 2 * (starts[columns] + cuts * (cuts != ON_TEXT)) + missing_left
+    bits = np.append(codes != LEAF, (numbers[:, None] & powers) > 0)
+    pairs = zip(shape.sets, set_sizes(columns, schema), strict=True)
+    return np.packbits(bits).tobytes() + b"".join(s.ljust(n, b"\0")[:n] for s, n in pairs)
 
 
 def unpack_shape(data: bytes, schema: Schema) -> Shape:
-    require(len(data) <= 35 * limits.TREE_LEAVES, "a tree is too large")
-    number, open_places = int.from_bytes(data, "little"), 1
-    nodes: list[Split | None] = []
-    while open_places:
-        require(len(nodes) < 2 * limits.TREE_LEAVES - 1, "a tree is too large")
-        number, splits = divmod(number, 2)
-        open_places += 1 if splits else -1
-        if not splits:
-            nodes.append(None)
-            continue
-        number, missing_left = divmod(number, 2)
-        number, column = divmod(number, len(schema.columns))
-        number, place = divmod(number, places(column, schema))
-        if schema.text[column]:
-            members = place.to_bytes(schema.bin_counts[column] // 8 + 1, "little")
-            nodes.append(Split(column, bool(missing_left), members=members))
-        else:
-            nodes.append(Split(column, bool(missing_left), place))
-    require(not number, "a tree has nodes after its last leaf")
-    return Shape(tuple(nodes))
+    """No bytes at all stand for a single leaf."""
+    require(len(data) <= 36 * limits.TREE_LEAVES, "a tree is too large")
+    bits = np.unpackbits(np.frombuffer(data or b"\0", np.uint8)).view(bool)
+    nodes, (starts, powers) = count_nodes(bits), numbering(schema)
+    end = nodes + nodes // 2 * len(powers)
+    require(end <= len(bits), "a tree is incomplete")
+    numbers = bits[nodes:end].reshape(-1, len(powers)) @ powers
+    columns = starts.searchsorted(numbers >> 1, side="right") - 1
+    require((columns < len(schema.columns)).all(), "a split names no column")
+    cuts = np.where(schema.text[columns], ON_TEXT, (numbers >> 1) - starts[columns])
+    ends = [*accumulate(set_sizes(columns, schema), initial=-(-end // 8))]
+    require(8 * ends[-1] == len(bits), "a tree has the wrong length")
+    sets = [data[start:stop] for start, stop in pairwise(ends)]
+    return Shape.build(bits[:nodes], code_of(columns, numbers & 1, cuts), sets)
 
 
-def places(column: int, schema: Schema) -> int:
-    """The number of ways to split a column."""
-    count = schema.bin_counts[column]
-    return 1 << count if schema.text[column] else count
+@lru_cache(8)
+def numbering(schema: Schema) -> tuple[Ints, Ints]:
+    """Where each column's cuts begin among all, and the bits of a cut's number with its side."""
+    starts = np.append(0, np.where(schema.text, 1, schema.bin_counts).cumsum())
+    return starts, 1 << np.arange(int(2 * starts[-1] - 1).bit_length())
+
+
+def set_sizes(columns: Ints, schema: Schema) -> list[int]:
+    return list((schema.bin_counts[columns[schema.text[columns]]] // 8 + 1).tolist())

@@ -3,7 +3,7 @@
 isort:skip_file
 Learning from sums of gradients, and the grouping of sites. No message here holds a row.
 
-A `shape` is a tree's splits as one mixed-radix integer: see common/protocol/packing.py.
+A `shape` is a tree's splits in about two bytes each: see common/protocol/packing.py.
 """
 
 from collections import abc as _abc

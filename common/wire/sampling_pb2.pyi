@@ -222,7 +222,7 @@ class PackedTree(_message.Message):
     SHAPE_FIELD_NUMBER: _builtins.int
     VALUES_FIELD_NUMBER: _builtins.int
     shape: _builtins.bytes
-    """One mixed-radix integer, with a digit for each choice."""
+    """See common/protocol/packing.py."""
     @_builtins.property
     def values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Leaf after leaf, a value for each output, in 64ths."""

@@ -90,7 +90,7 @@ def vote(model: Vote, columns: Columns) -> Tensor:
 def forest(model: Forest, columns: Columns) -> Tensor:
     graph, outputs = columns.graph, columns.schema.outputs
     fields: dict[str, list[Any]] = defaultdict(list)
-    for number, tree in enumerate(model.trees or [Tree(Shape((None,)), np.zeros((1, outputs)))]):
+    for number, tree in enumerate(model.trees or [Tree(Shape(), np.zeros((1, outputs)))]):
         for entry in tree_entries(number, tree, columns.schema):
             for name, value in entry.items():
                 fields[name].append(value)
@@ -150,7 +150,7 @@ def tested_values(split: Split, schema: Schema) -> list[float]:
     return [*map(float, np.flatnonzero(left != split.missing_left))] or [-1.0]
 
 
-def right_children(nodes: tuple[Split | None, ...]) -> list[int]:
+def right_children(nodes: list[Split | None]) -> list[int]:
     """The place of each split's right child, in a tree given in preorder."""
     rights, waiting = [0] * len(nodes), []
     for i, split in enumerate(nodes):

@@ -9,7 +9,7 @@ from copac.common import pb
 from copac.common.data.dictionary import Dictionary, advice
 from copac.common.data.schema import Schema, completed, places_in
 from copac.common.data.table import Cells, Numbers, Texts, fold_text, normalize_text
-from copac.common.data.units import COMPARED, are_far
+from copac.common.data.units import are_far, thinned
 from copac.common.errors import InputError
 from copac.common.models.file import ModelFile
 from copac.common.phrases import counted, listed
@@ -80,8 +80,8 @@ def shift_warning(column: pb.Column, cells: Cells) -> str | None:
     elif len(cells) == 1 and abs(cells.values[0] - column.center) <= 3 * column.scale:
         return None  # an ordinary value, which says nothing of its unit
     elif (
-        are_far(values := cells.values[:: 1 + len(cells) // COMPARED], column)
-        or np.nanmedian(np.abs(values - column.center)) > FAR * column.scale
+        are_far(values := thinned(cells.values), column)
+        or np.median(np.abs(values - column.center)) > FAR * column.scale
     ):
         return "most values are far from those in training; is the unit the same?"
     return None

@@ -37,7 +37,7 @@ SHAPES = st.recursive(
     st.just((None,)),
     lambda below: st.tuples(SPLITS, below, below).map(lambda t: (t[0], *t[1], *t[2])),
     max_leaves=12,
-).map(Shape)
+).map(Shape.of)
 TREES = SHAPES.flatmap(
     lambda shape: arrays("f4", (shape.size, 1), elements=VALUES).map(lambda v: Tree(shape, v))
 )

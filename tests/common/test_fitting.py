@@ -58,7 +58,7 @@ def test_every_leaf_has_enough_subjects_and_the_shape_survives_the_wire(seed, co
     assert shape.size <= 48
     assert shape.size == 1 or rows.counts(leaves, shape.size).min() >= least
     packed = pack_shape(shape, SCHEMA)
-    assert len(packed) <= 3 * (shape.size - 1)
+    assert len(packed) <= 1 + 4.5 * (shape.size - 1)
     arrived = Shape.from_wire(unpack_shape(packed, SCHEMA).to_wire(), SCHEMA)
     others = some_rows(random, 200).bins
     assert np.array_equal(arrived.leaves(others), shape.leaves(others))
@@ -164,7 +164,7 @@ def test_a_forest_scores_as_its_trees_do_one_at_a_time(seed, classes):
         return (splits[random.integers(2)], *nodes(left), *nodes(leaves - left))
 
     sizes = random.choice([1, 2, 9, 64, 65], random.integers(1, 40), p=[0.1, 0.3, 0.48, 0.1, 0.02])
-    trees = [Tree(Shape(nodes(n)), random.normal(size=(n, schema.outputs))) for n in sizes]
+    trees = [Tree(Shape.of(nodes(n)), random.normal(size=(n, schema.outputs))) for n in sizes]
     x = np.column_stack([random.integers(-2, 257, 200), random.integers(11, size=200)]).astype("f4")
     rows = Rows(schema, np.where(random.random(x.shape) < 0.2, np.nan, x), np.zeros(200))
     expected = sum(tree.values[tree.shape.leaves(rows.bins)].astype(float) for tree in trees)

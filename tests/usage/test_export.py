@@ -102,7 +102,7 @@ def test_any_trees_and_votes_of_votes(label):
         return [split, *grow(random.integers(depth)), *grow(depth - 1)]
 
     def forest(size):
-        shapes = [Shape(tuple(grow(i % 6))) for i in range(size)]
+        shapes = [Shape.of(tuple(grow(i % 6))) for i in range(size)]
         trees = [Tree(s, random.normal(size=(s.size, schema.outputs)) / 4) for s in shapes]
         return Forest(random.normal(size=schema.outputs), trees)
 
