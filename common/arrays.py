@@ -13,6 +13,10 @@ Mask: TypeAlias = NDArray[np.bool_]
 Matrix: TypeAlias = Any  # Floats, or a sparse array of scipy's with the same arithmetic
 Random: TypeAlias = np.random.Generator
 
+# Once glibc has freed so large a block, it keeps smaller ones for reuse: see M_MMAP_THRESHOLD in
+# mallopt(3). Otherwise a fit spends a sixth of its time on fresh pages for temporary arrays.
+np.empty(30_000_000, np.uint8)
+
 
 def random_source(seed: int, *purpose: str | int) -> Random:
     """An independent stream for each purpose, the same in every process."""

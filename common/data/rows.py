@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -49,6 +50,11 @@ class Rows:
     def inputs(self) -> Matrix:
         """What a network sees: the design matrix, with shorter tails."""
         return self.schema.design(self.x, INPUT_CLIP, np.float32)
+
+    @cached_property
+    def scored(self) -> WeakKeyDictionary[object, Floats]:
+        """The scores that models have left here, so as not to work them out again."""
+        return WeakKeyDictionary()
 
     @cached_property
     def count(self) -> int:

@@ -21,6 +21,7 @@ from copac.common.models.layers import Layers
 from copac.common.models.router import CACHE, Router
 from copac.common.models.shape import Shape, router
 
+COSTLY = 20  # trees, whose scores are worth keeping with the rows
 CERTAINTY = 1e-9  # the nearest that a probability comes to 0 or 1
 
 
@@ -73,6 +74,13 @@ class Forest(Model):
         self.trees = tuple(trees)
 
     def scores(self, rows: Rows) -> Floats:
+        if len(self.trees) < COSTLY:
+            return self._scores(rows)
+        if (known := rows.scored.get(self)) is None:
+            rows.scored[self] = known = self._scores(rows)
+        return known.copy()
+
+    def _scores(self, rows: Rows) -> Floats:
         scores, done = np.tile(self.base.astype(float), (len(rows), 1)), 0
         if self.trees:
             routes, firsts, values = self._tables

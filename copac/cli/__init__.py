@@ -1,5 +1,6 @@
 """The command line. Its modules import what is heavy inside their commands, to start quickly."""
 
+import gc
 import io
 import os
 import signal
@@ -52,6 +53,7 @@ app.add_typer(deploy.certs, name="certs")
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # what it imports and learns is many small objects, in few cycles
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # model files must not depend on the machine's cores
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -1,7 +1,8 @@
 """A job's noise at one site: how much each answer needs, and whether the budget allows it."""
 
 import math
-from typing import Protocol
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,6 +15,15 @@ from copac.player.privacy import keystream
 from copac.player.privacy.policy import Policy
 
 
+class Record(NamedTuple):
+    """What the ledger keeps of an answer."""
+
+    number: int  # within its job
+    seal: bytes
+    digest: bytes
+    costs: tuple[float, float]  # to the training and the steering rows
+
+
 class PrivacyLedger(Protocol):
     """The lasting record of a site's answers, as one job sees it. Costs are in standard jobs."""
 
@@ -22,13 +32,10 @@ class PrivacyLedger(Protocol):
     def knows(self, digest: bytes) -> bool:
         """Whether some job has been given this answer."""
 
-    def record(
-        self, number: int, seal: bytes, digest: bytes, costs: tuple[float, float], limit: float
-    ) -> None:
-        """Writes down a job's numbered answer, with its cost to the training and steering rows.
+    def record(self, answers: Sequence[Record], limit: float) -> None:
+        """Writes down all of the answers, or none. One that was given before costs nothing.
 
-        An answer that was given before costs nothing. Raises rather than pass the limit, or give
-        the same number a different seal.
+        Raises rather than pass the limit, or give the same number a different seal.
         """
 
 
@@ -45,7 +52,7 @@ class Accountant:
         self.noised = self.mu < math.inf
         self._cost = job_cost(settings)
         self._shares = np.zeros(2)  # that the training and the steering rows have spent
-        self._answers = 0
+        self._answers, self._unsaved = 0, list[Record]()
         self.settled = False  # which rows train, and which steer
 
     def open(self) -> None:
@@ -55,6 +62,12 @@ class Accountant:
         if not (fits or self._ledger.knows(opening[:16])):
             raise over_limit(spent, self._limit)
         self._record(opening, b"", (0, 0))
+        self.save()
+
+    def save(self) -> None:
+        """Writes the answers so far to the ledger, as must be done before any of them leaves."""
+        self._ledger.record(self._unsaved, self._limit)
+        self._unsaved = []
 
     def observe(self, post: bytes) -> None:
         self._chain = keystream.derive(self._chain, post)
@@ -72,7 +85,7 @@ class Accountant:
         return levels.deviation(terms.bound, terms.share, self.mu)
 
     def draw(self, exact: Floats, terms: pb.Terms, steering: bool, masks: bytes = b"") -> Floats:
-        """Writes an answer down, and returns standard normal noise for it."""
+        """Takes note of an answer, and returns standard normal noise for it."""
         digest = keystream.derive(self._chain, "answer", exact.tobytes())
         costs = terms.share * self._cost * self._payers(steering)
         self._record(digest, masks, (float(costs[0]), float(costs[1])))
@@ -88,7 +101,7 @@ class Accountant:
 
     def _record(self, digest: bytes, masks: bytes, costs: tuple[float, float]) -> None:
         seal = keystream.derive(digest, masks)
-        self._ledger.record(self._answers, seal[:16], digest[:16], costs, self._limit)
+        self._unsaved.append(Record(self._answers, seal[:16], digest[:16], costs))
         self._answers += 1
 
 

@@ -40,6 +40,11 @@ class Totals(NamedTuple):
         return f"{counted(self.rows, 'row')} released and {self.spent:.3g} standard jobs spent"
 
 
+class Exchange(NamedTuple):
+    posts: Sequence[pb.Post]  # a query, after those that were told since the last
+    sent: pb.Reply | None
+
+
 def safe_name(job: str) -> str:
     """The job's id, unless the center has sent something else in its place."""
     return job if re.fullmatch(limits.JOB_ID, job) else NO_JOB
@@ -49,19 +54,19 @@ class AuditLog:
     def __init__(self, state: Path, totals: Callable[[], Totals] = Totals) -> None:
         self._folder, self._totals = private_folder(state / "audit"), totals
 
-    def __call__(
-        self, job: str, position: int, posts: Sequence[pb.Post], sent: pb.Reply | None
-    ) -> None:
-        """Writes a line to the disk. Raises if it cannot, which keeps the reply from leaving."""
-        line = {
-            "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
-            "position": position,
-            "asked": [_describe(post, post.ByteSize() <= POST_BYTES) for post in posts],
-            "sent": None if sent is None else _describe(sent, content=True),
-            "totals": self._totals()._asdict(),
-        }
+    def __call__(self, job: str, position: int, exchanges: Sequence[Exchange]) -> None:
+        """Syncs a line for each to the disk. Raises if it cannot, so that no reply leaves."""
+        data = b""
+        for posts, sent in exchanges:
+            line = {
+                "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
+                "position": position,
+                "asked": [_describe(post, post.ByteSize() <= POST_BYTES) for post in posts],
+                "sent": None if sent is None else _describe(sent, content=True),
+                "totals": self._totals()._asdict(),
+            }
+            data += json.dumps(line).encode() + b"\n"
         path = self._folder / f"{safe_name(job)}.jsonl"
-        data = json.dumps(line).encode() + b"\n"
         try:
             with open(path, "a+b", opener=partial(os.open, mode=0o600)) as file:
                 if file.tell() == 0:

@@ -16,6 +16,7 @@ from copac.common.protocol.plan import QUERIES, sends_rows, strictest
 from copac.common.settings import LEVELS, PRIVACY_EPSILON, Settings, SiteOptions
 from copac.player.privacy.accountant import Accountant
 from copac.player.privacy.allowance import Allowance
+from copac.player.privacy.audit import Exchange
 from copac.player.privacy.keystream import Chance
 from copac.player.privacy.masks import Masks
 from copac.player.privacy.offer import counted_columns, name_common
@@ -23,8 +24,8 @@ from copac.player.privacy.releases import ClosingSum, Names, Release, RowSample,
 from copac.player.privacy.small_groups import enough, reportable
 from copac.player.privacy.transcript import Transcript
 
-Audit: TypeAlias = Callable[[str, int, Sequence[pb.Post], pb.Reply | None], None]
-"""Called with the job, a position, a query with the posts before it, and the reply if it leaves."""
+Audit: TypeAlias = Callable[[str, int, Sequence[Exchange]], None]
+"""Called with the job, a batch's position, and all that was asked and sent in that batch."""
 
 
 class Gate:
@@ -33,7 +34,7 @@ class Gate:
     def __init__(self, options: SiteOptions, masks: Masks, audit: Audit | None) -> None:
         self._options, self._masks, self._audit = options, masks, audit
         self._plan, self._transcript = pb.Plan(), Transcript()
-        self._replies: list[pb.Reply] = []
+        self._held, self._replies = list[pb.Reply](), list[pb.Reply]()
 
     def admit(
         self, plan: pb.Plan, settings: Settings, allowance: Allowance, accountant: Accountant
@@ -77,8 +78,10 @@ class Gate:
         """Random numbers that nobody else knows; none at `exact`, where the secret has no say."""
         return Chance(self._accountant.key("chance")) if self._accountant.noised else None
 
-    def begin_batch(self) -> None:
-        self._replies = []
+    def end_batch(self) -> None:
+        """Frees a batch's replies to leave, once one commit has put them all in the ledger."""
+        self._accountant.save()
+        self._held, self._replies = [], self._held
 
     def release(self, post: pb.Post, compute: Callable[[], Release]) -> None:
         """Checks that a query is in the plan, has it computed, and makes what may leave of it."""
@@ -108,7 +111,7 @@ class Gate:
         require(type(message).__name__ == expected, f"the reply to {name} is not the planned one")
         require(is_finite(message), f"{name} has no finite answer")
         require(message.ByteSize() < limits.MESSAGE_BYTES - 64, "the reply would be too large")
-        self._replies.append(wrap(message, pb.Reply))
+        self._held.append(wrap(message, pb.Reply))
 
     def _numbers(self, what: Sum, post: pb.Post, steering: bool) -> Message:
         """Clips, adds noise, charges the ledger, and masks."""
@@ -168,13 +171,14 @@ class Gate:
         if batch.HasField("limit") and answer.ByteSize() > batch.limit:
             answer = pb.Answer(replies=[pb.Reply(too_large=pb.TooLarge())])
         if self._audit:
-            posts = list(batch.posts)
+            posts, exchanges = list(batch.posts), []
             replies: Sequence[pb.Reply | None] = answer.replies or (None,)
             for after, reply in zip(reversed(range(len(replies))), replies, strict=True):
                 ends = (i + 1 for i, post in enumerate(posts) if after and is_query(post))
                 end = next(ends, len(posts))
-                self._audit(asked.job, asked.position, posts[:end], reply)
+                exchanges.append(Exchange(posts[:end], reply))
                 del posts[:end]
+            self._audit(asked.job, asked.position, exchanges)
         return pb.Frame(job=asked.job, position=asked.position, answer=answer) if wanted else None
 
 

@@ -45,13 +45,13 @@ class SiteJob:
     def work_through(self, frame: pb.Frame) -> None:
         """Leaves the replies with the gate; or a refusal, which ends the job."""
         facts, ended = {"site": self._player.name, "job": self._job}, True
-        self.gate.begin_batch()
         try:
             require(not self.ended, "a post came after the job's end")
             if self._request:
                 consent.check_not_rejected(self._player.approvals.get(self._job))
             for post in frame.batch.posts:
                 self._handle(post)
+            self.gate.end_batch()
             if ended := frame.batch.last:
                 log.info("job finished", extra=facts)
         except StateError:

@@ -1,10 +1,11 @@
 """A site's ledgers of released rows and of privacy spent, as one job reads and writes them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from copac.common.errors import InputError, require
-from copac.player.privacy.accountant import over_limit
+from copac.player.privacy.accountant import Record, over_limit
 
 if TYPE_CHECKING:
     from copac.player.runtime.state import State
@@ -52,25 +53,32 @@ class JobLedger:
         query = "SELECT 1 FROM answers WHERE digest = ?"
         return bool(self.state.db.execute(query, (digest,)).fetchone())
 
-    def record(
-        self, number: int, seal: bytes, digest: bytes, costs: tuple[float, float], limit: float
-    ) -> None:
-        query = "SELECT seal FROM answers WHERE job = ? AND number = ?"
-        if sealed := self.state.db.execute(query, (self.name, number)).fetchone():
-            fault = "this job has had another question in this one's place, or another table"
-            require(sealed[0] == seal, fault)
+    def record(self, answers: Sequence[Record], limit: float) -> None:
+        if not (answers := [answer for answer in answers if not self._is_sealed(answer)]):
             return
         with self.state.writing() as db:
-            if any(costs) and not self.knows(digest):
-                self._charge(costs, limit)
-            db.execute("INSERT INTO answers VALUES (?, ?, ?, ?)", (self.name, number, seal, digest))
+            for answer in answers:
+                if any(answer.costs) and not self.knows(answer.digest):
+                    self._charge(answer.costs, limit)
+                db.execute("INSERT INTO answers VALUES (?, ?, ?, ?)", (self.name, *answer[:3]))
+
+    def _is_sealed(self, answer: Record) -> bool:
+        """Whether the job has given this answer before. Raises if it gave another in its place."""
+        query = "SELECT seal FROM answers WHERE job = ? AND number = ?"
+        sealed = self.state.db.execute(query, (self.name, answer.number)).fetchone()
+        fault = "this job has had another question in this one's place, or another table"
+        require(sealed in (None, (answer.seal,)), fault)
+        return sealed is not None
 
     def _charge(self, costs: tuple[float, float], limit: float) -> None:
         """A subject is among a job's training rows or its steering rows, so the larger counts."""
-        db, query = self.state.db, "SELECT training, steering FROM accounts WHERE job = ?"
-        before = db.execute(query, (self.name,)).fetchone()
+        db, query = (
+            self.state.db,
+            "SELECT spent, training, steering FROM totals, accounts WHERE job = ?",
+        )
+        spent, *before = db.execute(query, (self.name,)).fetchone()
         after = before[0] + costs[0], before[1] + costs[1]
-        spent = self.spent() + max(after) - max(before)
+        spent += max(after) - max(before)
         if spent > limit + 1e-6:
             raise over_limit(self.spent(), limit)
         db.execute(

@@ -12,7 +12,7 @@ from copac.common import limits, pb
 from copac.common.data.rows import Rows
 from copac.common.data.schema import MISSING, Schema
 from copac.common.errors import InputError, MalformedError
-from copac.common.models.file import ModelFile, digest
+from copac.common.models.file import ModelFile, digest, written
 from copac.common.models.model import Forest, Linear, Tree, Vote, model_from_wire
 from copac.common.models.shape import Shape, Split
 from copac.common.net.link import Link
@@ -127,7 +127,7 @@ def test_a_checksum_does_not_excuse_a_model_from_its_checks():
     del content["sha256"]
     content["parameters"]["linear"]["weights"][0] = "NaN"
     with pytest.raises(InputError, match="not finite"):
-        ModelFile.loads(json.dumps({**content, "sha256": digest(content)}))
+        ModelFile.loads(json.dumps({**content, "sha256": digest(written(content))}))
 
 
 def test_a_later_format_asks_for_an_upgrade():

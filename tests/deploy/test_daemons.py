@@ -12,7 +12,7 @@ from copac.common.net.kit import Kit
 from copac.common.protocol.envelope import wrap
 from copac.deploy.certs import Authority
 from copac.deploy.logs import JsonLines
-from copac.player.privacy.audit import AuditLog
+from copac.player.privacy.audit import AuditLog, Exchange
 from tests.processes import Processes, until
 
 
@@ -104,7 +104,8 @@ def test_a_name_cannot_forge_a_log_line():
 
 
 def test_a_malformed_batch_is_audited_inside_the_folder(tmp_path):
-    AuditLog(tmp_path / "state")("../../x", 1, [pb.Post()], wrap(pb.Refusal(), pb.Reply))
+    refused = Exchange([pb.Post()], wrap(pb.Refusal(), pb.Reply))
+    AuditLog(tmp_path / "state")("../../x", 1, [refused])
     (log,) = tmp_path.rglob("*.jsonl")
     assert log.parent == tmp_path / "state" / "audit"
     assert lines(log.read_text())[0]["asked"][0]["kind"] == "unknown"
@@ -114,4 +115,4 @@ def test_no_reply_leaves_unaudited(tmp_path):
     audit = AuditLog(tmp_path)
     (tmp_path / "audit").rmdir()
     with pytest.raises(CopacError, match="cannot write the audit log"):
-        audit("0" * 12, 1, [], None)
+        audit("0" * 12, 1, [Exchange([], None)])

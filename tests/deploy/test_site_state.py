@@ -129,7 +129,7 @@ def test_a_line_that_a_crash_cut_short_hides_no_other(north, spent):
     for path in audit.logs(north.folder).values():
         path.write_bytes(path.read_bytes() + b'{"time": "20')
     assert max(map(audit.last_totals, audit.logs(north.folder).values()))[1:] == spent[1:]
-    audit.AuditLog(north.folder)(path.stem, 99, [], None)
+    audit.AuditLog(north.folder)(path.stem, 99, [audit.Exchange([], None)])
     assert audit.last_totals(path) == audit.Totals()
 
 
@@ -137,7 +137,7 @@ def test_audit_lines_and_new_names_are_synced(tmp_path, monkeypatch):
     synced = []
     log = audit.AuditLog(tmp_path)
     monkeypatch.setattr(os, "fsync", lambda handle: synced.append(os.fstat(handle).st_ino))
-    log("0" * 12, 1, [], None)
+    log("0" * 12, 1, [audit.Exchange([], None)])
     write_private(tmp_path / "model", b"")
     paths = (tmp_path / "audit", *audit.logs(tmp_path).values(), tmp_path / "model", tmp_path)
     assert synced == [path.stat().st_ino for path in paths]

@@ -23,6 +23,7 @@ def templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("copac.reports.page", "."),
         autoescape=True,
+        optimized=False,  # it would take longer than the page does
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
