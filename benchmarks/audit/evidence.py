@@ -70,15 +70,15 @@ def residuals(scores: Floats) -> Floats:
 
 def center_sums(result: Result, rows: Rows, sites: Array) -> Iterator[Sums]:
     """All the totals of gradients and Hessians that the training rows alone went into."""
-    schema, constant, joined = rows.schema, loss_for(rows.schema).constant[0], False
+    schema, loss, joined = rows.schema, loss_for(rows.schema), False
     for seen in view.read(result.blackboard):
         if isinstance(seen, pb.Begin):
-            scores, joined = np.full(len(rows), constant + seen.offset), False
+            scores, joined = np.full(len(rows), loss.constant[0] + seen.offset), False
             waiting: list[tuple[Array, int]] = []  # the leaves of the shapes without values
         elif joined := joined or isinstance(seen, pb.Join):
             continue
         elif isinstance(seen, pb.AddTree):
-            leaves, size = waiting.pop(0)
+            (leaves, size), *waiting = waiting[seen.skip :]
             scores = scores + unpack_numbers(seen.values, size)[leaves]
         elif isinstance(seen, pb.BeginNetwork):
             network = initial(schema, Layers.of(schema, seen.hidden, seen.periodic), seen.seed)
@@ -92,6 +92,8 @@ def center_sums(result: Result, rows: Rows, sites: Array) -> Iterator[Sums]:
             if isinstance(query, pb.LeafSums):
                 shapes = [unpack_shape(shape, schema) for shape in query.shapes]
                 waiting = [(shape.leaves(rows.bins), shape.size) for shape in shapes]
+                if query.evened:
+                    weights *= loss.evened(scores[:, None], query.hessian_scale)[:, 0]
                 matrix = sparse.vstack([by_leaf(*each, weights) for each in waiting], "csr")
                 gradients, hessians = seen.values[: 2 * matrix.shape[0]].reshape(-1, 2).T
                 parts = residuals(scores)
@@ -99,10 +101,12 @@ def center_sums(result: Result, rows: Rows, sites: Array) -> Iterator[Sums]:
                 curvatures = -query.hessian_scale * parts * parts[::-1]
                 yield Sums(matrix, curvatures, hessians, seen.noise)
             elif isinstance(query, pb.Gradient):
+                design = rows.design - np.array(query.center) if query.center else rows.design
+                margins = rows.design @ np.array(query.weights)
                 if query.radius:
-                    weights *= np.minimum(query.radius / np.sqrt(row_squares(rows.design)), 1)
-                matrix = sparse.csr_array(rows.design.T * weights)
-                parts = residuals(rows.design @ np.array(query.weights))
+                    weights *= np.minimum(query.radius / np.sqrt(row_squares(design)), 1)
+                    weights *= loss.evened(margins[:, None])[:, 0]
+                matrix, parts = sparse.csr_array(design.T * weights), residuals(margins)
                 yield Sums(matrix, parts, seen.values[: matrix.shape[0]], seen.noise)
             elif isinstance(query, pb.NetworkGradient):
                 yield from network_sums(network, rows, weights, seen)

@@ -36,6 +36,7 @@ class Cells:
     counts: Floats | None = None
     beyond: tuple[float, float] = (0, 0)  # the rows below the first edge, and above the last
     parts: int = PARTS
+    asked: Floats | None = None  # the last histogram's cuts
 
     def start(self, low: float, high: float) -> None:
         """Starts from a declared range."""
@@ -76,7 +77,7 @@ class Cells:
     def update(self, cuts: Floats, counts: Floats, noise: float) -> bool:
         """Takes a histogram, with its open ends and its empty cells. False if it shows no row."""
         self.column.gappy = bool(counts[-1] > max(SIGNIFICANT * noise, FEWEST - 0.5))
-        inner = counts[1:-2].clip(0)
+        inner, self.asked = counts[1:-2].clip(0), cuts
         used = np.flatnonzero(inner > max(SIGNIFICANT * noise, 0.01))
         below = inner[used].cumsum()
         # The few lowest and highest values stay beyond the ends, so that none shows in a cut.
@@ -126,8 +127,13 @@ class Cells:
             np.rint(below / (FEWEST if total > 50 * FEWEST else 1)), True, return_counts=True
         )
         edges = (edges[first] + edges[first + runs - 1].astype(float)) / 2
-        chosen = even_places(np.diff(below[first], prepend=0).clip(0.01), most)
-        self.column.cuts[:] = np.unique(edges[chosen].astype(np.float32)).tolist()
+        cuts = edges[even_places(np.diff(below[first], prepend=0).clip(0.01), most)]
+        if noised and self.asked is not None and most > len(cuts):
+            # Cells of a few rows are lost in the noise, but trees may yet tell them apart.
+            spare = np.setdiff1d(self.asked, self.edges)
+            spare = spare[(self.edges[0] < spare) & (spare < self.edges[-1])]
+            cuts = np.append(cuts, spare[even_places(np.ones(len(spare)), most - len(cuts))])
+        self.column.cuts[:] = np.unique(cuts.astype(np.float32)).tolist()
 
 
 def tail(counts: Floats, noise: float) -> list[float]:

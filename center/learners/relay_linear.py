@@ -1,7 +1,7 @@
 """The relay's linear model: L-BFGS on exact sums, and Newton's method on noised ones."""
 
+import itertools
 import math
-from contextlib import suppress
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from copac.center.learners.relay_sums import RelaySums
 from copac.center.sites import SiteLostError
 from copac.common import pb
 from copac.common.arrays import Floats
-from copac.common.data.schema import CLIP
+from copac.common.data.schema import CLIP, Schema
 from copac.common.fitting.boosting import Fit
 from copac.common.fitting.linear import constant_linear
 from copac.common.fitting.metrics import Metrics
@@ -21,7 +21,7 @@ NOISED_STEPS, JOINED_STEPS = 12, 6  # twice the first for more than two classes
 HESSIAN_STEPS = 0, 2, 5  # at which the Hessian is asked for too
 HESSIAN_SHARE = 0.3  # of the model's privacy budget
 FULL_HESSIAN = 300  # features, beyond which only its diagonal is
-MAX_RESIDUAL = 1.5  # of a quantity in standard units, under noise
+RADIUS = 1.0
 
 
 class RelayLinear:
@@ -77,29 +77,44 @@ async def descend_noised(sums: RelaySums, solver: NoisyNewton, steps: int) -> No
     """Spends the linear model's share of the privacy budget on a fixed number of steps."""
     schema, loss, sites, start = sums.job.schema, sums.job.loss, sums.sites, solver.point
     size, diagonal = schema.features, schema.features > FULL_HESSIAN
-    radius = math.sqrt(len(schema.columns) + 1)  # of a typical row's features
-    bound = radius * (math.sqrt(min(schema.outputs, 2)) if loss.categorical else MAX_RESIDUAL)
+    center, radius = np.zeros(size), math.sqrt(len(schema.columns) + 1)  # of the rows' features
     refreshed = [step for step in HESSIAN_STEPS if step < steps]
     hessian_share = sums.take("linear", HESSIAN_SHARE) / len(refreshed)
     for step in range(steps):
         if sums.steps_left < 1:
             break
-        share = sums.take("linear", 1 / (steps - step))
+        share, bound = sums.take("linear", 1 / (steps - step)), radius * loss.bound()
         query = pb.Gradient(weights=solver.point.ravel().tolist(), radius=radius)
+        query.center.extend(center.tolist() if center.any() else ())
         asked = sites.sum(query, start.shape, bound, sums.rows, 0, share)
-        with suppress(SiteLostError):
+        try:
             if step in refreshed:
                 # Most rows' curvature is near the mean, and a lower bound means less noise.
-                most = radius**2 * min(
-                    4 * solver.curvature, loss.max_hessian * min(schema.outputs, 2)
-                )
+                most = radius**2 * min(4 * solver.curvature, loss.bound() * 2 * loss.max_hessian, 1)
                 shape = (size,) if diagonal else (size, size)
                 second = pb.Hessian(at=query, diagonal=diagonal)
                 hessian = await sites.sum(second, shape, most, sums.rows, 0, hessian_share)
+                hessian = uncentred(uncentred(hessian, center).T, center)
                 solver.refresh(hessian, sites.noise(most, hessian_share), radius)
-            solver.advance(await asked, sites.noise(bound, share))
-            continue
-        solver.restart()
+            solver.advance(uncentred(await asked, center), sites.noise(bound, share))
+        except SiteLostError:
+            solver.restart()
+        if step == 0 and not diagonal and any(schema.text):
+            center, radius = spread(schema, solver.means)
+
+
+def spread(schema: Schema, means: Floats) -> tuple[Floats, float]:
+    """The features' center, and a typical row's distance from it, given about their means."""
+    center = np.zeros(schema.features)
+    for span in itertools.compress(schema.spans, schema.text):
+        center[span] = (shares := means[span].clip(0)) / max(shares.sum(), 1)
+    center = center.astype(np.float32).astype(float)
+    return center, RADIUS * math.sqrt(len(schema.columns) + 1 - center @ center)
+
+
+def uncentred(totals: Floats, center: Floats) -> Floats:
+    """Turns sums over centred features, of which the last is 1, into sums over the features."""
+    return totals + np.multiply.outer(center, totals[-1])
 
 
 def ridges(weights: Floats) -> Floats:

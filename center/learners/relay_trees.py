@@ -7,6 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from copac.center.learners import combs
+from copac.center.learners.exposure import Exposure
 from copac.center.learners.relay_sums import RelaySums
 from copac.center.sites import SiteLostError
 from copac.common import pb
@@ -27,11 +29,14 @@ MOST_VALUES = 30_000  # in the leaves of a forest that is not the best model
 # Under noise, with rows counted in units of the noise that the trees' whole budget would have:
 ROWS_A_TREE, FEWEST_TREES = 50, 12
 RANDOM_TREE_ROWS, RANDOM_LEAVES = 25, 16  # for shapes that no site grew, which need more trees
-NOISED = replace(EXACT, leaf_spread=None, width=6, first_rate=3, last_rate=0.85)
+NOISED = replace(EXACT, leaf_spread=None, width=10, first_rate=3, last_rate=0.85)
 LOOKS = 7
-# Each leaf is an equation in the labels. Where the model errs often, many leaves would tell a
-# reader far more than they teach the model.
-ERRORS, LEAVES_AT = (0.12, 0.15, 0.18), (64, 24, 10)
+FIRST_COMBS, COMBS_EVERY = 16, 3  # steps
+COMB_SHARE = 0.08  # of what the trees have left of the privacy budget
+ROUGH, STILL_ROUGH = 1.8, 0.5  # standard errors, for a column's first comb and for a later one
+HESSIAN_SCALES = {True: 1.5, False: 0.4}  # under noise, for classes and for a quantity
+# Under noise, where a model of two classes errs often, more leaves would only fit chance.
+ERRORS, LEAVES_AT = (0.06, 0.14), (64, 12)
 
 
 class RelayTrees:
@@ -44,11 +49,15 @@ class RelayTrees:
         self._strict = sums.job.settings.privacy == "strict"
         self._gains = dict.fromkeys(self._sites, math.inf)  # of the shape that each site last grew
         self._grown: deque[tuple[Shape, str]] = deque()  # each with the site that grew it
+        self._summed: list[Shape] = []  # those that await their values
         self._forest = Forest(self.loss.constant + sums.offset)
         self._bound, self._hessian_scale, self.noise = self.loss.max_gradient, 1.0, 0.0
+        labels = self._sites.noised and len(self._job.schema.classes) == 2
+        self._exposure = Exposure(sums.rows) if labels else None
         bearable = max(int(sums.worth / EXACT_ROWS_A_TREE), 30)
         params = replace(EXACT, trees=most if sums.can_grow else min(most, bearable))
         params = self._noised(most) if self._sites.noised else params
+        self._steps, self._rough, self._combing = 0, list[int](), not (narrow or self._strict)
         self._joined = int(JOINED_SHARE * params.trees) * joining
         self._params = replace(params, trees=params.trees - self._joined, target=sums.target)
         self._params = replace(self._params, width=1) if narrow else self._params
@@ -66,7 +75,11 @@ class RelayTrees:
 
     @property
     def trees_left(self) -> float:
-        return self._sums.steps_left
+        return 0 if self._exposure and self._exposure.spent else self._sums.steps_left
+
+    @property
+    def _left(self) -> int:
+        return self._params.trees - len(self._forest.trees)
 
     def hopeless(self, stopping: EarlyStopping) -> bool:
         """With many classes a tree takes many bytes, which only the best model is worth."""
@@ -75,34 +88,57 @@ class RelayTrees:
         return bool(behind and values > MOST_VALUES) or self._sums.hopeless(stopping)
 
     async def step(self, trees: int, steer: bool) -> Step:
+        looked = self._sums.look(pb.TrialMetrics(trees=True)) if steer else None
+        self._steps += 1
+        if self._steps == FIRST_COMBS and self._combing:
+            self._rough = combs.candidates(self._job.schema, self._forest.trees)
+        due = self._rough and (self._steps - FIRST_COMBS) % COMBS_EVERY == 0
+        due = due and self._left > trees  # they may all be passed over
+        step = await (self._combs(trees) if due else self._grown_shapes(trees))
+        metrics = await self._sums.read(looked)
+        if metrics and self._exposure:
+            errors = (fit.metrics.error for fit in self._sums.fits.values())
+            self._exposure.look(min([metrics.error, *errors]))
+        return step._replace(metrics=metrics)
+
+    async def _combs(self, trees: int) -> Step:
+        """Sums in combs, and keeps to the columns in which they show something."""
+        columns = self._rough[:trees]
+        shapes = [combs.comb(self._job.schema, column) for column in columns]
+        totals = await self._leaf_sums(shapes, COMB_SHARE)
+        least = ROUGH if self._steps == FIRST_COMBS else STILL_ROUGH
+        kept = [i for i, sums in enumerate(totals) if combs.roughness(sums, self.noise) > least]
+        self._rough = [columns[i] for i in kept]
+        rate = 1 / math.sqrt(len(kept) or 1)
+        return Step([shapes[i] for i in kept], [totals[i] for i in kept], None, rate)
+
+    async def _grown_shapes(self, trees: int) -> Step:
         job, sites, leaves = self._job, self._sites, self._params.leaves
-        error = self._sums.leader.metrics.error if self._sums.fits else 1
-        if sites.noised and len(job.schema.classes) == 2 and not self._strict:
-            leaves = min(leaves, int(np.interp(error, ERRORS, LEAVES_AT)))
+        if self._exposure and not self._strict:
+            leaves = min(leaves, int(np.interp(self._exposure.error, ERRORS, LEAVES_AT)))
         ready = [self._grown.popleft() for _ in range(min(trees, len(self._grown)))]
         if self._strict:
             ready = [(random_shape(job.schema, job.random, leaves), "") for _ in range(trees)]
         # Until a site has grown one, a stump at least mends the intercept.
-        shapes, authors = zip(
-            *ready or [(random_shape(job.schema, job.random, 2), "")], strict=True
-        )
+        ready = ready or [(random_shape(job.schema, job.random, 2), "")]
         growers = [] if self._strict else self._pick_growers(trees - len(self._grown))
         query = pb.GrowTree(leaves=leaves)
         growing = [(s, sites.only([s]).each(query, pb.TreeShape, job.shape)) for s in growers]
-        looked = self._sums.look(pb.TrialMetrics(trees=True)) if steer else None
-        totals = await self._leaf_sums(shapes)
+        totals = await self._leaf_sums(shapes := [shape for shape, _ in ready])
         for site, question in growing:
             with suppress(SiteLostError):
                 self._grown.append((job.shape(site, (await question)[site]), site))
-        for author, (gradient, hessian) in zip(authors, totals, strict=True):
+        for (_, author), (gradient, hessian) in zip(ready, totals, strict=True):
             self._gains[author] = float((gradient**2 / (hessian.clip(0) + 1 + self.noise)).sum())
-        return Step(list(shapes), totals, await self._sums.read(looked))
+        return Step(shapes, totals, None)
 
     async def metrics(self) -> Metrics | None:
         return await self._sums.read(self._sums.look(pb.TrialMetrics(trees=True)))
 
     def add(self, shape: Shape, values: Floats) -> Tree:
-        self._sites.tell(post := pb.AddTree(values=pack_numbers(values)))
+        skip = self._summed.index(shape)
+        self._summed = self._summed[skip + 1 :]
+        self._sites.tell(post := pb.AddTree(values=pack_numbers(values), skip=skip))
         tree = Tree(shape, unpack_numbers(post.values, *values.shape))
         self._forest.trees += (tree,)
         return tree
@@ -113,13 +149,13 @@ class RelayTrees:
         self._sites.tell(pb.Keep(model=self._sites.number(model), trees=len(model.trees)))
         self._sums.keep("trees", fit)
 
-    async def _leaf_sums(self, shapes: tuple[Shape, ...]) -> list[Floats]:
+    async def _leaf_sums(self, shapes: list[Shape], least: float = 0) -> list[Floats]:
         """Zeros if they are lost with a site, so that those trees get no values."""
         schema, sizes = self._job.schema, [shape.size for shape in shapes]
-        query = pb.LeafSums(hessian_scale=self._hessian_scale)
+        query = pb.LeafSums(hessian_scale=self._hessian_scale, evened=self._sites.noised)
         query.shapes.extend(pack_shape(shape, schema) for shape in shapes)
-        left = self._params.trees - len(self._forest.trees)
-        share = self._sums.take("trees", len(shapes) / max(left, 1))
+        self._summed = shapes
+        share = self._sums.take("trees", max(len(shapes) / max(self._left, 1), least))
         bound = self._bound * math.sqrt(len(shapes) if self._sites.noised else 1)
         self.noise, totals = (
             self._sites.noise(bound, share),
@@ -128,6 +164,8 @@ class RelayTrees:
         with suppress(SiteLostError):
             totals += await self._sites.sum(query, totals.shape, bound, self.rows, LEAF_STEP, share)
         totals[:, 1] /= self._hessian_scale
+        if self._exposure:
+            self._exposure.add(totals[:, 1], self.noise)
         return np.split(totals.transpose(1, 0, 2), np.cumsum(sizes[:-1]), axis=1)
 
     def _pick_growers(self, count: int) -> list[str]:
@@ -143,12 +181,8 @@ class RelayTrees:
     def _noised(self, most: int) -> Boosting:
         """As many trees and leaves as the rows can bear on their share of the privacy budget."""
         loss, strict = self.loss, self._strict
-        if not loss.categorical:
-            self._bound, self._hessian_scale = 1.2, 0.4
-        elif self._job.schema.outputs == 1:
-            self._bound, self._hessian_scale = 1, 3.3  # g² + (3.3 h)² ≤ 1, as h = |g|(1 − |g|)
-        else:
-            self._bound, self._hessian_scale = math.sqrt(2), 2
+        self._hessian_scale = HESSIAN_SCALES[loss.categorical]
+        self._bound = loss.bound(self._hessian_scale)
         signal = self.rows / self._sites.noise(self._bound, self._sums.privacy["trees"])
         rows = RANDOM_TREE_ROWS if strict else ROWS_A_TREE
         trees = min(max(int(signal / rows), FEWEST_TREES), most)

@@ -1,7 +1,6 @@
 """A forest in the making, with its scores on rows that lie in one place."""
 
 import math
-from collections import deque
 
 import numpy as np
 
@@ -41,7 +40,7 @@ class Booster:
         self._scores = np.vstack([start.scores(training), start.scores(steering)]).astype("f4")
         if under:
             self._scores += np.vstack([under.scores(training), under.scores(steering)])
-        self._leaves: deque[Ints] = deque()  # of each shape that awaits its values
+        self._leaves: dict[Shape, Ints] = {}  # in the shapes that were last summed
         self._derivatives: tuple[Floats, Floats] | None = None
 
     def fit(self, rival: Model | None = None) -> Model:
@@ -58,9 +57,12 @@ class Booster:
     @property
     def derivatives(self) -> tuple[Floats, Floats]:
         if self._derivatives is None:
-            scores = self._scores[: len(self.training)]
-            self._derivatives = self.loss.derivatives(self.training, scores)
+            self._derivatives = self.loss.derivatives(self.training, self.training_scores)
         return self._derivatives
+
+    @property
+    def training_scores(self) -> Floats:
+        return self._scores[: len(self.training)]
 
     @property
     def steering_scores(self) -> Floats:
@@ -75,8 +77,9 @@ class Booster:
 
     def leaves(self, shapes: list[Shape]) -> list[Ints]:
         """Takes the shapes of the next trees, and returns each training row's leaf in each."""
-        self._leaves = deque(router(shapes).leaves(self._bins).astype(np.intp))
-        return [leaves[: len(self.training)] for leaves in self._leaves]
+        found = router(shapes).leaves(self._bins).astype(np.intp)
+        self._leaves = dict(zip(shapes, found, strict=True))
+        return list(found[:, : len(self.training)])
 
     def join(self, training: Rows) -> None:
         """Trains on these rows from now on: the ones so far, and the first steering rows."""
@@ -96,9 +99,9 @@ class Booster:
         return measure(self.steering, self.loss, self.steering_scores)
 
     def add(self, shape: Shape, values: Floats) -> Tree:
-        """Adds a tree with the next of the shapes that were last summed."""
+        """Adds a tree with one of the shapes that were last summed."""
         self.trees.append(tree := Tree(shape, values))
-        self._scores += tree.values.take(self._leaves.popleft(), axis=0)
+        self._scores += tree.values.take(self._leaves[shape], axis=0)
         self._derivatives = None
         return tree
 

@@ -52,6 +52,7 @@ class Step(NamedTuple):
     shapes: list[Shape]
     totals: list[Floats]  # for each shape: the gradient's sums in its leaves, and the Hessian's
     metrics: Metrics | None
+    rate: float | None = None  # for shapes that take another than the schedule's
 
 
 class Sums(Protocol):
@@ -109,7 +110,11 @@ async def boost(sums: Sums, start: Forest, params: Boosting, rival: Fit | None =
             if best is None:  # there was no look, or every one was lost
                 sums.keep(best := Fit(Forest(start.base, trees), Metrics(0, 0, 0)))
             return replace(best, truncated=not done)
-        rate = damping.of(learning_rate(count, horizon, params), step.totals, sums.noise)
+        if not step.shapes:
+            continue
+        rate = step.rate or damping.of(
+            learning_rate(count, horizon, params), step.totals, sums.noise
+        )
         if params.leaf_spread:
             values = [newton_step(totals, sums, dispersion, params) for totals in step.totals]
         else:

@@ -101,12 +101,12 @@ class NoisyNewton:
         self.curvature = self._level / self._rows
         self._axes: Floats | None = None
         if hessian.ndim == 1:  # correlated features add up
-            self._means, self._level = np.zeros(len(hessian) - 1), radius * self._level
+            self.means, self._level = np.zeros(len(hessian) - 1), radius * self._level
             self._values = radius * (hessian[:-1].clip(0) + 2 * noise)
             return
         hessian = (hessian + hessian.T) / 2
-        self._means = hessian[-1, :-1] / (self._level + 2 * noise)  # of the features
-        centred = hessian[:-1, :-1] - self._level * np.outer(self._means, self._means)
+        self.means = hessian[-1, :-1] / (self._level + 2 * noise)  # of the features
+        centred = hessian[:-1, :-1] - self._level * np.outer(self.means, self.means)
         values, self._axes = np.linalg.eigh(centred)
         self._values = values.clip(0) + noise * len(hessian) ** 0.5 * NOISE_FLOOR + 1e-9
 
@@ -116,13 +116,13 @@ class NoisyNewton:
         values = self._values[:, None] * self._parts
         weights = self._turned(self.point[:-1])
         pulls = values * weights - self._turned(
-            self._slope[:-1] - np.outer(self._means, self._slope[-1])
+            self._slope[:-1] - np.outer(self.means, self._slope[-1])
         )
         signals = values**2 / RIDGES[:, None, None]
         variances = signals + values + self._doubt
         best = (pulls**2 / variances + np.log(variances)).sum(axis=(1, 2)).argmin()
         slopes = self._turned(pulls / values * signals[best] / variances[best] - weights, back=True)
-        intercept = -self._slope[-1] / (self._level * self._parts) - self._means @ slopes
+        intercept = -self._slope[-1] / (self._level * self._parts) - self.means @ slopes
         step = np.vstack([slopes, intercept]) * DAMPING / min(len(intercept), 2)
         # Scores change by about this much, and the quadratic model holds only near by.
         reach = np.sqrt(abs(np.vdot(step, self._times(step))) / self._level)
@@ -142,6 +142,6 @@ class NoisyNewton:
 
     def _times(self, step: Floats) -> Floats:
         """The Hessian times a step."""
-        level = self._level * (step[-1] + self._means @ step[:-1])
+        level = self._level * (step[-1] + self.means @ step[:-1])
         slopes = self._turned(self._values[:, None] * self._turned(step[:-1]), back=True)
-        return np.asarray(np.vstack([slopes + np.outer(self._means, level), level]) * self._parts)
+        return np.asarray(np.vstack([slopes + np.outer(self.means, level), level]) * self._parts)

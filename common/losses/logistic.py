@@ -43,6 +43,13 @@ class LogLoss(Loss):
         ratio = slope / (self.noise * (1 - self.noise) + (1 - 2 * self.noise) * slope)
         return gradient * ratio, slope * ratio
 
+    def reach(self, scores: Floats, hessian_scale: float = 0) -> Floats:
+        clean = chances(scores)
+        squares = np.square(hessian_scale * clean * (1 - clean))
+        if scores.shape[1] == 1:
+            return np.asarray(np.sqrt(squares + np.maximum(clean, 1 - clean) ** 2))
+        return np.sqrt((squares + clean**2).sum(axis=1) + 1 - 2 * clean.min(axis=1))[:, None]
+
     def residuals(self, y: Array, scores: Floats) -> Floats:
         return self._residuals(y, chances(scores))
 

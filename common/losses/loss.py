@@ -9,6 +9,8 @@ from copac.common.arrays import Array, Floats
 from copac.common.data.rows import Rows
 from copac.common.data.schema import CLIP, Schema
 
+USUAL_RESIDUAL = 1.2  # in standard units
+
 
 class Loss(ABC):
     """Half the deviance of scores of shape (rows, outputs). It holds no data.
@@ -40,6 +42,21 @@ class Loss(ABC):
     def constant_hessian(self) -> Floats:
         """A row's second derivative in each output, at the `constant` scores."""
         return np.asarray(self.row_derivatives(np.zeros(1), self.constant[None])[1][0])
+
+    def reach(self, scores: Floats, hessian_scale: float = 0) -> Floats:
+        """How long each row's gradient and scaled Hessian can be; or for a quantity, mostly are."""
+        return np.full((len(scores), 1), math.hypot(USUAL_RESIDUAL, hessian_scale))
+
+    def bound(self, hessian_scale: float = 0) -> float:
+        """The `reach` of every row once it is `evened`."""
+        return float(self.reach(self.constant[None], hessian_scale).item())
+
+    def evened(self, scores: Floats, hessian_scale: float = 0) -> Floats:
+        """Weights that give every row the same `reach`, and so make the most of a sum's bound.
+
+        They ignore the label. Clipping would favour the rows that the model gets right.
+        """
+        return self.bound(hessian_scale) / self.reach(scores, hessian_scale)
 
     def residuals(self, y: Array, scores: Floats) -> Floats:
         return np.asarray((self.predict(scores) - y) / self.scale)[:, None]

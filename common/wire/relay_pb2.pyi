@@ -91,21 +91,27 @@ class Gradient(_message.Message):
 
     WEIGHTS_FIELD_NUMBER: _builtins.int
     RADIUS_FIELD_NUMBER: _builtins.int
+    CENTER_FIELD_NUMBER: _builtins.int
     radius: _builtins.float
-    """If set, a row whose features are longer than this weighs that much less."""
+    """If set, the rows are evened, and one whose features are longer than this weighs that much less."""
     @_builtins.property
     def weights(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """Laid out as in Linear."""
+
+    @_builtins.property
+    def center(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """If set, it is taken from each row's features in the sum, which leaves them shorter."""
 
     def __init__(
         self,
         *,
         weights: _abc.Iterable[_builtins.float] | None = ...,
         radius: _builtins.float = ...,
+        center: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["radius", b"radius", "weights", b"weights"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["center", b"center", "radius", b"radius", "weights", b"weights"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -182,8 +188,11 @@ class LeafSums(_message.Message):
 
     SHAPES_FIELD_NUMBER: _builtins.int
     HESSIAN_SCALE_FIELD_NUMBER: _builtins.int
+    EVENED_FIELD_NUMBER: _builtins.int
     hessian_scale: _builtins.float
     """What the Hessians are multiplied by, to make the most of the bound."""
+    evened: _builtins.bool
+    """Each row is weighted so that its worst label would just reach the bound."""
     @_builtins.property
     def shapes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
     def __init__(
@@ -191,10 +200,11 @@ class LeafSums(_message.Message):
         *,
         shapes: _abc.Iterable[_builtins.bytes] | None = ...,
         hessian_scale: _builtins.float = ...,
+        evened: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["hessian_scale", b"hessian_scale", "shapes", b"shapes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["evened", b"evened", "hessian_scale", b"hessian_scale", "shapes", b"shapes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -207,16 +217,20 @@ class AddTree(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     VALUES_FIELD_NUMBER: _builtins.int
+    SKIP_FIELD_NUMBER: _builtins.int
+    skip: _builtins.int
+    """So many shapes are passed over first."""
     @_builtins.property
     def values(self) -> Global___QuantizedArray: ...
     def __init__(
         self,
         *,
         values: Global___QuantizedArray | None = ...,
+        skip: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["values", b"values"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["values", b"values"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["skip", b"skip", "values", b"values"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

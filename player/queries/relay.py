@@ -1,12 +1,11 @@
 """The site's half of learning from sums: gradients and tree shapes leave, rows stay."""
 
-from collections import deque
 from functools import cached_property
 
 import numpy as np
 
 from copac.common import limits, pb
-from copac.common.arrays import Floats, Ints, dense, row_squares
+from copac.common.arrays import Floats, Ints, Matrix, dense, row_squares
 from copac.common.data.rows import Rows
 from copac.common.errors import MalformedError, require
 from copac.common.fitting.booster import Booster
@@ -30,7 +29,7 @@ class Batch:
         self.site, self._post, self._steering_rows = site, post, given(post, "steering_rows")
         self._start = Forest(site.loss.constant + post.offset)
         self.weights: Floats = np.zeros((site.schema.features, site.schema.outputs))
-        self.summed: deque[Shape] = deque()  # the shapes that await their values
+        self.summed: list[Shape] = []  # the shapes that await their values
         self.network: Network | None = None
         self.joined = False
 
@@ -54,27 +53,32 @@ class Batch:
             raise MalformedError("no network was begun")
         return self.network
 
-    def derivatives(self, post: pb.Gradient) -> tuple[Floats, Floats]:
-        """Each row's derivatives under a linear model."""
-        design, self.weights = self.training.design, checked(post.weights, *self.weights.shape)
-        gradient, hessian = self.site.loss.derivatives(self.training, design @ self.weights)
+    def derivatives(self, post: pb.Gradient) -> tuple[Floats, Floats, Matrix]:
+        """Each row's derivatives under a linear model, and the features that they go with."""
+        loss, self.weights = self.site.loss, checked(post.weights, *self.weights.shape)
+        design = self.training.design
+        gradient, hessian = loss.derivatives(self.training, scores := design @ self.weights)
+        if post.center:
+            require(isinstance(design, np.ndarray), "a sparse table has no center")
+            design = design - checked(post.center, len(self.weights))
         if post.radius <= 0:
-            return gradient, hessian
-        # Clipping would favour the rows that the model gets right; these weights ignore the label.
-        weights = np.minimum(post.radius / np.sqrt(row_squares(design)), 1)[:, None]
-        return gradient * weights, hessian * weights
+            return gradient, hessian, design
+        lengths = np.sqrt(row_squares(design))[:, None]
+        weights = loss.evened(scores) * post.radius / np.maximum(lengths, post.radius)
+        return gradient * weights, hessian * weights, design
 
 
 @handles(pb.Gradient, on=Batch)
 def gradient(batch: Batch, post: pb.Gradient) -> Sum:
-    return Sum(batch.training, batch.derivatives(post)[0], batch.training.design)
+    slopes, _, design = batch.derivatives(post)
+    return Sum(batch.training, slopes, design)
 
 
 @handles(pb.Hessian, on=Batch)
 def hessian(batch: Batch, post: pb.Hessian) -> Sum:
-    design = batch.training.design
+    _, curvatures, design = batch.derivatives(post.at)
     require(post.diagonal or design.shape[1] <= limits.HESSIAN_FEATURES, "a Hessian is too large")
-    curvatures = batch.derivatives(post.at)[1].sum(axis=1, keepdims=True)
+    curvatures = curvatures.sum(axis=1, keepdims=True)
     if post.diagonal:
         return Sum(batch.training, curvatures, design * design)
     return Sum(batch.training, dense(design) * curvatures, design)
@@ -102,8 +106,10 @@ def standardized(bins: Ints) -> Floats:
 def leaf_sums(batch: Batch, post: pb.LeafSums) -> Sum:
     require(0 < len(post.shapes) <= MOST_SHAPES, "too many shapes")
     shapes = [unpack_shape(shape, batch.site.schema) for shape in post.shapes]
-    batch.summed, (gradient, hessian) = deque(shapes), batch.booster.derivatives
+    batch.summed, (gradient, hessian) = shapes, batch.booster.derivatives
     terms = np.hstack([gradient, post.hessian_scale * hessian])
+    if post.evened:
+        terms = terms * batch.site.loss.evened(batch.booster.training_scores, post.hessian_scale)
     pairs = zip(shapes, batch.booster.leaves(shapes), strict=True)
     return Sum.of(
         *(Sum(batch.training, terms, None, leaves, shape.size) for shape, leaves in pairs)
@@ -112,8 +118,8 @@ def leaf_sums(batch: Batch, post: pb.LeafSums) -> Sum:
 
 @handles(pb.AddTree, on=Batch)
 def add_tree(batch: Batch, post: pb.AddTree) -> None:
-    require(batch.summed, "leaf values came without a shape")
-    shape = batch.summed.popleft()
+    require(post.skip < len(batch.summed), "leaf values came without a shape")
+    shape, *batch.summed = batch.summed[post.skip :]
     batch.booster.add(shape, unpack_numbers(post.values, shape.size, batch.site.schema.outputs))
 
 
