@@ -154,11 +154,8 @@ def file_sums(result: Result, grown: Grown, rows: Rows, sites: Array) -> Iterato
             for booster, steps in grown:
                 if not (booster.trees and np.array_equal(booster.trees[0].values, first.values)):
                     continue
-                starts = filter(None, [booster.start, booster.under])
-                scores = sum(start.scores(rows)[:, 0] for start in starts)
+                scores = booster.start.scores(rows)[:, 0]
                 for tree, step in zip(forest.trees, steps, strict=False):
                     matrix = by_leaf(leaves := tree.shape.leaves(rows.bins), tree.shape.size, here)
-                    yield Sums(
-                        matrix, residuals(scores), step.totals[0][0, :, 0], booster.noise + 0.02
-                    )
+                    yield Sums(matrix, residuals(scores), step.totals[0][0, :, 0], 0.02)
                     scores = scores + tree.values[leaves, 0]

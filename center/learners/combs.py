@@ -19,10 +19,10 @@ FEWEST_BINS, MOST_COLUMNS, MOST_VALUES = 24, 6, 2000  # the last in all the leav
 
 
 def candidates(schema: Schema, trees: Sequence[Tree]) -> list[int]:
-    """The columns of many bins that these trees split most often."""
+    """Some columns of many bins: text, and then those that these trees split most often."""
     codes = np.concatenate([tree.shape.codes for tree in trees])
     uses = np.bincount(parts_of(codes[codes != LEAF])[0], minlength=len(schema.columns))
-    order = (-uses).argsort(kind="stable")
+    order = np.lexsort((-uses, ~schema.text))
     order = order[schema.bin_counts[order] >= FEWEST_BINS][:MOST_COLUMNS]
     return list(order[schema.bin_counts[order].cumsum() * schema.outputs <= MOST_VALUES].tolist())
 

@@ -28,18 +28,13 @@ class Booster:
         params: Boosting,
         random: Random,
         start: Forest,
-        under: Model | None = None,
     ) -> None:
-        """The trees correct `under`, whose scores are added to the forest's."""
         self.training, self.steering, self.loss, self.start = training, steering, loss, start
         self.rows: float = len(training)
-        self.under = under
         self.trees: list[Tree] = []
         self._params, self._random = params, random
         self._bins = np.hstack([training.bins, steering.bins])
         self._scores = np.vstack([start.scores(training), start.scores(steering)]).astype("f4")
-        if under:
-            self._scores += np.vstack([under.scores(training), under.scores(steering)])
         self._leaves: dict[Shape, Ints] = {}  # in the shapes that were last summed
         self._derivatives: tuple[Floats, Floats] | None = None
 

@@ -16,6 +16,7 @@ from copac.common.models.shape import Shape
 
 SAMPLE = 3000  # rows that a tree sees, at most, on average
 COLUMN_SHARE, FEWEST_COLUMNS, MOST_COLUMNS = 0.45, 3, 200  # that a tree sees
+COMMON = 0.01  # of the sample, under which a category's rank would be mostly chance
 BATCH = 12  # leaves split at a time: numpy's cost is mostly per call
 
 # A row's gradient, Hessian and a count of 1 share one integer, so one pass sums all three.
@@ -49,14 +50,15 @@ def grow(
         return Shape()
     chance = np.minimum(size * (SAMPLE / size.sum(dtype=float)), 1)
     sample = np.flatnonzero(random.random(len(rows), np.float32) < chance)
-    width = len(rows.bins)
+    width, common = len(rows.bins), min_leaf
     if not every_column:
         width = max(FEWEST_COLUMNS, math.ceil(width * COLUMN_SHARE))
+        common = max(min_leaf, int(len(sample) * COMMON))
     order = random.random(len(rows.bins)) - (np.arange(len(rows.bins)) == favourite)
     columns = np.sort(order.argsort()[: min(width, MOST_COLUMNS)])
     weight = 1 / chance[sample].astype(float)
     derivatives = gradient[sample] * weight, hessian[sample] * weight
-    slots = Slots(rows, sample, columns, *derivatives, random, min_leaf)
+    slots = Slots(rows, sample, columns, *derivatives, random, common)
     tree = Sapling(slots, *derivatives, leaves, min_leaf)
     while (room := leaves - (tree.size + 1) // 2) and len(best := tree.best(min(BATCH, room))):
         tree.divide(best)

@@ -11,14 +11,12 @@ from copac.common.fitting.boosting import Boosting
 from copac.common.fitting.linear import constant_linear, worth_a_linear_fit
 from copac.common.fitting.local import fit
 from copac.common.fitting.network import fit_network
-from copac.common.models.model import Forest, Linear, Model, blend
-from copac.player.finish.noised import NOISED_TREES, NoisedBooster
+from copac.common.models.model import Forest, Linear, Model
 from copac.player.finish.tuning import MIN_EVIDENCE, ODDS, mix, tune, warranted
 from copac.player.jobs.site import Site
 
 # One site's trees gain no variety from other sites' rows, and do best with every column.
 ALONE = Boosting(trees=100, leaves=40, every_column=True, learning_rate=0.3, patience=20)
-FURTHER = replace(ALONE, blind_trees=0, learning_rate=0.15, patience=12, slack=0)
 UNNOISED_EVIDENCE = 5.0  # that a noised job needs to put a site's exact model in its file
 
 
@@ -38,20 +36,13 @@ def choose(site: Site, delivered: Sequence[Model], steering: Rows, freely: bool)
         shared = other if warranted(shared, other, steering, loss, whole=True) else shared
     if not freely:
         return Choice(shared, "shared")
-    training, chance = site.training.take(), site.context.chance()
+    training, exact = site.training.take(), site.settings.privacy == "exact"
     rows = Rows.concat([training, steering])
     own, own_nats = fit_own(site, training, steering, rows)
     best, nats = tune(shared, rows, loss, slopes=site.kind in ("auto", "linear"))
     if not delivered or own_nats + math.log(ODDS) < nats:
         return Choice(own, "own", own)
-    if chance and site.kind in ("auto", "trees") and not isinstance(best, Linear):
-        start, params = Forest(0 * loss.constant), sized(site, training, FURTHER)
-        params = replace(params, min_leaf=site.min_leaf, trees=min(params.trees, NOISED_TREES))
-        random = random_source(site.settings.seed, "further", site.context.name)
-        trees = NoisedBooster(chance, training, steering, loss, params, random, start, best).fit()
-        further = blend([best, trees], [1, 1], start.base)
-        best = mix(best, further, warranted(best, further, steering, loss), loss)
-    rival, least = own, UNNOISED_EVIDENCE if chance else MIN_EVIDENCE
+    rival, least = own, MIN_EVIDENCE if exact else UNNOISED_EVIDENCE
     if isinstance(own, Linear):  # which has seen the steering rows, and tells little of any row
         rival, least = tune(constant_linear(site.schema, loss), training, loss, 0)[0], MIN_EVIDENCE
     best = mix(best, own, warranted(best, rival, steering, loss, least, single), loss)
@@ -72,10 +63,7 @@ def fit_own(site: Site, training: Rows, steering: Rows, rows: Rows) -> tuple[Mod
         return fit_network(training, steering, loss, random), nats
     start, _ = tune(Forest(loss.constant), training, loss, odds=0, slopes=False)
     assert isinstance(start, Forest)
-    booster = Booster(training, steering, loss, sized(site, training, ALONE), random, start)
+    min_leaf, trees = min(10, max(2, len(training) // 20)), site.settings.steps or ALONE.trees
+    params = replace(ALONE, min_leaf=min_leaf, trees=trees)
+    booster = Booster(training, steering, loss, params, random, start)
     return booster.fit(line if site.kind == "auto" else None), nats
-
-
-def sized(site: Site, training: Rows, params: Boosting) -> Boosting:
-    min_leaf = min(10, max(2, len(training) // 20))
-    return replace(params, min_leaf=min_leaf, trees=site.settings.steps or params.trees)
