@@ -165,6 +165,8 @@ def training_plan(settings: Settings) -> pb.Plan:
     whole = plan(*parts, sums=[pb.Histogram], each=(pb.Summarize, pb.Finish))
     if settings.privacy != "exact":  # the center takes a network's steps
         whole.sums[:] = [name for name in whole.sums if name != "TrainNetwork"]
+    if settings.privacy == "exact" or settings.task == "classify":  # no mean is clipped
+        whole.sums[:] = [name for name in whole.sums if name != "ResidualTotal"]
     if settings.privacy == "strict":  # the center makes up the shapes
         whole.each[:] = [name for name in whole.each if QUERIES[name].reply != "TreeShape"]
     return whole

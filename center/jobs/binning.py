@@ -62,8 +62,9 @@ class Cells:
         assert self.edges is not None and self.counts is not None
         weights = self.counts**0.75 * ~self.atomic()
         pieces = np.rint(parts * weights / max(weights.sum(), 1e-9)).clip(1, most).astype(int)
-        inner = [i + (np.arange(1, n) + jitter) / n for i, n in enumerate(pieces.tolist())]
-        at = np.sort(np.concatenate([np.arange(len(self.edges)), *inner]))
+        cells = np.arange(len(pieces)).repeat(pieces)
+        piece = np.arange(len(cells)) - (pieces.cumsum() - pieces)[cells]
+        at = np.append(cells + (piece + jitter) / pieces[cells] * (piece > 0), len(pieces))
         edges, below = (
             np.interp(at, np.arange(len(y)), y)
             for y in (self.edges, np.r_[0, self.counts.cumsum()])

@@ -18,6 +18,7 @@ from copac.common.models.model import Blend, Model
 
 RADIUS = 2.5  # of one member's scores, under noise
 MAX_RESIDUAL = 4.0  # of a quantity: wider than in the fits, whose clipping lowers a skewed mean
+RESIDUAL_BOUNDS = 5, 64  # the least and the most for its mean, in typical residuals
 EXACT_BOUND, EXACT_STEP = 1e4, 1e-4
 SETTLED = 0.1  # the gain in log-likelihood that another step must promise
 LEAST = 0.04  # a weight that is worth its member
@@ -75,6 +76,20 @@ async def stack(sums: RelaySums, members: Sequence[Model], prior: Prior) -> tupl
                 break
     point[:count] *= point[:count] >= min(LEAST, point[:count].max())
     return point[:count], bias() * bool(prior.bias_spread)
+
+
+async def mean_residual(sums: RelaySums, model: Model, share: float) -> float:
+    """How far a model of a quantity is too high on the training rows.
+
+    Clipping lowers a skewed quantity's mean, and the steering rows are too few to mend that. This
+    bound grows with the rows, so that its noise stays under their own chance.
+    """
+    spread = max(math.sqrt(sums.leader.metrics.error), 0.1) if sums.leader.metrics.rows else 1
+    bound = spread * float(np.clip(math.sqrt(sums.rows) / 2, *RESIDUAL_BOUNDS))
+    query = pb.ResidualTotal(model=sums.sites.send(model))
+    with suppress(SiteLostError):
+        return float((await sums.sites.sum(query, (1,), bound, sums.rows, 0, share))[0] / sums.rows)
+    return 0.0
 
 
 def least_quadratic(hessian: Floats, gradient: Floats, point: Floats, weights: int) -> Floats:

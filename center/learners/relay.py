@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from copac.center.job import Goal, Job, Learned
-from copac.center.learners.blending import Prior, stack
+from copac.center.learners.blending import Prior, mean_residual, stack
 from copac.center.learners.relay_linear import RelayLinear
 from copac.center.learners.relay_network import RelayNetwork, layers_for
 from copac.center.learners.relay_sums import RelaySums
@@ -25,7 +25,7 @@ from copac.common.models.model import Model, blend
 from copac.common.protocol.plan import plan
 
 SUMS = pb.Gradient, pb.Hessian, pb.LeafSums, pb.NetworkGradient, pb.TrialMetrics, pb.BlendSums
-PLAN = plan(sums=(*SUMS, pb.TrainNetwork), each=[pb.GrowTree])
+PLAN = plan(sums=(*SUMS, pb.TrainNetwork, pb.ResidualTotal), each=[pb.GrowTree])
 MODELS = "auto", "trees", "linear", "network"
 BLENDED_STEPS = 40  # of a linear model that is only one of several
 ROOMY = 400_000  # bytes for each site, under which a job spares them rather than round trips
@@ -34,6 +34,7 @@ NETWORK_ROWS, NETWORK_WEIGHTS = 2000, 12_000  # the fewest and the most for `aut
 LINEAR_ROWS = 700  # over the rows, the linear model's share of the budget
 FEWEST_FOR_TREES, FEWEST_FOR_NETWORK = 800, 6000
 NETWORK_SHARE = 0.5  # of what the linear model leaves
+MEAN_SHARE = 0.1  # of a quantity's budget, to put the model's mean right
 # A small share of the budget is for a rough model.
 PILOT_PRIVACY, PILOT_STEPS, PILOT_TREES = 0.1, 8, 20
 LINEAR_PRIOR = 1000  # rows, at which a linear model is expected to weigh twice as much as another
@@ -51,6 +52,8 @@ async def relay(job: Job, mixture: Sites, goal: Goal) -> Learned:
     narrow = job.budget.left < ROOMY * len(mixture)
     privacy = goal.privacy * mixture.privacy_left()
     pilot = mixture.noised and goal.privacy < PILOT_PRIVACY
+    for_mean = MEAN_SHARE * privacy * (mixture.noised and not (job.loss.categorical or pilot))
+    privacy -= for_mean
     sums.privacy = {
         kind: privacy * part for kind, part in kinds(sums, privacy, narrow or pilot).items()
     }
@@ -68,6 +71,8 @@ async def relay(job: Job, mixture: Sites, goal: Goal) -> Learned:
     best, improving = sums.leader.metrics, any(fit.truncated for fit in sums.fits.values())
     limited = improving and sums.steps_left < 1
     weights, bias = await weigh(sums)
+    if for_mean and sums.steps_left > -1:
+        bias = bias - await mean_residual(sums, blended(sums, weights, bias), for_mean)
     if joining and any(member.offer.steering_rows for member in job.members.values()):
         job.best = Learned(blended(sums, weights, bias))
         sums.sites.send(job.best.model)

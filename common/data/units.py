@@ -43,10 +43,10 @@ def other_units(values: Floats, column: pb.Column) -> Mismatch | None:
 
     They are known by the column's quantiles, or else by its cuts, which come close.
     """
-    own, cuts = log_sizes(values), log_sizes(np.array(column.quantiles or column.cuts))
-    if column.kind != pb.KIND_NUMBER or len(np.unique(own)) < FEWEST:
+    own, cuts = log_sizes(values), log_sizes(np.array((column.quantiles or column.cuts)[:]))
+    if column.kind != pb.KIND_NUMBER or np.count_nonzero(np.diff(own)) < FEWEST - 1:
         return None
-    low, high = np.quantile(own, [0.01, 0.99])
+    low, high = quantiles(own, 0.01, 0.99)
     margin = (high - low) / 10  # for the tails of other sites in the same unit
     rest = max(cuts[cuts < low - margin], cuts[cuts > high + margin], key=len)
     if len(rest) < FEWEST:
@@ -72,7 +72,7 @@ def has_two_units(column: pb.Column) -> bool:
 
     Noise blurs the rarer run. So this only asks for a gap, and leaves the verdict to the sites.
     """
-    sizes = np.sort(log_sizes(np.array(column.quantiles)))
+    sizes = log_sizes(np.array(column.quantiles))
     if column.kind != pb.KIND_NUMBER or len(np.unique(sizes)) < FEWEST or min(column.quantiles) < 0:
         return False
     for at in np.diff(sizes).argsort()[-3:] + 1:
@@ -88,12 +88,10 @@ def has_two_units(column: pb.Column) -> bool:
 def are_far(values: Floats, column: pb.Column) -> bool:
     """Whether the values lie beyond the cuts: by a factor of 3, or as another unit would."""
     values = thinned(values)
-    own, cuts = log_sizes(values), log_sizes(np.array(column.cuts))
+    own, cuts = log_sizes(values), log_sizes(np.array(column.cuts[:]))
     if column.kind != pb.KIND_NUMBER or not len(own) or len(cuts) < FEWEST:
         return False
-    low, middle, high = np.sort(own)[
-        np.rint(np.array([0.1, 0.5, 0.9]) * (len(own) - 1)).astype(int)
-    ]
+    low, middle, high = quantiles(own, 0.1, 0.5, 0.9)
     if column.cuts[0] < 0 < column.cuts[-1] and low <= cuts.max():
         # Values of both signs come near zero in any unit, so being under the cuts says little.
         return bool(high < np.median(cuts) - math.log(20))
@@ -110,13 +108,17 @@ def thinned(values: Floats) -> Floats:
 
 
 def log_sizes(values: Floats) -> Floats:
-    """Returns the logarithms of the absolute values; none if most are zero, in any unit."""
-    sizes = np.abs(values[~np.isnan(values)]).astype(float)
+    """Returns the sorted logarithms of the absolute values; none if most are zero, in any unit."""
+    sizes = np.sort(np.abs(values[~np.isnan(values)])).astype(float)
     return np.log(sizes[sizes > ZERO]) if 2 * (sizes > ZERO).sum() > len(sizes) else sizes[:0]
 
 
-def interquartile(values: Floats) -> float:
-    return float(np.ptp(np.quantile(values, [0.25, 0.75])))
+def quantiles(rising: Floats, *shares: float) -> Floats:
+    return np.interp(np.array(shares) * (len(rising) - 1), np.arange(len(rising)), rising)
+
+
+def interquartile(rising: Floats) -> float:
+    return float(np.ptp(quantiles(rising, 0.25, 0.75)))
 
 
 def stands_apart(mean: float, deviation: float, pooled_mean: float) -> bool:

@@ -7,7 +7,7 @@ from base64 import b64encode
 from typing import Any
 
 import numpy as np
-from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
+from google.protobuf.json_format import ParseDict, ParseError
 from google.protobuf.message import Message
 
 from copac.common import pb
@@ -43,7 +43,7 @@ class ModelFile:
         content: dict[str, Any] = {
             "format_version": FORMAT,
             "certificate": self.certificate,
-            "schema": MessageToDict(self.schema.wire, preserving_proto_field_name=True),
+            "schema": as_json(self.schema.wire),
             "parameters": as_json(self.model.to_wire()),
         }
         if entries := {name: e.entry() for name, e in self.dictionary.items() if e.entry()}:
@@ -102,18 +102,24 @@ def trainer(site: str) -> str:
 
 
 def as_json(message: Message) -> dict[str, Any]:
-    """Writes a model in protobuf's JSON mapping. `MessageToDict` takes several times as long."""
+    """Writes a message in protobuf's JSON mapping. `MessageToDict` takes several times as long."""
     content: dict[str, Any] = {}
     for field, value in message.ListFields():
         if field.message_type:
             content[field.name] = [*map(as_json, value)] if field.is_repeated else as_json(value)
         elif field.type == field.TYPE_FLOAT:  # with the fewest digits that give the same float32
-            content[field.name] = np.array(value, np.float32).astype(str).astype(float).tolist()
+            content[field.name] = shortest(value[:] if field.is_repeated else value)
+        elif field.enum_type:
+            content[field.name] = field.enum_type.values_by_number[value].name
         elif field.type == field.TYPE_BYTES:
             content[field.name] = [b64encode(item).decode() for item in value]
         else:
             content[field.name] = value[:] if field.is_repeated else value
     return content
+
+
+def shortest(values: list[float] | float) -> Any:
+    return np.array(values, np.float32).astype(str).astype(float).tolist()
 
 
 def written(content: dict[str, Any]) -> dict[str, str]:

@@ -26,3 +26,9 @@ def blend_sums(batch: Batch, post: pb.BlendSums) -> Sum:
         terms /= np.maximum(np.square(sizes / post.radius).sum(axis=0), 1)[:, None, None]
         terms[..., 1:] /= post.radius
     return Sum(rows, terms.reshape(len(rows), len(features) * (len(features) + 1)), by_subject=True)
+
+
+@handles(pb.ResidualTotal, on=Batch)
+def residual_total(batch: Batch, post: pb.ResidualTotal) -> Sum:
+    rows, site = batch.training, batch.site
+    return Sum(rows, site.loss.residuals(rows.y, site.model(post.model).scores(rows)))

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from copac.common.arrays import Floats, Ints, Mask
-from copac.common.data.table import normalize_text
 from copac.player.tables.reading.notation import compact_dates, fits
-from copac.player.tables.reading.values import NO_NUMBER
+from copac.player.tables.reading.values import is_no_number
 
 CODE_NAME = re.compile(
     r"(?<![a-z])(icd|snomed|loinc|cpt|ndc|drg|rxnorm|rxcui|zip|concept.?id)(?![a-z])|code$|"
@@ -30,7 +29,7 @@ def are_codes(name: str, cells: Sequence[str], rows: int, points: bool) -> bool:
 
     `points` says that the table's other numbers have a decimal point.
     """
-    words = [cell.strip() for cell in cells if normalize_text(cell) not in NO_NUMBER]
+    words = [cell.strip() for cell in cells if not is_no_number(cell)]
     digits = [word.removesuffix(".0") for word in words if DIGITS.fullmatch(word)]
     if 2 * len(digits) <= len(words):
         short = {word for word in words if word.isdecimal()}

@@ -39,12 +39,14 @@ from copac.player.tables.reading.values import (
     NULL_CODES,
     UNKNOWN,
     dates,
+    is_no_number,
     is_value,
     numbers,
     spell,
 )
 
 INFER_WORDS = 256  # distinct spellings to infer a column's type from
+START = 320  # cells, which mostly hold so many
 MOST_WORDS = 100_000  # past this, only which cells are equal is kept
 LARGEST = 1e30  # leaves room for arithmetic in float32
 ANSWERS = dict.fromkeys(YES, "1") | dict.fromkeys(NO, "0")
@@ -93,10 +95,10 @@ class Column:
             self._store = array("f")
         if isinstance(cells, np.ndarray) and self.is_plain:
             self._add_values(cells.astype(float), rows, cells)
-        elif len(cells) > 2 * INFER_WORDS and len(self._store) == 0:
+        elif len(cells) > START and not self._notation and len(self._store) < 2 * START:
             # A short start spares spelling out a whole block of numbers.
-            self.add(rows[: 2 * INFER_WORDS], cells[: 2 * INFER_WORDS])
-            self.add(rows[2 * INFER_WORDS :], cells[2 * INFER_WORDS :])
+            self.add(rows[:START], cells[:START])
+            self.add(rows[START:], cells[START:])
         elif self._notation:
             words = self._respelled(cells)
             self._add_values(self._notation.values(words), rows, words)
@@ -195,7 +197,7 @@ class Column:
         gaps = np.flatnonzero(bad & ~np.isnan(cells) if isinstance(cells, np.ndarray) else bad)
         for i in gaps.tolist():
             cell = str(cells[i])
-            if cell not in NO_NUMBER and normalize_text(cell) not in NO_NUMBER:
+            if cell not in NO_NUMBER and not is_no_number(cell):
                 self._unreadable += 1 if counts is None else int(counts[i])
                 self._example = self._example or f"{cell[:40]!r} at row {rows[i]}"
         rounded = (values + 0.0).astype(np.float32)  # the sum turns -0 into 0

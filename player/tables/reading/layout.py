@@ -10,7 +10,7 @@ from copac.common.data.table import normalize_text
 from copac.common.errors import InputError
 from copac.player.tables.reading.notes import Note
 from copac.player.tables.reading.sheet import Block, Sheet, check_width
-from copac.player.tables.reading.values import NO_NUMBER, is_empty, is_value
+from copac.player.tables.reading.values import is_empty, is_no_number, is_value
 
 Row: TypeAlias = list[str]
 Bulk: TypeAlias = Callable[[int, int, Collection[int]], Block | None]
@@ -95,7 +95,7 @@ def is_data(row: Row, below: list[Row], surely: bool = False) -> bool:
     """Whether a row resembles the data below it. With no evidence it does, unless `surely`."""
     like = unlike = 0
     for j, cell in enumerate(row):
-        if normalize_text(cell) in NO_NUMBER:
+        if is_no_number(cell):
             continue
         column = [other[j] for other in below[-20:] if j < len(other) and other[j].strip()]
         if 2 * sum(map(is_value, column[-5:])) > len(column[-5:]):
@@ -117,9 +117,7 @@ def more_headers(body: list[Row], most: int) -> int:
 def starts_with_units(body: list[Row]) -> bool:
     first, below = body[0], body[1:]
     recurs = any(
-        a == b and normalize_text(a) not in NO_NUMBER
-        for row in below
-        for a, b in zip(first, row, strict=False)
+        a == b and not is_no_number(a) for row in below for a, b in zip(first, row, strict=False)
     )
     return len(below) > 1 and not recurs and not all(map(is_empty, first))
 

@@ -6,13 +6,13 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import compress
+from itertools import chain, compress
 
 import numpy as np
 
 from copac.common.arrays import Floats, Ints, Mask
 from copac.common.data.dictionary import Declared, advice
-from copac.common.data.table import SERIAL_1970, SERIAL_DAYS, normalize_text
+from copac.common.data.table import SERIAL_1970, SERIAL_DAYS
 from copac.common.errors import InputError
 from copac.common.phrases import listed
 from copac.player.tables.reading.marks import Marked, durations, marked, unit_key
@@ -21,10 +21,10 @@ from copac.player.tables.reading.values import (
     FIRST_YEAR,
     GROUPED,
     NEITHER,
-    NO_NUMBER,
     PLAIN,
     Pair,
     dates,
+    is_no_number,
     numbers,
 )
 
@@ -93,7 +93,7 @@ class Notation:
             short = (np.nan_to_num(readings(partial(dates, first_year=1000), words)) < -3e5).any(1)
             self.seen["year"] += int(np.dot(short, counts))
             return self._pick(words, pairs)
-        if self.read is not numbers or self._context.literal:
+        if self.read is not numbers or self._context.literal or all(map(PLAIN.fullmatch, words)):
             return self._pick(words, readings(self.read, words))
         cells = [*map(self.split, words)]
         bare = [cell.number for cell in cells]
@@ -184,7 +184,7 @@ def infer(
 
     `date` is given when the column is known to hold dates, or known to hold numbers.
     """
-    filled = np.array([normalize_text(word) not in NO_NUMBER for word in words])
+    filled = np.array([not is_no_number(word) for word in words])
 
     def passes(good: Mask) -> bool:
         bad = filled & ~good
@@ -271,7 +271,7 @@ def readable(read: Reader, words: Sequence[str]) -> Mask:
 
 
 def readings(read: Reader, words: Sequence[str]) -> Floats:
-    return np.array([read(word) for word in words], float).reshape(-1, 2)
+    return np.fromiter(chain.from_iterable(map(read, words)), float).reshape(-1, 2)
 
 
 def votes(pairs: Floats) -> Ints:

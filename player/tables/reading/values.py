@@ -8,6 +8,7 @@ import math
 import re
 import unicodedata
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from string import ascii_lowercase
 from typing import TypeAlias
 
@@ -61,6 +62,11 @@ def is_empty(word: str) -> bool:
     return normalize_text(word) in EMPTY
 
 
+def is_no_number(word: str) -> bool:
+    """Whether a cell among numbers or dates says that there is none."""
+    return not word[-1:].isdecimal() and normalize_text(word) in NO_NUMBER
+
+
 def is_value(word: str) -> bool:
     return not all(map(math.isnan, numbers(word))) or not all(map(math.isnan, dates(word)))
 
@@ -73,12 +79,14 @@ def spell(value: object) -> str:
     return word + "0" if GROUPED.fullmatch(word) else word
 
 
+@lru_cache(1024)  # a column's first cells are read to infer its type, and then again
 def numbers(word: str) -> Pair:
     """Parses a cell as a number twice: with a decimal point, and with a decimal comma."""
     if len(word) > LONGEST:
         return NEITHER
-    if PLAIN.fullmatch(word) and not GROUPED.fullmatch(word):
-        return float(word), math.nan if "." in word else float(word)
+    if PLAIN.fullmatch(word):
+        whole = "." not in word or GROUPED.fullmatch(word)
+        return float(word), float(word.replace(".", "")) if whole else math.nan
     word = tidy(word).replace("−", "-").replace("’", "'")
     if time := TIME.fullmatch(word):
         return (hours(*time.groups()),) * 2
