@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -q
+# An editable install has no bytecode, and under PYTHONDONTWRITEBYTECODE would never get any.
+COMPILE := $(BIN)/python -m compileall -q copac center common player
 WIRE := copac/common/wire
 
 .PHONY: demo test test-slow test-system check lint types imports proto proto-check tree \
@@ -53,6 +55,7 @@ proto-check: .venv/.developing
 	diff -r -x __init__.py -x __pycache__ .build/proto/$(WIRE) common/wire
 
 bench: .venv/.developing
+	$(COMPILE)
 	$(BIN)/python -m benchmarks.bench $(FOLDER)
 	$(BIN)/python -m benchmarks.accuracy $(FOLDER)
 
@@ -70,6 +73,7 @@ pins:
 .venv/.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -q -c constraints.txt -e .
+	$(COMPILE)
 	@touch $@
 
 .venv/.developing: .venv/.installed

@@ -18,6 +18,7 @@ from copac.local.workers import SiteFile
 from copac.player.tables.dataset import load
 from copac.player.tables.table_source import TableSource
 from copac.predictor import Predictor, model_text
+from copac.reports.page.render import compile_templates
 from copac.result import Result, check_writable
 
 UNNAMED = "give data frames in a mapping, from each site's name to its frame"
@@ -103,7 +104,7 @@ def run_kind(
         check_writable(Path(out))
     if not in_process and all(isinstance(table, str | os.PathLike) for table in named.values()):
         files = [SiteFile(name, os.fspath(named[name]), site) for name, site in sites.items()]
-        result = run_files(files, settings, on_status)
+        result = run_files(files, settings, on_status, compile_templates if out else None)
     else:
         participants = {
             name: Participant(TableSource(name, load(named[name], site), site), site)

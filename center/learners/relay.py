@@ -36,7 +36,7 @@ FEWEST_FOR_TREES, FEWEST_FOR_NETWORK = 800, 6000
 NETWORK_SHARE = 0.5  # of what the linear model leaves
 MEAN_SHARE = 0.1  # of a quantity's budget, to put the model's mean right
 # A small share of the budget is for a rough model.
-PILOT_PRIVACY, PILOT_STEPS, PILOT_TREES = 0.1, 8, 20
+PILOT_PRIVACY, PILOT_STEPS, PILOT_TREES = 0.1, 8, 14
 LINEAR_PRIOR = 1000  # rows, at which a linear model is expected to weigh twice as much as another
 SPREAD, BIAS_SPREAD = 0.3, 0.05  # of the prior on a blend
 
@@ -70,7 +70,7 @@ async def relay(job: Job, mixture: Sites, goal: Goal) -> Learned:
     await sums.together({kind: each.fit() for kind, each in fitting.items()})
     best, improving = sums.leader.metrics, any(fit.truncated for fit in sums.fits.values())
     limited = improving and sums.steps_left < 1
-    weights, bias = await weigh(sums)
+    weights, bias = await weigh(sums, pilot)
     if for_mean and sums.steps_left > -1:
         bias = bias - await mean_residual(sums, blended(sums, weights, bias), for_mean)
     if joining and any(member.offer.steering_rows for member in job.members.values()):
@@ -111,13 +111,13 @@ def kinds(sums: RelaySums, privacy: float, sparing: bool) -> dict[str, float]:
     return {kind: float(part) for kind, part in parts.items() if part}
 
 
-async def weigh(sums: RelaySums) -> tuple[dict[str, float], Floats]:
+async def weigh(sums: RelaySums, rough: bool) -> tuple[dict[str, float], Floats]:
     """The weight of each kind of model that has one, and the bias."""
     fits, bias = sums.fits, 0 * sums.job.loss.constant
     kept = [
         k for k, fit in fits.items() if not sums.outclassed(fit.metrics.loss, fit.metrics.sites)
     ]
-    if sums.leader.metrics.reaches(sums.target) or sums.steps_left < -1:
+    if rough or sums.leader.metrics.reaches(sums.target) or sums.steps_left < -1:
         return {kind: 1.0 for kind in kept if fits[kind] is sums.leader}, bias
     clipped = sums.sites.noised and not sums.job.loss.categorical
     if kept == ["linear"] and not clipped:

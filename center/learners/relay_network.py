@@ -27,7 +27,7 @@ MOST_CHANGE, CHANGE_STEPS = 40, 100  # of a weight in a round, in rates; and tha
 MANY, MANY_HIDDEN = 8, (80, 48)  # classes, beyond which the layers are wider
 JOINED_SHARE = 0.2  # of the rounds, for after the steering rows have joined
 NOISED_HIDDEN, NOISED_STEPS, NOISED_LOOKS = (64,), 50, 5
-NOISED_RATE, NOISED_DECAY, NOISED_BOUND = 0.08, 0.1, 1.5
+NOISED_RATE, NOISED_DECAY, NOISED_BOUND = 0.11, 0.1, 1.5
 
 
 def layers_for(sums: RelaySums) -> Layers:

@@ -21,7 +21,7 @@ from copac.common.models.shape import Shape
 from copac.common.protocol.packing import pack_numbers, pack_shape, unpack_numbers
 
 # A shape flatters the sums of the site that grew it, so small leaves need a heavy ridge.
-EXACT = Boosting(trees=400, leaf_l2_rows=30, steer_every=5, width=10, last_rate=0.6)
+EXACT = Boosting(trees=300, leaf_l2_rows=30, steer_every=5, width=10, last_rate=0.6)
 LEAF_STEP = 1 / 32  # of an exact grid: small against the least ridge on a leaf
 EXACT_ROWS_A_TREE = 12  # few steering rows would not stop the trees in time
 JOINED_SHARE = 0.15  # of the trees, for after the steering rows have joined
@@ -29,7 +29,7 @@ MOST_VALUES = 30_000  # in the leaves of a forest that is not the best model
 # Under noise, with rows counted in units of the noise that the trees' whole budget would have:
 ROWS_A_TREE, FEWEST_TREES = 50, 12
 RANDOM_TREE_ROWS, RANDOM_LEAVES = 25, 16  # for shapes that no site grew, which need more trees
-NOISED = replace(EXACT, leaf_spread=None, width=10, first_rate=3, last_rate=0.85)
+NOISED = replace(EXACT, leaf_spread=None, width=8, first_rate=3, last_rate=0.85)
 LOOKS = 7
 FIRST_COMBS, COMBS_EVERY = 16, 3  # steps
 COMB_SHARE = 0.08  # of what the trees have left of the privacy budget

@@ -1,7 +1,7 @@
 """Grows a tree's shape from histograms of gradients over the agreed bins.
 
 Its cost is bounded whatever the table's size: it looks at a sample of the rows, drawn by the
-size of their gradients, at nearly half of the columns, and at a coarser grid that shifts from
+size of their gradients, at most of the columns, and at a coarser grid that shifts from
 tree to tree. The variety makes the forest more accurate, too.
 """
 
@@ -14,8 +14,8 @@ from copac.common.data.rows import Rows, subject_counts
 from copac.common.fitting.slots import RIDGE, Slots
 from copac.common.models.shape import Shape
 
-SAMPLE = 3000  # rows that a tree sees, at most, on average
-COLUMN_SHARE, FEWEST_COLUMNS, MOST_COLUMNS = 0.45, 3, 200  # that a tree sees
+SAMPLE = 3500  # rows that a tree sees, at most, on average
+COLUMN_SHARE, FEWEST_COLUMNS, MOST_COLUMNS = 0.7, 3, 200  # that a tree sees
 COMMON = 0.01  # of the sample, under which a category's rank would be mostly chance
 BATCH = 12  # leaves split at a time: numpy's cost is mostly per call
 

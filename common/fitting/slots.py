@@ -8,7 +8,7 @@ from copac.common.data.schema import MISSING
 from copac.common.models.router import ON_TEXT, code_of
 
 RIDGE = 1.0
-CELLS, FEWEST_SLOTS = 400, 16  # of all columns together, beyond which neighbours are merged
+CELLS, FEWEST_SLOTS = 300, 16  # of all columns together, beyond which neighbours are merged
 BINS = np.arange(MISSING + 1)
 
 

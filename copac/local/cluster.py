@@ -79,8 +79,16 @@ def run_job(
     return block_on(job())
 
 
-def run_files(sites: list[SiteFile], settings: Settings, on_status: OnStatus = None) -> Result:
-    """Runs a job over gRPC, with the players in processes of their own where it can."""
+def run_files(
+    sites: list[SiteFile],
+    settings: Settings,
+    on_status: OnStatus,
+    meanwhile: Callable[[], None] | None,
+) -> Result:
+    """Runs a job over gRPC, with the players in processes of their own where it can.
+
+    It calls `meanwhile` while they start.
+    """
     if not UNIX:
         players = (make_player(settings, **asdict(site)) for site in sites)
         participants = {p.name: Participant(p.source, p.options) for p in players}
@@ -93,6 +101,8 @@ def run_files(sites: list[SiteFile], settings: Settings, on_status: OnStatus = N
                 private_address(center) as address,
                 Workers(sites, address, settings.privacy) as workers,
             ):
+                if meanwhile:
+                    meanwhile()
                 result = await run_to_end(center, settings, len(sites), on_status, workers.watch())
                 return replace(result, model_files=await workers.models())
 

@@ -17,7 +17,7 @@ import numpy as np
 from copac.common import pb
 from copac.common.arrays import Array, Mask
 from copac.common.data.dictionary import Declared, Dictionary
-from copac.common.data.schema import MISSING, Schema, completed, encode_column, own_name
+from copac.common.data.schema import Schema, completed, own_name
 from copac.common.data.table import Numbers
 from copac.common.errors import InputError
 from copac.common.models.file import ModelFile, trainer
@@ -99,20 +99,14 @@ def hashes(schema: Schema, data: Dataset) -> Array:
     Optional columns are left out, since the same rows may come back with or without them.
     """
     keys = np.zeros((VIEWS, len(data)), np.uint64)
-    for column, cuts, count in zip(schema.columns, schema.cuts, schema.bin_counts, strict=True):
-        if column.optional:
-            continue
-        values = encode_column(
-            data.features[own_name(column.name, data.features)], column, slice(None)
-        )
-        empty, text = np.isnan(values), column.kind == pb.KIND_TEXT
-        bins = np.where(empty, MISSING, values if text else cuts.searchsorted(values)).astype(
-            np.uint32
-        )
-        exact = np.where(empty, np.inf, values + 0).astype(np.float32).view(np.uint32)
+    for column in (column for column in schema.columns if not column.optional):
+        alone = Schema(pb.Schema(columns=[column]))
+        (values,) = alone.encode(data.features).T
+        (bins,), width = alone.bins(values[:, None]), math.ceil(alone.bin_counts[0] / COARSE_BINS)
+        exact = np.where(np.isnan(values), np.inf, values + 0).astype(np.float32).view(np.uint32)
         keys *= MULTIPLIER
         keys ^= keys >> np.uint64(29)
-        keys += np.array([exact, bins, bins if text else bins // math.ceil(count / COARSE_BINS)])
+        keys += np.array([exact, bins, bins if alone.text[0] else bins // width])
     return scramble(keys).T.astype("<u4", order="C")
 
 

@@ -18,6 +18,12 @@ def render(report: dict[str, Any]) -> str:
     return templates().get_template(kind.template).render(report | common | kind.view(report))
 
 
+def compile_templates() -> None:
+    """Does ahead of time what takes far longer than filling a page in."""
+    for name in templates().list_templates(["html"]):
+        templates().get_template(name)
+
+
 @cache
 def templates() -> jinja2.Environment:
     environment = jinja2.Environment(
