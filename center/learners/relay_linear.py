@@ -21,7 +21,6 @@ NOISED_STEPS, JOINED_STEPS = 12, 6  # twice the first for more than two classes
 HESSIAN_STEPS = 0, 2, 5  # at which the Hessian is asked for too
 HESSIAN_SHARE = 0.3  # of the model's privacy budget
 FULL_HESSIAN = 300  # features, beyond which only its diagonal is
-RADIUS = 1.0
 
 
 class RelayLinear:
@@ -109,7 +108,7 @@ def spread(schema: Schema, means: Floats) -> tuple[Floats, float]:
     for span in itertools.compress(schema.spans, schema.text):
         center[span] = (shares := means[span].clip(0)) / max(shares.sum(), 1)
     center = center.astype(np.float32).astype(float)
-    return center, RADIUS * math.sqrt(len(schema.columns) + 1 - center @ center)
+    return center, math.sqrt(len(schema.columns) + 1 - center @ center)
 
 
 def uncentred(totals: Floats, center: Floats) -> Floats:

@@ -66,6 +66,8 @@ def main() -> None:
     except (CopacError, OSError) as error:
         print(f"copac: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    finally:
+        gc.freeze()  # which spares Python a last search for garbage
 
 
 def read_environment(command: Any) -> None:

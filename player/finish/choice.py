@@ -15,8 +15,7 @@ from copac.common.models.model import Forest, Linear, Model
 from copac.player.finish.tuning import MIN_EVIDENCE, ODDS, mix, tune, warranted
 from copac.player.jobs.site import Site
 
-# One site's trees gain no variety from other sites' rows, and do best with every column.
-ALONE = Boosting(trees=100, leaves=40, every_column=True, learning_rate=0.3, patience=20)
+ALONE = Boosting(trees=100, leaves=40, learning_rate=0.3, patience=12)
 UNNOISED_EVIDENCE = 5.0  # that a noised job needs to put a site's exact model in its file
 
 
