@@ -58,6 +58,7 @@ bench: .venv/.developing
 	$(COMPILE)
 	$(BIN)/python -m benchmarks.bench $(FOLDER)
 	$(BIN)/python -m benchmarks.accuracy $(FOLDER)
+	test -n "$(FOLDER)" || $(BIN)/python -m benchmarks.commands
 
 audit: .venv/.developing
 	test -d .build/audit || $(BIN)/python -m pip install -q --no-deps --target .build/audit interpret-core

@@ -18,6 +18,7 @@ from copac.common.data.units import QUANTILES, has_two_units
 
 PASSES, MOST_PASSES = 3, 5  # the last only for columns whose rows still crowd into one cell
 COARSE = 32  # cuts, for fewer of which a pass less will do
+SCALE = 8  # cuts, under which a column is a flag or a grade
 PARTS = 120  # that a pass divides a column into, at most
 # A pass spends up to the first share of the privacy budget to get its noise under the first share
 # of the rows, and up to the second to get it under the second.
@@ -129,7 +130,7 @@ class Cells:
         )
         edges = (edges[first] + edges[first + runs - 1].astype(float)) / 2
         cuts = edges[even_places(np.diff(below[first], prepend=0).clip(0.01), most)]
-        if noised and self.asked is not None and most > len(cuts):
+        if noised and self.asked is not None and most > len(cuts) >= SCALE:
             # Cells of a few rows are lost in the noise, but trees may yet tell them apart.
             spare = np.setdiff1d(self.asked, self.edges)
             spare = spare[(self.edges[0] < spare) & (spare < self.edges[-1])]

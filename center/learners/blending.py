@@ -88,7 +88,8 @@ async def mean_residual(sums: RelaySums, model: Model, share: float) -> float:
     bound = spread * float(np.clip(math.sqrt(sums.rows) / 2, *RESIDUAL_BOUNDS))
     query = pb.ResidualTotal(model=sums.sites.send(model))
     with suppress(SiteLostError):
-        return float((await sums.sites.sum(query, (1,), bound, sums.rows, 0, share))[0] / sums.rows)
+        (total,) = await sums.sites.sum(query, (1,), bound, sums.rows, 0, share)
+        return float(total / sums.rows / sums.job.loss.constant_hessian[0])
     return 0.0
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from copac.common.arrays import Floats
 
-GAIN = 0.028  # the share of the labels that a reader may get right where the model does not
+GAIN = 0.025  # the share of the labels that a reader may get right where the model does not
 BITS_A_LABEL = 4.0  # that the readers of `make audit` need for each, while many are left to gain
 PROGRESS = 0.9  # of the error, below which a new one shows that the model is still learning
 

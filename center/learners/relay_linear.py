@@ -76,7 +76,7 @@ async def descend_noised(sums: RelaySums, solver: NoisyNewton, steps: int) -> No
     """Spends the linear model's share of the privacy budget on a fixed number of steps."""
     schema, loss, sites, start = sums.job.schema, sums.job.loss, sums.sites, solver.point
     size, diagonal = schema.features, schema.features > FULL_HESSIAN
-    center, radius = np.zeros(size), math.sqrt(len(schema.columns) + 1)  # of the rows' features
+    center, radius = spread(schema, np.zeros(size))
     refreshed = [step for step in HESSIAN_STEPS if step < steps]
     hessian_share = sums.take("linear", HESSIAN_SHARE) / len(refreshed)
     for step in range(steps):
@@ -98,7 +98,7 @@ async def descend_noised(sums: RelaySums, solver: NoisyNewton, steps: int) -> No
             solver.advance(uncentred(await asked, center), sites.noise(bound, share))
         except SiteLostError:
             solver.restart()
-        if step == 0 and not diagonal and any(schema.text):
+        if step == 0 and not diagonal:
             center, radius = spread(schema, solver.means)
 
 
@@ -113,7 +113,7 @@ def spread(schema: Schema, means: Floats) -> tuple[Floats, float]:
 
 def uncentred(totals: Floats, center: Floats) -> Floats:
     """Turns sums over centred features, of which the last is 1, into sums over the features."""
-    return totals + np.multiply.outer(center, totals[-1])
+    return np.asarray(totals + np.multiply.outer(center, totals[-1]))
 
 
 def ridges(weights: Floats) -> Floats:

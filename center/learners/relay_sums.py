@@ -121,12 +121,8 @@ class RelaySums:
 
     def outclassed(self, loss: float, sites: int) -> bool:
         best = self.leader.metrics
-        floor = 2 * best.noise + 3 / max(best.rows, 1)
-        return (
-            bool(best.rows)
-            and best.sites == sites
-            and loss > OUTCLASSED[self.sites.noised] * best.loss + floor
-        )
+        least = OUTCLASSED[self.sites.noised] * (best.loss + 2 * best.noise) + 2 * best.noise
+        return bool(best.rows) and best.sites == sites and loss > least + 3 / best.rows
 
     def hopeless(self, stopping: EarlyStopping) -> bool:
         won = bool(self.fits) and self.leader.metrics.reaches(self.target)

@@ -68,7 +68,8 @@ async def learn_with(job: Job, group: Sites, share: float, goal: Goal) -> Learne
     with job.budget.keeping((1 - share) * job.budget.left):
         mixture = group.mixture({site: job.members[site].rows() or 1 for site in group})
         learned = await learn(job, mixture, goal)
-        job.deliver(learned.model, group, rank=0)
+        # Under noise the models before it were rough, and a site could prefer one only by chance.
+        job.deliver(learned.model, group, None if learned.noised and not learned.truncated else 0)
         return learned
     job.truncated = True
     return None

@@ -114,7 +114,8 @@ def log_sizes(values: Floats) -> Floats:
 
 
 def quantiles(rising: Floats, *shares: float) -> Floats:
-    return np.interp(np.array(shares) * (len(rising) - 1), np.arange(len(rising)), rising)
+    places = np.arange(len(rising))
+    return np.asarray(np.interp(np.array(shares) * places[-1], places, rising))
 
 
 def interquartile(rising: Floats) -> float:

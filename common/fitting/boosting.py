@@ -14,6 +14,7 @@ from copac.common.models.shape import Shape
 
 SPREADS, EM_STEPS = 0.03 * 2.0 ** np.arange(8), 10  # of the normals in a prior on leaves' values
 OVERLAP, USUAL_RISE = 0.06, 1.1  # of a step's trees, at least; and of their gain, by chance
+NOISE_MARGIN = 3.0  # standard deviations of noise, by which a loss may exceed the lowest so far
 RAMP = 4  # trees, after which a step may have one more: the first ones overlap the most
 
 
@@ -205,11 +206,12 @@ class EarlyStopping:
             self.best = steps
             return bool(now.rows) or steps >= params.blind_trees
         self._lows.append(low := min([now.loss, *self._lows[-1:]]))
-        level = now.loss <= low + params.slack * loss.dispersion(low) / now.rows + now.noise
+        least = now.loss - NOISE_MARGIN * now.noise
+        level = least <= low + params.slack * loss.dispersion(low) / now.rows
         if level and (not rival or beats(now.loss, rival, loss)):
             self.best = steps
         floor = params.progress_floor * loss.constant_loss
-        if now.loss < (1 - params.progress) * self._mark - floor:
+        if now.loss - now.noise < (1 - params.progress) * self._mark - floor:
             self._mark, self._marked = now.loss, steps
         patience = (params.patience + self._marked // 5) * (2 if level and now.loss > low else 1)
         return bool(rival and self.hope > rival.loss) or steps - self._marked >= patience
@@ -221,4 +223,4 @@ class EarlyStopping:
         if len(self._lows) < 3 or self._steps - self._first < waited:
             return -math.inf
         low = self._lows[-1]
-        return low - 2 * (self._lows[len(self._lows) // 2] - low + self.now.noise)
+        return low - 2 * (self._lows[len(self._lows) // 2] - low + NOISE_MARGIN * self.now.noise)

@@ -101,7 +101,7 @@ class Sapling:
             found = subject_counts(sides, self._children.size, slots.subjects).reshape(-1, 2)
             parents = parents[found[parents].min(axis=1) >= self._min_leaf]
         # Only the smaller children are summed, and they are numbered last.
-        first, middle, self.size = self.size + len(parents) * np.arange(3)
+        first, middle, self.size = (self.size + n * len(parents) for n in range(3))
         larger, smaller = np.arange(first, middle), np.arange(middle, self.size)
         counts = np.bincount(sides, minlength=self._children.size).reshape(-1, 2)[parents]
         side = counts.argmin(axis=1)

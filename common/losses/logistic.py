@@ -48,7 +48,8 @@ class LogLoss(Loss):
         squares = np.square(hessian_scale * clean * (1 - clean))
         if scores.shape[1] == 1:
             return np.asarray(np.sqrt(squares + np.maximum(clean, 1 - clean) ** 2))
-        return np.sqrt((squares + clean**2).sum(axis=1) + 1 - 2 * clean.min(axis=1))[:, None]
+        worst = 1 - 2 * clean.min(axis=1, keepdims=True)  # the least likely class
+        return np.asarray(np.sqrt((squares + clean**2).sum(axis=1, keepdims=True) + worst))
 
     def residuals(self, y: Array, scores: Floats) -> Floats:
         return self._residuals(y, chances(scores))

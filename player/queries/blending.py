@@ -31,4 +31,4 @@ def blend_sums(batch: Batch, post: pb.BlendSums) -> Sum:
 @handles(pb.ResidualTotal, on=Batch)
 def residual_total(batch: Batch, post: pb.ResidualTotal) -> Sum:
     rows, site = batch.training, batch.site
-    return Sum(rows, site.loss.residuals(rows.y, site.model(post.model).scores(rows)))
+    return Sum(rows, site.loss.derivatives(rows, site.model(post.model).scores(rows))[0])

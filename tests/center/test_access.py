@@ -92,7 +92,7 @@ def test_each_intruder_is_refused_with_a_reason_while_a_job_runs(
     sites = {n: TableSource(n, load(clinics[n], OPTIONS), OPTIONS) for n in ("east", "west")}
     midway, refused = threading.Event(), threading.Event()
 
-    def hold(job, position, posts, sent):
+    def hold(job, position, exchanges):
         if position > 10:
             midway.set()
             refused.wait()

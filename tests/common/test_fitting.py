@@ -1,5 +1,7 @@
 """The relay's codecs, and the tree grower."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -11,6 +13,7 @@ from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
 from copac.common.errors import MalformedError
 from copac.common.fitting.grower import grow
+from copac.common.models import router
 from copac.common.models.layers import Layers
 from copac.common.models.model import Forest, Tree
 from copac.common.models.shape import Shape, Split
@@ -97,6 +100,15 @@ def test_a_rare_category_has_no_say_in_a_shape():
     assert len(shapes) == 1
 
 
+@given(SEEDS, st.integers(0, 254))
+def test_a_cells_bin_is_the_number_of_cuts_below_it(seed, count):
+    random = np.random.default_rng(seed)
+    cuts = np.sort(random.choice(300, count, replace=False)).astype("f4")
+    schema = Schema(pb.Schema(columns=[pb.Column(kind=pb.KIND_NUMBER, scale=1, cuts=cuts)]))
+    x = np.r_[random.integers(-2, 302, 500), -3e38, 3e38, np.nan].astype("f4")
+    assert schema.bins(x[:, None])[0].tolist() == [*cuts.searchsorted(x[:-1]), 255]
+
+
 @given(st.binary(max_size=60))
 def test_any_bytes_are_a_valid_shape_or_malformed(data):
     try:
@@ -148,7 +160,7 @@ def test_a_category_that_one_subject_has_in_many_rows_has_no_say():
 
 
 @given(st.integers(0, 2**32), st.sampled_from([2, 3]))
-def test_a_forest_scores_as_its_trees_do_one_at_a_time(seed, classes):
+def test_a_forest_scores_as_plain_walks_through_its_trees_do(seed, classes):
     random = np.random.default_rng(seed)
     columns = [
         pb.Column(name="n", kind=pb.KIND_NUMBER, scale=1, cuts=range(254)),
@@ -163,12 +175,23 @@ def test_a_forest_scores_as_its_trees_do_one_at_a_time(seed, classes):
         splits = Split(0, side, int(random.integers(255))), Split(1, side, members=random.bytes(2))
         return (splits[random.integers(2)], *nodes(left), *nodes(leaves - left))
 
-    sizes = random.choice([1, 2, 9, 64, 65], random.integers(1, 40), p=[0.1, 0.3, 0.48, 0.1, 0.02])
+    sizes = random.choice([1, 2, 9, 64, 300], random.integers(1, 40), p=[0.1, 0.3, 0.48, 0.1, 0.02])
     trees = [Tree(Shape.of(nodes(n)), random.normal(size=(n, schema.outputs))) for n in sizes]
     x = np.column_stack([random.integers(-2, 257, 200), random.integers(11, size=200)]).astype("f4")
     rows = Rows(schema, np.where(random.random(x.shape) < 0.2, np.nan, x), np.zeros(200))
-    expected = sum(tree.values[tree.shape.leaves(rows.bins)].astype(float) for tree in trees)
-    assert Forest(np.zeros(schema.outputs), trees).scores(rows) == pytest.approx(expected)
+
+    def leaves(nodes, bins):
+        """Each row's leaf and the number of leaves, by plain recursion."""
+        if not (split := next(nodes)):
+            return 0, 1
+        (left, lefts), (right, rights) = leaves(nodes, bins), leaves(nodes, bins)
+        return np.where(split.goes_left(bins[split.column]), left, lefts + right), lefts + rights
+
+    expected = np.zeros((200, schema.outputs))
+    for tree in trees:
+        expected += tree.values[leaves(iter(tree.shape.nodes), rows.bins)[0]]
+    with patch.multiple(router, ROWS=128, WORDS=1, CACHE=256):  # so that it takes many blocks
+        assert Forest(np.zeros(schema.outputs), trees).scores(rows) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("periodic", [False, True])

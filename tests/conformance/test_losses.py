@@ -70,6 +70,18 @@ def test_the_derivatives_are_those_of_the_loss(task, classes, noise):
 
 
 @pytest.mark.parametrize("classes", [2, 3])
+def test_an_evened_rows_worst_label_just_reaches_the_bound(classes):
+    schema = schema_of("classify", classes)
+    loss, scores = loss_for(schema), np.random.default_rng(0).normal(0, 3, (200, schema.outputs))
+    lengths = []
+    for label in range(classes):
+        gradient, hessian = loss.row_derivatives(np.full(200, label), scores)
+        terms = np.hstack([gradient, 1.5 * hessian]) * loss.evened(scores, 1.5)
+        lengths.append(np.linalg.norm(terms, axis=1))
+    assert np.max(lengths, axis=0) == pytest.approx(loss.bound(1.5))
+
+
+@pytest.mark.parametrize("classes", [2, 3])
 def test_a_row_of_a_withheld_class_is_an_error_and_adds_nothing_to_the_loss(classes):
     schema = schema_of("classify", classes)
     rows, scores = Rows(schema, np.zeros((1, 1)), np.array([-1])), np.ones((1, schema.outputs))
@@ -110,16 +122,12 @@ def test_a_loss_fits_every_kind_of_model_alone_and_together(task, strategy, mode
     result = copac.train(tables, "label", in_process=True, **options)
     fresh, fitted = table(9, task, kind is not Linear), result.models["s0"]
     assert kind in kinds(fitted) and (model == "auto" or kinds(fitted) == {kind})
-    # A network needs more rows than these to bear the noise.
-    assert (
-        strategy != "personalized"
-        or model == "network"
-        or result.report["sites"]["s0"]["chosen"] != "own"
-    )
-    y = fresh.label.astype(float)
-    assert (
-        np.mean((fitted.predict(fresh) - y) ** 2) < (0.6 if fitted.classes_.size else 0.3) * y.var()
-    )
+    y, models = fresh.label.astype(float), [fitted]
+    if strategy == "personalized" and model != "network":  # which needs more rows under noise
+        models.append(result.shared)
+    for each in models:
+        most = 0.6 if fitted.classes_.size else 0.3
+        assert np.mean((each.predict(fresh) - y) ** 2) < most * y.var()
 
 
 @pytest.mark.parametrize("model", ["linear", "trees"])

@@ -34,6 +34,7 @@ def jobs():
     yield {"strategy": "centralized", "learner": "pooled", "epsilon": 0.45, "fit_at": "players"}
     yield {"learner": "hard-rows", "model": "linear", "steps": 2, "noise": 0.1}
     yield from ({"kind": "describe", "time": "a", "privacy": p} for p in ("exact", "standard"))
+    yield {"task": "regress", "model": "linear", "privacy": "standard"}
     yield {"kind": "regression", "family": "logistic"}
 
 
@@ -53,13 +54,17 @@ def asked():
     for settings in jobs():
         posts.clear()
         other = {**OPEN, "noise": settings.pop("noise", 0.0)}
-        first = harness.player("site0", harness.table(0), kind=Recorded, **OPEN)
-        harness.run([first, harness.player("site1", harness.table(1), **other)], **settings)
+        label = "a" if "task" in settings else "label"
+        first = harness.player("site0", harness.table(0), kind=Recorded, label=label, **OPEN)
+        second = harness.player("site1", harness.table(1), label=label, **other)
+        harness.run([first, second], **settings)
     return found
 
 
 def answer(posts, job="0" * 12):
-    return harness.replies(harness.players(1, **OPEN)[0].answer(harness.batch(*posts, job=job)))
+    label = "a" if unwrap(posts[0]).settings.task == "regress" else "label"
+    (member,) = harness.players(1, label=label, **OPEN)
+    return harness.replies(member.answer(harness.batch(*posts, job=job)))
 
 
 @pytest.mark.parametrize("name", sorted(QUERIES))
@@ -98,7 +103,7 @@ def test_every_reply_of_a_job_is_in_its_plan_and_its_audit_log():
             return reply
 
     member = harness.player("a", harness.table(0), kind=Recorded)
-    member.audit = lambda job, position, posts, reply: lines.append((posts, reply))
+    member.audit = lambda job, position, exchanges: lines.extend(exchanges)
     harness.run([member, harness.player("b", harness.table(1))], steps=20)
     assert [reply for _, reply in lines] == sent
     plan = unwrap(lines[0][0][0]).plan

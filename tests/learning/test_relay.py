@@ -122,7 +122,9 @@ def test_many_tiny_sites_learn_together(rows):
 
 def test_steps_and_bytes_are_capped_and_a_small_budget_still_learns():
     frames = tables(ring, rows=1000)
-    assert train(frames, steps=17).report["rounds"][1]["steps"] <= 17
+    log = train(frames, steps=17).blackboard
+    assert len(harness.messages(log, "told", pb.AddTree)) == 17
+    assert len(harness.messages(log, "asked", pb.TrainNetwork)) == 17
     result = train(frames, max_bytes=50_000)
     assert 35_000 < traffic(result) <= 50_000
     assert error(result, "s0", ring) < 0.05
@@ -286,20 +288,21 @@ def risky(t):
     [
         {"strategy": "centralized", "model": "linear"},
         {"strategy": "centralized", "learner": "adaboost", "model": "stump", "steps": 20},
-        {"learner": "smoothboost", "model": "stump", "steps": 20},
-        {"learner": "pooled", "model": "trees"},
+        {"learner": "smoothboost", "model": "stump", "steps": 20, "epsilon": 0.3},
+        {"learner": "pooled", "model": "tree"},
     ],
     ids=lambda options: options.get("learner", "relay"),
 )
 def test_every_method_gives_calibrated_risks(options):
-    frames = {f"s{i}": table(i, risky, 2500 + i) for i in range(3)}
-    result, fresh = (
-        train(frames, share_rows="all", privacy="standard", **options),
-        table(9, risky, 8000),
-    )
-    risks = result.models["s0"].predict_proba(fresh)[:, 1]
-    slope = LogisticRegression(C=1e6).fit(np.log(risks / (1 - risks))[:, None], fresh.label).coef_
-    assert 0.8 < slope[0, 0] < 1.25 and 0 < risks.min() < risks.max() < 1
+    fresh, slopes = table(99, risky, 8000), []
+    for seed in range(4):  # one job's steering rows tell the slope only to about 0.15
+        frames = {f"s{i}": table(3 * seed + i, risky, 2500 + 3 * seed + i) for i in range(3)}
+        result = train(frames, share_rows="all", privacy="standard", seed=seed, **options)
+        risks = result.models["s0"].predict_proba(fresh)[:, 1]
+        assert 0 < risks.min() < risks.max() < 1
+        scores = np.log(risks / (1 - risks))[:, None]
+        slopes.append(LogisticRegression(C=1e6).fit(scores, fresh.label).coef_[0, 0])
+    assert 0.8 < np.mean(slopes) < 1.25
     assert "learner" in options or isinstance(result.models["s0"].file.model, Linear)
 
 
@@ -310,7 +313,8 @@ def test_every_method_gives_calibrated_risks(options):
     [
         ("blobs", "exact", 0.145),
         ("blobs", "standard", 0.145 * 1.2),
-        ("avila", "exact", 0.015),
+        ("avila", "exact", 0.01),
+        ("adult", "standard", 0.285 * 1.08),
         ("rivals-even", "standard", 0.35),
         ("stroke", "standard", 0.491 * 1.05),
     ],
@@ -332,7 +336,34 @@ def test_a_mostly_zero_cost_keeps_its_mean_under_noise():
         train(frames, task="regress", model="linear", privacy="standard"),
         pd.concat(frames),
     )
-    assert 0.75 < result.shared.predict(rows).mean() / rows.label.mean() < 1.25
+    assert 0.92 < result.shared.predict(rows).mean() / rows.label.mean() < 1.08
+
+
+@pytest.mark.parametrize("level", ["exact", "standard"])
+def test_an_amount_with_few_rows_at_each_site_gets_its_own_risk(level):
+    def claims(seed, rows):
+        random = np.random.default_rng(seed)
+        amount = (random.random(rows) < 0.15) * random.integers(1, 41, rows) * 10
+        frame = table(seed, line, rows).assign(amount=amount)
+        odds = frame.a + np.where(amount, np.where(amount % 20, 3, -3), 0)
+        return frame.assign(label=random.logistic(size=rows) < odds)
+
+    result = train({f"s{i}": claims(i, 2500) for i in range(8)}, model="trees", privacy=level)
+    fresh = claims(99, 10_000).query("amount > 0")
+    assert (result.shared.predict(fresh) != fresh.label).mean() < 0.2
+
+
+def test_codes_of_a_few_rows_each_do_not_take_the_trees_over():
+    def visits(seed, rows):
+        random = np.random.default_rng(seed)
+        codes = {f"code{j}": [f"k{n}x" for n in random.integers(200, size=rows)] for j in range(3)}
+        return table(seed, ring, rows, flips=0.15).assign(**codes)
+
+    result, fresh = (
+        train({f"s{i}": visits(i, 4000) for i in range(2)}, model="trees"),
+        visits(9, 4000),
+    )
+    assert (result.shared.predict(fresh) != ring(fresh)).mean() < 0.04
 
 
 def test_a_certified_vote_gets_risks_and_keeps_its_classes():

@@ -3,13 +3,17 @@
 from contextlib import closing
 from dataclasses import replace
 
+import numpy as np
+import pandas as pd
 import pytest
+from sklearn.datasets import make_classification
 
 from benchmarks.audit.jobs import audit, dealt, subtract
 from benchmarks.cases import read_case
 from copac.center.runtime.store import Store
 from copac.common.errors import InputError
 from copac.common.protocol.envelope import unwrap
+from copac.player.privacy.accountant import Record
 from copac.player.privacy.policy import load_secret
 from copac.player.runtime.state import State
 from tests import harness
@@ -31,6 +35,18 @@ def test_the_ledger_adds_up_through_edits_and_restarts_and_a_repeat_is_free(tmp_
     with pytest.raises(InputError, match="past --privacy-limit 2"):
         job(seed=1)
     assert job()[0] == model
+
+
+def test_a_batch_is_in_the_ledger_whole_or_not_at_all():
+    state = State()
+    state.begin("job")
+    ledger = state.ledger("job", b"table")
+    answers = [Record(n, b"seal", bytes([n]), (0.4, 0)) for n in range(3)]
+    with pytest.raises(InputError, match="past --privacy-limit 1"):
+        ledger.record(answers, 1)
+    assert ledger.spent() == 0 and not ledger.knows(bytes([0]))
+    ledger.record(answers[:2], 1)
+    assert ledger.spent() == pytest.approx(0.8)
 
 
 def test_a_strict_job_costs_less_than_a_standard_one():
@@ -85,7 +101,7 @@ def test_a_secret_is_made_once_and_a_weak_one_is_refused(tmp_path):
 
 def test_the_center_erases_the_replies_when_a_job_ends(tmp_path):
     sent, group = [], harness.players()
-    group[0].audit = lambda job, position, posts, reply: sent.append(reply)
+    group[0].audit = lambda job, position, exchanges: sent.extend(e.sent for e in exchanges)
     with closing(Store(tmp_path)) as store:
         job = harness.run(group, store, **QUICK)["job"]
         kept = [
@@ -107,3 +123,15 @@ def test_the_audits_reader_solves_exact_sums_and_not_noised_ones(case):
     assert noised["model"] - noised["reader"] < 0.04 and noised["found"] < 0.15
     assert exact["model"] - exact["reader"] > 0.1
     assert not any(subtract(train, trial, "label") == 1 for trial in range(5))
+
+
+@pytest.mark.slow
+def test_noised_trees_stop_before_they_tell_a_reader_much():
+    x, y = make_classification(12_000, 12, n_informative=6, flip_y=0.25, random_state=1)
+    frame = pd.DataFrame(x).add_prefix("x").assign(label=y)
+    gains = []
+    for seed in range(3):
+        tables = dealt({"": frame[:8000]}, {"": frame[8000:]}, 4, None, seed)
+        found = audit(*tables, seed, False, model="trees")
+        gains.append(found["model"] - found["reader"])
+    assert np.mean(gains) < 0.045
