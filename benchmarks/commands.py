@@ -70,15 +70,12 @@ def time_commands(table: pd.DataFrame, folder: Path) -> dict[str, float]:
         frame.to_csv(folder / f"{site}.csv", index=False)
     files, model = sorted(folder.glob("*.csv")), folder / "train" / "shared.json"
     lines = {
-        "train": (*files, "--label", "label"),
-        "evaluate": (model, *files, "--label", "label"),
-        "describe": files,
+        "train": (*files, "--label", "label", "--out", model.parent),
+        "evaluate": (model, *files, "--label", "label", "--out", folder / "evaluate"),
+        "describe": (*files, "--out", folder / "describe"),
         "predict": (model, files[0]),
     }
-    found = {
-        f"`{name}`": seconds(partial(command, name, *line, "--out", folder / name))
-        for name, line in lines.items()
-    }
+    found = {f"`{name}`": seconds(partial(command, name, *line)) for name, line in lines.items()}
     found["`copac.train`"] = seconds(partial(copac.train, frames, "label"))
     return found | {"`predict_proba`": seconds(partial(copac.load(model).predict_proba, table))}
 
