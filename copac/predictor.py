@@ -123,11 +123,10 @@ class Predictor:
         """
         entries = read_dictionary(os.fspath(dictionary)) if dictionary else self.file.dictionary
         schema = self.file.schema
-        cells = read_rows(table, self.file, encoding, entries, ignore_units)
+        x = schema.encode(read_rows(table, self.file, encoding, entries, ignore_units))
         step = max(1, BLOCK_CELLS // (schema.stored_features + schema.outputs))
-        for start in range(0, len(next(iter(cells.values()))), step):
-            x = schema.encode(cells, slice(start, start + step))
-            yield Rows(schema, x, np.full(len(x), -1))
+        for some in np.split(x, range(step, len(x), step)):
+            yield Rows(schema, some, np.full(len(some), -1))
 
     def __repr__(self) -> str:
         return f"<copac model of site {self.certificate.get('site')!r}>"

@@ -87,7 +87,6 @@ def has_two_units(column: pb.Column) -> bool:
 
 def are_far(values: Floats, column: pb.Column) -> bool:
     """Whether the values lie beyond the cuts: by a factor of 3, or as another unit would."""
-    values = thinned(values)
     own, cuts = log_sizes(values), log_sizes(np.array(column.cuts[:]))
     if column.kind != pb.KIND_NUMBER or not len(own) or len(cuts) < FEWEST:
         return False

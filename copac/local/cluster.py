@@ -142,6 +142,9 @@ def block_on(work: Coroutine[Any, Any, T]) -> T:
     def run() -> T:
         with asyncio.Runner(loop_factory=lambda: loop) as runner:
             runner.run(asyncio.wait([task]))
+            # gRPC's server stops before its handlers end, and prints each one that is cancelled.
+            if handlers := asyncio.all_tasks(loop):
+                runner.run(asyncio.wait(handlers, timeout=1))
         return task.result()
 
     # Sums come out differently with more BLAS threads, and model files must not.

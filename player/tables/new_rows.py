@@ -8,7 +8,7 @@ import numpy as np
 from copac.common import pb
 from copac.common.data.dictionary import Dictionary, advice
 from copac.common.data.schema import Schema, completed, places_in
-from copac.common.data.table import Cells, Numbers, Texts, fold_text, normalize_text
+from copac.common.data.table import Cells, Texts, fold_text, normalize_text
 from copac.common.data.units import are_far, thinned
 from copac.common.errors import InputError
 from copac.common.models.file import ModelFile
@@ -35,13 +35,10 @@ def read_rows(
     with opened(data, [c.name for c in schema.columns], encoding, dictionary, literal) as sheet:
         places = locate(sheet, schema, file.certificate.get("needs", ()))
         found = read(sheet, {j: want(column, literal) for j, column in places.items()})
-        if not (literal or ignore_units):
-            for j, column in places.items():
-                check_units(column, found[j])
         for j, column in places.items():
             if literal and isinstance(cells := found[j], Texts):
                 found[j] = as_format_1(cells, column)
-            if note := shift_warning(column, found[j]):
+            if note := shift_warning(column, found[j], refuse=not (literal or ignore_units)):
                 sheet.notes.append(Note(f"column {column.name!r}: {note}"))
     return completed({column.name: found[j] for j, column in places.items()}, schema.columns)
 
@@ -52,24 +49,17 @@ def want(column: pb.Column, literal: bool) -> Want:
     return Want.FLAG if flag and not literal else WANTS[column.kind]
 
 
-def check_units(column: pb.Column, cells: Cells) -> None:
-    """Refuses a column that is plainly in other units than the model was trained on."""
-    enough = np.count_nonzero(cells.filled) >= FEWEST_ROWS
-    if enough and isinstance(cells, Numbers) and are_far(cells.values, column):
-        raise InputError(
-            f"column {column.name!r} seems to be in other units than in training; to convert it, "
-            f"{advice(column.name, 'scale = FACTOR')}, or give --ignore-units to go on"
-        )
-
-
 def as_format_1(cells: Texts, column: pb.Column) -> Texts:
     """Respells cells so that they match as in format 1, where `042` is `42` and `Y` is no `yes`."""
     known = {fold_text(word): word for word in column.categories}
     return Texts(cells.codes, tuple(known.get(fold_text(word), "") for word in cells.words))
 
 
-def shift_warning(column: pb.Column, cells: Cells) -> str | None:
-    """Returns a warning if the cells are unlike those that the model was trained on."""
+def shift_warning(column: pb.Column, cells: Cells, refuse: bool) -> str | None:
+    """Returns a warning if the cells are unlike those that the model was trained on.
+
+    It may `refuse` those that are plainly in other units.
+    """
     if not cells.filled.any():
         return "every cell is empty" if len(cells) and not column.gappy else None
     if isinstance(cells, Texts):
@@ -77,12 +67,16 @@ def shift_warning(column: pb.Column, cells: Cells) -> str | None:
         if new:
             unknown = "with a category that the model does not know"
             return f"{counted(new, 'cell')} {unknown} taken as empty"
-    elif len(cells) == 1 and abs(cells.values[0] - column.center) <= 3 * column.scale:
+        return None
+    if len(cells) == 1 and abs(cells.values[0] - column.center) <= 3 * column.scale:
         return None  # an ordinary value, which says nothing of its unit
-    elif (
-        are_far(values := thinned(cells.values), column)
-        or np.median(np.abs(values - column.center)) > FAR * column.scale
-    ):
+    far = are_far(values := thinned(cells.values), column)
+    if far and refuse and len(values) >= FEWEST_ROWS:
+        raise InputError(
+            f"column {column.name!r} seems to be in other units than in training; to convert it, "
+            f"{advice(column.name, 'scale = FACTOR')}, or give --ignore-units to go on"
+        )
+    if far or np.median(np.abs(values - column.center)) > FAR * column.scale:
         return "most values are far from those in training; is the unit the same?"
     return None
 

@@ -189,3 +189,9 @@ print(sorted({"numpy", "grpc", "google.protobuf", "asyncio", "duckdb"} & sys.mod
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     )
     assert done.stdout == "[]\n[]\n"
+
+
+def test_jobs_on_data_frames_end_without_a_traceback(capfd):
+    for _ in range(15):
+        copac.train(harness.tables(4, 100), "label", strategy="local", model="stump")
+    assert "Traceback" not in capfd.readouterr().err

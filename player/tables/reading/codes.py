@@ -94,10 +94,16 @@ def missing_codes(values: Floats) -> list[str]:
     """
     if len(values) < 2:
         return []
-    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
-    ends = np.unique(np.r_[distinct[:4], distinct[-4:]])
+    rising = np.sort(values[~np.isnan(values)])
+    distinct = np.append(rising[:1], rising[1:][rising[1:] > rising[:-1]])
+    ends = np.r_[distinct[:4], distinct[-4:]]
     spelled = {value: np.format_float_positional(value, trim="-") for value in ends}
-    like = np.isin(distinct, [value for value in ends if MISSING_CODE.fullmatch(spelled[value])])
+    if not (codes := [value for value in spelled if MISSING_CODE.fullmatch(spelled[value])]):
+        return []
+    like, counts = (
+        np.isin(distinct, codes),
+        np.diff(rising.searchsorted(distinct), append=len(rising)),
+    )
     rest = distinct[~like]
     if len(rest) < 2:
         return []

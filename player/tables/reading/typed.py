@@ -87,6 +87,10 @@ def raw(values: Any, empty: Any) -> Raw:
         return np.asarray(values)
     if values.dtype.kind == "f":
         return np.where(empty, np.nan, values)
+    if values.dtype == object and {*map(type, words := np.where(empty, "", values).tolist())} == {
+        str
+    }:
+        return list(words)
     return ["" if gap else spell(value) for value, gap in zip(values, empty, strict=True)]
 
 
