@@ -117,7 +117,7 @@ def table(seed, task, curved, rows=700):
     ],
 )
 def test_a_loss_fits_every_kind_of_model_alone_and_together(task, strategy, model, kind):
-    tables = {f"s{i}": table(i, task, kind is not Linear) for i in range(2)}
+    tables = {f"s{i}": table(i, task, kind is not Linear, 1000) for i in range(2)}
     options = {"task": task, "strategy": strategy, "model": model, "steps": 30}
     result = copac.train(tables, "label", in_process=True, **options)
     fresh, fitted = table(9, task, kind is not Linear), result.models["s0"]
