@@ -6,6 +6,7 @@ The first histogram has a public grid of magnitudes. Each later one divides the 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -23,6 +24,7 @@ PARTS = 120  # that a pass divides a column into, at most
 # A pass spends up to the first share of the privacy budget to get its noise under the first share
 # of the rows, and up to the second to get it under the second.
 SHARES, NOISES = (0.015, 0.22), (1 / 800, 1 / 50)
+SPARSE_SHARE = 0.025  # at least, for the columns that mostly hold one value
 TAIL = 2.8  # deviations of noise, that show a run of cells to be in use
 SIGNIFICANT, FEWEST = 3.0, 5  # deviations of noise, and rows, that show a cell to be in use
 
@@ -57,6 +59,11 @@ class Cells:
     def crowded(self) -> bool:
         counts = self.counts
         return counts is None or bool(((2 * counts > counts.sum()) & ~self.atomic()).any())
+
+    def sparse(self) -> bool:
+        """Whether most rows have one value, which leaves few to show where the others lie."""
+        counts = self.counts
+        return counts is not None and bool(((2 * counts > counts.sum()) & self.atomic()).any())
 
     def divide(self, parts: int, most: int, jitter: float = 0.0) -> tuple[Floats, Floats]:
         """Finer edges, about `parts` more where the rows lie, and the rows below each."""
@@ -180,10 +187,11 @@ class Binning:
         """Asks for the histograms after so many passes. Returns the columns that showed no row."""
         lost = list[Cells]()
         while active and passes < MOST_PASSES:
-            groups = [[c for c in active if c is not label], [c for c in active if c is label]]
-            asked = [
-                (group, *self._ask(group, most, i == 1)) for i, group in enumerate(groups) if group
+            groups = [
+                [c for c in active if (c is label, c.sparse()) == kind]
+                for kind in product((False, True), repeat=2)
             ]
+            asked = [(group, *self._ask(group, most, label in group)) for group in groups if group]
             try:
                 for group, question, cuts, noise in asked:
                     counts = np.split(await question, np.cumsum([len(c) + 2 for c in cuts]))
@@ -217,7 +225,7 @@ class Binning:
         # A different grid each time, so that no question goes to two cohorts.
         query = pb.Histogram(label=label, shift=self._random.uniform(1.1, 1.9))
         bound, cuts = math.sqrt(len(group)), []
-        noise = self._sites.noise(bound, share := self._share(len(group)))
+        noise = self._sites.noise(bound, share := self._share(len(group), group[0].sparse()))
         for cells in group:
             column = query.columns.add(name=cells.column.name, kind=cells.column.kind)
             column.optional = cells.column.optional
@@ -233,7 +241,9 @@ class Binning:
         size = sum(len(some) + 2 for some in cuts)
         return self._sites.sum(query, (size,), bound, self._rows, 1 / 4, share), cuts, noise
 
-    def _share(self, columns: float) -> float:
+    def _share(self, columns: float, sparse: bool = False) -> float:
         noise = self._sites.noise(math.sqrt(columns), 1) / max(self.subjects, 1)
         share = np.minimum(np.square(noise / np.array(NOISES)), SHARES).max()
-        return float(min(max(share, 1e-4), self._sites.privacy_left() / 3))
+        return float(
+            min(max(share, SPARSE_SHARE if sparse else 1e-4), self._sites.privacy_left() / 3)
+        )

@@ -11,11 +11,35 @@ import numpy as np
 
 from copac.common.arrays import Floats
 from copac.common.data.schema import Schema
+from copac.common.fitting.boosting import Step
 from copac.common.models.model import Tree
 from copac.common.models.router import LEAF, parts_of
 from copac.common.models.shape import Shape, Split
 
 FEWEST_BINS, MOST_COLUMNS, MOST_VALUES = 24, 6, 2000  # the last in all the leaves of a step
+FIRST, EVERY = 16, 3  # steps
+ROUGH, STILL_ROUGH = 1.5, 0  # standard errors, for a column's first comb and for a later one
+
+
+class Combs:
+    """Tries a comb of some columns, and goes on with those in which it shows something."""
+
+    def __init__(self, schema: Schema) -> None:
+        self._schema, self._steps, self._columns = schema, 0, list[int]()
+
+    def due(self, trees: Sequence[Tree]) -> list[Shape]:
+        """Counts a step, given the forest so far, and returns its combs if it has any."""
+        self._steps += 1
+        if self._steps == FIRST:
+            self._columns = candidates(self._schema, trees)
+        return [comb(self._schema, j) for j in self._columns if (self._steps - FIRST) % EVERY == 0]
+
+    def sift(self, shapes: list[Shape], totals: list[Floats], noise: float) -> Step:
+        """The combs that are worth a tree. They overlap little, and so take a high rate."""
+        least = ROUGH if self._steps == FIRST else STILL_ROUGH
+        kept = [i for i, sums in enumerate(totals) if roughness(sums, noise) > least]
+        self._columns, rate = [self._columns[i] for i in kept], 1 / math.sqrt(len(kept) or 1)
+        return Step([shapes[i] for i in kept], [totals[i] for i in kept], None, rate)
 
 
 def candidates(schema: Schema, trees: Sequence[Tree]) -> list[int]:
@@ -23,22 +47,29 @@ def candidates(schema: Schema, trees: Sequence[Tree]) -> list[int]:
     codes = np.concatenate([tree.shape.codes for tree in trees])
     uses = np.bincount(parts_of(codes[codes != LEAF])[0], minlength=len(schema.columns))
     order = np.lexsort((-uses, ~schema.text))
-    order = order[schema.bin_counts[order] >= FEWEST_BINS][:MOST_COLUMNS]
-    return list(order[schema.bin_counts[order].cumsum() * schema.outputs <= MOST_VALUES].tolist())
+    columns, room = list[int](), MOST_VALUES // schema.outputs
+    for column in order.tolist():
+        if FEWEST_BINS <= (bins := schema.bin_counts[column]) <= room:
+            columns, room = [*columns, column], room - bins
+    return columns[:MOST_COLUMNS]
 
 
 def comb(schema: Schema, column: int) -> Shape:
     """A balanced tree. Empty cells share the first bin's leaf."""
+
+    bins = int(schema.bin_counts[column])
 
     def nodes(first: int, last: int) -> list[Split | None]:
         if first == last:
             return [None]
         split = Split(column, True, middle := (first + last) // 2)
         if schema.text[column]:
-            split = split._replace(members=(2 ** (middle + 1) - 1).to_bytes(32, "little"))
+            split = split._replace(
+                members=(2 ** (middle + 1) - 1).to_bytes(bins // 8 + 1, "little")
+            )
         return [split, *nodes(first, middle), *nodes(middle + 1, last)]
 
-    return Shape.of(nodes(0, int(schema.bin_counts[column]) - 1))
+    return Shape.of(nodes(0, bins - 1))
 
 
 def roughness(totals: Floats, noise: float) -> float:

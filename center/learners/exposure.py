@@ -12,7 +12,8 @@ from copac.common.arrays import Floats
 
 GAIN = 0.025  # the share of the labels that a reader may get right where the model does not
 BITS_A_LABEL = 4.0  # that the readers of `make audit` need for each, while many are left to gain
-PROGRESS = 0.9  # of the error, below which a new one shows that the model is still learning
+# An error under the first, and under the second share of the last, may yet leave little to gain.
+LOW_ERROR, PROGRESS = 0.15, 0.9
 
 
 class Exposure:
@@ -31,4 +32,4 @@ class Exposure:
     def spent(self) -> bool:
         """Whether a reader would now gain too much. The error may yet fall, and that with it."""
         gain = -self.error * math.expm1(-self._bits / (BITS_A_LABEL * self.error * self._rows + 1))
-        return gain > GAIN and self.error > PROGRESS * self._before
+        return gain > GAIN and self.error > min(LOW_ERROR, PROGRESS * self._before)

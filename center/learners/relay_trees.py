@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from copac.center.learners import combs
+from copac.center.learners.combs import Combs
 from copac.center.learners.exposure import Exposure
 from copac.center.learners.relay_sums import RelaySums
 from copac.center.sites import SiteLostError
@@ -29,11 +29,9 @@ MOST_VALUES = 30_000  # in the leaves of a forest that is not the best model
 # Under noise, with rows counted in units of the noise that the trees' whole budget would have:
 ROWS_A_TREE, FEWEST_TREES = 50, 12
 RANDOM_TREE_ROWS, RANDOM_LEAVES = 25, 16  # for shapes that no site grew, which need more trees
-NOISED = replace(EXACT, leaf_spread=None, width=8, first_rate=3, last_rate=0.85)
+NOISED = replace(EXACT, width=8, first_rate=3, last_rate=0.85)
 LOOKS = 7
-FIRST_COMBS, COMBS_EVERY = 16, 3  # steps
 COMB_SHARE = 0.08  # of what the trees have left of the privacy budget
-ROUGH, STILL_ROUGH = 1.8, 0.5  # standard errors, for a column's first comb and for a later one
 HESSIAN_SCALES = {True: 1.5, False: 0.4}  # under noise, for classes and for a quantity
 # Under noise, where a model of two classes errs often, more leaves would only fit chance.
 ERRORS, LEAVES_AT = (0.06, 0.14), (64, 12)
@@ -57,7 +55,7 @@ class RelayTrees:
         bearable = max(int(sums.worth / EXACT_ROWS_A_TREE), 30)
         params = replace(EXACT, trees=most if sums.can_grow else min(most, bearable))
         params = self._noised(most) if self._sites.noised else params
-        self._steps, self._rough, self._combing = 0, list[int](), not (narrow or self._strict)
+        self._combs = None if narrow or self._strict else Combs(self._job.schema)
         self._joined = int(JOINED_SHARE * params.trees) * joining
         self._params = replace(params, trees=params.trees - self._joined, target=sums.target)
         self._params = replace(self._params, width=1) if narrow else self._params
@@ -89,28 +87,18 @@ class RelayTrees:
 
     async def step(self, trees: int, steer: bool) -> Step:
         looked = self._sums.look(pb.TrialMetrics(trees=True)) if steer else None
-        self._steps += 1
-        if self._steps == FIRST_COMBS and self._combing:
-            self._rough = combs.candidates(self._job.schema, self._forest.trees)
-        due = self._rough and (self._steps - FIRST_COMBS) % COMBS_EVERY == 0
-        due = due and self._left > trees  # they may all be passed over
-        step = await (self._combs(trees) if due else self._grown_shapes(trees))
+        combs = self._combs.due(self._forest.trees)[:trees] if self._combs else []
+        if (
+            self._combs and combs and self._left > trees
+        ):  # the last share of the budget must give trees
+            step = self._combs.sift(combs, await self._leaf_sums(combs, COMB_SHARE), self.noise)
+        else:
+            step = await self._grown_shapes(trees)
         metrics = await self._sums.read(looked)
         if metrics and self._exposure:
             errors = (fit.metrics.error for fit in self._sums.fits.values())
             self._exposure.look(min([metrics.error, *errors]))
         return step._replace(metrics=metrics)
-
-    async def _combs(self, trees: int) -> Step:
-        """Sums in combs, and keeps to the columns in which they show something."""
-        columns = self._rough[:trees]
-        shapes = [combs.comb(self._job.schema, column) for column in columns]
-        totals = await self._leaf_sums(shapes, COMB_SHARE)
-        least = ROUGH if self._steps == FIRST_COMBS else STILL_ROUGH
-        kept = [i for i, sums in enumerate(totals) if combs.roughness(sums, self.noise) > least]
-        self._rough = [columns[i] for i in kept]
-        rate = 1 / math.sqrt(len(kept) or 1)
-        return Step([shapes[i] for i in kept], [totals[i] for i in kept], None, rate)
 
     async def _grown_shapes(self, trees: int) -> Step:
         job, sites, leaves = self._job, self._sites, self._params.leaves
@@ -157,10 +145,8 @@ class RelayTrees:
         self._summed = shapes
         share = self._sums.take("trees", max(len(shapes) / max(self._left, 1), least))
         bound = self._bound * math.sqrt(len(shapes) if self._sites.noised else 1)
-        self.noise, totals = (
-            self._sites.noise(bound, share),
-            np.zeros((sum(sizes), 2, schema.outputs)),
-        )
+        self.noise = self._sites.noise(bound, share)
+        totals = np.zeros((sum(sizes), 2, schema.outputs))
         with suppress(SiteLostError):
             totals += await self._sites.sum(query, totals.shape, bound, self.rows, LEAF_STEP, share)
         totals[:, 1] /= self._hessian_scale

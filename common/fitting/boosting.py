@@ -30,8 +30,6 @@ class Boosting:
     last_rate: float = 0.5
     leaf_l2: float = 1.0
     leaf_l2_rows: float = 0.0  # a ridge worth so many average rows, if that is more
-    # The prior standard deviation of a leaf's value, against noise; unset, it is estimated.
-    leaf_spread: float | None = 0.9
     max_delta_step: float = 4.0  # Newton overshoots where a leaf is confidently wrong
     width: int = 1  # the most trees in a step, which all share one gradient
     steer_every: int = 1  # trees
@@ -46,7 +44,7 @@ class Boosting:
 class Fit:
     model: Model
     metrics: Metrics
-    truncated: bool = False  # by a cap on steps or bytes, while it was still improving
+    truncated: bool = False  # by a cap on steps, bytes or exposure, while it was still improving
 
 
 class Step(NamedTuple):
@@ -68,7 +66,7 @@ class Sums(Protocol):
 
     @property
     def trees_left(self) -> float:
-        """How many more trees a byte budget allows."""
+        """How many more trees the limits on bytes and on exposure allow."""
 
     def hopeless(self, stopping: "EarlyStopping") -> bool:
         """Whether another model, which is being fitted meanwhile, leaves nothing to gain."""
@@ -116,19 +114,18 @@ async def boost(sums: Sums, start: Forest, params: Boosting, rival: Fit | None =
         rate = step.rate or damping.of(
             learning_rate(count, horizon, params), step.totals, sums.noise
         )
-        if params.leaf_spread:
-            values = [newton_step(totals, sums, dispersion, params) for totals in step.totals]
-        else:
+        if sums.noise:
             values = shrunken_steps(step.totals, sums.noise, dispersion)
+        else:
+            values = [newton_step(totals, sums.rows, dispersion, params) for totals in step.totals]
         trees += [sums.add(s, rate * v) for s, v in zip(step.shapes, values, strict=True)]
         count += len(step.shapes)
 
 
-def newton_step(totals: Floats, sums: Sums, dispersion: float, params: Boosting) -> Floats:
-    """Each leaf's value, shrunk where chance or privacy noise alone could give such a gradient."""
+def newton_step(totals: Floats, rows: float, dispersion: float, params: Boosting) -> Floats:
+    """Each leaf's value, shrunk where chance alone could give such a gradient."""
     gradient, hessian = totals[0], totals[1].clip(1e-12)
-    l2 = np.maximum(params.leaf_l2_rows * hessian.sum(axis=0) / max(sums.rows, 1), params.leaf_l2)
-    l2 = l2 + (sums.noise / (params.leaf_spread or 1)) ** 2 / (dispersion * hessian)
+    l2 = np.maximum(params.leaf_l2_rows * hessian.sum(axis=0) / max(rows, 1), params.leaf_l2)
     signal = gradient**2 / (gradient**2 + dispersion * hessian)
     step = (-gradient / (hessian + l2)).clip(-params.max_delta_step, params.max_delta_step)
     return np.asarray(signal * step)

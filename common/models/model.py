@@ -11,15 +11,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from copac.common import limits, pb
-from copac.common.arrays import Array, Floats, Ints, Mask
+from copac.common.arrays import Array, Floats, Mask
 from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
 from copac.common.errors import MalformedError, require
 from copac.common.losses import loss_for
 from copac.common.losses.logistic import FLOOR, log_odds, probabilities
+from copac.common.models.grove import Grove, groves
 from copac.common.models.layers import Layers
-from copac.common.models.router import CACHE, Router
-from copac.common.models.shape import Shape, router
+from copac.common.models.shape import Shape
 
 COSTLY = 20  # trees, whose scores are worth keeping with the rows
 CERTAINTY = 1e-9  # the nearest that a probability comes to 0 or 1
@@ -81,23 +81,14 @@ class Forest(Model):
         return known.copy()
 
     def _scores(self, rows: Rows) -> Floats:
-        scores, done = np.tile(self.base.astype(float), (len(rows), 1)), 0
-        if self.trees:
-            routes, firsts, values = self._tables
-            for leaves in routes.blocks(rows.bins):
-                part = scores[done : (done := done + leaves.shape[1])]
-                step = max(1, CACHE // (8 * part.size))
-                for at in range(0, len(leaves), step):
-                    places = leaves[at : at + step] + firsts[at : at + step]
-                    part += values.take(places, axis=0).sum(axis=0)
+        scores = np.tile(self.base.astype(float), (len(rows), 1))
+        for grove in self._groves:
+            grove.add_to(scores, rows.bins)
         return scores
 
     @cached_property
-    def _tables(self) -> tuple[Router, Ints, Floats]:
-        """Also the place of each tree's first leaf among all, and all leaves' values."""
-        sizes = np.array([[tree.shape.size] for tree in self.trees])
-        values = np.vstack([tree.values for tree in self.trees], dtype=float)
-        return router([tree.shape for tree in self.trees]), sizes.cumsum(axis=0) - sizes, values
+    def _groves(self) -> list[Grove]:
+        return groves([tree.shape for tree in self.trees], [tree.values for tree in self.trees])
 
     def to_wire(self) -> pb.Model:
         trees = [

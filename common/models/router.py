@@ -17,8 +17,9 @@ Code = TypeVar("Code", int, Ints)
 
 LEAF = -1  # in place of a split's code
 ON_TEXT = MISSING  # in place of a cut
-ROWS = 8192  # that are tested at a time
+ROWS = 4096  # that are tested at a time
 CACHE = 500_000  # bytes of cells that are compared at a time
+SETS = 2000  # of categories, that are tested at a time
 WORDS = 800_000  # for the rows that reach all nodes, at a time
 
 
@@ -110,9 +111,11 @@ class Tests:
             members = np.unpackbits(bits, axis=1, bitorder="little")
             members[:, MISSING] = missing_left[text]
             for column in np.unique(columns[text]):
-                some = members[on := columns[text] == column]
-                used = np.flatnonzero(some.any(axis=0)).astype(np.uint8)
-                self._on_text.append((column, places[on], used[:, None], some[:, used]))
+                (on,) = (columns[text] == column).nonzero()
+                used = np.flatnonzero(members[on].any(axis=0)).astype(np.uint8)
+                for some in np.split(on, range(SETS, len(on), SETS)):
+                    part = column, places[some], used[:, None], members[some][:, used]
+                    self._on_text.append(part)
 
     def lefts(self, bins: Array) -> Array:
         """The rows that each test sends left, as an array of shape (tests, words)."""

@@ -1,5 +1,6 @@
 """The relay's codecs, and the tree grower."""
 
+import tracemalloc
 from unittest.mock import patch
 
 import numpy as np
@@ -8,11 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.tree import DecisionTreeRegressor
 
+from copac.center.learners.combs import comb
 from copac.common import pb
 from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
 from copac.common.errors import MalformedError
 from copac.common.fitting.grower import grow
+from copac.common.fitting.random_shapes import random_shape
 from copac.common.models import router
 from copac.common.models.layers import Layers
 from copac.common.models.model import Forest, Tree
@@ -190,8 +193,28 @@ def test_a_forest_scores_as_plain_walks_through_its_trees_do(seed, classes):
     expected = np.zeros((200, schema.outputs))
     for tree in trees:
         expected += tree.values[leaves(iter(tree.shape.nodes), rows.bins)[0]]
-    with patch.multiple(router, ROWS=128, WORDS=1, CACHE=256):  # so that it takes many blocks
+    with patch.multiple(
+        router, ROWS=128, WORDS=1, CACHE=256, SETS=7
+    ):  # so that it takes many blocks
         assert Forest(np.zeros(schema.outputs), trees).scores(rows) == pytest.approx(expected)
+
+
+def test_one_large_tree_among_many_small_ones_takes_little_memory():
+    chain = Shape.of([Split(0, False, 3), None] * 4095 + [None])
+    trees = [Tree(chain, np.ones((4096, 1))), *[Tree(Shape(), [[1]])] * 5000]
+    tracemalloc.start()
+    scores = Forest([0], trees).scores(some_rows(np.random.default_rng(0), 100))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (scores == 5001).all() and peak < 20e6
+
+
+@pytest.mark.parametrize("column", range(3))
+def test_a_comb_has_a_leaf_for_each_bin_and_the_centers_shapes_arrive_unchanged(column):
+    shape, bins = comb(SCHEMA, column), np.arange(SCHEMA.bin_counts[column], dtype="u1")
+    assert shape.leaves(np.tile(bins, (3, 1))).tolist() == bins.tolist()
+    for each in shape, random_shape(SCHEMA, np.random.default_rng(column), 8):
+        assert unpack_shape(pack_shape(each, SCHEMA), SCHEMA) == each
 
 
 @pytest.mark.parametrize("periodic", [False, True])

@@ -46,7 +46,6 @@ from copac.player.tables.reading.values import (
 )
 
 INFER_WORDS = 256  # distinct spellings to infer a column's type from
-START = 320  # cells, which mostly hold so many
 MOST_WORDS = 100_000  # past this, only which cells are equal is kept
 LARGEST = 1e30  # leaves room for arithmetic in float32
 ANSWERS = dict.fromkeys(YES, "1") | dict.fromkeys(NO, "0")
@@ -95,10 +94,10 @@ class Column:
             self._store = array("f")
         if isinstance(cells, np.ndarray) and self.is_plain:
             self._add_values(cells.astype(float), rows, cells)
-        elif len(cells) > START and not self._notation and len(self._store) < 2 * START:
+        elif len(cells) > 2 * INFER_WORDS and len(self._store) == 0:
             # A short start spares spelling out a whole block of numbers.
-            self.add(rows[:START], cells[:START])
-            self.add(rows[START:], cells[START:])
+            self.add(rows[: 2 * INFER_WORDS], cells[: 2 * INFER_WORDS])
+            self.add(rows[2 * INFER_WORDS :], cells[2 * INFER_WORDS :])
         elif self._notation:
             words = self._respelled(cells)
             self._add_values(self._notation.values(words), rows, words)

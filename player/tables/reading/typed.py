@@ -87,10 +87,10 @@ def raw(values: Any, empty: Any) -> Raw:
         return np.asarray(values)
     if values.dtype.kind == "f":
         return np.where(empty, np.nan, values)
-    if values.dtype == object and {*map(type, words := np.where(empty, "", values).tolist())} == {
-        str
-    }:
-        return list(words)
+    if values.dtype == object:
+        cells: list[str] = np.where(empty, "", values).tolist()
+        if {*map(type, cells)} == {str}:
+            return cells
     return ["" if gap else spell(value) for value, gap in zip(values, empty, strict=True)]
 
 
