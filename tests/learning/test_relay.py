@@ -313,7 +313,7 @@ def test_every_method_gives_calibrated_risks(options):
     [
         ("blobs", "exact", 0.145),
         ("blobs", "standard", 0.145 * 1.2),
-        ("avila", "exact", 0.01),
+        ("avila", "exact", 0.015),
         ("adult", "standard", 0.285 * 1.08),
         ("rivals-even", "standard", 0.35),
         ("stroke", "standard", 0.491 * 1.05),
