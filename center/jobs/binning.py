@@ -39,6 +39,7 @@ class Cells:
     counts: Floats | None = None
     beyond: tuple[float, float] = (0, 0)  # the rows below the first edge, and above the last
     parts: int = PARTS
+    certain: bool = False  # of its range: among many cells, noise alone may fill one, but not twice
     asked: Floats | None = None  # the last histogram's cuts
 
     def start(self, low: float, high: float) -> None:
@@ -48,7 +49,7 @@ class Cells:
             np.array([low - max(margin, self.whole), high + margin]),
             np.ones(1),
         )
-        self.edges = self.snapped(self.edges).astype(float)
+        self.edges, self.certain = self.snapped(self.edges).astype(float), True
 
     def atomic(self) -> Mask:
         """The cells that hold one value."""
@@ -91,8 +92,11 @@ class Cells:
         below = inner[used].cumsum()
         # The few lowest and highest values stay beyond the ends, so that none shows in a cut.
         used = used[(below > FEWEST - 0.5) & (below[-1:] - below + inner[used] > FEWEST - 0.5)]
+        missed = counts[0] + counts[-2] > max(SIGNIFICANT * noise, 2 * counts[1:-2].sum())
+        seen_before, was_certain = self.counts is not None, self.certain
+        self.certain = not noise or (seen_before and not missed and (was_certain or len(used) > 0))
         if not len(used):
-            return self.counts is not None
+            return seen_before and (was_certain or not missed)
         first, last = used[0], used[-1] + 1
         seen = np.where(inner > noise, inner, 0)
         if noise:  # a tail's cells may show together where none does alone
@@ -126,6 +130,8 @@ class Cells:
         single = np.count_nonzero(self.counts) == 1 and self.atomic().all()
         self.column.center = center
         self.column.scale = max(abs(center), 1) if single else math.sqrt(variance)
+        # So few cuts are no ground for saying that a table is in other units.
+        most = most if self.certain else min(most, SCALE - 1)
         edges, below = self.divide(most, max(1, most // (2 * self.parts)))
         below, total = below + self.beyond[0], self.counts.sum() + sum(self.beyond)
         if not noised:  # under noise, rows may lie where none was seen

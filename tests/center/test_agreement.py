@@ -4,6 +4,7 @@ import json
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import copac
@@ -184,3 +185,13 @@ def test_files_train_as_they_were_published(shared):
     rooms = load(folder / "occupancy-head.txt", SiteOptions(label="Occupancy"))
     assert rooms.features["date"].date
     assert rooms.features["Temperature"].values[0] == np.float32(23.7)
+
+
+def test_noise_gives_no_column_a_range_that_would_refuse_its_own_table():
+    for seed in range(10):
+        random = np.random.default_rng(seed)
+        values = np.where(random.random((900, 12)) < 0.1, random.normal(100, 30, (900, 12)), np.nan)
+        frame = pd.DataFrame(values.round()).add_prefix("c").join(harness.table(seed, 900))
+        tables = {f"s{i}": frame[i::4] for i in range(4)}
+        result = copac.train(tables, "label", in_process=True, model="linear", steps=1)
+        assert len(result.shared.predict(frame)) == 900
