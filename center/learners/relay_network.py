@@ -28,6 +28,7 @@ MANY, MANY_HIDDEN = 8, (80, 48)  # classes, beyond which the layers are wider
 JOINED_SHARE = 0.2  # of the rounds, for after the steering rows have joined
 NOISED_HIDDEN, NOISED_STEPS, NOISED_LOOKS = (64,), 50, 5
 NOISED_RATE, NOISED_DECAY, NOISED_BOUND = 0.11, 0.1, 1.5
+ROWS_A_WEIGHT = 3.5  # under which it would learn the rows by heart, and so takes shorter steps
 
 
 def layers_for(sums: RelaySums) -> Layers:
@@ -101,4 +102,5 @@ class RelayNetwork:
         terms = NOISED_BOUND, self._sums.rows, 0, share
         gradient = await self._sites.sum(pb.NetworkGradient(), weights.shape, *terms)
         direction = self._adam.direction(gradient) + NOISED_DECAY * weights
-        return -local.annealed(NOISED_RATE, self._count, self._steps) * direction
+        rate = NOISED_RATE * min(self._sums.rows / ROWS_A_WEIGHT / len(weights), 1)
+        return -local.annealed(rate, self._count, self._steps) * direction

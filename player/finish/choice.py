@@ -10,13 +10,16 @@ from copac.common.fitting.booster import Booster
 from copac.common.fitting.boosting import Boosting
 from copac.common.fitting.linear import constant_linear, worth_a_linear_fit
 from copac.common.fitting.local import fit
+from copac.common.fitting.metrics import measure
 from copac.common.fitting.network import fit_network
 from copac.common.models.model import Forest, Linear, Model
 from copac.player.finish.tuning import MIN_EVIDENCE, ODDS, mix, tune, warranted
 from copac.player.jobs.site import Site
 
 ALONE = Boosting(trees=100, leaves=40, learning_rate=0.3, patience=12)
-UNNOISED_EVIDENCE = 5.0  # that a noised job needs to put a site's exact model in its file
+# The log Bayes factor that a noised job needs to put a site's exact model in its file, and more for
+# the root of that model's mistakes: they are what it could give away, and what chance could hide.
+UNNOISED_EVIDENCE, FOR_MISTAKES = 4.0, 1.8
 
 
 @dataclass(frozen=True)
@@ -41,9 +44,12 @@ def choose(site: Site, delivered: Sequence[Model], steering: Rows, freely: bool)
     best, nats = tune(shared, rows, loss, slopes=site.kind in ("auto", "linear"))
     if not delivered or own_nats + math.log(ODDS) < nats:
         return Choice(own, "own", own)
-    rival, least = own, MIN_EVIDENCE if exact else UNNOISED_EVIDENCE
+    rival, least = own, MIN_EVIDENCE
     if isinstance(own, Linear):  # which has seen the steering rows, and tells little of any row
-        rival, least = tune(constant_linear(site.schema, loss), training, loss, 0)[0], MIN_EVIDENCE
+        rival = tune(constant_linear(site.schema, loss), training, loss, 0)[0]
+    elif not exact:
+        found = measure(steering, loss, own.scores(steering))
+        least = UNNOISED_EVIDENCE + FOR_MISTAKES * math.sqrt(found.rows * found.error)
     best = mix(best, own, warranted(best, rival, steering, loss, least, single), loss)
     return Choice(best, "shared" if best is shared else "own" if best is own else "tuned", own)
 
