@@ -13,6 +13,7 @@ import numpy as np
 from copac.center.sites import Question, SiteLostError, Sites
 from copac.common import pb
 from copac.common.arrays import Floats, Mask, Random
+from copac.common.data import units
 from copac.common.data.grid import even_places, magnitudes
 from copac.common.data.schema import MISSING
 from copac.common.data.units import QUANTILES, has_two_units
@@ -131,7 +132,7 @@ class Cells:
         self.column.center = center
         self.column.scale = max(abs(center), 1) if single else math.sqrt(variance)
         # So few cuts are no ground for saying that a table is in other units.
-        most = most if self.certain else min(most, SCALE - 1)
+        most = most if self.certain else min(most, units.FEWEST - 1)
         edges, below = self.divide(most, max(1, most // (2 * self.parts)))
         below, total = below + self.beyond[0], self.counts.sum() + sum(self.beyond)
         if not noised:  # under noise, rows may lie where none was seen

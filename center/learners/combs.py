@@ -57,19 +57,16 @@ def candidates(schema: Schema, trees: Sequence[Tree]) -> list[int]:
 def comb(schema: Schema, column: int) -> Shape:
     """A balanced tree. Empty cells share the first bin's leaf."""
 
-    bins = int(schema.bin_counts[column])
-
     def nodes(first: int, last: int) -> list[Split | None]:
         if first == last:
             return [None]
         split = Split(column, True, middle := (first + last) // 2)
         if schema.text[column]:
-            split = split._replace(
-                members=(2 ** (middle + 1) - 1).to_bytes(bins // 8 + 1, "little")
-            )
+            members = (2 ** (middle + 1) - 1).to_bytes(schema.set_bytes[column], "little")
+            split = split._replace(members=members)
         return [split, *nodes(first, middle), *nodes(middle + 1, last)]
 
-    return Shape.of(nodes(0, bins - 1))
+    return Shape.of(nodes(0, int(schema.bin_counts[column]) - 1))
 
 
 def roughness(totals: Floats, noise: float) -> float:

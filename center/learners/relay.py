@@ -111,13 +111,13 @@ def kinds(sums: RelaySums, privacy: float, sparing: bool) -> dict[str, float]:
     return {kind: float(part) for kind, part in parts.items() if part}
 
 
-async def weigh(sums: RelaySums, rough: bool) -> tuple[dict[str, float], Floats]:
+async def weigh(sums: RelaySums, pilot: bool) -> tuple[dict[str, float], Floats]:
     """The weight of each kind of model that has one, and the bias."""
     fits, bias = sums.fits, 0 * sums.job.loss.constant
     kept = [
         k for k, fit in fits.items() if not sums.outclassed(fit.metrics.loss, fit.metrics.sites)
     ]
-    if rough or sums.leader.metrics.reaches(sums.target) or sums.steps_left < -1:
+    if pilot or sums.leader.metrics.reaches(sums.target) or sums.steps_left < -1:
         return {kind: 1.0 for kind in kept if fits[kind] is sums.leader}, bias
     clipped = sums.sites.noised and not sums.job.loss.categorical
     if kept == ["linear"] and not clipped:

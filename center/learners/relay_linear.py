@@ -76,7 +76,7 @@ async def descend_noised(sums: RelaySums, solver: NoisyNewton, steps: int) -> No
     """Spends the linear model's share of the privacy budget on a fixed number of steps."""
     schema, loss, sites, start = sums.job.schema, sums.job.loss, sums.sites, solver.point
     size, diagonal = schema.features, schema.features > FULL_HESSIAN
-    center, radius = spread(schema, np.zeros(size))
+    center, radius = center_and_radius(schema, np.zeros(size))
     refreshed = [step for step in HESSIAN_STEPS if step < steps]
     hessian_share = sums.take("linear", HESSIAN_SHARE) / len(refreshed)
     for step in range(steps):
@@ -99,10 +99,10 @@ async def descend_noised(sums: RelaySums, solver: NoisyNewton, steps: int) -> No
         except SiteLostError:
             solver.restart()
         if step == 0 and not diagonal:
-            center, radius = spread(schema, solver.means)
+            center, radius = center_and_radius(schema, solver.means)
 
 
-def spread(schema: Schema, means: Floats) -> tuple[Floats, float]:
+def center_and_radius(schema: Schema, means: Floats) -> tuple[Floats, float]:
     """The features' center, and a typical row's distance from it, given about their means."""
     center = np.zeros(schema.features)
     for span in itertools.compress(schema.spans, schema.text):

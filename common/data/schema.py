@@ -52,6 +52,11 @@ class Schema:
         return np.array([len(c.categories) if text else len(c.cuts) + 1 for c, text in pairs])
 
     @cached_property
+    def set_bytes(self) -> Ints:
+        """The length of a bit set of each column's bins."""
+        return self.bin_counts // 8 + 1
+
+    @cached_property
     def spans(self) -> list[slice]:
         """Where each column's features lie in the design matrix."""
         spans, start = [], 0

@@ -59,13 +59,13 @@ def grow(
     weight = 1 / chance[sample].astype(float)
     derivatives = gradient[sample] * weight, hessian[sample] * weight
     slots = Slots(rows, sample, columns, *derivatives, random, common)
-    tree = Sapling(slots, *derivatives, leaves, min_leaf)
+    tree = TreeGrower(slots, *derivatives, leaves, min_leaf)
     while (room := leaves - (tree.size + 1) // 2) and len(best := tree.best(min(BATCH, room))):
         tree.divide(best)
     return tree.shape()
 
 
-class Sapling:
+class TreeGrower:
     """A tree that is growing, as arrays with a line for each node."""
 
     def __init__(
@@ -134,7 +134,8 @@ class Sapling:
     def _gains(self, lefts: Array) -> Floats:
         """How far each split would lower the loss; zero if it would leave too few rows."""
         # The lower bits are next to nothing beside those that are meant.
-        gradient, low = (lefts >> 32).astype(np.int32).astype(np.float32), lefts.astype(np.int32)
+        high, low = (lefts >> HESSIAN_BITS + COUNT_BITS).astype(np.int32), lefts.astype(np.int32)
+        gradient = high.astype(np.float32)
         hessian, counts = low.astype(np.float32) + self._ridge, low & 2**COUNT_BITS - 1
         gains = np.square(gradient[:, -1:] - gradient)
         gains /= hessian[:, -1:] + self._ridge - hessian

@@ -17,8 +17,7 @@ def random_shape(schema: Schema, random: Random, leaves: int) -> Shape:
         split = Split(column, missing_left, cut=int(random.integers(sizes[column] - 1)))
         if schema.text[column]:
             members = np.packbits(random.permutation(count) % 2 == missing_left, bitorder="little")
-            split = Split(
-                column, missing_left, members=members.tobytes().ljust(count // 8 + 1, b"\0")
-            )
+            padded = members.tobytes().ljust(schema.set_bytes[column], b"\0")
+            split = Split(column, missing_left, members=padded)
         nodes = (split, *nodes, *nodes)
     return Shape.of(nodes)

@@ -57,7 +57,8 @@ class Slots:
         text, counts = self._schema.text[columns], self._schema.bin_counts[columns]
         cuts = np.where(text, ON_TEXT, np.minimum(left[:, :MISSING].sum(axis=1), counts) - 1)
         members = np.packbits(left[text] & (counts[text, None] > BINS), axis=1, bitorder="little")
-        sets = [bits.tobytes()[: n // 8 + 1] for bits, n in zip(members, counts[text], strict=True)]
+        sizes = self._schema.set_bytes[columns[text]]
+        sets = [bits[:size].tobytes() for bits, size in zip(members, sizes, strict=True)]
         return code_of(columns, left[:, MISSING].astype(int), cuts), sets
 
     def _ranked(self, bins: Array, gradient: Floats, hessian: Floats) -> tuple[Ints, Ints]:

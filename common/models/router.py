@@ -38,7 +38,7 @@ class Router:
         sizes = np.array([len(tree) for tree in trees])
         codes = np.fromiter(chain.from_iterable(trees), np.intp, sizes.sum())
         splits, roots = codes != LEAF, sizes.cumsum() - sizes
-        self._tests = Tests(codes[splits], sets)
+        self._tests = SplitTests(codes[splits], sets)
         tests = np.zeros(len(codes), np.intp)
         tests[splits] = self._tests.places
         # A split's right child is the next node with as many subtrees waiting.
@@ -92,7 +92,7 @@ class Router:
         return found
 
 
-class Tests:
+class SplitTests:
     """The distinct splits on numbers, and then all those on text."""
 
     def __init__(self, codes: Ints, sets: Sequence[bytes]) -> None:

@@ -63,4 +63,4 @@ def numbering(schema: Schema) -> tuple[Ints, Ints]:
 
 
 def set_sizes(columns: Ints, schema: Schema) -> list[int]:
-    return list((schema.bin_counts[columns[schema.text[columns]]] // 8 + 1).tolist())
+    return list(schema.set_bytes[columns[schema.text[columns]]].tolist())

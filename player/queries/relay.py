@@ -76,8 +76,9 @@ def gradient(batch: Batch, post: pb.Gradient) -> Sum:
 
 @handles(pb.Hessian, on=Batch)
 def hessian(batch: Batch, post: pb.Hessian) -> Sum:
+    features = batch.site.schema.features
+    require(post.diagonal or features <= limits.HESSIAN_FEATURES, "a Hessian is too large")
     _, curvatures, design = batch.derivatives(post.at)
-    require(post.diagonal or design.shape[1] <= limits.HESSIAN_FEATURES, "a Hessian is too large")
     curvatures = curvatures.sum(axis=1, keepdims=True)
     if post.diagonal:
         return Sum(batch.training, curvatures, design * design)
