@@ -47,10 +47,12 @@ define generate
 endef
 
 proto: .venv/.developing
+	$(BIN)/python -m copac.common.settings.proto > proto/$(WIRE)/settings.proto
 	$(generate)
 	cp .build/proto/$(WIRE)/* common/wire/
 
 proto-check: .venv/.developing
+	$(BIN)/python -m copac.common.settings.proto | diff - proto/$(WIRE)/settings.proto
 	$(generate)
 	diff -r -x __init__.py -x __pycache__ .build/proto/$(WIRE) common/wire
 

@@ -21,7 +21,7 @@ from sklearn.metrics import roc_auc_score
 import copac
 from benchmarks.dependent_tables import CASES, FRESH, Case, patients
 from copac.common.arrays import Random
-from copac.common.settings import SiteOptions
+from copac.common.settings.site import SiteOptions
 from copac.player.tables.dataset import Dataset, load
 from copac.player.tables.subjects import screen
 

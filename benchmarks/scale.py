@@ -21,7 +21,8 @@ import psutil
 from copac.common import pb
 from copac.common.net.channels import dial
 from copac.common.net.tasks import until_first
-from copac.common.settings import Settings, SiteOptions
+from copac.common.settings.jobs import TrainSettings
+from copac.common.settings.site import SiteOptions
 from copac.deploy.client import Operator
 from copac.player.privacy.policy import Policy
 from copac.player.runtime.connection import stay_connected
@@ -52,7 +53,7 @@ def many_players(sites: int, steps: int = 5) -> dict[str, float]:
                 await asyncio.sleep(0.25)
 
         async def job() -> None:
-            job = await operator.submit(Settings(model="trees", steps=steps), sites)
+            job = await operator.submit(TrainSettings(model="trees", steps=steps), sites)
             ends.append(await until_first(operator.follow(job, note), keep_asking()))
 
         ends: list[pb.WatchResponse] = []
@@ -72,7 +73,9 @@ def many_jobs(count: int = 200) -> dict[str, float]:
     with cluster(4) as (center, operator):
         memory = {}
         for number in range(1, count + 1):
-            job = asyncio.run(operator.submit(Settings(model="trees", steps=5, seed=number), 4))
+            job = asyncio.run(
+                operator.submit(TrainSettings(model="trees", steps=5, seed=number), 4)
+            )
             finished(asyncio.run(operator.follow(job, lambda status: None)))
             if number % (count // 4) == 0:
                 memory[f"MB after {number} jobs"] = psutil.Process(center).memory_info().rss / 1e6

@@ -1,11 +1,11 @@
-"""The center's part in secure aggregation: it passes keys on, and tells each site its cohort."""
+"""The center's part in secure aggregation: it passes keys on, and tells each site its subset."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from copac.common import pb
 from copac.common.errors import require
-from copac.common.protocol import cohorts
+from copac.common.protocol import subsets
 
 if TYPE_CHECKING:
     from copac.center.sites import Sites
@@ -21,8 +21,8 @@ class Aggregation:
         self._members = pb.Members(names=list(keys), keys=[key.public for key in self._keys])
         self._members.tables.extend(key.table for key in self._keys)
         self._places = {site: place for place, site in enumerate(keys)}
-        self._ring = cohorts.ring(self._members.keys)
-        self._cohorts: dict[str, pb.Cohort] = {}  # that each site was last told
+        self._ring = subsets.ring(self._members.keys)
+        self._subsets: dict[str, pb.Subset] = {}  # that each site was last told
         self._proven: dict[str, set[int]] = {}  # the members whose signed keys each site has
         self._serial = 0
 
@@ -38,19 +38,19 @@ class Aggregation:
     def convene(self, sites: "Sites", weights: Mapping[str, float]) -> None:
         """Tells the sites whatever they lack to mask a sum among themselves."""
         places = {self._places[site]: weight for site, weight in weights.items()}
-        cohort = cohorts.to_wire(places) if places else None
-        if not (untold := [site for site in weights if self._cohorts.get(site) != cohort]):
+        subset = subsets.to_wire(places) if places else None
+        if not (untold := [site for site in weights if self._subsets.get(site) != subset]):
             return
-        assert cohort
+        assert subset
         sites.only(new := [site for site in untold if site not in self._proven]).tell(self._members)
         self._proven |= {site: set() for site in new}
         in_ring = [place for place in self._ring if place in places]
         for site in untold if any(key.signature for key in self._keys) else ():
-            if lacking := set(cohorts.neighbours(self._places[site], in_ring)) - self._proven[site]:
+            if lacking := set(subsets.neighbours(self._places[site], in_ring)) - self._proven[site]:
                 sites.tell({site: pb.Proofs(keys=[self._keys[place] for place in sorted(lacking)])})
                 self._proven[site] |= lacking
-        sites.only(untold).tell(cohort)
-        self._cohorts |= dict.fromkeys(untold, cohort)
+        sites.only(untold).tell(subset)
+        self._subsets |= dict.fromkeys(untold, subset)
 
 
 def check_key(site: str, key: pb.Key) -> None:

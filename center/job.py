@@ -8,11 +8,11 @@ from copac.center.sites import Sites
 from copac.common import pb
 from copac.common.arrays import random_source
 from copac.common.data.schema import Schema
-from copac.common.losses import loss_for
+from copac.common.families import family_of
 from copac.common.models.model import Model
 from copac.common.models.shape import Shape
 from copac.common.protocol.packing import unpack_shape
-from copac.common.settings import Settings
+from copac.common.settings.jobs import TrainSettings
 
 UNLIMITED = 2**62  # rows
 
@@ -67,11 +67,11 @@ class Learned:
 
 class Job:
     def __init__(
-        self, sites: Sites, settings: Settings, schema: Schema, members: Mapping[str, Member]
+        self, sites: Sites, settings: TrainSettings, schema: Schema, members: Mapping[str, Member]
     ) -> None:
         self.sites, self.board, self.budget = sites, sites.board, sites.board.budget
         self.settings, self.schema, self.members = settings, schema, members
-        self.loss = loss_for(schema)
+        self.family = family_of(schema)
         self.random = random_source(settings.seed, "center")
         self.received = ReceivedRows(schema, members)
         self.best: Learned | None = None  # of the running learner, should the budget end it

@@ -1,4 +1,4 @@
-"""A weighted cohort of sites: what every algorithm at the center talks to."""
+"""A weighted subset of sites: what every algorithm at the center talks to."""
 
 import math
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
@@ -19,6 +19,7 @@ from copac.common.protocol.plan import QUERIES
 
 if TYPE_CHECKING:
     from copac.center.runtime.blackboard import Blackboard
+    from copac.center.runtime.budget import Budget
 
 R = TypeVar("R", bound=Message)
 T = TypeVar("T")
@@ -30,7 +31,7 @@ HEADROOM = 8  # standard deviations of noise that a total has room for
 
 
 class SiteLostError(Exception):
-    """A site was dropped, and a sum is lost with it; or no site of the cohort is left."""
+    """A site was dropped, and a sum is lost with it; or no site of the subset is left."""
 
 
 @dataclass(eq=False)
@@ -86,6 +87,54 @@ class Sites(Mapping[str, float]):
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
+
+    @property
+    def hellos(self) -> Mapping[str, pb.Hello]:
+        """What each site of the job said when it joined, whether or not it was lost since."""
+        return self.board.hellos
+
+    @property
+    def lost(self) -> Mapping[str, str]:
+        """The sites that were dropped from the job, each with the reason."""
+        return self.board.lost
+
+    @property
+    def budget(self) -> "Budget":
+        """What is left of `--max-bytes`."""
+        return self.board.budget
+
+    @property
+    def round(self) -> int:
+        return self.board.round
+
+    def next_round(self) -> None:
+        self.board.next_round()
+
+    def next_step(self) -> None:
+        self.board.next_step()
+
+    def record_error(self, error: float) -> None:
+        """Records a steering error, for the job's status and its report."""
+        self.board.progress(error)
+
+    def announce(self, estimate: str) -> None:
+        """Shows in the job's status what the job is expected to cost."""
+        self.board.estimate = estimate
+
+    def end_set_up(self) -> None:
+        """Marks that the columns are agreed. Steering rows have their own budget from here on."""
+        self._held.aggregation.settle()
+
+    def withdraw(self) -> None:
+        """Takes back the questions that have not been sent."""
+        self.board.withdraw()
+
+    def close(self) -> None:
+        """Makes the next round trip the job's last."""
+        self.board.close()
+
+    def models_by_number(self) -> dict[int, Model]:
+        return self._held.by_number()
 
     def subset(self, weights: Mapping[str, float]) -> "Sites":
         return Sites(self.board, weights)

@@ -12,5 +12,6 @@ from copac.common.wire.relay_pb2 import *  # type: ignore[assignment, misc, unus
 from copac.common.wire.report_pb2 import *  # type: ignore[assignment, misc, unused-ignore]
 from copac.common.wire.sampling_pb2 import *  # type: ignore[assignment, misc, unused-ignore]
 from copac.common.wire.schema_pb2 import *  # type: ignore[assignment, misc, unused-ignore]
+from copac.common.wire.settings_pb2 import *  # type: ignore[assignment, misc, unused-ignore]
 from copac.common.wire.setup_pb2 import *  # type: ignore[assignment, misc, unused-ignore]
 from copac.common.wire.study_pb2 import *  # type: ignore[assignment, misc, unused-ignore]

@@ -3,14 +3,15 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from copac.center import registry
 from copac.common import limits
 from copac.common.errors import InputError
-from copac.common.settings import Settings, SiteOptions, check_name, options_of
+from copac.common.settings.jobs import SETTINGS, JobSettings, job_settings
+from copac.common.settings.options import fields_of
+from copac.common.settings.site import SiteOptions, check_name
 from copac.local.cluster import OnStatus, Participant, run_files, run_job
 from copac.local.distances import read_distances
 from copac.local.exclusions import share_out
@@ -22,8 +23,7 @@ from copac.reports.page.render import compile_templates
 from copac.result import Result, check_writable
 
 UNNAMED = "give data frames in a mapping, from each site's name to its frame"
-SITE_OPTIONS = {field.name for field in fields(SiteOptions)}
-JOB_OPTIONS = set(options_of("train")) - {"kind", "label"}
+SITE_OPTIONS = set(fields_of(SiteOptions))
 
 Tables: TypeAlias = Mapping[str, Any] | Iterable[str | os.PathLike[str]]
 Folder: TypeAlias = str | os.PathLike[str] | None
@@ -87,7 +87,7 @@ def run_kind(
     **options: Any,
 ) -> Result:
     """Runs one job of any kind, with a site for each table that is read with its `own_label`."""
-    job_options = set(options_of(kind)) - {"kind"}
+    job_options = set(fields_of(SETTINGS[kind]))
     if unknown := sorted(options.keys() - SITE_OPTIONS - job_options):
         raise InputError(f"there is no option {unknown[0]!r}")
     if hasattr(tables, "iloc"):
@@ -97,7 +97,7 @@ def run_kind(
     named = dict(tables) if isinstance(tables, Mapping) else name_files(tables)
     check_sites(named)
     job = {key: options[key] for key in options.keys() & job_options}
-    settings = job_settings({**job, "kind": kind})
+    settings = checked_settings({**job, "kind": kind})
     given = {key: options[key] for key in options.keys() & SITE_OPTIONS} | {"label": own_label}
     sites = share_out(named, {name: site_options(name, named, given) for name in sorted(named)})
     if out is not None:
@@ -116,13 +116,14 @@ def run_kind(
     return result
 
 
-def job_settings(given: Mapping[str, Any]) -> Settings:
+def checked_settings(given: Mapping[str, Any]) -> JobSettings:
+    """Makes a job's settings from a user's options, and reads the files that they name."""
     if isinstance(given.get("distances"), str | os.PathLike):
         given = {**given, "distances": read_distances(Path(given["distances"]))}
     if (model := given.get("model_file")) is not None:
         text = model.file.dumps() if isinstance(model, Predictor) else model_text(model)
         given = {**given, "model_file": text}
-    return registry.check(Settings(**given))[0]
+    return registry.check(job_settings(**given))[0]
 
 
 def site_options(name: str, sites: Mapping[str, Any], given: Mapping[str, Any]) -> SiteOptions:

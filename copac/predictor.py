@@ -11,12 +11,11 @@ from typing import Any, NoReturn
 import numpy as np
 
 from copac.common.arrays import Array, Floats
-from copac.common.data.dictionary import read_dictionary
 from copac.common.data.rows import Rows
 from copac.common.data.table import looks_typed
 from copac.common.errors import InputError
 from copac.common.models.file import ModelFile
-from copac.player.tables.new_rows import read_rows
+from copac.player.tables.new_rows import read_new_rows
 
 BLOCK_CELLS = 250_000
 
@@ -121,9 +120,8 @@ class Predictor:
         A `dictionary` is read in place of the one that the model file carries. A table that is
         plainly in other units is refused, unless `ignore_units`.
         """
-        entries = read_dictionary(os.fspath(dictionary)) if dictionary else self.file.dictionary
         schema = self.file.schema
-        x = schema.encode(read_rows(table, self.file, encoding, entries, ignore_units))
+        x = read_new_rows(table, self.file, encoding, dictionary, ignore_units)
         step = max(1, BLOCK_CELLS // (schema.stored_features + schema.outputs))
         for some in np.split(x, range(step, len(x), step)):
             yield Rows(schema, some, np.full(len(some), -1))

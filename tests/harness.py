@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from copac.center import registry
+from copac.center.kinds import KINDS
 from copac.center.runtime.center import Center
 from copac.center.runtime.store import Store
 from copac.common import pb
@@ -19,7 +20,8 @@ from copac.common.models.model import Blend
 from copac.common.protocol.convert import settings_to_wire
 from copac.common.protocol.envelope import unwrap, wrap
 from copac.common.protocol.plan import plan
-from copac.common.settings import Settings, SiteOptions
+from copac.common.settings.jobs import job_settings
+from copac.common.settings.site import SiteOptions
 from copac.local.memory import join_in_memory
 from copac.player.privacy.policy import Policy
 from copac.player.runtime.player import Player
@@ -68,7 +70,7 @@ def batch(*posts, position=1, job="0" * 12):
 
 
 def start(each=(), sums=(), **settings):
-    wire = settings_to_wire(Settings(**{"privacy": "exact", **settings}))
+    wire = settings_to_wire(job_settings(**{"privacy": "exact", **settings}))
     return pb.Start(settings=wire, sites=1, plan=plan(each=each, sums=sums))
 
 
@@ -84,7 +86,7 @@ def training_places(frame):
     """Where the training rows lie, at seed 0."""
     site = SiteOptions()
     source = TableSource("", load(frame, site), site)
-    training = source.open(Settings(), Schema(agreement().schema)).training
+    training = source.open(job_settings(), Schema(agreement().schema)).training
     return training.places(np.arange(training.count()))
 
 
@@ -112,7 +114,7 @@ class Bench:
         await asyncio.gather(*tasks, return_exceptions=True)
 
     def submit(self, sites, **settings):
-        wire = settings_to_wire(Settings(**settings))
+        wire = settings_to_wire(job_settings(**settings))
         return self.center.submit(pb.SubmitRequest(settings=wire, sites=sites))
 
     async def finish(self, job):
@@ -159,8 +161,8 @@ def scripted(group, script, **settings):
             return pb.Report()
 
     registry.discover()
-    with patch.dict(registry.KINDS, script=Script()):
-        report = run(group, kind="script", **settings)
+    with patch.dict(KINDS, train=Script()):
+        report = run(group, **settings)
     if lost := [site["reason"] for site in report["sites"].values() if site["lost"]]:
         raise CopacError(lost[0])
     return found[0]

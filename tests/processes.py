@@ -8,7 +8,7 @@ import time
 
 from copac.common.errors import CopacError
 from copac.common.protocol.convert import plain
-from copac.common.settings import Settings
+from copac.common.settings.jobs import job_settings
 from copac.deploy.client import Operator
 
 
@@ -97,7 +97,7 @@ class Processes:
         """Submits a job for a number of sites, or a list of them."""
         until(self.status)
         chosen = {"sites" if isinstance(sites, int) else "names": sites}
-        return asyncio.run(self.operator().submit(Settings(**settings), **chosen))
+        return asyncio.run(self.operator().submit(job_settings(**settings), **chosen))
 
     def finish(self, job):
         """The job's report."""

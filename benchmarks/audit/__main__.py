@@ -135,7 +135,7 @@ def cost(cases: Cases) -> str:
             (unwrap(getattr(e, e.WhichOneof("body"))), len(e.sites)) for e in result.blackboard
         ]
         keys = sum(
-            m.ByteSize() * n for m, n in messages if isinstance(m, pb.Key | pb.Members | pb.Cohort)
+            m.ByteSize() * n for m, n in messages if isinstance(m, pb.Key | pb.Members | pb.Subset)
         )
         size = sum(result.report["totals"][way] for way in ("bytes_up", "bytes_down"))
         slower = median(seconds[True]) / median(seconds[False]) - 1

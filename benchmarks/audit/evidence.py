@@ -18,10 +18,10 @@ from benchmarks.audit import view
 from copac.common import pb
 from copac.common.arrays import Array, Floats, row_squares
 from copac.common.data.rows import Rows
+from copac.common.families import family_of
 from copac.common.fitting.booster import Booster
 from copac.common.fitting.boosting import Step
 from copac.common.fitting.network import initial
-from copac.common.losses import loss_for
 from copac.common.models.layers import Layers
 from copac.common.models.model import Blend, Forest, Network
 from copac.common.protocol.packing import unpack_numbers, unpack_shape
@@ -70,7 +70,7 @@ def residuals(scores: Floats) -> Floats:
 
 def center_sums(result: Result, rows: Rows, sites: Array) -> Iterator[Sums]:
     """All the totals of gradients and Hessians that the training rows alone went into."""
-    schema, loss, joined = rows.schema, loss_for(rows.schema), False
+    schema, loss, joined = rows.schema, family_of(rows.schema), False
     for seen in view.read(result.blackboard):
         if isinstance(seen, pb.Begin):
             scores, joined = np.full(len(rows), loss.constant[0] + seen.offset), False
@@ -93,7 +93,7 @@ def center_sums(result: Result, rows: Rows, sites: Array) -> Iterator[Sums]:
                 shapes = [unpack_shape(shape, schema) for shape in query.shapes]
                 waiting = [(shape.leaves(rows.bins), shape.size) for shape in shapes]
                 if query.evened:
-                    weights *= loss.evened(scores[:, None], query.hessian_scale)[:, 0]
+                    weights *= loss.equalizing_weights(scores[:, None], query.hessian_scale)[:, 0]
                 matrix = sparse.vstack([by_leaf(*each, weights) for each in waiting], "csr")
                 gradients, hessians = seen.values[: 2 * matrix.shape[0]].reshape(-1, 2).T
                 parts = residuals(scores)
@@ -105,7 +105,7 @@ def center_sums(result: Result, rows: Rows, sites: Array) -> Iterator[Sums]:
                 margins = rows.design @ np.array(query.weights)
                 if query.radius:
                     weights *= np.minimum(query.radius / np.sqrt(row_squares(design)), 1)
-                    weights *= loss.evened(margins[:, None])[:, 0]
+                    weights *= loss.equalizing_weights(margins[:, None])[:, 0]
                 matrix, parts = sparse.csr_array(design.T * weights), residuals(margins)
                 yield Sums(matrix, parts, seen.values[: matrix.shape[0]], seen.noise)
             elif isinstance(query, pb.NetworkGradient):

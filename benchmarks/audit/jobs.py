@@ -13,7 +13,8 @@ from copac.common import pb
 from copac.common.arrays import Array, Floats
 from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
-from copac.common.settings import Settings, SiteOptions
+from copac.common.settings.jobs import TrainSettings
+from copac.common.settings.site import SiteOptions
 from copac.player.tables.dataset import load
 from copac.player.tables.table_source import TableSource
 from copac.result import Result
@@ -45,7 +46,7 @@ def schema_of(result: Result) -> Schema:
 def laid_out(tables: Tables, result: Result, training_only: bool) -> tuple[Rows, Array]:
     """The tables' rows in the job's schema, and the site of each."""
     parts, seed = [], result.report["settings"]["seed"]
-    settings = Settings(seed=seed, privacy=result.report["privacy"]["level"])
+    settings = TrainSettings(seed=seed, privacy=result.report["privacy"]["level"])
     for name, table in tables.items():
         if training_only:
             source = TableSource(name, load(table, SiteOptions()), SiteOptions())
@@ -103,7 +104,7 @@ def subtract(train: Tables, trial: int, change: str, **options: Any) -> float:
     first = run(train, trial, **options)
     source = TableSource(site, load(table, SiteOptions()), SiteOptions())
     training = source.open(
-        Settings(privacy=first.report["privacy"]["level"]), schema_of(first)
+        TrainSettings(privacy=first.report["privacy"]["level"]), schema_of(first)
     ).training
     place = int(random.integers(training.count()))
     row, other = training.take()[place : place + 1], table.copy()

@@ -8,7 +8,7 @@ import numpy as np
 
 from copac.common import pb
 from copac.common.arrays import Floats
-from copac.common.protocol import cohorts, fixed_point, levels
+from copac.common.protocol import fixed_point, levels, subsets
 from copac.common.protocol.convert import settings_from_wire
 from copac.common.protocol.envelope import unwrap
 
@@ -40,8 +40,8 @@ def read(entries: Sequence[pb.Entry]) -> Iterator[object]:
                 return
             if isinstance(post, pb.Members):
                 names = list(post.names)
-            elif isinstance(post, pb.Cohort):
-                weights = {names[i]: w for i, w in cohorts.from_wire(post, len(names)).items()}
+            elif isinstance(post, pb.Subset):
+                weights = {names[i]: w for i, w in subsets.from_wire(post, len(names)).items()}
             yield post
         elif entry.asked.HasField("grid") and replies[entry.position].keys() == weights.keys():
             grid, terms, parts = entry.asked.grid, entry.asked.terms, replies[entry.position]

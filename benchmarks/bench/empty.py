@@ -15,7 +15,7 @@ from copac.common import pb
 
 def ask_nothing(record: Path) -> None:
     from copac.center.job import Job
-    from copac.center.registry import strategy
+    from copac.center.methods import strategy
     from copac.center.sites import Sites
 
     @strategy("empty", pb.Plan(each=["Test"]), sites_choose=False)

@@ -9,7 +9,7 @@ from typing import Any
 from benchmarks.reproduce.jobs import Options, run_all
 from benchmarks.reproduce.pages import fill, spread, table
 from copac.center.job import Goal, Job
-from copac.center.registry import learn, strategy
+from copac.center.methods import learn, strategy
 from copac.center.sites import Sites
 from copac.simulation.run import simulate
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from benchmarks.reproduce.jobs import Options, run_seeds
 from benchmarks.reproduce.pages import fill, spread, table
 from copac.common.models.file import ModelFile
-from copac.common.settings import SiteOptions
+from copac.common.settings.site import SiteOptions
 from copac.local.cluster import Participant, run_job
 from copac.simulation.repeats import summary, worst
 from copac.simulation.run import build, settings_for, sources_of

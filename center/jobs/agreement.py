@@ -15,9 +15,9 @@ from copac.common.arrays import random_source
 from copac.common.data.schema import MISSING, Schema
 from copac.common.data.table import NUMBER, normalize_text
 from copac.common.errors import InputError, require
-from copac.common.losses import LOSSES
+from copac.common.families import has_classes
 from copac.common.phrases import joined, listed
-from copac.common.settings import Settings
+from copac.common.settings.jobs import TrainSettings
 
 UNNAMED = "for --privacy strict to name them: declare them in --dictionary, as `categories`"
 KINDS = {pb.KIND_NUMBER: "numbers", pb.KIND_DATE: "dates", pb.KIND_TEXT: "text"}
@@ -33,11 +33,11 @@ def check_offer(site: str, offer: pb.Offer) -> None:
 
 
 async def agree(
-    sites: Sites, offers: Mapping[str, pb.Offer], settings: Settings, cuts: int
+    sites: Sites, offers: Mapping[str, pb.Offer], settings: TrainSettings, cuts: int
 ) -> tuple[Schema, list[str]]:
     """The schema, and notes on what was left out or looks amiss."""
     named = {word for offer in offers.values() for word in offer.label.column.categories}
-    if settings.privacy == "strict" and LOSSES[settings.task].categorical and len(named) < 2:
+    if settings.privacy == "strict" and has_classes(settings.task) and len(named) < 2:
         raise InputError(f"the sites have too few rows of each class {UNNAMED}")
     columns, label, notes = merge_offers(offers, settings.task)
     binning = Binning(sites, offers, random_source(settings.seed, "grid"))
@@ -101,7 +101,7 @@ def merge_offers(offers: Mapping[str, pb.Offer], task: str) -> tuple[list[Cells]
     named = [summary.column for summary in labels.values() if summary.column.categories]
     label.column.quoted = all(column.quoted for column in named) and bool(named)
     notes += check_labels({site: summary.column for site, summary in labels.items()})
-    if LOSSES[task].categorical:
+    if has_classes(task):
         check_classes(label.column)
     return columns, label, notes
 

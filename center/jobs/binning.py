@@ -229,7 +229,7 @@ class Binning:
     def _ask(
         self, group: list[Cells], most: int, label: bool
     ) -> tuple[Question[Floats], list[Floats], float]:
-        # A different grid each time, so that no question goes to two cohorts.
+        # A different grid each time, so that no question goes to two subsets.
         query = pb.Histogram(label=label, shift=self._random.uniform(1.1, 1.9))
         bound, cuts = math.sqrt(len(group)), []
         noise = self._sites.noise(bound, share := self._share(len(group), group[0].sparse()))

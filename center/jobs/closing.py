@@ -13,7 +13,6 @@ from copac.common.data.table import Texts
 from copac.common.errors import InputError, require
 from copac.common.phrases import joined, listed
 from copac.common.protocol.plan import plan
-from copac.common.settings import Settings
 from copac.common.stats import bounds, measures
 
 PLAN = plan(sums=(pb.CountScores, pb.SumLosses, pb.RankEvents), each=[pb.Appraise])
@@ -27,14 +26,14 @@ NO_ROOM = "--max-bytes left no room for the sums"
 SMALL_SUBGROUP = "withheld, as it or the rest has too few rows or events (--min-group)"
 
 
-def event_class(schema: Schema, settings: Settings, shares: Sequence[float]) -> int | None:
+def event_class(schema: Schema, positive: str | None, shares: Sequence[float]) -> int | None:
     """The place of `--positive`; by default the rarer of two classes, and none of more."""
     classes = schema.classes
-    if settings.positive is not None:
-        (place,) = places_in(classes, Texts(np.zeros(1, np.int32), (settings.positive,)))
+    if positive is not None:
+        (place,) = places_in(classes, Texts(np.zeros(1, np.int32), (positive,)))
         if place < 0:
             known = f"the classes are {listed(classes)}" if classes else "the label is a quantity"
-            raise InputError(f"--positive {settings.positive!r} is no class: {known}")
+            raise InputError(f"--positive {positive!r} is no class: {known}")
         return int(place)
     return int(not shares or shares[1] <= shares[0]) if len(classes) == 2 else None
 
@@ -46,7 +45,7 @@ class Closing:
         self, sites: Sites, schema: Schema, positive: int | None, overall: bool = True
     ) -> None:
         self._sites, self._schema, self._positive = sites, schema, positive
-        self._budget = budget = sites.board.budget
+        self._budget = budget = sites.budget
         classes = sum(CLASS_BYTES + len(name.encode()) for name in schema.classes)
         budget.spend(len(sites) * (FIGURES_BYTES + classes))
         ranked = RANKING_BYTES * (positive is not None)
@@ -79,7 +78,7 @@ class Closing:
                 # The center has seen a total even where the report withholds it.
                 if cover := cover_for(counting):
                     posts[cover].cover = True
-        sites.board.close()
+        sites.close()
         asked = [sites.each(post, pb.Figures, self._check) for post in parts]
         own = await sites.each(posts, pb.Figures, self._check)
         for site in (site for site in report.sites if site.name in own):

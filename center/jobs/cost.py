@@ -2,7 +2,7 @@
 
 from copac.center.job import Goal, Job
 from copac.center.learners.sizes import plan, row_bytes, sample_size
-from copac.center.registry import STRATEGIES, training_plan
+from copac.center.methods import STRATEGIES, training_plan
 from copac.common.phrases import counted
 from copac.common.protocol.plan import sends_rows
 from copac.common.stats.bounds import rows_to_tell

@@ -3,7 +3,7 @@
 from copac.center.jobs.closing import PLAN as CLOSING
 from copac.center.jobs.closing import Closing, event_class
 from copac.center.jobs.train import OUTCOME_BYTES
-from copac.center.registry import KINDS
+from copac.center.kinds import KINDS
 from copac.center.sites import Sites
 from copac.common import pb
 from copac.common.data.table import NUMBER, normalize_text
@@ -11,26 +11,26 @@ from copac.common.errors import InputError
 from copac.common.limits import SUBGROUPS
 from copac.common.models.file import ModelFile
 from copac.common.protocol.plan import plan
-from copac.common.settings import Settings
+from copac.common.settings.jobs import EvaluateSettings
 
 
 class Evaluate:
-    def plan(self, settings: Settings) -> pb.Plan:
+    def plan(self, settings: EvaluateSettings) -> pb.Plan:
         if settings.model_file is None:
             raise InputError("--kind evaluate needs --model-file MODEL")
         event_of(ModelFile.loads(settings.model_file), settings)
         return plan(CLOSING, sums=[pb.CountSubgroups] * bool(settings.by), each=[pb.Evaluate])
 
-    async def run(self, sites: Sites, settings: Settings) -> pb.Report:
+    async def run(self, sites: Sites, settings: EvaluateSettings) -> pb.Report:
         file = ModelFile.loads(text := settings.model_file or "")
         schema, positive = file.schema, event_of(file, settings)
         sites.tell(pb.Examine(model_file=text, positive=positive))
-        sites.board.budget.spend(OUTCOME_BYTES * len(sites))
+        sites.budget.spend(OUTCOME_BYTES * len(sites))
         closing = Closing(sites, schema, positive)
-        with sites.board.budget.prepaid():
+        with sites.budget.prepaid():
             outcomes = await sites.each(pb.Evaluate(), pb.Outcome)
         names = subgroups(list(outcomes.values()), settings.by)
-        sites.board.next_round()
+        sites.next_round()
         sites.tell(pb.Subgroups(names=names))
         report = pb.Report(
             columns=[column.name for column in schema.columns],
@@ -44,7 +44,7 @@ class Evaluate:
 KINDS["evaluate"] = Evaluate()
 
 
-def event_of(file: ModelFile, settings: Settings) -> int | None:
+def event_of(file: ModelFile, settings: EvaluateSettings) -> int | None:
     """As in training. Release 0.1.0 recorded no event, but its site's rows of each class."""
     classes, proof = file.schema.classes, file.certificate
     if settings.positive is None and proof.get("positive") in classes:
@@ -53,7 +53,7 @@ def event_of(file: ModelFile, settings: Settings) -> int | None:
     shares = file.schema.wire.shares or [
         rows[name] for name in classes if len(rows) == len(classes)
     ]
-    return event_class(file.schema, settings, shares)
+    return event_class(file.schema, settings.positive, shares)
 
 
 def subgroups(outcomes: list[pb.Outcome], by: str | None) -> list[str]:

@@ -8,33 +8,35 @@ from copac.center.jobs.agreement import agree, check_offer
 from copac.center.jobs.closing import PLAN as CLOSING
 from copac.center.jobs.closing import Closing, event_class
 from copac.center.jobs.cost import paper_cost
+from copac.center.kinds import KINDS
 from copac.center.learners.calibration import calibrate
-from copac.center.registry import KINDS, LEARNERS, STRATEGIES, training_plan
+from copac.center.methods import LEARNERS, STRATEGIES, training_plan
 from copac.center.sites import OWN, SiteLostError, Sites
 from copac.common import pb
 from copac.common.data.schema import MISSING
 from copac.common.errors import InputError
-from copac.common.losses import LOSSES
+from copac.common.families import check_task, has_classes
 from copac.common.models.file import ModelFile, trainer
 from copac.common.phrases import joined
 from copac.common.protocol.plan import plan, sends_rows
-from copac.common.settings import Settings, one_of
+from copac.common.settings.jobs import TrainSettings
+from copac.common.settings.options import one_of
 
 OUTCOME_BYTES = 800  # the most that it takes to finish at a site
 NAMING_SHARE = 0.12  # of a strict job's privacy budget, to find the common categories
 
 
 class Train:
-    def plan(self, settings: Settings) -> pb.Plan:
+    def plan(self, settings: TrainSettings) -> pb.Plan:
         check_method(settings)
         queries = plan(training_plan(settings), CLOSING)
         if settings.fit_at == "players" and not sends_rows(queries):
             raise InputError("--fit-at players needs a learner that sends rows, such as adaboost")
         return queries
 
-    async def run(self, sites: Sites, settings: Settings) -> pb.Report:
+    async def run(self, sites: Sites, settings: TrainSettings) -> pb.Report:
         job = await set_up(sites, settings)
-        positive = event_class(job.schema, settings, job.schema.wire.shares)
+        positive = event_class(job.schema, settings.positive, job.schema.wire.shares)
         if settings.sensitivity and positive is None:
             raise InputError("with more than two classes, --sensitivity needs --positive CLASS")
         # Simulated sites know their true errors, and their bytes are what is being studied.
@@ -43,8 +45,8 @@ class Train:
         job.budget.spend(2 * len(trainers) * len(sites))
         closing = Closing(sites, job.schema, positive, overall=not simulated)
         if settings.constants == "paper":
-            job.board.estimate = paper_cost(job)
-            job.note(job.board.estimate)
+            sites.announce(cost := paper_cost(job))
+            job.note(cost)
         await run_strategy(job)
         # The relay calibrates for the mixture that it learns on, which `centralized` tilts.
         tilted = not STRATEGIES[settings.strategy].sites_choose
@@ -52,9 +54,9 @@ class Train:
             await calibrate(job)
         if job.truncated:
             job.note(f"Learning stopped early to stay within --max-bytes {settings.max_bytes}.")
-        job.board.withdraw()
-        if job.board.round == 0:
-            job.board.next_round()
+        job.sites.withdraw()
+        if job.sites.round == 0:
+            job.sites.next_round()
         packed = bytes.fromhex("".join(trainers))
         terms = pb.Finish(budget_spent=job.truncated, positive=positive, trainers=packed)
         for finish in job.finish.values():
@@ -69,8 +71,8 @@ class Train:
 KINDS["train"] = Train()
 
 
-async def set_up(sites: Sites, settings: Settings) -> Job:
-    hellos, budget, cuts = sites.board.hellos, sites.board.budget, MISSING - 1
+async def set_up(sites: Sites, settings: TrainSettings) -> Job:
+    hellos, budget, cuts = sites.hellos, sites.budget, MISSING - 1
     if settings.max_bytes:
         # A cut takes about twenty bytes, up and down; the grid gets a sixth of the budget.
         columns = sum(hello.columns for hello in hellos.values())
@@ -86,7 +88,7 @@ async def set_up(sites: Sites, settings: Settings) -> Job:
     method = STRATEGIES[settings.strategy]
     model = method.auto if settings.model == "auto" else settings.model
     sites.tell(pb.Agree(schema=schema.wire, model=model))
-    sites.board.holdings.aggregation.settle()
+    sites.end_set_up()
     job = Job(sites, settings, schema, {s: Member(o, hellos[s].noise) for s, o in offers.items()})
     job.notes += notes
     for finish in job.finish.values():
@@ -97,11 +99,11 @@ async def set_up(sites: Sites, settings: Settings) -> Job:
 async def run_strategy(job: Job) -> None:
     """Runs the strategy; and again, for the unfinished sites, if it cannot go on without one."""
     while waiting := job.sites.only(job.sites.keys() - job.passed.keys()):
-        lost = len(job.board.lost)
+        lost = len(job.sites.lost)
         try:
             return await STRATEGIES[job.settings.strategy].run(job, waiting)
         except SiteLostError:
-            assert len(job.board.lost) > lost, "a question was put to no site"
+            assert len(job.sites.lost) > lost, "a question was put to no site"
         except BudgetSpentError:
             job.truncated = True
             break
@@ -119,10 +121,10 @@ def report(job: Job, outcomes: Mapping[str, pb.Outcome], trainers: tuple[str, ..
         notes=job.notes,
         cut_short=job.truncated,
         shared_model=shared_model(job, trainers),
-        rounds=[pb.RoundReport(round=n, traffic=pb.Traffic()) for n in range(job.board.round + 1)],
+        rounds=[pb.RoundReport(round=n, traffic=pb.Traffic()) for n in range(job.sites.round + 1)],
     )
     lost = pb.Outcome(certified=None if job.settings.epsilon is None else False)
-    for name in job.board.hellos:
+    for name in job.sites.hellos:
         offer = job.members[name].offer if name in job.members else pb.Offer()
         site = report.sites.add(
             name=name,
@@ -132,13 +134,13 @@ def report(job: Job, outcomes: Mapping[str, pb.Outcome], trainers: tuple[str, ..
             neighbours=job.neighbours.get(name, ()),
         )
         if site.outcome.certified:
-            report.rounds[job.passed.get(name, job.board.round)].passed.append(name)
+            report.rounds[job.passed.get(name, job.sites.round)].passed.append(name)
     return report
 
 
 def shared_model(job: Job, trainers: tuple[str, ...]) -> str:
     """The file of the model that the most sites got as their first choice, without any tuning."""
-    models = job.board.holdings.by_number()
+    models = job.sites.models_by_number()
     firsts = Counter(models[post.models[0]] for post in job.finish.values() if post.models)
     del firsts[OWN]
     if not firsts:
@@ -146,20 +148,20 @@ def shared_model(job: Job, trainers: tuple[str, ...]) -> str:
     return ModelFile(job.schema, firsts.most_common(1)[0][0], {}, trainers=trainers).dumps()
 
 
-def check_method(settings: Settings) -> None:
+def check_method(settings: TrainSettings) -> None:
     one_of("--strategy", settings.strategy, tuple(sorted(STRATEGIES)))
     one_of("--learner", settings.learner, tuple(sorted(LEARNERS)))
-    one_of("--task", settings.task, tuple(LOSSES))
+    check_task(settings.task)
     method, named = STRATEGIES[settings.strategy], f"--strategy {settings.strategy}"
     models, regresses = method.models, method.regresses
     if method.uses_learner:
         models, named = LEARNERS[settings.learner].models, f"--learner {settings.learner}"
         regresses &= LEARNERS[settings.learner].regresses
-    elif settings.learner != Settings.learner:
+    elif settings.learner != TrainSettings.learner:
         raise InputError(f"{named} uses no learner: drop --learner, or use --strategy personalized")
     if settings.model not in models:
         raise InputError(f"{named} cannot fit --model {settings.model}: use {' or '.join(models)}")
-    if not LOSSES[settings.task].categorical:
+    if not has_classes(settings.task):
         task = f"--task {settings.task}"
         if not regresses:
             raise InputError(f"{task} needs --strategy personalized with --learner relay, or none")
@@ -179,6 +181,6 @@ def check_method(settings: Settings) -> None:
             raise InputError(f"{named} has no constants to choose: drop --constants")
     else:
         for name in ("distances", "similarity", "radius", "step_size", "scaling"):
-            if getattr(settings, name) != getattr(Settings, name):
+            if getattr(settings, name) != getattr(TrainSettings, name):
                 option = f"--{name.replace('_', '-')}"
                 raise InputError(f"{option} needs --strategy all-for-all or all-for-one")

@@ -20,13 +20,13 @@ from copac.common.data.table import Texts, find_name, is_yes_no, truth
 from copac.common.errors import CopacError, InputError
 from copac.common.phrases import joined, listed
 from copac.common.protocol import digits
-from copac.common.settings import Settings
+from copac.common.settings.jobs import JobSettings
 
 
 class Tables:
     """The columns that all sites offer, by the name that the first gives each."""
 
-    def __init__(self, sites: Sites, offers: dict[str, pb.Offer], settings: Settings) -> None:
+    def __init__(self, sites: Sites, offers: dict[str, pb.Offer], settings: JobSettings) -> None:
         self.sites, self.settings, self.offers = sites, settings, reconcile(offers)
         check_positions(self.offers)
         offered, gaps = offered_columns(self.offers)
@@ -52,8 +52,8 @@ class Tables:
         self.min_group = max(offer.min_group for offer in offers.values())
 
     @classmethod
-    async def agree(cls, sites: Sites, settings: Settings) -> "Tables":
-        sites.board.budget.spend(OUTCOME_BYTES * len(sites))
+    async def agree(cls, sites: Sites, settings: JobSettings) -> "Tables":
+        sites.budget.spend(OUTCOME_BYTES * len(sites))
         naming = NAMING_SHARE * (settings.privacy == "strict")
         return cls(
             sites, await sites.each(pb.ListColumns(), pb.Offer, check_offer, naming), settings
@@ -84,9 +84,9 @@ class Tables:
             )
         return first
 
-    def event(self) -> pb.Event:
+    def event(self, positive: str | None) -> pb.Event:
         """Returns which class of the label is the event: `--positive`, or else yes or 1."""
-        column, positive = self.column(self.label, "--label"), self.settings.positive
+        column = self.column(self.label, "--label")
         self.notes += check_labels({s: c.column for s, c in self.summaries[column.name].items()})
         classes, event = list(column.categories), pb.Event(column=column.name)
         if positive is not None:
@@ -116,7 +116,7 @@ class Tables:
         try:
             yield
         except SiteLostError:
-            lost = [f"{site}, as {reason}" for site, reason in self.sites.board.lost.items()]
+            lost = [f"{site}, as {reason}" for site, reason in self.sites.lost.items()]
             raise CopacError(
                 f"a site was lost, whose rows the figures need: {joined(lost, 4)}"
             ) from None
@@ -128,15 +128,15 @@ class Tables:
     async def conclude(self, query: Message, report: pb.Report) -> pb.Report:
         """Ends the job at the sites, and adds their remarks to its report."""
         counted, outcomes = set(self.sites), {}
-        self.sites.board.close()
+        self.sites.close()
         with suppress(SiteLostError):
             outcomes = await self.sites.each(query, pb.Outcome)
-        for name in self.sites.board.hellos:
+        for name in self.sites.hellos:
             offer = self.offers.get(name, pb.Offer())
             site = report.sites.add(name=name, withheld=offer.withheld)
             site.unlabelled_rows = offer.unlabelled_rows
             site.outcome.notes.extend(outcomes.get(name, pb.Outcome()).notes)
-        if absent := sorted(self.sites.board.hellos.keys() - counted):
+        if absent := sorted(self.sites.hellos.keys() - counted):
             self.notes.append(f"No figure includes the rows of {joined(absent)}.")
         report.notes.extend(self.notes)
         return report

@@ -8,7 +8,7 @@ import math
 from copac.center.job import Goal, Job, Learned
 from copac.center.learners.course import Course
 from copac.center.learners.sizes import weak_samples
-from copac.center.registry import learner
+from copac.center.methods import learner
 from copac.center.sites import Sites
 from copac.common import pb
 

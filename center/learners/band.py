@@ -17,7 +17,7 @@ async def narrow_the_band(course: Course) -> None:
     draws, fixed = course.plan.draws, course.job.settings.steps
     last = max(LAST_BAND * (course.goal.epsilon or 0), draws / max(course.reservoirs.size, 1))
     for step in range(1, course.plan.steps + 1):
-        course.job.board.next_step()
+        course.job.sites.next_step()
         resumed = step == 1 and len(course.held)  # from the rows of an earlier learn
         exhausted = not resumed and not len(await course.draw(pb.DrawUnsent, draws))
         band = NARROWING ** (len(course.held) / draws)

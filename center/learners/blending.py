@@ -36,7 +36,7 @@ class Prior:
 
 async def stack(sums: RelaySums, members: Sequence[Model], prior: Prior) -> tuple[Floats, Floats]:
     """The most probable weights and bias, by Newton's method. No weight is negative."""
-    sites, loss, count = sums.sites, sums.job.loss, len(members)
+    sites, loss, count = sums.sites, sums.job.family, len(members)
     size = count + (len(loss.constant) == 1)
     point = (mean := np.append(prior.weights, 0)[:size]).copy()
     spreads = np.append([prior.spread] * count, prior.bias_spread or 1e-9)[:size]
@@ -89,7 +89,7 @@ async def mean_residual(sums: RelaySums, model: Model, share: float) -> float:
     query = pb.ResidualTotal(model=sums.sites.send(model))
     with suppress(SiteLostError):
         (total,) = await sums.sites.sum(query, (1,), bound, sums.rows, 0, share)
-        return float(total / sums.rows / sums.job.loss.constant_hessian[0])
+        return float(total / sums.rows / sums.job.family.constant_hessian[0])
     return 0.0
 
 

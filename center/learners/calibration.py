@@ -19,7 +19,7 @@ SPREAD, BIAS_SPREAD, STEPS = 2.0, 1.0, 4
 
 async def calibrate(job: Job) -> None:
     """Puts a calibrated model in the place of each that the sites are to choose from."""
-    models = job.board.holdings.by_number()
+    models = job.sites.models_by_number()
     wanted = sorted({number for site in job.sites for number in job.finish[site].models})
     for done, number in enumerate(wanted):
         sites = job.sites.only(site for site in job.sites if number in job.finish[site].models)

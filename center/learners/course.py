@@ -46,7 +46,7 @@ class Course:
         """Counts steps until the goal is met, or steering error has not fallen for a while."""
         fall = (self.goal.epsilon or 0) * (1 - 2 * self.noise) if self.noise else 0
         for step in range(1, self.plan.steps + 1):
-            self.job.board.next_step()
+            self.job.sites.next_step()
             yield step
             # The first model saw a fair sample, and the next ones may be slow to catch up with it.
             lately, errors = max(patience, step // 4), self._errors
@@ -78,7 +78,7 @@ class Course:
         self.missed = self._mean(standings, "reservoir_error")
         error = self._mean(standings, "steering_error")
         if error < math.inf:
-            job.board.progress(error)
+            job.sites.record_error(error)
         self._errors.append(error if error < math.inf else self.missed)
         if isinstance(post, pb.Boost):
             self._voters[model] = post.say

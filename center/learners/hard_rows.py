@@ -6,7 +6,7 @@ The center keeps every row that it has received, and fits a strong model to them
 from copac.center.job import Goal, Job, Learned
 from copac.center.learners.band import narrow_the_band
 from copac.center.learners.course import Course
-from copac.center.registry import learner
+from copac.center.methods import learner
 from copac.center.sites import Sites
 from copac.common import pb
 from copac.common.models.model import Linear
@@ -44,7 +44,7 @@ async def draw_by_loss(course: Course) -> None:
             await fitter.update(anew=True)
             await course.judge(pb.Judge())
     if len(course.held) > NOISY * course.reservoirs.size and not job.settings.steps:
-        job.board.next_step()
+        job.sites.next_step()
         await course.fit(course.held)
         await course.judge(pb.Judge())
 

@@ -5,7 +5,7 @@ import numpy as np
 from copac.center.job import Goal, Job, Learned
 from copac.center.learners.course import Course
 from copac.center.learners.sizes import one_sample
-from copac.center.registry import learner
+from copac.center.methods import learner
 from copac.center.sites import Sites
 from copac.common import pb
 
@@ -14,7 +14,7 @@ from copac.common import pb
 async def pooled(job: Job, mixture: Sites, goal: Goal) -> Learned:
     course = Course(job, mixture, goal)
     await course.open(reservoirs=False)
-    job.board.next_step()
+    job.sites.next_step()
     drawn, shares = await course.reservoirs.draw_first(), course.reservoirs.shares
     weights = [np.full(len(at), shares[s] / max(len(at), 1)) for s, at in drawn.items()]
     await course.fit(np.concatenate(list(drawn.values())), np.concatenate(weights))

@@ -14,7 +14,7 @@ from copac.center.learners.relay_linear import RelayLinear
 from copac.center.learners.relay_network import RelayNetwork, layers_for
 from copac.center.learners.relay_sums import RelaySums
 from copac.center.learners.relay_trees import EXACT, RelayTrees
-from copac.center.registry import learner
+from copac.center.methods import learner
 from copac.center.sites import Sites
 from copac.common import pb
 from copac.common.arrays import Floats
@@ -52,7 +52,7 @@ async def relay(job: Job, mixture: Sites, goal: Goal) -> Learned:
     narrow = job.budget.left < ROOMY * len(mixture)
     privacy = goal.privacy * mixture.privacy_left()
     pilot = mixture.noised and goal.privacy < PILOT_PRIVACY
-    for_mean = MEAN_SHARE * privacy * (mixture.noised and not (job.loss.categorical or pilot))
+    for_mean = MEAN_SHARE * privacy * (mixture.noised and not (job.family.categorical or pilot))
     privacy -= for_mean
     sums.privacy = {
         kind: privacy * part for kind, part in kinds(sums, privacy, narrow or pilot).items()
@@ -113,13 +113,13 @@ def kinds(sums: RelaySums, privacy: float, sparing: bool) -> dict[str, float]:
 
 async def weigh(sums: RelaySums, pilot: bool) -> tuple[dict[str, float], Floats]:
     """The weight of each kind of model that has one, and the bias."""
-    fits, bias = sums.fits, 0 * sums.job.loss.constant
+    fits, bias = sums.fits, 0 * sums.job.family.constant
     kept = [
         k for k, fit in fits.items() if not sums.outclassed(fit.metrics.loss, fit.metrics.sites)
     ]
     if pilot or sums.leader.metrics.reaches(sums.target) or sums.steps_left < -1:
         return {kind: 1.0 for kind in kept if fits[kind] is sums.leader}, bias
-    clipped = sums.sites.noised and not sums.job.loss.categorical
+    clipped = sums.sites.noised and not sums.job.family.categorical
     if kept == ["linear"] and not clipped:
         return {"linear": 1.0}, bias
     odds = np.array([1 + LINEAR_PRIOR / sums.worth * (kind == "linear") for kind in kept])

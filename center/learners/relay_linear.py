@@ -26,15 +26,15 @@ FULL_HESSIAN = 300  # features, beyond which only its diagonal is
 class RelayLinear:
     def __init__(self, sums: RelaySums, steps: int) -> None:
         job, self._sums, self._steps = sums.job, sums, steps
-        self._start = constant_linear(job.schema, job.loss).weights.astype(float)
+        self._start = constant_linear(job.schema, job.family).weights.astype(float)
         self._start[-1] += sums.offset
-        self._solver = LBFGS(self._start, job.loss, sums.rows)
+        self._solver = LBFGS(self._start, job.family, sums.rows)
 
     async def fit(self) -> None:
         """Descends; once the steering rows have joined, from where it was."""
         sums, going = self._sums, False
         if sums.sites.noised:
-            solver = NoisyNewton(self._start, sums.job.loss, sums.rows)
+            solver = NoisyNewton(self._start, sums.job.family, sums.rows)
             await descend_noised(
                 sums, solver, min(self._steps, NOISED_STEPS * min(sums.job.schema.outputs, 2))
             )
@@ -52,7 +52,7 @@ class RelayLinear:
 
     async def _descend(self, steps: int) -> bool:
         """Runs the solver on exact gradients, and returns whether it was still improving."""
-        sums, solver, bound = self._sums, self._solver, CLIP * self._sums.job.loss.max_gradient
+        sums, solver, bound = self._sums, self._solver, CLIP * self._sums.job.family.max_gradient
         for count in range(steps):
             query, step = pb.Gradient(weights=solver.trial.ravel().tolist()), bound * sums.rows
             asked = sums.sites.sum(
@@ -74,7 +74,7 @@ class RelayLinear:
 
 async def descend_noised(sums: RelaySums, solver: NoisyNewton, steps: int) -> None:
     """Spends the linear model's share of the privacy budget on a fixed number of steps."""
-    schema, loss, sites, start = sums.job.schema, sums.job.loss, sums.sites, solver.point
+    schema, loss, sites, start = sums.job.schema, sums.job.family, sums.sites, solver.point
     size, diagonal = schema.features, schema.features > FULL_HESSIAN
     center, radius = center_and_radius(schema, np.zeros(size))
     refreshed = [step for step in HESSIAN_STEPS if step < steps]
@@ -82,14 +82,16 @@ async def descend_noised(sums: RelaySums, solver: NoisyNewton, steps: int) -> No
     for step in range(steps):
         if sums.steps_left < 1:
             break
-        share, bound = sums.take("linear", 1 / (steps - step)), radius * loss.bound()
+        share, bound = sums.take("linear", 1 / (steps - step)), radius * loss.sensitivity()
         query = pb.Gradient(weights=solver.point.ravel().tolist(), radius=radius)
         query.center.extend(center.tolist() if center.any() else ())
         asked = sites.sum(query, start.shape, bound, sums.rows, 0, share)
         try:
             if step in refreshed:
                 # Most rows' curvature is near the mean, and a lower bound means less noise.
-                most = radius**2 * min(4 * solver.curvature, loss.bound() * 2 * loss.max_hessian, 1)
+                most = radius**2 * min(
+                    4 * solver.curvature, loss.sensitivity() * 2 * loss.max_hessian, 1
+                )
                 shape = (size,) if diagonal else (size, size)
                 second = pb.Hessian(at=query, diagonal=diagonal)
                 hessian = await sites.sum(second, shape, most, sums.rows, 0, hessian_share)

@@ -57,7 +57,7 @@ class RelayNetwork:
         every = math.ceil(self._steps / NOISED_LOOKS) if self._sites.noised else 1
         params = replace(local.STOPPING, target=sums.target, blind_trees=self._steps)
         stopping = EarlyStopping(
-            replace(params, patience=max(params.patience, 2 * every)), sums.job.loss
+            replace(params, patience=max(params.patience, 2 * every)), sums.job.family
         )
         end, done = self._steps if sums.joined else self._steered, False
         while not done:

@@ -52,7 +52,7 @@ class RelaySums:
         self.sites = mixture.subset({site: w * self.rows for site, w in weights.items()})
         # Rare events leave the rows worth less.
         self.worth = self.rows * min(
-            float(job.loss.constant_hessian.sum()) / job.loss.max_hessian, 1
+            float(job.family.constant_hessian.sum()) / job.family.max_hessian, 1
         )
         # Under label noise, the first model to look good enough is likely to be flattered.
         noisy = any(members[site].noise for site in mixture)
@@ -110,7 +110,7 @@ class RelaySums:
             error = fit.metrics.error if fit.metrics.rows else None
             self.job.best = Learned(fit.model, error, noised=self.sites.noised)
             if error is not None:
-                self.job.board.progress(self.job.loss.reported(error))
+                self.job.sites.record_error(self.job.family.reported_error(error))
 
     @property
     def leader(self) -> Fit:
@@ -160,7 +160,7 @@ class RelaySums:
     def _bound(self) -> float:
         if not self.sites.noised:
             return CLIP**2
-        return math.hypot(1, MAX_LOSS, 1 if self.job.loss.categorical else 2 * MAX_LOSS)
+        return math.hypot(1, MAX_LOSS, 1 if self.job.family.categorical else 2 * MAX_LOSS)
 
     def _pass_on(self, share: float) -> None:
         total = sum(self.privacy.values())

@@ -43,7 +43,7 @@ class RelayTrees:
     def __init__(self, sums: RelaySums, most: int, joining: bool, narrow: bool) -> None:
         """A `narrow` fit has one tree a step, which makes the most of few bytes."""
         self._sums, self._job, self._sites = sums, sums.job, sums.sites
-        self.loss, self.rows = sums.job.loss, sums.rows
+        self.loss, self.rows = sums.job.family, sums.rows
         self._strict = sums.job.settings.privacy == "strict"
         self._gains = dict.fromkeys(self._sites, math.inf)  # of the shape that each site last grew
         self._grown: deque[tuple[Shape, str]] = deque()  # each with the site that grew it
@@ -168,7 +168,7 @@ class RelayTrees:
         """As many trees and leaves as the rows can bear on their share of the privacy budget."""
         loss, strict = self.loss, self._strict
         self._hessian_scale = HESSIAN_SCALES[loss.categorical]
-        self._bound = loss.bound(self._hessian_scale)
+        self._bound = loss.sensitivity(self._hessian_scale)
         signal = self.rows / self._sites.noise(self._bound, self._sums.privacy["trees"])
         rows = RANDOM_TREE_ROWS if strict else ROWS_A_TREE
         trees = min(max(int(signal / rows), FEWEST_TREES), most)

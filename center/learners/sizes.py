@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from copac.center.job import Goal, Job
-from copac.center.registry import LEARNERS
+from copac.center.methods import LEARNERS
 from copac.center.sites import Sites
 from copac.common import limits
 from copac.common.data.schema import Schema

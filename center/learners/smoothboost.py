@@ -12,7 +12,7 @@ from copac.center.job import Goal, Job, Learned
 from copac.center.learners import sizes
 from copac.center.learners.adaboost import vote_weight
 from copac.center.learners.course import Course
-from copac.center.registry import learner
+from copac.center.methods import learner
 from copac.center.sites import Sites
 from copac.common import pb
 from copac.common.arrays import Ints

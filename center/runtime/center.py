@@ -18,7 +18,8 @@ from copac.common import limits, pb
 from copac.common.errors import CopacError, InputError
 from copac.common.net.expiry import DAY, Expiries, moment
 from copac.common.protocol.convert import settings_from_wire, settings_to_wire
-from copac.common.settings import check_name, within
+from copac.common.settings.options import within
+from copac.common.settings.site import check_name
 
 log = logging.getLogger(__name__)
 

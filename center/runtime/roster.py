@@ -11,7 +11,7 @@ from copac.common import limits, pb
 from copac.common.errors import CopacError, InputError, MalformedError, require
 from copac.common.net.link import Link
 from copac.common.net.tasks import until_first
-from copac.common.settings import check_name
+from copac.common.settings.site import check_name
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ plain descent on y ↦ Σ fᵢ((Λy)ᵢ), which cannot.
 import numpy as np
 
 from copac.center.job import Job
-from copac.center.registry import strategy
+from copac.center.methods import strategy
 from copac.center.sites import Sites
 from copac.center.strategies.filtering import PLAN, filter_gradients
 from copac.center.strategies.filtering.oracle import Oracle

@@ -6,7 +6,7 @@ The neighbours differentiate their losses at the target's model, which they ther
 import numpy as np
 
 from copac.center.job import Job
-from copac.center.registry import strategy
+from copac.center.methods import strategy
 from copac.center.sites import Sites
 from copac.center.strategies.filtering import PLAN, filter_gradients
 from copac.center.strategies.filtering.oracle import Oracle

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from copac.center.job import Goal, Job
-from copac.center.registry import learn, strategy, training_plan
+from copac.center.methods import learn, strategy, training_plan
 from copac.center.sites import Sites
 from copac.center.strategies.doubling import SampleDoubling
 from copac.common import pb
@@ -37,7 +37,7 @@ async def in_fixed_rounds(job: Job, sites: Sites) -> None:
     schedule, models = paper_schedule(job.settings, len(job.members)), []
     goal, doublings = Goal(schedule.learn_to, schedule.delta), Counter[str]()
     for _ in range(schedule.rounds):
-        job.board.next_round()
+        job.sites.next_round()
         models.append((await learn(job, weighted(sites, doublings), goal)).model)
         job.deliver(majority(models), sites)
         (errors,) = await fast_test(job, sites, models[-1:], schedule.test_at)
@@ -51,7 +51,7 @@ async def while_it_helps(job: Job, sites: Sites) -> None:
     doublings, models, idle = Counter[str](), [], 0
     history: list[dict[str, float]] = []  # each round's best vote's errors
     for _ in range(NOISED_ROUNDS if sites.noised else ROUNDS + 2 * len(sites).bit_length()):
-        job.board.next_round()
+        job.sites.next_round()
         models.append(await doubling.learn(weights := weighted(sites, doublings)))
         if not any(job.finish[site].models for site in sites):
             job.deliver(models[0], sites)
@@ -64,7 +64,7 @@ async def while_it_helps(job: Job, sites: Sites) -> None:
         if worst <= lowest + epsilon / 4:
             job.deliver(votes[best], sites)
             if epsilon and await all_pass(sites, votes[best]):
-                job.passed = dict.fromkeys(sites, job.board.round)
+                job.passed = dict.fromkeys(sites, job.sites.round)
                 return
         errors = {site: errors[site] for site in sites if site in errors}
         mean = sum(weights[site] * errors[site] for site in errors) / sum(weights.values())
@@ -95,7 +95,7 @@ def combined(job: Job, models: Sequence[Model]) -> Model:
     """The relay's models give risks, which their mean score keeps and a majority would lose."""
     if len(models) == 1 or sends_rows(training_plan(job.settings)):
         return majority(models)
-    return blend(models, [1 / len(models)] * len(models), 0 * job.loss.constant)
+    return blend(models, [1 / len(models)] * len(models), 0 * job.family.constant)
 
 
 async def fast_test(

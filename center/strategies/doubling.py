@@ -3,7 +3,7 @@
 import math
 
 from copac.center.job import UNLIMITED, Goal, Job
-from copac.center.registry import Learn
+from copac.center.methods import Learn
 from copac.center.sites import Sites
 from copac.common import pb
 from copac.common.models.model import Model
@@ -80,5 +80,5 @@ async def test(job: Job, sites: Sites, model: Model) -> Sites:
     job.deliver(model, sites, rank=-1)  # a tie goes to the earlier model, which more sites made
     for site, verdict in (await sites.each(pb.Test(model=sites.number(model)), pb.Verdict)).items():
         if verdict.passed:
-            job.passed[site] = job.board.round
+            job.passed[site] = job.sites.round
     return sites.only(sites.keys() - job.passed.keys())

@@ -10,7 +10,7 @@ from contextlib import suppress
 import numpy as np
 
 from copac.center.job import Goal, Job, Learned
-from copac.center.registry import learn
+from copac.center.methods import learn
 from copac.center.sites import SiteLostError, Sites
 from copac.common import pb
 from copac.common.arrays import Floats, Mask
@@ -64,7 +64,7 @@ async def learn_in_groups(job: Job, sites: Sites) -> None:
 
 async def learn_with(job: Job, group: Sites, share: float, goal: Goal) -> Learned | None:
     """Learns on the group's rows as if pooled, with a share of what is left of `--max-bytes`."""
-    job.board.next_round()
+    job.sites.next_round()
     with job.budget.keeping((1 - share) * job.budget.left):
         mixture = group.mixture({site: job.members[site].rows() or 1 for site in group})
         learned = await learn(job, mixture, goal)
@@ -130,7 +130,7 @@ async def split(job: Job, group: Sites, model: Model) -> list[Sites]:
         squares / max(rows.sum(), 1)
         + schema.outputs * noise**2 / sums[:, 1].mean(axis=0).clip(1).mean()
     )
-    least = max(MIN_SHARE * squares, MIN_GAIN * job.loss.constant_loss * rows.sum())
+    least = max(MIN_SHARE * squares, MIN_GAIN * job.family.constant_loss * rows.sum())
     split = gain - 2 * (shape.size + len(names)) * each > least
     return [group.only(names[on]) for on in (side, ~side)] if split else []
 

@@ -2,7 +2,7 @@
 
 from copac.center.job import Goal, Job, Learned
 from copac.center.learners.sizes import sample_size
-from copac.center.registry import strategy
+from copac.center.methods import strategy
 from copac.center.sites import OWN, Sites
 from copac.center.strategies.doubling import SampleDoubling, test
 from copac.common import pb
@@ -20,7 +20,7 @@ async def local(job: Job, sites: Sites) -> None:
     schedule = paper_schedule(job.settings, len(job.members))
     doubling = SampleDoubling(job, learn_alone, schedule.learn_to, schedule.delta)
     while True:
-        job.board.next_round()
+        job.sites.next_round()
         await doubling.learn(waiting.uniform())
         if not (waiting := await test(job, waiting, OWN)) or not doubling.double():
             return

@@ -5,7 +5,7 @@ Those pass the test and leave, so each round halves the sites that wait.
 """
 
 from copac.center.job import Job
-from copac.center.registry import learn, strategy
+from copac.center.methods import learn, strategy
 from copac.center.sites import Sites
 from copac.center.strategies import groups
 from copac.center.strategies.doubling import MOST_DOUBLINGS, SampleDoubling, test
@@ -29,7 +29,7 @@ async def in_fixed_rounds(job: Job, waiting: Sites) -> None:
     schedule = paper_schedule(job.settings, len(job.members))
     doubling = SampleDoubling(job, learn, schedule.learn_to, schedule.delta)
     for _ in range(schedule.rounds):
-        job.board.next_round()
+        job.sites.next_round()
         if not (waiting := await test(job, waiting, await doubling.learn(waiting.uniform()))):
             return
 
@@ -39,7 +39,7 @@ async def while_it_helps(job: Job, waiting: Sites) -> Sites:
     schedule = paper_schedule(job.settings, len(job.members))
     doubling = SampleDoubling(job, learn, schedule.learn_to, job.settings.delta)
     for _ in range(2 * schedule.rounds + MOST_DOUBLINGS):
-        job.board.next_round()
+        job.sites.next_round()
         model = await doubling.learn(waiting.uniform())
         before, waiting = len(waiting), await test(job, waiting, model)
         doubled = 2 * len(waiting) > before and doubling.double()

@@ -6,10 +6,10 @@ import numpy as np
 
 from copac.common.arrays import Floats, Ints, Mask, Random, group_sums
 from copac.common.data.rows import Rows
+from copac.common.families.family import Family
 from copac.common.fitting.boosting import Boosting, EarlyStopping, Fit, Step, boost
 from copac.common.fitting.grower import grow
 from copac.common.fitting.metrics import Metrics, measure
-from copac.common.losses.loss import Loss
 from copac.common.models.model import Forest, Model, Tree
 from copac.common.models.router import parts_of
 from copac.common.models.shape import Shape, router
@@ -24,7 +24,7 @@ class Booster:
         self,
         training: Rows,
         steering: Rows,
-        loss: Loss,
+        loss: Family,
         params: Boosting,
         random: Random,
         start: Forest,

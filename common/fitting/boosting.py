@@ -7,8 +7,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from copac.common.arrays import Floats
+from copac.common.families.family import Family
 from copac.common.fitting.metrics import Metrics
-from copac.common.losses.loss import Loss
 from copac.common.models.model import Forest, Model, Tree
 from copac.common.models.shape import Shape
 
@@ -57,7 +57,7 @@ class Step(NamedTuple):
 class Sums(Protocol):
     """The rows to boost on, as far as boosting needs to see them."""
 
-    loss: Loss
+    loss: Family
     rows: float
 
     @property
@@ -156,7 +156,7 @@ def learning_rate(trees: int, horizon: float, params: Boosting) -> float:
     return params.learning_rate or first + max(params.last_rate - first, 0) * trees / horizon
 
 
-def beats(forest_loss: float, rival: Metrics, loss: Loss) -> bool:
+def beats(forest_loss: float, rival: Metrics, loss: Family) -> bool:
     """Whether a forest wins by more than chance, given that these very rows stopped it."""
     worth = rival.rows / loss.dispersion(rival.loss)
     return worth * (rival.loss - forest_loss - 2 * rival.noise) > 2 + 0.5 * math.sqrt(
@@ -186,7 +186,7 @@ class Damping:
 class EarlyStopping:
     """Follows the steering loss, to tell how many steps are best and when more will not pay."""
 
-    def __init__(self, params: Boosting, loss: Loss, rival: Metrics | None = None) -> None:
+    def __init__(self, params: Boosting, loss: Family, rival: Metrics | None = None) -> None:
         self._params, self._loss, self._rival = params, loss, rival
         self.now = Metrics(0, 0, 0, sites=0)
         self.best: int | None = None  # the most steps whose loss was about the lowest

@@ -7,8 +7,8 @@ import numpy as np
 from copac.common.arrays import Floats, Matrix, dense, row_squares
 from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
+from copac.common.families.family import Family
 from copac.common.fitting.solver import LBFGS, MAX_STEPS
-from copac.common.losses.loss import Loss
 from copac.common.models.model import Linear
 
 WIDE = 500  # features, beyond which a whole Hessian costs more than it saves
@@ -22,7 +22,7 @@ class Problem:
     """The loss of the scores `offset + design @ weights`."""
 
     rows: Rows
-    loss: Loss
+    loss: Family
     design: Matrix
     offset: Floats | float = 0.0
 
@@ -47,7 +47,7 @@ class Problem:
         return solver.point
 
 
-def fit_linear(rows: Rows, loss: Loss) -> Linear:
+def fit_linear(rows: Rows, loss: Family) -> Linear:
     """Fits with a unit ridge, and relaxes it for as long as the rows call for a sharper rule.
 
     On separable rows that leads to the widest margin; on others the first fit stands.
@@ -64,7 +64,7 @@ def fit_linear(rows: Rows, loss: Loss) -> Linear:
     return Linear(best)
 
 
-def constant_linear(schema: Schema, loss: Loss) -> Linear:
+def constant_linear(schema: Schema, loss: Family) -> Linear:
     return Linear(np.vstack([np.zeros((schema.features - 1, schema.outputs)), loss.constant]))
 
 

@@ -8,12 +8,12 @@ import numpy as np
 from copac.common import pb
 from copac.common.arrays import Floats, random_source
 from copac.common.data.rows import Rows
+from copac.common.families import family_of
+from copac.common.families.family import Family
 from copac.common.fitting.booster import Booster
 from copac.common.fitting.boosting import Boosting
 from copac.common.fitting.linear import fit_linear
 from copac.common.fitting.single_tree import fit_stump, fit_tree
-from copac.common.losses import loss_for
-from copac.common.losses.loss import Loss
 from copac.common.models.model import Forest, Model
 from copac.common.protocol.added_trees import add_trees, pack_trees
 
@@ -31,7 +31,7 @@ def fit(
     `noise` is the known rate of flipped labels. To fit `closely` is to take no care against
     overfitting, which suits rows that were picked for being hard. `auto` is `linear` or `trees`.
     """
-    loss = loss_for(rows.schema, noise)
+    loss = family_of(rows.schema, noise)
     if not len(rows):
         return Forest(loss.constant)
     weights = np.ones(len(rows)) if weights is None else weights / weights.mean()
@@ -65,7 +65,7 @@ def extend(start: Forest, rows: Rows, noise: float = 0.0, closely: bool = False)
     params = replace(params, blind_trees=ADDED_TREES, learning_rate=ADDED_RATE)
     if closely:
         rows = replace(rows, weights=np.full(len(rows), float(CLOSE_WEIGHT)))
-    return booster(rows, rows[:0], loss_for(rows.schema, noise), params, start).fit()
+    return booster(rows, rows[:0], family_of(rows.schema, noise), params, start).fit()
 
 
 def ordinary(rows: int) -> Boosting:
@@ -74,7 +74,7 @@ def ordinary(rows: int) -> Boosting:
     return replace(params, trees=min(30 + rows // 10, params.trees))
 
 
-def booster(rows: Rows, held: Rows, loss: Loss, params: Boosting, start: Forest) -> Booster:
+def booster(rows: Rows, held: Rows, loss: Family, params: Boosting, start: Forest) -> Booster:
     return Booster(rows, held, loss, params, random_source(0, "trees", len(rows)), start)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from copac.common.arrays import Floats
 from copac.common.data.rows import Rows
-from copac.common.losses.loss import Loss
+from copac.common.families.family import Family
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Metrics:
         )
 
 
-def metric_terms(rows: Rows, loss: Loss, scores: Floats, max_loss: float = math.inf) -> Floats:
+def metric_terms(rows: Rows, loss: Family, scores: Floats, max_loss: float = math.inf) -> Floats:
     """Each row's 1, loss and error. An error of a quantity is at most twice `max_loss`."""
     errors = np.minimum(loss.errors(rows.y, scores), math.inf if loss.categorical else 2 * max_loss)
     return np.column_stack(
@@ -41,7 +41,7 @@ def metric_terms(rows: Rows, loss: Loss, scores: Floats, max_loss: float = math.
     )
 
 
-def measure(rows: Rows, loss: Loss, scores: Floats) -> Metrics:
+def measure(rows: Rows, loss: Family, scores: Floats) -> Metrics:
     if not len(rows):
         return Metrics(0, 0, 0)
     return Metrics.of(rows.count * np.average(metric_terms(rows, loss, scores), 0, rows.weights))

@@ -7,10 +7,10 @@ import numpy as np
 from copac.common.arrays import Floats, Random, random_source
 from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
+from copac.common.families import family_of
+from copac.common.families.family import Family
 from copac.common.fitting.boosting import Boosting, EarlyStopping
 from copac.common.fitting.metrics import measure
-from copac.common.losses import loss_for
-from copac.common.losses.loss import Loss
 from copac.common.models.layers import Layers
 from copac.common.models.model import Network
 
@@ -28,7 +28,7 @@ def initial(schema: Schema, layers: Layers, seed: int) -> Network:
     for matrix, inputs in zip(hidden, (len(schema.columns) + 1, *layers.widths[1:]), strict=False):
         matrix[:] = random.normal(0, GAIN / math.sqrt(inputs), matrix.shape)
     last[:] = random.normal(0, LAST_GAIN * layers.periodic / math.sqrt(len(last)), last.shape)
-    last[-1] = loss_for(schema).constant
+    last[-1] = family_of(schema).constant
     return network
 
 
@@ -55,7 +55,7 @@ class Adam:
 
 
 def train(
-    start: Network, rows: Rows, loss: Loss, adam: Adam, steps: int, rate: float, random: Random
+    start: Network, rows: Rows, loss: Family, adam: Adam, steps: int, rate: float, random: Random
 ) -> Network:
     """Takes steps on batches of the rows."""
     layers, adam.mean[:] = start.layers, 0
@@ -69,7 +69,7 @@ def train(
     return network
 
 
-def fit_network(training: Rows, steering: Rows, loss: Loss, random: Random) -> Network:
+def fit_network(training: Rows, steering: Rows, loss: Family, random: Random) -> Network:
     """Fits a network to one site's rows, for as long as its steering loss falls."""
     layers = Layers.of(training.schema, HIDDEN, periodic=False)
     best = network = initial(training.schema, layers, int(random.integers(2**32)))

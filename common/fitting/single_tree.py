@@ -9,7 +9,7 @@ from copac.common import limits
 from copac.common.arrays import Floats, Ints
 from copac.common.data.rows import Rows
 from copac.common.data.schema import MISSING
-from copac.common.losses.logistic import log_odds
+from copac.common.families.logistic import log_odds
 from copac.common.models.model import Forest, Tree
 from copac.common.models.shape import Shape, Split
 

@@ -10,7 +10,7 @@ from collections import deque
 import numpy as np
 
 from copac.common.arrays import Floats
-from copac.common.losses.loss import Loss
+from copac.common.families.family import Family
 
 MEMORY = 20
 MAX_STEPS = 150
@@ -27,7 +27,7 @@ NOISE_FLOOR = 0.7  # added to a noisy Hessian, in units of the noise times the r
 class LBFGS:
     """Hand `advance` the gradient at `trial` until it returns False; the result is `point`."""
 
-    def __init__(self, start: Floats, loss: Loss, rows: float) -> None:
+    def __init__(self, start: Floats, loss: Family, rows: float) -> None:
         self.point = self.trial = start.astype(float)
         self._tolerance = TOLERANCE * loss.constant_loss
         self._scale = 1 / max(rows, 1)  # a guess at the inverse Hessian
@@ -87,7 +87,7 @@ class NoisyNewton:
     step heads for the posterior mean, under the ridge with the highest marginal likelihood.
     """
 
-    def __init__(self, start: Floats, loss: Loss, rows: float) -> None:
+    def __init__(self, start: Floats, loss: Family, rows: float) -> None:
         self.point = self._last = start.astype(float)
         self._rows, self._slope, self._doubt = rows, 0 * self.point, math.inf
         hessian = loss.constant_hessian

@@ -14,10 +14,10 @@ from copac.common import pb
 from copac.common.data.dictionary import Dictionary, parse
 from copac.common.data.schema import Schema
 from copac.common.errors import InputError, require
-from copac.common.losses import loss_for
+from copac.common.families import family_of
 from copac.common.models.model import Model, model_from_wire
 from copac.common.protocol.convert import plain
-from copac.common.settings import Settings
+from copac.common.settings.jobs import TrainSettings
 
 FORMAT = 2
 
@@ -66,7 +66,7 @@ class ModelFile:
                 schema = Schema(ParseDict(content["schema"], pb.Schema()))
                 if version == 1 and not schema.classes:  # its scores are in the label's own units
                     schema.wire.label.center, schema.wire.label.scale = 0, 1
-                loss_for(schema)
+                family_of(schema)
                 model = model_from_wire(ParseDict(content["parameters"], pb.Model()), schema)
                 dictionary = parse(dict(content.get("dictionary", {})))
                 proof, trainers = dict(content["certificate"]), content.get("trainers", ())
@@ -79,7 +79,9 @@ class ModelFile:
         )
 
 
-def certificate(site: str, outcome: pb.Outcome, settings: Settings, noise: float) -> dict[str, Any]:
+def certificate(
+    site: str, outcome: pb.Outcome, settings: TrainSettings, noise: float
+) -> dict[str, Any]:
     clean = outcome.HasField("clean_error_bound")
     figures = plain(outcome)
     # These are in the report: the same job on the same rows must give the same file.

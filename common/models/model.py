@@ -15,8 +15,8 @@ from copac.common.arrays import Array, Floats, Mask
 from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
 from copac.common.errors import MalformedError, require
-from copac.common.losses import loss_for
-from copac.common.losses.logistic import FLOOR, log_odds, probabilities
+from copac.common.families import family_of
+from copac.common.families.logistic import FLOOR, log_odds, probabilities
 from copac.common.models.grove import Grove, groves
 from copac.common.models.layers import Layers
 from copac.common.models.shape import Shape
@@ -37,7 +37,7 @@ class Model(ABC):
 
     def predict(self, rows: Rows) -> Array:
         """Each row's class, as its place in the schema; for a quantity, its value."""
-        return loss_for(rows.schema).predict(self.scores(rows))
+        return family_of(rows.schema).predict(self.scores(rows))
 
     def proba(self, rows: Rows) -> Floats:
         """An array of shape (rows, classes) whose rows sum to 1."""

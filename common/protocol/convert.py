@@ -1,4 +1,4 @@
-"""Settings to and from the wire, and messages as plain data."""
+"""JobSettings to and from the wire, and messages as plain data."""
 
 import hashlib
 from dataclasses import asdict
@@ -7,11 +7,11 @@ from typing import Any
 from google.protobuf.message import Message
 
 from copac.common import pb
-from copac.common.settings import Distances, Settings
+from copac.common.settings.jobs import Distances, JobSettings, job_settings
 
 
-def settings_to_wire(settings: Settings) -> pb.Settings:
-    return pb.Settings(**asdict(settings))
+def settings_to_wire(settings: JobSettings) -> pb.Settings:
+    return pb.Settings(kind=settings.kind, **asdict(settings))
 
 
 def without_model(wire: pb.Settings) -> pb.Settings:
@@ -21,11 +21,11 @@ def without_model(wire: pb.Settings) -> pb.Settings:
     return wire
 
 
-def settings_from_wire(wire: pb.Settings) -> Settings:
+def settings_from_wire(wire: pb.Settings) -> JobSettings:
     given = {field.name: value for field, value in wire.ListFields()}
     if "distances" in given:
         given["distances"] = Distances(tuple(wire.distances.sites), tuple(wire.distances.values))
-    return Settings(**given)
+    return job_settings(**given)
 
 
 def plain(message: Message) -> dict[str, Any]:

@@ -8,14 +8,14 @@ import math
 from functools import cache
 from statistics import NormalDist
 
-from copac.common.settings import PRIVACY_EPSILON, Settings
+from copac.common.settings.jobs import PRIVACY_EPSILON, JobSettings
 
 STANDARD_MU, STANDARD_EPSILON = 2.0, 10.0
 DELTAS = {"standard": 1e-5, "strict": 1e-6}
 NAMING = 0.5  # the part of strict's δ that covers naming a category of one subject
 
 
-def job_mu(settings: Settings) -> float:
+def job_mu(settings: JobSettings) -> float:
     """The μ of all of a job's noised answers together; infinite if they are exact."""
     if settings.privacy == "strict":
         return mu_for(settings.privacy_epsilon or PRIVACY_EPSILON, (1 - NAMING) * DELTAS["strict"])

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from copac.common.settings import Settings
+from copac.common.settings.jobs import TrainSettings
 
 FAST_TEST_RISK = 0.01  # Lemma 30
 
@@ -16,7 +16,7 @@ class Schedule:
     delta: float  # δ′
 
 
-def paper_schedule(settings: Settings, sites: int) -> Schedule:
+def paper_schedule(settings: TrainSettings, sites: int) -> Schedule:
     epsilon, delta = settings.epsilon, settings.delta
     assert epsilon is not None
     if settings.strategy == "centralized":

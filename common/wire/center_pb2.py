@@ -25,44 +25,44 @@ _sym_db = _symbol_database.Default()
 from copac.common.wire import evidence_pb2 as copac_dot_common_dot_wire_dot_evidence__pb2
 from copac.common.wire import play_pb2 as copac_dot_common_dot_wire_dot_play__pb2
 from copac.common.wire import report_pb2 as copac_dot_common_dot_wire_dot_report__pb2
-from copac.common.wire import setup_pb2 as copac_dot_common_dot_wire_dot_setup__pb2
+from copac.common.wire import settings_pb2 as copac_dot_common_dot_wire_dot_settings__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x63opac/common/wire/center.proto\x12\x08\x63opac.v1\x1a copac/common/wire/evidence.proto\x1a\x1c\x63opac/common/wire/play.proto\x1a\x1e\x63opac/common/wire/report.proto\x1a\x1d\x63opac/common/wire/setup.proto\"`\n\rSubmitRequest\x12$\n\x08settings\x18\x01 \x01(\x0b\x32\x12.copac.v1.Settings\x12\r\n\x05sites\x18\x02 \x01(\r\x12\x0b\n\x03job\x18\x03 \x01(\t\x12\r\n\x05names\x18\x04 \x03(\t\"\x1d\n\x0eSubmitResponse\x12\x0b\n\x03job\x18\x01 \x01(\t\"\x1c\n\rStatusRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\"\xe2\x01\n\x0cPlayerStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tconnected\x18\x02 \x01(\x08\x12\x0c\n\x04rows\x18\x03 \x01(\x04\x12\"\n\x07traffic\x18\x04 \x01(\x0b\x32\x11.copac.v1.Traffic\x12\x0b\n\x03job\x18\x05 \x01(\t\x12\x12\n\x05since\x18\x06 \x01(\x01H\x00\x88\x01\x01\x12\x16\n\tdrop_time\x18\x07 \x01(\x01H\x01\x88\x01\x01\x12\x1b\n\x0e\x64uplicate_time\x18\x08 \x01(\x01H\x02\x88\x01\x01\x42\x08\n\x06_sinceB\x0c\n\n_drop_timeB\x11\n\x0f_duplicate_time\"\x93\x04\n\tJobStatus\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\r\n\x05state\x18\x02 \x01(\t\x12\r\n\x05round\x18\x03 \x01(\r\x12\x0c\n\x04step\x18\x04 \x01(\r\x12!\n\x06totals\x18\x05 \x01(\x0b\x32\x11.copac.v1.Traffic\x12$\n\x08settings\x18\x06 \x01(\x0b\x32\x12.copac.v1.Settings\x12\x0e\n\x06\x64\x65tail\x18\x07 \x01(\t\x12\x11\n\tbad_input\x18\x08 \x01(\x08\x12\x12\n\x05\x65rror\x18\t \x01(\x01H\x00\x88\x01\x01\x12$\n\x05sites\x18\n \x03(\x0b\x32\x15.copac.v1.SiteTraffic\x12\x10\n\x08\x65stimate\x18\x0b \x01(\t\x12\x16\n\tsubmitted\x18\x0c \x01(\x01H\x01\x88\x01\x01\x12\x14\n\x07started\x18\r \x01(\x01H\x02\x88\x01\x01\x12\x12\n\x05\x65nded\x18\x0e \x01(\x01H\x03\x88\x01\x01\x12\x14\n\x0cparticipants\x18\x0f \x03(\t\x12\x0f\n\x07\x64ropped\x18\x10 \x03(\t\x12\x13\n\x0buncertified\x18\x11 \x03(\t\x12\x12\n\nunapproved\x18\x12 \x03(\t\x12\x1e\n\x05skill\x18\x1e \x01(\x0e\x32\x0f.copac.v1.Skill\x12\x11\n\tcut_short\x18\x1f \x01(\x08\x12\"\n\x07overall\x18  \x01(\x0b\x32\x11.copac.v1.FiguresB\x08\n\x06_errorB\x0c\n\n_submittedB\n\n\x08_startedB\x08\n\x06_ended\"4\n\x11\x43\x65rtificateStatus\x12\x0e\n\x06holder\x18\x01 \x01(\t\x12\x0f\n\x07\x65xpires\x18\x02 \x01(\x01\"\xaf\x01\n\x0eStatusResponse\x12\'\n\x07players\x18\x01 \x03(\x0b\x32\x16.copac.v1.PlayerStatus\x12!\n\x04jobs\x18\x02 \x03(\x0b\x32\x13.copac.v1.JobStatus\x12\x0c\n\x04time\x18\x03 \x01(\x01\x12\x10\n\x08warnings\x18\x04 \x03(\t\x12\x31\n\x0c\x63\x65rtificates\x18\x05 \x03(\x0b\x32\x1b.copac.v1.CertificateStatus\"\x1b\n\x0cWatchRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\"V\n\rWatchResponse\x12#\n\x06status\x18\x01 \x01(\x0b\x32\x13.copac.v1.JobStatus\x12 \n\x06report\x18\x02 \x01(\x0b\x32\x10.copac.v1.Report\"\x1c\n\rCancelRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\"5\n\x0e\x43\x61ncelResponse\x12#\n\x06status\x18\x01 \x01(\x0b\x32\x13.copac.v1.JobStatus\"/\n\x10SubscribeRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x0e\n\x06\x63ursor\x18\x02 \x01(\x04\"3\n\x11SubscribeResponse\x12\x1e\n\x05\x65ntry\x18\x01 \x01(\x0b\x32\x0f.copac.v1.Entry\"\xe3\x01\n\x05\x45ntry\x12\x10\n\x08position\x18\x01 \x01(\x04\x12\r\n\x05round\x18\x02 \x01(\r\x12\x0c\n\x04step\x18\x03 \x01(\r\x12\r\n\x05sites\x18\x04 \x03(\t\x12\x1e\n\x04told\x18\x05 \x01(\x0b\x32\x0e.copac.v1.PostH\x00\x12\x1f\n\x05\x61sked\x18\x06 \x01(\x0b\x32\x0e.copac.v1.PostH\x00\x12\"\n\x07replied\x18\x07 \x01(\x0b\x32\x0f.copac.v1.ReplyH\x00\x12\x11\n\x07\x64ropped\x18\x08 \x01(\tH\x00\x12\x12\n\x05limit\x18\t \x01(\x04H\x01\x88\x01\x01\x42\x06\n\x04\x62odyB\x08\n\x06_limit2\xf1\x02\n\x06\x43\x65nter\x12,\n\x04Play\x12\x0f.copac.v1.Frame\x1a\x0f.copac.v1.Frame(\x01\x30\x01\x12;\n\x06Submit\x12\x17.copac.v1.SubmitRequest\x1a\x18.copac.v1.SubmitResponse\x12;\n\x06Status\x12\x17.copac.v1.StatusRequest\x1a\x18.copac.v1.StatusResponse\x12:\n\x05Watch\x12\x16.copac.v1.WatchRequest\x1a\x17.copac.v1.WatchResponse0\x01\x12;\n\x06\x43\x61ncel\x12\x17.copac.v1.CancelRequest\x1a\x18.copac.v1.CancelResponse\x12\x46\n\tSubscribe\x12\x1a.copac.v1.SubscribeRequest\x1a\x1b.copac.v1.SubscribeResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x63opac/common/wire/center.proto\x12\x08\x63opac.v1\x1a copac/common/wire/evidence.proto\x1a\x1c\x63opac/common/wire/play.proto\x1a\x1e\x63opac/common/wire/report.proto\x1a copac/common/wire/settings.proto\"`\n\rSubmitRequest\x12$\n\x08settings\x18\x01 \x01(\x0b\x32\x12.copac.v1.Settings\x12\r\n\x05sites\x18\x02 \x01(\r\x12\x0b\n\x03job\x18\x03 \x01(\t\x12\r\n\x05names\x18\x04 \x03(\t\"\x1d\n\x0eSubmitResponse\x12\x0b\n\x03job\x18\x01 \x01(\t\"\x1c\n\rStatusRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\"\xe2\x01\n\x0cPlayerStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tconnected\x18\x02 \x01(\x08\x12\x0c\n\x04rows\x18\x03 \x01(\x04\x12\"\n\x07traffic\x18\x04 \x01(\x0b\x32\x11.copac.v1.Traffic\x12\x0b\n\x03job\x18\x05 \x01(\t\x12\x12\n\x05since\x18\x06 \x01(\x01H\x00\x88\x01\x01\x12\x16\n\tdrop_time\x18\x07 \x01(\x01H\x01\x88\x01\x01\x12\x1b\n\x0e\x64uplicate_time\x18\x08 \x01(\x01H\x02\x88\x01\x01\x42\x08\n\x06_sinceB\x0c\n\n_drop_timeB\x11\n\x0f_duplicate_time\"\x93\x04\n\tJobStatus\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\r\n\x05state\x18\x02 \x01(\t\x12\r\n\x05round\x18\x03 \x01(\r\x12\x0c\n\x04step\x18\x04 \x01(\r\x12!\n\x06totals\x18\x05 \x01(\x0b\x32\x11.copac.v1.Traffic\x12$\n\x08settings\x18\x06 \x01(\x0b\x32\x12.copac.v1.Settings\x12\x0e\n\x06\x64\x65tail\x18\x07 \x01(\t\x12\x11\n\tbad_input\x18\x08 \x01(\x08\x12\x12\n\x05\x65rror\x18\t \x01(\x01H\x00\x88\x01\x01\x12$\n\x05sites\x18\n \x03(\x0b\x32\x15.copac.v1.SiteTraffic\x12\x10\n\x08\x65stimate\x18\x0b \x01(\t\x12\x16\n\tsubmitted\x18\x0c \x01(\x01H\x01\x88\x01\x01\x12\x14\n\x07started\x18\r \x01(\x01H\x02\x88\x01\x01\x12\x12\n\x05\x65nded\x18\x0e \x01(\x01H\x03\x88\x01\x01\x12\x14\n\x0cparticipants\x18\x0f \x03(\t\x12\x0f\n\x07\x64ropped\x18\x10 \x03(\t\x12\x13\n\x0buncertified\x18\x11 \x03(\t\x12\x12\n\nunapproved\x18\x12 \x03(\t\x12\x1e\n\x05skill\x18\x1e \x01(\x0e\x32\x0f.copac.v1.Skill\x12\x11\n\tcut_short\x18\x1f \x01(\x08\x12\"\n\x07overall\x18  \x01(\x0b\x32\x11.copac.v1.FiguresB\x08\n\x06_errorB\x0c\n\n_submittedB\n\n\x08_startedB\x08\n\x06_ended\"4\n\x11\x43\x65rtificateStatus\x12\x0e\n\x06holder\x18\x01 \x01(\t\x12\x0f\n\x07\x65xpires\x18\x02 \x01(\x01\"\xaf\x01\n\x0eStatusResponse\x12\'\n\x07players\x18\x01 \x03(\x0b\x32\x16.copac.v1.PlayerStatus\x12!\n\x04jobs\x18\x02 \x03(\x0b\x32\x13.copac.v1.JobStatus\x12\x0c\n\x04time\x18\x03 \x01(\x01\x12\x10\n\x08warnings\x18\x04 \x03(\t\x12\x31\n\x0c\x63\x65rtificates\x18\x05 \x03(\x0b\x32\x1b.copac.v1.CertificateStatus\"\x1b\n\x0cWatchRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\"V\n\rWatchResponse\x12#\n\x06status\x18\x01 \x01(\x0b\x32\x13.copac.v1.JobStatus\x12 \n\x06report\x18\x02 \x01(\x0b\x32\x10.copac.v1.Report\"\x1c\n\rCancelRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\"5\n\x0e\x43\x61ncelResponse\x12#\n\x06status\x18\x01 \x01(\x0b\x32\x13.copac.v1.JobStatus\"/\n\x10SubscribeRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x0e\n\x06\x63ursor\x18\x02 \x01(\x04\"3\n\x11SubscribeResponse\x12\x1e\n\x05\x65ntry\x18\x01 \x01(\x0b\x32\x0f.copac.v1.Entry\"\xe3\x01\n\x05\x45ntry\x12\x10\n\x08position\x18\x01 \x01(\x04\x12\r\n\x05round\x18\x02 \x01(\r\x12\x0c\n\x04step\x18\x03 \x01(\r\x12\r\n\x05sites\x18\x04 \x03(\t\x12\x1e\n\x04told\x18\x05 \x01(\x0b\x32\x0e.copac.v1.PostH\x00\x12\x1f\n\x05\x61sked\x18\x06 \x01(\x0b\x32\x0e.copac.v1.PostH\x00\x12\"\n\x07replied\x18\x07 \x01(\x0b\x32\x0f.copac.v1.ReplyH\x00\x12\x11\n\x07\x64ropped\x18\x08 \x01(\tH\x00\x12\x12\n\x05limit\x18\t \x01(\x04H\x01\x88\x01\x01\x42\x06\n\x04\x62odyB\x08\n\x06_limit2\xf1\x02\n\x06\x43\x65nter\x12,\n\x04Play\x12\x0f.copac.v1.Frame\x1a\x0f.copac.v1.Frame(\x01\x30\x01\x12;\n\x06Submit\x12\x17.copac.v1.SubmitRequest\x1a\x18.copac.v1.SubmitResponse\x12;\n\x06Status\x12\x17.copac.v1.StatusRequest\x1a\x18.copac.v1.StatusResponse\x12:\n\x05Watch\x12\x16.copac.v1.WatchRequest\x1a\x17.copac.v1.WatchResponse0\x01\x12;\n\x06\x43\x61ncel\x12\x17.copac.v1.CancelRequest\x1a\x18.copac.v1.CancelResponse\x12\x46\n\tSubscribe\x12\x1a.copac.v1.SubscribeRequest\x1a\x1b.copac.v1.SubscribeResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'copac.common.wire.center_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_SUBMITREQUEST']._serialized_start=171
-  _globals['_SUBMITREQUEST']._serialized_end=267
-  _globals['_SUBMITRESPONSE']._serialized_start=269
-  _globals['_SUBMITRESPONSE']._serialized_end=298
-  _globals['_STATUSREQUEST']._serialized_start=300
-  _globals['_STATUSREQUEST']._serialized_end=328
-  _globals['_PLAYERSTATUS']._serialized_start=331
-  _globals['_PLAYERSTATUS']._serialized_end=557
-  _globals['_JOBSTATUS']._serialized_start=560
-  _globals['_JOBSTATUS']._serialized_end=1091
-  _globals['_CERTIFICATESTATUS']._serialized_start=1093
-  _globals['_CERTIFICATESTATUS']._serialized_end=1145
-  _globals['_STATUSRESPONSE']._serialized_start=1148
-  _globals['_STATUSRESPONSE']._serialized_end=1323
-  _globals['_WATCHREQUEST']._serialized_start=1325
-  _globals['_WATCHREQUEST']._serialized_end=1352
-  _globals['_WATCHRESPONSE']._serialized_start=1354
-  _globals['_WATCHRESPONSE']._serialized_end=1440
-  _globals['_CANCELREQUEST']._serialized_start=1442
-  _globals['_CANCELREQUEST']._serialized_end=1470
-  _globals['_CANCELRESPONSE']._serialized_start=1472
-  _globals['_CANCELRESPONSE']._serialized_end=1525
-  _globals['_SUBSCRIBEREQUEST']._serialized_start=1527
-  _globals['_SUBSCRIBEREQUEST']._serialized_end=1574
-  _globals['_SUBSCRIBERESPONSE']._serialized_start=1576
-  _globals['_SUBSCRIBERESPONSE']._serialized_end=1627
-  _globals['_ENTRY']._serialized_start=1630
-  _globals['_ENTRY']._serialized_end=1857
-  _globals['_CENTER']._serialized_start=1860
-  _globals['_CENTER']._serialized_end=2229
+  _globals['_SUBMITREQUEST']._serialized_start=174
+  _globals['_SUBMITREQUEST']._serialized_end=270
+  _globals['_SUBMITRESPONSE']._serialized_start=272
+  _globals['_SUBMITRESPONSE']._serialized_end=301
+  _globals['_STATUSREQUEST']._serialized_start=303
+  _globals['_STATUSREQUEST']._serialized_end=331
+  _globals['_PLAYERSTATUS']._serialized_start=334
+  _globals['_PLAYERSTATUS']._serialized_end=560
+  _globals['_JOBSTATUS']._serialized_start=563
+  _globals['_JOBSTATUS']._serialized_end=1094
+  _globals['_CERTIFICATESTATUS']._serialized_start=1096
+  _globals['_CERTIFICATESTATUS']._serialized_end=1148
+  _globals['_STATUSRESPONSE']._serialized_start=1151
+  _globals['_STATUSRESPONSE']._serialized_end=1326
+  _globals['_WATCHREQUEST']._serialized_start=1328
+  _globals['_WATCHREQUEST']._serialized_end=1355
+  _globals['_WATCHRESPONSE']._serialized_start=1357
+  _globals['_WATCHRESPONSE']._serialized_end=1443
+  _globals['_CANCELREQUEST']._serialized_start=1445
+  _globals['_CANCELREQUEST']._serialized_end=1473
+  _globals['_CANCELRESPONSE']._serialized_start=1475
+  _globals['_CANCELRESPONSE']._serialized_end=1528
+  _globals['_SUBSCRIBEREQUEST']._serialized_start=1530
+  _globals['_SUBSCRIBEREQUEST']._serialized_end=1577
+  _globals['_SUBSCRIBERESPONSE']._serialized_start=1579
+  _globals['_SUBSCRIBERESPONSE']._serialized_end=1630
+  _globals['_ENTRY']._serialized_start=1633
+  _globals['_ENTRY']._serialized_end=1860
+  _globals['_CENTER']._serialized_start=1863
+  _globals['_CENTER']._serialized_end=2232
 # @@protoc_insertion_point(module_scope)

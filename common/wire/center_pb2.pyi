@@ -7,7 +7,7 @@ from collections import abc as _abc
 from copac.common.wire import evidence_pb2 as _evidence_pb2
 from copac.common.wire import play_pb2 as _play_pb2
 from copac.common.wire import report_pb2 as _report_pb2
-from copac.common.wire import setup_pb2 as _setup_pb2
+from copac.common.wire import settings_pb2 as _settings_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -35,7 +35,7 @@ class SubmitRequest(_message.Message):
     job: _builtins.str
     """Twelve hexadecimal digits, if the operator picks the id: submitting it again does nothing."""
     @_builtins.property
-    def settings(self) -> _setup_pb2.Settings: ...
+    def settings(self) -> _settings_pb2.Settings: ...
     @_builtins.property
     def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """In place of `sites`: the job waits for these players, and takes no other."""
@@ -43,7 +43,7 @@ class SubmitRequest(_message.Message):
     def __init__(
         self,
         *,
-        settings: _setup_pb2.Settings | None = ...,
+        settings: _settings_pb2.Settings | None = ...,
         sites: _builtins.int = ...,
         job: _builtins.str = ...,
         names: _abc.Iterable[_builtins.str] | None = ...,
@@ -201,7 +201,7 @@ class JobStatus(_message.Message):
     @_builtins.property
     def totals(self) -> _report_pb2.Traffic: ...
     @_builtins.property
-    def settings(self) -> _setup_pb2.Settings: ...
+    def settings(self) -> _settings_pb2.Settings: ...
     @_builtins.property
     def sites(self) -> _containers.RepeatedCompositeFieldContainer[_report_pb2.SiteTraffic]: ...
     @_builtins.property
@@ -230,7 +230,7 @@ class JobStatus(_message.Message):
         round: _builtins.int = ...,
         step: _builtins.int = ...,
         totals: _report_pb2.Traffic | None = ...,
-        settings: _setup_pb2.Settings | None = ...,
+        settings: _settings_pb2.Settings | None = ...,
         detail: _builtins.str = ...,
         bad_input: _builtins.bool = ...,
         error: _builtins.float | None = ...,

@@ -292,7 +292,7 @@ class Proofs(_message.Message):
 Global___Proofs: _TypeAlias = Proofs  # noqa: Y015
 
 @_typing.final
-class Cohort(_message.Message):
+class Subset(_message.Message):
     """The members that take part in the sums that follow."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -317,7 +317,7 @@ class Cohort(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Cohort: _TypeAlias = Cohort  # noqa: Y015
+Global___Subset: _TypeAlias = Subset  # noqa: Y015
 
 QUERY_FIELD_NUMBER: _builtins.int
 query: _extension_dict._ExtensionFieldDescriptor[_descriptor_pb2.MessageOptions, Global___Query]

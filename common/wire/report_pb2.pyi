@@ -8,7 +8,7 @@ from copac.common.wire import certify_pb2 as _certify_pb2
 from copac.common.wire import evidence_pb2 as _evidence_pb2
 from copac.common.wire import query_pb2 as _query_pb2
 from copac.common.wire import schema_pb2 as _schema_pb2
-from copac.common.wire import setup_pb2 as _setup_pb2
+from copac.common.wire import settings_pb2 as _settings_pb2
 from copac.common.wire import study_pb2 as _study_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -312,7 +312,7 @@ class Report(_message.Message):
     round_trips: _builtins.int
     """How often the center waited for replies."""
     @_builtins.property
-    def settings(self) -> _setup_pb2.Settings: ...
+    def settings(self) -> _settings_pb2.Settings: ...
     @_builtins.property
     def sites(self) -> _containers.RepeatedCompositeFieldContainer[Global___SiteReport]: ...
     @_builtins.property
@@ -326,7 +326,7 @@ class Report(_message.Message):
     @_builtins.property
     def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
-    def distances(self) -> _setup_pb2.Distances:
+    def distances(self) -> _settings_pb2.Distances:
         """How far apart the sites are, where the strategy measured it."""
 
     @_builtins.property
@@ -347,7 +347,7 @@ class Report(_message.Message):
         self,
         *,
         job: _builtins.str = ...,
-        settings: _setup_pb2.Settings | None = ...,
+        settings: _settings_pb2.Settings | None = ...,
         sites: _abc.Iterable[Global___SiteReport] | None = ...,
         rounds: _abc.Iterable[Global___RoundReport] | None = ...,
         traffic: Global___Traffic | None = ...,
@@ -355,7 +355,7 @@ class Report(_message.Message):
         progress: _abc.Iterable[Global___Progress] | None = ...,
         columns: _abc.Iterable[_builtins.str] | None = ...,
         classes: _abc.Iterable[_builtins.str] | None = ...,
-        distances: _setup_pb2.Distances | None = ...,
+        distances: _settings_pb2.Distances | None = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
         plan: _query_pb2.Plan | None = ...,
         label: _builtins.str | None = ...,

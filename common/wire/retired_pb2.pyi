@@ -7,7 +7,7 @@ from collections import abc as _abc
 from copac.common.wire import certify_pb2 as _certify_pb2
 from copac.common.wire import model_pb2 as _model_pb2
 from copac.common.wire import schema_pb2 as _schema_pb2
-from copac.common.wire import setup_pb2 as _setup_pb2
+from copac.common.wire import settings_pb2 as _settings_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -36,11 +36,11 @@ class Retired(_message.Message):
         sites: _builtins.int
         cuts: _builtins.int
         @_builtins.property
-        def settings(self) -> _setup_pb2.Settings: ...
+        def settings(self) -> _settings_pb2.Settings: ...
         def __init__(
             self,
             *,
-            settings: _setup_pb2.Settings | None = ...,
+            settings: _settings_pb2.Settings | None = ...,
             sites: _builtins.int = ...,
             cuts: _builtins.int = ...,
         ) -> None: ...

@@ -24,9 +24,10 @@ _sym_db = _symbol_database.Default()
 
 from copac.common.wire import query_pb2 as copac_dot_common_dot_wire_dot_query__pb2
 from copac.common.wire import schema_pb2 as copac_dot_common_dot_wire_dot_schema__pb2
+from copac.common.wire import settings_pb2 as copac_dot_common_dot_wire_dot_settings__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x63opac/common/wire/setup.proto\x12\x08\x63opac.v1\x1a\x1d\x63opac/common/wire/query.proto\x1a\x1e\x63opac/common/wire/schema.proto\"\xa0\x08\n\x08Settings\x12\x15\n\x08strategy\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x14\n\x07learner\x18\x02 \x01(\tH\x01\x88\x01\x01\x12\x12\n\x05model\x18\x03 \x01(\tH\x02\x88\x01\x01\x12\x11\n\x04task\x18\x04 \x01(\tH\x03\x88\x01\x01\x12\x14\n\x07\x65psilon\x18\x05 \x01(\x01H\x04\x88\x01\x01\x12\x12\n\x05\x64\x65lta\x18\x06 \x01(\x01H\x05\x88\x01\x01\x12\x13\n\x06\x66it_at\x18\x07 \x01(\tH\x06\x88\x01\x01\x12\x16\n\tconstants\x18\x08 \x01(\tH\x07\x88\x01\x01\x12\x11\n\x04seed\x18\t \x01(\x04H\x08\x88\x01\x01\x12\x16\n\tmax_bytes\x18\n \x01(\x04H\t\x88\x01\x01\x12\x12\n\x05steps\x18\x0b \x01(\rH\n\x88\x01\x01\x12\x13\n\x06sample\x18\x0c \x01(\rH\x0b\x88\x01\x01\x12\x13\n\x06radius\x18\r \x01(\x01H\x0c\x88\x01\x01\x12\x16\n\tstep_size\x18\x0e \x01(\x01H\r\x88\x01\x01\x12\x14\n\x07scaling\x18\x0f \x01(\tH\x0e\x88\x01\x01\x12&\n\tdistances\x18\x10 \x01(\x0b\x32\x13.copac.v1.Distances\x12\x17\n\nsimilarity\x18\x11 \x01(\tH\x0f\x88\x01\x01\x12\x11\n\x04kind\x18\x12 \x01(\tH\x10\x88\x01\x01\x12\x14\n\x07privacy\x18\x13 \x01(\tH\x11\x88\x01\x01\x12\x1c\n\x0fprivacy_epsilon\x18\x14 \x01(\x01H\x12\x88\x01\x01\x12\x18\n\x0bsensitivity\x18\x1e \x01(\x01H\x13\x88\x01\x01\x12\x17\n\nmodel_file\x18\x1f \x01(\tH\x14\x88\x01\x01\x12\x0e\n\x06unseen\x18  \x01(\x08\x12\x14\n\x07holdout\x18\x15 \x01(\x01H\x15\x88\x01\x01\x12\x12\n\x05label\x18( \x01(\tH\x16\x88\x01\x01\x12\x15\n\x08positive\x18) \x01(\tH\x17\x88\x01\x01\x12\x0f\n\x02\x62y\x18* \x01(\tH\x18\x88\x01\x01\x12\x11\n\x04time\x18+ \x01(\tH\x19\x88\x01\x01\x12\x13\n\x06\x66\x61mily\x18, \x01(\tH\x1a\x88\x01\x01\x12\x15\n\x08\x65xposure\x18- \x01(\tH\x1b\x88\x01\x01\x12\x0f\n\x07\x63olumns\x18. \x03(\t\x12\x17\n\x0fsite_intercepts\x18/ \x01(\x08\x42\x0b\n\t_strategyB\n\n\x08_learnerB\x08\n\x06_modelB\x07\n\x05_taskB\n\n\x08_epsilonB\x08\n\x06_deltaB\t\n\x07_fit_atB\x0c\n\n_constantsB\x07\n\x05_seedB\x0c\n\n_max_bytesB\x08\n\x06_stepsB\t\n\x07_sampleB\t\n\x07_radiusB\x0c\n\n_step_sizeB\n\n\x08_scalingB\r\n\x0b_similarityB\x07\n\x05_kindB\n\n\x08_privacyB\x12\n\x10_privacy_epsilonB\x0e\n\x0c_sensitivityB\r\n\x0b_model_fileB\n\n\x08_holdoutB\x08\n\x06_labelB\x0b\n\t_positiveB\x05\n\x03_byB\x07\n\x05_timeB\t\n\x07_familyB\x0b\n\t_exposure\"*\n\tDistances\x12\r\n\x05sites\x18\x01 \x03(\t\x12\x0e\n\x06values\x18\x02 \x03(\x01\"Z\n\x05Start\x12$\n\x08settings\x18\x01 \x01(\x0b\x32\x12.copac.v1.Settings\x12\r\n\x05sites\x18\x02 \x01(\r\x12\x1c\n\x04plan\x18\x03 \x01(\x0b\x32\x0e.copac.v1.Plan\"\x80\x01\n\tSummarize\x12\x0c\n\x04\x63uts\x18\x01 \x01(\r:e\x8a\xb5\x18\x61\n\x05Offer\x12XEach column\'s name and type, the names of its common categories, and the numbers of rows\"\x9c\x01\n\tHistogram\x12!\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\x10.copac.v1.Column\x12\r\n\x05shift\x18\x02 \x01(\x02\x12\r\n\x05label\x18\x03 \x01(\x08:N\x8a\xb5\x18J\n\x07Numbers\x12?How many rows lie in each range of a column, or have each class\"8\n\x05\x41gree\x12 \n\x06schema\x18\x01 \x01(\x0b\x32\x10.copac.v1.Schema\x12\r\n\x05model\x18\x02 \x01(\t\"\xc3\x02\n\tSetupPost\x12 \n\x05start\x18\x01 \x01(\x0b\x32\x0f.copac.v1.StartH\x00\x12\"\n\x06\x63ohort\x18\x02 \x01(\x0b\x32\x10.copac.v1.CohortH\x00\x12(\n\tsummarize\x18\x03 \x01(\x0b\x32\x13.copac.v1.SummarizeH\x00\x12 \n\x05\x61gree\x18\x04 \x01(\x0b\x32\x0f.copac.v1.AgreeH\x00\x12(\n\tintroduce\x18\x05 \x01(\x0b\x32\x13.copac.v1.IntroduceH\x00\x12$\n\x07members\x18\x06 \x01(\x0b\x32\x11.copac.v1.MembersH\x00\x12\"\n\x06proofs\x18\x07 \x01(\x0b\x32\x10.copac.v1.ProofsH\x00\x12(\n\thistogram\x18\x08 \x01(\x0b\x32\x13.copac.v1.HistogramH\x00\x42\x06\n\x04\x62ody\"T\n\nSetupReply\x12 \n\x05offer\x18\x01 \x01(\x0b\x32\x0f.copac.v1.OfferH\x00\x12\x1c\n\x03key\x18\x02 \x01(\x0b\x32\r.copac.v1.KeyH\x00\x42\x06\n\x04\x62odyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x63opac/common/wire/setup.proto\x12\x08\x63opac.v1\x1a\x1d\x63opac/common/wire/query.proto\x1a\x1e\x63opac/common/wire/schema.proto\x1a copac/common/wire/settings.proto\"Z\n\x05Start\x12$\n\x08settings\x18\x01 \x01(\x0b\x32\x12.copac.v1.Settings\x12\r\n\x05sites\x18\x02 \x01(\r\x12\x1c\n\x04plan\x18\x03 \x01(\x0b\x32\x0e.copac.v1.Plan\"\x80\x01\n\tSummarize\x12\x0c\n\x04\x63uts\x18\x01 \x01(\r:e\x8a\xb5\x18\x61\n\x05Offer\x12XEach column\'s name and type, the names of its common categories, and the numbers of rows\"\x9c\x01\n\tHistogram\x12!\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\x10.copac.v1.Column\x12\r\n\x05shift\x18\x02 \x01(\x02\x12\r\n\x05label\x18\x03 \x01(\x08:N\x8a\xb5\x18J\n\x07Numbers\x12?How many rows lie in each range of a column, or have each class\"8\n\x05\x41gree\x12 \n\x06schema\x18\x01 \x01(\x0b\x32\x10.copac.v1.Schema\x12\r\n\x05model\x18\x02 \x01(\t\"\xc3\x02\n\tSetupPost\x12 \n\x05start\x18\x01 \x01(\x0b\x32\x0f.copac.v1.StartH\x00\x12\"\n\x06subset\x18\x02 \x01(\x0b\x32\x10.copac.v1.SubsetH\x00\x12(\n\tsummarize\x18\x03 \x01(\x0b\x32\x13.copac.v1.SummarizeH\x00\x12 \n\x05\x61gree\x18\x04 \x01(\x0b\x32\x0f.copac.v1.AgreeH\x00\x12(\n\tintroduce\x18\x05 \x01(\x0b\x32\x13.copac.v1.IntroduceH\x00\x12$\n\x07members\x18\x06 \x01(\x0b\x32\x11.copac.v1.MembersH\x00\x12\"\n\x06proofs\x18\x07 \x01(\x0b\x32\x10.copac.v1.ProofsH\x00\x12(\n\thistogram\x18\x08 \x01(\x0b\x32\x13.copac.v1.HistogramH\x00\x42\x06\n\x04\x62ody\"T\n\nSetupReply\x12 \n\x05offer\x18\x01 \x01(\x0b\x32\x0f.copac.v1.OfferH\x00\x12\x1c\n\x03key\x18\x02 \x01(\x0b\x32\r.copac.v1.KeyH\x00\x42\x06\n\x04\x62odyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,20 +38,16 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SUMMARIZE']._serialized_options = b'\212\265\030a\n\005Offer\022XEach column\'s name and type, the names of its common categories, and the numbers of rows'
   _globals['_HISTOGRAM']._loaded_options = None
   _globals['_HISTOGRAM']._serialized_options = b'\212\265\030J\n\007Numbers\022?How many rows lie in each range of a column, or have each class'
-  _globals['_SETTINGS']._serialized_start=107
-  _globals['_SETTINGS']._serialized_end=1163
-  _globals['_DISTANCES']._serialized_start=1165
-  _globals['_DISTANCES']._serialized_end=1207
-  _globals['_START']._serialized_start=1209
-  _globals['_START']._serialized_end=1299
-  _globals['_SUMMARIZE']._serialized_start=1302
-  _globals['_SUMMARIZE']._serialized_end=1430
-  _globals['_HISTOGRAM']._serialized_start=1433
-  _globals['_HISTOGRAM']._serialized_end=1589
-  _globals['_AGREE']._serialized_start=1591
-  _globals['_AGREE']._serialized_end=1647
-  _globals['_SETUPPOST']._serialized_start=1650
-  _globals['_SETUPPOST']._serialized_end=1973
-  _globals['_SETUPREPLY']._serialized_start=1975
-  _globals['_SETUPREPLY']._serialized_end=2059
+  _globals['_START']._serialized_start=140
+  _globals['_START']._serialized_end=230
+  _globals['_SUMMARIZE']._serialized_start=233
+  _globals['_SUMMARIZE']._serialized_end=361
+  _globals['_HISTOGRAM']._serialized_start=364
+  _globals['_HISTOGRAM']._serialized_end=520
+  _globals['_AGREE']._serialized_start=522
+  _globals['_AGREE']._serialized_end=578
+  _globals['_SETUPPOST']._serialized_start=581
+  _globals['_SETUPPOST']._serialized_end=904
+  _globals['_SETUPREPLY']._serialized_start=906
+  _globals['_SETUPREPLY']._serialized_end=990
 # @@protoc_insertion_point(module_scope)

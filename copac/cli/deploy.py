@@ -9,7 +9,9 @@ from typer import Argument, Option, Typer
 from copac.cli.options import Center, Certs, Given, Out, site_options
 from copac.common.errors import InputError
 from copac.common.phrases import counted
-from copac.common.settings import PRIVACY_EPSILON, SiteOptions, between
+from copac.common.settings.jobs import PRIVACY_EPSILON
+from copac.common.settings.options import between
+from copac.common.settings.site import SiteOptions
 from copac.common.system import require_unix
 
 certs = Typer(

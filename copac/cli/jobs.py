@@ -41,10 +41,10 @@ def run(
     """
     import asyncio
 
-    from copac.api import job_settings
+    from copac.api import checked_settings
     from copac.common import limits
     from copac.common.errors import InputError
-    from copac.common.settings import within
+    from copac.common.settings.options import within
     from copac.deploy.client import Operator
     from copac.result import check_writable
 
@@ -57,7 +57,7 @@ def run(
     if out:
         check_writable(out)
     operator = Operator(center, certs)
-    job_id = asyncio.run(operator.submit(job_settings(job), sites or 0, names))
+    job_id = asyncio.run(operator.submit(checked_settings(job), sites or 0, names))
     if detach:
         print(job_id)
     else:

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 from typer import Argument, Exit, Option
 
-from copac.cli.options import Given, Label, Out, job_options, options_for, site_options
+from copac.cli.options import Given, Label, Out, options_for, site_options
 from copac.common.errors import InputError
+from copac.common.settings.jobs import EvaluateSettings, TrainSettings
 
 if TYPE_CHECKING:
     from copac.result import Result
@@ -24,7 +25,7 @@ InProcess = Annotated[
 ]
 
 
-@job_options
+@options_for(TrainSettings)
 @site_options
 def train(
     files: Files,
@@ -53,7 +54,7 @@ def train(
     run_here(api.train, files, out, dictionary, label=label, in_process=in_process, **site, **job)
 
 
-@options_for("evaluate")
+@options_for(EvaluateSettings)
 @site_options
 def evaluate(
     model_file: Annotated[Path, Argument(metavar="MODEL", help="A model file of any release.")],

@@ -4,13 +4,14 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from copac.cli.options import Given, Out, job_options
-from copac.common.settings import within
+from copac.cli.options import Given, Out, options_for
+from copac.common.settings.jobs import TrainSettings
+from copac.common.settings.options import within
 
 SCENARIOS = "halfspaces, outlier, long-servedio, thresholds, clusters or bernoulli."
 
 
-@job_options
+@options_for(TrainSettings)
 def simulate(
     scenario: Annotated[str, Argument(metavar="SCENARIO", help=SCENARIOS)],
     out: Out,

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from copac.common.settings import within
+from copac.common.settings.options import within
 
 State = Annotated[Path, Option(metavar="DIR", help="The player's state folder.")]
 JobId = Annotated[str, Argument(metavar="JOB", help="The id that `pending` and `ledger` print.")]

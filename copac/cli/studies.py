@@ -5,10 +5,14 @@ from typing import Annotated
 from typer import Option
 
 from copac.cli.local import Dictionaries, Files, InProcess, run_here
-from copac.cli.options import JOB, Given, Out, options_for, site_options
+from copac.cli.options import Given, Out, options_for, site_options
+from copac.common.settings.jobs import DescribeSettings, RegressionSettings
+from copac.common.settings.options import fields_of
+
+FAMILY = fields_of(RegressionSettings)["family"].option
 
 
-@options_for("describe")
+@options_for(DescribeSettings)
 @site_options
 def describe(
     files: Files,
@@ -35,12 +39,12 @@ def describe(
     )
 
 
-@options_for("regression")
+@options_for(RegressionSettings)
 @site_options
 def regression(
     files: Files,
     label: Annotated[str, Option(metavar="COL", help="The outcome; for cox, the event.")],
-    family: Annotated[str, Option(metavar="NAME", help=JOB["family"][2])],
+    family: Annotated[str, Option(metavar="NAME", help=FAMILY.help)],
     out: Out,
     site: Given,
     job: Given,

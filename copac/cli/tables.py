@@ -9,7 +9,8 @@ from typer import Argument, Option
 
 from copac.cli.options import Given, Json, Label, site_options
 from copac.common.errors import InputError
-from copac.common.settings import Settings, SiteOptions
+from copac.common.settings.jobs import TrainSettings
+from copac.common.settings.site import SiteOptions
 
 Table = Annotated[
     Path, Argument(metavar="FILE", help="A table: CSV, a workbook, Parquet, SPSS, Stata or SAS.")
@@ -76,7 +77,7 @@ def inspect(
     file: Table,
     label: Label,
     site: Given,
-    task: Annotated[str, Option(metavar="NAME", help="classify or regress.")] = Settings.task,
+    task: Annotated[str, Option(metavar="NAME", help="classify or regress.")] = TrainSettings.task,
     seed: Annotated[int, Option(metavar="N", help="The seed that splits the rows.")] = 0,
     as_json: Json = False,
 ) -> None:
@@ -89,7 +90,7 @@ def inspect(
     from copac.reports.inspection import describe, print_description
 
     options = SiteOptions.parse({"label": label, **site})
-    description = describe(file, options, Settings(task=task, seed=seed))
+    description = describe(file, options, TrainSettings(task=task, seed=seed))
     if as_json:
         print(json.dumps(description, indent=1))
     else:

@@ -26,7 +26,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from copac.common.errors import InputError
 from copac.common.net.address import HOST_NAME
 from copac.common.net.kit import AUTHORITY, CERTIFICATE, KEY, REQUEST, REVOKED, TOKEN, Identity
-from copac.common.settings import check_name
+from copac.common.settings.site import check_name
 from copac.common.storage.private import move, private_folder, write_private
 
 PrivateKey: TypeAlias = ec.EllipticCurvePrivateKey

@@ -13,7 +13,7 @@ from copac.common import pb
 from copac.common.errors import CopacError, InputError
 from copac.common.net.channels import check_handshake, dial
 from copac.common.protocol.convert import settings_to_wire
-from copac.common.settings import Settings
+from copac.common.settings.jobs import JobSettings
 from copac.common.wire.center_pb2_grpc import CenterStub
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ class Operator:
         request = pb.StatusRequest(job=job)
         return await self._call(lambda center: center.Status(request, timeout=CALL_SECONDS))
 
-    async def submit(self, settings: Settings, sites: int = 0, names: Sequence[str] = ()) -> str:
+    async def submit(self, settings: JobSettings, sites: int = 0, names: Sequence[str] = ()) -> str:
         # With the id chosen here, a second try cannot queue the job twice.
         job = secrets.token_hex(6)
         request = pb.SubmitRequest(

@@ -22,7 +22,7 @@ from copac.common.net.channels import check_handshake, dial, require_loopback
 from copac.common.net.credentials import Credentials
 from copac.common.net.kit import Kit
 from copac.common.net.tasks import until_first
-from copac.common.settings import SiteOptions
+from copac.common.settings.site import SiteOptions
 from copac.common.storage.database import DamagedError, is_damage
 from copac.common.storage.private import private_folder, write_private
 from copac.deploy.logs import start_logging

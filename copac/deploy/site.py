@@ -1,7 +1,6 @@
 """What the people at a site read: a job's terms, what each job sent, and what is left."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
@@ -11,7 +10,8 @@ from copac.common.net.expiry import moment
 from copac.common.phrases import counted, joined
 from copac.common.protocol.convert import settings_from_wire
 from copac.common.protocol.plan import QUERIES, sends_rows
-from copac.common.settings import Settings
+from copac.common.settings.jobs import JobSettings, TrainSettings
+from copac.common.settings.options import fields_of, flag
 from copac.player.privacy import audit
 from copac.player.privacy.accountant import job_cost
 from copac.player.privacy.policy import ROWS
@@ -85,7 +85,7 @@ def print_jobs(state: State, folder: Path) -> None:
         began = request.received if request else _seconds(summary.time)
         terms = request.terms.start.settings if request else pb.Settings()
         kind = summary.settings.get("kind") or terms.kind
-        kind = kind or (Settings.kind if summary.settings else NOTHING)
+        kind = kind or (TrainSettings.kind if summary.settings else NOTHING)
         level = summary.settings.get("privacy") or terms.privacy or NOTHING
         sent = counted(summary.rows), size(summary.bytes.total())
         # Neither is known of a job from before an upgrade, or from before the ledgers were lost.
@@ -139,10 +139,11 @@ def _texts(queries: Iterable[pb.Query]) -> list[str]:
     return list(dict.fromkeys(query.text for query in queries))
 
 
-def _options(settings: Settings) -> Iterator[str]:
+def _options(settings: JobSettings) -> Iterator[str]:
     """Yields the options that differ from the defaults, as the operator would write them."""
-    for name, value in vars(replace(settings, kind=Settings.kind, privacy=None)).items():
-        if value != getattr(Settings, name):
+    for name, field in fields_of(type(settings)).items():
+        value = getattr(settings, name)
+        if value != field.default and name != "privacy":
             for each in value if isinstance(value, tuple) else (value,):
                 word = "" if each is True else f" {each!r:.200}"
-                yield f"--{name.replace('_', '-')}{word}"
+                yield f"{flag(name)}{word}"

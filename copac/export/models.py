@@ -11,7 +11,7 @@ from onnx import TensorProto
 from copac.common.data.rows import INPUT_CLIP
 from copac.common.data.schema import Schema
 from copac.common.errors import InputError
-from copac.common.losses.logistic import FLOOR
+from copac.common.families.logistic import FLOOR
 from copac.common.models.model import Blend, Forest, Linear, Model, Network, Tree, Vote
 from copac.common.models.shape import Shape, Split
 from copac.export.columns import Columns

@@ -8,7 +8,7 @@ from onnx import ModelProto, helper
 
 from copac.common import pb
 from copac.common.errors import InputError
-from copac.common.losses import loss_for
+from copac.common.families import family_of
 from copac.common.storage.private import write_private
 from copac.export.columns import Columns
 from copac.export.graph import DOUBLE, FLOAT, STRING, Graph
@@ -34,7 +34,7 @@ def to_onnx(predictor: Predictor) -> ModelProto:
     if schema.classes:
         found = graph.op("Gather", probabilities(file.model, columns), predictor.order, axis=1)
     else:
-        loss = loss_for(schema)
+        loss = family_of(schema)
         found = graph.op(
             "Add", graph.op("Mul", scores(file.model, columns), loss.scale), loss.center
         )

@@ -19,7 +19,8 @@ from copac.common import pb
 from copac.common.net.channels import dial
 from copac.common.net.tasks import until_first
 from copac.common.protocol.convert import settings_to_wire
-from copac.common.settings import Settings, SiteOptions
+from copac.common.settings.jobs import JobSettings
+from copac.common.settings.site import SiteOptions
 from copac.common.system import UNIX
 from copac.local.memory import join_in_memory
 from copac.local.worker import make_player
@@ -43,7 +44,7 @@ class Participant:
 
 def run_job(
     sites: Mapping[str, Participant],
-    settings: Settings,
+    settings: JobSettings,
     transport: Literal["memory", "grpc"] = "memory",
     on_status: OnStatus = None,
 ) -> Result:
@@ -81,7 +82,7 @@ def run_job(
 
 def run_files(
     sites: list[SiteFile],
-    settings: Settings,
+    settings: JobSettings,
     on_status: OnStatus,
     meanwhile: Callable[[], None] | None,
 ) -> Result:
@@ -110,7 +111,11 @@ def run_files(
 
 
 async def run_to_end(
-    center: Center, settings: Settings, sites: int, on_status: OnStatus, *players: Awaitable[None]
+    center: Center,
+    settings: JobSettings,
+    sites: int,
+    on_status: OnStatus,
+    *players: Awaitable[None],
 ) -> Result:
     async def follow() -> Result:
         job = center.submit(pb.SubmitRequest(settings=settings_to_wire(settings), sites=sites))

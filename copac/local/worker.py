@@ -14,7 +14,8 @@ from threadpoolctl import threadpool_limits
 from copac.common.errors import InputError
 from copac.common.net.channels import dial
 from copac.common.net.tasks import until_first
-from copac.common.settings import Settings, SiteOptions
+from copac.common.settings.jobs import JobSettings
+from copac.common.settings.site import SiteOptions
 from copac.player.privacy.policy import Policy
 from copac.player.runtime.connection import stay_connected
 from copac.player.runtime.player import Player
@@ -26,7 +27,7 @@ from copac.player.tables.table_source import TableSource
 def main() -> None:
     gc.set_threshold(100_000)  # trees are many small objects, and make no cycles
     orders = json.loads(sys.stdin.readline())
-    settings, players = Settings(privacy=orders["privacy"]), list[Player]()
+    settings, players = JobSettings(privacy=orders["privacy"]), list[Player]()
     threading.Thread(target=report_when_dismissed, args=(players,), daemon=True).start()
     try:
         players += [make_player(settings, **site) for site in orders["sites"]]
@@ -37,7 +38,7 @@ def main() -> None:
         asyncio.run(until_first(*(stay_connected(player, connect) for player in players)))
 
 
-def make_player(settings: Settings, name: str, path: str, options: dict[str, Any]) -> Player:
+def make_player(settings: JobSettings, name: str, path: str, options: dict[str, Any]) -> Player:
     site = SiteOptions(**options)
     return Player(
         name,

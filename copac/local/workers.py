@@ -14,7 +14,7 @@ from dataclasses import asdict, dataclass
 from typing import Self
 
 from copac.common.errors import CopacError, InputError
-from copac.common.settings import SiteOptions
+from copac.common.settings.site import SiteOptions
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ from typing import Any, TypeAlias
 from copac.common import pb
 from copac.common.protocol.convert import plain
 from copac.common.protocol.levels import DELTAS, STANDARD_EPSILON, job_mu
-from copac.common.settings import Settings, options_of
+from copac.common.settings.jobs import SETTINGS, JobSettings
+from copac.common.settings.options import fields_of
 from copac.reports.disclosure import plan_data
 from copac.reports.kinds import presentation
 
@@ -26,7 +27,7 @@ def report_data(report: pb.Report) -> Report:
         "kind": kind,
         "state": "done",
         "date": started.isoformat(timespec="seconds") if report.started else None,
-        "settings": {name: settings[name] for name in options_of(kind)},
+        "settings": {name: settings[name] for name in ("kind", *fields_of(SETTINGS[kind]))},
         **presentation(kind).data(report),
         "sites": sites,
         "rounds": [round_data(round_) for round_ in report.rounds],
@@ -48,7 +49,7 @@ def privacy(wire: pb.Settings) -> dict[str, Any]:
     level = wire.privacy or None
     if level not in DELTAS:
         return {"level": level, "mu": None, "epsilon": None, "delta": None}
-    mu = job_mu(Settings(privacy=level, privacy_epsilon=wire.privacy_epsilon or None))
+    mu = job_mu(JobSettings(privacy=level, privacy_epsilon=wire.privacy_epsilon or None))
     epsilon = wire.privacy_epsilon or STANDARD_EPSILON
     return {"level": level, "mu": mu, "epsilon": epsilon, "delta": DELTAS[level]}
 

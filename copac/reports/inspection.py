@@ -9,14 +9,15 @@ from copac.common import pb
 from copac.common.data.schema import MISSING
 from copac.common.data.table import Cells, Numbers, Texts, normalize_text
 from copac.common.phrases import counted, listed
-from copac.common.settings import Settings, SiteOptions
+from copac.common.settings.jobs import TrainSettings
+from copac.common.settings.site import SiteOptions
 from copac.player.privacy.offer import name_common
 from copac.player.tables.dataset import load
 from copac.player.tables.table_source import TableSource
 from copac.reports.terminal import print_table, say
 
 
-def describe(path: Path, options: SiteOptions, settings: Settings) -> dict[str, Any]:
+def describe(path: Path, options: SiteOptions, settings: TrainSettings) -> dict[str, Any]:
     data = load(path, options)
     site = Path(path.name.removesuffix(".gz")).stem
     offer = TableSource(site, data, options).offer(settings, MISSING - 1)

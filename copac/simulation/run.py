@@ -4,12 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
-from copac.api import JOB_OPTIONS, job_settings
+from copac.api import checked_settings
 from copac.common import limits
 from copac.common.arrays import random_source
 from copac.common.errors import InputError
 from copac.common.models.file import ModelFile
-from copac.common.settings import Settings, SiteOptions, within
+from copac.common.settings.jobs import TrainSettings
+from copac.common.settings.options import fields_of, within
+from copac.common.settings.site import SiteOptions
 from copac.common.stats import bounds
 from copac.local.cluster import OnStatus, Participant, run_job
 from copac.result import Result
@@ -66,22 +68,24 @@ def sources_of(world: World, noise: float | Sequence[float] = 0.0) -> list[Simul
     return [SimulatedSource(*site) for site in zip(names, world.populations, rates, strict=True)]
 
 
-def settings_for(world: World, options: Mapping[str, Any]) -> Settings:
-    if unknown := sorted(options.keys() - JOB_OPTIONS):
+def settings_for(world: World, options: Mapping[str, Any]) -> TrainSettings:
+    if unknown := sorted(options.keys() - (fields_of(TrainSettings).keys() - {"label"})):
         raise InputError(f"there is no option {unknown[0]!r}")
-    task = world.settings.get("task", Settings.task)
+    task = world.settings.get("task", TrainSettings.task)
     if options.get("task", task) != task:
         raise InputError(f"this scenario's task is to {task}: drop --task")
     given = {"privacy": "exact", **world.settings, **options}
     if "similarity" in options or not given.get("strategy", "").startswith("all-for-"):
         given["distances"] = options.get("distances")  # the scenario's own are not wanted
     try:
-        return job_settings(given)
+        settings = checked_settings(given)
     except InputError:  # the scenario's model gives way to a learner that cannot fit it
-        return job_settings({**given, "model": options.get("model", Settings.model)})
+        settings = checked_settings({**given, "model": options.get("model", TrainSettings.model)})
+    assert isinstance(settings, TrainSettings)
+    return settings
 
 
-def check_memory(sources: Sequence[SimulatedSource], settings: Settings) -> None:
+def check_memory(sources: Sequence[SimulatedSource], settings: TrainSettings) -> None:
     """A rough count of the first round's rows, all of which stay in memory."""
     sites, dim, noise = len(sources), sources[0].columns, max(s.noise for s in sources)
     rows: float = 3 * sites * PLENTY

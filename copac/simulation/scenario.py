@@ -14,7 +14,7 @@ from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
 from copac.common.models.model import Model
 from copac.common.plugins import import_all
-from copac.common.settings import one_of
+from copac.common.settings.options import one_of
 
 CHUNK = 50_000
 

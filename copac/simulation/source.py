@@ -9,9 +9,9 @@ from copac.common import pb
 from copac.common.arrays import Array, random_source
 from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
-from copac.common.losses import LOSSES
+from copac.common.families import has_classes
 from copac.common.models.model import Model
-from copac.common.settings import Settings
+from copac.common.settings.jobs import TrainSettings
 from copac.player.tables.source import Split, Splits
 from copac.simulation.scenario import Population, feature_names
 
@@ -47,7 +47,7 @@ class SimulatedSource:
     def spell(self, label: str) -> str:
         return label
 
-    def offer(self, settings: Settings, cuts: int) -> pb.Offer:
+    def offer(self, settings: TrainSettings, cuts: int) -> pb.Offer:
         """The scenario's public grid: no row is read for it."""
         column = self.population.column(cuts)
         column.kind = pb.KIND_NUMBER
@@ -58,7 +58,7 @@ class SimulatedSource:
         for name in feature_names(self.population.dim):
             column.name = name
             offer.columns.add(column=column)
-        if not LOSSES[settings.task].categorical:
+        if not has_classes(settings.task):
             label = pb.Column(name="label", kind=pb.KIND_NUMBER, center=0, scale=1)
             offer.label.CopyFrom(pb.Summary(column=label))
         else:
@@ -66,13 +66,13 @@ class SimulatedSource:
             offer.label.CopyFrom(pb.Summary(column=label, declared=True))
         return offer
 
-    def training_cells(self, settings: Settings, schema: Schema, label: bool) -> Rows:
+    def training_cells(self, settings: TrainSettings, schema: Schema, label: bool) -> Rows:
         return Rows.none(schema)  # the grid is published
 
     def subject_hashes(self) -> Array:
         return np.empty(0, np.uint64)
 
-    def open(self, settings: Settings, schema: Schema) -> Splits:
+    def open(self, settings: TrainSettings, schema: Schema) -> Splits:
         def split(purpose: str, usual: int) -> Split:
             random = random_source(settings.seed, "rows", self.name, purpose)
 
@@ -88,16 +88,16 @@ class SimulatedSource:
         splits = map(split, ("training", "steering", "certificate"), usual_rows(settings))
         return Splits(next(splits), next(splits), next(splits))
 
-    def true_error(self, model: Model, schema: Schema, settings: Settings) -> float:
+    def true_error(self, model: Model, schema: Schema, settings: TrainSettings) -> float:
         """Where it must be sampled, a model at ε is measured to within about 5% of ε."""
         count = max(20_000, round(400 / (settings.epsilon or 1)))
         random = random_source(settings.seed, "rows", self.name, "truth")
         return self.population.true_error(model, schema, count, random)
 
 
-def usual_rows(settings: Settings) -> tuple[int, int, int]:
+def usual_rows(settings: TrainSettings) -> tuple[int, int, int]:
     """The size of each split. In regression and gradient filtering, `--sample` is a site's rows."""
-    classes, sample = LOSSES[settings.task].categorical, settings.sample
+    classes, sample = has_classes(settings.task), settings.sample
     if not sample or (classes and not settings.strategy.startswith("all-for-")):
         return PLENTY, PLENTY, PLENTY
     steering = sample // 8 if classes else 0  # as of a table's rows that are not tested

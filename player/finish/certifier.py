@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from copac.common.arrays import Mask
 from copac.common.data.rows import Rows
 from copac.common.models.model import Model
-from copac.common.settings import Settings, SiteOptions
+from copac.common.settings.jobs import TrainSettings
+from copac.common.settings.site import SiteOptions
 from copac.common.stats import bounds
 from copac.common.stats.schedule import paper_schedule
 from copac.player.finish.guarantees import ERROR_PART
@@ -37,7 +38,7 @@ class TestResult:
 
 class Certifier:
     def __init__(
-        self, splits: Splits, settings: Settings, sites: int, options: SiteOptions
+        self, splits: Splits, settings: TrainSettings, sites: int, options: SiteOptions
     ) -> None:
         self._split, self._steering, self._unseen = (
             splits.certificate,

@@ -31,7 +31,7 @@ class Choice:
 
 def choose(site: Site, delivered: Sequence[Model], steering: Rows, freely: bool) -> Choice:
     """Picks among the delivered models; and if it may choose `freely`, tunes its pick."""
-    loss, single = site.loss, site.kind in ("stump", "tree")
+    loss, single = site.family, site.kind in ("stump", "tree")
     # Where no model arrived and none may be chosen, all sites fall back on the same constant.
     shared = delivered[0] if delivered else Forest(loss.constant)
     for other in delivered[1:]:
@@ -56,7 +56,7 @@ def choose(site: Site, delivered: Sequence[Model], steering: Rows, freely: bool)
 
 def fit_own(site: Site, training: Rows, steering: Rows, rows: Rows) -> tuple[Model, float]:
     """The site's best model alone, and the −log evidence of a linear one fitted to `rows`."""
-    loss, line, nats = site.loss, None, math.inf
+    loss, line, nats = site.family, None, math.inf
     if site.kind == "linear" or worth_a_linear_fit(site.schema, len(rows)):
         line, nats = tune(constant_linear(site.schema, loss), rows, loss, odds=0)
     if line and site.kind == "linear":

@@ -8,7 +8,7 @@ from copac.common import pb
 from copac.common.errors import require
 from copac.common.models.model import Blend, Model
 from copac.common.phrases import counted
-from copac.common.settings import Settings
+from copac.common.settings.jobs import JobSettings
 from copac.common.stats import bounds
 from copac.player.finish import guarantees
 from copac.player.finish.appraisal import Appraisal, class_errors, guessed_wrong
@@ -72,7 +72,7 @@ def with_rows_used(site: Site, result: pb.Outcome, chosen: str) -> pb.Outcome:
     return result
 
 
-def with_notes(result: pb.Outcome, notes: Sequence[str], settings: Settings) -> pb.Outcome:
+def with_notes(result: pb.Outcome, notes: Sequence[str], settings: JobSettings) -> pb.Outcome:
     """Adds the notes on the site's table, or as many as there is room for."""
     for shown in range(min(len(notes), MOST_NOTES), -1, -1):
         more = counted(len(notes) - shown, "more note")
@@ -86,7 +86,7 @@ def with_notes(result: pb.Outcome, notes: Sequence[str], settings: Settings) -> 
 
 def outcome(site: Site, look: TestResult | None, budget_spent: bool) -> pb.Outcome:
     """Reports a look; there is none where the certificate rows are too few, or in doubt."""
-    certifier, noise, result = site.certifier, site.loss.noise, pb.Outcome()
+    certifier, noise, result = site.certifier, site.family.noise, pb.Outcome()
     if site.settings.epsilon is not None:
         result.certified = look is not None and certifier.certifies(look)
     if look is None:
@@ -125,7 +125,7 @@ def too_few_to_report(site: Site) -> str:
 
 
 def shortfall(site: Site, look: TestResult, limit: float) -> list[str]:
-    noise, error = site.loss.noise, look.mistakes / len(look.rows)
+    noise, error = site.family.noise, look.mistakes / len(look.rows)
     goal, kind = f"{site.settings.epsilon:g}", "clean error" if noise else "error"
     fewest = bounds.rows_to_show(noise, limit, look.share)
     parts = []
@@ -152,10 +152,10 @@ def remedies(site: Site, look: TestResult, budget_spent: bool) -> list[str]:
     if site.context.allowance.spent:
         parts.append("the site's row allowance is spent: raise --share-rows")
     ways = ["add rows (about one in five is a certificate row)"] if site.context.source.rows else []
-    error = bounds.clean(look.mistakes / len(look.rows), site.loss.noise)
+    error = bounds.clean(look.mistakes / len(look.rows), site.family.noise)
     if site.settings.model != "auto" and error >= (site.settings.epsilon or 0):
         ways.append("try --model auto")
-    within_reach = math.ceil(1000 * bounds.clean(look.bound, site.loss.noise)) / 1000
+    within_reach = math.ceil(1000 * bounds.clean(look.bound, site.family.noise)) / 1000
     if within_reach < 0.5:
         ways.append(f"accept the bound of {within_reach:g}")
     return [*parts, ", or ".join(ways)] if ways else parts

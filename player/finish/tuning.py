@@ -11,8 +11,8 @@ import numpy as np
 
 from copac.common.arrays import Floats, dense
 from copac.common.data.rows import Rows
+from copac.common.families.family import Family
 from copac.common.fitting.linear import Problem, worth_a_linear_fit
-from copac.common.losses.loss import Loss
 from copac.common.models.model import Forest, Linear, Model, blend
 
 RIDGES = 10 ** np.arange(5, -8.1, -0.25)
@@ -23,7 +23,7 @@ MIN_EVIDENCE = 1.0  # the log Bayes factor that a move to another model needs
 
 
 def tune(
-    model: Model, rows: Rows, loss: Loss, odds: float = ODDS, slopes: bool = True
+    model: Model, rows: Rows, loss: Family, odds: float = ODDS, slopes: bool = True
 ) -> tuple[Model, float]:
     """Tunes the intercept, then adds a linear correction; also returns the −log evidence.
 
@@ -32,7 +32,7 @@ def tune(
     if not len(rows := weighed(rows)):
         return model, 0.0
     scores = model.scores(rows)
-    nats = float(loss.nats(loss.value(rows, scores), rows.count))
+    nats = float(loss.negative_log_likelihood(loss.value(rows, scores), rows.count))
     (shift,), gain = adjust(Problem(rows, loss, np.ones((len(rows), 1)), scores), odds)
     if slopes and (isinstance(model, Linear) or worth_a_linear_fit(rows.schema, len(rows))):
         center, scale = local_units(rows)
@@ -47,7 +47,7 @@ def tune(
     return blend([model], [1], shift) if gain else model, nats - gain
 
 
-def mix(model: Model, other: Model, share: float, loss: Loss) -> Model:
+def mix(model: Model, other: Model, share: float, loss: Family) -> Model:
     """Moves a share of the way to another model."""
     if share in (0, 1):
         return other if share else model
@@ -58,7 +58,7 @@ def warranted(
     model: Model,
     other: Model,
     rows: Rows,
-    loss: Loss,
+    loss: Family,
     least: float = MIN_EVIDENCE,
     whole: bool = False,
 ) -> float:
@@ -70,7 +70,7 @@ def warranted(
         return 0
     here, there = model.scores(rows), other.scores(rows)
     shares = SHARES[[0, -1]] if whole else SHARES
-    nats = loss.nats(
+    nats = loss.negative_log_likelihood(
         np.array([loss.value(rows, here + s * (there - here)) for s in shares]), rows.count
     )
     odds = np.exp(nats[1:].min() - nats[1:])
@@ -93,7 +93,11 @@ def adjust(problem: Problem, odds: float) -> tuple[Floats, float]:
     least = math.log(max(odds * LEAST_CHANCE, 1))
     loss, count, outputs = problem.loss, problem.rows.count, problem.rows.schema.outputs
     change: Floats = np.zeros((problem.design.shape[1], outputs))
-    before, ridge, best = loss.nats(problem.value(change), count), np.inf, (change, 0.0)
+    before, ridge, best = (
+        loss.negative_log_likelihood(problem.value(change), count),
+        np.inf,
+        (change, 0.0),
+    )
     for _ in range(ROUNDS):
         gradient, hessian = problem.derivatives(change)
         curvatures, weights = hessian, change
@@ -106,7 +110,7 @@ def adjust(problem: Problem, odds: float) -> tuple[Floats, float]:
         pulls = np.square(curvatures * weights - gradient).sum(axis=1, keepdims=True)
         totals = (origin - (pulls / (curvatures + RIDGES)).sum(axis=0) / 2).clip(0)
         occam = outputs / 2 * np.log1p(curvatures / RIDGES).sum(axis=0)
-        gains = before - loss.nats(totals, count) - occam
+        gains = before - loss.negative_log_likelihood(totals, count) - occam
         # The model is exact only at the ridge that `change` was fitted with.
         if (gain := gains[ridge == RIDGES].sum()) > max(best[1], least):
             best = change, float(gain)

@@ -16,6 +16,7 @@ from copac.common.limits import SUBGROUPS
 from copac.common.models.file import ModelFile
 from copac.common.phrases import listed
 from copac.common.protocol.convert import without_model
+from copac.common.settings.jobs import EvaluateSettings
 from copac.common.stats import bounds, measures
 from copac.player.finish.appraisal import Appraisal, guessed_wrong
 from copac.player.finish.outcome import with_notes
@@ -46,9 +47,13 @@ class Evaluation:
 
 @handles(pb.Examine, on=Context)
 def examine(context: Context, post: pb.Examine) -> Evaluation:
-    settings, source, least = context.settings, context.source, context.options.min_group
+    settings, source, least = (
+        context.settings_as(EvaluateSettings),
+        context.source,
+        context.options.min_group,
+    )
     digest = without_model(pb.Settings(model_file=post.model_file)).model_file
-    agreed = settings.kind == "evaluate" and settings.model_file == digest
+    agreed = settings.model_file == digest
     require(agreed, "the model is not the one in the job's terms")
     if not isinstance(source, TableSource) or context.trained is None:
         raise InputError("evaluate needs a table at each site")
@@ -162,7 +167,7 @@ def errors(appraisal: Appraisal, fresh: Mask | None) -> pb.Outcome:
     if fresh is not None and fresh.sum() < appraisal.least:
         outcome.reason = "nearly all its rows equal others, so they give no bound"
     elif fresh is not None:
-        outcome.delta_share = share = context.settings.delta / context.sites
+        outcome.delta_share = share = context.settings_as(EvaluateSettings).delta / context.sites
         both = (bounds.upper_bound(int(w.sum()), len(w), share) for w in (wrong, wrong[fresh]))
         outcome.error_bound, outcome.bound_rows = max(both), len(rows)
         outcome.beats_guessing = outcome.error_bound < guessed_wrong(rows) / len(rows)

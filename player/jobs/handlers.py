@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from google.protobuf.message import Message
 
 from copac.common import pb
-from copac.common.settings import Settings, SiteOptions
+from copac.common.errors import MalformedError
+from copac.common.settings.jobs import JobSettings
+from copac.common.settings.site import SiteOptions
 from copac.player.privacy.allowance import Allowance
 from copac.player.privacy.keystream import Chance
 from copac.player.tables.source import Source
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 
 H = TypeVar("H", bound=Callable[[Any, Any], object])
 
+S = TypeVar("S", bound=JobSettings)
 HANDLERS: dict[type[Message], tuple[type, Callable[[Any, Any], Any]]] = {}
 
 
@@ -27,7 +30,7 @@ class Context:
 
     name: str
     options: SiteOptions
-    settings: Settings
+    settings: JobSettings
     sites: int
     source: Source
     allowance: Allowance
@@ -37,6 +40,12 @@ class Context:
     plan: pb.Plan
     chance: Callable[[], Chance | None]
     trained: "TrainedRows | None" = None
+
+    def settings_as(self, kind: type[S]) -> S:
+        """Returns the job's settings. Raises if a post came that is for another kind of job."""
+        if not isinstance(self.settings, kind):
+            raise MalformedError(f"a post of a {kind.kind} job came in another kind of job")
+        return self.settings
 
 
 def handles(post: type[Message], on: type) -> Callable[[H], H]:

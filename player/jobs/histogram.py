@@ -6,6 +6,7 @@ from copac.common import pb
 from copac.common.data.grid import magnitudes
 from copac.common.data.schema import MISSING, Schema
 from copac.common.errors import require
+from copac.common.settings.jobs import TrainSettings
 from copac.player.jobs.handlers import Context, handles
 from copac.player.jobs.whole_table import WholeTable
 from copac.player.privacy.releases import Sum
@@ -23,7 +24,7 @@ def histogram(context: Context, post: pb.Histogram) -> Sum:
     if context.settings.kind == "describe":
         rows = WholeTable(context).encoded(schema)
     else:
-        rows = context.source.training_cells(context.settings, schema, post.label)
+        rows = context.source.training_cells(context.settings_as(TrainSettings), schema, post.label)
     sizes = np.array(schema.bin_counts, np.int32)[:, None] + 1
     starts = sizes.cumsum(dtype=np.int32)[:, None] - sizes
     places = starts + np.where(rows.bins == MISSING, sizes - 1, rows.bins)

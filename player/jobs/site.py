@@ -6,8 +6,9 @@ from copac.common.arrays import random_source
 from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
 from copac.common.errors import require
-from copac.common.losses import loss_for
+from copac.common.families import family_of
 from copac.common.models.model import Model
+from copac.common.settings.jobs import TrainSettings
 from copac.player.finish.appraisal import Appraisal
 from copac.player.finish.certifier import Certifier
 from copac.player.jobs.handlers import Context
@@ -21,8 +22,9 @@ class Site:
 
     def __init__(self, context: Context, schema: Schema, kind: str) -> None:
         self.context, self.schema, self.kind = context, schema, kind  # of its own models
-        self.settings, self.min_group = context.settings, context.options.min_group
-        self.loss = loss_for(schema, context.options.noise)
+        self.settings = context.settings_as(TrainSettings)
+        self.min_group = context.options.min_group
+        self.family = family_of(schema, context.options.noise)
         self.random = random_source(self.settings.seed, "site", context.name)
         splits = context.source.open(self.settings, schema)
         self.training, self.steering = splits.training, splits.steering

@@ -6,9 +6,8 @@ from copac.common import pb
 from copac.common.data.schema import MISSING, Schema
 from copac.common.data.table import find_name
 from copac.common.errors import InputError, require
-from copac.common.losses import LOSSES
 from copac.common.models.file import ModelFile, certificate
-from copac.common.settings import MODELS
+from copac.common.settings.jobs import MODELS, TrainSettings
 from copac.player.finish.appraisal import Appraisal
 from copac.player.finish.estimate import estimate
 from copac.player.finish.outcome import certify, with_notes
@@ -20,8 +19,8 @@ from copac.player.tables.table_source import TableSource
 
 @handles(pb.Summarize, on=Context)
 def summarize(context: Context, post: pb.Summarize) -> Names:
-    require(post.cuts < MISSING and context.settings.task in LOSSES, "the job's terms are unknown")
-    offer = context.source.offer(context.settings, post.cuts)
+    require(post.cuts < MISSING, "the job's terms are unknown")
+    offer = context.source.offer(context.settings_as(TrainSettings), post.cuts)
     check_label(context, offer.label.column.name)
     return Names(offer)
 
@@ -36,7 +35,10 @@ def check_label(context: Context, name: str) -> None:
 
 @handles(pb.Agree, on=Context)
 def agree(context: Context, post: pb.Agree) -> Site:
-    require(post.schema.task == context.settings.task and post.model in MODELS, "other terms")
+    require(
+        post.schema.task == context.settings_as(TrainSettings).task and post.model in MODELS,
+        "other terms",
+    )
     site = Site(context, Schema(post.schema), post.model)
     if context.trained and isinstance(context.source, TableSource):
         context.trained.add(context.name, site.schema, context.source.dataset, site.dictionary)

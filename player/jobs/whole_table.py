@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
@@ -106,14 +107,15 @@ def list_columns(context: Context, post: pb.ListColumns) -> Names:
     table, settings, least = WholeTable(context), context.settings, context.options.min_group
     data, columns = table.data, dict(table.columns)
     label = table.find(settings.label, "--label") if settings.label else data.label_name
-    if not label and (settings.time or settings.family):
+    option: Any = vars(settings).get
+    if not label and (option("time") or option("family")):
         raise InputError("this job needs --label, which neither it nor the site was given")
-    others = {"--by": settings.by, "--time": settings.time, "--exposure": settings.exposure}
+    others = {"--by": option("by"), "--time": option("time"), "--exposure": option("exposure")}
     named = {option: table.find(name, option) for option, name in others.items() if name}
-    if settings.columns:
-        wanted = {label, *named.values(), *(table.find(n, "--columns") for n in settings.columns)}
+    if option("columns"):
+        wanted = {label, *named.values(), *(table.find(n, "--columns") for n in option("columns"))}
         columns = {name: cells for name, cells in columns.items() if name in wanted}
-    is_event = settings.family in BINARY if settings.family else settings.time
+    is_event = option("family") in BINARY if option("family") else option("time")
     for name in filter(None, (named.get("--by"), label if is_event else None)):
         columns[name] = as_categories(name, columns[name])
 

@@ -10,7 +10,7 @@ from copac.common import pb
 from copac.common.arrays import Floats
 from copac.common.errors import InputError, require
 from copac.common.protocol import levels
-from copac.common.settings import Settings
+from copac.common.settings.jobs import JobSettings
 from copac.player.privacy import keystream
 from copac.player.privacy.policy import Policy
 
@@ -45,7 +45,7 @@ class Accountant:
     So a replay or an identical job repeats its answers, and any other answer gets fresh noise.
     """
 
-    def __init__(self, key: bytes, settings: Settings, policy: Policy, ledger: PrivacyLedger):
+    def __init__(self, key: bytes, settings: JobSettings, policy: Policy, ledger: PrivacyLedger):
         self._chain, self._ledger = key, ledger
         self._limit = math.inf if policy.privacy_limit is None else policy.privacy_limit
         self.mu = levels.job_mu(settings)
@@ -105,7 +105,7 @@ class Accountant:
         self._answers += 1
 
 
-def job_cost(settings: Settings) -> float:
+def job_cost(settings: JobSettings) -> float:
     """The most that a job spends, in standard jobs. An exact one is outside the ledger."""
     mu = levels.job_mu(settings)
     return (mu / levels.STANDARD_MU) ** 2 if mu < math.inf else 0.0

@@ -13,7 +13,8 @@ from copac.common.errors import InputError, require
 from copac.common.protocol import fixed_point, levels
 from copac.common.protocol.envelope import is_finite, rows_in, unwrap, wrap
 from copac.common.protocol.plan import QUERIES, sends_rows, strictest
-from copac.common.settings import LEVELS, PRIVACY_EPSILON, Settings, SiteOptions
+from copac.common.settings.jobs import LEVELS, PRIVACY_EPSILON, JobSettings, shows_rows_to_sites
+from copac.common.settings.site import SiteOptions
 from copac.player.privacy.accountant import Accountant
 from copac.player.privacy.allowance import Allowance
 from copac.player.privacy.audit import Exchange
@@ -37,7 +38,7 @@ class Gate:
         self._held, self._replies = list[pb.Reply](), list[pb.Reply]()
 
     def admit(
-        self, plan: pb.Plan, settings: Settings, allowance: Allowance, accountant: Accountant
+        self, plan: pb.Plan, settings: JobSettings, allowance: Allowance, accountant: Accountant
     ) -> None:
         """Accepts a job's plan, or raises with what the site has not consented to."""
         require({*plan.sums, *plan.each} <= QUERIES.keys(), "the plan has an unknown query")
@@ -45,7 +46,7 @@ class Gate:
         require(within, f"the plan asks for more than --privacy {settings.privacy} allows")
         if sends_rows(plan):
             allowance.check()
-            if settings.fit_at == "players" and self._options.share_with != "everyone":
+            if shows_rows_to_sites(settings) and self._options.share_with != "everyone":
                 raise InputError(
                     "--fit-at players shows rows to every site, and this one shows them to the "
                     "center alone: give it --share-with everyone, or use --fit-at center"
@@ -66,13 +67,13 @@ class Gate:
         else:
             self._accountant.observe(data := envelope.SerializeToString(deterministic=True))
             self._accountant.settled |= isinstance(post, pb.Agree)
-            if isinstance(post, pb.Cohort):
+            if isinstance(post, pb.Subset):
                 masks.join(post)
             elif isinstance(post, pb.Introduce):
                 self.release(envelope, lambda: SiteFigure(masks.introduction()))
             elif not is_query(envelope):
                 self._transcript.told(post, data)
-        return isinstance(post, pb.Proofs | pb.Members | pb.Cohort | pb.Introduce)
+        return isinstance(post, pb.Proofs | pb.Members | pb.Subset | pb.Introduce)
 
     def chance(self) -> Chance | None:
         """Random numbers that nobody else knows; none at `exact`, where the secret has no say."""
@@ -121,14 +122,14 @@ class Gate:
         if not summed:
             values = values + deviation * accountant.draw(values, post.terms, steering)
             return pb.Numbers(values=values.clip(-1e38, 1e38).ravel().tolist())
-        require(masks.sites, "a sum came before its cohort")
+        require(masks.sites, "a sum came before its subset")
         deviation *= levels.site_part(masks.sites)
         require(post.grid.step <= deviation or not deviation, "the grid is coarser than the noise")
         return self._addend(values, post, deviation, steering)
 
     def _addend(self, values: Floats, post: pb.Post, deviation: float, steering: bool) -> Message:
         masks = self._masks
-        transcript = self._transcript.asked(post, masks.cohort)
+        transcript = self._transcript.asked(post, masks.subset)
         noise = self._accountant.draw(values, post.terms, steering, masks.roster)
         words = fixed_point.encode(masks.weight * values + deviation * noise, post.grid)
         words += masks.mask(len(words), transcript)

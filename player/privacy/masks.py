@@ -1,6 +1,6 @@
-"""Secure aggregation: pairwise masks that cancel in a cohort's total (Bonawitz et al., 2017).
+"""Secure aggregation: pairwise masks that cancel in a subset's total (Bonawitz et al., 2017).
 
-A mask is bound to the job, the members, the cohort and the posts that all of it must have had.
+A mask is bound to the job, the members, the subset and the posts that all of it must have had.
 If the center tells two sites different things, their masks differ and the total is noise.
 """
 
@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X
 from copac.common import limits, pb
 from copac.common.arrays import Array
 from copac.common.errors import MalformedError, require
-from copac.common.protocol import cohorts
+from copac.common.protocol import subsets
 from copac.player.privacy import keystream
 from copac.player.privacy.policy import Policy
 
@@ -28,7 +28,7 @@ class Masks:
         self._shared: dict[int, bytes] = {}  # a key with each neighbour so far
         self._neighbours: list[int] = []
         self.roster = b""  # a digest of the members and their keys
-        self.cohort, self.sites, self.weight = b"", 0, 1.0
+        self.subset, self.sites, self.weight = b"", 0, 1.0
 
     def introduction(self) -> pb.Key:
         key = pb.Key(public=self._public, table=self.table)
@@ -44,27 +44,27 @@ class Masks:
         listed = zip(names, keys, members.tables, strict=False)
         require((self._name, self._public, self.table) in listed, "this site's key was swapped")
         self._members, self._place = members, names.index(self._name)
-        self._ring = cohorts.ring(keys)
+        self._ring = subsets.ring(keys)
         self.roster = hashlib.sha256(members.SerializeToString()).digest()
 
     def hold(self, proofs: pb.Proofs) -> None:
         self._proofs |= {key.public: key for key in proofs.keys}
 
-    def join(self, cohort: pb.Cohort) -> None:
+    def join(self, subset: pb.Subset) -> None:
         if (members := self._members) is None:
-            raise MalformedError("a cohort came before the members")
-        weights = cohorts.from_wire(cohort, len(members.keys))
-        require(self._place in weights, "this site is not in its own cohort")
-        self.cohort, self.sites = cohort.SerializeToString(), len(weights)
+            raise MalformedError("a subset came before the members")
+        weights = subsets.from_wire(subset, len(members.keys))
+        require(self._place in weights, "this site is not in its own subset")
+        self.subset, self.sites = subset.SerializeToString(), len(weights)
         self.weight = weights[self._place]
         in_ring = [place for place in self._ring if place in weights]
-        self._neighbours = cohorts.neighbours(self._place, in_ring)
+        self._neighbours = subsets.neighbours(self._place, in_ring)
         for place in set(self._neighbours) - self._shared.keys():
             self._shared[place] = self._agree(members.names[place], members.keys[place])
 
     def mask(self, count: int, transcript: bytes) -> Array:
         total = np.zeros(count, np.uint64)
-        context = hashlib.sha256(transcript + self.cohort).digest()
+        context = hashlib.sha256(transcript + self.subset).digest()
         for place in self._neighbours:
             stream = keystream.words(keystream.derive(self._shared[place], context), count)
             total += stream if place > self._place else -stream

@@ -8,15 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from copac.common.errors import InputError
-from copac.common.settings import (
-    LEVELS,
-    PRIVACY_EPSILON,
-    Settings,
-    SiteOptions,
-    between,
-    one_of,
-    within,
-)
+from copac.common.settings.jobs import LEVELS, PRIVACY_EPSILON, JobSettings
+from copac.common.settings.options import between, one_of, within
+from copac.common.settings.site import SiteOptions
 from copac.common.storage.private import private_folder, sync_folder, write_private
 
 if TYPE_CHECKING:
@@ -52,20 +46,20 @@ class Policy:
         within("--privacy-limit", self.privacy_limit, 0, 1e9)
 
     @staticmethod
-    def local(options: SiteOptions, settings: Settings) -> "Policy":
+    def local(options: SiteOptions, settings: JobSettings) -> "Policy":
         """The policy where one person holds every file, so that asking for a job is consent."""
         # Exact models owe nothing to the secret, so none is stored for them.
         unneeded = settings.privacy == "exact" and options.secret is None
         secret = secrets.token_bytes(SECRET_BYTES) if unneeded else load_secret(options.secret)
         return Policy(secret, "exact", privacy_epsilon=100, privacy_limit=None)
 
-    def accepts(self, settings: Settings) -> bool:
+    def accepts(self, settings: JobSettings) -> bool:
         with suppress(InputError):
             self.check(settings)
             return True
         return False
 
-    def check(self, settings: Settings) -> None:
+    def check(self, settings: JobSettings) -> None:
         """Raises unless the site accepts the job's level."""
         level, epsilon = settings.privacy or LEVELS[0], settings.privacy_epsilon or PRIVACY_EPSILON
         if LEVELS.index(level) < LEVELS.index(self.privacy):

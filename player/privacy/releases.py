@@ -9,6 +9,7 @@ from google.protobuf.message import Message
 from copac.common import pb
 from copac.common.arrays import Array, Floats, Ints, Matrix, group_sums, row_squares
 from copac.common.data.rows import Rows
+from copac.common.protocol.digits import to_digits
 from copac.player.tables.source import Split
 
 
@@ -98,3 +99,8 @@ class RowSample:
 
 
 Release: TypeAlias = Sum | ClosingSum | SiteFigure | Names | RowSample
+
+
+def exact_sum(rows: Rows, totals: Floats, digits: int = 0) -> Sum:
+    """Releases totals that are added up already, in so many digits if one word is too few."""
+    return Sum(rows, (to_digits(totals, digits) if digits else totals).reshape(1, -1))

@@ -1,4 +1,4 @@
-"""The posts of a fit, which every site of a cohort must have had alike."""
+"""The posts of a fit, which every site of a subset must have had alike."""
 
 import hashlib
 
@@ -15,7 +15,7 @@ class Transcript:
     def __init__(self) -> None:
         self._told = self._agreed = b""
         self._serial = 0
-        self._cohorts: dict[bytes, bytes] = {}  # that each question was answered for
+        self._subsets: dict[bytes, bytes] = {}  # that each question was answered for
 
     def told(self, post: Message, data: bytes) -> None:
         if isinstance(post, pb.Begin):  # its counts differ between simulated sites
@@ -26,14 +26,14 @@ class Transcript:
         if isinstance(post, pb.Agree):
             self._agreed = self._told
 
-    def asked(self, post: pb.Post, cohort: bytes) -> bytes:
-        """What a sum's masks are bound to. Refuses a question that another cohort has answered.
+    def asked(self, post: pb.Post, subset: bytes) -> bytes:
+        """What a sum's masks are bound to. Refuses a question that another subset has answered.
 
         The difference between the two totals would be the part of the sites that are in only one.
         """
         require(post.grid.serial > self._serial, "a sum came out of order")
         self._serial, query = post.grid.serial, unwrap(post)
         question = self._told + query.DESCRIPTOR.name.encode() + query.SerializeToString()
-        first = self._cohorts.setdefault(hashlib.sha256(question).digest(), cohort)
-        require(first == cohort, "this question was answered for another cohort")
+        first = self._subsets.setdefault(hashlib.sha256(question).digest(), subset)
+        require(first == subset, "this question was answered for another subset")
         return self._told + post.SerializeToString()

@@ -13,7 +13,7 @@ NUDGE = 1e-4  # of the scores, for a Hessian by differences that suits any loss
 
 @handles(pb.BlendSums, on=Batch)
 def blend_sums(batch: Batch, post: pb.BlendSums) -> Sum:
-    blend, rows, loss = from_recipe(batch.site, post.at), batch.steering, batch.site.loss
+    blend, rows, loss = from_recipe(batch.site, post.at), batch.steering, batch.site.family
     features = [member.margins(rows) for member in blend.members]
     scores = blend.bias + np.tensordot(blend.weights, features, 1)
     features = [post.unit * f for f in features] + [np.ones_like(scores)] * (scores.shape[1] == 1)
@@ -31,4 +31,4 @@ def blend_sums(batch: Batch, post: pb.BlendSums) -> Sum:
 @handles(pb.ResidualTotal, on=Batch)
 def residual_total(batch: Batch, post: pb.ResidualTotal) -> Sum:
     rows, site = batch.training, batch.site
-    return Sum(rows, site.loss.derivatives(rows, site.model(post.model).scores(rows))[0])
+    return Sum(rows, site.family.derivatives(rows, site.model(post.model).scores(rows))[0])

@@ -17,7 +17,7 @@ RIDGE = 0.1  # for each row, so that large and small sites of one kind have the 
 
 @handles(pb.Describe, on=Batch)
 def describe(batch: Batch, post: pb.Describe) -> SiteFigure:
-    site, rows, loss = batch.site, batch.training, batch.site.loss
+    site, rows, loss = batch.site, batch.training, batch.site.family
     design = rows.design * site.schema.units(site.settings.scaling)
     steepest = np.linalg.eigvalsh(dense(design.T @ design))[-1]
     reply = pb.SiteSignature(smoothness=loss.max_hessian * steepest)
@@ -33,8 +33,8 @@ def describe(batch: Batch, post: pb.Describe) -> SiteFigure:
 
 def signature(site: Site, rows: Rows) -> Floats:
     """The slides' mean sufficient statistics, or a regularised fit."""
-    problem = Problem(rows, site.loss, rows.design * site.schema.units(site.settings.scaling))
+    problem = Problem(rows, site.family, rows.design * site.schema.units(site.settings.scaling))
     origin = np.zeros((site.schema.features, site.schema.outputs))
     if site.settings.similarity == "moments":
         return -problem.derivatives(origin)[0] / max(len(rows), 1)
-    return problem.solve(site.loss.max_hessian * max(RIDGE * len(rows), 1), origin)
+    return problem.solve(site.family.max_hessian * max(RIDGE * len(rows), 1), origin)

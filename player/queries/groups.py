@@ -17,7 +17,7 @@ class Residuals:
     def __init__(self, site: Site, post: pb.FindResiduals) -> None:
         rows = site.training.take(site.training.count(site.training.used))
         self.site, self.rows = site, site.described(rows, pb.ResidualSums)
-        self.values = site.loss.residuals(self.rows.y, site.model(post.model).scores(self.rows))
+        self.values = site.family.residuals(self.rows.y, site.model(post.model).scores(self.rows))
 
 
 @handles(pb.SquaredResiduals, on=Residuals)

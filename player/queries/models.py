@@ -66,7 +66,7 @@ def steering_sum(
     site: Site, rows: Rows, scores: list[Floats], post: pb.Metrics | pb.TrialMetrics
 ) -> Sum:
     most = post.max_loss if post.HasField("max_loss") else np.inf
-    terms = (metric_terms(rows, site.loss, each, most) for each in scores)
+    terms = (metric_terms(rows, site.family, each, most) for each in scores)
     return Sum(rows, np.hstack([np.empty((len(rows), 0)), *terms]), by_subject=True)
 
 

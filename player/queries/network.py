@@ -34,7 +34,7 @@ def move_network(state: Training, post: pb.MoveNetwork) -> None:
 def network_gradient(state: Training, post: pb.NetworkGradient) -> Sum:
     rows, network = state.batch.training, state.batch.begun_network
     into, out = network.layers.forward(network.matrices, rows.inputs)
-    slopes = state.batch.site.loss.derivatives(rows, out[-1])[0]
+    slopes = state.batch.site.family.derivatives(rows, out[-1])[0]
     pairs = zip(network.layers.backward(network.matrices, out, slopes), into, strict=True)
     return Sum.of(*(Sum(rows, slope, inputs) for slope, inputs in pairs))
 
@@ -43,5 +43,5 @@ def network_gradient(state: Training, post: pb.NetworkGradient) -> Sum:
 def train_network(state: Training, post: pb.TrainNetwork) -> Sum:
     require(post.steps <= STEPS and 0 < post.rate < 1, "too many steps, or too large ones")
     site, rows, start = state.batch.site, state.batch.training, state.batch.begun_network
-    end = train(start, rows, site.loss, state.adam, post.steps, post.rate, site.random)
+    end = train(start, rows, site.family, state.adam, post.steps, post.rate, site.random)
     return Sum(rows, np.atleast_2d(len(rows) * (end.weights - start.weights)))

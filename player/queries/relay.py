@@ -27,7 +27,7 @@ class Batch:
 
     def __init__(self, site: Site, post: pb.Begin) -> None:
         self.site, self._post, self._steering_rows = site, post, given(post, "steering_rows")
-        self._start = Forest(site.loss.constant + post.offset)
+        self._start = Forest(site.family.constant + post.offset)
         self.weights: Floats = np.zeros((site.schema.features, site.schema.outputs))
         self.summed: list[Shape] = []  # the shapes that await their values
         self.network: Network | None = None
@@ -45,7 +45,7 @@ class Batch:
     @cached_property
     def booster(self) -> Booster:
         site, params = self.site, Boosting(min_leaf=self.site.min_leaf)
-        return Booster(self.training, self.steering, site.loss, params, site.random, self._start)
+        return Booster(self.training, self.steering, site.family, params, site.random, self._start)
 
     @property
     def begun_network(self) -> Network:
@@ -55,7 +55,7 @@ class Batch:
 
     def derivatives(self, post: pb.Gradient) -> tuple[Floats, Floats, Matrix]:
         """Each row's derivatives under a linear model, and the features that they go with."""
-        loss, self.weights = self.site.loss, checked(post.weights, *self.weights.shape)
+        loss, self.weights = self.site.family, checked(post.weights, *self.weights.shape)
         design = self.training.design
         gradient, hessian = loss.derivatives(self.training, scores := design @ self.weights)
         if post.center:
@@ -64,7 +64,7 @@ class Batch:
         if post.radius <= 0:
             return gradient, hessian, design
         lengths = np.sqrt(row_squares(design))[:, None]
-        weights = loss.evened(scores) * post.radius / np.maximum(lengths, post.radius)
+        weights = loss.equalizing_weights(scores) * post.radius / np.maximum(lengths, post.radius)
         return gradient * weights, hessian * weights, design
 
 
@@ -110,7 +110,9 @@ def leaf_sums(batch: Batch, post: pb.LeafSums) -> Sum:
     batch.summed, (gradient, hessian) = shapes, batch.booster.derivatives
     terms = np.hstack([gradient, post.hessian_scale * hessian])
     if post.evened:
-        terms = terms * batch.site.loss.evened(batch.booster.training_scores, post.hessian_scale)
+        terms = terms * batch.site.family.equalizing_weights(
+            batch.booster.training_scores, post.hessian_scale
+        )
     pairs = zip(shapes, batch.booster.leaves(shapes), strict=True)
     return Sum.of(
         *(Sum(batch.training, terms, None, leaves, shape.size) for shape, leaves in pairs)

@@ -10,7 +10,7 @@ from typing import Any
 
 from copac.common import pb
 from copac.common.errors import InputError
-from copac.common.settings import SiteOptions
+from copac.common.settings.site import SiteOptions
 from copac.player.privacy.policy import GRANTS, ROWS, Policy
 from copac.player.runtime.state import State
 

@@ -11,7 +11,8 @@ from copac.common.errors import InputError, require
 from copac.common.phrases import counted
 from copac.common.protocol.convert import settings_from_wire
 from copac.common.protocol.plan import QUERIES, sends_rows
-from copac.common.settings import LEVELS, Settings, check_name
+from copac.common.settings.jobs import LEVELS, JobSettings, shows_rows_to_sites
+from copac.common.settings.site import check_name
 from copac.player.privacy.accountant import job_cost
 from copac.player.privacy.keystream import derive
 from copac.player.privacy.near_tables import keyed, nearly_equal
@@ -82,12 +83,12 @@ def needs(player: "Player", start: pb.Start) -> dict[str, str]:
     if sends_rows(start.plan):
         if options.share_rows is not None and max(totals.rows, 1) > options.share_rows:
             found[ROWS] = f"It sends rows, and the player has --share-rows {options.share_rows}"
-        if settings.fit_at == "players" and options.share_with != "everyone":
+        if shows_rows_to_sites(settings) and options.share_with != "everyone":
             found[EVERYONE] = "It shows rows to every site, and not to the center alone"
     return found
 
 
-def exact_subjects(player: "Player", settings: Settings) -> bytes:
+def exact_subjects(player: "Player", settings: JobSettings) -> bytes:
     """The keyed hashes of the table's subjects, if the job is exact and the site keeps accounts."""
     exact = settings.privacy == "exact" or settings.kind == "evaluate"  # which adds no noise
     if not exact or player.policy.privacy_limit is None:

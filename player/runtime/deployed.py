@@ -4,7 +4,7 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
-from copac.common.settings import SiteOptions
+from copac.common.settings.site import SiteOptions
 from copac.common.storage.private import private_folder
 from copac.player.privacy.audit import AuditLog
 from copac.player.privacy.policy import Policy

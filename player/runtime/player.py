@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 
 from copac.common import limits, pb
 from copac.common.errors import CopacError
-from copac.common.settings import SiteOptions, check_name
+from copac.common.settings.site import SiteOptions, check_name
 from copac.player.privacy.gate import Audit
 from copac.player.privacy.keystream import derive
 from copac.player.privacy.policy import SECRET_BYTES, Policy

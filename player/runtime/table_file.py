@@ -5,7 +5,7 @@ import logging
 from pathlib import Path
 
 from copac.common.errors import InputError
-from copac.common.settings import SiteOptions
+from copac.common.settings.site import SiteOptions
 from copac.player.tables.dataset import load
 from copac.player.tables.table_source import TableSource
 

@@ -12,7 +12,7 @@ from copac.common.data.dictionary import Declared, read_dictionary
 from copac.common.data.table import Cells, Numbers, Texts, fold_text, near_twins
 from copac.common.errors import InputError
 from copac.common.phrases import counted, listed
-from copac.common.settings import SiteOptions
+from copac.common.settings.site import SiteOptions
 from copac.player.tables.identifiers import hints_at_id, is_repeating_id, named_as_id
 from copac.player.tables.reading.column import Want
 from copac.player.tables.reading.notes import Note

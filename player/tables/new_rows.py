@@ -1,12 +1,14 @@
 """Reads a table for a model to predict on."""
 
+import os
 from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
 from copac.common import pb
-from copac.common.data.dictionary import Dictionary, advice
+from copac.common.arrays import Floats
+from copac.common.data.dictionary import Dictionary, advice, read_dictionary
 from copac.common.data.schema import Schema, completed, places_in
 from copac.common.data.table import Cells, Texts, fold_text, normalize_text
 from copac.common.data.units import are_far, thinned
@@ -25,6 +27,13 @@ TAKEN_AS_EMPTY = (
     "which the model takes as empty; a site's bounds, `flag`, `low` and `high` hold only on "
     "tables with the columns that the site had"
 )
+
+
+def read_new_rows(
+    data: Any, file: ModelFile, encoding: str | None, dictionary: Any, ignore_units: bool
+) -> Floats:
+    entries = read_dictionary(os.fspath(dictionary)) if dictionary else file.dictionary
+    return file.schema.encode(read_rows(data, file, encoding, entries, ignore_units))
 
 
 def read_rows(

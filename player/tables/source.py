@@ -7,7 +7,7 @@ from copac.common import pb
 from copac.common.arrays import Array, Ints
 from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
-from copac.common.settings import Settings
+from copac.common.settings.jobs import TrainSettings
 
 if TYPE_CHECKING:
     from copac.common.data.dictionary import Dictionary
@@ -61,15 +61,15 @@ class Source(Protocol):
     columns: int
     fingerprint: bytes  # changes whenever the rows do
 
-    def offer(self, settings: Settings, cuts: int) -> pb.Offer: ...
+    def offer(self, settings: TrainSettings, cuts: int) -> pb.Offer: ...
 
-    def training_cells(self, settings: Settings, schema: Schema, label: bool) -> Rows:
+    def training_cells(self, settings: TrainSettings, schema: Schema, label: bool) -> Rows:
         """Training rows in some columns, before a schema is agreed; or else their `label` alone."""
 
     def subject_hashes(self) -> Array:
         """A hash of each subject's cells."""
 
-    def open(self, settings: Settings, schema: Schema) -> Splits: ...
+    def open(self, settings: TrainSettings, schema: Schema) -> Splits: ...
 
     def spell(self, label: str) -> str:
         """A class's name as this site writes it."""

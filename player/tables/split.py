@@ -13,7 +13,7 @@ import numpy as np
 
 from copac.common.arrays import Array, Ints, random_source
 from copac.common.data.table import Cells, Texts, normalize_text
-from copac.common.settings import Settings
+from copac.common.settings.jobs import TrainSettings
 from copac.player.tables.closeness import agreement, raw_values
 from copac.player.tables.dataset import Dataset
 
@@ -22,7 +22,11 @@ COINCIDENCE = 1e-6  # a chance of two rows being equal, below which equal rows p
 
 
 def split(
-    data: Dataset, seed: int, least: int, holdout: float = Settings.holdout, alone: bool = False
+    data: Dataset,
+    seed: int,
+    least: int,
+    holdout: float = TrainSettings.holdout,
+    alone: bool = False,
 ) -> tuple[Ints, Ints, Ints]:
     """Returns shuffled training, steering and certificate indices. No subject is in two parts.
 

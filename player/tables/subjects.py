@@ -9,7 +9,7 @@ import numpy as np
 
 from copac.common.arrays import Array, Ints, Mask, random_source
 from copac.common.data.table import Cells, Numbers, Texts, normalize_text
-from copac.common.settings import SiteOptions
+from copac.common.settings.site import SiteOptions
 from copac.player.tables.closeness import raw_values, renumbered
 from copac.player.tables.dependence import MIN_SUBJECTS, dependence
 from copac.player.tables.identifiers import (

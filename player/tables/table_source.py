@@ -12,8 +12,9 @@ from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema, completed, own_name, places_in
 from copac.common.data.table import Cells, Numbers, Texts, looks_typed, normalize_text
 from copac.common.errors import InputError
-from copac.common.losses import LOSSES
-from copac.common.settings import Settings, SiteOptions
+from copac.common.families import has_classes
+from copac.common.settings.jobs import TrainSettings
+from copac.common.settings.site import SiteOptions
 from copac.player.privacy.offer import summarize
 from copac.player.privacy.small_groups import fold_rare_classes
 from copac.player.tables.conforming import in_agreed_terms, in_agreed_units, other_kind
@@ -43,10 +44,10 @@ class TableSource:
     def dataset(self) -> Dataset:
         return self._data
 
-    def offer(self, settings: Settings, cuts: int) -> pb.Offer:
+    def offer(self, settings: TrainSettings, cuts: int) -> pb.Offer:
         if not self._data.label_name:
             raise InputError("this job needs a label, and the site was given no --label")
-        data, regress = self._data, not LOSSES[settings.task].categorical
+        data, regress = self._data, not has_classes(settings.task)
         training, steering, certificate = self._split(settings)
         named, subjects = training, self._subjects(training)
         first = None if subjects is None else np.unique(subjects, return_index=True)[1]
@@ -73,7 +74,7 @@ class TableSource:
             rows_per_subject=1 if first is None else len(training) / max(len(first), 1),
         )
 
-    def training_cells(self, settings: Settings, schema: Schema, label: bool) -> Rows:
+    def training_cells(self, settings: TrainSettings, schema: Schema, label: bool) -> Rows:
         # Under strict, one more row must not push another out of the sample.
         strict = settings.privacy == "strict"
         rows = self._split(settings)[0][: None if strict else BINNED]
@@ -81,7 +82,7 @@ class TableSource:
         data = replace(self._data, features=completed(self._data.features, schema.columns))
         cells = in_agreed_units(data, mixed, rows, rows if strict else None)[0].features
         if label:
-            classes = LOSSES[settings.task].categorical
+            classes = has_classes(settings.task)
             cells = {schema.columns[0].name: self._classes if classes else self._quantity}
         return Rows(schema, schema.encode(cells, rows), np.zeros(len(rows)), self._subjects(rows))
 
@@ -97,7 +98,7 @@ class TableSource:
         )
         return totals
 
-    def open(self, settings: Settings, schema: Schema) -> Splits:
+    def open(self, settings: TrainSettings, schema: Schema) -> Splits:
         data = in_agreed_terms(self._data, schema, [c for c in schema.columns if not c.optional])
         # Sites with the same rows draw the same lots only from the columns that they share.
         training, steering, certificate = (
@@ -145,7 +146,7 @@ class TableSource:
         (place,) = places_in(self._classes.words, Texts(np.zeros(1, np.int32), (label,)))
         return label if place < 0 else self._classes.words[place]
 
-    def _dealt(self, data: Dataset, settings: Settings) -> tuple[Ints, Ints, Ints]:
+    def _dealt(self, data: Dataset, settings: TrainSettings) -> tuple[Ints, Ints, Ints]:
         alone = settings.privacy == "strict"
         return split(data, settings.seed, self._least, settings.holdout, alone)
 

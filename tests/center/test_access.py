@@ -21,7 +21,8 @@ from copac.common.net.channels import dial
 from copac.common.net.credentials import Credentials
 from copac.common.net.kit import Kit
 from copac.common.net.tasks import until_first
-from copac.common.settings import Settings, SiteOptions
+from copac.common.settings.jobs import TrainSettings
+from copac.common.settings.site import SiteOptions
 from copac.common.wire.center_pb2_grpc import CenterStub
 from copac.deploy.certs import Authority
 from copac.deploy.client import Operator
@@ -145,7 +146,7 @@ def test_each_intruder_is_refused_with_a_reason_while_a_job_runs(
     with ThreadPoolExecutor(1) as pool:
         report = asyncio.run(scenario())
     participants = {name: Participant(source, OPTIONS) for name, source in sites.items()}
-    undisturbed = run_job(participants, Settings(model="trees", steps=10))
+    undisturbed = run_job(participants, TrainSettings(model="trees", steps=10))
     assert {p.name: p.state.latest_model for p in players} == undisturbed.model_files
     assert report["totals"]["bytes_repeated"] == 0
     # A player whose refusal crosses its greeting dials once more.
@@ -175,7 +176,7 @@ def test_the_center_does_not_rely_on_the_clients_own_checks(authority, stranger)
 def test_a_site_sees_itself_and_nothing_else(authority):
     async def scenario(address):
         operator = Operator(address, authority.kit("operator"))
-        job = await operator.submit(Settings(), 3)
+        job = await operator.submit(TrainSettings(), 3)
         async with (
             joined(address, authority.kit("east"), "east"),
             joined(address, authority.kit("west"), "west"),
@@ -215,7 +216,7 @@ def test_health_and_reflection_answer_any_valid_kit(authority):
 
 def test_open_streams_end_when_a_certificate_is_revoked_or_runs_out(authority):
     async def scenario(address):
-        job = await Operator(address, authority.kit("operator")).submit(Settings(), 9)
+        job = await Operator(address, authority.kit("operator")).submit(TrainSettings(), 9)
         async with (
             joined(address, authority.kit("east"), "east") as east,
             joined(address, authority.kit("west"), "west"),

@@ -11,7 +11,8 @@ import copac
 from copac.center.jobs.agreement import agree
 from copac.common import pb
 from copac.common.errors import InputError
-from copac.common.settings import Settings, SiteOptions
+from copac.common.settings.jobs import TrainSettings
+from copac.common.settings.site import SiteOptions
 from copac.local.cluster import Participant, run_job
 from copac.player.tables.dataset import load
 from copac.player.tables.table_source import TableSource
@@ -27,7 +28,7 @@ def source(name, frame, **options):
 def agreed(north, south, task="classify", **options):
     async def script(sites):
         offers = await sites.each(pb.Summarize(cuts=50), pb.Offer)
-        return await agree(sites, offers, Settings(task=task), 50)
+        return await agree(sites, offers, TrainSettings(task=task), 50)
 
     group = [harness.player("north", north, **options), harness.player("south", south, **options)]
     return harness.scripted(group, script, task=task, privacy="exact")
@@ -120,7 +121,7 @@ def test_planted_values_never_leave(rows, spell, level):
         return frame.assign(u=[*map(spell, range(rows))], v=[spell(i // 10) for i in range(rows)])
 
     sites = {n: Participant(source(n, planted(i)), SiteOptions()) for i, n in enumerate("ab")}
-    result = run_job(sites, Settings(model="linear", privacy=level), "memory")
+    result = run_job(sites, TrainSettings(model="linear", privacy=level), "memory")
     # Keys and masked words are random bytes, which may spell anything.
     said = (re.sub(r"(words|public|keys): .*", "", str(entry)) for entry in result.blackboard)
     seen = [*said, json.dumps(result.report), *result.model_files.values()]

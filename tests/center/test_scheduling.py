@@ -10,7 +10,7 @@ from copac.center.runtime.store import Store
 from copac.common import pb
 from copac.common.errors import CopacError, InputError
 from copac.common.protocol.convert import settings_to_wire
-from copac.common.settings import Settings
+from copac.common.settings.jobs import job_settings
 from copac.local.memory import join_in_memory
 from tests import harness
 from tests.processes import until
@@ -19,7 +19,7 @@ QUICK = {"strategy": "local", "model": "stump"}
 
 
 def submit(running, *names, **settings):
-    wire = settings_to_wire(Settings(**settings))
+    wire = settings_to_wire(job_settings(**settings))
     return running.center.submit(pb.SubmitRequest(settings=wire, names=names))
 
 

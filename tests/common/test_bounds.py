@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import binom, binomtest
 
-from copac.common.settings import Settings
+from copac.common.settings.jobs import TrainSettings
 from copac.common.stats import bounds
 from copac.common.stats.schedule import paper_schedule
 
@@ -66,12 +66,12 @@ def test_a_perfect_model_needs_the_rows_that_the_closed_form_gives():
 
 @pytest.mark.parametrize("sites", [1, 2, 3, 4, 8, 16, 17, 1024])
 def test_personalized_has_enough_rounds_to_halve_its_sites_to_none(sites):
-    plan = paper_schedule(Settings(epsilon=0.1), sites)
+    plan = paper_schedule(TrainSettings(epsilon=0.1), sites)
     assert sites >> plan.rounds == 0 < sites >> (plan.rounds - 1)
     assert plan.delta == 0.05 / (2 * plan.rounds)
 
 
 def test_centralized_tests_at_a_sixth_of_epsilon():
-    plan = paper_schedule(Settings(strategy="centralized", epsilon=0.06), 16)
+    plan = paper_schedule(TrainSettings(strategy="centralized", epsilon=0.06), 16)
     assert (plan.rounds, plan.delta) == (1350, 0.05 / 5400)
     assert (plan.test_at, plan.learn_to) == pytest.approx((0.01, 0.01 / 16))

@@ -12,12 +12,12 @@ from sklearn.linear_model import LogisticRegression
 from copac.common import limits, pb
 from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
+from copac.common.families import family_of
+from copac.common.families.logistic import probabilities
 from copac.common.fitting.linear import Problem
 from copac.common.fitting.local import digest, fit
-from copac.common.losses import loss_for
-from copac.common.losses.logistic import probabilities
 from copac.common.models.model import Forest, Linear, model_from_wire
-from copac.common.settings import MODELS
+from copac.common.settings.jobs import MODELS
 
 
 def schema_of(numbers, cuts, classes=2, words=0):
@@ -106,7 +106,7 @@ def test_newton_agrees_with_scikit_learn(classes, wide, monkeypatch):
     rows, weights = mixed(500, classes, random), random.exponential(size=500)
     rival = LogisticRegression(fit_intercept=False, tol=1e-8, max_iter=1000)
     rival.fit(rows.design, rows.y, weights)
-    problem = Problem(replace(rows, weights=weights), loss_for(rows.schema), rows.design)
+    problem = Problem(replace(rows, weights=weights), family_of(rows.schema), rows.design)
     w = problem.solve(1, np.zeros(rival.coef_.T.shape))
     assert probabilities(rows.design @ w) == pytest.approx(
         rival.predict_proba(rows.design), abs=0.02

@@ -1,19 +1,24 @@
-"""A new kind of job takes a class at the center and handlers at the site, and nothing else."""
+"""A new kind of job takes its settings, a class at the center and handlers at the site."""
 
 import asyncio
 
 import numpy as np
 import pytest
 
-from copac.center import registry
+from copac.center.kinds import KINDS
 from copac.center.runtime.store import Store
 from copac.common import pb
 from copac.common.data.rows import Rows
 from copac.common.errors import CopacError
 from copac.common.protocol.plan import plan
+from copac.common.settings.jobs import SETTINGS, JobSettings
 from copac.player.jobs.handlers import HANDLERS, Context
 from copac.player.privacy.releases import Sum
 from tests import harness
+
+
+class CensusSettings(JobSettings):
+    kind = "census"
 
 
 class Census:
@@ -23,7 +28,7 @@ class Census:
         return plan(sums=[pb.SquaredResiduals])
 
     async def run(self, sites, settings):
-        sites.board.close()
+        sites.close()
         (total,) = await sites.sum(pb.SquaredResiduals(), (1,), 1, rows=10**6, step=1, share=0.9)
         return pb.Report(notes=[f"{total:.0f} rows"])
 
@@ -35,7 +40,8 @@ def count(context, post):
 
 @pytest.fixture(autouse=True)
 def census(monkeypatch):
-    monkeypatch.setitem(registry.KINDS, "census", Census())
+    monkeypatch.setitem(KINDS, "census", Census())
+    monkeypatch.setitem(SETTINGS, "census", CensusSettings)
     monkeypatch.setitem(HANDLERS, pb.SquaredResiduals, (Context, count))
 
 

@@ -9,13 +9,13 @@ import copac
 from copac.common import pb
 from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
-from copac.common.losses import LOSSES, loss_for
-from copac.common.losses.loss import Loss
+from copac.common.families import LOSSES, family_of, has_classes
+from copac.common.families.family import Family
 from copac.common.models.model import Forest, Linear, Network
 from tests.harness import kinds
 
 
-class PoissonLoss(Loss):
+class PoissonLoss(Family):
     """Scores are the logarithm of a count over the mean count."""
 
     max_hessian = 4.0
@@ -41,7 +41,7 @@ every_task = pytest.mark.parametrize("task", [*LOSSES, "count"])
 
 
 def schema_of(task, classes):
-    label = pb.Column(categories="abc"[:classes] * LOSSES[task].categorical, center=3, scale=2)
+    label = pb.Column(categories="abc"[:classes] * has_classes(task), center=3, scale=2)
     column = pb.Column(name="x", kind=pb.KIND_NUMBER, scale=1)
     return Schema(pb.Schema(columns=[column], label=label, task=task))
 
@@ -50,7 +50,7 @@ def schema_of(task, classes):
 @pytest.mark.parametrize(("classes", "noise"), [(2, 0), (2, 0.2), (3, 0)])
 def test_the_derivatives_are_those_of_the_loss(task, classes, noise):
     random, schema = np.random.default_rng(0), schema_of(task, classes)
-    loss, scores = loss_for(schema, noise), random.normal(size=(40, schema.outputs))
+    loss, scores = family_of(schema, noise), random.normal(size=(40, schema.outputs))
     y = random.integers(classes, size=40)
     gradient, hessian = loss.row_derivatives(y, scores)
     assert (loss.row_losses(y, scores) >= 0).all() and (hessian > 0).all()
@@ -72,20 +72,20 @@ def test_the_derivatives_are_those_of_the_loss(task, classes, noise):
 @pytest.mark.parametrize("classes", [2, 3])
 def test_an_evened_rows_worst_label_just_reaches_the_bound(classes):
     schema = schema_of("classify", classes)
-    loss, scores = loss_for(schema), np.random.default_rng(0).normal(0, 3, (200, schema.outputs))
+    loss, scores = family_of(schema), np.random.default_rng(0).normal(0, 3, (200, schema.outputs))
     lengths = []
     for label in range(classes):
         gradient, hessian = loss.row_derivatives(np.full(200, label), scores)
-        terms = np.hstack([gradient, 1.5 * hessian]) * loss.evened(scores, 1.5)
+        terms = np.hstack([gradient, 1.5 * hessian]) * loss.equalizing_weights(scores, 1.5)
         lengths.append(np.linalg.norm(terms, axis=1))
-    assert np.max(lengths, axis=0) == pytest.approx(loss.bound(1.5))
+    assert np.max(lengths, axis=0) == pytest.approx(loss.sensitivity(1.5))
 
 
 @pytest.mark.parametrize("classes", [2, 3])
 def test_a_row_of_a_withheld_class_is_an_error_and_adds_nothing_to_the_loss(classes):
     schema = schema_of("classify", classes)
     rows, scores = Rows(schema, np.zeros((1, 1)), np.array([-1])), np.ones((1, schema.outputs))
-    loss = loss_for(schema)
+    loss = family_of(schema)
     assert loss.value(rows, scores) == 0 and not loss.derivatives(rows, scores)[0].any()
     assert loss.errors(rows.y, scores) == 1
 
@@ -96,7 +96,7 @@ def table(seed, task, curved, rows=700):
     signal = 1 - 2 * np.abs(x[:, 0]) if curved else (x[:, 0] - x[:, 1]) / 1.5
     label = random.poisson(20 * np.exp(signal))
     frame = pd.DataFrame(x, columns=list("abc"))
-    return frame.assign(label=label > 20 if LOSSES[task].categorical else label)
+    return frame.assign(label=label > 20 if has_classes(task) else label)
 
 
 @every_task

@@ -7,7 +7,7 @@ import pytest
 from scipy.stats import beta
 
 import copac
-from copac.center import registry
+from copac.center import methods, registry
 from copac.common.errors import InputError
 from copac.common.protocol import plan
 from copac.common.stats.bounds import recorded
@@ -16,7 +16,7 @@ from copac.simulation.run import build, simulate
 from copac.simulation.scenario import Population
 
 registry.discover()
-LEARNERS = sorted(registry.LEARNERS)
+LEARNERS = sorted(methods.LEARNERS)
 METHODS = [("local", "relay")] + [(s, n) for s in ("personalized", "centralized") for n in LEARNERS]
 COUNTS = ("rows_trained", "rows_steered", "rows_tested", "rows_sent", "error_bound")
 NOISY_STEPS = 8  # under noise a booster would otherwise run hundreds
@@ -26,9 +26,9 @@ every_method = pytest.mark.parametrize(("strategy", "learner"), METHODS)
 
 def realizable(learner):
     """A small scenario whose target the learner can fit."""
-    if "linear" in registry.LEARNERS[learner].models:
+    if "linear" in methods.LEARNERS[learner].models:
         return {"scenario": "halfspaces", "dim": 4, "learner": learner}
-    model = registry.LEARNERS[learner].models[0]
+    model = methods.LEARNERS[learner].models[0]
     return {"scenario": "thresholds", "dim": 2, "learner": learner, "model": model}
 
 
@@ -70,7 +70,7 @@ def test_certifies_every_site_alike_on_both_transports(strategy, learner, noise,
     assert sorted(name for r in report["rounds"] for name in r["passed"]) == list(report["sites"])
     for key in ("rows_sent", "bytes_up", "bytes_down"):
         assert sum(round_[key] for round_ in report["rounds"]) == report["totals"][key]
-    sends_rows = strategy != "local" and plan.sends_rows(registry.LEARNERS[learner].plan)
+    sends_rows = strategy != "local" and plan.sends_rows(methods.LEARNERS[learner].plan)
     assert (report["totals"]["rows_sent"] > 0) == sends_rows
     assert strategy != "centralized" or distinct_parameters(memory) == 1
 

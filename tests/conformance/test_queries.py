@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import copac.player
-from copac.center import registry
+from copac.center import methods, registry
 from copac.common import pb
 from copac.common.protocol.envelope import unwrap
 from copac.common.protocol.plan import QUERIES
@@ -23,8 +23,8 @@ OPEN = {"share_rows": None, "share_with": "everyone"}
 def jobs():
     """Every registered strategy and learner. A new query needs a job here that asks it."""
     registry.discover()
-    for name, strategy in registry.STRATEGIES.items():
-        for learner in registry.LEARNERS if strategy.uses_learner else ["relay"]:
+    for name, strategy in methods.STRATEGIES.items():
+        for learner in methods.LEARNERS if strategy.uses_learner else ["relay"]:
             yield {"strategy": name, "learner": learner, "steps": 2}
     (member,) = harness.players(1)
     harness.run([member], strategy="local", model="stump")

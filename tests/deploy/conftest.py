@@ -2,7 +2,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from copac.common.settings import SiteOptions
+from copac.common.settings.site import SiteOptions
 from copac.player.privacy.policy import Policy
 from copac.player.runtime.deployed import open_player
 from tests import harness

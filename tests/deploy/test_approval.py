@@ -15,7 +15,7 @@ from copac.common import pb
 from copac.common.errors import CopacError, InputError
 from copac.common.protocol.convert import settings_to_wire
 from copac.common.protocol.plan import QUERIES
-from copac.common.settings import Settings
+from copac.common.settings.jobs import TrainSettings
 from copac.player.runtime.player import Player
 from tests import harness
 
@@ -71,7 +71,7 @@ def test_a_job_waits_past_every_timeout_and_blocks_no_other(north):
         player = north(approve="manual")
         async with harness.bench(player, south(), timeouts=Timeouts(0.05, 2)) as running:
             job = await proposed(running, **QUICK)
-            wire = settings_to_wire(Settings(**QUICK))
+            wire = settings_to_wire(TrainSettings(**QUICK))
             await running.finish(
                 running.center.submit(pb.SubmitRequest(settings=wire, names=["south"]))
             )
@@ -81,7 +81,7 @@ def test_a_job_waits_past_every_timeout_and_blocks_no_other(north):
             assert (status.state, status.detail) == ("waiting", "waiting for approval at north")
             assert not list(north.folder.glob("audit/*"))
             shown = at_site(north, "pending")
-            plan = registry.opening(Settings(**QUICK)).plan
+            plan = registry.opening(TrainSettings(**QUICK)).plan
             assert all(QUERIES[name].text in shown for name in (*plan.sums, *plan.each))
             assert job in shown and "north, south" in shown and "Beyond" not in shown
             at_site(north, "approve", job)  # while the player is down
@@ -192,7 +192,7 @@ def test_a_need_that_arises_after_the_approval_is_asked_for_again(north):
 
 def test_an_approval_covers_no_other_terms_or_sites(north):
     player = north(approve="manual")
-    start, other = (registry.opening(Settings(seed=seed), 2) for seed in (0, 1))
+    start, other = (registry.opening(TrainSettings(seed=seed), 2) for seed in (0, 1))
 
     def reply(*posts):
         return harness.replies(player.answer(harness.batch(*posts, pb.Introduce())))[-1]
@@ -212,7 +212,7 @@ def test_an_approval_covers_no_other_terms_or_sites(north):
 
 @pytest.mark.parametrize(("level", "noised"), [("standard", True), ("exact", False)])
 def test_the_terms_say_which_totals_are_exact(north, level, noised):
-    start = registry.opening(Settings(privacy=level), 1)
+    start = registry.opening(TrainSettings(privacy=level), 1)
     north(approve="manual").consider(JOB, pb.Proposal(start=start, sites=["north"]))
     before, _, exact = at_site(north, "pending").partition("as exact totals")
     assert (QUERIES["Gradient"].text in before, "no noise" in before) == (noised, not noised)
@@ -220,7 +220,7 @@ def test_the_terms_say_which_totals_are_exact(north, level, noised):
 
 
 def test_the_operators_text_cannot_steer_the_sites_terminal(north):
-    start = registry.opening(Settings(label="a\x1b[2J\nRows: none leaves."), 1)
+    start = registry.opening(TrainSettings(label="a\x1b[2J\nRows: none leaves."), 1)
     north(approve="manual").consider(JOB, pb.Proposal(start=start, sites=["north"]))
     assert r"--label 'a\x1b[2J\nRows: none leaves.'" in at_site(north, "pending")
 

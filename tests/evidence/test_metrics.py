@@ -145,7 +145,7 @@ def test_the_gate_lets_no_closing_sum_out_unmasked(trained):
     member = harness.player("s0", frames["s0"], label="event")
     (key,) = harness.replies(member.answer(harness.batch(*opening, pb.Introduce())))
     members = pb.Members(names=["s0"], keys=[key.public], tables=[key.table])
-    alone = [members, pb.Cohort(members=b"\1")]
+    alone = [members, pb.Subset(members=b"\1")]
     for rest in ([pb.CountScores()], [*alone, next(p for p in posts if p.HasField("grid"))]):
         (refusal,) = harness.replies(member.answer(harness.batch(*opening, *rest)))
         assert refusal.reason == "a closing sum leaves only under a mask"

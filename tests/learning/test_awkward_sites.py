@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import copac
-from copac.common.settings import SiteOptions
+from copac.common.settings.site import SiteOptions
 from copac.player.tables.dataset import load
 
 

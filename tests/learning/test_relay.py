@@ -12,7 +12,8 @@ from copac.common.data.rows import Rows
 from copac.common.models.file import ModelFile
 from copac.common.models.model import Forest, Linear, Network, model_from_wire
 from copac.common.protocol.envelope import unwrap
-from copac.common.settings import Settings, SiteOptions
+from copac.common.settings.jobs import TrainSettings
+from copac.common.settings.site import SiteOptions
 from copac.player.runtime.player import Player
 from copac.player.tables.dataset import load
 from copac.player.tables.split import split
@@ -158,7 +159,9 @@ def test_the_shared_linear_model_is_the_one_that_pooled_rows_give(classes):
     result = train(frames, model="linear", strategy="centralized", steps=60)
     schema, pooled = result.models["s0"].file.schema, []
     for name, frame in frames.items():
-        pooled.append(harness.player(name, frame).source.open(Settings(), schema).training.take())
+        pooled.append(
+            harness.player(name, frame).source.open(TrainSettings(), schema).training.take()
+        )
     rows = Rows.concat(pooled)
     theirs = LogisticRegression(tol=1e-8, max_iter=1000).fit(rows.design[:, :-1], rows.y)
     first = harness.messages(result.blackboard, "told", pb.SetModel)[0]

@@ -40,7 +40,7 @@ def models_sent(result):
 
 
 class Sites:
-    """A cohort that hands posts straight to reservoirs whose rows have the given weights."""
+    """A subset that hands posts straight to reservoirs whose rows have the given weights."""
 
     def __init__(self, ratios, units):
         self.reservoirs, self.tallies, schema = {}, [], schema_of(1, [0])

@@ -8,7 +8,8 @@ import pytest
 
 import copac
 from copac.center.job import Goal, Learned
-from copac.center.registry import LEARNERS, STRATEGIES, discover
+from copac.center.methods import LEARNERS, STRATEGIES
+from copac.center.registry import discover
 from copac.common import pb
 from copac.common.errors import InputError
 from copac.common.protocol.envelope import unwrap
@@ -66,7 +67,7 @@ def test_under_noise_no_look_comes_before_the_error_stops_falling(strategy, monk
     efforts = []
 
     async def slow(job, mixture, goal):
-        efforts.append((job.board.round, goal.effort))
+        efforts.append((job.sites.round, goal.effort))
         model = (await LEARNERS["pooled"].learn(job, mixture, goal)).model
         return Learned(model, [0.4, 0.3, 0.2, 0.2][goal.effort], can_grow=True)
 
@@ -80,9 +81,9 @@ def test_under_noise_no_look_comes_before_the_error_stops_falling(strategy, monk
 @pytest.mark.parametrize("strategy", ["personalized", "centralized"])
 def test_a_job_that_falls_short_delivers_its_best_model_and_not_its_last(strategy, monkeypatch):
     async def fading(job, mixture, goal):
-        few = Goal(0.99, goal.delta) if job.board.round > 1 else goal
+        few = Goal(0.99, goal.delta) if job.sites.round > 1 else goal
         model = (await LEARNERS["pooled"].learn(job, mixture, few)).model
-        return Learned(model, 0.1, can_grow=job.board.round < 3)
+        return Learned(model, 0.1, can_grow=job.sites.round < 3)
 
     monkeypatch.setitem(LEARNERS, "fading", replace(LEARNERS["pooled"], learn=fading))
     monkeypatch.setitem(HANDLERS, pb.Test, (Site, lambda *_: SiteFigure(pb.Verdict(passed=False))))

@@ -15,7 +15,8 @@ from copac.common.data.schema import Schema
 from copac.common.errors import MalformedError
 from copac.common.models.file import ModelFile
 from copac.common.models.model import Linear
-from copac.common.settings import Settings, SiteOptions
+from copac.common.settings.jobs import TrainSettings
+from copac.common.settings.site import SiteOptions
 from copac.common.stats import bounds
 from copac.player.finish.appraisal import class_errors
 from copac.player.jobs.handlers import HANDLERS, Context
@@ -57,7 +58,7 @@ def site_with(certificate, steering=None, sites=4, noise=0.0, doubt=None, spent=
     parts = [even(50), steering or even(0), certificate]
     splits = Splits(*(part if isinstance(part, Split) else Split(part) for part in parts), doubt)
     source = SimpleNamespace(open=lambda *_: splits, spell=str, rows=1, kept=[])
-    terms = "s", SiteOptions(noise=noise), Settings(**job), sites
+    terms = "s", SiteOptions(noise=noise), TrainSettings(**job), sites
     keep = source.kept.append, lambda shared: None
     context = Context(
         *terms, source, SimpleNamespace(spent=spent), 0, *keep, pb.Plan(), lambda: None

@@ -10,7 +10,8 @@ from copac.center.jobs.spelling import reconcile
 from copac.common import pb
 from copac.common.data.schema import Schema
 from copac.common.errors import InputError
-from copac.common.settings import Settings, SiteOptions
+from copac.common.settings.jobs import TrainSettings
+from copac.common.settings.site import SiteOptions
 from copac.player.tables.dataset import load
 from copac.player.tables.table_source import TableSource
 
@@ -47,7 +48,9 @@ def agreed(*tables):
     """The schema that the reconciled offers give, and each site's cells under it."""
     data = [load(table, SiteOptions()) for table in tables]
     sources = [TableSource("", each, SiteOptions()) for each in data]
-    offers = reconcile({str(i): s.offer(Settings(), 20) for i, s in enumerate(sources)}).values()
+    offers = reconcile(
+        {str(i): s.offer(TrainSettings(), 20) for i, s in enumerate(sources)}
+    ).values()
     terms = [
         sorted(
             (s.column.name, s.column.kind, *sorted(s.column.categories))
@@ -61,7 +64,11 @@ def agreed(*tables):
     for column in columns:
         column.scale = 1
     schema = Schema(pb.Schema(columns=columns, label=first.label.column))
-    return schema, sources, [source.open(Settings(), schema).training.take() for source in sources]
+    return (
+        schema,
+        sources,
+        [source.open(TrainSettings(), schema).training.take() for source in sources],
+    )
 
 
 def test_yes_and_no_and_the_punctuation_of_names_make_no_difference():

@@ -7,7 +7,8 @@ from scipy import signal, stats
 
 import copac
 from copac.common.data.schema import Schema
-from copac.common.settings import Settings, SiteOptions
+from copac.common.settings.jobs import TrainSettings
+from copac.common.settings.site import SiteOptions
 from copac.player.tables.dataset import load
 from copac.player.tables.table_source import TableSource
 from tests import harness
@@ -177,7 +178,8 @@ def test_sites_with_other_columns_draw_the_same_lots(random):
     model = copac.train({"a": frame}, "label", model="linear", in_process=True).models["a"]
     schema, options = Schema(model.file.schema.wire), SiteOptions()
     splits = [
-        TableSource("", load(t, options), options).open(Settings(), schema) for t in (frame, wider)
+        TableSource("", load(t, options), options).open(TrainSettings(), schema)
+        for t in (frame, wider)
     ]
     first, second = (sorted(each.certificate.take().x.tolist()) for each in splits)
     assert first == second

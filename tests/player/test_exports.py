@@ -16,7 +16,7 @@ import pytest
 import copac
 from copac.common.data.dictionary import Declared
 from copac.common.errors import InputError
-from copac.common.settings import SiteOptions
+from copac.common.settings.site import SiteOptions
 from copac.player.tables.dataset import load
 
 ROWS = 120

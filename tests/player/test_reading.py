@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from copac.common import limits
 from copac.common.data.table import Numbers, Texts
 from copac.common.errors import InputError
-from copac.common.settings import SiteOptions
+from copac.common.settings.site import SiteOptions
 from copac.player.tables.dataset import load
 from copac.player.tables.reading import column
 from copac.player.tables.reading.values import dates, numbers

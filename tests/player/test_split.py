@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import copac
-from copac.common.settings import SiteOptions
+from copac.common.settings.site import SiteOptions
 from copac.player.tables.dataset import load
 from copac.player.tables.split import split
 

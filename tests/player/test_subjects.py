@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 import copac
-from copac.common.settings import Settings, SiteOptions
+from copac.common.settings.jobs import TrainSettings
+from copac.common.settings.site import SiteOptions
 from copac.player.tables.dataset import load
 from copac.player.tables.table_source import TableSource
 
@@ -103,7 +104,7 @@ def test_a_subject_lies_on_one_side_and_is_certified_once():
     source = TableSource("a", load(visits(0), options), options)
     schema = copac.train({"a": visits(0)}, "label", group="patient_id", model="stump",
                          strategy="local", in_process=True).models["a"].file.schema  # fmt: skip
-    piles = source.open(Settings(), schema)
+    piles = source.open(TrainSettings(), schema)
     sides = [p.take().subjects for p in (piles.training, piles.steering, piles.certificate)]
     assert [len(set(side)) for side in sides] == [105, 15, 30]
     assert len(set(np.concatenate(sides))) == 150

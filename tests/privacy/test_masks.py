@@ -14,7 +14,7 @@ from copac.center.runtime.store import Store
 from copac.common import pb
 from copac.common.errors import CopacError
 from copac.common.net.kit import Kit
-from copac.common.protocol import cohorts
+from copac.common.protocol import subsets
 from copac.deploy.certs import Authority
 from copac.player.privacy import keystream
 from copac.player.privacy.gate import Gate
@@ -54,7 +54,7 @@ def test_one_sites_parts_are_uniform_bytes(level):
     assert chance(3) > 1e-6 > chance(1)  # the keys differ from run to run
 
 
-@pytest.mark.parametrize("sites", [2, 5, cohorts.ALL_PAIRS + 5])
+@pytest.mark.parametrize("sites", [2, 5, subsets.ALL_PAIRS + 5])
 def test_the_total_is_the_plain_one(sites):
     group = harness.players(sites, 100)
     total = scripted(group, count_labels, privacy="exact")
@@ -71,11 +71,11 @@ def test_a_site_with_one_event_contributes_it():
 
 
 def test_many_sites_share_masks_with_few_and_stay_connected():
-    ring = cohorts.ring([i.to_bytes(32) for i in range(1000)])
-    graph = {place: cohorts.neighbours(place, ring) for place in ring}
+    ring = subsets.ring([i.to_bytes(32) for i in range(1000)])
+    graph = {place: subsets.neighbours(place, ring) for place in ring}
     assert {len(set(others)) for others in graph.values()} == {20}
     assert all(place in graph[other] for place in graph for other in graph[place])
-    assert ring != cohorts.ring([i.to_bytes(32) for i in range(1, 1001)])
+    assert ring != subsets.ring([i.to_bytes(32) for i in range(1, 1001)])
 
 
 def swap_key(place):
@@ -122,11 +122,11 @@ def test_under_tls_a_site_refuses_a_key_that_its_owner_did_not_sign(tmp_path):
 
 
 @pytest.mark.parametrize("level", ["exact", "standard"])
-def test_no_question_is_answered_for_two_cohorts(level):
+def test_no_question_is_answered_for_two_subsets(level):
     async def subtract(sites):
         return await count_labels(sites) - await count_labels(sites.only(["site0", "site1"]))
 
-    with pytest.raises(CopacError, match="answered for another cohort"):
+    with pytest.raises(CopacError, match="answered for another subset"):
         scripted(harness.players(), subtract, privacy=level)
 
 

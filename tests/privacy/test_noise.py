@@ -18,7 +18,7 @@ from copac.common.errors import CopacError, InputError
 from copac.common.protocol import levels
 from copac.common.protocol.envelope import unwrap
 from copac.common.protocol.plan import QUERIES
-from copac.common.settings import Settings
+from copac.common.settings.jobs import TrainSettings
 from copac.player.privacy.releases import Sum
 from tests import harness
 from tests.harness import count_labels, scripted
@@ -39,7 +39,7 @@ def test_the_noise_over_many_secrets_is_what_the_accountant_claims(sites, settin
 
     totals = [scripted([with_secret(m, n) for m in group], count, **settings) for n in range(12)]
     noise = np.array(totals)[:, :-1]
-    claimed = 1 / (levels.job_mu(Settings(**settings)) * 0.5)
+    claimed = 1 / (levels.job_mu(TrainSettings(**settings)) * 0.5)
     # Any one site may take its own noise out again, and the claim must still hold.
     left = noise.std(axis=0, ddof=1).mean() * math.sqrt(max(sites - 1, 1) / sites)
     assert 0.94 * claimed < left < 1.06 * claimed  # the estimate is 2% low, give or take 1.3%
@@ -172,7 +172,7 @@ def test_a_change_at_one_site_renews_the_noise_of_all():
 def test_under_strict_one_more_row_moves_no_other():
     def parts(rows):
         source = harness.player("a", harness.table(0, 500)[:rows]).source
-        splits = source.open(Settings(privacy="strict"), Schema(harness.agreement().schema))
+        splits = source.open(TrainSettings(privacy="strict"), Schema(harness.agreement().schema))
         return [
             {*s.places(np.arange(s.count()))} - {499} for s in (splits.training, splits.steering)
         ]

@@ -8,7 +8,8 @@ import pytest
 import copac
 from copac.common import pb
 from copac.common.data.rows import Rows
-from copac.common.settings import Distances, SiteOptions
+from copac.common.settings.jobs import Distances
+from copac.common.settings.site import SiteOptions
 from copac.player.privacy.small_groups import suppress_numbers
 from copac.player.tables.dataset import load
 from copac.player.tables.split import split
@@ -50,7 +51,7 @@ def same_questions(*versions):
     posts = [entry.asked if entry.HasField("asked") else entry.told for entry in entries]
     posts = takewhile(lambda post: not post.certify.HasField("finish"), posts)
     posts = [post for post in posts if not post.setup.HasField("members")]
-    posts = [post for post in posts if not (post.HasField("grid") or post.setup.HasField("cohort"))]
+    posts = [post for post in posts if not (post.HasField("grid") or post.setup.HasField("subset"))]
     for tables in versions:
         member = harness.player("site0", tables["site0"])
         _, _, *replies = harness.replies(member.answer(harness.batch(*posts)))

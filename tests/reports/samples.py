@@ -5,7 +5,7 @@ import numpy as np
 from copac.center import registry
 from copac.common import pb
 from copac.common.protocol.convert import settings_to_wire
-from copac.common.settings import Settings
+from copac.common.settings.jobs import job_settings
 from copac.reports.data import report_data, site_data
 
 TRAFFIC = {
@@ -39,7 +39,7 @@ def site(error=0.05, **fields):
 def report(sites, *, distances=None, notes=(), **settings):
     totals = {key: sum(each[key] for each in sites.values()) for key in TRAFFIC | USED}
     steps = range(1, 101)
-    terms, plan = registry.check(Settings(**settings))
+    terms, plan = registry.check(job_settings(**settings))
     classes = CLASSES if terms.task == "classify" else []
     blank = pb.Report(
         job="0123456789ab", settings=settings_to_wire(terms), plan=plan, classes=classes

@@ -16,7 +16,7 @@ from pathlib import Path
 import copac
 from copac.center.runtime.store import Store
 from copac.common.protocol.envelope import unwrap
-from copac.common.settings import SiteOptions
+from copac.common.settings.site import SiteOptions
 from copac.player.privacy.policy import Policy
 from copac.player.runtime.deployed import open_player
 from tests import harness

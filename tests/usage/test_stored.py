@@ -13,7 +13,7 @@ import pytest
 import copac
 from copac.center.runtime.center import Center
 from copac.center.runtime.store import Store
-from copac.common.settings import SiteOptions
+from copac.common.settings.site import SiteOptions
 from copac.deploy import upkeep
 from copac.deploy.site import print_jobs
 from copac.player.privacy.policy import Policy

@@ -3,28 +3,28 @@
 from copac.center.jobs.describe import exact, noised
 from copac.center.jobs.describe.outline import Outline
 from copac.center.jobs.whole_tables import Tables
-from copac.center.registry import KINDS
+from copac.center.kinds import KINDS
 from copac.center.sites import Sites
 from copac.common import pb
 from copac.common.data.units import stands_apart
 from copac.common.errors import InputError
 from copac.common.phrases import joined
 from copac.common.protocol.plan import plan
-from copac.common.settings import Settings
+from copac.common.settings.jobs import DescribeSettings
 
 
 class Describe:
-    def plan(self, settings: Settings) -> pb.Plan:
+    def plan(self, settings: DescribeSettings) -> pb.Plan:
         if settings.positive is not None and not settings.time:
             raise InputError("--positive needs --time")
         way = exact.PLAN if settings.privacy == "exact" else noised.PLAN
         curves = [pb.FollowUp] * bool(settings.time)
         return plan(way, sums=curves, each=(pb.ListColumns, pb.Conclude))
 
-    async def run(self, sites: Sites, settings: Settings) -> pb.Report:
+    async def run(self, sites: Sites, settings: DescribeSettings) -> pb.Report:
         tables = await Tables.agree(sites, settings)
-        outline = Outline(tables)
-        sites.board.next_round()
+        outline = Outline(tables, settings)
+        sites.next_round()
         with tables.needing_all():
             found = await (noised.describe if sites.noised else exact.describe)(outline)
         if outline.event:

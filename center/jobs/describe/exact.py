@@ -98,7 +98,7 @@ async def order_statistics(outline: Outline, ranks: list[Rank]) -> dict[Rank, fl
         query = pb.NextDigits(by=outline.by, known=known)
         for (j, g), some in searches.items():
             query.searches.add(column=outline.numbers[j], group=g - 1 if g else None, prefixes=some)
-        outline.sites.board.next_step()
+        outline.sites.next_step()
         counts = await outline.tables.total(query, len(asked), radix.RADIX)
         counts_of = dict(zip(asked, counts.astype(int), strict=True))
         for rank in ranks:

@@ -9,6 +9,7 @@ from copac.center.jobs.whole_tables import Tables
 from copac.common import limits, pb
 from copac.common.arrays import Floats
 from copac.common.errors import InputError
+from copac.common.settings.jobs import DescribeSettings
 
 TYPES = {pb.KIND_NUMBER: "number", pb.KIND_DATE: "date", pb.KIND_TEXT: "text"}
 QUARTILES = {"lower_quartile": 0.25, "median": 0.5, "upper_quartile": 0.75}
@@ -17,10 +18,10 @@ OTHER, REST = "(other)", "(other or empty)"
 
 
 class Outline:
-    def __init__(self, tables: Tables) -> None:
-        self.tables, self.sites, settings = tables, tables.sites, tables.settings
+    def __init__(self, tables: Tables, settings: DescribeSettings) -> None:
+        self.tables, self.sites = tables, tables.sites
         self.time = tables.quantity(settings.time, "--time") if settings.time else None
-        self.event = tables.event() if settings.time else None
+        self.event = tables.event(settings.positive) if settings.time else None
         self.columns = [cells.column for cells in tables.columns.values()]
         for column in self.columns:
             known = [s for s in tables.summaries[column.name].values() if s.column.kind]

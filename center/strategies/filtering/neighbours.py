@@ -9,7 +9,7 @@ from copac.common import pb
 from copac.common.arrays import Floats, Mask
 from copac.common.errors import InputError
 from copac.common.phrases import joined
-from copac.common.settings import Distances
+from copac.common.settings.jobs import Distances
 
 GAPS = 3
 SHARES = (1 / 2, 1 / 4, 1 / 8, 1 / 16)  # of all pairs of sites

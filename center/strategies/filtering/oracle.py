@@ -39,7 +39,7 @@ class Oracle:
         """One step: each of these sites at its point, which for those marked is their own."""
         sites, weights = self._job.sites, (points * self._units).tolist()
         queries = {self.sites[i]: pb.Gradient(weights=w) for i, w in zip(who, weights, strict=True)}
-        self._job.board.next_step()
+        self._job.sites.next_step()
         asked = sites.numbers(queries, len(self._units))
         if self._steer:
             steered = sites.only(self.sites[i] for i in who[own]).numbers(pb.TrialMetrics(), 3)
@@ -66,7 +66,9 @@ def units(job: Job) -> Floats:
 
 def origin(job: Job, count: int) -> Floats:
     """The constant model's point, for so many sites."""
-    return np.tile(constant_linear(job.schema, job.loss).weights.ravel(), (count, 1)).astype(float)
+    return np.tile(constant_linear(job.schema, job.family).weights.ravel(), (count, 1)).astype(
+        float
+    )
 
 
 async def describe(job: Job, sites: list[str], query: pb.Describe) -> list[pb.SiteSignature]:

@@ -16,7 +16,7 @@ GROWTH = 1.5  # of the rows seen, from one step to the next
 async def learn_from_streams(job: Job, sites: list[str], step: Filter) -> None:
     settings, sample = job.settings, job.settings.sample or 0
     size = job.schema.features
-    job.board.next_round()
+    job.sites.next_round()
     job.sites.only(sites).tell(pb.Begin())
     replies = await describe(job, sites, pb.Describe(signature=True, variance=True))
     variance = float(np.mean([reply.variance for reply in replies]))

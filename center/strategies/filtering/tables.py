@@ -41,7 +41,7 @@ class Trial:
 async def learn_from_tables(job: Job, sites: list[str], step: Filter) -> None:
     settings, team = job.settings, job.sites.only(sites)
     distances = neighbours.given(settings.distances, sites) if settings.distances else None
-    job.board.next_round()
+    job.sites.next_round()
     team.tell(pb.Begin())
     team.tell(pb.LearnAlone())
     alone = team.numbers(pb.Metrics(models=[team.number(OWN)]), 3)
@@ -71,7 +71,7 @@ class Search:
         nobody = np.eye(len(start), dtype=bool)
         self.trials.append(Trial(nobody, start, self.nats(self.alone) + COMPLEXITY))
         for near in await asyncio.to_thread(neighbours.candidates, distances):
-            self.job.board.next_round()
+            self.job.sites.next_round()
             await self.attempt(near, start)
 
     async def attempt(self, near: Mask, start: Floats) -> Trial:
@@ -91,7 +91,7 @@ class Search:
         for _ in range(settings.steps + 1 if settings.steps else MOST_STEPS):
             move = (settings.step_size or 1) * await self.step(oracle, ahead, curvature)
             steering = self.alone | oracle.metrics
-            job.board.progress(job.loss.reported(Metrics.of(*steering.values()).error))
+            job.sites.record_error(job.family.reported_error(Metrics.of(*steering.values()).error))
             score = self.nats(steering) + handicap
             lows.append(min([score, *lows[-1:]]))
             if settings.steps or score <= lows[-1] + NOISE:
@@ -110,7 +110,9 @@ class Search:
     def nats(self, steering: Totals) -> float:
         """The negative log-likelihood of all steering rows, each site's on its own scale."""
         rows, losses, _ = np.array([steering[site] for site in self.sites]).T
-        return float(self.job.loss.nats(losses @ (1 / self.dispersion), rows.sum()))
+        return float(
+            self.job.family.negative_log_likelihood(losses @ (1 / self.dispersion), rows.sum())
+        )
 
     def conclude(self, distances: Floats) -> Floats:
         """Records the best neighbourhoods, and returns their points."""

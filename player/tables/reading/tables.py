@@ -15,7 +15,7 @@ import numpy as np
 from copac.common.data.dictionary import Dictionary, read_dictionary
 from copac.common.data.table import Cells, Numbers, Texts
 from copac.common.errors import InputError
-from copac.common.settings import SiteOptions
+from copac.common.settings.site import SiteOptions
 from copac.player.tables.reading.column import LARGEST, Column, Want
 from copac.player.tables.reading.formats import file_sheet
 from copac.player.tables.reading.marks import marked

@@ -4,12 +4,12 @@ import numpy as np
 
 from copac.common.arrays import Array, Floats, logistic
 from copac.common.data.schema import Schema
-from copac.common.losses.loss import Loss
+from copac.common.families.family import Family
 
 FLOOR = 1e-6  # on a probability, so that no single row rules a mean
 
 
-class LogLoss(Loss):
+class Logistic(Family):
     """Scores are log-odds of the clean label, whose record has the chance η + (1 − 2η)p.
 
     A row of a withheld class is always an error, and adds nothing to the loss.
@@ -43,7 +43,7 @@ class LogLoss(Loss):
         ratio = slope / (self.noise * (1 - self.noise) + (1 - 2 * self.noise) * slope)
         return gradient * ratio, slope * ratio
 
-    def reach(self, scores: Floats, hessian_scale: float = 0) -> Floats:
+    def gradient_norms(self, scores: Floats, hessian_scale: float = 0) -> Floats:
         clean = chances(scores)
         squares = np.square(hessian_scale * clean * (1 - clean))
         if scores.shape[1] == 1:
@@ -61,13 +61,13 @@ class LogLoss(Loss):
     def errors(self, y: Array, scores: Floats) -> Floats:
         return np.asarray(self.predict(scores) != y, float)
 
-    def reported(self, error: float) -> float:
+    def reported_error(self, error: float) -> float:
         return error
 
     def dispersion(self, mean_loss: float) -> float:
         return 1.0
 
-    def nats(self, total: Floats | float, rows: float) -> Floats:
+    def negative_log_likelihood(self, total: Floats | float, rows: float) -> Floats:
         return np.asarray(total)
 
 

@@ -3,10 +3,10 @@
 import numpy as np
 
 from copac.common.arrays import Array, Floats
-from copac.common.losses.loss import Loss
+from copac.common.families.family import Family
 
 
-class SquaredLoss(Loss):
+class Gaussian(Family):
     """Scores are the label in standard units."""
 
     def predict(self, scores: Floats) -> Array:

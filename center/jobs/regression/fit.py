@@ -1,4 +1,4 @@
-"""A regression on all complete rows of all sites, by Newton's method on exact masked sums."""
+"""Fits a regression's terms by Newton's method on exact masked sums."""
 
 import math
 from collections.abc import Sequence
@@ -7,23 +7,23 @@ from functools import partial
 
 import numpy as np
 
+from copac.center.jobs.exact_sums import exact_total
 from copac.center.jobs.newton import Fit, NoMaximumError, Point, maximize
-from copac.center.jobs.whole_tables import Tables
-from copac.center.registry import KINDS
 from copac.center.sites import Sites
-from copac.common import limits, pb
+from copac.common import pb
 from copac.common.arrays import Floats
 from copac.common.errors import InputError
-from copac.common.phrases import counted, joined, listed
+from copac.common.phrases import counted, listed
 from copac.common.protocol.digits import FOR_ANY_UNITS, FOR_STANDARD_UNITS, from_digits
 from copac.common.protocol.plan import plan
-from copac.common.settings import Settings, one_of
+from copac.common.settings.jobs import RegressionSettings
+from copac.common.settings.options import one_of
 from copac.common.stats.likelihoods import BINARY, FAMILIES, has_intercept
 
 ROWS_A_PARAMETER = 10
 OVERDISPERSED = 1.5  # Pearson's statistic over its degrees of freedom
 FEW_SUBJECTS = 40  # for standard errors that allow for their repeated rows
-INTERCEPT, OTHER = "(intercept)", "(other)"
+INTERCEPT = "(intercept)"
 
 
 @dataclass(frozen=True)
@@ -46,101 +46,43 @@ class Sample:
     scales: Floats  # zero for what does not vary
 
 
-class Regression:
-    def plan(self, settings: Settings) -> pb.Plan:
-        family = settings.family
-        if family is None:
-            raise InputError(f"a regression needs --family: {', '.join(FAMILIES)}")
-        one_of("--family", family, tuple(FAMILIES))
-        if (family == "cox") != bool(settings.time):
-            raise InputError("--family cox needs --time, and no other family takes it")
-        if settings.exposure and family != "poisson":
-            raise InputError("--exposure needs --family poisson")
-        if settings.positive is not None and family not in BINARY:
-            raise InputError("--positive needs --family logistic or cox")
-        sums = pb.CountCases, pb.TermMoments, pb.Derivatives
-        return plan(sums=sums, each=(pb.ListColumns, pb.ConcludeFit))
-
-    async def run(self, sites: Sites, settings: Settings) -> pb.Report:
-        tables = await Tables.agree(sites, settings)
-        if noisy := [site for site in sites if sites.board.hellos[site].noise]:
-            tables.notes.append(f"The fit does not correct for the --noise of {joined(noisy)}.")
-        sites.tell(formula := formula_for(tables))
-        with tables.needing_all():
-            terms = await choose_terms(tables, formula)
-            sample = await measure(tables, formula, terms)
-            sites.board.next_round()
-            result = await estimate(tables, terms, sample)
-        result.label = formula.event.column or formula.quantity.name
-        if formula.HasField("event"):
-            result.positive = formula.event.positive
-        offers = tables.offers.values()
-        held = sum(offer.training_rows + offer.unlabelled_rows for offer in offers)
-        result.rows_used, result.rows_left_out = sample.rows, held - sample.rows
-        columns = [column.name for column in formula.columns]
-        return await tables.conclude(
-            pb.ConcludeFit(), pb.Report(regression=result, columns=columns)
-        )
+@dataclass(frozen=True)
+class Fitting:
+    sites: Sites
+    settings: RegressionSettings
+    notes: list[str]
 
 
-KINDS["regression"] = Regression()
+def plan_fit(settings: RegressionSettings) -> pb.Plan:
+    """Returns the queries of a fit. Raises if the options do not suit the family."""
+    family = settings.family
+    if family is None:
+        raise InputError(f"a regression needs --family: {', '.join(FAMILIES)}")
+    one_of("--family", family, tuple(FAMILIES))
+    if (family == "cox") != bool(settings.time):
+        raise InputError("--family cox needs --time, and no other family takes it")
+    if settings.exposure and family != "poisson":
+        raise InputError("--exposure needs --family poisson")
+    if settings.positive is not None and family not in BINARY:
+        raise InputError("--positive needs --family logistic or cox")
+    return plan(sums=(pb.TermMoments, pb.Derivatives))
 
 
-def formula_for(tables: Tables) -> pb.SetFormula:
-    settings, label = tables.settings, tables.column(tables.label, "--label").name
-    formula = pb.SetFormula(
-        time=tables.quantity(settings.time, "--time") if settings.time else None,
-        exposure=tables.quantity(settings.exposure, "--exposure") if settings.exposure else None,
-    )
-    if settings.family in BINARY:
-        formula.event.CopyFrom(tables.event())
-    else:
-        formula.quantity.CopyFrom(tables.quantity(label, "--label"))
-    taken = [name for name in (label, formula.time.name, formula.exposure.name) if name]
-    named = [tables.column(name, "--columns").name for name in settings.columns]
-    if twice := [name for name in taken if name in named or taken.count(name) > 1]:
-        raise InputError(f"column {twice[0]!r} is given two parts in the regression")
-    names = dict.fromkeys(named or [name for name in tables.columns if name not in taken])
-    formula.columns.extend(tables.columns[name].column for name in names)
-    return formula
-
-
-async def choose_terms(tables: Tables, formula: pb.SetFormula) -> list[Term]:
-    """Gives each number a term, and each category but the first. Tells the sites."""
-    sizes = [2 + len(c.categories) if c.kind == pb.KIND_TEXT else 1 for c in formula.columns]
-    totals = await tables.total(pb.CountCases(), 1 + sum(sizes))
-    terms, without, gaps = [], [], []
-    parts = np.split(totals[1:].astype(int), np.cumsum(sizes))
-    for j, (column, (empty, *counts)) in enumerate(zip(formula.columns, parts, strict=False)):
-        gaps += [(-empty, column.name)] * bool(empty)
-        if column.kind != pb.KIND_TEXT:
-            terms.append(Term(column.name, pb.SetTerms.Term(column=j)))
-            continue
-        words = [*column.categories, OTHER]
-        if 0 < counts[-1] < tables.min_group:
-            without.append(pb.SetTerms.Term(column=j, category=len(words) - 1))
-            tables.notes.append(f"Left out the few rows with a rare category of {column.name!r}.")
-            counts[-1] = 0
-        first, *others = np.flatnonzero(counts).tolist() or [0]
-        if not others:
-            tables.notes.append(f"Left out {column.name!r}: it has one category in the rows used.")
-        for i in others:
-            wire = pb.SetTerms.Term(column=j, category=i)
-            terms.append(Term(f"{column.name}={words[i]}", wire, words[first]))
-    empties = joined([f"{name!r} ({-count:,})" for count, name in sorted(gaps)], 5)
-    if gaps:
-        tables.notes.append(f"Rows with an empty cell were left out. These are in {empties}.")
-    check_size(
-        int(totals[0]),
-        len(terms),
-        f"; rows with an empty cell are left out: {empties}" * bool(gaps),
-    )
-    if not 0 < len(terms) <= limits.TERMS:
-        raise InputError(
-            f"a regression takes 1 to {limits.TERMS} terms, and the columns give {len(terms):,}"
-        )
-    tables.sites.tell(pb.SetTerms(terms=[term.wire for term in terms], without=without))
-    return terms
+async def fit_terms(
+    sites: Sites,
+    settings: RegressionSettings,
+    terms: list[Term],
+    label: str,
+    positive: str | None,
+    notes: list[str],
+) -> pb.Regression:
+    """Fits the terms that the sites have been told, and adds any cautions to the notes."""
+    fitting = Fitting(sites, settings, notes)
+    sample = await measure(fitting, label, positive, terms)
+    sites.next_round()
+    result = await estimate(fitting, terms, sample)
+    result.MergeFrom(pb.Regression(label=label, positive=positive, rows_used=sample.rows))
+    return result
 
 
 def check_size(rows: int, parameters: int, remark: str = "") -> None:
@@ -151,45 +93,47 @@ def check_size(rows: int, parameters: int, remark: str = "") -> None:
         )
 
 
-async def measure(tables: Tables, formula: pb.SetFormula, terms: list[Term]) -> Sample:
-    sums = from_digits(await tables.total(pb.TermMoments(), 6 + 2 * len(terms), FOR_ANY_UNITS))
+async def measure(fitting: Fitting, label: str, positive: str | None, terms: list[Term]) -> Sample:
+    sums = from_digits(
+        await exact_total(fitting.sites, pb.TermMoments(), 6 + 2 * len(terms), FOR_ANY_UNITS)
+    )
     rows, subjects, sites = (round(count) for count in sums[:3])
-    check_size(rows, len(terms) + intercepts(tables.settings, sites))
+    check_size(rows, len(terms) + intercepts(fitting.settings, sites))
     means, squares = sums[4:].reshape(2, -1) / rows
     variances = np.where(squares - means**2 > 1e-14 * squares, squares - means**2, 0)
-    label, family = formula.event.column or formula.quantity.name, tables.settings.family
+    family = fitting.settings.family
     if family in BINARY and not means[-1]:
-        raise InputError(f"no complete row has the event {formula.event.positive!r} in {label!r}")
+        raise InputError(f"no complete row has the event {positive!r} in {label!r}")
     if not variances[-1] and (family in ("linear", "logistic") or not means[-1]):
         raise InputError(f"the label {label!r} is the same in all complete rows")
     return Sample(rows, subjects, sites, sums[3], sums[4 + len(terms)], means, np.sqrt(variances))
 
 
-def intercepts(settings: Settings, sites: int) -> int:
+def intercepts(settings: RegressionSettings, sites: int) -> int:
     return 0 if settings.family == "cox" else sites if settings.site_intercepts else 1
 
 
 async def evaluate(
-    tables: Tables, places: Sequence[Floats], by_subject: bool = False
+    fitting: Fitting, places: Sequence[Floats], by_subject: bool = False
 ) -> list[Point]:
     """Returns the log-likelihood's derivatives at some coefficients, in one round trip."""
-    tables.sites.board.next_step()
+    fitting.sites.next_step()
     size, upper, points = len(places[0]), np.triu_indices(len(places[0])), []
     queries = [pb.Derivatives(coefficients=at.tolist(), by_subject=by_subject) for at in places]
     shape = 2 + size + len(upper[0]), FOR_STANDARD_UNITS
-    for question in [tables.total(query, *shape) for query in queries]:
+    for question in [exact_total(fitting.sites, query, *shape) for query in queries]:
         sums, matrix = from_digits(await question), np.zeros((size, size))
         matrix[upper] = matrix.T[upper] = sums[2 + size :]
         points.append(Point(sums[0], sums[1], sums[2 : 2 + size], matrix))
     return points
 
 
-async def estimate(tables: Tables, terms: list[Term], sample: Sample) -> pb.Regression:
-    settings, family = tables.settings, tables.settings.family
+async def estimate(fitting: Fitting, terms: list[Term], sample: Sample) -> pb.Regression:
+    settings, family = fitting.settings, fitting.settings.family
     centers, scales = sample.centers.copy(), np.where(sample.scales > 0, sample.scales, 1)
     if family != "linear":
         centers[-1], scales[-1] = 0, 1
-    tables.sites.tell(pb.Standardize(centers=centers.tolist(), scales=scales.tolist()))
+    fitting.sites.tell(pb.Standardize(centers=centers.tolist(), scales=scales.tolist()))
 
     # From standard units back to the columns' own.
     back, shift = np.diag(scales[-1] / scales[:-1]), np.zeros(len(terms))
@@ -201,7 +145,7 @@ async def estimate(tables: Tables, terms: list[Term], sample: Sample) -> pb.Regr
             [Term(INTERCEPT, pb.SetTerms.Term()), *terms],
             np.r_[null(family, sample), start],
         )
-    fit = await fitted(tables, terms, start)
+    fit = await fitted(fitting, terms, start)
 
     free = len(terms) - len(fit.aliased)
     spare = (
@@ -219,8 +163,8 @@ async def estimate(tables: Tables, terms: list[Term], sample: Sample) -> pb.Regr
         result.dispersion = fit.point.pearson / spare
     if sample.subjects < sample.rows:
         result.subjects, freedom = sample.subjects, sample.subjects - 1
-        covariance = await clustered(tables, fit, sample) * (sample.rows - 1) / spare
-    tables.notes += cautions(family, result, free)
+        covariance = await clustered(fitting, fit, sample) * (sample.rows - 1) / spare
+    fitting.notes.extend(cautions(family, result, free))
     errors = np.sqrt((back @ covariance @ back.T).diagonal())
     estimates = back @ fit.coefficients + shift
     for j, term in enumerate(terms):
@@ -232,7 +176,7 @@ async def estimate(tables: Tables, terms: list[Term], sample: Sample) -> pb.Regr
         within = " within a site" * (not has_intercept(family, settings.site_intercepts))
         line.reason = f"it follows from {listed(others)}" if others else f"it does not vary{within}"
         kind = "is collinear and " * bool(others)
-        tables.notes.append(f"{term.name!r} {kind}has no estimate: {line.reason}.")
+        fitting.notes.append(f"{term.name!r} {kind}has no estimate: {line.reason}.")
     return result
 
 
@@ -244,13 +188,13 @@ def null(family: str | None, sample: Sample) -> float:
     return math.log(sample.outcomes / rest)
 
 
-async def fitted(tables: Tables, terms: list[Term], start: Floats) -> Fit:
+async def fitted(fitting: Fitting, terms: list[Term], start: Floats) -> Fit:
     # A number gives way to the categories that it follows from, which keep their meaning.
     order = sorted(
         range(len(terms)), key=lambda j: (terms[j].name != INTERCEPT, terms[j].reference is None)
     )
     try:
-        fit = await maximize(partial(evaluate, tables), start, order)
+        fit = await maximize(partial(evaluate, fitting), start, order)
     except NoMaximumError as error:
         names = [terms[j].name for j in error.places if terms[j].name != INTERCEPT]
         raise InputError(
@@ -263,14 +207,14 @@ async def fitted(tables: Tables, terms: list[Term], start: Floats) -> Fit:
     return fit
 
 
-async def clustered(tables: Tables, fit: Fit, sample: Sample) -> Floats:
+async def clustered(fitting: Fitting, fit: Fit, sample: Sample) -> Floats:
     """Returns the sandwich covariance, which allows for a subject's several rows."""
     if sample.subjects <= len(fit.coefficients) + 1:
         raise InputError(
             f"the complete rows are of {counted(sample.subjects, 'subject')}, too few for "
             f"{counted(len(fit.coefficients), 'parameter')}: name fewer columns with --columns"
         )
-    meat = (await evaluate(tables, [fit.coefficients], by_subject=True))[0].information
+    meat = (await evaluate(fitting, [fit.coefficients], by_subject=True))[0].information
     return fit.covariance @ meat @ fit.covariance * sample.subjects / (sample.subjects - 1)
 
 

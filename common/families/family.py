@@ -12,7 +12,7 @@ from copac.common.data.schema import CLIP, Schema
 USUAL_RESIDUAL = 1.2  # in standard units
 
 
-class Loss(ABC):
+class Family(ABC):
     """Half the deviance of scores of shape (rows, outputs). It holds no data.
 
     The defaults suit a quantity, scaled so that scores of zero predict its mean and lose about ½.
@@ -43,20 +43,20 @@ class Loss(ABC):
         """A row's second derivative in each output, at the `constant` scores."""
         return np.asarray(self.row_derivatives(np.zeros(1), self.constant[None])[1][0])
 
-    def reach(self, scores: Floats, hessian_scale: float = 0) -> Floats:
+    def gradient_norms(self, scores: Floats, hessian_scale: float = 0) -> Floats:
         """How long each row's gradient and scaled Hessian can be; or for a quantity, mostly are."""
         return np.full((len(scores), 1), math.hypot(USUAL_RESIDUAL, hessian_scale))
 
-    def bound(self, hessian_scale: float = 0) -> float:
+    def sensitivity(self, hessian_scale: float = 0) -> float:
         """The `reach` of every row once it is `evened`."""
-        return float(self.reach(self.constant[None], hessian_scale).item())
+        return float(self.gradient_norms(self.constant[None], hessian_scale).item())
 
-    def evened(self, scores: Floats, hessian_scale: float = 0) -> Floats:
+    def equalizing_weights(self, scores: Floats, hessian_scale: float = 0) -> Floats:
         """Weights that give every row the same `reach`, and so make the most of a sum's bound.
 
         They ignore the label. Clipping would favour the rows that the model gets right.
         """
-        return self.bound(hessian_scale) / self.reach(scores, hessian_scale)
+        return self.sensitivity(hessian_scale) / self.gradient_norms(scores, hessian_scale)
 
     def residuals(self, y: Array, scores: Floats) -> Floats:
         return np.asarray((self.predict(scores) - y) / self.scale)[:, None]
@@ -64,7 +64,7 @@ class Loss(ABC):
     def errors(self, y: Array, scores: Floats) -> Floats:
         return np.square(self.residuals(y, scores)[:, 0])
 
-    def reported(self, error: float) -> float:
+    def reported_error(self, error: float) -> float:
         """A mean of `errors` as people read it: here, the root-mean-square error."""
         return float(self.scale * math.sqrt(max(error, 0)))
 
@@ -72,7 +72,7 @@ class Loss(ABC):
         """What to divide a difference in loss by, to get one in log-likelihood."""
         return max(2 * mean_loss, 1e-12)
 
-    def nats(self, total: Floats | float, rows: float) -> Floats:
+    def negative_log_likelihood(self, total: Floats | float, rows: float) -> Floats:
         """The negative log-likelihood of rows with this total loss, but for a constant."""
         return np.asarray(rows / 2 * np.log(np.maximum(total, 1e-12)))
 

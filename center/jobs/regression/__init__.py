@@ -1,0 +1,99 @@
+"""A regression on all complete rows of all sites, by Newton's method on exact masked sums."""
+
+import numpy as np
+
+from copac.center.jobs.regression.fit import Term, check_size, fit_terms, plan_fit
+from copac.center.jobs.whole_tables import Tables
+from copac.center.kinds import KINDS
+from copac.center.sites import Sites
+from copac.common import limits, pb
+from copac.common.errors import InputError
+from copac.common.families import has_classes
+from copac.common.phrases import joined
+from copac.common.protocol.plan import plan
+from copac.common.settings.jobs import RegressionSettings
+
+OTHER = "(other)"
+
+
+class Regression:
+    def plan(self, settings: RegressionSettings) -> pb.Plan:
+        return plan(plan_fit(settings), sums=[pb.CountCases], each=(pb.ListColumns, pb.ConcludeFit))
+
+    async def run(self, sites: Sites, settings: RegressionSettings) -> pb.Report:
+        tables = await Tables.agree(sites, settings)
+        if noisy := [site for site in sites if sites.hellos[site].noise]:
+            tables.notes.append(f"The fit does not correct for the --noise of {joined(noisy)}.")
+        sites.tell(formula := formula_for(tables, settings))
+        with tables.needing_all():
+            terms = await choose_terms(tables, formula)
+            label = formula.event.column or formula.quantity.name
+            positive = formula.event.positive if formula.HasField("event") else None
+            result = await fit_terms(sites, settings, terms, label, positive, tables.notes)
+        offers = tables.offers.values()
+        held = sum(offer.training_rows + offer.unlabelled_rows for offer in offers)
+        result.rows_left_out = held - result.rows_used
+        columns = [column.name for column in formula.columns]
+        return await tables.conclude(
+            pb.ConcludeFit(), pb.Report(regression=result, columns=columns)
+        )
+
+
+KINDS["regression"] = Regression()
+
+
+def formula_for(tables: Tables, settings: RegressionSettings) -> pb.SetFormula:
+    label = tables.column(tables.label, "--label").name
+    formula = pb.SetFormula(
+        time=tables.quantity(settings.time, "--time") if settings.time else None,
+        exposure=tables.quantity(settings.exposure, "--exposure") if settings.exposure else None,
+    )
+    if has_classes(settings.family or ""):
+        formula.event.CopyFrom(tables.event(settings.positive))
+    else:
+        formula.quantity.CopyFrom(tables.quantity(label, "--label"))
+    taken = [name for name in (label, formula.time.name, formula.exposure.name) if name]
+    named = [tables.column(name, "--columns").name for name in settings.columns]
+    if twice := [name for name in taken if name in named or taken.count(name) > 1]:
+        raise InputError(f"column {twice[0]!r} is given two parts in the regression")
+    names = dict.fromkeys(named or [name for name in tables.columns if name not in taken])
+    formula.columns.extend(tables.columns[name].column for name in names)
+    return formula
+
+
+async def choose_terms(tables: Tables, formula: pb.SetFormula) -> list[Term]:
+    """Gives each number a term, and each category but the first. Tells the sites."""
+    sizes = [2 + len(c.categories) if c.kind == pb.KIND_TEXT else 1 for c in formula.columns]
+    totals = await tables.total(pb.CountCases(), 1 + sum(sizes))
+    terms, without, gaps = [], [], []
+    parts = np.split(totals[1:].astype(int), np.cumsum(sizes))
+    for j, (column, (empty, *counts)) in enumerate(zip(formula.columns, parts, strict=False)):
+        gaps += [(-empty, column.name)] * bool(empty)
+        if column.kind != pb.KIND_TEXT:
+            terms.append(Term(column.name, pb.SetTerms.Term(column=j)))
+            continue
+        words = [*column.categories, OTHER]
+        if 0 < counts[-1] < tables.min_group:
+            without.append(pb.SetTerms.Term(column=j, category=len(words) - 1))
+            tables.notes.append(f"Left out the few rows with a rare category of {column.name!r}.")
+            counts[-1] = 0
+        first, *others = np.flatnonzero(counts).tolist() or [0]
+        if not others:
+            tables.notes.append(f"Left out {column.name!r}: it has one category in the rows used.")
+        for i in others:
+            wire = pb.SetTerms.Term(column=j, category=i)
+            terms.append(Term(f"{column.name}={words[i]}", wire, words[first]))
+    empties = joined([f"{name!r} ({-count:,})" for count, name in sorted(gaps)], 5)
+    if gaps:
+        tables.notes.append(f"Rows with an empty cell were left out. These are in {empties}.")
+    check_size(
+        int(totals[0]),
+        len(terms),
+        f"; rows with an empty cell are left out: {empties}" * bool(gaps),
+    )
+    if not 0 < len(terms) <= limits.TERMS:
+        raise InputError(
+            f"a regression takes 1 to {limits.TERMS} terms, and the columns give {len(terms):,}"
+        )
+    tables.sites.tell(pb.SetTerms(terms=[term.wire for term in terms], without=without))
+    return terms

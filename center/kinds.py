@@ -1,0 +1,20 @@
+"""The kinds of job, by name. Each file in `center/jobs/` that defines one enters it here."""
+
+from typing import Any, Protocol, TypeVar
+
+from copac.center.sites import Sites
+from copac.common import pb
+from copac.common.settings.jobs import JobSettings
+
+S = TypeVar("S", bound=JobSettings, contravariant=True)
+
+
+class JobKind(Protocol[S]):
+    def plan(self, settings: S) -> pb.Plan:
+        """The queries that the job may ask. Raises `InputError` on settings that make no sense."""
+
+    async def run(self, sites: Sites, settings: S) -> pb.Report:
+        """Runs the job. Its traffic and its lost sites are added to the report afterwards."""
+
+
+KINDS: dict[str, JobKind[Any]] = {}
