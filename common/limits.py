@@ -1,6 +1,6 @@
 """The stated limits. Input past one is refused at once."""
 
-PROTOCOL = 3
+PROTOCOL = 4
 
 CHUNK_BYTES = 128 * 1024
 MESSAGE_BYTES = 256 * 1024 * 1024

@@ -19,10 +19,11 @@ from copac.center.runtime.outcomes import findings
 from copac.center.runtime.report import add_traffic, note_changed_tables
 from copac.center.runtime.store import StoreError
 from copac.center.sites import Sites
-from copac.common import pb
+from copac.common import limits, pb
 from copac.common.errors import CopacError, InputError
 from copac.common.phrases import joined
 from copac.common.protocol.convert import settings_from_wire, without_model
+from copac.common.protocol.plan import plan_in_words
 
 if TYPE_CHECKING:
     from copac.center.runtime.center import Center
@@ -177,6 +178,11 @@ class Run:
             await self._end("done", report=report)
 
     async def _run(self) -> pb.Report:
+        if any(hello.protocol != limits.PROTOCOL for hello in self.hellos.values()):
+            raise CopacError(
+                "another release of copac started the job, and this one cannot go on with it: "
+                "submit it again"
+            )
         job, store, settings = self._job, self._store, settings_from_wire(self._request.settings)
         if not self._times.HasField("started"):
             await self._journal.save(partial(store.start_job, job, self.hellos.values()))
@@ -191,6 +197,7 @@ class Run:
         finally:
             del self._center.meter[job], self._roster.listeners[job]
         await self._journal.save()
+        report.queries.extend(plan_in_words(report.plan, report.settings.privacy))
         note_changed_tables(report, self.hellos, store)
         return add_traffic(report, self._board, store)
 

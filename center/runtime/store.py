@@ -1,5 +1,6 @@
 """The center's SQLite file: jobs, their blackboards and their traffic."""
 
+import re
 import sqlite3
 import time
 from collections import Counter
@@ -12,13 +13,14 @@ from google.protobuf.message import DecodeError
 
 from copac.center.runtime.meter import Reading
 from copac.center.runtime.migrations import MIGRATIONS
-from copac.common import pb
+from copac.common import limits, pb
+from copac.common.errors import require
 from copac.common.protocol.envelope import erased, rows_in, without_rows
 from copac.common.storage.database import DamagedError, open_database
 from copac.common.storage.private import move
 
 FILE = "center.sqlite"
-FORMAT = 2
+FORMAT = 3
 COUNTS = tuple(field.name for field in pb.Traffic.DESCRIPTOR.fields)
 TABLES = f"""
 CREATE TABLE jobs (
@@ -29,8 +31,6 @@ CREATE TABLE latest_hellos (site TEXT PRIMARY KEY, hello BLOB) WITHOUT ROWID;
 CREATE TABLE site_starts (site TEXT PRIMARY KEY, starts INTEGER) WITHOUT ROWID;
 CREATE TABLE members (job TEXT, site TEXT, hello BLOB, PRIMARY KEY (job, site)) WITHOUT ROWID;
 CREATE TABLE entries (job TEXT, position INTEGER, entry BLOB, PRIMARY KEY (job, position));
--- Replies, and posts that hold rows, stand whole here, and only until their job ends.
-CREATE TABLE whole_entries (job TEXT, position INTEGER, entry BLOB, PRIMARY KEY (job, position));
 CREATE TABLE traffic (
     job TEXT, site TEXT, round INTEGER, step INTEGER, time REAL, up INTEGER, down INTEGER,
     {", ".join(f"{name} INTEGER" for name in COUNTS)}
@@ -113,6 +113,9 @@ class Store:
             self._db.executemany("INSERT INTO members VALUES (?, ?, ?)", members)
             starts = ((hello.name, hello.starts) for hello in hellos)
             self._db.executemany("REPLACE INTO site_starts VALUES (?, ?)", starts)
+            self._db.execute(
+                f"CREATE TABLE {_whole_entries(job)} (position INTEGER PRIMARY KEY, entry BLOB)"
+            )
 
     def starts(self, site: str) -> int:
         """Returns a site's count of starts in its last job, which shows if it has lost state."""
@@ -137,7 +140,7 @@ class Store:
         ending = (status.SerializeToString(), report and report.SerializeToString(), status.job)
         with self._db:
             self._db.execute("UPDATE jobs SET status = ?, report = ? WHERE id = ?", ending)
-            self._db.execute("DELETE FROM whole_entries WHERE job = ?", (status.job,))
+            self._db.execute(f"DROP TABLE IF EXISTS {_whole_entries(status.job)}")
             self._db.executemany(
                 "REPLACE INTO latest_hellos SELECT site, hello FROM members "
                 "WHERE job = ? AND site = ?",
@@ -174,8 +177,14 @@ class Store:
                     kept = pb.Entry.FromString(kept.SerializeToString())
                     kept.replied.CopyFrom(erased(entry.replied))
                 if kept is not entry:
-                    self._insert("whole_entries", job, entry)
-                self._insert("entries", job, kept)
+                    self._db.execute(
+                        f"INSERT INTO {_whole_entries(job)} VALUES (?, ?)",
+                        (entry.position, entry.SerializeToString()),
+                    )
+                self._db.execute(
+                    "INSERT INTO entries VALUES (?, ?, ?)",
+                    (job, entry.position, kept.SerializeToString()),
+                )
             self._db.executemany(
                 f"INSERT INTO traffic VALUES (?{', ?' * (6 + len(COUNTS))})",
                 (
@@ -186,11 +195,7 @@ class Store:
 
     def entries(self, job: str, after: int = 0, *, with_rows: bool) -> Iterator[pb.Entry]:
         """Reads a page at a time, so it holds neither a whole blackboard nor a transaction."""
-        query = """
-            SELECT position, coalesce(whole.entry, entries.entry)
-            FROM entries LEFT JOIN (SELECT * FROM whole_entries WHERE ?) whole USING (job, position)
-            WHERE job = ? AND position > ? ORDER BY position LIMIT ?"""
-        while page := self._db.execute(query, (with_rows, job, after, PAGE)).fetchall():
+        while page := self._page(job, after, with_rows):
             yield from (pb.Entry.FromString(data) for _, data in page)
             after = page[-1][0]
 
@@ -213,9 +218,30 @@ class Store:
             for row in self._db.execute(f"{query} ORDER BY {by}", (job,))
         ]
 
-    def _insert(self, table: str, job: str, entry: pb.Entry) -> None:
-        query = f"INSERT INTO {table} VALUES (?, ?, ?)"
-        self._db.execute(query, (job, entry.position, entry.SerializeToString()))
+    def _page(self, job: str, after: int, with_rows: bool) -> list[tuple[int, bytes]]:
+        """Returns the positions and bytes of a job's next few entries."""
+        source, entry = "entries", "entries.entry"
+        if with_rows and self._has_table(_whole_entries(job)):
+            source = f"entries LEFT JOIN {_whole_entries(job)} whole USING (position)"
+            entry = "coalesce(whole.entry, entries.entry)"
+        query = f"""
+            SELECT position, {entry} FROM {source}
+            WHERE job = ? AND position > ? ORDER BY position LIMIT ?"""
+        return self._db.execute(query, (job, after, PAGE)).fetchall()
+
+    def _has_table(self, name: str) -> bool:
+        query = "SELECT 1 FROM sqlite_master WHERE name = ?"
+        return self._db.execute(query, (name,)).fetchone() is not None
+
+
+def _whole_entries(job: str) -> str:
+    """Names the table that keeps a job's replies, and its posts that hold rows, until it ends.
+
+    Each job has its own, because SQLite overwrites every page of a dropped table. In a shared
+    table, it moves rows between pages and leaves copies behind, which deleting them would miss.
+    """
+    require(re.fullmatch(limits.JOB_ID, job), "a job's id is not twelve hexadecimal digits")
+    return f"whole_entries_{job}"
 
 
 def counts(sums: Sequence[int]) -> Counter[str]:

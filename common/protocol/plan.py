@@ -26,6 +26,22 @@ def plan(*parts: pb.Plan, sums: Queries = (), each: Queries = ()) -> pb.Plan:
     )
 
 
+def plan_in_words(plan: pb.Plan, level: str) -> list[pb.PlannedQuery]:
+    """Describes each query of a plan that runs at a level of privacy, for its report to keep."""
+    described = []
+    for summed, names in ((True, plan.sums), (False, plan.each)):
+        for name in names:
+            query = QUERIES[name]
+            numeric = summed or query.reply == "Numbers"
+            noised = numeric and level != "exact" and not query.closing
+            described.append(
+                pb.PlannedQuery(
+                    text=query.text, summed=summed, noised=noised, closing=query.closing
+                )
+            )
+    return described
+
+
 def sends_rows(plan: pb.Plan) -> bool:
     return any(QUERIES[name].with_rows for name in (*plan.each, *plan.sums))
 

@@ -52,11 +52,8 @@ def open_database(
                 _lock(database, path.with_suffix(".lock"))
             if durable:  # its readers and writers take turns
                 database.execute("PRAGMA busy_timeout = 60000")
-            for earlier in range(found, version):
-                with database:
-                    database.execute("BEGIN")
-                    (migrations or {})[earlier](database)
-                    database.execute(f"PRAGMA user_version = {earlier + 1}")
+            if found != version:
+                _migrate(database, migrations or {}, found, version)
             on_error.pop_all()
     except (OSError, sqlite3.Error) as error:
         if is_damage(error):
@@ -101,6 +98,17 @@ def _checked_version(database: sqlite3.Connection, path: Path | None, known: set
     if database.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
         raise DamagedError(path, "it fails SQLite's check")
     return int(found)
+
+
+def _migrate(
+    database: sqlite3.Connection, migrations: Migrations, found: int, version: int
+) -> None:
+    """Runs all the migrations in one transaction, so a failure leaves the file as it was found."""
+    with database:
+        database.execute("BEGIN")
+        for earlier in range(found, version):
+            migrations[earlier](database)
+        database.execute(f"PRAGMA user_version = {version}")
 
 
 def _lock(database: sqlite3.Connection, lock: Path) -> None:

@@ -470,14 +470,12 @@ class Entry(_message.Message):
     ASKED_FIELD_NUMBER: _builtins.int
     REPLIED_FIELD_NUMBER: _builtins.int
     DROPPED_FIELD_NUMBER: _builtins.int
-    LIMIT_FIELD_NUMBER: _builtins.int
+    ARCHIVED_FIELD_NUMBER: _builtins.int
     position: _builtins.int
     round: _builtins.int
     step: _builtins.int
     dropped: _builtins.str
     """Why the site left the job."""
-    limit: _builtins.int
-    """Under protocol 1: the most bytes that each reply to this post could take."""
     @_builtins.property
     def sites(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Whom a post is for, or the one site that replied or was dropped."""
@@ -490,6 +488,8 @@ class Entry(_message.Message):
     def asked(self) -> _play_pb2.Post: ...
     @_builtins.property
     def replied(self) -> _play_pb2.Reply: ...
+    @_builtins.property
+    def archived(self) -> Global___Archived: ...
     def __init__(
         self,
         *,
@@ -501,19 +501,44 @@ class Entry(_message.Message):
         asked: _play_pb2.Post | None = ...,
         replied: _play_pb2.Reply | None = ...,
         dropped: _builtins.str = ...,
-        limit: _builtins.int | None = ...,
+        archived: Global___Archived | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_limit", b"_limit", "asked", b"asked", "body", b"body", "dropped", b"dropped", "limit", b"limit", "replied", b"replied", "told", b"told"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["archived", b"archived", "asked", b"asked", "body", b"body", "dropped", b"dropped", "replied", b"replied", "told", b"told"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_limit", b"_limit", "asked", b"asked", "body", b"body", "dropped", b"dropped", "limit", b"limit", "position", b"position", "replied", b"replied", "round", b"round", "sites", b"sites", "step", b"step", "told", b"told"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["archived", b"archived", "asked", b"asked", "body", b"body", "dropped", b"dropped", "position", b"position", "replied", b"replied", "round", b"round", "sites", b"sites", "step", b"step", "told", b"told"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__limit: _TypeAlias = _typing.Literal["limit"]  # noqa: Y015
-    _WhichOneofArgType__limit: _TypeAlias = _typing.Literal["_limit", b"_limit"]  # noqa: Y015
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["told", "asked", "replied", "dropped"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["told", "asked", "replied", "dropped", "archived"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
-    @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__limit) -> _WhichOneofReturnType__limit | None: ...
-    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
 Global___Entry: _TypeAlias = Entry  # noqa: Y015
+
+@_typing.final
+class Archived(_message.Message):
+    """A post or a reply that an earlier release stored, in a form that needs none of its messages."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VERB_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    JSON_FIELD_NUMBER: _builtins.int
+    verb: _builtins.str
+    """"told", "asked" or "replied"."""
+    kind: _builtins.str
+    """The name that the message had in that release."""
+    json: _builtins.str
+    """The rest of the entry in protobuf's JSON mapping, under that release's field names."""
+    def __init__(
+        self,
+        *,
+        verb: _builtins.str = ...,
+        kind: _builtins.str = ...,
+        json: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["json", b"json", "kind", b"kind", "verb", b"verb"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Archived: _TypeAlias = Archived  # noqa: Y015

@@ -9,7 +9,6 @@ from copac.common.wire import evidence_pb2 as _evidence_pb2
 from copac.common.wire import filtering_pb2 as _filtering_pb2
 from copac.common.wire import query_pb2 as _query_pb2
 from copac.common.wire import relay_pb2 as _relay_pb2
-from copac.common.wire import retired_pb2 as _retired_pb2
 from copac.common.wire import sampling_pb2 as _sampling_pb2
 from copac.common.wire import setup_pb2 as _setup_pb2
 from copac.common.wire import study_pb2 as _study_pb2
@@ -33,11 +32,6 @@ class Post(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    RETIRED_SETUP_FIELD_NUMBER: _builtins.int
-    RETIRED_CERTIFY_FIELD_NUMBER: _builtins.int
-    RETIRED_SAMPLING_FIELD_NUMBER: _builtins.int
-    RETIRED_RELAY_FIELD_NUMBER: _builtins.int
-    RETIRED_FILTERING_FIELD_NUMBER: _builtins.int
     SETUP_FIELD_NUMBER: _builtins.int
     CERTIFY_FIELD_NUMBER: _builtins.int
     SAMPLING_FIELD_NUMBER: _builtins.int
@@ -47,16 +41,6 @@ class Post(_message.Message):
     STUDY_FIELD_NUMBER: _builtins.int
     TERMS_FIELD_NUMBER: _builtins.int
     GRID_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def retired_setup(self) -> _retired_pb2.Retired.SetupPost: ...
-    @_builtins.property
-    def retired_certify(self) -> _retired_pb2.Retired.CertifyPost: ...
-    @_builtins.property
-    def retired_sampling(self) -> _retired_pb2.Retired.SamplingPost: ...
-    @_builtins.property
-    def retired_relay(self) -> _retired_pb2.Retired.RelayPost: ...
-    @_builtins.property
-    def retired_filtering(self) -> _retired_pb2.Retired.FilteringPost: ...
     @_builtins.property
     def setup(self) -> _setup_pb2.SetupPost: ...
     @_builtins.property
@@ -80,11 +64,6 @@ class Post(_message.Message):
     def __init__(
         self,
         *,
-        retired_setup: _retired_pb2.Retired.SetupPost | None = ...,
-        retired_certify: _retired_pb2.Retired.CertifyPost | None = ...,
-        retired_sampling: _retired_pb2.Retired.SamplingPost | None = ...,
-        retired_relay: _retired_pb2.Retired.RelayPost | None = ...,
-        retired_filtering: _retired_pb2.Retired.FilteringPost | None = ...,
         setup: _setup_pb2.SetupPost | None = ...,
         certify: _certify_pb2.CertifyPost | None = ...,
         sampling: _sampling_pb2.SamplingPost | None = ...,
@@ -95,11 +74,11 @@ class Post(_message.Message):
         terms: _query_pb2.Terms | None = ...,
         grid: _query_pb2.Grid | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "certify", b"certify", "evidence", b"evidence", "filtering", b"filtering", "grid", b"grid", "relay", b"relay", "retired_certify", b"retired_certify", "retired_filtering", b"retired_filtering", "retired_relay", b"retired_relay", "retired_sampling", b"retired_sampling", "retired_setup", b"retired_setup", "sampling", b"sampling", "setup", b"setup", "study", b"study", "terms", b"terms"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "certify", b"certify", "evidence", b"evidence", "filtering", b"filtering", "grid", b"grid", "relay", b"relay", "sampling", b"sampling", "setup", b"setup", "study", b"study", "terms", b"terms"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "certify", b"certify", "evidence", b"evidence", "filtering", b"filtering", "grid", b"grid", "relay", b"relay", "retired_certify", b"retired_certify", "retired_filtering", b"retired_filtering", "retired_relay", b"retired_relay", "retired_sampling", b"retired_sampling", "retired_setup", b"retired_setup", "sampling", b"sampling", "setup", b"setup", "study", b"study", "terms", b"terms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "certify", b"certify", "evidence", b"evidence", "filtering", b"filtering", "grid", b"grid", "relay", b"relay", "sampling", b"sampling", "setup", b"setup", "study", b"study", "terms", b"terms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["retired_setup", "retired_certify", "retired_sampling", "retired_relay", "retired_filtering", "setup", "certify", "sampling", "relay", "filtering", "evidence", "study"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["setup", "certify", "sampling", "relay", "filtering", "evidence", "study"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
@@ -111,11 +90,6 @@ class Reply(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    RETIRED_SETUP_FIELD_NUMBER: _builtins.int
-    RETIRED_CERTIFY_FIELD_NUMBER: _builtins.int
-    RETIRED_SAMPLING_FIELD_NUMBER: _builtins.int
-    RETIRED_RELAY_FIELD_NUMBER: _builtins.int
-    RETIRED_FILTERING_FIELD_NUMBER: _builtins.int
     SETUP_FIELD_NUMBER: _builtins.int
     CERTIFY_FIELD_NUMBER: _builtins.int
     SAMPLING_FIELD_NUMBER: _builtins.int
@@ -128,16 +102,6 @@ class Reply(_message.Message):
     TOO_LARGE_FIELD_NUMBER: _builtins.int
     EVIDENCE_FIELD_NUMBER: _builtins.int
     STUDY_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def retired_setup(self) -> _retired_pb2.Retired.SetupReply: ...
-    @_builtins.property
-    def retired_certify(self) -> _retired_pb2.Retired.CertifyReply: ...
-    @_builtins.property
-    def retired_sampling(self) -> _retired_pb2.Retired.SamplingReply: ...
-    @_builtins.property
-    def retired_relay(self) -> _retired_pb2.Retired.RelayReply: ...
-    @_builtins.property
-    def retired_filtering(self) -> _retired_pb2.Retired.FilteringReply: ...
     @_builtins.property
     def setup(self) -> _setup_pb2.SetupReply: ...
     @_builtins.property
@@ -165,11 +129,6 @@ class Reply(_message.Message):
     def __init__(
         self,
         *,
-        retired_setup: _retired_pb2.Retired.SetupReply | None = ...,
-        retired_certify: _retired_pb2.Retired.CertifyReply | None = ...,
-        retired_sampling: _retired_pb2.Retired.SamplingReply | None = ...,
-        retired_relay: _retired_pb2.Retired.RelayReply | None = ...,
-        retired_filtering: _retired_pb2.Retired.FilteringReply | None = ...,
         setup: _setup_pb2.SetupReply | None = ...,
         certify: _certify_pb2.CertifyReply | None = ...,
         sampling: _sampling_pb2.SamplingReply | None = ...,
@@ -183,11 +142,11 @@ class Reply(_message.Message):
         evidence: _evidence_pb2.EvidenceReply | None = ...,
         study: _study_pb2.StudyReply | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["addend", b"addend", "body", b"body", "certify", b"certify", "erased", b"erased", "evidence", b"evidence", "filtering", b"filtering", "numbers", b"numbers", "refusal", b"refusal", "relay", b"relay", "retired_certify", b"retired_certify", "retired_filtering", b"retired_filtering", "retired_relay", b"retired_relay", "retired_sampling", b"retired_sampling", "retired_setup", b"retired_setup", "sampling", b"sampling", "setup", b"setup", "study", b"study", "too_large", b"too_large"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["addend", b"addend", "body", b"body", "certify", b"certify", "erased", b"erased", "evidence", b"evidence", "filtering", b"filtering", "numbers", b"numbers", "refusal", b"refusal", "relay", b"relay", "sampling", b"sampling", "setup", b"setup", "study", b"study", "too_large", b"too_large"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["addend", b"addend", "body", b"body", "certify", b"certify", "erased", b"erased", "evidence", b"evidence", "filtering", b"filtering", "numbers", b"numbers", "refusal", b"refusal", "relay", b"relay", "retired_certify", b"retired_certify", "retired_filtering", b"retired_filtering", "retired_relay", b"retired_relay", "retired_sampling", b"retired_sampling", "retired_setup", b"retired_setup", "sampling", b"sampling", "setup", b"setup", "study", b"study", "too_large", b"too_large"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["addend", b"addend", "body", b"body", "certify", b"certify", "erased", b"erased", "evidence", b"evidence", "filtering", b"filtering", "numbers", b"numbers", "refusal", b"refusal", "relay", b"relay", "sampling", b"sampling", "setup", b"setup", "study", b"study", "too_large", b"too_large"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["retired_setup", "retired_certify", "retired_sampling", "retired_relay", "retired_filtering", "setup", "certify", "sampling", "relay", "filtering", "numbers", "addend", "erased", "refusal", "too_large", "evidence", "study"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["setup", "certify", "sampling", "relay", "filtering", "numbers", "addend", "erased", "refusal", "too_large", "evidence", "study"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 

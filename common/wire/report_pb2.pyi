@@ -271,6 +271,40 @@ class Progress(_message.Message):
 Global___Progress: _TypeAlias = Progress  # noqa: Y015
 
 @_typing.final
+class PlannedQuery(_message.Message):
+    """One query of a job's plan, as it was declared when the job ran."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TEXT_FIELD_NUMBER: _builtins.int
+    SUMMED_FIELD_NUMBER: _builtins.int
+    NOISED_FIELD_NUMBER: _builtins.int
+    CLOSING_FIELD_NUMBER: _builtins.int
+    text: _builtins.str
+    """What leaves the site, in words."""
+    summed: _builtins.bool
+    """The center reads only its total over sites."""
+    noised: _builtins.bool
+    """The sites add noise to their answers."""
+    closing: _builtins.bool
+    """It gives closing figures of the held-out rows."""
+    def __init__(
+        self,
+        *,
+        text: _builtins.str = ...,
+        summed: _builtins.bool = ...,
+        noised: _builtins.bool = ...,
+        closing: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["closing", b"closing", "noised", b"noised", "summed", b"summed", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PlannedQuery: _TypeAlias = PlannedQuery  # noqa: Y015
+
+@_typing.final
 class Report(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -286,6 +320,7 @@ class Report(_message.Message):
     DISTANCES_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
     PLAN_FIELD_NUMBER: _builtins.int
+    QUERIES_FIELD_NUMBER: _builtins.int
     LABEL_FIELD_NUMBER: _builtins.int
     POSITIVE_FIELD_NUMBER: _builtins.int
     OVERALL_FIELD_NUMBER: _builtins.int
@@ -334,7 +369,13 @@ class Report(_message.Message):
         """Things that a reader should know, in plain sentences."""
 
     @_builtins.property
-    def plan(self) -> _query_pb2.Plan: ...
+    def plan(self) -> _query_pb2.Plan:
+        """The queries' names mean something only to the release that ran the job."""
+
+    @_builtins.property
+    def queries(self) -> _containers.RepeatedCompositeFieldContainer[Global___PlannedQuery]:
+        """The plan in words, which is what a report shows."""
+
     @_builtins.property
     def overall(self) -> _evidence_pb2.Figures: ...
     @_builtins.property
@@ -358,6 +399,7 @@ class Report(_message.Message):
         distances: _settings_pb2.Distances | None = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
         plan: _query_pb2.Plan | None = ...,
+        queries: _abc.Iterable[Global___PlannedQuery] | None = ...,
         label: _builtins.str | None = ...,
         positive: _builtins.str | None = ...,
         overall: _evidence_pb2.Figures | None = ...,
@@ -372,7 +414,7 @@ class Report(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_label", b"_label", "_positive", b"_positive", "_started", b"_started", "description", b"description", "distances", b"distances", "label", b"label", "overall", b"overall", "plan", b"plan", "positive", b"positive", "regression", b"regression", "settings", b"settings", "started", b"started", "traffic", b"traffic"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_label", b"_label", "_positive", b"_positive", "_started", b"_started", "classes", b"classes", "columns", b"columns", "cut_short", b"cut_short", "description", b"description", "distances", b"distances", "job", b"job", "label", b"label", "notes", b"notes", "overall", b"overall", "plan", b"plan", "positive", b"positive", "progress", b"progress", "regression", b"regression", "round_trips", b"round_trips", "rounds", b"rounds", "seconds", b"seconds", "settings", b"settings", "shared_model", b"shared_model", "sites", b"sites", "skill", b"skill", "started", b"started", "subgroups", b"subgroups", "traffic", b"traffic"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_label", b"_label", "_positive", b"_positive", "_started", b"_started", "classes", b"classes", "columns", b"columns", "cut_short", b"cut_short", "description", b"description", "distances", b"distances", "job", b"job", "label", b"label", "notes", b"notes", "overall", b"overall", "plan", b"plan", "positive", b"positive", "progress", b"progress", "queries", b"queries", "regression", b"regression", "round_trips", b"round_trips", "rounds", b"rounds", "seconds", b"seconds", "settings", b"settings", "shared_model", b"shared_model", "sites", b"sites", "skill", b"skill", "started", b"started", "subgroups", b"subgroups", "traffic", b"traffic"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__label: _TypeAlias = _typing.Literal["label"]  # noqa: Y015
     _WhichOneofArgType__label: _TypeAlias = _typing.Literal["_label", b"_label"]  # noqa: Y015

@@ -17,7 +17,7 @@ ROWS_USED = ("rows_trained", "rows_steered", "rows_tested")
 
 
 def report_data(report: pb.Report) -> Report:
-    kind = report.settings.kind or "train"
+    kind = report.settings.kind
     sites = {site.name: site_data(site, report) for site in report.sites}
     settings = {**plain(report.settings), "distances": matrix(report.settings.distances)}
     started = datetime.fromtimestamp(report.started, UTC)
@@ -34,23 +34,24 @@ def report_data(report: pb.Report) -> Report:
         "totals": {
             **{key: sum(site[key] or 0 for site in sites.values()) for key in used},
             **plain(report.traffic),
-            "round_trips": report.round_trips or None,  # release 0.1.0 did not count them
+            "round_trips": report.round_trips or None,  # None if they were not counted
             "seconds": round(report.seconds, 3),
         },
         "columns": list(report.columns),
-        "privacy": privacy(report.settings),
-        "plan": plan_data(report.plan, report.settings.privacy),
+        "privacy": privacy(report),
+        "plan": plan_data(report.queries),
         "notes": list(report.notes),
     }
 
 
-def privacy(wire: pb.Settings) -> dict[str, Any]:
-    """The level that ran, with what it promises of one subject. Release 0.1.0 had no level."""
-    level = wire.privacy or None
-    if level not in DELTAS:
+def privacy(report: pb.Report) -> dict[str, Any]:
+    """Returns the level that ran, and what its noise promises one subject if the job had any."""
+    settings = report.settings
+    level = settings.privacy or None
+    if level is None or not any(query.noised for query in report.queries):
         return {"level": level, "mu": None, "epsilon": None, "delta": None}
-    mu = job_mu(JobSettings(privacy=level, privacy_epsilon=wire.privacy_epsilon or None))
-    epsilon = wire.privacy_epsilon or STANDARD_EPSILON
+    mu = job_mu(JobSettings(privacy=level, privacy_epsilon=settings.privacy_epsilon or None))
+    epsilon = settings.privacy_epsilon or STANDARD_EPSILON
     return {"level": level, "mu": mu, "epsilon": epsilon, "delta": DELTAS[level]}
 
 
@@ -59,7 +60,7 @@ def site_data(site: pb.SiteReport, report: pb.Report) -> dict[str, Any]:
         "rows": site.rows,
         "reason": site.outcome.reason,
         "notes": list(site.outcome.notes),
-        **presentation(report.settings.kind or "train").site_data(site, report),
+        **presentation(report.settings.kind).site_data(site, report),
         **plain(site.traffic),
         "lost": site.lost,
         "withheld": {entry.column: entry.reason for entry in site.withheld},

@@ -5,6 +5,7 @@ import numpy as np
 from copac.center import registry
 from copac.common import pb
 from copac.common.protocol.convert import settings_to_wire
+from copac.common.protocol.plan import plan_in_words
 from copac.common.settings.jobs import job_settings
 from copac.reports.data import report_data, site_data
 
@@ -22,7 +23,8 @@ USED = {"rows_trained": 700, "rows_steered": 100, "rows_tested": 200}
 
 
 def blank_site(**fields):
-    return site_data(pb.SiteReport(rows=1000), pb.Report(classes=CLASSES)) | TRAFFIC | USED | fields
+    training = pb.Report(settings=pb.Settings(kind="train"), classes=CLASSES)
+    return site_data(pb.SiteReport(rows=1000), training) | TRAFFIC | USED | fields
 
 
 def site(error=0.05, **fields):
@@ -41,8 +43,9 @@ def report(sites, *, distances=None, notes=(), **settings):
     steps = range(1, 101)
     terms, plan = registry.check(job_settings(**settings))
     classes = CLASSES if terms.task == "classify" else []
+    queries = plan_in_words(plan, terms.privacy)
     blank = pb.Report(
-        job="0123456789ab", settings=settings_to_wire(terms), plan=plan, classes=classes
+        job="0123456789ab", settings=settings_to_wire(terms), queries=queries, classes=classes
     )
     return report_data(blank) | {
         "sites": sites,

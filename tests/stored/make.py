@@ -2,9 +2,11 @@
 
     python -m tests.stored.make
 
-Run it once, just before a release. It writes tests/stored/VERSION, and overwrites nothing.
+Run it once, just before a release. It writes tests/stored/VERSION and VERSION-kinds, and
+overwrites nothing.
 """
 
+import asyncio
 import json
 import shutil
 import sys
@@ -52,15 +54,53 @@ def make(folder: Path) -> None:
         shutil.copytree(scratch, folder, ignore=shutil.ignore_patterns(*PASSING))
 
 
+def make_kinds(folder: Path) -> None:
+    """Keeps a center's state with a job of each other kind, a started one and a queued one."""
+    with tempfile.TemporaryDirectory() as name:
+        scratch, group = Path(name), harness.players(2, 120)
+        harness.run(group, model="linear", steps=3, strategy="local")
+        jobs = (
+            {"kind": "describe"},
+            {"kind": "regression", "family": "logistic", "columns": ["a", "colour"]},
+            {"kind": "evaluate", "model_file": group[0].state.latest_model},
+        )
+        with closing(Store(scratch / "center")) as store:
+            ended = {}
+            for settings in jobs:
+                report = harness.run(group, store, **settings)
+                job = report["job"]
+                ended[job] = {"report": report, "blackboard": blackboard(store, job)}
+            unfinished = asyncio.run(leave_unfinished(store))
+        (scratch / "expected.json").write_text(json.dumps({"ended": ended, **unfinished}) + "\n")
+        shutil.copytree(scratch, folder, ignore=shutil.ignore_patterns(*PASSING))
+
+
+async def leave_unfinished(store: Store) -> dict[str, str]:
+    """Stops a center in the middle of one job, while another waits for a third site."""
+    async with harness.bench(*harness.players(2, 120), store=store) as running:
+        started = running.submit(2, model="trees", steps=10)
+        queued = running.submit(3, kind="describe")
+        await running.reach(started, 10)
+    return {"started": started, "queued": queued}
+
+
 def blackboard(store: Store, job: str) -> str:
     """The kind of each of a job's entries."""
-    entries = store.entries(job, with_rows=False)
-    return " ".join(type(unwrap(getattr(e, e.WhichOneof("body")))).__name__ for e in entries)
+    return " ".join(kind_of(entry) for entry in store.entries(job, with_rows=False))
+
+
+def kind_of(entry) -> str:
+    body = entry.WhichOneof("body")
+    if body == "archived":
+        return entry.archived.kind
+    return type(unwrap(getattr(entry, body))).__name__
 
 
 if __name__ == "__main__":
-    target = Path(__file__).parent / version("copac")
-    if target.exists():
-        sys.exit(f"{target} exists, and a release's files are never rewritten")
-    make(target)
-    print(f"Wrote {target}.")
+    release = version("copac")
+    for name, write in ((release, make), (f"{release}-kinds", make_kinds)):
+        target = Path(__file__).parent / name
+        if target.exists():
+            sys.exit(f"{target} exists, and a release's files are never rewritten")
+        write(target)
+        print(f"Wrote {target}.")

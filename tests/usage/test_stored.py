@@ -1,18 +1,26 @@
 """What a release stored opens, whole, in every later one. tests/stored/ is never rewritten."""
 
+import asyncio
 import json
 import shutil
 import sqlite3
+import tracemalloc
 from contextlib import closing
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 import pytest
+from google.protobuf.json_format import Parse
 
 import copac
+from copac.center.runtime import migrations
+from copac.center.runtime.archive import FrozenMessages
 from copac.center.runtime.center import Center
 from copac.center.runtime.store import Store
+from copac.common.errors import CopacError
+from copac.common.protocol.plan import QUERIES
 from copac.common.settings.site import SiteOptions
 from copac.deploy import upkeep
 from copac.deploy.site import print_jobs
@@ -21,11 +29,14 @@ from copac.player.runtime.deployed import open_player
 from copac.player.runtime.state import State
 from copac.reports.data import report_data
 from copac.reports.page.render import render
+from copac.reports.terminal import print_report
+from copac.result import finished
 from tests import harness
-from tests.stored.make import ALLOWANCE, blackboard, make
+from tests.stored.make import ALLOWANCE, blackboard, kind_of, make
 
 STORED = Path(__file__).parents[1] / "stored"
-RELEASES = sorted(folder.parent for folder in STORED.glob("*/center"))
+RELEASES = sorted(folder.parent for folder in STORED.glob("*/north"))
+KINDS = sorted(folder.name for folder in STORED.glob("*-kinds"))
 
 
 @pytest.fixture(scope="module", params=[*RELEASES, None], ids=lambda p: p.name if p else "today")
@@ -69,6 +80,125 @@ def test_the_centers_store_keeps_its_jobs_reports_and_blackboards(stored):
                 assert message.ByteSize() == size
             assert "error is at most" in render(report)
             assert blackboard(store, job) == then["blackboard"]
+
+
+def copy_center(sample, tmp_path):
+    return Path(shutil.copytree(STORED / sample / "center", tmp_path / "center"))
+
+
+def query(folder, statement, *values):
+    with closing(sqlite3.connect(folder / "center.sqlite")) as database, database:
+        return database.execute(statement, values).fetchall()
+
+
+def collect(stream):
+    async def items():
+        return [item async for item in stream]
+
+    return asyncio.run(items())
+
+
+def assert_holds(now, then, path="report"):
+    """Checks that every value in the JSON `then` is in `now`, which may have more fields."""
+    if isinstance(then, dict):
+        for key, value in then.items():
+            assert_holds(now[key], value, f"{path}.{key}")
+    elif isinstance(then, list):
+        for item_now, item_then in zip(now, then, strict=True):
+            assert_holds(item_now, item_then, f"{path}[]")
+    else:
+        assert now == (pytest.approx(then) if isinstance(then, float) else then), path
+
+
+@pytest.mark.parametrize("sample", KINDS)
+def test_jobs_of_every_kind_are_watched_and_reported_as_they_were(sample, tmp_path, capsys):
+    expected = json.loads((STORED / sample / "expected.json").read_text())["ended"]
+    with closing(Store(copy_center(sample, tmp_path))) as store:
+        center = Center(store)
+        for job, then in expected.items():
+            (update,) = collect(center.watch(job))
+            report = finished(update).report
+            if report["kind"] == "evaluate":  # it has no noise, whatever its release claimed
+                then["report"]["privacy"] |= {"mu": None, "epsilon": None, "delta": None}
+            assert_holds(report, then["report"])
+            assert "A public key" in render(report)
+            print_report(report)
+            assert f"Privacy was {report['privacy']['level']}" in capsys.readouterr().out
+            kinds = [kind_of(entry) for entry in collect(center.subscribe(job, 0))]
+            assert kinds == then["blackboard"].split()
+
+
+@pytest.mark.parametrize("sample", KINDS)
+def test_after_an_upgrade_a_started_job_fails_and_a_queued_one_runs(sample, tmp_path):
+    jobs = json.loads((STORED / sample / "expected.json").read_text())
+
+    async def go_on(store):
+        async with harness.bench(*harness.players(3), store=store) as running:
+            with pytest.raises(CopacError, match=r"another release .* submit it again"):
+                await running.finish(jobs["started"])
+            return await running.finish(jobs["queued"])
+
+    with closing(Store(copy_center(sample, tmp_path))) as store:
+        assert asyncio.run(go_on(store))["kind"] == "describe"
+        status = store.status(jobs["started"])
+        assert status.participants == ["site0", "site1"] and status.totals.bytes_up > 0
+        assert blackboard(store, jobs["started"]).startswith("Start Introduce Erased")
+
+
+@pytest.mark.parametrize("sample", ["0.1.0", "0.2.0", "0.2.0-kinds"])
+def test_an_archived_entry_loses_nothing(sample, tmp_path):
+    folder, messages = copy_center(sample, tmp_path), FrozenMessages("0.2.0")
+    before = query(folder, "SELECT job, position, entry FROM entries")
+    with closing(Store(folder)) as store:
+        for job, position, data in before:
+            entry = next(store.entries(job, position - 1, with_rows=False))
+            rebuilt = Parse(entry.archived.json, messages.entry(b""))
+            assert rebuilt.WhichOneof("body") == entry.archived.verb
+            rebuilt.position, rebuilt.round, rebuilt.step = entry.position, entry.round, entry.step
+            rebuilt.sites.extend(entry.sites)
+            assert rebuilt.SerializeToString() == data
+
+
+def test_a_report_needs_none_of_the_current_queries(stored):
+    with patch.dict(QUERIES, clear=True), closing(Store(stored / "center")) as store:
+        for status in store.latest():
+            assert report_data(store.report(status.job))["plan"]["in_the_clear"]
+
+
+@pytest.mark.parametrize(("sample", "version"), [("0.1.0", 1), ("0.2.0-kinds", 2)])
+def test_an_upgrade_that_fails_at_its_end_changes_nothing(sample, version, tmp_path, monkeypatch):
+    def dump():
+        with closing(sqlite3.connect(folder / "center.sqlite")) as database:
+            return list(database.iterdump())
+
+    def fail_at_the_end(database):
+        migrations.archive_jobs(database)
+        raise KeyboardInterrupt
+
+    folder = copy_center(sample, tmp_path)
+    before = dump()
+    monkeypatch.setitem(migrations.MIGRATIONS, 2, fail_at_the_end)
+    with pytest.raises(KeyboardInterrupt):
+        Store(folder)
+    assert dump() == before
+    assert query(folder, "PRAGMA user_version") == [(version,)]
+
+
+def test_an_upgrade_holds_no_whole_blackboard_in_memory(tmp_path):
+    folder, entry = copy_center("0.2.0", tmp_path), FrozenMessages("0.2.0").entry(b"")
+    entry.replied.addend.words = bytes(100_000)
+    for position in range(1, 101):
+        entry.position = position
+        row = "0" * 12, position, entry.SerializeToString()
+        query(folder, "INSERT INTO entries VALUES (?, ?, ?)", *row)
+    tracemalloc.start()
+    try:
+        with closing(Store(folder)) as store:
+            _, peak = tracemalloc.get_traced_memory()
+            assert blackboard(store, "0" * 12).split() == ["Addend"] * 100
+    finally:
+        tracemalloc.stop()
+    assert peak < 2_000_000  # a fifth of the blackboard
 
 
 def test_a_players_allowance_stays_spent(stored, capsys):
