@@ -9,24 +9,27 @@ from copac.common.arrays import Floats
 
 BASE = 2.0**48
 LARGEST = BASE / 2  # of a digit
-# So many digits cover about 10^±21, or 10^±72.
-FOR_STANDARD_UNITS, FOR_ANY_UNITS = 3, 10
+FOR_STANDARD_UNITS = 3  # digits, which cover about 10^±21
+FOR_ANY_UNITS = 10  # digits, which cover about 10^±72
 
 
-def places(count: int) -> Floats:
-    """What each digit stands for, the highest first."""
+def place_values(count: int) -> Floats:
+    """Returns what each digit stands for, the highest first. Half are below the point."""
     return np.asarray(BASE ** (count / 2 - np.arange(1, count + 1)))
 
 
 def to_digits(values: Floats, count: int) -> Floats:
     """Returns each value's digits along a new last axis. One out of range saturates."""
-    most = LARGEST * places(count)[0]
-    rest, digits = np.nan_to_num(values, nan=-most).clip(-most, most), []
-    for place in places(count):
-        digits.append(np.rint(rest / place))
-        rest = rest - digits[-1] * place
+    largest_value = LARGEST * place_values(count)[0]
+    remainder = np.nan_to_num(values, nan=-largest_value).clip(-largest_value, largest_value)
+    digits = []
+    for place_value in place_values(count):
+        digit = np.rint(remainder / place_value)
+        digits.append(digit)
+        remainder = remainder - digit * place_value
     return np.stack(digits, axis=-1)
 
 
 def from_digits(digits: Floats) -> Floats:
-    return np.asarray(digits @ places(digits.shape[-1]))
+    """Returns the values whose digits, or totals of digits, lie along the last axis."""
+    return np.asarray(digits @ place_values(digits.shape[-1]))

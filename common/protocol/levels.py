@@ -10,44 +10,68 @@ from statistics import NormalDist
 
 from copac.common.settings.jobs import PRIVACY_EPSILON, JobSettings
 
-STANDARD_MU, STANDARD_EPSILON = 2.0, 10.0
+STANDARD_MU = 2.0
+STANDARD_EPSILON = 10.0  # what that μ gives at the standard level's δ
 DELTAS = {"standard": 1e-5, "strict": 1e-6}
-NAMING = 0.5  # the part of strict's δ that covers naming a category of one subject
+NAMING_PART = 0.5  # the part of strict's δ that covers naming a category of one subject
+LARGEST_MU = 64.0  # above the μ of any ε that a job can ask for
+BISECTIONS = 60  # which find μ to double precision
 
 
 def job_mu(settings: JobSettings) -> float:
-    """The μ of all of a job's noised answers together; infinite if they are exact."""
+    """Returns the μ of all of a job's noised answers together; infinite if they are exact."""
+    if settings.privacy == "exact":
+        return math.inf
     if settings.privacy == "strict":
-        return mu_for(settings.privacy_epsilon or PRIVACY_EPSILON, (1 - NAMING) * DELTAS["strict"])
-    return math.inf if settings.privacy == "exact" else STANDARD_MU
+        epsilon = settings.privacy_epsilon or PRIVACY_EPSILON
+        return mu_for(epsilon, (1 - NAMING_PART) * DELTAS["strict"])
+    return STANDARD_MU
 
 
 def deviation(bound: float, share: float, mu: float) -> float:
-    """The noise that makes an answer spend this share of the budget μ²."""
-    return 0.0 if mu == math.inf else bound / (mu * math.sqrt(share))
+    """Returns the standard deviation of noise at which an answer spends this share of μ²."""
+    if mu == math.inf:
+        return 0.0
+    return bound / (mu * math.sqrt(share))
 
 
 def site_part(sites: int) -> float:
-    """The share of that deviation that each site adds, so that any k − 1 of them add it all."""
+    """Returns the part of that deviation that each site adds, so that all but one add it all."""
     return 1 / math.sqrt(max(sites - 1, 1))
 
 
 def naming_threshold(columns: int, deviation: float, epsilon: float) -> float:
-    """A noised count that a category of one subject passes only within its part of δ."""
-    chance = NAMING * DELTAS["strict"] / (1 + math.exp(epsilon)) / columns
+    """Returns a noised count that a category of one subject passes only within its part of δ."""
+    chance = NAMING_PART * DELTAS["strict"] / (1 + math.exp(epsilon)) / columns
     return 1 - deviation * NormalDist().inv_cdf(chance)
 
 
 def delta_at(epsilon: float, mu: float) -> float:
-    """The least δ for which μ-GDP gives (ε, δ)-differential privacy."""
-    tails = (math.erfc((epsilon / mu + side * mu / 2) / math.sqrt(2)) / 2 for side in (-1, 1))
-    return next(tails) - math.exp(epsilon) * next(tails)
+    """Returns the least δ for which μ-GDP gives (ε, δ)-differential privacy.
+
+    δ = Φ(-ε/μ + μ/2) - exp(ε) Φ(-ε/μ - μ/2).
+    """
+    first = _upper_tail(epsilon / mu - mu / 2)
+    second = _upper_tail(epsilon / mu + mu / 2)
+    return first - math.exp(epsilon) * second
+
+
+def _upper_tail(z: float) -> float:
+    """Returns Φ(-z). Far out in the tail, `NormalDist.cdf` would round it to 0."""
+    return math.erfc(z / math.sqrt(2)) / 2
 
 
 @cache
 def mu_for(epsilon: float, delta: float) -> float:
-    low, high = 0.0, 64.0
-    for _ in range(60):
+    """Returns the largest μ that gives (ε, δ)-differential privacy.
+
+    It bisects, and so never errs on the high side. SciPy's root finders are slow to import.
+    """
+    low, high = 0.0, LARGEST_MU
+    for _ in range(BISECTIONS):
         middle = (low + high) / 2
-        low, high = (middle, high) if delta_at(epsilon, middle) <= delta else (low, middle)
+        if delta_at(epsilon, middle) <= delta:
+            low = middle
+        else:
+            high = middle
     return low
