@@ -1,11 +1,12 @@
 """The certificate authority: a folder that holds its key and the kits that it has issued."""
 
 import fcntl
+import hashlib
 import ipaddress
 import re
 import secrets
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Self, TypeAlias
@@ -36,9 +37,12 @@ DAYS = 730
 AUTHORITY_DAYS = 3650
 CLOCK_SKEW = timedelta(days=1)
 NAME_BYTES = 64  # X.509's limit on a common name
+CRL_NUMBER = "crlnumber"  # the authority's file with the number of its latest revocation list
 
 
 class Authority:
+    """Issues and revokes kits. Its own files are in `authority/`, beside the kits' folders."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._home = folder / "authority"
@@ -55,7 +59,7 @@ class Authority:
     @classmethod
     def create(cls, folder: Path, hosts: Sequence[str], days: float = DAYS) -> Self:
         """Writes a new authority, and the kits of the center and the operator."""
-        _alternative_names(hosts)
+        _alternative_names(hosts)  # raises on a wrong host, before anything is written
         if any((folder / name / KEY).exists() for name in ("authority", "center", "operator")):
             raise InputError(f"{folder} holds keys already: give a new folder")
         home = private_folder(private_folder(folder) / "authority")
@@ -77,7 +81,8 @@ class Authority:
 
     def kit(self, name: str) -> Path:
         """Returns the folder for a name's kit, escaped so that no name can traverse out."""
-        return self.folder / re.sub(r"^\.|[%/\\]", lambda m: f"%{ord(m[0]):02X}", name)
+        unsafe = r"^\.|[%/\\]"  # a leading dot, a slash of either kind, or the escape itself
+        return self.folder / re.sub(unsafe, lambda match: f"%{ord(match[0]):02X}", name)
 
     def issue(
         self, name: str, hosts: Sequence[str] = (), days: float = DAYS, renew: bool = False
@@ -89,17 +94,7 @@ class Authority:
     def sign(self, name: str, request: Path, days: float = DAYS, renew: bool = False) -> Path:
         """Certifies the key in a site's request, and writes its kit without that key."""
         _check_site(name)
-        try:
-            asked = x509.load_pem_x509_csr(request.read_bytes())
-            key, genuine = asked.public_key(), asked.is_signature_valid
-        except OSError as error:
-            raise InputError(f"cannot read {request}: {error.strerror}") from None
-        except (ValueError, UnsupportedAlgorithm):
-            genuine = False
-        if not (genuine and isinstance(key, PublicKey) and isinstance(key.curve, ec.SECP256R1)):
-            raise InputError(f"{request} is damaged, or not from `copac certs request`")
-        if asked.subject != _subject(name, "site"):
-            raise InputError(f"{request} is for {asked.subject.rfc4514_string()!r}, not {name!r}")
+        key = _requested_key(request, name)
         for path in self._home.glob("revoked/*.pem"):
             if x509.load_pem_x509_certificate(path.read_bytes()).public_key() == key:
                 raise InputError(f"the key in {request} is revoked: request from a new folder")
@@ -108,6 +103,7 @@ class Authority:
     def _write_kit(
         self, name: str, key: PrivateKey | PublicKey, hosts: Sequence[str], days: float, renew: bool
     ) -> Path:
+        """Certifies a key and writes the kit, which holds the key only if it is a private one."""
         role = _role(name)
         kit = self.kit(name)
         if hosts and role != "center":
@@ -118,13 +114,10 @@ class Authority:
         with self._locked():
             if (kit / CERTIFICATE).exists():
                 existing = Identity.of((kit / CERTIFICATE).read_bytes())
-                if existing.name != name:
-                    raise InputError(f"{kit} is the kit of {existing.name!r}: pick another name")
-                if not (renew or existing.untimely() or existing.serial in self._revoked()):
-                    raise InputError(f"{kit} holds a valid kit already: --renew replaces it")
+                self._check_replaceable(existing, name, renew)
                 hosts = hosts or existing.hosts
             public = key.public_key() if isinstance(key, PrivateKey) else key
-            certificate = self._certify(_builder(_subject(name, role), public, days), role, hosts)
+            certificate = self._certify(name, public, hosts, days)
             pem = certificate.public_bytes(Encoding.PEM)
             issued = private_folder(self._home / "issued")
             write_private(issued / f"{certificate.serial_number:x}.pem", pem)
@@ -140,6 +133,14 @@ class Authority:
             if role == "operator":
                 write_private(kit / TOKEN, self._token())
         return kit
+
+    def _check_replaceable(self, existing: Identity, name: str, renew: bool) -> None:
+        kit = self.kit(name)
+        if existing.name != name:
+            raise InputError(f"{kit} is the kit of {existing.name!r}: pick another name")
+        if renew or existing.untimely() or existing.serial in self._revoked():
+            return
+        raise InputError(f"{kit} holds a valid kit already: --renew replaces it")
 
     def revoke(self, name: str) -> None:
         """Revokes every certificate issued to the name so far; for the operator, the token too."""
@@ -160,20 +161,21 @@ class Authority:
             self._publish()
 
     def _certify(
-        self, builder: x509.CertificateBuilder, role: str, hosts: Sequence[str]
+        self, name: str, key: PublicKey, hosts: Sequence[str], days: float
     ) -> x509.Certificate:
+        role = _role(name)
+        builder = _builder(_subject(name, role), key, days)
         # Only the center's certificate may serve, so no site can pose as the center.
         purpose = ExtendedKeyUsageOID.CLIENT_AUTH
         if role == "center":
             purpose = ExtendedKeyUsageOID.SERVER_AUTH
             builder = builder.add_extension(_alternative_names(hosts), critical=False)
-        signer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
         return (
             builder.issuer_name(self._certificate.subject)
             .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
             .add_extension(_usage(authority=False), critical=True)
             .add_extension(x509.ExtendedKeyUsage([purpose]), critical=False)
-            .add_extension(signer, critical=False)
+            .add_extension(self._key_identifier(), critical=False)
             .sign(self._key, hashes.SHA256())
         )
 
@@ -181,20 +183,39 @@ class Authority:
         """Writes the current revocation list (CRL) and the token to the center's kit."""
         now = datetime.now(UTC)
         entry = x509.RevokedCertificateBuilder().revocation_date(now)
-        crl = x509.CertificateRevocationListBuilder(
+        builder = x509.CertificateRevocationListBuilder(
             issuer_name=self._certificate.subject,
             last_update=now,
             next_update=now + timedelta(days=AUTHORITY_DAYS),
             revoked_certificates=[entry.serial_number(n).build() for n in self._revoked()],
-        ).sign(self._key, hashes.SHA256())
+        )
+        # RFC 5280 requires both extensions, in its sections 5.2.1 and 5.2.3.
+        builder = builder.add_extension(self._key_identifier(), critical=False)
+        builder = builder.add_extension(x509.CRLNumber(self._next_crl_number()), critical=False)
+        crl = builder.sign(self._key, hashes.SHA256())
         kit = private_folder(self.kit("center"))
         write_private(kit / REVOKED, crl.public_bytes(Encoding.PEM))
         write_private(kit / TOKEN, self._token())
 
+    def _key_identifier(self) -> x509.AuthorityKeyIdentifier:
+        return x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
+
+    def _next_crl_number(self) -> int:
+        """Counts one more revocation list. The caller holds the lock."""
+        path = self._home / CRL_NUMBER
+        latest = path.read_bytes().strip() if path.exists() else b"0"
+        if not latest.isdigit():
+            raise InputError(f"{path} is damaged: write in it the latest revocation list's number")
+        number = int(latest) + 1
+        write_private(path, f"{number}\n".encode())
+        return number
+
     def _revoked(self) -> list[int]:
+        """Returns the serial numbers of the revoked certificates."""
         return sorted(int(path.stem, 16) for path in self._home.glob("revoked/*.pem"))
 
     def _token(self) -> bytes:
+        """Returns the operator's token, and makes one if there is none."""
         path = self._home / TOKEN
         if not path.exists():
             write_private(path, secrets.token_urlsafe().encode())
@@ -222,16 +243,36 @@ def write_request(kit: Path, name: str) -> Path:
 def fingerprint(request: Path) -> str:
     """Returns a digest of a request's key, for two people to compare."""
     key = x509.load_pem_x509_csr(request.read_bytes()).public_key()
-    digest = hashes.Hash(hashes.SHA256())
-    digest.update(key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo))
-    return digest.finalize()[:16].hex(" ", 2)
+    encoded = key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
+    return hashlib.sha256(encoded).digest()[:16].hex(" ", 2)
+
+
+def _requested_key(request: Path, name: str) -> PublicKey:
+    """Returns the key in a request. Raises unless its holder signed it, and for this name."""
+    damaged = InputError(f"{request} is damaged, or not from `copac certs request`")
+    try:
+        asked = x509.load_pem_x509_csr(request.read_bytes())
+        key = asked.public_key()
+        is_signed = asked.is_signature_valid
+    except OSError as error:
+        raise InputError(f"cannot read {request}: {error.strerror}") from None
+    except (ValueError, UnsupportedAlgorithm):
+        raise damaged from None
+    if not (is_signed and isinstance(key, PublicKey) and isinstance(key.curve, ec.SECP256R1)):
+        raise damaged
+    if asked.subject != _subject(name, "site"):
+        raise InputError(f"{request} is for {asked.subject.rfc4514_string()!r}, not {name!r}")
+    return key
 
 
 def _read_key(folder: Path) -> PrivateKey:
-    with suppress(ValueError, TypeError):
-        if isinstance(key := load_pem_private_key((folder / KEY).read_bytes(), None), PrivateKey):
-            return key
-    raise InputError(f"{folder / KEY} is damaged, or not from `copac certs`")
+    try:
+        key = load_pem_private_key((folder / KEY).read_bytes(), password=None)
+    except (ValueError, TypeError):
+        key = None
+    if not isinstance(key, PrivateKey):
+        raise InputError(f"{folder / KEY} is damaged, or not from `copac certs`")
+    return key
 
 
 def _check_site(name: str) -> None:
@@ -240,6 +281,7 @@ def _check_site(name: str) -> None:
 
 
 def _role(name: str) -> str:
+    """Returns the role that goes with a name. Raises if no kit can have that name."""
     if name in ("center", "operator"):
         return name
     if check_name(name).casefold() in ("authority", "center", "operator"):

@@ -3,7 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from cryptography import x509
-from cryptography.hazmat.primitives.serialization import Encoding
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import Encoding, load_pem_private_key
 
 from copac.common.errors import InputError
 from copac.common.net.address import Address, is_loopback
@@ -202,3 +203,41 @@ def test_hosts_that_are_not_loopback(host):
 def test_malformed_addresses(text):
     with pytest.raises(InputError, match="HOST:PORT"):
         Address.parse(text)
+
+
+def revocation_list(authority):
+    return x509.load_pem_x509_crl((authority.kit("center") / "revoked.pem").read_bytes())
+
+
+def extension(signed, kind):
+    found = signed.extensions.get_extension_for_class(kind)
+    assert not found.critical
+    return found.value
+
+
+def test_each_revocation_list_names_the_authoritys_key_and_has_a_higher_number(authority):
+    issuer = x509.load_pem_x509_certificate(Kit.load(authority.kit("center")).authority)
+    authority.issue("north")
+    lists = [revocation_list(authority)]
+    Authority(authority.folder).revoke("north")
+    lists.append(revocation_list(authority))
+    Authority(authority.folder).issue("center", renew=True)
+    lists.append(revocation_list(authority))
+    assert [extension(crl, x509.CRLNumber).crl_number for crl in lists] == [1, 2, 3]
+    keys = {extension(crl, x509.AuthorityKeyIdentifier).key_identifier for crl in lists}
+    assert keys == {extension(issuer, x509.SubjectKeyIdentifier).digest}
+
+
+def test_an_authority_and_a_list_without_a_number_keep_working(authority):
+    serials = {Kit.load(authority.issue(name)).identity.serial for name in ("north", "south")}
+    authority.revoke("north")
+    home, crl = authority.folder / "authority", revocation_list(authority)
+    bare = x509.CertificateRevocationListBuilder(
+        crl.issuer, crl.last_update_utc, crl.next_update_utc, [], list(crl)
+    ).sign(load_pem_private_key((home / "key.pem").read_bytes(), None), SHA256())
+    (authority.kit("center") / "revoked.pem").write_bytes(bare.public_bytes(Encoding.PEM))
+    (home / "crlnumber").unlink()
+    assert revoked(authority) == {identity(authority, "north").serial}
+    Authority(authority.folder).revoke("south")
+    assert revoked(authority) == serials
+    assert extension(revocation_list(authority), x509.CRLNumber).crl_number == 1
