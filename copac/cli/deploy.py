@@ -56,8 +56,8 @@ def center(
     from copac.center.runtime.dispatcher import Timeouts
     from copac.deploy.daemons import run_center
 
-    between("--grace", grace, 0, float("inf"))
-    between("--step-timeout", step_timeout, 0, float("inf"))
+    between("--grace", grace, 0, math.inf)
+    between("--step-timeout", step_timeout, 0, math.inf)
     run_center(listen, http, state, certs, Timeouts(grace, step_timeout))
 
 
@@ -104,7 +104,13 @@ def player(
     from copac.player.privacy.policy import Policy
 
     options = SiteOptions.parse({"label": label, **site})
-    policy = Policy(b"", privacy, privacy_epsilon, privacy_limit, approve=approve)
+    policy = Policy(
+        secret=b"",  # it is read once the state folder is open
+        privacy=privacy,
+        privacy_epsilon=privacy_epsilon,
+        privacy_limit=privacy_limit,
+        approve=approve,
+    )
     run_player(center, name, data, options, policy, state, certs, patience)
 
 
@@ -125,7 +131,8 @@ def prune(
 
     if not math.isfinite(older_than):
         raise InputError("--older-than takes a number of days")
-    print(f"Deleted {counted(upkeep.prune(state, older_than), 'job')}.")
+    deleted = upkeep.prune(state, older_than)
+    print(f"Deleted {counted(deleted, 'job')}.")
 
 
 def backup(state: State, out: Out) -> None:
@@ -174,7 +181,8 @@ def issue(
       copac certs issue certs north"""
     from copac.deploy.certs import Authority
 
-    print(f"Wrote the kit {Authority(folder).issue(name, host or (), days, renew)}.")
+    kit = Authority(folder).issue(name, host or (), days, renew)
+    print(f"Wrote the kit {kit}.")
 
 
 @certs.command()

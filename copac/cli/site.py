@@ -99,10 +99,12 @@ def recover(
     \b
     Example:
       copac recover --state state"""
+    from copac.player.privacy.policy import LARGEST_LIMIT
     from copac.player.runtime import recovery
+    from copac.player.runtime.state import LARGEST_COUNT
 
-    within("--rows-released", rows_released, 0, 2**62)
-    within("--privacy-spent", privacy_spent, 0, 1e9)
+    within("--rows-released", rows_released, 0, LARGEST_COUNT)
+    within("--privacy-spent", privacy_spent, 0, LARGEST_LIMIT)
     done = recovery.recover(state, rows_released, privacy_spent)
     print(f"The ledgers held {done.before}." if done.before else "The ledgers could not be read.")
     print(f"They now hold {done.after}.")

@@ -1,6 +1,9 @@
-"""What the people at a site read: a job's terms, what each job sent, and what is left."""
+"""What the people at a site read: a job's terms, what each job sent, and what is left.
 
-from collections.abc import Iterable, Iterator
+A stored job may be from an earlier release, and name queries and options that this one lacks.
+"""
+
+from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime
 from pathlib import Path
 
@@ -13,107 +16,199 @@ from copac.common.protocol.plan import QUERIES, sends_rows
 from copac.common.settings.jobs import JobSettings, TrainSettings
 from copac.common.settings.options import fields_of, flag
 from copac.player.privacy import audit
-from copac.player.privacy.accountant import job_cost
-from copac.player.privacy.policy import ROWS
-from copac.player.runtime.approvals import Approvals, Request
+from copac.player.privacy.audit import LogSummary
+from copac.player.privacy.budget import job_cost
+from copac.player.runtime.approvals import Approvals, Need, Request
 from copac.player.runtime.state import State
 from copac.reports.numbers import NOTHING, size
 from copac.reports.terminal import print_table, say
 
 NOISE = "Sums carry noise, unless listed as exact, and spend up to {:.3g} of the --privacy-limit."
 NO_NOISE = "It adds no noise, so whoever knows all other rows can learn about a subject."
-COMPANY = {
+WARNINGS_BY_SITES = {
     1: "This site is alone in the job, so no mask hides its sums from the center.",
     2: "With two sites, each can work out the other's part of a total.",
 }
+JOB_COLUMNS = ["job", "began", "kind", "privacy", "consent", "rows", "sent", "spent"]
 
 
 def print_pending(state: State) -> None:
+    """Prints each job that waits for approval, with the commands that decide on it."""
     waiting = Approvals(state).show()
     for request in waiting:
         say(f"Job {request.job} has waited for approval since {moment(request.received)}.")
-        print_terms(request)
-        rows = " --share-rows N" if ROWS in request.needs else ""
-        print(f"\nTo approve it: copac approve {request.job} --state {state.folder}{rows}")
+        fault = request.why_unreadable()
+        if fault:
+            _print_unreadable_terms(request, fault)
+        else:
+            print_terms(request)
+            rows = " --share-rows N" if Need.ROWS in request.needs else ""
+            print(f"\nTo approve it: copac approve {request.job} --state {state.folder}{rows}")
         print(f"To reject it:  copac reject {request.job} --state {state.folder}\n")
     if not waiting:
         print("No job waits for approval.")
     print_balance(state)
 
 
+def _print_unreadable_terms(request: Request, fault: str) -> None:
+    settings = request.terms.start.settings
+    sites = request.terms.sites
+    say(f"Kind: {settings.kind}. Privacy: {settings.privacy}. Sites: {joined(sites, len(sites))}.")
+    say(f"It cannot be approved, as {fault}. The operator can submit it again.")
+    print()
+
+
 def print_terms(request: Request) -> None:
-    start, sites = request.terms.start, request.terms.sites
-    settings = settings_from_wire(start.settings)
-    say(f"Kind: {settings.kind}. Options: {' '.join(_options(settings)) or 'the defaults'}.")
-    say(f"Sites: {joined(sites, len(sites))}. {COMPANY.get(len(sites), '')}")
-    sums, each = ([QUERIES[name] for name in names] for names in (start.plan.sums, start.plan.each))
-    noised = [q for q in (*sums, *each) if q.reply == "Numbers" and not q.closing]
-    cost = job_cost(settings) if noised else 0
-    exact = [query for query in sums if not (cost and query in noised)]
-    say(f"Privacy: {settings.privacy}. {NOISE.format(cost) if cost else NO_NOISE}")
-    say(f"Rows: {'whole rows leave the site' if sends_rows(start.plan) else 'none leaves'}.")
-    for title, lines in (
-        ("The center may learn, as noised totals", _texts(q for q in sums if q not in exact)),
-        ("The center may learn, as exact totals over the sites", _texts(exact)),
-        ("The center may learn, of this site alone", _texts(each)),
-        ("Beyond this site's policy, and granted to this job by approval", request.needs.values()),
-    ):
-        if lines:
-            print(f"\n{title}:")
-        for line in lines:
-            say(f"- {line}.")
+    """Prints what a job would do at this site. Its terms must be readable."""
+    plan = request.terms.start.plan
+    sites = request.terms.sites
+    settings = settings_from_wire(request.terms.start.settings)
+    sums = [QUERIES[name] for name in plan.sums]
+    each = [QUERIES[name] for name in plan.each]
+    cost = job_cost(settings)
+
+    def is_noised(query: pb.Query) -> bool:
+        return cost > 0 and query.reply == "Numbers" and not query.closing
+
+    options = " ".join(_changed_options(settings)) or "the defaults"
+    noise = NOISE.format(cost) if any(map(is_noised, sums + each)) else NO_NOISE
+    say(f"Kind: {settings.kind}. Options: {options}.")
+    say(f"Sites: {joined(sites, len(sites))}. {WARNINGS_BY_SITES.get(len(sites), '')}")
+    say(f"Privacy: {settings.privacy}. {noise}")
+    say(f"Rows: {'whole rows leave the site' if sends_rows(plan) else 'none leaves'}.")
+
+    noised_sums = [query for query in sums if is_noised(query)]
+    exact_sums = [query for query in sums if not is_noised(query)]
+    _print_list("The center may learn, as noised totals", _texts(noised_sums))
+    _print_list("The center may learn, as exact totals over the sites", _texts(exact_sums))
+    _print_list("The center may learn, of this site alone", _texts(each))
+    granted = request.needs.values()
+    _print_list("Beyond this site's policy, and granted to this job by approval", granted)
+
+
+def _print_list(title: str, lines: Collection[str]) -> None:
+    if lines:
+        print(f"\n{title}:")
+    for line in lines:
+        say(f"- {line}.")
+
+
+def _texts(queries: Iterable[pb.Query]) -> list[str]:
+    """Returns what the queries say that they release, without repeats."""
+    return list(dict.fromkeys(query.text for query in queries))
+
+
+def _changed_options(settings: JobSettings) -> Iterator[str]:
+    """Yields the options that differ from the defaults, as the operator would write them."""
+    for name, field in fields_of(type(settings)).items():
+        value = getattr(settings, name)
+        if value == field.default or name == "privacy":  # which has a line of its own
+            continue
+        if value is True:
+            yield flag(name)
+            continue
+        values = value if isinstance(value, tuple) else (value,)
+        for each in values:
+            yield f"{flag(name)} {each!r:.200}"  # quoted, so that it cannot steer the terminal
 
 
 def print_balance(state: State) -> None:
-    totals, allowance, limit = state.totals, state.fact("share_rows"), state.fact("privacy_limit")
-    rows, privacy = f"Rows: {totals.rows:,} released", f"Privacy: {totals.spent:.3g} spent"
+    """Prints what the site has spent, and what is left of the limits that its player last had."""
+    totals = state.totals
+    rows = f"Rows: {totals.rows:,} released"
+    allowance = state.fact("share_rows")
     if allowance is not None:
         rows += f", {max(allowance - totals.rows, 0):,} left of --share-rows {allowance}"
+    privacy = f"Privacy: {totals.spent:.3g} spent"
+    limit = state.fact("privacy_limit")
     if limit is not None:
         privacy += f", {max(limit - totals.spent, 0):.3g} left of --privacy-limit {limit:g}"
     print(f"{rows}.\n{privacy}, in standard jobs.")
 
 
 def print_jobs(state: State, folder: Path) -> None:
-    """Prints a line for each job that the site still has a record of."""
+    """Prints a line for each job that the site still has a record of, the oldest first."""
     requests = {request.job: request for request in Approvals(state).all()}
     summaries = {job: audit.summarize(path) for job, path in audit.logs(folder).items()}
-    spent = dict(state.db.execute("SELECT job, max(training, steering) FROM accounts").fetchall())
-    lines = []
+    spent = state.spent_by_job()
+    dated_lines = []
     for job in requests.keys() | summaries.keys():
-        request, summary = requests.get(job), summaries.get(job, audit.Summary())
-        began = request.received if request else _seconds(summary.time)
-        terms = request.terms.start.settings if request else pb.Settings()
-        kind = summary.settings.get("kind") or terms.kind
-        kind = kind or (TrainSettings.kind if summary.settings else NOTHING)
-        level = summary.settings.get("privacy") or terms.privacy or NOTHING
-        sent = counted(summary.rows), size(summary.bytes.total())
-        # Neither is known of a job from before an upgrade, or from before the ledgers were lost.
-        known = request or job in spent
-        consent = _consent(request, summary) if known else NOTHING
-        cost = f"{spent.get(job, 0):.3g}" if known else NOTHING
-        lines.append((began, [job, moment(began), kind, level, consent, *sent, cost]))
-    if lines:
-        header = ["job", "began", "kind", "privacy", "consent", "rows", "sent", "spent"]
-        print_table(header, (line for _, line in sorted(lines)))
-    print("" if lines else "This site has no record of a job.")
+        request = requests.get(job)
+        summary = summaries.get(job, LogSummary())
+        line = _job_line(job, request, summary, spent.get(job))
+        dated_lines.append((_began(request, summary), line))
+    if dated_lines:
+        print_table(JOB_COLUMNS, (line for _, line in sorted(dated_lines)))
+        print()
+    else:
+        print("This site has no record of a job.")
     print_balance(state)
+
+
+def _job_line(
+    job: str, request: Request | None, summary: LogSummary, spent: float | None
+) -> list[str]:
+    proposed = request.terms.start.settings if request else pb.Settings()
+    kind = summary.settings.get("kind") or proposed.kind
+    if not kind and summary.settings:
+        kind = TrainSettings.kind  # as in any settings that name no kind
+    level = summary.settings.get("privacy") or proposed.privacy
+    if request is None and spent is None:  # only its log is left, as after the ledgers were lost
+        consent = NOTHING
+        cost = NOTHING
+    else:
+        consent = _consent(request, summary)
+        cost = f"{spent or 0:.3g}"
+    return [
+        job,
+        moment(_began(request, summary)),
+        kind or NOTHING,
+        level or NOTHING,
+        consent,
+        counted(summary.rows),
+        size(summary.bytes.total()),
+        cost,
+    ]
+
+
+def _began(request: Request | None, summary: LogSummary) -> float:
+    if request:
+        return request.received
+    return datetime.fromisoformat(summary.time).timestamp() if summary.time else 0
+
+
+def _consent(request: Request | None, summary: LogSummary) -> str:
+    """Returns one word for how a job came to run, or not to."""
+    if request and request.rejection is not None:
+        return "rejected"
+    if summary.refusal:
+        return "refused"
+    if request and request.approved:
+        return "approved"
+    if request is None or summary.replies:
+        return "auto"
+    return "waiting" if request.waiting else "withdrawn"
 
 
 def print_job(state: State, folder: Path, job: str) -> None:
     """Prints what one job sent, in the words of its plan."""
-    request, path = Approvals(state).get(job), audit.logs(folder).get(job)
-    if not (request or path):
+    request = Approvals(state).get(job)
+    path = audit.logs(folder).get(job)
+    if request is None and path is None:
         raise InputError(f"this site has no record of a job {job[:40]!r}")
-    summary = audit.summarize(path) if path else audit.Summary()
     if request and request.decided:
-        say(f"Job {job} was {_consent(request, audit.Summary())} on {moment(request.decided)}.")
-        for need in request.needs.values() if request.approved else ():
-            say(f"- Granted: {need}.")
-    sent = f"{size(summary.bytes.total())}, with {counted(summary.rows, 'row')}"
-    say(f"Job {job} sent {sent if summary.replies else 'nothing'}.")
+        say(f"Job {job} was {_consent(request, LogSummary())} on {moment(request.decided)}.")
+        if request.approved:
+            for need in request.needs.values():
+                say(f"- Granted: {need}.")
+
+    summary = audit.summarize(path) if path else LogSummary()
+    if summary.replies:
+        say(f"Job {job} sent {size(summary.bytes.total())}, with {counted(summary.rows, 'row')}.")
+    else:
+        say(f"Job {job} sent nothing.")
     for query, count in summary.replies.items():
-        text = QUERIES[query].text if query in QUERIES else query or "Sent again after a fault"
+        text = _logged_query_text(query)
         say(f"- {text}: {counted(count, 'time')}, {size(summary.bytes[query])}.")
     if summary.refusal:
         say(f"The player refused to go on: {summary.refusal}.")
@@ -121,29 +216,9 @@ def print_job(state: State, folder: Path, job: str) -> None:
         print(f"Every reply is in {path}.")
 
 
-def _consent(request: Request | None, summary: audit.Summary) -> str:
-    if request and request.rejection is not None:
-        return "rejected"
-    if summary.refusal:
-        return "refused"
-    if request and (request.approved or not summary.replies):
-        return "approved" if request.approved else "waiting" if request.waiting else "withdrawn"
-    return "auto"
-
-
-def _seconds(time: str) -> float:
-    return datetime.fromisoformat(time).timestamp() if time else 0
-
-
-def _texts(queries: Iterable[pb.Query]) -> list[str]:
-    return list(dict.fromkeys(query.text for query in queries))
-
-
-def _options(settings: JobSettings) -> Iterator[str]:
-    """Yields the options that differ from the defaults, as the operator would write them."""
-    for name, field in fields_of(type(settings)).items():
-        value = getattr(settings, name)
-        if value != field.default and name != "privacy":
-            for each in value if isinstance(value, tuple) else (value,):
-                word = "" if each is True else f" {each!r:.200}"
-                yield f"{flag(name)}{word}"
+def _logged_query_text(name: str) -> str:
+    if not name:
+        return "Sent again after a fault"
+    if name in QUERIES:
+        return QUERIES[name].text
+    return f"Replies to {name}, which is no query of this release"

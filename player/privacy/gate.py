@@ -1,8 +1,17 @@
-"""The gate: the only maker of a reply, and so the one way for anything to leave a site."""
+"""The gate: the only maker of a reply, and so the one way for anything to leave a site.
+
+The site applies these rules whatever the center asks.
+
+1. A plan is admitted only if it fits the job's level of privacy and the site's consent to rows.
+2. A query is computed only if it is in the plan, and answered only with the reply that it declares.
+3. Each kind of release has its own rule, which is one method of `Gate`.
+4. A reply leaves only once it is in the ledger and in the audit log, which `Outbox` sees to.
+"""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import assert_never
 
 import numpy as np
 from google.protobuf.message import Message
@@ -17,171 +26,246 @@ from copac.common.settings.jobs import LEVELS, PRIVACY_EPSILON, JobSettings, sho
 from copac.common.settings.site import SiteOptions
 from copac.player.privacy.accountant import Accountant
 from copac.player.privacy.allowance import Allowance
-from copac.player.privacy.audit import Exchange
+from copac.player.privacy.audit import Audit, exchanges
+from copac.player.privacy.budget import NO_NOISE, Budget, Charge
+from copac.player.privacy.history import PostHistory
 from copac.player.privacy.keystream import Chance
 from copac.player.privacy.masks import Masks
 from copac.player.privacy.offer import counted_columns, name_common
+from copac.player.privacy.queries import check_known, is_query
 from copac.player.privacy.releases import ClosingSum, Names, Release, RowSample, SiteFigure, Sum
 from copac.player.privacy.small_groups import enough, reportable
-from copac.player.privacy.transcript import Transcript
 
-Audit: TypeAlias = Callable[[str, int, Sequence[Exchange]], None]
-"""Called with the job, a batch's position, and all that was asked and sent in that batch."""
+LARGEST_NUMBER = 1e38  # that the single precision of `Numbers` holds
+ENVELOPE_BYTES = 64  # left free in a message, for what is wrapped around a reply
 
 
-class Gate:
-    """Serves one job. It allows nothing until it has admitted the job's plan."""
+class Outbox:
+    """Holds a job's replies until they may leave, and keeps the last batch's to send again."""
 
-    def __init__(self, options: SiteOptions, masks: Masks, audit: Audit | None) -> None:
-        self._options, self._masks, self._audit = options, masks, audit
-        self._plan, self._transcript = pb.Plan(), Transcript()
-        self._held, self._replies = list[pb.Reply](), list[pb.Reply]()
+    def __init__(self, audit: Audit | None) -> None:
+        self._audit = audit
+        self._held: list[pb.Reply] = []  # of the batch that is being worked through
+        self._ready: list[pb.Reply] = []
 
-    def admit(
-        self, plan: pb.Plan, settings: JobSettings, allowance: Allowance, accountant: Accountant
-    ) -> None:
-        """Accepts a job's plan, or raises with what the site has not consented to."""
-        require({*plan.sums, *plan.each} <= QUERIES.keys(), "the plan has an unknown query")
-        within = settings.privacy in LEVELS[: LEVELS.index(strictest(plan)) + 1]
-        require(within, f"the plan asks for more than --privacy {settings.privacy} allows")
-        if sends_rows(plan):
-            allowance.check()
-            if shows_rows_to_sites(settings) and self._options.share_with != "everyone":
-                raise InputError(
-                    "--fit-at players shows rows to every site, and this one shows them to the "
-                    "center alone: give it --share-with everyone, or use --fit-at center"
-                )
-        accountant.open()
-        self._plan, self._settings = plan, settings
-        self._allowance, self._accountant = allowance, accountant
+    def hold(self, reply: pb.Reply) -> None:
+        self._held.append(reply)
 
-    def observe(self, envelope: pb.Post) -> bool:
-        """Takes note of a post of an admitted job. Returns whether it was for the gate alone."""
-        post, masks = unwrap(envelope), self._masks
-        if isinstance(post, pb.Proofs):
-            masks.hold(post)
-        elif isinstance(post, pb.Members):
-            masks.meet(post)
-            lasting = [*post.names, *post.tables]  # the keys differ by job
-            self._accountant.observe(repr(lasting).encode())
-        else:
-            self._accountant.observe(data := envelope.SerializeToString(deterministic=True))
-            self._accountant.settled |= isinstance(post, pb.Agree)
-            if isinstance(post, pb.Subset):
-                masks.join(post)
-            elif isinstance(post, pb.Introduce):
-                self.release(envelope, lambda: SiteFigure(masks.introduction()))
-            elif not is_query(envelope):
-                self._transcript.told(post, data)
-        return isinstance(post, pb.Proofs | pb.Members | pb.Subset | pb.Introduce)
-
-    def chance(self) -> Chance | None:
-        """Random numbers that nobody else knows; none at `exact`, where the secret has no say."""
-        return Chance(self._accountant.key("chance")) if self._accountant.noised else None
-
-    def end_batch(self) -> None:
+    def end_batch(self, accountant: Accountant) -> None:
         """Frees a batch's replies to leave, once one commit has put them all in the ledger."""
-        self._accountant.save()
-        self._held, self._replies = [], self._held
-
-    def release(self, post: pb.Post, compute: Callable[[], Release]) -> None:
-        """Checks that a query is in the plan, has it computed, and makes what may leave of it."""
-        name, summed = type(unwrap(post)).__name__, post.HasField("grid")
-        planned = self._plan.sums if summed else self._plan.each
-        require(name in planned, f"{name} is not in the job's plan{' as a sum' * summed}")
-        what, query = compute(), QUERIES[name]
-        if isinstance(what, Sum):
-            message = self._numbers(what, post, query.steering)
-        elif isinstance(what, ClosingSum):
-            masked = summed and self._masks.sites > 1 and self._masks.weight == 1
-            require(query.closing and masked, "a closing sum leaves only under a mask")
-            values = np.nan_to_num(what.values.astype(float))
-            message = self._addend(values.clip(-post.terms.bound, post.terms.bound), post, 0, False)
-        elif isinstance(what, Names):
-            message = self._names(what.offer, post.terms.share)
-        elif isinstance(what, RowSample):
-            message = self._allowance.share(what.split, what.draw)
-        else:
-            guarded = rows_in(what.message) or isinstance(
-                what.message, pb.Numbers | pb.Addend | pb.Offer
-            )
-            require(not guarded, "rows, numbers and names leave only under their own guards")
-            shown = what.rows is None or enough(what.rows, self._options.min_group)
-            message = what.message if shown else type(what.message)()
-        expected = "Addend" if summed and query.reply == "Numbers" else query.reply
-        require(type(message).__name__ == expected, f"the reply to {name} is not the planned one")
-        require(is_finite(message), f"{name} has no finite answer")
-        require(message.ByteSize() < limits.MESSAGE_BYTES - 64, "the reply would be too large")
-        self._held.append(wrap(message, pb.Reply))
-
-    def _numbers(self, what: Sum, post: pb.Post, steering: bool) -> Message:
-        """Clips, adds noise, charges the ledger, and masks."""
-        accountant, masks, summed = self._accountant, self._masks, post.HasField("grid")
-        deviation = accountant.deviation(post.terms, steering)
-        values = what.total(post.terms.bound) if deviation else self._exact(what, post)
-        if not summed:
-            values = values + deviation * accountant.draw(values, post.terms, steering)
-            return pb.Numbers(values=values.clip(-1e38, 1e38).ravel().tolist())
-        require(masks.sites, "a sum came before its subset")
-        deviation *= levels.site_part(masks.sites)
-        require(post.grid.step <= deviation or not deviation, "the grid is coarser than the noise")
-        return self._addend(values, post, deviation, steering)
-
-    def _addend(self, values: Floats, post: pb.Post, deviation: float, steering: bool) -> Message:
-        masks = self._masks
-        transcript = self._transcript.asked(post, masks.subset)
-        noise = self._accountant.draw(values, post.terms, steering, masks.roster)
-        words = fixed_point.encode(masks.weight * values + deviation * noise, post.grid)
-        words += masks.mask(len(words), transcript)
-        return pb.Addend(words=fixed_point.pack(words, post.grid.bits))
-
-    def _exact(self, what: Sum, post: pb.Post) -> Floats:
-        """The sum within its bound; and where no mask will cover it, without its small groups."""
-        if what.more:
-            return np.concatenate([self._exact(part, post).ravel() for part in what.parts])
-        values, rows, least = np.nan_to_num(what.total()), what.rows, self._options.min_group
-        if post.HasField("grid"):
-            values = values.clip(-(most := post.terms.bound * len(rows)), most)
-        if not post.HasField("grid") or self._masks.sites == 1:
-            values *= enough(rows, least)
-            if what.groups is not None and what.groups.ndim == 1:
-                values *= reportable(rows, what.groups, what.size, least)[:, None]
-        return values
-
-    def _names(self, offer: pb.Offer, share: float) -> pb.Offer:
-        least = self._options.min_group
-        if self._settings.privacy != "strict":
-            return name_common(offer, least, np.zeros_like)
-        columns = max(len(counted_columns(offer)), 1)
-        terms = pb.Terms(bound=math.sqrt(columns), share=share)
-        deviation = self._accountant.deviation(terms, steering=False)
-        epsilon = self._settings.privacy_epsilon or PRIVACY_EPSILON
-        threshold = max(least, levels.naming_threshold(columns, deviation, epsilon))
-        for summary in (*offer.columns, offer.label):
-            summary.whole, summary.other_kind = False, pb.KIND_UNSPECIFIED  # one row sways them
-        return name_common(
-            offer, threshold, lambda n: deviation * self._accountant.draw(n, terms, False)
-        )
+        accountant.save()
+        self._ready = self._held
+        self._held = []
 
     def refuse(self, reason: str, bad_input: bool = False) -> None:
-        self._replies = [pb.Reply(refusal=pb.Refusal(reason=reason, bad_input=bad_input))]
+        """Puts a refusal in place of a batch's replies."""
+        self._ready = [pb.Reply(refusal=pb.Refusal(reason=reason, bad_input=bad_input))]
 
     def answer(self, asked: pb.Frame, wanted: bool) -> pb.Frame | None:
         """Writes the audit log, and then returns the last batch's replies if they are `wanted`."""
-        batch, answer = asked.batch, pb.Answer(replies=self._replies if wanted else ())
-        if batch.HasField("limit") and answer.ByteSize() > batch.limit:
+        answer = pb.Answer(replies=self._ready if wanted else ())
+        if asked.batch.HasField("limit") and answer.ByteSize() > asked.batch.limit:
             answer = pb.Answer(replies=[pb.Reply(too_large=pb.TooLarge())])
         if self._audit:
-            posts, exchanges = list(batch.posts), []
-            replies: Sequence[pb.Reply | None] = answer.replies or (None,)
-            for after, reply in zip(reversed(range(len(replies))), replies, strict=True):
-                ends = (i + 1 for i, post in enumerate(posts) if after and is_query(post))
-                end = next(ends, len(posts))
-                exchanges.append(Exchange(posts[:end], reply))
-                del posts[:end]
-            self._audit(asked.job, asked.position, exchanges)
-        return pb.Frame(job=asked.job, position=asked.position, answer=answer) if wanted else None
+            self._audit(asked.job, asked.position, exchanges(asked.batch.posts, answer.replies))
+        if not wanted:
+            return None
+        return pb.Frame(job=asked.job, position=asked.position, answer=answer)
 
 
-def is_query(post: pb.Post) -> bool:
-    return unwrap(post).DESCRIPTOR.GetOptions().HasExtension(pb.query)
+@dataclass(frozen=True, kw_only=True)
+class JobGuards:
+    """The parts of the gate that last for a whole job, through all of its stages."""
+
+    options: SiteOptions
+    masks: Masks
+    history: PostHistory
+    accountant: Accountant
+    allowance: Allowance
+    outbox: Outbox
+
+
+class Gate:
+    """Serves one stage of a job, with that stage's plan, settings and budget."""
+
+    def __init__(self, guards: JobGuards, plan: pb.Plan, settings: JobSettings) -> None:
+        """Admits a plan, or raises with what the site has not consented to."""
+        self._guards = guards
+        self._plan = plan
+        self._settings = settings
+        self._budget = Budget(settings)
+        self._check_plan()
+        guards.accountant.open_stage(self._budget.full_cost)
+
+    def _check_plan(self) -> None:
+        check_known(self._plan)
+        level = self._settings.privacy
+        allowed_levels = LEVELS[: LEVELS.index(strictest(self._plan)) + 1]
+        require(level in allowed_levels, f"the plan asks for more than --privacy {level} allows")
+        if not sends_rows(self._plan):
+            return
+        self._guards.allowance.check()
+        if shows_rows_to_sites(self._settings) and self._guards.options.share_with != "everyone":
+            raise InputError(
+                "--fit-at players shows rows to every site, and this one shows them to the "
+                "center alone: give it --share-with everyone, or use --fit-at center"
+            )
+
+    def observe(self, envelope: pb.Post) -> bool:
+        """Binds later noise and masks to a post. Returns whether it was for the gate alone."""
+        post = unwrap(envelope)
+        masks = self._guards.masks
+        accountant = self._guards.accountant
+        # Keys and their proofs differ from job to job, and an identical job must repeat its noise.
+        if isinstance(post, pb.Proofs):
+            masks.add_proofs(post)
+            return True
+        if isinstance(post, pb.Members):
+            masks.set_members(post)
+            accountant.observe(repr([*post.names, *post.tables]).encode())
+            return True
+
+        serialized = envelope.SerializeToString(deterministic=True)
+        accountant.observe(serialized)
+        if isinstance(post, pb.Subset):
+            masks.set_subset(post)
+            return True
+        if isinstance(post, pb.Introduce):
+            self.release(envelope, lambda: SiteFigure(masks.introduction()))
+            return True
+        if isinstance(post, pb.Agree):
+            self._budget.fix_split()
+        if not is_query(envelope):
+            self._guards.history.add_told(post, serialized)
+        return False
+
+    def chance(self) -> Chance | None:
+        """Returns random numbers that nobody else knows, or None at `exact`, which uses none."""
+        if not self._budget.noised:
+            return None
+        return Chance(self._guards.accountant.key("chance"))
+
+    def release(self, post: pb.Post, compute: Callable[[], Release]) -> None:
+        """Checks that a query is in the plan, has it computed, and holds what may leave of it."""
+        name = type(unwrap(post)).__name__
+        if is_summed(post):
+            require(name in self._plan.sums, f"{name} is not in the job's plan as a sum")
+        else:
+            require(name in self._plan.each, f"{name} is not in the job's plan")
+        query = QUERIES[name]
+
+        message = self._apply_rule(compute(), post, query)
+
+        expected = "Addend" if is_summed(post) and query.reply == "Numbers" else query.reply
+        require(type(message).__name__ == expected, f"the reply to {name} is not the planned one")
+        require(is_finite(message), f"{name} has no finite answer")
+        fits = message.ByteSize() < limits.MESSAGE_BYTES - ENVELOPE_BYTES
+        require(fits, "the reply would be too large")
+        self._guards.outbox.hold(wrap(message, pb.Reply))
+
+    def _apply_rule(self, release: Release, post: pb.Post, query: pb.Query) -> Message:
+        match release:
+            case Sum():
+                return self._release_sum(release, post, query)
+            case ClosingSum():
+                return self._release_closing_sum(release, post, query)
+            case Names():
+                return self._release_names(release, post)
+            case RowSample():
+                return self._release_rows(release)
+            case SiteFigure():
+                return self._release_figure(release)
+            case _:
+                assert_never(release)
+
+    def _release_sum(self, release: Sum, post: pb.Post, query: pb.Query) -> Message:
+        """Bounds each subject's part, adds noise, and masks it if it is part of a total."""
+        charge = self._budget.spend(post.terms, query.steering)
+        if self._budget.noised:
+            values = release.total(post.terms.bound)
+        else:
+            values = self._exact_total(release, post)
+
+        if not is_summed(post):
+            noised = values + self._guards.accountant.noise_for(values, charge)
+            return pb.Numbers(values=noised.clip(-LARGEST_NUMBER, LARGEST_NUMBER).ravel().tolist())
+
+        sites = self._guards.masks.sites
+        require(sites > 0, "a sum came before its subset")
+        own_deviation = charge.deviation * levels.site_part(sites)
+        if self._budget.noised:
+            require(post.grid.step <= own_deviation, "the grid is coarser than the noise")
+        return self._masked(values, post, replace(charge, deviation=own_deviation))
+
+    def _release_closing_sum(self, release: ClosingSum, post: pb.Post, query: pb.Query) -> Message:
+        """Lets totals of the held-out rows leave without noise, but only under a mask."""
+        masks = self._guards.masks
+        is_hidden = is_summed(post) and masks.sites > 1 and masks.weight == 1
+        require(query.closing and is_hidden, "a closing sum leaves only under a mask")
+        values = np.nan_to_num(release.values.astype(float))
+        return self._masked(values.clip(-post.terms.bound, post.terms.bound), post, NO_NOISE)
+
+    def _release_names(self, release: Names, post: pb.Post) -> Message:
+        """Names only the common categories. At `strict` their counts are noised and charged."""
+        offer = release.offer
+        min_group = self._guards.options.min_group
+        if self._settings.privacy != "strict":
+            return name_common(offer, min_group, np.zeros_like)
+
+        # A subject adds 1 to one count of each column.
+        columns = max(len(counted_columns(offer)), 1)
+        terms = pb.Terms(bound=math.sqrt(columns), share=post.terms.share)
+        charge = self._budget.spend(terms, steering=False)
+        epsilon = self._settings.privacy_epsilon or PRIVACY_EPSILON
+        threshold = max(min_group, levels.naming_threshold(columns, charge.deviation, epsilon))
+        for summary in (*offer.columns, offer.label):  # one row can change these two
+            summary.whole = False
+            summary.other_kind = pb.KIND_UNSPECIFIED
+        accountant = self._guards.accountant
+        return name_common(offer, threshold, lambda counts: accountant.noise_for(counts, charge))
+
+    def _release_rows(self, release: RowSample) -> Message:
+        """Lets through the rows that `--share-rows` allows."""
+        return self._guards.allowance.share(release.split, release.draw)
+
+    def _release_figure(self, release: SiteFigure) -> Message:
+        """Passes a message as it is, or empty if it describes too few subjects."""
+        message = release.message
+        has_own_rule = rows_in(message) or isinstance(message, pb.Numbers | pb.Addend | pb.Offer)
+        require(not has_own_rule, "rows, numbers and names leave only under their own guards")
+        if release.rows is not None and not enough(release.rows, self._guards.options.min_group):
+            return type(message)()
+        return message
+
+    def _exact_total(self, release: Sum, post: pb.Post) -> Floats:
+        """Adds up a sum that gets no noise. Where no mask will hide it, small groups give 0."""
+        if release.more:
+            return np.concatenate([self._exact_total(part, post).ravel() for part in release.parts])
+        rows = release.rows
+        values = np.nan_to_num(release.total())
+        if is_summed(post):
+            largest = post.terms.bound * len(rows)
+            values = values.clip(-largest, largest)
+            if self._guards.masks.sites > 1:
+                return values
+
+        min_group = self._guards.options.min_group
+        if not enough(rows, min_group):
+            return np.zeros_like(values)
+        if release.groups is not None and release.groups.ndim == 1:
+            values[~reportable(rows, release.groups, release.size, min_group)] = 0
+        return values
+
+    def _masked(self, values: Floats, post: pb.Post, charge: Charge) -> pb.Addend:
+        """Makes this site's part of a total: weighted, noised, put on the grid, and masked."""
+        masks = self._guards.masks
+        history = self._guards.history.add_sum(post, masks.subset)
+        noise = self._guards.accountant.noise_for(values, charge, masks.roster)
+        words = fixed_point.encode(masks.weight * values + noise, post.grid)
+        words += masks.mask(len(words), history)
+        return pb.Addend(words=fixed_point.pack(words, post.grid.bits))
+
+
+def is_summed(post: pb.Post) -> bool:
+    """Returns whether a query asks for a total over sites, and not for each site's own reply."""
+    return post.HasField("grid")

@@ -2,9 +2,11 @@
 
 A mask is bound to the job, the members, the subset and the posts that all of it must have had.
 If the center tells two sites different things, their masks differ and the total is noise.
+A member's `place` is its index in the job's list of members.
 """
 
 import hashlib
+from typing import TYPE_CHECKING
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
@@ -14,63 +16,93 @@ from copac.common.arrays import Array
 from copac.common.errors import MalformedError, require
 from copac.common.protocol import subsets
 from copac.player.privacy import keystream
-from copac.player.privacy.policy import Policy
+
+if TYPE_CHECKING:  # X.509 is slow to import, and only a site under TLS needs it
+    from copac.player.privacy.signer import Signer
+
+PUBLIC_KEY_BYTES = 32
 
 
 class Masks:
-    def __init__(self, name: str, job: str, key: bytes, policy: Policy) -> None:
-        self.table = b""  # a keyed digest of the table, once the job has read it
-        self._name, self._job, self._signer = name, job, policy.signer
+    """One site's masks in one job."""
+
+    def __init__(
+        self, *, name: str, job: str, key: bytes, table_digest: bytes, signer: "Signer | None"
+    ) -> None:
+        self._name = name
+        self._job = job
+        self._table_digest = table_digest
+        self._signer = signer
         self._private = X25519PrivateKey.from_private_bytes(keystream.derive(key, "masks", job))
         self._public = self._private.public_key().public_bytes_raw()
+
+        # Set once, when the members come.
         self._members: pb.Members | None = None
-        self._proofs: dict[bytes, pb.Key] = {}
-        self._shared: dict[int, bytes] = {}  # a key with each neighbour so far
-        self._neighbours: list[int] = []
+        self._place = 0
+        self._ring: list[int] = []
         self.roster = b""  # a digest of the members and their keys
-        self.subset, self.sites, self.weight = b"", 0, 1.0
+
+        self._proofs: dict[bytes, pb.Key] = {}  # by public key
+        self._pair_keys: dict[int, bytes] = {}  # by place, with each neighbour so far
+
+        # Set anew for each subset.
+        self._neighbours: list[int] = []
+        self.subset = b""  # serialized
+        self.sites = 0  # how many it has
+        self.weight = 1.0  # of this site in its totals
 
     def introduction(self) -> pb.Key:
-        key = pb.Key(public=self._public, table=self.table)
+        """Returns the site's public key for this job, signed if the site has a certificate."""
+        key = pb.Key(public=self._public, table=self._table_digest)
         if self._signer:
             key.certificate, key.signature = self._signer.sign(self._claim(self._name, key.public))
         return key
 
-    def meet(self, members: pb.Members) -> None:
-        names, keys = list(members.names), list(members.keys)
+    def set_members(self, members: pb.Members) -> None:
         require(self._members is None, "the members came twice")
-        distinct = len(set(names)) == len(names) == len(set(keys)) == len(keys) <= limits.SITES
-        require(distinct and {len(key) for key in keys} == {32}, "the members are malformed")
-        listed = zip(names, keys, members.tables, strict=False)
-        require((self._name, self._public, self.table) in listed, "this site's key was swapped")
-        self._members, self._place = members, names.index(self._name)
-        self._ring = subsets.ring(keys)
+        require(_well_formed(members), "the members are malformed")
+        own_entry = (self._name, self._public, self._table_digest)
+        entries = zip(members.names, members.keys, members.tables, strict=False)
+        require(own_entry in entries, "this site's key was swapped")
+        self._members = members
+        self._place = list(members.names).index(self._name)
+        self._ring = subsets.ring(list(members.keys))
         self.roster = hashlib.sha256(members.SerializeToString()).digest()
 
-    def hold(self, proofs: pb.Proofs) -> None:
-        self._proofs |= {key.public: key for key in proofs.keys}
+    def add_proofs(self, proofs: pb.Proofs) -> None:
+        for proof in proofs.keys:
+            self._proofs[proof.public] = proof
 
-    def join(self, subset: pb.Subset) -> None:
-        if (members := self._members) is None:
+    def set_subset(self, subset: pb.Subset) -> None:
+        """Joins the subset over which the next sums are taken."""
+        members = self._members
+        if members is None:
             raise MalformedError("a subset came before the members")
         weights = subsets.from_wire(subset, len(members.keys))
         require(self._place in weights, "this site is not in its own subset")
-        self.subset, self.sites = subset.SerializeToString(), len(weights)
+        self.subset = subset.SerializeToString()
+        self.sites = len(weights)
         self.weight = weights[self._place]
-        in_ring = [place for place in self._ring if place in weights]
-        self._neighbours = subsets.neighbours(self._place, in_ring)
-        for place in set(self._neighbours) - self._shared.keys():
-            self._shared[place] = self._agree(members.names[place], members.keys[place])
-
-    def mask(self, count: int, transcript: bytes) -> Array:
-        total = np.zeros(count, np.uint64)
-        context = hashlib.sha256(transcript + self.subset).digest()
+        in_ring_order = [place for place in self._ring if place in weights]
+        self._neighbours = subsets.neighbours(self._place, in_ring_order)
         for place in self._neighbours:
-            stream = keystream.words(keystream.derive(self._shared[place], context), count)
-            total += stream if place > self._place else -stream
+            if place not in self._pair_keys:
+                self._pair_keys[place] = self._pair_key(members.names[place], members.keys[place])
+
+    def mask(self, count: int, history: bytes) -> Array:
+        """Returns words to add to a sum. Of each pair, one adds a stream and one subtracts it."""
+        total = np.zeros(count, np.uint64)
+        context = hashlib.sha256(history + self.subset).digest()
+        for place in self._neighbours:
+            stream = keystream.words(keystream.derive(self._pair_keys[place], context), count)
+            if place > self._place:
+                total += stream
+            else:
+                total -= stream
         return total
 
-    def _agree(self, name: str, public: bytes) -> bytes:
+    def _pair_key(self, name: str, public: bytes) -> bytes:
+        """Agrees on a key with a neighbour, by X25519."""
         if self._signer:
             proof = self._proofs.get(public, pb.Key())
             signed = self._signer.verify(name, proof, self._claim(name, public))
@@ -82,4 +114,17 @@ class Masks:
         return keystream.derive(shared, self._job, self.roster)
 
     def _claim(self, name: str, public: bytes) -> bytes:
+        """Returns what a site signs to say that a key is its own in this job."""
         return f"copac masks\0{self._job}\0{name}\0".encode() + public
+
+
+def _well_formed(members: pb.Members) -> bool:
+    """Returns whether each member has a name and a key of its own."""
+    count = len(members.names)
+    return (
+        0 < count <= limits.SITES
+        and len(members.keys) == count
+        and len(set(members.names)) == count
+        and len(set(members.keys)) == count
+        and all(len(key) == PUBLIC_KEY_BYTES for key in members.keys)
+    )

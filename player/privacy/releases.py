@@ -15,57 +15,76 @@ from copac.player.tables.source import Split
 
 @dataclass(frozen=True)
 class Sum:
-    """What each row adds to some numbers. The gate adds it up, to bound each subject."""
+    """What each row adds to some numbers. The gate adds it up, so as to bound each subject."""
 
     rows: Rows
     terms: Floats  # of shape (rows, width)
     design: Matrix | None = None  # if set, a row adds the outer product of this and its terms
-    groups: Ints | None = None  # if set, a row adds its terms at these places, one or several
-    size: int = 0  # how many places there are
+    # If set, a row adds its terms to its group's total. Of shape (rows,), or (k, rows) if each row
+    # is in k groups.
+    groups: Ints | None = None
+    size: int = 0  # how many groups there are
     by_subject: bool = False  # a subject's rows together weigh 1, even where there is no noise
-    more: "tuple[Sum, ...]" = ()  # on the same rows: they follow, and one bound covers all
+    more: "tuple[Sum, ...]" = ()  # further sums of the same rows; one bound covers them all
 
     @staticmethod
-    def of(*parts: "Sum") -> "Sum":
-        return replace(parts[0], more=parts[1:])
+    def of(first: "Sum", *more: "Sum") -> "Sum":
+        """Joins sums of the same rows into one, whose total is theirs end to end."""
+        return replace(first, more=more)
 
     @property
     def parts(self) -> "tuple[Sum, ...]":
-        return replace(self, more=()), *self.more
+        """The sums that were joined into this one."""
+        return (replace(self, more=()), *self.more)
 
     def total(self, bound: float | None = None) -> Floats:
-        """The sum; given a bound, with no subject's part longer than that."""
-        weights = None
-        if self.rows.subjects is not None and (self.by_subject or bound is not None):
-            weights = self.rows.subject_weights
-        if bound is not None:
-            with np.errstate(all="ignore"):
-                lengths = np.sqrt(sum(part._squares() for part in self.parts))
-            clipped = np.nan_to_num(bound / np.maximum(lengths, bound))
-            weights = clipped if weights is None else clipped * weights
-        totals = [part._weighted(weights) for part in self.parts]
-        return np.concatenate([*map(np.ravel, totals)]) if self.more else totals[0]
+        """Adds up the rows. Given a bound, no subject's part has a greater Euclidean norm."""
+        weights = self._row_weights(bound)
+        if not self.more:
+            return self._weighted_total(weights)
+        return np.concatenate([part._weighted_total(weights).ravel() for part in self.parts])
 
-    def _squares(self) -> Floats:
+    def _row_weights(self, bound: float | None) -> Floats | None:
+        """Returns what each row is multiplied by, or None if all count in full."""
+        has_subjects = self.rows.subjects is not None
+        if bound is None:
+            return self.rows.subject_weights if has_subjects and self.by_subject else None
+        with np.errstate(all="ignore"):
+            norms = np.sqrt(sum(part._squared_norms() for part in self.parts))
+        weights: Floats = np.nan_to_num(bound / np.maximum(norms, bound))
+        if has_subjects:
+            weights = weights * self.rows.subject_weights
+        return weights
+
+    def _squared_norms(self) -> Floats:
+        """Returns the squared norm of what each row adds."""
         squares = row_squares(self.terms)
         if self.design is not None:
             return squares * row_squares(self.design)
-        return squares * (1 if self.groups is None else len(np.atleast_2d(self.groups)))
+        if self.groups is not None:
+            groups_of_a_row = len(np.atleast_2d(self.groups))
+            return squares * groups_of_a_row
+        return squares
 
-    def _weighted(self, weights: Floats | None) -> Floats:
-        terms, design, groups = self.terms, self.design, self.groups
+    def _weighted_total(self, weights: Floats | None) -> Floats:
+        terms = self.terms
+        design = self.design
+        groups = self.groups
         if weights is not None:
-            if not weights.all():  # those rows may have overflowed, which must not show
+            if not weights.all():  # a row of no weight may have overflowed, which must not show
                 kept = np.flatnonzero(weights)
-                terms, weights = terms[kept], weights[kept]
+                weights = weights[kept]
+                terms = terms[kept]
                 design = None if design is None else design[kept]
                 groups = None if groups is None else groups[..., kept]
-            terms = terms * weights[:, None].astype(np.result_type(terms, np.float32))
+            precision = np.result_type(terms, np.float32)
+            terms = terms * weights[:, None].astype(precision)
         if design is not None:
             return np.asarray(design.T @ terms, float)
-        if groups is None:
-            return np.asarray(terms.sum(axis=0, dtype=float))
-        return np.asarray(sum(group_sums(terms, some, self.size) for some in np.atleast_2d(groups)))
+        if groups is not None:
+            totals = (group_sums(terms, grouping, self.size) for grouping in np.atleast_2d(groups))
+            return np.asarray(sum(totals))
+        return np.asarray(terms.sum(axis=0, dtype=float))
 
 
 @dataclass(frozen=True)
@@ -92,7 +111,7 @@ class Names:
 
 @dataclass(frozen=True)
 class RowSample:
-    """Whole rows, by their places in a split. Repeats are allowed."""
+    """Whole rows, by their indices in a split. Repeats are allowed."""
 
     split: Split
     draw: Ints
@@ -103,4 +122,6 @@ Release: TypeAlias = Sum | ClosingSum | SiteFigure | Names | RowSample
 
 def exact_sum(rows: Rows, totals: Floats, digits: int = 0) -> Sum:
     """Releases totals that are added up already, in so many digits if one word is too few."""
-    return Sum(rows, (to_digits(totals, digits) if digits else totals).reshape(1, -1))
+    if digits:
+        totals = to_digits(totals, digits)
+    return Sum(rows, totals.reshape(1, -1))

@@ -16,20 +16,22 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from copac.common import pb
 from copac.common.net.kit import Identity, Kit
 
+SCALAR_BYTES = 32  # of each of the two numbers, r and s, of a signature on the curve P-256
+
 
 class Signer:
     def __init__(self, kit: Callable[[], Kit]) -> None:
         self._kit = kit  # read for each use, since a kit can be renewed
 
     def sign(self, claim: bytes) -> tuple[bytes, bytes]:
-        """The certificate, and a signature of a fixed length."""
+        """Returns the site's certificate, and a signature of a fixed length."""
         kit = self._kit()
         key = cast(ec.EllipticCurvePrivateKey, load_pem_private_key(kit.key, None))
-        halves = decode_dss_signature(key.sign(claim, ec.ECDSA(SHA256())))
-        return kit.certificate, b"".join(half.to_bytes(32) for half in halves)
+        r, s = decode_dss_signature(key.sign(claim, ec.ECDSA(SHA256())))
+        return kit.certificate, r.to_bytes(SCALAR_BYTES) + s.to_bytes(SCALAR_BYTES)
 
     def verify(self, name: str, proof: pb.Key, claim: bytes) -> bool:
-        """Whether a site of that name signed the claim.
+        """Returns whether a site of that name signed the claim.
 
         Dates are not checked, or a job could not be replayed after a neighbour's kit expired.
         """
@@ -37,10 +39,11 @@ class Signer:
         try:
             certificate = x509.load_pem_x509_certificate(proof.certificate)
             certificate.verify_directly_issued_by(authority)
-            halves = map(int.from_bytes, (proof.signature[:32], proof.signature[32:]))
+            r = int.from_bytes(proof.signature[:SCALAR_BYTES])
+            s = int.from_bytes(proof.signature[SCALAR_BYTES:])
             key = cast(ec.EllipticCurvePublicKey, certificate.public_key())
-            key.verify(encode_dss_signature(*halves), claim, ec.ECDSA(SHA256()))
+            key.verify(encode_dss_signature(r, s), claim, ec.ECDSA(SHA256()))
         except (ValueError, TypeError, InvalidSignature):
             return False
         identity = Identity.of(proof.certificate)
-        return (identity.name, identity.role) == (name, "site")
+        return identity.name == name and identity.role == "site"

@@ -9,31 +9,42 @@ from copac.player.tables.source import Split
 
 
 def enough(rows: Rows, min_group: int, which: Mask | None = None) -> bool:
-    """Whether the rows, or those of them marked, have enough subjects to be described."""
+    """Returns whether the rows, or those of them marked, have enough subjects to be described."""
     if which is None:
         return rows.count >= min_group
-    return bool(rows.counts(which.astype(np.intp), 2)[1] >= min_group)
+    return _marked_subjects(which, rows.subjects) >= min_group
+
+
+def _marked_subjects(marked: Mask, subjects: Ints | None) -> int:
+    """Counts the subjects that have a marked row."""
+    return int(subject_counts(marked.astype(np.intp), 2, subjects)[1])
 
 
 def at_least(split: Split, count: int, min_group: int) -> Rows:
-    """The first `count` rows or so: more if they are too few to describe, or else none."""
+    """Returns the first `count` rows; more if those are too few to describe; or else none."""
     rows = split.take(count)
-    while count and not enough(rows, min_group):
-        if len(rows) < count:
+    while count > 0 and not enough(rows, min_group):
+        if len(rows) < count:  # the split has no more
             return rows[:0]
-        rows = split.take(count := count + max(min_group - rows.count, count // 4))
+        count += max(min_group - rows.count, count // 4)
+        rows = split.take(count)
     return rows
 
 
 def reportable(rows: Rows, groups: Ints, size: int, min_group: int) -> Mask:
-    """Which groups may be described. A row whose group is -1 is in none of them.
+    """Returns which groups may be described. A row whose group is -1 is in none of them.
 
-    A total less the groups shown gives away the rest, so the rest must be as large.
+    A total less the groups shown gives away the rest. So if the rest is too small, the smallest
+    group that would be shown is hidden with it: complementary suppression.
     """
-    counts = rows.counts(groups + 1, size + 1)
-    shown = np.append(False, counts[1:] >= min_group)
-    if counts[~shown].any() and shown.any() and not enough(rows, min_group, ~shown[groups + 1]):
-        shown[np.flatnonzero(shown)[counts[shown].argmin()]] = False
+    cell_of_row = groups + 1  # cell 0 holds the rows of no group, and is never shown
+    counts = rows.counts(cell_of_row, size + 1)
+    shown = counts >= min_group
+    shown[0] = False
+    hides_some = counts[~shown].any()
+    if hides_some and shown.any() and not enough(rows, min_group, ~shown[cell_of_row]):
+        smallest = np.flatnonzero(shown)[counts[shown].argmin()]
+        shown[smallest] = False
     return shown[1:]
 
 
@@ -46,36 +57,47 @@ def suppress_rare_cells(rows: Rows, min_group: int) -> Rows:
     if min_group == 1:
         return rows
     if rows.schema.classes:
-        common = rows.counts(rows.y, len(rows.schema.classes)) >= min_group
-        y = np.where(common[rows.y], rows.y, -1)
+        is_common = rows.counts(rows.y, len(rows.schema.classes)) >= min_group
+        y = np.where(is_common[rows.y], rows.y, -1)
         y = fold_rare_classes(y, rows.subjects, min_group)
-        rows, y = rows[y >= 0], y[y >= 0]
+        kept = y >= 0
+        rows = rows[kept]
+        y = y[kept]
     else:
         label = rows.schema.wire.label
-        y = rows.y.clip(label.center - CLIP * label.scale, label.center + CLIP * label.scale)
+        y = _clipped(rows.y, label.center, label.scale)
     if not enough(rows, min_group):
         return rows[:0]
+
     x = np.array(rows.x, order="F")
-    for cells, column, text in zip(x.T, rows.schema.columns, rows.schema.text, strict=True):
-        if text:
+    for cells, column, is_text in zip(x.T, rows.schema.columns, rows.schema.text, strict=True):
+        if is_text:
             suppress_words(cells, rows, min_group)
-        else:  # values that the design matrix clips alike are alike, but keep their own bins
-            reach = CLIP * column.scale
-            clipped = cells.astype(float).clip(column.center - reach, column.center + reach)
-            suppress_numbers(changed := clipped.copy(), rows, min_group)
-            cells[:] = np.where(changed == clipped, cells, changed)
+        else:
+            # Values that the design matrix clips alike count as alike, but keep their own bins.
+            clipped = _clipped(cells.astype(float), column.center, column.scale)
+            suppressed = clipped.copy()
+            suppress_numbers(suppressed, rows, min_group)
+            cells[:] = np.where(suppressed == clipped, cells, suppressed)
     return Rows(rows.schema, x, y, rows.subjects)
 
 
+def _clipped(values: Floats, center: float, scale: float) -> Floats:
+    """Clips values to the range that the design matrix keeps."""
+    return values.clip(center - CLIP * scale, center + CLIP * scale)
+
+
 def fold_rare_classes(y: Ints, subjects: Ints | None, min_group: int) -> Ints:
-    """Gives rows of class -1 the commonest class, where too few to leave out unnoticed."""
+    """Gives the rows of class -1 the commonest class, if they are too few to leave out unseen."""
     rare = y < 0
-    if rare.all() or subject_counts(rare.astype(np.intp), 2, subjects)[1] >= min_group:
+    if rare.all() or _marked_subjects(rare, subjects) >= min_group:
         return y
-    return np.where(rare, np.bincount(y[~rare]).argmax(), y)
+    commonest = np.bincount(y[~rare]).argmax()
+    return np.where(rare, commonest, y)
 
 
 def suppress_words(cells: Floats, rows: Rows, min_group: int) -> None:
+    """Replaces the rare categories of a column with its commonest, in place."""
     words, groups = np.unique(cells, return_inverse=True)  # the empty cells are one group
     counts = rows.counts(groups, len(words))
     usual = words[counts.argmax()] if counts.max() >= min_group else np.nan
@@ -83,16 +105,18 @@ def suppress_words(cells: Floats, rows: Rows, min_group: int) -> None:
 
 
 def suppress_numbers(cells: Floats, rows: Rows, min_group: int) -> None:
+    """Hides, in place, the few cells of a column that are filled, or empty, or off its mode."""
     empty = np.isnan(cells)
-    if not enough(rows, min_group, ~empty):
+    filled = ~empty
+    if not enough(rows, min_group, filled):
         cells[:] = np.nan
         return
-    values, groups = np.unique(cells[~empty], return_inverse=True)
-    subjects = None if rows.subjects is None else rows.subjects[~empty]
+    values, groups = np.unique(cells[filled], return_inverse=True)
+    subjects = None if rows.subjects is None else rows.subjects[filled]
     counts = subject_counts(groups, len(values), subjects)
     mode = values[counts.argmax()]
-    usual = mode if counts.max() >= min_group else cells[~empty].mean(dtype=float)
-    if not enough(rows, min_group, ~empty & (cells != mode)):
-        cells[~empty] = usual
+    usual = mode if counts.max() >= min_group else cells[filled].mean(dtype=float)
+    if not enough(rows, min_group, filled & (cells != mode)):
+        cells[filled] = usual
     if not enough(rows, min_group, empty):
         cells[empty] = usual

@@ -1,61 +1,101 @@
 """The jobs that wait for someone at the site, and what that person has decided."""
 
 import json
+import sqlite3
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from sqlite3 import Connection
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
 
 from copac.common import pb
 from copac.common.errors import InputError
+from copac.common.phrases import joined
+from copac.common.protocol.convert import settings_from_wire
 from copac.common.settings.site import SiteOptions
-from copac.player.privacy.policy import GRANTS, ROWS, Policy
+from copac.player.privacy.queries import unknown_queries
 from copac.player.runtime.state import State
 
-COLUMNS = "job, terms, needs, received, shown, granted, share_rows, rejection, decided, ended"
+
+class Need(StrEnum):
+    """What a job can need beyond a site's standing policy. The values are stored."""
+
+    ROWS = "rows"  # an allowance other than --share-rows
+    EVERYONE = "everyone"  # rows shown to every site
+    LEVEL = "level"  # a weaker level of privacy, or a larger ε
+    LIMIT = "limit"  # more than --privacy-limit leaves
+    NEAR_TABLE = "near table"  # exact figures of a table that is nearly the last one
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Request:
-    """A proposal, with the site's decision so far."""
+    """A proposal, with the site's decision so far. Times are in seconds since the epoch."""
 
     job: str
     terms: pb.Proposal
-    needs: dict[str, str]  # what goes beyond the standing policy, each with its words
+    needs: dict[str, str]  # each `Need`, with its words
     received: float
     shown: list[str] | None  # the needs that someone has been shown, with the terms
     granted: list[str] | None  # those that were approved
     share_rows: str | None  # the allowance that holds in this job, as `--share-rows` takes it
-    rejection: str | None
+    rejection: str | None  # the reason, which may be empty, if it was rejected
     decided: float | None
     ended: float | None
 
     @staticmethod
-    def of(job: str, terms: bytes, needs: str, received: float, *rest: Any) -> "Request":
-        shown, granted = (text and json.loads(text) for text in rest[:2])
-        proposal = pb.Proposal.FromString(terms)
-        return Request(job, proposal, json.loads(needs), received, shown, granted, *rest[2:])
+    def from_row(row: sqlite3.Row) -> "Request":
+        return Request(
+            job=row["job"],
+            terms=pb.Proposal.FromString(row["terms"]),
+            needs=json.loads(row["needs"]),
+            received=row["received"],
+            shown=None if row["shown"] is None else json.loads(row["shown"]),
+            granted=None if row["granted"] is None else json.loads(row["granted"]),
+            share_rows=row["share_rows"],
+            rejection=row["rejection"],
+            decided=row["decided"],
+            ended=row["ended"],
+        )
 
     @property
     def approved(self) -> bool:
-        covered = self.granted is not None and self.needs.keys() <= set(self.granted)
-        return covered and self.rejection is None
+        if self.granted is None or self.rejection is not None:
+            return False
+        return self.needs.keys() <= set(self.granted)
 
     @property
     def waiting(self) -> bool:
         return not self.approved and self.rejection is None and self.ended is None
 
-    def grant(self, options: SiteOptions, policy: Policy) -> tuple[SiteOptions, Policy]:
-        """Returns the site's options and policy as they stand in this job alone."""
-        if self.share_rows is not None:
-            allowance = SiteOptions.parse({"share_rows": self.share_rows}).share_rows
-            options = replace(options, share_rows=allowance)
-        for need in self.granted or ():
-            option_changes, policy_changes = GRANTS[need]
-            options, policy = replace(options, **option_changes), replace(policy, **policy_changes)
-        return options, policy
+    def why_unreadable(self) -> str | None:
+        """Says why this release cannot show the terms in full, as when another one stored them."""
+        unknown = unknown_queries(self.terms.start.plan)
+        if unknown:
+            names = joined([repr(name) for name in unknown], len(unknown))
+            return f"its plan has queries that this release does not know ({names})"
+        if _has_unknown_fields(self.terms):
+            return "it has options that this release does not know"
+        try:
+            settings_from_wire(self.terms.start.settings)
+        except InputError as error:
+            return f"this release does not take its options ({error})"
+        return None
+
+
+def _has_unknown_fields(terms: pb.Proposal) -> bool:
+    known_part = pb.Proposal()
+    known_part.CopyFrom(terms)
+    known_part.DiscardUnknownFields()
+    return known_part.ByteSize() != terms.ByteSize()
+
+
+def parse_share_rows(text: str) -> int | None:
+    """Reads an allowance as `--share-rows` takes it. None stands for all."""
+    return SiteOptions.parse({"share_rows": text}).share_rows
+
+
+def lets_rows_leave(allowance: int | None, released: int) -> bool:
+    """Returns whether a site that has released so many rows may join a job that sends rows."""
+    return allowance is None or (allowance > 0 and allowance >= released)
 
 
 class Approvals:
@@ -65,46 +105,53 @@ class Approvals:
         self._state = state
 
     def get(self, job: str) -> Request | None:
-        query = f"SELECT {COLUMNS} FROM proposals WHERE job = ?"
-        row = self._state.db.execute(query, (job,)).fetchone()
-        return Request.of(*row) if row else None
+        found = self._requests("SELECT * FROM proposals WHERE job = ?", (job,))
+        return found[0] if found else None
 
     def all(self) -> list[Request]:
-        rows = self._state.db.execute(f"SELECT {COLUMNS} FROM proposals ORDER BY received")
-        return [Request.of(*row) for row in rows.fetchall()]
+        return self._requests("SELECT * FROM proposals ORDER BY received")
 
     def receive(self, job: str, terms: pb.Proposal, needs: Mapping[str, str]) -> Request:
         """Writes a proposal down. Once someone has seen its terms, the job can have no others."""
-        query = f"""INSERT INTO proposals (job, terms, needs, received) VALUES (?, ?, ?, ?)
+        query = """INSERT INTO proposals (job, terms, needs, received) VALUES (?, ?, ?, ?)
             ON CONFLICT DO UPDATE SET terms = excluded.terms, needs = excluded.needs, ended = NULL
             WHERE terms = excluded.terms OR (shown IS NULL AND decided IS NULL)
-            RETURNING {COLUMNS}"""
-        data = terms.SerializeToString(deterministic=True)
-        with self._state.writing() as db:
-            rows = db.execute(query, (job, data, json.dumps(needs), time.time())).fetchall()
-        if not rows:
+            RETURNING *"""
+        serialized = terms.SerializeToString(deterministic=True)
+        with self._state.writing():
+            written = self._requests(query, (job, serialized, json.dumps(needs), time.time()))
+        if not written:
             raise InputError("the job's terms are not those that this site was shown: run it anew")
-        return Request.of(*rows[0])
+        return written[0]
 
-    def show(self, job: str | None = None) -> list[Request]:
-        """Returns the waiting jobs, or one of them, and notes that their terms have been seen."""
-        with self._deciding() as db:
-            waiting = [r for r in self.all() if r.waiting and job in (None, r.job)]
-            seen = ((json.dumps(list(request.needs)), request.job) for request in waiting)
-            db.executemany("UPDATE proposals SET shown = ? WHERE job = ?", seen)
+    def show(self) -> list[Request]:
+        """Returns the waiting jobs, and notes that their terms have been seen."""
+        with self._state.visiting() as db:
+            waiting = [request for request in self.all() if request.waiting]
+            for request in waiting:
+                db.execute(
+                    "UPDATE proposals SET shown = ? WHERE job = ?",
+                    (json.dumps(list(request.needs)), request.job),
+                )
         return waiting
 
     def approve(self, job: str, share_rows: str | None = None) -> Request:
         """Approves a job, and grants it what it was shown to need beyond the standing policy."""
-        allowance = SiteOptions.parse({"share_rows": share_rows or 0}).share_rows
-        with self._deciding() as db:
-            request, released = self._open(job), self._state.totals.rows
+        allowance = parse_share_rows(share_rows or "0")
+        with self._state.visiting() as db:
+            request = self._decidable(job)
+            fault = request.why_unreadable()
+            if fault:
+                raise InputError(
+                    f"job {job} cannot be approved, as {fault}: the operator can submit it again"
+                )
             if not request.needs.keys() <= set(request.shown or ()):
                 raise InputError(
                     f"job {job} asks for more than this site's policy, in a way that nobody has "
                     "read yet: see `copac pending` first"
                 )
-            if ROWS in request.needs and allowance is not None and allowance < max(released, 1):
+            released = self._state.totals.rows
+            if Need.ROWS in request.needs and not lets_rows_leave(allowance, released):
                 raise InputError(
                     f"job {job} sends rows: give --share-rows N, the most that may have left this "
                     f"site once it ends. So far {released:,} have"
@@ -113,16 +160,19 @@ class Approvals:
                 "UPDATE proposals SET granted = ?, share_rows = ?, decided = ? WHERE job = ?",
                 (json.dumps(list(request.needs)), share_rows or None, time.time(), job),
             )
-            return self._open(job)
+            return self._decidable(job)
 
     def reject(self, job: str, reason: str = "") -> None:
         """Rejects a job. If it is running, the site leaves it at the next question."""
-        with self._deciding() as db:
-            self._open(job)
-            query = "UPDATE proposals SET rejection = ?, decided = ? WHERE job = ?"
-            db.execute(query, (reason, time.time(), job))
+        with self._state.visiting() as db:
+            self._decidable(job)
+            db.execute(
+                "UPDATE proposals SET rejection = ?, decided = ? WHERE job = ?",
+                (reason, time.time(), job),
+            )
 
-    def _open(self, job: str) -> Request:
+    def _decidable(self, job: str) -> Request:
+        """Returns a job's request. Raises unless someone can still decide on it."""
         request = self.get(job)
         if request is None:
             raise InputError(f"no job {job[:40]!r} has asked this site: see `copac pending`")
@@ -132,10 +182,7 @@ class Approvals:
             raise InputError(f"job {job} is over")
         return request
 
-    @contextmanager
-    def _deciding(self) -> Iterator[Connection]:
-        """A transaction in which the player cannot change what is being read."""
-        with self._state.db as db:
-            db.execute("BEGIN IMMEDIATE")
-            self._state.refresh()
-            yield db
+    def _requests(self, query: str, parameters: Sequence[object] = ()) -> list[Request]:
+        cursor = self._state.db.cursor()
+        cursor.row_factory = sqlite3.Row
+        return [Request.from_row(row) for row in cursor.execute(query, parameters).fetchall()]

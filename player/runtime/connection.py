@@ -18,8 +18,9 @@ from copac.player.runtime.player import Player
 
 log = logging.getLogger(__name__)
 
-FIRST_PAUSE, LONGEST_PAUSE = 0.1, 5.0
-RENEWAL_SECONDS = 1
+FIRST_PAUSE = 0.1  # seconds before dialling again, which double with each failure
+LONGEST_PAUSE = 5.0
+RENEWAL_SECONDS = 1  # between two checks of the kit
 INBOX = 4 * limits.QUEUED_JOBS  # frames: each job can have two proposals and a dismissal waiting
 REFUSALS = (
     grpc.StatusCode.INVALID_ARGUMENT,
@@ -44,47 +45,74 @@ async def stay_connected(
     for a failure, but only before the first welcome: later, a stranger on the path could forge one.
     `kit` returns what `dial` would now present: when that changes, the player dials again.
     """
-    give_up: float | None = time.monotonic() + patience
-    pause, last_fault = FIRST_PAUSE, ""
+    deadline = time.monotonic() + patience
+    ever_welcomed = False
+    pause = FIRST_PAUSE
+    last_fault = ""
 
     def welcomed() -> None:
-        nonlocal give_up, pause, last_fault
-        give_up, pause, last_fault = None, FIRST_PAUSE, ""
+        nonlocal ever_welcomed, pause, last_fault
+        ever_welcomed = True
+        pause = FIRST_PAUSE
+        last_fault = ""
         on_stream(True)
         log.info("joined the center", extra={"site": player.name})
 
-    def renewed() -> bool:
-        return kit is not None and kit() != presented
-
-    async def renewal() -> None:
-        while not renewed():
-            await asyncio.sleep(RENEWAL_SECONDS)
-
     while True:
-        presented = kit and kit()
+        kit_watch = KitWatch(kit)
         async with dial() as channel:
-            call = CenterStub(channel).Play()
             try:
-                link = Link(aiter(call), call.write)
-                await until_first(play(player, link, worker, welcomed), renewal())
-                fault = "it closed the stream"
-            except MalformedError as error:
-                fault = str(error)
-            except (grpc.aio.AioRpcError, asyncio.InvalidStateError):
-                call.cancel()
-                fault = await call.details()
-                if await call.code() in REFUSALS and not renewed():
-                    raise InputError(f"the center refused {player.name}: {fault}") from None
+                fault = await _play_stream(player, channel, worker, welcomed, kit_watch)
             finally:
                 on_stream(False)
-        if give_up is not None and check:
-            await check()
-        if give_up is not None and time.monotonic() > give_up:
-            raise CopacError(f"{player.name} cannot join the center: {fault}")
-        if fault != last_fault and not renewed():
+        if not ever_welcomed:
+            if check:
+                await check()
+            if time.monotonic() > deadline:
+                raise CopacError(f"{player.name} cannot join the center: {fault}")
+        if fault != last_fault and not kit_watch.renewed():
             log.warning("cannot reach the center; retrying", extra={"reason": fault})
-        await asyncio.sleep(pause * random.uniform(0.5, 1))
-        pause, last_fault = min(2 * pause, LONGEST_PAUSE), fault
+        last_fault = fault
+        await asyncio.sleep(pause * random.uniform(0.5, 1))  # so that sites do not dial in step
+        pause = min(2 * pause, LONGEST_PAUSE)
+
+
+class KitWatch:
+    """Notices when the player's kit has changed from the one with which it dialled."""
+
+    def __init__(self, kit: Callable[[], object] | None) -> None:
+        self._kit = kit
+        self._presented = kit() if kit else None
+
+    def renewed(self) -> bool:
+        return self._kit is not None and self._kit() != self._presented
+
+    async def until_renewed(self) -> None:
+        while not self.renewed():
+            await asyncio.sleep(RENEWAL_SECONDS)
+
+
+async def _play_stream(
+    player: Player,
+    channel: grpc.aio.Channel,
+    worker: Executor | None,
+    welcomed: Callable[[], None],
+    kit_watch: KitWatch,
+) -> str:
+    """Plays on one stream, and returns why it ended. Raises if the center refused the player."""
+    call = CenterStub(channel).Play()
+    try:
+        link = Link(aiter(call), call.write)
+        await until_first(play(player, link, worker, welcomed), kit_watch.until_renewed())
+    except MalformedError as error:
+        return str(error)
+    except (grpc.aio.AioRpcError, asyncio.InvalidStateError):
+        call.cancel()
+        fault: str = await call.details()
+        if await call.code() in REFUSALS and not kit_watch.renewed():
+            raise InputError(f"the center refused {player.name}: {fault}") from None
+        return fault
+    return "it closed the stream"
 
 
 async def play(
@@ -93,7 +121,10 @@ async def play(
     worker: Executor | None = None,
     welcomed: Callable[[], None] = lambda: None,
 ) -> None:
-    """Answers the center until the stream ends."""
+    """Answers the center until the stream ends.
+
+    Frames are read apart from the work on them, so that a dismissal holds at once.
+    """
     inbox: asyncio.Queue[pb.Frame] = asyncio.Queue(INBOX)
 
     async def read() -> None:

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 from google.protobuf.message import Message
 
@@ -10,42 +10,52 @@ from copac.common import limits, pb
 from copac.common.errors import InputError, require
 from copac.common.phrases import counted
 from copac.common.protocol.convert import settings_from_wire
-from copac.common.protocol.plan import QUERIES, sends_rows
-from copac.common.settings.jobs import LEVELS, JobSettings, shows_rows_to_sites
+from copac.common.protocol.plan import sends_rows
+from copac.common.settings.jobs import JobSettings, shows_rows_to_sites
 from copac.common.settings.site import check_name
-from copac.player.privacy.accountant import job_cost
+from copac.player.privacy.budget import job_cost, passes_limit
 from copac.player.privacy.keystream import derive
 from copac.player.privacy.near_tables import keyed, nearly_equal
-from copac.player.privacy.policy import EVERYONE, LEVEL, LIMIT, NEAR_TABLE, ROWS
-from copac.player.runtime.approvals import Request
-
-if TYPE_CHECKING:
-    from copac.player.runtime.player import Player
+from copac.player.privacy.policy import ANY_EPSILON, LARGEST_LIMIT
+from copac.player.privacy.queries import check_known
+from copac.player.runtime.approvals import (
+    Approvals,
+    Need,
+    Request,
+    lets_rows_leave,
+    parse_share_rows,
+)
+from copac.player.runtime.local_site import LocalSite
 
 log = logging.getLogger(__name__)
 
 
-def must_wait(player: "Player", job: str, proposal: pb.Proposal) -> bool:
-    """Whether someone at the site has yet to approve a job. Raises if it was rejected."""
-    request = player.approvals.get(job)
-    check_not_rejected(request)
-    if player.policy.approve == "auto":
+def must_wait(site: LocalSite, approvals: Approvals, job: str, proposal: pb.Proposal) -> bool:
+    """Returns whether someone at the site has yet to approve a job. Raises if it was rejected."""
+    known = approvals.get(job)
+    check_not_rejected(known)
+    if site.policy.approve == "auto":
         return False
     terms = pb.Proposal(start=proposal.start, sites=proposal.sites)
-    if proposal.starting or request is None or request.ended or request.terms != terms:
-        check_terms(job, terms)
-        waited = request is not None and request.waiting
-        request = player.approvals.receive(job, terms, needs(player, terms.start))
-        if request.waiting and not waited:
-            log.warning("job awaits approval", extra={"site": player.name, "job": job})
+    # Just before the start, what the job needs is worked out again: the table may have changed.
+    if known and known.terms == terms and not known.ended and not proposal.starting:
+        return not known.approved
+
+    _check_terms(job, terms)
+    request = approvals.receive(job, terms, needs(site, terms.start))
+    was_waiting = known is not None and known.waiting
+    if request.waiting and not was_waiting:
+        log.warning("job awaits approval", extra={"site": site.name, "job": job})
     return not request.approved
 
 
-def check_terms(job: str, terms: pb.Proposal) -> None:
-    start, names = terms.start, set(map(check_name, terms.sites))
-    whole = re.fullmatch(limits.JOB_ID, job) and len(names) == start.sites > 0
-    require(whole and start.settings.privacy, "the job's terms are wrong")
-    require({*start.plan.sums, *start.plan.each} <= QUERIES.keys(), "the plan has an unknown query")
+def _check_terms(job: str, terms: pb.Proposal) -> None:
+    names = {check_name(name) for name in terms.sites}
+    fault = "the job's terms are wrong"
+    require(re.fullmatch(limits.JOB_ID, job), fault)
+    require(names and len(names) == terms.start.sites, fault)
+    require(terms.start.settings.privacy, fault)
+    check_known(terms.start.plan)
 
 
 def check_not_rejected(request: Request | None) -> None:
@@ -58,50 +68,93 @@ def check_approved(request: Request | None, post: Message) -> None:
     """Raises if a post opens a job on other terms, or with other sites, than were approved."""
     if request is None or not request.approved:
         raise InputError("nobody at the site has approved the job")
-    terms = request.terms
-    other_start = isinstance(post, pb.Start) and post != terms.start
-    if other_start or (isinstance(post, pb.Members) and set(post.names) - set(terms.sites)):
+    other_start = isinstance(post, pb.Start) and post != request.terms.start
+    other_sites = isinstance(post, pb.Members) and not set(post.names) <= set(request.terms.sites)
+    if other_start or other_sites:
         raise InputError("the job's terms are not those that this site approved")
 
 
-def needs(player: "Player", start: pb.Start) -> dict[str, str]:
-    """Returns what a job asks for beyond the site's standing policy, each in plain words."""
-    settings, found = settings_from_wire(start.settings), {}
-    options, policy, totals = player.options, player.policy, player.state.totals
-    if not policy.accepts(settings):
-        weaker = LEVELS.index(start.settings.privacy) < LEVELS.index(policy.privacy)
-        found[LEVEL] = (
+def needs(site: LocalSite, start: pb.Start) -> dict[str, str]:
+    """Returns each `Need` that a job has beyond the site's standing policy, with plain words."""
+    settings = settings_from_wire(start.settings)
+    options = site.options
+    policy = site.policy
+    totals = site.state.totals
+    found: dict[str, str] = {}
+
+    if not policy.accepts_level(settings):
+        found[Need.LEVEL] = (
             f"It runs at --privacy {settings.privacy}, and the player accepts {policy.privacy}"
-            if weaker
-            else f"Its ε is over the player's --privacy-epsilon {policy.privacy_epsilon:g}"
         )
-    cost, limit = job_cost(settings), policy.privacy_limit
-    if cost and limit is not None and totals.spent + cost > limit + 1e-6:
-        found[LIMIT] = f"It can take the privacy spent past --privacy-limit {limit:g}"
-    if fault := near_table(player, exact_subjects(player, settings)):
-        found[NEAR_TABLE] = fault.capitalize()
+    elif not policy.accepts_epsilon(settings):
+        found[Need.LEVEL] = (
+            f"Its ε is over the player's --privacy-epsilon {policy.privacy_epsilon:g}"
+        )
+
+    cost = job_cost(settings)
+    limit = policy.privacy_limit
+    if cost > 0 and passes_limit(totals.spent + cost, limit):
+        found[Need.LIMIT] = f"It can take the privacy spent past --privacy-limit {limit:g}"
+
+    if _is_near_table(site, exact_subjects(site, settings)):
+        found[Need.NEAR_TABLE] = _near_table_words(site).capitalize()
+
     if sends_rows(start.plan):
-        if options.share_rows is not None and max(totals.rows, 1) > options.share_rows:
-            found[ROWS] = f"It sends rows, and the player has --share-rows {options.share_rows}"
+        allowance = options.share_rows
+        if not lets_rows_leave(allowance, totals.rows):
+            found[Need.ROWS] = f"It sends rows, and the player has --share-rows {allowance}"
         if shows_rows_to_sites(settings) and options.share_with != "everyone":
-            found[EVERYONE] = "It shows rows to every site, and not to the center alone"
+            found[Need.EVERYONE] = "It shows rows to every site, and not to the center alone"
     return found
 
 
-def exact_subjects(player: "Player", settings: JobSettings) -> bytes:
-    """The keyed hashes of the table's subjects, if the job is exact and the site keeps accounts."""
-    exact = settings.privacy == "exact" or settings.kind == "evaluate"  # which adds no noise
-    if not exact or player.policy.privacy_limit is None:
+def with_grants(site: LocalSite, request: Request | None) -> LocalSite:
+    """Returns the site with its options and policy as an approval sets them, for that job alone."""
+    if request is None:
+        return site
+    options = site.options
+    policy = site.policy
+    granted = request.granted or []
+    if request.share_rows is not None:  # which is how `Need.ROWS` is met
+        options = replace(options, share_rows=parse_share_rows(request.share_rows))
+    if Need.EVERYONE in granted:
+        options = replace(options, share_with="everyone")
+    if Need.LEVEL in granted:
+        policy = replace(policy, privacy="exact", privacy_epsilon=ANY_EPSILON)
+    if Need.LIMIT in granted:
+        policy = replace(policy, privacy_limit=LARGEST_LIMIT)
+    if Need.NEAR_TABLE in granted:
+        policy = replace(policy, near_tables=True)
+    return replace(site, options=options, policy=policy)
+
+
+def exact_subjects(site: LocalSite, settings: JobSettings) -> bytes:
+    """Returns the subjects' keyed hashes, if the job is exact and the site keeps accounts."""
+    is_exact = settings.privacy == "exact" or settings.kind == "evaluate"  # which adds no noise
+    if not is_exact or site.policy.privacy_limit is None:
         return b""
-    return keyed(player.source.subject_hashes(), derive(player.policy.secret, "subjects"))
+    return keyed(site.source.subject_hashes(), derive(site.policy.secret, "subjects"))
 
 
-def near_table(player: "Player", subjects: bytes) -> str:
-    """Says so if these subjects are nearly those of the last exact job."""
-    least = player.options.min_group
-    if not (subjects and nearly_equal(player.state.fact("last_exact") or b"", subjects, least)):
-        return ""
+def check_not_near_table(site: LocalSite, settings: JobSettings, subjects: bytes) -> None:
+    """Raises if these subjects are nearly those of the last exact job, unless that was approved."""
+    if site.policy.near_tables or not _is_near_table(site, subjects):
+        return
+    advice = "wait for more changes, or have the site approve it under --approve manual"
+    if settings.kind == "train":
+        advice = f"run it at --privacy standard, {advice}"
+    raise InputError(f"{_near_table_words(site)}: {advice}")
+
+
+def _is_near_table(site: LocalSite, subjects: bytes) -> bool:
+    if not subjects:
+        return False
+    last_subjects = site.state.fact("last_exact") or b""
+    return nearly_equal(last_subjects, subjects, site.options.min_group)
+
+
+def _near_table_words(site: LocalSite) -> str:
     return (
         f"since its last exact job, this site's table has changed in fewer than "
-        f"{counted(least, 'subject')}, whom a second one would give away"
+        f"{counted(site.options.min_group, 'subject')}, whom a second one would give away"
     )

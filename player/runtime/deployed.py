@@ -10,7 +10,7 @@ from copac.player.privacy.audit import AuditLog
 from copac.player.privacy.policy import Policy
 from copac.player.runtime.player import Player
 from copac.player.runtime.recovery import check_ledgers, checked_secret
-from copac.player.runtime.state import State
+from copac.player.runtime.state import LARGEST_COUNT, State
 from copac.player.runtime.table_file import TableFile
 
 CONNECTED = "connected"  # a file for a supervisor's health check, as a player listens on no port
@@ -19,15 +19,25 @@ CONNECTED = "connected"  # a file for a supervisor's health check, as a player l
 def open_player(
     name: str, data: Path, options: SiteOptions, policy: Policy, folder: Path
 ) -> Player:
-    """Raises if the state may have forgotten what has left the site."""
+    """Opens a player on its state folder. Raises if that may have forgotten what has left."""
     with ExitStack() as on_error:
         state = on_error.enter_context(closing(State(private_folder(folder))))
         (folder / CONNECTED).unlink(missing_ok=True)  # left by a player that was killed
         check_ledgers(state, folder)
         policy = replace(policy, secret=checked_secret(state, folder, options.secret))
-        allowance = options.share_rows and min(options.share_rows, 2**62)
-        state.note(share_rows=allowance, privacy_limit=policy.privacy_limit)  # for `copac ledger`
-        table, audit = TableFile(name, data, options), AuditLog(folder, lambda: state.totals)
-        player = Player(name, table.source, options, state, audit, policy, table.current)
+        _store_limits(state, options, policy)
+        table = TableFile(name, data, options)
+        audit = AuditLog(folder, lambda: state.totals)
+        player = Player(
+            name, table.source, options, state, audit=audit, policy=policy, current=table.current
+        )
         on_error.pop_all()
     return player
+
+
+def _store_limits(state: State, options: SiteOptions, policy: Policy) -> None:
+    """Stores the player's limits, so that `copac ledger` can say how much is left."""
+    allowance = options.share_rows
+    if allowance is not None:
+        allowance = min(allowance, LARGEST_COUNT)
+    state.set_facts(share_rows=allowance, privacy_limit=policy.privacy_limit)

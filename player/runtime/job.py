@@ -1,115 +1,150 @@
-"""One job at one site: its gate, its cursor, and the state of its handlers."""
+"""One job at a site: it works through the center's batches of posts, and holds the replies."""
 
 import logging
 import re
 from functools import partial
-from typing import TYPE_CHECKING
 
 from copac.common import limits, pb
-from copac.common.errors import CopacError, InputError, MalformedError, require
-from copac.common.plugins import import_all
+from copac.common.errors import CopacError, InputError, require
 from copac.common.protocol.convert import settings_from_wire
 from copac.common.protocol.envelope import is_finite, unwrap
-from copac.player.jobs.handlers import HANDLERS, Context
+from copac.player.jobs.handlers import Context
 from copac.player.privacy.accountant import Accountant
 from copac.player.privacy.allowance import Allowance
-from copac.player.privacy.audit import safe_name
-from copac.player.privacy.gate import Gate, is_query
+from copac.player.privacy.audit import Audit, safe_name
+from copac.player.privacy.gate import Gate, JobGuards, Outbox
+from copac.player.privacy.history import PostHistory
 from copac.player.privacy.keystream import derive
 from copac.player.privacy.masks import Masks
 from copac.player.runtime import consent
+from copac.player.runtime.approvals import Approvals
+from copac.player.runtime.ledger import JobLedger
+from copac.player.runtime.local_site import LocalSite
+from copac.player.runtime.stage import OutOfTurnError, Stage
 from copac.player.runtime.state import StateError
 from copac.player.tables.trained import TrainedRows
 
-if TYPE_CHECKING:
-    from copac.player.runtime.player import Player
-
 log = logging.getLogger(__name__)
 
-import_all("copac.player.jobs", "copac.player.queries")
+TABLE_DIGEST_BYTES = 8
 
 
 class SiteJob:
-    def __init__(self, player: "Player", job: str) -> None:
-        self._player, self._job = player, job
-        self._states: dict[type, object] = {}
-        key = derive(player.key, "salted", player.state.begin(safe_name(job)))
-        self._request = request = player.approvals.get(job)
-        standing = player.options, player.policy
-        self._options, self._policy = request.grant(*standing) if request else standing
-        self._masks = Masks(player.name, job, key, self._policy)
-        self.gate = Gate(self._options, self._masks, player.audit)
+    """Holds what lasts for a whole job: its approval, cursor, replies, ledger and guards.
+
+    The handlers' state, the settings, the plan and the privacy budget belong to its `Stage`.
+    """
+
+    def __init__(
+        self, job: str, site: LocalSite, approvals: Approvals, audit: Audit | None
+    ) -> None:
+        self._job = job
+        self._mask_key = derive(site.key, "salted", site.state.begin(safe_name(job)))
+        self._approvals = approvals
+        self._request = approvals.get(job)
+        self._site = consent.with_grants(site, self._request)
+        self._ledger: JobLedger | None = None  # from the job's `Start` on
+        self._guards: JobGuards | None = None  # likewise
+        self._stage: Stage | None = None  # from its `Start` to its end
+        self.outbox = Outbox(audit)
         self.cursor = 0  # the position of the last batch that it worked through
         self.ended = False
 
     def work_through(self, frame: pb.Frame) -> None:
-        """Leaves the replies with the gate; or a refusal, which ends the job."""
-        facts, ended = {"site": self._player.name, "job": self._job}, True
+        """Leaves a batch's replies in the outbox; or a refusal, which ends the job."""
+        facts = {"site": self._site.name, "job": self._job}
+        refused = True
         try:
-            require(not self.ended, "a post came after the job's end")
-            if self._request:
-                consent.check_not_rejected(self._player.approvals.get(self._job))
-            for post in frame.batch.posts:
-                self._handle(post)
-            self.gate.end_batch()
-            if ended := frame.batch.last:
-                log.info("job finished", extra=facts)
+            self._handle_batch(frame.batch)
         except StateError:
             raise
         except CopacError as error:
             log.info("job refused", extra=facts | {"reason": error})
-            self.gate.refuse(str(error), isinstance(error, InputError))
+            self.outbox.refuse(str(error), bad_input=isinstance(error, InputError))
         except Exception as error:
             # The error's text may quote the table, so it stays in the site's own log.
             log.exception("unexpected error", extra=facts)
-            self.gate.refuse(f"its player met a {type(error).__name__}: see its log")
-        self.cursor, self.ended = frame.position, ended
-        if ended:
-            self._states.clear()
-            self._player.state.end(safe_name(self._job))
+            self.outbox.refuse(f"its player met a {type(error).__name__}: see its log")
+        else:
+            refused = False
+            if frame.batch.last:
+                log.info("job finished", extra=facts)
+        self.cursor = frame.position
+        if refused or frame.batch.last:
+            self.ended = True
+            self._stage = None
+            self._site.state.end(safe_name(self._job))
 
-    def _handle(self, envelope: pb.Post) -> None:
+    def _handle_batch(self, batch: pb.Batch) -> None:
+        require(not self.ended, "a post came after the job's end")
+        if self._request:  # someone may have rejected the job since the last batch
+            consent.check_not_rejected(self._approvals.get(self._job))
+        for envelope in batch.posts:
+            self._handle_post(envelope)
+        if self._guards:
+            self.outbox.end_batch(self._guards.accountant)
+
+    def _handle_post(self, envelope: pb.Post) -> None:
         require(is_finite(envelope), "a post holds a number that is not finite")
         post = unwrap(envelope)
-        if self._policy.approve == "manual":
+        if self._site.policy.approve == "manual":
             consent.check_approved(self._request, post)
-        if not self._states:
-            if not isinstance(post, pb.Start):
-                raise MalformedError(f"a {type(post).__name__} post came out of turn")
-            self._states[Context] = self._start(post)
-        elif not self.gate.observe(envelope):
-            in_turn = type(post) in HANDLERS and HANDLERS[type(post)][0] in self._states
-            require(in_turn, f"a {type(post).__name__} post came out of turn")
-            needs, handler = HANDLERS[type(post)]
-            compute = partial(handler, self._states[needs], post)
-            if is_query(envelope):
-                self.gate.release(envelope, compute)
-            elif state := compute():
-                # A second `Agree` would renew the site's share of δ.
-                again = needs is Context and type(state) in self._states
-                require(not again, "a post came twice")
-                self._states[type(state)] = state
+        if self._stage:
+            self._stage.handle(envelope)
+        elif isinstance(post, pb.Start):
+            self._stage = self._open_stage(post)
+        else:
+            raise OutOfTurnError(post)
 
-    def _start(self, start: pb.Start) -> Context:
+    def _open_stage(self, start: pb.Start) -> Stage:
+        """Checks a stage's terms against the site's policy, and gives it a gate and fresh state."""
+        site = self._site
         require(re.fullmatch(limits.JOB_ID, self._job) and start.sites, "the job's terms are wrong")
-        player, settings = self._player, settings_from_wire(start.settings)
-        options, policy, source, state = self._options, self._policy, player.source, player.state
-        policy.check(settings)
-        subjects = consent.exact_subjects(player, settings)
-        if not policy.near_tables and (fault := consent.near_table(player, subjects)):
-            noised = "run it at --privacy standard, " * (settings.kind == "train")
-            raise InputError(
-                f"{fault}: {noised}wait for more changes, or have the site "
-                "approve it under --approve manual"
-            )
-        ledger = state.ledger(self._job, source.fingerprint)
-        allowance = Allowance(options.share_rows, ledger)
-        self._masks.table = derive(player.key, "table", source.fingerprint)[:8]
-        key = derive(player.key, "noise", source.fingerprint, start.SerializeToString())
-        self.gate.admit(start.plan, settings, allowance, Accountant(key, settings, policy, ledger))
+        settings = settings_from_wire(start.settings)
+        site.policy.check(settings)
+        subjects = consent.exact_subjects(site, settings)
+        consent.check_not_near_table(site, settings, subjects)
+
+        if self._ledger is None:
+            self._ledger = site.state.ledger(self._job, site.source.fingerprint)
+        if self._guards is None:
+            self._guards = self._make_guards(start, self._ledger)
+        gate = Gate(self._guards, start.plan, settings)
         if subjects:
-            state.note(last_exact=subjects)
-        keep = partial(state.keep, self._job), partial(state.keep_shared, self._job)
-        terms = player.name, options, settings, start.sites, source, allowance
-        trained = TrainedRows(state.folder)
-        return Context(*terms, ledger.earlier_jobs, *keep, start.plan, self.gate.chance, trained)
+            site.state.set_facts(last_exact=subjects)
+
+        context = Context(
+            name=site.name,
+            options=site.options,
+            settings=settings,
+            sites=start.sites,
+            source=site.source,
+            allowance=self._guards.allowance,
+            earlier_jobs=self._ledger.earlier_jobs,
+            keep=partial(site.state.keep, self._job),
+            keep_shared=partial(site.state.keep_shared, self._job),
+            plan=start.plan,
+            chance=gate.chance,
+            trained=TrainedRows(site.state.folder),
+        )
+        return Stage(context, gate)
+
+    def _make_guards(self, start: pb.Start, ledger: JobLedger) -> JobGuards:
+        site = self._site
+        fingerprint = site.source.fingerprint
+        masks = Masks(
+            name=site.name,
+            job=self._job,
+            key=self._mask_key,
+            table_digest=derive(site.key, "table", fingerprint)[:TABLE_DIGEST_BYTES],
+            signer=site.policy.signer,
+        )
+        noise_key = derive(site.key, "noise", fingerprint, start.SerializeToString())
+        return JobGuards(
+            options=site.options,
+            masks=masks,
+            history=PostHistory(),
+            accountant=Accountant(noise_key, ledger, site.policy.privacy_limit),
+            allowance=Allowance(site.options.share_rows, ledger),
+            outbox=self.outbox,
+        )

@@ -1,87 +1,121 @@
 """A site's ledgers of released rows and of privacy spent, as one job reads and writes them."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from sqlite3 import Connection
+from typing import Protocol
 
 from copac.common.errors import InputError, require
-from copac.player.privacy.accountant import Record, over_limit
+from copac.player.privacy.accountant import AnswerRecord
+from copac.player.privacy.budget import Cost, OverLimitError, passes_limit
+from copac.player.privacy.totals import Totals
 
-if TYPE_CHECKING:
-    from copac.player.runtime.state import State
+
+class LedgerFile(Protocol):
+    """The database that holds the ledgers."""
+
+    db: Connection
+    totals: Totals  # as of the last commit
+
+    def writing(self) -> AbstractContextManager[Connection]:
+        """Opens a transaction."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class JobLedger:
-    """A row is a place in a table. A changed table's rows all count as new ones."""
+    """A job's `RowLedger` and `PrivacyLedger`.
 
-    state: "State"
-    job: int
-    fingerprint: bytes
-    name: str
+    A row is known by its place in a table, so a changed table's rows all count as new ones.
+    """
+
+    file: LedgerFile
+    job: str
+    fingerprint: bytes  # of the table
+    number: int  # of this job on this table; later ones have higher numbers
 
     @property
     def earlier_jobs(self) -> int:
-        query = """SELECT (SELECT count(*) FROM jobs WHERE number < ? AND fingerprint = ?)
-            + (SELECT total(jobs) FROM pruned WHERE fingerprint = ?)"""
-        key = self.job, self.fingerprint, self.fingerprint
-        return int(self.state.db.execute(query, key).fetchone()[0])
+        """How many jobs ran on the same table before this one, pruned ones included."""
+        query = """SELECT
+            (SELECT count(*) FROM jobs WHERE number < :number AND fingerprint = :table)
+            + (SELECT total(jobs) FROM pruned WHERE fingerprint = :table)"""
+        parameters = {"number": self.number, "table": self.fingerprint}
+        (count,) = self.file.db.execute(query, parameters).fetchone()
+        return int(count)
 
     def before(self) -> tuple[set[int], int]:
-        db, others = self.state.db, "SELECT place FROM released WHERE fingerprint = ? AND job != ?"
-        (own,) = db.execute("SELECT count(*) FROM released WHERE job = ?", (self.job,)).fetchone()
-        places = {place for (place,) in db.execute(others, (self.fingerprint, self.job))}
-        return places, self.state.totals.rows - own
+        """Returns the places that other jobs released of this table, and their count over all."""
+        db = self.file.db
+        (own,) = db.execute(
+            "SELECT count(*) FROM released WHERE job = ?", (self.number,)
+        ).fetchone()
+        others = db.execute(
+            "SELECT place FROM released WHERE fingerprint = ? AND job != ?",
+            (self.fingerprint, self.number),
+        )
+        return {place for (place,) in others}, self.file.totals.rows - own
 
-    def release(self, rows: list[int], allowance: int | None) -> None:
-        if not rows:
+    def release(self, places: list[int], allowance: int | None) -> None:
+        """Writes rows down for good. Raises rather than pass the allowance."""
+        if not places:
             return
-        with self.state.writing() as db:
+        with self.file.writing() as db:
             added = db.executemany(
-                "INSERT OR IGNORE INTO released VALUES (?, ?, ?)",
-                ((self.fingerprint, place, self.job) for place in rows),
+                "INSERT OR IGNORE INTO released (fingerprint, place, job) VALUES (?, ?, ?)",
+                ((self.fingerprint, place, self.number) for place in places),
             ).rowcount
             db.execute("UPDATE totals SET rows = rows + ?", (added,))
             # Only a center that reuses a job's id for other questions can get this far.
-            if added and allowance is not None and self.state.totals.rows + added > allowance:
+            if added and allowance is not None and self.file.totals.rows + added > allowance:
                 raise InputError(f"this site's allowance of {allowance} rows is spent")
 
     def spent(self) -> float:
-        return self.state.totals.spent
+        """Returns what all of the site's jobs have spent, in standard jobs."""
+        return self.file.totals.spent
 
     def knows(self, digest: bytes) -> bool:
+        """Returns whether some job has been given this answer."""
         query = "SELECT 1 FROM answers WHERE digest = ?"
-        return bool(self.state.db.execute(query, (digest,)).fetchone())
+        return self.file.db.execute(query, (digest,)).fetchone() is not None
 
-    def record(self, answers: Sequence[Record], limit: float) -> None:
-        if not (answers := [answer for answer in answers if not self._is_sealed(answer)]):
+    def record(self, answers: Sequence[AnswerRecord], limit: float | None) -> None:
+        """Writes down all of the answers, or none. One that was given before costs nothing."""
+        new_answers = [answer for answer in answers if not self._is_replayed(answer)]
+        if not new_answers:
             return
-        with self.state.writing() as db:
-            for answer in answers:
-                if any(answer.costs) and not self.knows(answer.digest):
-                    self._charge(answer.costs, limit)
-                db.execute("INSERT INTO answers VALUES (?, ?, ?, ?)", (self.name, *answer[:3]))
+        with self.file.writing() as db:
+            for answer in new_answers:
+                if answer.cost.per_subject > 0 and not self.knows(answer.digest):
+                    self._charge(answer.cost, limit)
+                db.execute(
+                    "INSERT INTO answers (job, number, seal, digest) VALUES (?, ?, ?, ?)",
+                    (self.job, answer.number, answer.seal, answer.digest),
+                )
 
-    def _is_sealed(self, answer: Record) -> bool:
-        """Whether the job has given this answer before. Raises if it gave another in its place."""
+    def _is_replayed(self, answer: AnswerRecord) -> bool:
+        """Returns whether this job gave the answer before. Raises if it gave another instead."""
         query = "SELECT seal FROM answers WHERE job = ? AND number = ?"
-        sealed = self.state.db.execute(query, (self.name, answer.number)).fetchone()
+        row = self.file.db.execute(query, (self.job, answer.number)).fetchone()
+        if row is None:
+            return False
+        (seal,) = row
         fault = "this job has had another question in this one's place, or another table"
-        require(sealed in (None, (answer.seal,)), fault)
-        return sealed is not None
+        require(seal == answer.seal, fault)
+        return True
 
-    def _charge(self, costs: tuple[float, float], limit: float) -> None:
-        """A subject is among a job's training rows or its steering rows, so the larger counts."""
-        db, query = (
-            self.state.db,
-            "SELECT spent, training, steering FROM totals, accounts WHERE job = ?",
-        )
-        spent, *before = db.execute(query, (self.name,)).fetchone()
-        after = before[0] + costs[0], before[1] + costs[1]
-        spent += max(after) - max(before)
-        if spent > limit + 1e-6:
-            raise over_limit(self.spent(), limit)
+    def _charge(self, cost: Cost, limit: float | None) -> None:
+        """Adds a cost to the job's account, and the rise in its cost per subject to the total."""
+        db = self.file.db
+        query = "SELECT spent, training, steering FROM totals, accounts WHERE job = ?"
+        spent, training, steering = db.execute(query, (self.job,)).fetchone()
+        before = Cost(training=training, steering=steering)
+        after = before + cost
+        spent += after.per_subject - before.per_subject
+        if passes_limit(spent, limit):
+            raise OverLimitError(self.spent(), limit)
         db.execute(
-            "UPDATE accounts SET training = ?, steering = ? WHERE job = ?", (*after, self.name)
+            "UPDATE accounts SET training = ?, steering = ? WHERE job = ?",
+            (after.training, after.steering, self.job),
         )
         db.execute("UPDATE totals SET spent = max(spent, ?)", (spent,))

@@ -7,39 +7,45 @@ pruned logs, and the center, which knows how many jobs the site has started.
 import json
 import secrets
 import time
-from contextlib import closing, suppress
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from copac.common.errors import InputError
 from copac.common.storage.private import move, write_private
 from copac.player.privacy import audit
-from copac.player.privacy.audit import Totals
 from copac.player.privacy.keystream import derive
-from copac.player.privacy.policy import SECRET_BYTES, load_secret
-from copac.player.runtime.state import FILE, State, UntrustedStateError
+from copac.player.privacy.secret import SECRET_BYTES, SECRET_FILE, load_secret
+from copac.player.privacy.totals import Totals, highest
+from copac.player.runtime import migrations
+from copac.player.runtime.state import (
+    FILE,
+    LARGEST_COUNT,
+    SALT_BYTES,
+    State,
+    UntrustedStateError,
+)
 
 NOTE = "totals.json"
-CENTERS_COUNT = "starts_at_center"  # a fact of a state that the center has found to be behind
 
 
 def check_ledgers(state: State, folder: Path) -> None:
     """Raises if a witness has seen more than the ledgers hold."""
-    logged = witnessed(folder, state) or Totals()
+    logged = _witnessed(folder, state) or Totals()
     state.refresh()  # after the logs, as a running player writes its ledgers first
     held = state.totals
-    if held.at_least(logged) != held:
+    if highest([held, logged]) != held:
         raise UntrustedStateError(
             folder, f"{state.path} is older than the audit logs: it holds {held}, and they {logged}"
         )
-    if state.fact(CENTERS_COUNT):
+    if state.fact("starts_at_center"):
         raise _behind_the_center(state)
 
 
 def check_starts(state: State, starts: int) -> None:
     """Raises if the center has seen a later state of this site, and remembers that it has."""
     if state.folder and starts > state.totals.starts:
-        state.note(**{CENTERS_COUNT: min(starts, 2**62)})
+        state.set_facts(starts_at_center=min(starts, LARGEST_COUNT))
         raise _behind_the_center(state)
 
 
@@ -53,43 +59,53 @@ def _behind_the_center(state: State) -> UntrustedStateError:
 
 def checked_secret(state: State, folder: Path, given: str | None) -> bytes:
     """Returns the site's secret. It is made only once, and must be the same at every start."""
-    known, own = state.fact("secret"), folder / "secret"
-    if known and given is None and not is_whole(own):
-        raise UntrustedStateError(folder, f"the secret {own} is deleted or cut short")
+    known_digest = state.fact("secret")
+    own_path = folder / SECRET_FILE
+    if known_digest and given is None and not _is_whole(own_path):
+        raise UntrustedStateError(folder, f"the secret {own_path} is deleted or cut short")
     secret = load_secret(given, folder)
-    if known not in (None, digest := derive(secret, "digest of the secret")):
+    digest = derive(secret, "digest of the secret")
+    if known_digest is not None and known_digest != digest:
         raise UntrustedStateError(
-            folder, f"the secret {given or own} is not the one that this site has used so far"
+            folder, f"the secret {given or own_path} is not the one that this site has used so far"
         )
-    state.note(secret=digest)
+    state.set_facts(secret=digest)
     return secret
 
 
-def is_whole(secret: Path) -> bool:
+def _is_whole(secret: Path) -> bool:
     return secret.exists() and secret.stat().st_size >= SECRET_BYTES
 
 
-def witnessed(folder: Path, state: State | None) -> Totals | None:
+def _witnessed(folder: Path, state: State | None) -> Totals | None:
     """Returns the highest totals that the folder has a record of, apart from the ledgers."""
     logs = audit.logs(folder)
-    found = [totals for path in logs.values() if (totals := audit.last_totals(path))]
-    with suppress(FileNotFoundError, ValueError, TypeError):
-        found.append(Totals(**json.loads((folder / NOTE).read_bytes())))
-    if found or not logs:
-        return Totals().at_least(*found) if found else None
-    # Release 0.1.0 logged no totals, so count the rows of the jobs that the ledger has not seen.
-    known = {job for (job,) in state.db.execute("SELECT id FROM jobs")} if state else set()
-    unknown = sum(audit.summarize(path).rows for job, path in logs.items() if job not in known)
-    return Totals(rows=unknown + (state.totals.rows if state else 0))
+    records = [audit.last_totals(path) for path in logs.values()]
+    records.append(_read_note(folder))
+    found = [totals for totals in records if totals is not None]
+    if found:
+        return highest(found)
+    if not logs:
+        return None
+    if state is None:
+        return Totals(rows=migrations.rows_in_unknown_logs(logs, None))
+    return Totals(rows=state.totals.rows + migrations.rows_in_unknown_logs(logs, state.db))
 
 
 def write_note(folder: Path, totals: Totals) -> None:
-    write_private(folder / NOTE, json.dumps(totals._asdict()).encode())
+    write_private(folder / NOTE, json.dumps(asdict(totals)).encode())
+
+
+def _read_note(folder: Path) -> Totals | None:
+    try:
+        return Totals(**json.loads((folder / NOTE).read_bytes()))
+    except (FileNotFoundError, ValueError, TypeError):
+        return None
 
 
 @dataclass(frozen=True)
 class Recovery:
-    before: Totals | None  # unset if the ledgers could not be read
+    before: Totals | None  # None if the ledgers could not be read
     after: Totals
 
 
@@ -97,38 +113,53 @@ def recover(folder: Path, rows: int | None, spent: float | None) -> Recovery:
     """Raises the ledgers to what the witnesses and the caller know, and never lowers them."""
     if not any(folder.glob("player.*")) and not audit.logs(folder):
         raise InputError(f"{folder} is not a player's state folder")
-    before, starts = None, 0
+    held = None
+    starts_at_center = 0
     try:
         with closing(State(folder)) as state:
-            before, logged = state.totals, witnessed(folder, state)
-            starts = state.fact(CENTERS_COUNT) or 0
+            held = state.totals
+            logged = _witnessed(folder, state)
+            starts_at_center = state.fact("starts_at_center") or 0
     except UntrustedStateError:
-        logged = witnessed(folder, None)
-    known = Totals().at_least(*filter(None, (before, logged)))
-    unknown = starts > known.starts or not (before or logged)
-    if unknown and (rows is None or spent is None):
+        logged = _witnessed(folder, None)
+
+    records = [totals for totals in (held, logged) if totals is not None]
+    known = highest(records)
+    has_gap = not records or starts_at_center > known.starts
+    if has_gap and (rows is None or spent is None):
         raise InputError(
             f"{folder} has no record of all that has left the site; it shows only {known}. Find "
             "the true totals, in a backup or in the reports of the site's jobs, and give them as "
             "--rows-released N --privacy-spent N"
         )
-    after = known.at_least(Totals(0, starts, rows or 0, spent or 0))
-    write_note(folder, after)  # first, so that a crash from here on leaves the player held
-    if before is None:
-        _set_aside(folder)
-    if not is_whole(folder / "secret"):
-        (folder / "secret").unlink(missing_ok=True)
-    with closing(State(folder)) as state, state.writing() as db:
-        db.execute("UPDATE totals SET (serial, starts, rows, spent) = (? + 1, ?, ?, ?)", after)
-        db.execute("DELETE FROM facts WHERE name IN (?, ?)", ("secret", CENTERS_COUNT))
-        # A job may have gone on past what the ledger recalls of it, and an approval been used.
-        db.execute("DELETE FROM proposals WHERE ended IS NULL AND rejection IS NULL")
-        db.execute("UPDATE accounts SET ended = coalesce(ended, ?)", (time.time(),))
-        db.execute("UPDATE accounts SET salt = ?", (secrets.token_bytes(16),))
-    return Recovery(before, after)
+    stated = Totals(starts=starts_at_center, rows=rows or 0, spent=spent or 0)
+    recovered = highest([known, stated])
+
+    write_note(folder, recovered)  # first, so that a crash from here on leaves the player held
+    if held is None:
+        _set_aside_ledgers(folder)
+    if not _is_whole(folder / SECRET_FILE):
+        (folder / SECRET_FILE).unlink(missing_ok=True)
+    _restart_ledgers(folder, recovered)
+    return Recovery(before=held, after=recovered)
 
 
-def _set_aside(folder: Path) -> None:
+def _set_aside_ledgers(folder: Path) -> None:
     for path in list(folder.glob(f"{FILE}*")):
         move(path, folder / f"damaged-{path.name}")
     (folder / FILE).with_suffix(".lock").unlink(missing_ok=True)
+
+
+def _restart_ledgers(folder: Path, totals: Totals) -> None:
+    """Sets the ledgers' totals, lets the secret change, and leaves every unfinished job."""
+    with closing(State(folder)) as state, state.writing() as db:
+        db.execute(
+            """UPDATE totals
+                SET serial = :serial + 1, starts = :starts, rows = :rows, spent = :spent""",
+            asdict(totals),
+        )
+        db.execute("DELETE FROM facts WHERE name IN ('secret', 'starts_at_center')")
+        # A job may have gone on past what the ledger recalls of it, and an approval been used.
+        db.execute("DELETE FROM proposals WHERE ended IS NULL AND rejection IS NULL")
+        db.execute("UPDATE accounts SET ended = coalesce(ended, ?)", (time.time(),))
+        db.execute("UPDATE accounts SET salt = ?", (secrets.token_bytes(SALT_BYTES),))

@@ -12,32 +12,47 @@ from copac.common.errors import CopacError, InputError
 from copac.common.models.file import ModelFile
 from copac.common.storage.database import DamagedError, is_damage, open_database
 from copac.common.storage.private import private_folder, write_private
-from copac.player.privacy.audit import Totals
+from copac.player.privacy.totals import Totals
 from copac.player.runtime.ledger import JobLedger
+from copac.player.runtime.migrations import MIGRATIONS
 
-FILE, FORMAT = "player.sqlite", 2
+FILE = "player.sqlite"
+FORMAT = 2
+SALT_BYTES = 16
+LARGEST_COUNT = 2**62  # that is stored: SQLite's integers end soon after
 LOST = f"{FILE} was damaged, replaced or deleted while it was in use"
-FIRST_TABLES = """
+TABLES = """
+-- One row: the fields of `Totals`.
+CREATE TABLE totals (serial INTEGER, starts INTEGER, rows INTEGER, spent REAL);
+INSERT INTO totals VALUES (0, 0, 0, 0);
+
+-- Each job, with the table that it ran on; and how many were pruned, for each table.
 CREATE TABLE jobs (number INTEGER PRIMARY KEY, id TEXT, fingerprint BLOB, UNIQUE (id, fingerprint));
+CREATE TABLE pruned (fingerprint BLOB PRIMARY KEY, jobs INTEGER) WITHOUT ROWID;
+
+-- Each row that has left, with the number of the first job that sent it: 0 once that is pruned.
 CREATE TABLE released (
     fingerprint BLOB, place INTEGER, job INTEGER, PRIMARY KEY (fingerprint, place)
 ) WITHOUT ROWID;
-"""
-SECOND_TABLES = """
-CREATE TABLE totals (serial INTEGER, starts INTEGER, rows INTEGER, spent REAL);
-INSERT INTO totals SELECT 0, 0, count(*), 0 FROM released;
+
+-- The salt of each job's masks, and the `Cost` of its answers.
 CREATE TABLE accounts (
     job TEXT PRIMARY KEY, salt BLOB, training REAL DEFAULT 0, steering REAL DEFAULT 0, ended REAL
 );
+
+-- Each `AnswerRecord`.
 CREATE TABLE answers (
     job TEXT, number INTEGER, seal BLOB, digest BLOB, PRIMARY KEY (job, number)
 ) WITHOUT ROWID;
 CREATE INDEX answers_by_digest ON answers (digest);
+
+-- Each `Request` for approval.
 CREATE TABLE proposals (
     job TEXT PRIMARY KEY, terms BLOB, needs TEXT, received REAL, shown TEXT, granted TEXT,
     share_rows TEXT, rejection TEXT, decided REAL, ended REAL
 );
-CREATE TABLE pruned (fingerprint BLOB PRIMARY KEY, jobs INTEGER) WITHOUT ROWID;
+
+-- Single values, by name.
 CREATE TABLE facts (name TEXT PRIMARY KEY, value);
 """
 
@@ -62,25 +77,25 @@ def explained(folder: Path | None) -> Iterator[None]:
     try:
         yield
     except sqlite3.Error as error:
-        gone = sqlite3.SQLITE_READONLY_DBMOVED, sqlite3.SQLITE_ERROR  # emptied, it has no tables
-        if is_damage(error) or getattr(error, "sqlite_errorcode", None) in gone:
+        code = getattr(error, "sqlite_errorcode", None)
+        moved = code == sqlite3.SQLITE_READONLY_DBMOVED
+        emptied = code == sqlite3.SQLITE_ERROR  # "no such table"
+        if moved or emptied or is_damage(error):
             raise UntrustedStateError(folder, LOST) from error
         raise StateError(f"cannot use the ledgers in {folder}: {error}") from error
 
 
-def add_second_tables(database: sqlite3.Connection) -> None:
-    for statement in SECOND_TABLES.split(";"):
-        database.execute(statement)
-
-
 class State:
-    """With no folder, it lasts as long as the process. Only its `owner` changes the ledgers."""
+    """A player's state folder. With no folder, it lasts as long as the process.
+
+    Only its `owner`, the player, changes the ledgers. The site's commands visit it meanwhile.
+    """
 
     def __init__(self, folder: Path | None = None, owner: bool = True) -> None:
-        self.folder, self.path = folder, folder and folder / FILE
-        tables, migrations = FIRST_TABLES + SECOND_TABLES, {1: add_second_tables}
+        self.folder = folder
+        self.path = folder / FILE if folder else None
         try:
-            self.db = open_database(self.path, tables, FORMAT, migrations, owner, durable=True)
+            self.db = open_database(self.path, TABLES, FORMAT, MIGRATIONS, owner, durable=True)
         except DamagedError as error:
             raise UntrustedStateError(folder, error.fault) from error
         self.totals = self._read_totals()
@@ -88,14 +103,26 @@ class State:
 
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
-        """A transaction, which fails if the file is not as the last one left it."""
+        """Opens the owner's transaction, which fails if the file is not as the last one left it."""
         advance = "UPDATE totals SET serial = serial + 1 WHERE serial = ?"
         with explained(self.folder), self.db:
-            if not self.db.execute(advance, (self.totals.serial,)).rowcount:
+            if self.db.execute(advance, (self.totals.serial,)).rowcount == 0:
                 raise UntrustedStateError(self.folder, LOST)
             yield self.db
             totals = self._read_totals()
-        self.totals = totals
+        self.totals = totals  # only once the commit has succeeded
+
+    @contextmanager
+    def visiting(self) -> Iterator[sqlite3.Connection]:
+        """Opens a command's transaction, during which a running player can change nothing."""
+        with self.db:
+            self.db.execute("BEGIN IMMEDIATE")
+            self.refresh()
+            yield self.db
+
+    def refresh(self) -> None:
+        """Takes up what the owner has written since this was opened."""
+        self.totals = self._read_totals()
 
     def count_start(self) -> None:
         """Counts a job that is about to start, and checks that the file is still whole."""
@@ -105,15 +132,12 @@ class State:
             if db.execute("PRAGMA main.quick_check(1)").fetchone() != ("ok",):
                 raise UntrustedStateError(self.folder, f"{self.path} fails SQLite's check")
 
-    def refresh(self) -> None:
-        """Takes up what the owner has written since this was opened."""
-        self.totals = self._read_totals()
-
     def fact(self, name: str) -> Any:
+        """Returns a value that `set_facts` stored, or None."""
         row = self.db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
         return row[0] if row else None
 
-    def note(self, **facts: bytes | float | None) -> None:
+    def set_facts(self, **facts: bytes | float | None) -> None:
         with self.writing() as db:
             db.executemany("REPLACE INTO facts VALUES (?, ?)", facts.items())
 
@@ -123,22 +147,22 @@ class State:
         The salt lasts just as long as the record of the job's answers. So a job that comes back
         after that is pruned or lost gets new masks, and none can cover two answers.
         """
-        fresh = secrets.token_bytes(16) if self.folder else b""  # memory is never pruned
+        new_salt = secrets.token_bytes(SALT_BYTES) if self.folder else b""  # memory is never pruned
+        query = """INSERT INTO accounts (job, salt) VALUES (?, ?)
+            ON CONFLICT DO UPDATE SET ended = NULL RETURNING salt"""
         with self.writing() as db:
-            query = """INSERT INTO accounts (job, salt) VALUES (?, ?)
-                ON CONFLICT DO UPDATE SET ended = NULL RETURNING salt"""
-            ((salt,),) = db.execute(query, (job, fresh)).fetchall()
+            (salt,) = db.execute(query, (job, new_salt)).fetchall()[0]
         return bytes(salt)
 
     def end(self, *jobs: str) -> None:
-        """Marks jobs as over, so that they no longer wait for approval and can be pruned."""
+        """Marks jobs as over, so that they stop waiting for approval and can be pruned."""
         with self.writing() as db:
             for table in ("accounts", "proposals"):
                 query = f"UPDATE {table} SET ended = ? WHERE job = ? AND ended IS NULL"
                 db.executemany(query, ((time.time(), job) for job in jobs))
 
     def endings(self) -> dict[str, float | None]:
-        """Returns when each job ended, or None if it has not."""
+        """Returns when each job ended, or None if its account or its proposal is still open."""
         query = """SELECT job, CASE WHEN count(ended) = count(*) THEN max(ended) END FROM (
             SELECT job, ended FROM accounts UNION ALL SELECT job, ended FROM proposals
         ) GROUP BY job"""
@@ -147,14 +171,21 @@ class State:
     def unfinished(self) -> set[str]:
         return {job for job, ended in self.endings().items() if ended is None}
 
+    def spent_by_job(self) -> dict[str, float]:
+        """Returns the privacy that each job with an account has spent, in standard jobs."""
+        return dict(self.db.execute("SELECT job, max(training, steering) FROM accounts").fetchall())
+
     def ledger(self, job: str, fingerprint: bytes) -> JobLedger:
-        key, query = (job, fingerprint), "SELECT number FROM jobs WHERE id = ? AND fingerprint = ?"
+        """Notes that a job runs on a table, and returns the ledgers as that job sees them."""
+        key = (job, fingerprint)
         with self.writing() as db:
             db.execute("INSERT OR IGNORE INTO jobs (id, fingerprint) VALUES (?, ?)", key)
+            query = "SELECT number FROM jobs WHERE id = ? AND fingerprint = ?"
             (number,) = db.execute(query, key).fetchone()
-        return JobLedger(self, number, fingerprint, job)
+        return JobLedger(file=self, job=job, fingerprint=fingerprint, number=number)
 
     def keep(self, job: str, model: str) -> None:
+        """Stores the text of the site's own model file."""
         self.latest_model = model
         if self.folder:
             write_private(private_folder(self.folder / "models") / f"{job}.json", model.encode())
@@ -170,4 +201,6 @@ class State:
         self.db.close()
 
     def _read_totals(self) -> Totals:
-        return Totals(*self.db.execute("SELECT * FROM totals").fetchone())
+        query = "SELECT serial, starts, rows, spent FROM totals"
+        serial, starts, rows, spent = self.db.execute(query).fetchone()
+        return Totals(serial=serial, starts=starts, rows=rows, spent=spent)

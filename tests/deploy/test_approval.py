@@ -282,3 +282,52 @@ def test_each_site_keeps_the_shared_model(north):
     assert [file.name for file in files] == [f"{job}.json", "shared.json"]
     assert {file.read_text() for file in files} == {store.report(job).shared_model}
     assert copac.load(files[1]).certificate == {}
+
+
+def with_a_deleted_query(terms):
+    terms.start.plan.each.append("AskTheOldWay")
+
+
+def with_a_deleted_kind(terms):
+    terms.start.settings.kind = "census"
+
+
+def with_a_deleted_option(terms):
+    terms.start.settings.MergeFromString(b"\xc0\x3e\x01")  # field 1000, set to 1
+
+
+@pytest.mark.parametrize(
+    ("age", "words"),
+    [
+        (with_a_deleted_query, "AskTheOldWay"),
+        (with_a_deleted_kind, "census"),
+        (with_a_deleted_option, "options that this release does not know"),
+    ],
+)
+def test_a_request_of_an_earlier_release_is_listed_and_cannot_be_approved(north, age, words):
+    player, later_job = north(approve="manual"), "1" * 12
+    terms = pb.Proposal(start=registry.opening(TrainSettings(), 1), sites=["north"])
+    old_terms = pb.Proposal.FromString(terms.SerializeToString())
+    age(old_terms)
+    player.approvals.receive(JOB, old_terms, {})
+    assert player.consider(later_job, terms).waiting
+
+    shown = at_site(north, "pending")
+    assert words in shown and f"copac reject {JOB}" in shown
+    assert f"copac approve {JOB}" not in shown and f"copac approve {later_job}" in shown
+    with pytest.raises(InputError, match=f"cannot be approved.*{words}"):
+        at_site(north, "approve", JOB)
+    assert player.approvals.get(JOB).waiting
+    assert at_site(north, "ledger").count("waiting") == 2
+    at_site(north, "reject", JOB)
+    assert "was rejected" in at_site(north, "ledger", JOB)
+
+
+def test_the_ledger_shows_a_job_whose_log_names_a_deleted_query(north):
+    job = harness.run([north(), south()], **QUICK)["job"]
+    listed, lines = at_site(north, "ledger"), at_site(north, "ledger", job).count(" time")
+    log = north.folder / "audit" / f"{job}.jsonl"
+    log.write_text(log.read_text().replace('"Summarize"', '"AskTheOldWay"'))
+    assert job in listed and at_site(north, "ledger") == listed
+    shown = at_site(north, "ledger", job)
+    assert "Replies to AskTheOldWay" in shown and shown.count(" time") == lines

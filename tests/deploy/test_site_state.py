@@ -4,6 +4,7 @@ import asyncio
 import os
 import shutil
 import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,9 @@ from copac.common.storage.private import write_private
 from copac.deploy import upkeep
 from copac.local.memory import join_in_memory
 from copac.player.privacy import audit
+from copac.player.privacy.totals import Totals, highest
 from copac.player.runtime.recovery import recover
+from copac.player.runtime.state import State
 from tests import harness
 from tests.deploy.test_upkeep import OLD, overwrite_the_middle
 
@@ -63,7 +66,8 @@ def test_a_harmed_state_releases_nothing_until_someone_answers(north, spent, har
             north()
     with pytest.raises(InputError):  # it would delete the evidence
         upkeep.prune(north.folder, 0)
-    assert recover(north.folder, 1, 0).after[2:] == spent[2:]
+    after = recover(north.folder, 1, 0).after
+    assert (after.rows, after.spent) == (spent.rows, spent.spent)
     harness.table(2).to_csv(north.table, index=False)
     other = harness.player("south", harness.table(1), share_rows=None)
     assert harness.run([north(100), other], **POOLED)["sites"]["north"]["rows_sent"] == 0
@@ -128,9 +132,10 @@ def test_recovery_waits_for_the_player_to_stop_and_leaves_other_folders_alone(no
 def test_a_line_that_a_crash_cut_short_hides_no_other(north, spent):
     for path in audit.logs(north.folder).values():
         path.write_bytes(path.read_bytes() + b'{"time": "20')
-    assert max(map(audit.last_totals, audit.logs(north.folder).values()))[1:] == spent[1:]
+    logged = highest([audit.last_totals(log) for log in audit.logs(north.folder).values()])
+    assert (logged.starts, logged.rows, logged.spent) == (spent.starts, spent.rows, spent.spent)
     audit.AuditLog(north.folder)(path.stem, 99, [audit.Exchange([], None)])
-    assert audit.last_totals(path) == audit.Totals()
+    assert audit.last_totals(path) == Totals()
 
 
 def test_audit_lines_and_new_names_are_synced(tmp_path, monkeypatch):
@@ -199,6 +204,15 @@ def test_a_state_of_the_first_release_is_pruned_and_its_lost_ledger_recounted(no
         north()
     recover(north.folder, None, None)
     assert north().state.totals.rows == 7
+
+
+def test_a_migrated_state_has_the_tables_of_a_new_one(tmp_path):
+    def tables(state):
+        with closing(state):
+            statements = state.db.execute("SELECT sql FROM sqlite_schema WHERE sql NOT NULL")
+            return {" ".join(sql.split()) for (sql,) in statements}
+
+    assert tables(State(shutil.copytree(OLD / "north", tmp_path / "old"))) == tables(State())
 
 
 @pytest.mark.slow

@@ -36,6 +36,11 @@ def totals(folder):
         return state.totals
 
 
+def rows_and_privacy(folder):
+    found = totals(folder)
+    return found.rows, found.spent
+
+
 def test_a_consortiums_year(processes, cli, tmp_path, monkeypatch):
     def table(name):
         return tmp_path / f"{name}.csv"
@@ -113,12 +118,12 @@ def test_a_consortiums_year(processes, cli, tmp_path, monkeypatch):
         # December: old jobs are pruned everywhere. What was spent stays spent.
         logged = sum(audit.summarize(log).rows for log in audit.logs(tmp_path / "east").values())
         assert logged == ALLOWANCE
-        before = {name: totals(tmp_path / name)[2:] for name in names}
+        before = {name: rows_and_privacy(tmp_path / name) for name in names}
         for name in ("center", *names):
             assert cli("prune", "--state", tmp_path / name, "--older-than", 0).returncode == 0
         assert processes.status()["jobs"] == []
         assert not [path for name in names for path in (tmp_path / name).glob("*/*")]
-        assert {name: totals(tmp_path / name)[2:] for name in names} == before
+        assert {name: rows_and_privacy(tmp_path / name) for name in names} == before
         assert len({(tmp_path / name / "shared.json").read_text() for name in names}) == 1
         assert copac.load(tmp_path / "west" / "shared.json").predict(table("west")).size == 300
         last = finish(processes.submit(["east", "west"], seed=2, **POOLED))

@@ -13,8 +13,9 @@ from benchmarks.cases import read_case
 from copac.center.runtime.store import Store
 from copac.common.errors import InputError
 from copac.common.protocol.envelope import unwrap
-from copac.player.privacy.accountant import Record
-from copac.player.privacy.policy import load_secret
+from copac.player.privacy.accountant import AnswerRecord
+from copac.player.privacy.budget import Cost
+from copac.player.privacy.secret import load_secret
 from copac.player.runtime.state import State
 from tests import harness
 
@@ -41,7 +42,10 @@ def test_a_batch_is_in_the_ledger_whole_or_not_at_all():
     state = State()
     state.begin("job")
     ledger = state.ledger("job", b"table")
-    answers = [Record(n, b"seal", bytes([n]), (0.4, 0)) for n in range(3)]
+    answers = [
+        AnswerRecord(number=n, digest=bytes([n]), seal=b"seal", cost=Cost(training=0.4))
+        for n in range(3)
+    ]
     with pytest.raises(InputError, match="past --privacy-limit 1"):
         ledger.record(answers, 1)
     assert ledger.spent() == 0 and not ledger.knows(bytes([0]))

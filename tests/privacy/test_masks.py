@@ -131,17 +131,17 @@ def test_no_question_is_answered_for_two_subsets(level):
 
 
 def test_no_mask_or_noise_covers_two_answers_across_fifty_kills(monkeypatch):
-    covered, keys, stream, numbers = defaultdict(set), [], keystream.words, Gate._numbers
+    covered, keys, stream, numbers = defaultdict(set), [], keystream.words, Gate._release_sum
 
     def watched(gate, what, *rest):
         keys.clear()
         reply = numbers(gate, what, *rest)
         for key in keys:
-            covered[gate._masks._name, key].add(what.total().tobytes())
+            covered[gate._guards.masks._name, key].add(what.total().tobytes())
         return reply
 
     monkeypatch.setattr(keystream, "words", lambda key, n: keys.append(key) or stream(key, n))
-    monkeypatch.setattr(Gate, "_numbers", watched)
+    monkeypatch.setattr(Gate, "_release_sum", watched)
     settings, chance, store = {"model": "trees", "steps": 4}, random.Random(0), Store()
     group = harness.players()
 

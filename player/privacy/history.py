@@ -1,0 +1,48 @@
+"""The posts that every site of a subset must have had alike, to which masks are bound."""
+
+import hashlib
+
+from google.protobuf.message import Message
+
+from copac.common import pb
+from copac.common.errors import require
+from copac.common.protocol.envelope import unwrap
+
+
+class PostHistory:
+    """A digest of what the center has told the site, and a record of the sums that it asked for.
+
+    Sites may learn apart, in groups, and so get different posts. The digest therefore goes back
+    to the agreed schema at each `Begin`, and at `HoldOut`, where all sites come together again.
+    """
+
+    def __init__(self) -> None:
+        self._digest = b""
+        self._digest_at_agreement = b""
+        self._last_serial = 0
+        self._subset_by_question: dict[bytes, bytes] = {}
+
+    def add_told(self, post: Message, serialized: bytes) -> None:
+        """Adds a post that is not a query to the digest."""
+        if isinstance(post, pb.Begin | pb.HoldOut):
+            self._digest = self._digest_at_agreement
+        if isinstance(post, pb.Begin):
+            serialized = repr(post.offset).encode()  # its counts differ between simulated sites
+        self._digest = hashlib.sha256(self._digest + serialized).digest()
+        if isinstance(post, pb.Agree):
+            self._digest_at_agreement = self._digest
+
+    def add_sum(self, post: pb.Post, subset: bytes) -> bytes:
+        """Records that a subset was asked for a sum, and returns what its masks are bound to.
+
+        Raises if the question was answered for another subset. The difference between the two
+        totals would be the part of the sites that are in only one of them.
+        """
+        require(post.grid.serial > self._last_serial, "a sum came out of order")
+        self._last_serial = post.grid.serial
+        query = unwrap(post)
+        question = self._digest + query.DESCRIPTOR.name.encode() + query.SerializeToString()
+        question_digest = hashlib.sha256(question).digest()
+        first_subset = self._subset_by_question.setdefault(question_digest, subset)
+        require(first_subset == subset, "this question was answered for another subset")
+        return self._digest + post.SerializeToString()

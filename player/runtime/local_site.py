@@ -1,0 +1,20 @@
+"""What a job needs of the site at which it runs."""
+
+from dataclasses import dataclass, field
+
+from copac.common.settings.site import SiteOptions
+from copac.player.privacy.policy import Policy
+from copac.player.runtime.state import State
+from copac.player.tables.source import Source
+
+
+@dataclass(frozen=True, kw_only=True)
+class LocalSite:
+    """The player's own site, as it stands when a job is proposed or starts."""
+
+    name: str
+    key: bytes = field(repr=False)  # derived from the site's secret and its name
+    source: Source
+    options: SiteOptions
+    policy: Policy
+    state: State
