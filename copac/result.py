@@ -4,7 +4,7 @@ import json
 import logging
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, repr=False)
 class Result:
+    """A finished job's report and models."""
+
     report: Report
     model_files: Mapping[str, str] = field(default_factory=dict)  # each site's, as text
     shared_file: str = ""  # the consortium's model, as text; none if each site learned alone
@@ -49,24 +51,31 @@ class Result:
             path = Path(folder, name)
             with writing_to(path.parent):
                 path.write_text(text, encoding="utf-8", newline="\n")
-        models = Path(folder, "models")
-        found = (*models.glob("*.json"), *Path(folder).glob("shared.json"))
-        if others := {path.relative_to(folder).as_posix() for path in found} - files.keys():
-            log.warning("%s also holds files of another job: %s", folder, listed(sorted(others)))
+        _warn_of_other_models(Path(folder), written=files)
+
+
+def _warn_of_other_models(folder: Path, written: Container[str]) -> None:
+    paths = [*folder.glob("models/*.json"), *folder.glob("shared.json")]
+    names = [path.relative_to(folder).as_posix() for path in paths]
+    others = [name for name in names if name not in written]
+    if others:
+        log.warning("%s also holds files of another job: %s", folder, listed(sorted(others)))
 
 
 def finished(update: pb.WatchResponse) -> Result:
-    """The result of a job that has ended, or the error that says why it has none."""
+    """Returns the result of a job that has ended, or raises the reason why it has none."""
     status = update.status
     if status.state == "done":
         return Result(report_data(update.report), shared_file=update.report.shared_model)
     if status.bad_input:
         raise InputError(status.detail)
-    raise CopacError(f"job {status.job} {status.state}{status.detail and ': '}{status.detail}")
+    ending = f"job {status.job} {status.state}"
+    raise CopacError(f"{ending}: {status.detail}" if status.detail else ending)
 
 
 @contextmanager
 def writing_to(folder: Path) -> Iterator[None]:
+    """Creates a folder, and explains any failure to write there during the block."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         yield
@@ -75,12 +84,12 @@ def writing_to(folder: Path) -> Iterator[None]:
 
 
 def check_writable(folder: Path) -> None:
-    """Fails before the work rather than after it, and creates nothing."""
+    """Checks that a folder could be written, before the work is done. It creates nothing."""
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise InputError(f"cannot write to {folder}: {nearest} is not a folder that you may change")
 
 
 def file_name(site: str) -> str:
-    """The site's name, with whatever a file system would act on written as %XX."""
+    """Returns the site's name, with whatever a file system would act on written as %XX."""
     return re.sub(r'^\.|[%/\\:*?"<>|]', lambda match: f"%{ord(match[0]):02X}", site)

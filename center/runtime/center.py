@@ -23,20 +23,23 @@ from copac.common.settings.site import check_name
 
 log = logging.getLogger(__name__)
 
-LATEST = 20  # ended jobs that Status lists
-POLL = 0.1
+LISTED_JOBS = 20  # ended jobs that Status lists
+POLL_SECONDS = 0.1  # how often Watch and Subscribe look for news
+LAST_POSITION = 2**62  # a cursor is cut to this, as SQLite's integers are signed
 RESCHEDULE_SECONDS = 0.5  # how soon a site that one job dropped is offered to the others
 
 
 class UnknownJobError(InputError):
-    pass
+    """The center has no job with that id."""
 
 
 class QueueFullError(CopacError):
-    pass
+    """The center holds as many unfinished jobs as it may."""
 
 
 class Center:
+    """Schedules jobs and answers the operator, whatever the transport."""
+
     def __init__(
         self, store: Store, timeouts: Timeouts | None = None, expiries: Expiries | None = None
     ) -> None:
@@ -52,7 +55,7 @@ class Center:
             self._enqueue(request)
 
     async def work(self) -> None:
-        """Runs until cancelled. A job that this cuts short goes on at the next start."""
+        """Schedules jobs until cancelled. A job that this cuts short goes on at the next start."""
         try:
             while True:
                 self.roster.changed.clear()
@@ -72,6 +75,7 @@ class Center:
         return {site: job for job, run in self._runs.items() for site in run.engaged}
 
     def submit(self, request: pb.SubmitRequest) -> str:
+        """Checks and queues a job, and returns its id. A known id is not queued again."""
         job = request.job or secrets.token_hex(6)
         if not re.fullmatch(limits.JOB_ID, job):
             raise InputError("a job's id is twelve hexadecimal digits")
@@ -97,6 +101,7 @@ class Center:
         return job
 
     async def cancel(self, job: str) -> pb.JobStatus:
+        """Cancels a job unless it has ended, and returns its status."""
         if job in self._runs:
             await self._runs[job].cancel()
             self._runs.pop(job, None)
@@ -109,18 +114,20 @@ class Center:
         return status
 
     def status(self, job: str = "") -> pb.StatusResponse:
+        """Returns the players' status with one job's, or with the unfinished and latest jobs'."""
         if job:
             jobs = [self.job_status(job)]
         else:
             live = [run.status() for run in self._runs.values()]
-            jobs = [s for s in self.store.latest(LATEST) if s.job not in self._runs] + live
+            ended = self.store.latest(LISTED_JOBS)
+            jobs = [status for status in ended if status.job not in self._runs] + live
             for status in jobs:
                 status.ClearField("sites")
         players = self._players()
         duplicates = [
-            f"A second player tried to join as {p.name!r} on {moment(p.duplicate_time)}."
-            for p in players
-            if p.duplicate_time > time.time() - DAY
+            f"A second player tried to join as {player.name!r} on {moment(player.duplicate_time)}."
+            for player in players
+            if player.duplicate_time > time.time() - DAY
         ]
         return pb.StatusResponse(
             players=players,
@@ -134,26 +141,30 @@ class Center:
         )
 
     async def watch(self, job: str) -> AsyncIterator[pb.WatchResponse]:
+        """Yields a job's status whenever it changes, and at its end also its report."""
         last = None
-        while (run := self._runs.get(job)) and not run.ended.is_set():
+        run = self._runs.get(job)
+        while run and not run.ended.is_set():
             status = run.status()
             status.ClearField("sites")
             if status != last:
-                yield pb.WatchResponse(status=(last := status))
+                last = status
+                yield pb.WatchResponse(status=status)
             with suppress(TimeoutError):
-                await asyncio.wait_for(run.ended.wait(), POLL)
+                await asyncio.wait_for(run.ended.wait(), POLL_SECONDS)
         yield pb.WatchResponse(status=self.job_status(job), report=self.store.report(job))
 
     async def subscribe(self, job: str, cursor: int) -> AsyncIterator[pb.Entry]:
-        self.job_status(job)
+        """Yields a job's entries after the cursor, without rows, until the job ends."""
+        self.job_status(job)  # raises if there is no such job
         while True:
             ended = job not in self._runs
-            for entry in self.store.entries(job, min(cursor, 2**62), with_rows=False):
+            for entry in self.store.entries(job, min(cursor, LAST_POSITION), with_rows=False):
                 cursor = entry.position
                 yield entry
             if ended:
                 return
-            await asyncio.sleep(POLL)
+            await asyncio.sleep(POLL_SECONDS)
 
     def _schedule(self) -> None:
         """Forgets the jobs that have ended, and starts those that can start, oldest first."""
@@ -161,35 +172,38 @@ class Center:
             if run.task and run.task.done():
                 run.task.result()  # a job that could not even record its end stops the center
                 del self._runs[job]
-        present, busy = self.roster.present(), self.busy()
+        present = self.roster.present()
+        busy = self.busy()
         for job, run in self._runs.items():
             run.start_if_ready(present, busy)
+            # The job may just have taken or freed sites, which the next job must see.
             busy = {site: other for site, other in busy.items() if other != job}
             busy |= dict.fromkeys(run.engaged, job)
 
     def _players(self) -> list[pb.PlayerStatus]:
+        """Lists each player that has connected, or that is a member of an unfinished job."""
         hellos = {name: hello for run in self._runs.values() for name, hello in run.hellos.items()}
         hellos |= {name: connection.hello for name, connection in self.roster.connections.items()}
-        players, busy = [], self.busy()
-        for name, hello in sorted(hellos.items()):
-            connection, job = self.roster.connections.get(name), busy.get(name, "")
-            connected = connection is not None and connection.left is None
-            since = connection.since if connection else None
-            counts = self.meter[job].by_site[name] if job in self.meter else {}
-            players.append(
-                pb.PlayerStatus(
-                    name=name,
-                    connected=connected,
-                    rows=hello.rows,
-                    traffic=pb.Traffic(**counts),
-                    job=job,
-                    since=since,
-                    drop_time=self._runs[job].drop_time(since) if job and not connected else None,
-                    duplicate_time=connection.duplicate_time if connection else None,
-                )
-            )
-        return players
+        busy = self.busy()
+        return [self._player(hellos[name], busy.get(name, "")) for name in sorted(hellos)]
+
+    def _player(self, hello: pb.Hello, job: str) -> pb.PlayerStatus:
+        counts = self.meter[job].by_site[hello.name] if job in self.meter else {}
+        player = pb.PlayerStatus(
+            name=hello.name, rows=hello.rows, job=job, traffic=pb.Traffic(**counts)
+        )
+        connection = self.roster.connections.get(hello.name)
+        if connection:
+            player.connected = connection.left is None
+            player.since = connection.since
+            if connection.duplicate_time is not None:
+                player.duplicate_time = connection.duplicate_time
+        if job and not player.connected:
+            player.drop_time = self._runs[job].drop_time(connection.since if connection else None)
+        return player
 
     def _enqueue(self, request: pb.SubmitRequest) -> None:
-        self._runs[request.job] = Run(request, self)
+        self._runs[request.job] = Run(
+            request, self.store, self.roster, self.meter, self.timeouts, self.busy
+        )
         self.roster.changed.set()

@@ -11,7 +11,7 @@ from copac.center.runtime.roster import Connection, Roster
 from copac.center.runtime.store import Store
 from copac.common import pb
 
-TICK = 0.1
+CHECK_SECONDS = 0.1  # how often the sites that have not answered are checked on
 
 Answer: TypeAlias = pb.Answer | str
 """A site's replies, or the reason why it is dropped."""
@@ -24,11 +24,16 @@ class Timeouts:
 
 
 class Dispatcher:
+    """Makes one job's round trips. It resends what a site missed, or says why it is dropped."""
+
     def __init__(self, job: str, roster: Roster, store: Store, timeouts: Timeouts) -> None:
-        self._job, self._roster, self._store, self._timeouts = job, roster, store, timeouts
+        self._job = job
+        self._roster = roster
+        self._store = store
+        self._timeouts = timeouts
         self.hellos = store.members(job)
         self._began = time.monotonic()
-        self._asked: dict[str, pb.Frame] = {}
+        self._asked: dict[str, pb.Frame] = {}  # the batch of each site that has yet to answer
         self._answers: dict[str, Answer] = {}
         self._complete = asyncio.Event()
         roster.listeners[job] = self._receive
@@ -36,8 +41,12 @@ class Dispatcher:
     async def gather(
         self, batches: Mapping[str, pb.Frame], meanwhile: Callable[[], None]
     ) -> dict[str, Answer]:
-        """Sends batches that are in the store already, and waits for an answer to each."""
-        self._asked, self._answers = dict(batches), {}
+        """Sends batches that are in the store already, and waits for an answer to each.
+
+        It calls `meanwhile` now and then as it waits.
+        """
+        self._asked = dict(batches)
+        self._answers = {}
         self._complete.clear()
         deadline = time.monotonic() + self._timeouts.step
         for site, batch in batches.items():
@@ -46,38 +55,41 @@ class Dispatcher:
                 connection.outbox.put_nowait([batch])
         while True:
             for site in list(self._asked):
-                self._attend(site, deadline)
+                self._check_on(site, deadline)
             if not self._asked:
                 return self._answers
             with suppress(TimeoutError):
-                async with asyncio.timeout(TICK):
+                async with asyncio.timeout(CHECK_SECONDS):
                     await self._complete.wait()
             if self._asked:
                 meanwhile()
 
-    def _attend(self, site: str, deadline: float) -> None:
-        connection, now, timeouts = (
-            self._roster.connections.get(site),
-            time.monotonic(),
-            self._timeouts,
-        )
+    def _check_on(self, site: str, deadline: float) -> None:
+        """Drops a site that cannot answer any more, or catches up one that has just connected."""
+        connection = self._roster.connections.get(site)
+        now = time.monotonic()
+        timeouts = self._timeouts
         if connection and connection.fault and self._job in connection.jobs:
-            self._settle(site, f"it broke the protocol: {connection.fault}")
+            self._record(site, f"it broke the protocol: {connection.fault}")
         elif connection is None or connection.left:
-            if now - max(self._began, (connection and connection.left) or 0) > timeouts.grace:
-                self._settle(site, f"it stayed away for more than {timeouts.grace:g} s (--grace)")
+            away_since = self._began
+            if connection and connection.left:
+                away_since = max(away_since, connection.left)
+            if now - away_since > timeouts.grace:
+                self._record(site, f"it stayed away for more than {timeouts.grace:g} s (--grace)")
         elif connection.hello.fingerprint != self.hellos[site].fingerprint:
-            self._settle(site, "it came back with a changed table or changed site options")
+            self._record(site, "it came back with a changed table or changed site options")
         elif now > deadline:
-            self._settle(site, f"it gave no reply within {timeouts.step:g} s (--step-timeout)")
+            self._record(site, f"it gave no reply within {timeouts.step:g} s (--step-timeout)")
         elif self._job not in connection.jobs:
             connection.jobs.add(self._job)
             connection.outbox.put_nowait(self._backlog(connection, self._asked[site]))
 
     def _backlog(self, connection: Connection, question: pb.Frame) -> Iterator[pb.Frame]:
-        """All that the player has missed, ending with the question."""
-        name, cursor = connection.hello.name, connection.hello.cursors.get(self._job, 0)
-        if cursor == question.position:
+        """Yields the batches that a player has missed, and then the open one."""
+        name = connection.hello.name
+        cursor = connection.hello.cursors.get(self._job, 0)
+        if cursor == question.position:  # a batch with no posts asks for the last replies again
             question = pb.Frame.FromString(question.SerializeToString())
             question.batch.ClearField("posts")
         missed = pb.Frame(job=self._job)
@@ -85,10 +97,12 @@ class Dispatcher:
         for entry in self._store.entries(self._job, start, with_rows=True):
             if entry.position >= question.position:
                 break
-            if name in entry.sites and not entry.HasField("replied"):
+            if name not in entry.sites:
+                continue
+            if not entry.HasField("replied"):
                 missed.position = entry.position
                 missed.batch.posts.append(entry.told if entry.HasField("told") else entry.asked)
-            elif name in entry.sites and missed.position:
+            elif missed.position:  # the site's first reply ends a batch
                 missed.batch.answered = True
                 yield missed
                 missed = pb.Frame(job=self._job)
@@ -98,15 +112,12 @@ class Dispatcher:
         """Takes an answer. A late or repeated one is to no open question, and is passed over."""
         question = self._asked.get(site)
         caught_up = self._job in self._roster.connections[site].jobs
-        if (
-            question
-            and caught_up
-            and frame.HasField("answer")
-            and frame.position == question.position
-        ):
-            self._settle(site, frame.answer)
+        if question is None or not caught_up:
+            return
+        if frame.HasField("answer") and frame.position == question.position:
+            self._record(site, frame.answer)
 
-    def _settle(self, site: str, answer: Answer) -> None:
+    def _record(self, site: str, answer: Answer) -> None:
         if isinstance(answer, str):
             self._roster.dismiss(self._job, [site])
         self._answers[site] = answer

@@ -12,8 +12,12 @@ from copac.common.errors import CopacError
 
 log = logging.getLogger(__name__)
 
+RETRY_SECONDS = 1  # between tries to write to a disk that refuses
+
 
 class Journal:
+    """Numbers and stores a job's entries. In a replay, it checks them against the stored ones."""
+
     def __init__(self, job: str, store: Store) -> None:
         self._job = job
         self._store = store
@@ -29,12 +33,15 @@ class Journal:
         return self._position < self._stored
 
     def recall(self) -> pb.Entry:
+        """Returns the next stored entry of a replay."""
         self._position += 1
         return next(self._past)
 
     def append(self, entry: pb.Entry) -> int:
+        """Adds an entry at the current round and step, and returns its position."""
         entry.position = self._position + 1
-        entry.round, entry.step = self.account.round, self.account.step
+        entry.round = self.account.round
+        entry.step = self.account.step
         if not self.replaying:
             self._position += 1
             self._unsaved.append(entry)
@@ -46,19 +53,21 @@ class Journal:
         return entry.position
 
     def try_to_save(self) -> None:
+        """Saves the log and the traffic, unless the disk refuses."""
         with suppress(StoreError):
             self._write()
 
     async def save(self, write: Callable[[], None] | None = None) -> None:
         """Saves the log, or makes another write, pausing for as long as the disk refuses."""
+        write = write or self._write
         while True:
             try:
-                (write or self._write)()
+                write()
             except StoreError as error:
                 if not self.trouble:
                     log.error("cannot write the store", extra={"job": self._job, "reason": error})
                 self.trouble = f"paused until the center can write its state folder: {error}"
-                await asyncio.sleep(1)
+                await asyncio.sleep(RETRY_SECONDS)
             else:
                 self.trouble = ""
                 return
@@ -68,4 +77,4 @@ class Journal:
         if self._unsaved or readings:
             self._store.append(self._job, self._unsaved, readings)
             self._unsaved = []
-            self.account.saved()
+            self.account.mark_saved()

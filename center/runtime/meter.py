@@ -2,12 +2,15 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from copac.common import pb
 from copac.common.protocol.envelope import rows_in
 
-UP, DOWN = 0, 1
+UP = 0  # towards the center
+DOWN = 1
+CHUNK_BITS = 16  # a mark is a position on the blackboard, followed by this many bits of chunk
 
 
 class Reading(NamedTuple):
@@ -16,7 +19,7 @@ class Reading(NamedTuple):
     site: str
     round: int
     step: int
-    marks: tuple[int, int]
+    marks: tuple[int, int]  # the furthest that has passed, up and down
     counts: Counter[str]  # by the names of the fields of `pb.Traffic`
 
 
@@ -24,7 +27,8 @@ class Account:
     """One job's traffic. What passes a second time is counted, and marked as repeated."""
 
     def __init__(self, sites: Iterable[str], earlier: Iterable[Reading] = ()) -> None:
-        self.round = self.step = 0
+        self.round = 0
+        self.step = 0
         self.by_site: dict[str, Counter[str]] = {site: Counter() for site in sites}
         self._marks = {site: [0, 0] for site in self.by_site}  # the furthest, up and down
         self._unsaved: defaultdict[tuple[str, int, int], Counter[str]] = defaultdict(Counter)
@@ -33,15 +37,19 @@ class Account:
             self._marks[reading.site] = list(reading.marks)
 
     def advance(self, site: str, direction: int, position: int, chunk: int) -> bool:
-        """Whether this is the first time that this part of the blackboard passes."""
-        marks, mark = self._marks[site], position << 16 | chunk
-        unasked = direction == UP and position > marks[DOWN] >> 16
-        if unasked or mark <= marks[direction]:
+        """Notes that a part of the blackboard passes, and returns whether it is the first time."""
+        marks = self._marks[site]
+        mark = (position << CHUNK_BITS) | chunk
+        last_asked = marks[DOWN] >> CHUNK_BITS
+        if direction == UP and position > last_asked:  # an answer to what was never asked
+            return False
+        if mark <= marks[direction]:
             return False
         marks[direction] = mark
         return True
 
     def add(self, site: str, direction: int, size: int, rows: int, first: bool) -> None:
+        """Counts one message, for its site and for the current step."""
         for counts in (self.by_site[site], self._unsaved[site, self.round, self.step]):
             counts["messages"] += 1
             counts["bytes_down" if direction == DOWN else "bytes_up"] += size
@@ -52,12 +60,13 @@ class Account:
                 counts["rows_down" if direction == DOWN else "rows_sent"] += rows
 
     def unsaved(self) -> list[Reading]:
+        """Returns what has been counted since `mark_saved`."""
         return [
             Reading(site, round_, step, (self._marks[site][UP], self._marks[site][DOWN]), counts)
             for (site, round_, step), counts in self._unsaved.items()
         ]
 
-    def saved(self) -> None:
+    def mark_saved(self) -> None:
         self._unsaved.clear()
 
 
@@ -65,49 +74,69 @@ Meter: TypeAlias = dict[str, Account]
 """The account of each job that is running."""
 
 
+@dataclass
+class _Flow:
+    """The state of one direction of a stream."""
+
+    chunks: int = 0  # how many chunks of the current large frame have passed
+    job: str = ""  # the job of the last message counted
+    first: bool = False  # whether that message passed for the first time
+
+
 class Tap:
     """The center's serializer and deserializer for one stream, so each message is counted once."""
 
     def __init__(self, meter: Meter) -> None:
         self._meter = meter
-        self._hello: tuple[str, int] | None = None
+        self._hello: tuple[str, int] | None = None  # the name in the first frame, and its size
         self._site = ""  # known once the center has welcomed the player
-        self._chunks = [0, 0]
-        self._last = [("", False), ("", False)]  # each way: the job, and whether it was new
+        self._flows = {UP: _Flow(), DOWN: _Flow()}
 
     def serialize(self, frame: pb.Frame) -> bytes:
         data = frame.SerializeToString()
         if not self._site and self._hello and frame.HasField("welcome"):
-            self._site, size = self._hello
-            self._count(UP, pb.Frame(), size)
+            self._site, hello_size = self._hello
+            self._count(UP, pb.Frame(), hello_size)
         self._count(DOWN, frame, len(data))
         return data
 
     def deserialize(self, data: bytes) -> pb.Frame:
         frame = pb.Frame.FromString(data)
-        self._hello = self._hello or (frame.hello.name, len(data))
+        if self._hello is None:
+            self._hello = (frame.hello.name, len(data))
         self._count(UP, frame, len(data))
         return frame
 
     def _count(self, direction: int, frame: pb.Frame, size: int) -> None:
-        site, body = self._site, frame.WhichOneof("body")
-        chunk = self._chunks[direction]
+        flow = self._flows[direction]
+        opposite = self._flows[DOWN if direction == UP else UP]
+        body = frame.WhichOneof("body")
+        chunk = flow.chunks
         if body == "chunk":
-            self._chunks[direction] = 0 if frame.chunk.last else chunk + 1
+            flow.chunks = 0 if frame.chunk.last else chunk + 1
         # An acknowledgement belongs with its chunk, and a greeting to the site's oldest job.
-        job, first = self._last[1 - direction] if body == "ack" else (frame.job, False)
-        job = job or next((job for job, each in self._meter.items() if site in each.by_site), "")
+        job = opposite.job if body == "ack" else frame.job
+        job = job or self._oldest_job()
         account = self._meter.get(job)
-        if account is None or site not in account.by_site:
+        if account is None or self._site not in account.by_site:
             return
-        if body != "ack":
-            first = account.advance(site, direction, frame.position, chunk)
-            self._last[direction] = job, first
+        if body == "ack":
+            first = opposite.first
+        else:
+            first = account.advance(self._site, direction, frame.position, chunk)
+            flow.job = job
+            flow.first = first
         rows = frame.chunk.rows if body == "chunk" else rows_in(frame)
-        account.add(site, direction, size, rows, first)
+        account.add(self._site, direction, size, rows, first)
+
+    def _oldest_job(self) -> str:
+        for job, account in self._meter.items():
+            if self._site in account.by_site:
+                return job
+        return ""
 
 
-def traffic(parts: Iterable[Counter[str]]) -> pb.Traffic:
+def total_traffic(parts: Iterable[Counter[str]]) -> pb.Traffic:
     total: Counter[str] = Counter()
     for counts in parts:
         total.update(counts)

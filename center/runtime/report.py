@@ -1,10 +1,9 @@
 """Completes a finished job's report with its measured traffic, and the tables that changed."""
 
 from collections.abc import Mapping
-from itertools import accumulate
 
 from copac.center.runtime.blackboard import Blackboard
-from copac.center.runtime.store import Store
+from copac.center.runtime.store import Store, TrafficTotal
 from copac.common import pb
 from copac.common.phrases import joined
 
@@ -13,10 +12,12 @@ def note_changed_tables(report: pb.Report, hellos: Mapping[str, pb.Hello], store
     """Names the sites whose table differs from the one in the last job that they finished."""
     changed = []
     for site, now in hellos.items():
-        then = store.latest_hello(site) or now
-        if then.rows != now.rows:
-            changed.append(f"{site} (from {then.rows:,} to {now.rows:,} rows)")
-        elif then.protocol == now.protocol and then.fingerprint != now.fingerprint:
+        before = store.latest_hello(site)
+        if before is None:
+            continue
+        if before.rows != now.rows:
+            changed.append(f"{site} (from {before.rows:,} to {now.rows:,} rows)")
+        elif before.protocol == now.protocol and before.fingerprint != now.fingerprint:
             changed.append(site)  # another protocol version takes its digest differently
     if changed:
         report.notes.append(
@@ -24,45 +25,62 @@ def note_changed_tables(report: pb.Report, hellos: Mapping[str, pb.Hello], store
         )
 
 
-def add_traffic(report: pb.Report, board: Blackboard, store: Store) -> pb.Report:
-    """Gives every member a line too, whatever the kind of job had to say of it."""
-    report.job, report.round_trips = board.job, board.round_trips
-    traffic = {tally.key[0]: tally.traffic for tally in store.tallies(board.job, "site")}
-    found = {site.name: site.SerializeToString() for site in report.sites}
+def add_traffic(report: pb.Report, board: Blackboard, store: Store) -> None:
+    """Adds what the meter counted: in all, and by site, round and step."""
+    report.job = board.job
+    report.round_trips = board.round_trips
+    report.started = store.times(board.job).started
+    (total,) = store.traffic(board.job, by=["job"])
+    report.traffic.CopyFrom(total.traffic)
+    report.seconds = total.until - report.started
+    steps = store.traffic(board.job, by=["round", "step"])
+    _add_sites(report, board, store)
+    _add_rounds(report, steps, store)
+    _add_progress(report, steps, board.history)
+
+
+def _add_sites(report: pb.Report, board: Blackboard, store: Store) -> None:
+    """Gives every member a line, in order, whatever the kind of job had to say of it."""
+    traffic = {total.site: total.traffic for total in store.traffic(board.job, by=["site"])}
+    reported = {site.name: site.SerializeToString() for site in report.sites}
     del report.sites[:]
     for name, hello in board.hellos.items():
         site = report.sites.add(name=name, rows=hello.rows, noise=hello.noise)
-        site.MergeFromString(found.get(name, b""))
+        site.MergeFromString(reported.get(name, b""))
         site.share_rows = str(hello.share_rows) if hello.HasField("share_rows") else "all"
         site.traffic.CopyFrom(traffic.get(name, pb.Traffic()))
         site.outcome.SetInParent()
         if name in board.lost:
-            site.lost, site.outcome.reason = True, f"dropped from the job, as {board.lost[name]}"
-    add_rounds(report, store, board.history)
-    return report
+            site.lost = True
+            site.outcome.reason = f"dropped from the job, as {board.lost[name]}"
 
 
-def add_rounds(report: pb.Report, store: Store, history: list[pb.Progress]) -> None:
-    (total,) = store.tallies(report.job, "job")
-    report.started = clock = store.times(report.job).started
-    report.traffic.CopyFrom(total.traffic)
-    report.seconds = total.until - clock
-    for tally in store.tallies(report.job, "round"):
-        while len(report.rounds) <= int(tally.key[0]):
+def _add_rounds(report: pb.Report, steps: list[TrafficTotal], store: Store) -> None:
+    """Gives each round its time and its traffic, also by site and by step."""
+    began = report.started
+    for total in store.traffic(report.job, by=["round"]):
+        while len(report.rounds) <= total.round:
             report.rounds.add(round=len(report.rounds), traffic=pb.Traffic())
-        round_ = report.rounds[int(tally.key[0])]
-        round_.traffic.CopyFrom(tally.traffic)
-        round_.seconds, clock = tally.until - clock, tally.until
-    for tally in store.tallies(report.job, "round, site"):
-        report.rounds[int(tally.key[0])].by_site.add(name=tally.key[1], traffic=tally.traffic)
-    steps = store.tallies(report.job, "round, step")
-    for tally in steps:
-        round_ = report.rounds[int(tally.key[0])]
-        round_.steps = int(tally.key[1])
-        round_.by_step.add(step=round_.steps, traffic=tally.traffic)
-    sizes = accumulate(tally.traffic.bytes_up + tally.traffic.bytes_down for tally in steps)
-    sent_by = dict(zip((tally.key for tally in steps), sizes, strict=True))
+        round_ = report.rounds[total.round]
+        round_.traffic.CopyFrom(total.traffic)
+        round_.seconds = total.until - began
+        began = total.until
+    for total in store.traffic(report.job, by=["round", "site"]):
+        report.rounds[total.round].by_site.add(name=total.site, traffic=total.traffic)
+    for total in steps:
+        round_ = report.rounds[total.round]
+        round_.steps = total.step
+        round_.by_step.add(step=total.step, traffic=total.traffic)
+
+
+def _add_progress(report: pb.Report, steps: list[TrafficTotal], history: list[pb.Progress]) -> None:
+    """Pairs each recorded error with the bytes that the job had sent by the end of its step."""
+    sent_by_step = {}
+    sent = 0
+    for total in steps:
+        sent += total.traffic.bytes_up + total.traffic.bytes_down
+        sent_by_step[total.round, total.step] = sent
     sent = 0
     for point in history:
-        sent = sent_by.get((point.round, point.step), sent)
+        sent = sent_by_step.get((point.round, point.step), sent)
         report.progress.add(round=point.round, step=point.step, error=point.error, bytes=sent)

@@ -15,9 +15,11 @@ from copac.common.settings.site import check_name
 
 log = logging.getLogger(__name__)
 
+HELLO_SECONDS = 30  # how long a new stream may stay silent
+
 
 class NameTakenError(CopacError):
-    """It may pass: the stream that holds the name could be dead and not yet found to be."""
+    """Another stream holds the player's name. That may pass, as the stream could be dead."""
 
 
 @dataclass(eq=False)
@@ -27,7 +29,7 @@ class Connection:
     hello: pb.Hello
     outbox: asyncio.Queue[Iterable[pb.Frame]] = field(default_factory=asyncio.Queue)
     jobs: set[str] = field(default_factory=set)  # whose blackboards it has caught up with
-    left: float | None = None
+    left: float | None = None  # when it ended, on the monotonic clock
     fault: str | None = None  # how the player broke the protocol
     since: float = field(default_factory=time.time)  # when it began, or ended
     duplicate_time: float | None = None  # when a second player last came under its name
@@ -38,8 +40,16 @@ class Connection:
         check_hello(hello)
         self.hello = hello
 
+    def close(self) -> None:
+        """Records that the player has left, and frees the frames that it was not sent."""
+        self.left = time.monotonic()
+        self.since = time.time()
+        self.duplicate_time = None
+        self.outbox = asyncio.Queue()
+
 
 def check_hello(hello: pb.Hello) -> None:
+    """Refuses a hello of another protocol version, or with a value out of range."""
     if hello.protocol != limits.PROTOCOL:
         raise InputError(
             f"the player speaks protocol version {hello.protocol}, "
@@ -52,13 +62,21 @@ def check_hello(hello: pb.Hello) -> None:
 
 
 class Roster:
+    """Holds each player's connection, and passes its frames to the job that they are for.
+
+    `unfinished` holds the ids of the jobs that have not ended, and `starts` returns a site's
+    count of starts in its last job.
+    """
+
     def __init__(self, unfinished: Container[str], starts: Callable[[str], int]) -> None:
-        self._unfinished, self._starts = unfinished, starts
+        self._unfinished = unfinished
+        self._starts = starts
         self.connections: dict[str, Connection] = {}
-        self.changed = asyncio.Event()
+        self.changed = asyncio.Event()  # set to wake the scheduler
         self.listeners: dict[str, Callable[[str, pb.Frame], None]] = {}  # for each job's answers
 
     def present(self) -> dict[str, pb.Hello]:
+        """Returns the hellos of the connected players, in name order."""
         return {
             name: connection.hello
             for name, connection in sorted(self.connections.items())
@@ -67,14 +85,15 @@ class Roster:
 
     def dismiss(self, job: str, sites: Iterable[str]) -> None:
         """Tells sites that a job is over for them."""
-        for connection in map(self.connections.get, sites):
+        for site in sites:
+            connection = self.connections.get(site)
             if connection and not connection.left:
                 connection.outbox.put_nowait([pb.Frame(job=job, dismiss=pb.Dismiss())])
 
     async def serve(self, link: Link) -> None:
         """Carries one player's stream until it ends."""
         frames = link.frames()
-        async with asyncio.timeout(30):
+        async with asyncio.timeout(HELLO_SECONDS):
             first = await anext(frames, None)
         if first is None:
             return
@@ -89,8 +108,8 @@ class Roster:
 
         async def read() -> None:
             async for frame in frames:
-                replies = frame.WhichOneof("body") in ("answer", "consent")
-                require(replies, "it sent something other than a reply")
+                is_reply = frame.WhichOneof("body") in ("answer", "consent")
+                require(is_reply, "it sent something other than a reply")
                 if listener := self.listeners.get(frame.job):
                     listener(name, frame)
 
@@ -106,15 +125,16 @@ class Roster:
             connection.fault = str(error)
             raise
         finally:
-            connection.left, connection.outbox = time.monotonic(), asyncio.Queue()
-            connection.since, connection.duplicate_time = time.time(), None
+            connection.close()
             self.changed.set()
             log.info("player left", extra={"site": name})
 
     def _check(self, hello: pb.Hello) -> None:
+        """Refuses a player whose hello is bad, whose name is taken, or who finds no room."""
         check_hello(hello)
         name = hello.name
-        if (holder := self.connections.get(name)) and holder.left is None:
+        holder = self.connections.get(name)
+        if holder and holder.left is None:
             if holder.duplicate_time is None:
                 log.warning("second player refused", extra={"site": name, "rows": hello.rows})
             holder.duplicate_time = time.time()
@@ -125,9 +145,8 @@ class Roster:
     def _connect(self, hello: pb.Hello) -> Connection:
         self._check(hello)  # again, as another may have come in meanwhile
         if hello.name not in self.connections and len(self.connections) >= limits.SITES:
-            del self.connections[
-                next(name for name, connection in self.connections.items() if connection.left)
-            ]
+            absent = next(name for name, connection in self.connections.items() if connection.left)
+            del self.connections[absent]
         self.connections[hello.name] = Connection(hello)
         self.changed.set()
         return self.connections[hello.name]

@@ -37,25 +37,35 @@ CREATE TABLE traffic (
 );
 CREATE INDEX traffic_by_job ON traffic (job);
 """
+INSERT_TRAFFIC = f"INSERT INTO traffic VALUES (?, ?, ?, ?, ?, ?, ?{', ?' * len(COUNTS)})"
 SUMS = ", ".join(f"sum({name})" for name in COUNTS)
-PAGE = 64
+PAGE = 64  # entries read at a time
+
+StoreError = sqlite3.OperationalError
+"""What a full or failing disk raises."""
 
 
 @dataclass(frozen=True)
-class Tally:
-    key: tuple[str | int, ...]
-    until: float  # when the last of it was stored
+class TrafficTotal:
+    """A sum of a job's traffic. Of the last four fields, only those it was grouped by are set."""
+
     traffic: pb.Traffic
+    until: float  # when the last of it was stored
+    job: str = ""
+    site: str = ""
+    round: int = 0
+    step: int = 0
 
 
 class Store:
-    """With no folder, it lives in memory."""
+    """Keeps the center's state in a folder, or with no folder, in memory."""
 
     def __init__(self, folder: Path | None = None, owner: bool = True) -> None:
-        self.path = folder and folder / FILE
+        self.path = folder / FILE if folder else None
         try:
             # A power cut may lose the last steps, which a replay repeats: no need to sync each.
             self._db = open_database(self.path, TABLES, FORMAT, MIGRATIONS, owner)
+            # Decode what the center will need, so that damage shows at once.
             for request in self.unfinished():
                 self.members(request.job)
             self.latest()
@@ -80,13 +90,14 @@ class Store:
 
     def prune(self, before: float) -> int:
         """Deletes the jobs that ended before a time, frees their space, and returns how many."""
-        old = [(status.job,) for status in self.latest() if status.ended < before]
+        old = [status.job for status in self.latest() if status.ended < before]
         for job in old:  # one at a time, so that a running center never waits long
             with self._db:
-                self._db.execute("DELETE FROM jobs WHERE id = ?", job)
+                self._db.execute("DELETE FROM jobs WHERE id = ?", (job,))
                 for table in ("members", "entries", "traffic"):
-                    self._db.execute(f"DELETE FROM {table} WHERE job = ?", job)
-        if self._db.execute("PRAGMA auto_vacuum").fetchone() == (0,):  # made under format 1
+                    self._db.execute(f"DELETE FROM {table} WHERE job = ?", (job,))
+        (shrinks_itself,) = self._db.execute("PRAGMA auto_vacuum").fetchone()
+        if not shrinks_itself:  # only a VACUUM can turn that on
             self._db.executescript("PRAGMA auto_vacuum = FULL; VACUUM;")
         with suppress(StoreError):
             self.flush()
@@ -103,10 +114,12 @@ class Store:
             self._db.execute(query, (request.SerializeToString(), request.job))
 
     def unfinished(self) -> list[pb.SubmitRequest]:
+        """Returns the requests of the jobs that have not ended, oldest first."""
         query = "SELECT request FROM jobs WHERE status IS NULL ORDER BY rowid"
         return [pb.SubmitRequest.FromString(data) for (data,) in self._db.execute(query)]
 
     def start_job(self, job: str, hellos: Collection[pb.Hello]) -> None:
+        """Records that a job starts now, with these sites as its members."""
         with self._db:
             self._db.execute("UPDATE jobs SET started = ? WHERE id = ?", (time.time(), job))
             members = ((job, hello.name, hello.SerializeToString()) for hello in hellos)
@@ -129,22 +142,28 @@ class Store:
         return pb.JobStatus(submitted=submitted, started=started)
 
     def latest_hello(self, site: str) -> pb.Hello | None:
+        """Returns a site's hello in the last job that it finished."""
         row = self._db.execute("SELECT hello FROM latest_hellos WHERE site = ?", (site,)).fetchone()
         return pb.Hello.FromString(row[0]) if row else None
 
     def members(self, job: str) -> dict[str, pb.Hello]:
+        """Returns the hellos of a job's sites, in name order. It has none until it starts."""
         rows = self._db.execute("SELECT site, hello FROM members WHERE job = ?", (job,))
         return {site: pb.Hello.FromString(data) for site, data in sorted(rows)}
 
     def end_job(self, status: pb.JobStatus, report: pb.Report | None) -> None:
-        ending = (status.SerializeToString(), report and report.SerializeToString(), status.job)
+        """Stores a job's final status and its report, and erases its whole replies and rows."""
+        job = status.job
+        stored_report = report.SerializeToString() if report else None
+        finishers = [site.name for site in report.sites if not site.lost] if report else []
         with self._db:
-            self._db.execute("UPDATE jobs SET status = ?, report = ? WHERE id = ?", ending)
-            self._db.execute(f"DROP TABLE IF EXISTS {_whole_entries(status.job)}")
+            query = "UPDATE jobs SET status = ?, report = ? WHERE id = ?"
+            self._db.execute(query, (status.SerializeToString(), stored_report, job))
+            self._db.execute(f"DROP TABLE IF EXISTS {_whole_entries(job)}")
             self._db.executemany(
                 "REPLACE INTO latest_hellos SELECT site, hello FROM members "
                 "WHERE job = ? AND site = ?",
-                ((status.job, s.name) for s in (report.sites if report else ()) if not s.lost),
+                ((job, site) for site in finishers),
             )
 
     def flush(self) -> None:
@@ -154,7 +173,7 @@ class Store:
             raise StoreError("another process is reading the store")
 
     def status(self, job: str) -> pb.JobStatus | None:
-        """Of a job that has ended."""
+        """Returns a job's final status, if it has ended."""
         row = self._db.execute("SELECT status FROM jobs WHERE id = ?", (job,)).fetchone()
         return pb.JobStatus.FromString(row[0]) if row and row[0] else None
 
@@ -165,62 +184,67 @@ class Store:
     def latest(self, count: int = -1) -> list[pb.JobStatus]:
         """Returns the last jobs that have ended, oldest first; by default, all."""
         query = "SELECT status FROM jobs WHERE status IS NOT NULL ORDER BY rowid DESC LIMIT ?"
-        return [pb.JobStatus.FromString(d) for (d,) in self._db.execute(query, (count,))][::-1]
+        newest_first = self._db.execute(query, (count,)).fetchall()
+        return [pb.JobStatus.FromString(data) for (data,) in reversed(newest_first)]
 
     def append(self, job: str, entries: Sequence[pb.Entry], readings: Sequence[Reading]) -> None:
-        """All or nothing."""
+        """Stores entries and the meter's readings, in one transaction."""
         now = time.time()
         with self._db:
             for entry in entries:
-                kept = without_rows(entry) if rows_in(entry) else entry
-                if self.path and entry.HasField("replied"):  # a store in memory ends with its job
-                    kept = pb.Entry.FromString(kept.SerializeToString())
-                    kept.replied.CopyFrom(erased(entry.replied))
-                if kept is not entry:
-                    self._db.execute(
-                        f"INSERT INTO {_whole_entries(job)} VALUES (?, ?)",
-                        (entry.position, entry.SerializeToString()),
-                    )
-                self._db.execute(
-                    "INSERT INTO entries VALUES (?, ?, ?)",
-                    (job, entry.position, kept.SerializeToString()),
-                )
-            self._db.executemany(
-                f"INSERT INTO traffic VALUES (?{', ?' * (6 + len(COUNTS))})",
-                (
-                    (job, r.site, r.round, r.step, now, *r.marks, *(r.counts[c] for c in COUNTS))
-                    for r in readings
-                ),
-            )
+                self._insert_entry(job, entry)
+            rows = (_traffic_row(job, reading, now) for reading in readings)
+            self._db.executemany(INSERT_TRAFFIC, rows)
 
     def entries(self, job: str, after: int = 0, *, with_rows: bool) -> Iterator[pb.Entry]:
-        """Reads a page at a time, so it holds neither a whole blackboard nor a transaction."""
+        """Yields a job's entries after a position; `with_rows` gives a running job's whole.
+
+        It reads a page at a time, so it holds neither a whole blackboard nor a transaction.
+        """
         while page := self._page(job, after, with_rows):
-            yield from (pb.Entry.FromString(data) for _, data in page)
-            after = page[-1][0]
+            for position, data in page:
+                yield pb.Entry.FromString(data)
+                after = position
 
     def last_position(self, job: str) -> int:
         query = "SELECT coalesce(max(position), 0) FROM entries WHERE job = ?"
         return int(self._db.execute(query, (job,)).fetchone()[0])
 
     def readings(self, job: str) -> Iterator[Reading]:
-        """One for each site, with all its traffic so far."""
+        """Yields one reading for each site, with all of its traffic so far."""
         query = f"SELECT site, max(up), max(down), {SUMS} FROM traffic WHERE job = ? GROUP BY site"
         for site, up, down, *sums in self._db.execute(query, (job,)).fetchall():
-            yield Reading(site, 0, 0, (up, down), counts(sums))
+            yield Reading(site, 0, 0, (up, down), _named_counts(sums))
 
-    def tallies(self, job: str, by: str) -> list[Tally]:
-        """A job's traffic, summed by some of "site", "round" and "step"."""
-        query = f"SELECT {by}, max(time), {SUMS} FROM traffic WHERE job = ? GROUP BY {by}"
-        keys = by.count(",") + 1
-        return [
-            Tally(row[:keys], row[keys], pb.Traffic(**counts(row[keys + 1 :])))
-            for row in self._db.execute(f"{query} ORDER BY {by}", (job,))
-        ]
+    def traffic(self, job: str, by: Sequence[str]) -> list[TrafficTotal]:
+        """Sums a job's traffic, grouped and sorted by some of "job", "site", "round" and "step"."""
+        columns = ", ".join(by)
+        query = f"""
+            SELECT max(time), {columns}, {SUMS} FROM traffic
+            WHERE job = ? GROUP BY {columns} ORDER BY {columns}"""
+        totals = []
+        for until, *values in self._db.execute(query, (job,)):
+            group = dict(zip(by, values[: len(by)], strict=True))
+            traffic = pb.Traffic(**_named_counts(values[len(by) :]))
+            totals.append(TrafficTotal(traffic, until, **group))
+        return totals
+
+    def _insert_entry(self, job: str, entry: pb.Entry) -> None:
+        """Stores an entry without its rows or its reply's content, and apart from that, whole."""
+        kept = without_rows(entry) if rows_in(entry) else entry
+        if self.path and entry.HasField("replied"):  # a store in memory ends with its job
+            kept = pb.Entry.FromString(kept.SerializeToString())
+            kept.replied.CopyFrom(erased(entry.replied))
+        if kept is not entry:
+            query = f"INSERT INTO {_whole_entries(job)} VALUES (?, ?)"
+            self._db.execute(query, (entry.position, entry.SerializeToString()))
+        query = "INSERT INTO entries VALUES (?, ?, ?)"
+        self._db.execute(query, (job, entry.position, kept.SerializeToString()))
 
     def _page(self, job: str, after: int, with_rows: bool) -> list[tuple[int, bytes]]:
         """Returns the positions and bytes of a job's next few entries."""
-        source, entry = "entries", "entries.entry"
+        source = "entries"
+        entry = "entries.entry"
         if with_rows and self._has_table(_whole_entries(job)):
             source = f"entries LEFT JOIN {_whole_entries(job)} whole USING (position)"
             entry = "coalesce(whole.entry, entries.entry)"
@@ -244,9 +268,11 @@ def _whole_entries(job: str) -> str:
     return f"whole_entries_{job}"
 
 
-def counts(sums: Sequence[int]) -> Counter[str]:
+def _traffic_row(job: str, reading: Reading, now: float) -> tuple[str | float, ...]:
+    up, down = reading.marks
+    counts = [reading.counts[name] for name in COUNTS]
+    return (job, reading.site, reading.round, reading.step, now, up, down, *counts)
+
+
+def _named_counts(sums: Sequence[int]) -> Counter[str]:
     return Counter(dict(zip(COUNTS, sums, strict=True)))
-
-
-StoreError = sqlite3.OperationalError
-"""What a full or failing disk raises."""

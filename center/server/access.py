@@ -18,8 +18,8 @@ from copac.common.net.tasks import until_first
 log = logging.getLogger(__name__)
 
 STATUS = "/copac.v1.Center/Status"
-STANDARD = ("/grpc.health.", "/grpc.reflection.")
-RECHECK_SECONDS = 0.5
+STANDARD = ("/grpc.health.", "/grpc.reflection.")  # services that every caller may use
+RECHECK_SECONDS = 0.5  # how often the certificates of open calls are checked again
 
 
 class DeniedError(Exception):
@@ -31,6 +31,8 @@ class DeniedError(Exception):
 
 
 class Access(grpc.aio.ServerInterceptor):
+    """Refuses a call that its caller may not make, and ends one whose certificate lapses."""
+
     def __init__(self, credentials: Credentials) -> None:
         kit = credentials.kit
         if kit.identity.role != "center":
@@ -38,7 +40,7 @@ class Access(grpc.aio.ServerInterceptor):
         self._credentials = credentials
         self._revoked = kit.revoked()
         self._unreadable = False
-        self._calls: dict[asyncio.Future[None], Identity] = {}
+        self._calls: dict[asyncio.Future[None], Identity] = {}  # by the future that aborts each
         self._monitor: asyncio.Task[None] | None = None
 
     async def intercept_service(
@@ -50,42 +52,55 @@ class Access(grpc.aio.ServerInterceptor):
         if handler is None:
             return None
         method = handler_call_details.method
-        sides = (handler.request_streaming, handler.response_streaming)
-        kind = "_".join("stream" if streaming else "unary" for streaming in sides)
+        requests = "stream" if handler.request_streaming else "unary"
+        responses = "stream" if handler.response_streaming else "unary"
+        kind = f"{requests}_{responses}"  # as gRPC names a handler's attribute and its factory
 
-        async def guarded(request: Any, context: "grpc.aio.ServicerContext[Any, Any]") -> Any:
-            (pem,) = context.auth_context()["x509_pem_cert"]
-            caller = Identity.of(pem)
-            expiries, expires = self._credentials.expiries.times, caller.expires.timestamp()
-            aborted: asyncio.Future[None] = asyncio.Future()
-            self._calls[aborted] = caller
-            if self._monitor is None or self._monitor.done():
-                self._monitor = asyncio.create_task(self._abort_invalid_calls())
-            try:
-                self._reload_revocations()
-                if denial := self._certificate_error(caller):
-                    raise denial
-                expiries[caller.name] = expires
-                call = _checked_call(caller, method, getattr(handler, kind), request, context)
-                return await until_first(aborted, call)
-            except DeniedError as denial:
-                if caller.serial in self._revoked and expiries.get(caller.name) == expires:
-                    del expiries[caller.name]  # nobody will renew it
-                extra = {"caller": caller.name, "peer": context.peer(), "method": method}
-                log.warning("call refused", extra=extra | {"reason": str(denial)})
-                await context.abort(denial.code, str(denial))
-            finally:
-                del self._calls[aborted]
+        async def guarded(request: Any, context: Any) -> Any:
+            return await self._guard(method, getattr(handler, kind), request, context)
 
-        wrap = getattr(grpc, f"{kind}_rpc_method_handler")
-        return wrap(guarded, handler.request_deserializer, handler.response_serializer)
+        make_handler = getattr(grpc, f"{kind}_rpc_method_handler")
+        return make_handler(guarded, handler.request_deserializer, handler.response_serializer)
+
+    async def _guard(
+        self,
+        method: str,
+        behaviour: Callable[..., Any],
+        request: Any,
+        context: "grpc.aio.ServicerContext[Any, Any]",
+    ) -> Any:
+        """Runs one call for as long as its caller's certificate is good."""
+        (pem,) = context.auth_context()["x509_pem_cert"]
+        caller = Identity.of(pem)
+        expiries = self._credentials.expiries.times
+        expires = caller.expires.timestamp()
+        aborted: asyncio.Future[None] = asyncio.Future()
+        self._calls[aborted] = caller
+        if self._monitor is None or self._monitor.done():
+            self._monitor = asyncio.create_task(self._abort_invalid_calls())
+        try:
+            self._reload_revocations()
+            if denial := self._certificate_error(caller):
+                raise denial
+            expiries[caller.name] = expires
+            call = _checked_call(caller, method, behaviour, request, context)
+            return await until_first(aborted, call)
+        except DeniedError as denial:
+            if caller.serial in self._revoked and expiries.get(caller.name) == expires:
+                del expiries[caller.name]  # nobody will renew it
+            extra = {"caller": caller.name, "peer": context.peer(), "method": method}
+            log.warning("call refused", extra=extra | {"reason": str(denial)})
+            await context.abort(denial.code, str(denial))
+        finally:
+            del self._calls[aborted]
 
     async def _abort_invalid_calls(self) -> None:
         while self._calls:
             await asyncio.sleep(RECHECK_SECONDS)
             self._reload_revocations()
             for aborted, caller in self._calls.items():
-                if not aborted.done() and (denial := self._certificate_error(caller)):
+                denial = self._certificate_error(caller)
+                if denial and not aborted.done():
                     aborted.set_exception(denial)
 
     def _reload_revocations(self) -> None:
@@ -99,9 +114,11 @@ class Access(grpc.aio.ServerInterceptor):
             self._unreadable = True
 
     def _certificate_error(self, caller: Identity) -> DeniedError | None:
-        revoked = f"the certificate of {caller.name!r} has been revoked"
-        untimely = self._credentials.kit.issuer.untimely() or caller.untimely()
-        reason = revoked if caller.serial in self._revoked else untimely
+        reason: str | None
+        if caller.serial in self._revoked:
+            reason = f"the certificate of {caller.name!r} has been revoked"
+        else:
+            reason = self._credentials.kit.issuer.untimely() or caller.untimely()
         return DeniedError(reason, grpc.StatusCode.UNAUTHENTICATED) if reason else None
 
 
@@ -115,7 +132,8 @@ async def _checked_call(
         request = _check_site_name(caller, request)
     elif method == STATUS and caller.role == "site" and not request.job:
         status = await behaviour(request, context)
-        return pb.StatusResponse(players=[p for p in status.players if p.name == caller.name])
+        own = [player for player in status.players if player.name == caller.name]
+        return pb.StatusResponse(players=own)
     elif caller.role != "operator" and not method.startswith(STANDARD):
         raise DeniedError(
             f"only the operator may submit, follow or cancel a job, and {caller.name!r} is a site"
@@ -131,7 +149,9 @@ async def _checked_call(
 async def _check_site_name(
     caller: Identity, frames: AsyncIterator[pb.Frame]
 ) -> AsyncIterator[pb.Frame]:
-    if (first := await anext(frames, None)) is None:
+    """Passes a player's frames on, if its hello gives the name in its certificate."""
+    first = await anext(frames, None)
+    if first is None:
         return
     if first.hello.name != caller.name:
         claimed = first.hello.name[:100]

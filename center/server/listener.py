@@ -20,14 +20,14 @@ if TYPE_CHECKING:
     from copac.common.net.credentials import Credentials
 
 SERVICE = "copac.v1.Center"
-HEALTH_SECONDS = 1
+HEALTH_SECONDS = 1  # how often the health service checks the kit
 
 
 @asynccontextmanager
 async def listening(
     center: Center, address: str, credentials: "Credentials | None" = None
 ) -> AsyncIterator[int]:
-    """Yields the port."""
+    """Serves the center over gRPC for the block, and yields the port."""
     interceptors: list[grpc.aio.ServerInterceptor] = [MeterInterceptor(center.meter)]
     if credentials:
         from copac.center.server.access import Access
@@ -52,7 +52,7 @@ async def listening(
             f"cannot listen on {address}: is the port in use, or the address another machine's?"
         ) from None
     await server.start()
-    watch = credentials and asyncio.create_task(_keep_health(checks, credentials))
+    watch = asyncio.create_task(_keep_health(checks, credentials)) if credentials else None
     try:
         yield port
     finally:
@@ -73,8 +73,10 @@ def _mutual_tls(credentials: "Credentials") -> grpc.ServerCredentials:
 
     def changed() -> grpc.ServerCertificateConfiguration | None:
         nonlocal served
-        before, served = served, credentials.kit
-        return None if served is before else configuration()
+        if credentials.kit is served:
+            return None
+        served = credentials.kit
+        return configuration()
 
     # None keeps the configuration, as gRPC documents; its type stubs leave that out.
     return grpc.dynamic_ssl_server_credentials(configuration(), changed, True)  # type: ignore[arg-type]
@@ -82,10 +84,12 @@ def _mutual_tls(credentials: "Credentials") -> grpc.ServerCredentials:
 
 async def _keep_health(checks: health.aio.HealthServicer, credentials: "Credentials") -> None:
     """Reports NOT_SERVING for as long as the center's kit has expired."""
-    states, last = health_pb2.HealthCheckResponse, health_pb2.HealthCheckResponse.SERVING
+    states = health_pb2.HealthCheckResponse
+    last = states.SERVING
     while True:
         state = states.NOT_SERVING if credentials.kit.untimely() else states.SERVING
-        for service in ("", SERVICE) if state != last else ():
-            await checks.set(service, state)
+        if state != last:
+            await checks.set("", state)  # the server as a whole
+            await checks.set(SERVICE, state)
         last = state
         await asyncio.sleep(HEALTH_SECONDS)

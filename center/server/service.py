@@ -16,6 +16,7 @@ from copac.common.wire.center_pb2_grpc import CenterServicer
 
 Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 
+# The first type that fits an error gives its code, so a subclass comes before its base.
 CODES: dict[type[Exception], grpc.StatusCode] = {
     UnknownJobError: grpc.StatusCode.NOT_FOUND,
     NameTakenError: grpc.StatusCode.ALREADY_EXISTS,
@@ -39,6 +40,8 @@ async def explained(context: Context) -> AsyncIterator[None]:
 
 
 class Service(CenterServicer):
+    """Passes each RPC to the center, and turns its errors into status codes."""
+
     def __init__(self, center: Center) -> None:
         self._center = center
 

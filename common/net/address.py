@@ -8,6 +8,7 @@ from typing import Self
 from copac.common.errors import InputError
 
 HOST_NAME = r"[\w-]{1,63}(?:\.[\w-]{1,63})*"
+ADDRESS = rf"(?:(?P<name>{HOST_NAME})|\[(?P<ipv6>[\da-fA-F:]+)\]):(?P<port>[0-9]{{1,5}})"
 
 
 @dataclass(frozen=True)
@@ -18,12 +19,10 @@ class Address:
     @classmethod
     def parse(cls, text: str) -> Self:
         """Parses HOST:PORT strictly: gRPC reads looser forms as a resolver or a host list."""
-        match = re.fullmatch(
-            rf"(?:({HOST_NAME})|\[([\da-fA-F:]+)\]):([0-9]{{1,5}})", text, re.ASCII
-        )
-        if not match or int(match[3]) > 65535:
+        match = re.fullmatch(ADDRESS, text, re.ASCII)
+        if not match or int(match["port"]) > 65535:
             raise InputError(f"an address is HOST:PORT, such as 127.0.0.1:7070, not {text!r}")
-        return cls(match[1] or match[2], int(match[3]))
+        return cls(match["name"] or match["ipv6"], int(match["port"]))
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"

@@ -41,7 +41,11 @@ CLIENT_OPTIONS = [
 
 
 # OpenSSL's codes for a certificate that fails verification.
-NOT_YET_VALID, EXPIRED, WRONG_PURPOSE, WRONG_NAME, WRONG_IP = 9, 10, 26, 62, 64
+NOT_YET_VALID = 9
+EXPIRED = 10
+WRONG_PURPOSE = 26
+WRONG_NAME = 62
+WRONG_IP = 64
 CERT_ERRORS = {
     NOT_YET_VALID: "is not valid yet: check this machine's clock",
     EXPIRED: "has expired: its operator must run `copac certs issue DIR center`",
@@ -61,8 +65,10 @@ def require_loopback(address: str) -> None:
 
 
 def dial(address: str, certs: "Path | Kit | None" = None) -> grpc.aio.Channel:
+    """Opens a channel to a center: with mutual TLS given a kit, and else only on loopback."""
     target = address if _is_socket(address) else f"dns:///{Address.parse(address)}"
-    if (kit := _loaded(certs)) is None:
+    kit = _loaded(certs)
+    if kit is None:
         require_loopback(address)
         return grpc.aio.insecure_channel(target, options=CLIENT_OPTIONS)
     if kit.identity.role == "center":
@@ -70,7 +76,8 @@ def dial(address: str, certs: "Path | Kit | None" = None) -> grpc.aio.Channel:
     if reason := kit.untimely():
         raise InputError(reason)
     options: list[tuple[str, int | str]] = [*CLIENT_OPTIONS]
-    if not _is_socket(address) and (proxy := proxy_for(Address.parse(address).host)):
+    proxy = None if _is_socket(address) else proxy_for(Address.parse(address).host)
+    if proxy:
         options.remove(DIRECT)
         options += proxy.options()
     credentials = grpc.ssl_channel_credentials(kit.authority, kit.key, kit.certificate)
@@ -79,12 +86,14 @@ def dial(address: str, certs: "Path | Kit | None" = None) -> grpc.aio.Channel:
 
 async def check_handshake(address: str, certs: Path | None) -> None:
     """Raises if the two ends disagree about TLS, which gRPC may report as a closed socket."""
-    kit, endpoint = _loaded(certs), Address.parse(address)
+    kit = _loaded(certs)
+    endpoint = Address.parse(address)
     if kit:
         context = kit.tls
     else:  # only to learn whether the center speaks TLS; nothing is sent
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
     context.set_alpn_protocols(["h2"])
     try:
         async with asyncio.timeout(HANDSHAKE_SECONDS):

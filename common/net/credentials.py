@@ -14,7 +14,7 @@ RELOAD_SECONDS = 1
 
 
 class Credentials:
-    """`kit` is the last valid kit that the folder held, so a half-copied one does no harm."""
+    """Keeps as `kit` the last valid kit that a folder held, so a half-copied one does no harm."""
 
     def __init__(self, folder: Path) -> None:
         self.expiries = Expiries()
@@ -22,9 +22,11 @@ class Credentials:
         self._adopt(Kit.load(folder))
 
     def reload(self) -> None:
+        """Takes up the folder's kit if it is new and valid. It logs each fault once."""
         try:
             kit = Kit.load(self.kit.folder)
-            if (new := kit.identity).name != self.kit.identity.name:
+            new = kit.identity
+            if new.name != self.kit.identity.name:
                 raise InputError(f"{kit.folder} now holds the kit of {new.name!r}")
         except InputError as error:
             if str(error) != self._fault:

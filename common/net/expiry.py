@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 log = logging.getLogger(__name__)
 
 DAY = 86400
-NOTICE_DAYS = 30
+NOTICE_DAYS = 30  # how long before an expiry the warnings begin
 
 
 class Expiries:
@@ -18,11 +18,12 @@ class Expiries:
         self._logged: dict[str, int] = {}  # the days that were left at each one's last warning
 
     def warnings(self) -> list[str]:
-        return [
-            f"The certificate of {name!r} {'expired' if days < 0 else 'expires'} on "
-            f"{moment(self.times[name])}."
-            for name, days in self._due().items()
-        ]
+        """Returns a sentence for each certificate that has expired, or soon will."""
+        sentences = []
+        for name, days in self._due().items():
+            verb = "expired" if days < 0 else "expires"
+            sentences.append(f"The certificate of {name!r} {verb} on {moment(self.times[name])}.")
+        return sentences
 
     def log(self) -> None:
         """Logs each warning once a day."""
@@ -33,9 +34,11 @@ class Expiries:
         self._logged = due
 
     def _due(self) -> dict[str, int]:
+        """Returns the whole days left to each holder that needs a warning."""
         left = {name: int((end - time.time()) // DAY) for name, end in sorted(self.times.items())}
         return {name: days for name, days in left.items() if days < NOTICE_DAYS}
 
 
 def moment(seconds: float) -> str:
+    """Formats seconds since the epoch as a date and time in UTC."""
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M} UTC"

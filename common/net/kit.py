@@ -55,9 +55,12 @@ class Identity:
         """Returns an error message if the certificate is expired or not yet valid, else None."""
         now = datetime.now(UTC)
         if now > self.expires:
-            whose, remedy = repr(self.name), "get a new kit from `copac certs issue`"
             if self.role == "authority":
-                whose, remedy = "the authority", "make a new one and new kits: `copac certs init`"
+                whose = "the authority"
+                remedy = "make a new one and new kits: `copac certs init`"
+            else:
+                whose = repr(self.name)
+                remedy = "get a new kit from `copac certs issue`"
             return (
                 f"the certificate of {whose} expired on {self.expires:%Y-%m-%d %H:%M} UTC: {remedy}"
             )
@@ -71,6 +74,8 @@ class Identity:
 
 @dataclass(frozen=True, repr=False)
 class Kit:
+    """A kit's files as PEM, with what they say of its holder and its authority."""
+
     folder: Path
     authority: bytes
     certificate: bytes
@@ -83,10 +88,11 @@ class Kit:
     def load(cls, folder: Path) -> Self:
         """Loads and validates a kit, naming the cause where a TLS handshake would just fail."""
         try:
-            authority, certificate, key = (
-                (folder / name).read_bytes() for name in (AUTHORITY, CERTIFICATE, KEY)
-            )
-            issuer, issued = map(x509.load_pem_x509_certificate, (authority, certificate))
+            authority = (folder / AUTHORITY).read_bytes()
+            certificate = (folder / CERTIFICATE).read_bytes()
+            key = (folder / KEY).read_bytes()
+            issuer = x509.load_pem_x509_certificate(authority)
+            issued = x509.load_pem_x509_certificate(certificate)
             public_key = load_pem_private_key(key, None).public_key()
             mode = (folder / KEY).stat().st_mode
         except OSError as error:

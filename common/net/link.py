@@ -11,6 +11,8 @@ from copac.common.protocol.envelope import rows_in
 
 
 class Link:
+    """Sends and receives whole frames, cutting a large one into acknowledged chunks."""
+
     def __init__(
         self, incoming: AsyncIterator[pb.Frame], write: Callable[[pb.Frame], Awaitable[object]]
     ) -> None:
@@ -22,7 +24,8 @@ class Link:
     async def send(self, frame: pb.Frame) -> None:
         """Sends a frame, from one task at a time. A large one needs another to read `frames`."""
         if frame.ByteSize() <= limits.CHUNK_BYTES:
-            return await self._put(frame)
+            await self._put(frame)
+            return
         data = frame.SerializeToString()
         for start in range(0, len(data), limits.CHUNK_BYTES):
             end = start + limits.CHUNK_BYTES
@@ -32,9 +35,9 @@ class Link:
             await self._put(pb.Frame(position=frame.position, job=frame.job, chunk=chunk))
             if not last:
                 await self._acknowledged.wait()
-        return None
 
     async def frames(self) -> AsyncIterator[pb.Frame]:
+        """Yields the frames that arrive, joining their chunks."""
         data = bytearray()
         async for frame in self._incoming:
             require(frame is not None, "a frame cannot be decoded")  # as gRPC's client shows it
@@ -49,7 +52,8 @@ class Link:
                     f"a message passed the limit of {limits.MESSAGE_BYTES} bytes",
                 )
                 if frame.chunk.last:
-                    whole, data = joined(data, frame), bytearray()
+                    whole = _join_chunks(data, frame)
+                    data = bytearray()
                     yield whole
                 else:
                     await self._put(pb.Frame(ack=pb.Ack()))
@@ -59,7 +63,8 @@ class Link:
             await self._write(frame)
 
 
-def joined(data: bytearray, last: pb.Frame) -> pb.Frame:
+def _join_chunks(data: bytearray, last: pb.Frame) -> pb.Frame:
+    """Decodes a chunked frame, and checks it against what the meter read from its last chunk."""
     try:
         frame = pb.Frame.FromString(bytes(data))
     except DecodeError as error:

@@ -29,11 +29,15 @@ class Proxy:
     async def tunnel(self, target: Address) -> asyncio.StreamWriter:
         """Opens a connection to the target with CONNECT."""
         reader, writer = await asyncio.open_connection(self.address.host, self.address.port)
-        lines = [f"CONNECT {target} HTTP/1.1", f"Host: {target}", self.authorization]
+        lines = [f"CONNECT {target} HTTP/1.1", f"Host: {target}"]
+        if self.authorization:
+            lines.append(self.authorization)
         try:
-            writer.write("\r\n".join([*filter(None, lines), "", ""]).encode())
-            status = (await reader.readline()).partition(b" ")[2][:3]
-            while (await reader.readline()).strip():
+            writer.write("\r\n".join(lines).encode() + b"\r\n\r\n")
+            status_line = await reader.readline()  # such as "HTTP/1.1 200 OK"
+            _, _, after_version = status_line.partition(b" ")
+            status = after_version[:3]
+            while (await reader.readline()).strip():  # the headers end at an empty line
                 pass
             if status in (b"403", b"407"):
                 raise InputError(
@@ -50,26 +54,41 @@ class Proxy:
 
 
 def proxy_for(host: str) -> Proxy | None:
-    """Reads the usual variables, in either case. Loopback never has a proxy."""
-    variables = getproxies_environment()
+    """Returns the proxy that the environment names for a host. Loopback never has one.
+
+    It reads the variables that gRPC reads, in gRPC's order, and in upper case too.
+    """
+    variables = getproxies_environment()  # each NAME_proxy that has a value, under NAME
     scheme = next((scheme for scheme in SCHEMES if scheme in variables), None)
-    exempt = variables.get("no", "").replace(",", " ").lower().split()
-    if not scheme or is_loopback(host) or any(_covers(entry, host.lower()) for entry in exempt):
+    if scheme is None or is_loopback(host):
         return None
-    text = variables[scheme]
-    with suppress(ValueError):
-        url = urlsplit(text if "://" in text else f"http://{text}")
-        if url.scheme == "http" and url.hostname:
-            user = unquote(f"{url.username}:{url.password or ''}").encode()
-            header = f"Proxy-Authorization: Basic {base64.b64encode(user).decode()}"
-            address = Address.parse(str(Address(url.hostname, url.port or 80)))
-            return Proxy(address, header if url.username else "")
-    # The value is not shown, as it may hold a password.
-    raise InputError(f"the variable {scheme}_proxy must be http://[USER:PASSWORD@]HOST:PORT")
+    exempt = variables.get("no_grpc") or variables.get("no", "")
+    entries = exempt.replace(",", " ").lower().split()
+    if any(_covers(entry, host.lower()) for entry in entries):
+        return None
+    try:
+        return _parse(variables[scheme])
+    except ValueError:
+        # The value is not shown, as it may hold a password.
+        raise InputError(
+            f"the variable {scheme}_proxy must be http://[USER:PASSWORD@]HOST:PORT"
+        ) from None
+
+
+def _parse(text: str) -> Proxy:
+    url = urlsplit(text if "://" in text else f"http://{text}")
+    if url.scheme != "http" or not url.hostname:
+        raise ValueError("not the address of an HTTP proxy")
+    address = Address.parse(str(Address(url.hostname, url.port or 80)))  # parsing checks the host
+    if not url.username:
+        return Proxy(address, "")
+    user = unquote(f"{url.username}:{url.password or ''}").encode()
+    return Proxy(address, f"Proxy-Authorization: Basic {base64.b64encode(user).decode()}")
 
 
 def _covers(entry: str, host: str) -> bool:
     """Whether an entry of no_proxy, which is *, a domain or a network, takes in the host."""
     with suppress(ValueError):
         return ipaddress.ip_address(host) in ipaddress.ip_network(entry, strict=False)
-    return entry == "*" or f".{host}".endswith(f".{entry.lstrip('*.')}")
+    domain = entry.lstrip("*.")
+    return entry == "*" or host == domain or host.endswith(f".{domain}")

@@ -1,4 +1,4 @@
-"""JobSettings to and from the wire, and messages as plain data."""
+"""Converts a job's settings to and from the wire, and messages to plain data."""
 
 import hashlib
 from dataclasses import asdict
@@ -15,13 +15,14 @@ def settings_to_wire(settings: JobSettings) -> pb.Settings:
 
 
 def without_model(wire: pb.Settings) -> pb.Settings:
-    """Replaces a model file's text with its digest."""
+    """Replaces a model file's text with its digest, in place, and returns the message."""
     if wire.model_file:
         wire.model_file = f"sha256:{hashlib.sha256(wire.model_file.encode()).hexdigest()}"
     return wire
 
 
 def settings_from_wire(wire: pb.Settings) -> JobSettings:
+    """Checks the settings that a message gives. Any that it leaves unset take their defaults."""
     given = {field.name: value for field, value in wire.ListFields()}
     if "distances" in given:
         given["distances"] = Distances(tuple(wire.distances.sites), tuple(wire.distances.values))
@@ -29,7 +30,7 @@ def settings_from_wire(wire: pb.Settings) -> JobSettings:
 
 
 def plain(message: Message) -> dict[str, Any]:
-    """Every field under its own name, with numbers as numbers and None for what is unset."""
+    """Returns every field by name, with numbers as numbers and None for what is unset."""
     fields: dict[str, Any] = {}
     for field in message.DESCRIPTOR.fields:
         value = getattr(message, field.name)

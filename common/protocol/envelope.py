@@ -15,6 +15,7 @@ M = TypeVar("M", bound=Message)
 
 
 def wrap(message: Message, envelope: type[E]) -> E:
+    """Puts a message in a `Post` or a `Reply`, by way of its family's envelope if it has one."""
     outer = envelope()
     inner: Message = outer
     for field in _paths(envelope.DESCRIPTOR)[message.DESCRIPTOR]:
@@ -25,6 +26,7 @@ def wrap(message: Message, envelope: type[E]) -> E:
 
 
 def unwrap(message: Message) -> Message:
+    """Returns the message inside a post or a reply."""
     while _is_envelope(message.DESCRIPTOR):
         field = message.WhichOneof("body")
         if field is None:
@@ -34,11 +36,12 @@ def unwrap(message: Message) -> Message:
 
 
 def rows_in(message: Message) -> int:
+    """Counts the rows of a table that a message holds, at any depth."""
     return sum(rows.count for rows in _find_rows(message))
 
 
 def without_rows(message: M) -> M:
-    """A copy that keeps the counts of its rows and none of their cells."""
+    """Returns a copy that keeps the counts of its rows and none of their cells."""
     copy = type(message)()
     copy.CopyFrom(message)
     for rows in _find_rows(copy):
@@ -47,6 +50,7 @@ def without_rows(message: M) -> M:
 
 
 def is_finite(message: Message) -> bool:
+    """Whether every number in a message is finite, at any depth."""
     for field, value in message.ListFields():
         values = value if field.is_repeated else (value,)
         if field.type in (field.TYPE_FLOAT, field.TYPE_DOUBLE):
@@ -68,8 +72,12 @@ def _find_rows(message: Message) -> Iterator[pb.Rows]:
 
 @cache
 def _may_hold_rows(kind: Any, outer: tuple[Any, ...] = ()) -> bool:
-    inner = {field.message_type for field in kind.fields} - {None, kind, *outer}
-    return kind is pb.Rows.DESCRIPTOR or any(_may_hold_rows(i, (*outer, kind)) for i in inner)
+    """Whether `Rows` can occur in a kind of message. `outer` has the kinds being searched."""
+    if kind is pb.Rows.DESCRIPTOR:
+        return True
+    searched = (*outer, kind)  # a kind may hold itself
+    inner_kinds = {field.message_type for field in kind.fields if field.message_type}
+    return any(_may_hold_rows(inner, searched) for inner in inner_kinds if inner not in searched)
 
 
 @cache
@@ -79,7 +87,7 @@ def _is_envelope(kind: Any) -> bool:
 
 @cache
 def _paths(envelope: Any) -> dict[Any, tuple[str, ...]]:
-    """The fields that lead from an envelope to each kind of message inside it."""
+    """Returns the fields that lead from an envelope to each kind of message inside it."""
     if not _is_envelope(envelope):
         return {envelope: ()}
     return {
@@ -90,6 +98,6 @@ def _paths(envelope: Any) -> dict[Any, tuple[str, ...]]:
 
 
 def erased(reply: pb.Reply) -> pb.Reply:
-    """A reply's kind and size, without its content."""
+    """Returns a reply's kind and size, without its content."""
     kind = type(unwrap(reply)).__name__
     return pb.Reply(erased=pb.Erased(kind=kind, bytes=reply.ByteSize(), rows=rows_in(reply)))

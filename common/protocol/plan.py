@@ -10,20 +10,29 @@ from copac.common.settings.jobs import LEVELS
 
 Queries: TypeAlias = Iterable[type[Message]]
 
-QUERIES: dict[str, pb.Query] = {
-    name: kind.DESCRIPTOR.GetOptions().Extensions[pb.query]
-    for name, kind in vars(pb).items()
-    if isinstance(kind, type) and issubclass(kind, Message)
-    if kind.DESCRIPTOR.GetOptions().HasExtension(pb.query)
-}
+
+def _declared_queries() -> dict[str, pb.Query]:
+    queries = {}
+    for name, kind in vars(pb).items():
+        if isinstance(kind, type) and issubclass(kind, Message):
+            options = kind.DESCRIPTOR.GetOptions()
+            if options.HasExtension(pb.query):
+                queries[name] = options.Extensions[pb.query]
+    return queries
+
+
+QUERIES = _declared_queries()
+"""The `query` option of each message that has one, by the message's name."""
 
 
 def plan(*parts: pb.Plan, sums: Queries = (), each: Queries = ()) -> pb.Plan:
-    """The union of some plans and some more queries."""
-    return pb.Plan(
-        sums=sorted({query.__name__ for query in sums}.union(*(part.sums for part in parts))),
-        each=sorted({query.__name__ for query in each}.union(*(part.each for part in parts))),
-    )
+    """Returns the union of some plans and some more queries."""
+    summed = {query.__name__ for query in sums}
+    separate = {query.__name__ for query in each}
+    for part in parts:
+        summed.update(part.sums)
+        separate.update(part.each)
+    return pb.Plan(sums=sorted(summed), each=sorted(separate))
 
 
 def plan_in_words(plan: pb.Plan, level: str) -> list[pb.PlannedQuery]:
@@ -43,10 +52,13 @@ def plan_in_words(plan: pb.Plan, level: str) -> list[pb.PlannedQuery]:
 
 
 def sends_rows(plan: pb.Plan) -> bool:
+    """Whether a plan has a query that only a site that shares rows answers."""
     return any(QUERIES[name].with_rows for name in (*plan.each, *plan.sums))
 
 
 def strictest(plan: pb.Plan) -> str:
-    """The strictest level of privacy at which all of a plan's queries may be asked."""
-    limits = {QUERIES[name].up_to or LEVELS[-1] for name in (*plan.each, *plan.sums)}
-    return min({*limits, "standard" if sends_rows(plan) else LEVELS[-1]}, key=LEVELS.index)
+    """Returns the strictest level of privacy at which all of a plan's queries may be asked."""
+    limits = [QUERIES[name].up_to for name in (*plan.each, *plan.sums) if QUERIES[name].up_to]
+    if sends_rows(plan):
+        limits.append("standard")
+    return min(limits, key=LEVELS.index, default=LEVELS[-1])

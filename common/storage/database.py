@@ -14,6 +14,8 @@ Migrations: TypeAlias = Mapping[int, Callable[[sqlite3.Connection], None]]
 
 
 class DamagedError(InputError):
+    """A state folder's database cannot be trusted, and must be restored."""
+
     def __init__(self, path: Path | None, fault: object) -> None:
         self.fault = f"{path} is damaged, emptied or deleted ({fault})"
         super().__init__(f"{self.fault}: restore a backup of its folder")
@@ -32,6 +34,7 @@ def open_database(
     One process at a time is the `owner`. Others may open it meanwhile, but create nothing.
     A `durable` one has each commit on the disk and in its one file, with no write-ahead log.
     """
+    migrations = migrations or {}
     try:
         new = path is None or _prepare(path, owner)
         database = sqlite3.connect(path or ":memory:", timeout=1, check_same_thread=False)
@@ -42,8 +45,9 @@ def open_database(
                     f"""PRAGMA auto_vacuum = FULL;
                     BEGIN; {tables} PRAGMA user_version = {version}; COMMIT;"""
                 )
-            found = _checked_version(database, path, {version, *(migrations or ())})
-            journal, sync = ("TRUNCATE", "FULL") if durable else ("WAL", "NORMAL")
+            found = _checked_version(database, path, {version, *migrations})
+            journal = "TRUNCATE" if durable else "WAL"
+            sync = "FULL" if durable else "NORMAL"
             database.executescript(
                 f"""PRAGMA journal_mode = {journal}; PRAGMA synchronous = {sync};
                 PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY;"""
@@ -53,7 +57,7 @@ def open_database(
             if durable:  # its readers and writers take turns
                 database.execute("PRAGMA busy_timeout = 60000")
             if found != version:
-                _migrate(database, migrations or {}, found, version)
+                _migrate(database, migrations, found, version)
             on_error.pop_all()
     except (OSError, sqlite3.Error) as error:
         if is_damage(error):
@@ -87,6 +91,7 @@ def _prepare(path: Path, owner: bool) -> bool:
 
 
 def _checked_version(database: sqlite3.Connection, path: Path | None, known: set[int]) -> int:
+    """Returns a database's format version, if that is known and the file is sound."""
     (found,) = database.execute("PRAGMA user_version").fetchone()
     if found == 0:
         raise DamagedError(path, "it holds no tables")

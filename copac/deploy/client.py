@@ -21,9 +21,14 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-CALL_SECONDS = 20
+CALL_SECONDS = 20  # the deadline of a call that is not a stream
+RETRY_SECONDS = 0.5  # between tries to reach the center
 RECONNECT_SECONDS = 600  # how long a center that has answered before may be unreachable
-RETRY = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.CANCELLED)
+PASSING_FAULTS = (
+    grpc.StatusCode.UNAVAILABLE,
+    grpc.StatusCode.DEADLINE_EXCEEDED,
+    grpc.StatusCode.CANCELLED,
+)
 INPUT_ERRORS = (
     grpc.StatusCode.INVALID_ARGUMENT,
     grpc.StatusCode.NOT_FOUND,
@@ -33,6 +38,8 @@ INPUT_ERRORS = (
 
 
 class Operator:
+    """Submits, follows and cancels the jobs of one center."""
+
     def __init__(self, address: str, certs: Path | None = None) -> None:
         self._address = address
         self._certs = certs
@@ -43,6 +50,7 @@ class Operator:
         return await self._call(lambda center: center.Status(request, timeout=CALL_SECONDS))
 
     async def submit(self, settings: JobSettings, sites: int = 0, names: Sequence[str] = ()) -> str:
+        """Queues a job for so many sites, or for the named ones, and returns its id."""
         # With the id chosen here, a second try cannot queue the job twice.
         job = secrets.token_hex(6)
         request = pb.SubmitRequest(
@@ -69,6 +77,7 @@ class Operator:
         return await self._call(watch)
 
     async def _call(self, call: Callable[["CenterAsyncStub"], Awaitable[T]]) -> T:
+        """Makes a call, and tries again for a while if the center has answered before."""
         down_since = None
         while True:
             try:
@@ -77,7 +86,7 @@ class Operator:
                 self._last_reply = time.monotonic()
                 return reply
             except grpc.aio.AioRpcError as error:
-                if error.code() not in RETRY:
+                if error.code() not in PASSING_FAULTS:
                     kind = InputError if error.code() in INPUT_ERRORS else CopacError
                     raise kind(error.details()) from None
                 if self._last_reply is None and error.code() == grpc.StatusCode.UNAVAILABLE:
@@ -88,4 +97,4 @@ class Operator:
                     raise CopacError(
                         f"cannot reach the center at {self._address}: {error.details()}"
                     ) from None
-            await asyncio.sleep(0.5)
+            await asyncio.sleep(RETRY_SECONDS)

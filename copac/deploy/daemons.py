@@ -39,14 +39,16 @@ STATUS_SECONDS = 10  # a center that takes longer over its status is not healthy
 
 
 def run_center(
-    listen: str, http: str, state: Path, certs: Path | None, patience: "Timeouts"
+    listen: str, http: str, state: Path, certs: Path | None, timeouts: "Timeouts"
 ) -> None:
+    """Runs a center, with its gRPC and HTTP listeners, until a signal stops it."""
     from copac.center.runtime.center import Center
     from copac.center.runtime.store import FILE, Store
     from copac.center.server.listener import listening
     from copac.center.server.web.server import serve_http
 
-    host, http_address = Address.parse(listen).host, Address.parse(http)
+    host = Address.parse(listen).host
+    http_address = Address.parse(http)
     credentials = _credentials(listen, certs)
     _allow_open_files(2 * limits.SITES + 1024)
 
@@ -54,6 +56,8 @@ def run_center(
         loop = asyncio.get_running_loop()
 
         def on_loop(function: Callable[..., T], *arguments: str) -> T:
+            """Calls a function on the center's event loop, from a thread of the HTTP server."""
+
             async def call() -> T:
                 return function(*arguments)
 
@@ -68,8 +72,9 @@ def run_center(
 
         new = not (state / FILE).exists()
         with closing(Store(private_folder(state))) as store:
-            center = Center(store, patience, credentials.expiries if credentials else None)
-            kit, status = credentials and credentials.kit, partial(on_loop, center.status)
+            center = Center(store, timeouts, credentials.expiries if credentials else None)
+            kit = credentials.kit if credentials else None
+            status = partial(on_loop, center.status)
             if not (state / "token").exists() and not kit:
                 write_private(state / "token", secrets.token_urlsafe().encode())
             token = partial(_read_token, (certs or state) / "token")
@@ -102,6 +107,7 @@ def run_player(
     certs: Path | None,
     patience: float,
 ) -> None:
+    """Runs a player, which keeps dialling the center, until a signal stops it."""
     from copac.player.privacy.signer import Signer
     from copac.player.runtime.connection import stay_connected
     from copac.player.runtime.deployed import CONNECTED, open_player
@@ -113,9 +119,10 @@ def run_player(
         raise InputError("give --name, or --certs with a kit that holds the site's name")
 
     def kit() -> Kit | None:
-        if credentials:
-            credentials.reload()
-        return credentials.kit if credentials else None
+        if credentials is None:
+            return None
+        credentials.reload()
+        return credentials.kit
 
     def on_stream(connected: bool) -> None:
         if connected:
@@ -145,17 +152,24 @@ def run_player(
 
 
 def _credentials(address: str, certs: Path | None) -> Credentials | None:
+    """Loads the kit, if one is given. Without one, the address must be on loopback."""
     if certs is None:
         require_loopback(address)
-    return Credentials(certs) if certs else None
+        return None
+    return Credentials(certs)
 
 
 def _until_stopped(serve: Callable[[], Awaitable[None]], credentials: Credentials | None) -> None:
+    """Serves, and follows the kit's renewals, until SIGTERM or SIGINT ends the process."""
+
     async def run() -> None:
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        await until_first(serve(), stop.wait(), *([credentials.follow()] if credentials else []))
+        work: list[Awaitable[object]] = [serve(), stop.wait()]
+        if credentials:
+            work.append(credentials.follow())
+        await until_first(*work)
         log.info("stopped")
         os._exit(0)  # without waiting for a fit on some thread: a restart replays it
 
@@ -164,13 +178,14 @@ def _until_stopped(serve: Callable[[], Awaitable[None]], credentials: Credential
 
 
 def _read_token(path: Path) -> str:
-    """Read for each request, so that a new token holds at once. An empty one admits nobody."""
+    """Reads the token for each request, so a new one holds at once. An empty one admits nobody."""
     with suppress(OSError):
         return path.read_text().strip()
     return ""
 
 
 def _origin(web: Address, hosts: tuple[str, ...]) -> str:
+    """Returns where a browser finds the live page, under a name that the certificate holds."""
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(web.host, web.host)
     if is_loopback(host):
         return f"http://{Address(host, web.port)}"
@@ -178,6 +193,8 @@ def _origin(web: Address, hosts: tuple[str, ...]) -> str:
 
 
 def _allow_open_files(count: int) -> None:
+    """Raises the process's limit on open files to `count`, as far as the hard limit allows."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < count:  # a negative limit is none
-        resource.setrlimit(resource.RLIMIT_NOFILE, (count if hard < 0 else min(count, hard), hard))
+        allowed = count if hard < 0 else min(count, hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))

@@ -17,6 +17,7 @@ ROWS_USED = ("rows_trained", "rows_steered", "rows_tested")
 
 
 def report_data(report: pb.Report) -> Report:
+    """Returns what `report.json` holds: the parts that all jobs have, and its kind's own."""
     kind = report.settings.kind
     sites = {site.name: site_data(site, report) for site in report.sites}
     settings = {**plain(report.settings), "distances": matrix(report.settings.distances)}
@@ -74,7 +75,8 @@ def best_of_jobs_bound(outcome: pb.Outcome) -> float | None:
 
     if not outcome.earlier_jobs or not outcome.HasField("error_bound"):
         return None
-    rows, share = outcome.bound_rows, outcome.delta_share / (outcome.earlier_jobs + 1)
+    rows = outcome.bound_rows
+    share = outcome.delta_share / (outcome.earlier_jobs + 1)
     return upper_bound(round(outcome.error * rows), rows, share)
 
 
@@ -91,11 +93,14 @@ def round_data(round_: pb.RoundReport) -> dict[str, Any]:
 
 
 def matrix(distances: pb.Distances) -> dict[str, Any] | None:
-    size, values = len(distances.sites), list(distances.values)
+    """Returns the distances between sites as a list of rows, or None if there are none."""
+    size = len(distances.sites)
+    values = list(distances.values)
     rows = [values[i * size : (i + 1) * size] for i in range(size)]
     return {"sites": list(distances.sites), "matrix": rows} if size else None
 
 
 def exit_status(report: Report) -> int:
+    """Returns 3 if a site was dropped or missed the job's target, and else 0."""
     sites = report["sites"].values()
     return 3 if any(site["lost"] or site.get("certified") is False for site in sites) else 0

@@ -135,7 +135,7 @@ def test_names_stay_text_in_metrics_and_status(web):
 
 
 def test_silent_connections_are_let_go(web, monkeypatch):
-    monkeypatch.setattr(server, "PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(server, "IDLE_SECONDS", 0.1)
     with socket.create_connection((web.host, web.port), timeout=10) as silent:
         assert get(web, "/healthz").status == 200
         assert silent.recv(1) == b""

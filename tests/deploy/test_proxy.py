@@ -45,6 +45,17 @@ def test_which_hosts_go_direct(monkeypatch, exempt, host, direct):
     assert (proxy_for(host) is None) == direct
 
 
+@pytest.mark.parametrize(
+    ("for_grpc", "for_all", "direct"),
+    [(HOST, "", True), (HOST, "other", True), ("other", HOST, False), ("", HOST, True)],
+)
+def test_no_grpc_proxy_comes_before_no_proxy(monkeypatch, for_grpc, for_all, direct):
+    monkeypatch.setenv("https_proxy", "proxy.invalid:3128")
+    monkeypatch.setenv("no_grpc_proxy", for_grpc)
+    monkeypatch.setenv("no_proxy", for_all)
+    assert (proxy_for(HOST) is None) == direct
+
+
 @pytest.mark.parametrize("url", ["socks5://u:hidden@a:1", "http://u:hidden@a:b", "http://"])
 def test_a_proxy_that_cannot_be_used_is_refused_without_its_password(monkeypatch, url):
     monkeypatch.setenv("https_proxy", url)

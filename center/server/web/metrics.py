@@ -9,7 +9,7 @@ from prometheus_client.registry import Collector
 
 from copac.common import pb
 
-KIND = "text/plain; version=0.0.4; charset=utf-8"
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 STATES = ("waiting", "running", "done", "failed", "cancelled")
 TRAFFIC = {
     "rows_sent": "Distinct rows that left sites",
@@ -23,6 +23,7 @@ TRAFFIC = {
 
 
 def render(status: pb.StatusResponse) -> bytes:
+    """Returns the status, and the process's own figures, in Prometheus's text format."""
     registry = CollectorRegistry()
     registry.register(_Status(status))
     ProcessCollector(registry=registry)
@@ -49,7 +50,8 @@ class _Status(Collector):
         # Prometheus keeps the label "job" for itself.
         jobs = {job.job: job for job in self._status.jobs}
         counts = Counter(job.state for job in jobs.values())
-        yield _gauge("jobs", "Unfinished and recent jobs", "state", {s: counts[s] for s in STATES})
+        by_state = {state: counts[state] for state in STATES}
+        yield _gauge("jobs", "Unfinished and recent jobs", "state", by_state)
         for field in ("round", "step"):
             values = {name: getattr(job, field) for name, job in jobs.items()}
             yield _gauge(f"job_{field}", f"The {field} that the job has reached", "job_id", values)

@@ -35,12 +35,14 @@ FILES = {
 @dataclass(frozen=True)
 class Page:
     body: bytes
-    kind: str = "text/plain; charset=utf-8"
+    content_type: str = "text/plain; charset=utf-8"
     status: HTTPStatus = HTTPStatus.OK
     headers: dict[str, str] = field(default_factory=dict)
 
 
 class Pages:
+    """Answers a request with the live page, the status, the metrics or a report."""
+
     def __init__(
         self,
         status: Callable[[], pb.StatusResponse],
@@ -69,8 +71,9 @@ class Pages:
         if not (is_loopback(host) or (kit and host in kit.identity.hosts)):
             return Page(b"That is not a name of this center.\n", status=HTTPStatus.FORBIDDEN)
         if path == "/healthz":
-            self._status()
-            if fault := kit and kit.untimely():
+            self._status()  # times out if the center's event loop is stuck
+            fault = kit.untimely() if kit else None
+            if fault:
                 return Page(f"{fault}\n".encode(), status=HTTPStatus.SERVICE_UNAVAILABLE)
             return Page(b"ok\n")
         if not (encrypted or is_loopback(host)):
@@ -79,26 +82,35 @@ class Pages:
 
         token = self._token()
         query_tokens = parse_qs(query).get("token", []) if path == "/" else []
-        candidates = [
-            *query_tokens,
-            *re.findall(r"(?i)^Bearer +(\S+)", headers.get("Authorization", "")),
-            *re.findall(rf"(?:^|; *){self._cookie}=([^;]+)", headers.get("Cookie", "")),
-        ]
-        if not any(hmac.compare_digest(text.encode(), token.encode()) for text in candidates):
+        offered = [*query_tokens, *self._header_tokens(headers)]
+        if not any(hmac.compare_digest(text.encode(), token.encode()) for text in offered):
             reason = b"This needs the operator's token: open /?token=TOKEN, or send it as Bearer.\n"
             challenge = {"WWW-Authenticate": "Bearer"}
             return Page(reason, status=HTTPStatus.UNAUTHORIZED, headers=challenge)
 
+        page = self._page(path)
+        if query_tokens:  # the page's own requests then carry the token in a cookie
+            cookie = f"{self._cookie}={token}; HttpOnly; SameSite=Strict"
+            page.headers["Set-Cookie"] = f"{cookie}; Secure" if encrypted else cookie
+        return page
+
+    def _header_tokens(self, headers: Message) -> list[str]:
+        """Returns the tokens that a request offers as a bearer or in the cookie."""
+        bearer = re.findall(r"(?i)^Bearer +(\S+)", headers.get("Authorization", ""))
+        cookies = re.findall(rf"(?:^|; *){self._cookie}=([^;]+)", headers.get("Cookie", ""))
+        return [*bearer, *cookies]
+
+    def _page(self, path: str) -> Page:
+        """Returns the page at a path, for a request that has shown the token."""
         if path == "/metrics":
-            return Page(metrics.render(self._status()), metrics.KIND)
+            return Page(metrics.render(self._status()), metrics.CONTENT_TYPE)
         if path == "/status.json":
             return Page(json.dumps(plain(self._status())).encode(), "application/json")
-        job = re.fullmatch(f"/reports/({limits.JOB_ID})", path)
-        if job and (report := self._report(job[1])):
+        if path in FILES:
+            name, content_type = FILES[path]
+            return Page(files("copac.center.server.web").joinpath(name).read_bytes(), content_type)
+        match = re.fullmatch(f"/reports/({limits.JOB_ID})", path)
+        report = self._report(match[1]) if match else None
+        if report:
             return Page(report.encode(), HTML, headers={"Content-Security-Policy": REPORT_POLICY})
-        if path not in FILES:
-            return Page(b"No such page.\n", status=HTTPStatus.NOT_FOUND)
-        name, kind = FILES[path]
-        cookie = f"{self._cookie}={token}; HttpOnly; SameSite=Strict" + "; Secure" * encrypted
-        body = files("copac.center.server.web").joinpath(name).read_bytes()
-        return Page(body, kind, headers={"Set-Cookie": cookie} if query_tokens else {})
+        return Page(b"No such page.\n", status=HTTPStatus.NOT_FOUND)

@@ -20,9 +20,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-CONNECTIONS = 64
-PATIENCE_SECONDS = 10
-TLS_HANDSHAKE = b"\x16"
+CONNECTIONS = 64  # the most that are served at once
+IDLE_SECONDS = 10  # how long a connection may stay silent
+TLS_HANDSHAKE = b"\x16"  # the first byte that a TLS client sends
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
     "connect-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'none'; "
@@ -81,7 +81,7 @@ class _Server(socketserver.ThreadingTCPServer):
         # One port takes both: HTTPS from other hosts, and plain HTTP through a port forwarded
         # from loopback, where a browser need not be taught the authority.
         try:
-            request.settimeout(PATIENCE_SECONDS)
+            request.settimeout(IDLE_SECONDS)
             if self._credentials and request.recv(1, socket.MSG_PEEK) == TLS_HANDSHAKE:
                 request = self._credentials.kit.tls.wrap_socket(request, server_side=True)
             with request:
@@ -102,7 +102,7 @@ class _Handler(BaseHTTPRequestHandler):
         encrypted = isinstance(self.connection, ssl.SSLSocket)
         page = self.server.pages.get(self.path, self.headers, encrypted)
         self.send_response_only(page.status)
-        content_headers = {"Content-Type": page.kind, "Content-Length": str(len(page.body))}
+        content_headers = {"Content-Type": page.content_type, "Content-Length": str(len(page.body))}
         for name, value in (HEADERS | content_headers | page.headers).items():
             self.send_header(name, value)
         self.end_headers()
