@@ -2,7 +2,10 @@
 
 import json
 import logging
+import re
+import shutil
 import urllib.request
+from pathlib import Path
 
 import pytest
 
@@ -116,3 +119,24 @@ def test_no_reply_leaves_unaudited(tmp_path):
     (tmp_path / "audit").rmdir()
     with pytest.raises(CopacError, match="cannot write the audit log"):
         audit("0" * 12, 1, [Exchange([], None)])
+
+
+@pytest.mark.slow
+def test_a_center_serves_the_jobs_that_an_earlier_release_stored(processes, tmp_path, cli):
+    sample = Path(__file__).parents[1] / "stored" / "0.2.0-kinds"
+    jobs = json.loads((sample / "expected.json").read_text())
+    shutil.copytree(sample / "center", tmp_path / "center")
+    processes.center()
+    live_page = until(lambda: re.search(r"Live page: (\S+)/\?(\S+)", processes.log("center")))
+    browser = urllib.request.build_opener(
+        urllib.request.ProxyHandler({}), urllib.request.HTTPCookieProcessor()
+    )
+    browser.open(f"{live_page[1]}/?{live_page[2]}").close()
+    for job, then in jobs["ended"].items():
+        assert b"A public key" in browser.open(f"{live_page[1]}/reports/{job}").read()
+        done = cli("watch", job, "--center", processes.address, "--out", tmp_path / job)
+        assert done.returncode == 0
+        report = json.loads((tmp_path / job / "report.json").read_text())
+        assert report["plan"] == then["report"]["plan"]
+    status = json.load(browser.open(f"{live_page[1]}/status.json"))
+    assert [job["state"] for job in status["jobs"]] == ["done", "done", "done", "failed", "waiting"]
