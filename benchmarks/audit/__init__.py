@@ -1,1 +1,1 @@
-"""The best readers that we can write, played against real jobs: `make audit`."""
+"""The best attacks that we can write, played against real jobs: `make audit`."""

@@ -1,4 +1,4 @@
-"""Plays the readers against real jobs, and writes the tables in docs/security.md.
+"""Plays the attacks against real jobs, and writes the tables in docs/security.md.
 
     python -m benchmarks.audit [CASE...] [--parts labels subtraction strict cost]
 
@@ -13,6 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 from statistics import fmean, median
+from typing import Any
 from unittest.mock import patch
 
 import numpy as np
@@ -27,48 +28,60 @@ from copac.common.fitting.boosting import EarlyStopping
 from copac.common.fitting.metrics import Metrics
 from copac.common.protocol.envelope import unwrap
 from copac.player.privacy.masks import Masks
+from copac.result import Result
 
 ROOT = Path(__file__).parents[2]
 PUBLIC = ("stroke", "adult", "gusto", "blobs", "letter")
 SIZES = {None: 1, 2000: 2, 250: 6}  # the rows at each of four sites, with the seeds for that size
-PAIRS, SECRETS = 20, 5
-Cases = dict[str, tuple[Tables, Tables]]
+PAIRS = 20  # of jobs that are subtracted, for each line of that table
+SECRETS = 5  # under which each strict job is run
+Case = tuple[Tables, Tables]  # to train on, and to test on
+Cases = dict[str, Case]
 
 
 def labels(cases: Cases) -> str:
+    """Tabulates how many labels, and how many members, the attacks find."""
     lines = []
     for name, case in cases.items():
         for rows, seeds in SIZES.items():
-            runs = [
-                audit(*(dealt(*case, 4, rows, seed) if rows else case), seed)
-                for seed in range(seeds)
-            ]
+            runs = [audit_at_size(case, rows, seed) for seed in range(seeds)]
             lines.append([f"`{name}`", f"4 × {rows:,}" if rows else "all", *percentages(runs)])
             print(*lines[-1], file=sys.stderr, flush=True)
     name, case = next(iter(cases.items()))
-    runs = [audit(*dealt(*case, 4, 2000, seed), seed, model="network") for seed in range(2)]
+    runs = [audit_at_size(case, 2000, seed, model="network") for seed in range(2)]
     lines.append([f"`{name}`, `--model network`", "4 × 2,000", *percentages(runs)])
     # These jobs would stop boosting long before 300 trees.
     with patch.multiple(EarlyStopping, update=never_stop, hope=0.0):
-        control = audit(*dealt(*case, 4, 2000, 0), 0, privacy="exact", model="trees", steps=300)
+        control = audit_at_size(case, 2000, 0, privacy="exact", model="trees", steps=300)
     lines.append([f"`{name}`, 300 exact trees", "4 × 2,000", *percentages([control])])
-    return table(["Case", "Rows", "The model errs", "The reader errs", "Gain", "Found"], lines)
+    return table(["Case", "Rows", "The model errs", "The attacker errs", "Gain", "Found"], lines)
+
+
+def audit_at_size(case: Case, rows: int | None, seed: int, **options: Any) -> dict[str, float]:
+    """Audits a job on four sites of so many rows, or else on the case's own sites."""
+    train, test = case
+    if rows is not None:
+        train, test = dealt(train, test, sites=4, rows=rows, seed=seed)
+    return audit(train, test, seed, **options)
 
 
 def never_stop(stopping: EarlyStopping, trees: int, now: Metrics) -> bool:
-    stopping.best, stopping.now = min(trees, 30), now
+    stopping.best = min(trees, 30)
+    stopping.now = now
     return False
 
 
 def percentages(runs: list[dict[str, float]]) -> list[str]:
-    model, reader, found = (
-        100 * fmean(r[key] for r in runs) for key in ("model", "reader", "found")
-    )
-    return [f"{model:.1f}%", f"{reader:.1f}%", f"{model - reader:+.1f}", f"{found:.1f}%"]
+    model = 100 * fmean(figures["model"] for figures in runs)
+    attacker = 100 * fmean(figures["attacker"] for figures in runs)
+    found = 100 * fmean(figures["found"] for figures in runs)
+    return [f"{model:.1f}%", f"{attacker:.1f}%", f"{model - attacker:+.1f}", f"{found:.1f}%"]
 
 
 def subtraction(cases: Cases) -> str:
-    train, _ = dealt(*next(iter(cases.values())), 4, 500, 0)
+    """Tabulates what the difference between two jobs on nearly equal tables gives away."""
+    train, test = next(iter(cases.values()))
+    train, _ = dealt(train, test, sites=4, rows=500, seed=0)
     lines = []
     for level in ("standard", "exact"):
         for change, words in (("label", "One label corrected"), ("row", "One row added")):
@@ -79,70 +92,87 @@ def subtraction(cases: Cases) -> str:
 
 
 def strict(cases: Cases) -> str:
-    train, test = dealt(*cases.get("adult", next(iter(cases.values()))), 8, None, 0)
-    fresh, lines = pd.concat(test.values()), []
+    """Tabulates the AUC of strict jobs, beside that of a private model of the pooled rows."""
+    train, test = cases.get("adult", next(iter(cases.values())))
+    train, test = dealt(train, test, sites=8, rows=None, seed=0)
+    fresh = pd.concat(test.values())
     truth = fresh.label == sorted(fresh.label.unique())[1]
+    lines = []
     for epsilon in (0.5, 1, 3):
-        results = (
-            run(train, secret, privacy="strict", privacy_epsilon=epsilon)
-            for secret in range(SECRETS)
-        )
-        ours = [
-            roc_auc_score(truth, result.shared.predict_proba(fresh)[:, 1]) for result in results
-        ]
-        theirs = [dp_ebm(pd.concat(train.values()), fresh, truth, epsilon) for _ in range(SECRETS)]
-        lines.append(
-            [
-                f"{epsilon:g}",
-                *(f"{fmean(a):.3f} ({min(a):.3f}–{max(a):.3f})" for a in (ours, theirs)),
-            ]
-        )
+        ours = []
+        theirs = []
+        for secret in range(SECRETS):
+            result = run(train, secret, privacy="strict", privacy_epsilon=epsilon)
+            ours.append(roc_auc_score(truth, result.shared.predict_proba(fresh)[:, 1]))
+            theirs.append(roc_auc_score(truth, dp_ebm(pd.concat(train.values()), fresh, epsilon)))
+        lines.append([f"{epsilon:g}", mean_and_range(ours), mean_and_range(theirs)])
     return table(["ε", "copac's shared model", "DP-EBM"], lines)
 
 
-def dp_ebm(train: pd.DataFrame, fresh: pd.DataFrame, truth: pd.Series, epsilon: float) -> float:
-    """On all the pooled rows, and told each column's type and range for nothing."""
+def mean_and_range(values: list[float]) -> str:
+    return f"{fmean(values):.3f} ({min(values):.3f}–{max(values):.3f})"
+
+
+def dp_ebm(train: pd.DataFrame, fresh: pd.DataFrame, epsilon: float) -> np.ndarray:
+    """Returns DP-EBM's risks for fresh rows. It is told each column's type and range for free."""
     from interpret.privacy import DPExplainableBoostingClassifier
 
-    train, fresh = (
-        table.fillna(dict.fromkeys(table.select_dtypes(exclude="number"), "?"))
-        for table in (train, fresh)
-    )
-    x = train.drop(columns="label")
-    ranges = {name: (x[name].min(), x[name].max()) for name in x.select_dtypes("number")}
-    kinds = ["continuous" if name in ranges else "nominal" for name in x]
+    features = train.columns.drop("label")
+    numeric = train[features].select_dtypes("number")
+    ranges = {name: (numeric[name].min(), numeric[name].max()) for name in numeric}
+    texts = [name for name in features if name not in ranges]
+
+    def prepared(frame: pd.DataFrame) -> pd.DataFrame:
+        filled = frame[features].fillna(dict.fromkeys(texts, "?"))
+        return filled.astype(dict.fromkeys(texts, object))
+
+    kinds = ["continuous" if name in ranges else "nominal" for name in features]
     model = DPExplainableBoostingClassifier(
         feature_types=kinds, privacy_bounds=ranges, epsilon=epsilon, delta=1e-6, n_jobs=1
     )
-    model.fit(x.astype({name: object for name in x if name not in ranges}), train.label)
-    return roc_auc_score(
-        truth,
-        model.predict_proba(fresh[list(x)].astype({n: object for n in x if n not in ranges}))[:, 1],
-    )
+    model.fit(prepared(train), train.label)
+    return model.predict_proba(prepared(fresh))[:, 1]
 
 
 def cost(cases: Cases) -> str:
-    """Each job again with masks of zeros. The keys' bytes are counted on its blackboard."""
+    """Tabulates what masks cost: each job runs again with masks of zeros, and keys are counted."""
     lines = []
     for name in list(cases)[:2]:
-        seconds: dict[bool, list[float]] = {True: [], False: []}
-        for masked in (True, False) * 3:
-            zeros = Masks.mask if masked else lambda masks, count, _: np.zeros(count, np.uint64)
-            with patch.object(Masks, "mask", zeros):
-                began, result = time.process_time(), run(cases[name][0], 0)
-                seconds[masked].append(time.process_time() - began)
-        messages = [
-            (unwrap(getattr(e, e.WhichOneof("body"))), len(e.sites)) for e in result.blackboard
-        ]
-        keys = sum(
-            m.ByteSize() * n for m, n in messages if isinstance(m, pb.Key | pb.Members | pb.Subset)
-        )
-        size = sum(result.report["totals"][way] for way in ("bytes_up", "bytes_down"))
-        slower = median(seconds[True]) / median(seconds[False]) - 1
-        lines.append(
-            [f"`{name}`", len(result.models), f"{slower:+.1%}", f"{keys / (size - keys):+.1%}"]
-        )
+        train, _ = cases[name]
+        masked_seconds = []
+        unmasked_seconds = []
+        for _ in range(3):
+            seconds, result = timed_run(train)
+            masked_seconds.append(seconds)
+            with patch.object(Masks, "mask", no_mask):
+                seconds, _ = timed_run(train)
+            unmasked_seconds.append(seconds)
+        slower = median(masked_seconds) / median(unmasked_seconds) - 1
+        totals = result.report["totals"]
+        keys = key_bytes(result)
+        larger = keys / (totals["bytes_up"] + totals["bytes_down"] - keys)
+        lines.append([f"`{name}`", len(result.models), f"{slower:+.1%}", f"{larger:+.1%}"])
     return table(["Case", "Sites", "CPU time", "Bytes"], lines)
+
+
+def timed_run(train: Tables) -> tuple[float, Result]:
+    began = time.process_time()
+    result = run(train, 0)
+    return time.process_time() - began, result
+
+
+def no_mask(masks: Masks, count: int, history: bytes) -> np.ndarray:
+    return np.zeros(count, np.uint64)
+
+
+def key_bytes(result: Result) -> int:
+    """Counts the bytes on a job's blackboard that serve only to set up the masks."""
+    total = 0
+    for entry in result.blackboard:
+        message = unwrap(getattr(entry, entry.WhichOneof("body")))
+        if isinstance(message, pb.Key | pb.Members | pb.Subset):
+            total += message.ByteSize() * len(entry.sites)
+    return total
 
 
 PARTS = {part.__name__: part for part in (labels, subtraction, strict, cost)}
@@ -160,7 +190,8 @@ def main() -> None:
         folders = given.cases or [write_case(name, Path(scratch, name)) for name in PUBLIC]
         cases = {folder.name: read_case(folder) for folder in folders}
     for name in given.parts:
-        print(found := PARTS[name](cases), end="\n\n", flush=True)
+        found = PARTS[name](cases)
+        print(found, end="\n\n", flush=True)
         if not given.cases:
             fill(ROOT / "docs" / "security.md", name, found)
 

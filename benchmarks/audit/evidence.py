@@ -1,4 +1,4 @@
-"""Every sum that a reader has, as a linear function of the training rows.
+"""Every sum that an attacker has, as a linear function of the training rows.
 
 Once the models are known, a row adds one known vector to a sum if its label is 0, and a multiple
 of that vector if it is 1.
@@ -28,6 +28,9 @@ from copac.common.protocol.packing import unpack_numbers, unpack_shape
 from copac.result import Result
 
 Grown = list[tuple[Booster, list[Step]]]
+"""Each booster that a site ran for itself, with the steps that it took."""
+
+LEAF_NOISE = 0.02  # the slack with which the solver fits a site's exact sums
 
 
 @dataclass(frozen=True)
@@ -61,76 +64,118 @@ class Sums:
 
 
 def by_leaf(leaves: Array, size: int, weights: Floats) -> sparse.csr_array:
+    """Returns the matrix that adds up the weighted rows in each leaf."""
     return sparse.csr_array((weights, (leaves, np.arange(len(leaves)))), (size, len(leaves)))
 
 
 def residuals(scores: Floats) -> Floats:
+    """Returns each row's gradient if its label is 0, and if it is 1."""
     return expit(scores) - np.array([[0], [1]])
 
 
 def center_sums(result: Result, rows: Rows, sites: Array) -> Iterator[Sums]:
-    """All the totals of gradients and Hessians that the training rows alone went into."""
-    schema, loss, joined = rows.schema, family_of(rows.schema), False
+    """Yields all the totals of gradients and Hessians that the training rows alone went into."""
+    replay = Replay(rows, sites)
     for seen in view.read(result.blackboard):
+        yield from replay.follow(seen)
+
+
+class Replay:
+    """Follows the center's log, and so knows the model at which each sum was taken."""
+
+    def __init__(self, rows: Rows, sites: Array) -> None:
+        self.rows = rows
+        self.sites = sites  # of each row
+        self.family = family_of(rows.schema)
+        self.scores = np.zeros(len(rows))  # under the trees so far
+        self.joined = False  # whether the steering rows have joined the training rows
+        self.unfilled: list[tuple[Array, int]] = []  # each row's leaf, in the shapes with no values
+        self.network: Network | None = None
+
+    def follow(self, seen: object) -> Iterator[Sums]:
+        schema = self.rows.schema
         if isinstance(seen, pb.Begin):
-            scores, joined = np.full(len(rows), loss.constant[0] + seen.offset), False
-            waiting: list[tuple[Array, int]] = []  # the leaves of the shapes without values
-        elif joined := joined or isinstance(seen, pb.Join):
-            continue
+            self.scores = np.full(len(self.rows), self.family.constant[0] + seen.offset)
+            self.joined = False
+            self.unfilled = []
+        elif isinstance(seen, pb.Join):
+            self.joined = True
+        elif self.joined:
+            return
         elif isinstance(seen, pb.AddTree):
-            (leaves, size), *waiting = waiting[seen.skip :]
-            scores = scores + unpack_numbers(seen.values, size)[leaves]
+            leaves, size = self.unfilled[seen.skip]
+            self.unfilled = self.unfilled[seen.skip + 1 :]
+            self.scores = self.scores + unpack_numbers(seen.values, size)[leaves]
         elif isinstance(seen, pb.BeginNetwork):
-            network = initial(schema, Layers.of(schema, seen.hidden, seen.periodic), seen.seed)
+            layers = Layers.of(schema, seen.hidden, seen.periodic)
+            self.network = initial(schema, layers, seen.seed)
         elif isinstance(seen, pb.MoveNetwork):
-            change = unpack_numbers(seen.change, network.layers.size)
-            network = Network(network.layers, network.weights + change)
+            change = unpack_numbers(seen.change, self.network.layers.size)
+            self.network = Network(self.network.layers, self.network.weights + change)
         elif isinstance(seen, view.Total):
-            query, weights = seen.query, np.zeros(len(rows))
-            for site, weight in seen.weights.items():
-                weights[sites == site] = weight
-            if isinstance(query, pb.LeafSums):
-                shapes = [unpack_shape(shape, schema) for shape in query.shapes]
-                waiting = [(shape.leaves(rows.bins), shape.size) for shape in shapes]
-                if query.evened:
-                    weights *= loss.equalizing_weights(scores[:, None], query.hessian_scale)[:, 0]
-                matrix = sparse.vstack([by_leaf(*each, weights) for each in waiting], "csr")
-                gradients, hessians = seen.values[: 2 * matrix.shape[0]].reshape(-1, 2).T
-                parts = residuals(scores)
-                yield Sums(matrix, parts, gradients, seen.noise)
-                curvatures = -query.hessian_scale * parts * parts[::-1]
-                yield Sums(matrix, curvatures, hessians, seen.noise)
-            elif isinstance(query, pb.Gradient):
-                design = rows.design - np.array(query.center) if query.center else rows.design
-                margins = rows.design @ np.array(query.weights)
-                if query.radius:
-                    weights *= np.minimum(query.radius / np.sqrt(row_squares(design)), 1)
-                    weights *= loss.equalizing_weights(margins[:, None])[:, 0]
-                matrix, parts = sparse.csr_array(design.T * weights), residuals(margins)
-                yield Sums(matrix, parts, seen.values[: matrix.shape[0]], seen.noise)
-            elif isinstance(query, pb.NetworkGradient):
-                yield from network_sums(network, rows, weights, seen)
+            yield from self._sums(seen)
 
+    def _sums(self, total: view.Total) -> Iterator[Sums]:
+        weights = np.zeros(len(self.rows))
+        for site, weight in total.weights.items():
+            weights[self.sites == site] = weight
+        if isinstance(total.query, pb.LeafSums):
+            yield from self._leaf_sums(total, weights)
+        elif isinstance(total.query, pb.Gradient):
+            yield self._linear_sums(total, weights)
+        elif isinstance(total.query, pb.NetworkGradient):
+            yield from self._network_sums(total, weights)
 
-def network_sums(network: Network, rows: Rows, weights: Floats, seen: view.Total) -> Iterator[Sums]:
-    into, out = network.layers.forward(network.matrices, rows.inputs)
-    slopes = network.layers.backward(network.matrices, out, np.ones_like(out[-1]))
-    lengths = np.sqrt(
-        sum(row_squares(a) * row_squares(b) for a, b in zip(into, slopes, strict=True))
-    )
-    parts = residuals(out[-1][:, 0]).clip(-seen.bound / lengths, seen.bound / lengths) * weights
-    totals = network.layers.matrices(seen.values[: network.layers.size])
-    for inputs, slope, values in zip(into, slopes, totals, strict=True):
-        yield Sums(Outer(inputs, slope), parts, values.ravel(), seen.noise)
+    def _leaf_sums(self, total: view.Total, weights: Floats) -> Iterator[Sums]:
+        query = total.query
+        shapes = [unpack_shape(shape, self.rows.schema) for shape in query.shapes]
+        self.unfilled = [(shape.leaves(self.rows.bins), shape.size) for shape in shapes]
+        if query.evened:
+            equalizing = self.family.equalizing_weights(self.scores[:, None], query.hessian_scale)
+            weights = weights * equalizing[:, 0]
+        matrices = [by_leaf(leaves, size, weights) for leaves, size in self.unfilled]
+        matrix = sparse.vstack(matrices, "csr")
+        gradients, hessians = total.values[: 2 * matrix.shape[0]].reshape(-1, 2).T
+        parts = residuals(self.scores)
+        yield Sums(matrix, parts, gradients, total.noise)
+        curvatures = -query.hessian_scale * parts * parts[::-1]  # p (1 - p), scaled
+        yield Sums(matrix, curvatures, hessians, total.noise)
+
+    def _linear_sums(self, total: view.Total, weights: Floats) -> Sums:
+        query = total.query
+        design = self.rows.design
+        margins = design @ np.array(query.weights)
+        if query.center:
+            design = design - np.array(query.center)
+        if query.radius:
+            weights = weights * np.minimum(query.radius / np.sqrt(row_squares(design)), 1)
+            weights = weights * self.family.equalizing_weights(margins[:, None])[:, 0]
+        matrix = sparse.csr_array(design.T * weights)
+        return Sums(matrix, residuals(margins), total.values[: matrix.shape[0]], total.noise)
+
+    def _network_sums(self, total: view.Total, weights: Floats) -> Iterator[Sums]:
+        layers = self.network.layers
+        matrices = self.network.matrices
+        inputs, outputs = layers.forward(matrices, self.rows.inputs)
+        slopes = layers.backward(matrices, outputs, np.ones_like(outputs[-1]))
+        by_layer = list(zip(inputs, slopes, strict=True))
+        norms = np.sqrt(sum(row_squares(into) * row_squares(slope) for into, slope in by_layer))
+        largest = total.bound / norms
+        parts = residuals(outputs[-1][:, 0]).clip(-largest, largest) * weights
+        totals = layers.matrices(total.values[: layers.size])
+        for (into, slope), values in zip(by_layer, totals, strict=True):
+            yield Sums(Outer(into, slope), parts, values.ravel(), total.noise)
 
 
 @contextmanager
 def watching_sites() -> Iterator[Grown]:
     """Records the sums behind each tree that a site grows for itself."""
-    grown, fit = list[tuple[Booster, list[Step]]](), Booster.fit
+    grown: Grown = []
+    fit = Booster.fit
 
     def watched(booster: Booster, *arguments: Any) -> Any:
-        grown.append((booster, steps := []))
+        steps: list[Step] = []
+        grown.append((booster, steps))
         step = booster.step
 
         async def recorded(*arguments: Any) -> Step:
@@ -145,17 +190,24 @@ def watching_sites() -> Iterator[Grown]:
 
 
 def file_sums(result: Result, grown: Grown, rows: Rows, sites: Array) -> Iterator[Sums]:
-    """The gradients behind the trees in each site's file, as if its leaves gave them exactly."""
+    """Yields the gradients behind the trees in each site's file, as if its leaves gave them."""
     for site, predictor in result.models.items():
         model = predictor.file.model
         members = model.members if isinstance(model, Blend) else [model]
-        for forest in (m for m in members if isinstance(m, Forest) and m.trees):
-            first, here = forest.trees[0], (sites == site) * 1.0
-            for booster, steps in grown:
-                if not (booster.trees and np.array_equal(booster.trees[0].values, first.values)):
-                    continue
-                scores = booster.start.scores(rows)[:, 0]
-                for tree, step in zip(forest.trees, steps, strict=False):
-                    matrix = by_leaf(leaves := tree.shape.leaves(rows.bins), tree.shape.size, here)
-                    yield Sums(matrix, residuals(scores), step.totals[0][0, :, 0], 0.02)
-                    scores = scores + tree.values[leaves, 0]
+        weights = (sites == site).astype(float)
+        for member in members:
+            if isinstance(member, Forest) and member.trees:
+                yield from _forest_sums(member, grown, rows, weights)
+
+
+def _forest_sums(forest: Forest, grown: Grown, rows: Rows, weights: Floats) -> Iterator[Sums]:
+    """Finds the booster that grew a forest, by its first tree, and yields that booster's sums."""
+    for booster, steps in grown:
+        if not booster.trees or not np.array_equal(booster.trees[0].values, forest.trees[0].values):
+            continue
+        scores = booster.start.scores(rows)[:, 0]
+        for tree, step in zip(forest.trees, steps, strict=False):
+            leaves = tree.shape.leaves(rows.bins)
+            matrix = by_leaf(leaves, tree.shape.size, weights)
+            yield Sums(matrix, residuals(scores), step.totals[0][0, :, 0], LEAF_NOISE)
+            scores = scores + tree.values[leaves, 0]

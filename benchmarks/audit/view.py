@@ -13,26 +13,21 @@ from copac.common.protocol.convert import settings_from_wire
 from copac.common.protocol.envelope import unwrap
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Total:
     query: object
     weights: dict[str, float]  # of the sites in it
     values: Floats
-    noise: float  # with the grid's rounding
+    noise: float  # its standard deviation, with the grid's rounding
     bound: float
 
 
 def read(entries: Sequence[pb.Entry]) -> Iterator[object]:
-    """Every told post, and in its place every sum of learning that all its sites answered."""
-    waiting, replies = defaultdict(deque), defaultdict(dict)
-    for entry in entries:
-        for site in entry.sites:
-            if entry.HasField("asked"):
-                waiting[site].append(entry.position)
-            elif entry.HasField("replied"):
-                replies[waiting[site].popleft()][site] = entry.replied.addend.words
+    """Yields every told post, and in its place every sum of learning that all its sites gave."""
+    addends = _addends_by_question(entries)
     mu = levels.job_mu(settings_from_wire(unwrap(entries[0].told).settings))
-    names, weights = [], {}
+    names: list[str] = []
+    weights: dict[str, float] = {}
     for entry in entries:
         if entry.HasField("told"):
             post = unwrap(entry.told)
@@ -41,13 +36,39 @@ def read(entries: Sequence[pb.Entry]) -> Iterator[object]:
             if isinstance(post, pb.Members):
                 names = list(post.names)
             elif isinstance(post, pb.Subset):
-                weights = {names[i]: w for i, w in subsets.from_wire(post, len(names)).items()}
+                by_place = subsets.from_wire(post, len(names))
+                weights = {names[place]: weight for place, weight in by_place.items()}
             yield post
-        elif entry.asked.HasField("grid") and replies[entry.position].keys() == weights.keys():
-            grid, terms, parts = entry.asked.grid, entry.asked.terms, replies[entry.position]
-            size = 8 * len(next(iter(parts.values()))) // grid.bits
-            words = sum(fixed_point.unpack(part, grid.bits, size) for part in parts.values())
-            each = levels.deviation(terms.bound, terms.share, mu) * levels.site_part(len(parts))
-            noise = np.sqrt(len(parts) * (each**2 + grid.step**2 / 12))
-            values = fixed_point.decode(words, grid)
-            yield Total(unwrap(entry.asked), weights, values, noise, terms.bound)
+        elif entry.asked.HasField("grid") and addends[entry.position].keys() == weights.keys():
+            yield _total(entry.asked, list(addends[entry.position].values()), weights, mu)
+
+
+def _addends_by_question(entries: Sequence[pb.Entry]) -> dict[int, dict[str, bytes]]:
+    """Returns each site's masked words, by the position of the question that they answer."""
+    unanswered = defaultdict(deque)  # by site: a site answers in the order in which it was asked
+    addends = defaultdict(dict)
+    for entry in entries:
+        for site in entry.sites:
+            if entry.HasField("asked"):
+                unanswered[site].append(entry.position)
+            elif entry.HasField("replied"):
+                question = unanswered[site].popleft()
+                addends[question][site] = entry.replied.addend.words
+    return addends
+
+
+def _total(asked: pb.Post, addends: list[bytes], weights: dict[str, float], mu: float) -> Total:
+    grid = asked.grid
+    sites = len(addends)
+    size = 8 * len(addends[0]) // grid.bits
+    words = sum(fixed_point.unpack(addend, grid.bits, size) for addend in addends)
+    deviation = levels.deviation(asked.terms.bound, asked.terms.share, mu)
+    site_variance = (deviation * levels.site_part(sites)) ** 2
+    rounding_variance = grid.step**2 / 12
+    return Total(
+        query=unwrap(asked),
+        weights=weights,
+        values=fixed_point.decode(words, grid),
+        noise=np.sqrt(sites * (site_variance + rounding_variance)),
+        bound=asked.terms.bound,
+    )
