@@ -22,8 +22,11 @@ import copac
 from benchmarks.dependent_tables import CASES, FRESH, Case, patients
 from copac.common.arrays import Random
 from copac.common.settings.site import SiteOptions
-from copac.player.tables.dataset import Dataset, load
-from copac.player.tables.subjects import screen
+from copac.player.tables.cohort import Cohort, make_cohort
+from copac.player.tables.dataset import load
+from copac.player.tables.dependence import Dependence, check_independence
+from copac.player.tables.recipe import Recipe
+from copac.player.tables.screening import screen
 
 Row = list[object]
 UNITS = {"ldl": 38.67, "age": 12, "height": 0.01, "weight": 2.2046}
@@ -36,7 +39,7 @@ def bounds(seeds: int, cases: Mapping[str, Callable[[Random], Case]] = CASES) ->
         found = []
         for seed in range(seeds):
             sites, fresh = make(np.random.default_rng(seed))
-            if load(sites["a"], SiteOptions()).doubt is None:  # or else there is no bound to check
+            if not dependence(cohort_of(sites["a"])).warning:  # or else there is no bound to check
                 result = copac.train(sites, "label", in_process=True, seed=seed)
                 wrong = result.models["a"].predict(fresh) != fresh.label
                 found.append((result.report["sites"]["a"]["error_bound"], wrong.mean()))
@@ -69,8 +72,17 @@ def seconds(run: Callable[[], object]) -> float:
     return time.process_time() - began
 
 
-def check(data: Dataset) -> None:
-    screen(data.features, data.label, None, (), SiteOptions())
+def cohort_of(table: pd.DataFrame) -> Cohort:
+    return make_cohort(load(table, SiteOptions()), Recipe("label"))
+
+
+def dependence(cohort: Cohort) -> Dependence:
+    return check_independence(cohort, SiteOptions())
+
+
+def check(cohort: Cohort) -> None:
+    screen(cohort.columns, kept=["label"], excluded={}, group=None)
+    dependence(cohort)
 
 
 def times(sizes: list[int]) -> Iterator[Row]:
@@ -81,7 +93,7 @@ def times(sizes: list[int]) -> Iterator[Row]:
     yield ["Rows", "Checks, CPU seconds", "Job, CPU seconds"]
     for rows in sizes:
         table = patients(np.random.default_rng(0), rows)
-        checks = seconds(partial(check, load(table, SiteOptions(independent_rows=True))))
+        checks = seconds(partial(check, cohort_of(table)))
         job = f"{seconds(partial(train, table)):.2f}" if rows <= LARGEST_JOB else "–"
         yield [f"{rows:,}", f"{checks:.2f}", job]
 

@@ -64,8 +64,7 @@ def describe(tables: Tables, label: str | None = None, **options: Any) -> Result
     """
     if label is None and options.get("time") is not None:
         raise InputError("--time needs --label, the column that says whether the event happened")
-    # No site takes the label as its own, which would leave out the rows that have none.
-    return run_kind("describe", tables, "", label=label, **options)
+    return run_kind("describe", tables, label or "", label=label, **options)
 
 
 def regression(tables: Tables, label: str | int, family: str, **options: Any) -> Result:

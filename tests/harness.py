@@ -20,13 +20,14 @@ from copac.common.models.model import Blend
 from copac.common.protocol.convert import settings_to_wire
 from copac.common.protocol.envelope import unwrap, wrap
 from copac.common.protocol.plan import plan
-from copac.common.settings.jobs import job_settings
+from copac.common.settings.jobs import TrainSettings, job_settings
 from copac.common.settings.site import SiteOptions
 from copac.local.memory import join_in_memory
 from copac.player.privacy.policy import Policy
 from copac.player.runtime.player import Player
 from copac.player.runtime.state import State
 from copac.player.tables.dataset import load
+from copac.player.tables.split import split
 from copac.player.tables.table_source import TableSource
 from copac.result import finished
 
@@ -46,11 +47,28 @@ def tables(sites=3, rows=300):
     return {f"site{i}": table(i, rows) for i in range(sites)}
 
 
+def source(data, name="", **options):
+    site = SiteOptions(**options)
+    return TableSource(name, load(data, site), site)
+
+
+def cohort(data, task="classify", **options):
+    """The rows and columns that a training job takes from a path or a data frame."""
+    return source(data, **options).cohort(TrainSettings(task=task))
+
+
+def parts(cohort, seed=0):
+    """The places of a cohort's training, steering and certificate rows."""
+    return split(cohort.features, cohort.subjects, TrainSettings(seed=seed), 5)
+
+
+def dependence(data, **options):
+    return source(data, **options).dependence(TrainSettings())
+
+
 def player(name, frame, state=None, kind=Player, policy=LOCAL, **options):
     site = SiteOptions(**options)
-    return kind(
-        name, TableSource(name, load(frame, site), site), site, state or State(), None, policy
-    )
+    return kind(name, source(frame, name, **options), site, state or State(), None, policy)
 
 
 def players(sites=3, rows=300, **options):
@@ -84,9 +102,7 @@ def agreement():
 
 def training_places(frame):
     """Where the training rows lie, at seed 0."""
-    site = SiteOptions()
-    source = TableSource("", load(frame, site), site)
-    training = source.open(job_settings(), Schema(agreement().schema)).training
+    training = source(frame).open(TrainSettings(), Schema(agreement().schema)).training
     return training.places(np.arange(training.count()))
 
 

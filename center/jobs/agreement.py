@@ -1,25 +1,24 @@
-"""Merges the sites' offers into one schema."""
+"""Agrees on the columns of a job of any kind, by merging the sites' offers."""
 
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import suppress
+from dataclasses import dataclass
 
 import numpy as np
 
-from copac.center.jobs.binning import Binning, Cells
-from copac.center.jobs.labels import check_categories, check_classes, check_labels
+from copac.center.jobs.binning import Cells
+from copac.center.jobs.labels import check_categories, check_labels
 from copac.center.jobs.spelling import reconcile
-from copac.center.sites import SiteLostError, Sites
+from copac.center.sites import Sites
 from copac.common import limits, pb
-from copac.common.arrays import random_source
-from copac.common.data.schema import MISSING, Schema
+from copac.common.data.schema import MISSING
 from copac.common.data.table import NUMBER, normalize_text
 from copac.common.errors import InputError, require
-from copac.common.families import has_classes
 from copac.common.phrases import joined, listed
-from copac.common.settings.jobs import TrainSettings
+from copac.common.settings.jobs import JobSettings
 
-UNNAMED = "for --privacy strict to name them: declare them in --dictionary, as `categories`"
+OUTCOME_BYTES = 800  # the most that it takes to finish at a site
+NAMING_SHARE = 0.12  # of a strict job's privacy budget, to find the common categories
 KINDS = {pb.KIND_NUMBER: "numbers", pb.KIND_DATE: "dates", pb.KIND_TEXT: "text"}
 
 
@@ -32,78 +31,57 @@ def check_offer(site: str, offer: pb.Offer) -> None:
         require(column.scale >= 0 and (np.diff(column.cuts) > 0).all(), "a wrong summary")
 
 
-async def agree(
-    sites: Sites, offers: Mapping[str, pb.Offer], settings: TrainSettings, cuts: int
-) -> tuple[Schema, list[str]]:
-    """The schema, and notes on what was left out or looks amiss."""
-    named = {word for offer in offers.values() for word in offer.label.column.categories}
-    if settings.privacy == "strict" and has_classes(settings.task) and len(named) < 2:
-        raise InputError(f"the sites have too few rows of each class {UNNAMED}")
-    columns, label, notes = merge_offers(offers, settings.task)
-    binning = Binning(sites, offers, random_source(settings.seed, "grid"))
-    numbers = [
-        cells for cells in columns if cells.column.kind != pb.KIND_TEXT and not cells.column.scale
-    ]
-    quantity = None if label.column.categories or label.column.scale else label
-    counting = None
-    if label.column.categories and not all(offer.endless for offer in offers.values()):
-        counting = binning.count_classes(label.column)
-    unplaced = await binning.fill(numbers, quantity, cuts)
-    names = listed([cells.column.name for cells in unplaced])
-    if label in unplaced or len(unplaced) == len(columns):
-        raise InputError(
-            f"the tables have too few rows to find the range of {names}"
-            + (": add rows, or use --privacy exact" if sites.noised else "")
-        )
-    if unplaced:
-        notes.append(f"Left out {names}: too few rows have a value for its range to be found.")
-    wire = pb.Schema(
-        columns=[c.column for c in columns if c not in unplaced],
-        label=label.column,
-        task=settings.task,
-    )
-    with suppress(SiteLostError):  # the classes then start out equally likely
-        if counting:
-            counts = (await counting).clip(1)
-            check_classes(label.column, 1 - counts[-1] / counts.sum())
-            if settings.privacy == "strict" and counts[-1] > max(3 * binning.class_noise, 5):
-                rare = f"About {counts[-1]:,.0f} training rows have classes that are too rare"
-                notes.append(f"{rare} {UNNAMED}. They were left out.")
-            wire.shares.extend((counts[:-1] / counts[:-1].sum()).tolist())
-    return Schema(wire), notes
+@dataclass
+class Agreement:
+    """The columns that the sites have agreed on, as far as their types and categories go."""
+
+    offers: dict[str, pb.Offer]  # with names and spellings that agree
+    columns: list[Cells]  # one that some sites lack is `optional`
+    label: Cells | None  # unset in a job that has none
+    summaries: dict[str, dict[str, pb.Summary]]  # by column and then by site; the label's too
+    notes: list[str]
+    gaps: list[str]  # in words: the optional columns, and which sites lack them
 
 
-def merge_offers(offers: Mapping[str, pb.Offer], task: str) -> tuple[list[Cells], Cells, list[str]]:
-    """The columns and the label, as far as their types and categories go; and notes."""
-    check_positions(offers := reconcile(offers))
+async def agree_on_columns(sites: Sites, settings: JobSettings, cuts: int = 0) -> Agreement:
+    """Asks each site for its offer, and merges them. Raises where they cannot be merged."""
+    sites.budget.spend(OUTCOME_BYTES * len(sites))
+    share = NAMING_SHARE if settings.privacy == "strict" else 0
+    return merge_offers(await sites.each(pb.Summarize(cuts=cuts), pb.Offer, check_offer, share))
+
+
+def merge_offers(offers: Mapping[str, pb.Offer]) -> Agreement:
+    offers = reconcile(offers)
+    check_positions(offers)
     offered, gaps = offered_columns(offers)
-    notes = [f"Used {gap}: those cells count as empty there." for gap in gaps]
-    columns, scarce = [], []
+    agreement, scarce = Agreement(offers, [], None, {}, [], gaps), []
     for summaries in offered:
         cells = merge(summaries)
-        cells.column.optional = len(summaries) < len(offers)
-        cells.column.gappy |= cells.column.optional
-        if cells.column.kind:
-            columns.append(cells)
-            notes += check_categories({site: s.column for site, s in summaries.items()})
-        else:
-            scarce.append(cells.column.name)
-    if not columns:
+        column = cells.column
+        if not column.kind:
+            scarce.append(column.name)
+            continue
+        column.optional = len(summaries) < len(offers)
+        column.gappy |= column.optional
+        agreement.columns.append(cells)
+        agreement.summaries[column.name] = summaries
+        agreement.notes += check_categories({site: s.column for site, s in summaries.items()})
+    if not agreement.columns:
         raise InputError(
-            "no column has a value in at least --min-group training rows (or subjects) of a "
-            "site: the tables are too small, and `copac inspect` shows how each is read"
+            "no column has a value in at least --min-group rows (or subjects) of a site: the "
+            "tables are too small, and `copac inspect` shows how each is read"
         )
     if scarce:
-        notes.append(f"Left out {listed(scarce)}: no site has enough rows with a value to offer.")
-
+        reason = "no site has enough rows with a value to offer"
+        agreement.notes.append(f"Left out {listed(scarce)}: {reason}.")
     labels = {site: offer.label for site, offer in offers.items()}
-    label = merge(labels)
-    named = [summary.column for summary in labels.values() if summary.column.categories]
-    label.column.quoted = all(column.quoted for column in named) and bool(named)
-    notes += check_labels({site: summary.column for site, summary in labels.items()})
-    if has_classes(task):
-        check_classes(label.column)
-    return columns, label, notes
+    if any(summary.column.name for summary in labels.values()):
+        agreement.label = label = merge(labels)
+        named = [summary.column for summary in labels.values() if summary.column.categories]
+        label.column.quoted = bool(named) and all(column.quoted for column in named)
+        agreement.summaries[label.column.name] = labels
+        agreement.notes += check_labels({site: s.column for site, s in labels.items()})
+    return agreement
 
 
 def offered_columns(
@@ -132,7 +110,7 @@ def check_positions(offers: Mapping[str, pb.Offer]) -> None:
     """Refuses tables with no header that differ in width: one more column shifts the rest."""
     widths = {}
     for site, offer in offers.items():
-        names = [s.column.name for s in (*offer.columns, offer.label)]
+        names = [s.column.name for s in (*offer.columns, offer.label) if s.column.name]
         names += [entry.column for entry in offer.withheld]
         if all(name.isdecimal() and len(name) < 5 for name in names):
             widths[max(map(int, names))] = site

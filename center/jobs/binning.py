@@ -165,8 +165,15 @@ def tail(counts: Floats, noise: float) -> list[float]:
 
 
 class Binning:
-    def __init__(self, sites: Sites, offers: Mapping[str, pb.Offer], random: Random) -> None:
+    def __init__(
+        self,
+        sites: Sites,
+        offers: Mapping[str, pb.Offer],
+        random: Random,
+        survives_loss: bool = True,
+    ) -> None:
         self._sites, self._random = sites, random
+        self._survives_loss = survives_loss
         self._rows = sum(offer.training_rows for offer in offers.values())
         self.subjects = sum(o.training_rows / (o.rows_per_subject or 1) for o in offers.values())
 
@@ -179,7 +186,7 @@ class Binning:
                 cells.column.quantiles[:] = cells.quantiles()
                 if not has_two_units(cells.column):
                     cells.column.ClearField("quantiles")
-        # Given the quantiles, a site in other units answers in the common one.
+        # Given the quantiles, a site in other units answers as if the column were empty.
         await self._refine([c for c in columns if c.column.quantiles], None, most, PASSES - 2)
         if label and label not in lost and self._sites.noised and label.atomic().tolist() == [True]:
             lost.append(label)  # noise hides all but its commonest value
@@ -207,7 +214,7 @@ class Binning:
                         cells for cells, at, seen in found if not cells.update(at, seen, noise)
                     ]
             except SiteLostError:
-                if not self._sites:
+                if not self._sites or not self._survives_loss:
                     raise
                 continue
             passes += 1

@@ -1,8 +1,8 @@
 """An evaluation: a model file goes to the sites, and its closing figures come back."""
 
+from copac.center.jobs.agreement import OUTCOME_BYTES
 from copac.center.jobs.closing import PLAN as CLOSING
 from copac.center.jobs.closing import Closing, event_class
-from copac.center.jobs.train import OUTCOME_BYTES
 from copac.center.kinds import KINDS
 from copac.center.sites import Sites
 from copac.common import pb
@@ -45,15 +45,11 @@ KINDS["evaluate"] = Evaluate()
 
 
 def event_of(file: ModelFile, settings: EvaluateSettings) -> int | None:
-    """As in training. Release 0.1.0 recorded no event, but its site's rows of each class."""
-    classes, proof = file.schema.classes, file.certificate
-    if settings.positive is None and proof.get("positive") in classes:
-        return classes.index(proof["positive"])
-    rows = {entry["label"]: entry["rows"] for entry in proof.get("class_errors") or ()}
-    shares = file.schema.wire.shares or [
-        rows[name] for name in classes if len(rows) == len(classes)
-    ]
-    return event_class(file.schema, settings.positive, shares)
+    """Returns the place of the event: `--positive`, or else the event of the model's training."""
+    classes, trained_for = file.schema.classes, file.certificate.get("positive")
+    if settings.positive is None and trained_for in classes:
+        return classes.index(trained_for)
+    return event_class(file.schema, settings.positive, file.schema.wire.shares)
 
 
 def subgroups(outcomes: list[pb.Outcome], by: str | None) -> list[str]:

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from copy import deepcopy
 
 from copac.common import pb
-from copac.common.data.schema import yes_and_no
-from copac.common.data.table import SERIAL_1970, normalize_name, normalize_text, truth
+from copac.common.data.table import SERIAL_1970, normalize_name, normalize_text, truth, yes_and_no
 
 
 def reconcile(offers: Mapping[str, pb.Offer]) -> dict[str, pb.Offer]:
@@ -44,13 +43,15 @@ def match_kinds(summaries: list[pb.Summary]) -> None:
 
 def match_answers(columns: list[pb.Column]) -> None:
     """Gives yes one spelling, and no one, at the sites whose categories are such answers."""
-    answering = [column for column in columns if yes_and_no(column.categories)]
-    spelling: dict[bool | None, str] = {}
-    # Words say more than digits.
-    for column in sorted(answering, key=lambda column: min(column.categories)[:1].isdecimal()):
-        for word in column.categories:
-            spelling.setdefault(truth(word), word)
+
+    def precedence(column: pb.Column) -> tuple[bool, bool]:
+        # A site with Y, N and T keeps its spelling, or another's T for true would merge with its
+        # own. Otherwise words say more than digits.
+        has_others = sum(truth(word) is not None for word in column.categories) > 2
+        return not has_others, min(column.categories)[:1].isdecimal()
+
+    answering = sorted((c for c in columns if yes_and_no(c.categories)), key=precedence)
+    spelling: dict[bool, str] = {}
     for column in answering:
-        column.categories[:] = [
-            word if truth(word) is None else spelling[truth(word)] for word in column.categories
-        ]
+        for meaning, place in yes_and_no(column.categories).items():
+            column.categories[place] = spelling.setdefault(meaning, column.categories[place])

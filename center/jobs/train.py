@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Mapping
 
 from copac.center.job import BudgetSpentError, Job, Member
-from copac.center.jobs.agreement import agree, check_offer
+from copac.center.jobs.agreement import agree_on_columns
 from copac.center.jobs.closing import PLAN as CLOSING
 from copac.center.jobs.closing import Closing, event_class
 from copac.center.jobs.cost import paper_cost
+from copac.center.jobs.schema import agree_on_schema
 from copac.center.kinds import KINDS
 from copac.center.learners.calibration import calibrate
 from copac.center.methods import LEARNERS, STRATEGIES, training_plan
@@ -21,9 +22,6 @@ from copac.common.phrases import joined
 from copac.common.protocol.plan import plan, sends_rows
 from copac.common.settings.jobs import TrainSettings
 from copac.common.settings.options import one_of
-
-OUTCOME_BYTES = 800  # the most that it takes to finish at a site
-NAMING_SHARE = 0.12  # of a strict job's privacy budget, to find the common categories
 
 
 class Train:
@@ -72,15 +70,13 @@ KINDS["train"] = Train()
 
 
 async def set_up(sites: Sites, settings: TrainSettings) -> Job:
-    hellos, budget, cuts = sites.hellos, sites.budget, MISSING - 1
+    hellos, cuts = sites.hellos, MISSING - 1
     if settings.max_bytes:
         # A cut takes about twenty bytes, up and down; the grid gets a sixth of the budget.
         columns = sum(hello.columns for hello in hellos.values())
         cuts = min(cuts, max(7, settings.max_bytes // (120 * max(columns, 1))))
-    budget.spend(OUTCOME_BYTES * len(sites))
-    naming = NAMING_SHARE * (settings.privacy == "strict")
-    offers = await sites.each(pb.Summarize(cuts=cuts), pb.Offer, check_offer, naming)
-    schema, notes = await agree(sites, offers, settings, cuts)
+    agreement = await agree_on_columns(sites, settings, cuts)
+    offers, schema = agreement.offers, await agree_on_schema(sites, agreement, settings, cuts)
     noisy = [site for site in offers if hellos[site].noise]
     if noisy and len(schema.classes) != 2:
         found = f"{len(schema.classes)} classes" if schema.classes else "none"
@@ -90,7 +86,7 @@ async def set_up(sites: Sites, settings: TrainSettings) -> Job:
     sites.tell(pb.Agree(schema=schema.wire, model=model))
     sites.end_set_up()
     job = Job(sites, settings, schema, {s: Member(o, hellos[s].noise) for s, o in offers.items()})
-    job.notes += notes
+    job.notes += agreement.notes
     for finish in job.finish.values():
         finish.choose = method.sites_choose
     return job

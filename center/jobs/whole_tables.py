@@ -1,63 +1,49 @@
-"""What `describe` and `regression` share: agreeing on the columns of whole tables, and the end."""
+"""What `describe` and `regression` share: the columns of unsplit tables, and the job's end."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from copy import deepcopy
 
 import numpy as np
-from google.protobuf.message import Message
 
 from copac.center.job import BudgetSpentError
-from copac.center.jobs.agreement import check_offer, check_positions, merge, offered_columns
-from copac.center.jobs.binning import Cells
-from copac.center.jobs.labels import check_categories, check_labels
-from copac.center.jobs.spelling import reconcile
-from copac.center.jobs.train import NAMING_SHARE, OUTCOME_BYTES
-from copac.center.sites import Question, SiteLostError, Sites
+from copac.center.jobs.agreement import Agreement, agree_on_columns
+from copac.center.jobs.binning import Binning, Cells
+from copac.center.sites import SiteLostError, Sites
 from copac.common import pb
-from copac.common.arrays import Floats
+from copac.common.arrays import random_source
 from copac.common.data.schema import places_in
-from copac.common.data.table import Texts, find_name, is_yes_no, truth
+from copac.common.data.table import Texts, find_name, is_yes_no, normalize_text, yes_and_no
 from copac.common.errors import CopacError, InputError
 from copac.common.phrases import joined, listed
-from copac.common.protocol import digits
+from copac.common.protocol.plan import plan
 from copac.common.settings.jobs import JobSettings
 
+WHOLE_TABLES = plan(sums=[pb.Histogram], each=[pb.Summarize, pb.Conclude])
+RANGE_CUTS = 100  # of each column of numbers
 
-class Tables:
-    """The columns that all sites offer, by the name that the first gives each."""
 
-    def __init__(self, sites: Sites, offers: dict[str, pb.Offer], settings: JobSettings) -> None:
-        self.sites, self.settings, self.offers = sites, settings, reconcile(offers)
-        check_positions(self.offers)
-        offered, gaps = offered_columns(self.offers)
-        shared = [summaries for summaries in offered if len(summaries) == len(self.offers)]
-        self.notes = [f"Left out {gap}." for gap in gaps]
-        self.columns: dict[str, Cells] = {}
-        self.summaries: dict[str, dict[str, pb.Summary]] = {}  # by column, then by site
-        scarce = []
-        for summaries in shared:
-            cells = merge(summaries)
-            if not cells.column.kind:
-                scarce.append(cells.column.name)
-                continue
-            self.columns[cells.column.name], self.summaries[cells.column.name] = cells, summaries
-            self.notes += check_categories({site: s.column for site, s in summaries.items()})
-        if not self.columns:
-            raise InputError(
-                "no column has a value in at least --min-group rows of a site: the tables are "
-                "too small"
-            )
-        if scarce:
-            self.notes.append(f"Left out {listed(scarce)}: no site has enough rows with a value.")
-        self.min_group = max(offer.min_group for offer in offers.values())
+class WholeTables:
+    """The columns that every site offers, with the label as one more."""
+
+    def __init__(self, sites: Sites, agreement: Agreement, settings: JobSettings) -> None:
+        self.sites = sites
+        self.settings = settings
+        self.offers = agreement.offers
+        self.summaries = agreement.summaries
+        self.notes = [*(f"Left out {gap}." for gap in agreement.gaps), *agreement.notes]
+        self.min_group = max(offer.min_group for offer in self.offers.values())
+        common = [cells for cells in agreement.columns if not cells.column.optional]
+        if agreement.label and agreement.label.column.kind:
+            common.append(agreement.label)
+        if not common:
+            raise InputError("no column that every site offers has enough rows with a value")
+        common.sort(key=lambda cells: normalize_text(cells.column.name))
+        self.columns = {cells.column.name: cells for cells in common}
 
     @classmethod
-    async def agree(cls, sites: Sites, settings: JobSettings) -> "Tables":
-        sites.budget.spend(OUTCOME_BYTES * len(sites))
-        naming = NAMING_SHARE * (settings.privacy == "strict")
-        return cls(
-            sites, await sites.each(pb.ListColumns(), pb.Offer, check_offer, naming), settings
-        )
+    async def agree(cls, sites: Sites, settings: JobSettings) -> "WholeTables":
+        return cls(sites, await agree_on_columns(sites, settings), settings)
 
     def column(self, name: str, option: str) -> pb.Column:
         """Returns the column that an option names."""
@@ -68,18 +54,21 @@ class Tables:
         return list(self.columns.values())[places[0]].column
 
     def quantity(self, name: str, option: str) -> pb.Column:
-        if (column := self.column(name, option)).kind != pb.KIND_NUMBER:
+        """Returns the column that an option names, which must hold numbers."""
+        column = self.column(name, option)
+        if column.kind != pb.KIND_NUMBER:
             found = "dates" if column.kind == pb.KIND_DATE else "text"
             raise InputError(f"{option} {name!r} should hold numbers, and holds {found}")
         return column
 
     @property
     def label(self) -> str:
-        names = {offer.label.column.name: site for site, offer in self.offers.items()}
-        first, *others = names
+        """The label's name. The figures are published under it, so the sites must share it."""
+        sites = {offer.label.column.name: site for site, offer in self.offers.items()}
+        first, *others = sites
         if other := next((name for name in others if not find_name(name, [first])), None):
             raise InputError(
-                f"the label is {first!r} at {names[first]} but {other!r} at {names[other]}: name "
+                f"the label is {first!r} at {sites[first]} but {other!r} at {sites[other]}: name "
                 "one with --label, or give it one name with --dictionary"
             )
         return first
@@ -87,7 +76,6 @@ class Tables:
     def event(self, positive: str | None) -> pb.Event:
         """Returns which class of the label is the event: `--positive`, or else yes or 1."""
         column = self.column(self.label, "--label")
-        self.notes += check_labels({s: c.column for s, c in self.summaries[column.name].items()})
         classes, event = list(column.categories), pb.Event(column=column.name)
         if positive is not None:
             (place,) = places_in(classes, Texts(np.zeros(1, np.int32), (positive,)))
@@ -97,8 +85,8 @@ class Tables:
                 )
             event.positive = classes[place] if place >= 0 else positive
         elif is_yes_no(classes):
-            spelled = {True: "1", False: "0"} | {bool(truth(word)): word for word in classes}
-            event.positive, event.negative = spelled[True], spelled[False]
+            spelled = {meaning: classes[i] for meaning, i in yes_and_no(classes).items()}
+            event.positive, event.negative = spelled.get(True, "1"), spelled.get(False, "0")
         else:
             raise InputError(
                 f"the label {column.name!r} is {listed(classes)}: say with --positive which of "
@@ -106,9 +94,23 @@ class Tables:
             )
         return event
 
-    def total(self, query: Message, *shape: int) -> Question[Floats]:
-        """Asks for an exact sum over the sites, of counts or of digits."""
-        return self.sites.sum(query, shape, digits.LARGEST, len(self.sites), 1)
+    async def share_ranges(self, columns: Sequence[pb.Column]) -> dict[str, Cells]:
+        """Finds the ranges of some numbers, and tells the sites, which check their units by them.
+
+        Returns the ranges by name. A column with too few rows has none.
+        """
+        ranges = [deepcopy(self.columns[column.name]) for column in columns]
+        random = random_source(self.settings.seed, "grid")
+        # Exact histograms with a site and without it would give its part away.
+        binning = Binning(self.sites, self.offers, random, survives_loss=self.sites.noised)
+        unplaced = await binning.fill(ranges, None, RANGE_CUTS)
+        found = {cells.column.name: cells for cells in ranges if cells not in unplaced}
+        self.sites.tell(pb.Ranges(columns=[cells.column for cells in found.values()]))
+        return found
+
+    async def check_units(self, columns: Sequence[pb.Column]) -> None:
+        """Has each site check its units. One site alone has nothing to compare them with."""
+        await self.share_ranges(columns if len(self.sites) > 1 else [])
 
     @contextmanager
     def needing_all(self) -> Iterator[None]:
@@ -125,18 +127,22 @@ class Tables:
                 f"--max-bytes {self.settings.max_bytes} does not cover this job; raise it"
             ) from None
 
-    async def conclude(self, query: Message, report: pb.Report) -> pb.Report:
-        """Ends the job at the sites, and adds their remarks to its report."""
-        counted, outcomes = set(self.sites), {}
+    async def conclude(self) -> dict[str, pb.Remarks]:
+        """Ends the job at the sites, and returns the remarks of those that are still there."""
+        if absent := sorted(self.sites.hellos.keys() - self.sites.keys()):
+            self.notes.append(f"No figure includes the rows of {joined(absent)}.")
         self.sites.close()
-        with suppress(SiteLostError):
-            outcomes = await self.sites.each(query, pb.Outcome)
+        try:
+            return await self.sites.each(pb.Conclude(), pb.Remarks)
+        except SiteLostError:
+            return {}
+
+    def complete(self, report: pb.Report, remarks: Mapping[str, pb.Remarks]) -> pb.Report:
+        """Adds to a report the notes, and what each site withheld and remarked."""
         for name in self.sites.hellos:
             offer = self.offers.get(name, pb.Offer())
             site = report.sites.add(name=name, withheld=offer.withheld)
             site.unlabelled_rows = offer.unlabelled_rows
-            site.outcome.notes.extend(outcomes.get(name, pb.Outcome()).notes)
-        if absent := sorted(self.sites.hellos.keys() - counted):
-            self.notes.append(f"No figure includes the rows of {joined(absent)}.")
+            site.outcome.notes.extend(remarks.get(name, pb.Remarks()).notes)
         report.notes.extend(self.notes)
         return report

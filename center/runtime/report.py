@@ -47,6 +47,7 @@ def _add_sites(report: pb.Report, board: Blackboard, store: Store) -> None:
     for name, hello in board.hellos.items():
         site = report.sites.add(name=name, rows=hello.rows, noise=hello.noise)
         site.MergeFromString(reported.get(name, b""))
+        site.rows -= min(site.unlabelled_rows, site.rows)
         site.share_rows = str(hello.share_rows) if hello.HasField("share_rows") else "all"
         site.traffic.CopyFrom(traffic.get(name, pb.Traffic()))
         site.outcome.SetInParent()

@@ -8,9 +8,9 @@ from contextlib import suppress
 from functools import partial
 
 from copac.center import registry
+from copac.center.runtime.approval import ApprovalRound
 from copac.center.runtime.blackboard import Blackboard, refused
 from copac.center.runtime.budget import Budget
-from copac.center.runtime.canvass import ApprovalRound
 from copac.center.runtime.dispatcher import Dispatcher, Timeouts
 from copac.center.runtime.journal import Journal
 from copac.center.runtime.meter import Meter, total_traffic

@@ -29,6 +29,11 @@ class Declared:
     categories: tuple[str, ...] | None = None
     range: tuple[float, float] | None = None  # after `scale`; for dates, in days since 1970
 
+    @property
+    def converts(self) -> bool:
+        """Whether the entry multiplies the column's numbers."""
+        return bool(self.scale or self.units)
+
     def entry(self) -> dict[str, Any]:
         """Returns the keys that are set, as plain data that `parse` reads back."""
         names = (key.name for key in fields(self))

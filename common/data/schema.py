@@ -1,25 +1,17 @@
 """The agreed columns, and the three views of a row that follow from them."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from itertools import chain
 
 import numpy as np
 
 from copac.common import limits, pb
 from copac.common.arrays import Array, Floats, Ints, Mask, Matrix
 from copac.common.data.table import (
-    NUMBER,
-    SERIAL_1970,
-    Cells,
-    Numbers,
     Texts,
-    as_words,
-    find_name,
-    is_yes_no,
     normalize_text,
-    truth,
+    yes_and_no,
 )
 from copac.common.errors import require
 
@@ -85,15 +77,6 @@ class Schema:
                 units[span.start] = column.scale
         return units
 
-    def encode(self, cells: Mapping[str, Cells], rows: Ints | slice = slice(None)) -> Floats:
-        """Numbers as they are and words as their bins; NaN for the empty and the unknown."""
-        columns = (encode_column(cells[own_name(c.name, cells)], c, rows) for c in self.columns)
-        first = next(columns)
-        x = np.empty((len(first), len(self.columns)), np.float32, order="F")
-        for j, values in enumerate(chain([first], columns)):
-            x[:, j] = values
-        return x
-
     def bins(self, x: Floats) -> Array:
         """What trees see: a uint8 array of shape (columns, rows)."""
         bins, table = np.empty(x.shape[::-1], np.uint8), self._cut_table
@@ -150,51 +133,14 @@ class Schema:
         )
 
 
-def completed(cells: Mapping[str, Cells], columns: Iterable[pb.Column]) -> dict[str, Cells]:
-    """Returns a table's columns, with an empty one for each optional column that it lacks."""
-    found, rows = dict(cells), len(next(iter(cells.values())))
-    for column in columns:
-        if column.optional and not find_name(column.name, list(cells)):
-            words = Texts(np.full(rows, -1, np.int32), ())
-            numbers = Numbers(np.full(rows, np.nan, np.float32), date=column.kind == pb.KIND_DATE)
-            found[column.name] = words if column.kind == pb.KIND_TEXT else numbers
-    return found
-
-
-def own_name(name: str, names: Collection[str]) -> str:
-    """Returns an agreed column's name as a table with these names spells it."""
-    return name if name in names else list(names)[find_name(name, list(names))[0]]
-
-
-def encode_column(cells: Cells, column: pb.Column, rows: Ints | slice) -> Floats:
-    """Encodes cells in the agreed kind, which may be another that they can be read as."""
-    if isinstance(cells, Numbers) and column.kind != pb.KIND_TEXT:
-        serial = column.kind == pb.KIND_DATE and not cells.date
-        return cells.values[rows] - SERIAL_1970 if serial else cells.values[rows]
-    if column.kind != pb.KIND_DATE:
-        words = cells if isinstance(cells, Texts) else as_words(cells)
-        places = places_in(column.categories if column.kind == pb.KIND_TEXT else "01", words)[rows]
-        return np.where(places < 0, np.nan, places).astype(np.float32)
-    # Otherwise, agreement lets a site differ in kind only where it has next to no values.
-    return np.full(len(cells), np.nan, np.float32)[rows]
-
-
 def places_in(words: Sequence[str], cells: Texts) -> Ints:
-    """Each cell's place among `words`, or -1. Yes and no match in any usual spelling."""
+    """Returns each cell's place among `words`, or -1. Yes and no match in any usual spelling."""
     place = {normalize_text(word): i for i, word in enumerate(words)}
-    answers = yes_and_no(words) if yes_and_no(cells.words) else {}
-    found = (place.get(normalize_text(w), answers.get(truth(w), -1)) for w in cells.words)
-    return np.array([*found, -1])[cells.codes]
-
-
-def yes_and_no(words: Sequence[str]) -> dict[bool | None, int]:
-    """Returns the places of yes and of no, if the words are answers to a yes-or-no question."""
-    answers = [word for word in words if truth(word) is not None]
-    others = [word for word in words if truth(word) is None]
-    # A few words such as `unknown` may be among them, but no other number.
-    if len(others) > 2 or not is_yes_no(answers) or any(map(NUMBER.fullmatch, others)):
-        return {}
-    return {truth(word): i for i, word in enumerate(words) if word in answers}
+    found = [place.get(normalize_text(word), -1) for word in cells.words]
+    answers = yes_and_no(words)
+    for meaning, own_place in yes_and_no(cells.words).items():
+        found[own_place] = answers.get(meaning, found[own_place])
+    return np.array([*found, -1]).take(np.minimum(cells.codes, len(found)))
 
 
 def check_column(column: pb.Column) -> None:

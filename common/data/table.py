@@ -17,22 +17,42 @@ NUMBER = re.compile(r"[+-]?(\d{1,40}\.?\d{0,40}|\.\d{1,40})(e[+-]?\d{1,3})?", re
 CODE = re.compile(r"0\d+(\.\d+)?|[1-9]\d+\.(\d{2,}|[1-9])", re.ASCII)  # as 042 and 250.00 are
 SERIAL_1970 = 25569  # spreadsheets count days from the end of 1899
 SERIAL_DAYS = 3_000, 80_000  # the serial numbers that pass for dates: from 1908 to 2119
-YES = {"1", "yes", "y", "true", "t", "checked", "ja", "oui", "si", "sí", "sì", "wahr", "vrai"}
-NO = {"0", "no", "n", "false", "f", "unchecked", "nein", "nee", "non", "falsch", "faux"}
+# The usual ways to write yes and no. A word means yes or no only beside its partner, or alone.
+ANSWERS = (
+    ("1", "0"),
+    ("yes", "no"),
+    ("y", "n"),
+    ("true", "false"),
+    ("t", "f"),
+    ("checked", "unchecked"),
+    ("ja", "nein"),
+    ("ja", "nee"),
+    ("oui", "non"),
+    ("si", "no"),
+    ("sí", "no"),
+    ("sì", "no"),
+    ("wahr", "falsch"),
+    ("vrai", "faux"),
+)
+YES = {yes for yes, _ in ANSWERS}
+NO = {no for _, no in ANSWERS}
+MOST_CATEGORIES = 255
 INVISIBLE = dict.fromkeys(map(ord, "\0\x1a\xad\u200b\u200e\u200f\ufeff"))
 
 
 @dataclass(frozen=True, eq=False)
 class Numbers:
-    values: Floats  # float32, NaN where the cell is empty
+    values: Floats  # in double precision, NaN where the cell is empty
     date: bool = False  # the values are days since 1970
     unreadable: int = 0  # how many of the empty cells held something else
+    written: "Texts | None" = None  # the cells as the file spells them, if it has few spellings
 
     def __len__(self) -> int:
         return len(self.values)
 
     def __getitem__(self, rows: Ints | Mask | slice) -> "Numbers":
-        return Numbers(self.values[rows], self.date, self.unreadable)
+        written = None if self.written is None else self.written[rows]
+        return Numbers(self.values[rows], self.date, self.unreadable, written)
 
     @property
     def filled(self) -> Mask:
@@ -66,10 +86,17 @@ class Texts:
 Cells: TypeAlias = Numbers | Texts
 
 
-def as_words(cells: Numbers) -> Texts:
-    """Returns 0 and 1 as words, to be matched with no and yes. Any other number is empty."""
-    codes = np.where((cells.values == 0) | (cells.values == 1), cells.values, -1)
-    return Texts(codes.astype(np.int32), ("0", "1"))
+def as_categories(cells: Cells) -> Texts | None:
+    """Returns a column as categories, or None if it is numbers that are too many for that."""
+    if isinstance(cells, Texts):
+        return cells
+    if cells.written is not None:
+        return cells.written
+    values = np.unique(cells.values[cells.filled])
+    if len(values) > MOST_CATEGORIES or (cells.date and len(values)):
+        return None
+    words = tuple(np.format_float_positional(value, trim="-") for value in values)
+    return Texts(np.where(cells.filled, values.searchsorted(cells.values), -1), words)
 
 
 @lru_cache(4096)
@@ -117,10 +144,46 @@ def truth(word: str) -> bool | None:
     return word in YES if word in YES or word in NO else None
 
 
+def yes_and_no(words: Sequence[str]) -> dict[bool, int]:
+    """Returns the places of yes and of no, if the words answer a yes-or-no question.
+
+    Two other words, such as `unknown`, may be among them, but no other number. So in Y, N and T
+    the T is one of those, and is not taken for true.
+    """
+    if len(words) > 4:
+        return {}
+    place = {normalize_text(word): i for i, word in enumerate(words)}
+    pairs = [(yes, no) for yes, no in ANSWERS if yes in place and no in place]
+    answers = place.keys() & (YES | NO)
+    if len(pairs) == 1:
+        found = {True: place[pairs[0][0]], False: place[pairs[0][1]]}
+    elif len(answers) == 1 and not answers & {"t", "f"}:  # F alone is more likely a sex
+        (answer,) = answers
+        found = {answer in YES: place[answer]}
+    else:
+        return {}
+    others = [word for i, word in enumerate(words) if i not in found.values()]
+    return {} if len(others) > 2 or any(map(NUMBER.fullmatch, others)) else found
+
+
 def is_yes_no(words: Sequence[str]) -> bool:
-    """Whether all the words spell yes or no. F alone is more likely a sex."""
-    keys = set(map(normalize_text, words))
-    return bool(keys) and keys <= YES | NO and ("f" not in keys or "t" in keys)
+    """Whether the words are yes, or no, or both, and nothing else."""
+    return len(yes_and_no(words)) == len(words) > 0
+
+
+def same_answers(words: Sequence[str]) -> tuple[str, str] | None:
+    """Finds two spellings of yes, or of no, in a column that has only such words.
+
+    T or F without the other stands for something else, such as transferred.
+    """
+    meanings = [truth(word) for word in words]
+    if None in meanings or len({"t", "f"}.intersection(map(normalize_text, words))) == 1:
+        return None
+    for meaning in (True, False):
+        alike = [word for word, its in zip(words, meanings, strict=True) if its is meaning]
+        if len(alike) > 1:
+            return alike[0], alike[1]
+    return None
 
 
 def looks_typed(words: Sequence[str]) -> bool:

@@ -15,11 +15,12 @@ from copac.common.data.dictionary import Dictionary, parse
 from copac.common.data.schema import Schema
 from copac.common.errors import InputError, require
 from copac.common.families import family_of
+from copac.common.models.migrations import migrate
 from copac.common.models.model import Model, model_from_wire
 from copac.common.protocol.convert import plain
 from copac.common.settings.jobs import TrainSettings
 
-FORMAT = 2
+FORMAT = 3
 
 INDEPENDENT = "The rows are independent draws from the distribution that the model will meet."
 KNOWN_NOISE = "The clean bound holds only if labels flip at the declared rate, in both classes."
@@ -60,12 +61,11 @@ class ModelFile:
         try:
             content = json.loads(text)
             version = content["format_version"]
-            if version in (1, FORMAT):
+            if version in range(1, FORMAT + 1):
                 checksum = content.pop("sha256")
                 require(checksum == digest(written(content)), "its checksum does not match")
+                migrate(content)
                 schema = Schema(ParseDict(content["schema"], pb.Schema()))
-                if version == 1 and not schema.classes:  # its scores are in the label's own units
-                    schema.wire.label.center, schema.wire.label.scale = 0, 1
                 family_of(schema)
                 model = model_from_wire(ParseDict(content["parameters"], pb.Model()), schema)
                 dictionary = parse(dict(content.get("dictionary", {})))

@@ -55,6 +55,7 @@ class Column(_message.Message):
     GAPPY_FIELD_NUMBER: _builtins.int
     QUOTED_FIELD_NUMBER: _builtins.int
     OPTIONAL_FIELD_NUMBER: _builtins.int
+    LEFT_EMPTY_FIELD_NUMBER: _builtins.int
     QUANTILES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     kind: Global___Kind.ValueType
@@ -67,6 +68,10 @@ class Column(_message.Message):
     """A label's classes look like numbers or booleans, but were typed as text."""
     optional: _builtins.bool
     """Some sites lack the column, and a table that does has only empty cells in it."""
+    left_empty: _builtins.bool
+    """In one site's model file: that site's values seemed to be in other units, so its model was
+    tuned and certified with this column empty, and goes on taking it as empty.
+    """
     @_builtins.property
     def cuts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """Rising. A value's bin is the number of cuts below it."""
@@ -91,11 +96,12 @@ class Column(_message.Message):
         gappy: _builtins.bool = ...,
         quoted: _builtins.bool = ...,
         optional: _builtins.bool = ...,
+        left_empty: _builtins.bool = ...,
         quantiles: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["categories", b"categories", "center", b"center", "cuts", b"cuts", "gappy", b"gappy", "kind", b"kind", "name", b"name", "optional", b"optional", "quantiles", b"quantiles", "quoted", b"quoted", "scale", b"scale"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["categories", b"categories", "center", b"center", "cuts", b"cuts", "gappy", b"gappy", "kind", b"kind", "left_empty", b"left_empty", "name", b"name", "optional", b"optional", "quantiles", b"quantiles", "quoted", b"quoted", "scale", b"scale"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -141,7 +147,7 @@ Global___Schema: _TypeAlias = Schema  # noqa: Y015
 
 @_typing.final
 class Summary(_message.Message):
-    """One column of one site's training rows."""
+    """One column of one site's rows; in training, of its training rows."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -181,7 +187,7 @@ Global___Summary: _TypeAlias = Summary  # noqa: Y015
 
 @_typing.final
 class Offer(_message.Message):
-    """What a site tells the center before learning."""
+    """What a site tells the center before any sum. Its label has no name in a job that has none."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -196,6 +202,7 @@ class Offer(_message.Message):
     ROWS_PER_SUBJECT_FIELD_NUMBER: _builtins.int
     MIN_GROUP_FIELD_NUMBER: _builtins.int
     training_rows: _builtins.int
+    """In a job that does not split them, all rows."""
     steering_rows: _builtins.int
     certificate_rows: _builtins.int
     unlabelled_rows: _builtins.int
@@ -204,7 +211,7 @@ class Offer(_message.Message):
     rows_per_subject: _builtins.float
     """Training rows for each subject, on average."""
     min_group: _builtins.int
-    """The site's --min-group, in a job that reads whole tables."""
+    """The site's --min-group."""
     @_builtins.property
     def columns(self) -> _containers.RepeatedCompositeFieldContainer[Global___Summary]: ...
     @_builtins.property

@@ -20,21 +20,26 @@ else:
 DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
-class ListColumns(_message.Message):
-    """The offer has every column, the label among them. Its `label` gives only the name."""
+class Ranges(_message.Message):
+    """The ranges of all sites' numbers, by which a site tells whether its own are in other units."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    COLUMNS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def columns(self) -> _containers.RepeatedCompositeFieldContainer[_schema_pb2.Column]: ...
     def __init__(
         self,
+        *,
+        columns: _abc.Iterable[_schema_pb2.Column] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___ListColumns: _TypeAlias = ListColumns  # noqa: Y015
+Global___Ranges: _TypeAlias = Ranges  # noqa: Y015
 
 @_typing.final
 class Conclude(_message.Message):
@@ -50,6 +55,32 @@ class Conclude(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Conclude: _TypeAlias = Conclude  # noqa: Y015
+
+@_typing.final
+class Remarks(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NOTES_FIELD_NUMBER: _builtins.int
+    OTHER_UNITS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def other_units(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The columns that seem to be in other units at this site."""
+
+    def __init__(
+        self,
+        *,
+        notes: _abc.Iterable[_builtins.str] | None = ...,
+        other_units: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["notes", b"notes", "other_units", b"other_units"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Remarks: _TypeAlias = Remarks  # noqa: Y015
 
 @_typing.final
 class Event(_message.Message):
@@ -515,25 +546,9 @@ class Derivatives(_message.Message):
 Global___Derivatives: _TypeAlias = Derivatives  # noqa: Y015
 
 @_typing.final
-class ConcludeFit(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    def __init__(
-        self,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___ConcludeFit: _TypeAlias = ConcludeFit  # noqa: Y015
-
-@_typing.final
 class StudyPost(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    LIST_COLUMNS_FIELD_NUMBER: _builtins.int
     CONCLUDE_FIELD_NUMBER: _builtins.int
     CROSS_TAB_FIELD_NUMBER: _builtins.int
     MOMENTS_FIELD_NUMBER: _builtins.int
@@ -547,9 +562,7 @@ class StudyPost(_message.Message):
     TERM_MOMENTS_FIELD_NUMBER: _builtins.int
     STANDARDIZE_FIELD_NUMBER: _builtins.int
     DERIVATIVES_FIELD_NUMBER: _builtins.int
-    CONCLUDE_FIT_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def list_columns(self) -> Global___ListColumns: ...
+    RANGES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def conclude(self) -> Global___Conclude: ...
     @_builtins.property
@@ -577,11 +590,10 @@ class StudyPost(_message.Message):
     @_builtins.property
     def derivatives(self) -> Global___Derivatives: ...
     @_builtins.property
-    def conclude_fit(self) -> Global___ConcludeFit: ...
+    def ranges(self) -> Global___Ranges: ...
     def __init__(
         self,
         *,
-        list_columns: Global___ListColumns | None = ...,
         conclude: Global___Conclude | None = ...,
         cross_tab: Global___CrossTab | None = ...,
         moments: Global___Moments | None = ...,
@@ -595,13 +607,13 @@ class StudyPost(_message.Message):
         term_moments: Global___TermMoments | None = ...,
         standardize: Global___Standardize | None = ...,
         derivatives: Global___Derivatives | None = ...,
-        conclude_fit: Global___ConcludeFit | None = ...,
+        ranges: Global___Ranges | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "conclude", b"conclude", "conclude_fit", b"conclude_fit", "count_cases", b"count_cases", "cross_tab", b"cross_tab", "derivatives", b"derivatives", "exact_moments", b"exact_moments", "follow_up", b"follow_up", "list_columns", b"list_columns", "moments", b"moments", "next_digits", b"next_digits", "set_formula", b"set_formula", "set_terms", b"set_terms", "site_baseline", b"site_baseline", "standardize", b"standardize", "term_moments", b"term_moments"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "conclude", b"conclude", "count_cases", b"count_cases", "cross_tab", b"cross_tab", "derivatives", b"derivatives", "exact_moments", b"exact_moments", "follow_up", b"follow_up", "moments", b"moments", "next_digits", b"next_digits", "ranges", b"ranges", "set_formula", b"set_formula", "set_terms", b"set_terms", "site_baseline", b"site_baseline", "standardize", b"standardize", "term_moments", b"term_moments"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "conclude", b"conclude", "conclude_fit", b"conclude_fit", "count_cases", b"count_cases", "cross_tab", b"cross_tab", "derivatives", b"derivatives", "exact_moments", b"exact_moments", "follow_up", b"follow_up", "list_columns", b"list_columns", "moments", b"moments", "next_digits", b"next_digits", "set_formula", b"set_formula", "set_terms", b"set_terms", "site_baseline", b"site_baseline", "standardize", b"standardize", "term_moments", b"term_moments"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "conclude", b"conclude", "count_cases", b"count_cases", "cross_tab", b"cross_tab", "derivatives", b"derivatives", "exact_moments", b"exact_moments", "follow_up", b"follow_up", "moments", b"moments", "next_digits", b"next_digits", "ranges", b"ranges", "set_formula", b"set_formula", "set_terms", b"set_terms", "site_baseline", b"site_baseline", "standardize", b"standardize", "term_moments", b"term_moments"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["list_columns", "conclude", "cross_tab", "moments", "exact_moments", "next_digits", "follow_up", "site_baseline", "set_formula", "count_cases", "set_terms", "term_moments", "standardize", "derivatives", "conclude_fit"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["conclude", "cross_tab", "moments", "exact_moments", "next_digits", "follow_up", "site_baseline", "set_formula", "count_cases", "set_terms", "term_moments", "standardize", "derivatives", "ranges"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
@@ -612,18 +624,22 @@ class StudyReply(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     BASELINE_COUNTS_FIELD_NUMBER: _builtins.int
+    REMARKS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def baseline_counts(self) -> Global___BaselineCounts: ...
+    @_builtins.property
+    def remarks(self) -> Global___Remarks: ...
     def __init__(
         self,
         *,
         baseline_counts: Global___BaselineCounts | None = ...,
+        remarks: Global___Remarks | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["baseline_counts", b"baseline_counts", "body", b"body"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["baseline_counts", b"baseline_counts", "body", b"body", "remarks", b"remarks"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline_counts", b"baseline_counts", "body", b"body"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline_counts", b"baseline_counts", "body", b"body", "remarks", b"remarks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["baseline_counts"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["baseline_counts", "remarks"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 

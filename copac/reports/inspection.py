@@ -18,25 +18,25 @@ from copac.reports.terminal import print_table, say
 
 
 def describe(path: Path, options: SiteOptions, settings: TrainSettings) -> dict[str, Any]:
-    data = load(path, options)
     site = Path(path.name.removesuffix(".gz")).stem
-    offer = TableSource(site, data, options).offer(settings, MISSING - 1)
-    name_common(offer, options.min_group, np.zeros_like)
-    columns = [column(data.features[s.column.name], s) for s in offer.columns]
+    source = TableSource(site, load(path, options), options)
+    cohort, dependence = source.cohort(settings), source.dependence(settings)
+    offer = name_common(source.offer(settings, MISSING - 1), options.min_group, np.zeros_like)
+    columns = [column(cohort.columns[s.column.name], s) for s in offer.columns]
     return {
-        "rows": len(data),
-        "unlabelled_rows": data.unlabelled,
-        "subjects": None if data.subjects is None else int(data.subjects.max()) + 1,
+        "rows": len(cohort),
+        "unlabelled_rows": cohort.unlabelled,
+        "subjects": None if cohort.subjects is None else len(np.unique(cohort.subjects)),
         "training_rows": offer.training_rows,
         "steering_rows": offer.steering_rows,
         "certificate_rows": offer.certificate_rows,
-        "label": column(data.label, offer.label),
+        "label": column(cohort.label, offer.label),
         "columns": sorted(
             columns, key=lambda c: normalize_text(c["name"]).rjust(4 * c["name"].isdecimal())
         ),
-        "withheld": dict(sorted(data.withheld.items())),
-        "doubt": data.doubt,
-        "notes": [note.public(options.min_group) for note in data.notes if note.text],
+        "withheld": cohort.withheld,
+        "doubt": dependence.warning,
+        "notes": [note.public(options.min_group) for note in (*cohort.notes, *dependence.notes)],
         "share_rows": "all" if options.share_rows is None else options.share_rows,
         "min_group": options.min_group,
     }

@@ -9,10 +9,11 @@ from copac.common import pb
 from copac.common.arrays import Array, random_source
 from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
+from copac.common.errors import InputError
 from copac.common.families import has_classes
 from copac.common.models.model import Model
-from copac.common.settings.jobs import TrainSettings
-from copac.player.tables.source import Split, Splits
+from copac.common.settings.jobs import JobSettings, TrainSettings
+from copac.player.tables.source import LocalTerms, Split, Splits
 from copac.simulation.scenario import Population, feature_names
 
 PLENTY = 2000  # the rows of each split that a job uses when no ε sizes it
@@ -44,11 +45,10 @@ class SimulatedSource:
         self.rows, self.columns = 0, population.dim
         self.fingerprint = hashlib.sha256(repr((name, noise)).encode()).digest()
 
-    def spell(self, label: str) -> str:
-        return label
-
-    def offer(self, settings: TrainSettings, cuts: int) -> pb.Offer:
+    def offer(self, settings: JobSettings, cuts: int) -> pb.Offer:
         """The scenario's public grid: no row is read for it."""
+        if not isinstance(settings, TrainSettings):
+            raise InputError(f"--kind {settings.kind} needs a table, not a simulation")
         column = self.population.column(cuts)
         column.kind = pb.KIND_NUMBER
         if settings.model == "linear":
@@ -66,7 +66,7 @@ class SimulatedSource:
             offer.label.CopyFrom(pb.Summary(column=label, declared=True))
         return offer
 
-    def training_cells(self, settings: TrainSettings, schema: Schema, label: bool) -> Rows:
+    def rows_to_bin(self, settings: JobSettings, schema: Schema, label: bool) -> Rows:
         return Rows.none(schema)  # the grid is published
 
     def subject_hashes(self) -> Array:
@@ -85,8 +85,12 @@ class SimulatedSource:
 
             return EndlessSplit(draw, usual)
 
-        splits = map(split, ("training", "steering", "certificate"), usual_rows(settings))
-        return Splits(next(splits), next(splits), next(splits))
+        purposes = "training", "steering", "certificate"
+        training, steering, certificate = map(split, purposes, usual_rows(settings))
+        return Splits(training, steering, certificate)
+
+    def local_terms(self, settings: TrainSettings, schema: Schema) -> LocalTerms:
+        return LocalTerms(tuple(schema.classes))
 
     def true_error(self, model: Model, schema: Schema, settings: TrainSettings) -> float:
         """Where it must be sampled, a model at ε is measured to within about 5% of ε."""

@@ -5,12 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from copac.common import pb
-from copac.common.arrays import Floats, Ints, Mask, random_source
-from copac.common.data.dictionary import advice
+from copac.common.arrays import Ints, Mask, random_source
 from copac.common.data.rows import Rows
-from copac.common.data.schema import Schema, completed, own_name, places_in
-from copac.common.data.table import Numbers, Texts, find_name
-from copac.common.data.units import are_far
+from copac.common.data.schema import places_in
+from copac.common.data.table import Texts
 from copac.common.errors import InputError, require
 from copac.common.limits import SUBGROUPS
 from copac.common.models.file import ModelFile
@@ -22,10 +20,11 @@ from copac.player.finish.appraisal import Appraisal, guessed_wrong
 from copac.player.finish.outcome import with_notes
 from copac.player.jobs.handlers import Context, handles
 from copac.player.jobs.site import given
-from copac.player.jobs.train import check_label
 from copac.player.privacy.releases import ClosingSum, SiteFigure
-from copac.player.tables.dataset import Dataset
-from copac.player.tables.new_rows import FEWEST_ROWS, as_format_1
+from copac.player.tables.cohort import Cohort, categories
+from copac.player.tables.model_input import FEWEST_ROWS, Tolerance, fit_to_model
+from copac.player.tables.reading.notes import Note
+from copac.player.tables.subjects import first_rows
 from copac.player.tables.table_source import TableSource
 
 TRAINED = (
@@ -57,31 +56,31 @@ def examine(context: Context, post: pb.Examine) -> Evaluation:
     require(agreed, "the model is not the one in the job's terms")
     if not isinstance(source, TableSource) or context.trained is None:
         raise InputError("evaluate needs a table at each site")
-    file, data = ModelFile.loads(post.model_file), source.dataset
+    file = ModelFile.loads(post.model_file)
     schema, positive = file.schema, given(post, "positive")
     require(positive is None or positive < len(schema.classes), "the event is no class")
-    check_label(context, data.label_name)
-    absent = [c.name for c in schema.columns if not find_name(c.name, list(data.features))]
-    data = replace(data, features=completed(data.features, schema.columns))
-    check_columns(schema, data)
-    overlap = context.trained.overlap(context.name, file, data)
-    places, fresh = independent(data, overlap.equal, settings.seed)
-    rows = Rows(schema, laid_out(file, data, places, least), source.labels(schema)[places])
-    notes = check_classes(rows) + [note.public(least) for note in data.notes if note.text]
-    notes += [f"it lacks {listed(absent)}, which the model took as empty"] * bool(absent)
-
+    cohort, differences = cohort_for(source, settings, file, least)
+    dependence = source.dependence(settings, schema.task)
+    overlap = context.trained.overlap(context.name, file, cohort)
+    places, fresh = one_row_a_subject(cohort, dependence.copies, overlap.equal, settings.seed)
+    rows = replace(cohort.rows(schema, places), subjects=None)
+    noted = [*differences, *cohort.notes, *dependence.notes]
+    notes = check_classes(rows) + [note.public(least) for note in noted]
     appraisal = Appraisal(context, file.model, rows, positive)
     outcome = appraisal.terms()
     outcome.rows_tested, outcome.earlier_jobs = len(rows), context.earlier_jobs
     trained = False if settings.unseen and overlap.trained is None else overlap.trained
-    outcome.MergeFrom(pb.Outcome(trained_on=trained, in_doubt=bool(trained or data.doubt)))
-    lack = TRAINED if trained else data.doubt or (UNKNOWN if trained is None else None)
+    outcome.MergeFrom(pb.Outcome(trained_on=trained, in_doubt=bool(trained or dependence.warning)))
+    lack = TRAINED if trained else dependence.warning or (UNKNOWN if trained is None else None)
     if len(rows) < least:
         outcome.reason = f"with fewer than {least} rows (--min-group), no figure may leave the site"
     else:
         outcome.MergeFrom(pb.Outcome(reason=lack))
         outcome.MergeFrom(errors(appraisal, None if lack else fresh))
-    by = None if settings.by is None else categories(data, settings.by)[places]
+    by = None
+    if settings.by is not None:
+        table = cohort.table
+        by = categories(table, table.find(settings.by, "--by"), "--by")[cohort.places][places]
     outcome.subgroups.extend(common_words(by, least, settings.by or "") if by else ())
     return Evaluation(appraisal, with_notes(outcome, notes, settings), by)
 
@@ -106,12 +105,17 @@ def count_subgroups(whole: Appraisal, post: pb.CountSubgroups) -> ClosingSum:
     return ClosingSum(np.array([len(part.rows) for part in whole.subgroups.values()]))
 
 
-def check_columns(schema: Schema, data: Dataset) -> None:
-    names = list(data.features)
-    if missing := [c.name for c in schema.columns if not find_name(c.name, names)]:
-        held = [name for name in missing if find_name(name, list(data.withheld))]
-        hint = f"; {listed(held)} stays at the site unless it is given to --keep" * bool(held)
-        raise InputError(f"it lacks columns that the model needs: {listed(missing, 30)}{hint}")
+def cohort_for(
+    source: TableSource, settings: EvaluateSettings, file: ModelFile, min_group: int
+) -> tuple[Cohort, list[Note]]:
+    """Returns the labelled rows as the model takes them, and notes on how they differ."""
+    cohort = source.cohort(settings, file.schema.task)
+    tolerance = Tolerance(
+        fewest_rows=max(min_group, FEWEST_ROWS),
+        believed=[name for name in cohort.columns if cohort.declared(name).scale],
+    )
+    with source.keeping_cells_private():
+        return fit_to_model(cohort, file, tolerance)
 
 
 def check_classes(rows: Rows) -> list[str]:
@@ -125,31 +129,20 @@ def check_classes(rows: Rows) -> list[str]:
     return ["rows of a class that the model does not know count as errors"]
 
 
-def independent(data: Dataset, trained: Mask, seed: int) -> tuple[Ints, Mask]:
-    """One random row of each subject; and which of them repeat no other, here or in training."""
-    order = random_source(seed, "evaluate", len(data)).permutation(len(data))
-    if data.subjects is None:
+def one_row_a_subject(
+    cohort: Cohort, copies: Ints | None, trained: Mask, seed: int
+) -> tuple[Ints, Mask]:
+    """Picks a random row of each subject, and marks those that repeat none, here or in training."""
+    order = random_source(seed, "evaluate", len(cohort)).permutation(len(cohort))
+    sets = copies if cohort.subjects is None else cohort.subjects
+    if sets is None:
         return order, ~trained[order]
-    subjects = data.subjects[order]
-    first = np.isin(np.arange(len(data)), np.unique(subjects, return_index=True)[1])
-    fresh = first & ~np.isin(subjects, data.subjects[trained])
-    return (order, fresh) if data.copies else (order[first], fresh[first])
-
-
-def laid_out(file: ModelFile, data: Dataset, places: Ints, least: int) -> Floats:
-    """Encodes some rows as `predict` would."""
-    schema, features = file.schema, {}
-    for column in schema.columns:
-        cells = data.features[own_name(column.name, data.features)]
-        if isinstance(cells, Texts):
-            cells = as_format_1(cells, column) if file.version == 1 else cells
-        elif cells.filled.sum() >= max(least, FEWEST_ROWS) and are_far(cells.values, column):
-            raise InputError(
-                f"column {column.name!r} seems to be in other units than in training; to convert "
-                f"it, {advice(column.name, 'scale = FACTOR')}"
-            )
-        features[column.name] = cells
-    return schema.encode(features, places)
+    first = np.zeros(len(cohort), bool)
+    first[first_rows(sets[order])] = True
+    fresh = first & ~np.isin(sets[order], sets[trained])
+    if cohort.subjects is None:
+        return order, fresh
+    return order[first], fresh[first]
 
 
 def errors(appraisal: Appraisal, fresh: Mask | None) -> pb.Outcome:
@@ -172,18 +165,6 @@ def errors(appraisal: Appraisal, fresh: Mask | None) -> pb.Outcome:
         outcome.error_bound, outcome.bound_rows = max(both), len(rows)
         outcome.beats_guessing = outcome.error_bound < guessed_wrong(rows) / len(rows)
     return outcome
-
-
-def categories(data: Dataset, name: str) -> Texts:
-    """The column of `--by`, with numbers as words."""
-    if not find_name(name, list(data.features)):
-        raise InputError(f"--by names {name!r}, which is no column that the site offers")
-    cells = data.features[own_name(name, data.features)]
-    if isinstance(cells, Numbers):
-        values, codes = np.unique(cells.values, return_inverse=True)
-        words = tuple(np.format_float_positional(value, trim="-") for value in values)
-        return Texts(np.where(cells.filled, codes, -1).astype(np.int32), words)
-    return cells
 
 
 def common_words(cells: Texts, least: int, name: str) -> list[str]:

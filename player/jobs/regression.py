@@ -1,4 +1,6 @@
-"""A regression at a site: its complete rows, and their log-likelihood's derivatives."""
+"""A regression at a site: its complete rows, and a column of numbers for each term."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -8,51 +10,65 @@ from copac.common.data.dictionary import advice
 from copac.common.errors import InputError, require
 from copac.common.settings.jobs import RegressionSettings
 from copac.player.jobs.handlers import Context, handles
-from copac.player.jobs.whole_table import WholeTable
-from copac.player.privacy.releases import SiteFigure, Sum
+from copac.player.jobs.whole_table import cohort_of
+from copac.player.privacy.releases import Sum, exact_sum
 from copac.player.queries.likelihood import Design
+from copac.player.tables.cohort import Cohort
+from copac.player.tables.subjects import renumbered
+
+
+@dataclass(frozen=True)
+class Covariate:
+    """One column of a regression, in all of the cohort's rows."""
+
+    column: pb.Column
+    values: Array  # numbers, or for text the bins that `Cohort.bins` gives
+    empty: Mask
+
+    @staticmethod
+    def of(cohort: Cohort, column: pb.Column) -> "Covariate":
+        if column.kind == pb.KIND_TEXT:
+            bins = cohort.bins(column.name, column.categories)
+            return Covariate(column, bins, bins > len(column.categories))
+        values = cohort.values(column)
+        return Covariate(column, values, np.isnan(values))
 
 
 class Formula:
-    """The columns of a regression in all rows, and which rows are complete."""
+    """The columns of a regression in all rows, and which rows have a value in each."""
 
     def __init__(self, context: Context, post: pb.SetFormula) -> None:
-        self.table = table = WholeTable(context)
-        self.settings, self.columns = context.settings_as(RegressionSettings), list(post.columns)
-        self.outcome = post.quantity.name
-        self.x: list[Array] = []
-        self.empty: list[Mask] = []
-        for column in self.columns:
-            if column.kind == pb.KIND_TEXT:
-                self.x.append(table.codes(column.name, column.categories))
-                self.empty.append(self.x[-1] > len(column.categories))
-            else:
-                self.x.append(table.values(column))
-                self.empty.append(np.isnan(self.x[-1]))
-        self.y = table.events(post.event) if post.HasField("event") else table.values(post.quantity)
-        self.time: Floats = np.ones(len(self.y))
-        if post.HasField("time"):
-            self.time = not_negative(self.table.values(post.time), post.time)
+        self.settings = context.settings_as(RegressionSettings)
+        self.cohort = cohort = cohort_of(context)
+        self.covariates = [Covariate.of(cohort, column) for column in post.columns]
+        if post.HasField("event"):
+            self.label = cohort.events(post.event)
+        else:
+            self.label = cohort.values(post.quantity)
+        self.time = not_negative(cohort, post.time) if post.HasField("time") else None
+        self.exposure = None
         if post.HasField("exposure"):
-            exposure = not_negative(self.table.values(post.exposure), post.exposure)
-            self.time = np.where(exposure > 0, exposure, np.nan)
-        if self.settings.family == "poisson":
-            not_negative(self.y, post.quantity)
-        self.complete = ~np.any([*self.empty, np.isnan(self.y), np.isnan(self.time)], axis=0)
+            exposure = not_negative(cohort, post.exposure)
+            self.exposure = np.where(exposure > 0, exposure, np.nan)
+        empty = [np.isnan(v) for v in (self.label, self.time, self.exposure) if v is not None]
+        empty += [covariate.empty for covariate in self.covariates]
+        self.complete: Mask = ~np.any(empty, axis=0)
 
     def term(self, term: pb.SetTerms.Term) -> Array:
-        require(term.column < len(self.x), "a term names no column")
-        cells = self.x[term.column]
-        return np.asarray(cells == term.category) if term.HasField("category") else cells
+        """Returns a term's value in each row: a number, or whether the row has a category."""
+        require(term.column < len(self.covariates), "a term names no column")
+        values = self.covariates[term.column].values
+        return np.asarray(values == term.category) if term.HasField("category") else values
 
 
-def not_negative(values: Floats, column: pb.Column) -> Floats:
+def not_negative(cohort: Cohort, column: pb.Column) -> Floats:
+    values = cohort.values(column)
     if (values < 0).any():
         raise InputError(
             f"column {column.name!r} has a negative value; if it is a code for no value, "
             f"{advice(column.name, 'missing = [...]')}"
         )
-    return values.astype(float)
+    return values
 
 
 @handles(pb.SetFormula, on=Context)
@@ -63,30 +79,27 @@ def set_formula(context: Context, post: pb.SetFormula) -> Formula:
 @handles(pb.CountCases, on=Formula)
 def count_cases(formula: Formula, post: pb.CountCases) -> Sum:
     counts = [formula.complete.sum()]
-    for column, cells, empty in zip(formula.columns, formula.x, formula.empty, strict=True):
-        counts.append(empty.sum())
-        if column.kind == pb.KIND_TEXT:
-            counts.extend(
-                np.bincount(cells[formula.complete], minlength=len(column.categories) + 1)
-            )
-    return formula.table.total(np.array(counts, float))
+    for covariate in formula.covariates:
+        counts.append(covariate.empty.sum())
+        if covariate.column.kind == pb.KIND_TEXT:
+            bins = len(covariate.column.categories) + 1
+            counts.extend(np.bincount(covariate.values[formula.complete], minlength=bins))
+    return exact_sum(formula.cohort.unlabelled_rows(), np.array(counts, float))
 
 
 @handles(pb.SetTerms, on=Formula)
 def set_terms(formula: Formula, post: pb.SetTerms) -> Design:
     require(0 < len(post.terms) <= limits.TERMS, "wrong number of terms")
-    kept = ~np.any([~formula.complete, *map(formula.term, post.without)], axis=0)
-    x = np.column_stack([formula.term(term)[kept] for term in post.terms]).astype(float)
-    subjects = formula.table.rows.subjects
-    subjects = np.arange(len(kept)) if subjects is None else subjects
-    numbers = np.unique(subjects[kept], return_inverse=True)[1]
-    y, time = formula.y[kept].astype(float), formula.time[kept]
-    return Design.of(formula.settings, x, y, time, None, numbers, formula.table.rows)
-
-
-@handles(pb.ConcludeFit, on=Formula)
-def conclude_fit(design: Formula, post: pb.ConcludeFit) -> SiteFigure:
-    data, notes = design.table.data, []
-    if data.doubt and data.subjects is None:
-        notes.append(f"the intervals may be too narrow: {data.doubt}")
-    return design.table.remarks(*notes)
+    cohort, kept = formula.cohort, formula.complete
+    for term in post.without:
+        kept = kept & (formula.term(term) == 0)
+    subjects = np.arange(len(cohort)) if cohort.subjects is None else cohort.subjects
+    return Design.of(
+        formula.settings,
+        x=np.column_stack([formula.term(term)[kept] for term in post.terms]).astype(float),
+        label=formula.label[kept],
+        time=None if formula.time is None else formula.time[kept],
+        exposure=None if formula.exposure is None else formula.exposure[kept],
+        subjects=renumbered(subjects[kept]),
+        rows=cohort.unlabelled_rows(),
+    )

@@ -9,40 +9,94 @@ from copac.common.arrays import Floats, Ints
 from copac.common.data.dictionary import Declared
 from copac.common.data.rows import subject_counts
 from copac.common.data.schema import MISSING
-from copac.common.data.table import Cells, Numbers, normalize_text
+from copac.common.data.table import SERIAL_DAYS, Cells, Numbers, Texts, looks_typed, normalize_text
+from copac.common.settings.jobs import JobSettings
+from copac.player.tables.cohort import Cohort
+from copac.player.tables.subjects import first_rows
+
+
+def make_offer(
+    cohort: Cohort, rows: Ints, sets: Ints | None, settings: JobSettings, min_group: int
+) -> pb.Offer:
+    """Describes the columns of some of a cohort's rows. The gate picks which categories leave.
+
+    `sets` numbers the rows that may be one subject's, though no option says so.
+    """
+    subjects = cohort.subjects_of(rows)
+    people = len(rows) if subjects is None else len(first_rows(subjects))
+    offer = pb.Offer(
+        training_rows=len(rows),
+        rows_per_subject=len(rows) / people if people else 1,
+        unlabelled_rows=cohort.unlabelled,
+        withheld=[pb.Withheld(column=c, reason=reason) for c, reason in cohort.withheld.items()],
+        min_group=min_group,
+    )
+    if subjects is not None and settings.privacy == "strict":  # a subject counts once a column
+        rows, subjects = rows[first_rows(subjects)], None
+    suspected = None if sets is None else sets[rows]
+
+    def summary(name: str) -> pb.Summary:
+        cells, declared = cohort.columns[name], cohort.declared(name)
+        return summarize(name, cells[rows], declared, subjects, suspected, min_group)
+
+    for name in sorted(cohort.features, key=normalize_text):
+        offer.columns.append(summary(name))
+        offer.columns[-1].other_kind = other_kind(cohort.columns[name])
+    if cohort.label_name:
+        offer.label.CopyFrom(summary(cohort.label_name))
+        if cohort.label_name in cohort.table.typed_as_text:
+            offer.label.column.quoted = looks_typed(offer.label.column.categories)
+    return offer
 
 
 def summarize(
     name: str,
     cells: Cells,
-    rows: Ints,
+    declared: Declared,
     subjects: Ints | None,
+    suspected: Ints | None,
     min_group: int,
-    declared: Declared | None = None,
 ) -> pb.Summary:
-    """Describes a column of some rows, given the subject of each. The gate picks its categories."""
-    summary, filled = pb.Summary(column=pb.Column(name=name)), cells.filled[rows]
-    if declared and declared.categories and not isinstance(cells, Numbers):
-        summary.column.kind, summary.declared = pb.KIND_TEXT, True
-        summary.column.categories.extend(sorted(declared.categories[:MISSING], key=normalize_text))
-        return summary
-    if subject_counts(filled.astype(np.intp), 2, subjects)[1] < min_group:
-        return summary
-    if isinstance(cells, Numbers):
-        summary.column.kind = pb.KIND_DATE if cells.date else pb.KIND_NUMBER
-        values = cells.values[rows][filled]
+    """Describes a column. With too few subjects that have a value, it does not even get a type."""
+    summary = pb.Summary(column=pb.Column(name=name))
+    column = summary.column
+    if declared.categories and isinstance(cells, Texts):
+        column.kind, summary.declared = pb.KIND_TEXT, True
+        column.categories.extend(sorted(declared.categories[:MISSING], key=normalize_text))
+    elif subject_counts(cells.filled.astype(np.intp), 2, subjects)[1] < min_group:
+        pass
+    elif isinstance(cells, Numbers):
+        column.kind = pb.KIND_DATE if cells.date else pb.KIND_NUMBER
+        values = cells.values[cells.filled]
         summary.whole = bool((values == values.round()).all())
-        if declared and declared.range:
+        if declared.range:
             summary.declared = True
-            summary.column.cuts.extend(np.unique(np.array(declared.range, np.float32)).tolist())
-        return summary
-    summary.column.kind = pb.KIND_TEXT
-    if cells.words:
-        codes = cells.codes[rows].astype(np.intp) + 1
-        counts = subject_counts(codes, len(cells.words) + 1, subjects)[1:]
-        summary.column.categories.extend(cells.words[i] for i in np.flatnonzero(counts))
+            column.cuts.extend(np.unique(np.array(declared.range, np.float32)).tolist())
+    else:
+        column.kind = pb.KIND_TEXT
+        counts = word_counts(cells, subjects)
+        if suspected is not None:  # one patient's remark on eight visits is no category
+            counts[word_counts(cells, suspected) < min_group] = 0
+        column.categories.extend(cells.words[i] for i in np.flatnonzero(counts))
         summary.counts.extend(counts[counts > 0].tolist())
     return summary
+
+
+def word_counts(cells: Texts, subjects: Ints | None) -> Ints:
+    """Counts the subjects that have each word."""
+    if not cells.words:  # they were too many to keep
+        return np.zeros(0, np.intp)
+    return subject_counts(cells.codes.astype(np.intp) + 1, len(cells.words) + 1, subjects)[1:]
+
+
+def other_kind(cells: Cells) -> "pb.Kind.ValueType":
+    """Returns what else a column of numbers could hold: yes and no, or dates."""
+    if isinstance(cells, Numbers) and not cells.date and cells.filled.any():
+        if np.nanmin(cells.values) > SERIAL_DAYS[0] and np.nanmax(cells.values) < SERIAL_DAYS[1]:
+            return pb.KIND_DATE
+        if ((cells.values == 0) | (cells.values == 1) | ~cells.filled).all():
+            return pb.KIND_TEXT
+    return pb.KIND_UNSPECIFIED
 
 
 def counted_columns(offer: pb.Offer) -> list[pb.Summary]:

@@ -12,6 +12,7 @@ from copac.player.runtime.player import Player
 from copac.player.runtime.recovery import check_ledgers, checked_secret
 from copac.player.runtime.state import LARGEST_COUNT, State
 from copac.player.runtime.table_file import TableFile
+from copac.player.runtime.table_migration import migrate_table
 
 CONNECTED = "connected"  # a file for a supervisor's health check, as a player listens on no port
 
@@ -27,6 +28,7 @@ def open_player(
         policy = replace(policy, secret=checked_secret(state, folder, options.secret))
         _store_limits(state, options, policy)
         table = TableFile(name, data, options)
+        migrate_table(state, table.source, options, policy.secret)
         audit = AuditLog(folder, lambda: state.totals)
         player = Player(
             name, table.source, options, state, audit=audit, policy=policy, current=table.current

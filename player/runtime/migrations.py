@@ -36,7 +36,12 @@ def _from_format_1(db: Connection) -> None:
         db.execute(statement)
 
 
-MIGRATIONS: Migrations = {1: _from_format_1}
+def _from_format_2(db: Connection) -> None:
+    """Leaves word for `table_migration`, which needs the site's table and so runs later."""
+    db.execute("INSERT INTO facts VALUES ('tables_of_format_2', 1)")
+
+
+MIGRATIONS: Migrations = {1: _from_format_1, 2: _from_format_2}
 
 
 def enable_shrinking(db: Connection) -> None:

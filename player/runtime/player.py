@@ -157,5 +157,6 @@ class Player:
     def _fingerprint(self) -> bytes:
         """Returns a keyed digest of the table, and of the other options that a replay rests on."""
         options = self.options
-        terms = repr((options.share_rows, options.share_with, options.noise, options.min_group))
+        rules = options.share_rows, options.share_with, options.noise, options.min_group
+        terms = repr((options.label, *rules))
         return derive(self.key, "digest", self.source.fingerprint, terms)[:FINGERPRINT_BYTES]

@@ -17,7 +17,7 @@ from copac.player.runtime.ledger import JobLedger
 from copac.player.runtime.migrations import MIGRATIONS
 
 FILE = "player.sqlite"
-FORMAT = 2
+FORMAT = 3
 SALT_BYTES = 16
 LARGEST_COUNT = 2**62  # that is stored: SQLite's integers end soon after
 LOST = f"{FILE} was damaged, replaced or deleted while it was in use"

@@ -14,6 +14,7 @@ import numpy as np
 
 from copac.common.arrays import Array, Floats, Ints, random_source
 from copac.common.data.table import Cells, Numbers, Texts
+from copac.player.tables.subjects import raw_values, renumbered
 
 PROBES = 300  # rows whose twins are looked for
 MOST_ROWS, MOST_COLUMNS = 100_000, 40  # that they are compared with
@@ -259,7 +260,7 @@ def equal_rows(columns: Sequence[Cells]) -> Ints:
 def row_keys(columns: Sequence[Cells]) -> Array:
     hashes = np.zeros(len(columns[0]), np.uint64)
     for cells in columns:
-        hashes ^= raw_values(cells).view(np.uint32)
+        hashes ^= raw_values(cells).astype(np.float32).view(np.uint32)
         hashes *= np.uint64(0x9E3779B97F4A7C15)
         hashes ^= hashes >> np.uint64(29)
     return hashes
@@ -286,13 +287,3 @@ def agreement(values: Array) -> float:
     """Returns the probability that two different rows have the same value."""
     counts = np.unique(values, return_counts=True)[1].astype(float)
     return float((counts * (counts - 1)).sum() / max(1, len(values) * (len(values) - 1)))
-
-
-def raw_values(cells: Cells) -> Array:
-    return cells.codes if isinstance(cells, Texts) else cells.values
-
-
-def renumbered(keys: Array) -> Ints:
-    """Renumbers the keys from 0, in order of first appearance."""
-    _, firsts, inverse = np.unique(keys, return_index=True, return_inverse=True)
-    return firsts.argsort().argsort().astype(np.int32)[inverse]

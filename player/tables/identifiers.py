@@ -6,6 +6,7 @@ import numpy as np
 
 from copac.common.arrays import Ints
 from copac.common.data.table import Cells, Numbers, Texts
+from copac.player.tables.reading.codes import TERMS_NAME, TIME_NAME
 
 PERSON = (
     "patient|pat|pt|subject|subj|participant|person|individual|respondent|customer|client|user|"
@@ -24,13 +25,7 @@ SHARED = re.compile(r"(first|last|given|middle|sur|fore|family)[\W_]?name", re.I
 UNNAMED = re.compile(r"Unnamed: \d+")
 PERSONS_NAME = re.compile(r"[^\W\d_a-z][\w'’.-]*,?( [^\W\d_a-z][\w'’.-]*){1,3}")
 CODE = re.compile(r"[^\W\d]*[-_ #]?\d{3,}[\w-]*|[0-9a-f-]{8,}|\S+@\S+\.\w+", re.IGNORECASE)
-# The names and the forms of clinical vocabularies, whose many values each have few rows.
-TERMS_NAME = re.compile(
-    r"diagnos|condition|disease|procedure|drug|medica(tion|ment)|treatment|therapy|ingredient|"
-    r"prescription|generic|substance|regimen|cause|problem|finding|analyte|(lab|test).?(code|name)|"
-    r"antibiotic|concept|snomed|loinc|rxnorm|(?<![a-z])(icd|dx|rx|atc|ndc|cpt|drg|diag|meds?)(?![a-z])",
-    re.IGNORECASE,
-)
+# The forms of clinical vocabularies, whose many values each have few rows.
 TERM = re.compile(r"[A-Z]\d\d(\.?[\dA-Z]{1,4})?")  # ICD-10 and ATC
 # The stems of generic drug names, which few other words end in.
 DRUG = re.compile(
@@ -108,8 +103,23 @@ def names_subjects(name: str, cells: Cells) -> bool:
     return bool(uniform or most_match(PERSONS_NAME, cells) or most_match(CODE, cells))
 
 
+def is_long_number(name: str, cells: Cells) -> bool:
+    """Whether whole numbers have the form of record numbers: many, long, and all as long."""
+    if isinstance(cells, Texts) or cells.date or TIME_NAME.search(name):
+        return False
+    filled = cells[cells.filled]
+    if not len(filled) or filled.values.min() < 10**6 or not is_whole(filled):
+        return False
+    values, counts = np.unique(filled.values, return_counts=True)
+    if len(str(int(values[0]))) != len(str(int(values[-1]))):
+        return False
+    many = len(values) >= max(10, min(50, len(cells) / 2))
+    return bool(many and np.median(counts) <= 40 and np.mean(values % 10 == 0) < 0.5)
+
+
 def is_repeating_id(name: str, cells: Cells) -> bool:
-    return names_subjects(name, cells) and value_counts(cells).max() > 1 and not SHARED.search(name)
+    is_id = names_subjects(name, cells) or is_long_number(name, cells)
+    return is_id and value_counts(cells).max() > 1 and not SHARED.search(name)
 
 
 def singles_out(cells: Cells) -> bool:

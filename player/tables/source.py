@@ -1,16 +1,14 @@
 """Where a site's rows come from: a table, or a simulation that never runs out."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from copac.common import pb
 from copac.common.arrays import Array, Ints
+from copac.common.data.dictionary import Dictionary
 from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
-from copac.common.settings.jobs import TrainSettings
-
-if TYPE_CHECKING:
-    from copac.common.data.dictionary import Dictionary
+from copac.common.settings.jobs import JobSettings, TrainSettings
 
 
 class Split:
@@ -53,7 +51,17 @@ class Splits:
     # Where rows repeat exactly: so many of the first certificate rows repeat no earlier row.
     unseen: int | None = None
     notes: tuple[str, ...] = ()  # for the report: what was assumed or left out
-    dictionary: "Dictionary" = field(default_factory=dict)  # for the model file, by agreed name
+    dictionary: Dictionary = field(default_factory=dict)  # for the model file, by agreed name
+
+
+@dataclass(frozen=True)
+class LocalTerms:
+    """Where a site's table differs from the agreed schema. Its model file records this."""
+
+    spellings: tuple[str, ...]  # of the agreed classes
+    dictionary: Dictionary = field(default_factory=dict)  # by the agreed names
+    left_empty: tuple[str, ...] = ()  # the columns that seem to be in other units here
+    present: tuple[str, ...] = ()  # the optional columns that this site has
 
 
 class Source(Protocol):
@@ -61,15 +69,14 @@ class Source(Protocol):
     columns: int
     fingerprint: bytes  # changes whenever the rows do
 
-    def offer(self, settings: TrainSettings, cuts: int) -> pb.Offer: ...
+    def offer(self, settings: JobSettings, cuts: int) -> pb.Offer: ...
 
-    def training_cells(self, settings: TrainSettings, schema: Schema, label: bool) -> Rows:
-        """Training rows in some columns, before a schema is agreed; or else their `label` alone."""
+    def rows_to_bin(self, settings: JobSettings, schema: Schema, label: bool) -> Rows:
+        """Returns rows in some columns, or in the `label` alone, before a schema is agreed."""
 
     def subject_hashes(self) -> Array:
         """A hash of each subject's cells."""
 
     def open(self, settings: TrainSettings, schema: Schema) -> Splits: ...
 
-    def spell(self, label: str) -> str:
-        """A class's name as this site writes it."""
+    def local_terms(self, settings: TrainSettings, schema: Schema) -> LocalTerms: ...

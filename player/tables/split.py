@@ -1,92 +1,130 @@
-"""Splits a table's rows into training, steering and certificate rows.
+"""Splits a cohort's rows into training, steering and certificate rows.
 
-A row's hash depends on the seed and its own features. So a row that two sites both hold falls on
-the same side at each, and neither certifies on what the other trained on, without their
-comparing anything. The label plays no part: correcting one moves no row.
+A row is assigned by a hash of its features and the seed. So a copy at another site lands in the
+same part, and neither site certifies on what the other trained on, without their comparing
+anything. The label plays no part: correcting one moves no row.
 """
 
 import hashlib
-from itertools import accumulate
-from operator import mul
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
-from copac.common.arrays import Array, Ints, random_source
+from copac.common.arrays import Array, Ints, Random, random_source
 from copac.common.data.table import Cells, Texts, normalize_text
 from copac.common.settings.jobs import TrainSettings
-from copac.player.tables.closeness import agreement, raw_values
-from copac.player.tables.dataset import Dataset
+from copac.player.tables.closeness import agreement
+from copac.player.tables.subjects import raw_values
 
 STEERING_SHARE = 0.1
 COINCIDENCE = 1e-6  # a chance of two rows being equal, below which equal rows pass for copies
+CERTIFICATE, STEERING, TRAINING = range(3)
+
+
+class Parts(NamedTuple):
+    """The places of each part's rows, shuffled. No subject is in two parts."""
+
+    training: Ints
+    steering: Ints  # the validation rows
+    certificate: Ints  # one row of each of its subjects
 
 
 def split(
-    data: Dataset,
-    seed: int,
-    least: int,
-    holdout: float = TrainSettings.holdout,
-    alone: bool = False,
-) -> tuple[Ints, Ints, Ints]:
-    """Returns shuffled training, steering and certificate indices. No subject is in two parts.
+    features: Mapping[str, Cells], subjects: Ints | None, settings: TrainSettings, min_group: int
+) -> Parts:
+    count = len(next(iter(features.values())))
+    random = random_source(settings.seed, "split", count)
+    rows = random.permutation(count)
+    hashes = row_hashes(features, settings.seed)[rows]
+    subject, is_first = np.arange(count), np.ones(count, bool)
+    if subjects is not None:
+        _, firsts, subject = np.unique(subjects[rows], return_index=True, return_inverse=True)
+        is_first = np.isin(np.arange(count), firsts)
+        hashes = combined(hashes, subject)
 
-    If each subject is dealt `alone`, no other has a say in its part, and the parts' sizes vary.
+    if settings.privacy == "strict":
+        # No subject has a say in another's part, so the parts' sizes vary.
+        limits = [settings.holdout, settings.holdout + STEERING_SHARE]
+        part = np.digitize(hashes / 2**64, limits)[subject]
+        steering = np.flatnonzero(part == STEERING)
+    else:
+        parts, by_hash = parts_by_rank(hashes, settings.holdout, min_group, random)
+        part = np.asarray(parts[subject])
+        steering = np.flatnonzero(part == STEERING)
+        steering = steering[np.argsort(by_hash[subject][steering], kind="stable")]  # drawn first
+    return Parts(rows[part == TRAINING], rows[steering], rows[(part == CERTIFICATE) & is_first])
+
+
+def parts_by_rank(
+    hashes: Array, holdout: float, min_group: int, random: Random
+) -> tuple[Ints, Array]:
+    """Gives each part a fixed number of subjects.
+
+    Returns each subject's part, and whether its hash decided that. The lowest hashes certify. The
+    next ones steer, since another site's cut-off may be higher. The other steering subjects are
+    drawn at random, or else two jobs' sums would differ by just a new row.
     """
-    random = random_source(seed, "split", len(data))
-    rows = random.permutation(len(data))
-    hashes, subject = row_hashes(data, seed)[rows], np.arange(len(data))
-    first = np.ones(len(data), bool)
-    if data.subjects is not None and not data.copies:
-        _, starts, subject = np.unique(data.subjects[rows], return_index=True, return_inverse=True)
-        first, totals = np.isin(np.arange(len(data)), starts), np.zeros(len(starts), np.uint64)
-        np.add.at(totals, subject, hashes)
-        hashes = scramble(totals)
-    if alone:
-        part = np.digitize(hashes / 2**64, [holdout, holdout + STEERING_SHARE])[subject]
-        return rows[part == 2], rows[part == 1], rows[(part == 0) & first]
     count = len(hashes)
     certified = round(count * holdout)
     held_out = certified + round(count * STEERING_SHARE)
-    if count - certified >= 3 * least:  # it can spare enough rows to report a loss on
-        held_out = max(held_out, certified + least)
-    # The hashes just past the certificate's go to steering: another site's cutoff may be higher.
-    # The other steering rows are redrawn, or two jobs' sums would differ by just a new row.
+    if count - certified >= 3 * min_group:  # it can spare enough rows to report a loss on
+        held_out = max(held_out, certified + min_group)
     shuffled = random.permutation(count)
-    by_hash = hashes.argsort()[: (certified + held_out) // 2]
+    lowest = hashes.argsort()[: (certified + held_out) // 2]
     rank = np.empty(count, np.intp)
-    rank[np.r_[by_hash, shuffled[~np.isin(shuffled, by_hash)]]] = np.arange(count)
-    rank = rank[subject]
-    steering = np.flatnonzero((rank >= certified) & (rank < held_out))
-    steering = steering[np.argsort(rank[steering] < len(by_hash), kind="stable")]  # redrawn first
-    return rows[rank >= held_out], rows[steering], rows[(rank < certified) & first]
+    rank[np.r_[lowest, shuffled[~np.isin(shuffled, lowest)]]] = np.arange(count)
+    return np.digitize(rank, [certified, held_out]), rank < len(lowest)
 
 
-def row_hashes(data: Dataset, seed: int) -> Array:
+def row_hashes(columns: Mapping[str, Cells], seed: int) -> Array:
     """Returns a seeded 64-bit hash of each row, or random numbers if rows often coincide."""
-    columns = data.features
-    chances = accumulate((agreement(raw_values(cells)) for cells in columns.values()), mul)
-    if all(chance > COINCIDENCE for chance in chances):
+    count = len(next(iter(columns.values())))
+    if often_coincide(columns):
         # Sites have equal rows by chance here, and must not all hold back the same ones.
-        return random_source(seed, "lots").integers(2**64, size=len(data), dtype=np.uint64)
-    keys = np.zeros(len(data), np.uint64)
-    for name, cells in columns.items():
-        salt = random_source(seed, "lots", normalize_text(name)).integers(2**64, dtype=np.uint64)
-        keys += scramble(bits(cells) ^ salt) * cells.filled
+        return random_source(seed, "lots").integers(2**64, size=count, dtype=np.uint64)
+    keys = salted_sums(columns, seed, "lots")
+    # Equal rows of one table each get a different hash, by their number among themselves.
     order = keys.argsort(kind="stable")
     ordered = keys[order]
-    # Equal rows of one table each get a different hash.
-    keys[order] += (np.arange(len(keys)) - ordered.searchsorted(ordered)).astype(np.uint64)
+    keys[order] += (np.arange(count) - ordered.searchsorted(ordered)).astype(np.uint64)
     return scramble(keys)
 
 
+def often_coincide(columns: Mapping[str, Cells]) -> bool:
+    chance = 1.0
+    for cells in columns.values():
+        chance *= agreement(raw_values(cells))
+        if chance <= COINCIDENCE:
+            return False
+    return True
+
+
+def salted_sums(columns: Mapping[str, Cells], seed: int, *purpose: str) -> Array:
+    """Adds up a hash of each filled cell of a row, so that the columns' order does not matter."""
+    sums = np.zeros(len(next(iter(columns.values()))), np.uint64)
+    for name, cells in columns.items():
+        salt = random_source(seed, *purpose, normalize_text(name)).integers(2**64, dtype=np.uint64)
+        np.add(sums, scramble(bits(cells) ^ salt), out=sums, where=cells.filled)
+    return sums
+
+
+def combined(hashes: Array, subjects: Ints) -> Array:
+    """Returns a hash of each subject, given those of its rows."""
+    totals = np.zeros(subjects.max() + 1, np.uint64)
+    np.add.at(totals, subjects, hashes)
+    return scramble(totals)
+
+
 def bits(cells: Cells) -> Array:
-    """Encodes each filled cell as a 64-bit integer that is the same in any table."""
+    """Encodes each filled cell as a 64-bit integer that is the same in any table.
+
+    Numbers count to seven digits, since a copy may have passed through single precision.
+    """
     if isinstance(cells, Texts):
-        digests = b"".join(
-            hashlib.sha256(normalize_text(w).encode()).digest()[:8] for w in cells.words
-        )
-        return np.frombuffer(digests + bytes(8), "<u8").take(cells.codes, mode="clip")
-    return (cells.values + 0).view(np.uint32).astype(np.uint64)  # -0 + 0 is 0
+        digests = [hashlib.sha256(normalize_text(w).encode()).digest()[:8] for w in cells.words]
+        return np.frombuffer(b"".join(digests) + bytes(8), "<u8").take(cells.codes, mode="clip")
+    return (cells.values.astype(np.float32) + 0).view(np.uint32).astype(np.uint64)  # -0 + 0 is 0
 
 
 def scramble(keys: Array) -> Array:

@@ -1,28 +1,32 @@
-"""A site's table as a source of rows: split by the seed, then laid out in the agreed schema."""
+"""A site's table as the source of its jobs' rows."""
 
 import logging
-from dataclasses import replace
-from functools import cached_property, lru_cache, partial
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
 
 import numpy as np
 
-from copac.common import limits, pb
-from copac.common.arrays import Array, Ints, random_source
+from copac.common import pb
+from copac.common.arrays import Array, Ints
 from copac.common.data.rows import Rows
-from copac.common.data.schema import Schema, completed, own_name, places_in
-from copac.common.data.table import Cells, Numbers, Texts, looks_typed, normalize_text
-from copac.common.errors import InputError
-from copac.common.families import has_classes
-from copac.common.settings.jobs import TrainSettings
+from copac.common.data.schema import Schema
+from copac.common.data.table import Texts
+from copac.common.errors import InputError, require
+from copac.common.phrases import counted
+from copac.common.settings.jobs import JobSettings, TrainSettings
 from copac.common.settings.site import SiteOptions
-from copac.player.privacy.offer import summarize
-from copac.player.privacy.small_groups import fold_rare_classes
-from copac.player.tables.conforming import in_agreed_terms, in_agreed_units, other_kind
-from copac.player.tables.dataset import Dataset
+from copac.player.privacy.offer import make_offer
+from copac.player.tables.cohort import Cohort, make_cohort
+from copac.player.tables.dataset import Table
+from copac.player.tables.dependence import Dependence, check_independence
 from copac.player.tables.ordered import check_unordered
-from copac.player.tables.reading.tables import as_numbers
-from copac.player.tables.source import Split, Splits
-from copac.player.tables.split import bits, scramble, split
+from copac.player.tables.reading.notes import CellError
+from copac.player.tables.recipe import Recipe, recipe_for
+from copac.player.tables.source import LocalTerms, Splits
+from copac.player.tables.split import Parts, combined, salted_sums, scramble, split
+from copac.player.tables.training_rows import local_terms, training_splits
+from copac.player.tables.units import odd_columns, unit_warnings
 
 log = logging.getLogger(__name__)
 
@@ -30,150 +34,81 @@ BINNED = 100_000  # training rows, which are plenty to place a column's cuts
 
 
 class TableSource:
-    def __init__(self, name: str, dataset: Dataset, options: SiteOptions) -> None:
+    def __init__(self, name: str, table: Table, options: SiteOptions) -> None:
+        self.table = table
+        self.rows = len(table)
+        self.columns = len(table.columns)
+        self.fingerprint = table.fingerprint
         self._name = name
-        self._data = dataset
-        self._least = options.min_group
-        # A job asks twice, for its offer and for its rows.
-        self._split = lru_cache(1)(partial(self._dealt, dataset))
-        self.rows = len(dataset)
-        self.columns = len(dataset.features)
-        self.fingerprint = dataset.fingerprint
+        self._options = options
+        # A job asks for each of these several times, and the next job often for the same.
+        self._cohort = lru_cache(1)(self._make_cohort)
+        self._dependence = lru_cache(1)(lambda cohort: check_independence(cohort, options))
+        self._parts = lru_cache(1)(self._split)
 
-    @property
-    def dataset(self) -> Dataset:
-        return self._data
+    def cohort(self, settings: JobSettings, task: str = "classify") -> Cohort:
+        """Returns a job's cohort. An evaluation gives the `task` of its model."""
+        return self._cohort(recipe_for(settings, self._options.label, task))
 
-    def offer(self, settings: TrainSettings, cuts: int) -> pb.Offer:
-        if not self._data.label_name:
-            raise InputError("this job needs a label, and the site was given no --label")
-        data, regress = self._data, not has_classes(settings.task)
-        training, steering, certificate = self._split(settings)
-        named, subjects = training, self._subjects(training)
-        first = None if subjects is None else np.unique(subjects, return_index=True)[1]
-        if first is not None and settings.privacy == "strict":  # a subject counts once a column
-            named, subjects = training[first], None
+    def dependence(self, settings: JobSettings, task: str = "classify") -> Dependence:
+        return self._dependence(self.cohort(settings, task))
 
-        def summary(name: str, cells: Cells) -> pb.Summary:
-            return summarize(name, cells, named, subjects, self._least, data.declared.get(name))
+    def offer(self, settings: JobSettings, cuts: int) -> pb.Offer:
+        """Describes the columns of a job's rows; in training, of its training rows alone."""
+        cohort, sets = self.cohort(settings), self.dependence(settings).sets
+        min_group = self._options.min_group
+        if not isinstance(settings, TrainSettings):
+            return make_offer(cohort, np.arange(len(cohort)), sets, settings, min_group)
+        if isinstance(cohort.label, Texts):
+            check_unordered(cohort, cohort.label)
+        parts = self._parts(settings)
+        offer = make_offer(cohort, parts.training, sets, settings, min_group)
+        offer.steering_rows, offer.certificate_rows = len(parts.steering), len(parts.certificate)
+        return offer
 
-        label = summary(data.label_name, self._quantity if regress else self._classes)
-        label.column.quoted = data.quoted and looks_typed(label.column.categories)
-        names = sorted(data.features, key=normalize_text)
-        columns = [summary(name, data.features[name]) for name in names]
-        for name, column in zip(names, columns, strict=True):
-            column.other_kind = other_kind(data.features[name])
-        return pb.Offer(
-            columns=columns,
-            label=label,
-            training_rows=len(training),
-            steering_rows=len(steering),
-            certificate_rows=len(certificate),
-            withheld=[pb.Withheld(column=c, reason=r) for c, r in sorted(data.withheld.items())],
-            unlabelled_rows=data.unlabelled,
-            rows_per_subject=1 if first is None else len(training) / max(len(first), 1),
-        )
-
-    def training_cells(self, settings: TrainSettings, schema: Schema, label: bool) -> Rows:
-        # Under strict, one more row must not push another out of the sample.
-        strict = settings.privacy == "strict"
-        rows = self._split(settings)[0][: None if strict else BINNED]
-        mixed = (column for column in schema.columns if column.quantiles)
-        data = replace(self._data, features=completed(self._data.features, schema.columns))
-        cells = in_agreed_units(data, mixed, rows, rows if strict else None)[0].features
-        if label:
-            classes = has_classes(settings.task)
-            cells = {schema.columns[0].name: self._classes if classes else self._quantity}
-        return Rows(schema, schema.encode(cells, rows), np.zeros(len(rows)), self._subjects(rows))
-
-    def subject_hashes(self) -> Array:
-        data, hashes = self._data, np.zeros(self.rows, np.uint64)
-        for name, cells in {**data.features, "": data.label}.items():
-            salt = random_source(0, normalize_text(name)).integers(2**64, dtype=np.uint64)
-            hashes += scramble(bits(cells) ^ salt) * cells.filled
-        if data.subjects is None or data.copies:
-            return hashes
-        np.add.at(
-            totals := np.zeros(data.subjects.max() + 1, np.uint64), data.subjects, scramble(hashes)
-        )
-        return totals
+    def rows_to_bin(self, settings: JobSettings, schema: Schema, label: bool) -> Rows:
+        cohort = self.cohort(settings)
+        if not isinstance(settings, TrainSettings):
+            return cohort.unlabelled_rows(schema)
+        rows: Ints = self._parts(settings).training
+        if settings.privacy != "strict":  # there, one more row must not push another out
+            rows = rows[:BINNED]
+        if label:  # which may have another name at each site
+            require(len(schema.columns) == 1, "a histogram has several labels")
+            cohort = Cohort(self.table, cohort.places, {schema.columns[0].name: cohort.label})
+        in_two_units = [column for column in schema.columns if column.quantiles]
+        odd = odd_columns(unit_warnings(cohort, in_two_units, rows))
+        return cohort.emptied(odd).unlabelled_rows(schema, rows)
 
     def open(self, settings: TrainSettings, schema: Schema) -> Splits:
-        data = in_agreed_terms(self._data, schema, [c for c in schema.columns if not c.optional])
-        # Sites with the same rows draw the same lots only from the columns that they share.
-        training, steering, certificate = (
-            self._split(settings) if data is self._data else self._dealt(data, settings)
-        )
-        data = replace(self._data, features=completed(self._data.features, schema.columns))
-        data = in_agreed_terms(data, schema, schema.columns)
-        hidden = np.r_[training, steering] if settings.privacy == "strict" else None
-        data, mismatches = in_agreed_units(data, schema.columns, training, hidden)
-        for note in mismatches:
-            log.warning("%s: %s", self._name, note)
-        unseen = None
-        if (subjects := self._data.subjects) is not None and self._data.copies:
-            dealt = subjects[np.r_[training, steering, certificate]]
-            firsts = np.unique(dealt, return_index=True)[1]
-            new = np.isin(np.arange(self.rows), firsts)[len(training) + len(steering) :]
-            certificate, unseen = np.r_[certificate[new], certificate[~new]], int(new.sum())
-        y = self.labels(schema)
-        if schema.classes:
-            if settings.privacy != "strict":  # where no row may have a say in another's class
-                y[training] = fold_rare_classes(y[training], self._subjects(training), self._least)
-            training = training[y[training] >= 0]
+        cohort, dependence = self.cohort(settings), self.dependence(settings)
+        parts, min_group = self._parts(settings), self._options.min_group
+        return training_splits(cohort, parts, dependence, schema, settings, min_group)
 
-        def laid_out(rows: Ints) -> Split:
-            x = schema.encode(data.features, rows)
-            return Split(Rows(schema, x, y[rows], self._subjects(rows)), rows)
+    def local_terms(self, settings: TrainSettings, schema: Schema) -> LocalTerms:
+        return local_terms(self.cohort(settings), self._parts(settings), schema)
 
-        parts = map(laid_out, (training, steering, certificate))
-        notes = tuple(note.public(self._least) for note in (*mismatches, *data.notes) if note.text)
-        dictionary = {
-            column.name: replace(entry, categories=None, range=None)
-            for column in schema.columns
-            if (entry := data.declared.get(own_name(column.name, data.features)))
-        }
-        doubt = self._data.doubt
-        return Splits(next(parts), next(parts), next(parts), doubt, unseen, notes, dictionary)
+    def subject_hashes(self) -> Array:
+        hashes, subjects = salted_sums(self.table.usable, 0), self.table.subjects
+        return hashes if subjects is None else combined(scramble(hashes), subjects)
 
-    def labels(self, schema: Schema) -> Array:
-        """Each row's place among the classes, or -1; or else its quantity."""
-        if schema.classes:
-            return places_in(schema.classes, self._classes)
-        return self._quantity.values.astype(float)
-
-    def spell(self, label: str) -> str:
-        (place,) = places_in(self._classes.words, Texts(np.zeros(1, np.int32), (label,)))
-        return label if place < 0 else self._classes.words[place]
-
-    def _dealt(self, data: Dataset, settings: TrainSettings) -> tuple[Ints, Ints, Ints]:
-        alone = settings.privacy == "strict"
-        return split(data, settings.seed, self._least, settings.holdout, alone)
-
-    def _subjects(self, rows: Ints) -> Ints | None:
-        return None if self._data.subjects is None else self._data.subjects[rows]
-
-    @cached_property
-    def _classes(self) -> Texts:
-        label = self._data.label
-        if isinstance(label, Numbers) or len(label.words) > limits.CLASSES:
-            raise InputError(
-                f"the label {self._data.label_name!r} has more than {limits.CLASSES} different "
-                "values; if it is a quantity, use --task regress"
-            )
-        check_unordered(self._data, label)
-        return label
-
-    @cached_property
-    def _quantity(self) -> Numbers:
-        name, label = self._data.label_name, self._data.label
-        if isinstance(label, Numbers):
-            return label
+    @contextmanager
+    def keeping_cells_private(self) -> Iterator[None]:
+        """Logs an error that quotes a cell, and raises it in words that may leave the site."""
         try:
-            return as_numbers(name, label)
-        except InputError as error:
-            log.warning("%s: %s", self._name, error)  # it quotes a cell, so it stays here
-            raise InputError(
-                f"--task regress needs a plain number in every cell of {name!r}; "
-                "the site's own log shows a cell that is not"
-            ) from None
+            yield
+        except CellError as error:
+            log.warning("%s: %s", self._name, error)
+            raise InputError(f"{error.public}; the site's own log has the remedy") from None
+
+    def _make_cohort(self, recipe: Recipe) -> Cohort:
+        with self.keeping_cells_private():
+            cohort = make_cohort(self.table, recipe)
+        if cohort.unlabelled:
+            rows = counted(cohort.unlabelled, "row")
+            log.warning("%s: left out %s with no label", self._name, rows)
+        return cohort
+
+    def _split(self, settings: TrainSettings) -> Parts:
+        cohort = self.cohort(settings)
+        return split(cohort.features, cohort.subjects, settings, self._options.min_group)

@@ -8,22 +8,23 @@ import hashlib
 import logging
 import math
 import shutil
+from collections import defaultdict
+from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from copy import deepcopy
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from copac.common import pb
 from copac.common.arrays import Array, Mask
-from copac.common.data.dictionary import Declared, Dictionary
-from copac.common.data.schema import Schema, completed, own_name
-from copac.common.data.table import Numbers
+from copac.common.data.schema import Schema
 from copac.common.errors import InputError
 from copac.common.models.file import ModelFile, trainer
 from copac.common.stats import bounds
 from copac.common.storage.private import private_folder, write_private
-from copac.player.tables.dataset import Dataset
+from copac.player.tables.cohort import Cohort
 from copac.player.tables.split import scramble
 
 log = logging.getLogger(__name__)
@@ -47,17 +48,15 @@ class TrainedRows:
         folders = (state, platformdirs.user_data_path("copac"))
         self._folders = [folder / "trained" for folder in folders if folder]
 
-    def add(self, site: str, schema: Schema, data: Dataset, agreed: Dictionary) -> None:
-        """Records a table; and again in the `agreed` units, if the job rescaled a column."""
-        data, scaled = replace(data, features=completed(data.features, schema.columns)), {}
-        for column, entry in agreed.items():
-            cells = data.features[own := own_name(column, data.features)]
-            given = data.declared.get(own, Declared()).scale
-            if entry.scale and not given and isinstance(cells, Numbers):
-                scaled[own] = Numbers(cells.values * np.float32(entry.scale))
-        versions = [data, *[replace(data, features=data.features | scaled)] * bool(scaled)]
-        content = b"".join(hashes(schema, version).tobytes() for version in versions)
-        name = f"{trainer(site)}-{hashlib.sha256(content).hexdigest()[:8]}"
+    def add(self, site: str, schema: Schema, cohort: Cohort, left_empty: Collection[str]) -> None:
+        """Records a cohort's rows.
+
+        A column that was left empty is left out, as it may come back in the right unit.
+        """
+        ignored = [j for j, column in enumerate(schema.columns) if column.name in left_empty]
+        content = hashes(schema, cohort, ignored).tobytes()
+        digest = hashlib.sha256(content).hexdigest()[:8]
+        name = "-".join([trainer(site), digest, *map(str, ignored)])
         try:
             root = private_folder(private_folder(self._folders[0].parent) / "trained")
             write_private(private_folder(root / lineage(schema)) / name, content)
@@ -68,7 +67,7 @@ class TrainedRows:
             for old in sorted(root.iterdir(), key=lambda path: -path.stat().st_mtime)[KEPT_JOBS:]:
                 shutil.rmtree(old)
 
-    def overlap(self, site: str, file: ModelFile, data: Dataset) -> Overlap:
+    def overlap(self, site: str, file: ModelFile, cohort: Cohort) -> Overlap:
         """Compares a table with those that trained a model.
 
         A player answers for its own past alone. The local commands may be given any site's file.
@@ -77,12 +76,17 @@ class TrainedRows:
         paths = {path.name: path for folder in self._folders for path in folder.glob(pattern)}
         needed = {*file.trainers} & {trainer(site)} if self._deployed else {*file.trainers}
         complete = file.trainers and needed <= {name.partition("-")[0] for name in paths}
-        content = b"".join(path.read_bytes() for path in paths.values())
-        then, now = np.frombuffer(content, "<u4").reshape(-1, VIEWS).T, hashes(file.schema, data).T
-        found = [np.isin(new, old) for old, new in zip(then, now, strict=True)]
-        if any(beyond_chance(old, alike) for old, alike in zip(then, found, strict=True)):
-            return Overlap(found[0], True)
-        return Overlap(found[0], False if complete else None)
+        records: dict[tuple[int, ...], bytes] = defaultdict(bytes)  # by the columns left out
+        for name, path in paths.items():
+            records[tuple(map(int, name.split("-")[2:]))] += path.read_bytes()
+        equal, trained = np.zeros(len(cohort), bool), False
+        for ignored, content in records.items():
+            then = np.frombuffer(content, "<u4").reshape(-1, VIEWS).T
+            now = hashes(file.schema, cohort, ignored).T
+            found = [np.isin(new, old) for old, new in zip(then, now, strict=True)]
+            equal |= found[0]
+            trained |= any(map(beyond_chance, then, found))
+        return Overlap(equal, trained if trained or complete else None)
 
 
 def beyond_chance(old: Array, alike: Mask) -> bool:
@@ -93,15 +97,17 @@ def beyond_chance(old: Array, alike: Mask) -> bool:
     return rate > min(2 * chance, (1 + chance) / 2)
 
 
-def hashes(schema: Schema, data: Dataset) -> Array:
+def hashes(schema: Schema, cohort: Cohort, ignored: Collection[int]) -> Array:
     """Hashes each row's features: exactly, by bins, and by wider bins that survive rounding.
 
     Optional columns are left out, since the same rows may come back with or without them.
     """
-    keys = np.zeros((VIEWS, len(data)), np.uint64)
-    for column in (column for column in schema.columns if not column.optional):
+    keys = np.zeros((VIEWS, len(cohort)), np.uint64)
+    for j, column in enumerate(shared_columns(schema)):
+        if column.optional or j in ignored:
+            continue
         alone = Schema(pb.Schema(columns=[column]))
-        (values,) = alone.encode(data.features).T
+        (values,) = cohort.matrix([column]).T
         (bins,), width = alone.bins(values[:, None]), math.ceil(alone.bin_counts[0] / COARSE_BINS)
         exact = np.where(np.isnan(values), np.inf, values + 0).astype(np.float32).view(np.uint32)
         keys *= MULTIPLIER
@@ -112,5 +118,13 @@ def hashes(schema: Schema, data: Dataset) -> Array:
 
 def lineage(schema: Schema) -> str:
     """What all the models of a job have in common."""
-    agreed = pb.Schema(columns=schema.columns, shares=schema.wire.shares)
+    agreed = pb.Schema(columns=shared_columns(schema), shares=schema.wire.shares)
     return hashlib.sha256(agreed.SerializeToString(deterministic=True)).hexdigest()[:32]
+
+
+def shared_columns(schema: Schema) -> list[pb.Column]:
+    """Returns the columns as the sites agreed on them, with none left empty."""
+    columns = deepcopy(schema.columns)
+    for column in columns:
+        column.left_empty = False
+    return columns

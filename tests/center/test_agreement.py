@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 
 import copac
-from copac.center.jobs.agreement import agree
+from copac.center.jobs.agreement import agree_on_columns
+from copac.center.jobs.schema import agree_on_schema
 from copac.common import pb
 from copac.common.errors import InputError
 from copac.common.settings.jobs import TrainSettings
@@ -27,8 +28,9 @@ def source(name, frame, **options):
 
 def agreed(north, south, task="classify", **options):
     async def script(sites):
-        offers = await sites.each(pb.Summarize(cuts=50), pb.Offer)
-        return await agree(sites, offers, TrainSettings(task=task), 50)
+        settings = TrainSettings(task=task)
+        agreement = await agree_on_columns(sites, settings, 50)
+        return await agree_on_schema(sites, agreement, settings, 50), agreement.notes
 
     group = [harness.player("north", north, **options), harness.player("south", south, **options)]
     return harness.scripted(group, script, task=task, privacy="exact")
@@ -95,8 +97,8 @@ def test_a_quantity_with_a_few_common_values_is_not_taken_for_classes():
 def test_a_regression_label_with_a_word_is_refused_without_quoting_it(caplog):
     frame = table(0, 60).assign(label=lambda t: t.a.map("{:.2f}".format).str.replace(".", ","))
     assert agreed(frame, frame, "regress")[0].wire.label.scale == pytest.approx(0.9, abs=0.3)
-    frame.loc[3, "label"] = "ask Ada"
-    with pytest.raises(InputError, match="number in every cell") as caught:
+    frame.loc[3:40, "label"] = np.resize(["ask Ada", "ask Bo", "ask Cy"], 38)
+    with pytest.raises(InputError, match="should hold numbers, and holds text") as caught:
         agreed(frame, frame, "regress")
     assert "Ada" not in str(caught.value)
     assert "Ada" in caplog.text
@@ -183,9 +185,9 @@ def test_files_train_as_they_were_published(shared):
     assert all(site["error_bound"] < 0.6 for site in wine.report["sites"].values())
     with pytest.raises(InputError, match="differ only in punctuation"):
         train("adult-head.*", 15)
-    rooms = load(folder / "occupancy-head.txt", SiteOptions(label="Occupancy"))
+    rooms = harness.cohort(folder / "occupancy-head.txt", label="Occupancy")
     assert rooms.features["date"].date
-    assert rooms.features["Temperature"].values[0] == np.float32(23.7)
+    assert rooms.features["Temperature"].values[0] == 23.7
 
 
 def test_noise_gives_no_column_a_range_that_would_refuse_its_own_table():

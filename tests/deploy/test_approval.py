@@ -26,7 +26,7 @@ JOB = "0" * 12
 
 @pytest.fixture(autouse=True)
 def brisk(monkeypatch):
-    monkeypatch.setattr("copac.center.runtime.canvass.ASK_AGAIN_SECONDS", 0)
+    monkeypatch.setattr("copac.center.runtime.approval.ASK_AGAIN_SECONDS", 0)
     monkeypatch.setattr("copac.center.runtime.center.RESCHEDULE_SECONDS", 0.01)
 
 

@@ -66,12 +66,13 @@ def test_an_evaluation_on_trained_rows_is_no_success(trained):
     assert "Rows at 1 of 2 sites trained this model" in words(report)[:150]
 
 
-def test_a_table_that_training_rescaled_is_known_in_either_unit():
+def test_a_table_whose_column_was_left_empty_is_known_in_either_unit():
     frames = {s: f.assign(x=70 + 10 * f.x) for s, f in tables(4, 600, "amount").items()}
     pounds = frames["c"].assign(x=2.2046 * frames["c"].x)
     result = copac.train(frames | {"c": pounds}, "event", model="linear", privacy="exact", **JOB)
-    assert "rescaled" in result.report["sites"]["c"]["notes"][0]
+    assert "left empty" in result.report["sites"]["c"]["notes"][0]
     assert evaluated(result.shared, frames["c"])["trained_on"]
+    assert evaluated(result.models["c"], pounds)["trained_on"]
 
 
 def test_a_few_trained_rows_among_many_lower_no_bound(trained):

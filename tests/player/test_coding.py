@@ -82,7 +82,7 @@ def test_yes_and_no_and_the_punctuation_of_names_make_no_difference():
     for other in rows[1:]:
         np.testing.assert_array_equal(other.x, rows[0].x)
         np.testing.assert_array_equal(other.y, rows[0].y)
-    assert sorted(map(sources[2].spell, schema.classes)) == ["FALSE", "TRUE"]
+    assert sorted(sources[2].local_terms(TrainSettings(), schema).spellings) == ["FALSE", "TRUE"]
 
 
 def test_serial_numbers_are_dates_where_another_site_has_dates():
@@ -123,9 +123,13 @@ def test_a_site_in_other_units_is_named_and_spoils_nothing(column, convert):
     result = train(*tables[:5], tables[5].assign(**{column: convert(tables[5][column])}))
     assert list(unit_notes(result)) == ["s5"]
     assert f"{column!r} seems to be in other units" in unit_notes(result)["s5"][0]
-    for site, rows in ("s0", fresh), ("s5", fresh.assign(**{column: convert(fresh[column])})):
-        risk = result.models[site].predict_proba(rows)[:, 1]
-        assert roc_auc_score(fresh.label, risk) > roc_auc_score(fresh.label, clean) - 0.01
+    risk = result.models["s0"].predict_proba(fresh)[:, 1]
+    assert roc_auc_score(fresh.label, risk) > roc_auc_score(fresh.label, clean) - 0.01
+    # That site's model was certified with the column empty, and never reads it.
+    own = result.models["s5"]
+    risks = own.predict_proba(fresh.assign(**{column: convert(fresh[column])}))
+    np.testing.assert_array_equal(risks, own.predict_proba(fresh.assign(**{column: np.nan})))
+    assert not own.file.dictionary
 
 
 @pytest.mark.parametrize("privacy", ["standard", "strict"])
@@ -133,10 +137,11 @@ def test_the_agreed_scale_is_that_of_the_common_unit(privacy):
     tables = [clinic(seed) for seed in range(6)]
     result = train(*tables[:5], tables[5].assign(glucose=18 * tables[5].glucose), privacy=privacy)
     (note,) = unit_notes(result).pop("s5")
-    assert ("empty in training" in note) == (privacy == "strict")
+    assert "left empty" in note
     model = result.models["s0"]
     (column,) = (c for c in model.file.schema.columns if c.name == "glucose")
-    assert 15 < column.scale < 50  # with both units it would be near 700
+    # It is 25, or near 50 where noise fills a far cell. With both units it would be near 700.
+    assert 15 < column.scale < 100
     with pytest.raises(InputError, match="other units"):
         model.predict(tables[5].assign(glucose=18 * tables[5].glucose))
 
@@ -151,7 +156,7 @@ def test_a_job_matches_spellings_and_names():
 def test_of_two_sites_both_are_named_and_one_gives_way(tmp_path):
     tables = clinic(0), in_mmol(clinic(1))
     notes = unit_notes(train(*tables))
-    assert sorted("rescaled" in note for (note,) in notes.values()) == [False, True]
+    assert sorted("left empty" in note for (note,) in notes.values()) == [False, True]
     (tmp_path / "s1.toml").write_text("glucose.scale = 18")
     assert not unit_notes(train(*tables, dictionary={"s1": tmp_path / "s1.toml"}))
 

@@ -10,6 +10,7 @@ from copac.common.data.schema import Schema
 from copac.common.settings.jobs import TrainSettings
 from copac.common.settings.site import SiteOptions
 from copac.player.tables.dataset import load
+from copac.player.tables.dependence import Dependence
 from copac.player.tables.table_source import TableSource
 from tests import harness
 
@@ -43,22 +44,24 @@ def readings(random, count=1200):
     return pd.DataFrame(x[:, :4]).add_prefix("m").assign(label=x[:, 0] + x[:, 4] > 0)
 
 
-def test_visits_with_no_id_are_kept_on_one_side(random):
+def visits_with_no_id(random):
     who = random.permutation(np.repeat(np.arange(300), random.integers(1, 9, 300)))
-    frame = patients(random, 300).iloc[who].assign(pulse=random.integers(50, 120, len(who)))
-    data = load(frame, SiteOptions())
-    assert (data.doubt, data.copies) == (None, False)
-    assert len(set(zip(who, data.subjects, strict=True))) == 300
-    assert data.subjects.max() > 290
-    site = copac.train({"a": frame}, "label", strategy="local", model="tree", in_process=True)
-    site = site.report["sites"]["a"]
-    assert site["error_bound"] > 0.4  # the labels are coin flips
-    assert "one subject" in site["notes"][0]
+    return patients(random, 300).iloc[who].assign(pulse=random.integers(50, 120, len(who)))
 
 
-def test_appended_exports_are_kept_on_one_side(random):
-    frame = pd.concat([people(random, 400)] * 2).assign(exported=random.random(800))
-    assert load(frame, SiteOptions()).subjects.tolist() == [*range(400)] * 2
+def appended_exports(random):
+    return pd.concat([people(random, 400)] * 2).assign(exported=random.random(800))
+
+
+def test_suspected_visits_lose_the_bound_and_change_nothing_else(random):
+    tables = {"a": visits_with_no_id(random)}
+    job = {"model": "linear", "privacy": "exact", "in_process": True}
+    guessed = copac.train(tables, "label", **job)
+    declared = copac.train(tables, "label", independent_rows=True, **job)
+    site = guessed.report["sites"]["a"]
+    assert (site["error_bound"], site["rows"]) == (None, len(tables["a"]))
+    assert "--group" in site["reason"]
+    assert guessed.shared.file.dumps() == declared.shared.file.dumps()
 
 
 def oversampled(random, copies):
@@ -128,24 +131,26 @@ def restated(random, **column):
         (readings, "time series"),
         (few_slow_readings, "time series"),
         (shuffled_readings, "time series"),
-        (lambda random: pd.concat([people(random, 20)] * 9), "too few"),
-        (uneven_visits, "too uneven"),
+        (lambda random: pd.concat([people(random, 20)] * 9), "repeat others"),
+        (uneven_visits, "repeat others"),
+        (visits_with_no_id, "repeat others"),
+        (appended_exports, "repeat others"),
         (first_row_ids, "only in a subject's first row"),
         (lambda random: restated(random, status=("dead", "alive")), "--exclude status"),
         (lambda random: restated(random, died=(random.random(200), np.nan)), "--exclude died"),
     ],
 )
 def test_no_bound_is_given_and_the_reason_is(random, make, reason):
-    assert reason in load(make(random), SiteOptions()).doubt
+    assert reason in harness.dependence(make(random)).warning
 
 
 def test_the_options_that_the_reasons_name_lift_them_or_not(random):
     frame = restated(random, status=(2, 1))
-    for options in SiteOptions(keep=("status",)), SiteOptions(exclude=("status",)):
-        assert load(frame, options).doubt is None
-    assert "restates" in load(frame, SiteOptions(independent_rows=True)).doubt
-    assert load(readings(random), SiteOptions(independent_rows=True)).doubt is None
-    assert "first row" in load(first_row_ids(random), SiteOptions(group="patient_id")).doubt
+    for options in {"keep": "status"}, {"exclude": "status"}:
+        assert harness.dependence(frame, **options).warning is None
+    assert "restates" in harness.dependence(frame, independent_rows=True).warning
+    assert harness.dependence(readings(random), independent_rows=True).warning is None
+    assert "first row" in harness.dependence(first_row_ids(random), group="patient_id").warning
 
 
 def flags(random):
@@ -168,8 +173,7 @@ def flags(random):
     ],
 )
 def test_independent_rows_raise_no_alarm(random, make):
-    data = load(make(random), SiteOptions())
-    assert (data.doubt, data.subjects) == (None, None)
+    assert harness.dependence(make(random)) == Dependence()
 
 
 def test_sites_with_other_columns_draw_the_same_lots(random):

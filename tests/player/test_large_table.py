@@ -27,7 +27,7 @@ def write(path, blocks):
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
-def test_five_million_rows_load_in_three_times_their_size(processes, tmp_path):
+def test_five_million_rows_load_in_one_and_a_half_times_their_size(processes, tmp_path):
     def peak(name, blocks):
         write(tmp_path / "table.csv", blocks)
         processes.player(name, tmp_path / "table.csv")
@@ -39,6 +39,6 @@ def test_five_million_rows_load_in_three_times_their_size(processes, tmp_path):
     processes.center()
     idle, loaded = peak("small", 1), peak("large", ROWS // 5000)
     assert {player["rows"] for player in processes.status()["players"]} == {5000, ROWS}
-    ratio = (loaded - idle) / (4 * ROWS * COLUMNS)
-    print(f"idle {idle / 1e6:.0f} MB, peak {loaded / 1e6:.0f} MB: {ratio:.2f} times float32")
-    assert ratio <= 3
+    ratio = (loaded - idle) / (8 * ROWS * COLUMNS)
+    print(f"idle {idle / 1e6:.0f} MB, peak {loaded / 1e6:.0f} MB: {ratio:.2f} times float64")
+    assert ratio <= 1.5

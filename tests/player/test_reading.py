@@ -15,10 +15,9 @@ from hypothesis import strategies as st
 from copac.common import limits
 from copac.common.data.table import Numbers, Texts
 from copac.common.errors import InputError
-from copac.common.settings.site import SiteOptions
-from copac.player.tables.dataset import load
 from copac.player.tables.reading import column
 from copac.player.tables.reading.values import dates, numbers
+from tests import harness
 
 HEADER = ["age", "income", "change", "visit date", "city", "label"]
 
@@ -57,7 +56,7 @@ def read(tmp_path):
     def run(content, name="site.csv", **options):
         path = tmp_path / name
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return load(path, SiteOptions(**options))
+        return harness.cohort(path, **options)
 
     return run
 
@@ -69,7 +68,7 @@ def assert_holds(data, rows):
     days = [(d - date(1970, 1, 1)).days for d in day]
     income = [np.nan if value == "" else value for value in income]
     for name, values in zip(HEADER, (age, income, change, days), strict=False):
-        np.testing.assert_array_equal(found[name].values, np.array(values, np.float32), name)
+        np.testing.assert_array_equal(found[name].values, np.array(values, float), name)
     assert found["visit date"].date
     assert [found["city"].words[code] for code in found["city"].codes] == list(city)
     assert [data.label.words[code] for code in data.label.codes] == list(label)
@@ -128,11 +127,11 @@ def test_every_format_and_column_order_gives_the_same_table(read, tmp_path):
     )
     clean = read(text(rows))
     for table in (frame, frame.iloc[:, ::-1], tmp_path / "site.xlsx", tmp_path / "site.parquet"):
-        data = load(table, SiteOptions())
+        data = harness.cohort(table)
         assert_holds(data, rows)
-        assert data.fingerprint == clean.fingerprint
+        assert data.table.fingerprint == clean.table.fingerprint
     rows[3][0] += 1
-    assert read(text(rows)).fingerprint != clean.fingerprint
+    assert read(text(rows)).table.fingerprint != clean.table.fingerprint
 
 
 def test_a_parquet_path_is_no_pattern_and_its_names_are_no_sql(tmp_path):
@@ -141,7 +140,7 @@ def test_a_parquet_path_is_no_pattern_and_its_names_are_no_sql(tmp_path):
         frame = pd.DataFrame({name: [start, start + 0.5], "label": [0, 1]})
         duckdb.from_df(frame).write_parquet(str(tmp_path / "new"))
         (tmp_path / "new").rename(tmp_path / f"{stem}.parquet")
-    data = load(tmp_path / "x[1]*.parquet", SiteOptions())
+    data = harness.cohort(tmp_path / "x[1]*.parquet")
     assert data.features[name].values.tolist() == [1, 1.5]
 
 
@@ -155,9 +154,9 @@ def test_a_frame_may_have_any_of_the_usual_types():
             0: [5, 6, 6],
         }
     )
-    data = load(frame, SiteOptions(label="0"))
+    data = harness.cohort(frame, label="0")
     np.testing.assert_array_equal(data.features["count"].values, [1, np.nan, 3])
-    np.testing.assert_array_equal(data.features["mixed"].values, np.float32([1.234, 2, np.nan]))
+    np.testing.assert_array_equal(data.features["mixed"].values, [1.234, 2, np.nan])
     assert data.features["flag"].codes.tolist() == [1, -1, 0]
     assert data.features["kind"].codes.tolist() == [0, -1, 1]
     assert data.label.words == ("5", "6")
@@ -262,9 +261,9 @@ def test_a_refusal_names_the_file_and_the_cause(read, content, cause):
 
 def test_a_missing_file_a_folder_and_a_mistyped_exclusion_are_refused(read, tmp_path):
     with pytest.raises(InputError, match="No such file"):
-        load(tmp_path / "none.csv", SiteOptions())
+        harness.cohort(tmp_path / "none.csv")
     with pytest.raises(InputError, match="Is a directory"):
-        load(tmp_path, SiteOptions())
+        harness.cohort(tmp_path)
     with pytest.raises(InputError, match="no column 'cty' for --exclude"):
         read(text(sample(9)), exclude=("cty",))
 
@@ -285,7 +284,7 @@ def test_any_text_is_read_or_refused(tmp_path_factory, body, header):
     path = tmp_path_factory.getbasetemp() / "any.csv"
     path.write_bytes((header + body).encode())
     try:
-        data = load(path, SiteOptions(label="2"))
+        data = harness.cohort(path, label="2")
     except InputError as error:
         assert str(path) in str(error)
     else:
@@ -297,4 +296,4 @@ def test_a_workbook_past_the_limit_is_refused_unread(tmp_path, monkeypatch):
     pd.DataFrame({"dose": [1.5] * 2000, "label": "yes"}).to_excel(path, index=False)
     monkeypatch.setattr(limits, "WORKBOOK_BYTES", 2 * path.stat().st_size)
     with pytest.raises(InputError, match="save it as CSV or Parquet"):
-        load(path, SiteOptions())
+        harness.cohort(path)

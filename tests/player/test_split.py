@@ -6,9 +6,7 @@ import pytest
 from scipy import stats
 
 import copac
-from copac.common.settings.site import SiteOptions
-from copac.player.tables.dataset import load
-from copac.player.tables.split import split
+from tests import harness
 
 
 def coin_flips(seed, rows=1000):
@@ -26,8 +24,7 @@ def coarse(seed, rows=400, columns=4):
 
 
 def parts(frame, seed=0, **options):
-    dealt = split(load(frame, SiteOptions(label="label", **options)), seed, 5)
-    return [frame.iloc[rows] for rows in dealt]
+    return [frame.iloc[rows] for rows in harness.parts(harness.cohort(frame, **options), seed)]
 
 
 def test_no_site_certifies_on_rows_that_another_trained_on():
@@ -68,8 +65,8 @@ def test_a_subject_that_two_sites_hold_is_on_one_side():
 
 @pytest.mark.parametrize("frame", [coin_flips(0, 100), coarse(0, 100)])
 def test_every_row_is_as_likely_to_be_certified_on(frame):
-    data = load(frame, SiteOptions(label="label"))
-    tested = np.array([np.isin(range(100), split(data, seed, 5)[2]) for seed in range(500)])
+    cohort = harness.cohort(frame)
+    tested = np.array([np.isin(range(100), harness.parts(cohort, seed)[2]) for seed in range(500)])
     assert stats.chisquare(tested.sum(axis=0)).pvalue > 0.01
     # Equal rows too are drawn one by one.
     assert np.abs(np.corrcoef(tested.T) - np.eye(100)).max() < 0.25

@@ -8,7 +8,9 @@ import copac
 from copac.common.settings.jobs import TrainSettings
 from copac.common.settings.site import SiteOptions
 from copac.player.tables.dataset import load
+from copac.player.tables.dependence import Dependence
 from copac.player.tables.table_source import TableSource
+from tests import harness
 
 
 def people(random, count):
@@ -39,25 +41,28 @@ def visits(seed, count=150, name="patient_id", spell=lambda i: i):
 )
 def test_a_repeating_id_is_withheld_and_raises_a_doubt(name, spell):
     frame = visits(0, name=name, spell=spell)
-    data = load(frame, SiteOptions())
-    assert list(data.withheld) == [name]
-    assert all(word in data.doubt for word in (repr(name), "--group", "--independent-rows"))
-    for options in (SiteOptions(group=name), SiteOptions(independent_rows=True)):
-        data = load(frame, options)
-        assert (data.doubt, list(data.withheld)) == (None, [name])
+    cohort = harness.cohort(frame)
+    assert (list(cohort.withheld), cohort.subjects) == ([name], None)
+    warning = harness.dependence(frame).warning
+    assert all(word in warning for word in (repr(name), "--group", "--independent-rows"))
+    for options in {"group": name}, {"independent_rows": True}:
+        assert list(harness.cohort(frame, **options).withheld) == [name]
+        assert harness.dependence(frame, **options).warning is None
 
 
 def test_scattered_numbers_that_mark_subjects_raise_a_doubt():
-    assert "'k'" in load(visits(0, name="k", spell=lambda i: i**2), SiteOptions()).doubt
+    assert "'k'" in harness.dependence(visits(0, name="k", spell=lambda i: i**2)).warning
 
 
 def test_excluding_the_id_hides_it_but_keeps_the_doubt():
-    data = load(visits(0), SiteOptions(exclude=("patient_id",)))
-    assert not data.withheld
-    assert "--exclude" in data.doubt
-    assert "patient_id" not in data.doubt
-    data = load(visits(0), SiteOptions(exclude=("patient_id",), group="patient_id"))
-    assert (data.withheld, data.doubt, data.subjects.max()) == ({}, None, 149)
+    assert not harness.cohort(visits(0), exclude="patient_id").withheld
+    warning = harness.dependence(visits(0), exclude="patient_id").warning
+    assert "--exclude" in warning
+    assert "patient_id" not in warning
+    options = {"exclude": "patient_id", "group": "patient_id"}
+    cohort = harness.cohort(visits(0), **options)
+    assert (cohort.withheld, cohort.subjects.max()) == ({}, 149)
+    assert harness.dependence(visits(0), **options).warning is None
 
 
 def test_unique_ids_are_withheld_and_ordinary_columns_are_not():
@@ -80,23 +85,37 @@ def test_unique_ids_are_withheld_and_ordinary_columns_are_not():
         "timestamp": 1_700_000_000 + random.integers(10**7, size=size),
     }
     frame = people(random, size).assign(**ids, **ordinary)
-    data = load(frame, SiteOptions())
-    assert (set(data.withheld), data.doubt, data.subjects) == (set(ids), None, None)
-    assert "RowNumber" in load(frame, SiteOptions(keep=("rownumber",))).features
+    data = harness.cohort(frame)
+    assert (set(data.withheld), harness.dependence(frame)) == (set(ids), Dependence())
+    assert "RowNumber" in harness.cohort(frame, keep=("rownumber",)).features
 
 
-def test_copies_of_a_row_are_one_subject():
+def test_a_few_copies_widen_the_bound_and_many_withhold_it():
     frame = people(np.random.default_rng(0), 200).round(1)
-    data = load(pd.concat([frame] * 20), SiteOptions())
-    assert (data.doubt, data.copies, data.subjects.tolist()) == (None, False, [*range(200)] * 20)
-    data = load(pd.concat([frame, frame[:30]]), SiteOptions())
-    assert (data.doubt, data.subjects.tolist()) == (None, [*range(200), *range(30)])
+    many, few = pd.concat([frame] * 20), pd.concat([frame, frame[:30]])
+    assert "many rows repeat others" in harness.dependence(many).warning
+    found = harness.dependence(few)
+    assert (found.warning, found.copies.tolist()) == (None, [*range(200), *range(30)])
+    assert harness.cohort(many).subjects is harness.cohort(few).subjects is None
 
 
 def test_rows_that_agree_by_chance_are_independent():
     cells = np.random.default_rng(0).integers(12, size=(8000, 3))
-    data = load(pd.DataFrame(cells).add_prefix("x").assign(label=cells[:, 0] > 5), SiteOptions())
-    assert (data.withheld, data.doubt, data.subjects) == ({}, None, None)
+    frame = pd.DataFrame(cells).add_prefix("x").assign(label=cells[:, 0] > 5)
+    assert (harness.cohort(frame).withheld, harness.dependence(frame)) == ({}, Dependence())
+
+
+def test_one_suspected_subjects_remark_is_no_category():
+    frame = visits(0)
+    who = frame.patient_id.value_counts().index[0]
+    frame["remark"] = np.where(frame.patient_id == who, "ask qx", frame.x0.gt(0).map(str))
+
+    def named(**options):
+        result = copac.describe({"a": frame}, privacy="exact", in_process=True, **options)
+        return "ask qx" in str(result.report)
+
+    assert not named()
+    assert named(independent_rows=True)
 
 
 def test_a_subject_lies_on_one_side_and_is_certified_once():
@@ -139,5 +158,4 @@ def test_bounds_by_subject_hold(options, seeds, allowed):
 @pytest.mark.parametrize("name", ["adult", "skin", "stroke", "letter26", "shuttle", "parkinsons"])
 def test_public_tables_raise_no_false_alarm(case, name):
     for path in (case(name) / "train").iterdir():
-        data = load(path, SiteOptions())
-        assert (data.withheld, data.doubt, data.subjects) == ({}, None, None)
+        assert (harness.cohort(path).withheld, harness.dependence(path)) == ({}, Dependence())

@@ -9,10 +9,7 @@ import copac
 from copac.common import pb
 from copac.common.data.rows import Rows
 from copac.common.settings.jobs import Distances
-from copac.common.settings.site import SiteOptions
 from copac.player.privacy.small_groups import suppress_numbers
-from copac.player.tables.dataset import load
-from copac.player.tables.split import split
 from tests import harness
 
 ALL_FOR_ALL = {"strategy": "all-for-all", "radius": 1e9, "steps": 3}
@@ -37,10 +34,10 @@ def planted(column, cells):
         if name != "site0":
             frame.loc[::4, ["flag", "colour"]] = 1, "mauve"
             frame.loc[1::4, ["colour", "label"]] = "grey", "maybe"
-    training = split(load(tables["site0"], SiteOptions()), 0, 5)[0]
+    training = harness.parts(harness.cohort(tables["site0"])).training
     for row, cell in zip(training, cells, strict=False):
         tables["site0"].loc[row, column] = cell
-    assert np.array_equal(training, split(load(tables["site0"], SiteOptions()), 0, 5)[0])
+    assert np.array_equal(training, harness.parts(harness.cohort(tables["site0"])).training)
     return tables
 
 
@@ -77,7 +74,7 @@ def test_the_size_of_a_rare_class_is_in_no_reply():
     def with_events(count):
         tables = planted("label", ["no"] * 300)
         tables["site0"].loc[
-            split(load(tables["site0"], SiteOptions()), 0, 5)[0][:count], "label"
+            harness.parts(harness.cohort(tables["site0"])).training[:count], "label"
         ] = "yes"
         return tables
 

@@ -63,9 +63,8 @@ def test_a_job_that_loses_a_site_gives_no_figures_of_the_rest(job):
 def test_options_and_labels_must_suit_the_kind():
     with pytest.raises(copac.InputError, match="--epsilon is no option of --kind describe"):
         harness.run(players(), kind="describe", epsilon=0.1)
-    with pytest.raises(copac.InputError, match="the player was started with another"):
-        harness.run(players(), label="smoker")
-    with pytest.raises(copac.InputError, match="was given no --label"):
+    assert harness.run(players(), label="smoker", model="linear")["label"] == "smoker"
+    with pytest.raises(copac.InputError, match="neither it nor the site was given"):
         harness.run([harness.player("north", trial()["north"], label="")])
 
 

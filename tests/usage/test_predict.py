@@ -2,7 +2,6 @@
 
 import io
 import json
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,7 +9,6 @@ import pytest
 
 import copac
 from copac.common.errors import InputError
-from copac.predictor import Predictor
 from tests.harness import table
 
 
@@ -138,14 +136,3 @@ def test_inspect_shows_what_would_leave(cli, tmp_path):
     assert "1 rare withheld" in plain
     assert "No bound will be given" in plain
     assert "secret" not in plain + done.stdout
-
-
-def test_a_model_of_format_1_reads_cells_as_it_was_trained_to():
-    frame = table(0).assign(
-        colour=lambda t: t.colour.map({"red": "7", "green": "x", "blue": "y"}),
-        born=pd.Timestamp("2000-01-01") + pd.to_timedelta(table(0).a * 5000, "D"),
-    )
-    model = Predictor(replace(fit(frame).file, version=1))
-    new = table(1)[:20].assign(colour="007", born="3/25/45", b=["<5", *range(19)])
-    then = new.assign(colour="7", born="2045-03-25", b=[None, *range(19)])
-    np.testing.assert_array_equal(model.predict_proba(new), model.predict_proba(then))

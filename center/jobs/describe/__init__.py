@@ -1,12 +1,14 @@
 """A description of all sites' rows: the baseline table, and Kaplan–Meier curves."""
 
+from collections.abc import Mapping
+
 from copac.center.jobs.describe import exact, noised
 from copac.center.jobs.describe.outline import Outline
-from copac.center.jobs.whole_tables import Tables
+from copac.center.jobs.whole_tables import WHOLE_TABLES, WholeTables
 from copac.center.kinds import KINDS
 from copac.center.sites import Sites
 from copac.common import pb
-from copac.common.data.units import stands_apart
+from copac.common.data.dictionary import advice
 from copac.common.errors import InputError
 from copac.common.phrases import joined
 from copac.common.protocol.plan import plan
@@ -18,41 +20,44 @@ class Describe:
         if settings.positive is not None and not settings.time:
             raise InputError("--positive needs --time")
         way = exact.PLAN if settings.privacy == "exact" else noised.PLAN
-        curves = [pb.FollowUp] * bool(settings.time)
-        return plan(way, sums=curves, each=(pb.ListColumns, pb.Conclude))
+        return plan(WHOLE_TABLES, way, sums=[pb.FollowUp] if settings.time else [])
 
     async def run(self, sites: Sites, settings: DescribeSettings) -> pb.Report:
-        tables = await Tables.agree(sites, settings)
+        tables = await WholeTables.agree(sites, settings)
         outline = Outline(tables, settings)
         sites.next_round()
         with tables.needing_all():
             found = await (noised.describe if sites.noised else exact.describe)(outline)
         if outline.event:
             found.event.CopyFrom(outline.event)
-        tables.notes += other_units(found)
+        remarks = await tables.conclude()
+        tables.notes += without_other_units(found, remarks, outline)
         columns = [column.name for column in outline.columns]
-        return await tables.conclude(pb.Conclude(), pb.Report(description=found, columns=columns))
+        return tables.complete(pb.Report(description=found, columns=columns), remarks)
 
 
 KINDS["describe"] = Describe()
 
 
-def other_units(found: pb.Description) -> list[str]:
-    """Returns a note on each column of numbers whose mean stands apart at some sites."""
+def without_other_units(
+    found: pb.Description, remarks: Mapping[str, pb.Remarks], outline: Outline
+) -> list[str]:
+    """Takes out the pooled figures of columns whose units seem to differ, and returns notes."""
     notes = []
-    for j, pooled in enumerate(found.overall.columns):
-        own = {site.name: site.columns[j] for site in found.sites}
-        apart = [
-            site
-            for site, figures in own.items()
-            if pooled.type == "number" and pooled.HasField("mean") and figures.HasField("mean")
-            if stands_apart(
-                figures.mean.value, figures.sd.value + figures.mean.margin, pooled.mean.value
-            )
-        ]
-        if apart:
-            notes.append(
-                f"The mean of {pooled.name!r} stands apart at {joined(apart)}. If the sites' units "
-                "differ, its pooled figures are wrong: give a scale in --dictionary."
-            )
+    for j, column in enumerate(outline.columns):
+        sites = [site for site, said in remarks.items() if column.name in said.other_units]
+        if not sites:
+            continue
+        for stratum in (found.overall, *found.groups):
+            figures = stratum.columns[j]
+            empty = figures.empty if figures.HasField("empty") else None
+            kept = pb.Description.Figures(name=figures.name, type=figures.type, empty=empty)
+            figures.CopyFrom(kept)
+            if outline.time and column.name == outline.time.name:
+                stratum.ClearField("survival")
+        line = advice(column.name, "scale = FACTOR")
+        notes.append(
+            f"{column.name!r} has no pooled figures, as it seems to be in other units at "
+            f"{joined(sites)}. To convert it there, {line}, or `scale = 1` if its unit is right."
+        )
     return notes

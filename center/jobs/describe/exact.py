@@ -15,6 +15,7 @@ from copac.center.jobs.describe.outline import (
     tally_size,
     with_total,
 )
+from copac.center.jobs.exact_sums import exact_total
 from copac.center.sites import SiteLostError
 from copac.common import pb
 from copac.common.arrays import Floats, Ints
@@ -30,8 +31,9 @@ Rank = tuple[int, int, int]
 
 async def describe(outline: Outline) -> pb.Description:
     tables, columns, groups = outline.tables, outline.columns, len(outline.groups)
+    await tables.check_units(outline.numbers)
     query = pb.CrossTab(columns=columns, by=outline.by)
-    tally = with_total(await tables.total(query, groups, tally_size(columns)))
+    tally = with_total(await exact_total(outline.sites, query, groups, tally_size(columns)))
     strata = [outline.stratum(name) for name in ("", *outline.groups)]
     counts = lines(tally, columns)
     filled = [line[:, 0] for line, c in zip(counts, columns, strict=True) if c in outline.numbers]
@@ -59,7 +61,7 @@ async def add_numbers(outline: Outline, strata: list[pb.Description.Stratum], fi
     tables, numbers = outline.tables, outline.numbers
     query = pb.ExactMoments(columns=numbers, by=outline.by)
     shape = len(outline.groups), len(numbers), 2
-    sums = with_total(from_digits(await tables.total(query, *shape, FOR_ANY_UNITS)))
+    sums = with_total(from_digits(await exact_total(outline.sites, query, *shape, FOR_ANY_UNITS)))
     # With no --by, the one group is all rows.
     described = np.argwhere(filled[: None if outline.by else 1] >= tables.min_group).tolist()
     places = {
@@ -99,7 +101,7 @@ async def order_statistics(outline: Outline, ranks: list[Rank]) -> dict[Rank, fl
         for (j, g), some in searches.items():
             query.searches.add(column=outline.numbers[j], group=g - 1 if g else None, prefixes=some)
         outline.sites.next_step()
-        counts = await outline.tables.total(query, len(asked), radix.RADIX)
+        counts = await exact_total(outline.sites, query, len(asked), radix.RADIX)
         counts_of = dict(zip(asked, counts.astype(int), strict=True))
         for rank in ranks:
             found = counts_of[*rank[:2], prefixes[rank]]

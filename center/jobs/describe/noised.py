@@ -1,13 +1,12 @@
 """A description from noised sums, in which every figure has the margin of its noise."""
 
 import math
-from copy import deepcopy
 from dataclasses import dataclass
 from statistics import median
 
 import numpy as np
 
-from copac.center.jobs.binning import Binning, Cells
+from copac.center.jobs.binning import Cells
 from copac.center.jobs.describe import survival
 from copac.center.jobs.describe.estimates import Caps, quantiles, set_moments, set_quartiles
 from copac.center.jobs.describe.outline import (
@@ -21,12 +20,12 @@ from copac.center.jobs.describe.outline import (
 )
 from copac.center.sites import SiteLostError, Sites
 from copac.common import pb
-from copac.common.arrays import Floats, random_source
+from copac.common.arrays import Floats
 from copac.common.phrases import listed
 from copac.common.protocol import levels
 from copac.common.protocol.plan import plan
 
-PLAN = plan(sums=(pb.Histogram, pb.CrossTab, pb.Moments), each=(pb.CrossTab, pb.Moments))
+PLAN = plan(sums=(pb.CrossTab, pb.Moments), each=(pb.CrossTab, pb.Moments))
 # How the privacy budget is divided, once the columns' ranges are found.
 WEIGHTS = 6, 3.5, 1.5  # pooled figures, each site's, and curves
 MOST_CUTS = 100
@@ -154,14 +153,13 @@ async def describe(outline: Outline) -> pb.Description:
 async def find_ranges(outline: Outline) -> dict[str, Cells]:
     """Returns what noised histograms show of each column of numbers that has enough rows."""
     tables = outline.tables
-    found = {c.name: deepcopy(tables.columns[c.name]) for c in outline.numbers}
-    binning = Binning(outline.sites, tables.offers, random_source(tables.settings.seed, "grid"))
-    if unplaced := [c.column.name for c in await binning.fill([*found.values()], None, MOST_CUTS)]:
+    found = await tables.share_ranges(outline.numbers)
+    if unplaced := [column.name for column in outline.numbers if column.name not in found]:
         tables.notes.append(
             f"Under the noise, {listed(unplaced)} had too few values for any figure of them. A "
             "range in --dictionary helps, and --privacy exact has no noise."
         )
-    return {name: cells for name, cells in found.items() if name not in unplaced}
+    return found
 
 
 def with_cuts(column: pb.Column, cells: Cells | None, bins: int) -> pb.Column:

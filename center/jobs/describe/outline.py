@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from copac.center.jobs.whole_tables import Tables
+from copac.center.jobs.whole_tables import WholeTables
 from copac.common import limits, pb
 from copac.common.arrays import Floats
 from copac.common.errors import InputError
@@ -18,7 +18,7 @@ OTHER, REST = "(other)", "(other or empty)"
 
 
 class Outline:
-    def __init__(self, tables: Tables, settings: DescribeSettings) -> None:
+    def __init__(self, tables: WholeTables, settings: DescribeSettings) -> None:
         self.tables, self.sites = tables, tables.sites
         self.time = tables.quantity(settings.time, "--time") if settings.time else None
         self.event = tables.event(settings.positive) if settings.time else None

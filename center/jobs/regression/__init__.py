@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from copac.center.jobs.exact_sums import exact_total
 from copac.center.jobs.regression.fit import Term, check_size, fit_terms, plan_fit
-from copac.center.jobs.whole_tables import Tables
+from copac.center.jobs.whole_tables import WHOLE_TABLES, WholeTables
 from copac.center.kinds import KINDS
 from copac.center.sites import Sites
 from copac.common import limits, pb
@@ -18,14 +19,16 @@ OTHER = "(other)"
 
 class Regression:
     def plan(self, settings: RegressionSettings) -> pb.Plan:
-        return plan(plan_fit(settings), sums=[pb.CountCases], each=(pb.ListColumns, pb.ConcludeFit))
+        return plan(plan_fit(settings), WHOLE_TABLES, sums=[pb.CountCases])
 
     async def run(self, sites: Sites, settings: RegressionSettings) -> pb.Report:
-        tables = await Tables.agree(sites, settings)
+        tables = await WholeTables.agree(sites, settings)
         if noisy := [site for site in sites if sites.hellos[site].noise]:
             tables.notes.append(f"The fit does not correct for the --noise of {joined(noisy)}.")
-        sites.tell(formula := formula_for(tables, settings))
+        formula = formula_for(tables, settings)
         with tables.needing_all():
+            await tables.check_units(measurements(formula))  # a site in other units refuses
+            sites.tell(formula)
             terms = await choose_terms(tables, formula)
             label = formula.event.column or formula.quantity.name
             positive = formula.event.positive if formula.HasField("event") else None
@@ -34,15 +37,14 @@ class Regression:
         held = sum(offer.training_rows + offer.unlabelled_rows for offer in offers)
         result.rows_left_out = held - result.rows_used
         columns = [column.name for column in formula.columns]
-        return await tables.conclude(
-            pb.ConcludeFit(), pb.Report(regression=result, columns=columns)
-        )
+        remarks = await tables.conclude()
+        return tables.complete(pb.Report(regression=result, columns=columns), remarks)
 
 
 KINDS["regression"] = Regression()
 
 
-def formula_for(tables: Tables, settings: RegressionSettings) -> pb.SetFormula:
+def formula_for(tables: WholeTables, settings: RegressionSettings) -> pb.SetFormula:
     label = tables.column(tables.label, "--label").name
     formula = pb.SetFormula(
         time=tables.quantity(settings.time, "--time") if settings.time else None,
@@ -61,10 +63,21 @@ def formula_for(tables: Tables, settings: RegressionSettings) -> pb.SetFormula:
     return formula
 
 
-async def choose_terms(tables: Tables, formula: pb.SetFormula) -> list[Term]:
+def measurements(formula: pb.SetFormula) -> list[pb.Column]:
+    """Returns the numbers that need one unit at all sites.
+
+    Counts and their exposure are left out, as they grow with the size of a site.
+    """
+    columns = [*formula.columns, formula.time]
+    if not formula.HasField("exposure"):
+        columns.append(formula.quantity)
+    return [column for column in columns if column.kind == pb.KIND_NUMBER]
+
+
+async def choose_terms(tables: WholeTables, formula: pb.SetFormula) -> list[Term]:
     """Gives each number a term, and each category but the first. Tells the sites."""
     sizes = [2 + len(c.categories) if c.kind == pb.KIND_TEXT else 1 for c in formula.columns]
-    totals = await tables.total(pb.CountCases(), 1 + sum(sizes))
+    totals = await exact_total(tables.sites, pb.CountCases(), 1 + sum(sizes))
     terms, without, gaps = [], [], []
     parts = np.split(totals[1:].astype(int), np.cumsum(sizes))
     for j, (column, (empty, *counts)) in enumerate(zip(formula.columns, parts, strict=False)):

@@ -3,9 +3,9 @@
 import numpy as np
 
 from copac.common.data.dictionary import Declared, advice
-from copac.common.data.table import NUMBER, Cells, Numbers, Texts, normalize_text
+from copac.common.data.table import Cells, Numbers, Texts, normalize_text, same_answers
 from copac.common.errors import InputError
-from copac.player.tables.reading.codes import MISSING_CODE, missing_codes
+from copac.player.tables.reading.codes import missing_codes, too_precise
 from copac.player.tables.reading.marks import durations
 from copac.player.tables.reading.notation import Notation, serial_dates, units_line
 from copac.player.tables.reading.notes import Note
@@ -15,9 +15,9 @@ MARKS = {
     "unit": "{} with a unit taken as numbers",
     "flag": "{} with a flag taken as numbers",
 }
-MERGES = {
+LIKE_CODES = {
     "zeros": "{} taken as equal to others that lack a last zero",
-    "rounded": "{} rounded to 7 digits, so that near values may merge",
+    "long": "long numbers that recur are taken as quantities",
 }
 CENTURY = 95 * 365  # days; two-digit years that span more have wrapped around
 
@@ -31,9 +31,13 @@ def assumptions(
     def note(text: str, count: int, line: str = "", doubt: str = "if not") -> None:
         if count:
             detail = f"; {doubt}, {advice(name, line)}" if line else ""
-            notes.append(Note(f"column {name!r}: {text}", count, detail=detail))
+            notes.append(Note(f"column {name!r}: {text}", count, detail=detail, column=name))
 
     note("{} outside what the dictionary declares", undeclared(cells, declared))
+    twins = same_answers(cells.words) if isinstance(cells, Texts) else None
+    if twins and not (declared.type or declared.categories):
+        line = f'values = {{ "{twins[1]}" = "{twins[0]}" }}'
+        note("two words that may both mean yes, or no, are kept apart", 1, line, "if they do")
     if isinstance(cells, Texts) or notation is None:
         return notes
     seen, values = notation.seen, cells.values
@@ -46,8 +50,11 @@ def assumptions(
         note(text, seen[mark])
     note("a point is taken as a decimal mark", seen["point"], 'decimal = ","')
     note("a comma is taken as a decimal mark", seen["comma"], 'type = "text"')
-    for mark, text in MERGES.items():
+    for mark, text in LIKE_CODES.items():
         note(text, seen[mark] * (not declared.type), 'type = "text"', "if they are codes")
+    if not (cells.date or declared.type):
+        text = "{} with more than the 7 digits that training compares, so near values may merge"
+        note(text, too_precise(values), 'type = "text"', "if they are codes")
     if notation.read is serial_dates and not declared.type:
         note("numbers are taken as a spreadsheet's dates", 1, 'type = "number"')
     note("durations are taken in hours", notation.read is durations)
@@ -60,7 +67,7 @@ def assumptions(
         years = f"{notation.first_year} to {notation.first_year + 99}"
         note(f"{{}} with a two-digit year taken as {years}", seen["year"], "first_year = 1920")
     if not cells.date and declared.missing is None and (codes := missing_codes(values)):
-        count = int(np.isin(values, np.array(codes, np.float32)).sum())
+        count = int(np.isin(values, np.array(codes, float)).sum())
         text = "{} with a far-off value, like a code for missing, taken as measured"
         note(text, count * (count > 1), f"missing = [{', '.join(codes)}]", "if it is one")
     return notes
@@ -73,28 +80,7 @@ def undeclared(cells: Cells, declared: Declared) -> int:
         others = [i for i, word in enumerate(cells.words) if normalize_text(word) not in known]
         return int(np.isin(cells.codes, others).sum())
     if isinstance(cells, Numbers) and declared.range:
-        low, high = np.array(declared.range, np.float32)
+        low, high = declared.range
         values = cells.values * (declared.scale or 1)
         return int(np.count_nonzero((values < low) | (values > high)))
     return 0
-
-
-def check_label(name: str, cells: Cells, declared: Declared) -> None:
-    """Refuses a label with a value such as 999, which would pass for a class or a quantity."""
-    if declared.missing is not None:
-        return
-    if isinstance(cells, Numbers):
-        codes = missing_codes(cells.values)
-    elif all(map(NUMBER.fullmatch, cells.words)):
-        codes = missing_codes(np.array(cells.words, float))
-    else:  # among words, the numbers are the strays
-        numeric = [*filter(NUMBER.fullmatch, cells.words)]
-        strays = all(MISSING_CODE.fullmatch(word) and abs(float(word)) >= 9 for word in numeric)
-        codes = numeric if strays else []
-        codes = codes or missing_codes(np.array(numeric, float))
-    if codes:
-        found = ", ".join(codes)
-        raise InputError(
-            f"the label {name!r} has {found}, far from its other values; if that means missing, "
-            f"{advice(name, f'missing = [{found}]')}, or `missing = []` if not"
-        )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from copac.common.arrays import Floats, Ints, Mask
+from copac.common.arrays import Floats, Ints
 from copac.player.tables.reading.notation import compact_dates, fits
 from copac.player.tables.reading.values import is_no_number
 
@@ -14,8 +14,16 @@ CODE_NAME = re.compile(
     r"^(primary|principal|main|secondary)?[\W_]?(dx|diag|diagnosis|proc|procedure)[\W_]?\d*$",
     re.IGNORECASE,
 )
+# The names of clinical vocabularies.
+TERMS_NAME = re.compile(
+    r"diagnos|condition|disease|procedure|drug|medica(tion|ment)|treatment|therapy|ingredient|"
+    r"prescription|generic|substance|regimen|cause|problem|finding|analyte|(lab|test).?(code|name)|"
+    r"antibiotic|concept|snomed|loinc|rxnorm|(?<![a-z])(icd|dx|rx|atc|ndc|cpt|drg|diag|meds?)(?![a-z])",
+    re.IGNORECASE,
+)
 TIME_NAME = re.compile("time|stamp|epoch|creat", re.IGNORECASE)
 DIGITS = re.compile(r"\d{3,}(\.\d+)?|\d\d\.\d+")
+LONG = re.compile(r"\d{6,}[1-9]")
 PADDED = re.compile(r"0\d\d+(\.\d+)?")
 ZEROS = re.compile(r"[1-9]\d+\.\d*[1-9]0+")
 LETTERED = re.compile(r"[A-Za-z]\d{2,}(\.\d+)?")
@@ -38,24 +46,27 @@ def are_codes(name: str, cells: Sequence[str], rows: int, points: bool) -> bool:
         return True
     if TIME_NAME.search(name) or fits(compact_dates, digits[:20]):
         return False
+    if TERMS_NAME.search(name) and are_long_and_recur(words, rows):
+        return True
     whole = all(word.removesuffix(".0").isdecimal() for word in words)
     return any(map(PADDED.fullmatch, digits)) or (whole and are_long(digits, rows))
 
 
 def are_long(digits: list[str], rows: int) -> bool:
-    """Whether whole numbers are too long for quantities.
+    """Whether whole numbers differ only past their seventh digit, as codes do and measurements not.
 
-    They are if float32 merges them, or if they are not round and recur or are all as long.
+    Models compare seven digits, and so would take such codes for equal.
     """
     with np.errstate(over="ignore"):
         merged = len(set(digits)) - len(np.unique(np.array(digits, float).astype(np.float32)))
     recur = 3 * len(digits) < rows
-    if merged > (0 if recur else 0.05 * len(digits)):
-        return True
-    lengths = [len(word) for word in digits]
-    if 2 * sum(word.endswith("0") for word in digits) >= len(digits) or np.median(lengths) < 7:
-        return False
-    return (recur and len(digits) > 3) or (len(digits) >= 10 and len(set(lengths)) == 1)
+    return merged > (0 if recur else 0.05 * len(digits))
+
+
+def are_long_and_recur(words: Sequence[str], rows: int) -> bool:
+    """Whether distinct cells are mostly long whole numbers that recur, as some codes do."""
+    long = sum(bool(LONG.fullmatch(word)) for word in words)
+    return long > max(3, len(words) / 2) and 3 * len(words) < rows
 
 
 def are_lists(words: list[str], points: bool) -> bool:
@@ -80,10 +91,12 @@ def respelled_rows(words: Sequence[str], counts: Ints) -> int:
     return int(counts[twins].sum())
 
 
-def coarsened(values: Floats, rounded: Floats) -> Mask:
-    """Marks the values that float32 moves by a whole unit, or by a thousandth of their range."""
+def too_precise(values: Floats) -> int:
+    """Counts the values that float32 moves by a whole unit, or by a thousandth of their range."""
     span = np.fmax.reduce(values) - np.fmin.reduce(values)
-    return np.asarray(np.abs(rounded - values) >= min(1, span / 1000 or 1))
+    return int(
+        np.count_nonzero(np.abs(values.astype(np.float32) - values) >= min(1, span / 1000 or 1))
+    )
 
 
 def missing_codes(values: Floats) -> list[str]:

@@ -1,4 +1,4 @@
-"""Accumulates one column, block by block, in about four bytes a cell.
+"""Accumulates one column, block by block, in eight bytes a cell at most.
 
 Cells are first dictionary-encoded by spelling. Once there are enough distinct spellings to
 infer the type, a column of numbers or dates is converted, and from then on parsed directly.
@@ -7,7 +7,7 @@ infer the type, a column of numbers or dates is converted, and from then on pars
 import unicodedata
 from array import array
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from itertools import count
 
@@ -16,19 +16,19 @@ import numpy as np
 from copac.common.arrays import Floats, Ints
 from copac.common.data.dictionary import Declared, advice
 from copac.common.data.table import (
-    NO,
-    YES,
     Cells,
     Numbers,
     Texts,
     fold_text,
-    is_yes_no,
     normalize_text,
-    truth,
 )
 from copac.common.errors import InputError
-from copac.player.tables.reading.assumptions import assumptions, check_label
-from copac.player.tables.reading.codes import are_codes, coarsened, respelled_rows
+from copac.player.tables.reading.assumptions import assumptions
+from copac.player.tables.reading.codes import (
+    are_codes,
+    are_long_and_recur,
+    respelled_rows,
+)
 from copac.player.tables.reading.notation import AmbiguousError, Context, Notation, infer
 from copac.player.tables.reading.notes import Note
 from copac.player.tables.reading.sheet import Raw
@@ -36,8 +36,7 @@ from copac.player.tables.reading.values import (
     EMPTY,
     ISO,
     NO_NUMBER,
-    NULL_CODES,
-    UNKNOWN,
+    NO_VALUE,
     dates,
     is_no_number,
     is_value,
@@ -48,30 +47,23 @@ from copac.player.tables.reading.values import (
 INFER_WORDS = 256  # distinct spellings to infer a column's type from
 MOST_WORDS = 100_000  # past this, only which cells are equal is kept
 LARGEST = 1e30  # leaves room for arithmetic in float32
-ANSWERS = dict.fromkeys(YES, "1") | dict.fromkeys(NO, "0")
 
 
 class Want(Enum):
     ANY = auto()
     NUMBER = auto()
-    FLAG = auto()  # numbers, with yes and no as 1 and 0
     DATE = auto()
     TEXT = auto()
     KEY = auto()  # text whose spelling is not needed
-    LABEL = auto()  # text, unless it is numbers that are too many to be classes
 
 
 class Column:
     def __init__(self, name: str, want: Want, declared: Declared | None, context: Context) -> None:
         self._name = name
         self._declared = declared = declared or Declared()
-        self._label = want is Want.LABEL
         self._want = declared_want(want, declared)
         self._spellings = {normalize_text(old): new for old, new in declared.values.items()}
         self._spellings |= dict.fromkeys(map(normalize_text, declared.missing or ()), "")
-        if self._want is Want.FLAG:
-            self._want = Want.NUMBER
-            self._spellings = ANSWERS | self._spellings
         self._context = context
         self._codes: defaultdict[str, int] = defaultdict(count().__next__)
         self._first_rows: list[int] = []  # where each spelling first occurs
@@ -91,7 +83,7 @@ class Column:
         typed = isinstance(cells, np.ndarray)
         if typed and self._want is Want.NUMBER and not (self._store or self._declared.values):
             self._notation = Notation(self._name, numbers, self._declared, self._context)
-            self._store = array("f")
+            self._store = array("d")
         if isinstance(cells, np.ndarray) and self.is_plain:
             self._add_values(cells.astype(float), rows, cells)
         elif len(cells) > 2 * INFER_WORDS and len(self._store) == 0:
@@ -109,12 +101,17 @@ class Column:
     def finish(self, notes: list[Note]) -> Cells:
         if self._store.typecode == "q":
             return numbered(np.frombuffer(self._store, np.int64))
-        if not self._notation and self._want is not Want.LABEL:
+        written = None
+        if not self._notation:
+            codes, words = np.frombuffer(self._store, np.int32), list(self._codes)
+            counts = self._counts()
             self._infer_type()
-        cells = self._numbers(self._notation, notes) if self._notation else self._texts(notes)
-        if self._label:
-            check_label(self._name, cells, self._declared)
-        if self._want is not Want.KEY and not self._context.literal:
+            if self._notation and len(words) < INFER_WORDS and not self._declared.converts:
+                written = as_texts(codes, words, counts, normalize_text, NO_VALUE)
+        cells = (
+            self._numbers(self._notation, written, notes) if self._notation else self._texts(notes)
+        )
+        if self._want is not Want.KEY:
             notes += assumptions(self._name, cells, self._notation, self._declared)
         if isinstance(cells, Numbers) and self._declared.scale:
             cells.values[:] *= self._declared.scale
@@ -128,16 +125,18 @@ class Column:
         new = {word: self._spellings.get(normalize_text(word), word) for word in set(words)}
         return [new[word] for word in words]
 
-    def _numbers(self, notation: Notation, notes: list[Note]) -> Numbers:
-        values = np.frombuffer(self._store, np.float32)
+    def _numbers(self, notation: Notation, written: Texts | None, notes: list[Note]) -> Numbers:
+        values = np.frombuffer(self._store, np.float64)
         if notation.read is numbers and self._declared.missing:
             codes = [numbers(code)[0] for code in self._declared.missing]
-            values[np.isin(values, np.array(codes, np.float32))] = np.nan
+            values[np.isin(values, codes)] = np.nan
         if self._unreadable:
             kind = "date" if notation.is_date else "number"
             text = f"column {self._name!r}: {{}} with no {kind} taken as empty"
-            notes.append(Note(text, self._unreadable, detail=f", first {self._example}"))
-        return Numbers(values, notation.is_date, self._unreadable)
+            notes.append(
+                Note(text, self._unreadable, "cell", f", first {self._example}", self._name)
+            )
+        return Numbers(values, notation.is_date, self._unreadable, written)
 
     def _add_words(self, rows: Sequence[int], words: Sequence[str]) -> None:
         known = len(self._codes)
@@ -177,7 +176,8 @@ class Column:
             self._notation = notation
             if notation.read is numbers:
                 notation.seen["zeros"] = respelled_rows(words, counts)
-            self._convert(array("f"), self._float32(values, self._first_rows, words, counts))
+                notation.seen["long"] = int(are_long_and_recur(words, len(self._store)))
+            self._convert(array("d"), self._checked(values, self._first_rows, words, counts))
 
     def _convert(self, store: "array[int] | array[float]", by_code: Floats | Ints) -> None:
         store.frombytes(by_code[np.frombuffer(self._store, np.int32)].tobytes())
@@ -185,13 +185,13 @@ class Column:
         self._codes.clear()
 
     def _add_values(self, values: Floats, rows: Sequence[int], cells: Raw) -> None:
-        self._store.frombytes(self._float32(values, rows, cells).tobytes())
+        self._store.frombytes(self._checked(values, rows, cells).tobytes())
 
-    def _float32(
+    def _checked(
         self, values: Floats, rows: Sequence[int], cells: Raw, counts: Ints | None = None
     ) -> Floats:
-        """Converts values to float32, and counts the cells that are neither a value nor empty."""
-        bad, weights = ~(np.abs(values) < LARGEST), 1 if counts is None else counts
+        """Empties the values that are too large, and counts the cells that are unreadable."""
+        bad = ~(np.abs(values) < LARGEST)
         values[bad] = np.nan
         gaps = np.flatnonzero(bad & ~np.isnan(cells) if isinstance(cells, np.ndarray) else bad)
         for i in gaps.tolist():
@@ -199,19 +199,14 @@ class Column:
             if cell not in NO_NUMBER and not is_no_number(cell):
                 self._unreadable += 1 if counts is None else int(counts[i])
                 self._example = self._example or f"{cell[:40]!r} at row {rows[i]}"
-        rounded = (values + 0.0).astype(np.float32)  # the sum turns -0 into 0
-        if self._notation and self._notation.read is numbers:
-            self._notation.seen["rounded"] += int(np.sum(coarsened(values, rounded) * weights))
-        return rounded
+        return values + 0.0  # the sum turns -0 into 0
 
     def _counts(self) -> Ints:
         return np.bincount(np.frombuffer(self._store, np.int32), minlength=len(self._codes))
 
     def _texts(self, notes: list[Note]) -> Cells:
         words, counts = list(self._codes), self._counts()
-        loosely = self._want is Want.KEY or self._context.literal
-        folded = [*map(fold_text if loosely else normalize_text, words)]
-        others = [i for i, word in enumerate(folded) if word not in NO_NUMBER]
+        others = [i for i, word in enumerate(words) if normalize_text(word) not in NO_NUMBER]
         if self._want in (Want.NUMBER, Want.DATE) and others:
             raise InputError(
                 f"column {self._name!r} should hold {self._want.name.lower()}s, "
@@ -224,41 +219,40 @@ class Column:
                 cause = f" for {self._quote(strays[0])}" if strays else ", as it holds codes"
                 line = advice(self._name, 'type = "number"')
                 text = f"column {self._name!r} is read as text"
-                notes.append(Note(text, detail=f"{cause}; if it is a quantity, {line}"))
-        if self._label and self._declared.missing is None:
-            known = [words[i] for i in others]
-            plain = is_yes_no(known) or all(map(is_value, known))
-            folded = ["" if w in NULL_CODES or (plain and w in UNKNOWN) else w for w in folded]
-        if not loosely and is_yes_no([word for word in folded if word not in EMPTY]):
-            usual = {truth(folded[i]): folded[i] for i in np.argsort(counts).tolist()}
-            folded = [word if word in EMPTY else usual[truth(word)] for word in folded]
-        # Spellings that normalize alike are one word, spelled as most rows have it.
-        spellings: dict[str, str] = {}
-        for i in np.argsort(-counts, kind="stable").tolist():
-            if folded[i] not in EMPTY:
-                spellings.setdefault(folded[i], unicodedata.normalize("NFC", words[i].strip()))
-        order = sorted(spellings, key=lambda word: (fold_text(spellings[word]), word))
-        place = {word: i for i, word in enumerate(order)}
-        codes = np.array([place.get(word, -1) for word in folded], np.int32)
-        return Texts(
-            codes[np.frombuffer(self._store, np.int32)], tuple(spellings[w] for w in place)
-        )
+                detail = f"{cause}; if it is a quantity, {line}"
+                notes.append(Note(text, detail=detail, column=self._name))
+        fold = fold_text if self._want is Want.KEY else normalize_text
+        return as_texts(np.frombuffer(self._store, np.int32), words, counts, fold, EMPTY)
 
     def _quote(self, code: int) -> str:
         return f"{list(self._codes)[code][:40]!r} at row {self._first_rows[code]}"
 
 
+def as_texts(
+    codes: Ints, words: list[str], counts: Ints, fold: Callable[[str], str], empty: set[str]
+) -> Texts:
+    """Makes one word of the spellings that fold alike, spelled as most rows have it."""
+    folded = [fold(word) for word in words]
+    spellings: dict[str, str] = {}
+    for i in np.argsort(-counts, kind="stable").tolist():
+        if folded[i] not in empty:
+            spellings.setdefault(folded[i], unicodedata.normalize("NFC", words[i].strip()))
+    order = sorted(spellings, key=lambda word: (fold_text(spellings[word]), word))
+    place = {word: i for i, word in enumerate(order)}
+    width = np.int16 if len(order) <= np.iinfo(np.int16).max else np.int32
+    places: Ints = np.array([place.get(word, -1) for word in folded], width)
+    return Texts(places[codes], tuple(spellings[word] for word in order))
+
+
 def declared_want(want: Want, declared: Declared) -> Want:
     """Narrows what a column is read as, where only its dictionary entry says."""
-    if want is Want.LABEL and (declared.scale or declared.units):
-        return Want.NUMBER
     if want is not Want.ANY:
         return want
     if declared.type:
         return Want[declared.type.upper()]
     if declared.categories:
         return Want.TEXT
-    return Want.NUMBER if declared.scale or declared.units else want
+    return Want.NUMBER if declared.converts else want
 
 
 def spelled(cells: Raw) -> Sequence[str]:

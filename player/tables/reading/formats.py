@@ -52,9 +52,7 @@ UNREAD = {
 }
 
 
-def file_sheet(
-    path: Path, wanted: Sequence[str], encoding: str | None, literal: bool, stack: ExitStack
-) -> Sheet:
+def file_sheet(path: Path, wanted: Sequence[str], encoding: str | None, stack: ExitStack) -> Sheet:
     given: IO[bytes] = stack.enter_context(path.expanduser().open("rb"))
     if not given.seekable():
         given = BytesIO(given.read())
@@ -68,12 +66,12 @@ def file_sheet(
     if start.startswith(PARQUET):
         return parquet_sheet(path.expanduser())
     if start.startswith((ZIP, OLE)):
-        return workbook_sheet(file, wanted, literal)
+        return workbook_sheet(file, wanted)
     for name, magic in UNREAD.items():
         if re.match(magic, start, re.DOTALL):
             raise InputError(f"it is {name}, which copac does not read; export the table as CSV")
     rows = stack.enter_context(closing(TextRows(file, encoding)))
-    sheet = lay_out(rows, wanted, literal, rows.bulk)
+    sheet = lay_out(rows, wanted, rows.bulk)
     if rows.encoding == "cp1252" and not encoding:
         sheet.notes.append(Note("read as Windows-1252; if letters look wrong, give --encoding"))
     return sheet

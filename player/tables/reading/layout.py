@@ -33,7 +33,7 @@ BLOCK_CELLS = 20_000  # small enough to stay in the processor's cache
 
 
 def lay_out(
-    rows: Iterable[tuple[int, Row]], wanted: Sequence[str], literal: bool, bulk: Bulk | None = None
+    rows: Iterable[tuple[int, Row]], wanted: Sequence[str], bulk: Bulk | None = None
 ) -> Sheet:
     """Builds a sheet from raw rows. The expected names, `wanted`, best identify the header."""
     numbered = ((number, row) for number, row in rows if any(map(str.strip, row)))
@@ -48,7 +48,7 @@ def lay_out(
     notes = [Note("skipped {} above the table", start, "row")] if start else []
     header = cells[start] if headed else []
     start += headed
-    if headed and (more := more_headers(cells[start:], 1 if literal else MORE_HEADERS)):
+    if headed and (more := more_headers(cells[start:], MORE_HEADERS)):
         first = f", first at row {head[start][0]}"
         notes.append(Note("skipped {} of units or further headers", more, "row", first))
         start += more
@@ -57,8 +57,7 @@ def lay_out(
         raise InputError("it has a header but no rows")
     names = name_columns(header, body)
     rest = uniform_rows(chain(head[start:], numbered), header, len(names), notes)
-    if not literal:
-        rest = without_totals(rest, body, notes)
+    rest = without_totals(rest, body, notes)
     numeric: set[int] = set()
     blocks = in_blocks(rest, len(names), bulk, numeric)
     return Sheet(names, blocks, headed, body, notes, numeric=numeric)

@@ -37,7 +37,6 @@ COMPACT = re.compile(r"\s*((?:19|20)\d\d)(\d\d)(\d\d)(?:\.0)?\s*")
 DECIMAL = re.compile(r"-?\d+\.(\d\d?|\d{4,})")
 SIDES = {".": 0, ",": 1, "day": 0, "month": 1}
 SCALE = 10  # a column with more distinct numbers is a measurement, and not a scale of grades
-POSIX_YEAR = 1969
 
 
 class AmbiguousError(InputError):
@@ -49,7 +48,6 @@ class Context:
     """Evidence from the table's first rows about its number and date conventions."""
 
     head: Sequence[Sequence[str]]
-    literal: bool = False  # see `Sheet.literal`
 
     @cached_property
     def votes(self) -> dict[Reader, Ints]:
@@ -70,7 +68,7 @@ class Notation:
         # Which of a cell's two readings holds, once the dictionary or the cells have told.
         self.side = SIDES.get((declared.first if read is dates else declared.decimal) or "")
         self.units = {unit_key(unit): factor for unit, factor in declared.units.items()}
-        self.first_year = POSIX_YEAR if context.literal else declared.first_year or FIRST_YEAR
+        self.first_year = declared.first_year or FIRST_YEAR
         self.seen: Counter[str] = Counter()  # the cells behind each assumption
         self._name = name
         self._context = context
@@ -93,7 +91,7 @@ class Notation:
             short = (np.nan_to_num(readings(partial(dates, first_year=1000), words)) < -3e5).any(1)
             self.seen["year"] += int(np.dot(short, counts))
             return self._pick(words, pairs)
-        if self.read is not numbers or self._context.literal or all(map(PLAIN.fullmatch, words)):
+        if self.read is not numbers or all(map(PLAIN.fullmatch, words)):
             return self._pick(words, readings(self.read, words))
         cells = [*map(self.split, words)]
         bare = [cell.number for cell in cells]
@@ -149,7 +147,7 @@ class Notation:
         tally = votes(pairs)
         # 1.234 is what it seems, unless several decimal commas say otherwise, or 950 is beside it.
         plain = self.read is numbers and all(map(PLAIN.fullmatch, ambiguous))
-        counts = plain and not tally.any() and not self._context.literal and are_counts(words)
+        counts = plain and not tally.any() and are_counts(words)
         if ambiguous and tally.sum() < 3:
             tally = tally + self._context.votes[self.read]
         if tally.max() > 10 * tally.min() and not (plain and tally.max() < 3):
@@ -204,7 +202,7 @@ def infer(
     if date:
         return None
     notation = Notation(name, numbers, declared, context)
-    if not context.literal and (filled & ~good).any():
+    if (filled & ~good).any():
         cells, timed = [*map(marked, words)], readable(durations, words)
         # With one unit, `3 days` is 3. Only a mixture needs a unit of its own.
         suffixes = {cell.unit or cell.flag for cell in compress(cells, timed & ~good)}

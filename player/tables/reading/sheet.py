@@ -26,13 +26,11 @@ class Sheet:
     notes: list[Note] = field(default_factory=list)  # what was skipped or could not be read
     strings: Collection[int] = ()  # the columns that a typed format declares to be text
     numeric: set[int] = field(default_factory=set)  # columns that have proved to be plain numbers
-    # Read as for a model file of format 1: with no limits, units, totals or merged cells.
-    literal: bool = False
     declared: dict[int, Declared] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         check_width(len(self.names))
-        self._written = list(self.names)
+        self.written = list(self.names)
 
     def declare(self, dictionary: Dictionary) -> None:
         """Gives the columns their entries, and the names that those have."""
@@ -56,7 +54,7 @@ class Sheet:
 
     def places(self, name: str) -> list[int]:
         """Returns the columns that have this name in the dictionary or the file, or this title."""
-        found = {*find_name(name, self.names), *find_name(name, self._written)}
+        found = {*find_name(name, self.names), *find_name(name, self.written)}
         return sorted(found) or (find_name(name, self.titles()) if name.endswith(")") else [])
 
     def find(self, name: str, option: str) -> list[int]:

@@ -7,12 +7,13 @@ import zipfile
 import zlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from copac.common.data.dictionary import Dictionary, read_dictionary
+from copac.common.data.dictionary import Declared, Dictionary, advice, read_dictionary
 from copac.common.data.table import Cells, Numbers, Texts
 from copac.common.errors import InputError
 from copac.common.settings.site import SiteOptions
@@ -20,10 +21,10 @@ from copac.player.tables.reading.column import LARGEST, Column, Want
 from copac.player.tables.reading.formats import file_sheet
 from copac.player.tables.reading.marks import marked
 from copac.player.tables.reading.notation import Context
-from copac.player.tables.reading.notes import Note
+from copac.player.tables.reading.notes import CellError, Note
 from copac.player.tables.reading.sheet import Sheet
 from copac.player.tables.reading.typed import frame_sheet
-from copac.player.tables.reading.values import numbers
+from copac.player.tables.reading.values import is_no_number, numbers
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,6 @@ def opened(
     wanted: Sequence[str],
     encoding: str | None,
     dictionary: Dictionary,
-    literal: bool = False,
 ) -> Iterator[Sheet]:
     """Opens a path or a data frame as a sheet.
 
@@ -49,10 +49,9 @@ def opened(
     try:
         with ExitStack() as stack:
             if is_path:
-                sheet = file_sheet(Path(data), wanted, encoding, literal, stack)
+                sheet = file_sheet(Path(data), wanted, encoding, stack)
             else:
                 sheet = frame_sheet(data)
-            sheet.literal = literal
             sheet.declare(dictionary)
             yield sheet
     except (gzip.BadGzipFile, EOFError, zlib.error):
@@ -77,7 +76,7 @@ def names_in(data: Any, options: SiteOptions, names: Collection[str]) -> set[str
 
 def read(sheet: Sheet, wants: Mapping[int, Want]) -> dict[int, Cells]:
     """Parses the columns at these indices, and adds any warnings to the sheet's notes."""
-    context, titles = Context(sheet.head, sheet.literal), sheet.titles()
+    context, titles = Context(sheet.head), sheet.titles()
     columns = {j: Column(titles[j], w, sheet.declared.get(j), context) for j, w in wants.items()}
     rows = 0
     for block, cells in sheet.blocks:
@@ -89,7 +88,7 @@ def read(sheet: Sheet, wants: Mapping[int, Want]) -> dict[int, Cells]:
     if not rows:
         raise InputError("it has no rows")
     found = {j: columns.pop(j).finish(sheet.notes) for j in wants}
-    if not sheet.literal and ends_with_sums(found.values()):
+    if ends_with_sums(found.values()):
         sheet.notes.append(Note("skipped the last row, which holds the sums of the others"))
         for j in found:
             found[j] = rest.compact() if isinstance(rest := found[j][:-1], Texts) else rest
@@ -107,11 +106,22 @@ def ends_with_sums(columns: Collection[Cells]) -> bool:
     return any(sums) and 2 * sum(map(bool, sums)) >= len(sums)
 
 
-def as_numbers(name: str, cells: Texts) -> Numbers:
-    """Converts a column that was read as text to numbers; raises if any word is not one."""
-    for word in cells.words:
-        if not any(abs(reading) < LARGEST for reading in numbers(marked(word).number)):
-            raise InputError(f"column {name!r} should hold numbers, but has {word[:40]!r}")
-    column = Column(name, Want.NUMBER, None, Context(()))
-    column.add(range(len(cells.words)), cells.words)
-    return cast(Numbers, column.finish([])[cells.codes])
+def as_numbers(name: str, cells: Texts, declared: Declared) -> Numbers:
+    """Converts a column that was read as text to numbers. Raises if a word is no number."""
+    strays = [word for word in cells.words if not is_no_number(word) and not is_number(word)]
+    if strays or (cells.filled.any() and not cells.words):
+        problem = f"column {name!r} should hold numbers"
+        example = f"has {strays[0][:40]!r}" if strays else "has too many different codes"
+        remedy = f"if that means no value, {advice(name, 'missing = [...]')}"
+        raise CellError(f"{problem}, but {example}; {remedy}", f"{problem}, and holds text")
+    # The dictionary's other spellings are in the words already.
+    column = Column(name, Want.NUMBER, replace(declared, values={}), Context(()))
+    column.add(range(len(cells.words) + 1), [*cells.words, ""])  # a code of -1 takes the last
+    found = column.finish([])
+    if isinstance(found, Texts):  # every word says that there is no number
+        return Numbers(np.full(len(cells), np.nan))
+    return Numbers(found.values[cells.codes])
+
+
+def is_number(word: str) -> bool:
+    return any(abs(reading) < LARGEST for reading in numbers(marked(word).number))

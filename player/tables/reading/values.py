@@ -22,9 +22,11 @@ EMPTY |= {"#div/0!", "#value!", "#ref!", "#name?", "#num!"}
 # These are valid categories, and mean a missing value only among numbers or dates.
 UNKNOWN = {"unknown", "missing", "-", "--", "–", "—", "ni", "nd", "n/d", "notdone", "notrecorded"}
 UNKNOWN |= {"notasked", "notavailable", "notapplicable", "refused", "declined", "don'tknow"}
+UNKNOWN |= {"nav", "msk"}
 # The null flavors of HL7 and REDCap, and the missing values of SAS and Stata: never a class.
-NULL_CODES = {"unk", "nask", "asku", "navu", "nav", "msk", ".", *map(".".__add__, ascii_lowercase)}
-NO_NUMBER = EMPTY | UNKNOWN | NULL_CODES | {"none"}
+NULL_CODES = {"unk", "nask", "asku", "navu", ".", *map(".".__add__, ascii_lowercase)}
+NO_VALUE = EMPTY | UNKNOWN | NULL_CODES
+NO_NUMBER = NO_VALUE | {"none"}
 
 PLAIN = re.compile(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*")
 GROUPED = re.compile(r"\s*[+-]?[1-9]\d{0,2}\.\d{3}\s*")

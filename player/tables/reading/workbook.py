@@ -25,7 +25,7 @@ ODS_REPEAT = re.compile(rb"""-repeated=["'](\d{1,12})""")
 XLSB_DIMENSION = re.compile(rb"\x94\x01\x10(.{16})", re.DOTALL)  # the record BrtWsDim
 
 
-def workbook_sheet(file: IO[bytes], wanted: Sequence[str], literal: bool) -> Sheet:
+def workbook_sheet(file: IO[bytes], wanted: Sequence[str]) -> Sheet:
     """Reads the one visible worksheet that has the most of the wanted columns."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
@@ -40,9 +40,9 @@ def workbook_sheet(file: IO[bytes], wanted: Sequence[str], literal: bool) -> She
                 bottom, right = worksheet.end or (0, 0)
                 check_extent(bottom + 1, right + 1, size // 10)
                 rows = [[*map(spell, row)] for row in worksheet.to_python(skip_empty_area=False)]
-                merged = 0 if literal else fill_merged(rows, worksheet)
+                merged = fill_merged(rows, worksheet)
                 try:
-                    sheets[metadata.name] = sheet = lay_out(enumerate(rows, 1), wanted, literal)
+                    sheets[metadata.name] = sheet = lay_out(enumerate(rows, 1), wanted)
                     if merged:
                         sheet.notes.append(Note("gave {} the value of a merged cell", merged))
                 except InputError as sheet_error:

@@ -1,4 +1,4 @@
-"""The site's half of agreeing on a grid: counts of its training rows in the center's bins."""
+"""The site's half of agreeing on columns: its offer, and its rows' counts in the center's bins."""
 
 import numpy as np
 
@@ -6,14 +6,19 @@ from copac.common import pb
 from copac.common.data.grid import magnitudes
 from copac.common.data.schema import MISSING, Schema
 from copac.common.errors import require
-from copac.common.settings.jobs import TrainSettings
 from copac.player.jobs.handlers import Context, handles
-from copac.player.jobs.whole_table import WholeTable
-from copac.player.privacy.releases import Sum
+from copac.player.privacy.releases import Names, Sum
+
+
+@handles(pb.Summarize, on=Context)
+def summarize(context: Context, post: pb.Summarize) -> Names:
+    require(post.cuts < MISSING, "the job's terms are unknown")
+    return Names(context.source.offer(context.settings, post.cuts))
 
 
 @handles(pb.Histogram, on=Context)
 def histogram(context: Context, post: pb.Histogram) -> Sum:
+    """Counts the rows in each bin of each column. A column's last count is of its empty cells."""
     require(0.25 <= post.shift <= 4, "a grid is shifted too far")
     wire = pb.Schema(columns=post.columns)
     for column in wire.columns:
@@ -21,10 +26,7 @@ def histogram(context: Context, post: pb.Histogram) -> Sum:
         if column.kind != pb.KIND_TEXT and not column.cuts:
             column.cuts.extend(magnitudes(post.shift).tolist())
     schema = Schema(wire)
-    if context.settings.kind == "describe":
-        rows = WholeTable(context).encoded(schema)
-    else:
-        rows = context.source.training_cells(context.settings_as(TrainSettings), schema, post.label)
+    rows = context.source.rows_to_bin(context.settings, schema, post.label)
     sizes = np.array(schema.bin_counts, np.int32)[:, None] + 1
     starts = sizes.cumsum(dtype=np.int32)[:, None] - sizes
     places = starts + np.where(rows.bins == MISSING, sizes - 1, rows.bins)

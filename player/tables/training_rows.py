@@ -1,0 +1,124 @@
+"""Lays a cohort out for training: split by the seed, and in the agreed schema."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from copac.common import pb
+from copac.common.arrays import Ints
+from copac.common.data.dictionary import Dictionary
+from copac.common.data.schema import Schema, places_in
+from copac.common.data.table import Cells, Numbers, Texts, as_categories, normalize_text
+from copac.common.settings.jobs import TrainSettings
+from copac.player.privacy.small_groups import fold_rare_classes
+from copac.player.tables.cohort import Cohort
+from copac.player.tables.dependence import Dependence
+from copac.player.tables.source import LocalTerms, Split, Splits
+from copac.player.tables.split import Parts, split
+from copac.player.tables.subjects import first_rows
+from copac.player.tables.units import odd_columns, unit_warnings
+
+
+def training_splits(
+    cohort: Cohort,
+    parts: Parts,
+    dependence: Dependence,
+    schema: Schema,
+    settings: TrainSettings,
+    min_group: int,
+) -> Splits:
+    """Returns a site's rows for a job. `parts` is their split by the site's own columns."""
+    warnings = unit_warnings(cohort, schema.columns, parts.training)
+    emptied = cohort.emptied(odd_columns(warnings))
+    common = common_features(cohort, schema)
+    if by_plain_name(common) != by_plain_name(cohort.features):
+        parts = split(common, cohort.subjects, settings, min_group)
+    training, steering, certificate = parts
+
+    unseen = None
+    if dependence.copies is not None:
+        certificate, unseen = unseen_first(parts, dependence.copies)
+    labels = cohort.labels(schema)
+    if schema.classes:
+        if settings.privacy != "strict":  # there, no row may have a say in another's class
+            subjects = cohort.subjects_of(training)
+            labels[training] = fold_rare_classes(labels[training], subjects, min_group)
+        training = training[labels[training] >= 0]
+
+    def laid_out(rows: Ints) -> Split:
+        places = rows if isinstance(cohort.places, slice) else cohort.places[rows]
+        return Split(replace(emptied.rows(schema, rows), y=labels[rows]), places)
+
+    notes = [w.text(", so it is left empty here" if w.odd else "") for w in warnings]
+    notes += [note.public(min_group) for note in (*cohort.notes, *dependence.notes)]
+    return Splits(
+        training=laid_out(training),
+        steering=laid_out(steering),
+        certificate=laid_out(certificate),
+        doubt=dependence.warning,
+        unseen=unseen,
+        notes=tuple(notes),
+    )
+
+
+def local_terms(cohort: Cohort, parts: Parts, schema: Schema) -> LocalTerms:
+    return LocalTerms(
+        dictionary=model_dictionary(cohort, schema),
+        left_empty=tuple(odd_columns(unit_warnings(cohort, schema.columns, parts.training))),
+        present=tuple(c.name for c in schema.columns if c.optional and cohort.own_name(c.name)),
+        spellings=own_spellings(cohort, schema),
+    )
+
+
+def common_features(cohort: Cohort, schema: Schema) -> dict[str, Cells]:
+    """Returns the columns that every site has, as all sites spell them.
+
+    A row that two sites hold gets the same hash at both only from these.
+    """
+    return {c.name: respelled(cohort, c) for c in schema.columns if not c.optional}
+
+
+def respelled(cohort: Cohort, column: pb.Column) -> Cells:
+    """Returns a column in the agreed kind and spellings; the cells themselves, if they are so."""
+    cells = cohort.cells(column)
+    if isinstance(cells, Numbers) and column.kind == pb.KIND_DATE and not cells.date:
+        return Numbers(cohort.values(column), date=True)
+    texts = as_categories(cells) if column.kind == pb.KIND_TEXT else None
+    if texts is None:
+        return cells
+    places = places_in(column.categories, Texts(np.arange(len(texts.words)), texts.words))
+    words = tuple(
+        column.categories[place] if place >= 0 else word
+        for place, word in zip(places, texts.words, strict=True)
+    )
+    same = [*map(normalize_text, words)] == [*map(normalize_text, texts.words)]
+    return texts if same else Texts(texts.codes, words)
+
+
+def by_plain_name(columns: dict[str, Cells]) -> dict[str, Cells]:
+    return {normalize_text(name): cells for name, cells in columns.items()}
+
+
+def unseen_first(parts: Parts, copies: Ints) -> tuple[Ints, int]:
+    """Puts first the certificate rows that repeat no earlier row, and says how many they are."""
+    order = np.concatenate(parts)
+    is_first = np.isin(np.arange(len(order)), first_rows(copies[order]))
+    unseen = is_first[len(parts.training) + len(parts.steering) :]
+    return np.r_[parts.certificate[unseen], parts.certificate[~unseen]], int(unseen.sum())
+
+
+def model_dictionary(cohort: Cohort, schema: Schema) -> Dictionary:
+    """Returns the entries by which new rows are to be read, under the agreed names."""
+    return {
+        column.name: replace(cohort.declared(column.name), categories=None, range=None)
+        for column in schema.columns
+    }
+
+
+def own_spellings(cohort: Cohort, schema: Schema) -> tuple[str, ...]:
+    """Returns the agreed classes as this site writes them."""
+    if not isinstance(cohort.label, Texts):
+        return ()
+    own, classes = cohort.label.words, tuple(schema.classes)
+    places = places_in(own, Texts(np.arange(len(classes)), classes))
+    return tuple(own[i] if i >= 0 else word for i, word in zip(places, classes, strict=True))
