@@ -14,10 +14,11 @@ from copac.common.arrays import Array, Floats
 from copac.common.data.rows import Rows
 from copac.common.data.table import looks_typed
 from copac.common.errors import InputError
+from copac.common.families import family_of
 from copac.common.models.file import ModelFile
 from copac.player.tables.new_rows import read_new_rows
 
-BLOCK_CELLS = 250_000
+BLOCK_CELLS = 250_000  # of a design matrix, that are predicted at once
 
 
 class Predictor:
@@ -29,28 +30,29 @@ class Predictor:
         schema = file.schema
         self.feature_names_in_ = np.array([column.name for column in schema.columns], object)
         self.n_features_in_ = len(schema.columns)
-        self._estimator_type = "classifier" if schema.classes else "regressor"
+        self._scoring = family_of(schema).scoring
+        self._estimator_type = self._scoring.estimator_type
         self._labels = typed(schema.classes, schema.wire.label.quoted)
         self.order = self._labels.argsort()  # sklearn.metrics assumes sorted classes
         self.classes_ = self._labels[self.order]
 
     def predict(self, table: Any, **options: Any) -> Array:
-        """Each row's label; in regression, its value. The options are those of `blocks`."""
+        """Returns each row's class, or a quantity's mean. The options are those of `blocks`."""
         found = each_block(self.file.model.predict, self.blocks(table, **options))
         return self._labels[found] if len(self._labels) else found
 
     def predict_proba(self, table: Any, **options: Any) -> Floats:
-        """A row for each of the table's, and a column for each of `classes_`."""
+        """Returns a row for each of the table's, and a column for each of `classes_`."""
         if not len(self._labels):
             raise InputError("a regression has no probabilities")
         return each_block(self.file.model.proba, self.blocks(table, **options))[:, self.order]
 
     def flag(self, table: Any, **options: Any) -> Array:
-        """1 for each row whose risk reaches the threshold that `--sensitivity` set, and else 0."""
+        """Returns 1 where a row's risk reaches the threshold that `--sensitivity` set, else 0."""
         return self._guaranteed(table, "flag", options)[:, 0]
 
     def predict_interval(self, table: Any, **options: Any) -> Floats:
-        """For a quantity, each row's `low` and `high`, which cover 90% of new rows."""
+        """Returns each row's `low` and `high` for a quantity, which cover 90% of new rows."""
         return self._guaranteed(table, "low", options)
 
     def _guaranteed(self, table: Any, name: str, options: dict[str, Any]) -> Array:
@@ -61,34 +63,32 @@ class Predictor:
     @property
     def guaranteed(self) -> list[str]:
         """The names of the columns that `guarantees` gives."""
-        if self.certificate.get("threshold") is not None:
-            return ["flag"]
-        return [] if self.certificate.get("margin") is None else ["low", "high"]
+        if self.certificate.get(self._scoring.guarantee_key) is None:
+            return []
+        return list(self._scoring.guaranteed_names)
 
     @property
     def lacking(self) -> str | None:
         """Why a site's model has no such column, if its job was to give one."""
-        proof, classes = self.certificate, self.file.schema.classes
-        if self.guaranteed or not (proof.get("sensitivity") if classes else "margin" in proof):
+        if self.guaranteed or not self._scoring.guarantee_wanted(self.certificate):
             return None
-        return f"the model has no {'`flag`' if classes else '`low` and `high`'}: {proof['reason']}"
+        names = " and ".join(f"`{name}`" for name in self._scoring.guaranteed_names)
+        return f"the model has no {names}: {self.certificate['reason']}"
 
     def guarantees(self, rows: Rows) -> Array:
-        proof, model = self.certificate, self.file.model
-        if "flag" in self.guaranteed:
-            risks = model.proba(rows)[:, [self.file.schema.classes.index(proof["positive"])]]
-            return np.asarray(risks >= proof["threshold"], int)
-        if self.guaranteed:
-            return np.asarray(model.predict(rows)[:, None] + proof["margin"] * np.array([-1, 1]))
-        return np.empty((len(rows), 0))
+        """Returns the columns that follow from the certificate, which may be none."""
+        if not self.guaranteed:
+            return np.empty((len(rows), 0))
+        return self._scoring.guaranteed_columns(self.file.model, rows, self.certificate)
+
+    def columns(self, rows: Rows) -> dict[str, Array]:
+        """Returns every column that `copac predict` writes for a block of rows, by name."""
+        guarantees = dict(zip(self.guaranteed, self.guarantees(rows).T, strict=True))
+        return self._scoring.columns(self.file.model, rows) | guarantees
 
     def score(self, table: Any, y: Any, sample_weight: Any = None) -> float:
-        """Returns the accuracy on a table with these labels; in regression, R²."""
-        found, y = self.predict(table), np.ravel(y)
-        if len(self._labels):
-            return float(np.average(found == y, weights=sample_weight))
-        spread = np.average((y - np.average(y, weights=sample_weight)) ** 2, weights=sample_weight)
-        return float(1 - np.average((y - found) ** 2, weights=sample_weight) / spread)
+        """Returns the accuracy on a table with these labels; for a quantity, R²."""
+        return self._scoring.score(self.predict(table), np.ravel(y), sample_weight)
 
     def fit(self, *data: Any, **options: Any) -> NoReturn:
         """Refuses, so that no cross-validation seems to refit. scikit-learn wants it to exist."""
@@ -100,11 +100,12 @@ class Predictor:
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import ClassifierTags, InputTags, RegressorTags, Tags, TargetTags
 
+        classifier = self._estimator_type == "classifier"
         return Tags(
             self._estimator_type,
             TargetTags(required=True),
-            classifier_tags=ClassifierTags() if len(self._labels) else None,
-            regressor_tags=None if len(self._labels) else RegressorTags(),
+            classifier_tags=ClassifierTags() if classifier else None,
+            regressor_tags=None if classifier else RegressorTags(),
             input_tags=InputTags(allow_nan=True, categorical=True, string=True),
         )
 
@@ -115,7 +116,7 @@ class Predictor:
         dictionary: str | os.PathLike[str] | None = None,
         ignore_units: bool = False,
     ) -> Iterator[Rows]:
-        """The table's rows, few enough at a time for their design matrix to stay small.
+        """Yields the table's rows, few enough at a time for their design matrix to stay small.
 
         A `dictionary` is read in place of the one that the model file carries. A table that is
         plainly in other units is refused, unless `ignore_units`.
@@ -132,15 +133,19 @@ class Predictor:
 
 def each_block(compute: Callable[[Rows], Array], blocks: Iterator[Rows]) -> Array:
     """Works on as many blocks at a time as there are processors."""
-    found, threads = list[Array](), os.cpu_count() or 1
+    threads = os.cpu_count() or 1
+    found: list[Array] = []
     with ThreadPoolExecutor(threads) as pool:
-        while some := list(islice(blocks, 4 * threads)):
-            found += pool.map(compute, some) if some[1:] else map(compute, some)
+        while batch := list(islice(blocks, 4 * threads)):
+            if len(batch) == 1:  # starting a thread would only cost time
+                found.append(compute(batch[0]))
+            else:
+                found.extend(pool.map(compute, batch))
     return np.concatenate(found)
 
 
 def typed(classes: list[str], quoted: bool) -> Array:
-    """Labels as a data frame holds them: whole numbers, other numbers, booleans or text."""
+    """Returns labels as a data frame holds them: as integers, floats, booleans or text."""
     if quoted or not looks_typed(classes):
         return np.array(classes, object)
     if classes and classes[0].isalpha():
@@ -154,8 +159,9 @@ def load(path: str | os.PathLike[str]) -> Predictor:
 
 
 def model_text(path: str | os.PathLike[str]) -> str:
-    """The text of a model file, once it has been checked."""
-    ModelFile.loads(content := read(path), str(path))
+    """Returns the text of a model file, once it has been checked."""
+    content = read(path)
+    ModelFile.loads(content, str(path))
     return content.decode(json.detect_encoding(content))
 
 

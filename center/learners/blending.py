@@ -1,11 +1,10 @@
-"""Stacking (Wolpert, 1992): weights for a few models' scores, fitted on the steering rows.
+"""Stacking (Wolpert, 1992): weights for a few models' scores, fitted on the validation rows.
 
-For a single model this is calibration (Platt, 1999).
+For a single model this is calibration (Platt, 1999). The validation rows are the steering rows.
 """
 
 import math
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,14 +13,38 @@ from copac.center.learners.relay_sums import RelaySums
 from copac.center.sites import SiteLostError
 from copac.common import pb
 from copac.common.arrays import Floats
+from copac.common.families.quantity import Quantity
+from copac.common.fitting.solver import minimize
 from copac.common.models.model import Blend, Model
 
-RADIUS = 2.5  # of one member's scores, under noise
-MAX_RESIDUAL = 4.0  # of a quantity: wider than in the fits, whose clipping lowers a skewed mean
-RESIDUAL_BOUNDS = 5, 64  # the least and the most for its mean, in typical residuals
-EXACT_BOUND, EXACT_STEP = 1e4, 1e-4
-SETTLED = 0.1  # the gain in log-likelihood that another step must promise
-LEAST = 0.04  # a weight that is worth its member
+EXACT_BOUND = 1e4  # on a row's part in an exact sum
+EXACT_STEP = 1e-4  # of that sum's grid
+
+
+@dataclass(frozen=True)
+class BlendParams:
+    # Under noise, a row weighs less once each member's score is about this large.
+    score_radius: float = 2.5
+    # With exact sums, another step must promise this gain in log-likelihood.
+    tolerance: float = 0.1
+    # A member with a smaller weight is left out, unless it is the last.
+    least_weight: float = 0.04
+    # The last member keeps this weight, and so its order of the rows.
+    least_last_weight: float = 1e-3
+    # The quadratic model holds only near by, so a step raises or lowers a weight by at most these.
+    max_rise: float = 3.0
+    max_fall: float = 0.7
+    # Under noise, step t from 0 is divided by 1 + t times this, which averages the noise.
+    step_decay: float = 0.5
+
+    # For a quantity's mean, residuals are clipped between so many typical ones.
+    least_residual_bound: float = 5.0
+    most_residual_bound: float = 64.0
+    # A typical residual is taken to be at least this, in standard deviations of the label.
+    least_typical_residual: float = 0.1
+
+
+PARAMS = BlendParams()
 
 
 @dataclass(frozen=True)
@@ -35,72 +58,143 @@ class Prior:
 
 
 async def stack(sums: RelaySums, members: Sequence[Model], prior: Prior) -> tuple[Floats, Floats]:
-    """The most probable weights and bias, by Newton's method. No weight is negative."""
-    sites, loss, count = sums.sites, sums.job.family, len(members)
-    size = count + (len(loss.constant) == 1)
-    point = (mean := np.append(prior.weights, 0)[:size]).copy()
-    spreads = np.append([prior.spread] * count, prior.bias_spread or 1e-9)[:size]
-    radius = RADIUS * math.sqrt(count + 1) * sites.noised
-    reach = 1.05 if loss.categorical else MAX_RESIDUAL
-    bound, share = radius * reach or EXACT_BOUND, sums.steering_privacy / prior.steps
-    dispersion = loss.dispersion(sums.leader.metrics.loss if sums.fits else loss.constant_loss)
-    # The scores are weighed as departures from a constant model's, which no weight should move.
-    center = loss.constant * bool(prior.bias_spread)
+    """Returns the most probable weights and bias, by Newton's method. No weight is negative."""
+    objective = BlendObjective(sums, members, prior)
+    rule = BlendNewton(objective.prior_mean, len(members), sums.sites.noised)
+    await minimize(objective, rule, prior.steps)
+    weights = rule.trial[: len(members)]
+    weights[weights < min(PARAMS.least_weight, weights.max())] = 0
+    if not prior.bias_spread:
+        return weights, np.zeros_like(sums.job.family.constant)
+    return weights, objective.bias(rule.trial)
 
-    def bias() -> Floats:
-        return np.asarray(center * (1 - point[:count].sum()) + point[count:].sum())
 
-    for taken in range(prior.steps):
-        unit = point[0] if count == 1 else 1.0
-        turn = np.eye(size)  # from the sums' terms to those of `point`
-        turn[:count, :count] /= unit
-        turn[:count, count:] = -center[0]
-        at = sites.recipe(Blend(members, point[:count], bias()))
-        query = pb.BlendSums(at=at, radius=radius, unit=unit)
-        point += 1e-4  # should the sum be lost, the next is another question
-        with suppress(SiteLostError):
-            totals = await sites.sum(query, (size, size + 1), bound, sums.rows, EXACT_STEP, share)
-            point -= 1e-4
-            noise, hessian = sites.noise(bound, share), totals[:, 1:] * (radius or 1)
-            values, axes = np.linalg.eigh((hessian + hessian.T) / 2)
-            values = values.clip(0) + noise * radius + 1e-9
-            # Along each axis, noise in the gradient takes away some of the rows' say.
-            trust = turn @ (axes / (dispersion + noise**2 / values))
-            hessian = (trust * values) @ (turn @ axes).T + np.diag(spreads**-2.0)
-            gradient = trust @ (axes.T @ totals[:, 0]) + (point - mean) / spreads**2
-            step = least_quadratic(hessian, gradient, point, count) - point
-            # The quadratic holds only near by, and shorter steps average the noise.
-            stretch = np.maximum(step[:count] / (3 * unit), -step[:count] / (0.7 * unit)).max()
-            point += step / max(stretch, 1 + sites.noised * taken / 2)
-            if step @ hessian @ step < 2 * SETTLED and not noise:
-                break
-    point[:count] *= point[:count] >= min(LEAST, point[:count].max())
-    return point[:count], bias() * bool(prior.bias_spread)
+@dataclass(frozen=True)
+class BlendDerivatives:
+    gradient: Floats
+    hessian: Floats
+
+
+class BlendObjective:
+    """The negative log posterior of a point: the members' weights, and a single output's bias."""
+
+    def __init__(self, sums: RelaySums, members: Sequence[Model], prior: Prior) -> None:
+        family = sums.job.family
+        self._sums = sums
+        self._members = members
+        self._share = sums.steering_privacy / prior.steps
+        self.prior_mean = prior.weights.astype(float)
+        self._prior_spreads = np.full(len(members), prior.spread)
+        if len(family.constant) == 1:
+            self.prior_mean = np.append(self.prior_mean, 0)
+            self._prior_spreads = np.append(self._prior_spreads, prior.bias_spread or 1e-9)
+        # Scores are weighed as departures from a constant model's, which no weight should move.
+        self._center = family.constant if prior.bias_spread else np.zeros_like(family.constant)
+        mean_loss = sums.leader.metrics.loss if sums.fits else family.constant_loss
+        self._dispersion = family.dispersion(mean_loss)
+        if sums.sites.noised:
+            self._radius = PARAMS.score_radius * math.sqrt(len(members) + 1)
+            self._bound = self._radius * family.blend_gradient_bound
+        else:
+            self._radius = 0
+            self._bound = EXACT_BOUND
+
+    def bias(self, point: Floats) -> Floats:
+        """Returns the bias of the blend that a point stands for."""
+        weights, shift = np.split(point, [len(self._members)])
+        return np.asarray(self._center * (1 - weights.sum()) + shift.sum())
+
+    async def __call__(self, point: Floats) -> BlendDerivatives | None:
+        sums, sites, count = self._sums, self._sums.sites, len(self._members)
+        unit = weight_unit(point, count)
+        at = sites.recipe(Blend(self._members, point[:count], self.bias(point)))
+        query = pb.BlendSums(at=at, radius=self._radius, unit=unit)
+        shape = (len(point), len(point) + 1)
+        try:
+            totals = await sites.sum(query, shape, self._bound, sums.rows, EXACT_STEP, self._share)
+        except SiteLostError:
+            return None
+        noise = sites.noise(self._bound, self._share)
+        gradient = totals[:, 0]
+        hessian = totals[:, 1:] * (self._radius or 1)
+        curvatures, axes = np.linalg.eigh((hessian + hessian.T) / 2)
+        curvatures = curvatures.clip(0) + noise * self._radius + 1e-9
+
+        # The sums are derivatives in the blend's own weights and bias, and not in the point's.
+        jacobian = np.eye(len(point))
+        jacobian[:count, :count] /= unit
+        jacobian[:count, count:] = -self._center[0]
+        # Along each axis, noise adds to the gradient's variance as a larger dispersion would.
+        weighted_axes = jacobian @ (axes / (self._dispersion + noise**2 / curvatures))
+        prior_gradient = (point - self.prior_mean) / self._prior_spreads**2
+        prior_hessian = np.diag(self._prior_spreads**-2.0)
+        return BlendDerivatives(
+            gradient=weighted_axes @ (axes.T @ gradient) + prior_gradient,
+            hessian=(weighted_axes * curvatures) @ (jacobian @ axes).T + prior_hessian,
+        )
+
+
+class BlendNewton:
+    """A step rule that keeps the first `count` entries from being negative. It ends at `trial`."""
+
+    def __init__(self, start: Floats, count: int, noised: bool) -> None:
+        self.trial = start.copy()
+        self._count = count
+        self._noised = noised
+        self._steps = 0
+
+    def advance(self, derivatives: BlendDerivatives, /) -> bool:
+        step = self._constrained_minimum(derivatives) - self.trial
+        changes = step[: self._count] / weight_unit(self.trial, self._count)
+        excess = max(changes.max() / PARAMS.max_rise, -changes.min() / PARAMS.max_fall)
+        decay = 1 + PARAMS.step_decay * self._steps if self._noised else 1
+        self.trial = self.trial + step / max(excess, decay)
+        self._steps += 1
+        promised_gain = step @ derivatives.hessian @ step / 2
+        return self._noised or bool(promised_gain >= PARAMS.tolerance)
+
+    def forget(self) -> None:
+        """Does nothing, as a step uses no earlier derivatives."""
+
+    def _constrained_minimum(self, derivatives: BlendDerivatives) -> Floats:
+        """Minimises the quadratic model, and holds the smallest weight at zero while it is small.
+
+        Non-negative least squares would keep tiny weights, and so members that cost more than
+        they add. It would also make every job import `scipy.optimize`.
+        """
+        hessian = derivatives.hessian
+        target = hessian @ self.trial - derivatives.gradient
+        free = np.ones(len(target), bool)
+        while True:
+            point = np.zeros(len(target))
+            point[free] = np.linalg.solve(hessian[free][:, free], target[free])
+            kept = np.flatnonzero(free[: self._count])
+            smallest = kept[point[kept].argmin()]
+            if point[smallest] >= PARAMS.least_weight or len(kept) == 1:
+                point[smallest] = max(point[smallest], PARAMS.least_last_weight)
+                return point
+            free[smallest] = False
+
+
+def weight_unit(point: Floats, count: int) -> float:
+    """Returns the unit in which weights change. A single member's scores can have any size."""
+    return float(point[0]) if count == 1 else 1.0
 
 
 async def mean_residual(sums: RelaySums, model: Model, share: float) -> float:
-    """How far a model of a quantity is too high on the training rows.
+    """Returns by how much the scores of a quantity's model are too high on the training rows.
 
     Clipping lowers a skewed quantity's mean, and the steering rows are too few to mend that. This
-    bound grows with the rows, so that its noise stays under their own chance.
+    sum's bound grows with the rows, so that its noise stays under their own sampling error.
     """
-    spread = max(math.sqrt(sums.leader.metrics.error), 0.1) if sums.leader.metrics.rows else 1
-    bound = spread * float(np.clip(math.sqrt(sums.rows) / 2, *RESIDUAL_BOUNDS))
+    family, metrics = sums.job.family, sums.leader.metrics
+    assert isinstance(family, Quantity)
+    typical = max(math.sqrt(metrics.error), PARAMS.least_typical_residual) if metrics.rows else 1
+    multiple = max(math.sqrt(sums.rows) / 2, PARAMS.least_residual_bound)
+    bound = typical * min(multiple, PARAMS.most_residual_bound)
     query = pb.ResidualTotal(model=sums.sites.send(model))
-    with suppress(SiteLostError):
+    try:
         (total,) = await sums.sites.sum(query, (1,), bound, sums.rows, 0, share)
-        return float(total / sums.rows / sums.job.family.constant_hessian[0])
-    return 0.0
-
-
-def least_quadratic(hessian: Floats, gradient: Floats, point: Floats, weights: int) -> Floats:
-    """The least point of a quadratic, with each too small of the first `weights` held at zero."""
-    free, target = np.ones(len(point), bool), hessian @ point - gradient
-    while True:
-        found = np.zeros(len(point))
-        found[free] = np.linalg.solve(hessian[free][:, free], target[free])
-        kept = np.flatnonzero(free[:weights])
-        if found[worst := kept[found[kept].argmin()]] >= LEAST or len(kept) == 1:
-            found[worst] = max(found[worst], 1e-3)
-            return found
-        free[worst] = False
+    except SiteLostError:
+        return 0.0
+    return family.excess_score(float(total / sums.rows))

@@ -1,7 +1,8 @@
-"""The relay's linear model: L-BFGS on exact sums, and Newton's method on noised ones."""
+"""The relay's linear model: L-BFGS on exact sums, and a filtered Newton's method on noised ones."""
 
 import itertools
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,105 +12,187 @@ from copac.common import pb
 from copac.common.arrays import Floats
 from copac.common.data.schema import CLIP, Schema
 from copac.common.fitting.boosting import Fit
+from copac.common.fitting.kalman import KalmanNewton, NoisyGradient
+from copac.common.fitting.lbfgs import LBFGS, Gradient
 from copac.common.fitting.linear import constant_linear
 from copac.common.fitting.metrics import Metrics
-from copac.common.fitting.solver import LBFGS, NoisyNewton
+from copac.common.fitting.solver import minimize, nudged, restart
 from copac.common.models.model import Linear
 
 GRADIENT_STEPS = 2**31 - 2**21  # of an exact grid, either side of zero
-NOISED_STEPS, JOINED_STEPS = 12, 6  # twice the first for more than two classes
-HESSIAN_STEPS = 0, 2, 5  # at which the Hessian is asked for too
-HESSIAN_SHARE = 0.3  # of the model's privacy budget
-FULL_HESSIAN = 300  # features, beyond which only its diagonal is
+
+
+@dataclass(frozen=True)
+class RelayLinearParams:
+    # With exact sums:
+    # So many more steps are taken once the steering (validation) rows have joined the others.
+    joined_steps: int = 6
+    # The steering loss is measured once in so many steps, if there is another model to compare.
+    steer_every: int = 8
+    # The fit is given up if even this share of its steering loss would be far behind.
+    hoped_loss_share: float = 0.9
+    # The intercept has this share of the others' ridge, which leaves it nearly free.
+    intercept_ridge: float = 0.1
+
+    # Under noise:
+    # So many steps are taken, and twice as many for more than two classes.
+    noised_steps: int = 12
+    # At these steps the Hessian is asked for too.
+    hessian_steps: tuple[int, ...] = (0, 2, 5)
+    # The Hessians get this share of the model's privacy budget.
+    hessian_share: float = 0.3
+    # With more features than this, only the Hessian's diagonal is asked for.
+    full_hessian_features: int = 300
+    # A row's curvature is clipped at this many times the mean. Most rows' is near the mean, and a
+    # lower bound means less noise.
+    curvature_bound: float = 4.0
+
+
+PARAMS = RelayLinearParams()
 
 
 class RelayLinear:
     def __init__(self, sums: RelaySums, steps: int) -> None:
-        job, self._sums, self._steps = sums.job, sums, steps
-        self._start = constant_linear(job.schema, job.family).weights.astype(float)
+        self._sums = sums
+        self._steps = steps
+        self._start = constant_linear(sums.job.schema, sums.job.family).weights.astype(float)
         self._start[-1] += sums.offset
-        self._solver = LBFGS(self._start, job.family, sums.rows)
+        self._lbfgs = LBFGS(self._start, sums.job.family, sums.rows)
 
     async def fit(self) -> None:
-        """Descends; once the steering rows have joined, from where it was."""
-        sums, going = self._sums, False
-        if sums.sites.noised:
-            solver = NoisyNewton(self._start, sums.job.family, sums.rows)
-            await descend_noised(
-                sums, solver, min(self._steps, NOISED_STEPS * min(sums.job.schema.outputs, 2))
-            )
-            weights = solver.point
+        """Fits the model; once the steering rows have joined, from where it was."""
+        if self._sums.sites.noised:
+            await self._keep(await self._fit_noised(), truncated=False)
         else:
-            if sums.joined:
-                self._solver.restart()
-            going = await self._descend(JOINED_STEPS if sums.joined else self._steps)
-            weights = self._solver.point
-        for model in Linear(weights), Linear(weights + 1e-3):  # a lost question is not asked again
-            looked = sums.look(pb.TrialMetrics(model=sums.sites.send(model)))
-            if (metrics := await sums.read(looked)) or not (looked and sums.sites):
+            truncated = await self._fit_exact()
+            await self._keep(self._lbfgs.point, truncated)
+
+    async def _fit_exact(self) -> bool:
+        """Runs L-BFGS, and returns whether it was still improving when it had to stop."""
+        sums, steps = self._sums, self._steps
+        if sums.joined:
+            restart(self._lbfgs)
+            steps = PARAMS.joined_steps
+        objective = ExactObjective(sums, self._start)
+        converged = await minimize(objective, self._lbfgs, steps, objective.must_stop)
+        return not (converged or objective.outclassed)
+
+    async def _fit_noised(self) -> Floats:
+        """Spends the model's share of the privacy budget on a fixed number of steps."""
+        sums = self._sums
+        steps = min(self._steps, PARAMS.noised_steps * min(sums.job.schema.outputs, 2))
+        rule = KalmanNewton(self._start, sums.job.family, sums.rows)
+        objective = NoisedObjective(sums, rule, steps)
+        if sums.steps_left >= 1:
+            await minimize(objective, rule, steps, stop=lambda: sums.steps_left < 1)
+        return rule.trial
+
+    async def _keep(self, weights: Floats, truncated: bool) -> None:
+        """Measures the model on the steering rows, and once more if a lost site spoils that."""
+        sums = self._sums
+        for model in Linear(weights), Linear(nudged(weights)):
+            question = sums.look(pb.TrialMetrics(model=sums.sites.send(model)))
+            metrics = await sums.read(question)
+            if metrics or not question or not sums.sites:
                 break
-        sums.keep("linear", Fit(model, metrics or Metrics(0, 0, 0), going))
-
-    async def _descend(self, steps: int) -> bool:
-        """Runs the solver on exact gradients, and returns whether it was still improving."""
-        sums, solver, bound = self._sums, self._solver, CLIP * self._sums.job.family.max_gradient
-        for count in range(steps):
-            query, step = pb.Gradient(weights=solver.trial.ravel().tolist()), bound * sums.rows
-            asked = sums.sites.sum(
-                query, self._start.shape, bound, sums.rows, step / GRADIENT_STEPS
-            )
-            looked = sums.look(pb.TrialMetrics()) if sums.fits and count % 8 == 7 else None
-            try:
-                moved = solver.trial - self._start
-                if not solver.advance(await asked + ridges(moved)[:, None] * moved):
-                    return False
-            except SiteLostError:
-                solver.restart()
-            if (now := await sums.read(looked)) and sums.outclassed(0.9 * now.loss, now.sites):
-                return False
-            if sums.steps_left < 1:
-                break
-        return True
+        sums.keep("linear", Fit(model, metrics or Metrics(0, 0, 0), truncated))
 
 
-async def descend_noised(sums: RelaySums, solver: NoisyNewton, steps: int) -> None:
-    """Spends the linear model's share of the privacy budget on a fixed number of steps."""
-    schema, loss, sites, start = sums.job.schema, sums.job.family, sums.sites, solver.point
-    size, diagonal = schema.features, schema.features > FULL_HESSIAN
-    center, radius = center_and_radius(schema, np.zeros(size))
-    refreshed = [step for step in HESSIAN_STEPS if step < steps]
-    hessian_share = sums.take("linear", HESSIAN_SHARE) / len(refreshed)
-    for step in range(steps):
-        if sums.steps_left < 1:
-            break
-        share, bound = sums.take("linear", 1 / (steps - step)), radius * loss.sensitivity()
-        query = pb.Gradient(weights=solver.point.ravel().tolist(), radius=radius)
-        query.center.extend(center.tolist() if center.any() else ())
-        asked = sites.sum(query, start.shape, bound, sums.rows, 0, share)
+class ExactObjective:
+    """The gradient of the sites' loss, with a ridge around the starting weights."""
+
+    def __init__(self, sums: RelaySums, start: Floats) -> None:
+        self._sums = sums
+        self._start = start
+        self._steps = 0
+        self.outclassed = False  # whether another kind of model is far ahead
+
+    async def __call__(self, weights: Floats) -> Gradient | None:
+        sums = self._sums
+        self._steps += 1
+        bound = CLIP * sums.job.family.max_gradient
+        grid_step = bound * sums.rows / GRADIENT_STEPS
+        query = pb.Gradient(weights=weights.ravel().tolist())
+        question = sums.sites.sum(query, weights.shape, bound, sums.rows, grid_step)
+        steering = None
+        if sums.fits and self._steps % PARAMS.steer_every == 0:
+            steering = sums.look(pb.TrialMetrics())
+        moved = weights - self._start
         try:
-            if step in refreshed:
-                # Most rows' curvature is near the mean, and a lower bound means less noise.
-                most = radius**2 * min(
-                    4 * solver.curvature, loss.sensitivity() * 2 * loss.max_hessian, 1
-                )
-                shape = (size,) if diagonal else (size, size)
-                second = pb.Hessian(at=query, diagonal=diagonal)
-                hessian = await sites.sum(second, shape, most, sums.rows, 0, hessian_share)
-                hessian = uncentred(uncentred(hessian, center).T, center)
-                solver.refresh(hessian, sites.noise(most, hessian_share), radius)
-            solver.advance(uncentred(await asked, center), sites.noise(bound, share))
+            gradient = Gradient(await question + ridges(moved)[:, None] * moved)
         except SiteLostError:
-            solver.restart()
-        if step == 0 and not diagonal:
-            center, radius = center_and_radius(schema, solver.means)
+            gradient = None
+        metrics = await sums.read(steering)
+        if metrics:
+            hoped_loss = PARAMS.hoped_loss_share * metrics.loss
+            self.outclassed = sums.outclassed(hoped_loss, metrics.sites)
+        return gradient
+
+    def must_stop(self) -> bool:
+        return self.outclassed or self._sums.steps_left < 1
+
+
+class NoisedObjective:
+    """The noised gradient of the sites' loss. At some steps it also gives the rule a Hessian.
+
+    The sites centre their features, as shorter rows need less noise.
+    """
+
+    def __init__(self, sums: RelaySums, rule: KalmanNewton, steps: int) -> None:
+        self._sums = sums
+        self._rule = rule
+        self._steps = steps
+        self._step = 0
+        schema = sums.job.schema
+        self._diagonal = schema.features > PARAMS.full_hessian_features
+        self._center, self._radius = center_and_radius(schema, np.zeros(schema.features))
+        hessians = sum(step < steps for step in PARAMS.hessian_steps)
+        self._hessian_share = sums.take("linear", PARAMS.hessian_share) / hessians
+
+    async def __call__(self, weights: Floats) -> NoisyGradient | None:
+        sums = self._sums
+        share = sums.take("linear", 1 / (self._steps - self._step))
+        bound = self._radius * sums.job.family.sensitivity()
+        query = pb.Gradient(weights=weights.ravel().tolist(), radius=self._radius)
+        if self._center.any():
+            query.center.extend(self._center.tolist())
+        question = sums.sites.sum(query, weights.shape, bound, sums.rows, 0, share)
+        try:
+            if self._step in PARAMS.hessian_steps:
+                await self._update_hessian(query)
+            total = uncentred(await question, self._center)
+            gradient = NoisyGradient(total, sums.sites.noise(bound, share))
+        except SiteLostError:
+            gradient = None
+        if self._step == 0 and not self._diagonal:  # the first Hessian shows the features' means
+            means = self._rule.hessian.means
+            self._center, self._radius = center_and_radius(sums.job.schema, means)
+        self._step += 1
+        return gradient
+
+    async def _update_hessian(self, at: pb.Gradient) -> None:
+        sums, family = self._sums, self._sums.job.family
+        usual = PARAMS.curvature_bound * self._rule.hessian.row_curvature
+        possible = family.sensitivity() * 2 * family.max_hessian
+        bound = self._radius**2 * min(usual, possible, 1)
+        size = sums.job.schema.features
+        shape = (size,) if self._diagonal else (size, size)
+        query = pb.Hessian(at=at, diagonal=self._diagonal)
+        hessian = await sums.sites.sum(query, shape, bound, sums.rows, 0, self._hessian_share)
+        hessian = uncentred(uncentred(hessian, self._center).T, self._center)
+        self._rule.set_hessian(hessian, sums.sites.noise(bound, self._hessian_share), self._radius)
 
 
 def center_and_radius(schema: Schema, means: Floats) -> tuple[Floats, float]:
-    """The features' center, and a typical row's distance from it, given about their means."""
+    """Returns the features' center and a typical row's distance from it, given rough means.
+
+    Numbers are centred already, so only the categories' shares count.
+    """
     center = np.zeros(schema.features)
     for span in itertools.compress(schema.spans, schema.text):
-        center[span] = (shares := means[span].clip(0)) / max(shares.sum(), 1)
-    center = center.astype(np.float32).astype(float)
+        shares = means[span].clip(0)
+        center[span] = shares / max(shares.sum(), 1)
+    center = center.astype(np.float32).astype(float)  # as it travels
     return center, math.sqrt(len(schema.columns) + 1 - center @ center)
 
 
@@ -119,6 +202,6 @@ def uncentred(totals: Floats, center: Floats) -> Floats:
 
 
 def ridges(weights: Floats) -> Floats:
-    """Each feature's ridge, whose strength is estimated from the weights' own size."""
+    """Returns each feature's ridge, whose strength is estimated from the weights' own size."""
     ridge = weights.size / (weights.shape[1] + np.vdot(weights, weights))
-    return np.append(np.full(len(weights) - 1, ridge), 0.1 * min(ridge, 1))  # a free intercept
+    return np.append(np.full(len(weights) - 1, ridge), PARAMS.intercept_ridge * min(ridge, 1))

@@ -14,29 +14,49 @@ from copac.common.arrays import Array, Floats, Ints, Mask, Matrix
 from copac.common.data.schema import Schema
 from copac.common.errors import MalformedError, require
 
-INPUT_CLIP = 5.0
+INPUT_CLIP = 5.0  # standard deviations, at which a network's inputs are clipped
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
     schema: Schema
-    x: Floats  # float32 of shape (rows, columns), from `Schema.encode`
-    y: Array  # a class's place, -1 for a withheld class; in regression, the value
+    # Float32 of shape (rows, columns), from `Schema.encode`; in a regression, its terms as doubles.
+    x: Floats
+    # A class's place, with -1 for a withheld class; a quantity; or a family's several columns.
+    y: Array
     subjects: Ints | None = None  # unset when every row is its own subject
     weights: Floats | None = None  # unset when all are 1
+    offset: Floats | None = None  # added to the linear predictor; unset when all are 0
 
     def __len__(self) -> int:
         return len(self.y)
 
     def __getitem__(self, which: slice | Ints | Mask) -> "Rows":
-        subjects = None if self.subjects is None else self.subjects[which]
-        weights = None if self.weights is None else self.weights[which]
-        rows = Rows(self.schema, self.x[which], self.y[which], subjects, weights)
+        rows = Rows(
+            self.schema,
+            self.x[which],
+            self.y[which],
+            subjects=None if self.subjects is None else self.subjects[which],
+            weights=None if self.weights is None else self.weights[which],
+            offset=None if self.offset is None else self.offset[which],
+        )
+        # The views that are cached already are cheaper to index than to work out again.
         if "bins" in vars(self):
             vars(rows)["bins"] = np.ascontiguousarray(self.bins[:, which])
         if "design" in vars(self):
             vars(rows)["design"] = self.design[which]
         return rows
+
+    def total(self, values: Floats) -> float:
+        """Returns the weighted sum of a number for each row."""
+        return float(values.sum(dtype=float) if self.weights is None else self.weights @ values)
+
+    @property
+    def withheld(self) -> Mask:
+        """Which rows are of a class that the schema does not have."""
+        if not self.schema.classes:
+            return np.zeros(len(self), bool)
+        return np.asarray(self.y < 0)
 
     @cached_property
     def bins(self) -> Array:
@@ -69,7 +89,7 @@ class Rows:
         return np.asarray(1 / sizes[which])
 
     def counts(self, groups: Ints, size: int) -> Ints:
-        """How many subjects fall in each of `size` groups, given each row's group."""
+        """Returns how many subjects fall in each of `size` groups, given each row's group."""
         return subject_counts(groups, size, self.subjects)
 
     @staticmethod
@@ -78,15 +98,29 @@ class Rows:
 
     @staticmethod
     def concat(parts: Sequence["Rows"]) -> "Rows":
+        """Joins rows. Beside parts with weights or offsets, the others have ones or zeros."""
+
+        def joined(columns: list[Floats | None], default: float) -> Floats | None:
+            if all(column is None for column in columns):
+                return None
+            filled = [
+                np.full(len(part), default) if column is None else column
+                for part, column in zip(parts, columns, strict=True)
+            ]
+            return np.concatenate(filled)
+
         subjects = [part.subjects for part in parts if part.subjects is not None]
         return Rows(
             parts[0].schema,
             np.concatenate([part.x for part in parts]),
             np.concatenate([part.y for part in parts]),
-            np.concatenate(subjects) if subjects else None,
+            subjects=np.concatenate(subjects) if subjects else None,
+            weights=joined([part.weights for part in parts], 1.0),
+            offset=joined([part.offset for part in parts], 0.0),
         )
 
     def to_wire(self) -> pb.Rows:
+        """Packs the cells with their bytes of equal rank together, which compresses better."""
         cells = np.vstack([self.x.T, self.y]).astype("<f4").ravel()
         planes = cells.view(np.uint8).reshape(-1, 4).T
         return pb.Rows(count=len(self), cells=zlib.compress(planes.tobytes(), 4))
@@ -110,12 +144,14 @@ class Rows:
 def inflate(data: bytes, size: int, wbits: int = zlib.MAX_WBITS) -> bytes:
     """Decompresses a peer's array, and no further than the size that it must have."""
     with suppress(zlib.error):
-        if len(found := zlib.decompressobj(wbits).decompress(data, size + 1)) == size:
+        found = zlib.decompressobj(wbits).decompress(data, size + 1)
+        if len(found) == size:
             return found
     raise MalformedError("an array does not inflate to its size")
 
 
 def subject_counts(groups: Ints, size: int, subjects: Ints | None) -> Ints:
+    """Returns how many subjects have a row in each of `size` groups, given each row's group."""
     if subjects is not None:
         groups = np.unique(subjects.astype(np.int64) * size + groups) % size
     return np.bincount(groups, minlength=size)

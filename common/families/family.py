@@ -1,88 +1,287 @@
-"""What solvers and boosters need of a loss."""
+"""What training, regression, evaluation and prediction need to know of a kind of outcome."""
 
 import math
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, TypeVar
 
 import numpy as np
 
+from copac.common import pb
 from copac.common.arrays import Array, Floats
 from copac.common.data.rows import Rows
-from copac.common.data.schema import CLIP, Schema
+from copac.common.data.schema import CLIP
+from copac.common.errors import InputError
+from copac.common.families.links import Link
+from copac.common.stats.scoring import Scoring
 
-USUAL_RESIDUAL = 1.2  # in standard units
+
+@dataclass(frozen=True)
+class Label:
+    """What is known of the label before a fit."""
+
+    center: float = 0.0  # of a quantity: about its mean
+    scale: float = 1.0  # and about its standard deviation
+    classes: int = 2
+    shares: tuple[float, ...] = ()  # of the classes; even if unknown
+    noise: float = 0.0  # the known rate of flipped labels
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """A linear model's loss on some rows, with its derivatives in the coefficients."""
+
+    loss: float
+    pearson: float  # Pearson's statistic, in the units of the loss
+    row_gradients: Floats  # of shape (rows, terms)
+    hessian: Floats
 
 
 class Family(ABC):
-    """Half the deviance of scores of shape (rows, outputs). It holds no data.
+    """A loss over scores of shape (rows, outputs), with its link. It holds no data.
 
-    The defaults suit a quantity, scaled so that scores of zero predict its mean and lose about ½.
+    A row's linear predictor is `origin + unit × score + offset`, and its mean is the inverse link
+    of that. The loss is the negative log-likelihood times `nominal_dispersion`, but for a constant.
+    Origin and unit put the scores of every label on one scale, so that one set of step sizes,
+    ridges and bounds serves all.
+
+    Most new families subclass `Quantity`, which needs only a link, a variance and a deviance.
     """
 
-    categorical = False
-    constant_loss = 0.5  # the mean loss of the `constant` scores, which tolerances are relative to
-    max_gradient, max_hessian = CLIP, 1.0  # of a row, for sizing sums and steps
+    name: ClassVar[str]  # for --family
+    task: ClassVar[str | None] = None  # for --task; none if the family is for regression only
+    link: ClassVar[Link]
+    categorical: ClassVar[bool] = False  # whether the label is a class
 
-    def __init__(self, schema: Schema, noise: float) -> None:
-        self.noise = noise  # the known rate of flipped labels
-        self.center, self.scale = schema.wire.label.center, schema.wire.label.scale or 1.0
-        self.constant: Floats = np.zeros(schema.outputs)
+    # In a regression:
+    measure: ClassVar[str]  # what a coefficient is called, or under some links its exponential
+    options: ClassVar[tuple[str, ...]] = ()  # those it takes of time, exposure and positive
+    required_options: ClassVar[tuple[str, ...]] = ()
+    has_intercept: ClassVar[bool] = True
+    estimates_dispersion: ClassVar[bool] = False  # whether the standard errors follow the residuals
+
+    origin = 0.0
+    unit = 1.0
+    nominal_dispersion = 1.0
+
+    # In training:
+    scoring: Scoring  # the metrics on held-out rows, and the columns that `predict` writes
+    constant: Floats  # the scores of a model that knows no feature
+    constant_loss: float  # about their mean loss, which tolerances are relative to
+    max_gradient = CLIP  # of a row, for sizing sums
+    max_hessian = 1.0  # of a row, for sizing steps; where it has no limit, its usual size
+    blend_gradient_bound: float  # at which a row's gradient is clipped in a blend, under noise
+
+    def __init__(self, label: Label) -> None:
+        self.noise = label.noise
+
+    # The label
+
+    @staticmethod
+    def outcome(label: Floats, time: Floats | None) -> Floats:
+        """Returns the `y` of rows with this label: one column, or several."""
+        return label
+
+    @staticmethod
+    def label_of(y: Floats) -> Floats:
+        """Returns the label's column of an `outcome`."""
+        return y
+
+    @classmethod
+    def invalid_value(cls, values: Floats) -> str | None:
+        """Says what the family cannot take among a label's values, as in "a negative value"."""
+        return None
+
+    @classmethod
+    def check_label(cls, values: Floats, name: str) -> None:
+        """Raises if a site's label, of this name, has a value that the family cannot take."""
+        fault = cls.invalid_value(values)
+        if fault is not None:
+            raise InputError(
+                f"the label has {fault}, which the {cls.name} family cannot take; if it is a code "
+                f'for no value, put `"{name}".missing = [...]` in --dictionary'
+            )
+
+    @classmethod
+    def check_moments(cls, mean: float, variance: float, name: str, event: str | None) -> None:
+        """Raises if a label with these moments over all sites leaves nothing to estimate."""
+        if event is not None and not mean:
+            raise InputError(f"no complete row has the event {event!r} in {name!r}")
+        if not variance and cls.needs_variation(mean):
+            raise InputError(f"the label {name!r} is the same in all complete rows")
+
+    @classmethod
+    def needs_variation(cls, value: float) -> bool:
+        """Returns whether a fit is impossible if every label has this value."""
+        return True
+
+    # The loss
 
     @abstractmethod
-    def predict(self, scores: Floats) -> Array:
-        """The inverse link: each row's label."""
-
-    @abstractmethod
-    def row_losses(self, y: Array, scores: Floats) -> Floats: ...
+    def row_losses(self, y: Array, scores: Floats) -> Floats:
+        """Returns each row's loss, at scores that include any offset."""
 
     @abstractmethod
     def row_derivatives(self, y: Array, scores: Floats) -> tuple[Floats, Floats]:
-        """The gradient and the diagonal of the expected Hessian, each shaped like the scores."""
+        """Returns the gradient and the expected Hessian's diagonal, each shaped like the scores."""
+
+    def with_offset(self, rows: Rows, scores: Floats) -> Floats:
+        """Adds the rows' offset to a model's scores."""
+        if rows.offset is None:
+            return scores
+        return scores + rows.offset[:, None] / self.unit
+
+    def value(self, rows: Rows, scores: Floats) -> float:
+        """Returns the rows' total loss, with their weights and offset."""
+        return rows.total(self.row_losses(rows.y, self.with_offset(rows, scores)))
+
+    def derivatives(self, rows: Rows, scores: Floats) -> tuple[Floats, Floats]:
+        """Returns the `row_derivatives`, with the rows' weights and offset."""
+        gradient, hessian = self.row_derivatives(rows.y, self.with_offset(rows, scores))
+        if rows.weights is None:
+            return gradient, hessian
+        return gradient * rows.weights[:, None], hessian * rows.weights[:, None]
+
+    def score_of(self, mean: float) -> float:
+        """Returns the score that predicts this mean."""
+        return (self.link.at(mean) - self.origin) / self.unit
 
     @property
     def constant_hessian(self) -> Floats:
         """A row's second derivative in each output, at the `constant` scores."""
-        return np.asarray(self.row_derivatives(np.zeros(1), self.constant[None])[1][0])
+        _, hessian = self.row_derivatives(np.zeros(1), self.constant[None])
+        return np.asarray(hessian[0])
+
+    def dispersion(self, mean_loss: float) -> float:
+        """Returns what to divide a difference in loss by, to get one in log-likelihood."""
+        return self.nominal_dispersion
+
+    def negative_log_likelihood(self, total: Floats | float, rows: float) -> Floats:
+        """Returns the negative log-likelihood of rows with this total loss, but for a constant."""
+        return np.asarray(total / self.nominal_dispersion)
+
+    # Predictions and their errors
+
+    def predict(self, scores: Floats) -> Array:
+        """Returns each row's predicted label."""
+        return self.link.inverse(self.origin + self.unit * scores[:, 0].astype(float))
+
+    def residuals(self, y: Array, scores: Floats) -> Floats:
+        """Returns the predicted mean less the label, shaped like the scores."""
+        return np.asarray(self.predict(scores) - y)[:, None]
+
+    def errors(self, y: Array, scores: Floats) -> Floats:
+        """Returns each row's error, which steers training beside the loss."""
+        return np.square(self.residuals(y, scores)[:, 0])
+
+    def max_error(self, max_loss: float) -> float:
+        """Returns the most that a row's error counts as, where its loss has this limit."""
+        return 2 * max_loss
+
+    def reported_error(self, error: float) -> float:
+        """Returns a mean of `errors` as people read it."""
+        return error
+
+    # Sums under noise
 
     def gradient_norms(self, scores: Floats, hessian_scale: float = 0) -> Floats:
-        """How long each row's gradient and scaled Hessian can be; or for a quantity, mostly are."""
-        return np.full((len(scores), 1), math.hypot(USUAL_RESIDUAL, hessian_scale))
+        """Returns how long each row's gradient and scaled Hessian are allowed to be together."""
+        return np.full((len(scores), 1), math.hypot(self.max_gradient, hessian_scale))
 
     def sensitivity(self, hessian_scale: float = 0) -> float:
-        """The `reach` of every row once it is `evened`."""
+        """Returns the bound on a row's gradient and scaled Hessian, under `equalizing_weights`."""
         return float(self.gradient_norms(self.constant[None], hessian_scale).item())
 
     def equalizing_weights(self, scores: Floats, hessian_scale: float = 0) -> Floats:
-        """Weights that give every row the same `reach`, and so make the most of a sum's bound.
+        """Returns weights that give every row the same norm, and so make the most of a bound.
 
         They ignore the label. Clipping would favour the rows that the model gets right.
         """
         return self.sensitivity(hessian_scale) / self.gradient_norms(scores, hessian_scale)
 
-    def residuals(self, y: Array, scores: Floats) -> Floats:
-        return np.asarray((self.predict(scores) - y) / self.scale)[:, None]
+    # Regression
 
-    def errors(self, y: Array, scores: Floats) -> Floats:
-        return np.square(self.residuals(y, scores)[:, 0])
+    def likelihood(self, rows: Rows, coefficients: Floats, own_intercept: bool) -> Likelihood:
+        """Evaluates the linear model whose terms are `rows.x`.
 
-    def reported_error(self, error: float) -> float:
-        """A mean of `errors` as people read it: here, the root-mean-square error."""
-        return float(self.scale * math.sqrt(max(error, 0)))
+        With its `own_intercept` this is the profile likelihood. That gives the same estimates and
+        errors as a term for each site, whose derivatives would be sums over that site alone.
+        """
+        x = rows.x
+        scores = x @ coefficients[:, None]
+        if own_intercept:
+            intercept = self.best_intercept(rows, scores)
+            if intercept is None:
+                return no_information(x)
+            scores = scores + intercept
+        gradient, hessian = self.derivatives(rows, scores)
+        if own_intercept and hessian.any():
+            x = x - hessian[:, 0] @ x / hessian.sum()
+        losses = self.unclipped_losses(rows.y, self.with_offset(rows, scores))
+        return Likelihood(
+            loss=rows.total(losses),
+            pearson=float((gradient**2 / hessian.clip(1e-200)).sum()),
+            row_gradients=x * gradient,
+            hessian=x.T @ (x * hessian),
+        )
 
-    def dispersion(self, mean_loss: float) -> float:
-        """What to divide a difference in loss by, to get one in log-likelihood."""
-        return max(2 * mean_loss, 1e-12)
+    def unclipped_losses(self, y: Array, scores: Floats) -> Floats:
+        """Returns the `row_losses` without any limit that protects training from one row."""
+        return self.row_losses(y, scores)
 
-    def negative_log_likelihood(self, total: Floats | float, rows: float) -> Floats:
-        """The negative log-likelihood of rows with this total loss, but for a constant."""
-        return np.asarray(rows / 2 * np.log(np.maximum(total, 1e-12)))
+    def best_intercept(self, rows: Rows, scores: Floats) -> float | None:
+        """Returns the shift of all scores with the least loss; None if no finite one has it."""
+        from scipy.optimize import brentq
 
-    def value(self, rows: Rows, scores: Floats) -> float:
-        """The rows' total loss."""
-        losses = self.row_losses(rows.y, scores)
-        return float(losses.sum(dtype=float) if rows.weights is None else rows.weights @ losses)
+        if not len(rows):
+            return None
+        target = self.score_of(float(np.average(rows.y, weights=rows.weights)))
+        if not math.isfinite(target):
+            return None
 
-    def derivatives(self, rows: Rows, scores: Floats) -> tuple[Floats, Floats]:
-        gradient, hessian = self.row_derivatives(rows.y, scores)
-        if rows.weights is None:
-            return gradient, hessian
-        return gradient * rows.weights[:, None], hessian * rows.weights[:, None]
+        def slope(shift: float) -> float:
+            gradient, _ = self.derivatives(rows, scores + shift)
+            return float(gradient.sum())
+
+        # Every row's mean is under the label's mean at the one end, and over it at the other.
+        shifts = target - self.with_offset(rows, scores)
+        return float(brentq(slope, shifts.min() - 1, shifts.max() + 1, xtol=1e-14, maxiter=1000))
+
+    def summary(self, label_total: float, dispersion: float) -> pb.Regression:
+        """Returns what a regression reports beside its coefficients."""
+        return pb.Regression(events=label_total)
+
+    def cautions(self, result: pb.Regression) -> list[str]:
+        """Returns notes on whatever makes a fit doubtful under this family."""
+        return []
+
+    @classmethod
+    def baseline_sentence(cls, site_intercepts: bool, time: str | None) -> str:
+        """Says, for a report, what the coefficients are measured from."""
+        if site_intercepts:
+            return "Each site has its own intercept, which stays at the site."
+        return (
+            "All sites share the intercept, which is no comparison but the value where every "
+            "term is zero; --site-intercepts adjusts for the site."
+        )
+
+    @classmethod
+    def shares_intercept(cls, site_intercepts: bool) -> bool:
+        """Returns whether a regression's first coefficient is an intercept that all sites share."""
+        return cls.has_intercept and not site_intercepts
+
+
+def no_information(x: Floats) -> Likelihood:
+    """Returns the likelihood of rows that say nothing of any coefficient."""
+    terms = x.shape[1]
+    return Likelihood(0.0, 0.0, np.zeros_like(x), np.zeros((terms, terms)))
+
+
+FAMILIES: dict[str, type[Family]] = {}
+F = TypeVar("F", bound=type[Family])
+
+
+def register(family: F) -> F:
+    """Makes a family known under its `name` and its `task`."""
+    FAMILIES[family.name] = family
+    return family

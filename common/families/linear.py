@@ -1,19 +1,24 @@
-"""The squared loss, for a quantity."""
+"""The linear family: least squares, for a quantity."""
 
 import numpy as np
 
 from copac.common.arrays import Array, Floats
-from copac.common.families.family import Family
+from copac.common.families.family import register
+from copac.common.families.links import IDENTITY
+from copac.common.families.quantity import Quantity
 
 
-class Gaussian(Family):
+@register
+class Gaussian(Quantity):
     """Scores are the label in standard units."""
 
-    def predict(self, scores: Floats) -> Array:
-        return np.asarray(self.center + self.scale * scores[:, 0].astype(float))
+    name = "linear"
+    task = "regress"
+    link = IDENTITY
+    measure = "difference"
 
-    def row_losses(self, y: Array, scores: Floats) -> Floats:
-        return self.errors(y, scores) / 2
+    def variance(self, mean: Floats) -> float:
+        return 1.0
 
-    def row_derivatives(self, y: Array, scores: Floats) -> tuple[Floats, Floats]:
-        return self.residuals(y, scores), np.ones_like(scores)
+    def deviance(self, y: Array, mean: Floats) -> Floats:
+        return np.asarray(np.square(y - mean))

@@ -8,65 +8,85 @@ from copac.common.arrays import Floats, Matrix, dense, row_squares
 from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
 from copac.common.families.family import Family
-from copac.common.fitting.solver import LBFGS, MAX_STEPS
+from copac.common.fitting.lbfgs import LBFGS, Gradient
+from copac.common.fitting.solver import minimize_locally
 from copac.common.models.model import Linear
 
-WIDE = 500  # features, beyond which a whole Hessian costs more than it saves
-MAX_CELLS = 30_000_000  # of a design matrix, where a linear model is only a second opinion
-RIDGES = (1.0, 1e-2, 1e-4, 1e-6, 1e-8)
-SIGNIFICANT = 1.0  # in log-likelihood
+
+@dataclass(frozen=True)
+class LinearParams:
+    # With more features than this, a whole Hessian costs more than it saves.
+    full_hessian_features: int = 500
+    # A linear model that is only a second opinion is left out if its design has more cells.
+    max_cells: int = 30_000_000
+    # These ridges are tried in turn.
+    ridges: tuple[float, ...] = (1.0, 1e-2, 1e-4, 1e-6, 1e-8)
+    # A weaker ridge must lower the total loss by this much.
+    significant_gain: float = 1.0
+
+
+PARAMS = LinearParams()
 
 
 @dataclass(frozen=True)
 class Problem:
-    """The loss of the scores `offset + design @ weights`."""
+    """The loss of the scores `base + design @ weights`."""
 
     rows: Rows
-    loss: Family
+    family: Family
     design: Matrix
-    offset: Floats | float = 0.0
+    base: Floats | float = 0.0
 
     def value(self, weights: Floats) -> float:
-        return self.loss.value(self.rows, self.offset + self.design @ weights)
+        return self.family.value(self.rows, self.base + self.design @ weights)
 
     def derivatives(self, weights: Floats) -> tuple[Floats, Floats]:
-        """The gradient, and one Hessian for all outputs; of a wide design, its diagonal."""
-        gradient, hessian = self.loss.derivatives(self.rows, self.offset + self.design @ weights)
-        scaled = self.design * np.sqrt(hessian.mean(axis=1, keepdims=True))
-        hessian = row_squares(scaled.T) if len(weights) > WIDE else dense(scaled.T @ scaled)
-        return self.design.T @ gradient, hessian
+        """Returns the gradient, and one Hessian for all outputs; of a wide design, its diagonal."""
+        slopes, curvatures = self.family.derivatives(self.rows, self.base + self.design @ weights)
+        gradient = self.design.T @ slopes
+        scaled = self.design * np.sqrt(curvatures.mean(axis=1, keepdims=True))
+        if len(weights) > PARAMS.full_hessian_features:
+            return gradient, row_squares(scaled.T)
+        return gradient, dense(scaled.T @ scaled)
 
     def solve(self, ridge: float, start: Floats) -> Floats:
         """Minimises the loss plus `ridge` times half the squared weights."""
-        solver = LBFGS(start, self.loss, len(self.rows))
-        penalty = ridge if len(start) > WIDE else ridge * np.eye(len(start))
-        for _ in range(MAX_STEPS):
-            gradient, hessian = self.derivatives(solver.trial)
-            if not solver.advance(gradient + ridge * solver.trial, hessian + penalty):
-                break
-        return solver.point
+
+        def penalised(weights: Floats) -> Gradient:
+            gradient, hessian = self.derivatives(weights)
+            penalty = ridge if hessian.ndim == 1 else ridge * np.eye(len(hessian))
+            return Gradient(gradient + ridge * weights, hessian + penalty)
+
+        rule = LBFGS(start, self.family, len(self.rows))
+        minimize_locally(penalised, rule)
+        return rule.point
 
 
-def fit_linear(rows: Rows, loss: Family) -> Linear:
+def fit_linear(rows: Rows, family: Family) -> Linear:
     """Fits with a unit ridge, and relaxes it for as long as the rows call for a sharper rule.
 
     On separable rows that leads to the widest margin; on others the first fit stands.
     """
-    problem = Problem(rows, loss, rows.design)
+    problem = Problem(rows, family, rows.design)
     weights: Floats = np.zeros((rows.schema.features, rows.schema.outputs))
-    best, least = weights, np.inf
-    for ridge in RIDGES:
+    best_weights = weights
+    best_loss = np.inf
+    for ridge in PARAMS.ridges:
         weights = problem.solve(ridge, weights)
-        if (value := problem.value(weights)) < least - SIGNIFICANT:
-            best, least = weights, value
-        if least < SIGNIFICANT:
+        loss = problem.value(weights)
+        if loss < best_loss - PARAMS.significant_gain:
+            best_weights = weights
+            best_loss = loss
+        if best_loss < PARAMS.significant_gain:
             break
-    return Linear(best)
+    return Linear(best_weights)
 
 
-def constant_linear(schema: Schema, loss: Family) -> Linear:
-    return Linear(np.vstack([np.zeros((schema.features - 1, schema.outputs)), loss.constant]))
+def constant_linear(schema: Schema, family: Family) -> Linear:
+    """Returns the linear model that has only an intercept."""
+    return Linear(np.vstack([np.zeros((schema.features - 1, schema.outputs)), family.constant]))
 
 
 def worth_a_linear_fit(schema: Schema, rows: float) -> bool:
-    return rows * schema.stored_features <= MAX_CELLS
+    """Returns whether so many rows are few enough to fit a linear model beside another kind."""
+    return rows * schema.stored_features <= PARAMS.max_cells

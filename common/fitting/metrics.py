@@ -1,4 +1,4 @@
-"""A model's loss and error on steering rows, as totals that add up over sites."""
+"""A model's loss and error on the steering (validation) rows, as totals that add up over sites."""
 
 import math
 from dataclasses import dataclass
@@ -12,36 +12,39 @@ from copac.common.families.family import Family
 
 @dataclass(frozen=True)
 class Metrics:
-    rows: float  # as many independent, equally weighted rows as would be worth the same
-    loss: float
-    error: float
+    rows: float  # the effective number, as if they were independent and equally weighted
+    loss: float  # the mean
+    error: float  # the mean
     noise: float = 0.0  # the standard deviation of the privacy noise in both
     sites: int = 1  # whose rows they are
 
     @staticmethod
     def of(*totals: Floats) -> "Metrics":
+        """Returns the means, given one or more totals of `metric_terms`."""
         rows, loss, error = np.sum(totals, axis=0).clip(0).tolist()
-        return Metrics(rows, loss / rows, error / rows) if rows else Metrics(0, 0, 0)
+        if not rows:
+            return Metrics(0, 0, 0)
+        return Metrics(rows, loss / rows, error / rows)
 
     def reaches(self, epsilon: float | None) -> bool:
-        """Whether the error is below ε by two standard errors."""
+        """Returns whether the error is below ε by two standard errors."""
         if epsilon is None or not self.rows:
             return False
-        return (
-            self.error + 2 * math.sqrt(epsilon * (1 - epsilon) / self.rows + self.noise**2)
-            <= epsilon
-        )
+        standard_error = math.sqrt(epsilon * (1 - epsilon) / self.rows + self.noise**2)
+        return self.error + 2 * standard_error <= epsilon
 
 
-def metric_terms(rows: Rows, loss: Family, scores: Floats, max_loss: float = math.inf) -> Floats:
-    """Each row's 1, loss and error. An error of a quantity is at most twice `max_loss`."""
-    errors = np.minimum(loss.errors(rows.y, scores), math.inf if loss.categorical else 2 * max_loss)
-    return np.column_stack(
-        [np.ones(len(rows)), loss.row_losses(rows.y, scores).clip(max=max_loss), errors]
-    )
+def metric_terms(rows: Rows, family: Family, scores: Floats, max_loss: float = math.inf) -> Floats:
+    """Returns three columns: a 1 for each row, its loss and its error."""
+    scores = family.with_offset(rows, scores)
+    losses = family.row_losses(rows.y, scores).clip(max=max_loss)
+    errors = family.errors(rows.y, scores).clip(max=family.max_error(max_loss))
+    return np.column_stack([np.ones(len(rows)), losses, errors])
 
 
-def measure(rows: Rows, loss: Family, scores: Floats) -> Metrics:
+def measure(rows: Rows, family: Family, scores: Floats) -> Metrics:
+    """Returns the metrics of rows that lie in one place."""
     if not len(rows):
         return Metrics(0, 0, 0)
-    return Metrics.of(rows.count * np.average(metric_terms(rows, loss, scores), 0, rows.weights))
+    means = np.average(metric_terms(rows, family, scores), axis=0, weights=rows.weights)
+    return Metrics.of(rows.count * means)

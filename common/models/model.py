@@ -4,6 +4,7 @@ Parameters are held as float32, so a model predicts the same before and after it
 """
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
@@ -21,8 +22,8 @@ from copac.common.models.grove import Grove, groves
 from copac.common.models.layers import Layers
 from copac.common.models.shape import Shape
 
-COSTLY = 20  # trees, whose scores are worth keeping with the rows
-CERTAINTY = 1e-9  # the nearest that a probability comes to 0 or 1
+CACHED_TREES = 20  # a forest with so many trees keeps its scores with the rows
+PROBABILITY_MARGIN = 1e-9  # the nearest that a probability comes to 0 or 1
 
 
 class Model(ABC):
@@ -30,24 +31,27 @@ class Model(ABC):
 
     @abstractmethod
     def scores(self, rows: Rows) -> Floats:
-        """An array of shape (rows, outputs), on the scale of the loss's link."""
+        """Returns the family's scores, of shape (rows, outputs), without the rows' offset."""
 
     @abstractmethod
     def to_wire(self) -> pb.Model: ...
 
     def predict(self, rows: Rows) -> Array:
-        """Each row's class, as its place in the schema; for a quantity, its value."""
-        return family_of(rows.schema).predict(self.scores(rows))
+        """Returns each row's class, as its place in the schema; for a quantity, its mean."""
+        family = family_of(rows.schema)
+        return family.predict(family.with_offset(rows, self.scores(rows)))
 
     def proba(self, rows: Rows) -> Floats:
-        """An array of shape (rows, classes) whose rows sum to 1."""
-        return probabilities(self.scores(rows)).clip(CERTAINTY, 1 - CERTAINTY)
+        """Returns each class's probability, in an array of shape (rows, classes)."""
+        scores = family_of(rows.schema).with_offset(rows, self.scores(rows))
+        return probabilities(scores).clip(PROBABILITY_MARGIN, 1 - PROBABILITY_MARGIN)
 
     def margins(self, rows: Rows) -> Floats:
-        """What a blend weighs: the scores, unless they are a vote's."""
+        """Returns what a blend weighs: the scores, unless they are a vote's."""
         return self.scores(rows)
 
     def wrong(self, rows: Rows) -> Mask:
+        """Returns which rows' classes are predicted wrongly."""
         return np.asarray(self.predict(rows) != rows.y)
 
 
@@ -74,11 +78,11 @@ class Forest(Model):
         self.trees = tuple(trees)
 
     def scores(self, rows: Rows) -> Floats:
-        if len(self.trees) < COSTLY:
+        if len(self.trees) < CACHED_TREES:
             return self._scores(rows)
-        if (known := rows.scored.get(self)) is None:
-            rows.scored[self] = known = self._scores(rows)
-        return known.copy()
+        if self not in rows.scored:
+            rows.scored[self] = self._scores(rows)
+        return rows.scored[self].copy()
 
     def _scores(self, rows: Rows) -> Floats:
         scores = np.tile(self.base.astype(float), (len(rows), 1))
@@ -100,17 +104,21 @@ class Forest(Model):
 
 class Network(Model):
     def __init__(self, layers: Layers, weights: ArrayLike) -> None:
-        self.layers, self.weights = layers, np.array(weights, np.float32)
+        self.layers = layers
+        self.weights = np.array(weights, np.float32)
         self.matrices = layers.matrices(self.weights)
 
     def scores(self, rows: Rows) -> Floats:
-        return self.layers.forward(self.matrices, rows.inputs)[1][-1].astype(float)
+        _, layer_outputs = self.layers.forward(self.matrices, rows.inputs)
+        return layer_outputs[-1].astype(float)
 
     def to_wire(self) -> pb.Model:
-        hidden, periodic = self.layers.widths[1:-1], self.layers.periodic
-        return pb.Model(
-            network=pb.Network(hidden=hidden, periodic=periodic, weights=self.weights.tolist())
+        network = pb.Network(
+            hidden=self.layers.widths[1:-1],
+            periodic=self.layers.periodic,
+            weights=self.weights.tolist(),
         )
+        return pb.Model(network=network)
 
 
 class Blend(Model):
@@ -119,11 +127,12 @@ class Blend(Model):
     def __init__(self, members: Sequence[Model], weights: ArrayLike, bias: ArrayLike) -> None:
         require(members, "a blend has no member")
         self.members = tuple(members)
-        self.weights, self.bias = np.array(weights, np.float32), np.array(bias, np.float32)
+        self.weights = np.array(weights, np.float32)
+        self.bias = np.array(bias, np.float32)
         self.depth = 1 + max(member.depth for member in members)
 
     def rescales(self, model: Model) -> bool:
-        """Whether it predicts the same class as that model for every row."""
+        """Returns whether it predicts the same class as that model for every row."""
         return self.members == (model,) and self.weights[0] > 0 and not self.bias.any()
 
     def scores(self, rows: Rows) -> Floats:
@@ -131,26 +140,37 @@ class Blend(Model):
         return np.asarray(self.bias + sum(weight * m.margins(rows) for weight, m in pairs))
 
     def to_wire(self) -> pb.Model:
-        members, weights = [member.to_wire() for member in self.members], self.weights.tolist()
-        return pb.Model(blend=pb.Blend(members=members, weights=weights, bias=self.bias.tolist()))
+        members = [member.to_wire() for member in self.members]
+        wire = pb.Blend(members=members, weights=self.weights.tolist(), bias=self.bias.tolist())
+        return pb.Model(blend=wire)
 
 
 def blend(members: Sequence[Model], weights: ArrayLike, bias: Floats) -> Model:
-    """The simplest model with a blend's scores: nothing nested, and one linear model at most."""
-    parts: dict[Model, float] = {}
+    """Returns the simplest model with a blend's scores: nothing nested, and one linear part."""
+    parts: dict[Model, float] = defaultdict(float)
     for member, weight in zip(members, np.asarray(weights, float).tolist(), strict=True):
-        inner = member if isinstance(member, Blend) else Blend([member], [1], 0 * bias)
-        bias = bias + weight * inner.bias
-        for part, share in zip(inner.members, inner.weights.tolist(), strict=True):
-            parts[part] = parts.get(part, 0) + weight * share
+        if isinstance(member, Blend):
+            bias = bias + weight * member.bias
+            for part, share in zip(member.members, member.weights.tolist(), strict=True):
+                parts[part] += weight * share
+        else:
+            parts[member] += weight
     parts = {part: weight for part, weight in parts.items() if weight}
-    if lines := [part for part in parts if isinstance(part, Linear)]:
-        line = Linear(sum(parts.pop(part) * part.weights for part in lines))
-        line.weights[-1] += bias
-        parts, bias = {line: 1, **parts}, 0 * bias
-    if [*parts.values()] == [1] and not bias.any() and not isinstance(next(iter(parts)), Vote):
-        return next(iter(parts))
-    return Blend([*parts], [*parts.values()], bias) if parts else Forest(bias)
+
+    linear_parts = [part for part in parts if isinstance(part, Linear)]
+    if linear_parts:
+        merged = Linear(sum(parts.pop(part) * part.weights for part in linear_parts))
+        merged.weights[-1] += bias  # its intercept takes the bias
+        bias = np.zeros_like(bias)
+        parts = {merged: 1, **parts}
+
+    if not parts:
+        return Forest(bias)
+    if len(parts) == 1 and not bias.any():
+        ((only, weight),) = parts.items()
+        if weight == 1 and not isinstance(only, Vote):  # a vote's margins are not its scores
+            return only
+    return Blend(list(parts), list(parts.values()), bias)
 
 
 class Vote(Model):
@@ -163,15 +183,15 @@ class Vote(Model):
         self.depth = 1 + max(member.depth for member in self.members)
 
     def extends(self, other: "Vote") -> bool:
+        """Returns whether it begins with the other vote's members and weights."""
         size = len(other.members)
         return self.members[:size] == other.members and all(self.weights[:size] == other.weights)
 
     def proba(self, rows: Rows, predict: Callable[[Model], Array] | None = None) -> Floats:
         votes = np.zeros((len(rows), len(rows.schema.classes)))
         for member, weight in zip(self.members, self.weights, strict=True):
-            votes[np.arange(len(rows)), predict(member) if predict else member.predict(rows)] += (
-                weight
-            )
+            choices = predict(member) if predict else member.predict(rows)
+            votes[np.arange(len(rows)), choices] += weight
         return votes / float(self.weights.sum(dtype=float))
 
     def scores(self, rows: Rows, predict: Callable[[Model], Array] | None = None) -> Floats:
@@ -212,7 +232,7 @@ def model_from_wire(wire: pb.Model, schema: Schema, depth: int = 0) -> Model:
 
 
 def checked(values: Sequence[float], *shape: int) -> Floats:
-    """A peer's numbers as a finite array of the expected shape."""
+    """Returns a peer's numbers as a finite array of the expected shape."""
     array = np.array(values, float)
     require(array.size == np.prod(shape), "an array has the wrong size")
     require(np.isfinite(array).all(), "an array is not finite")

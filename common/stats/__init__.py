@@ -1,1 +1,1 @@
-"""Exact bounds, and the sizes of tests."""
+"""Exact bounds, the sizes of tests, and the metrics of held-out rows."""

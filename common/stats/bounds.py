@@ -13,6 +13,7 @@ def upper_bound(wrong: int, rows: int, risk: float) -> float:
 
 
 def lower_bound(wrong: int, rows: int, risk: float) -> float:
+    """Returns the one-sided Clopper–Pearson lower limit."""
     return 1 - upper_bound(rows - wrong, rows, risk)
 
 
@@ -52,36 +53,41 @@ def rows_to_tell(epsilon: float, noise: float, risk: float) -> int:
         good_fails = 1 - at_most(threshold, rows, recorded(epsilon / 2, noise))
         return max(bad_passes, good_fails) <= risk
 
-    return enough(separates)
+    return smallest_size(separates)
 
 
 @lru_cache(maxsize=1024)
 def rows_to_show(error: float, limit: float, risk: float) -> int:
     """Returns the sample size at which an observed `error` has an upper bound within `limit`."""
-    return enough(lambda rows: upper_bound(math.ceil(error * rows), rows, risk) <= limit)
+    return smallest_size(lambda rows: upper_bound(math.ceil(error * rows), rows, risk) <= limit)
 
 
-def enough(suffice: Callable[[int], bool]) -> int:
+def smallest_size(suffices: Callable[[int], bool]) -> int:
     """Finds by doubling and bisection a sample size that suffices, where one fewer does not.
 
     Binomial tails fall in a sawtooth, so a slightly smaller number may suffice as well.
     """
     low, high = 0, 1
-    while high < 2**53 and not suffice(high):
+    while high < 2**53 and not suffices(high):
         low, high = high, 2 * high
     while high - low > 1:
         middle = (low + high) // 2
-        low, high = (low, middle) if suffice(middle) else (middle, high)
+        if suffices(middle):
+            high = middle
+        else:
+            low = middle
     return high
 
 
 def tolerance_rank(rows: int, share: float, risk: float) -> int:
-    """Returns the largest r such that a `share` of the population is at or above the r-th smallest
-    of so many draws, but for a chance of `risk` (Wilks, 1941); 0 if the draws are too few.
+    """Returns the rank of the draw that is a lower tolerance limit (Wilks, 1941).
+
+    That is the largest r such that a `share` of the population is at or above the r-th smallest of
+    so many draws, but for a chance of `risk`. It is 0 if the draws are too few.
     """
-    return enough(lambda rank: at_most(rank - 1, rows, 1 - share) > risk) - 1
+    return smallest_size(lambda rank: at_most(rank - 1, rows, 1 - share) > risk) - 1
 
 
 def rows_to_cover(share: float, risk: float) -> int:
     """Returns the fewest draws that have a `tolerance_rank`."""
-    return enough(lambda rows: at_most(0, rows, 1 - share) <= risk)
+    return smallest_size(lambda rows: at_most(0, rows, 1 - share) <= risk)

@@ -6,6 +6,7 @@ groups of its bins, and three more sums over the events make up for the rest.
 """
 
 from bisect import bisect_left, insort
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
@@ -14,34 +15,51 @@ import numpy as np
 from copac.common import pb
 from copac.common.arrays import Array, Floats, Ints, Mask, logistic
 
-REACH = 16.0  # of a score, either way
+MAX_SCORE = 16.0  # in log-odds, either way
+COARSE_WIDTH = 0.5  # of a coarse bin, in log-odds
+# The risks that the table of thresholds may show, the most wanted first.
 THRESHOLDS = np.array([0.5, 0.1, 0.2, 0.05, 0.3, 0.02, 0.01, 0.7, 0.9, 0.4, 0.15, 0.005])
-FINE_BINS = 800  # about, besides one for each coarse bin
-CURVE_POINTS, POINT_ROWS = 10, 20  # at most and at least, on the calibration curve
+
+
+@dataclass(frozen=True)
+class RankingParams:
+    fine_bins: int = 800  # about so many, besides one for each coarse bin
+    curve_points: int = 10  # the calibration curve has so many at most
+    point_rows: int = 20  # and each has at least so many rows
+    top_groups: int = 6  # so many groups at the highest scores, each twice the size of the last
+
+
+PARAMS = RankingParams()
 
 
 def logit(risks: Floats) -> Floats:
+    """Returns the scores of these risks: their log-odds, within the range of the bins."""
     with np.errstate(divide="ignore"):
-        return np.asarray((np.log(risks) - np.log1p(-risks)).clip(-REACH, REACH))
+        return np.asarray((np.log(risks) - np.log1p(-risks)).clip(-MAX_SCORE, MAX_SCORE))
 
 
-COARSE = np.unique(np.r_[np.arange(-REACH, REACH + 0.1, 0.5), logit(THRESHOLDS)])
-
-
-def bins(scores: Floats, edges: Floats) -> Ints:
-    return edges[1:-1].searchsorted(scores, "right")
+# The edges of the coarse bins.
+COARSE = np.union1d(np.arange(-MAX_SCORE, MAX_SCORE + 0.1, COARSE_WIDTH), logit(THRESHOLDS))
 
 
 def histogram(scores: Floats, edges: Floats) -> Ints:
-    return np.bincount(bins(scores, edges), minlength=len(edges) - 1)
+    """Counts the scores between each pair of edges. The outer bins are open."""
+    return np.bincount(edges[1:-1].searchsorted(scores, "right"), minlength=len(edges) - 1)
 
 
 def refine(coarse: Array) -> Floats:
-    """Splits each coarse bin by its share of the rows, and of the logarithm of their ranks."""
-    rows, above = max(coarse.sum(), 1), coarse[::-1].cumsum()[::-1] - coarse
+    """Returns the edges of the fine bins, given the rows in each coarse one.
+
+    A coarse bin is split by its share of the rows, and of the logarithm of their ranks.
+    """
+    rows = max(coarse.sum(), 1)
+    above = from_top(coarse) - coarse
     shares = (coarse / rows + np.log1p(coarse / (above + 1)) / np.log1p(rows)) / 2
-    pieces = 1 + np.floor(FINE_BINS * shares + 1e-6).astype(int)
-    parts = (np.linspace(*ends, n, False) for ends, n in zip(pairwise(COARSE), pieces, strict=True))
+    pieces = 1 + np.floor(PARAMS.fine_bins * shares + 1e-6).astype(int)
+    parts = [
+        np.linspace(low, high, count, endpoint=False)
+        for (low, high), count in zip(pairwise(COARSE), pieces, strict=True)
+    ]
     return np.concatenate([*parts, COARSE[-1:]])
 
 
@@ -49,93 +67,118 @@ class Ranking:
     """The rows in each fine bin, and groups of bins that each have `least` rows or more."""
 
     def __init__(self, edges: Floats, rows: Array, least: int) -> None:
-        self.edges, self.rows, self._least = edges, rows.astype(float), least
+        self.edges = edges
+        self.rows = rows.astype(float)
         self.scores = (edges[1:] + edges[:-1]) / 2
-        self._below = np.r_[0, self.rows.cumsum()]  # each edge
+        self._least = least
+        self._below = np.r_[0, self.rows.cumsum()]  # the rows below each edge
         self._total = self._below[-1]
-        self._points = int(np.clip(self._total // POINT_ROWS, 1, CURVE_POINTS))
+        self._points = int(np.clip(self._total // PARAMS.point_rows, 1, PARAMS.curve_points))
 
     @cached_property
     def starts(self) -> Ints:
         """Each group's first bin: at round thresholds, deciles, and ranks that double."""
-        top = self._total - self._least * 2.0 ** np.arange(6)
-        quantiles = self._total * np.arange(1, self._points) / self._points
-        near_top, even = (self._below.searchsorted(n, "right") - 1 for n in (top, quantiles))
+        near_top = self._edges_at(self._total - self._least * 2.0 ** np.arange(PARAMS.top_groups))
+        deciles = self._edges_at(self._total * np.arange(1, self._points) / self._points)
+        wanted = np.concatenate([near_top[:1], self._thresholds, near_top[1:], deciles])
         kept = [0, len(self.rows)]
-        for edge in np.r_[near_top[:1], self._thresholds, near_top[1:], even].clip(1).tolist():
-            at = bisect_left(kept, edge)
-            if np.diff(self._below[[kept[at - 1], edge, kept[at]]]).min() >= self._least:
+        for edge in wanted.clip(1).tolist():
+            place = bisect_left(kept, edge)
+            rows_either_side = np.diff(self._below[[kept[place - 1], edge, kept[place]]])
+            if rows_either_side.min() >= self._least:
                 insort(kept, edge)
         return np.array(kept[:-1])
+
+    def _edges_at(self, ranks: Floats) -> Ints:
+        """Returns the last edge with no more than so many rows below it."""
+        return np.asarray(self._below.searchsorted(ranks, "right") - 1)
 
     @cached_property
     def _thresholds(self) -> Ints:
         return self.edges.searchsorted(logit(THRESHOLDS))
 
     def by_group(self, values: Array) -> Floats:
+        """Adds up the bins' values in each group."""
         return np.add.reduceat(values.astype(float), self.starts)
 
-    def spread(self, values: Floats) -> Floats:
+    def by_bin(self, values: Floats) -> Floats:
         """Gives each bin its group's value."""
         return np.repeat(values, np.diff(self.starts, append=len(self.rows)))
 
     def imputed(self, events: Floats) -> Floats:
-        """The events to expect in each bin, given those in each group."""
-        return np.asarray(self.rows * self.spread(events / self.by_group(self.rows).clip(1)))
+        """Returns the events to expect in each bin, given those in each group."""
+        return np.asarray(self.rows * self.by_bin(events / self.by_group(self.rows).clip(1)))
 
     def rank_sums(self, events: Floats, scores: Floats, is_event: Mask) -> Floats:
-        """A site's sums over its events of their midranks, their precisions and their scores."""
-        own, distinct = (histogram(s, self.edges) for s in (scores, np.unique(scores)))
+        """Returns a site's sums over its events of their midranks, precisions and scores."""
+        own = histogram(scores, self.edges)
+        neighbours = (own - 1).clip(0)  # that each of the site's rows has in its bin
+        repeats = own - histogram(np.unique(scores), self.edges)
         # Whether a bin's rows are tied shows in the site's own; or else in those of its other bins.
-        mates, equal = (own - 1).clip(0), own - distinct
-        tied = np.where(mates, equal / mates.clip(1), equal.sum() / max(mates.sum(), 1))
+        usually_tied = repeats.sum() / max(neighbours.sum(), 1)
+        tied = np.where(neighbours, repeats / neighbours.clip(1), usually_tied)
         midranks = (self._below[:-1] + self.rows / 2) / max(self._total, 1)
         weights = np.array([midranks, self._precisions(events, tied), self.scores])
         return np.asarray(weights @ histogram(scores[is_event], self.edges))
 
     def _precisions(self, events: Floats, tied: Floats) -> Floats:
-        """The precision to credit an event in each bin with, given the events in each group.
+        """Returns the precision to credit an event in each bin with, given each group's events.
 
         Summed precision has a term 1 / rank for each event, and for each pair of them at the lower
         one's rank. Only pairs within a group are unknown. Each is replaced by its Hájek projection
         onto its two rows, which is unbiased, and exact if one row of the group is unlike the rest.
         """
-        rows, mates = self.rows, (self.rows - 1).clip(0)
-        inverse = 1 / (from_top(rows) - (1 - tied) * mates / 2).clip(1)
-        size, count = self.spread(self.by_group(rows)), self.spread(events)
-        lower_rows, lower_terms = (
-            v.cumsum() - v - self.spread((v.cumsum() - v)[self.starts])
-            for v in (rows, rows * inverse)
-        )
-        pairs = (size - lower_rows - rows + (1 + tied) * mates) * inverse + lower_terms
-        mean = self.spread(self.by_group(rows * pairs)) / size.clip(1) / (size - 1).clip(1)
-        part = mean / 2 + (pairs - (size - 1) * mean) / (size - 2).clip(1)
-        above = self.spread(from_top(events)) - count
-        return np.asarray((above + 1) * inverse + (count - 1) * part)
+        rows = self.rows
+        neighbours = (rows - 1).clip(0)
+        inverse_rank = 1 / (from_top(rows) - (1 - tied) * neighbours / 2).clip(1)
+        group_rows = self.by_bin(self.by_group(rows))
+        group_events = self.by_bin(events)
+        # A row's pairs in its group count at its own rank, but for those with rows of lower bins.
+        higher_rows = group_rows - self._lower_in_group(rows) - rows
+        pairs = (higher_rows + (1 + tied) * neighbours) * inverse_rank
+        pairs += self._lower_in_group(rows * inverse_rank)
+        group_pairs = self.by_bin(self.by_group(rows * pairs))
+        mean_pair = group_pairs / group_rows.clip(1) / (group_rows - 1).clip(1)
+        excess = (pairs - (group_rows - 1) * mean_pair) / (group_rows - 2).clip(1)
+        projection = mean_pair / 2 + excess
+        events_above = self.by_bin(from_top(events)) - group_events
+        return np.asarray((events_above + 1) * inverse_rank + (group_events - 1) * projection)
+
+    def _lower_in_group(self, values: Floats) -> Floats:
+        """Returns for each bin the total of the lower bins in its group."""
+        lower = values.cumsum() - values
+        return np.asarray(lower - self.by_bin(lower[self.starts]))
 
     def auc(self, events: Floats, midranks: float) -> float:
-        """Mann and Whitney's statistic."""
+        """Returns Mann and Whitney's statistic, given the sum of the events' midranks."""
         count = events.sum()
         return float((midranks * self._total - count**2 / 2) / (count * (self._total - count)))
 
     def tables(self, events: Floats) -> pb.Figures:
-        """The calibration curve and the table of thresholds."""
-        figures, rows = pb.Figures(), self.by_group(self.rows)
+        """Returns the calibration curve and the table of thresholds."""
+        figures = pb.Figures()
+        rows = self.by_group(self.rows)
         expected = self.by_group(self.rows * logistic(self.scores))
         points = ((rows.cumsum() - rows / 2) * self._points / self._total).astype(int)
         for point in np.unique(points):
-            count, seen, risk = (v[points == point].sum() for v in (rows, events, expected))
-            figures.calibration.add(rows=round(count), events=round(seen), predicted=risk / count)
-        groups = {start: group for group, start in enumerate(self.starts.tolist())}
+            here = points == point
+            figures.calibration.add(
+                rows=round(rows[here].sum()),
+                events=round(events[here].sum()),
+                predicted=expected[here].sum() / rows[here].sum(),
+            )
         for threshold, edge in sorted(zip(THRESHOLDS, self._thresholds, strict=True)):
             # A threshold within a group would need a count of fewer rows.
-            alike = (g for s, g in groups.items() if self._below[s] == self._below[edge])
-            if group := next(alike, None):
-                flagged, found = round(rows[group:].sum()), round(events[group:].sum())
-                figures.thresholds.add(threshold=threshold, rows=flagged, events=found)
+            groups = np.flatnonzero(self._below[self.starts] == self._below[edge])
+            if len(groups) and groups[0] > 0:
+                figures.thresholds.add(
+                    threshold=threshold,
+                    rows=round(rows[groups[0] :].sum()),
+                    events=round(events[groups[0] :].sum()),
+                )
         return figures
 
 
 def from_top(values: Floats) -> Floats:
-    """The total of each bin and all above it."""
+    """Returns the total of each bin and all above it."""
     return values[::-1].cumsum()[::-1]

@@ -12,11 +12,12 @@ FAST_TEST_RISK = 0.01  # Lemma 30
 class Schedule:
     rounds: int
     learn_to: float  # the error that each round's model aims at, on the mixture
-    test_at: float
+    test_at: float  # the error that each round's test is for
     delta: float  # δ′
 
 
 def paper_schedule(settings: TrainSettings, sites: int) -> Schedule:
+    """Returns the schedule of a job's strategy, for so many sites."""
     epsilon, delta = settings.epsilon, settings.delta
     assert epsilon is not None
     if settings.strategy == "centralized":

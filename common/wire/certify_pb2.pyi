@@ -369,7 +369,7 @@ class Outcome(_message.Message):
     own_rmse: _builtins.float
     earlier_jobs: _builtins.int
     bound_rows: _builtins.int
-    """The rows behind the error and its bound. A sequential test may have read more in other looks."""
+    """The rows behind the error and its bound. A sequential test may have read more in other tests."""
     beats_guessing: _builtins.bool
     """Whether the bound is under the error of always guessing the commonest class."""
     threshold: _builtins.float
@@ -377,7 +377,9 @@ class Outcome(_message.Message):
     sensitivity_bound: _builtins.float
     specificity_bound: _builtins.float
     margin: _builtins.float
-    """For a quantity: at least this share of rows lies within the margin of its prediction."""
+    """For a quantity: at least this share of rows lies within the margin of its prediction.
+    Where the family's variance grows with the mean, this is the margin at the label's mean.
+    """
     coverage_bound: _builtins.float
     held_out_rows: _builtins.int
     """The rows behind the closing figures, and whether their events are too few to describe."""

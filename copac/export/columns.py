@@ -24,7 +24,8 @@ class Columns:
     """The views of the input rows that models take."""
 
     def __init__(self, graph: Graph, file: ModelFile) -> None:
-        self.graph, self.schema = graph, file.schema
+        self.graph = graph
+        self.schema = file.schema
         self.encoded: list[Tensor] = []  # as `Schema.encode` gives them
         names = list(file.dictionary)
         for column in file.schema.columns:
@@ -44,7 +45,9 @@ class Columns:
     @cached_property
     def design(self) -> Tensor:
         """Doubles of shape (rows, features), as `Schema.design` gives them."""
-        op, double, blocks = self.graph.op, self.graph.double, []
+        op = self.graph.op
+        double = self.graph.double
+        blocks = []
         for column, values in zip(self.schema.columns, self.encoded, strict=True):
             empty = op("IsNaN", values)
             if column.kind == pb.KIND_TEXT:
@@ -55,12 +58,14 @@ class Columns:
                 blocks.append(op("Where", empty, 0.0, op("Clip", standard, -CLIP, CLIP)))
             if column.gappy:
                 blocks.append(double(empty))
+        # The last feature is the constant 1.
         return op("Pad", op("Concat", *blocks, axis=1), [0, 0, 0, 1], 1.0)
 
 
 def number(graph: Graph, column: pb.Column, declared: Declared) -> Tensor:
     """Applies the dictionary's codes and scale to a column of numbers."""
-    op, given = graph.op, column.name
+    op = graph.op
+    given = column.name  # the graph's input
     found = op("Where", op("Less", op("Abs", given), np.float32(LARGEST)), given, NAN)
     for old, new in respellings(declared).items():
         if column.kind == pb.KIND_NUMBER and NUMBER.fullmatch(old.lower()):

@@ -8,7 +8,9 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 Tensor: TypeAlias = str
 """The name of a value in the graph."""
 
-FLOAT, DOUBLE, STRING = TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.STRING
+FLOAT = TensorProto.FLOAT
+DOUBLE = TensorProto.DOUBLE
+STRING = TensorProto.STRING
 
 
 class Graph:

@@ -20,18 +20,18 @@ from copac.export.graph import Tensor
 
 @singledispatch
 def scores(model: Model, columns: Columns) -> Tensor:
-    """Doubles of shape (rows, outputs), as `Model.scores` gives them."""
+    """Adds doubles of shape (rows, outputs), as `Model.scores` gives them."""
     raise InputError(f"a model of the kind {type(model).__name__} cannot be exported")
 
 
 @singledispatch
 def probabilities(model: Model, columns: Columns) -> Tensor:
-    """Doubles of shape (rows, classes), as `Model.proba` gives them."""
+    """Adds doubles of shape (rows, classes), as `Model.proba` gives them."""
     return columns.graph.op("Softmax", class_scores(model, columns), axis=1)
 
 
 def class_scores(model: Model, columns: Columns) -> Tensor:
-    """A score for each class. Of two classes, the first scores zero."""
+    """Adds a score for each class. Of two classes, the first scores zero."""
     found = scores(model, columns)
     return columns.graph.op("Pad", found, [0, 1, 0, 0]) if columns.schema.outputs == 1 else found
 
@@ -47,9 +47,10 @@ def network(model: Network, columns: Columns) -> Tensor:
     inputs = op("Cast", op("Clip", columns.design, -INPUT_CLIP, INPUT_CLIP), to=TensorProto.FLOAT)
     found = op("MatMul", inputs, model.matrices[0])
     for matrix in model.matrices[1:]:
-        units = (
-            op("Sin", found) if model.layers.periodic else op("Mul", found, op("Sigmoid", found))
-        )
+        if model.layers.periodic:
+            units = op("Sin", found)
+        else:
+            units = op("Mul", found, op("Sigmoid", found))  # SiLU
         weights = np.vstack([matrix[:-1], 0 * matrix[-1]])  # the last unit is always 1
         found = op("Add", op("MatMul", units, weights), matrix[-1])
     return columns.graph.double(found)
@@ -57,21 +58,30 @@ def network(model: Network, columns: Columns) -> Tensor:
 
 @scores.register
 def blend(model: Blend, columns: Columns) -> Tensor:
-    op, pairs = columns.graph.op, zip(model.members, model.weights.tolist(), strict=True)
+    op = columns.graph.op
+    pairs = zip(model.members, model.weights.tolist(), strict=True)
     parts = [op("Mul", margins(member, columns), weight) for member, weight in pairs]
     return op("Add", op("Sum", *parts), model.bias.astype(float))
 
 
 def margins(model: Model, columns: Columns) -> Tensor:
-    if not isinstance(model, Vote):
-        return scores(model, columns)
-    shares, single = vote_shares(model, columns), columns.schema.outputs == 1
-    return columns.graph.op("MatMul", shares, [[-1.0], [1.0]]) if single else shares
+    """Adds what a blend weighs, as `Model.margins` gives it."""
+    if isinstance(model, Vote):
+        return as_outputs(vote_shares(model, columns), columns)
+    return scores(model, columns)
+
+
+def as_outputs(by_class: Tensor, columns: Columns) -> Tensor:
+    """Takes a value for each class to one for each output: of two, the second less the first."""
+    if columns.schema.outputs > 1:
+        return by_class
+    return columns.graph.op("MatMul", by_class, [[-1.0], [1.0]])
 
 
 @probabilities.register
 def vote_shares(model: Vote, columns: Columns) -> Tensor:
-    op, classes = columns.graph.op, np.arange(len(columns.schema.classes))
+    op = columns.graph.op
+    classes = np.arange(len(columns.schema.classes))
     votes = []
     for member, weight in zip(model.members, model.weights.astype(float), strict=True):
         chosen = op("Equal", op("ArgMax", class_scores(member, columns), axis=1), classes)
@@ -83,14 +93,16 @@ def vote_shares(model: Vote, columns: Columns) -> Tensor:
 def vote(model: Vote, columns: Columns) -> Tensor:
     op = columns.graph.op
     logs = op("Log", op("Add", vote_shares(model, columns), FLOOR))
-    return op("MatMul", logs, [[-1.0], [1.0]]) if columns.schema.outputs == 1 else logs
+    return as_outputs(logs, columns)
 
 
 @scores.register
 def forest(model: Forest, columns: Columns) -> Tensor:
-    graph, outputs = columns.graph, columns.schema.outputs
+    graph = columns.graph
+    outputs = columns.schema.outputs
+    trees = model.trees or [Tree(Shape(), np.zeros((1, outputs)))]  # the operator needs one
     fields: dict[str, list[Any]] = defaultdict(list)
-    for number, tree in enumerate(model.trees or [Tree(Shape(), np.zeros((1, outputs)))]):
+    for number, tree in enumerate(trees):
         for entry in tree_entries(number, tree, columns.schema):
             for name, value in entry.items():
                 fields[name].append(value)
@@ -106,8 +118,15 @@ def tree_entries(number: int, tree: Tree, schema: Schema) -> Iterator[dict[str, 
     A split is a chain of tests. Any that holds leads to one child, and the last leads to the other.
     """
 
-    def node(place: int, mode: str, column: int = 0, value: float = 0, *to: int) -> dict[str, Any]:
-        true, false, missing = to or (0, 0, 0)
+    def node(
+        place: int,
+        mode: str,
+        column: int = 0,
+        value: float = 0,
+        true: int = 0,
+        false: int = 0,
+        missing_is_true: bool = False,
+    ) -> dict[str, Any]:
         return {
             "nodes_treeids": number,
             "nodes_nodeids": place,
@@ -116,7 +135,7 @@ def tree_entries(number: int, tree: Tree, schema: Schema) -> Iterator[dict[str, 
             "nodes_values": float(value),
             "nodes_truenodeids": true,
             "nodes_falsenodeids": false,
-            "nodes_missing_value_tracks_true": missing,
+            "nodes_missing_value_tracks_true": int(missing_is_true),
         }
 
     nodes = tree.shape.nodes
@@ -132,27 +151,29 @@ def tree_entries(number: int, tree: Tree, schema: Schema) -> Iterator[dict[str, 
             continue
         true, false = starts[i + 1], starts[right]
         if split.members is None:
-            to = true, false, int(split.missing_left)
-            yield node(starts[i], "BRANCH_LEQ", split.column, chains[i][0], *to)
+            (cut,) = chains[i]
+            yield node(starts[i], "BRANCH_LEQ", split.column, cut, true, false, split.missing_left)
             continue
         if split.missing_left:
             true, false = false, true
         for place, value in enumerate(chains[i], starts[i]):
             following = place + 1 if place + 1 < starts[i + 1] else false
-            yield node(place, "BRANCH_EQ", split.column, value, true, following, 0)
+            yield node(place, "BRANCH_EQ", split.column, value, true, following)
 
 
 def tested_values(split: Split, schema: Schema) -> list[float]:
-    """A number's threshold; or for text, the categories that go the other way than empty cells."""
+    """Returns a number's threshold, or the categories that go the other way than empty cells."""
     if split.members is None:
         return [float(np.r_[schema.cuts[split.column], np.inf][split.cut])]
     left = split.goes_left(np.arange(schema.bin_counts[split.column]))
-    return [*map(float, np.flatnonzero(left != split.missing_left))] or [-1.0]
+    categories = np.flatnonzero(left != split.missing_left)
+    return [float(place) for place in categories] or [-1.0]  # a test that never holds
 
 
 def right_children(nodes: list[Split | None]) -> list[int]:
-    """The place of each split's right child, in a tree given in preorder."""
-    rights, waiting = [0] * len(nodes), []
+    """Returns the place of each split's right child, in a tree given in preorder."""
+    rights = [0] * len(nodes)
+    waiting = []  # the splits whose left side is not finished
     for i, split in enumerate(nodes):
         if split:
             waiting.append(i)

@@ -1,17 +1,20 @@
 """A model file as an ONNX model: an input for each column, and one output."""
 
 import json
+from functools import singledispatch
 from importlib.metadata import version
 from pathlib import Path
+from typing import NamedTuple
 
 from onnx import ModelProto, helper
 
 from copac.common import pb
 from copac.common.errors import InputError
 from copac.common.families import family_of
+from copac.common.stats.scoring import ClassScoring, Scoring
 from copac.common.storage.private import write_private
 from copac.export.columns import Columns
-from copac.export.graph import DOUBLE, FLOAT, STRING, Graph
+from copac.export.graph import DOUBLE, FLOAT, STRING, Graph, Tensor
 from copac.export.models import probabilities, scores
 from copac.predictor import Predictor
 
@@ -23,28 +26,47 @@ INPUTS = {
 }
 
 
-def to_onnx(predictor: Predictor) -> ModelProto:
-    file, schema = predictor.file, predictor.file.schema
-    output = "probabilities" if schema.classes else "prediction"
-    names = [column.name for column in schema.columns]
-    while output in names:  # inputs and outputs share their names
-        output += "_"
-    graph = Graph(names)
-    columns = Columns(graph, file)
-    if schema.classes:
-        found = graph.op("Gather", probabilities(file.model, columns), predictor.order, axis=1)
-    else:
-        loss = family_of(schema)
-        found = graph.op(
-            "Add", graph.op("Mul", scores(file.model, columns), loss.scale), loss.center
-        )
-    graph.nodes.append(helper.make_node("Identity", [found], [output]))
+class Output(NamedTuple):
+    name: str
+    tensor: Tensor
+    width: int
 
-    inputs = [
-        helper.make_tensor_value_info(c.name, INPUTS[c.kind][0], ["rows", 1], INPUTS[c.kind][1])
-        for c in schema.columns
-    ]
-    outputs = [helper.make_tensor_value_info(output, DOUBLE, ["rows", len(schema.classes) or 1])]
+
+@singledispatch
+def output_of(scoring: Scoring, predictor: Predictor, columns: Columns) -> Output:
+    """Adds the family's inverse link to a model's scores, as `Family.predict` applies it."""
+    op = columns.graph.op
+    family = family_of(columns.schema)
+    scaled = op("Mul", scores(predictor.file.model, columns), family.unit)
+    linear_predictor = op("Add", scaled, family.origin)
+    return Output("prediction", op(family.link.onnx_inverse, linear_predictor), 1)
+
+
+@output_of.register
+def class_output(scoring: ClassScoring, predictor: Predictor, columns: Columns) -> Output:
+    """Gives each class's probability, in the order of `Predictor.classes_`."""
+    found = probabilities(predictor.file.model, columns)
+    ordered = columns.graph.op("Gather", found, predictor.order, axis=1)
+    return Output("probabilities", ordered, scoring.classes)
+
+
+def to_onnx(predictor: Predictor) -> ModelProto:
+    """Returns an ONNX model that predicts as this one does."""
+    file = predictor.file
+    schema = file.schema
+    names = [column.name for column in schema.columns]
+    graph = Graph(names)
+    output = output_of(family_of(schema).scoring, predictor, Columns(graph, file))
+    name = output.name
+    while name in names:  # inputs and outputs share their names
+        name += "_"
+    graph.nodes.append(helper.make_node("Identity", [output.tensor], [name]))
+
+    inputs = []
+    for column in schema.columns:
+        element, description = INPUTS[column.kind]
+        inputs.append(helper.make_tensor_value_info(column.name, element, ["rows", 1], description))
+    outputs = [helper.make_tensor_value_info(name, DOUBLE, ["rows", output.width])]
     model = helper.make_model_gen_version(
         helper.make_graph(graph.nodes, schema.wire.label.name, inputs, outputs, graph.constants),
         opset_imports=[helper.make_opsetid(*entry) for entry in OPERATOR_SETS.items()],

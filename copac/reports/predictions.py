@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from copac.common.arrays import Array
 from copac.common.data.table import NUMBER
 from copac.predictor import Predictor
 
@@ -15,18 +16,22 @@ log = logging.getLogger(__name__)
 
 def as_csv(predictor: Predictor, table: Path, **options: Any) -> Iterator[str]:
     """Yields the CSV text in chunks. An invalid table raises before the first."""
-    model, classes = predictor.file.model, predictor.file.schema.classes
-    labels = [as_text(word) for word in classes]
-    header = [["prediction", *(f"probability_{word}" for word in classes), *predictor.guaranteed]]
-    if lack := predictor.lacking:
-        log.warning("%s", lack)
-    for rows in predictor.blocks(table, **options):
-        found = model.predict(rows).tolist()
-        columns = [[labels[i] for i in found] if classes else found]
-        columns += model.proba(rows).round(6).T.tolist() if classes else []
-        columns += predictor.guarantees(rows).T.tolist()
-        yield lines([*header, *zip(*columns, strict=True)])
-        header = []
+    if predictor.lacking:
+        log.warning("%s", predictor.lacking)
+    for number, rows in enumerate(predictor.blocks(table, **options)):
+        columns = predictor.columns(rows)
+        if number == 0:
+            yield lines([columns])
+        yield lines(zip(*map(cells, columns.values()), strict=True))
+
+
+def cells(column: Array) -> list[Any]:
+    """Returns a column's values, with its words escaped."""
+    values: list[Any] = column.tolist()
+    if column.dtype != object:
+        return values
+    escaped = {word: as_text(word) for word in set(values)}
+    return [escaped[word] for word in values]
 
 
 def as_text(word: str) -> str:

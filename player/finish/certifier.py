@@ -1,7 +1,7 @@
-"""The only reader of a site's certificate rows, and the keeper of its share of δ.
+"""Tests models on a site's certificate rows, which nothing else reads, and spends its share of δ.
 
-Until a look passes, nothing but "not yet" leaves it. The models that it is shown are therefore
-the ones it would have been shown whatever its rows, and a union bound covers all its looks.
+Until a test passes, nothing but "not yet" leaves it. The models that it is shown are therefore
+the ones it would have been shown whatever its rows, and a union bound covers all its tests.
 """
 
 from dataclasses import dataclass
@@ -16,8 +16,18 @@ from copac.common.stats.schedule import paper_schedule
 from copac.player.finish.guarantees import ERROR_PART
 from copac.player.tables.source import Splits
 
-STAGES = (1, 2, 4, 8)  # of a sequential test, in multiples of the fewest rows that could pass
-FUTILITY = 0.1  # the chance of passing over a good model, to save a look or its rows
+ALL_ROWS = 2**40  # more than any site has
+
+
+@dataclass(frozen=True)
+class CertifierParams:
+    # The stages of a sequential test, in multiples of the fewest rows that could pass.
+    stages: tuple[int, ...] = (1, 2, 4, 8)
+    # The chance of passing over a good model, to save a test or its rows.
+    futility: float = 0.1
+
+
+PARAMS = CertifierParams()
 
 
 @dataclass(frozen=True)
@@ -32,6 +42,10 @@ class TestResult:
         return int(self.wrong.sum())
 
     @property
+    def error(self) -> float:
+        return self.mistakes / len(self.rows)
+
+    @property
     def bound(self) -> float:
         return bounds.upper_bound(self.mistakes, len(self.rows), self.share)
 
@@ -40,34 +54,36 @@ class Certifier:
     def __init__(
         self, splits: Splits, settings: TrainSettings, sites: int, options: SiteOptions
     ) -> None:
-        self._split, self._steering, self._unseen = (
-            splits.certificate,
-            splits.steering,
-            splits.unseen,
-        )
-        self._noise, self._epsilon, self._sites = options.noise, settings.epsilon, sites
+        self._split = splits.certificate
+        self._steering = splits.steering
+        self._unseen = splits.unseen
+        self._noise = options.noise
+        self._epsilon = settings.epsilon
+        self._sites = sites
         self._schedule = paper_schedule(settings, sites) if settings.constants == "paper" else None
-        self._part = ERROR_PART if settings.sensitivity else 1.0  # of δ, for the error bound
-        self._left = self.share = self._part * settings.delta / sites
-        self._looks = 0
-        self.doubt = splits.doubt
+        self._error_part = ERROR_PART if settings.sensitivity else 1.0  # of δ
+        self.share = self._error_part * settings.delta / sites  # of δ, for all of its tests
+        self._share_left = self.share
+        self._tests = 0
+        self.dependence = splits.doubt  # why the rows may not be independent, which forbids a bound
+        # The highest bound on the recorded labels' error that certifies a model.
         self.limit = settings.epsilon and bounds.recorded(settings.epsilon, self._noise)
         self.passed: TestResult | None = None
         self.refuted = False  # some model erred clearly less often than labels are said to flip
         rows = self._split.count(options.min_group) if self._unseen is None else self._unseen
         # Whether any figure from the certificate rows would be sound, and may leave.
-        self.able = rows >= options.min_group and self.doubt is None
+        self.can_test = rows >= options.min_group and self.dependence is None
 
     @property
     def used(self) -> int:
         return self._split.used
 
     def held_out(self, wanted: int | None = None) -> Rows:
-        """The rows themselves, for the closing figures of a model that is settled."""
+        """Returns the rows themselves, for the closing figures of a model that is settled."""
         return self._split.sample(wanted)
 
     def samples(self, rows: Rows) -> list[Rows]:
-        """The sets on which a guarantee from these held-out rows must hold.
+        """Returns the sets on which a guarantee from these held-out rows must hold.
 
         Equal rows are either coincidences or copies. One set is right for each case.
         """
@@ -79,68 +95,78 @@ class Certifier:
         return self.limit is not None and result.bound <= self.limit and not self.refuted
 
     def fewest_rows(self, share: float | None = None) -> int | None:
-        """The rows that it takes to certify a perfect model."""
+        """Returns the rows that it takes to certify a perfect model."""
         if self.limit is None:
             return None
         return bounds.rows_to_show(self._noise, self.limit, share or self.share)
 
     def worth_testing(self, model: Model) -> bool:
-        """Whether a look is worth its share. That never depends on what certificate rows hold."""
-        if not self.able or self.limit is None:
+        """Returns whether a test could pass, by the steering rows and never the certificate's."""
+        if not self.can_test or self.limit is None:
             return False
         if self._schedule:
-            return self._looks < self._schedule.rounds
+            return self._tests < self._schedule.rounds
         wrong = model.wrong(self._steering.sample(self.fewest_rows()))
-        hope = max(self._noise, bounds.lower_bound(int(wrong.sum()), len(wrong), FUTILITY))
-        rows = self._split.count(2**40)
-        return bounds.upper_bound(int(hope * rows), rows, self._next_share) <= self.limit
+        lowest = bounds.lower_bound(int(wrong.sum()), len(wrong), PARAMS.futility)
+        best_case = max(self._noise, lowest)
+        rows = self._split.count(ALL_ROWS)
+        return bounds.upper_bound(int(best_case * rows), rows, self._next_share) <= self.limit
 
     def test(self, model: Model) -> bool:
-        """TEST, or under noise CN-TEST."""
+        """Runs the paper's TEST, or under label noise CN-TEST, and returns whether it passed."""
         if self.passed and self.passed.model is model:
             return True
         self.passed = None
         if self.worth_testing(model):
             share = self._next_share
-            self._looks, self._left = self._looks + 1, self._left - share
-            result = self._look(model, share)
+            self._tests += 1
+            self._share_left -= share
+            result = self._run(model, share)
             if self.certifies(result) and self._within_mark(result):
                 self.passed = result
         return self.passed is not None
 
-    def last_look(self, model: Model) -> TestResult:
-        share, self._left, self.able = self._left, 0.0, False
-        return self._look(model, share)
+    def final_test(self, model: Model) -> TestResult:
+        """Spends all that is left of δ on one model. No test can follow."""
+        share = self._share_left
+        self._share_left = 0.0
+        self.can_test = False
+        return self._run(model, share)
 
     @property
     def _next_share(self) -> float:
         if self._schedule:
-            return self._part * self._schedule.delta / self._sites
-        return self.share / ((self._looks + 1) * (self._looks + 2))
+            return self._error_part * self._schedule.delta / self._sites
+        return self.share / ((self._tests + 1) * (self._tests + 2))  # these add up to `share`
 
-    def _look(self, model: Model, share: float) -> TestResult:
+    def _run(self, model: Model, share: float) -> TestResult:
         if self._unseen is not None:
             samples = self.samples(self._split.take())
-            both = [TestResult(model, rows, model.wrong(rows), share) for rows in samples]
-            self.refuted |= all(result.bound < self._noise for result in both)
-            return max(both, key=lambda result: result.bound)
-        sizes = self._sizes(share)
+            results = [TestResult(model, rows, model.wrong(rows), share) for rows in samples]
+            self.refuted |= all(result.bound < self._noise for result in results)
+            return max(results, key=lambda result: result.bound)
+        sizes = self._stage_sizes(share)
         for size in sizes:
             rows = self._split.take(size)
             result = TestResult(model, rows, model.wrong(rows), share / len(sizes))
             self.refuted |= result.bound < self._noise
-            least = bounds.lower_bound(result.mistakes, len(rows), FUTILITY)
-            if self.limit is None or result.bound <= self.limit or least > self.limit:
+            lowest = bounds.lower_bound(result.mistakes, len(rows), PARAMS.futility)
+            if self.limit is None or result.bound <= self.limit or lowest > self.limit:
                 break
         return result
 
-    def _sizes(self, share: float) -> list[int]:
-        """The stages of a sequential test. A table has one, with all its rows."""
+    def _stage_sizes(self, share: float) -> list[int]:
+        """Returns the rows of each stage of a sequential test. A table has one, with all rows."""
         if self._schedule and self._epsilon:
             return [bounds.rows_to_tell(self._epsilon, self._noise, share)]
-        fewest = self.fewest_rows(share / len(STAGES))
-        return sorted({self._split.count(fewest and stage * fewest) for stage in STAGES})
+        fewest = self.fewest_rows(share / len(PARAMS.stages))
+        if fewest is None:
+            return [self._split.count(None)]
+        return sorted({self._split.count(stage * fewest) for stage in PARAMS.stages})
 
     def _within_mark(self, result: TestResult) -> bool:
-        mark = bounds.pass_mark(self._schedule.test_at, self._noise) if self._schedule else 1
+        """Returns whether the observed error passes the paper's own mark, where that applies."""
+        if not self._schedule:
+            return True
+        mark = bounds.pass_mark(self._schedule.test_at, self._noise)
         return result.mistakes <= mark * len(result.rows)

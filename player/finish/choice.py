@@ -1,4 +1,4 @@
-"""A site's last word: the shared model, moved as far as the site's own rows warrant."""
+"""A site's choice of model: the shared one, moved as far as the site's own rows support."""
 
 import math
 from collections.abc import Sequence
@@ -13,13 +13,28 @@ from copac.common.fitting.local import fit
 from copac.common.fitting.metrics import measure
 from copac.common.fitting.network import fit_network
 from copac.common.models.model import Forest, Linear, Model
-from copac.player.finish.tuning import MIN_EVIDENCE, ODDS, mix, tune, warranted
+from copac.player.finish import tuning
+from copac.player.finish.tuning import mix, supported_share, tune
 from copac.player.jobs.site import Site
 
-ALONE = Boosting(trees=100, leaves=40, learning_rate=0.3, patience=12)
-# The log Bayes factor that a noised job needs to put a site's exact model in its file, and more for
-# the root of that model's mistakes: they are what it could give away, and what chance could hide.
-UNNOISED_EVIDENCE, FOR_MISTAKES = 4.0, 1.8
+SINGLE_TREES = ("stump", "tree")
+
+
+@dataclass(frozen=True)
+class ChoiceParams:
+    # A noised job needs this log Bayes factor to put a site's exact model in its file.
+    unnoised_evidence: float = 4.0
+    # It needs this much more for each unit in the root of that model's mistakes. They are what the
+    # model could give away, and what chance could hide.
+    evidence_per_mistake: float = 1.8
+    # A leaf of the site's own trees has one in so many of its rows, within the two limits.
+    rows_per_leaf_row: int = 20
+    smallest_min_leaf: int = 2
+    largest_min_leaf: int = 10
+
+
+PARAMS = ChoiceParams()
+OWN_BOOSTING = Boosting(trees=100, leaves=40, learning_rate=0.3, patience=12)
 
 
 @dataclass(frozen=True)
@@ -30,45 +45,62 @@ class Choice:
 
 
 def choose(site: Site, delivered: Sequence[Model], steering: Rows, freely: bool) -> Choice:
-    """Picks among the delivered models; and if it may choose `freely`, tunes its pick."""
-    loss, single = site.family, site.kind in ("stump", "tree")
+    """Picks among the delivered models; and if it may choose `freely`, tunes its pick.
+
+    The steering rows are the site's validation rows.
+    """
+    family = site.family
     # Where no model arrived and none may be chosen, all sites fall back on the same constant.
-    shared = delivered[0] if delivered else Forest(loss.constant)
+    shared = delivered[0] if delivered else Forest(family.constant)
     for other in delivered[1:]:
-        shared = other if warranted(shared, other, steering, loss, whole=True) else shared
+        if supported_share(shared, other, steering, family, all_or_none=True):
+            shared = other
     if not freely:
         return Choice(shared, "shared")
-    training, exact = site.training.take(), site.settings.privacy == "exact"
+
+    training = site.training.take()
     rows = Rows.concat([training, steering])
-    own, own_nats = fit_own(site, training, steering, rows)
-    best, nats = tune(shared, rows, loss, slopes=site.kind in ("auto", "linear"))
-    if not delivered or own_nats + math.log(ODDS) < nats:
+    own, own_evidence = fit_own(site, training, steering, rows)
+    tuned, evidence = tune(shared, rows, family, slopes=site.kind in ("auto", "linear"))
+    if not delivered or own_evidence > evidence + math.log(tuning.PARAMS.prior_odds):
         return Choice(own, "own", own)
-    rival, least = own, MIN_EVIDENCE
+
+    rival = own
+    needed = tuning.PARAMS.min_evidence
     if isinstance(own, Linear):  # which has seen the steering rows, and tells little of any row
-        rival = tune(constant_linear(site.schema, loss), training, loss, 0)[0]
-    elif not exact:
-        found = measure(steering, loss, own.scores(steering))
-        least = UNNOISED_EVIDENCE + FOR_MISTAKES * math.sqrt(found.rows * found.error)
-    best = mix(best, own, warranted(best, rival, steering, loss, least, single), loss)
-    return Choice(best, "shared" if best is shared else "own" if best is own else "tuned", own)
+        rival, _ = tune(constant_linear(site.schema, family), training, family, odds=0)
+    elif site.settings.privacy != "exact":
+        metrics = measure(steering, family, own.scores(steering))
+        mistakes = metrics.rows * metrics.error
+        needed = PARAMS.unnoised_evidence + PARAMS.evidence_per_mistake * math.sqrt(mistakes)
+    share = supported_share(tuned, rival, steering, family, needed, site.kind in SINGLE_TREES)
+    best = mix(tuned, own, share, family)
+    if best is shared:
+        return Choice(best, "shared", own)
+    return Choice(best, "own" if best is own else "tuned", own)
 
 
 def fit_own(site: Site, training: Rows, steering: Rows, rows: Rows) -> tuple[Model, float]:
-    """The site's best model alone, and the −log evidence of a linear one fitted to `rows`."""
-    loss, line, nats = site.family, None, math.inf
+    """Returns the site's best model alone, and the log evidence of a linear one on `rows`."""
+    family = site.family
+    linear = None
+    evidence = -math.inf
     if site.kind == "linear" or worth_a_linear_fit(site.schema, len(rows)):
-        line, nats = tune(constant_linear(site.schema, loss), rows, loss, odds=0)
-    if line and site.kind == "linear":
-        return line, nats
-    if site.kind in ("stump", "tree"):
-        return fit(site.kind, training, noise=loss.noise), nats
+        linear, evidence = tune(constant_linear(site.schema, family), rows, family, odds=0)
+    if linear and site.kind == "linear":
+        return linear, evidence
+    if site.kind in SINGLE_TREES:
+        return fit(site.kind, training, noise=family.noise), evidence
     random = random_source(site.settings.seed, "own", site.context.name)
     if site.kind == "network":
-        return fit_network(training, steering, loss, random), nats
-    start, _ = tune(Forest(loss.constant), training, loss, odds=0, slopes=False)
+        return fit_network(training, steering, family, random), evidence
+    start, _ = tune(Forest(family.constant), training, family, odds=0, slopes=False)
     assert isinstance(start, Forest)
-    min_leaf, trees = min(10, max(2, len(training) // 20)), site.settings.steps or ALONE.trees
-    params = replace(ALONE, min_leaf=min_leaf, trees=trees)
-    booster = Booster(training, steering, loss, params, random, start)
-    return booster.fit(line if site.kind == "auto" else None), nats
+    min_leaf = max(PARAMS.smallest_min_leaf, len(training) // PARAMS.rows_per_leaf_row)
+    params = replace(
+        OWN_BOOSTING,
+        min_leaf=min(min_leaf, PARAMS.largest_min_leaf),
+        trees=site.settings.steps or OWN_BOOSTING.trees,
+    )
+    booster = Booster(training, steering, family, params, random, start)
+    return booster.fit(linear if site.kind == "auto" else None), evidence

@@ -3,45 +3,67 @@
 import numpy as np
 
 from copac.common import pb
+from copac.common.arrays import Mask
 from copac.common.data.rows import Rows
 from copac.common.models.model import Linear, Model
 from copac.common.stats.measures import rmse_interval
+from copac.common.stats.scoring import QuantityScoring
 from copac.player.finish import guarantees
-from copac.player.finish.appraisal import Appraisal, losses, moments
+from copac.player.finish.appraisal import Appraisal
 from copac.player.finish.choice import choose, fit_own
-from copac.player.finish.outcome import NO_HOLDOUT, add, with_rows_used
+from copac.player.finish.outcome import NO_HOLDOUT, merge, record_choice
 from copac.player.jobs.site import Site
 from copac.player.privacy.small_groups import enough
 
 
 def estimate(site: Site, post: pb.Finish) -> tuple[Model, Appraisal, pb.Outcome]:
-    """Measures the site's model on held-out rows.
+    """Settles on a model, and measures it on held-out rows.
 
     If they are too few to guarantee a margin, a linear model is then fitted to them too.
     """
-    delivered, steering = [*map(site.model, post.models)], site.steering.take()
-    certifier, own = site.certifier, None
-    rows, outcome = certifier.held_out(), pb.Outcome(reason=certifier.doubt)
+    scoring, certifier = site.family.scoring, site.certifier
+    assert isinstance(scoring, QuantityScoring)
+    delivered = [site.model(number) for number in post.models]
+    steering = site.steering.take()
+    rows = certifier.held_out()
     choice = choose(site, delivered, steering, post.choose)
-    if enough(rows, least := max(site.min_group, 2)):
+
+    outcome = pb.Outcome(reason=certifier.dependence)
+    least = max(site.min_group, 2)
+    own = None
+    if enough(rows, least):
         training = site.training.take()
         own = choice.own or fit_own(site, training, steering, training)[0]
-        total, squares = moments(losses(choice.model, rows, 1))
-        outcome.rmse = np.sqrt(total / len(rows))
-        outcome.own_rmse = np.sqrt(losses(own, rows, 1).mean())
-        if not certifier.doubt:
-            interval = rmse_interval(total, squares, len(rows), site.settings.delta)
-            outcome.rmse_low, outcome.rmse_high = interval
+        losses = scoring.losses(choice.model, rows, unit=1)
+        outcome.rmse = np.sqrt(losses.mean())
+        outcome.own_rmse = np.sqrt(scoring.losses(own, rows, unit=1).mean())
+        if not certifier.dependence:
+            outcome.rmse_low, outcome.rmse_high = rmse_interval(
+                losses.sum(), float(losses @ losses), len(rows), site.settings.delta
+            )
+    elif site.settings.holdout:
+        outcome.reason = f"an estimate needs {least} held-out rows, a fifth of the table"
     else:
-        needs = f"an estimate needs {least} held-out rows, a fifth of the table"
-        outcome.reason = needs if site.settings.holdout else NO_HOLDOUT
-    if not certifier.doubt:
+        outcome.reason = NO_HOLDOUT
+
+    if certifier.dependence:
+        rows = rows[:0]
+    else:
         samples = certifier.samples(rows)
-        add(outcome, guarantees.interval(choice.model, samples, certifier.share, least))
-    appraisal = Appraisal(
-        site.context, choice.model, rows[:0] if certifier.doubt else rows, None, own
-    )
-    spare = not outcome.HasField("margin") and certifier.held_out(0)
-    if isinstance(choice.model, Linear) and spare:
-        choice = choose(site, delivered, Rows.concat([steering, spare]), post.choose)
-    return choice.model, appraisal, with_rows_used(site, outcome, choice.name)
+        merge(outcome, guarantees.interval(choice.model, scoring, samples, certifier.share, least))
+    appraisal = Appraisal(site.context, choice.model, rows, None, own)
+
+    if not outcome.HasField("margin"):
+        spare = certifier.held_out(0)
+        if len(spare) and isinstance(choice.model, Linear):
+            choice = choose(site, delivered, Rows.concat([steering, spare]), post.choose)
+    record_choice(outcome, site, choice.name)
+    return choice.model, appraisal, outcome
+
+
+def estimate_error(appraisal: Appraisal, fresh: Mask | None) -> pb.Outcome:
+    """Returns a model's RMSE on a whole table; with an interval, if the `fresh` rows are known."""
+    rmse = appraisal.scoring.figures(appraisal.totals(), unit=1, sites=1).rmse
+    if fresh is None:
+        return pb.Outcome(rmse=rmse.value)
+    return pb.Outcome(rmse=rmse.value, rmse_low=rmse.low, rmse_high=rmse.high)

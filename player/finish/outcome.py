@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from copac.common import pb
+from copac.common.arrays import Mask
 from copac.common.errors import require
 from copac.common.models.model import Blend, Model
 from copac.common.phrases import counted
-from copac.common.settings.jobs import JobSettings
+from copac.common.settings.jobs import EvaluateSettings, JobSettings
 from copac.common.stats import bounds
+from copac.common.stats.scoring import guessed_wrong
 from copac.player.finish import guarantees
-from copac.player.finish.appraisal import Appraisal, class_errors, guessed_wrong
+from copac.player.finish.appraisal import Appraisal, class_errors
 from copac.player.finish.certifier import TestResult
 from copac.player.finish.choice import Choice, choose, fit_own
 from copac.player.jobs.site import OWN, Site, given
@@ -23,96 +25,142 @@ BUDGETED_BYTES = 700  # what an outcome may take of the bytes that --max-bytes s
 
 def certify(site: Site, post: pb.Finish) -> tuple[Model, Appraisal, pb.Outcome]:
     """Settles on the model that passed a test, or else on the best by the steering rows."""
-    certifier, delivered = site.certifier, [*map(site.model, post.models)]
-    look, alone = certifier.passed, site.models.get(OWN)
-    if look:  # calibration leaves every class, and so the test's result, as it was
-        same = (
-            m
-            for m in delivered
-            if m is look.model or (isinstance(m, Blend) and m.rescales(look.model))
-        )
-        look = next((replace(look, model=model) for model in same), None)
-    if look or alone in delivered:
-        model = look.model if look else delivered[0]
-        choice = Choice(model, "own" if model is alone else "shared")
+    certifier = site.certifier
+    delivered = [site.model(number) for number in post.models]
+    positive = given(post, "positive")
+    require(positive is None or positive < len(site.schema.classes), "the event is no class")
+
+    test = passed_test(certifier.passed, delivered)
+    fitted_alone = site.models.get(OWN)
+    if test or fitted_alone in delivered:
+        model = test.model if test else delivered[0]
+        choice = Choice(model, "own" if model is fitted_alone else "shared")
     else:
         steering = site.steering.sample(None if post.choose else 0)
         choice = choose(site, delivered, steering, post.choose)
-    if look is None and certifier.able:
-        look = certifier.last_look(choice.model)
-    rows = look.rows if look else certifier.held_out(0)[: 0 if certifier.doubt else None]
-    result = with_rows_used(site, outcome(site, look, post.budget_spent), choice.name)
-    positive = given(post, "positive")
-    require(positive is None or positive < len(site.schema.classes), "the event is no class")
-    if (wanted := site.settings.sensitivity) and positive is not None and not certifier.doubt:
-        share, samples = look.share if look else certifier.share, certifier.samples(rows)
-        samples = samples if look else [rows[:0]]
-        terms = positive, wanted, share, site.min_group
-        add(result, guarantees.threshold(choice.model, samples, *terms))
-    # A model fitted only now, to show the gain over learning alone, is no part of the rows used.
+    if test is None and certifier.can_test:
+        test = certifier.final_test(choice.model)
+
+    rows = test.rows if test else certifier.held_out(0)
+    if certifier.dependence:
+        rows = rows[:0]
+    outcome = outcome_of(site, test, post.budget_spent)
+    record_choice(outcome, site, choice.name)
+    sensitivity = site.settings.sensitivity
+    if sensitivity and positive is not None and not certifier.dependence:
+        samples = certifier.samples(rows) if test else [rows[:0]]
+        share = test.share if test else certifier.share
+        flagging = guarantees.threshold(
+            choice.model, samples, positive, sensitivity, share, site.min_group
+        )
+        merge(outcome, flagging)
+
+    # A model fitted only here, to show the gain over learning alone, is no part of the rows used.
     own = choice.own
-    if look and post.choose and not own and (training := site.training.sample(0)):
-        own = fit_own(site, training, site.steering.take(), training)[0]
-    if look and own:
-        result.own_error = own.wrong(look.rows).mean()
-    return choice.model, Appraisal(site.context, choice.model, rows, positive, own), result
+    if test and post.choose and not own:
+        training = site.training.sample(0)
+        if len(training):
+            own, _ = fit_own(site, training, site.steering.take(), training)
+    if test and own:
+        outcome.own_error = own.wrong(test.rows).mean()
+    return choice.model, Appraisal(site.context, choice.model, rows, positive, own), outcome
 
 
-def add(result: pb.Outcome, more: pb.Outcome) -> None:
-    """Merges two parts of an outcome, and keeps both of their reasons."""
-    reasons = [part.reason for part in (result, more) if part.reason]
-    result.MergeFrom(more)
+def passed_test(passed: TestResult | None, delivered: Sequence[Model]) -> TestResult | None:
+    """Returns the test that passed, if a delivered model is the tested one or its calibration.
+
+    Calibration leaves every class, and so the test's result, as it was.
+    """
+    if passed is None:
+        return None
+    for model in delivered:
+        if model is passed.model or (isinstance(model, Blend) and model.rescales(passed.model)):
+            return replace(passed, model=model)
+    return None
+
+
+def bound_error(appraisal: Appraisal, fresh: Mask | None) -> pb.Outcome:
+    """Returns a model's error on a whole table; with a bound, if the `fresh` rows are known.
+
+    The others are either coincidences or copies, so the bound holds with them and without.
+    """
+    context, rows = appraisal.context, appraisal.rows
+    wrong = appraisal.model.wrong(rows)
+    outcome = pb.Outcome(error=wrong.mean())
+    if fresh is None:
+        return outcome
+    if fresh.sum() < appraisal.least:
+        outcome.reason = "nearly all its rows equal others, so they give no bound"
+        return outcome
+    outcome.delta_share = context.settings_as(EvaluateSettings).delta / context.sites
+    outcome.error_bound = max(
+        bounds.upper_bound(int(sample.sum()), len(sample), outcome.delta_share)
+        for sample in (wrong, wrong[fresh])
+    )
+    outcome.bound_rows = len(rows)
+    outcome.beats_guessing = outcome.error_bound < guessed_wrong(rows) / len(rows)
+    return outcome
+
+
+def merge(outcome: pb.Outcome, more: pb.Outcome) -> None:
+    """Adds a part to an outcome, and keeps both of their reasons."""
+    reasons = [part.reason for part in (outcome, more) if part.reason]
+    outcome.MergeFrom(more)
     if reasons:
-        result.reason = "; ".join(reasons)
+        outcome.reason = "; ".join(reasons)
 
 
-def with_rows_used(site: Site, result: pb.Outcome, chosen: str) -> pb.Outcome:
-    result.rows_trained, result.rows_steered = site.training.used, site.steering.used
-    result.rows_tested, result.chosen = site.certifier.used, chosen
-    return result
+def record_choice(outcome: pb.Outcome, site: Site, chosen: str) -> None:
+    """Writes into an outcome which model was chosen, and how many rows that took."""
+    outcome.chosen = chosen
+    outcome.rows_trained = site.training.used
+    outcome.rows_steered = site.steering.used
+    outcome.rows_tested = site.certifier.used
 
 
-def with_notes(result: pb.Outcome, notes: Sequence[str], settings: JobSettings) -> pb.Outcome:
+def with_notes(outcome: pb.Outcome, notes: Sequence[str], settings: JobSettings) -> pb.Outcome:
     """Adds the notes on the site's table, or as many as there is room for."""
     for shown in range(min(len(notes), MOST_NOTES), -1, -1):
-        more = counted(len(notes) - shown, "more note")
-        result.notes[:] = notes[:shown]
+        outcome.notes[:] = notes[:shown]
         if shown < len(notes):
-            result.notes.append(f"{more} in the site's own log")
-        if not settings.max_bytes or result.ByteSize() <= BUDGETED_BYTES:
+            more = counted(len(notes) - shown, "more note")
+            outcome.notes.append(f"{more} in the site's own log")
+        if not settings.max_bytes or outcome.ByteSize() <= BUDGETED_BYTES:
             break
-    return result
+    return outcome
 
 
-def outcome(site: Site, look: TestResult | None, budget_spent: bool) -> pb.Outcome:
-    """Reports a look; there is none where the certificate rows are too few, or in doubt."""
-    certifier, noise, result = site.certifier, site.family.noise, pb.Outcome()
+def outcome_of(site: Site, test: TestResult | None, budget_spent: bool) -> pb.Outcome:
+    """Reports a test. There is none where the certificate rows are too few, or dependent."""
+    certifier, noise = site.certifier, site.family.noise
+    outcome = pb.Outcome()
     if site.settings.epsilon is not None:
-        result.certified = look is not None and certifier.certifies(look)
-    if look is None:
-        result.reason = certifier.doubt or too_few_to_report(site)
-        return result
-    result.error = look.mistakes / len(look.rows)
-    result.error_bound = look.bound
-    result.bound_rows = len(look.rows)
-    result.delta_share = look.share
-    result.beats_guessing = look.bound < guessed_wrong(look.rows) / len(look.rows)
-    result.class_errors.extend(class_errors(look.rows, look.model, site.min_group))
+        outcome.certified = test is not None and certifier.certifies(test)
+    if test is None:
+        outcome.reason = certifier.dependence or too_few_to_report(site)
+        return outcome
+    outcome.error = test.error
+    outcome.error_bound = test.bound
+    outcome.bound_rows = len(test.rows)
+    outcome.delta_share = test.share
+    outcome.beats_guessing = test.bound < guessed_wrong(test.rows) / len(test.rows)
+    outcome.class_errors.extend(class_errors(test.rows, test.model, site.min_group))
     if certifier.refuted:
-        result.reason = (
+        outcome.reason = (
             f"the data refutes --noise {noise:g}: a model erred on clearly fewer rows than that, "
             "so there is no bound on clean error; declare the true rate, or none"
         )
-        return result
+        return outcome
     if noise:
-        result.clean_error_bound = min(1.0, bounds.clean(look.bound, noise))
-    if certifier.limit is not None and not result.certified:
-        parts = shortfall(site, look, certifier.limit)
-        result.reason = "; ".join([*parts, *remedies(site, look, budget_spent)])
-    return result
+        outcome.clean_error_bound = min(1.0, bounds.clean(test.bound, noise))
+    if certifier.limit is not None and not outcome.certified:
+        causes = shortfall(site, test, certifier.limit)
+        outcome.reason = "; ".join(causes + remedies(site, test, budget_spent))
+    return outcome
 
 
 def too_few_to_report(site: Site) -> str:
+    """Says why a site with few certificate rows gives no error."""
     if not site.settings.holdout:
         return NO_HOLDOUT
     reason = (
@@ -124,38 +172,46 @@ def too_few_to_report(site: Site) -> str:
     return f"{reason}; {more}"
 
 
-def shortfall(site: Site, look: TestResult, limit: float) -> list[str]:
-    noise, error = site.family.noise, look.mistakes / len(look.rows)
-    goal, kind = f"{site.settings.epsilon:g}", "clean error" if noise else "error"
-    fewest = bounds.rows_to_show(noise, limit, look.share)
+def shortfall(site: Site, test: TestResult, limit: float) -> list[str]:
+    """Says why a test did not certify its model."""
+    noise = site.family.noise
+    error = test.error
+    goal = f"{site.settings.epsilon:g}"
+    kind = "clean error" if noise else "error"
+    fewest = bounds.rows_to_show(noise, limit, test.share)
     parts = []
-    if len(look.rows) < fewest:
+    if len(test.rows) < fewest:
         parts.append(
-            f"{len(look.rows):,} certificate rows cannot show {'a' if noise else 'an'} {kind} "
+            f"{len(test.rows):,} certificate rows cannot show {'a' if noise else 'an'} {kind} "
             f"under {goal}; that takes at least {fewest:,} for a perfect model"
         )
     if error >= limit:
         parts.append(f"the model's {kind} is about {bounds.clean(error, noise):.2g}, over {goal}")
-    elif len(look.rows) >= fewest:
-        needed = max(len(look.rows) + 1, bounds.rows_to_show(error, limit, look.share))
+    elif len(test.rows) >= fewest:
+        needed = max(len(test.rows) + 1, bounds.rows_to_show(error, limit, test.share))
         parts.append(
             f"the model's {kind} looks under {goal}, but showing it takes about {needed:,} "
-            f"certificate rows, not {len(look.rows):,}"
+            f"certificate rows, not {len(test.rows):,}"
         )
     return parts
 
 
-def remedies(site: Site, look: TestResult, budget_spent: bool) -> list[str]:
+def remedies(site: Site, test: TestResult, budget_spent: bool) -> list[str]:
+    """Says what could get the site a certificate."""
     parts = []
     if budget_spent:
         parts.append("the byte budget ended training early: raise --max-bytes")
     if site.context.allowance.spent:
         parts.append("the site's row allowance is spent: raise --share-rows")
-    ways = ["add rows (about one in five is a certificate row)"] if site.context.source.rows else []
-    error = bounds.clean(look.mistakes / len(look.rows), site.family.noise)
+    ways = []
+    if site.context.source.rows:
+        ways.append("add rows (about one in five is a certificate row)")
+    error = bounds.clean(test.error, site.family.noise)
     if site.settings.model != "auto" and error >= (site.settings.epsilon or 0):
         ways.append("try --model auto")
-    within_reach = math.ceil(1000 * bounds.clean(look.bound, site.family.noise)) / 1000
-    if within_reach < 0.5:
-        ways.append(f"accept the bound of {within_reach:g}")
-    return [*parts, ", or ".join(ways)] if ways else parts
+    shown_bound = math.ceil(1000 * bounds.clean(test.bound, site.family.noise)) / 1000
+    if shown_bound < 0.5:
+        ways.append(f"accept the bound of {shown_bound:g}")
+    if ways:
+        parts.append(", or ".join(ways))
+    return parts

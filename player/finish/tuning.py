@@ -1,11 +1,11 @@
-"""Moves a model towards a site's own rows, only as far as their evidence warrants.
+"""Moves a model towards a site's own rows, only as far as their evidence supports.
 
 The change has a normal prior, whose ridge is chosen by marginal likelihood under Laplace's
 approximation (MacKay, 1992). That weighs the rows by their curvature: for a rare class, events.
 """
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,117 +15,160 @@ from copac.common.families.family import Family
 from copac.common.fitting.linear import Problem, worth_a_linear_fit
 from copac.common.models.model import Forest, Linear, Model, blend
 
-RIDGES = 10 ** np.arange(5, -8.1, -0.25)
-ROUNDS = 8  # of choosing the ridge and fitting again, at most
-SHARES = np.linspace(0, 1, 11)
-ODDS, LEAST_CHANCE = 25.0, 0.15  # against a site's differing, and the chance that is acted on
-MIN_EVIDENCE = 1.0  # the log Bayes factor that a move to another model needs
+RIDGES = 10 ** np.arange(5, -8.1, -0.25)  # from which a change's prior is picked
+SHARES = np.linspace(0, 1, 11)  # of the way to another model, at which the loss is measured
+
+
+@dataclass(frozen=True)
+class TuningParams:
+    prior_odds: float = 25.0  # against a site's differing from the shared model
+    least_posterior_odds: float = 0.15  # for a change, under which it is not made at all
+    rounds: int = 8  # of choosing the ridge and fitting again, at most
+    min_evidence: float = 1.0  # the log Bayes factor that a move to another model needs
+    whole_share: float = 0.8  # a move of more than this share of the way goes all the way
+
+
+PARAMS = TuningParams()
 
 
 def tune(
-    model: Model, rows: Rows, loss: Family, odds: float = ODDS, slopes: bool = True
+    model: Model, rows: Rows, family: Family, odds: float = PARAMS.prior_odds, slopes: bool = True
 ) -> tuple[Model, float]:
-    """Tunes the intercept, then adds a linear correction; also returns the −log evidence.
+    """Tunes the intercept, then adds a linear correction. Returns the model and its log evidence.
 
     Each change has prior `odds` against it, and is weighed by its posterior probability.
     """
-    if not len(rows := weighed(rows)):
+    rows = counted_rows(rows)
+    if not len(rows):
         return model, 0.0
     scores = model.scores(rows)
-    nats = float(loss.negative_log_likelihood(loss.value(rows, scores), rows.count))
-    (shift,), gain = adjust(Problem(rows, loss, np.ones((len(rows), 1)), scores), odds)
+    evidence = -float(family.negative_log_likelihood(family.value(rows, scores), rows.count))
+    intercept = np.ones((len(rows), 1))
+    (shift,), shift_gain = likely_change(Problem(rows, family, intercept, scores), odds)
+    evidence += shift_gain
+
     if slopes and (isinstance(model, Linear) or worth_a_linear_fit(rows.schema, len(rows))):
         center, scale = local_units(rows)
-        design = (rows.design - center if center.any() else rows.design) * (1 / scale)
-        change, more = adjust(Problem(rows, loss, design, scores + shift), odds)
-        change /= scale[:, None]
-        change[-1] -= center @ change
-        if more:
-            return blend([model, Linear(change)], [1, 1], shift), nats - gain - more
-    if gain and isinstance(model, Forest):
-        return Forest(model.base + shift, model.trees), nats - gain
-    return blend([model], [1], shift) if gain else model, nats - gain
+        centred = rows.design - center if center.any() else rows.design
+        problem = Problem(rows, family, centred * (1 / scale), scores + shift)
+        change, slope_gain = likely_change(problem, odds)
+        if slope_gain:
+            change /= scale[:, None]
+            change[-1] -= center @ change
+            return blend([model, Linear(change)], [1, 1], shift), evidence + slope_gain
+
+    if not shift_gain:
+        return model, evidence
+    if isinstance(model, Forest):
+        return Forest(model.base + shift, model.trees), evidence
+    return blend([model], [1], shift), evidence
 
 
-def mix(model: Model, other: Model, share: float, loss: Family) -> Model:
+def mix(model: Model, other: Model, share: float, family: Family) -> Model:
     """Moves a share of the way to another model."""
-    if share in (0, 1):
-        return other if share else model
-    return blend([model, other], [1 - share, share], 0 * loss.constant)
+    if share == 0:
+        return model
+    if share == 1:
+        return other
+    return blend([model, other], [1 - share, share], np.zeros_like(family.constant))
 
 
-def warranted(
+def supported_share(
     model: Model,
     other: Model,
     rows: Rows,
-    loss: Family,
-    least: float = MIN_EVIDENCE,
-    whole: bool = False,
+    family: Family,
+    min_evidence: float = PARAMS.min_evidence,
+    all_or_none: bool = False,
 ) -> float:
-    """How far to move to another model, by rows that neither saw; if `whole`, 0 or 1.
+    """Returns what share of the way to move to another model, by rows that neither has seen.
 
     The share has an even prior, and is taken at its posterior mean.
     """
-    if not len(rows := weighed(rows)):
+    rows = counted_rows(rows)
+    if not len(rows):
         return 0
-    here, there = model.scores(rows), other.scores(rows)
-    shares = SHARES[[0, -1]] if whole else SHARES
-    nats = loss.negative_log_likelihood(
-        np.array([loss.value(rows, here + s * (there - here)) for s in shares]), rows.count
-    )
-    odds = np.exp(nats[1:].min() - nats[1:])
-    if nats[0] - nats[1:].min() + np.log(odds.mean()) <= least:
+    scores = model.scores(rows)
+    difference = other.scores(rows) - scores
+    shares = SHARES[[0, -1]] if all_or_none else SHARES
+    losses = np.array([family.value(rows, scores + share * difference) for share in shares])
+    log_likelihoods = -family.negative_log_likelihood(losses, rows.count)
+    staying, moving = log_likelihoods[0], log_likelihoods[1:]
+    posterior = np.exp(moving - moving.max())
+    log_bayes_factor = moving.max() - staying + np.log(posterior.mean())
+    if log_bayes_factor <= min_evidence:
         return 0
-    share = float(np.average(shares[1:], weights=odds))
-    return 1 if share > SHARES[-3] else share
+    share = float(np.average(shares[1:], weights=posterior))
+    return 1 if share > PARAMS.whole_share else share
 
 
-def weighed(rows: Rows) -> Rows:
-    """The rows of the agreed classes, where a subject's rows together count as one."""
-    rows = rows[rows.y >= 0] if rows.schema.classes and (rows.y < 0).any() else rows
+def counted_rows(rows: Rows) -> Rows:
+    """Returns the rows that have a loss, with weights that add up to the number of subjects."""
+    withheld = rows.withheld
+    if withheld.any():
+        rows = rows[~withheld]
     if rows.subjects is None or not len(rows):
         return rows
-    return replace(rows, weights=np.full(len(rows), rows.count / len(rows)))
+    weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+    return replace(rows, weights=weights * (rows.count / len(rows)))
 
 
-def adjust(problem: Problem, odds: float) -> tuple[Floats, float]:
-    """The likely change and its log Bayes factor against none; or zeros, if it is too unlikely."""
-    least = math.log(max(odds * LEAST_CHANCE, 1))
-    loss, count, outputs = problem.loss, problem.rows.count, problem.rows.schema.outputs
-    change: Floats = np.zeros((problem.design.shape[1], outputs))
-    before, ridge, best = (
-        loss.negative_log_likelihood(problem.value(change), count),
-        np.inf,
-        (change, 0.0),
-    )
-    for _ in range(ROUNDS):
-        gradient, hessian = problem.derivatives(change)
-        curvatures, weights = hessian, change
-        if hessian.ndim == 2:
-            curvatures, axes = np.linalg.eigh(hessian)
-            gradient, weights = axes.T @ gradient, axes.T @ change
-        curvatures = curvatures.clip(0)[:, None]
-        # The least penalised loss at each ridge, from the quadratic model around `change`.
-        origin = problem.value(change) + np.vdot(curvatures * weights / 2 - gradient, weights)
-        pulls = np.square(curvatures * weights - gradient).sum(axis=1, keepdims=True)
-        totals = (origin - (pulls / (curvatures + RIDGES)).sum(axis=0) / 2).clip(0)
-        occam = outputs / 2 * np.log1p(curvatures / RIDGES).sum(axis=0)
-        gains = before - loss.negative_log_likelihood(totals, count) - occam
-        # The model is exact only at the ridge that `change` was fitted with.
-        if (gain := gains[ridge == RIDGES].sum()) > max(best[1], least):
-            best = change, float(gain)
-        if gains.max() <= least / 2 or RIDGES[gains.argmax()] == ridge:
+def likely_change(problem: Problem, odds: float) -> tuple[Floats, float]:
+    """Returns the expected change in weights, and its log Bayes factor against none.
+
+    Both are zero if a change is too unlikely.
+    """
+    least_gain = math.log(max(odds * PARAMS.least_posterior_odds, 1))
+    change: Floats = np.zeros((problem.design.shape[1], problem.rows.schema.outputs))
+    unchanged = problem.family.negative_log_likelihood(problem.value(change), problem.rows.count)
+    best_change = change
+    best_gain = 0.0
+    fitted = None  # the place among `RIDGES` of the one that `change` was fitted with
+    for _ in range(PARAMS.rounds):
+        gains = log_bayes_factors(problem, change, float(unchanged))
+        # The approximation is good only at the ridge that `change` was fitted with.
+        if fitted is not None and gains[fitted] > max(best_gain, least_gain):
+            best_change = change
+            best_gain = float(gains[fitted])
+        if gains.max() <= least_gain / 2 or gains.argmax() == fitted:
             break
-        change = problem.solve(ridge := RIDGES[gains.argmax()], change)
-    return best[0] / (1 + odds * math.exp(-best[1])), best[1]
+        fitted = int(gains.argmax())
+        change = problem.solve(RIDGES[fitted], change)
+    return best_change / (1 + odds * math.exp(-best_gain)), best_gain
+
+
+def log_bayes_factors(problem: Problem, change: Floats, unchanged: float) -> Floats:
+    """Returns the evidence for a change under each of the `RIDGES`, from a quadratic model.
+
+    The model is of the loss around `change`. `unchanged` is the negative log-likelihood of none.
+    """
+    gradient, hessian = problem.derivatives(change)
+    curvatures = hessian
+    weights = change
+    if hessian.ndim == 2:  # in its eigenbasis it is diagonal too
+        curvatures, axes = np.linalg.eigh(hessian)
+        gradient = axes.T @ gradient
+        weights = axes.T @ change
+    curvatures = curvatures.clip(0)[:, None]
+    loss_at_zero = problem.value(change) + np.vdot(curvatures * weights / 2 - gradient, weights)
+    squared_slopes = np.square(curvatures * weights - gradient).sum(axis=1, keepdims=True)
+    falls = (squared_slopes / (curvatures + RIDGES)).sum(axis=0) / 2
+    penalised_losses = (loss_at_zero - falls).clip(0)
+    changed = problem.family.negative_log_likelihood(penalised_losses, problem.rows.count)
+    occam_factors = change.shape[1] / 2 * np.log1p(curvatures / RIDGES).sum(axis=0)
+    return np.asarray(unchanged - changed - occam_factors)
 
 
 def local_units(rows: Rows) -> tuple[Floats, Floats]:
-    """Each feature's center and scale at this site, where the agreed scale may dwarf its spread."""
-    center, scale = np.zeros(rows.schema.features), np.ones(rows.schema.features)
+    """Returns each feature's center and scale at this site, as the agreed scale may dwarf them."""
+    center = np.zeros(rows.schema.features)
+    scale = np.ones(rows.schema.features)
     if isinstance(rows.design, np.ndarray):  # a sparse one must keep its zeros
         center[:-1] = rows.design[:, :-1].mean(axis=0)
     for span, text in zip(rows.schema.spans, rows.schema.text, strict=True):
-        if not text and np.ptp(values := dense(rows.design[:, span.start : span.start + 1])):
+        if text:
+            continue
+        values = dense(rows.design[:, span.start : span.start + 1])
+        if np.ptp(values):
             scale[span.start] = values.std()
     return center, scale

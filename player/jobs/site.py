@@ -15,34 +15,45 @@ from copac.player.jobs.handlers import Context
 from copac.player.privacy.small_groups import suppress_rare_cells
 
 OWN = 0  # the number of the model that the site last fitted alone
+# A leaf of a shape that leaves the site has at least so many subjects.
+EXACT_MIN_LEAF = 5
+NOISED_MIN_LEAF = 20
 
 
 class Site:
-    """The certificate rows are with the `certifier` alone."""
+    """A site's rows and models. The steering rows are its validation rows.
+
+    The certificate rows are with the `certifier` alone.
+    """
 
     def __init__(self, context: Context, schema: Schema, kind: str) -> None:
-        self.context, self.schema, self.kind = context, schema, kind  # of its own models
+        self.context = context
+        self.schema = schema
+        self.kind = kind  # of its own models
         self.settings = context.settings_as(TrainSettings)
         self.min_group = context.options.min_group
         self.family = family_of(schema, context.options.noise)
         self.random = random_source(self.settings.seed, "site", context.name)
         splits = context.source.open(self.settings, schema)
-        self.training, self.steering = splits.training, splits.steering
-        self.notes, self.dictionary = splits.notes, splits.dictionary
+        self.training = splits.training
+        self.steering = splits.steering
+        self.notes = splits.notes
+        self.dictionary = splits.dictionary
         self.certifier = Certifier(splits, self.settings, context.sites, context.options)
         self.models: dict[int, Model] = {}  # by the numbers that the center gave them
         self.pool = Rows.none(schema)  # all sites' rows, when the players fit
         self.appraisal: Appraisal | None = None  # of the model that it kept
 
     def described(self, rows: Rows, query: type[Message]) -> Rows:
-        """The rows to answer a query from: without their rare cells, if it is read exactly."""
+        """Returns the rows to answer a query from: without rare cells, if it is read exactly."""
         exposed = self.settings.privacy == "exact" and query.__name__ in self.context.plan.each
         return suppress_rare_cells(rows, self.min_group) if exposed else rows
 
     @property
     def min_leaf(self) -> int:
         """The fewest subjects in a leaf of a shape that leaves the site."""
-        return max(self.min_group, 5 if self.settings.privacy == "exact" else 20)
+        least = EXACT_MIN_LEAF if self.settings.privacy == "exact" else NOISED_MIN_LEAF
+        return max(self.min_group, least)
 
     def model(self, number: int) -> Model:
         require(number in self.models, "a post names a model that the site does not hold")
@@ -50,5 +61,5 @@ class Site:
 
 
 def given(post: Message, field: str) -> int | None:
-    """An optional count."""
+    """Returns an optional count, or None if the post leaves it unset."""
     return getattr(post, field) if post.HasField(field) else None

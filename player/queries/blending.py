@@ -8,27 +8,41 @@ from copac.player.privacy.releases import Sum
 from copac.player.queries.models import from_recipe
 from copac.player.queries.relay import Batch
 
-NUDGE = 1e-4  # of the scores, for a Hessian by differences that suits any loss
+DIFFERENCE_STEP = 1e-4  # in the scores, for a Hessian by finite differences that suits any family
 
 
 @handles(pb.BlendSums, on=Batch)
 def blend_sums(batch: Batch, post: pb.BlendSums) -> Sum:
-    blend, rows, loss = from_recipe(batch.site, post.at), batch.steering, batch.site.family
-    features = [member.margins(rows) for member in blend.members]
-    scores = blend.bias + np.tensordot(blend.weights, features, 1)
-    features = [post.unit * f for f in features] + [np.ones_like(scores)] * (scores.shape[1] == 1)
-    gradient = loss.derivatives(rows, scores)[0]
-    changes = [(loss.derivatives(rows, scores + NUDGE * f)[0] - gradient) / NUDGE for f in features]
-    terms = np.einsum("ink,jnk->nij", features, [gradient, *changes])
+    """Sums the loss's gradient and Hessian in a blend's weights, and in a single output's bias."""
+    blend = from_recipe(batch.site, post.at)
+    rows = batch.steering
+    family = batch.site.family
+    single_output = rows.schema.outputs == 1
+    margins = [member.margins(rows) for member in blend.members]
+    scores = blend.bias + np.tensordot(blend.weights, margins, 1)
+    # Each is the derivative of the scores in one weight, or in the bias.
+    features = [post.unit * margin for margin in margins]
+    if single_output:
+        features.append(np.ones_like(scores))
+
+    gradient, _ = family.derivatives(rows, scores)
+    columns = [gradient]
+    for feature in features:
+        moved, _ = family.derivatives(rows, scores + DIFFERENCE_STEP * feature)
+        columns.append((moved - gradient) / DIFFERENCE_STEP)
+    terms = np.einsum("ink,jnk->nij", features, columns)  # a matrix for each row
     if post.radius > 0:
         # Clipping would favour the rows that the blend gets right; these weights ignore the label.
-        sizes = np.abs(features)[..., 0] if rows.schema.outputs == 1 else np.ptp(features, axis=2)
+        sizes = np.abs(features)[..., 0] if single_output else np.ptp(features, axis=2)
         terms /= np.maximum(np.square(sizes / post.radius).sum(axis=0), 1)[:, None, None]
         terms[..., 1:] /= post.radius
-    return Sum(rows, terms.reshape(len(rows), len(features) * (len(features) + 1)), by_subject=True)
+    return Sum(rows, terms.reshape(len(rows), len(features) * len(columns)), by_subject=True)
 
 
 @handles(pb.ResidualTotal, on=Batch)
 def residual_total(batch: Batch, post: pb.ResidualTotal) -> Sum:
-    rows, site = batch.training, batch.site
-    return Sum(rows, site.family.derivatives(rows, site.model(post.model).scores(rows))[0])
+    """Sums a model's residuals on the training rows."""
+    rows = batch.training
+    family = batch.site.family
+    scores = family.with_offset(rows, batch.site.model(post.model).scores(rows))
+    return Sum(rows, family.residuals(rows.y, scores))

@@ -15,6 +15,7 @@ ADDITIVE = ("log_loss", "brier", "observed_expected", "events", "baseline_error"
 
 @handles(pb.CountScores, on=Appraisal)
 def count_scores(whole: Appraisal, post: pb.CountScores) -> ClosingSum:
+    """Counts the rows in each coarse bin of scores; or given those totals, in each fine one."""
     part = part_of(whole, post)
     require(len(post.coarse) in (0, len(ranking.COARSE) - 1), "an array has the wrong size")
     require(part.positive is not None and not part.pooled, "scores are counted out of turn")
@@ -24,11 +25,12 @@ def count_scores(whole: Appraisal, post: pb.CountScores) -> ClosingSum:
 
 @handles(pb.SumLosses, on=Appraisal)
 def sum_losses(whole: Appraisal, post: pb.SumLosses) -> ClosingSum:
+    """Sums the losses; and if asked, their rise with each shuffled column, and the events."""
     part = part_of(whole, post)
     require(post.unit > 0 and 0 <= post.shuffled <= 1, "losses are asked for on wrong terms")
     sums = [np.array(part.totals(post.unit), float)]
     if post.shuffled:
-        sums.append(part.rises(post.shuffled, post.unit))
+        sums.append(part.shuffled_losses(post.shuffled, post.unit))
     if post.fine:
         require(len(post.fine) == len(part.edges) - 1, "an array has the wrong size")
         require(not part.pooled and post.least >= part.least, "events are counted too finely")
@@ -39,6 +41,7 @@ def sum_losses(whole: Appraisal, post: pb.SumLosses) -> ClosingSum:
 
 @handles(pb.RankEvents, on=Appraisal)
 def rank_events(whole: Appraisal, post: pb.RankEvents) -> ClosingSum:
+    """Sums the events' ranks among the rows of all sites."""
     part = part_of(whole, post)
     require(part.pooled and len(post.events) == len(part.pooled.starts), "events come out of turn")
     assert part.pooled
@@ -47,12 +50,10 @@ def rank_events(whole: Appraisal, post: pb.RankEvents) -> ClosingSum:
 
 @handles(pb.Appraise, on=Appraisal)
 def appraise(whole: Appraisal, post: pb.Appraise) -> SiteFigure:
+    """Gives the site's own figures, of all its held-out rows or of a subgroup."""
     part = part_of(whole, post)
-    if part is not whole:
-        sizes = [(len(p.rows), int(p.events.sum())) for p in (whole, *whole.subgroups.values())]
-        shown = measures.shown_parts(sizes[0], sizes[1:], whole.least)
-        if not shown[list(whole.subgroups).index(post.subgroup)]:
-            return SiteFigure(pb.Figures())
+    if part is not whole and not may_show(whole, post.subgroup):
+        return SiteFigure(pb.Figures())
     figures = part.figures()
     if post.cover:
         for name in (*ADDITIVE, "class_errors"):
@@ -60,9 +61,20 @@ def appraise(whole: Appraisal, post: pb.Appraise) -> SiteFigure:
         blur(figures)
     elif post.alone and figures.rows:
         figures.MergeFrom(part.tables())
-        rises = part.rises(min(max(post.shuffled, 0), 1))
+        rises = part.shuffled_losses(min(max(post.shuffled, 0), 1))
         figures.importance.extend(measures.importance(figures, rises, 1))
     return SiteFigure(figures)
+
+
+def may_show(whole: Appraisal, subgroup: str) -> bool:
+    """Returns whether a subgroup's figures describe no small group, even by subtraction."""
+
+    def size(part: Appraisal) -> tuple[int, int]:
+        return len(part.rows), int(part.events.sum())
+
+    sizes = [size(part) for part in whole.subgroups.values()]
+    shown = measures.shown_parts(size(whole), sizes, whole.least)
+    return shown[list(whole.subgroups).index(subgroup)]
 
 
 def blur(figures: pb.Figures) -> None:
@@ -78,6 +90,7 @@ def blur(figures: pb.Figures) -> None:
 def part_of(
     whole: Appraisal, post: pb.CountScores | pb.SumLosses | pb.RankEvents | pb.Appraise
 ) -> Appraisal:
+    """Returns the subgroup that a post names, or else all rows."""
     if not post.HasField("subgroup"):
         return whole
     require(post.subgroup in whole.subgroups, "a post names an unknown subgroup")

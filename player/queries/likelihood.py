@@ -1,30 +1,30 @@
 """A regression's fit at a site: sums over its complete rows, and their likelihood."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from copac.common import pb
 from copac.common.arrays import Floats, Ints, group_sums
-from copac.common.data.dictionary import advice
 from copac.common.data.rows import Rows
-from copac.common.errors import InputError, require
+from copac.common.errors import MalformedError, require
+from copac.common.families import family_named
+from copac.common.families.family import Family, Label
 from copac.common.protocol.digits import FOR_ANY_UNITS, FOR_STANDARD_UNITS
 from copac.common.settings.jobs import RegressionSettings
-from copac.common.stats.likelihoods import FAMILIES, Cases, has_intercept
 from copac.player.jobs.handlers import handles
 from copac.player.privacy.releases import Sum, exact_sum
 
 
 @dataclass
 class Design:
-    """A site's complete rows, with a column for each term of the regression."""
+    """A site's complete rows, with a column of `x` for each term of the regression."""
 
     settings: RegressionSettings
-    cases: Cases
-    subjects: Ints  # each case's, numbered from 0
-    rows: Rows  # all rows of the site, which the gate counts subjects in
-    standard: bool = False
+    complete: Rows  # their subjects are numbered from 0
+    total_exposure: float  # the number of rows, where there is no exposure
+    all_rows: Rows  # of the site, which the gate counts subjects in
+    family: Family | None = None  # once the center has given the label's mean and scale
 
     @staticmethod
     def of(
@@ -36,47 +36,58 @@ class Design:
         subjects: Ints,
         rows: Rows,
     ) -> "Design":
-        require(settings.family in FAMILIES, "the family is unknown")
-        if settings.family == "poisson" and (label < 0).any():
-            raise InputError(
-                "the label has a negative value; if it is a code for no value, "
-                + advice(settings.label or "LABEL", "missing = [...]")
-            )
-        follow_up = next((t for t in (time, exposure) if t is not None), np.ones(len(label)))
-        return Design(settings, Cases(x, label, follow_up), subjects, rows)
+        family = family_named(settings.family)
+        family.check_label(label, settings.label or "LABEL")
+        complete = Rows(rows.schema, x, family.outcome(label, time), subjects)
+        if exposure is None:
+            return Design(settings, complete, len(complete), rows)
+        return Design(settings, replace(complete, offset=np.log(exposure)), exposure.sum(), rows)
 
 
 @handles(pb.TermMoments, on=Design)
 def term_moments(design: Design, post: pb.TermMoments) -> Sum:
-    cases, rows = design.cases, len(design.subjects)
-    values = np.column_stack([cases.x, cases.y])
-    counts = rows, design.subjects.max(initial=-1) + 1, rows > 0, cases.time.sum()
-    sums = np.r_[counts, values.sum(axis=0), np.einsum("ij,ij->j", values, values)]
-    return exact_sum(design.rows, sums, FOR_ANY_UNITS)
+    """Sums each term and the label, and their squares."""
+    rows = design.complete
+    label = family_named(design.settings.family).label_of(rows.y)
+    values = np.column_stack([rows.x, label])
+    sites = 1 if len(rows) else 0
+    counts = [len(rows), rows.count, sites, design.total_exposure]
+    squares = np.einsum("ij,ij->j", values, values)
+    sums = np.concatenate([counts, values.sum(axis=0), squares])
+    return exact_sum(design.all_rows, sums, FOR_ANY_UNITS)
 
 
 @handles(pb.Standardize, on=Design)
 def standardize(design: Design, post: pb.Standardize) -> None:
-    cases, centers, scales = design.cases, np.array(post.centers), np.array(post.scales)
-    sizes = {len(centers), len(scales), cases.x.shape[1] + 1}
-    require(len(sizes) == 1 and (scales > 0).all() and not design.standard, "wrong scales")
-    x = (cases.x - centers[:-1]) / scales[:-1]
-    if has_intercept(design.settings.family, design.settings.site_intercepts):
+    """Puts the terms in standard units, and gives the family the label's."""
+    rows, settings = design.complete, design.settings
+    centers, scales = np.array(post.centers), np.array(post.scales)
+    require(design.family is None, "the terms are in standard units already")
+    require(len(centers) == len(scales) == rows.x.shape[1] + 1, "wrong number of scales")
+    require((scales > 0).all(), "a scale is not positive")
+    design.family = family_named(settings.family)(Label(centers[-1], scales[-1]))
+    x = (rows.x - centers[:-1]) / scales[:-1]
+    if design.family.shares_intercept(settings.site_intercepts):
         x = np.column_stack([np.ones(len(x)), x])
-    design.cases, design.standard = Cases(x, (cases.y - centers[-1]) / scales[-1], cases.time), True
+    design.complete = replace(rows, x=x)
 
 
 @handles(pb.Derivatives, on=Design)
 def derivatives(design: Design, post: pb.Derivatives) -> Sum:
-    settings, size = design.settings, design.cases.x.shape[1]
-    require(design.standard and len(post.coefficients) == size, "wrong number of coefficients")
-    family = FAMILIES[settings.family or ""]
+    """Sums the log-likelihood and its derivatives at some coefficients."""
+    rows, coefficients = design.complete, np.array(post.coefficients)
+    if design.family is None:
+        raise MalformedError("the terms are not in standard units yet")
+    require(len(coefficients) == rows.x.shape[1], "wrong number of coefficients")
     with np.errstate(all="ignore"):  # a step that overshoots is told by its log-likelihood
-        found = family(design.cases, np.array(post.coefficients), settings.site_intercepts)
-    matrix = found.information
+        found = design.family.likelihood(rows, coefficients, design.settings.site_intercepts)
+    matrix = found.hessian
     if post.by_subject:
-        gradients = group_sums(found.gradients, design.subjects, len(design.subjects))
+        assert rows.subjects is not None
+        gradients = group_sums(found.row_gradients, rows.subjects, len(rows))
         matrix = gradients.T @ gradients
-    gradient, triangle = found.gradients.sum(axis=0), matrix[np.triu_indices(size)]
-    sums = np.r_[found.log_likelihood, found.pearson, gradient, triangle]
-    return exact_sum(design.rows, sums, FOR_STANDARD_UNITS)
+    # The reply is of the log-likelihood, which is minus the loss.
+    gradient = -found.row_gradients.sum(axis=0)
+    triangle = matrix[np.triu_indices(len(coefficients))]
+    sums = np.concatenate([[-found.loss, found.pearson], gradient, triangle])
+    return exact_sum(design.all_rows, sums, FOR_STANDARD_UNITS)

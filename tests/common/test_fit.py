@@ -14,6 +14,7 @@ from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
 from copac.common.families import family_of
 from copac.common.families.logistic import probabilities
+from copac.common.fitting import linear
 from copac.common.fitting.linear import Problem
 from copac.common.fitting.local import digest, fit
 from copac.common.models.model import Forest, Linear, model_from_wire
@@ -101,7 +102,7 @@ def test_the_heavier_rows_prevail(kind):
 @pytest.mark.parametrize("classes", [2, 4])
 @pytest.mark.parametrize("wide", [5, 500])
 def test_newton_agrees_with_scikit_learn(classes, wide, monkeypatch):
-    monkeypatch.setattr("copac.common.fitting.linear.WIDE", wide)
+    monkeypatch.setattr(linear, "PARAMS", replace(linear.PARAMS, full_hessian_features=wide))
     random = np.random.default_rng(0)
     rows, weights = mixed(500, classes, random), random.exponential(size=500)
     rival = LogisticRegression(fit_intercept=False, tol=1e-8, max_iter=1000)

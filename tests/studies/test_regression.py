@@ -160,6 +160,38 @@ def test_separation_is_refused_by_name(family, marker):
         fit(changed(trial(), marker=marker), family, columns=[*COLUMNS, "marker"])
 
 
+def with_one_far_cell(frame):
+    """Gives the first row that had the event an age that is plainly a code."""
+    return frame.age.mask(frame.index == frame.died.idxmax(), 9_999_999)
+
+
+@pytest.mark.parametrize("site_intercepts", [False, True])
+@pytest.mark.parametrize("shape", ["log-normal", "one far cell"])
+def test_a_far_outlier_is_no_separation(shape, site_intercepts):
+    random, frames = np.random.default_rng(0), trial(north=900, south=700)
+    for frame in frames.values():
+        if shape == "log-normal":
+            frame["marker"] = random.lognormal(0, 4.5, len(frame)).round(4)
+            frame["died"] = 1 * (random.logistic(size=len(frame)) < 0.3 * frame.marker - 1)
+        else:
+            frame["marker"] = with_one_far_cell(frame)
+    report = fit(frames, columns=["marker", "arm"], site_intercepts=site_intercepts)
+    # The far rows are predicted exactly, so the others alone have the same fit.
+    rows = pooled(frames)
+    near = rows[rows.marker < 1000]
+    assert len(near) < len(rows)
+    expected = reference_fit(near, report)[1]
+    found = terms(report)["marker"]
+    assert found["estimate"] == pytest.approx(expected.params["marker"], rel=1e-4)
+    assert found["se"] == pytest.approx(expected.bse["marker"], rel=1e-3)
+
+
+def test_a_far_outlier_hides_no_separation():
+    frames = changed(trial(), age=with_one_far_cell, marker=lambda t: t.died * (t.index < 8))
+    with pytest.raises(copac.InputError, match=r"separation by 'marker':"):
+        fit(frames, columns=[*COLUMNS, "marker"])
+
+
 def test_a_column_that_almost_separates_has_its_estimate():
     frames = changed(trial(), marker=lambda t: t.died + t.years / 2.8)
     assert regression_gap(pooled(frames), fit(frames, columns=["marker"])) < 1e-3

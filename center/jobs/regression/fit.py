@@ -1,29 +1,43 @@
 """Fits a regression's terms by Newton's method on exact masked sums."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from copac.center.jobs.exact_sums import exact_total
-from copac.center.jobs.newton import Fit, NoMaximumError, Point, maximize
 from copac.center.sites import Sites
 from copac.common import pb
 from copac.common.arrays import Floats
 from copac.common.errors import InputError
+from copac.common.families import by_name, family_named
+from copac.common.families.family import Family, Label
+from copac.common.fitting.newton import Newton, Quadratic
+from copac.common.fitting.solver import minimize
 from copac.common.phrases import counted, listed
 from copac.common.protocol.digits import FOR_ANY_UNITS, FOR_STANDARD_UNITS, from_digits
 from copac.common.protocol.plan import plan
 from copac.common.settings.jobs import RegressionSettings
-from copac.common.settings.options import one_of
-from copac.common.stats.likelihoods import BINARY, FAMILIES, has_intercept
 
-ROWS_A_PARAMETER = 10
-OVERDISPERSED = 1.5  # Pearson's statistic over its degrees of freedom
-FEW_SUBJECTS = 40  # for standard errors that allow for their repeated rows
-INTERCEPT = "(intercept)"
+FAMILY_OPTIONS = ("time", "exposure", "positive")  # which only some families take
+
+
+@dataclass(frozen=True)
+class RegressionParams:
+    # A fit is refused with fewer rows for each parameter, and gets a note with fewer events.
+    rows_per_parameter: int = 10
+    # With fewer subjects, standard errors that allow for their repeated rows get a note.
+    few_subjects: int = 40
+    # A variance under this share of the mean square is only rounding.
+    least_variance: float = 1e-14
+    # The columns restate the label if they leave under this share of its variance.
+    least_residual_variance: float = 1e-10
+    # Newton's method takes so many steps at most. A far outlier can need dozens.
+    max_steps: int = 80
+
+
+PARAMS = RegressionParams()
 
 
 @dataclass(frozen=True)
@@ -33,39 +47,50 @@ class Term:
     reference: str | None = None
 
 
+INTERCEPT = Term("(intercept)", pb.SetTerms.Term())
+
+
 @dataclass(frozen=True)
 class Sample:
-    """The complete rows of all sites. The last center and scale are the outcome's."""
+    """The complete rows of all sites. The last mean and variance are the label's."""
 
     rows: int
     subjects: int
     sites: int
-    exposure: float
-    outcomes: float  # their sum
-    centers: Floats
-    scales: Floats  # zero for what does not vary
+    total_exposure: float
+    label_total: float
+    means: Floats
+    variances: Floats
 
-
-@dataclass(frozen=True)
-class Fitting:
-    sites: Sites
-    settings: RegressionSettings
-    notes: list[str]
+    @property
+    def scales(self) -> Floats:
+        """The standard deviations; 1 for what does not vary."""
+        return np.where(self.variances > 0, np.sqrt(self.variances), 1)
 
 
 def plan_fit(settings: RegressionSettings) -> pb.Plan:
     """Returns the queries of a fit. Raises if the options do not suit the family."""
-    family = settings.family
-    if family is None:
-        raise InputError(f"a regression needs --family: {', '.join(FAMILIES)}")
-    one_of("--family", family, tuple(FAMILIES))
-    if (family == "cox") != bool(settings.time):
-        raise InputError("--family cox needs --time, and no other family takes it")
-    if settings.exposure and family != "poisson":
-        raise InputError("--exposure needs --family poisson")
-    if settings.positive is not None and family not in BINARY:
-        raise InputError("--positive needs --family logistic or cox")
+    family = family_named(settings.family)
+    for option in FAMILY_OPTIONS:
+        given = getattr(settings, option) not in (None, "")
+        if not given and option in family.required_options:
+            raise InputError(f"--family {family.name} needs --{option}")
+        if given and option not in family.options:
+            takers = [name for name, other in by_name().items() if option in other.options]
+            raise InputError(
+                f"--{option} needs --family {' or '.join(takers)}, and no other family takes it"
+            )
     return plan(sums=(pb.TermMoments, pb.Derivatives))
+
+
+def check_size(rows: int, parameters: int, remark: str = "") -> None:
+    """Raises if so many rows are too few for so many parameters."""
+    if rows < PARAMS.rows_per_parameter * max(parameters, 1):
+        raise InputError(
+            f"{counted(rows, 'complete row')} cannot carry {counted(parameters, 'parameter')}, "
+            f"which need {PARAMS.rows_per_parameter} rows each: name fewer columns with "
+            f"--columns{remark}"
+        )
 
 
 async def fit_terms(
@@ -77,172 +102,183 @@ async def fit_terms(
     notes: list[str],
 ) -> pb.Regression:
     """Fits the terms that the sites have been told, and adds any cautions to the notes."""
-    fitting = Fitting(sites, settings, notes)
-    sample = await measure(fitting, label, positive, terms)
+    kind = family_named(settings.family)
+    sample = await measure_sample(sites, len(terms))
+    shared_intercept = kind.shares_intercept(settings.site_intercepts)
+    own_intercepts = sample.sites if kind.has_intercept and not shared_intercept else 0
+    if shared_intercept:
+        terms = [INTERCEPT, *terms]
+    check_size(sample.rows, len(terms) + own_intercepts)
+    kind.check_moments(sample.means[-1], sample.variances[-1], label, positive)
+
     sites.next_round()
-    result = await estimate(fitting, terms, sample)
-    result.MergeFrom(pb.Regression(label=label, positive=positive, rows_used=sample.rows))
-    return result
-
-
-def check_size(rows: int, parameters: int, remark: str = "") -> None:
-    if rows < ROWS_A_PARAMETER * max(parameters, 1):
-        raise InputError(
-            f"{counted(rows, 'complete row')} cannot carry {counted(parameters, 'parameter')}, "
-            f"which need {ROWS_A_PARAMETER} rows each: name fewer columns with --columns{remark}"
-        )
-
-
-async def measure(fitting: Fitting, label: str, positive: str | None, terms: list[Term]) -> Sample:
-    sums = from_digits(
-        await exact_total(fitting.sites, pb.TermMoments(), 6 + 2 * len(terms), FOR_ANY_UNITS)
-    )
-    rows, subjects, sites = (round(count) for count in sums[:3])
-    check_size(rows, len(terms) + intercepts(fitting.settings, sites))
-    means, squares = sums[4:].reshape(2, -1) / rows
-    variances = np.where(squares - means**2 > 1e-14 * squares, squares - means**2, 0)
-    family = fitting.settings.family
-    if family in BINARY and not means[-1]:
-        raise InputError(f"no complete row has the event {positive!r} in {label!r}")
-    if not variances[-1] and (family in ("linear", "logistic") or not means[-1]):
-        raise InputError(f"the label {label!r} is the same in all complete rows")
-    return Sample(rows, subjects, sites, sums[3], sums[4 + len(terms)], means, np.sqrt(variances))
-
-
-def intercepts(settings: RegressionSettings, sites: int) -> int:
-    return 0 if settings.family == "cox" else sites if settings.site_intercepts else 1
-
-
-async def evaluate(
-    fitting: Fitting, places: Sequence[Floats], by_subject: bool = False
-) -> list[Point]:
-    """Returns the log-likelihood's derivatives at some coefficients, in one round trip."""
-    fitting.sites.next_step()
-    size, upper, points = len(places[0]), np.triu_indices(len(places[0])), []
-    queries = [pb.Derivatives(coefficients=at.tolist(), by_subject=by_subject) for at in places]
-    shape = 2 + size + len(upper[0]), FOR_STANDARD_UNITS
-    for question in [exact_total(fitting.sites, query, *shape) for query in queries]:
-        sums, matrix = from_digits(await question), np.zeros((size, size))
-        matrix[upper] = matrix.T[upper] = sums[2 + size :]
-        points.append(Point(sums[0], sums[1], sums[2 : 2 + size], matrix))
-    return points
-
-
-async def estimate(fitting: Fitting, terms: list[Term], sample: Sample) -> pb.Regression:
-    settings, family = fitting.settings, fitting.settings.family
-    centers, scales = sample.centers.copy(), np.where(sample.scales > 0, sample.scales, 1)
-    if family != "linear":
-        centers[-1], scales[-1] = 0, 1
-    fitting.sites.tell(pb.Standardize(centers=centers.tolist(), scales=scales.tolist()))
-
-    # From standard units back to the columns' own.
-    back, shift = np.diag(scales[-1] / scales[:-1]), np.zeros(len(terms))
+    sites.tell(pb.Standardize(centers=sample.means.tolist(), scales=sample.scales.tolist()))
+    family = kind(Label(sample.means[-1], sample.scales[-1]))
     start = np.zeros(len(terms))
-    if has_intercept(family, settings.site_intercepts):
-        first = np.r_[scales[-1], -centers[:-1] @ back]
-        back, shift = np.vstack([first, np.pad(back, [(0, 0), (1, 0)])]), np.r_[centers[-1], shift]
-        terms, start = (
-            [Term(INTERCEPT, pb.SetTerms.Term()), *terms],
-            np.r_[null(family, sample), start],
-        )
-    fit = await fitted(fitting, terms, start)
+    if shared_intercept:  # start from the model with no other term
+        start[0] = family.score_of(sample.label_total / sample.total_exposure)
+    fit = await maximize_likelihood(sites, terms, start)
 
-    free = len(terms) - len(fit.aliased)
-    spare = (
-        sample.rows - free - (intercepts(settings, sample.sites) if settings.site_intercepts else 0)
-    )
-    result, covariance, freedom = pb.Regression(), fit.covariance, math.inf
-    if family == "linear":
-        if fit.point.pearson < 1e-10 * sample.rows:
-            raise InputError("the columns give the label exactly: leave out those that restate it")
-        covariance, freedom = covariance * fit.point.pearson / spare, spare
-        result.dispersion = scales[-1] ** 2 * fit.point.pearson / spare
-    else:
-        result.events = sample.outcomes
-    if family == "poisson":
-        result.dispersion = fit.point.pearson / spare
+    parameters = len(terms) - len(fit.aliased)
+    residual_freedom = sample.rows - parameters - own_intercepts
+    dispersion = fit.current.pearson / residual_freedom / family.nominal_dispersion
+    result = family.summary(sample.label_total, dispersion)
+    result.MergeFrom(pb.Regression(label=label, positive=positive, rows_used=sample.rows))
     if sample.subjects < sample.rows:
-        result.subjects, freedom = sample.subjects, sample.subjects - 1
-        covariance = await clustered(fitting, fit, sample) * (sample.rows - 1) / spare
-    fitting.notes.extend(cautions(family, result, free))
-    errors = np.sqrt((back @ covariance @ back.T).diagonal())
-    estimates = back @ fit.coefficients + shift
+        result.subjects = sample.subjects
+    covariance, freedom = await covariance_of(sites, family, fit, sample, residual_freedom)
+    notes += cautions(family, result, parameters)
+
+    matrix, shift = to_own_units(family, sample, shared_intercept)
+    estimates = matrix @ fit.point + shift
+    errors = np.sqrt((matrix @ covariance @ matrix.T).diagonal())
     for j, term in enumerate(terms):
         line = result.coefficients.add(term=term.name, reference=term.reference)
-        if j not in fit.aliased:
+        if j in fit.aliased:
+            sources = [terms[i] for i in sorted(fit.aliased[j])]
+            line.reason, note = explain_aliased(term, sources, shared_intercept)
+            notes.append(note)
+        else:
             line.MergeFrom(wald(estimates[j], errors[j], freedom))
-            continue
-        others = [terms[i].name for i in sorted(fit.aliased[j]) if terms[i].name != INTERCEPT]
-        within = " within a site" * (not has_intercept(family, settings.site_intercepts))
-        line.reason = f"it follows from {listed(others)}" if others else f"it does not vary{within}"
-        kind = "is collinear and " * bool(others)
-        fitting.notes.append(f"{term.name!r} {kind}has no estimate: {line.reason}.")
     return result
 
 
-def null(family: str | None, sample: Sample) -> float:
-    """Returns the intercept of the model with no other term."""
-    if family == "linear":
-        return 0.0
-    rest = sample.exposure if family == "poisson" else sample.rows - sample.outcomes
-    return math.log(sample.outcomes / rest)
-
-
-async def fitted(fitting: Fitting, terms: list[Term], start: Floats) -> Fit:
-    # A number gives way to the categories that it follows from, which keep their meaning.
-    order = sorted(
-        range(len(terms)), key=lambda j: (terms[j].name != INTERCEPT, terms[j].reference is None)
+async def measure_sample(sites: Sites, terms: int) -> Sample:
+    """Asks for the size of the sample, and for the moments of each term and of the label."""
+    columns = terms + 1
+    sums = from_digits(await exact_total(sites, pb.TermMoments(), 4 + 2 * columns, FOR_ANY_UNITS))
+    counts, totals, squares = np.split(sums, [4, 4 + columns])
+    rows, subjects, contributing_sites, total_exposure = counts.tolist()
+    means = totals / max(round(rows), 1)
+    mean_squares = squares / max(round(rows), 1)
+    variances = mean_squares - means**2
+    variances[variances <= PARAMS.least_variance * mean_squares] = 0
+    return Sample(
+        rows=round(rows),
+        subjects=round(subjects),
+        sites=round(contributing_sites),
+        total_exposure=total_exposure,
+        label_total=totals[-1],
+        means=means,
+        variances=variances,
     )
-    try:
-        fit = await maximize(partial(evaluate, fitting), start, order)
-    except NoMaximumError as error:
-        names = [terms[j].name for j in error.places if terms[j].name != INTERCEPT]
+
+
+async def derivatives_at(sites: Sites, points: Floats, by_subject: bool = False) -> list[Quadratic]:
+    """Returns the loss and its derivatives at each row of coefficients, in one round trip."""
+    sites.next_step()
+    size = points.shape[1]
+    upper = np.triu_indices(size)
+    questions = []
+    for point in points:
+        query = pb.Derivatives(coefficients=point.tolist(), by_subject=by_subject)
+        questions.append(exact_total(sites, query, 2 + size + len(upper[0]), FOR_STANDARD_UNITS))
+    found = []
+    for question in questions:
+        sums = from_digits(await question)
+        (log_likelihood, pearson), gradient, triangle = np.split(sums, [2, 2 + size])
+        matrix = np.zeros((size, size))
+        matrix[upper] = matrix.T[upper] = triangle
+        found.append(Quadratic(-log_likelihood, -gradient, matrix, pearson))
+    return found
+
+
+async def maximize_likelihood(sites: Sites, terms: list[Term], start: Floats) -> Newton:
+    """Runs Newton's method to its end. Raises if there is no finite estimate."""
+
+    def precedence(j: int) -> tuple[bool, bool]:
+        # A number gives way to the categories that it follows from, which keep their meaning.
+        return terms[j] is not INTERCEPT, terms[j].reference is None
+
+    fit = Newton(start, order=sorted(range(len(terms)), key=precedence))
+    await minimize(partial(derivatives_at, sites), fit, PARAMS.max_steps)
+    if not fit.converged:
+        names = [terms[j].name for j in fit.diverging() if terms[j] is not INTERCEPT]
         raise InputError(
             f"there is no finite estimate, because of separation by {listed(names)}: some rows' "
             "outcome follows from it without exception, as in a category with no event. Leave the "
             "column out, or merge its categories with --dictionary"
-        ) from None
-    if all(j in fit.aliased or term.name == INTERCEPT for j, term in enumerate(terms)):
+        )
+    if all(j in fit.aliased or term is INTERCEPT for j, term in enumerate(terms)):
         raise InputError("no column varies among the complete rows that the fit compares")
     return fit
 
 
-async def clustered(fitting: Fitting, fit: Fit, sample: Sample) -> Floats:
-    """Returns the sandwich covariance, which allows for a subject's several rows."""
-    if sample.subjects <= len(fit.coefficients) + 1:
+async def covariance_of(
+    sites: Sites, family: Family, fit: Newton, sample: Sample, residual_freedom: int
+) -> tuple[Floats, float]:
+    """Returns the coefficients' covariance, and the degrees of freedom for their intervals."""
+    pearson = fit.current.pearson
+    if family.estimates_dispersion and pearson < PARAMS.least_residual_variance * sample.rows:
+        raise InputError("the columns give the label exactly: leave out those that restate it")
+    if sample.subjects < sample.rows:
+        correction = (sample.rows - 1) / residual_freedom
+        return await sandwich(sites, fit, sample.subjects) * correction, sample.subjects - 1
+    if family.estimates_dispersion:
+        return fit.inverse_hessian * pearson / residual_freedom, residual_freedom
+    return fit.inverse_hessian * family.nominal_dispersion, math.inf
+
+
+async def sandwich(sites: Sites, fit: Newton, subjects: int) -> Floats:
+    """Returns the cluster-robust covariance, which allows for a subject's several rows."""
+    if subjects <= len(fit.point) + 1:
         raise InputError(
-            f"the complete rows are of {counted(sample.subjects, 'subject')}, too few for "
-            f"{counted(len(fit.coefficients), 'parameter')}: name fewer columns with --columns"
+            f"the complete rows are of {counted(subjects, 'subject')}, too few for "
+            f"{counted(len(fit.point), 'parameter')}: name fewer columns with --columns"
         )
-    meat = (await evaluate(fitting, [fit.coefficients], by_subject=True))[0].information
-    return fit.covariance @ meat @ fit.covariance * sample.subjects / (sample.subjects - 1)
+    (by_subject,) = await derivatives_at(sites, fit.point[None], by_subject=True)
+    bread, meat = fit.inverse_hessian, by_subject.hessian
+    return bread @ meat @ bread * subjects / (subjects - 1)
+
+
+def to_own_units(family: Family, sample: Sample, intercept: bool) -> tuple[Floats, Floats]:
+    """Returns the matrix and the shift that take coefficients out of standard units."""
+    slopes = family.unit / sample.scales[:-1]
+    if not intercept:
+        return np.diag(slopes), np.zeros(len(slopes))
+    matrix = np.diag([family.unit, *slopes])
+    matrix[0, 1:] = -sample.means[:-1] * slopes
+    shift = np.zeros(len(matrix))
+    shift[0] = family.origin
+    return matrix, shift
 
 
 def wald(estimate: float, error: float, freedom: float) -> pb.Regression.Coefficient:
     """Returns a 95% interval and a two-sided p-value, from Student's t or its normal limit."""
     from scipy.special import stdtr, stdtrit
 
-    reach, p = error * stdtrit(freedom, 0.975), 2 * stdtr(freedom, -abs(estimate / error))
-    low, high = estimate - reach, estimate + reach
-    return pb.Regression.Coefficient(estimate=estimate, se=error, low=low, high=high, p=p)
+    margin = error * stdtrit(freedom, 0.975)
+    return pb.Regression.Coefficient(
+        estimate=estimate,
+        se=error,
+        low=estimate - margin,
+        high=estimate + margin,
+        p=2 * stdtr(freedom, -abs(estimate / error)),
+    )
 
 
-def cautions(family: str | None, result: pb.Regression, parameters: int) -> list[str]:
+def explain_aliased(term: Term, sources: list[Term], shared_intercept: bool) -> tuple[str, str]:
+    """Returns why a term that is a combination of others has no estimate, and a note on that."""
+    names = [source.name for source in sources if source is not INTERCEPT]
+    if names:
+        reason = f"it follows from {listed(names)}"
+        return reason, f"{term.name!r} is collinear and has no estimate: {reason}."
+    reason = "it does not vary" if shared_intercept else "it does not vary within a site"
+    return reason, f"{term.name!r} has no estimate: {reason}."
+
+
+def cautions(family: Family, result: pb.Regression, parameters: int) -> list[str]:
+    """Returns notes on whatever makes the estimates or their intervals doubtful."""
     notes = []
-    if family != "linear" and result.events < ROWS_A_PARAMETER * parameters:
+    if result.HasField("events") and result.events < PARAMS.rows_per_parameter * parameters:
         notes.append(
-            f"There are fewer than {ROWS_A_PARAMETER} events for each of "
+            f"There are fewer than {PARAMS.rows_per_parameter} events for each of "
             f"{counted(parameters, 'parameter')}, so the ratios may be too far from 1."
         )
     if result.HasField("subjects"):
-        few = f" With under {FEW_SUBJECTS} subjects they may be too small."
-        notes.append(
-            f"The rows are of {counted(result.subjects, 'subject')}, and the standard errors allow "
-            f"for that.{few * (result.subjects < FEW_SUBJECTS)}"
-        )
-    elif family == "poisson" and result.dispersion > OVERDISPERSED:
-        notes.append(
-            f"The counts vary {result.dispersion:.2g} times as much as Poisson's do, so the "
-            f"intervals should be about {math.sqrt(result.dispersion):.2g} times as wide."
-        )
-    return notes
+        subjects = counted(result.subjects, "subject")
+        note = f"The rows are of {subjects}, and the standard errors allow for that."
+        if result.subjects < PARAMS.few_subjects:
+            note += f" With under {PARAMS.few_subjects} subjects they may be too small."
+        notes.append(note)
+    return notes + family.cautions(result)

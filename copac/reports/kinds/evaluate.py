@@ -7,7 +7,7 @@ from copac.common.protocol.convert import plain
 from copac.reports.data import Report
 from copac.reports.figures import pooled_data
 from copac.reports.kinds import PRESENTATIONS
-from copac.reports.kinds.train import TITLES, Columns, Training, measured, print_columns
+from copac.reports.kinds.train import TITLES, Columns, Training, measured, print_columns, wording
 from copac.reports.numbers import NOTHING, counted, interval, percent, size
 
 
@@ -23,7 +23,7 @@ class Evaluation(Training):
     def columns(self, report: Report) -> Columns:
         answers = {True: "yes", False: "no", None: "unknown"}
         return {
-            **measured(bool(report["classes"])),
+            **measured(report),
             "trained it": lambda s: "lost" if s["lost"] else answers[s["trained_on"]],
             "up": lambda s: size(s["bytes_up"]),
             "down": lambda s: size(s["bytes_down"]),
@@ -33,10 +33,10 @@ class Evaluation(Training):
         super().show(report)
         if not report["subgroups"]:
             return
-        first = "auc" if report["positive"] else "log_loss" if report["classes"] else "rmse"
-        second = (
-            "observed_expected" if report["positive"] else "brier" if report["classes"] else "mae"
-        )
+        if report["positive"]:
+            first, second = "auc", "observed_expected"
+        else:
+            first, second = wording(report).subgroup_metrics
         columns: Columns = {
             "rows": lambda part: counted(part["held_out_rows"]),
             "events": lambda part: counted(part["events"]),

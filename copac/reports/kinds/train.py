@@ -1,6 +1,7 @@
 """How a training job is shown."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from copac.common import pb
@@ -30,6 +31,63 @@ TITLES = {
 }
 
 
+def rmse_interval(site: dict[str, Any]) -> str:
+    if not site["rmse_high"]:
+        return NOTHING
+    return f"{figure(site['rmse_low'])} to {figure(site['rmse_high'])}"
+
+
+def auc(site: dict[str, Any]) -> str:
+    estimate = site["metrics"]["auc"]
+    return f"{estimate['value']:.3f}" if estimate else NOTHING
+
+
+@dataclass(frozen=True)
+class Wording:
+    """How the terminal shows the errors of one kind of label."""
+
+    columns: Columns  # of what a site found
+    guess: str  # what a model without features would always answer
+    subgroup_metrics: tuple[str, str]  # where there is no event to rank
+    caveats: tuple[str, ...] = ()
+
+
+FOR_CLASSES = Wording(
+    columns={
+        "AUC": auc,
+        "error": lambda s: percent(s["error"]),
+        "bound": lambda s: bound(s["error_bound"]),
+        "guessing": lambda s: percent(s["baseline_error"]),
+        "clean bound": lambda s: bound(s["clean_error_bound"]),
+        "certified": lambda s: {True: "yes", False: "no", None: NOTHING}[s["certified"]],
+        "threshold": lambda s: figure(s["threshold"]),
+        "specificity": lambda s: at_least(s["specificity_bound"]),
+        "alone": lambda s: percent(s["own_error"]),
+        "true error": lambda s: percent(s.get("true_error")),
+    },
+    guess="commonest class",
+    subgroup_metrics=("log_loss", "brier"),
+)
+FOR_A_QUANTITY = Wording(
+    columns={
+        "RMSE": lambda s: figure(s["rmse"]),
+        "interval": rmse_interval,
+        "guessing": lambda s: figure(s["baseline_error"]),
+        "alone": lambda s: figure(s["own_rmse"]),
+        "margin": lambda s: figure(s["margin"]),
+        "true excess": lambda s: figure(s.get("true_error")),
+    },
+    guess="mean",
+    subgroup_metrics=("rmse", "mae"),
+    caveats=("RMSE and its interval are estimates, not a certificate.",),
+)
+
+
+def wording(report: Report) -> Wording:
+    """Returns the wording for a report, which has its label's classes but not its family."""
+    return FOR_CLASSES if report["classes"] else FOR_A_QUANTITY
+
+
 class Training(Presentation):
     template = "report.html"
 
@@ -43,7 +101,7 @@ class Training(Presentation):
 
     def site_data(self, site: pb.SiteReport, report: pb.Report) -> dict[str, Any]:
         outcome = plain(site.outcome)
-        unknown = [*ROWS_USED, "earlier_jobs"] * site.lost
+        unknown = [*ROWS_USED, "earlier_jobs"] if site.lost else []
         if outcome["min_group"] is None:
             unknown += ["held_out_rows", "grouped", "independent_rows"]
         for name in ("few_events", *EVALUATION):
@@ -66,8 +124,8 @@ class Training(Presentation):
         print()
         print_columns("site", report["sites"], self.columns(report))
         print()
-        if found := {TITLES[name]: value for name, value in report["metrics"].items() if value}:
-            lines = [[title, interval(value)] for title, value in found.items()]
+        lines = [[TITLES[name], interval(each)] for name, each in report["metrics"].items() if each]
+        if lines:
             print_table(["over all sites", "value (95% interval)"], lines)
             print()
         say(meaning(report))
@@ -76,7 +134,7 @@ class Training(Presentation):
 
     def columns(self, report: Report) -> Columns:
         return {
-            **measured(bool(report["classes"])),
+            **measured(report),
             "model": lambda s: "lost" if s["lost"] else s["chosen"] or NOTHING,
             "rows sent": lambda s: counted(s["rows_sent"]),
             "up": lambda s: size(s["bytes_up"]),
@@ -84,8 +142,9 @@ class Training(Presentation):
         }
 
     def view(self, report: Report) -> dict[str, Any]:
+        sites = read(report)
         return {
-            "sites": (sites := read(report)),
+            "sites": sites,
             "headline": summary.headline(report),
             "lead": summary.lead(report),
             "helped": summary.helped(report),
@@ -100,48 +159,29 @@ class Training(Presentation):
 PRESENTATIONS["train"] = Training()
 
 
-def measured(classes: bool) -> Columns:
-    """The terminal's columns for what a site found."""
+def measured(report: Report) -> Columns:
+    """Returns the terminal's columns for what a site found."""
     rows: Columns = {"rows": lambda s: counted(s["rows"]) if s["rows"] else NOTHING}
-    if not classes:
-        return rows | {
-            "RMSE": lambda s: figure(s["rmse"]),
-            "interval": lambda s: (
-                f"{figure(s['rmse_low'])} to {figure(s['rmse_high'])}"
-                if s["rmse_high"]
-                else NOTHING
-            ),
-            "guessing": lambda s: figure(s["baseline_error"]),
-            "alone": lambda s: figure(s["own_rmse"]),
-            "margin": lambda s: figure(s["margin"]),
-            "true excess": lambda s: figure(s.get("true_error")),
-        }
-    return rows | {
-        "AUC": lambda s: f"{auc['value']:.3f}" if (auc := s["metrics"]["auc"]) else NOTHING,
-        "error": lambda s: percent(s["error"]),
-        "bound": lambda s: bound(s["error_bound"]),
-        "guessing": lambda s: percent(s["baseline_error"]),
-        "clean bound": lambda s: bound(s["clean_error_bound"]),
-        "certified": lambda s: {True: "yes", False: "no", None: NOTHING}[s["certified"]],
-        "threshold": lambda s: figure(s["threshold"]),
-        "specificity": lambda s: at_least(s["specificity_bound"]),
-        "alone": lambda s: percent(s["own_error"]),
-        "true error": lambda s: percent(s.get("true_error")),
-    }
+    return rows | wording(report).columns
 
 
 def print_columns(title: str, lines: dict[str, dict[str, Any]], columns: Columns) -> None:
     """Prints a table, without the columns that would be empty."""
-    shown = {k: f for k, f in columns.items() if any(f(s) != NOTHING for s in lines.values())}
-    print_table([title, *shown], ([n, *(f(s) for f in shown.values())] for n, s in lines.items()))
+    shown = {
+        heading: cell
+        for heading, cell in columns.items()
+        if any(cell(line) != NOTHING for line in lines.values())
+    }
+    rows = [[name, *(cell(line) for cell in shown.values())] for name, line in lines.items()]
+    print_table([title, *shown], rows)
 
 
 def meaning(report: Report) -> str:
-    sites, sentences = report["sites"].values(), []
-    if not report["classes"]:
-        sentences.append("RMSE and its interval are estimates, not a certificate.")
+    """Says what the table's columns mean."""
+    sites = report["sites"].values()
+    sentences = list(wording(report).caveats)
     if any(site["baseline_error"] is not None for site in sites):
-        guess = "commonest class" if report["classes"] else "mean"
+        guess = wording(report).guess
         sentences.append(f"Guessing is the error of always answering with the site's {guess}.")
     if any(site["own_error"] is not None or site["own_rmse"] is not None for site in sites):
         sentences.append("Alone is the error of a model trained on the site's own rows only.")

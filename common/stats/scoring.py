@@ -1,0 +1,249 @@
+"""How predictions are written out, and measured on held-out rows: for classes or a quantity.
+
+Each family names its `Scoring`, so nothing that reports on a model asks what the label is.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+
+from copac.common import pb
+from copac.common.arrays import Array, Floats
+from copac.common.data.rows import Rows
+from copac.common.stats import bounds, measures
+from copac.common.stats.measures import Totals
+
+LEAST_PROBABILITY = np.finfo(float).eps  # as in scikit-learn's log loss
+PROBABILITY_DIGITS = 6  # that `predict` writes
+LEAST_UNIT = 0.01  # of a quantity's standard deviation
+
+
+class Predicts(Protocol):
+    """A fitted model, as far as scoring needs it."""
+
+    def predict(self, rows: Rows) -> Array: ...
+
+    def proba(self, rows: Rows) -> Floats: ...
+
+
+class Scoring(ABC):
+    estimator_type: ClassVar[str]  # as scikit-learn names it
+    guaranteed_names: ClassVar[tuple[str, ...]]  # the columns that a certificate can add
+    guarantee_key: ClassVar[str]  # the certificate's entry that they follow from
+
+    @abstractmethod
+    def guaranteed_columns(self, model: Predicts, rows: Rows, proof: Mapping[str, Any]) -> Array:
+        """Returns the columns of `guaranteed_names`, given a certificate that has their key."""
+
+    @abstractmethod
+    def guarantee_wanted(self, proof: Mapping[str, Any]) -> bool:
+        """Returns whether the job behind a certificate was to give those columns."""
+
+    @abstractmethod
+    def score(self, predicted: Array, y: Array, weights: Floats | None) -> float:
+        """Returns what a scikit-learn estimator of this type gives as its `score`."""
+
+    @abstractmethod
+    def columns(self, model: Predicts, rows: Rows) -> dict[str, Array]:
+        """Returns the columns that `predict` writes, by name."""
+
+    @abstractmethod
+    def losses(self, model: Predicts, rows: Rows, unit: float) -> Floats:
+        """Returns each row's loss, as reports give it."""
+
+    @abstractmethod
+    def totals(self, model: Predicts, rows: Rows, positive: int | None, unit: float) -> Totals:
+        """Returns the sums from which the `figures` follow."""
+
+    def gain_variance(self, model: Predicts, other: Predicts, rows: Rows) -> float:
+        """Returns the variance that a model expects of its total gain over another, or else 0."""
+        return 0.0
+
+    def unit(self, outcomes: Iterable[pb.Outcome]) -> float:
+        """Returns what to divide the label by, so that the sites' totals fit their words."""
+        return 1.0
+
+    @abstractmethod
+    def figures(self, totals: Totals, unit: float, sites: int) -> pb.Figures:
+        """Returns the metrics of so many sites' totals."""
+
+    def own_figures(self, totals: Totals, least: int) -> pb.Figures:
+        """Returns one site's metrics, without any that would count fewer than `least` rows."""
+        return self.figures(totals, 1, 1)
+
+    @abstractmethod
+    def describable(self, rows: Rows, positive: int | None, least: int) -> bool:
+        """Returns whether figures of these rows describe no group of fewer than `least`."""
+
+    @abstractmethod
+    def beats_guessing(self, report: pb.Report) -> list[bool]:
+        """Returns whether models beat guessing: one verdict over all sites, or else each site's."""
+
+
+@dataclass(frozen=True)
+class ClassScoring(Scoring):
+    """Measures the error, the log loss and the Brier score."""
+
+    classes: int
+
+    estimator_type = "classifier"
+    guaranteed_names = ("flag",)
+    guarantee_key = "threshold"
+
+    def guaranteed_columns(self, model: Predicts, rows: Rows, proof: Mapping[str, Any]) -> Array:
+        risks = model.proba(rows)[:, [rows.schema.classes.index(proof["positive"])]]
+        return np.asarray(risks >= proof["threshold"], int)
+
+    def guarantee_wanted(self, proof: Mapping[str, Any]) -> bool:
+        return bool(proof.get("sensitivity"))
+
+    def score(self, predicted: Array, y: Array, weights: Floats | None) -> float:
+        """Returns the accuracy."""
+        return float(np.average(predicted == y, weights=weights))
+
+    def columns(self, model: Predicts, rows: Rows) -> dict[str, Array]:
+        names = rows.schema.classes
+        columns = {"prediction": np.array(names, object)[model.predict(rows)]}
+        probabilities = model.proba(rows).round(PROBABILITY_DIGITS)
+        for name, column in zip(names, probabilities.T, strict=True):
+            columns[f"probability_{name}"] = column
+        return columns
+
+    def losses(self, model: Predicts, rows: Rows, unit: float) -> Floats:
+        return log_losses(model.proba(rows), rows.y)
+
+    def totals(self, model: Predicts, rows: Rows, positive: int | None, unit: float) -> Totals:
+        probabilities = model.proba(rows)
+        losses = log_losses(probabilities, rows.y)
+        briers = np.square(probabilities - (rows.y[:, None] == np.arange(self.classes))).sum(axis=1)
+        if self.classes == 2:  # by convention, only one of the two equal terms counts
+            briers /= 2
+        return Totals(
+            rows=len(rows),
+            loss=losses.sum(),
+            loss_squares=float(losses @ losses),
+            second_loss=briers.sum(),
+            second_loss_squares=float(briers @ briers),
+            events=np.sum(rows.y == positive),
+            expected=probabilities[:, positive or 0].sum(),
+            wrong=np.sum(model.predict(rows) != rows.y),
+            guessed_wrong=guessed_wrong(rows),
+        )
+
+    def gain_variance(self, model: Predicts, other: Predicts, rows: Rows) -> float:
+        probabilities = model.proba(rows)
+        others = other.proba(rows)
+        gains = np.log(probabilities.clip(LEAST_PROBABILITY) / others.clip(LEAST_PROBABILITY))
+        means = (probabilities * gains).sum(axis=1)
+        squares = (probabilities * gains**2).sum(axis=1)
+        return float((squares - means**2).sum())
+
+    def figures(self, totals: Totals, unit: float, sites: int) -> pb.Figures:
+        return measures.class_figures(totals, self.classes, sites)
+
+    def own_figures(self, totals: Totals, least: int) -> pb.Figures:
+        figures = self.figures(totals, 1, 1)
+        if not measures.describable(totals.rows, totals.guessed_wrong, least):
+            figures.ClearField("baseline_error")
+        return figures
+
+    def describable(self, rows: Rows, positive: int | None, least: int) -> bool:
+        if 0 < guessed_wrong(rows) < least:
+            return False
+        return measures.describable(len(rows), np.sum(rows.y == positive), least)
+
+    def beats_guessing(self, report: pb.Report) -> list[bool]:
+        overall = report.overall
+        if overall.HasField("error") and overall.HasField("baseline_error"):
+            wrong = min(round(overall.error * overall.rows), overall.rows)
+            return [bounds.upper_bound(wrong, overall.rows, measures.RISK) < overall.baseline_error]
+        outcomes = (site.outcome for site in report.sites)
+        return [each.beats_guessing for each in outcomes if each.HasField("beats_guessing")]
+
+
+@dataclass(frozen=True)
+class QuantityScoring(Scoring):
+    """Measures the root-mean-square and the mean absolute error, and gives intervals."""
+
+    scale: float  # about the label's standard deviation
+    lowest: float  # that the label can be
+    relative_spread: Callable[[Floats], Floats | float]  # of the label, given its mean
+
+    estimator_type = "regressor"
+    guaranteed_names = ("low", "high")
+    guarantee_key = "margin"
+
+    def guaranteed_columns(self, model: Predicts, rows: Rows, proof: Mapping[str, Any]) -> Array:
+        """Returns each prediction less and plus a margin, which widens as the label's spread does.
+
+        This is normalised conformal prediction. The certificate's margin is that at the mean.
+        """
+        predictions = model.predict(rows)
+        margins = proof["margin"] * self.relative_spread(predictions)
+        low = np.maximum(predictions - margins, self.lowest)
+        return np.column_stack([low, predictions + margins])
+
+    def margins_needed(self, predictions: Floats, y: Floats) -> Floats:
+        """Returns the least margin at which each row's `low` and `high` would cover its label."""
+        return np.asarray(np.abs(predictions - y) / self.relative_spread(predictions))
+
+    def guarantee_wanted(self, proof: Mapping[str, Any]) -> bool:
+        return "margin" in proof
+
+    def score(self, predicted: Array, y: Array, weights: Floats | None) -> float:
+        """Returns R²."""
+        variance = np.average((y - np.average(y, weights=weights)) ** 2, weights=weights)
+        return float(1 - np.average((y - predicted) ** 2, weights=weights) / variance)
+
+    def columns(self, model: Predicts, rows: Rows) -> dict[str, Array]:
+        return {"prediction": model.predict(rows)}
+
+    def losses(self, model: Predicts, rows: Rows, unit: float) -> Floats:
+        return np.asarray(np.square((model.predict(rows) - rows.y) / unit))
+
+    def totals(self, model: Predicts, rows: Rows, positive: int | None, unit: float) -> Totals:
+        losses = self.losses(model, rows, unit)
+        return Totals(
+            rows=len(rows),
+            loss=losses.sum(),
+            loss_squares=float(losses @ losses),
+            second_loss=np.sqrt(losses).sum(),
+            second_loss_squares=losses.sum(),
+            guessed_wrong=len(rows) * (rows.y / unit).var(),
+        )
+
+    def unit(self, outcomes: Iterable[pb.Outcome]) -> float:
+        largest = max(LEAST_UNIT * self.scale, *(outcome.rmse for outcome in outcomes))
+        return float(np.float32(min(largest, measures.LARGEST_FLOAT)))
+
+    def figures(self, totals: Totals, unit: float, sites: int) -> pb.Figures:
+        return measures.quantity_figures(totals, unit, sites)
+
+    def describable(self, rows: Rows, positive: int | None, least: int) -> bool:
+        return len(rows) >= max(least, 2)
+
+    def beats_guessing(self, report: pb.Report) -> list[bool]:
+        known = [each for each in widest_figures(report) if each.rmse.HasField("high")]
+        return [each.rmse.high < each.baseline_error for each in known]
+
+
+def log_losses(probabilities: Floats, y: Array) -> Floats:
+    """Returns each row's log loss. An unknown class counts as the least likely."""
+    of_label = np.where(y < 0, probabilities.min(axis=1), probabilities[np.arange(len(y)), y])
+    return np.asarray(-np.log(of_label.clip(LEAST_PROBABILITY)))
+
+
+def guessed_wrong(rows: Rows) -> int:
+    """Returns the mistakes of always guessing these rows' commonest class."""
+    known = rows.y[rows.y >= 0]
+    return len(rows) - int(np.bincount(known, minlength=1).max())
+
+
+def widest_figures(report: pb.Report) -> Sequence[pb.Figures]:
+    """Returns the figures over all sites; or if there are none, each site's."""
+    if report.overall.rows:
+        return [report.overall]
+    return [site.figures for site in report.sites]

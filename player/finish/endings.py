@@ -1,0 +1,39 @@
+"""How a job ends at a site, for each kind of scoring: with a certificate, or with an estimate."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from copac.common import pb
+from copac.common.arrays import Mask
+from copac.common.models.model import Model
+from copac.common.stats.scoring import ClassScoring, QuantityScoring, Scoring
+from copac.player.finish.appraisal import Appraisal
+from copac.player.finish.estimate import estimate, estimate_error
+from copac.player.finish.outcome import bound_error, certify
+from copac.player.jobs.site import Site
+
+
+@dataclass(frozen=True)
+class Ending:
+    training: Callable[[Site, pb.Finish], tuple[Model, Appraisal, pb.Outcome]]
+    evaluation: Callable[[Appraisal, Mask | None], pb.Outcome]
+
+
+ENDINGS: dict[type[Scoring], Ending] = {
+    ClassScoring: Ending(certify, bound_error),
+    QuantityScoring: Ending(estimate, estimate_error),
+}
+
+
+def finish_training(site: Site, post: pb.Finish) -> tuple[Model, Appraisal, pb.Outcome]:
+    """Settles on the site's model, and measures it on the held-out rows."""
+    return ENDINGS[type(site.family.scoring)].training(site, post)
+
+
+def finish_evaluation(appraisal: Appraisal, fresh: Mask | None) -> pb.Outcome:
+    """Returns a model's error on a whole table.
+
+    `fresh` marks the rows that repeat none that the model has met. Where that is unknown, the
+    error gets no bound or interval.
+    """
+    return ENDINGS[type(appraisal.scoring)].evaluation(appraisal, fresh)
