@@ -1,7 +1,12 @@
-"""All that a strategy or a learner sees of a training job."""
+"""All that a strategy or a learner sees of a training job.
+
+Each site splits its rows in three. Models are fitted to the training rows, chosen and stopped by
+the steering rows (the validation rows), and tested once on the certificate rows.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from copac.center.received import ReceivedRows
 from copac.center.sites import Sites
@@ -26,15 +31,20 @@ class Member:
     """What the center knows of a site."""
 
     offer: pb.Offer
-    noise: float
+    noise: float  # the declared rate of flipped labels, η
 
     def rows(self, wanted: int | None = None, split: str = "training") -> int:
-        """The rows of a split that the site uses when so many are wanted: a table uses all."""
+        """Returns how many rows of a split the site uses when so many are wanted.
+
+        A simulated site draws as many as are wanted. A table always uses all that it has.
+        """
+        if self.offer.endless and wanted is not None:
+            return wanted
         offered: int = getattr(self.offer, f"{split}_rows")
-        return wanted if self.offer.endless and wanted is not None else offered
+        return offered
 
     def subjects(self, rows: float) -> float:
-        """About how many subjects so many of its rows have."""
+        """Returns about how many subjects so many of its rows have."""
         return rows / (self.offer.rows_per_subject or 1)
 
     @property
@@ -61,21 +71,32 @@ class Learned:
     model: Model
     error: float | None = None  # steering error on the mixture, on recorded labels
     can_grow: bool = False  # more effort might give a better model
-    truncated: bool = False  # by --max-bytes
+    truncated: bool = False  # --max-bytes cut the learner short
     noised: bool = False  # more of the privacy budget would give a better model
+
+
+class Delivery(Enum):
+    """Where a model goes among those that a site chooses from. A tie goes to the earlier one."""
+
+    ONLY = auto()  # it replaces all the others
+    FIRST = auto()
+    LAST = auto()
 
 
 class Job:
     def __init__(
         self, sites: Sites, settings: TrainSettings, schema: Schema, members: Mapping[str, Member]
     ) -> None:
-        self.sites, self.board, self.budget = sites, sites.board, sites.board.budget
-        self.settings, self.schema, self.members = settings, schema, members
+        self.sites = sites
+        self.settings = settings
+        self.schema = schema
+        self.members = members
+        self.budget = sites.budget
         self.family = family_of(schema)
         self.random = random_source(settings.seed, "center")
         self.received = ReceivedRows(schema, members)
         self.best: Learned | None = None  # of the running learner, should the budget end it
-        self.finish = {site: pb.Finish() for site in members}
+        self.finish = {site: pb.Finish() for site in members}  # the post that ends each site's job
         # What strategies add to the report.
         self.passed: dict[str, int] = {}  # finished sites, with the round that certified them
         self.neighbours: dict[str, list[str]] = {}
@@ -83,19 +104,21 @@ class Job:
         self.notes: list[str] = []
         self.truncated = False  # --max-bytes cut the last model short
 
-    def deliver(self, model: Model, sites: Sites, rank: int | None = None) -> None:
-        """Makes a model the one that these sites end with; or, with a rank, one to choose from."""
+    def deliver(self, model: Model, sites: Sites, place: Delivery = Delivery.ONLY) -> None:
+        """Makes a model the one that these sites end with, or one that they choose from."""
         number = sites.send(model)
         for site in sites:
-            models = self.finish[site].models
-            if rank is None:
-                del models[:]
-            if number not in models:
-                models.insert(len(models) if rank == -1 else rank or 0, number)
+            choices = self.finish[site].models
+            if place is Delivery.ONLY:
+                del choices[:]
+            if number not in choices:
+                choices.insert(len(choices) if place is Delivery.LAST else 0, number)
 
-    def shape(self, site: str, reply: pb.TreeShape) -> Shape:
+    def read_shape(self, site: str, reply: pb.TreeShape) -> Shape:
+        """Unpacks the shape that a site grew. It also serves as the check of that reply."""
         return unpack_shape(reply.shape, self.schema)
 
     def note(self, text: str) -> None:
+        """Adds a note to the report, unless it has that note already."""
         if text not in self.notes:
             self.notes.append(text)

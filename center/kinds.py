@@ -11,7 +11,7 @@ S = TypeVar("S", bound=JobSettings, contravariant=True)
 
 class JobKind(Protocol[S]):
     def plan(self, settings: S) -> pb.Plan:
-        """The queries that the job may ask. Raises `InputError` on settings that make no sense."""
+        """Returns the queries that the job may ask. Raises `InputError` on unsound settings."""
 
     async def run(self, sites: Sites, settings: S) -> pb.Report:
         """Runs the job. Its traffic and its lost sites are added to the report afterwards."""

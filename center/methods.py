@@ -1,41 +1,55 @@
-"""The strategies and learners of training, by name."""
+"""What a strategy and a learner are, and how a training job uses the ones that it names.
+
+A strategy decides which mixture of sites to learn on, and who is finished. A learner returns a
+model for a mixture. `registry.py` has the decorators that enter them here.
+"""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from copac.center.job import BudgetSpentError, Goal, Job, Learned
 from copac.center.sites import Sites
 from copac.common import pb
-from copac.common.protocol.plan import QUERIES, plan
+from copac.common.protocol.plan import plan
 from copac.common.settings.jobs import MODELS, ROW_MODELS, TrainSettings
 
 Learn: TypeAlias = Callable[[Job, Sites, Goal], Awaitable[Learned]]
-Run: TypeAlias = Callable[[Job, Sites], Awaitable[None]]
+RunStrategy: TypeAlias = Callable[[Job, Sites], Awaitable[None]]
+PlanFor: TypeAlias = Callable[[TrainSettings], pb.Plan]
+"""Gives the queries that a method may ask in a job with these settings."""
 
-SAMPLING = plan(each=(pb.Measure, pb.DrawNext, pb.DrawWeighted, pb.DrawUnsent, pb.Fit))
-SAMPLING = plan(
-    SAMPLING, sums=[pb.BlendSums], each=(pb.Judge, pb.Narrow, pb.Weigh, pb.Boost, pb.Pivot)
-)
+
+@dataclass(frozen=True)
+class SampleSizes:
+    """How much a learner that sends rows asks for."""
+
+    rows: int  # to train on, at all sites together
+    draws: int  # rows to draw in a step; for hard-rows on clean labels, in its first
+    steps: int  # at most
+
+    @property
+    def most_sent(self) -> int:
+        return min(self.rows, self.draws * self.steps)
 
 
 @dataclass(frozen=True)
 class Learner:
     learn: Learn
-    plan: pb.Plan
-    models: tuple[str, ...] = ROW_MODELS
+    plan: PlanFor
+    models: tuple[str, ...] = ROW_MODELS  # the values of `--model` that it can fit
     auto: str = "auto"  # what `--model auto` stands for
-    regresses: bool = False
-    sizes: Callable[[Job, Sites, Goal], Any] | None = None  # the `Sizes` of a `Course`
+    regresses: bool = False  # whether it can predict a quantity as well as classes
+    sizes: Callable[[Job, Sites, Goal], SampleSizes] | None = None  # unset, those of hard-rows
 
 
 @dataclass(frozen=True)
 class Strategy:
-    run: Run
-    plan: pb.Plan
+    run: RunStrategy
+    plan: PlanFor
     uses_learner: bool = False
     sites_choose: bool = True  # at the end, a site may prefer a model that it tuned or trained
-    models: tuple[str, ...] = MODELS
+    models: tuple[str, ...] = MODELS  # as for a learner, if it uses none
     auto: str = "auto"
     regresses: bool = True
 
@@ -44,28 +58,8 @@ LEARNERS: dict[str, Learner] = {}
 STRATEGIES: dict[str, Strategy] = {}
 
 
-def learner(
-    name: str, *queries: pb.Plan, sends_rows: bool = False, **traits: Any
-) -> Callable[[Learn], Learn]:
-    """Registers a learner. One that `sends_rows` may ask whatever a `Course` does."""
-
-    def register(learn: Learn) -> Learn:
-        LEARNERS[name] = Learner(learn, plan(*queries, *[SAMPLING] * sends_rows), **traits)
-        return learn
-
-    return register
-
-
-def strategy(name: str, *queries: pb.Plan, **traits: Any) -> Callable[[Run], Run]:
-    def register(run: Run) -> Run:
-        STRATEGIES[name] = Strategy(run, plan(*queries), **traits)
-        return run
-
-    return register
-
-
 async def learn(job: Job, mixture: Sites, goal: Goal) -> Learned:
-    """Runs the job's learner. If the budget ends it, its best model so far stands."""
+    """Runs the job's learner. If the byte budget ends it, its best model so far stands."""
     job.best = None
     try:
         learned = await LEARNERS[job.settings.learner].learn(job, mixture, goal)
@@ -78,13 +72,9 @@ async def learn(job: Job, mixture: Sites, goal: Goal) -> Learned:
 
 
 def training_plan(settings: TrainSettings) -> pb.Plan:
-    method = STRATEGIES[settings.strategy]
-    parts = [method.plan, *[LEARNERS[settings.learner].plan] * method.uses_learner]
-    whole = plan(*parts, sums=[pb.Histogram], each=(pb.Summarize, pb.Finish))
-    if settings.privacy != "exact":  # the center takes a network's steps
-        whole.sums[:] = [name for name in whole.sums if name != "TrainNetwork"]
-    if settings.privacy == "exact" or settings.task == "classify":  # no mean is clipped
-        whole.sums[:] = [name for name in whole.sums if name != "ResidualTotal"]
-    if settings.privacy == "strict":  # the center makes up the shapes
-        whole.each[:] = [name for name in whole.each if QUERIES[name].reply != "TreeShape"]
-    return whole
+    """Returns the queries of a training job's set-up, strategy, learner and finish."""
+    strategy = STRATEGIES[settings.strategy]
+    parts = [strategy.plan(settings)]
+    if strategy.uses_learner:
+        parts.append(LEARNERS[settings.learner].plan(settings))
+    return plan(*parts, sums=[pb.Histogram], each=[pb.Summarize, pb.Finish])

@@ -12,27 +12,35 @@ from copac.common.errors import require
 
 
 class ReceivedRows:
+    """Keeps all sites' rows in one pool, in which a row is known by its place."""
+
     def __init__(self, schema: Schema, sites: Iterable[str]) -> None:
         self.pool = Rows.none(schema)
         self.places = {site: np.empty(0, np.intp) for site in sites}  # of its rows in the pool
         self.shown = dict.fromkeys(sites, 0)  # how much of the pool each player holds
         self.spent: set[str] = set()  # the sites whose allowance has run out
 
-    def held(self, sites: Iterable[str]) -> Ints:
-        """The places in the pool of all rows that these sites have sent."""
+    def places_of(self, sites: Iterable[str]) -> Ints:
+        """Returns the places in the pool of all rows that these sites have sent."""
         return np.concatenate([np.empty(0, np.intp), *(self.places[site] for site in sites)])
 
     def check(self, site: str, sample: pb.Sample) -> None:
-        held = len(self.places[site]) + len(Rows.from_wire(sample.fresh, self.pool.schema))
-        require(max(sample.picks, default=-1) < held, "a draw names a row that was never sent")
+        """Raises unless a sample's fresh rows are sound, and it picks only rows that were sent."""
+        sent = len(self.places[site]) + len(Rows.from_wire(sample.fresh, self.pool.schema))
+        require(max(sample.picks, default=-1) < sent, "a draw names a row that was never sent")
 
     def add(self, samples: Mapping[str, pb.Sample]) -> dict[str, Ints]:
         """Takes the fresh rows, and returns each site's draw as places in the pool."""
-        parts, end = [self.pool], len(self.pool)
+        parts = [self.pool]
+        size = len(self.pool)
+        drawn: dict[str, Ints] = {}
         for site, sample in samples.items():
             parts.append(Rows.from_wire(sample.fresh, self.pool.schema))
-            start, end = end, end + sample.fresh.count
-            self.places[site] = np.append(self.places[site], np.arange(start, end))
+            fresh_places = np.arange(size, size + sample.fresh.count)
+            size += sample.fresh.count
+            self.places[site] = np.append(self.places[site], fresh_places)
+            drawn[site] = self.places[site][np.array(sample.picks, np.intp)]
+            if sample.spent:
+                self.spent.add(site)
         self.pool = Rows.concat(parts)
-        self.spent.update(site for site, sample in samples.items() if sample.spent)
-        return {site: self.places[site][np.array(s.picks, np.intp)] for site, s in samples.items()}
+        return drawn

@@ -1,10 +1,20 @@
-"""Checks a job's settings, opens the job at the sites, and runs it."""
+"""Registers strategies and learners by name, and finds and starts what a job's settings name."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
-from copac.center.aggregation import Aggregation, check_key
 from copac.center.job import BudgetSpentError
 from copac.center.kinds import KINDS
+from copac.center.methods import (
+    LEARNERS,
+    STRATEGIES,
+    Learn,
+    Learner,
+    PlanFor,
+    RunStrategy,
+    Strategy,
+)
 from copac.center.sites import SiteLostError, Sites
 from copac.common import pb
 from copac.common.errors import CopacError, InputError
@@ -13,29 +23,84 @@ from copac.common.plugins import import_all
 from copac.common.protocol.convert import settings_to_wire, without_model
 from copac.common.protocol.levels import job_mu
 from copac.common.protocol.plan import plan, sends_rows, strictest
-from copac.common.settings.jobs import LEVELS, PRIVACY_EPSILON, JobSettings
+from copac.common.settings.jobs import LEVELS, PRIVACY_EPSILON, JobSettings, TrainSettings
+
+# What a learner that sends rows may ask: see `learners/course.py`.
+ROW_QUERIES = plan(
+    sums=[pb.BlendSums],
+    each=[
+        pb.Measure,
+        pb.DrawNext,
+        pb.DrawWeighted,
+        pb.DrawUnsent,
+        pb.Fit,
+        pb.Judge,
+        pb.Narrow,
+        pb.Weigh,
+        pb.Boost,
+        pb.Pivot,
+    ],
+)
+
+
+def learner(
+    name: str, *queries: pb.Plan | PlanFor, sends_rows: bool = False, **traits: Any
+) -> Callable[[Learn], Learn]:
+    """Registers a learner, with the queries that it may ask and other fields of `Learner`.
+
+    The queries are plans, or functions that give a plan for a job's settings.
+    """
+    if sends_rows:
+        queries = (*queries, ROW_QUERIES)
+
+    def register(learn: Learn) -> Learn:
+        LEARNERS[name] = Learner(learn, union_of(queries), **traits)
+        return learn
+
+    return register
+
+
+def strategy(
+    name: str, *queries: pb.Plan | PlanFor, **traits: Any
+) -> Callable[[RunStrategy], RunStrategy]:
+    """Registers a strategy, with the queries that it may ask and other fields of `Strategy`."""
+
+    def register(run: RunStrategy) -> RunStrategy:
+        STRATEGIES[name] = Strategy(run, union_of(queries), **traits)
+        return run
+
+    return register
+
+
+def union_of(parts: tuple[pb.Plan | PlanFor, ...]) -> PlanFor:
+    def plan_for(settings: TrainSettings) -> pb.Plan:
+        plans = [part if isinstance(part, pb.Plan) else part(settings) for part in parts]
+        return plan(*plans)
+
+    return plan_for
 
 
 def discover() -> None:
+    """Imports every kind of job, learner and strategy, each of which registers itself."""
     import_all("copac.center.jobs", "copac.center.learners", "copac.center.strategies")
 
 
 def check(settings: JobSettings) -> tuple[JobSettings, pb.Plan]:
-    """The settings with their level of privacy, and the job's plan.
+    """Returns the settings with their level of privacy filled in, and the job's plan.
 
     Refuses settings that make no sense, naming some that would do.
     """
     discover()
     queries = plan(KINDS[settings.kind].plan(settings), each=[pb.Introduce])
-    most = strictest(queries)
-    level = settings.privacy or min(most, "standard", key=LEVELS.index)
-    if LEVELS.index(level) > LEVELS.index(most):
+    strictest_level = strictest(queries)
+    level = settings.privacy or min(strictest_level, "standard", key=LEVELS.index)
+    if LEVELS.index(level) > LEVELS.index(strictest_level):
         if settings.kind != "train":
-            raise InputError(f"{settings.kind} needs --privacy {most}, not {level}")
+            raise InputError(f"{settings.kind} needs --privacy {strictest_level}, not {level}")
         need = "sends rows" if sends_rows(queries) else "needs each site's exact sums"
         raise InputError(
-            f"this method {need}, which --privacy {level} rules out: use --privacy {most}, or "
-            "--strategy personalized with --learner relay"
+            f"this method {need}, which --privacy {level} rules out: "
+            f"use --privacy {strictest_level}, or --strategy personalized with --learner relay"
         )
     if settings.privacy_epsilon and level != "strict":
         raise InputError("--privacy-epsilon needs --privacy strict")
@@ -44,7 +109,7 @@ def check(settings: JobSettings) -> tuple[JobSettings, pb.Plan]:
 
 
 def opening(settings: JobSettings, sites: int = 0) -> pb.Start:
-    """The post that opens a job: its terms, which the sites consent to."""
+    """Returns the post that opens a job: its terms, which the sites consent to."""
     settings, queries = check(settings)
     terms = without_model(settings_to_wire(settings))
     terms.ClearField("distances")  # they stay at the center
@@ -53,11 +118,11 @@ def opening(settings: JobSettings, sites: int = 0) -> pb.Start:
 
 async def run(sites: Sites, settings: JobSettings) -> pb.Report:
     """Shows the sites a job's plan, and runs it."""
-    start, (settings, _) = opening(settings, len(sites)), check(settings)
+    start = opening(settings, len(sites))
+    settings, _ = check(settings)
     try:
         sites.tell(start)
-        keys = await sites.each(pb.Introduce(), pb.Key, check_key)
-        sites.board.holdings.aggregation = Aggregation(keys, job_mu(settings))
+        await sites.exchange_keys(job_mu(settings))
         report = await KINDS[settings.kind].run(sites, settings)
     except BudgetSpentError:
         raise InputError(
@@ -65,7 +130,7 @@ async def run(sites: Sites, settings: JobSettings) -> pb.Report:
             "reporting back; raise it"
         ) from None
     except SiteLostError:
-        reasons = [f"{site}, as {reason}" for site, reason in sites.board.lost.items()]
+        reasons = [f"{site}, as {reason}" for site, reason in sites.lost.items()]
         which = "a" if sites else "every"
         raise CopacError(f"{which} site was lost: {joined(reasons, 4)}") from None
     report.MergeFrom(pb.Report(settings=without_model(settings_to_wire(settings)), plan=start.plan))

@@ -15,15 +15,15 @@ from copac.common import pb
 
 def ask_nothing(record: Path) -> None:
     from copac.center.job import Job
-    from copac.center.methods import strategy
+    from copac.center.registry import strategy
     from copac.center.sites import Sites
 
     @strategy("empty", pb.Plan(each=["Test"]), sites_choose=False)
     async def empty(job: Job, sites: Sites) -> None:
-        job.board.next_round()
+        job.sites.next_round()
         starts = []
         for _ in range(EMPTY_STEPS + 1):
-            job.board.next_step()
+            job.sites.next_step()
             await sites.each(pb.Test(), pb.Verdict)
             starts.append(time.perf_counter())
         record.write_text(" ".join(map(str, starts)))

@@ -6,7 +6,8 @@ from statistics import median
 from benchmarks.reproduce.jobs import Variant, run_all, run_seeds, variants
 from benchmarks.reproduce.pages import fill, spread, table
 from copac.center.job import Goal, Job
-from copac.center.methods import learn, strategy
+from copac.center.methods import learn
+from copac.center.registry import strategy
 from copac.center.sites import Sites
 from copac.reports.data import ROWS_USED
 from copac.simulation.repeats import summary, worst

@@ -9,7 +9,8 @@ from typing import Any
 from benchmarks.reproduce.jobs import Options, run_all
 from benchmarks.reproduce.pages import fill, spread, table
 from copac.center.job import Goal, Job
-from copac.center.methods import learn, strategy
+from copac.center.methods import learn
+from copac.center.registry import strategy
 from copac.center.sites import Sites
 from copac.simulation.run import simulate
 
@@ -21,7 +22,7 @@ PUBLISHED = {0.001: (11.64, 4.28), 0.01: (25.97, 13.38), 0.1: (28.04, 27.07)}
 async def first_round(job: Job, sites: Sites) -> None:
     """Personalized Learning's first round, which learns the uniform mixture to ε/4."""
     epsilon = job.settings.epsilon
-    job.board.next_round()
+    job.sites.next_round()
     job.deliver((await learn(job, sites.uniform(), Goal(epsilon and epsilon / 4))).model, sites)
 
 

@@ -5,24 +5,35 @@ around the model's boundary. The band narrows by a constant factor in each step 
 it is as narrow as ε after O(d log(1/ε)) rows.
 """
 
+from dataclasses import dataclass
+
 from copac.center.learners.course import Course
 from copac.common import pb
 
-NARROWING = 0.72  # of the band's share of the reservoirs, in a step
-LAST_BAND = 2  # times ε
+
+@dataclass(frozen=True)
+class BandParameters:
+    narrowing: float = 0.72  # the band's share of the reservoirs falls by this factor in a step
+    last_band: float = 2  # until it is this many times ε
 
 
-async def narrow_the_band(course: Course) -> None:
+PARAMS = BandParameters()
+
+
+async def draw_from_band(course: Course) -> None:
     """Draws from the band and refits, until the band is as narrow as ε or as one draw."""
-    draws, fixed = course.plan.draws, course.job.settings.steps
-    last = max(LAST_BAND * (course.goal.epsilon or 0), draws / max(course.reservoirs.size, 1))
-    for step in range(1, course.plan.steps + 1):
+    draws = course.sizes.draws
+    one_draw = draws / max(course.reservoirs.size, 1)
+    narrowest = max(PARAMS.last_band * (course.goal.epsilon or 0), one_draw)
+    for step in range(1, course.sizes.steps + 1):
         course.job.sites.next_step()
-        resumed = step == 1 and len(course.held)  # from the rows of an earlier learn
-        exhausted = not resumed and not len(await course.draw(pb.DrawUnsent, draws))
-        band = NARROWING ** (len(course.held) / draws)
-        done = exhausted or (band <= last and not fixed)
-        await course.fitter.update(anew=done)
+        out_of_rows = False
+        if step > 1 or not len(course.received):  # a later round starts from the earlier rows
+            drawn = await course.draw(pb.DrawUnsent, draws)
+            out_of_rows = not len(drawn)
+        band = PARAMS.narrowing ** (len(course.received) / draws)
+        done = out_of_rows or (band <= narrowest and not course.job.settings.steps)
+        await course.fitter.fit_all(from_start=done)
         await course.judge(pb.Narrow(band=band))
         if done:
             return

@@ -1,4 +1,4 @@
-"""Shapes with a leaf for each bin of one column, as in a boosted additive model (Lou et al., 2012).
+"""Combs: shapes with a leaf for each bin of one column, as in additive models (Lou et al., 2012).
 
 A value with an effect of its own, such as a code or a set amount, may have too few rows at any one
 site for its shapes to single it out. The sums over all sites can.
@@ -6,6 +6,7 @@ site for its shapes to single it out. The sums over all sites can.
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,53 +17,76 @@ from copac.common.models.model import Tree
 from copac.common.models.router import LEAF, parts_of
 from copac.common.models.shape import Shape, Split
 
-FEWEST_BINS, MOST_COLUMNS, MOST_VALUES = 24, 6, 2000  # the last in all the leaves of a step
-FIRST, EVERY = 16, 3  # steps
-ROUGH, STILL_ROUGH = 1.5, 0  # standard errors, for a column's first comb and for a later one
+
+@dataclass(frozen=True)
+class CombParameters:
+    first_step: int = 16  # of boosting, in which combs are tried
+    every: int = 3  # steps from one try to the next
+    fewest_bins: int = 24  # of a column that gets a comb
+    most_columns: int = 6
+    most_values: int = 2000  # in all the leaves of a step
+    privacy: float = 0.08  # a step's least part of what the trees have left of the budget
+    # A comb becomes a tree if its roughness is more than so many standard errors.
+    first_roughness: float = 1.5
+    later_roughness: float = 0
+
+
+COMBS = CombParameters()
 
 
 class Combs:
-    """Tries a comb of some columns, and goes on with those in which it shows something."""
+    """Tries a comb of each of some columns, and goes on with those that show an effect."""
 
     def __init__(self, schema: Schema) -> None:
-        self._schema, self._steps, self._columns = schema, 0, list[int]()
+        self._schema = schema
+        self._step = 0
+        self._columns: list[int] = []
 
-    def due(self, trees: Sequence[Tree]) -> list[Shape]:
+    def next_shapes(self, trees: Sequence[Tree]) -> list[Shape]:
         """Counts a step, given the forest so far, and returns its combs if it has any."""
-        self._steps += 1
-        if self._steps == FIRST:
-            self._columns = candidates(self._schema, trees)
-        return [comb(self._schema, j) for j in self._columns if (self._steps - FIRST) % EVERY == 0]
+        self._step += 1
+        if self._step == COMBS.first_step:
+            self._columns = candidate_columns(self._schema, trees)
+        if (self._step - COMBS.first_step) % COMBS.every:
+            return []
+        return [comb(self._schema, column) for column in self._columns]
 
-    def sift(self, shapes: list[Shape], totals: list[Floats], noise: float) -> Step:
-        """The combs that are worth a tree. They overlap little, and so take a high rate."""
-        least = ROUGH if self._steps == FIRST else STILL_ROUGH
+    def select(self, shapes: list[Shape], totals: list[Floats], noise: float) -> Step:
+        """Returns a step of the combs that show an effect, and gives up the other columns."""
+        first_try = self._step == COMBS.first_step
+        least = COMBS.first_roughness if first_try else COMBS.later_roughness
         kept = [i for i, sums in enumerate(totals) if roughness(sums, noise) > least]
-        self._columns, rate = [self._columns[i] for i in kept], 1 / math.sqrt(len(kept) or 1)
-        return Step([shapes[i] for i in kept], [totals[i] for i in kept], None, rate)
+        self._columns = [self._columns[i] for i in kept]
+        rate = 1 / math.sqrt(len(kept) or 1)  # combs overlap little, and so take a high rate
+        return Step([shapes[i] for i in kept], [totals[i] for i in kept], rate=rate)
 
 
-def candidates(schema: Schema, trees: Sequence[Tree]) -> list[int]:
-    """Some columns of many bins: text, and then those that these trees split most often."""
+def candidate_columns(schema: Schema, trees: Sequence[Tree]) -> list[int]:
+    """Picks columns of many bins: text first, and then those that the trees split most often."""
     codes = np.concatenate([tree.shape.codes for tree in trees])
-    uses = np.bincount(parts_of(codes[codes != LEAF])[0], minlength=len(schema.columns))
-    order = np.lexsort((-uses, ~schema.text))
-    columns, room = list[int](), MOST_VALUES // schema.outputs
-    for column in order.tolist():
-        if FEWEST_BINS <= (bins := schema.bin_counts[column]) <= room:
-            columns, room = [*columns, column], room - bins
-    return columns[:MOST_COLUMNS]
+    split_columns, _, _ = parts_of(codes[codes != LEAF])
+    splits = np.bincount(split_columns, minlength=len(schema.columns))
+    leaves_left = COMBS.most_values // schema.outputs
+    columns = []
+    for column in np.lexsort((-splits, ~schema.text)).tolist():
+        bins = schema.bin_counts[column]
+        if COMBS.fewest_bins <= bins <= leaves_left:
+            columns.append(column)
+            leaves_left -= bins
+    return columns[: COMBS.most_columns]
 
 
 def comb(schema: Schema, column: int) -> Shape:
-    """A balanced tree. Empty cells share the first bin's leaf."""
+    """Returns a balanced tree with a leaf for each bin. Empty cells share the first bin's leaf."""
 
     def nodes(first: int, last: int) -> list[Split | None]:
         if first == last:
             return [None]
-        split = Split(column, True, middle := (first + last) // 2)
+        middle = (first + last) // 2
+        split = Split(column, missing_left=True, cut=middle)
         if schema.text[column]:
-            members = (2 ** (middle + 1) - 1).to_bytes(schema.set_bytes[column], "little")
+            bins_up_to_middle = 2 ** (middle + 1) - 1
+            members = bins_up_to_middle.to_bytes(schema.set_bytes[column], "little")
             split = split._replace(members=members)
         return [split, *nodes(first, middle), *nodes(middle + 1, last)]
 
@@ -70,10 +94,12 @@ def comb(schema: Schema, column: int) -> Shape:
 
 
 def roughness(totals: Floats, noise: float) -> float:
-    """How far neighbouring leaves' gradients differ beyond chance, in standard errors.
+    """Returns how far neighbouring leaves' gradients differ beyond chance, in standard errors.
 
-    It is the mean square successive difference (von Neumann, 1941), which a smooth trend leaves be.
+    This is the mean square successive difference (von Neumann, 1941), which a smooth trend hardly
+    raises. By chance, half of it has mean 1 and variance 3/n.
     """
     gradient, hessian = totals
-    steps = np.diff(gradient / np.sqrt(hessian.clip(0) + noise**2 + 1e-9), axis=0)
-    return float((np.square(steps).mean() / 2 - 1) / math.sqrt(3 / steps.size))
+    z_scores = gradient / np.sqrt(hessian.clip(0) + noise**2 + 1e-9)
+    differences = np.diff(z_scores, axis=0)
+    return float((np.square(differences).mean() / 2 - 1) / math.sqrt(3 / differences.size))

@@ -1,131 +1,190 @@
-"""One learn by a learner that sends rows: its steps, when they end, and its best model."""
+"""What the learners that send rows share: one run, from setting rows aside to its best model.
+
+A learner opens the run. In each of its steps it draws some rows from the sites' reservoirs, fits
+a model to them, and has the sites judge that model. Closing the run gives the model with the least
+error on the steering rows, which are the validation rows.
+"""
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from typing import Literal, TypeAlias
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from copac.center.job import Goal, Job, Learned
-from copac.center.learners import sizes
-from copac.center.learners.fitter import Fitter
+from copac.center.learners.fitter import RowFitter
 from copac.center.learners.reservoirs import Reservoirs
+from copac.center.learners.sizes import mean_noise, most_rows, sizes_for
 from copac.center.sites import Sites
 from copac.common import pb
-from copac.common.arrays import Ints
+from copac.common.arrays import Floats, Ints
 from copac.common.errors import require
 from copac.common.models.model import Model, Vote
 
-SLACK = 2  # steering rows by which a later model may trail the best, if it misses fewer others
-Errors: TypeAlias = Literal["reservoir_error", "steering_error"]
+
+@dataclass(frozen=True)
+class CourseParameters:
+    # A later model may miss so many more steering rows than the best, and still replace it, if it
+    # misses fewer rows of the reservoirs.
+    steering_slack: int = 2
+    steps_per_patience: int = 4  # patience is at least the steps so far over this
+
+
+PARAMS = CourseParameters()
 
 
 class Course:
+    """One run of a learner that sends rows."""
+
     def __init__(self, job: Job, mixture: Sites, goal: Goal) -> None:
-        self.job, self.mixture, self.goal = job, mixture, goal
-        self.plan = sizes.plan(job, mixture, goal)
-        self.noise = sizes.mean_noise(job, mixture)
-        self.reservoirs = Reservoirs(job, mixture, goal, self.plan.rows)
-        self.fitter = Fitter(job, mixture)
-        self.draw, self.fit = self.reservoirs.draw, self.fitter.fit
-        self.missed = math.inf  # the latest model's error on the reservoirs
-        self._errors: list[float] = []  # each step's steering error
-        self._best_missed = math.inf
-        self._voters: dict[Model, float] = {}
-        self._spare: list[Model] = []  # models that the sites need only until the next is judged
+        self.job = job
+        self.mixture = mixture
+        self.goal = goal
+        self.sizes = sizes_for(job, mixture, goal)
+        self.label_noise = mean_noise(job, mixture)
+        self.reservoirs = Reservoirs(job, mixture, goal, self.sizes.rows)
+        self.fitter = RowFitter(job, mixture)
+        self.reservoir_error = math.inf  # of the model that was last judged
+        self._best_reservoir_error = math.inf  # of the best model
+        self._errors: list[float] = []  # the steering error of each model that was judged
+        self._votes: dict[Model, float] = {}  # each weak model's weight, if the learner boosts
+        self._discarded: list[Model] = []
 
     @property
-    def held(self) -> Ints:
+    def received(self) -> Ints:
         """The places in the pool of all rows that the mixture's sites have sent."""
-        return self.job.received.held(self.mixture)
+        return self.job.received.places_of(self.mixture)
 
     async def open(self, reservoirs: bool = True) -> None:
-        """Has each site set its steering rows aside, and its reservoir."""
+        """Has each site set its steering rows aside, and its reservoir of training rows."""
         await self.reservoirs.open(training=reservoirs)
 
     def steps(self, patience: int) -> Iterator[int]:
-        """Counts steps until the goal is met, or steering error has not fallen for a while."""
-        fall = (self.goal.epsilon or 0) * (1 - 2 * self.noise) if self.noise else 0
-        for step in range(1, self.plan.steps + 1):
+        """Counts steps until the goal is met, or the steering error has not fallen for a while.
+
+        With `--steps`, it counts exactly that many.
+        """
+        for step in range(1, self.sizes.steps + 1):
             self.job.sites.next_step()
             yield step
-            # The first model saw a fair sample, and the next ones may be slow to catch up with it.
-            lately, errors = max(patience, step // 4), self._errors
-            stale = min(errors[-lately:]) + fall >= min(errors[1:-lately], default=math.inf)
-            if not self.job.settings.steps and (stale or self.arrived()):
+            stalled = self._has_stalled(max(patience, step // PARAMS.steps_per_patience))
+            if not self.job.settings.steps and (stalled or self.goal_is_met()):
                 return
 
-    def arrived(self) -> bool:
-        """Whether the goal is met. Noise sets no aim, as an overstated rate flatters a model."""
-        epsilon = 0 if self.noise else self.goal.epsilon or 0
-        aim = epsilon / 2 ** (1 + self.goal.effort)
-        return self.missed == 0 or (self.missed <= aim / 2 and self._errors[-1] <= aim)
+    def _has_stalled(self, steps: int) -> bool:
+        """Tells whether the last so many steps did no better than those before them."""
+        least_fall = 0.0
+        if self.label_noise:
+            least_fall = (self.goal.epsilon or 0) * (1 - 2 * self.label_noise)
+        # The first model is left out: it saw a fair sample, and the next may be slow to catch up.
+        before = min(self._errors[1:-steps], default=math.inf)
+        return min(self._errors[-steps:]) + least_fall >= before
 
-    async def weigh(self, model: Model) -> float:
+    def goal_is_met(self) -> bool:
+        """Tells whether the last model's errors are well under ε, or it misses no row at all.
+
+        Under label noise only the latter counts, as an overstated rate would flatter a model.
+        """
+        if self.reservoir_error == 0:
+            return True
+        if self.label_noise or not self.goal.epsilon:
+            return False
+        target: float = self.goal.epsilon / 2 ** (1 + self.goal.effort)
+        return self.reservoir_error <= target / 2 and self._errors[-1] <= target
+
+    async def draw(self, how: type[pb.DrawWeighted | pb.DrawUnsent], count: int) -> Ints:
+        """Draws so many rows from the reservoirs, and returns their places in the pool."""
+        return await self.reservoirs.draw(how, count)
+
+    async def fit(
+        self, places: Ints, weights: Floats | None = None, noise: float | None = None
+    ) -> Model:
+        """Fits a model to some rows of the pool, and gives it to the sites: see `RowFitter.fit`."""
+        return await self.fitter.fit(places, weights, noise)
+
+    async def weighted_error(self, model: Model) -> float:
         """Returns the share of the reservoirs' weight that a model gets wrong."""
-        query, weights = pb.Weigh(model=self.mixture.number(model)), self.reservoirs.weights
-        replies = await self.mixture.each(query, pb.Weighed, check_weighed)
-        errors = {site: replies[site].error for site in weights if site in replies}
-        total = sum(weights[site] for site in errors) or 1.0
-        return sum(weights[site] * error for site, error in errors.items()) / total
+        weights = self.reservoirs.weights
+        query = pb.Weigh(model=self.mixture.number(model))
+        replies = await self.mixture.each(query, pb.WeightedError, check_weighted_error)
+        sites = [site for site in weights if site in replies]
+        total = sum(weights[site] for site in sites) or 1.0
+        return sum(weights[site] * replies[site].error for site in sites) / total
 
     async def judge(
-        self, post: pb.Judge | pb.Narrow | pb.Boost, model: Model | None = None
+        self, query: pb.Judge | pb.Narrow | pb.Boost, model: Model | None = None
     ) -> None:
-        """Asks how a model, or else the latest, stands alone or in the vote, and keeps the best."""
-        job, model = self.job, model or self.fitter.latest
-        post.model = self.mixture.number(model)
-        standings = await self.reservoirs.ask(post)
-        self.missed = self._mean(standings, "reservoir_error")
-        error = self._mean(standings, "steering_error")
-        if error < math.inf:
-            job.sites.record_error(error)
-        self._errors.append(error if error < math.inf else self.missed)
-        if isinstance(post, pb.Boost):
-            self._voters[model] = post.say
-        while self._spare:
-            self.mixture.forget(self._spare.pop())
-        slack = SLACK / max(sum(self.reservoirs.steering.values()), 1)
-        slack *= self.missed < self._best_missed
-        if self._errors[-1] <= min(self._errors) + slack or job.settings.steps:
-            if self._voters:
-                self.mixture.send(model := Vote(list(self._voters), list(self._voters.values())))
-            job.best = Learned(model, error if error < math.inf else None)
-            self._best_missed = self.missed
-        elif not self._voters:
+        """Has the sites measure a model and reweight their reservoirs, and keeps the best model.
+
+        The model is the last one fitted, unless another is given. With a `Boost` it joins the vote,
+        and the vote is what is measured.
+        """
+        model = model or self.fitter.latest
+        query.model = self.mixture.number(model)
+        statuses = await self.reservoirs.ask(query)
+        self.reservoir_error = self._mean_error(statuses, "reservoir_error")
+        steering_error = self._mean_error(statuses, "steering_error")
+        steered = steering_error < math.inf  # whether any site has the steering rows to tell
+        if steered:
+            self.job.sites.record_error(steering_error)
+        self._errors.append(steering_error if steered else self.reservoir_error)
+        if isinstance(query, pb.Boost):
+            self._votes[model] = query.say
+        while self._discarded:
+            self.mixture.forget(self._discarded.pop())
+
+        if self.job.settings.steps or self._latest_is_best():
+            if self._votes:
+                model = Vote(list(self._votes), list(self._votes.values()))
+                self.mixture.send(model)
+            self.job.best = Learned(model, steering_error if steered else None)
+            self._best_reservoir_error = self.reservoir_error
+        elif not self._votes:
             self.discard(model)
+
+    def _latest_is_best(self) -> bool:
+        slack = 0.0
+        if self.reservoir_error < self._best_reservoir_error:
+            slack = PARAMS.steering_slack / max(sum(self.reservoirs.steering_rows.values()), 1)
+        return self._errors[-1] <= min(self._errors) + slack
+
+    def _mean_error(
+        self,
+        statuses: Mapping[str, pb.ReservoirStatus],
+        field: Literal["reservoir_error", "steering_error"],
+    ) -> float:
+        """Returns an error on the mixture of the sites that report it; infinite if none does."""
+        sites = [site for site, status in statuses.items() if status.HasField(field)]
+        weight = sum(self.mixture[site] for site in sites)
+        total = sum(self.mixture[site] * getattr(statuses[site], field) for site in sites)
+        return float(total / weight) if weight else math.inf
 
     def discard(self, model: Model) -> None:
         """Lets the sites drop a model, once the next one has been judged."""
-        self._spare.append(model)
-
-    def _mean(self, standings: Mapping[str, pb.Standing], error: Errors) -> float:
-        """Returns an error on the mixture of the sites that report it; infinite if none does."""
-        known = [site for site, standing in standings.items() if standing.HasField(error)]
-        weight = sum(self.mixture[site] for site in known)
-        total = sum(self.mixture[site] * getattr(standings[site], error) for site in known)
-        return float(total / weight) if weight else math.inf
+        self._discarded.append(model)
 
     def close(self) -> Learned:
         """Returns the best model."""
         assert self.job.best, "a learner fits at least one model"
         truncated = self.reservoirs.truncated or self.fitter.truncated
-        can_grow = not truncated and self._can_grow()
+        can_grow = not truncated and self._more_effort_helps()
         return replace(self.job.best, can_grow=can_grow, truncated=truncated)
 
-    def _can_grow(self) -> bool:
-        """Whether more effort brings more rows, more draws from the same rows, or a lower aim."""
-        job, now, reservoirs = self.job, self.plan, self.reservoirs
+    def _more_effort_helps(self) -> bool:
+        """Tells whether more effort brings more rows, more draws, or a lower target."""
+        job = self.job
+        reservoirs = self.reservoirs
         sites = [site for site in self.mixture if site not in job.received.spent]
         if self.goal.epsilon is None or not sites:
             return False
-        then = sizes.plan(job, self.mixture, replace(self.goal, effort=self.goal.effort + 1))
-        unused = any(reservoirs.counts.get(site, 0) < reservoirs.supply[site] for site in sites)
-        return (
-            (unused and now.rows < min(then.rows, sizes.most_rows(job.schema)))
-            or now.draws < min(then.draws, reservoirs.size)
-            or (self.missed > 0 and self.arrived())
+        larger = sizes_for(job, self.mixture, replace(self.goal, effort=self.goal.effort + 1))
+        rows_to_spare = any(
+            reservoirs.wanted_rows.get(site, 0) < reservoirs.available_rows[site] for site in sites
         )
+        more_rows = rows_to_spare and self.sizes.rows < min(larger.rows, most_rows(job.schema))
+        more_draws = self.sizes.draws < min(larger.draws, reservoirs.size)
+        lower_target = self.reservoir_error > 0 and self.goal_is_met()
+        return more_rows or more_draws or lower_target
 
 
-def check_weighed(_: str, reply: pb.Weighed) -> None:
+def check_weighted_error(site: str, reply: pb.WeightedError) -> None:
     require(0 <= reply.error <= 1, "an error is not between 0 and 1")

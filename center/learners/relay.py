@@ -1,133 +1,204 @@
 """The relay learner, which sends no row: a linear model, boosted trees, a network, or a blend.
 
-All are fitted at once, from sums over the sites. One that falls far behind is dropped early.
+1. Choose the kinds of model to fit, and divide the privacy budget among them (`relay_choice.py`).
+2. Fit them all at once, from sums over the sites (`relay_linear.py`, `relay_trees.py` and
+   `relay_network.py`). One that falls far behind the best stops early.
+3. Find the weights of their blend on the steering rows, the validation rows (`blending.py`).
+4. For a quantity under noise, correct the blend's mean, which clipping has lowered.
+5. With exact sums, let the steering rows join the training rows, and take a few last steps.
 """
 
-import math
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
 from copac.center.job import Goal, Job, Learned
 from copac.center.learners.blending import Prior, mean_residual, stack
+from copac.center.learners.relay_choice import choose_models
 from copac.center.learners.relay_linear import RelayLinear
-from copac.center.learners.relay_network import RelayNetwork, layers_for
+from copac.center.learners.relay_network import RelayNetwork
 from copac.center.learners.relay_sums import RelaySums
-from copac.center.learners.relay_trees import EXACT, RelayTrees
-from copac.center.methods import learner
+from copac.center.learners.relay_trees import RelayTrees
+from copac.center.registry import learner
 from copac.center.sites import Sites
 from copac.common import pb
 from copac.common.arrays import Floats
-from copac.common.data.schema import DENSE
-from copac.common.fitting.linear import worth_a_linear_fit
+from copac.common.families import has_classes
 from copac.common.fitting.solver import MAX_STEPS
 from copac.common.models.model import Model, blend
 from copac.common.protocol.plan import plan
-
-SUMS = pb.Gradient, pb.Hessian, pb.LeafSums, pb.NetworkGradient, pb.TrialMetrics, pb.BlendSums
-PLAN = plan(sums=(*SUMS, pb.TrainNetwork, pb.ResidualTotal), each=[pb.GrowTree])
-MODELS = "auto", "trees", "linear", "network"
-BLENDED_STEPS = 40  # of a linear model that is only one of several
-ROOMY = 400_000  # bytes for each site, under which a job spares them rather than round trips
-NETWORK_ROWS, NETWORK_WEIGHTS = 2000, 12_000  # the fewest and the most for `auto` to try one
-# Under noise, with rows counted by their curvature and in units of the whole budget's noise:
-LINEAR_ROWS = 700  # over the rows, the linear model's share of the budget
-FEWEST_FOR_TREES, FEWEST_FOR_NETWORK = 800, 6000
-NETWORK_SHARE = 0.5  # of what the linear model leaves
-MEAN_SHARE = 0.1  # of a quantity's budget, to put the model's mean right
-# A small share of the budget is for a rough model.
-PILOT_PRIVACY, PILOT_STEPS, PILOT_TREES = 0.1, 8, 14
-LINEAR_PRIOR = 1000  # rows, at which a linear model is expected to weigh twice as much as another
-SPREAD, BIAS_SPREAD = 0.3, 0.05  # of the prior on a blend
+from copac.common.settings.jobs import TrainSettings
 
 
-class Fitting(Protocol):
+@dataclass(frozen=True)
+class RelayParameters:
+    trees: int = 300  # at most, and twice as many for each unit of the goal's effort
+    most_tree_doublings: int = 3
+    blended_linear_steps: int = 40  # at most, for a linear model that is only one of several
+    # With fewer bytes than this left for each site, the relay saves bytes and not round trips.
+    ample_bytes: int = 400_000
+    # A goal with less than this share of the privacy budget asks for a rough pilot model.
+    pilot_privacy: float = 0.1
+    pilot_linear_steps: int = 8
+    pilot_trees: int = 14
+    mean_privacy: float = 0.1  # the share of a quantity's privacy budget that corrects its mean
+    # The prior on a blend is normal. Its mean gives a linear model more weight on few rows.
+    linear_prior_rows: int = 1000  # with so many rows, twice the weight of another model
+    weight_deviation: float = 0.3
+    bias_deviation: float = 0.05
+    clipped_bias_deviation: float = 0.3  # for a quantity under noise
+    exact_blend_steps: int = 4  # of Newton's method
+    noised_blend_steps: int = 2
+
+
+PARAMS = RelayParameters()
+
+
+class Fitter(Protocol):
     async def fit(self) -> None:
-        """Leaves its best model with the `RelaySums`."""
+        """Fits one kind of model, and leaves its best with the `RelaySums`.
+
+        If the steering rows join, it is called a second time, and goes on from where it was.
+        """
 
 
-@learner("relay", PLAN, models=MODELS, regresses=True)
+@dataclass(frozen=True)
+class BlendWeights:
+    weights: dict[str, float]  # by kind of model; a kind with no weight is left out
+    bias: Floats
+
+    def model(self, sums: RelaySums) -> Model:
+        """Returns the blend of each kind's best model so far."""
+        members = [sums.fits[kind].model for kind in self.weights]
+        return blend(members, list(self.weights.values()), self.bias)
+
+
+def relay_plan(settings: TrainSettings) -> pb.Plan:
+    """Returns the queries that the relay may ask in a job with these settings."""
+    parts = [
+        plan(sums=[pb.Gradient, pb.Hessian, pb.LeafSums, pb.NetworkGradient]),
+        plan(sums=[pb.TrialMetrics, pb.BlendSums]),
+    ]
+    if settings.privacy == "exact":  # under noise, the center takes a network's steps
+        parts.append(plan(sums=[pb.TrainNetwork]))
+    elif not has_classes(settings.task):  # clipping lowers a quantity's mean
+        parts.append(plan(sums=[pb.ResidualTotal]))
+    if settings.privacy != "strict":  # at that level, the center makes up the shapes
+        parts.append(plan(each=[pb.GrowTree]))
+    return plan(*parts)
+
+
+@learner("relay", relay_plan, models=("auto", "trees", "linear", "network"), regresses=True)
 async def relay(job: Job, mixture: Sites, goal: Goal) -> Learned:
-    sums, cap = RelaySums(job, mixture, goal), job.settings.steps
-    narrow = job.budget.left < ROOMY * len(mixture)
+    sums = RelaySums(job, mixture, goal)
+    few_bytes = job.budget.left < PARAMS.ample_bytes * len(mixture)
+    pilot = mixture.noised and goal.privacy < PARAMS.pilot_privacy
+    will_join = goal.last and not (mixture.noised or few_bytes or job.settings.steps)
+
     privacy = goal.privacy * mixture.privacy_left()
-    pilot = mixture.noised and goal.privacy < PILOT_PRIVACY
-    for_mean = MEAN_SHARE * privacy * (mixture.noised and not (job.family.categorical or pilot))
-    privacy -= for_mean
-    sums.privacy = {
-        kind: privacy * part for kind, part in kinds(sums, privacy, narrow or pilot).items()
-    }
-    joining = goal.last and not (mixture.noised or narrow or cap)
-    fitting: dict[str, Fitting] = {}
-    if "linear" in sums.privacy:
-        steps = PILOT_STEPS if pilot else BLENDED_STEPS if len(sums.privacy) > 1 else MAX_STEPS
-        fitting["linear"] = RelayLinear(sums, cap or steps)
-    if "trees" in sums.privacy:
-        trees = cap or (PILOT_TREES if pilot else EXACT.trees << min(goal.effort, 3))
-        fitting["trees"] = RelayTrees(sums, trees, joining, narrow)
-    if "network" in sums.privacy:
-        fitting["network"] = RelayNetwork(sums, cap or MAX_STEPS, joining)
-    await sums.together({kind: each.fit() for kind, each in fitting.items()})
-    best, improving = sums.leader.metrics, any(fit.truncated for fit in sums.fits.values())
-    limited = improving and sums.steps_left < 1
-    weights, bias = await weigh(sums, pilot)
-    if for_mean and sums.steps_left > -1:
-        bias = bias - await mean_residual(sums, blended(sums, weights, bias), for_mean)
-    if joining and any(member.offer.steering_rows for member in job.members.values()):
-        job.best = Learned(blended(sums, weights, bias))
-        sums.sites.send(job.best.model)
-        sums.join()
-        await sums.together({kind: fitting[kind].fit() for kind in weights})
-    sums.sites.send(model := blended(sums, weights, bias))
+    mean_privacy = 0.0
+    if clips_quantity(sums) and not pilot:
+        mean_privacy = PARAMS.mean_privacy * privacy
+        privacy -= mean_privacy
+    parts = choose_models(sums, privacy, allow_network=not (few_bytes or pilot))
+    sums.privacy_by_kind = {kind: privacy * part for kind, part in parts.items()}
+
+    fitters: dict[str, Fitter] = {}
+    if "linear" in parts:
+        fitters["linear"] = RelayLinear(sums, most_linear_steps(job, pilot, len(parts) > 1))
+    if "trees" in parts:
+        fitters["trees"] = RelayTrees(sums, most_trees(job, goal, pilot), will_join, few_bytes)
+    if "network" in parts:
+        fitters["network"] = RelayNetwork(sums, job.settings.steps or MAX_STEPS, will_join)
+    await sums.fit_together({kind: fitter.fit for kind, fitter in fitters.items()})
+
+    best = sums.leader.metrics
+    still_improving = any(fit.truncated for fit in sums.fits.values())
+    out_of_bytes = still_improving and sums.steps_left < 1
+
+    blended = await find_blend(sums, pilot)
+    if mean_privacy and sums.steps_left > -1:  # the round trips kept in reserve allow one more
+        excess = await mean_residual(sums, blended.model(sums), mean_privacy)
+        blended = BlendWeights(blended.weights, blended.bias - excess)
+    if will_join:
+        await join_steering_rows(sums, fitters, blended)
+
+    model = blended.model(sums)
+    sums.sites.send(model)
+    effort_helps = not mixture.noised and (still_improving or best.reaches(sums.target_error))
     return Learned(
         model,
         error=best.error if best.rows else None,
-        can_grow=sums.can_grow or (not mixture.noised and (improving or best.reaches(sums.target))),
-        truncated=limited,
+        can_grow=sums.can_draw_more or effort_helps,
+        truncated=out_of_bytes,
         noised=mixture.noised,
     )
 
 
-def kinds(sums: RelaySums, privacy: float, sparing: bool) -> dict[str, float]:
-    """The kinds of model that the rows can bear, each with its part of the privacy budget."""
-    job = sums.job
-    if job.settings.model != "auto":
-        # With the whole budget, a network's many sums would tell a reader too much of the labels.
-        return {job.settings.model: NETWORK_SHARE if job.settings.model == "network" else 1}
-    noise = sums.sites.noise(1, privacy)
-    signal = sums.worth / noise if noise else math.inf
-    if signal < FEWEST_FOR_TREES:
-        return {"linear": 1}
-    if job.settings.privacy == "strict":  # the budget will not do for more
-        return {"trees": 1}
-    linear = np.clip(LINEAR_ROWS / signal, 0.06, 0.5)
-    linear *= worth_a_linear_fit(job.schema, max(sums.counts.values()))
-    network = signal >= FEWEST_FOR_NETWORK and sums.worth >= NETWORK_ROWS and not sparing
-    # It gains most on measurements, and under noise it must be likely to earn its share.
-    measured = sum(len(cuts) > 4 for cuts in job.schema.cuts) / job.schema.features
-    network = network and job.schema.features <= DENSE and (not noise or measured >= 0.5)
-    share = NETWORK_SHARE * (network and layers_for(sums).size <= NETWORK_WEIGHTS)
-    parts = {"linear": linear, "trees": (1 - linear) * (1 - share), "network": (1 - linear) * share}
-    return {kind: float(part) for kind, part in parts.items() if part}
+def clips_quantity(sums: RelaySums) -> bool:
+    """Tells whether the label is a quantity whose residuals are clipped, to bound the noise."""
+    return sums.sites.noised and not sums.job.family.categorical
 
 
-async def weigh(sums: RelaySums, pilot: bool) -> tuple[dict[str, float], Floats]:
-    """The weight of each kind of model that has one, and the bias."""
-    fits, bias = sums.fits, 0 * sums.job.family.constant
-    kept = [
-        k for k, fit in fits.items() if not sums.outclassed(fit.metrics.loss, fit.metrics.sites)
+def most_linear_steps(job: Job, pilot: bool, blended: bool) -> int:
+    if job.settings.steps:
+        return job.settings.steps
+    if pilot:
+        return PARAMS.pilot_linear_steps
+    return PARAMS.blended_linear_steps if blended else MAX_STEPS
+
+
+def most_trees(job: Job, goal: Goal, pilot: bool) -> int:
+    if job.settings.steps:
+        return job.settings.steps
+    if pilot:
+        return PARAMS.pilot_trees
+    doublings = min(goal.effort, PARAMS.most_tree_doublings)
+    return int(PARAMS.trees * 2**doublings)
+
+
+async def find_blend(sums: RelaySums, pilot: bool) -> BlendWeights:
+    """Weighs the models that are not far behind the best one, by stacking on the steering rows."""
+    fits = sums.fits
+    no_bias = 0 * sums.job.family.constant
+    kinds = [
+        kind
+        for kind, fit in fits.items()
+        if not sums.outclassed(fit.metrics.loss, fit.metrics.sites)
     ]
-    if pilot or sums.leader.metrics.reaches(sums.target) or sums.steps_left < -1:
-        return {kind: 1.0 for kind in kept if fits[kind] is sums.leader}, bias
-    clipped = sums.sites.noised and not sums.job.family.categorical
-    if kept == ["linear"] and not clipped:
-        return {"linear": 1.0}, bias
-    odds = np.array([1 + LINEAR_PRIOR / sums.worth * (kind == "linear") for kind in kept])
-    even = odds / odds.sum()
-    prior = Prior(even, SPREAD, SPREAD if clipped else BIAS_SPREAD, 2 if sums.sites.noised else 4)
-    weights, bias = await stack(sums, [fits[kind].model for kind in kept], prior)
-    return {kind: weight for kind, weight in zip(kept, weights, strict=True) if weight}, bias
+    good_enough = pilot or sums.leader.metrics.reaches(sums.target_error)
+    reserve_spent = sums.steps_left < -1
+    if good_enough or reserve_spent:
+        return BlendWeights({kind: 1.0 for kind in kinds if fits[kind] is sums.leader}, no_bias)
+    if kinds == ["linear"] and not clips_quantity(sums):  # it is calibrated as it is
+        return BlendWeights({"linear": 1.0}, no_bias)
+
+    odds = np.ones(len(kinds))
+    if "linear" in kinds:
+        odds[kinds.index("linear")] += PARAMS.linear_prior_rows / sums.effective_rows
+    bias_deviation = (
+        PARAMS.clipped_bias_deviation if clips_quantity(sums) else PARAMS.bias_deviation
+    )
+    steps = PARAMS.noised_blend_steps if sums.sites.noised else PARAMS.exact_blend_steps
+    prior = Prior(odds / odds.sum(), PARAMS.weight_deviation, bias_deviation, steps)
+    weights, bias = await stack(sums, [fits[kind].model for kind in kinds], prior)
+    by_kind = {kind: weight for kind, weight in zip(kinds, weights, strict=True) if weight}
+    return BlendWeights(by_kind, bias)
 
 
-def blended(sums: RelaySums, weights: dict[str, float], bias: Floats) -> Model:
-    return blend([sums.fits[kind].model for kind in weights], [*weights.values()], bias)
+async def join_steering_rows(
+    sums: RelaySums, fitters: dict[str, Fitter], blended: BlendWeights
+) -> None:
+    """Lets the steering rows, whose work is done, train the blend's members for their last steps.
+
+    Under noise they never do, since each would then spend two privacy budgets.
+    """
+    job = sums.job
+    if not any(member.offer.steering_rows for member in job.members.values()):
+        return
+    job.best = Learned(blended.model(sums))  # should the byte budget end the last steps
+    sums.sites.send(job.best.model)
+    sums.sites.tell(pb.Join())
+    sums.joined = True
+    await sums.fit_together({kind: fitters[kind].fit for kind in blended.weights})

@@ -6,8 +6,7 @@ part in such an update is bounded, so under noise the center takes each step, on
 """
 
 import math
-from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,92 +14,164 @@ from copac.center.learners.relay_sums import RelaySums
 from copac.center.sites import SiteLostError
 from copac.common import pb
 from copac.common.arrays import Floats
-from copac.common.fitting import network as local
-from copac.common.fitting.boosting import EarlyStopping, Fit
+from copac.common.fitting.boosting import Fit
+from copac.common.fitting.early_stopping import EarlyStopping
 from copac.common.fitting.metrics import Metrics
+from copac.common.fitting.network import (
+    NETWORK,
+    STOPPING,
+    Adam,
+    annealed,
+    batches_per_round,
+    initial,
+)
 from copac.common.models.layers import Layers
 from copac.common.models.model import Network
 from copac.common.protocol.packing import pack_numbers, unpack_numbers
 
-MOMENTUM = 0.6
-MOST_CHANGE, CHANGE_STEPS = 40, 100  # of a weight in a round, in rates; and that grid's steps
-MANY, MANY_HIDDEN = 8, (80, 48)  # classes, beyond which the layers are wider
-JOINED_SHARE = 0.2  # of the rounds, for after the steering rows have joined
-NOISED_HIDDEN, NOISED_STEPS, NOISED_LOOKS = (64,), 50, 5
-NOISED_RATE, NOISED_DECAY, NOISED_BOUND = 0.11, 0.1, 1.5
-ROWS_A_WEIGHT = 3.5  # under which it would learn the rows by heart, and so takes shorter steps
+
+@dataclass(frozen=True)
+class RelayNetworkParameters:
+    momentum: float = 0.6  # at the center
+    nudge: float = 1e-4  # of each weight after a lost sum, since no question is answered twice
+
+    # With exact sums. `NetworkParameters` has the rest.
+    many_outputs: int = 8  # with more classes than this, the layers are wider
+    wide_hidden: tuple[int, ...] = (80, 48)
+    most_change: int = 40  # of a weight in a round, in units of the learning rate
+    change_grid_steps: int = 100  # to which a site's change is rounded, either side of zero
+    rows_margin: float = 1.2  # the sum has room for this many times the training rows
+    joined_share: float = 0.2  # of the rounds, kept for after the steering rows have joined
+
+    # Under noise.
+    noised_hidden: tuple[int, ...] = (64,)
+    noised_steps: int = 50
+    noised_checks: int = 5  # of the steering loss
+    noised_rate: float = 0.11
+    noised_weight_decay: float = 0.1  # in units of the rate
+    noised_square_decay: float = 0.95  # Adam's β₂
+    gradient_bound: float = 1.5  # each subject's gradient is clipped to this length
+    # With fewer rows for each weight it would learn them by heart, and so takes shorter steps.
+    rows_per_weight: float = 3.5
+
+
+PARAMS = RelayNetworkParameters()
 
 
 def layers_for(sums: RelaySums) -> Layers:
-    noised = sums.sites.noised
-    hidden = MANY_HIDDEN if sums.job.schema.outputs > MANY else local.HIDDEN
-    return Layers.of(sums.job.schema, NOISED_HIDDEN if noised else hidden, noised)
+    """Returns the network's layers: one of sines under noise, and otherwise two of SiLU units."""
+    schema = sums.job.schema
+    if sums.sites.noised:
+        return Layers.of(schema, PARAMS.noised_hidden, periodic=True)
+    hidden = PARAMS.wide_hidden if schema.outputs > PARAMS.many_outputs else NETWORK.hidden
+    return Layers.of(schema, hidden, periodic=False)
 
 
 class RelayNetwork:
-    def __init__(self, sums: RelaySums, most: int, joining: bool) -> None:
-        self._sums, self._sites, job, layers = sums, sums.sites, sums.job, layers_for(sums)
-        seed = int(job.random.integers(2**32))
-        self._sites.tell(
-            pb.BeginNetwork(hidden=layers.widths[1:-1], periodic=layers.periodic, seed=seed)
-        )
-        self._network, self._count = local.initial(job.schema, layers, seed), 0
-        self._steps = min(most, NOISED_STEPS if self._sites.noised else local.ROUNDS)
-        self._steered = self._steps - int(JOINED_SHARE * self._steps) * joining
-        self._adam, self._velocity = local.Adam(layers.size, MOMENTUM, 0.95), np.zeros(layers.size)
+    """Keeps the same weights as every site: all start from one seed, and get each change."""
+
+    def __init__(self, sums: RelaySums, most_steps: int, will_join: bool) -> None:
+        self._sums = sums
+        self._sites = sums.sites
+        layers = layers_for(sums)
+        seed = int(sums.job.random.integers(2**32))
+        hidden = layers.widths[1:-1]
+        self._sites.tell(pb.BeginNetwork(hidden=hidden, periodic=layers.periodic, seed=seed))
+        self._network = initial(sums.job.schema, layers, seed)
+        self._taken = 0
+        self._steps = min(most_steps, PARAMS.noised_steps if self._sites.noised else NETWORK.rounds)
+        self._joined_steps = int(PARAMS.joined_share * self._steps) if will_join else 0
+        self._velocity = np.zeros(layers.size)  # with exact sums
+        self._adam = Adam(layers.size, PARAMS.momentum, PARAMS.noised_square_decay)  # under noise
 
     async def fit(self) -> None:
         """Trains; or once the steering rows have joined, takes the last steps if they would pay."""
+        if not self._sums.joined:
+            await self._train(until=self._steps - self._joined_steps)
+        elif self._sums.fits["network"].truncated and self._taken < self._steps:
+            await self._train(until=self._steps)
+
+    async def _train(self, until: int) -> None:
+        """Takes steps until so many have been taken in all, or the steering loss stops falling."""
         sums = self._sums
-        if sums.joined and not (sums.fits["network"].truncated and self._count < self._steps):
-            return
-        every = math.ceil(self._steps / NOISED_LOOKS) if self._sites.noised else 1
-        params = replace(local.STOPPING, target=sums.target, blind_trees=self._steps)
-        stopping = EarlyStopping(
-            replace(params, patience=max(params.patience, 2 * every)), sums.job.family
+        check_every = math.ceil(self._steps / PARAMS.noised_checks) if self._sites.noised else 1
+        rule = replace(
+            STOPPING,
+            target_error=sums.target_error,
+            steps_without_steering=self._steps,
+            patience=max(STOPPING.patience, 2 * check_every),
         )
-        end, done = self._steps if sums.joined else self._steered, False
+        stopping = EarlyStopping(rule, sums.job.family)
+        done = False
         while not done:
-            last = self._count >= end or sums.steps_left < 1
-            steer = last or (self._count and self._count % every == 0)
-            looked = sums.look(pb.TrialMetrics(network=True)) if steer else None
-            change = None if last else await self._change()
-            if metrics := await sums.read(looked):
+            # One round trip measures the network as it is, and finds its next change.
+            last = self._taken >= until or sums.steps_left < 1
+            check_due = last or (self._taken > 0 and self._taken % check_every == 0)
+            question = sums.look(pb.TrialMetrics(network=True)) if check_due else None
+            change = None if last else await self._next_change()
+            metrics = await sums.read(question)
+
+            if metrics:
                 # The best model goes on through a plateau, since the falling rate will end it.
-                leads = "network" in sums.fits and sums.fits["network"] is sums.leader
-                done = (stopping.update(self._count, metrics) and not leads) or sums.hopeless(
-                    stopping
+                stalled = stopping.update(self._taken, metrics) and not sums.leads("network")
+                done = stalled or sums.is_outdone(stopping)
+            best_so_far = metrics is not None and stopping.best == self._taken
+            never_measured = last and stopping.best is None
+            if best_so_far or never_measured:
+                self._sites.tell(pb.KeepModel(model=self._sites.number(self._network)))
+                sums.keep(
+                    "network", Fit(self._network, metrics or Metrics(0, 0, 0), truncated=last)
                 )
-            if (metrics and stopping.best == self._count) or (last and stopping.best is None):
-                self._sites.tell(pb.Keep(model=self._sites.number(self._network)))
-                sums.keep("network", Fit(self._network, metrics or Metrics(0, 0, 0), last))
             if change is None:
                 return
-            self._sites.tell(post := pb.MoveNetwork(change=pack_numbers(change)))
-            moved = self._network.weights + unpack_numbers(post.change, len(change))
-            self._network, self._count = Network(self._network.layers, moved), self._count + 1
+            self._move(change)
 
-    async def _change(self) -> Floats:
-        with suppress(SiteLostError):
-            return await (self._descend() if self._sites.noised else self._average())
-        return np.full(len(self._velocity), 1e-4)  # so that the next question is another
+    def _move(self, change: Floats) -> None:
+        """Posts a change of the weights, and makes it here, rounded as the sites get it."""
+        post = pb.MoveNetwork(change=pack_numbers(change))
+        self._sites.tell(post)
+        weights = self._network.weights + unpack_numbers(post.change, len(change))
+        self._network = Network(self._network.layers, weights)
+        self._taken += 1
 
-    async def _average(self) -> Floats:
-        rows, rate = self._sums.rows, local.annealed(local.RATE, self._count, self._steps)
-        query = pb.TrainNetwork(steps=local.local_steps(rows, len(self._sites)), rate=rate)
-        bound = rate * min(MOST_CHANGE, query.steps)
-        step = bound * rows / (CHANGE_STEPS * len(self._sites))
-        change = await self._sites.sum(query, self._velocity.shape, bound, 1.2 * rows, step) / rows
-        self._velocity = MOMENTUM * self._velocity + change
-        return change + MOMENTUM * self._velocity
+    async def _next_change(self) -> Floats:
+        try:
+            if self._sites.noised:
+                return await self._gradient_step()
+            return await self._averaged_step()
+        except SiteLostError:
+            return np.full(self._network.layers.size, PARAMS.nudge)
 
-    async def _descend(self) -> Floats:
-        weights, share = (
-            self._network.weights,
-            self._sums.take("network", 1 / (self._steps - self._count)),
+    async def _averaged_step(self) -> Floats:
+        """Has each site train for a round, and returns the mean change with Nesterov's momentum."""
+        rows = self._sums.rows
+        sites = self._sites
+        rate = annealed(NETWORK.averaged_rate, self._taken, self._steps)
+        batches = batches_per_round(rows, len(sites))
+        bound = rate * min(PARAMS.most_change, batches)
+        total = await sites.sum(
+            pb.TrainNetwork(steps=batches, rate=rate),
+            shape=self._velocity.shape,
+            bound=bound,
+            rows=PARAMS.rows_margin * rows,
+            step=bound * rows / (PARAMS.change_grid_steps * len(sites)),
         )
-        terms = NOISED_BOUND, self._sums.rows, 0, share
-        gradient = await self._sites.sum(pb.NetworkGradient(), weights.shape, *terms)
-        direction = self._adam.direction(gradient) + NOISED_DECAY * weights
-        rate = NOISED_RATE * min(self._sums.rows / ROWS_A_WEIGHT / len(weights), 1)
-        return -local.annealed(rate, self._count, self._steps) * direction
+        change = total / rows
+        self._velocity = PARAMS.momentum * self._velocity + change
+        return change + PARAMS.momentum * self._velocity
+
+    async def _gradient_step(self) -> Floats:
+        """Returns Adam's step on the noised sum of the rows' clipped gradients."""
+        rows = self._sums.rows
+        weights = self._network.weights
+        gradient = await self._sites.sum(
+            pb.NetworkGradient(),
+            shape=weights.shape,
+            bound=PARAMS.gradient_bound,
+            rows=rows,
+            step=0,
+            share=self._sums.take("network", 1 / (self._steps - self._taken)),
+        )
+        direction = self._adam.direction(gradient) + PARAMS.noised_weight_decay * weights
+        rate = PARAMS.noised_rate * min(rows / PARAMS.rows_per_weight / len(weights), 1)
+        return -annealed(rate, self._taken, self._steps) * direction

@@ -1,107 +1,199 @@
 """The sites of a relay's mixture, as one weighted table that several models are fitted to."""
 
 import math
-from collections.abc import Coroutine, Mapping
-from contextlib import ExitStack, suppress
-from dataclasses import replace
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from copac.center.job import Goal, Job, Learned
 from copac.center.learners.sizes import rows_for
+from copac.center.round_trips import Algorithm
 from copac.center.sites import Question, SiteLostError, Sites
 from copac.common import pb
 from copac.common.arrays import Floats
 from copac.common.data.schema import CLIP
-from copac.common.fitting.boosting import EarlyStopping, Fit
+from copac.common.fitting.boosting import Fit
+from copac.common.fitting.early_stopping import EarlyStopping
 from copac.common.fitting.metrics import Metrics
 
-FEWEST_ROWS, MOST_ROWS = 20, 1_000_000  # that a simulated site draws, and that all do together
-METRIC_STEPS = 2**39 - 2**29  # of an exact grid, either side of zero
-RESERVED_STEPS = 2.5  # of a byte budget, for the last looks and the blend
-OFFSET = 0.01  # the spread of the first scores around the constant model's
-MAX_LOSS = 3.0  # of a steering row, under noise
-LOOKS, LOOK_SHARE = 16, 0.5  # at the steering rows under noise, and their part of its budget
-# Times the best model's loss, at which another would add nothing. Their noises differ, and so
-# cancel in a blend.
-OUTCLASSED = {False: 1.4, True: 1.9}
+METRIC_GRID_STEPS = 2**39 - 2**29  # either side of zero, so that exact metrics take 40 bits
+
+
+@dataclass(frozen=True)
+class SumsParameters:
+    # A simulated site draws its rows.
+    fewest_drawn_rows: int = 20  # at each site
+    most_drawn_rows: int = 1_000_000  # at all sites together
+    training_per_steering_row: int = 4
+    # Every fit starts from the constant model plus a random offset, so that no two fits ask the
+    # same question.
+    offset_deviation: float = 0.01
+    # Under `--max-bytes`:
+    reserved_round_trips: float = 2.5  # for the last metrics and the blend
+    cost_decay: float = 0.9  # in each step, of the memory of the dearest round trip
+    # Under noise, the models are measured on the steering rows only so often.
+    measurements: int = 16
+    measurements_privacy: float = 0.5  # their part of those rows' budget; the blend has the rest
+    max_row_loss: float = 3.0  # a steering row's loss is clipped to this
+    # A model is dropped once its loss is this many times the best one's.
+    exact_drop_ratio: float = 1.4
+    noised_drop_ratio: float = 1.9  # higher, as the models' noises differ and cancel in a blend
+    drop_noise_margin: float = 2  # standard deviations of noise, allowed to each of the two losses
+    drop_chance_margin: float = 3  # and this much loss over all steering rows together
+
+
+PARAMS = SumsParameters()
 
 
 class RelaySums:
-    """Holds what the models share: the rows, the round trips, and the budgets."""
+    """Holds what the relay's models share: the rows, the round trips, and the budgets.
+
+    A model's kind is "linear", "trees" or "network".
+    """
 
     def __init__(self, job: Job, mixture: Sites, goal: Goal) -> None:
-        self.job, members, sample = job, job.members, job.settings.sample
-        wanted = sample << goal.effort if sample else rows_for(job, mixture, goal, 1)
-        self.counts = counts = {
-            site: members[site].rows(max(FEWEST_ROWS, math.ceil(share * min(wanted, MOST_ROWS))))
+        """Starts a fit at the mixture's sites."""
+        self.job = job
+        members = job.members
+        wanted = rows_wanted(job, mixture, goal)
+        self.training_rows = rows_by_site(job, mixture, wanted)
+        can_draw = any(members[site].can_draw for site in mixture)
+        self.can_draw_more = can_draw and wanted < PARAMS.most_drawn_rows
+        self.offset = np.float32(job.random.normal(0, PARAMS.offset_deviation))
+        mixture.tell({site: self._begin(site) for site in mixture})
+
+        # Each site's rows are weighted so that it has its share of the mixture. The sums are then
+        # scaled to `rows`, the number of equally weighted rows that would be as precise (Kish).
+        self._units_per_row = {
+            site: members[site].subjects(1) if mixture.noised else 1  # a subject is one unit
+            for site in mixture
+        }
+        weights = {
+            site: share / max(self.training_rows[site] * self._units_per_row[site], 1)
             for site, share in mixture.items()
         }
-        self.offset = offset = np.float32(job.random.normal(0, OFFSET))
-        begin = {s: pb.Begin(training_rows=n, steering_rows=n // 4) for s, n in counts.items()}
-        for post in begin.values():
-            post.offset = float(offset)
-        mixture.tell(begin)
-        self.can_grow = any(members[site].can_draw for site in mixture) and wanted < MOST_ROWS
-        # Under noise a subject's rows weigh 1 together.
-        self._units = {s: members[s].subjects(1) if mixture.noised else 1 for s in mixture}
-        # The sums are scaled to as many equally weighted rows as would be worth the same.
-        weights = {s: share / max(counts[s] * self._units[s], 1) for s, share in mixture.items()}
         self.rows = 1 / sum(weights[site] * share for site, share in mixture.items())
-        self.sites = mixture.subset({site: w * self.rows for site, w in weights.items()})
-        # Rare events leave the rows worth less.
-        self.worth = self.rows * min(
-            float(job.family.constant_hessian.sum()) / job.family.max_hessian, 1
-        )
-        # Under label noise, the first model to look good enough is likely to be flattered.
-        noisy = any(members[site].noise for site in mixture)
-        self.target = None if noisy or not goal.epsilon else goal.epsilon / 2**goal.effort
-        self.privacy: dict[str, float] = {}  # the share of the budget that each model has left
-        self.steering_privacy = (
-            goal.privacy / (1 if goal.last else 2) * mixture.privacy_left(steering=True)
-        )
-        self._look_share = LOOK_SHARE * self.steering_privacy / LOOKS
-        self.fits: dict[str, Fit] = {}  # each kind's best model so far
-        self.joined, self._cost = False, 0.0
+        self.sites = mixture.subset({site: weight * self.rows for site, weight in weights.items()})
+        # Rare events carry less information: these are as many rows of balanced classes.
+        information = float(job.family.constant_hessian.sum()) / job.family.max_hessian
+        self.effective_rows = self.rows * min(information, 1)
 
-    async def together(self, fitting: Mapping[str, Coroutine[Any, Any, object]]) -> None:
-        """Runs the fits side by side, so that each round trip carries a question of every one."""
-        board, running = self.job.board, dict(fitting)
-        with ExitStack() as stack:
-            stack.callback(setattr, board, "sharing", False)
-            for fit in running.values():
-                stack.callback(fit.close)
-            while running:
-                if not self.sites:
-                    raise SiteLostError
-                before, board.sharing = board.budget.total, True
-                for kind, fit in list(running.items()):
-                    try:
-                        fit.send(None)
-                    except StopIteration:
-                        del running[kind]
-                        self._pass_on(self.privacy.pop(kind, 0))
-                if running:
-                    board.next_step()
-                    await board.flush()
-                    if before < math.inf:
-                        self._cost = max(0.9 * self._cost, before - board.budget.total)
+        # Under label noise, the first model to look good enough is likely to be flattered.
+        self.target_error: float | None = None
+        if goal.epsilon and not any(members[site].noise for site in mixture):
+            self.target_error = goal.epsilon / 2**goal.effort
+
+        # What is left to spend of the privacy budget, for training rows and for steering rows.
+        self.privacy_by_kind: dict[str, float] = {}
+        steering_part = goal.privacy if goal.last else goal.privacy / 2
+        self.steering_privacy = steering_part * mixture.privacy_left(steering=True)
+        self._measurement_privacy = (
+            PARAMS.measurements_privacy * self.steering_privacy / PARAMS.measurements
+        )
+
+        self.fits: dict[str, Fit] = {}  # each kind's best model so far
+        self.joined = False  # whether the steering rows have joined the training rows
+        self._round_trip_bytes = 0.0
+
+    def _begin(self, site: str) -> pb.Begin:
+        rows = self.training_rows[site]
+        return pb.Begin(
+            training_rows=rows,
+            steering_rows=rows // PARAMS.training_per_steering_row,
+            offset=float(self.offset),
+        )
+
+    # Round trips and budgets
+
+    async def fit_together(self, fits: Mapping[str, Algorithm]) -> None:
+        """Runs each kind's fit, so that every round trip carries the questions of all."""
+        self._require_sites()
+        await self.sites.run_together(fits, self._pass_privacy_on, self._after_round_trip)
+
+    def _after_round_trip(self, bytes_spent: float) -> None:
+        self._round_trip_bytes = max(PARAMS.cost_decay * self._round_trip_bytes, bytes_spent)
+        self._require_sites()
+
+    def _require_sites(self) -> None:
+        if not self.sites:
+            raise SiteLostError
 
     @property
     def steps_left(self) -> float:
-        """How many more round trips `--max-bytes` allows, by what those so far have cost."""
-        return self.job.budget.left / self._cost - RESERVED_STEPS if self._cost else math.inf
+        """How many more round trips `--max-bytes` allows, by what those so far have cost.
+
+        A few are kept in reserve, and this is negative once they are being used.
+        """
+        if not self._round_trip_bytes:
+            return math.inf
+        return self.job.budget.left / self._round_trip_bytes - PARAMS.reserved_round_trips
 
     def take(self, kind: str, part: float) -> float:
-        """Takes a part of what a kind of model has left of the privacy budget."""
-        share = self.privacy.get(kind, 0) * min(part, 1)
-        self.privacy[kind] = self.privacy.get(kind, 0) - share
+        """Takes a part of what a kind of model has left of the privacy budget, and returns it."""
+        left = self.privacy_by_kind.get(kind, 0)
+        share = left * min(part, 1)
+        self.privacy_by_kind[kind] = left - share
         return share
 
-    def join(self) -> None:
-        self.sites.tell(pb.Join())
-        self.joined = True
+    def _pass_privacy_on(self, finished: str) -> None:
+        """Divides what a finished model has left among the others, in proportion to theirs."""
+        unspent = self.privacy_by_kind.pop(finished, 0)
+        others = sum(self.privacy_by_kind.values())
+        if others:
+            for kind in self.privacy_by_kind:
+                self.privacy_by_kind[kind] *= 1 + unspent / others
+
+    # Measuring a model on the steering rows
+
+    def look(self, query: pb.TrialMetrics) -> Question[Floats] | None:
+        """Asks for a model's metrics, unless the steering rows have joined or spent their budget.
+
+        The question travels with the model's next one, and `read` then gives the answer.
+        """
+        share = self._measurement_privacy if self.sites.noised else 0.0
+        if self.joined or self.steering_privacy < 2 * share:
+            return None
+        self.steering_privacy -= share
+        if share:
+            query.max_loss = PARAMS.max_row_loss
+        bound = self._metrics_bound
+        step = bound * self.rows / METRIC_GRID_STEPS
+        return self.sites.sum(query, (3,), bound, self.rows, step, share)
+
+    async def read(self, question: Question[Floats] | None) -> Metrics | None:
+        """Returns the metrics that `look` asked for; None if it did not, or a site was lost."""
+        if question is None:
+            return None
+        try:
+            totals = await question  # of the rows, their losses and their errors
+        except SiteLostError:
+            return None
+        noise = self.sites.noise(self._metrics_bound, self._measurement_privacy)
+        if noise:  # how many subjects steer is known, and a noised count would only blur it
+            totals[0] = self.steering_rows
+        return replace(Metrics.of(totals), noise=noise / max(totals[0], 1), sites=len(self.sites))
+
+    @property
+    def steering_rows(self) -> float:
+        """The weighted number of steering rows at the sites that are left."""
+
+        def weighted_rows(site: str) -> float:
+            wanted = self.training_rows[site] // PARAMS.training_per_steering_row
+            rows = self.job.members[site].rows(wanted, "steering")
+            return self.sites[site] * self._units_per_row[site] * rows
+
+        return sum(map(weighted_rows, self.sites))
+
+    @property
+    def _metrics_bound(self) -> float:
+        """The length of the longest vector of a count, a loss and an error that a subject adds."""
+        if not self.sites.noised:
+            return CLIP**2
+        max_error = 1 if self.job.family.categorical else 2 * PARAMS.max_row_loss
+        return math.hypot(1, PARAMS.max_row_loss, max_error)
+
+    # Comparing the models
 
     def keep(self, kind: str, fit: Fit) -> None:
         """Takes a kind's best model so far, which the sites hold."""
@@ -110,59 +202,51 @@ class RelaySums:
             error = fit.metrics.error if fit.metrics.rows else None
             self.job.best = Learned(fit.model, error, noised=self.sites.noised)
             if error is not None:
-                self.job.sites.record_error(self.job.family.reported_error(error))
+                self.sites.record_error(self.job.family.reported_error(error))
 
     @property
     def leader(self) -> Fit:
-        """The best model, of those that were measured at the fewest sites."""
-        return min(
-            self.fits.values(), key=lambda f: (not f.metrics.rows, f.metrics.sites, f.metrics.loss)
-        )
+        """The model of least loss, among those measured since the last site was lost."""
+
+        def rank(fit: Fit) -> tuple[bool, int, float]:
+            unmeasured = not fit.metrics.rows
+            return unmeasured, fit.metrics.sites, fit.metrics.loss
+
+        return min(self.fits.values(), key=rank)
+
+    def leads(self, kind: str) -> bool:
+        """Tells whether this kind's best model is the best of all."""
+        return kind in self.fits and self.fits[kind] is self.leader
 
     def outclassed(self, loss: float, sites: int) -> bool:
+        """Tells whether a loss, measured at so many sites, is too far behind to add to a blend."""
         best = self.leader.metrics
-        least = OUTCLASSED[self.sites.noised] * (best.loss + 2 * best.noise) + 2 * best.noise
-        return bool(best.rows) and best.sites == sites and loss > least + 3 / best.rows
+        if not best.rows or best.sites != sites:  # the two losses cannot be compared
+            return False
+        ratio = PARAMS.noised_drop_ratio if self.sites.noised else PARAMS.exact_drop_ratio
+        noise = PARAMS.drop_noise_margin * best.noise
+        return loss > ratio * (best.loss + noise) + noise + PARAMS.drop_chance_margin / best.rows
 
-    def hopeless(self, stopping: EarlyStopping) -> bool:
-        won = bool(self.fits) and self.leader.metrics.reaches(self.target)
-        return won or (bool(self.fits) and self.outclassed(stopping.hope, stopping.now.sites))
+    def is_outdone(self, stopping: EarlyStopping) -> bool:
+        """Tells whether a fit may as well stop: the goal is met, or it will never catch up."""
+        if not self.fits:
+            return False
+        if self.leader.metrics.reaches(self.target_error):
+            return True
+        return self.outclassed(stopping.hope, stopping.now.sites)
 
-    def look(self, query: pb.TrialMetrics) -> Question[Floats] | None:
-        """Asks for the steering rows' totals, unless they have joined or spent their budget."""
-        share = self._look_share * self.sites.noised
-        if self.joined or self.steering_privacy < 2 * share:
-            return None
-        self.steering_privacy -= share
-        if share:
-            query.max_loss = MAX_LOSS
-        step = self._bound * self.rows / METRIC_STEPS
-        return self.sites.sum(query, (3,), self._bound, self.rows, step, share)
 
-    async def read(self, looked: Question[Floats] | None) -> Metrics | None:
-        """The answer to a `look`; none if it was lost with a site."""
-        with suppress(SiteLostError):
-            if looked:
-                totals, noise = await looked, self.sites.noise(self._bound, self._look_share)
-                # How many subjects steer is known, and a noised count would only blur it.
-                totals[0] = self.steering_rows if noise else totals[0]
-                noise /= max(totals[0], 1)
-                return replace(Metrics.of(totals), noise=noise, sites=len(self.sites))
-        return None
+def rows_wanted(job: Job, mixture: Sites, goal: Goal) -> int:
+    """Returns how many training rows the goal calls for, at all sites together."""
+    if job.settings.sample:
+        return int(job.settings.sample * 2**goal.effort)
+    return rows_for(job, mixture, goal)
 
-    @property
-    def steering_rows(self) -> float:
-        members, sites = self.job.members, self.sites
-        rows = {site: members[site].rows(self.counts[site] // 4, "steering") for site in sites}
-        return sum(sites[site] * self._units[site] * count for site, count in rows.items())
 
-    @property
-    def _bound(self) -> float:
-        if not self.sites.noised:
-            return CLIP**2
-        return math.hypot(1, MAX_LOSS, 1 if self.job.family.categorical else 2 * MAX_LOSS)
-
-    def _pass_on(self, share: float) -> None:
-        total = sum(self.privacy.values())
-        for kind in self.privacy if total else ():
-            self.privacy[kind] *= 1 + share / total
+def rows_by_site(job: Job, mixture: Sites, wanted: int) -> dict[str, int]:
+    """Returns each site's training rows: its share of those wanted, or all of its table."""
+    total = min(wanted, PARAMS.most_drawn_rows)
+    return {
+        site: job.members[site].rows(max(PARAMS.fewest_drawn_rows, math.ceil(share * total)))
+        for site, share in mixture.items()
+    }

@@ -1,186 +1,273 @@
-"""The relay's boosted trees: some sites grow shapes, and all sum their gradients in them."""
+"""The relay's boosted trees. `common/fitting/boosting.py` has the loop, and this gives it sums.
+
+A step takes one round trip:
+
+1. The center posts a few shapes, which are trees without leaf values (`relay_shapes.py`).
+2. Every site sums the loss's gradient and Hessian in each leaf. The center gets the totals.
+3. The loop gives the leaves their values, which go out with the next step's question.
+
+Two additions can each be left out alone: `combs.py` and `exposure.py`.
+"""
 
 import math
-from collections import deque
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from copac.center.learners.combs import Combs
-from copac.center.learners.exposure import Exposure
+from copac.center.learners.combs import COMBS, Combs
+from copac.center.learners.exposure import ExposureLimit
+from copac.center.learners.relay_shapes import GrownShapes, RandomShapes, ShapeSource
 from copac.center.learners.relay_sums import RelaySums
 from copac.center.sites import SiteLostError
 from copac.common import pb
 from copac.common.arrays import Floats
-from copac.common.fitting.boosting import Boosting, EarlyStopping, Fit, Step, boost
+from copac.common.fitting.boosting import Boosting, Fit, Step, boost
+from copac.common.fitting.early_stopping import EarlyStopping
 from copac.common.fitting.metrics import Metrics
-from copac.common.fitting.random_shapes import random_shape
 from copac.common.models.model import Forest, Tree
 from copac.common.models.shape import Shape
 from copac.common.protocol.packing import pack_numbers, pack_shape, unpack_numbers
 
-# A shape flatters the sums of the site that grew it, so small leaves need a heavy ridge.
-EXACT = Boosting(trees=300, leaf_l2_rows=30, steer_every=5, width=10, last_rate=0.6)
-LEAF_STEP = 1 / 32  # of an exact grid: small against the least ridge on a leaf
-EXACT_ROWS_A_TREE = 12  # few steering rows would not stop the trees in time
-JOINED_SHARE = 0.15  # of the trees, for after the steering rows have joined
-MOST_VALUES = 30_000  # in the leaves of a forest that is not the best model
-# Under noise, with rows counted in units of the noise that the trees' whole budget would have:
-ROWS_A_TREE, FEWEST_TREES = 50, 12
-RANDOM_TREE_ROWS, RANDOM_LEAVES = 25, 16  # for shapes that no site grew, which need more trees
-NOISED = replace(EXACT, width=8, first_rate=3, last_rate=0.85)
-LOOKS = 7
-COMB_SHARE = 0.08  # of what the trees have left of the privacy budget
-HESSIAN_SCALES = {True: 1.5, False: 0.4}  # under noise, for classes and for a quantity
-# Under noise, where a model of two classes errs often, more leaves would only fit chance.
-ERRORS, LEAVES_AT = (0.06, 0.14), (64, 12)
+LEAF_GRID_STEP = 1 / 32  # to which exact sums are rounded: small against the least ridge on a leaf
+
+
+@dataclass(frozen=True)
+class TreesParameters:
+    ridge_rows: int = 30  # a shape flatters the sums of the site that grew it, so this is heavy
+    most_trailing_values: int = 30_000  # in the leaves of a forest that is not the best model
+    joined_share: float = 0.15  # of the trees, kept for after the steering rows have joined
+
+    # With exact sums. Few steering rows would not stop the trees in time, so the rows limit them.
+    exact_rows_per_tree: int = 12
+    exact_fewest_trees: int = 30
+    exact_trees_per_step: int = 10
+    exact_check_every: int = 5  # trees
+    exact_last_rate: float = 0.6
+
+    # Under noise. The signal is the rows over the noise of one sum with the trees' whole budget.
+    noised_signal_per_tree: int = 50
+    noised_fewest_trees: int = 12
+    noised_fewest_leaves: int = 4
+    noised_trees_per_step: int = 8
+    noised_first_rate_scale: float = 3
+    noised_last_rate: float = 0.85
+    noised_checks: int = 6  # of the steering loss, after the one at the start
+    noised_patience: int = 3  # checks without progress
+    # The Hessian shares a row's bound with the gradient, and is multiplied by this in the sum.
+    class_hessian_scale: float = 1.5
+    quantity_hessian_scale: float = 0.4
+
+    # Under noise with random shapes, which need more trees.
+    random_signal_per_tree: int = 25
+    random_most_leaves: int = 16
+    random_last_rate: float = 0.3
+
+
+PARAMS = TreesParameters()
 
 
 class RelayTrees:
-    """The remote `Sums`. Shapes are grown while the ones before them are summed."""
+    """The `Sums` of a forest whose rows lie at the sites."""
 
-    def __init__(self, sums: RelaySums, most: int, joining: bool, narrow: bool) -> None:
-        """A `narrow` fit has one tree a step, which makes the most of few bytes."""
-        self._sums, self._job, self._sites = sums, sums.job, sums.sites
-        self.loss, self.rows = sums.job.family, sums.rows
-        self._strict = sums.job.settings.privacy == "strict"
-        self._gains = dict.fromkeys(self._sites, math.inf)  # of the shape that each site last grew
-        self._grown: deque[tuple[Shape, str]] = deque()  # each with the site that grew it
-        self._summed: list[Shape] = []  # those that await their values
-        self._forest = Forest(self.loss.constant + sums.offset)
-        self._bound, self._hessian_scale, self.noise = self.loss.max_gradient, 1.0, 0.0
-        labels = self._sites.noised and len(self._job.schema.classes) == 2
-        self._exposure = Exposure(sums.rows) if labels else None
-        bearable = max(int(sums.worth / EXACT_ROWS_A_TREE), 30)
-        params = replace(EXACT, trees=most if sums.can_grow else min(most, bearable))
-        params = self._noised(most) if self._sites.noised else params
-        self._combs = None if narrow or self._strict else Combs(self._job.schema)
-        self._joined = int(JOINED_SHARE * params.trees) * joining
-        self._params = replace(params, trees=params.trees - self._joined, target=sums.target)
-        self._params = replace(self._params, width=1) if narrow else self._params
+    def __init__(self, sums: RelaySums, most_trees: int, will_join: bool, few_bytes: bool) -> None:
+        """With `few_bytes`, a step has a single tree, which makes the most of each."""
+        job = sums.job
+        self._sums = sums
+        self._sites = sums.sites
+        self._schema = job.schema
+        self.family = job.family
+        self.rows = sums.rows
+        self.noise = 0.0  # in the last step's sums
+        self._forest = Forest(self.family.constant + sums.offset)
+        self._awaiting_values: list[Shape] = []
+
+        self._random_shapes = job.settings.privacy == "strict"
+        self._shapes: ShapeSource = RandomShapes(sums) if self._random_shapes else GrownShapes(sums)
+        self._combs = None
+        if not (few_bytes or self._random_shapes):
+            self._combs = Combs(job.schema)
+        self._exposure = None
+        if self._sites.noised and len(job.schema.classes) == 2:
+            self._exposure = ExposureLimit(sums.rows)
+
+        # `_row_bound` is the most that one row adds to one tree's sums.
+        if self._sites.noised:
+            self._hessian_scale = PARAMS.quantity_hessian_scale
+            if self.family.categorical:
+                self._hessian_scale = PARAMS.class_hessian_scale
+            self._row_bound = self.family.sensitivity(self._hessian_scale)
+            params = noised_boosting(sums, self._row_bound, most_trees, self._random_shapes)
+        else:
+            self._hessian_scale = 1.0
+            self._row_bound = self.family.max_gradient
+            params = exact_boosting(sums, most_trees)
+        self._joined_trees = int(PARAMS.joined_share * params.trees) if will_join else 0
+        self._params = replace(
+            params,
+            trees=params.trees - self._joined_trees,
+            trees_per_step=1 if few_bytes else params.trees_per_step,
+            target_error=sums.target_error,
+        )
 
     async def fit(self) -> None:
         """Boosts; or once the steering rows have joined, adds the last trees if they would pay."""
-        params, fits = self._params, self._sums.fits
+        params = self._params
         if self._sums.joined:
-            if not (fits["trees"].truncated and isinstance(best := fits["trees"].model, Forest)):
+            if not self._was_still_improving():
                 return
-            if len(best.trees) < len(self._forest.trees):
-                return
-            params = replace(params, trees=self._joined, learning_rate=params.last_rate)
-        fits["trees"] = await boost(self, self._forest, params)
+            params = replace(params, trees=self._joined_trees, learning_rate=params.last_rate)
+        self._sums.fits["trees"] = await boost(self, self._forest, params)
+
+    def _was_still_improving(self) -> bool:
+        """Tells whether boosting ran out of trees, with its last forest the best."""
+        best = self._sums.fits["trees"]
+        assert isinstance(best.model, Forest)
+        return best.truncated and len(best.model.trees) >= len(self._forest.trees)
+
+    @property
+    def _trees_to_go(self) -> int:
+        return self._params.trees - len(self._forest.trees)
+
+    # What `boost` asks of its `Sums`
 
     @property
     def trees_left(self) -> float:
-        return 0 if self._exposure and self._exposure.spent else self._sums.steps_left
+        if self._exposure and self._exposure.reached:
+            return 0
+        return self._sums.steps_left
 
-    @property
-    def _left(self) -> int:
-        return self._params.trees - len(self._forest.trees)
-
-    def hopeless(self, stopping: EarlyStopping) -> bool:
-        """With many classes a tree takes many bytes, which only the best model is worth."""
+    def is_outdone(self, stopping: EarlyStopping) -> bool:
+        # With many classes a tree takes many bytes, and only the best model may spend so many.
         values = sum(tree.values.size for tree in self._forest.trees)
-        behind = self._sums.fits and self._sums.leader is not self._sums.fits.get("trees")
-        return bool(behind and values > MOST_VALUES) or self._sums.hopeless(stopping)
+        trailing = bool(self._sums.fits) and not self._sums.leads("trees")
+        if trailing and values > PARAMS.most_trailing_values:
+            return True
+        return self._sums.is_outdone(stopping)
 
-    async def step(self, trees: int, steer: bool) -> Step:
-        looked = self._sums.look(pb.TrialMetrics(trees=True)) if steer else None
-        combs = self._combs.due(self._forest.trees)[:trees] if self._combs else []
-        if (
-            self._combs and combs and self._left > trees
-        ):  # the last share of the budget must give trees
-            step = self._combs.sift(combs, await self._leaf_sums(combs, COMB_SHARE), self.noise)
-        else:
-            step = await self._grown_shapes(trees)
-        metrics = await self._sums.read(looked)
+    async def step(self, trees: int, with_metrics: bool) -> Step:
+        question = self._sums.look(pb.TrialMetrics(trees=True)) if with_metrics else None
+        step = await self._comb_step(trees)
+        if step is None:
+            step = await self._ordinary_step(trees)
+        metrics = await self._sums.read(question)
         if metrics and self._exposure:
-            errors = (fit.metrics.error for fit in self._sums.fits.values())
-            self._exposure.look(min([metrics.error, *errors]))
+            errors = [metrics.error, *(fit.metrics.error for fit in self._sums.fits.values())]
+            self._exposure.record_error(min(errors))
         return step._replace(metrics=metrics)
-
-    async def _grown_shapes(self, trees: int) -> Step:
-        job, sites, leaves = self._job, self._sites, self._params.leaves
-        if self._exposure and not self._strict:
-            leaves = min(leaves, int(np.interp(self._exposure.error, ERRORS, LEAVES_AT)))
-        ready = [self._grown.popleft() for _ in range(min(trees, len(self._grown)))]
-        if self._strict:
-            ready = [(random_shape(job.schema, job.random, leaves), "") for _ in range(trees)]
-        # Until a site has grown one, a stump at least mends the intercept.
-        ready = ready or [(random_shape(job.schema, job.random, 2), "")]
-        growers = [] if self._strict else self._pick_growers(trees - len(self._grown))
-        query = pb.GrowTree(leaves=leaves)
-        growing = [(s, sites.only([s]).each(query, pb.TreeShape, job.shape)) for s in growers]
-        totals = await self._leaf_sums(shapes := [shape for shape, _ in ready])
-        for site, question in growing:
-            with suppress(SiteLostError):
-                self._grown.append((job.shape(site, (await question)[site]), site))
-        for (_, author), (gradient, hessian) in zip(ready, totals, strict=True):
-            self._gains[author] = float((gradient**2 / (hessian.clip(0) + 1 + self.noise)).sum())
-        return Step(shapes, totals, None)
 
     async def metrics(self) -> Metrics | None:
         return await self._sums.read(self._sums.look(pb.TrialMetrics(trees=True)))
 
     def add(self, shape: Shape, values: Floats) -> Tree:
-        skip = self._summed.index(shape)
-        self._summed = self._summed[skip + 1 :]
-        self._sites.tell(post := pb.AddTree(values=pack_numbers(values), skip=skip))
+        """Posts a tree's values, and adds the tree with them rounded as the sites get them."""
+        skipped = self._awaiting_values.index(shape)
+        self._awaiting_values = self._awaiting_values[skipped + 1 :]
+        post = pb.AddTree(values=pack_numbers(values), skip=skipped)
+        self._sites.tell(post)
         tree = Tree(shape, unpack_numbers(post.values, *values.shape))
         self._forest.trees += (tree,)
         return tree
 
     def keep(self, fit: Fit) -> None:
-        model = fit.model
-        assert isinstance(model, Forest)
-        self._sites.tell(pb.Keep(model=self._sites.number(model), trees=len(model.trees)))
+        assert isinstance(fit.model, Forest)
+        number = self._sites.number(fit.model)
+        self._sites.tell(pb.KeepModel(model=number, trees=len(fit.model.trees)))
         self._sums.keep("trees", fit)
 
-    async def _leaf_sums(self, shapes: list[Shape], least: float = 0) -> list[Floats]:
-        """Zeros if they are lost with a site, so that those trees get no values."""
-        schema, sizes = self._job.schema, [shape.size for shape in shapes]
-        query = pb.LeafSums(hessian_scale=self._hessian_scale, evened=self._sites.noised)
-        query.shapes.extend(pack_shape(shape, schema) for shape in shapes)
-        self._summed = shapes
-        share = self._sums.take("trees", max(len(shapes) / max(self._left, 1), least))
-        bound = self._bound * math.sqrt(len(shapes) if self._sites.noised else 1)
-        self.noise = self._sites.noise(bound, share)
-        totals = np.zeros((sum(sizes), 2, schema.outputs))
+    # The two kinds of step
+
+    async def _ordinary_step(self, trees: int) -> Step:
+        leaves = self._params.leaves
+        if self._exposure and not self._random_shapes:
+            leaves = min(leaves, self._exposure.most_leaves)
+        shapes = self._shapes.next_shapes(trees, leaves)
+        totals = await self._sum_leaves(shapes)
+        await self._shapes.end_step(totals, self.noise)
+        return Step(shapes, totals)
+
+    async def _comb_step(self, trees: int) -> Step | None:
+        """Sums in combs if it is their turn, and otherwise returns None."""
+        if self._combs is None:
+            return None
+        shapes = self._combs.next_shapes(self._forest.trees)[:trees]
+        # Combs may all be rejected, and the last share of the budget must give trees.
+        if not shapes or self._trees_to_go <= trees:
+            return None
+        totals = await self._sum_leaves(shapes, least_privacy=COMBS.privacy)
+        return self._combs.select(shapes, totals, self.noise)
+
+    async def _sum_leaves(self, shapes: list[Shape], least_privacy: float = 0) -> list[Floats]:
+        """Returns each shape's sums of gradients and Hessians, of shape (2, leaves, outputs).
+
+        They are zeros if a site is lost meanwhile, so that those trees change nothing.
+        """
+        sites = self._sites
+        query = pb.LeafSums(
+            shapes=[pack_shape(shape, self._schema) for shape in shapes],
+            hessian_scale=self._hessian_scale,
+            evened=sites.noised,
+        )
+        self._awaiting_values = shapes
+        # Each tree gets an equal part of what is left of the privacy budget.
+        part = max(len(shapes) / max(self._trees_to_go, 1), least_privacy)
+        share = self._sums.take("trees", part)
+        bound = self._row_bound
+        if sites.noised:  # the noise is set by the length of all that a row adds
+            bound *= math.sqrt(len(shapes))
+        self.noise = sites.noise(bound, share)
+
+        sizes = [shape.size for shape in shapes]
+        totals = np.zeros((sum(sizes), 2, self._schema.outputs))
         with suppress(SiteLostError):
-            totals += await self._sites.sum(query, totals.shape, bound, self.rows, LEAF_STEP, share)
-        totals[:, 1] /= self._hessian_scale
+            totals += await sites.sum(query, totals.shape, bound, self.rows, LEAF_GRID_STEP, share)
+        hessians = totals[:, 1]
+        hessians /= self._hessian_scale
         if self._exposure:
-            self._exposure.add(totals[:, 1], self.noise)
+            self._exposure.record_sums(hessians, self.noise)
         return np.split(totals.transpose(1, 0, 2), np.cumsum(sizes[:-1]), axis=1)
 
-    def _pick_growers(self, count: int) -> list[str]:
-        """Draws sites by their weight and by the gain of their last shapes, new sites first."""
-        names = list(self._sites)
-        gains = np.array([self._gains[site] for site in names])
-        gains = gains.clip(1e-9, 2 * gains[gains < math.inf].max(initial=1e-9))
-        odds = (gains * [self._sites[s] * max(self._sums.counts[s], 1) for s in names]).cumsum()
-        # Evenly spaced draws spread the work, as all wait for the slowest site.
-        marks = (np.arange(max(count, 0)) + self._job.random.random()) / max(count, 1)
-        return [names[i] for i in odds.searchsorted(marks * odds[-1])]
 
-    def _noised(self, most: int) -> Boosting:
-        """As many trees and leaves as the rows can bear on their share of the privacy budget."""
-        loss, strict = self.loss, self._strict
-        self._hessian_scale = HESSIAN_SCALES[loss.categorical]
-        self._bound = loss.sensitivity(self._hessian_scale)
-        signal = self.rows / self._sites.noise(self._bound, self._sums.privacy["trees"])
-        rows = RANDOM_TREE_ROWS if strict else ROWS_A_TREE
-        trees = min(max(int(signal / rows), FEWEST_TREES), most)
-        curvature = loss.constant_hessian.mean()
-        leaves = np.clip(signal / trees**0.5 * curvature, 4, RANDOM_LEAVES if strict else 64)
-        every = trees if strict else math.ceil(trees / (LOOKS - 1))  # strict's looks are too noisy
-        return replace(
-            NOISED,
-            trees=trees,
-            blind_trees=trees,
-            leaves=int(leaves),
-            steer_every=every,
-            patience=3 * every,
-            last_rate=0.3 if strict else NOISED.last_rate,
-        )
+def exact_boosting(sums: RelaySums, most_trees: int) -> Boosting:
+    """Returns the parameters for exact sums. On tables, the number of trees grows with the rows."""
+    trees = most_trees
+    if not sums.can_draw_more:
+        by_rows = int(sums.effective_rows / PARAMS.exact_rows_per_tree)
+        trees = min(trees, max(by_rows, PARAMS.exact_fewest_trees))
+    return Boosting(
+        trees=trees,
+        ridge_rows=PARAMS.ridge_rows,
+        trees_per_step=PARAMS.exact_trees_per_step,
+        check_every=PARAMS.exact_check_every,
+        last_rate=PARAMS.exact_last_rate,
+    )
+
+
+def noised_boosting(
+    sums: RelaySums, row_bound: float, most_trees: int, random_shapes: bool
+) -> Boosting:
+    """Returns the parameters for noised sums. The trees and their leaves grow with the signal."""
+    signal = sums.rows / sums.sites.noise(row_bound, sums.privacy_by_kind["trees"])
+    per_tree = PARAMS.random_signal_per_tree if random_shapes else PARAMS.noised_signal_per_tree
+    trees = min(max(int(signal / per_tree), PARAMS.noised_fewest_trees), most_trees)
+    if random_shapes:
+        most_leaves = PARAMS.random_most_leaves
+        last_rate = PARAMS.random_last_rate
+        check_every = trees  # at that level of privacy, the steering loss is too noisy to stop by
+    else:
+        most_leaves = Boosting.leaves
+        last_rate = PARAMS.noised_last_rate
+        check_every = math.ceil(trees / PARAMS.noised_checks)
+    # With so many leaves, an average leaf's Hessian is as large as its noise.
+    leaves = signal / trees**0.5 * sums.job.family.constant_hessian.mean()
+    return Boosting(
+        trees=trees,
+        steps_without_steering=trees,
+        leaves=int(np.clip(leaves, PARAMS.noised_fewest_leaves, most_leaves)),
+        ridge_rows=PARAMS.ridge_rows,
+        trees_per_step=PARAMS.noised_trees_per_step,
+        check_every=check_every,
+        patience=PARAMS.noised_patience * check_every,
+        first_rate_scale=PARAMS.noised_first_rate_scale,
+        last_rate=last_rate,
+    )

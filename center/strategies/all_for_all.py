@@ -8,24 +8,26 @@ plain descent on y ↦ Σ fᵢ((Λy)ᵢ), which cannot.
 import numpy as np
 
 from copac.center.job import Job
-from copac.center.methods import strategy
+from copac.center.registry import strategy
 from copac.center.sites import Sites
 from copac.center.strategies.filtering import PLAN, filter_gradients
-from copac.center.strategies.filtering.oracle import Oracle
+from copac.center.strategies.filtering.oracle import GradientOracle
 from copac.common.arrays import Floats
 
 
 @strategy("all-for-all", PLAN, models=("auto", "linear"), auto="linear")
 async def all_for_all(job: Job, sites: Sites) -> None:
-    await filter_gradients(job, list(sites), step)
+    await filter_gradients(job, list(sites), all_for_all_step)
 
 
-async def step(oracle: Oracle, points: Floats, curvature: Floats) -> Floats:
+async def all_for_all_step(oracle: GradientOracle, points: Floats, curvature: Floats) -> Floats:
+    """Returns every site's step, from one round trip."""
     everyone = np.arange(len(points))
-    gradients = await oracle.gradients(everyone, points, np.ones(len(points), bool))
+    gradients = await oracle.gradients(everyone, points, at_own_point=np.ones(len(points), bool))
     return mix(oracle.weights, gradients, curvature)
 
 
 def mix(weights: Floats, gradients: Floats, curvature: Floats) -> Floats:
-    """ΛΛᵀg, with each yᵢ's step set by the curvature that it meets, as sites differ in size."""
-    return weights @ (weights.T @ gradients / (weights.T @ curvature)[:, None])
+    """Returns ΛΛᵀg. Each yᵢ's step is divided by the curvature that it meets, as sites differ."""
+    steps_in_y = weights.T @ gradients / (weights.T @ curvature)[:, None]
+    return weights @ steps_in_y

@@ -6,27 +6,31 @@ The neighbours differentiate their losses at the target's model, which they ther
 import numpy as np
 
 from copac.center.job import Job
-from copac.center.methods import strategy
+from copac.center.registry import strategy
 from copac.center.sites import Sites
 from copac.center.strategies.filtering import PLAN, filter_gradients
-from copac.center.strategies.filtering.oracle import Oracle
+from copac.center.strategies.filtering.oracle import GradientOracle
 from copac.common.arrays import Floats
 
 
 @strategy("all-for-one", PLAN, models=("auto", "linear"), auto="linear")
 async def all_for_one(job: Job, sites: Sites) -> None:
-    await filter_gradients(job, list(sites), sweep)
+    await filter_gradients(job, list(sites), all_for_one_step)
 
 
-async def sweep(oracle: Oracle, points: Floats, curvature: Floats) -> Floats:
-    """Serves one target a step. Sites with the same neighbours and model are one target."""
-    moves = np.empty_like(points)
+async def all_for_one_step(oracle: GradientOracle, points: Floats, curvature: Floats) -> Floats:
+    """Returns every site's step, from a round trip for each target.
+
+    Sites with the same neighbours and the same model are one target.
+    """
+    steps = np.empty_like(points)
     states = np.hstack([oracle.weights, points])
-    _, targets, served_as = np.unique(states, axis=0, return_index=True, return_inverse=True)
-    for i, target in enumerate(targets):
+    _, targets, target_of_site = np.unique(states, axis=0, return_index=True, return_inverse=True)
+    for number, target in enumerate(targets):
+        served = target_of_site == number
         weights = oracle.weights[target]
-        near = np.flatnonzero(weights)
-        at = np.tile(points[target], (len(near), 1))
-        gradients = await oracle.gradients(near, at, served_as[near] == i)
-        moves[served_as == i] = weights[near] @ gradients / (weights @ curvature)
-    return moves
+        neighbours = np.flatnonzero(weights)
+        at_target = np.tile(points[target], (len(neighbours), 1))
+        gradients = await oracle.gradients(neighbours, at_target, at_own_point=served[neighbours])
+        steps[served] = weights[neighbours] @ gradients / (weights @ curvature)
+    return steps

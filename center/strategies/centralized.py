@@ -1,4 +1,4 @@
-"""Centralized Learning: Blum, Heinecke and Reyzin, Algorithms 3 and 4.
+"""Centralized Learning: Blum, Heinecke and Reyzin (2021), Algorithms 3 and 4.
 
 Each round learns on a weighted mixture and doubles the weight of every site that fails
 FAST-TEST. All sites end with one model, the majority or the mean of the rounds' models.
@@ -7,83 +7,127 @@ FAST-TEST. All sites end with one model, the majority or the mean of the rounds'
 import math
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from copac.center.job import Goal, Job
-from copac.center.methods import learn, strategy, training_plan
+from copac.center.methods import learn, training_plan
+from copac.center.registry import strategy
 from copac.center.sites import Sites
 from copac.center.strategies.doubling import SampleDoubling
+from copac.center.strategies.site_tests import Errors, all_pass, fast_test
 from copac.common import pb
-from copac.common.fitting.metrics import Metrics
 from copac.common.models.model import Model, Vote, blend
 from copac.common.protocol.plan import plan, sends_rows
-from copac.common.stats import bounds
-from copac.common.stats.schedule import FAST_TEST_RISK, paper_schedule
+from copac.common.stats.schedule import paper_schedule
 
-PLAN = plan(each=(pb.Metrics, pb.WorthTesting, pb.Test))
-ROUNDS = 12  # at most, and two more for each doubling of the sites
-NOISED_ROUNDS = 4  # each of which has half of the privacy budget that is left
-FAST_TEST_SHARE = 0.25  # of what is left of the steering rows' privacy budget
-PATIENCE = 3  # rounds in a row that may fail to lower the worst site's error
-LIGHT = 1 / 8  # failing sites with less weight than this have not had their turn yet
+PLAN = plan(each=[pb.Metrics, pb.WorthTesting, pb.Test])
+MOST_HALVINGS = 60  # of a site's weight against the heaviest, so that none is rounded to zero
+
+
+@dataclass(frozen=True)
+class CentralizedParameters:
+    rounds: int = 12  # at most, with the practical constants
+    rounds_per_doubling_of_sites: int = 2  # more
+    noised_rounds: int = 4  # each of which has half of the privacy budget that is left
+    fast_test_privacy: float = 0.25  # of what is left of the steering rows' budget
+    patience: int = 3  # rounds in a row that may fail to lower the worst site's error
+    # A round does not count against that if the failing sites had less weight than this in it.
+    fair_weight: float = 1 / 8
+
+
+PARAMS = CentralizedParameters()
 
 
 @strategy("centralized", PLAN, uses_learner=True, sites_choose=False, regresses=False)
 async def centralized(job: Job, sites: Sites) -> None:
-    run = in_fixed_rounds if job.settings.constants == "paper" else while_it_helps
-    await run(job, sites)
+    if job.settings.constants == "paper":
+        await with_paper_constants(job, sites)
+    else:
+        await with_practical_constants(job, sites)
 
 
-async def in_fixed_rounds(job: Job, sites: Sites) -> None:
-    schedule, models = paper_schedule(job.settings, len(job.members)), []
-    goal, doublings = Goal(schedule.learn_to, schedule.delta), Counter[str]()
+async def with_paper_constants(job: Job, sites: Sites) -> None:
+    """Runs the algorithm as the paper states it."""
+    schedule = paper_schedule(job.settings, len(job.members))
+    goal = Goal(schedule.learn_to, schedule.delta)
+    doublings: Counter[str] = Counter()  # of each site's weight
+    models = []
     for _ in range(schedule.rounds):
         job.sites.next_round()
-        models.append((await learn(job, weighted(sites, doublings), goal)).model)
-        job.deliver(majority(models), sites)
-        (errors,) = await fast_test(job, sites, models[-1:], schedule.test_at)
+        learned = await learn(job, weighted_mixture(sites, doublings), goal)
+        models.append(learned.model)
+        job.deliver(majority(models), sites)  # should the byte budget end the rounds early
+        (errors,) = await fast_test(
+            job, sites, [learned.model], PARAMS.fast_test_privacy, schedule.test_at
+        )
         doublings.update(site for site in errors if errors[site] > 3 * schedule.test_at / 4)
 
 
-async def while_it_helps(job: Job, sites: Sites) -> None:
-    """Keeps the vote, of however many of the latest rounds, that is best at its worst site."""
+async def with_practical_constants(job: Job, sites: Sites) -> None:
+    """Runs rounds while they help, and stops as soon as all sites pass TEST.
+
+    After each round it tries the votes of the latest 1, 3, 5... models, and delivers the one that
+    is best at its worst site, unless an earlier round's was clearly better.
+    """
     epsilon = job.settings.epsilon or 0.0
-    doubling = SampleDoubling(job, learn, epsilon / 4 or None, job.settings.delta)
-    doublings, models, idle = Counter[str](), [], 0
-    history: list[dict[str, float]] = []  # each round's best vote's errors
-    for _ in range(NOISED_ROUNDS if sites.noised else ROUNDS + 2 * len(sites).bit_length()):
+    sample = SampleDoubling(job, learn, epsilon / 4 or None, job.settings.delta)
+    doublings: Counter[str] = Counter()  # of each site's weight
+    models: list[Model] = []
+    earlier_errors: list[Errors] = []  # of each round's best vote
+    rounds_without_gain = 0
+    for _ in range(most_rounds(sites)):
         job.sites.next_round()
-        models.append(await doubling.learn(weights := weighted(sites, doublings)))
+        mixture = weighted_mixture(sites, doublings)
+        models.append(await sample.learn(mixture))
         if not any(job.finish[site].models for site in sites):
             job.deliver(models[0], sites)
+
         votes = [combined(job, models[-length:]) for length in range(1, len(models) + 1, 2)]
-        errors, *_ = tests = await fast_test(job, sites, votes)
+        errors_by_vote = await fast_test(job, sites, votes, PARAMS.fast_test_privacy)
         # Both go by the sites that are left, so that a dropout flatters no later vote.
-        worst, best = min((worst_of(test, sites), i) for i, test in enumerate(tests))
-        lowest = min((worst_of(test, sites) for test in history), default=math.inf)
-        history.append(tests[best])
-        if worst <= lowest + epsilon / 4:
-            job.deliver(votes[best], sites)
-            if epsilon and await all_pass(sites, votes[best]):
+        worst_errors = [worst_error(errors, sites) for errors in errors_by_vote]
+        to_beat = min((worst_error(errors, sites) for errors in earlier_errors), default=math.inf)
+        worst = min(worst_errors)
+        best_vote = worst_errors.index(worst)
+        earlier_errors.append(errors_by_vote[best_vote])
+        if worst <= to_beat + epsilon / 4:
+            job.deliver(votes[best_vote], sites)
+            if epsilon and await all_pass(sites, votes[best_vote]):
                 job.passed = dict.fromkeys(sites, job.sites.round)
                 return
-        errors = {site: errors[site] for site in sites if site in errors}
-        mean = sum(weights[site] * errors[site] for site in errors) / sum(weights.values())
-        # Doubling every weight would change nothing, so only a site above the mean fails.
-        behind = [site for site in errors if errors[site] > max(mean + 1e-9, epsilon / 4)]
-        doublings.update(behind)
-        idle = 0 if worst < lowest else idle + (sum(weights[site] for site in behind) >= LIGHT)
-        stalled = not behind or idle >= PATIENCE
-        doubled = epsilon > 0 and (stalled or mean > epsilon / 2) and doubling.double()
+
+        # The first vote is this round's model alone. Doubling every weight would change nothing,
+        # so a site fails it only if its error is above the mixture's.
+        errors = {site: errors_by_vote[0][site] for site in sites if site in errors_by_vote[0]}
+        mean_error = sum(mixture[site] * errors[site] for site in errors) / sum(mixture.values())
+        failing = [site for site in errors if errors[site] > max(mean_error + 1e-9, epsilon / 4)]
+        doublings.update(failing)
+
+        if worst < to_beat:
+            rounds_without_gain = 0
+        elif sum(mixture[site] for site in failing) >= PARAMS.fair_weight:
+            rounds_without_gain += 1
+        stalled = not failing or rounds_without_gain >= PARAMS.patience
+        needs_rows = epsilon > 0 and (stalled or mean_error > epsilon / 2)
+        doubled = needs_rows and sample.double()
         if stalled and not doubled:
             return
 
 
-def weighted(sites: Sites, doublings: Counter[str]) -> Sites:
+def most_rounds(sites: Sites) -> int:
+    if sites.noised:
+        return PARAMS.noised_rounds
+    return PARAMS.rounds + PARAMS.rounds_per_doubling_of_sites * len(sites).bit_length()
+
+
+def weighted_mixture(sites: Sites, doublings: Counter[str]) -> Sites:
+    """Returns the mixture in which each site's weight has been doubled so many times."""
     most = max(doublings.values(), default=0)
-    return sites.mixture({site: 2.0 ** max(doublings[site] - most, -60) for site in sites})
+    halvings = {site: min(most - doublings[site], MOST_HALVINGS) for site in sites}
+    return sites.mixture({site: 2.0**-count for site, count in halvings.items()})
 
 
-def worst_of(errors: dict[str, float], sites: Sites) -> float:
+def worst_error(errors: Errors, sites: Sites) -> float:
     return max((errors[site] for site in sites if site in errors), default=0)
 
 
@@ -92,43 +136,11 @@ def majority(models: Sequence[Model]) -> Model:
 
 
 def combined(job: Job, models: Sequence[Model]) -> Model:
-    """The relay's models give risks, which their mean score keeps and a majority would lose."""
+    """Returns the models' majority, or for the relay's models their mean score.
+
+    Those give risks, which the mean keeps and a majority would lose.
+    """
     if len(models) == 1 or sends_rows(training_plan(job.settings)):
         return majority(models)
-    return blend(models, [1 / len(models)] * len(models), 0 * job.family.constant)
-
-
-async def fast_test(
-    job: Job, sites: Sites, models: Sequence[Model], sized_for: float | None = None
-) -> list[dict[str, float]]:
-    """Each model's clean steering error, at each site that has the rows to tell."""
-    noise, numbers = {s: job.members[s].noise for s in sites}, [*map(sites.send, models)]
-    queries = {site: pb.Metrics(models=numbers, max_loss=0) for site in sites}
-    for site in sites if sized_for else ():
-        queries[site].rows = bounds.rows_to_tell(sized_for, noise[site], FAST_TEST_RISK)
-    terms = {
-        "bound": math.sqrt(2 * len(models)),
-        "share": sites.privacy_left(steering=True) * FAST_TEST_SHARE,
-    }
-    totals = await sites.numbers(queries, len(models), 3, **terms)
-    if sites.noised:  # how many subjects steer is known, and a noised count would only blur it
-        for site, found in totals.items():
-            member = job.members[site]
-            found[:, 0] = member.subjects(member.rows(queries[site].rows or None, "steering"))
-    return [
-        {
-            s: bounds.clean(Metrics.of(t[i]).error, noise[s])
-            for s, t in totals.items()
-            if t[i, 0] > 0
-        }
-        for i in range(len(models))
-    ]
-
-
-async def all_pass(sites: Sites, model: Model) -> bool:
-    """Tests a model. Who passed must not steer later rounds, so it is not returned."""
-    for query in (pb.WorthTesting, pb.Test):
-        verdicts = await sites.each(query(model=sites.number(model)), pb.Verdict)
-        if not all(verdict.passed for verdict in verdicts.values()):
-            return False
-    return True
+    no_bias = 0 * job.family.constant
+    return blend(models, [1 / len(models)] * len(models), no_bias)

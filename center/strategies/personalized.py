@@ -1,50 +1,61 @@
-"""Personalized Learning: Blum, Heinecke and Reyzin, Algorithms 1 and 2.
+"""Personalized Learning: Blum, Heinecke and Reyzin (2021), Algorithms 1 and 2.
 
 A model with error ε/4 on the uniform mixture has error ε/2 at half of the sites or more.
 Those pass the test and leave, so each round halves the sites that wait.
 """
 
 from copac.center.job import Job
-from copac.center.methods import learn, strategy
+from copac.center.methods import learn
+from copac.center.registry import strategy
 from copac.center.sites import Sites
-from copac.center.strategies import groups
-from copac.center.strategies.doubling import MOST_DOUBLINGS, SampleDoubling, test
+from copac.center.strategies.doubling import DOUBLING, SampleDoubling
+from copac.center.strategies.group_split import split_plan
+from copac.center.strategies.groups import learn_in_groups
+from copac.center.strategies.site_tests import test
 from copac.common import pb
 from copac.common.protocol.plan import plan
 from copac.common.stats.schedule import paper_schedule
 
 
-@strategy("personalized", groups.PLAN, plan(each=[pb.Test]), uses_learner=True)
+@strategy("personalized", plan(each=[pb.Test]), split_plan, uses_learner=True)
 async def personalized(job: Job, sites: Sites) -> None:
     if job.settings.epsilon is None:
-        await groups.learn_in_groups(job, sites)
+        await learn_in_groups(job, sites)
     elif job.settings.constants == "paper":
-        await in_fixed_rounds(job, sites)
-    elif len(waiting := await while_it_helps(job, sites)) > 1:
-        # ε is out of reach on their mixture, perhaps because they label differently.
-        await groups.learn_in_groups(job, waiting)
+        await with_paper_constants(job, sites)
+    else:
+        waiting = await with_practical_constants(job, sites)
+        if len(waiting) > 1:  # ε is out of reach on their mixture: they may label differently
+            await learn_in_groups(job, waiting)
 
 
-async def in_fixed_rounds(job: Job, waiting: Sites) -> None:
+async def with_paper_constants(job: Job, waiting: Sites) -> None:
+    """Runs the algorithm as the paper states it, on samples of the paper's size."""
     schedule = paper_schedule(job.settings, len(job.members))
-    doubling = SampleDoubling(job, learn, schedule.learn_to, schedule.delta)
+    sample = SampleDoubling(job, learn, schedule.learn_to, schedule.delta)
     for _ in range(schedule.rounds):
         job.sites.next_round()
-        if not (waiting := await test(job, waiting, await doubling.learn(waiting.uniform()))):
+        model = await sample.learn(waiting.uniform())
+        waiting = await test(job, waiting, model)
+        if not waiting:
             return
 
 
-async def while_it_helps(job: Job, waiting: Sites) -> Sites:
-    """Doubles the sample whenever fewer than half pass. Returns the sites that never did."""
+async def with_practical_constants(job: Job, waiting: Sites) -> Sites:
+    """Doubles a small sample whenever fewer than half pass. Returns the sites that never did."""
     schedule = paper_schedule(job.settings, len(job.members))
-    doubling = SampleDoubling(job, learn, schedule.learn_to, job.settings.delta)
-    for _ in range(2 * schedule.rounds + MOST_DOUBLINGS):
+    sample = SampleDoubling(job, learn, schedule.learn_to, job.settings.delta)
+    for _ in range(2 * schedule.rounds + DOUBLING.most):
         job.sites.next_round()
-        model = await doubling.learn(waiting.uniform())
-        before, waiting = len(waiting), await test(job, waiting, model)
-        doubled = 2 * len(waiting) > before and doubling.double()
-        if not waiting or (len(waiting) == before and not doubled):
+        model = await sample.learn(waiting.uniform())
+        tested = len(waiting)
+        waiting = await test(job, waiting, model)
+        if not waiting:
             break
-        if len(waiting) < before:
-            doubling.start_over()
+        passed = tested - len(waiting)
+        doubled = passed < tested / 2 and sample.double()
+        if passed:
+            sample.start_over()
+        elif not doubled:
+            break
     return waiting

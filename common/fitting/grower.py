@@ -2,25 +2,38 @@
 
 Its cost is bounded whatever the table's size: it looks at a sample of the rows, drawn by the
 size of their gradients, at most of the columns, and at a coarser grid that shifts from
-tree to tree. The variety makes the forest more accurate, too.
+tree to tree (`slots.py`). The variety makes the forest more accurate, too.
 """
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
 from copac.common.arrays import Array, Floats, Ints, Mask, Random
 from copac.common.data.rows import Rows, subject_counts
-from copac.common.fitting.slots import RIDGE, Slots
+from copac.common.fitting.slots import SLOTS, Slots
 from copac.common.models.shape import Shape
 
-SAMPLE = 3500  # rows that a tree sees, at most, on average
-COLUMN_SHARE, FEWEST_COLUMNS, MOST_COLUMNS = 0.7, 3, 200  # that a tree sees
-COMMON = 0.01  # of the sample, under which a category's rank would be mostly chance
-BATCH = 12  # leaves split at a time: numpy's cost is mostly per call
 
-# A row's gradient, Hessian and a count of 1 share one integer, so one pass sums all three.
-GRADIENT_BITS, HESSIAN_BITS, COUNT_BITS = 32, 19, 13
+@dataclass(frozen=True)
+class GrowerParameters:
+    sample_rows: int = 3500  # that a tree sees on average, at most; `COUNT_BITS` must hold them
+    floor_divisor: int = 8  # every row's odds of being drawn rise by the mean odds over this
+    column_share: float = 0.7  # of the columns, that a tree sees
+    fewest_columns: int = 3
+    most_columns: int = 200
+    rare_share: float = 0.01  # of the sample, under which a category's rank would be mostly chance
+    splits_at_once: int = 12  # numpy's cost is mostly per call
+
+
+GROWER = GrowerParameters()
+
+# A row's gradient, Hessian and a count of 1 share one 64-bit integer, in that order from the top,
+# so that one pass sums all three.
+GRADIENT_BITS = 32
+HESSIAN_BITS = 19
+COUNT_BITS = 13
 
 
 def grow(
@@ -31,117 +44,184 @@ def grow(
     leaves: int,
     min_leaf: int,
     every_column: bool = False,
-    favourite: int | None = None,
+    required_column: int | None = None,
     among: Mask | None = None,
 ) -> Shape:
-    """Grows a shape leaf-wise on derivatives of shape (rows, outputs), `min_leaf` subjects a leaf.
+    """Grows a shape of at most so many leaves, always splitting those that gain the most.
 
-    Many classes share the tree, which is grown on a random contrast between them. The sample of
-    columns always holds the `favourite`, or other columns would take the credit for its rows.
+    The derivatives have the shape (rows, outputs). A leaf has at least `min_leaf` subjects, and
+    only the rows marked by `among` count. The sample of columns always holds `required_column`:
+    the last tree's first, or other columns would take the credit for its effect.
     """
-    signs = np.ones(gradient.shape[1], np.float32)
-    signs[random.permutation(len(signs))[1::2]] = -1
-    gradient, hessian = np.dot(gradient, signs), np.dot(hessian, np.abs(signs))
-    size = np.abs(gradient) + hessian
-    size += size.sum() / (8 * len(size) or 1)
+    gradient, hessian = random_contrast(gradient, hessian, random)
+    odds = np.abs(gradient) + hessian
+    odds += odds.sum() / (GROWER.floor_divisor * len(odds) or 1)
     if among is not None:
-        size *= among
-    if not size.any():
+        odds[~among] = 0
+    if not odds.any():
         return Shape()
-    chance = np.minimum(size * (SAMPLE / size.sum(dtype=float)), 1)
-    sample = np.flatnonzero(random.random(len(rows), np.float32) < chance)
-    width, common = len(rows.bins), min_leaf
+
+    # A drawn row is weighted by the inverse of its probability, which keeps the sums unbiased.
+    probability = np.minimum(odds * (GROWER.sample_rows / odds.sum(dtype=float)), 1)
+    sample = np.flatnonzero(random.random(len(rows), np.float32) < probability)
+    weight = 1 / probability[sample].astype(float)
+    gradient = gradient[sample] * weight
+    hessian = hessian[sample] * weight
+
+    columns = sample_columns(len(rows.bins), every_column, required_column, random)
+    fewest_in_slot = min_leaf
     if not every_column:
-        width = max(FEWEST_COLUMNS, math.ceil(width * COLUMN_SHARE))
-        common = max(min_leaf, int(len(sample) * COMMON))
-    order = random.random(len(rows.bins)) - (np.arange(len(rows.bins)) == favourite)
-    columns = np.sort(order.argsort()[: min(width, MOST_COLUMNS)])
-    weight = 1 / chance[sample].astype(float)
-    derivatives = gradient[sample] * weight, hessian[sample] * weight
-    slots = Slots(rows, sample, columns, *derivatives, random, common)
-    tree = TreeGrower(slots, *derivatives, leaves, min_leaf)
-    while (room := leaves - (tree.size + 1) // 2) and len(best := tree.best(min(BATCH, room))):
-        tree.divide(best)
+        fewest_in_slot = max(min_leaf, int(len(sample) * GROWER.rare_share))
+    slots = Slots(rows, sample, columns, gradient, hessian, random, fewest_in_slot)
+
+    tree = TreeGrower(slots, gradient, hessian, leaves, min_leaf)
+    while tree.leaves < leaves:
+        best = tree.best_leaves(min(GROWER.splits_at_once, leaves - tree.leaves))
+        if not len(best):
+            break
+        tree.split(best)
     return tree.shape()
 
 
+def random_contrast(gradient: Floats, hessian: Floats, random: Random) -> tuple[Floats, Floats]:
+    """Reduces the derivatives to one output: a random half of the classes against the others."""
+    signs = np.ones(gradient.shape[1], np.float32)
+    signs[random.permutation(len(signs))[1::2]] = -1
+    return np.dot(gradient, signs), np.dot(hessian, np.abs(signs))
+
+
+def sample_columns(count: int, every_column: bool, required: int | None, random: Random) -> Ints:
+    """Returns the columns that one tree sees, in order."""
+    wanted = count
+    if not every_column:
+        wanted = max(GROWER.fewest_columns, math.ceil(count * GROWER.column_share))
+    keys = random.random(count)
+    if required is not None and required >= 0:  # a tree of a single leaf has no first column
+        keys[required] = -1
+    return np.sort(keys.argsort()[: min(wanted, GROWER.most_columns)])
+
+
 class TreeGrower:
-    """A tree that is growing, as arrays with a line for each node."""
+    """A tree that is growing, as arrays with an entry for each node.
+
+    A cell is one slot of one column. The split at a cell sends left the rows in that slot and in
+    the slots before it.
+    """
 
     def __init__(
         self, slots: Slots, gradient: Floats, hessian: Floats, leaves: int, min_leaf: int
     ) -> None:
-        self._slots, self._min_leaf, nodes = slots, min_leaf, 2 * leaves - 1
-        unit = max(float(hessian.sum()), RIDGE) / 2 ** (HESSIAN_BITS - 2)
-        self._ridge = np.float32(max(RIDGE / unit, 1) * 2**COUNT_BITS)
-        high = gradient * (2 ** (GRADIENT_BITS - 2) / max(float(np.abs(gradient).sum()), 1e-30))
-        packed = (high.astype(int) << HESSIAN_BITS) + np.rint(hessian / unit).astype(int)
+        self._slots = slots
+        self._min_leaf = min_leaf
+
+        # The units are such that no sum can overflow its bits.
+        hessian_unit = max(float(hessian.sum()), SLOTS.ridge) / 2 ** (HESSIAN_BITS - 2)
+        gradient_scale = 2 ** (GRADIENT_BITS - 2) / max(float(np.abs(gradient).sum()), 1e-30)
+        packed = (gradient * gradient_scale).astype(int)
+        packed = (packed << HESSIAN_BITS) + np.rint(hessian / hessian_unit).astype(int)
         self._packed = (packed << COUNT_BITS) + 1
-        self._rows, self._node = np.arange(len(gradient)), np.zeros(len(gradient), np.intp)
-        # The sums of the rows that would go left, in each column after each slot.
-        self._lefts = np.empty((nodes, len(slots.columns), slots.width), np.int64)
-        self._lefts[0] = self._histograms(slots.cells, self._packed, 1)
-        self._gain, self._cell = np.zeros(nodes, np.float32), np.zeros(nodes, np.intp)
-        self._children = np.arange(nodes).repeat(2).reshape(-1, 2)  # a leaf is its own
-        self.size, self._weighed = 1, 0
+        self._ridge = np.float32(max(SLOTS.ridge / hessian_unit, 1) * 2**COUNT_BITS)
 
-    def best(self, count: int) -> Ints:
-        """Up to so many leaves, whose best splits lower the loss the most."""
-        fresh, self._weighed = slice(self._weighed, self.size), self.size
-        gains = self._gains(self._lefts[fresh].reshape(-1, self._lefts[0].size))
-        self._cell[fresh], self._gain[fresh] = gains.argmax(axis=1), gains.max(axis=1).clip(0)
-        return (-self._gain).argsort()[: min(count, np.count_nonzero(self._gain))]
+        self._rows = np.arange(len(gradient))
+        self._node_of_row = np.zeros(len(gradient), np.intp)
+        most_nodes = 2 * leaves - 1
+        # For each node and cell, the packed sums of the rows that would go left.
+        self._left_sums = np.empty((most_nodes, len(slots.columns), slots.width), np.int64)
+        self._left_sums[0] = self._cumulative_histograms(slots.cells, self._packed, nodes=1)
+        self._best_cell = np.zeros(most_nodes, np.intp)
+        self._best_gain = np.zeros(most_nodes, np.float32)
+        # Each node's left and right child. A leaf has itself for both.
+        self._children = np.arange(most_nodes).repeat(2).reshape(-1, 2)
+        self._nodes = 1
+        self._searched = 0  # how many nodes have their best cell
 
-    def divide(self, parents: Ints) -> None:
+    @property
+    def leaves(self) -> int:
+        return (self._nodes + 1) // 2
+
+    def best_leaves(self, count: int) -> Ints:
+        """Returns up to so many leaves, whose best splits lower the loss the most."""
+        new = slice(self._searched, self._nodes)
+        self._searched = self._nodes
+        gains = self._gains(self._left_sums[new].reshape(-1, self._left_sums[0].size))
+        self._best_cell[new] = gains.argmax(axis=1)
+        self._best_gain[new] = gains.max(axis=1).clip(0)
+        return (-self._best_gain).argsort()[: min(count, np.count_nonzero(self._best_gain))]
+
+    def split(self, parents: Ints) -> None:
         """Carries out these leaves' best splits, unless one would leave too few subjects."""
-        slots, node, self._gain[parents] = self._slots, self._node, 0
-        starts = self._cell // slots.width * len(node)
-        sides = 2 * node + (slots.cells.take(starts[node] + self._rows) > self._cell[node])
+        slots = self._slots
+        nodes = self._node_of_row
+        self._best_gain[parents] = 0
+        # Each row's branch is 2 × its node, plus 1 if that node's best split would send it right.
+        column_starts = self._best_cell // slots.width * len(nodes)
+        goes_right = slots.cells.take(column_starts[nodes] + self._rows) > self._best_cell[nodes]
+        branches = 2 * nodes + goes_right
         if slots.subjects is not None:
-            found = subject_counts(sides, self._children.size, slots.subjects).reshape(-1, 2)
-            parents = parents[found[parents].min(axis=1) >= self._min_leaf]
-        # Only the smaller children are summed, and they are numbered last.
-        first, middle, self.size = (self.size + n * len(parents) for n in range(3))
-        larger, smaller = np.arange(first, middle), np.arange(middle, self.size)
-        counts = np.bincount(sides, minlength=self._children.size).reshape(-1, 2)[parents]
-        side = counts.argmin(axis=1)
-        self._children[parents, side], self._children[parents, 1 - side] = smaller, larger
-        self._node = node = self._children.take(sides)
-        (rows,) = (node >= middle).nonzero()
+            subjects = subject_counts(branches, self._children.size, slots.subjects).reshape(-1, 2)
+            parents = parents[subjects[parents].min(axis=1) >= self._min_leaf]
+
+        # The larger children are numbered first, and then the smaller ones.
+        first_larger = self._nodes
+        first_smaller = first_larger + len(parents)
+        self._nodes = first_smaller + len(parents)
+        counts = np.bincount(branches, minlength=self._children.size).reshape(-1, 2)[parents]
+        smaller_side = counts.argmin(axis=1)
+        self._children[parents, smaller_side] = np.arange(first_smaller, self._nodes)
+        self._children[parents, 1 - smaller_side] = np.arange(first_larger, first_smaller)
+        self._node_of_row = self._children.take(branches)
+
+        # Only the smaller children are summed. A larger one has the rest of its parent's sums.
+        (rows,) = (self._node_of_row >= first_smaller).nonzero()
         cells = slots.cells.take(rows, axis=1)
-        cells += (node[rows] - middle) * self._lefts[0].size
-        lefts = self._histograms(cells, self._packed[rows], len(parents))
-        self._lefts[middle : self.size] = lefts
-        np.subtract(self._lefts[parents], lefts, out=self._lefts[first:middle])
+        cells += (self._node_of_row[rows] - first_smaller) * self._left_sums[0].size
+        sums = self._cumulative_histograms(cells, self._packed[rows], len(parents))
+        self._left_sums[first_smaller : self._nodes] = sums
+        np.subtract(self._left_sums[parents], sums, out=self._left_sums[first_larger:first_smaller])
 
     def shape(self) -> Shape:
-        children, preorder, pending = self._children[:, ::-1].tolist(), [], [0]
+        children = self._children.tolist()
+        preorder = []
+        pending = [0]
         while pending:
-            preorder.append(node := pending.pop())
-            pending += children[node] if children[node][0] != node else ()
+            node = pending.pop()
+            preorder.append(node)
+            left, right = children[node]
+            if left != node:
+                pending += [right, left]
         nodes = np.array(preorder)
-        nodes = nodes[splits := self._children[nodes, 0] != nodes]
-        lines, slots = np.divmod(self._cell[nodes], self._slots.width)
-        # Midway through a gap between rows, so that the cut marks neither of them.
-        level = self._lefts[nodes, lines] == self._lefts[nodes, lines, slots][:, None]
-        return Shape.build(splits, *self._slots.splits(lines, slots + (level.sum(axis=1) - 1) // 2))
+        is_split = self._children[nodes, 0] != nodes
+        nodes = nodes[is_split]
+        columns, last_slots = np.divmod(self._best_cell[nodes], self._slots.width)
+        # Each cut moves to the middle of its gap between rows, so that it marks neither of them.
+        chosen_sums = self._left_sums[nodes, columns, last_slots]
+        equal_cuts = (self._left_sums[nodes, columns] == chosen_sums[:, None]).sum(axis=1)
+        codes, sets = self._slots.splits(columns, last_slots + (equal_cuts - 1) // 2)
+        return Shape.build(is_split, codes, sets)
 
-    def _histograms(self, cells: Ints, packed: Ints, nodes: int) -> Array:
-        sums = np.zeros((nodes, *self._lefts.shape[1:]), np.int64)
+    def _cumulative_histograms(self, cells: Ints, packed: Ints, nodes: int) -> Array:
+        """Adds each row to its cell in each column, and accumulates along each column's slots."""
+        sums = np.zeros((nodes, *self._left_sums.shape[1:]), np.int64)
         np.add.at(sums.ravel(), cells.ravel(), packed[None].repeat(len(cells), axis=0).ravel())
         return sums.cumsum(axis=2)
 
-    def _gains(self, lefts: Array) -> Floats:
-        """How far each split would lower the loss; zero if it would leave too few rows."""
-        # The lower bits are next to nothing beside those that are meant.
-        high, low = (lefts >> HESSIAN_BITS + COUNT_BITS).astype(np.int32), lefts.astype(np.int32)
-        gradient = high.astype(np.float32)
-        hessian, counts = low.astype(np.float32) + self._ridge, low & 2**COUNT_BITS - 1
+    def _gains(self, left_sums: Array) -> Floats:
+        """Returns how far each split would lower the loss; zero if it would leave too few rows.
+
+        The gain is G²/(H + λ) on the left, plus that on the right, less that of the whole node,
+        whose sums are in the last cell. The arithmetic is in place, for speed.
+        """
+        gradient = (left_sums >> (HESSIAN_BITS + COUNT_BITS)).astype(np.int32).astype(np.float32)
+        lower_half = left_sums.astype(np.int32)
+        hessian = lower_half.astype(np.float32) + self._ridge  # the count's bits hardly change it
+        counts = lower_half & (2**COUNT_BITS - 1)
+
         gains = np.square(gradient[:, -1:] - gradient)
         gains /= hessian[:, -1:] + self._ridge - hessian
-        gradient *= gradient
-        gradient /= hessian
-        gains += gradient
-        gains -= gradient[:, -1:]
-        gains *= (counts >= self._min_leaf) & (counts <= counts[:, -1:] - self._min_leaf)
+        left_terms = np.square(gradient, out=gradient)
+        left_terms /= hessian
+        gains += left_terms
+        gains -= left_terms[:, -1:]
+        allowed = (counts >= self._min_leaf) & (counts <= counts[:, -1:] - self._min_leaf)
+        gains *= allowed  # a product with the mask takes no branch for each cell
         return np.asarray(gains)

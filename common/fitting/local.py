@@ -1,7 +1,7 @@
 """Fits a classifier to rows that sites have sent. The same rows give the same model."""
 
 import hashlib
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,10 +17,33 @@ from copac.common.fitting.single_tree import fit_stump, fit_tree
 from copac.common.models.model import Forest, Model
 from copac.common.protocol.added_trees import add_trees, pack_trees
 
-FOLDS = 6  # one row in so many is held out to choose the number of trees
-CLOSE = Boosting(trees=50, blind_trees=50, min_leaf=1, every_column=True, learning_rate=0.2)
-CLOSE_WEIGHT = 100  # of a row, against which the ridge is next to nothing
-ADDED_TREES, ADDED_RATE = 5, 0.3  # when a forest is extended
+
+@dataclass(frozen=True)
+class LocalForestParameters:
+    learning_rate: float = 0.2
+    # An ordinary fit guards against overfitting.
+    folds: int = 6  # one row in so many is held out to choose the number of trees
+    base_trees: int = 30  # it may have so many trees, and one more for every `rows_per_tree`
+    rows_per_tree: int = 10
+    rows_per_min_leaf: int = 50  # the least size of a leaf is the rows over this,
+    smallest_min_leaf: int = 2  # but at least this
+    largest_min_leaf: int = 20  # and at most this
+    # A close fit does not.
+    close_trees: int = 50
+    close_row_weight: float = 100.0  # against which the ridge is next to nothing
+    # A forest may be extended in place of being fitted anew.
+    added_trees: int = 5
+    added_learning_rate: float = 0.3
+
+
+PARAMS = LocalForestParameters()
+CLOSE_BOOSTING = Boosting(
+    trees=PARAMS.close_trees,
+    steps_without_steering=PARAMS.close_trees,
+    learning_rate=PARAMS.learning_rate,
+    min_leaf=1,
+    every_column=True,
+)
 
 
 def fit(
@@ -31,62 +54,90 @@ def fit(
     `noise` is the known rate of flipped labels. To fit `closely` is to take no care against
     overfitting, which suits rows that were picked for being hard. `auto` is `linear` or `trees`.
     """
-    loss = family_of(rows.schema, noise)
+    family = family_of(rows.schema, noise)
     if not len(rows):
-        return Forest(loss.constant)
+        return Forest(family.constant)
     weights = np.ones(len(rows)) if weights is None else weights / weights.mean()
     rows = replace(rows, weights=weights)
-
-    def boosted(on: Rows, held: Rows, params: Boosting, rival: Model | None = None) -> Model:
-        return booster(on, held, loss, params, Forest(np.zeros(rows.schema.outputs))).fit(rival)
-
     if kind == "stump":
         return fit_stump(rows, weights)
     if kind == "tree":
         return fit_tree(rows, weights, prune=not closely)
     if kind == "linear":
-        return fit_linear(rows, loss)
-    if closely or len(rows) < FOLDS:
-        if kind == "auto" and not (line := fit_linear(rows, loss)).wrong(rows).any():
-            return line
-        return boosted(replace(rows, weights=CLOSE_WEIGHT * weights), rows[:0], CLOSE)
-    out = random_source(0, "folds").permutation(len(rows)) % FOLDS == 0
-    params = ordinary(len(rows))
-    kept = rows[~out]
-    trial = boosted(kept, rows[out], params, fit_linear(kept, loss) if kind == "auto" else None)
-    if not isinstance(trial, Forest):
-        return fit_linear(rows, loss)
-    return boosted(rows, rows[:0], replace(params, blind_trees=len(trial.trees)))
+        return fit_linear(rows, family)
+    if not closely and len(rows) >= PARAMS.folds:
+        return fit_by_validation(rows, family, or_linear=kind == "auto")
+    if kind == "auto":
+        linear = fit_linear(rows, family)
+        if not linear.wrong(rows).any():
+            return linear
+    heavy_rows = replace(rows, weights=PARAMS.close_row_weight * weights)
+    return new_booster(heavy_rows, family, CLOSE_BOOSTING).fit()
+
+
+def fit_by_validation(rows: Rows, family: Family, or_linear: bool) -> Model:
+    """Chooses the number of trees, or a linear model, on held-out rows; then fits all rows."""
+    held_out = random_source(0, "folds").permutation(len(rows)) % PARAMS.folds == 0
+    training = rows[~held_out]
+    params = ordinary_boosting(len(rows))
+    rival = fit_linear(training, family) if or_linear else None
+    winner = new_booster(training, family, params, steering=rows[held_out]).fit(rival)
+    if not isinstance(winner, Forest):
+        return fit_linear(rows, family)
+    params = replace(params, steps_without_steering=len(winner.trees))
+    return new_booster(rows, family, params).fit()
 
 
 def extend(start: Forest, rows: Rows, noise: float = 0.0, closely: bool = False) -> Model:
     """Adds a few boosted trees to a forest, fitted to what it gets wrong of these rows."""
-    params = CLOSE if closely else ordinary(len(rows))
-    params = replace(params, blind_trees=ADDED_TREES, learning_rate=ADDED_RATE)
+    params = replace(
+        CLOSE_BOOSTING if closely else ordinary_boosting(len(rows)),
+        steps_without_steering=PARAMS.added_trees,
+        learning_rate=PARAMS.added_learning_rate,
+    )
     if closely:
-        rows = replace(rows, weights=np.full(len(rows), float(CLOSE_WEIGHT)))
-    return booster(rows, rows[:0], family_of(rows.schema, noise), params, start).fit()
+        rows = replace(rows, weights=np.full(len(rows), PARAMS.close_row_weight))
+    return new_booster(rows, family_of(rows.schema, noise), params, start=start).fit()
 
 
-def ordinary(rows: int) -> Boosting:
+def ordinary_boosting(rows: int) -> Boosting:
     """Returns the parameters that guard against overfitting so many rows."""
-    params = Boosting(learning_rate=0.2, min_leaf=min(20, max(2, rows // 50)), slack=0)
-    return replace(params, trees=min(30 + rows // 10, params.trees))
+    min_leaf = max(PARAMS.smallest_min_leaf, rows // PARAMS.rows_per_min_leaf)
+    return Boosting(
+        trees=min(PARAMS.base_trees + rows // PARAMS.rows_per_tree, Boosting.trees),
+        learning_rate=PARAMS.learning_rate,
+        min_leaf=min(PARAMS.largest_min_leaf, min_leaf),
+        chance_margin=0,
+    )
 
 
-def booster(rows: Rows, held: Rows, loss: Family, params: Boosting, start: Forest) -> Booster:
-    return Booster(rows, held, loss, params, random_source(0, "trees", len(rows)), start)
+def new_booster(
+    rows: Rows,
+    family: Family,
+    params: Boosting,
+    steering: Rows | None = None,
+    start: Forest | None = None,
+) -> Booster:
+    """Returns a booster whose random choices depend on nothing but the number of rows."""
+    if steering is None:
+        steering = rows[:0]
+    if start is None:
+        start = Forest(np.zeros(rows.schema.outputs))
+    return Booster(rows, steering, family, params, random_source(0, "trees", len(rows)), start)
 
 
 def fit_request(request: pb.Fit, pool: Rows, start: Forest | None = None) -> Model:
     """Fits to the picked rows. The center and the players both do so, and reach the same model."""
-    weights = np.array(request.weights) if request.weights else None
     rows = pool[np.array(request.picks, np.intp)]
-    if start and len(rows):
+    model: Model
+    if start is None:
+        weights = np.array(request.weights) if request.weights else None
+        model = fit(request.kind, rows, weights, request.noise, request.closely)
+    elif len(rows):
         model = extend(start, rows, request.noise, request.closely)
     else:
-        model = start or fit(request.kind, rows, weights, request.noise, request.closely)
-    if request.packed and isinstance(model, Forest):
+        model = start
+    if request.packed and isinstance(model, Forest):  # round its new leaves as the wire would
         start = start or Forest(model.base)
         added = pack_trees(model.trees[len(start.trees) :], rows.schema)
         return add_trees(start, added, rows.schema)

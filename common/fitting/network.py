@@ -1,6 +1,11 @@
-"""Trains a small neural network: by Adam (Kingma and Ba, 2015) here, and by its updates summed."""
+"""Trains a small neural network by Adam (Kingma and Ba, 2015), with decoupled weight decay.
+
+Training goes in rounds of many small batches. A site uses this to fit a network alone, and for
+its part in each round of the relay's federated averaging.
+"""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,76 +14,136 @@ from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
 from copac.common.families import family_of
 from copac.common.families.family import Family
-from copac.common.fitting.boosting import Boosting, EarlyStopping
+from copac.common.fitting.early_stopping import EarlyStopping, StoppingRule
 from copac.common.fitting.metrics import measure
 from copac.common.models.layers import Layers
 from copac.common.models.model import Network
 
-HIDDEN = 64, 32
-GAIN, LAST_GAIN = 1.4, 0.5  # of the first weights, over the root of a layer's inputs
-ROUNDS, RATE, DECAY = 30, 0.02, 0.05  # the decay of the weights is in units of the rate
-BATCH, STEPS = 128, 256  # rows in a step, and a round's steps over all sites, at most
-PASSES = 1.5  # over the rows in a round, at most
-STOPPING = Boosting(patience=5, slack=0.5, blind_trees=ROUNDS)  # in rounds
+
+@dataclass(frozen=True)
+class NetworkParameters:
+    hidden: tuple[int, ...] = (64, 32)  # the widths of the hidden layers
+    # A layer's first weights have this standard deviation, over the root of its inputs.
+    hidden_gain: float = 1.4
+    periodic_output_gain: float = 0.5  # the output layer of a SiLU network starts at zero
+    rounds: int = 30
+    averaged_rate: float = 0.02  # the learning rate at each site, when updates are averaged
+    alone_rate: float = 0.01  # and when a site trains alone
+    weight_decay: float = 0.05  # in units of the learning rate
+    batch_rows: int = 128
+    passes: float = 1.5  # over the rows, in a round
+    fewest_batches: int = 4  # at a site, in a round
+    most_batches: int = 256  # at all sites together, in a round
+    most_sites_sharing: int = 8  # more sites than this do not lower each one's part of those
+    patience: int = 5  # rounds without progress
+    chance_margin: float = 0.5  # see `StoppingRule`
+    momentum: float = 0.9  # Adam's β₁
+    square_decay: float = 0.99  # Adam's β₂
+    stabiliser: float = 1e-3  # Adam's ε
+
+
+NETWORK = NetworkParameters()
+STOPPING = StoppingRule(
+    patience=NETWORK.patience,
+    chance_margin=NETWORK.chance_margin,
+    steps_without_steering=NETWORK.rounds,
+)
 
 
 def initial(schema: Schema, layers: Layers, seed: int) -> Network:
-    random, network = random_source(seed, "network"), Network(layers, np.zeros(layers.size))
-    *hidden, last = network.matrices
-    for matrix, inputs in zip(hidden, (len(schema.columns) + 1, *layers.widths[1:]), strict=False):
-        matrix[:] = random.normal(0, GAIN / math.sqrt(inputs), matrix.shape)
-    last[:] = random.normal(0, LAST_GAIN * layers.periodic / math.sqrt(len(last)), last.shape)
-    last[-1] = family_of(schema).constant
+    """Returns a network with random weights, which predicts about what a constant model does."""
+    random = random_source(seed, "network")
+    network = Network(layers, np.zeros(layers.size))
+    *hidden, output = network.matrices
+    # A text column has many features, of which a row sets only one.
+    input_counts = (len(schema.columns) + 1, *layers.widths[1:])
+    for matrix, inputs in zip(hidden, input_counts, strict=False):
+        matrix[:] = random.normal(0, NETWORK.hidden_gain / math.sqrt(inputs), matrix.shape)
+    output_gain = NETWORK.periodic_output_gain if layers.periodic else 0.0
+    output[:] = random.normal(0, output_gain / math.sqrt(len(output)), output.shape)
+    output[-1] = family_of(schema).constant
     return network
 
 
 def annealed(rate: float, step: int, steps: int) -> float:
-    """Holds a rate for half of the steps, and then lowers it evenly."""
+    """Holds a rate for half of the steps, and then lowers it evenly to zero."""
     return rate * min(1, 2 * (1 - step / steps))
 
 
-def local_steps(rows: float, sites: int) -> int:
-    """The steps that each site takes in a round, given the rows of all."""
-    return math.ceil(min(STEPS / min(sites, 8), max(PASSES * rows / sites / BATCH, 4)))
+def batches_per_round(rows: float, sites: int) -> int:
+    """Returns how many batches each site trains on in a round, given the rows of all."""
+    wanted = max(NETWORK.passes * rows / sites / NETWORK.batch_rows, NETWORK.fewest_batches)
+    most = NETWORK.most_batches / min(sites, NETWORK.most_sites_sharing)
+    return math.ceil(min(most, wanted))
 
 
 class Adam:
-    def __init__(self, size: int, momentum: float = 0.9, memory: float = 0.99) -> None:
-        self.mean, self._square = np.zeros((2, size), np.float32)
-        self._momentum, self._memory, self._steps = momentum, memory, 0
+    """Keeps running means of the gradient and of its square."""
+
+    def __init__(
+        self,
+        size: int,
+        momentum: float = NETWORK.momentum,
+        square_decay: float = NETWORK.square_decay,
+    ) -> None:
+        self._mean = np.zeros(size, np.float32)
+        self._square = np.zeros(size, np.float32)
+        self._momentum = momentum
+        self._square_decay = square_decay
+        self._steps = 0
+
+    def forget_momentum(self) -> None:
+        self._mean[:] = 0
 
     def direction(self, gradient: Floats) -> Floats:
+        """Takes the next gradient, and returns the direction to step against."""
         self._steps += 1
-        self.mean += (1 - self._momentum) * (gradient - self.mean)
-        self._square += max(1 - self._memory, 1 / self._steps) * (gradient**2 - self._square)
-        return np.asarray(self.mean / (np.sqrt(self._square) + 1e-3))
+        self._mean += (1 - self._momentum) * (gradient - self._mean)
+        newest_share = max(1 - self._square_decay, 1 / self._steps)
+        self._square += newest_share * (gradient**2 - self._square)
+        return np.asarray(self._mean / (np.sqrt(self._square) + NETWORK.stabiliser))
 
 
-def train(
-    start: Network, rows: Rows, loss: Family, adam: Adam, steps: int, rate: float, random: Random
+def train_round(
+    start: Network,
+    rows: Rows,
+    family: Family,
+    adam: Adam,
+    batches: int,
+    rate: float,
+    random: Random,
 ) -> Network:
-    """Takes steps on batches of the rows."""
-    layers, adam.mean[:] = start.layers, 0
+    """Returns a copy of the network after a step on each of so many random batches."""
+    layers = start.layers
     network = Network(layers, start.weights)
-    for batch in random.integers(len(rows), size=(steps, BATCH)) if len(rows) else ():
-        into, out = layers.forward(network.matrices, rows.inputs[batch])
-        slopes = loss.row_derivatives(rows.y[batch], out[-1])[0]
-        pairs = zip(into, layers.backward(network.matrices, out, slopes), strict=True)
-        gradient = np.concatenate([(inputs.T @ slope).ravel() for inputs, slope in pairs])
-        network.weights -= rate * (adam.direction(gradient) + DECAY * network.weights)
+    adam.forget_momentum()
+    if not len(rows):
+        return network
+    for batch in random.integers(len(rows), size=(batches, NETWORK.batch_rows)):
+        inputs, outputs = layers.forward(network.matrices, rows.inputs[batch])
+        score_gradient, _ = family.row_derivatives(rows.y[batch], outputs[-1])
+        output_gradients = layers.backward(network.matrices, outputs, score_gradient)
+        by_layer = zip(inputs, output_gradients, strict=True)
+        gradient = np.concatenate([(into.T @ out).ravel() for into, out in by_layer])
+        decay = NETWORK.weight_decay * network.weights
+        network.weights -= rate * (adam.direction(gradient) + decay)
     return network
 
 
-def fit_network(training: Rows, steering: Rows, loss: Family, random: Random) -> Network:
+def fit_network(training: Rows, steering: Rows, family: Family, random: Random) -> Network:
     """Fits a network to one site's rows, for as long as its steering loss falls."""
-    layers = Layers.of(training.schema, HIDDEN, periodic=False)
-    best = network = initial(training.schema, layers, int(random.integers(2**32)))
-    adam, stopping = Adam(layers.size), EarlyStopping(STOPPING, loss)
-    for count in range(ROUNDS + 1):
-        done = stopping.update(count, measure(steering, loss, network.scores(steering)))
-        best = network if stopping.best == count else best
-        if done or count == ROUNDS:
+    layers = Layers.of(training.schema, NETWORK.hidden, periodic=False)
+    network = initial(training.schema, layers, seed=int(random.integers(2**32)))
+    best = network
+    adam = Adam(layers.size)
+    stopping = EarlyStopping(STOPPING, family)
+    batches = batches_per_round(len(training), sites=1)
+    for rounds in range(NETWORK.rounds + 1):
+        converged = stopping.update(rounds, measure(steering, family, network.scores(steering)))
+        if stopping.best == rounds:
+            best = network
+        if converged or rounds == NETWORK.rounds:
             break
-        steps, rate = local_steps(len(training), 1), annealed(RATE / 2, count, ROUNDS)
-        network = train(network, training, loss, adam, steps, rate, random)
+        rate = annealed(NETWORK.alone_rate, rounds, NETWORK.rounds)
+        network = train_round(network, training, family, adam, batches, rate, random)
     return best

@@ -93,7 +93,9 @@ class Gradient(_message.Message):
     RADIUS_FIELD_NUMBER: _builtins.int
     CENTER_FIELD_NUMBER: _builtins.int
     radius: _builtins.float
-    """If set, the rows are evened, and one whose features are longer than this weighs that much less."""
+    """If set, each row is weighted so that its worst label would just reach the bound, and one whose
+    features are longer than this weighs that much less.
+    """
     @_builtins.property
     def weights(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """Laid out as in Linear."""
@@ -326,7 +328,7 @@ class MoveNetwork(_message.Message):
 Global___MoveNetwork: _TypeAlias = MoveNetwork  # noqa: Y015
 
 @_typing.final
-class Keep(_message.Message):
+class KeepModel(_message.Message):
     """Makes a model of the first so many trees, or else of the network as it is."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -349,11 +351,11 @@ class Keep(_message.Message):
     _WhichOneofArgType__trees: _TypeAlias = _typing.Literal["_trees", b"_trees"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__trees) -> _WhichOneofReturnType__trees | None: ...
 
-Global___Keep: _TypeAlias = Keep  # noqa: Y015
+Global___KeepModel: _TypeAlias = KeepModel  # noqa: Y015
 
 @_typing.final
 class Join(_message.Message):
-    """The steering rows have steered, and now train. Only an exact job may ask this."""
+    """Moves steering rows to the training rows, for the last steps of a fit. Only an exact job may ask this."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -545,7 +547,7 @@ class RelayPost(_message.Message):
     GROW_TREE_FIELD_NUMBER: _builtins.int
     LEAF_SUMS_FIELD_NUMBER: _builtins.int
     ADD_TREE_FIELD_NUMBER: _builtins.int
-    KEEP_FIELD_NUMBER: _builtins.int
+    KEEP_MODEL_FIELD_NUMBER: _builtins.int
     TRIAL_METRICS_FIELD_NUMBER: _builtins.int
     FIND_RESIDUALS_FIELD_NUMBER: _builtins.int
     SQUARED_RESIDUALS_FIELD_NUMBER: _builtins.int
@@ -570,7 +572,7 @@ class RelayPost(_message.Message):
     @_builtins.property
     def add_tree(self) -> Global___AddTree: ...
     @_builtins.property
-    def keep(self) -> Global___Keep: ...
+    def keep_model(self) -> Global___KeepModel: ...
     @_builtins.property
     def trial_metrics(self) -> Global___TrialMetrics: ...
     @_builtins.property
@@ -605,7 +607,7 @@ class RelayPost(_message.Message):
         grow_tree: Global___GrowTree | None = ...,
         leaf_sums: Global___LeafSums | None = ...,
         add_tree: Global___AddTree | None = ...,
-        keep: Global___Keep | None = ...,
+        keep_model: Global___KeepModel | None = ...,
         trial_metrics: Global___TrialMetrics | None = ...,
         find_residuals: Global___FindResiduals | None = ...,
         squared_residuals: Global___SquaredResiduals | None = ...,
@@ -620,11 +622,11 @@ class RelayPost(_message.Message):
         blend_sums: Global___BlendSums | None = ...,
         residual_total: Global___ResidualTotal | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["add_tree", b"add_tree", "begin", b"begin", "begin_network", b"begin_network", "blend_sums", b"blend_sums", "body", b"body", "find_residuals", b"find_residuals", "gradient", b"gradient", "grow_residual_tree", b"grow_residual_tree", "grow_tree", b"grow_tree", "hessian", b"hessian", "join", b"join", "keep", b"keep", "leaf_sums", b"leaf_sums", "move_network", b"move_network", "network_gradient", b"network_gradient", "residual_sums", b"residual_sums", "residual_total", b"residual_total", "squared_residuals", b"squared_residuals", "train_network", b"train_network", "trial_metrics", b"trial_metrics"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["add_tree", b"add_tree", "begin", b"begin", "begin_network", b"begin_network", "blend_sums", b"blend_sums", "body", b"body", "find_residuals", b"find_residuals", "gradient", b"gradient", "grow_residual_tree", b"grow_residual_tree", "grow_tree", b"grow_tree", "hessian", b"hessian", "join", b"join", "keep_model", b"keep_model", "leaf_sums", b"leaf_sums", "move_network", b"move_network", "network_gradient", b"network_gradient", "residual_sums", b"residual_sums", "residual_total", b"residual_total", "squared_residuals", b"squared_residuals", "train_network", b"train_network", "trial_metrics", b"trial_metrics"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["add_tree", b"add_tree", "begin", b"begin", "begin_network", b"begin_network", "blend_sums", b"blend_sums", "body", b"body", "find_residuals", b"find_residuals", "gradient", b"gradient", "grow_residual_tree", b"grow_residual_tree", "grow_tree", b"grow_tree", "hessian", b"hessian", "join", b"join", "keep", b"keep", "leaf_sums", b"leaf_sums", "move_network", b"move_network", "network_gradient", b"network_gradient", "residual_sums", b"residual_sums", "residual_total", b"residual_total", "squared_residuals", b"squared_residuals", "train_network", b"train_network", "trial_metrics", b"trial_metrics"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["add_tree", b"add_tree", "begin", b"begin", "begin_network", b"begin_network", "blend_sums", b"blend_sums", "body", b"body", "find_residuals", b"find_residuals", "gradient", b"gradient", "grow_residual_tree", b"grow_residual_tree", "grow_tree", b"grow_tree", "hessian", b"hessian", "join", b"join", "keep_model", b"keep_model", "leaf_sums", b"leaf_sums", "move_network", b"move_network", "network_gradient", b"network_gradient", "residual_sums", b"residual_sums", "residual_total", b"residual_total", "squared_residuals", b"squared_residuals", "train_network", b"train_network", "trial_metrics", b"trial_metrics"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["begin", "gradient", "grow_tree", "leaf_sums", "add_tree", "keep", "trial_metrics", "find_residuals", "squared_residuals", "grow_residual_tree", "residual_sums", "hessian", "begin_network", "network_gradient", "train_network", "move_network", "join", "blend_sums", "residual_total"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["begin", "gradient", "grow_tree", "leaf_sums", "add_tree", "keep_model", "trial_metrics", "find_residuals", "squared_residuals", "grow_residual_tree", "residual_sums", "hessian", "begin_network", "network_gradient", "train_network", "move_network", "join", "blend_sums", "residual_total"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 

@@ -26,7 +26,7 @@ from copac.common.wire import query_pb2 as copac_dot_common_dot_wire_dot_query__
 from copac.common.wire import schema_pb2 as copac_dot_common_dot_wire_dot_schema__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n copac/common/wire/sampling.proto\x12\x08\x63opac.v1\x1a\x1d\x63opac/common/wire/query.proto\x1a\x1e\x63opac/common/wire/schema.proto\"=\n\x07Reserve\x12\x10\n\x08training\x18\x01 \x01(\x04\x12\x10\n\x08steering\x18\x02 \x01(\x04\x12\x0e\n\x06weight\x18\x03 \x01(\x01\"J\n\x07Measure:?\x8a\xb5\x18;\n\x08Standing\x12-How many rows the site set aside to draw from \x01\"X\n\x08\x44rawNext\x12\r\n\x05\x63ount\x18\x01 \x01(\r:=\x8a\xb5\x18\x39\n\x06Sample\x12-Whole rows with their labels, drawn at random \x01\"s\n\x0c\x44rawWeighted\x12\r\n\x05\x63ount\x18\x01 \x01(\r:T\x8a\xb5\x18P\n\x06Sample\x12\x44Whole rows with their labels, mostly those that the models get wrong \x01\"s\n\nDrawUnsent\x12\r\n\x05\x63ount\x18\x01 \x01(\r:V\x8a\xb5\x18R\n\x06Sample\x12\x46Whole rows with their labels that the model gets wrong or is unsure of \x01\"\x9c\x02\n\x03\x46it\x12\x1d\n\x05\x66resh\x18\x01 \x01(\x0b\x32\x0e.copac.v1.Rows\x12\r\n\x05start\x18\x02 \x01(\r\x12\x0c\n\x04kind\x18\x03 \x01(\t\x12\r\n\x05picks\x18\x04 \x03(\r\x12\x0f\n\x07weights\x18\x05 \x03(\x02\x12\r\n\x05noise\x18\x06 \x01(\x01\x12\x0f\n\x07\x63losely\x18\x07 \x01(\x08\x12\r\n\x05model\x18\x08 \x01(\r\x12\x0e\n\x06packed\x18\t \x01(\x08\x12\x14\n\x07\x65xtends\x18\n \x01(\rH\x00\x88\x01\x01:X\x8a\xb5\x18T\n\x06\x44igest\x12HA digest of the model that the site fitted to the rows that it was shown \x01\x42\n\n\x08_extends\"M\n\x08\x41\x64\x64Trees\x12\r\n\x05model\x18\x01 \x01(\r\x12\r\n\x05start\x18\x02 \x01(\r\x12#\n\x05trees\x18\x03 \x03(\x0b\x32\x14.copac.v1.PackedTree\"+\n\nPackedTree\x12\r\n\x05shape\x18\x01 \x01(\x0c\x12\x0e\n\x06values\x18\x02 \x03(\x11\"\x18\n\x06\x44igest\x12\x0e\n\x06sha256\x18\x01 \x01(\x0c\"\x83\x01\n\x05Judge\x12\r\n\x05model\x18\x01 \x01(\r:k\x8a\xb5\x18g\n\x08Standing\x12YThe total weight of the site\'s rows, and a model\'s error on them and on the steering rows \x01\"\x9c\x01\n\x06Narrow\x12\r\n\x05model\x18\x01 \x01(\r\x12\x0c\n\x04\x62\x61nd\x18\x02 \x01(\x02:u\x8a\xb5\x18q\n\x08Standing\x12\x63How many of the site\'s rows changed sides, and a model\'s error on them all and on the steering rows \x01\"d\n\x05Weigh\x12\r\n\x05model\x18\x01 \x01(\r:L\x8a\xb5\x18H\n\x07Weighed\x12;The share of the site\'s weight that a weak model gets wrong \x01\"\x18\n\x07Weighed\x12\r\n\x05\x65rror\x18\x01 \x01(\x01\"\xae\x01\n\x05\x42oost\x12\x0b\n\x03say\x18\x01 \x01(\x02\x12\r\n\x05right\x18\x02 \x01(\x01\x12\r\n\x05wrong\x18\x03 \x01(\x01\x12\r\n\x05model\x18\x04 \x01(\r:k\x8a\xb5\x18g\n\x08Standing\x12YThe total weight of the site\'s rows, and a model\'s error on them and on the steering rows \x01\"\x8a\x01\n\x08Standing\x12\x0e\n\x06weight\x18\x01 \x01(\x01\x12\x1c\n\x0freservoir_error\x18\x02 \x01(\x02H\x00\x88\x01\x01\x12\x1b\n\x0esteering_error\x18\x03 \x01(\x02H\x01\x88\x01\x01\x12\x0c\n\x04rows\x18\x04 \x01(\x04\x42\x12\n\x10_reservoir_errorB\x11\n\x0f_steering_error\"g\n\x05Pivot\x12\r\n\x05ratio\x18\x01 \x01(\x01:O\x8a\xb5\x18K\n\x05Tally\x12@How many rows weigh more than a pivot, and what the others weigh \x01\"1\n\x05Tally\x12\x12\n\nrows_above\x18\x01 \x01(\x04\x12\x14\n\x0cweight_below\x18\x02 \x01(\x01\"$\n\x03\x43\x61p\x12\x0e\n\x06\x63utoff\x18\x01 \x01(\x01\x12\r\n\x05scale\x18\x02 \x01(\x01\"\xfa\x03\n\x0cSamplingPost\x12$\n\x07reserve\x18\x01 \x01(\x0b\x32\x11.copac.v1.ReserveH\x00\x12\'\n\tdraw_next\x18\x02 \x01(\x0b\x32\x12.copac.v1.DrawNextH\x00\x12/\n\rdraw_weighted\x18\x03 \x01(\x0b\x32\x16.copac.v1.DrawWeightedH\x00\x12+\n\x0b\x64raw_unsent\x18\x04 \x01(\x0b\x32\x14.copac.v1.DrawUnsentH\x00\x12\x1c\n\x03\x66it\x18\x06 \x01(\x0b\x32\r.copac.v1.FitH\x00\x12 \n\x05judge\x18\x07 \x01(\x0b\x32\x0f.copac.v1.JudgeH\x00\x12 \n\x05weigh\x18\x08 \x01(\x0b\x32\x0f.copac.v1.WeighH\x00\x12 \n\x05\x62oost\x18\t \x01(\x0b\x32\x0f.copac.v1.BoostH\x00\x12 \n\x05pivot\x18\n \x01(\x0b\x32\x0f.copac.v1.PivotH\x00\x12\x1c\n\x03\x63\x61p\x18\x05 \x01(\x0b\x32\r.copac.v1.CapH\x00\x12$\n\x07measure\x18\x0b \x01(\x0b\x32\x11.copac.v1.MeasureH\x00\x12\"\n\x06narrow\x18\x0c \x01(\x0b\x32\x10.copac.v1.NarrowH\x00\x12\'\n\tadd_trees\x18\r \x01(\x0b\x32\x12.copac.v1.AddTreesH\x00\x42\x06\n\x04\x62ody\"\xcf\x01\n\rSamplingReply\x12\"\n\x06sample\x18\x01 \x01(\x0b\x32\x10.copac.v1.SampleH\x00\x12\"\n\x06\x64igest\x18\x02 \x01(\x0b\x32\x10.copac.v1.DigestH\x00\x12$\n\x07weighed\x18\x03 \x01(\x0b\x32\x11.copac.v1.WeighedH\x00\x12&\n\x08standing\x18\x04 \x01(\x0b\x32\x12.copac.v1.StandingH\x00\x12 \n\x05tally\x18\x05 \x01(\x0b\x32\x0f.copac.v1.TallyH\x00\x42\x06\n\x04\x62odyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n copac/common/wire/sampling.proto\x12\x08\x63opac.v1\x1a\x1d\x63opac/common/wire/query.proto\x1a\x1e\x63opac/common/wire/schema.proto\"=\n\x07Reserve\x12\x10\n\x08training\x18\x01 \x01(\x04\x12\x10\n\x08steering\x18\x02 \x01(\x04\x12\x0e\n\x06weight\x18\x03 \x01(\x01\"Q\n\x07Measure:F\x8a\xb5\x18\x42\n\x0fReservoirStatus\x12-How many rows the site set aside to draw from \x01\"X\n\x08\x44rawNext\x12\r\n\x05\x63ount\x18\x01 \x01(\r:=\x8a\xb5\x18\x39\n\x06Sample\x12-Whole rows with their labels, drawn at random \x01\"s\n\x0c\x44rawWeighted\x12\r\n\x05\x63ount\x18\x01 \x01(\r:T\x8a\xb5\x18P\n\x06Sample\x12\x44Whole rows with their labels, mostly those that the models get wrong \x01\"s\n\nDrawUnsent\x12\r\n\x05\x63ount\x18\x01 \x01(\r:V\x8a\xb5\x18R\n\x06Sample\x12\x46Whole rows with their labels that the model gets wrong or is unsure of \x01\"\x9c\x02\n\x03\x46it\x12\x1d\n\x05\x66resh\x18\x01 \x01(\x0b\x32\x0e.copac.v1.Rows\x12\r\n\x05start\x18\x02 \x01(\r\x12\x0c\n\x04kind\x18\x03 \x01(\t\x12\r\n\x05picks\x18\x04 \x03(\r\x12\x0f\n\x07weights\x18\x05 \x03(\x02\x12\r\n\x05noise\x18\x06 \x01(\x01\x12\x0f\n\x07\x63losely\x18\x07 \x01(\x08\x12\r\n\x05model\x18\x08 \x01(\r\x12\x0e\n\x06packed\x18\t \x01(\x08\x12\x14\n\x07\x65xtends\x18\n \x01(\rH\x00\x88\x01\x01:X\x8a\xb5\x18T\n\x06\x44igest\x12HA digest of the model that the site fitted to the rows that it was shown \x01\x42\n\n\x08_extends\"M\n\x08\x41\x64\x64Trees\x12\r\n\x05model\x18\x01 \x01(\r\x12\r\n\x05start\x18\x02 \x01(\r\x12#\n\x05trees\x18\x03 \x03(\x0b\x32\x14.copac.v1.PackedTree\"+\n\nPackedTree\x12\r\n\x05shape\x18\x01 \x01(\x0c\x12\x0e\n\x06values\x18\x02 \x03(\x11\"\x18\n\x06\x44igest\x12\x0e\n\x06sha256\x18\x01 \x01(\x0c\"\x8a\x01\n\x05Judge\x12\r\n\x05model\x18\x01 \x01(\r:r\x8a\xb5\x18n\n\x0fReservoirStatus\x12YThe total weight of the site\'s rows, and a model\'s error on them and on the steering rows \x01\"\xa3\x01\n\x06Narrow\x12\r\n\x05model\x18\x01 \x01(\r\x12\x0c\n\x04\x62\x61nd\x18\x02 \x01(\x02:|\x8a\xb5\x18x\n\x0fReservoirStatus\x12\x63How many of the site\'s rows changed sides, and a model\'s error on them all and on the steering rows \x01\"j\n\x05Weigh\x12\r\n\x05model\x18\x01 \x01(\r:R\x8a\xb5\x18N\n\rWeightedError\x12;The share of the site\'s weight that a weak model gets wrong \x01\"\x1e\n\rWeightedError\x12\r\n\x05\x65rror\x18\x01 \x01(\x01\"\xb5\x01\n\x05\x42oost\x12\x0b\n\x03say\x18\x01 \x01(\x02\x12\r\n\x05right\x18\x02 \x01(\x01\x12\r\n\x05wrong\x18\x03 \x01(\x01\x12\r\n\x05model\x18\x04 \x01(\r:r\x8a\xb5\x18n\n\x0fReservoirStatus\x12YThe total weight of the site\'s rows, and a model\'s error on them and on the steering rows \x01\"\x91\x01\n\x0fReservoirStatus\x12\x0e\n\x06weight\x18\x01 \x01(\x01\x12\x1c\n\x0freservoir_error\x18\x02 \x01(\x02H\x00\x88\x01\x01\x12\x1b\n\x0esteering_error\x18\x03 \x01(\x02H\x01\x88\x01\x01\x12\x0c\n\x04rows\x18\x04 \x01(\x04\x42\x12\n\x10_reservoir_errorB\x11\n\x0f_steering_error\"m\n\x05Pivot\x12\r\n\x05ratio\x18\x01 \x01(\x01:U\x8a\xb5\x18Q\n\x0bPivotTotals\x12@How many rows weigh more than a pivot, and what the others weigh \x01\"7\n\x0bPivotTotals\x12\x12\n\nrows_above\x18\x01 \x01(\x04\x12\x14\n\x0cweight_below\x18\x02 \x01(\x01\"+\n\nCapWeights\x12\x0e\n\x06\x63utoff\x18\x01 \x01(\x01\x12\r\n\x05scale\x18\x02 \x01(\x01\"\x89\x04\n\x0cSamplingPost\x12$\n\x07reserve\x18\x01 \x01(\x0b\x32\x11.copac.v1.ReserveH\x00\x12\'\n\tdraw_next\x18\x02 \x01(\x0b\x32\x12.copac.v1.DrawNextH\x00\x12/\n\rdraw_weighted\x18\x03 \x01(\x0b\x32\x16.copac.v1.DrawWeightedH\x00\x12+\n\x0b\x64raw_unsent\x18\x04 \x01(\x0b\x32\x14.copac.v1.DrawUnsentH\x00\x12\x1c\n\x03\x66it\x18\x06 \x01(\x0b\x32\r.copac.v1.FitH\x00\x12 \n\x05judge\x18\x07 \x01(\x0b\x32\x0f.copac.v1.JudgeH\x00\x12 \n\x05weigh\x18\x08 \x01(\x0b\x32\x0f.copac.v1.WeighH\x00\x12 \n\x05\x62oost\x18\t \x01(\x0b\x32\x0f.copac.v1.BoostH\x00\x12 \n\x05pivot\x18\n \x01(\x0b\x32\x0f.copac.v1.PivotH\x00\x12+\n\x0b\x63\x61p_weights\x18\x05 \x01(\x0b\x32\x14.copac.v1.CapWeightsH\x00\x12$\n\x07measure\x18\x0b \x01(\x0b\x32\x11.copac.v1.MeasureH\x00\x12\"\n\x06narrow\x18\x0c \x01(\x0b\x32\x10.copac.v1.NarrowH\x00\x12\'\n\tadd_trees\x18\r \x01(\x0b\x32\x12.copac.v1.AddTreesH\x00\x42\x06\n\x04\x62ody\"\xf8\x01\n\rSamplingReply\x12\"\n\x06sample\x18\x01 \x01(\x0b\x32\x10.copac.v1.SampleH\x00\x12\"\n\x06\x64igest\x18\x02 \x01(\x0b\x32\x10.copac.v1.DigestH\x00\x12\x31\n\x0eweighted_error\x18\x03 \x01(\x0b\x32\x17.copac.v1.WeightedErrorH\x00\x12\x35\n\x10reservoir_status\x18\x04 \x01(\x0b\x32\x19.copac.v1.ReservoirStatusH\x00\x12-\n\x0cpivot_totals\x18\x05 \x01(\x0b\x32\x15.copac.v1.PivotTotalsH\x00\x42\x06\n\x04\x62odyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,7 +34,7 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'copac.common.wire.sampling_
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_MEASURE']._loaded_options = None
-  _globals['_MEASURE']._serialized_options = b'\212\265\030;\n\010Standing\022-How many rows the site set aside to draw from \001'
+  _globals['_MEASURE']._serialized_options = b'\212\265\030B\n\017ReservoirStatus\022-How many rows the site set aside to draw from \001'
   _globals['_DRAWNEXT']._loaded_options = None
   _globals['_DRAWNEXT']._serialized_options = b'\212\265\0309\n\006Sample\022-Whole rows with their labels, drawn at random \001'
   _globals['_DRAWWEIGHTED']._loaded_options = None
@@ -44,53 +44,53 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_FIT']._loaded_options = None
   _globals['_FIT']._serialized_options = b'\212\265\030T\n\006Digest\022HA digest of the model that the site fitted to the rows that it was shown \001'
   _globals['_JUDGE']._loaded_options = None
-  _globals['_JUDGE']._serialized_options = b'\212\265\030g\n\010Standing\022YThe total weight of the site\'s rows, and a model\'s error on them and on the steering rows \001'
+  _globals['_JUDGE']._serialized_options = b'\212\265\030n\n\017ReservoirStatus\022YThe total weight of the site\'s rows, and a model\'s error on them and on the steering rows \001'
   _globals['_NARROW']._loaded_options = None
-  _globals['_NARROW']._serialized_options = b'\212\265\030q\n\010Standing\022cHow many of the site\'s rows changed sides, and a model\'s error on them all and on the steering rows \001'
+  _globals['_NARROW']._serialized_options = b'\212\265\030x\n\017ReservoirStatus\022cHow many of the site\'s rows changed sides, and a model\'s error on them all and on the steering rows \001'
   _globals['_WEIGH']._loaded_options = None
-  _globals['_WEIGH']._serialized_options = b'\212\265\030H\n\007Weighed\022;The share of the site\'s weight that a weak model gets wrong \001'
+  _globals['_WEIGH']._serialized_options = b'\212\265\030N\n\rWeightedError\022;The share of the site\'s weight that a weak model gets wrong \001'
   _globals['_BOOST']._loaded_options = None
-  _globals['_BOOST']._serialized_options = b'\212\265\030g\n\010Standing\022YThe total weight of the site\'s rows, and a model\'s error on them and on the steering rows \001'
+  _globals['_BOOST']._serialized_options = b'\212\265\030n\n\017ReservoirStatus\022YThe total weight of the site\'s rows, and a model\'s error on them and on the steering rows \001'
   _globals['_PIVOT']._loaded_options = None
-  _globals['_PIVOT']._serialized_options = b'\212\265\030K\n\005Tally\022@How many rows weigh more than a pivot, and what the others weigh \001'
+  _globals['_PIVOT']._serialized_options = b'\212\265\030Q\n\013PivotTotals\022@How many rows weigh more than a pivot, and what the others weigh \001'
   _globals['_RESERVE']._serialized_start=109
   _globals['_RESERVE']._serialized_end=170
   _globals['_MEASURE']._serialized_start=172
-  _globals['_MEASURE']._serialized_end=246
-  _globals['_DRAWNEXT']._serialized_start=248
-  _globals['_DRAWNEXT']._serialized_end=336
-  _globals['_DRAWWEIGHTED']._serialized_start=338
-  _globals['_DRAWWEIGHTED']._serialized_end=453
-  _globals['_DRAWUNSENT']._serialized_start=455
-  _globals['_DRAWUNSENT']._serialized_end=570
-  _globals['_FIT']._serialized_start=573
-  _globals['_FIT']._serialized_end=857
-  _globals['_ADDTREES']._serialized_start=859
-  _globals['_ADDTREES']._serialized_end=936
-  _globals['_PACKEDTREE']._serialized_start=938
-  _globals['_PACKEDTREE']._serialized_end=981
-  _globals['_DIGEST']._serialized_start=983
-  _globals['_DIGEST']._serialized_end=1007
-  _globals['_JUDGE']._serialized_start=1010
-  _globals['_JUDGE']._serialized_end=1141
-  _globals['_NARROW']._serialized_start=1144
-  _globals['_NARROW']._serialized_end=1300
-  _globals['_WEIGH']._serialized_start=1302
-  _globals['_WEIGH']._serialized_end=1402
-  _globals['_WEIGHED']._serialized_start=1404
-  _globals['_WEIGHED']._serialized_end=1428
-  _globals['_BOOST']._serialized_start=1431
-  _globals['_BOOST']._serialized_end=1605
-  _globals['_STANDING']._serialized_start=1608
-  _globals['_STANDING']._serialized_end=1746
-  _globals['_PIVOT']._serialized_start=1748
-  _globals['_PIVOT']._serialized_end=1851
-  _globals['_TALLY']._serialized_start=1853
-  _globals['_TALLY']._serialized_end=1902
-  _globals['_CAP']._serialized_start=1904
-  _globals['_CAP']._serialized_end=1940
-  _globals['_SAMPLINGPOST']._serialized_start=1943
-  _globals['_SAMPLINGPOST']._serialized_end=2449
-  _globals['_SAMPLINGREPLY']._serialized_start=2452
-  _globals['_SAMPLINGREPLY']._serialized_end=2659
+  _globals['_MEASURE']._serialized_end=253
+  _globals['_DRAWNEXT']._serialized_start=255
+  _globals['_DRAWNEXT']._serialized_end=343
+  _globals['_DRAWWEIGHTED']._serialized_start=345
+  _globals['_DRAWWEIGHTED']._serialized_end=460
+  _globals['_DRAWUNSENT']._serialized_start=462
+  _globals['_DRAWUNSENT']._serialized_end=577
+  _globals['_FIT']._serialized_start=580
+  _globals['_FIT']._serialized_end=864
+  _globals['_ADDTREES']._serialized_start=866
+  _globals['_ADDTREES']._serialized_end=943
+  _globals['_PACKEDTREE']._serialized_start=945
+  _globals['_PACKEDTREE']._serialized_end=988
+  _globals['_DIGEST']._serialized_start=990
+  _globals['_DIGEST']._serialized_end=1014
+  _globals['_JUDGE']._serialized_start=1017
+  _globals['_JUDGE']._serialized_end=1155
+  _globals['_NARROW']._serialized_start=1158
+  _globals['_NARROW']._serialized_end=1321
+  _globals['_WEIGH']._serialized_start=1323
+  _globals['_WEIGH']._serialized_end=1429
+  _globals['_WEIGHTEDERROR']._serialized_start=1431
+  _globals['_WEIGHTEDERROR']._serialized_end=1461
+  _globals['_BOOST']._serialized_start=1464
+  _globals['_BOOST']._serialized_end=1645
+  _globals['_RESERVOIRSTATUS']._serialized_start=1648
+  _globals['_RESERVOIRSTATUS']._serialized_end=1793
+  _globals['_PIVOT']._serialized_start=1795
+  _globals['_PIVOT']._serialized_end=1904
+  _globals['_PIVOTTOTALS']._serialized_start=1906
+  _globals['_PIVOTTOTALS']._serialized_end=1961
+  _globals['_CAPWEIGHTS']._serialized_start=1963
+  _globals['_CAPWEIGHTS']._serialized_end=2006
+  _globals['_SAMPLINGPOST']._serialized_start=2009
+  _globals['_SAMPLINGPOST']._serialized_end=2530
+  _globals['_SAMPLINGREPLY']._serialized_start=2533
+  _globals['_SAMPLINGREPLY']._serialized_end=2781
 # @@protoc_insertion_point(module_scope)

@@ -21,7 +21,7 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class Reserve(_message.Message):
-    """Opens a learn: the site sets rows aside and gives them equal weights."""
+    """Opens one run of a learner: the site sets rows aside and gives them equal weights."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -328,7 +328,7 @@ class Weigh(_message.Message):
 Global___Weigh: _TypeAlias = Weigh  # noqa: Y015
 
 @_typing.final
-class Weighed(_message.Message):
+class WeightedError(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ERROR_FIELD_NUMBER: _builtins.int
@@ -345,11 +345,11 @@ class Weighed(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Weighed: _TypeAlias = Weighed  # noqa: Y015
+Global___WeightedError: _TypeAlias = WeightedError  # noqa: Y015
 
 @_typing.final
 class Boost(_message.Message):
-    """Add the model to the vote and reweight the reservoir. The reply is the vote's Standing."""
+    """Add the model to the vote and reweight the reservoir. The reply is the vote's ReservoirStatus."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -380,7 +380,7 @@ class Boost(_message.Message):
 Global___Boost: _TypeAlias = Boost  # noqa: Y015
 
 @_typing.final
-class Standing(_message.Message):
+class ReservoirStatus(_message.Message):
     """An error is unset where it would describe too few rows."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -390,7 +390,7 @@ class Standing(_message.Message):
     STEERING_ERROR_FIELD_NUMBER: _builtins.int
     ROWS_FIELD_NUMBER: _builtins.int
     weight: _builtins.float
-    """What the reservoir now weighs in all; after a Narrow, its claim on the next draw."""
+    """What the reservoir now weighs in all; after a Narrow, the odds that the site has in the next draw."""
     reservoir_error: _builtins.float
     """After a Judge, only the rows that were never sent count as wrong."""
     steering_error: _builtins.float
@@ -417,7 +417,7 @@ class Standing(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__steering_error) -> _WhichOneofReturnType__steering_error | None: ...
 
-Global___Standing: _TypeAlias = Standing  # noqa: Y015
+Global___ReservoirStatus: _TypeAlias = ReservoirStatus  # noqa: Y015
 
 @_typing.final
 class Pivot(_message.Message):
@@ -442,7 +442,7 @@ class Pivot(_message.Message):
 Global___Pivot: _TypeAlias = Pivot  # noqa: Y015
 
 @_typing.final
-class Tally(_message.Message):
+class PivotTotals(_message.Message):
     """Where either side of the pivot has too few rows, those above it count as lying on it."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -463,10 +463,10 @@ class Tally(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Tally: _TypeAlias = Tally  # noqa: Y015
+Global___PivotTotals: _TypeAlias = PivotTotals  # noqa: Y015
 
 @_typing.final
-class Cap(_message.Message):
+class CapWeights(_message.Message):
     """The projection: lower each weight to the cut-off, then scale them all."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -487,7 +487,7 @@ class Cap(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Cap: _TypeAlias = Cap  # noqa: Y015
+Global___CapWeights: _TypeAlias = CapWeights  # noqa: Y015
 
 @_typing.final
 class SamplingPost(_message.Message):
@@ -502,7 +502,7 @@ class SamplingPost(_message.Message):
     WEIGH_FIELD_NUMBER: _builtins.int
     BOOST_FIELD_NUMBER: _builtins.int
     PIVOT_FIELD_NUMBER: _builtins.int
-    CAP_FIELD_NUMBER: _builtins.int
+    CAP_WEIGHTS_FIELD_NUMBER: _builtins.int
     MEASURE_FIELD_NUMBER: _builtins.int
     NARROW_FIELD_NUMBER: _builtins.int
     ADD_TREES_FIELD_NUMBER: _builtins.int
@@ -525,7 +525,7 @@ class SamplingPost(_message.Message):
     @_builtins.property
     def pivot(self) -> Global___Pivot: ...
     @_builtins.property
-    def cap(self) -> Global___Cap: ...
+    def cap_weights(self) -> Global___CapWeights: ...
     @_builtins.property
     def measure(self) -> Global___Measure: ...
     @_builtins.property
@@ -544,16 +544,16 @@ class SamplingPost(_message.Message):
         weigh: Global___Weigh | None = ...,
         boost: Global___Boost | None = ...,
         pivot: Global___Pivot | None = ...,
-        cap: Global___Cap | None = ...,
+        cap_weights: Global___CapWeights | None = ...,
         measure: Global___Measure | None = ...,
         narrow: Global___Narrow | None = ...,
         add_trees: Global___AddTrees | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["add_trees", b"add_trees", "body", b"body", "boost", b"boost", "cap", b"cap", "draw_next", b"draw_next", "draw_unsent", b"draw_unsent", "draw_weighted", b"draw_weighted", "fit", b"fit", "judge", b"judge", "measure", b"measure", "narrow", b"narrow", "pivot", b"pivot", "reserve", b"reserve", "weigh", b"weigh"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["add_trees", b"add_trees", "body", b"body", "boost", b"boost", "cap_weights", b"cap_weights", "draw_next", b"draw_next", "draw_unsent", b"draw_unsent", "draw_weighted", b"draw_weighted", "fit", b"fit", "judge", b"judge", "measure", b"measure", "narrow", b"narrow", "pivot", b"pivot", "reserve", b"reserve", "weigh", b"weigh"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["add_trees", b"add_trees", "body", b"body", "boost", b"boost", "cap", b"cap", "draw_next", b"draw_next", "draw_unsent", b"draw_unsent", "draw_weighted", b"draw_weighted", "fit", b"fit", "judge", b"judge", "measure", b"measure", "narrow", b"narrow", "pivot", b"pivot", "reserve", b"reserve", "weigh", b"weigh"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["add_trees", b"add_trees", "body", b"body", "boost", b"boost", "cap_weights", b"cap_weights", "draw_next", b"draw_next", "draw_unsent", b"draw_unsent", "draw_weighted", b"draw_weighted", "fit", b"fit", "judge", b"judge", "measure", b"measure", "narrow", b"narrow", "pivot", b"pivot", "reserve", b"reserve", "weigh", b"weigh"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["reserve", "draw_next", "draw_weighted", "draw_unsent", "fit", "judge", "weigh", "boost", "pivot", "cap", "measure", "narrow", "add_trees"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["reserve", "draw_next", "draw_weighted", "draw_unsent", "fit", "judge", "weigh", "boost", "pivot", "cap_weights", "measure", "narrow", "add_trees"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
@@ -565,33 +565,33 @@ class SamplingReply(_message.Message):
 
     SAMPLE_FIELD_NUMBER: _builtins.int
     DIGEST_FIELD_NUMBER: _builtins.int
-    WEIGHED_FIELD_NUMBER: _builtins.int
-    STANDING_FIELD_NUMBER: _builtins.int
-    TALLY_FIELD_NUMBER: _builtins.int
+    WEIGHTED_ERROR_FIELD_NUMBER: _builtins.int
+    RESERVOIR_STATUS_FIELD_NUMBER: _builtins.int
+    PIVOT_TOTALS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def sample(self) -> _schema_pb2.Sample: ...
     @_builtins.property
     def digest(self) -> Global___Digest: ...
     @_builtins.property
-    def weighed(self) -> Global___Weighed: ...
+    def weighted_error(self) -> Global___WeightedError: ...
     @_builtins.property
-    def standing(self) -> Global___Standing: ...
+    def reservoir_status(self) -> Global___ReservoirStatus: ...
     @_builtins.property
-    def tally(self) -> Global___Tally: ...
+    def pivot_totals(self) -> Global___PivotTotals: ...
     def __init__(
         self,
         *,
         sample: _schema_pb2.Sample | None = ...,
         digest: Global___Digest | None = ...,
-        weighed: Global___Weighed | None = ...,
-        standing: Global___Standing | None = ...,
-        tally: Global___Tally | None = ...,
+        weighted_error: Global___WeightedError | None = ...,
+        reservoir_status: Global___ReservoirStatus | None = ...,
+        pivot_totals: Global___PivotTotals | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "digest", b"digest", "sample", b"sample", "standing", b"standing", "tally", b"tally", "weighed", b"weighed"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "digest", b"digest", "pivot_totals", b"pivot_totals", "reservoir_status", b"reservoir_status", "sample", b"sample", "weighted_error", b"weighted_error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "digest", b"digest", "sample", b"sample", "standing", b"standing", "tally", b"tally", "weighed", b"weighed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "digest", b"digest", "pivot_totals", b"pivot_totals", "reservoir_status", b"reservoir_status", "sample", b"sample", "weighted_error", b"weighted_error"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["sample", "digest", "weighed", "standing", "tally"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["sample", "digest", "weighted_error", "reservoir_status", "pivot_totals"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 

@@ -1,5 +1,6 @@
-"""The models that a site holds, and its half of BHR's tests of them."""
+"""The models that a site holds, and its half of the paper's tests of them."""
 
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -16,35 +17,60 @@ from copac.player.jobs.site import OWN, Site, given
 from copac.player.privacy.releases import SiteFigure, Sum
 
 
+@dataclass(frozen=True)
+class AloneParameters:
+    """How many steering rows, the validation rows, a simulated site draws to learn alone."""
+
+    training_per_steering_row: int = 4
+    fewest_steering_rows: int = 50
+
+
+PARAMS = AloneParameters()
+
+
 @handles(pb.SetModel, on=Site)
 def set_model(site: Site, post: pb.SetModel) -> None:
     if post.HasField("recipe"):
         site.models[post.model] = from_recipe(site, post.recipe)
-        return
-    if not post.HasField("voters"):
+    elif post.HasField("voters"):
+        site.models[post.model] = from_voters(site, post.voters)
+    else:
         site.models[post.model] = model_from_wire(post.parameters, site.schema)
-        return
-    members = [*map(site.model, post.voters.models)]
-    weights = [*checked(post.voters.weights, len(members))]
-    if isinstance(base := site.models.get(post.voters.base) if post.voters.base else None, Vote):
-        members, weights = [*base.members, *members], [*base.weights, *weights]
-    site.models[post.model] = vote = Vote(members, weights)
-    require(site.schema.classes and vote.depth <= limits.VOTE_DEPTH, "a vote is out of place")
 
 
 def from_recipe(site: Site, recipe: pb.Recipe) -> Blend:
-    members, bias = [*map(site.model, recipe.models)], checked(recipe.bias, site.schema.outputs)
+    """Builds a blend of models that the site holds."""
+    members = [site.model(number) for number in recipe.models]
+    bias = checked(recipe.bias, site.schema.outputs)
     blend = Blend(members, checked(recipe.weights, len(members)), bias)
     require(blend.depth <= limits.VOTE_DEPTH, "a blend is out of place")
     return blend
 
 
+def from_voters(site: Site, voters: pb.Voters) -> Vote:
+    """Builds a vote of models that the site holds, after the members of an earlier vote if any."""
+    members = [site.model(number) for number in voters.models]
+    weights = list(checked(voters.weights, len(members)))
+    earlier = site.models.get(voters.base) if voters.base else None
+    if isinstance(earlier, Vote):
+        members = [*earlier.members, *members]
+        weights = [*earlier.weights, *weights]
+    vote = Vote(members, weights)
+    require(site.schema.classes and vote.depth <= limits.VOTE_DEPTH, "a vote is out of place")
+    return vote
+
+
 @handles(pb.LearnAlone, on=Site)
 def learn_alone(site: Site, post: pb.LearnAlone) -> None:
-    training = site.training.sample(count := given(post, "rows"))
-    steering = training[:0]  # a linear model needs none
-    if site.kind != "linear":
-        steering = site.steering.sample(count and max(50, count // 4))
+    count = given(post, "rows")
+    training = site.training.sample(count)
+    if site.kind == "linear":  # which needs no steering rows
+        steering = training[:0]
+    elif count:
+        wanted = max(PARAMS.fewest_steering_rows, count // PARAMS.training_per_steering_row)
+        steering = site.steering.sample(wanted)
+    else:
+        steering = site.steering.sample(count)
     site.models[OWN] = fit_own(site, training, steering, training)[0]
 
 
@@ -59,15 +85,17 @@ def metrics(site: Site, post: pb.Metrics) -> Sum:
     def scores(model: Model) -> Floats:
         return model.scores(rows, predict) if isinstance(model, Vote) else model.scores(rows)
 
-    return steering_sum(site, rows, [scores(site.model(number)) for number in post.models], post)
+    return metrics_sum(site, rows, [scores(site.model(number)) for number in post.models], post)
 
 
-def steering_sum(
+def metrics_sum(
     site: Site, rows: Rows, scores: list[Floats], post: pb.Metrics | pb.TrialMetrics
 ) -> Sum:
-    most = post.max_loss if post.HasField("max_loss") else np.inf
-    terms = (metric_terms(rows, site.family, each, most) for each in scores)
-    return Sum(rows, np.hstack([np.empty((len(rows), 0)), *terms]), by_subject=True)
+    """Gives each row's count, loss and error, under each of some models' scores in turn."""
+    max_loss = post.max_loss if post.HasField("max_loss") else np.inf
+    terms = [metric_terms(rows, site.family, model_scores, max_loss) for model_scores in scores]
+    no_terms = np.empty((len(rows), 0))  # in case no model is named
+    return Sum(rows, np.hstack([no_terms, *terms]), by_subject=True)
 
 
 @handles(pb.WorthTesting, on=Site)

@@ -1,10 +1,10 @@
-"""The site's half of learning a neural network from sums."""
+"""The site's half of the relay's neural network."""
 
 import numpy as np
 
 from copac.common import pb
 from copac.common.errors import require
-from copac.common.fitting.network import STEPS, Adam, initial, train
+from copac.common.fitting.network import NETWORK, Adam, initial, train_round
 from copac.common.models.layers import Layers
 from copac.common.models.model import Network
 from copac.common.protocol.packing import unpack_numbers
@@ -14,34 +14,45 @@ from copac.player.queries.relay import Batch
 
 
 @handles(pb.BeginNetwork, on=Batch)
-class Training:
+class NetworkTraining:
     """A site's optimiser, which remembers the size of its gradients from round to round."""
 
     def __init__(self, batch: Batch, post: pb.BeginNetwork) -> None:
         layers = Layers.of(batch.site.schema, post.hidden, post.periodic)
         batch.network = initial(batch.site.schema, layers, post.seed)
-        self.batch, self.adam = batch, Adam(layers.size)
+        self.batch = batch
+        self.adam = Adam(layers.size)
 
 
-@handles(pb.MoveNetwork, on=Training)
-def move_network(state: Training, post: pb.MoveNetwork) -> None:
+@handles(pb.MoveNetwork, on=NetworkTraining)
+def move_network(state: NetworkTraining, post: pb.MoveNetwork) -> None:
     network = state.batch.begun_network
     change = unpack_numbers(post.change, network.layers.size)
     state.batch.network = Network(network.layers, network.weights + change)
 
 
-@handles(pb.NetworkGradient, on=Training)
-def network_gradient(state: Training, post: pb.NetworkGradient) -> Sum:
-    rows, network = state.batch.training, state.batch.begun_network
-    into, out = network.layers.forward(network.matrices, rows.inputs)
-    slopes = state.batch.site.family.derivatives(rows, out[-1])[0]
-    pairs = zip(network.layers.backward(network.matrices, out, slopes), into, strict=True)
-    return Sum.of(*(Sum(rows, slope, inputs) for slope, inputs in pairs))
+@handles(pb.NetworkGradient, on=NetworkTraining)
+def network_gradient(state: NetworkTraining, post: pb.NetworkGradient) -> Sum:
+    """Gives each row's gradient in each layer as an outer product, so that it can be clipped."""
+    rows = state.batch.training
+    network = state.batch.begun_network
+    inputs, outputs = network.layers.forward(network.matrices, rows.inputs)
+    score_gradient, _ = state.batch.site.family.derivatives(rows, outputs[-1])
+    output_gradients = network.layers.backward(network.matrices, outputs, score_gradient)
+    by_layer = [
+        Sum(rows, gradient, design=layer_inputs)
+        for gradient, layer_inputs in zip(output_gradients, inputs, strict=True)
+    ]
+    return Sum.of(*by_layer)
 
 
-@handles(pb.TrainNetwork, on=Training)
-def train_network(state: Training, post: pb.TrainNetwork) -> Sum:
-    require(post.steps <= STEPS and 0 < post.rate < 1, "too many steps, or too large ones")
-    site, rows, start = state.batch.site, state.batch.training, state.batch.begun_network
-    end = train(start, rows, site.family, state.adam, post.steps, post.rate, site.random)
+@handles(pb.TrainNetwork, on=NetworkTraining)
+def train_network(state: NetworkTraining, post: pb.TrainNetwork) -> Sum:
+    """Trains a copy of the network for a round, and gives its change times the site's rows."""
+    sound = post.steps <= NETWORK.most_batches and 0 < post.rate < 1
+    require(sound, "too many steps, or too large ones")
+    site = state.batch.site
+    rows = state.batch.training
+    start = state.batch.begun_network
+    end = train_round(start, rows, site.family, state.adam, post.steps, post.rate, site.random)
     return Sum(rows, np.atleast_2d(len(rows) * (end.weights - start.weights)))

@@ -1,51 +1,63 @@
-"""The site's half of learning from sums: gradients and tree shapes leave, rows stay."""
+"""The site's half of the relay: the rows of one fit, and the sums for a linear model.
+
+Sums and tree shapes leave, and rows stay. `trees.py` and `network.py` serve the other models.
+"""
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from copac.common import limits, pb
-from copac.common.arrays import Floats, Ints, Matrix, dense, row_squares
+from copac.common.arrays import Floats, Matrix, dense, row_squares
 from copac.common.data.rows import Rows
 from copac.common.errors import MalformedError, require
 from copac.common.fitting.booster import Booster
 from copac.common.fitting.boosting import Boosting
-from copac.common.models.model import Forest, Linear, Network, checked
+from copac.common.models.model import Forest, Linear, Model, Network, checked
 from copac.common.models.shape import Shape
-from copac.common.protocol.packing import pack_shape, unpack_numbers, unpack_shape
 from copac.player.jobs.handlers import handles
 from copac.player.jobs.site import Site, given
-from copac.player.privacy.releases import SiteFigure, Sum
-from copac.player.queries.models import steering_sum
-
-MOST_SHAPES = 32  # in one sum
+from copac.player.privacy.releases import Sum
+from copac.player.queries.models import metrics_sum
 
 
 @handles(pb.Begin, on=Site)
 class Batch:
-    """The rows of one fit, and the model being fitted to them."""
+    """The rows of one fit, and the models that are being fitted to them."""
 
     def __init__(self, site: Site, post: pb.Begin) -> None:
-        self.site, self._post, self._steering_rows = site, post, given(post, "steering_rows")
-        self._start = Forest(site.family.constant + post.offset)
+        self.site = site
+        self._begin = post
+        self.joined = False  # whether steering rows, the validation rows, have joined the training
+        # The linear model, at the weights of the last query.
         self.weights: Floats = np.zeros((site.schema.features, site.schema.outputs))
-        self.summed: list[Shape] = []  # the shapes that await their values
+        # The forest.
+        self._booster: Booster | None = None
+        self.awaiting_values: list[Shape] = []  # the shapes of the last `LeafSums`
+        # The network.
         self.network: Network | None = None
-        self.joined = False
 
     @cached_property
     def training(self) -> Rows:
-        rows = self.site.training.sample(given(self._post, "training_rows"), self._post.skip)
+        rows = self.site.training.sample(given(self._begin, "training_rows"), self._begin.skip)
         return self.site.described(rows, pb.Gradient)
 
     @cached_property
     def steering(self) -> Rows:
-        return self.site.steering.sample(self._steering_rows)
+        return self.site.steering.sample(given(self._begin, "steering_rows"))
 
-    @cached_property
+    @property
     def booster(self) -> Booster:
-        site, params = self.site, Boosting(min_leaf=self.site.min_leaf)
-        return Booster(self.training, self.steering, site.family, params, site.random, self._start)
+        """The forest so far. It is set up at its first use, since many fits have none."""
+        if self._booster is None:
+            site = self.site
+            params = Boosting(min_leaf=site.min_leaf)
+            start = Forest(site.family.constant + self._begin.offset)
+            self._booster = Booster(
+                self.training, self.steering, site.family, params, site.random, start
+            )
+        return self._booster
 
     @property
     def begun_network(self) -> Network:
@@ -53,106 +65,89 @@ class Batch:
             raise MalformedError("no network was begun")
         return self.network
 
-    def derivatives(self, post: pb.Gradient) -> tuple[Floats, Floats, Matrix]:
-        """Each row's derivatives under a linear model, and the features that they go with."""
-        loss, self.weights = self.site.family, checked(post.weights, *self.weights.shape)
-        design = self.training.design
-        gradient, hessian = loss.derivatives(self.training, scores := design @ self.weights)
-        if post.center:
-            require(isinstance(design, np.ndarray), "a sparse table has no center")
-            design = design - checked(post.center, len(self.weights))
-        if post.radius <= 0:
-            return gradient, hessian, design
-        lengths = np.sqrt(row_squares(design))[:, None]
-        weights = loss.equalizing_weights(scores) * post.radius / np.maximum(lengths, post.radius)
-        return gradient * weights, hessian * weights, design
+    def join(self, count: int) -> None:
+        """Moves the first so many steering rows to the training rows."""
+        self.training = Rows.concat([self.training, self.steering[:count]])
+        self.steering = self.steering[count:]
+        self.joined = True
+        if self._booster:
+            self._booster.join(self.training)
+
+
+class LinearTerms(NamedTuple):
+    """Each row's derivatives in its scores, and the features that they are multiplied by."""
+
+    gradient: Floats
+    hessian: Floats
+    design: Matrix
+
+
+def linear_terms(batch: Batch, post: pb.Gradient) -> LinearTerms:
+    """Moves the linear model to the post's weights, and differentiates each row's loss there."""
+    family = batch.site.family
+    batch.weights = checked(post.weights, *batch.weights.shape)
+    design = batch.training.design
+    scores = design @ batch.weights
+    gradient, hessian = family.derivatives(batch.training, scores)
+    if post.center:
+        require(isinstance(design, np.ndarray), "a sparse table has no center")
+        design = design - checked(post.center, len(batch.weights))
+    if post.radius <= 0:
+        return LinearTerms(gradient, hessian, design)
+    # These weights keep each row within the sum's bound. Unlike clipping, they ignore its label.
+    lengths = np.sqrt(row_squares(design))[:, None]
+    weights = family.equalizing_weights(scores) * post.radius / np.maximum(lengths, post.radius)
+    return LinearTerms(gradient * weights, hessian * weights, design)
 
 
 @handles(pb.Gradient, on=Batch)
 def gradient(batch: Batch, post: pb.Gradient) -> Sum:
-    slopes, _, design = batch.derivatives(post)
-    return Sum(batch.training, slopes, design)
+    terms = linear_terms(batch, post)
+    return Sum(batch.training, terms.gradient, terms.design)
 
 
 @handles(pb.Hessian, on=Batch)
 def hessian(batch: Batch, post: pb.Hessian) -> Sum:
     features = batch.site.schema.features
     require(post.diagonal or features <= limits.HESSIAN_FEATURES, "a Hessian is too large")
-    _, curvatures, design = batch.derivatives(post.at)
-    curvatures = curvatures.sum(axis=1, keepdims=True)
+    terms = linear_terms(batch, post.at)
+    curvatures = terms.hessian.sum(axis=1, keepdims=True)
     if post.diagonal:
-        return Sum(batch.training, curvatures, design * design)
-    return Sum(batch.training, dense(design) * curvatures, design)
-
-
-@handles(pb.GrowTree, on=Batch)
-def grow_tree(batch: Batch, post: pb.GrowTree) -> SiteFigure:
-    rows, gradient = batch.training, batch.booster.derivatives[0]
-    if len(rows) and (rows.y == rows.y[0]).all():
-        # One class shows no boundary. Random cuts through its rows may find one at other sites.
-        side = batch.site.random.normal(size=len(rows.bins)) @ standardized(rows.bins)
-        gradient = gradient * np.sign(side)[:, None]
-    require(0 < post.leaves <= Boosting.leaves, "a tree is too large")
-    chance = batch.site.context.chance()
-    shape = batch.booster.grow(gradient, post.leaves, chance.half(len(rows)) if chance else None)
-    return SiteFigure(pb.TreeShape(shape=pack_shape(shape, rows.schema)), rows)
-
-
-def standardized(bins: Ints) -> Floats:
-    centred = bins - bins.mean(axis=1, keepdims=True, dtype=np.float32)
-    return np.asarray(centred / (centred.std(axis=1, keepdims=True) + 1e-3))
-
-
-@handles(pb.LeafSums, on=Batch)
-def leaf_sums(batch: Batch, post: pb.LeafSums) -> Sum:
-    require(0 < len(post.shapes) <= MOST_SHAPES, "too many shapes")
-    shapes = [unpack_shape(shape, batch.site.schema) for shape in post.shapes]
-    batch.summed, (gradient, hessian) = shapes, batch.booster.derivatives
-    terms = np.hstack([gradient, post.hessian_scale * hessian])
-    if post.evened:
-        terms = terms * batch.site.family.equalizing_weights(
-            batch.booster.training_scores, post.hessian_scale
-        )
-    pairs = zip(shapes, batch.booster.leaves(shapes), strict=True)
-    return Sum.of(
-        *(Sum(batch.training, terms, None, leaves, shape.size) for shape, leaves in pairs)
-    )
-
-
-@handles(pb.AddTree, on=Batch)
-def add_tree(batch: Batch, post: pb.AddTree) -> None:
-    require(post.skip < len(batch.summed), "leaf values came without a shape")
-    shape, *batch.summed = batch.summed[post.skip :]
-    batch.booster.add(shape, unpack_numbers(post.values, shape.size, batch.site.schema.outputs))
-
-
-@handles(pb.Keep, on=Batch)
-def keep(batch: Batch, post: pb.Keep) -> None:
-    if not post.HasField("trees"):
-        batch.site.models[post.model] = batch.begun_network
-        return
-    booster = batch.booster
-    require(post.trees <= len(booster.trees), "there are not so many trees")
-    batch.site.models[post.model] = Forest(booster.start.base, booster.trees[: post.trees])
-
-
-@handles(pb.Join, on=Batch)
-def join(batch: Batch, post: pb.Join) -> None:
-    """Under noise, a steering row would then spend two budgets."""
-    require(batch.site.settings.privacy == "exact" and not batch.joined, "no rows may join")
-    # The later half may be certificate rows at another site that holds them too: see `split`.
-    spare = len(batch.steering) // (2 if batch.site.settings.holdout else 1)
-    rows = Rows.concat([batch.training, batch.steering[:spare]])
-    if "booster" in vars(batch):
-        batch.booster.join(rows)
-    batch.training, batch.steering, batch.joined = rows, batch.steering[spare:], True
+        return Sum(batch.training, curvatures, terms.design * terms.design)
+    return Sum(batch.training, dense(terms.design) * curvatures, terms.design)
 
 
 @handles(pb.TrialMetrics, on=Batch)
 def trial_metrics(batch: Batch, post: pb.TrialMetrics) -> Sum:
-    site, rows = batch.site, batch.steering
     if post.trees:
-        return steering_sum(site, rows, [batch.booster.steering_scores], post)
-    model = site.model(post.model) if post.HasField("model") else Linear(batch.weights)
-    model = batch.begun_network if post.network else model
-    return steering_sum(site, rows, [model.scores(rows)], post)
+        return metrics_sum(batch.site, batch.steering, [batch.booster.steering_scores], post)
+    model: Model
+    if post.network:
+        model = batch.begun_network
+    elif post.HasField("model"):
+        model = batch.site.model(post.model)
+    else:
+        model = Linear(batch.weights)
+    return metrics_sum(batch.site, batch.steering, [model.scores(batch.steering)], post)
+
+
+@handles(pb.KeepModel, on=Batch)
+def keep_model(batch: Batch, post: pb.KeepModel) -> None:
+    if post.HasField("trees"):
+        booster = batch.booster
+        require(post.trees <= len(booster.trees), "there are not so many trees")
+        batch.site.models[post.model] = Forest(booster.start.base, booster.trees[: post.trees])
+    else:
+        batch.site.models[post.model] = batch.begun_network
+
+
+@handles(pb.Join, on=Batch)
+def join(batch: Batch, post: pb.Join) -> None:
+    """Lets steering rows train. Under noise they may not, as each would spend two budgets."""
+    settings = batch.site.settings
+    require(settings.privacy == "exact" and not batch.joined, "no rows may join")
+    count = len(batch.steering)
+    if settings.holdout:
+        # The later half may be certificate rows at another site that holds them too: see `split`.
+        count //= 2
+    batch.join(count)

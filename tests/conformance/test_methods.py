@@ -10,6 +10,7 @@ import copac
 from copac.center import methods, registry
 from copac.common.errors import InputError
 from copac.common.protocol import plan
+from copac.common.settings.jobs import TrainSettings
 from copac.common.stats.bounds import recorded
 from copac.simulation import repeats
 from copac.simulation.run import build, simulate
@@ -70,7 +71,8 @@ def test_certifies_every_site_alike_on_both_transports(strategy, learner, noise,
     assert sorted(name for r in report["rounds"] for name in r["passed"]) == list(report["sites"])
     for key in ("rows_sent", "bytes_up", "bytes_down"):
         assert sum(round_[key] for round_ in report["rounds"]) == report["totals"][key]
-    sends_rows = strategy != "local" and plan.sends_rows(methods.LEARNERS[learner].plan)
+    queries = methods.LEARNERS[learner].plan(TrainSettings())
+    sends_rows = strategy != "local" and plan.sends_rows(queries)
     assert (report["totals"]["rows_sent"] > 0) == sends_rows
     assert strategy != "centralized" or distinct_parameters(memory) == 1
 

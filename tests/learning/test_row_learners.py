@@ -48,8 +48,8 @@ class Sites:
             self.reservoirs[name] = SimpleNamespace(
                 site=SimpleNamespace(min_group=5),
                 training=Rows(schema, np.zeros((count, 1)), np.zeros(count)),
-                unit=units[name],
-                logs=np.log(ratios[name]),
+                first_weight=units[name],
+                log_weights=np.log(ratios[name]),
             )
 
     def only(self, sites):
@@ -63,7 +63,7 @@ class Sites:
         return self.tallies[-1]
 
     def weights(self):
-        return [each.unit * np.exp(each.logs) for each in self.reservoirs.values()]
+        return [each.first_weight * np.exp(each.log_weights) for each in self.reservoirs.values()]
 
 
 def project_in_one_place(weights, caps):
@@ -132,8 +132,8 @@ def test_fitting_at_the_players_needs_every_sites_consent():
     [
         (pb.Digest, pb.Digest(sha256=b"0" * 32), "fitted a different model"),
         (pb.Sample, pb.Sample(picks=[10**6]), "a row that was never sent"),
-        (pb.Standing, pb.Standing(weight=-1), "a weight is out of range"),
-        (pb.Weighed, pb.Weighed(error=2), "not between 0 and 1"),
+        (pb.ReservoirStatus, pb.ReservoirStatus(weight=-1), "a weight is out of range"),
+        (pb.WeightedError, pb.WeightedError(error=2), "not between 0 and 1"),
     ],
 )
 def test_a_wrong_reply_drops_its_site_and_the_others_go_on(kind, lie, reason):
@@ -172,7 +172,9 @@ def test_no_summary_comes_from_a_site_of_too_few_rows(learner):
     replies = [
         unwrap(e.replied) for e in result.blackboard if e.HasField("replied") and "tiny" in e.sites
     ]
-    summaries = [r for r in replies if isinstance(r, pb.Standing | pb.Weighed | pb.Tally)]
+    summaries = [
+        r for r in replies if isinstance(r, pb.ReservoirStatus | pb.WeightedError | pb.PivotTotals)
+    ]
     assert summaries and not any(summary.ByteSize() for summary in summaries)
     assert not result.report["sites"]["tiny"]["lost"]
 

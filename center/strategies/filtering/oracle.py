@@ -1,4 +1,8 @@
-"""Asks a team of sites for gradients, and hands them their models."""
+"""Asks sites for their gradients and signatures, and hands them their models.
+
+A point is a linear model's weights as one flat row, in the units of `--scaling`. An array of points
+has a row for each site.
+"""
 
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -6,76 +10,93 @@ from typing import TypeAlias
 
 import numpy as np
 
-from copac.center.job import Job
-from copac.center.sites import SiteLostError
+from copac.center.job import Delivery, Job
+from copac.center.sites import FLOAT_BYTES, SiteLostError
 from copac.common import pb
 from copac.common.arrays import Floats, Ints, Mask
 from copac.common.errors import require
 from copac.common.fitting.linear import constant_linear
 from copac.common.models.model import Linear
 
-RUNAWAY = 1e9  # in standard units, no weight gets here but by diverging
-SET_MODEL = 24  # the most bytes that go around a model's weights
+DIVERGED_WEIGHT = 1e9  # in standard units, no weight gets here but by diverging
+MODEL_OVERHEAD_BYTES = 24  # the most that go around a model's weights
+CHUNKING_MARGIN = 1.01  # the most by which a message grows when it is sent in chunks
 
 
-class Oracle:
-    """Sites are known by their places in `sites`, and a point is a model's weights in a row."""
+class GradientOracle:
+    """Gives the gradients of the sites that have a neighbour. A site with none sends no gradient.
 
-    def __init__(self, job: Job, sites: list[str], near: Mask, steer: bool) -> None:
-        self._job, self._steer, self._units = job, steer, units(job)
-        self.team = near.sum(axis=1) > 1  # a site with no neighbour sends no gradient
-        self.sites = [site for site, member in zip(sites, self.team, strict=True) if member]
-        self.connect(near)
-        self.ridge = np.zeros(len(self.sites))  # each site's, which pulls towards `origin`
-        self.origin = np.zeros((len(self.sites), len(self._units)))
-        self.metrics: dict[str, Floats] = {}  # each site's totals at its own point
+    Those sites are known by their places in `sites`, and `included` marks them among all.
+    """
 
-    def connect(self, near: Mask) -> None:
-        near = near[np.ix_(self.team, self.team)]
-        self.sizes: Ints = near.sum(axis=1)
-        self.weights: Floats = near / self.sizes[:, None]  # the slides' Λ
+    def __init__(self, job: Job, sites: list[str], near: Mask, with_metrics: bool) -> None:
+        self._job = job
+        self._with_metrics = with_metrics
+        self._units = weight_units(job)
+        self.included = near.sum(axis=1) > 1
+        self.sites = [site for site, included in zip(sites, self.included, strict=True) if included]
+        self.set_neighbourhoods(near)
+        # Each site's loss has a ridge of this strength, which pulls towards this point.
+        self.ridge = np.zeros(len(self.sites))
+        self.ridge_centers = np.zeros((len(self.sites), len(self._units)))
+        self.steering_totals: dict[str, Floats] = {}  # each site's metrics at its own point
 
-    async def gradients(self, who: Ints, points: Floats, own: Mask) -> Floats:
-        """One step: each of these sites at its point, which for those marked is their own."""
-        sites, weights = self._job.sites, (points * self._units).tolist()
-        queries = {self.sites[i]: pb.Gradient(weights=w) for i, w in zip(who, weights, strict=True)}
-        self._job.sites.next_step()
-        asked = sites.numbers(queries, len(self._units))
-        if self._steer:
-            steered = sites.only(self.sites[i] for i in who[own]).numbers(pb.TrialMetrics(), 3)
-            self.metrics |= await steered
-        if len(replies := await asked) < len(queries):
+    def set_neighbourhoods(self, near: Mask) -> None:
+        near = near[np.ix_(self.included, self.included)]
+        self.neighbourhood_sizes: Ints = near.sum(axis=1)
+        self.weights: Floats = near / self.neighbourhood_sizes[:, None]  # Λ
+
+    async def gradients(self, places: Ints, points: Floats, at_own_point: Mask) -> Floats:
+        """Returns each of these sites' gradient at the point given for it, in one step."""
+        sites = self._job.sites
+        size = len(self._units)
+        queries = {
+            self.sites[place]: pb.Gradient(weights=weights)
+            for place, weights in zip(places, (points * self._units).tolist(), strict=True)
+        }
+        sites.next_step()
+        question = sites.numbers(queries, size)
+        if self._with_metrics:
+            measuring = sites.only(self.sites[place] for place in places[at_own_point])
+            self.steering_totals |= await measuring.numbers(pb.TrialMetrics(), 3)
+        replies = await question
+        if len(replies) < len(queries):
             raise SiteLostError
         gradients: Floats = np.array([replies[site] for site in queries]) * self._units
-        return gradients + self.ridge[who, None] * (points - self.origin[who])
-
-    def diverged(self, points: Floats) -> bool:
-        if not (bounded := np.abs(points).max() < RUNAWAY):
-            self._job.note("The descent diverged and was stopped: lower --step-size.")
-        return not bounded
+        return gradients + self.ridge[places, None] * (points - self.ridge_centers[places])
 
 
-Filter: TypeAlias = Callable[[Oracle, Floats, Floats], Awaitable[Floats]]
-"""From each site's point and a bound on its loss's curvature, the step down that each takes."""
+StepRule: TypeAlias = Callable[[GradientOracle, Floats, Floats], Awaitable[Floats]]
+"""From each site's point and a bound on its loss's curvature, gives the step to subtract."""
 
 
-def units(job: Job) -> Floats:
-    """What turns a point into a model's weights."""
+def has_diverged(job: Job, points: Floats) -> bool:
+    """Tells whether the points have run away, and if so says it in the report."""
+    if np.abs(points).max() < DIVERGED_WEIGHT:
+        return False
+    job.note("The descent diverged and was stopped: lower --step-size.")
+    return True
+
+
+def weight_units(job: Job) -> Floats:
+    """Returns the factors that turn a point into a model's weights."""
     return job.schema.units(job.settings.scaling).repeat(job.schema.outputs)
 
 
-def origin(job: Job, count: int) -> Floats:
-    """The constant model's point, for so many sites."""
-    return np.tile(constant_linear(job.schema, job.family).weights.ravel(), (count, 1)).astype(
-        float
-    )
+def constant_points(job: Job, sites: int) -> Floats:
+    """Returns the constant model's point, once for each of so many sites."""
+    point = constant_linear(job.schema, job.family).weights.ravel()
+    return np.tile(point, (sites, 1)).astype(float)
 
 
-async def describe(job: Job, sites: list[str], query: pb.Describe) -> list[pb.SiteSignature]:
+async def ask_signatures(job: Job, sites: list[str], query: pb.Describe) -> list[pb.SiteSignature]:
+    """Returns every site's reply, in order. Raises if a site is lost."""
+    size = len(weight_units(job)) if query.signature else 0
+
     def check(site: str, reply: pb.SiteSignature) -> None:
-        size = len(units(job)) * query.signature
         require(len(reply.signature) == size, "a signature has the wrong size")
-        require(min(reply.smoothness, reply.variance) >= 0 < reply.dispersion, "a wrong scale")
+        sound = reply.smoothness >= 0 and reply.variance >= 0 and reply.dispersion > 0
+        require(sound, "a wrong scale")
 
     replies = await job.sites.only(sites).each(query, pb.SiteSignature, check)
     if len(replies) < len(sites):
@@ -84,15 +105,20 @@ async def describe(job: Job, sites: list[str], query: pb.Describe) -> list[pb.Si
 
 
 @contextmanager
-def delivering(job: Job, sites: list[str], best: Callable[[], Floats]) -> Iterator[None]:
-    """Delivers the best points however the block ends. A site whose point is NaN learns alone."""
-    job.truncated = True
+def delivering(job: Job, sites: list[str], best_points: Callable[[], Floats]) -> Iterator[None]:
+    """Delivers the best points however the block ends. A site whose point is NaN learns alone.
+
+    The bytes that this takes are kept back from the block.
+    """
+    units = weight_units(job)
+    model_bytes = FLOAT_BYTES * len(units) + MODEL_OVERHEAD_BYTES
+    job.truncated = True  # unless the block runs to its end
     try:
-        with job.budget.keeping(len(sites) * (4 * len(units(job)) + SET_MODEL) * 1.01):
+        with job.budget.keeping(len(sites) * model_bytes * CHUNKING_MARGIN):
             yield
             job.truncated = False
     finally:
-        for site, point in zip(sites, best() * units(job), strict=True):
-            if not np.isnan(point).any():
-                model = Linear(point.reshape(job.schema.features, -1))
-                job.deliver(model, job.sites.only([site]), rank=0)
+        for site, weights in zip(sites, best_points() * units, strict=True):
+            if not np.isnan(weights).any():
+                model = Linear(weights.reshape(job.schema.features, -1))
+                job.deliver(model, job.sites.only([site]), Delivery.FIRST)

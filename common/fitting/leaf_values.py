@@ -1,0 +1,71 @@
+"""Turns the sums of the loss's derivatives in a tree's leaves into the leaves' values.
+
+A tree's `totals` have the shape (2, leaves, outputs): the gradient's sums, then the Hessian's.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from copac.common.arrays import Floats
+
+
+@dataclass(frozen=True)
+class LeafParameters:
+    least_ridge: float = 1.0  # added to each leaf's Hessian
+    largest_value: float = 4.0  # Newton's method overshoots where a leaf is confidently wrong
+    # Under noise, the prior on a leaf's value is a mixture of normals with mean 0.
+    normals: int = 8  # each has twice the standard deviation of the one before
+    narrowest_normal: float = 0.03  # the standard deviation of the first
+    em_steps: int = 10  # of expectation-maximisation, to fit the mixture's weights
+    noise_per_hessian: float = 50  # a noised Hessian is taken to be at least the noise over this
+
+
+PARAMS = LeafParameters()
+
+
+def leaf_gains(totals: Floats, noise: float) -> Floats:
+    """Returns twice the fall in loss that a Newton step in each leaf would give: G² / (H + λ)."""
+    gradient, hessian = totals
+    return np.asarray(gradient**2 / (hessian.clip(0) + PARAMS.least_ridge + noise))
+
+
+def newton_values(totals: Floats, rows: float, dispersion: float, ridge_rows: float) -> Floats:
+    """Returns each leaf's Newton step, −G / (H + λ), from exact sums over so many `rows`.
+
+    The ridge λ is the Hessian of `ridge_rows` average rows. The step is shrunk where chance alone
+    could give such a gradient.
+    """
+    gradient = totals[0]
+    hessian = totals[1].clip(1e-12)
+    ridge = np.maximum(ridge_rows * hessian.sum(axis=0) / max(rows, 1), PARAMS.least_ridge)
+    step = (-gradient / (hessian + ridge)).clip(-PARAMS.largest_value, PARAMS.largest_value)
+    signal_share = gradient**2 / (gradient**2 + dispersion * hessian)
+    return np.asarray(signal_share * step)
+
+
+def posterior_values(trees: list[Floats], noise: float, dispersion: float) -> list[Floats]:
+    """Returns each leaf's posterior mean, from the noised totals of some trees.
+
+    A leaf whose best value is v has a gradient of −Hv, plus the labels' chance, of variance
+    dispersion × H, plus the noise. The prior on v is fitted to all the leaves, as in adaptive
+    shrinkage (Stephens, 2017). The arrays below have the shape (leaves, outputs, normals).
+    """
+    gradient, hessian = np.concatenate(trees, axis=1)[..., None]
+    hessian = np.maximum(hessian, noise / PARAMS.noise_per_hessian)
+    deviations = PARAMS.narrowest_normal * 2.0 ** np.arange(PARAMS.normals)
+    signal_variance = np.square(hessian * deviations)
+    variance = signal_variance + dispersion * hessian + noise**2
+    log_likelihood = -(gradient**2 / variance + np.log(variance)) / 2
+    likelihood = np.exp(log_likelihood - log_likelihood.max(axis=2, keepdims=True))
+
+    prior = np.ones(PARAMS.normals)
+    for _ in range(PARAMS.em_steps):
+        posterior = likelihood * prior
+        posterior /= posterior.sum(axis=2, keepdims=True)
+        prior = posterior.sum(axis=(0, 1)) + 1
+
+    values = -(posterior * signal_variance / variance * gradient / hessian).sum(axis=2)
+    values = values.clip(-PARAMS.largest_value, PARAMS.largest_value)
+    tree_ends = np.cumsum([totals.shape[1] for totals in trees[:-1]])
+    return np.split(values, tree_ends)
