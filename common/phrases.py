@@ -15,4 +15,7 @@ def listed(names: Sequence[str], most: int = 8) -> str:
 
 
 def counted(count: int, thing: str = "") -> str:
-    return f"{count:,} {thing}{'s' if thing and count != 1 else ''}".rstrip()
+    """Writes a count, and what it counts in the singular or the plural: "1,200 rows"."""
+    if not thing:
+        return f"{count:,}"
+    return f"1 {thing}" if count == 1 else f"{count:,} {thing}s"

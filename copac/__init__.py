@@ -24,8 +24,11 @@ __all__ = [
 ]
 
 # Imported on first use, so that `copac --help` loads neither numpy nor gRPC.
-_HOMES = {
-    **dict.fromkeys(("describe", "evaluate", "regression", "train"), "api"),
+_MODULES = {
+    "describe": "api",
+    "evaluate": "api",
+    "regression": "api",
+    "train": "api",
     "load": "predictor",
     "Result": "result",
     "simulate": "simulation.run",
@@ -33,6 +36,6 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'copac' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"copac.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"copac.{_MODULES[name]}"), name)

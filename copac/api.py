@@ -10,11 +10,11 @@ from copac.center import registry
 from copac.common import limits
 from copac.common.errors import InputError
 from copac.common.settings.jobs import SETTINGS, JobSettings, job_settings
-from copac.common.settings.options import fields_of
+from copac.common.settings.options import fields_of, flag
 from copac.common.settings.site import SiteOptions, check_name
 from copac.local.cluster import OnStatus, Participant, run_files, run_job
 from copac.local.distances import read_distances
-from copac.local.exclusions import share_out
+from copac.local.exclusions import narrow_to_own_columns
 from copac.local.workers import SiteFile
 from copac.player.tables.dataset import load
 from copac.player.tables.table_source import TableSource
@@ -22,7 +22,7 @@ from copac.predictor import Predictor, model_text
 from copac.reports.page.render import compile_templates
 from copac.result import Result, check_writable
 
-UNNAMED = "give data frames in a mapping, from each site's name to its frame"
+FRAMES_NEED_NAMES = "give data frames in a mapping, from each site's name to its frame"
 SITE_OPTIONS = set(fields_of(SiteOptions))
 
 Tables: TypeAlias = Mapping[str, Any] | Iterable[str | os.PathLike[str]]
@@ -87,21 +87,23 @@ def run_kind(
 ) -> Result:
     """Runs one job of any kind, with a site for each table that is read with its `own_label`."""
     job_options = set(fields_of(SETTINGS[kind]))
-    if unknown := sorted(options.keys() - SITE_OPTIONS - job_options):
+    unknown = sorted(options.keys() - SITE_OPTIONS - job_options)
+    if unknown:
         raise InputError(f"there is no option {unknown[0]!r}")
-    if hasattr(tables, "iloc"):
-        raise InputError(UNNAMED)
-    if isinstance(tables, str | os.PathLike):
-        tables = [tables]
-    named = dict(tables) if isinstance(tables, Mapping) else name_files(tables)
+    named = name_tables(tables)
     check_sites(named)
-    job = {key: options[key] for key in options.keys() & job_options}
-    settings = checked_settings({**job, "kind": kind})
-    given = {key: options[key] for key in options.keys() & SITE_OPTIONS} | {"label": own_label}
-    sites = share_out(named, {name: site_options(name, named, given) for name in sorted(named)})
+
+    for_job = {key: value for key, value in options.items() if key in job_options}
+    settings = checked_settings({**for_job, "kind": kind})
+    for_sites = {key: value for key, value in options.items() if key in SITE_OPTIONS}
+    for_sites["label"] = own_label
+    sites = {name: site_options(name, named, for_sites) for name in sorted(named)}
+    sites = narrow_to_own_columns(named, sites)
     if out is not None:
         check_writable(Path(out))
-    if not in_process and all(isinstance(table, str | os.PathLike) for table in named.values()):
+
+    all_files = all(isinstance(table, str | os.PathLike) for table in named.values())
+    if all_files and not in_process:
         files = [SiteFile(name, os.fspath(named[name]), site) for name, site in sites.items()]
         result = run_files(files, settings, on_status, compile_templates if out else None)
     else:
@@ -119,41 +121,60 @@ def checked_settings(given: Mapping[str, Any]) -> JobSettings:
     """Makes a job's settings from a user's options, and reads the files that they name."""
     if isinstance(given.get("distances"), str | os.PathLike):
         given = {**given, "distances": read_distances(Path(given["distances"]))}
-    if (model := given.get("model_file")) is not None:
+    model = given.get("model_file")
+    if model is not None:
         text = model.file.dumps() if isinstance(model, Predictor) else model_text(model)
         given = {**given, "model_file": text}
-    return registry.check(job_settings(**given))[0]
+    settings, _ = registry.check(job_settings(**given))
+    return settings
 
 
 def site_options(name: str, sites: Mapping[str, Any], given: Mapping[str, Any]) -> SiteOptions:
+    """Picks one site's options. Each given value is for all sites, or a mapping by site."""
     own = {}
     for key, value in given.items():
         if not isinstance(value, Mapping):
             own[key] = value
-        elif strangers := sorted(value.keys() - sites.keys()):
-            raise InputError(f"--{key.replace('_', '-')} names {strangers[0]!r}, which is no site")
-        elif name in value:
+            continue
+        unknown = sorted(value.keys() - sites.keys())
+        if unknown:
+            raise InputError(f"{flag(key)} names {unknown[0]!r}, which is no site")
+        if name in value:
             own[key] = value[name]
     return SiteOptions.parse(own)
 
 
+def name_tables(tables: Tables) -> dict[str, Any]:
+    """Returns each site's table by the site's name."""
+    if hasattr(tables, "iloc"):  # one pandas data frame
+        raise InputError(FRAMES_NEED_NAMES)
+    if isinstance(tables, Mapping):
+        return dict(tables)
+    if isinstance(tables, str | os.PathLike):
+        return name_files([tables])
+    return name_files(tables)
+
+
 def name_files(paths: Iterable[str | os.PathLike[str]]) -> dict[str, Path]:
-    """Each file's stem; where stems clash, as much more of its path as tells them apart."""
+    """Names a site after each file's stem, or after as much of its path as tells them apart."""
     try:
         files = [Path(path).absolute() for path in paths]
     except TypeError:
-        raise InputError(UNNAMED) from None
+        raise InputError(FRAMES_NEED_NAMES) from None
     for path, count in Counter(path.resolve() for path in files).items():
         if count > 1:
             raise InputError(f"{path} is given twice")
     stems = [Path(path.name.removesuffix(".gz")).stem for path in files]
-    for names in (stems, [p.name for p in files], [f"{p.parent.name}-{p.name}" for p in files]):
+    with_suffix = [path.name for path in files]
+    with_folder = [f"{path.parent.name}-{path.name}" for path in files]
+    for names in (stems, with_suffix, with_folder):
         if len({name.casefold() for name in names}) == len(files):
             return dict(zip(names, files, strict=True))
     raise InputError("sites are named after their files, so give the files different names")
 
 
 def check_sites(named: Mapping[str, Any]) -> None:
+    """Checks the number of sites and their names."""
     if not 1 <= len(named) <= limits.SITES:
         raise InputError(f"a job takes 1 to {limits.SITES} sites, not {len(named)}")
     if len({check_name(name).casefold() for name in named}) < len(named):

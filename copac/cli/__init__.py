@@ -31,6 +31,8 @@ app = typer.Typer(
 
 
 def interruptible(command: Callable[..., None]) -> Callable[..., None]:
+    """Makes Ctrl-C end a command with a one-line message."""
+
     @wraps(command)
     def run(**options: Any) -> None:
         try:
@@ -41,13 +43,32 @@ def interruptible(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-for command in (
-    *(local.train, local.evaluate, studies.describe, studies.regression),
-    *(tables.predict, tables.export, tables.inspect, local.demo, simulate.simulate),
-    *(deploy.center, deploy.player, jobs.run, jobs.status, jobs.watch, jobs.cancel),
-    *(site.pending, site.approve, site.reject, site.ledger, site.recover),
-    *(deploy.prune, deploy.backup),
-):
+# In the order in which --help lists them.
+COMMANDS: tuple[Callable[..., None], ...] = (
+    local.train,
+    local.evaluate,
+    studies.describe,
+    studies.regression,
+    tables.predict,
+    tables.export,
+    tables.inspect,
+    local.demo,
+    simulate.simulate,
+    deploy.center,
+    deploy.player,
+    jobs.run,
+    jobs.status,
+    jobs.watch,
+    jobs.cancel,
+    site.pending,
+    site.approve,
+    site.reject,
+    site.ledger,
+    site.recover,
+    deploy.prune,
+    deploy.backup,
+)
+for command in COMMANDS:
     app.command()(interruptible(command))
 app.add_typer(deploy.certs, name="certs")
 
@@ -73,8 +94,9 @@ def main() -> None:
 def read_environment(command: Any) -> None:
     """Binds every command's options to COPAC_* variables: `--share-rows` to COPAC_SHARE_ROWS."""
     for option in command.params:
-        if option.opts[0].startswith("--"):
-            option.envvar = f"COPAC_{option.opts[0][2:].replace('-', '_').upper()}"
+        flag = option.opts[0]
+        if flag.startswith("--"):
+            option.envvar = "COPAC_" + flag.removeprefix("--").replace("-", "_").upper()
             option.show_envvar = False
             option.envvar_list_splitter = "\n"  # a column's name may hold a space
     for subcommand in getattr(command, "commands", {}).values():

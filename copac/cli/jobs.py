@@ -48,7 +48,9 @@ def run(
     from copac.deploy.client import Operator
     from copac.result import check_writable
 
-    if (sites is None) == (not site) or (more and not site):
+    by_count = sites is not None and not site and not more
+    by_name = sites is None and bool(site)
+    if not (by_count or by_name):
         raise InputError("give either --sites K or --site NAME...")
     names = [*(site or ()), *(more or ())]
     within("--sites", sites or len(names), 1, limits.SITES)
@@ -94,16 +96,6 @@ def status(center: Center, job: JobId = "", as_json: Json = False, certs: Certs 
         print(json.dumps(plain(reply), indent=1))
     else:
         terminal.print_status(reply)
-        for each in reply.jobs:
-            for fact, names in (
-                ("ran at" if each.ended else "runs at", each.participants),
-                ("dropped", each.dropped),
-                ("missed its target at", each.uncertified),
-            ):
-                if names:
-                    terminal.say(f"- {each.job} {fact} {joined(names)}.")
-        for warning in reply.warnings:
-            terminal.say(f"Warning: {warning}")
 
 
 def cancel(center: Center, job: JobId, certs: Certs = None) -> None:
@@ -121,6 +113,7 @@ def cancel(center: Center, job: JobId, certs: Certs = None) -> None:
 
 
 def follow(operator: "Operator", job: str, out: Path | None) -> None:
+    """Shows a job's progress, prints its report, and exits with its status."""
     import asyncio
 
     from copac.common.errors import CopacError
@@ -133,8 +126,9 @@ def follow(operator: "Operator", job: str, out: Path | None) -> None:
             result = finished(asyncio.run(operator.follow(job, show)))
     except KeyboardInterrupt:
         raise CopacError(f"job {job} goes on: see `copac watch` and `copac cancel`") from None
-    terminal.print_report(report := result.report)
-    terminal.say(f"Sites that took part: {joined(list(report['sites']), 50)}.")
+    report = result.report
+    terminal.print_report(report)
+    terminal.say(f"Sites that took part: {joined(list(report['sites']), most=50)}.")
     if report["kind"] == "train":
         print(f"Each player keeps its model in its state folder, as models/{job}.json.")
     if out:

@@ -95,8 +95,11 @@ def run_here(
     with terminal.progress() as show:
         result = run(tables, out=out, on_status=show, dictionary=dictionaries, **options)
     terminal.print_report(result.report)
-    first = f"Models are in {out / 'models'}; open" if result.model_files else "Open"
-    print(f"{first} {out / 'report.html'} for the full report.")
+    page = out / "report.html"
+    if result.model_files:
+        print(f"Models are in {out / 'models'}; open {page} for the full report.")
+    else:
+        print(f"Open {page} for the full report.")
     raise Exit(exit_status(result.report))
 
 
@@ -116,20 +119,26 @@ def files_by_site(options: list[str], sites: list[str]) -> dict[str, str]:
     """Reads FILE and NAME=FILE. A site's own file wins over one for all."""
     files: dict[str, str] = {}
     for option in options:
-        name, named, path = option.partition("=")
-        if named and not Path(option).exists():
+        if "=" in option and not Path(option).exists():
+            name, _, path = option.partition("=")
             files[name] = path
         else:
-            files = dict.fromkeys(sites, option) | files
+            for name in sites:
+                files.setdefault(name, option)
     return files
 
 
 def noise_by_site(options: list[str], sites: list[str]) -> dict[str, float]:
-    """A site's own rate wins over one for all, in whatever order they come."""
+    """Reads ETA and NAME=ETA. A site's own rate wins over one for all, in any order."""
     rates: dict[str, float] = {}
-    for name, _, rate in sorted(option.rpartition("=") for option in options):
+    # Sorting puts the options without a name first, so that the named ones overwrite them.
+    for name, _, text in sorted(option.rpartition("=") for option in options):
         try:
-            rates |= dict.fromkeys([name] if name else sites, float(rate))
+            rate = float(text)
         except ValueError:
-            raise InputError(f"--noise takes ETA or NAME=ETA, and {rate!r} is no number") from None
+            raise InputError(f"--noise takes ETA or NAME=ETA, and {text!r} is no number") from None
+        if name:
+            rates[name] = rate
+        else:
+            rates = dict.fromkeys(sites, rate)
     return rates

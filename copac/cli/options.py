@@ -40,12 +40,20 @@ def option_group(parameter: str, group: Mapping[str, Field]) -> Callable[[Comman
 
         @wraps(command)
         def run(**options: Any) -> None:
-            given = {option.name: options.pop(option.name) for option in added}
-            command(**options, **{parameter: {k: v for k, v in given.items() if v is not None}})
+            values = {option.name: options.pop(option.name) for option in added}
+            given = {name: value for name, value in values.items() if value is not None}
+            options[parameter] = given
+            command(**options)
 
-        kept = [p.replace(kind=p.KEYWORD_ONLY) for p in own.values() if p.name != parameter]
-        run.__annotations__ = {p.name: p.annotation for p in (*kept, *added)}
-        vars(run)["__signature__"] = inspect.Signature([*kept, *added])
+        # Typer reads a command's options from its signature and its annotations.
+        kept = [
+            option.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+            for option in own.values()
+            if option.name != parameter
+        ]
+        shown = [*kept, *added]
+        run.__annotations__ = {option.name: option.annotation for option in shown}
+        vars(run)["__signature__"] = inspect.Signature(shown)
         return run
 
     return expand

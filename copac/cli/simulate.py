@@ -1,5 +1,6 @@
 """The simulator's command."""
 
+from functools import partial
 from typing import Annotated
 
 from typer import Argument, Exit, Option
@@ -37,19 +38,16 @@ def simulate(
     within("--repeat", repeat, 1, 100_000)
     with writing_to(out):  # fail now, not after the work
         pass
-    seed = job.pop("seed", 0)
+    first_seed = job.pop("seed", 0)
     with terminal.progress() as show:
-        results = (
-            run.simulate(
-                scenario, sites=sites, dim=dim, noise=noise, on_status=show, seed=seed + i, **job
-            )
-            for i in range(repeat)
-        )
-        first = next(results)
-        jobs = [repeats.brief(first.report), *(repeats.brief(each.report) for each in results)]
+        run_job = partial(run.simulate, scenario, sites=sites, dim=dim, noise=noise, on_status=show)
+        first = run_job(seed=first_seed, **job)
+        jobs = [repeats.brief(first.report)]
+        for seed in range(first_seed + 1, first_seed + repeat):
+            jobs.append(repeats.brief(run_job(seed=seed, **job).report))
     first.report.update(repeats=jobs, summary=repeats.summary(jobs))
     first.save(out)
     terminal.print_report(first.report)
     print(repeats.in_words(jobs))
-    print(f"Open {out / 'report.html'} for the full report of seed {seed}.")
+    print(f"Open {out / 'report.html'} for the full report of seed {first_seed}.")
     raise Exit(max(map(exit_status, jobs)))

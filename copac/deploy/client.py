@@ -24,7 +24,7 @@ T = TypeVar("T")
 CALL_SECONDS = 20  # the deadline of a call that is not a stream
 RETRY_SECONDS = 0.5  # between tries to reach the center
 RECONNECT_SECONDS = 600  # how long a center that has answered before may be unreachable
-PASSING_FAULTS = (
+TRANSIENT_FAULTS = (
     grpc.StatusCode.UNAVAILABLE,
     grpc.StatusCode.DEADLINE_EXCEEDED,
     grpc.StatusCode.CANCELLED,
@@ -86,15 +86,16 @@ class Operator:
                 self._last_reply = time.monotonic()
                 return reply
             except grpc.aio.AioRpcError as error:
-                if error.code() not in PASSING_FAULTS:
+                if error.code() not in TRANSIENT_FAULTS:
                     kind = InputError if error.code() in INPUT_ERRORS else CopacError
                     raise kind(error.details()) from None
-                if self._last_reply is None and error.code() == grpc.StatusCode.UNAVAILABLE:
-                    await check_handshake(self._address, self._certs)
-                if down_since is None or (self._last_reply or 0) > down_since:
+                unreachable = f"cannot reach the center at {self._address}: {error.details()}"
+                if self._last_reply is None:
+                    if error.code() == grpc.StatusCode.UNAVAILABLE:
+                        await check_handshake(self._address, self._certs)  # may raise the cause
+                    raise CopacError(unreachable) from None
+                if down_since is None or self._last_reply > down_since:  # a new outage
                     down_since = time.monotonic()
-                if self._last_reply is None or time.monotonic() - down_since > RECONNECT_SECONDS:
-                    raise CopacError(
-                        f"cannot reach the center at {self._address}: {error.details()}"
-                    ) from None
+                if time.monotonic() - down_since > RECONNECT_SECONDS:
+                    raise CopacError(unreachable) from None
             await asyncio.sleep(RETRY_SECONDS)

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, TypeAlias, TypeVar
 
@@ -23,7 +23,7 @@ from copac.common.settings.jobs import JobSettings
 from copac.common.settings.site import SiteOptions
 from copac.common.system import UNIX
 from copac.local.memory import join_in_memory
-from copac.local.worker import make_player
+from copac.local.worker import latest_models, make_player
 from copac.local.workers import SiteFile, Workers
 from copac.player.privacy.policy import Policy
 from copac.player.runtime.connection import stay_connected
@@ -35,9 +35,13 @@ from copac.result import Result, finished
 T = TypeVar("T")
 OnStatus: TypeAlias = Callable[[pb.JobStatus], None] | None
 
+SOCKET_FOLDER_BYTES = 70  # a socket's whole path may have only about 100
+
 
 @dataclass(frozen=True)
 class Participant:
+    """A site whose player runs in this process."""
+
     source: Source
     options: SiteOptions
 
@@ -56,26 +60,20 @@ def run_job(
     async def job() -> Result:
         async with AsyncExitStack() as stack:
             center = Center(stack.enter_context(closing(Store())))
-            players = [
-                Player(
-                    name,
-                    site.source,
-                    site.options,
-                    stack.enter_context(closing(State())),
-                    None,
-                    Policy.local(site.options, settings),
-                )
-                for name, site in sites.items()
-            ]
+            players = []
+            for name, site in sites.items():
+                state = stack.enter_context(closing(State()))
+                policy = Policy.local(site.options, settings)
+                players.append(Player(name, site.source, site.options, state, None, policy))
             if transport == "grpc" and UNIX:
                 address = await stack.enter_async_context(private_address(center))
                 streams = [stay_connected(player, partial(dial, address)) for player in players]
             else:
                 streams = [join_in_memory(center, player) for player in players]
             result = await run_to_end(center, settings, len(sites), on_status, *streams)
-            models = {p.name: p.state.latest_model for p in players if p.state.latest_model}
+            models = latest_models(players)
             entries = list(center.store.entries(result.report["job"], with_rows=False))
-            return replace(result, model_files=dict(sorted(models.items())), blackboard=entries)
+            return replace(result, model_files=models, blackboard=entries)
 
     return block_on(job())
 
@@ -91,8 +89,8 @@ def run_files(
     It calls `meanwhile` while they start.
     """
     if not UNIX:
-        players = (make_player(settings, **asdict(site)) for site in sites)
-        participants = {p.name: Participant(p.source, p.options) for p in players}
+        players = [make_player(settings, site) for site in sites]
+        participants = {each.name: Participant(each.source, each.options) for each in players}
         return run_job(participants, settings, "memory", on_status)
 
     async def job() -> Result:
@@ -117,6 +115,8 @@ async def run_to_end(
     on_status: OnStatus,
     *players: Awaitable[None],
 ) -> Result:
+    """Submits a job, and runs the center and the players until it ends."""
+
     async def follow() -> Result:
         job = center.submit(pb.SubmitRequest(settings=settings_to_wire(settings), sites=sites))
         async for update in center.watch(job):
@@ -131,8 +131,8 @@ async def run_to_end(
 
 @asynccontextmanager
 async def private_address(center: Center) -> AsyncIterator[str]:
-    """A socket in a folder that no other user of the machine can enter."""
-    short = len(os.fsencode(tempfile.gettempdir())) < 70  # a socket's path has about 100 bytes
+    """Serves the center on a socket, in a folder that no other user of the machine can enter."""
+    short = len(os.fsencode(tempfile.gettempdir())) < SOCKET_FOLDER_BYTES
     with tempfile.TemporaryDirectory(prefix="copac-", dir=None if short else "/tmp") as folder:
         address = f"unix:{folder}/center"
         async with listening(center, address):
@@ -148,7 +148,8 @@ def block_on(work: Coroutine[Any, Any, T]) -> T:
         with asyncio.Runner(loop_factory=lambda: loop) as runner:
             runner.run(asyncio.wait([task]))
             # gRPC's server stops before its handlers end, and prints each one that is cancelled.
-            if handlers := asyncio.all_tasks(loop):
+            handlers = asyncio.all_tasks(loop)
+            if handlers:
                 runner.run(asyncio.wait(handlers, timeout=1))
         return task.result()
 

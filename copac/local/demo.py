@@ -47,7 +47,9 @@ def run_demo(out: Path) -> None:
 
 
 def figures(report: Report) -> list[str]:
-    sites, totals = report["sites"].values(), report["totals"]
+    """Returns a method's cells in the demo's table."""
+    sites = report["sites"].values()
+    totals = report["totals"]
     return [
         percent(sum(site["error"] for site in sites) / len(sites)),
         bound(max(site["error_bound"] for site in sites)),

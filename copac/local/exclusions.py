@@ -8,7 +8,7 @@ from copac.common.settings.site import SiteOptions
 from copac.player.tables.reading.tables import names_in
 
 
-def share_out(
+def narrow_to_own_columns(
     tables: Mapping[str, Any], sites: Mapping[str, SiteOptions]
 ) -> dict[str, SiteOptions]:
     """Drops from a site's --exclude and --keep the columns that it lacks and another site has.
@@ -18,11 +18,13 @@ def share_out(
     named = {name for options in sites.values() for name in (*options.exclude, *options.keep)}
     if not named:
         return dict(sites)
-    has = {site: names_in(tables[site], options, named) for site, options in sites.items()}
-    known = set().union(*has.values())
+    present = {site: names_in(tables[site], options, named) for site, options in sites.items()}
+    present_anywhere = set().union(*present.values())
 
     def own(site: str, names: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(name for name in names if name in has[site] or name not in known)
+        return tuple(
+            name for name in names if name in present[site] or name not in present_anywhere
+        )
 
     return {
         site: replace(options, exclude=own(site, options.exclude), keep=own(site, options.keep))

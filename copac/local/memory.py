@@ -11,15 +11,23 @@ from copac.common.net.tasks import until_first
 from copac.player.runtime.connection import play
 from copac.player.runtime.player import Player
 
+QUEUED_FRAMES = 8  # in each direction; a sender then waits
+
 
 async def join_in_memory(center: Center, player: Player) -> None:
-    up: asyncio.Queue[bytes] = asyncio.Queue(8)
-    down: asyncio.Queue[bytes] = asyncio.Queue(8)
+    """Connects a player to the center by two queues of bytes, and runs both ends."""
+    up: asyncio.Queue[bytes] = asyncio.Queue(QUEUED_FRAMES)
+    down: asyncio.Queue[bytes] = asyncio.Queue(QUEUED_FRAMES)
     tap = Tap(center.meter)
-    at_center = Link(drain(up, tap.deserialize), lambda frame: down.put(tap.serialize(frame)))
-    at_site = Link(
-        drain(down, pb.Frame.FromString), lambda frame: up.put(frame.SerializeToString())
-    )
+
+    async def send_down(frame: pb.Frame) -> None:
+        await down.put(tap.serialize(frame))
+
+    async def send_up(frame: pb.Frame) -> None:
+        await up.put(frame.SerializeToString())
+
+    at_center = Link(drain(up, tap.deserialize), send_down)
+    at_site = Link(drain(down, pb.Frame.FromString), send_up)
     await until_first(center.roster.serve(at_center), play(player, at_site))
 
 

@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 from functools import partial
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from threadpoolctl import threadpool_limits
 
@@ -16,6 +16,7 @@ from copac.common.net.channels import dial
 from copac.common.net.tasks import until_first
 from copac.common.settings.jobs import JobSettings
 from copac.common.settings.site import SiteOptions
+from copac.local.workers import BAD_INPUT, SiteFile
 from copac.player.privacy.policy import Policy
 from copac.player.runtime.connection import stay_connected
 from copac.player.runtime.player import Player
@@ -27,35 +28,39 @@ from copac.player.tables.table_source import TableSource
 def main() -> None:
     gc.set_threshold(100_000)  # trees are many small objects, and make no cycles
     orders = json.loads(sys.stdin.readline())
-    settings, players = JobSettings(privacy=orders["privacy"]), list[Player]()
-    threading.Thread(target=report_when_dismissed, args=(players,), daemon=True).start()
+    settings = JobSettings(privacy=orders["privacy"])
+    players: list[Player] = []
+    threading.Thread(target=exit_when_input_ends, args=(players,), daemon=True).start()
     try:
-        players += [make_player(settings, **site) for site in orders["sites"]]
+        for site in orders["sites"]:
+            file = SiteFile(site["name"], site["path"], SiteOptions(**site["options"]))
+            players.append(make_player(settings, file))
     except InputError as error:
-        leave(2, str(error))
+        exit_with(BAD_INPUT, str(error))
     connect = partial(dial, orders["address"])
     with threadpool_limits(1):
         asyncio.run(until_first(*(stay_connected(player, connect) for player in players)))
 
 
-def make_player(settings: JobSettings, name: str, path: str, options: dict[str, Any]) -> Player:
-    site = SiteOptions(**options)
-    return Player(
-        name,
-        TableSource(name, load(path, site), site),
-        site,
-        State(),
-        None,
-        Policy.local(site, settings),
-    )
+def make_player(settings: JobSettings, site: SiteFile) -> Player:
+    """Reads a site's file, and makes a player that keeps its state in memory."""
+    source = TableSource(site.name, load(site.path, site.options), site.options)
+    policy = Policy.local(site.options, settings)
+    return Player(site.name, source, site.options, State(), None, policy)
 
 
-def report_when_dismissed(players: list[Player]) -> None:
+def latest_models(players: list[Player]) -> dict[str, str]:
+    """Returns the text of each player's model, if it has one, in the order of their names."""
+    models = {player.name: player.state.latest_model for player in players}
+    return {name: model for name, model in sorted(models.items()) if model}
+
+
+def exit_when_input_ends(players: list[Player]) -> None:
     os.read(0, 1)
-    leave(0, {p.name: p.state.latest_model for p in players if p.state.latest_model})
+    exit_with(0, latest_models(players))
 
 
-def leave(status: int, message: object) -> NoReturn:
+def exit_with(status: int, message: object) -> NoReturn:
     try:
         print(json.dumps(message), flush=True)
     finally:

@@ -16,6 +16,9 @@ from typing import Self
 from copac.common.errors import CopacError, InputError
 from copac.common.settings.site import SiteOptions
 
+MOST_WORKERS = 16
+BAD_INPUT = 2  # a worker's exit status when a table or an option is at fault
+
 
 @dataclass(frozen=True)
 class SiteFile:
@@ -25,24 +28,27 @@ class SiteFile:
 
 
 class Workers:
+    """Shares the sites among a process for each core, and kills those when its block ends."""
+
     def __init__(self, sites: list[SiteFile], address: str, privacy: str | None) -> None:
-        count = min(len(sites), os.cpu_count() or 1, 16)
+        count = min(len(sites), os.cpu_count() or 1, MOST_WORKERS)
         self._shares = [sites[i::count] for i in range(count)]
         self._orders = {"address": address, "privacy": privacy}
         self._processes: list[Process] = []
         self._outputs: list[asyncio.Task[dict[str, str]]] = []
 
     async def __aenter__(self) -> Self:
+        command = [sys.executable, "-P", "-m", "copac.local.worker"]
         for share in self._shares:
             process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", "-m", "copac.local.worker"),
+                *command,
                 stdin=PIPE,
                 stdout=PIPE,
                 env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
                 start_new_session=True,  # Ctrl-C goes to the parent, which stops them
             )
             self._processes.append(process)
-            self._outputs.append(asyncio.create_task(output(process)))
+            self._outputs.append(asyncio.create_task(read_models(process)))
             config = {**self._orders, "sites": [asdict(site) for site in share]}
             assert process.stdin
             process.stdin.write(json.dumps(config).encode() + b"\n")
@@ -61,20 +67,23 @@ class Workers:
         done.pop().result()
 
     async def models(self) -> dict[str, str]:
+        """Tells the workers to stop, and returns their sites' models."""
         for process in self._processes:
             assert process.stdin
             process.stdin.close()
-        parts = await asyncio.gather(*self._outputs)
-        return dict(sorted(item for part in parts for item in part.items()))
+        models: dict[str, str] = {}
+        for part in await asyncio.gather(*self._outputs):
+            models |= part
+        return dict(sorted(models.items()))
 
 
-async def output(process: Process) -> dict[str, str]:
+async def read_models(process: Process) -> dict[str, str]:
+    """Waits for a worker to exit, and returns its models or raises its error."""
     assert process.stdout
     text = await process.stdout.read()
-    match await process.wait():
-        case 0:
-            return dict(json.loads(text))
-        case 2:
-            raise InputError(json.loads(text))
-        case status:
-            raise CopacError(f"a player's process stopped with status {status}")
+    status = await process.wait()
+    if status == BAD_INPUT:
+        raise InputError(json.loads(text))
+    if status != 0:
+        raise CopacError(f"a player's process stopped with status {status}")
+    return dict(json.loads(text))

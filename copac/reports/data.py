@@ -95,9 +95,11 @@ def round_data(round_: pb.RoundReport) -> dict[str, Any]:
 def matrix(distances: pb.Distances) -> dict[str, Any] | None:
     """Returns the distances between sites as a list of rows, or None if there are none."""
     size = len(distances.sites)
+    if not size:
+        return None
     values = list(distances.values)
     rows = [values[i * size : (i + 1) * size] for i in range(size)]
-    return {"sites": list(distances.sites), "matrix": rows} if size else None
+    return {"sites": list(distances.sites), "matrix": rows}
 
 
 def exit_status(report: Report) -> int:

@@ -16,53 +16,60 @@ SKILLS = {
 
 
 def overall_data(report: pb.Report) -> dict[str, Any]:
-    overall, classes = report.overall, bool(report.classes)
+    """Returns the label, and the figures over all sites."""
+    overall = report.overall
     columns = zip(report.columns, overall.importance, strict=False)
-    importance = [{"column": column, "value": short(value)} for column, value in columns]
+    importance = [{"column": column, "value": single_precision(value)} for column, value in columns]
     return {
         "label": report.label or None,
         "classes": list(report.classes),
         "positive": report.positive or None,
         "skill": SKILLS.get(report.skill),
-        **pooled_data(overall, classes),
+        **pooled_data(overall, bool(report.classes)),
         "importance": sorted(importance, key=lambda entry: -entry["value"]) or None,
     }
 
 
 def pooled_data(figures: pb.Figures, classes: bool) -> dict[str, Any]:
+    """Returns the figures of rows from several sites."""
     return {
         **figures_data(figures, classes),
-        "held_out_rows": given(figures, "rows"),
-        "error": given(figures, "error"),
+        "held_out_rows": optional(figures, "rows"),
+        "error": optional(figures, "error"),
         "calibration": [calibration(point) for point in figures.calibration] or None,
         "thresholds": [threshold(flagged, figures) for flagged in figures.thresholds] or None,
     }
 
 
 def figures_data(figures: pb.Figures, classes: bool) -> dict[str, Any]:
-    """What a site and the whole both have."""
+    """Returns the figures that both one site and all sites together have."""
+    names = METRICS if classes else QUANTITY_METRICS
     gain = estimate(figures, "gain")
     return {
-        "metrics": {n: estimate(figures, n) for n in (METRICS if classes else QUANTITY_METRICS)},
+        "metrics": {name: estimate(figures, name) for name in names},
         "metrics_reason": figures.reason or None,
-        "events": given(figures, "events"),
-        "baseline_error": given(figures, "baseline_error"),
+        "events": optional(figures, "events"),
+        "baseline_error": optional(figures, "baseline_error"),
         "gain": gain,
-        "together": gain and compared(gain),
+        "together": compared(gain) if gain else None,
     }
 
 
 def compared(gain: dict[str, Any]) -> str:
-    """How a model did beside one of the site's rows alone."""
+    """Says how a model did beside one that was trained on the site's rows alone."""
     if gain["low"] == gain["high"] == 0:
         return "the same"
-    return "better" if gain["low"] > 0 else "worse" if gain["high"] < 0 else "cannot tell"
+    if gain["low"] > 0:
+        return "better"
+    if gain["high"] < 0:
+        return "worse"
+    return "cannot tell"
 
 
 def calibration(point: pb.CalibrationPoint) -> dict[str, Any]:
     return {
         "rows": point.rows,
-        "predicted": short(point.predicted),
+        "predicted": single_precision(point.predicted),
         "observed": point.events / point.rows,
         "low": bounds.lower_bound(point.events, point.rows, RISK / 2),
         "high": bounds.upper_bound(point.events, point.rows, RISK / 2),
@@ -70,23 +77,31 @@ def calibration(point: pb.CalibrationPoint) -> dict[str, Any]:
 
 
 def threshold(flagged: pb.Flagged, whole: pb.Figures) -> dict[str, Any]:
-    spared = whole.rows - flagged.rows - (whole.events - flagged.events)
+    """Returns what flagging the rows at or above one risk would do."""
+    false_negatives = whole.events - flagged.events
+    true_negatives = whole.rows - flagged.rows - false_negatives
     return {
-        "threshold": short(flagged.threshold),
+        "threshold": single_precision(flagged.threshold),
         "flagged": ratio(flagged.rows, whole.rows),
         "sensitivity": ratio(flagged.events, whole.events),
-        "specificity": ratio(spared, whole.rows - whole.events),
+        "specificity": ratio(true_negatives, whole.rows - whole.events),
         "ppv": ratio(flagged.events, flagged.rows),
-        "npv": ratio(spared, whole.rows - flagged.rows),
+        "npv": ratio(true_negatives, whole.rows - flagged.rows),
     }
 
 
 def estimate(figures: pb.Figures, name: str) -> dict[str, Any] | None:
-    found = given(figures, name)
-    return found and {key: value and short(value) for key, value in plain(found).items()}
+    """Returns a metric's value and the ends of its interval."""
+    found = optional(figures, name)
+    if found is None:
+        return None
+    return {
+        key: None if value is None else single_precision(value)
+        for key, value in plain(found).items()
+    }
 
 
-def given(figures: pb.Figures, name: Any) -> Any:
+def optional(figures: pb.Figures, name: Any) -> Any:
     return getattr(figures, name) if figures.HasField(name) else None
 
 
@@ -94,6 +109,6 @@ def ratio(part: int, whole: int) -> float | None:
     return part / whole if whole > 0 else None
 
 
-def short(value: float) -> float:
-    """Without the digits that a float32 gains in a double."""
+def single_precision(value: float) -> float:
+    """Drops the digits that a float32 gains in a double."""
     return float(f"{value:.7g}")

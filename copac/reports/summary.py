@@ -1,49 +1,64 @@
 """What a model is good for, in the sentences that lead the terminal's report and the page."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 from copac.common.phrases import counted
 from copac.reports.data import Report
 from copac.reports.numbers import at_least, bound, exact, figure, interval, percent, size
 
-GUESSING = "always guessing"
+Sites: TypeAlias = list[dict[str, Any]]
+
+ANSWERS = {"better": "Yes", "worse": "No", "the same": "No", "cannot tell": "Cannot tell"}
+SITES_BY_GAIN = {
+    "better": "{} did better together",
+    "worse": "{} did worse together",
+    "the same": "{} kept the model of its own rows",
+    "cannot tell": "the rows cannot tell at {}",
+}
 
 
 def headline(report: Report) -> str:
-    """Never presents as a success a model that does no better than a constant guess."""
-    sites, skill = list(report["sites"].values()), report["skill"]
-    if seen := [site for site in sites if site.get("trained_on")]:
-        rows = f"Rows {where(seen, sites) or 'of this table'}"
-        return f"{rows} trained this model, so these figures are too hopeful"
-    if skill == "in doubt":
+    """States the main finding. A model no better than a constant guess is never a success."""
+    return _caveat(report) or _finding(report)
+
+
+def _caveat(report: Report) -> str | None:
+    """Returns the reason, if there is one, why the figures must not be taken for a success."""
+    sites = _sites(report)
+    trained_on = [site for site in sites if site.get("trained_on")]
+    if trained_on:
+        place = _where(trained_on, sites) or " of this table"
+        return f"Rows{place} trained this model, so these figures are too hopeful"
+    if report["skill"] == "in doubt":
         return "Some rows may not be independent, so the figures over all sites have no interval"
-    if report["classes"]:
-        error, baseline = report["error"], report["baseline_error"]
-    else:
-        error, baseline = (report["metrics"]["rmse"] or {}).get("value"), report["baseline_error"]
-    known = None not in (error, baseline)
-    lower = known and error < baseline
-    short = f"is {'not shown to be' if lower else 'no'} better than {GUESSING}"
-    if skill == "no better than guessing" or (skill is None and known and not lower):
-        return f"The model {short} the {'commonest class' if report['classes'] else 'mean'}"
-    if flagging := [site for site in sites if site["threshold"] is not None]:
+    no_better = report["skill"] == "no better than guessing"
+    if report["skill"] is None and _has_both_errors(report):
+        no_better = _error(report) >= report["baseline_error"]
+    if no_better:
+        guess = "commonest class" if report["classes"] else "mean"
+        return f"The model {_no_better_than_guessing(report)} the {guess}"
+    return None
+
+
+def _finding(report: Report) -> str:
+    """Returns the strongest thing that the job showed."""
+    sites = _sites(report)
+    flagging = _having("threshold", sites)
+    if flagging:
         wanted = exact(flagging[0]["sensitivity_bound"])
-        return f"The model flags at least {wanted} of events {where(flagging, sites)}".strip()
-    if skill == "ranks risk only":
-        auc = f" (AUC {auc['value']:.2f})" if (auc := report["metrics"]["auc"]) else ""
-        return f"The model ranks risk{auc}, but its error {short}"
-    if report["settings"].get("epsilon") and not unimpressive(sites):
-        return certified(report)
-    if known:
-        if report["classes"]:
-            return (
-                f"The model errs on {percent(error)}, where {GUESSING} errs on {percent(baseline)}"
-            )
-        off = f"Predictions are typically off by {figure(error)}"
-        return f"{off}, where the mean is off by {figure(baseline)}"
-    if any(site["error_bound"] is not None for site in sites):
-        return highest_bound(sites).capitalize()
-    if scores := [site["rmse"] for site in sites if site["rmse"] is not None]:
+        return f"The model flags at least {wanted} of events{_where(flagging, sites)}"
+    if report["skill"] == "ranks risk only":
+        auc = report["metrics"]["auc"]
+        aside = f" (AUC {auc['value']:.2f})" if auc else ""
+        return f"The model ranks risk{aside}, but its error {_no_better_than_guessing(report)}"
+    if report["settings"].get("epsilon") and not _not_beating_guessing(sites):
+        return _certified(report)
+    if _has_both_errors(report):
+        return _error_beside_guessing(report)
+    if _having("error_bound", sites):
+        return _highest_bound(sites).capitalize()
+    scores = [site["rmse"] for site in _having("rmse", sites)]
+    if scores:
         mean = figure(sum(scores) / len(scores))
         return f"Predictions are typically off by {mean} at the average site"
     if report["kind"] == "evaluate":
@@ -51,126 +66,191 @@ def headline(report: Report) -> str:
     return "The models are trained, but their error is not known"
 
 
+def _error(report: Report) -> Any:
+    """Returns the error over all sites, or for a quantity the RMSE, or None if it is unknown."""
+    if report["classes"]:
+        return report["error"]
+    rmse = report["metrics"]["rmse"]
+    return rmse["value"] if rmse else None
+
+
+def _has_both_errors(report: Report) -> bool:
+    return _error(report) is not None and report["baseline_error"] is not None
+
+
+def _no_better_than_guessing(report: Report) -> str:
+    if _has_both_errors(report) and _error(report) < report["baseline_error"]:
+        return "is not shown to be better than always guessing"
+    return "is no better than always guessing"
+
+
+def _error_beside_guessing(report: Report) -> str:
+    error = _error(report)
+    guess = report["baseline_error"]
+    if report["classes"]:
+        return f"The model errs on {percent(error)}, where always guessing errs on {percent(guess)}"
+    return (
+        f"Predictions are typically off by {figure(error)}, "
+        f"where the mean is off by {figure(guess)}"
+    )
+
+
 def lead(report: Report) -> list[str]:
-    """The sentences under the headline."""
-    sites, settings, lines = list(report["sites"].values()), report["settings"], []
-    confidence = f"With {exact(1 - settings['delta'])} confidence"
-    if unsure := [s for s in sites if s.get("trained_on", False) is None and not s["lost"]]:
-        rows = f"the rows {where(unsure, sites)}".strip()
+    """Returns the sentences under the headline."""
+    lines = []
+    sites = _sites(report)
+    # Only an evaluation's sites have this key. It is None where the site cannot tell.
+    unsure = [site for site in sites if site.get("trained_on", False) is None and not site["lost"]]
+    if unsure:
+        rows = f"the rows{_where(unsure, sites)}"
         lines.append(f"It is not known whether {rows} trained the model, which would flatter it")
-    if weak := unimpressive(sites):
-        lines.append(
-            f"The bound on error is no better than {GUESSING} {where(weak, sites)}".strip()
-        )
-    if any(site["error_bound"] is not None for site in sites):
-        noisy = ", against the recorded labels" * any(site["noise"] for site in sites)
-        lines.append(f"{confidence}, {highest_bound(sites)}{noisy}")
-    if settings.get("epsilon") and certified(report) != headline(report):
-        lines.append(certified(report) + f", which {GUESSING} may meet too" * bool(weak))
-    if wanted := settings.get("sensitivity"):
-        lines.append(specificity(sites, wanted, confidence))
-    if covered := [site for site in sites if site["margin"] is not None]:
-        share, place = exact(covered[0]["coverage_bound"]), where(covered, sites)
-        lines.append(f"{confidence}, `low` and `high` cover {share} of new rows {place}".strip())
+    lines += _guarantees(report)
     if report["held_out_rows"]:
-        lines.append(overall(report))
+        lines.append(_overall(report))
     elif report["metrics_reason"]:
-        lines.append(f"There are no figures over all sites: {unmeasured(report)}")
+        lines.append(f"There are no figures over all sites: {_why_unmeasured(report)}")
     if report["cut_short"]:
-        budget = size(settings["max_bytes"])
+        budget = size(report["settings"]["max_bytes"])
         lines.append(f"The budget of {budget} cut learning short, so more may give a better model")
     return [f"{line}." for line in lines]
 
 
-def unmeasured(report: Report) -> str:
-    """Why there are no figures: the sites' own reason, if none measured and all give the same."""
-    sites = report["sites"].values()
-    first, *others = {s["reason"] if s["error"] is s["rmse"] is None else None for s in sites}
-    return str(first if first and not others else report["metrics_reason"]).rstrip(".")
+def _guarantees(report: Report) -> list[str]:
+    """Returns a sentence for each of the job's bounds."""
+    lines = []
+    sites = _sites(report)
+    settings = report["settings"]
+    confidence = f"With {exact(1 - settings['delta'])} confidence"
+    weak = _not_beating_guessing(sites)
+    if weak:
+        lines.append(f"The bound on error is no better than always guessing{_where(weak, sites)}")
+    if _having("error_bound", sites):
+        labels = ", against the recorded labels" if _has_label_noise(sites) else ""
+        lines.append(f"{confidence}, {_highest_bound(sites)}{labels}")
+    if settings.get("epsilon") and _certified(report) != headline(report):
+        aside = ", which always guessing may meet too" if weak else ""
+        lines.append(_certified(report) + aside)
+    if settings.get("sensitivity"):
+        lines.append(_sensitivity(report, confidence))
+    covered = _having("margin", sites)
+    if covered:
+        share = exact(covered[0]["coverage_bound"])
+        place = _where(covered, sites)
+        lines.append(f"{confidence}, `low` and `high` cover {share} of new rows{place}")
+    return lines
 
 
-def overall(report: Report) -> str:
-    metrics, rows = report["metrics"], counted(report["held_out_rows"], "row")
-    start = f"On {rows} held out" if report["kind"] == "train" else f"On {rows}"
-    if not report["classes"]:
-        found = [f"the RMSE for {report['label']} is {interval(metrics['rmse'])}"]
-        found.append(f"{GUESSING} a site's mean gives {figure(report['baseline_error'])}")
-        return f"{start}, {'; '.join(found)}"
-    if metrics["auc"]:
-        first = (
-            f"the AUC for {report['label']} = {report['positive']} is {interval(metrics['auc'])}"
-        )
-    else:
-        first = f"the log loss for {report['label']} is {interval(metrics['log_loss'])}"
+def _why_unmeasured(report: Report) -> str:
+    """Returns the sites' own reason if none measured and all give the same, or else the job's."""
+    sites = _sites(report)
+    reasons = {site["reason"] for site in sites}
+    measured = _having("error", sites) or _having("rmse", sites)
+    reason: str = report["metrics_reason"]
+    if not measured and len(reasons) == 1:
+        reason = reasons.pop() or reason
+    return reason.rstrip(".")
+
+
+def _overall(report: Report) -> str:
+    """States the main metrics over all sites."""
+    metrics = report["metrics"]
+    label = report["label"]
     guess = report["baseline_error"]
-    rest = (
-        "" if guess is None else f"; {GUESSING} a site's commonest class errs on {percent(guess)}"
-    )
-    return f"{start}, {first}, and the error is {percent(report['error'])}{rest}"
+    rows = counted(report["held_out_rows"], "row")
+    if report["kind"] == "train":
+        rows += " held out"
+    if not report["classes"]:
+        return (
+            f"On {rows}, the RMSE for {label} is {interval(metrics['rmse'])}; "
+            f"always guessing a site's mean gives {figure(guess)}"
+        )
+    if metrics["auc"]:
+        metric = f"the AUC for {label} = {report['positive']} is {interval(metrics['auc'])}"
+    else:
+        metric = f"the log loss for {label} is {interval(metrics['log_loss'])}"
+    sentence = f"On {rows}, {metric}, and the error is {percent(report['error'])}"
+    if guess is not None:
+        sentence += f"; always guessing a site's commonest class errs on {percent(guess)}"
+    return sentence
 
 
-def specificity(sites: list[dict[str, Any]], wanted: float, confidence: str) -> str:
-    flagging = [site for site in sites if site["threshold"] is not None]
+def _sensitivity(report: Report, confidence: str) -> str:
+    sites = _sites(report)
+    wanted = exact(report["settings"]["sensitivity"])
+    flagging = _having("threshold", sites)
     if not flagging:
-        return f"No site has the events to guarantee a sensitivity of {exact(wanted)}"
-    found = [site["specificity_bound"] for site in flagging]
-    spared = "" if None in found else f" and specificity at least {at_least(min(found))}"
-    promise = f"sensitivity is at least {exact(wanted)}{spared}"
-    return f"{confidence}, {promise} {where(flagging, sites)}".strip()
+        return f"No site has the events to guarantee a sensitivity of {wanted}"
+    promise = f"sensitivity is at least {wanted}"
+    specificities = [site["specificity_bound"] for site in flagging]
+    if None not in specificities:
+        promise += f" and specificity at least {at_least(min(specificities))}"
+    return f"{confidence}, {promise}{_where(flagging, sites)}"
 
 
-def certified(report: Report) -> str:
-    sites = report["sites"].values()
-    count = sum(bool(site["certified"]) for site in sites)
+def _certified(report: Report) -> str:
+    sites = _sites(report)
+    count = len([site for site in sites if site["certified"]])
     if count == len(sites):
         who = "The site is" if count == 1 else "Every site is"
     elif count:
-        who = f"{count:,} of {len(sites):,} sites {'is' if count == 1 else 'are'}"
+        verb = "is" if count == 1 else "are"
+        who = f"{count:,} of {len(sites):,} sites {verb}"
     else:
         who = "No site is"
-    labels = " on true labels" * any(site["noise"] for site in sites)
+    labels = " on true labels" if _has_label_noise(sites) else ""
     return f"{who} certified at an error of {exact(report['settings']['epsilon'])} or less{labels}"
 
 
-def highest_bound(sites: list[dict[str, Any]]) -> str:
-    bounded = [site for site in sites if site["error_bound"] is not None]
+def _highest_bound(sites: Sites) -> str:
+    bounded = _having("error_bound", sites)
     highest = bound(max(site["error_bound"] for site in bounded))
-    return f"error is at most {highest} {where(bounded, sites)}".strip()
-
-
-def unimpressive(sites: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    return [site for site in sites if site["beats_guessing"] is False]
-
-
-def where(some: list[dict[str, Any]], sites: list[dict[str, Any]]) -> str:
-    if len(some) < len(sites):
-        return f"at {len(some):,} of {len(sites):,} sites"
-    return "at every site" if len(sites) > 1 else ""
+    return f"error is at most {highest}{_where(bounded, sites)}"
 
 
 def helped(report: Report) -> str | None:
-    """Whether working together helped, by paired losses; None if that was not measured."""
-    verdicts = [site["together"] for site in report["sites"].values() if site["together"]]
+    """Says whether working together helped, by paired losses, or None if that was not measured."""
+    verdicts = [site["together"] for site in _having("together", _sites(report))]
     if learned_alone(report) or not (verdicts or report["gain"]):
         return None
-    loss, sentences = "log loss" if report["classes"] else "squared error", []
-    if gain := report["gain"]:
-        answer = {"better": "Yes", "worse": "No", "the same": "No"}.get(report["together"])
+    sentences = []
+    if report["gain"]:
+        loss = "log loss" if report["classes"] else "squared error"
         sentences.append(
-            f"{answer or 'Cannot tell'}: over all sites, the gain in {loss} on learning alone "
-            f"is {interval(gain)}."
+            f"{ANSWERS[report['together']]}: over all sites, the gain in {loss} on learning alone "
+            f"is {interval(report['gain'])}."
         )
-    phrases = {
-        "better": "{} did better together",
-        "worse": "{} did worse together",
-        "the same": "{} kept the model of its own rows",
-        "cannot tell": "the rows cannot tell at {}",
-    }
-    counts = ((verdicts.count(verdict), phrase) for verdict, phrase in phrases.items())
-    if found := "; ".join(phrase.format(counted(n, "site")) for n, phrase in counts if n):
-        sentences.append(f"{found[0].upper()}{found[1:]}.")
+    if verdicts:
+        by_site = "; ".join(
+            phrase.format(counted(verdicts.count(verdict), "site"))
+            for verdict, phrase in SITES_BY_GAIN.items()
+            if verdict in verdicts
+        )
+        sentences.append(f"{by_site.capitalize()}.")
     return " ".join(sentences)
 
 
 def learned_alone(report: Report) -> bool:
     return report["settings"].get("strategy", "local") == "local" or len(report["sites"]) == 1
+
+
+def _sites(report: Report) -> Sites:
+    return list(report["sites"].values())
+
+
+def _having(key: str, sites: Sites) -> Sites:
+    return [site for site in sites if site[key] is not None]
+
+
+def _not_beating_guessing(sites: Sites) -> Sites:
+    return [site for site in sites if site["beats_guessing"] is False]
+
+
+def _has_label_noise(sites: Sites) -> bool:
+    return any(site["noise"] for site in sites)
+
+
+def _where(some: Sites, sites: Sites) -> str:
+    """Returns " at 2 of 5 sites", " at every site", or nothing if the job had one site."""
+    if len(some) < len(sites):
+        return f" at {len(some):,} of {len(sites):,} sites"
+    return " at every site" if len(sites) > 1 else ""

@@ -5,37 +5,45 @@ import textwrap
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
 from copac.common import pb
-from copac.common.phrases import counted
+from copac.common.phrases import counted, joined
 from copac.reports import disclosure
 from copac.reports.data import Report
 from copac.reports.kinds import presentation
 from copac.reports.numbers import bound, duration, figure, percent, size
 
 LOG_SECONDS = 5  # between lines of progress, where they cannot overwrite each other
+LINE_WIDTH = 100
+TRAFFIC_HEADER = ("rows sent", "up", "down")
 
 
 @contextmanager
 def progress(title: str = "") -> Iterator[Callable[[pb.JobStatus], None]]:
+    """Yields a function that shows a job's status: by a spinner, or in a log by a line at times."""
     console = Console(stderr=True)
-    due, estimate, detail = time.monotonic() + 1, "", ""
+    next_line_due = time.monotonic() + 1
+    last_estimate = ""
+    last_detail = ""
 
     def show(status: pb.JobStatus) -> None:
-        nonlocal due, estimate, detail
+        nonlocal next_line_due, last_estimate, last_detail
         line = title + printable(progress_line(status))
-        if status.estimate != estimate:
-            print(estimate := status.estimate, file=sys.stderr)
+        if status.estimate != last_estimate:
+            last_estimate = status.estimate
+            print(status.estimate, file=sys.stderr)
         if console.is_terminal:
             spinner.update(Text(line))
-        elif status.state in ("waiting", "running") and (
-            time.monotonic() > due or status.detail != detail
-        ):
-            due, detail = time.monotonic() + LOG_SECONDS, status.detail
+            return
+        due = time.monotonic() > next_line_due or status.detail != last_detail
+        if due and status.state in ("waiting", "running"):
+            next_line_due = time.monotonic() + LOG_SECONDS
+            last_detail = status.detail
             print(line, file=sys.stderr)
 
     with console.status(f"{title}Starting") as spinner:
@@ -48,8 +56,8 @@ def progress_line(status: pb.JobStatus) -> str:
     totals = status.totals
     parts = [f"Round {status.round}, step {status.step}" if status.round else "Agreeing on columns"]
     if status.HasField("error"):
-        regress = status.settings.task != "classify"
-        parts.append(f"steering error {(figure if regress else percent)(status.error)}")
+        write = percent if status.settings.task == "classify" else figure
+        parts.append(f"steering error {write(status.error)}")
     parts.append(f"{counted(totals.rows_sent, 'row')} sent")
     return ", ".join([*parts, size(totals.bytes_up + totals.bytes_down)])
 
@@ -60,51 +68,64 @@ def print_report(report: Report) -> None:
         say(line)
     say(" ".join(disclosure.level(report)))
     totals = report["totals"]
-    repeated = (
-        f" ({size(n)} of it repeated after faults)" if (n := totals["bytes_repeated"]) else ""
-    )
+    traffic = size(totals["bytes_up"] + totals["bytes_down"])
+    if totals["bytes_repeated"]:
+        traffic += f" ({size(totals['bytes_repeated'])} of it repeated after faults)"
     say(
-        f"In all: {counted(totals['rows_sent'], 'row')} sent, "
-        f"{size(totals['bytes_up'] + totals['bytes_down'])}{repeated} in "
+        f"In all: {counted(totals['rows_sent'], 'row')} sent, {traffic} in "
         f"{counted(totals['messages'], 'message')}, {duration(totals['seconds'])}."
     )
 
 
 def remarks(report: Report) -> list[str]:
-    """Each remark once, with all the sites that it applies to."""
+    """Lists each remark once, with all the sites that it applies to, and then the job's notes."""
     sites_of: dict[str, list[str]] = {}
     for name, site in report["sites"].items():
-        found = [reason for key in ("reason", "metrics_reason") if (reason := site.get(key))]
-        found += [f"column {c!r} stayed at the site: {why}" for c, why in site["withheld"].items()]
-        found += site["notes"]
-        if site.get("best_of_jobs_bound") is not None:
-            found.append(
-                f"if this job is picked as the best of {site['earlier_jobs'] + 1} on the same "
-                f"table, the bound is {bound(site['best_of_jobs_bound'])}"
-            )
-        if site["unlabelled_rows"]:
-            found.append(f"left out {counted(site['unlabelled_rows'], 'row')} without a label")
-        for remark in found:
+        for remark in site_remarks(site):
             sites_of.setdefault(remark.rstrip("."), []).append(name)
     lines = [f"- {', '.join(names)}: {remark}." for remark, names in sites_of.items()]
     return lines + [f"- {note}" for note in report["notes"]]
 
 
-def print_status(status: pb.StatusResponse) -> None:
-    def sent(traffic: pb.Traffic) -> list[str]:
-        return [counted(traffic.rows_sent), size(traffic.bytes_up), size(traffic.bytes_down)]
+def site_remarks(site: dict[str, Any]) -> Iterator[str]:
+    for key in ("reason", "metrics_reason"):
+        if site.get(key):
+            yield site[key]
+    for column, reason in site["withheld"].items():
+        yield f"column {column!r} stayed at the site: {reason}"
+    yield from site["notes"]
+    if site.get("best_of_jobs_bound") is not None:
+        yield (
+            f"if this job is picked as the best of {site['earlier_jobs'] + 1} on the same "
+            f"table, the bound is {bound(site['best_of_jobs_bound'])}"
+        )
+    if site["unlabelled_rows"]:
+        yield f"left out {counted(site['unlabelled_rows'], 'row')} without a label"
 
-    costs = ["rows sent", "up", "down"]
+
+def print_status(status: pb.StatusResponse) -> None:
+    """Prints a center's players, its jobs and its warnings."""
     players = [
-        [p.name, "yes" if p.connected else "no", counted(p.rows), *sent(p.traffic)]
-        for p in status.players
+        [
+            player.name,
+            "yes" if player.connected else "no",
+            counted(player.rows),
+            *traffic_cells(player.traffic),
+        ]
+        for player in status.players
     ]
-    jobs = [[j.job, j.state, str(j.round), str(j.step), *sent(j.totals)] for j in status.jobs]
     if players:
-        print_table(["player", "connected", "rows", *costs], players)
-    print("" if players else "No player has connected.")
+        print_table(["player", "connected", "rows", *TRAFFIC_HEADER], players)
+        print()
+    else:
+        print("No player has connected.")
+
+    jobs = [
+        [job.job, job.state, str(job.round), str(job.step), *traffic_cells(job.totals)]
+        for job in status.jobs
+    ]
     if jobs:
-        print_table(["job", "state", "round", "step", *costs], jobs)
+        print_table(["job", "state", "round", "step", *TRAFFIC_HEADER], jobs)
     else:
         print("No job has been submitted.")
     for job in status.jobs:
@@ -112,24 +133,54 @@ def print_status(status: pb.StatusResponse) -> None:
             say(f"- {job.job}: {job.detail}")
         if job.sites:
             print()
-            print_table(["site", *costs], ([s.name, *sent(s.traffic)] for s in job.sites))
+            sites = [[site.name, *traffic_cells(site.traffic)] for site in job.sites]
+            print_table(["site", *TRAFFIC_HEADER], sites)
+    for job in status.jobs:
+        print_sites_of(job)
+    for warning in status.warnings:
+        say(f"Warning: {warning}")
+
+
+def print_sites_of(job: pb.JobStatus) -> None:
+    if job.participants:
+        verb = "ran" if job.ended else "runs"
+        say(f"- {job.job} {verb} at {joined(job.participants)}.")
+    if job.dropped:
+        say(f"- {job.job} dropped {joined(job.dropped)}.")
+    if job.uncertified:
+        say(f"- {job.job} missed its target at {joined(job.uncertified)}.")
+
+
+def traffic_cells(traffic: pb.Traffic) -> list[str]:
+    return [counted(traffic.rows_sent), size(traffic.bytes_up), size(traffic.bytes_down)]
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Never wraps or cuts a cell, so a line stays one site however narrow the terminal is."""
+    """Prints a table, with the first column aligned left and the others right.
+
+    It never wraps or cuts a cell, so a line stays one site however narrow the terminal is.
+    """
     lines = [[printable(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    for first, *rest in lines:
-        pads = [" " * (w - cell_len(cell)) for cell, w in zip([first, *rest], widths, strict=True)]
-        print("  ".join([first + pads[0], *map(str.__add__, pads[1:], rest)]))
+    for line in lines:
+        cells: list[str] = []
+        for cell, width in zip(line, widths, strict=True):
+            padding = " " * (width - cell_len(cell))
+            cells.append(padding + cell if cells else cell + padding)
+        print("  ".join(cells))
 
 
 def say(text: str) -> None:
+    """Prints a paragraph, or an item of a list, wrapped."""
     if text:
         indent = "  " if text.startswith("- ") else ""
-        print(textwrap.fill(printable(text), 100, subsequent_indent=indent, break_on_hyphens=False))
+        print(
+            textwrap.fill(
+                printable(text), LINE_WIDTH, subsequent_indent=indent, break_on_hyphens=False
+            )
+        )
 
 
 def printable(text: str) -> str:
-    """A name from another site must not steer the terminal."""
+    """Escapes control characters, so that a name from another site cannot steer the terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

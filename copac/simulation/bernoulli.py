@@ -13,7 +13,7 @@ from copac.simulation.scenario import Population, World, scenario, site_names
 
 @dataclass(frozen=True)
 class Coin(Population):
-    """Its features are all 0, so a model is its intercept."""
+    """A coin's tosses. Every feature is 0, so a model is its intercept."""
 
     dim: int
     mean: float
@@ -22,14 +22,16 @@ class Coin(Population):
         return np.zeros((count, self.dim)), random.random(count) < self.mean
 
     def true_error(self, model: Model, schema: Schema, count: int, random: Random) -> float:
-        """The squared error of the estimated mean."""
-        return (float(model.predict(self.rows(schema, 1, random))[0]) - self.mean) ** 2
+        """Returns the squared error of the estimated mean."""
+        estimate = float(model.predict(self.rows(schema, 1, random))[0])
+        return (estimate - self.mean) ** 2
 
 
 @scenario("bernoulli", sites=100, dim=1)
 def bernoulli(sites: int, dim: int, random: Random) -> World:
     means = np.linspace(0, 1, sites)
-    known = Distances(tuple(site_names(sites)), tuple(abs(means - means[:, None]).ravel().tolist()))
+    gaps = abs(means - means[:, None])
+    known = Distances(tuple(site_names(sites)), tuple(gaps.ravel().tolist()))
     return World(
         [Coin(dim, mean) for mean in means.tolist()],
         {"task": "regress", "strategy": "all-for-all", "sample": 100, "distances": known},

@@ -13,8 +13,8 @@ CLUSTERS = 4
 
 
 @dataclass(frozen=True)
-class Regression(Population):
-    """Standard normal features, and noise of variance 1."""
+class LinearPopulation(Population):
+    """A linear outcome of standard normal features, with noise of variance 1."""
 
     dim: int
     coefficients: Floats
@@ -24,17 +24,20 @@ class Regression(Population):
         return x, x @ self.coefficients + random.normal(size=count)
 
     def true_error(self, model: Model, schema: Schema, count: int, random: Random) -> float:
-        """The squared error in excess of the noise's."""
+        """Returns the squared error in excess of the noise's."""
         if not isinstance(model, Linear):
             return super().true_error(model, schema, count, random) - 1
-        return float(np.square(model.weights[:, 0] - np.append(self.coefficients, 0)).sum())
+        true_weights = np.append(self.coefficients, 0)  # the intercept comes last
+        return float(np.square(model.weights[:, 0] - true_weights).sum())
 
 
 @scenario("clusters", sites=100, dim=10)
 def clusters(sites: int, dim: int, random: Random, groups: int = CLUSTERS) -> World:
     """Sites with neighbouring numbers form a cluster, whose coefficients are standard normal."""
-    kinds = [Regression(dim, coefficients) for coefficients in random.normal(size=(groups, dim))]
+    populations = [
+        LinearPopulation(dim, coefficients) for coefficients in random.normal(size=(groups, dim))
+    ]
     return World(
-        [kinds[i * groups // sites] for i in range(sites)],
+        [populations[i * groups // sites] for i in range(sites)],
         {"task": "regress", "strategy": "all-for-all", "sample": 300},
     )

@@ -25,6 +25,7 @@ class Cloud(Population):
         return x, x @ self.target > 0
 
     def true_error(self, model: Model, schema: Schema, count: int, random: Random) -> float:
+        """Returns a linear model's error exactly, and any other's from a sample."""
         if isinstance(model, Linear):
             scales = np.array([column.scale for column in schema.columns])
             centers = np.array([column.center for column in schema.columns])
@@ -40,11 +41,15 @@ def disagreement(a: float, u: Floats, b: float, v: Floats) -> float:
     """Returns P(a + u·z and b + v·z differ in sign) for standard normal z (Owen, 1956)."""
     from scipy.special import owens_t
 
-    h, k = a / np.linalg.norm(u), b / np.linalg.norm(v) or 1e-12
+    h = a / np.linalg.norm(u)
+    k = b / np.linalg.norm(v) or 1e-12  # the formula divides by it
     cosine = float(u @ v / np.linalg.norm(u) / np.linalg.norm(v))
     sine = math.sqrt(max(1 - cosine**2, 1e-24))
     wedges = owens_t(h, (k / h - cosine) / sine) + owens_t(k, (h / k - cosine) / sine)
-    return float(np.clip(2 * wedges + (h * k < 0), 0, 1))
+    chance = 2 * wedges
+    if h * k < 0:
+        chance += 1
+    return float(np.clip(chance, 0, 1))
 
 
 def nested(widths: list[int], random: Random) -> World:

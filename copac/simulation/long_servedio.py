@@ -14,13 +14,15 @@ class LongServedio(Population):
     dim = 21
 
     def draw(self, count: int, random: Random) -> tuple[Floats, Array]:
+        """Draws the paper's three kinds of row, by which features agree with the label."""
+
         def some(agreeing: int, of: int) -> Array:
             return random.permuted(np.tile(np.arange(of) < agreeing, (count, 1)), axis=1)
 
-        agrees = np.hstack([some(5, 11), some(6, 10)])
+        agrees = np.hstack([some(5, of=11), some(6, of=10)])  # half are "penalizers"
         kind = random.integers(4, size=count)
-        agrees[kind == 0] = True
-        agrees[kind == 1] = np.arange(self.dim) < 11
+        agrees[kind == 0] = True  # a quarter have a large margin
+        agrees[kind == 1] = np.arange(self.dim) < 11  # and a quarter are "pullers"
         y = random.random(count) < 0.5
         return np.where(agrees == y[:, None], 1.0, -1.0), y
 

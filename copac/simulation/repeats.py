@@ -22,10 +22,14 @@ def summary(jobs: Sequence[Report]) -> dict[str, int]:
     """Counts the jobs: all, fully certified, falsely certified, and with a bound too low."""
     return {
         "jobs": len(jobs),
-        "all_certified": sum(all(s["certified"] for s in job["sites"].values()) for job in jobs),
+        "all_certified": sum(map(is_fully_certified, jobs)),
         "false_certificate": sum(map(has_false_certificate, jobs)),
         "bound_under_truth": sum(map(has_bound_under_truth, jobs)),
     }
+
+
+def is_fully_certified(job: Report) -> bool:
+    return all(site["certified"] for site in job["sites"].values())
 
 
 def has_false_certificate(job: Report) -> bool:
@@ -42,11 +46,15 @@ def has_bound_under_truth(job: Report) -> bool:
 
 
 def worst(job: Report) -> float:
+    """Returns the highest true error among the sites that finished a job."""
     return float(max(site["true_error"] for site in job["sites"].values() if not site["lost"]))
 
 
 def in_words(jobs: Sequence[Report]) -> str:
-    settings, counts, errors = jobs[0]["settings"], summary(jobs), [worst(job) for job in jobs]
+    """Says how the jobs' bounds and certificates compare with their true errors."""
+    settings = jobs[0]["settings"]
+    counts = summary(jobs)
+    errors = [worst(job) for job in jobs]
     text = f"True error at the worst site: {median(errors):.3g}"
     if len(jobs) > 1:
         text += f" (median of {len(jobs)} seeds, from {min(errors):.3g} to {max(errors):.3g})"

@@ -18,7 +18,8 @@ from copac.result import Result
 from copac.simulation.scenario import World, find, site_names
 from copac.simulation.source import PLENTY, SimulatedSource
 
-MEMORY = 4e9  # bytes
+MEMORY = 4e9  # the most bytes that a simulated job's rows may take
+BYTES_PER_CELL = 12  # roughly, with the copies that a job makes
 
 
 def simulate(
@@ -38,9 +39,13 @@ def simulate(
     """
     if isinstance(scenario, str):
         scenario = build(scenario, sites, dim, options.get("seed", 0))
-    settings, sources = settings_for(scenario, options), sources_of(scenario, noise)
+    settings = settings_for(scenario, options)
+    sources = sources_of(scenario, noise)
     open_site = SiteOptions(share_rows=None, share_with="everyone", min_group=1)
-    participants = {s.name: Participant(s, replace(open_site, noise=s.noise)) for s in sources}
+    participants = {
+        source.name: Participant(source, replace(open_site, noise=source.noise))
+        for source in sources
+    }
     check_memory(sources, settings)
     result = run_job(participants, settings, transport, on_status)
     for source in sources:
@@ -53,6 +58,7 @@ def simulate(
 
 
 def build(name: str, sites: int | None = None, dim: int | None = None, seed: int = 0) -> World:
+    """Builds the world of a named scenario, at its default size unless one is given."""
     scenario = find(name)
     within("--sites", sites, 1, limits.SITES)
     within("--dim", dim, 1, limits.COLUMNS)
@@ -65,11 +71,17 @@ def sources_of(world: World, noise: float | Sequence[float] = 0.0) -> list[Simul
     rates = noise if isinstance(noise, Sequence) else [noise] * len(names)
     if len(rates) != len(names):
         raise InputError(f"noise takes one rate, or one rate for each of the {len(names)} sites")
-    return [SimulatedSource(*site) for site in zip(names, world.populations, rates, strict=True)]
+    return [
+        SimulatedSource(name, population, rate)
+        for name, population, rate in zip(names, world.populations, rates, strict=True)
+    ]
 
 
 def settings_for(world: World, options: Mapping[str, Any]) -> TrainSettings:
-    if unknown := sorted(options.keys() - (fields_of(TrainSettings).keys() - {"label"})):
+    """Makes a job's settings from the user's options and the world's defaults."""
+    allowed = fields_of(TrainSettings).keys() - {"label"}
+    unknown = sorted(options.keys() - allowed)
+    if unknown:
         raise InputError(f"there is no option {unknown[0]!r}")
     task = world.settings.get("task", TrainSettings.task)
     if options.get("task", task) != task:
@@ -86,19 +98,31 @@ def settings_for(world: World, options: Mapping[str, Any]) -> TrainSettings:
 
 
 def check_memory(sources: Sequence[SimulatedSource], settings: TrainSettings) -> None:
-    """A rough count of the first round's rows, all of which stay in memory."""
-    sites, dim, noise = len(sources), sources[0].columns, max(s.noise for s in sources)
-    rows: float = 3 * sites * PLENTY
-    if epsilon := settings.epsilon:
-        risk = settings.delta / sites
-        tested = 2 * bounds.rows_to_show(noise, bounds.recorded(epsilon, noise), risk)
-        if settings.constants == "paper":
-            tested = bounds.rows_to_tell(epsilon, noise, risk)
-        fits = 2 * sites if settings.strategy == "local" else 12
-        rows = sites * tested + fits * dim / (epsilon * (1 - 2 * noise) ** 2)
-    rows += (settings.sample or 0) * (sites if settings.task == "regress" else 1)
-    if (size := 12 * rows * (dim + 1)) > MEMORY:
+    """Refuses a job whose rows would not fit in memory."""
+    size = BYTES_PER_CELL * first_round_rows(sources, settings) * (sources[0].columns + 1)
+    if size > MEMORY:
         raise InputError(
             f"this job would hold about {size / 1e9:,.0f} GB of rows, and the simulator's limit is "
             f"{MEMORY / 1e9:.0f} GB: raise --epsilon, or lower --sites, --dim, --noise or --sample"
         )
+
+
+def first_round_rows(sources: Sequence[SimulatedSource], settings: TrainSettings) -> float:
+    """Roughly counts the rows that the first round draws, all of which stay in memory."""
+    sites = len(sources)
+    sampled = settings.sample or 0
+    if settings.task == "regress":
+        sampled *= sites
+    epsilon = settings.epsilon
+    if not epsilon:
+        return sampled + 3 * sites * PLENTY  # each site has three splits
+
+    noise = max(source.noise for source in sources)
+    risk = settings.delta / sites
+    if settings.constants == "paper":
+        tested = bounds.rows_to_tell(epsilon, noise, risk)
+    else:
+        tested = 2 * bounds.rows_to_show(noise, bounds.recorded(epsilon, noise), risk)
+    fits = 2 * sites if settings.strategy == "local" else 12
+    rows_per_fit = sources[0].columns / (epsilon * (1 - 2 * noise) ** 2)
+    return sampled + sites * tested + fits * rows_per_fit

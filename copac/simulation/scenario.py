@@ -16,7 +16,7 @@ from copac.common.models.model import Model
 from copac.common.plugins import import_all
 from copac.common.settings.options import one_of
 
-CHUNK = 50_000
+CHUNK = 50_000  # rows that are drawn at once to measure an error
 
 
 class Population(ABC):
@@ -26,14 +26,15 @@ class Population(ABC):
 
     @abstractmethod
     def draw(self, count: int, random: Random) -> tuple[Floats, Array]:
-        """Features of shape (count, dim), and their labels before any is flipped."""
+        """Draws features of shape (count, dim), and their labels before any is flipped."""
 
     def column(self, cuts: int) -> pb.Column:
-        """The grid and scale of every feature, which a scenario's sites have in common."""
+        """Returns the grid and scale of every feature, which a scenario's sites have in common."""
         normal = [NormalDist().inv_cdf((i + 1) / (cuts + 1)) for i in range(cuts)]
         return pb.Column(cuts=normal, center=0, scale=1)
 
     def rows(self, schema: Schema, count: int, random: Random) -> Rows:
+        """Draws rows, with their columns in the schema's order."""
         x, y = self.draw(count, random)
         order = [int(column.name.removeprefix("x")) for column in schema.columns]
         return Rows(
@@ -41,7 +42,7 @@ class Population(ABC):
         )
 
     def true_error(self, model: Model, schema: Schema, count: int, random: Random) -> float:
-        """Clean error, or in regression mean squared error, on `count` fresh rows.
+        """Measures the error on true labels, or the mean squared error, on `count` fresh rows.
 
         A population that can work it out exactly overrides this.
         """
@@ -54,6 +55,8 @@ class Population(ABC):
 
 @dataclass(frozen=True)
 class World:
+    """The sites of one simulated job."""
+
     populations: Sequence[Population]
     settings: Mapping[str, Any] = field(default_factory=dict)  # defaults for the job's options
 
@@ -89,9 +92,14 @@ def find(name: str) -> Scenario:
 
 
 def site_names(count: int) -> list[str]:
-    """Names whose order is that of the world's populations."""
-    return [f"site{i:0{len(str(count - 1))}}" for i in range(count)]
+    """Names the sites so that they sort in the order of the world's populations."""
+    return _numbered("site", count)
 
 
 def feature_names(dim: int) -> list[str]:
-    return [f"x{j:0{len(str(dim - 1))}}" for j in range(dim)]
+    return _numbered("x", dim)
+
+
+def _numbered(prefix: str, count: int) -> list[str]:
+    width = len(str(count - 1))
+    return [f"{prefix}{number:0{width}}" for number in range(count)]

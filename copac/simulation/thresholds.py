@@ -32,9 +32,12 @@ class Window(Population):
 
 @scenario("thresholds", sites=8, dim=5)
 def thresholds(sites: int, dim: int, random: Random) -> World:
-    feature, threshold = int(random.integers(dim)), int(random.integers(80, 121))
-    windows = [
-        Window(dim, random.integers(0, 76, dim), random.integers(125, 201, dim), feature, threshold)
-        for _ in range(sites)
-    ]
+    """Gives each site its own ranges, all of which hold the threshold."""
+    feature = int(random.integers(dim))
+    threshold = int(random.integers(80, 121))
+    windows = []
+    for _ in range(sites):
+        low = random.integers(0, 76, dim)
+        high = random.integers(125, 201, dim)
+        windows.append(Window(dim, low, high, feature, threshold))
     return World(windows, {"model": "stump"})

@@ -11,15 +11,22 @@ from copac.reports.page import charts
 
 
 def render(report: dict[str, Any]) -> str:
+    """Returns the page. Its template sees the report's keys, and what its kind's view adds."""
     kind = presentation(report["kind"])
     sites = [{**site, "name": name} for name, site in report["sites"].items()]
-    common = {"sites": sites, "simulated": False, "axis": charts.Axis.covering}
-    common |= {"report": report, "level": disclosure.level(report), "figure": numbers.figure}
+    common = {
+        "report": report,
+        "sites": sites,
+        "simulated": False,
+        "level": disclosure.level(report),
+        "axis": charts.Axis.covering,
+        "figure": numbers.figure,
+    }
     return templates().get_template(kind.template).render(report | common | kind.view(report))
 
 
 def compile_templates() -> None:
-    """Does ahead of time what takes far longer than filling a page in."""
+    """Compiles the templates ahead of time, which takes far longer than filling one in."""
     for name in templates().list_templates(["html"]):
         templates().get_template(name)
 

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 Site: TypeAlias = dict[str, Any]
 
 GUESSING = "may not beat guessing"
+# The most urgent comes first.
 VERDICTS = ("lost", "no bound", "not certified", GUESSING, "certified", "bounded", "estimated")
 
 
@@ -55,7 +56,9 @@ def verdict(site: Site, regress: bool) -> str:
         return "no bound"
     if site["beats_guessing"] is False and site["certified"] is not False:
         return GUESSING
-    return {True: "certified", False: "not certified", None: "bounded"}[site["certified"]]
+    if site["certified"] is None:  # the job had no target
+        return "bounded"
+    return "certified" if site["certified"] else "not certified"
 
 
 def by_class(sites: list[Site], classes: list[str]) -> list[ClassRow]:

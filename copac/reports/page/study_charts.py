@@ -22,10 +22,13 @@ class Span:
     @classmethod
     def of_ratios(cls, logs: Sequence[float]) -> "Span":
         """Covers the ratios, or as far as a millionfold either way."""
-        reach = 3 * math.log(FACTORS[-1])
-        logs = [min(max(value, -reach), reach) for value in logs]
+        limit = 3 * math.log(FACTORS[-1])
+        logs = [min(max(value, -limit), limit) for value in logs]
         spans = [cls(multiples(logs, math.log(factor)), True) for factor in FACTORS]
-        return next((span for span in spans if len(span.ticks) <= MOST_STEPS + 1), spans[-1])
+        for span in spans:
+            if len(span.ticks) <= MOST_STEPS + 1:
+                return span
+        return spans[-1]
 
     @classmethod
     def of_differences(cls, values: Sequence[float]) -> "Span":
@@ -41,7 +44,9 @@ class Span:
 
 
 def multiples(values: Sequence[float], step: float) -> tuple[float, ...]:
-    first, last = math.floor(min(0, *values) / step), math.ceil(max(0, *values) / step)
+    """Returns the multiples of a step that cover zero and the values."""
+    first = math.floor(min(0, *values) / step)
+    last = math.ceil(max(0, *values) / step)
     return tuple(step * i for i in range(first, max(last, first + 1) + 1))
 
 
@@ -54,7 +59,8 @@ class SurvivalChart:
 
 def survival_chart(curves: Sequence[tuple[str, list[dict[str, Any]]]]) -> SurvivalChart:
     every = [point for _, points in curves for point in points]
-    x, y = Axis.covering(p["time"] for p in every), Axis.covering(1 - p["low"] for p in every)
+    x = Axis.covering(point["time"] for point in every)
+    y = Axis.covering(1 - point["low"] for point in every)
 
     def path(points: list[dict[str, Any]], key: str) -> str:
         return " ".join(f"{x.at(p['time'])},{y.at(1 - p[key])}" for p in points)
