@@ -1,12 +1,15 @@
-"""Agrees on the columns of a job of any kind, by merging the sites' offers."""
+"""Agrees on the columns of a job of any kind, by merging the sites' offers.
+
+An offer has each column's name and type, and its common categories. It has no ranges of numbers
+but declared ones: `binning.py` finds those afterwards.
+"""
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from copac.center.jobs.binning import Cells
 from copac.center.jobs.labels import check_categories, check_labels
 from copac.center.jobs.spelling import reconcile
 from copac.center.sites import Sites
@@ -19,16 +22,18 @@ from copac.common.settings.jobs import JobSettings
 
 OUTCOME_BYTES = 800  # the most that it takes to finish at a site
 NAMING_SHARE = 0.12  # of a strict job's privacy budget, to find the common categories
+POSITION_DIGITS = 4  # the most in the name of a column that is known only by its position
 KINDS = {pb.KIND_NUMBER: "numbers", pb.KIND_DATE: "dates", pb.KIND_TEXT: "text"}
 
 
-def check_offer(site: str, offer: pb.Offer) -> None:
-    require(len(offer.columns) <= limits.COLUMNS, "too many columns")
-    require(offer.rows_per_subject >= 0, "a wrong summary")
-    for column in (summary.column for summary in (*offer.columns, offer.label)):
-        require(not column.kind or column.kind in KINDS, "a column of no known kind")
-        require(max(len(column.categories), len(column.cuts)) <= MISSING, "too many bins")
-        require(column.scale >= 0 and (np.diff(column.cuts) > 0).all(), "a wrong summary")
+@dataclass(frozen=True, eq=False)
+class AgreedColumn:
+    """A column whose name, type and categories the sites agree on."""
+
+    column: pb.Column  # with no kind if no site has enough values to offer
+    summaries: dict[str, pb.Summary]  # what each site that has the column offered
+    whole: bool  # its numbers are whole at every site
+    declared_range: tuple[float, float] | None = None  # spans those of the sites' dictionaries
 
 
 @dataclass
@@ -36,11 +41,10 @@ class Agreement:
     """The columns that the sites have agreed on, as far as their types and categories go."""
 
     offers: dict[str, pb.Offer]  # with names and spellings that agree
-    columns: list[Cells]  # one that some sites lack is `optional`
-    label: Cells | None  # unset in a job that has none
-    summaries: dict[str, dict[str, pb.Summary]]  # by column and then by site; the label's too
-    notes: list[str]
     gaps: list[str]  # in words: the optional columns, and which sites lack them
+    columns: list[AgreedColumn] = field(default_factory=list)  # `optional` if some sites lack one
+    label: AgreedColumn | None = None  # unset in a job that has none
+    notes: list[str] = field(default_factory=list)
 
 
 async def agree_on_columns(sites: Sites, settings: JobSettings, cuts: int = 0) -> Agreement:
@@ -50,107 +54,157 @@ async def agree_on_columns(sites: Sites, settings: JobSettings, cuts: int = 0) -
     return merge_offers(await sites.each(pb.Summarize(cuts=cuts), pb.Offer, check_offer, share))
 
 
+def check_offer(site: str, offer: pb.Offer) -> None:
+    """Raises if an offer is malformed."""
+    require(len(offer.columns) <= limits.COLUMNS, "too many columns")
+    require(offer.rows_per_subject >= 0, "a wrong summary")
+    for summary in (*offer.columns, offer.label):
+        column = summary.column
+        require(not column.kind or column.kind in KINDS, "a column of no known kind")
+        require(max(len(column.categories), len(column.cuts)) <= MISSING, "too many bins")
+        require(column.scale >= 0 and (np.diff(column.cuts) > 0).all(), "a wrong summary")
+
+
 def merge_offers(offers: Mapping[str, pb.Offer]) -> Agreement:
+    """Matches the sites' columns by name, and merges each."""
     offers = reconcile(offers)
     check_positions(offers)
-    offered, gaps = offered_columns(offers)
-    agreement, scarce = Agreement(offers, [], None, {}, [], gaps), []
+    offered = summaries_by_column(offers)
+    agreement = Agreement(offers, describe_gaps(offered, list(offers)))
+    if all(len(summaries) < len(offers) for summaries in offered):
+        raise InputError(
+            f"the sites have no column in common besides the label; there are only "
+            f"{'; '.join(agreement.gaps[:3])}. Columns are matched by name: see `copac inspect`"
+        )
+
+    without_values = []
     for summaries in offered:
-        cells = merge(summaries)
-        column = cells.column
-        if not column.kind:
-            scarce.append(column.name)
+        agreed = merge_column(summaries)
+        if not agreed.column.kind:
+            without_values.append(agreed.column.name)
             continue
-        column.optional = len(summaries) < len(offers)
-        column.gappy |= column.optional
-        agreement.columns.append(cells)
-        agreement.summaries[column.name] = summaries
-        agreement.notes += check_categories({site: s.column for site, s in summaries.items()})
+        if len(summaries) < len(offers):
+            agreed.column.optional = True
+            agreed.column.gappy = True
+        agreement.columns.append(agreed)
+        agreement.notes += check_categories(columns_by_site(summaries))
     if not agreement.columns:
         raise InputError(
             "no column has a value in at least --min-group rows (or subjects) of a site: the "
             "tables are too small, and `copac inspect` shows how each is read"
         )
-    if scarce:
+    if without_values:
         reason = "no site has enough rows with a value to offer"
-        agreement.notes.append(f"Left out {listed(scarce)}: {reason}.")
+        agreement.notes.append(f"Left out {listed(without_values)}: {reason}.")
+
     labels = {site: offer.label for site, offer in offers.items()}
     if any(summary.column.name for summary in labels.values()):
-        agreement.label = label = merge(labels)
-        named = [summary.column for summary in labels.values() if summary.column.categories]
-        label.column.quoted = bool(named) and all(column.quoted for column in named)
-        agreement.summaries[label.column.name] = labels
-        agreement.notes += check_labels({site: s.column for site, s in labels.items()})
+        agreement.label = merge_label(labels)
+        agreement.notes += check_labels(columns_by_site(labels))
     return agreement
 
 
-def offered_columns(
-    offers: Mapping[str, pb.Offer],
-) -> tuple[list[dict[str, pb.Summary]], list[str]]:
-    """Each site's summary of each column that it offers; and in words, those that some do not."""
-    by_column: dict[str, dict[str, pb.Summary]] = {}
+def columns_by_site(summaries: Mapping[str, pb.Summary]) -> dict[str, pb.Column]:
+    return {site: summary.column for site, summary in summaries.items()}
+
+
+def name_of(summaries: Mapping[str, pb.Summary]) -> str:
+    """Returns a column's name as the first site spells it."""
+    return next(iter(summaries.values())).column.name
+
+
+def summaries_by_column(offers: Mapping[str, pb.Offer]) -> list[dict[str, pb.Summary]]:
+    """Returns for each column, in the order of their names, the summaries of those who have it."""
+    by_name: dict[str, dict[str, pb.Summary]] = {}
     for site, offer in offers.items():
         for summary in offer.columns:
-            by_column.setdefault(normalize_text(summary.column.name), {})[site] = summary
-    by_lacking: dict[str, list[str]] = {}
-    offered = [summaries for _, summaries in sorted(by_column.items())]
+            by_name.setdefault(normalize_text(summary.column.name), {})[site] = summary
+    return [by_name[name] for name in sorted(by_name)]
+
+
+def describe_gaps(offered: list[dict[str, pb.Summary]], sites: list[str]) -> list[str]:
+    """Says in words which columns some sites did not offer."""
+    names_by_lacking: dict[str, list[str]] = {}
     for summaries in offered:
-        if lacking := joined([site for site in offers if site not in summaries]):
-            by_lacking.setdefault(lacking, []).append(next(iter(summaries.values())).column.name)
-    gaps = [f"{listed(names)}, which {sites} did not offer" for sites, names in by_lacking.items()]
-    if all(len(summaries) < len(offers) for summaries in offered):
-        raise InputError(
-            f"the sites have no column in common besides the label; there are only "
-            f"{'; '.join(gaps[:3])}. Columns are matched by name: see `copac inspect`"
-        )
-    return offered, gaps
+        lacking = [site for site in sites if site not in summaries]
+        if lacking:
+            names_by_lacking.setdefault(joined(lacking), []).append(name_of(summaries))
+    return [
+        f"{listed(names)}, which {lacking} did not offer"
+        for lacking, names in names_by_lacking.items()
+    ]
 
 
 def check_positions(offers: Mapping[str, pb.Offer]) -> None:
     """Refuses tables with no header that differ in width: one more column shifts the rest."""
-    widths = {}
+    site_by_width = {}
     for site, offer in offers.items():
         names = [s.column.name for s in (*offer.columns, offer.label) if s.column.name]
         names += [entry.column for entry in offer.withheld]
-        if all(name.isdecimal() and len(name) < 5 for name in names):
-            widths[max(map(int, names))] = site
-    if len(widths) > 1:
-        found = " but ".join(f"{width} at {site}" for width, site in sorted(widths.items())[:2])
+        if all(name.isdecimal() and len(name) <= POSITION_DIGITS for name in names):
+            site_by_width[max(map(int, names))] = site
+    if len(site_by_width) > 1:
+        two_widths = sorted(site_by_width)[:2]
+        found = " but ".join(f"{width} at {site_by_width[width]}" for width in two_widths)
         raise InputError(
             f"the tables have no header, and their last column is {found}; give them headers"
         )
 
 
-def merge(summaries: Mapping[str, pb.Summary]) -> Cells:
-    name = next(iter(summaries.values())).column.name
-    kinds = {s.column.kind: site for site, s in reversed(list(summaries.items())) if s.column.kind}
-    if len(kinds) > 1:
-        found = " but ".join(f"{KINDS[kind]} at {site}" for kind, site in sorted(kinds.items()))
-        raise InputError(
-            f"column {name!r} holds {found}; `copac inspect` shows how a site reads it. "
-            "Mend it, or leave it out with --exclude"
-        )
-    known = [summary for summary in summaries.values() if summary.column.kind]
-    column = pb.Column(name=name, kind=next(iter(kinds), pb.KIND_UNSPECIFIED))
-    cells = Cells(column, whole=all(summary.whole for summary in known))
+def merge_label(summaries: dict[str, pb.Summary]) -> AgreedColumn:
+    """Merges the sites' labels. Its classes count as quoted text only if they are at every site."""
+    label = merge_column(summaries)
+    with_classes = [s.column for s in summaries.values() if s.column.categories]
+    label.column.quoted = bool(with_classes) and all(column.quoted for column in with_classes)
+    return label
+
+
+def merge_column(summaries: dict[str, pb.Summary]) -> AgreedColumn:
+    """Merges what the sites offered of one column. A site with too few values has no say."""
+    column = pb.Column(name=name_of(summaries), kind=common_kind(summaries))
+    with_values = [summary for summary in summaries.values() if summary.column.kind]
+    declared_range = None
     if column.kind == pb.KIND_TEXT:
-        column.categories[:] = merge_words(known)
-        column.gappy = len(known) < len(summaries)
-        column.kind = column.kind if column.categories else pb.KIND_UNSPECIFIED
-    elif known and all(summary.column.scale for summary in known):  # a simulation's own grid
-        column.CopyFrom(known[0].column)
-    elif ranges := [summary.column.cuts for summary in known if summary.declared]:
-        cells.start(
-            min(min(cuts, default=0) for cuts in ranges),
-            max(max(cuts, default=0) for cuts in ranges),
+        column.categories[:] = merge_categories(with_values)
+        column.gappy = len(with_values) < len(summaries)
+        if not column.categories:
+            column.kind = pb.KIND_UNSPECIFIED
+    elif with_values and all(summary.column.scale for summary in with_values):
+        column.CopyFrom(with_values[0].column)  # a simulation's own grid
+    else:
+        ends = [end for summary in with_values if summary.declared for end in summary.column.cuts]
+        if ends:
+            declared_range = (min(ends), max(ends))
+    whole = all(summary.whole for summary in with_values)
+    return AgreedColumn(column, summaries, whole, declared_range)
+
+
+def common_kind(summaries: Mapping[str, pb.Summary]) -> "pb.Kind.ValueType":
+    """Returns whether a column holds numbers, dates or text. Raises if the sites differ."""
+    first_site: dict[pb.Kind.ValueType, str] = {}
+    for site, summary in summaries.items():
+        if summary.column.kind:
+            first_site.setdefault(summary.column.kind, site)
+    if len(first_site) > 1:
+        found = " but ".join(f"{KINDS[kind]} at {first_site[kind]}" for kind in sorted(first_site))
+        raise InputError(
+            f"column {name_of(summaries)!r} holds {found}; `copac inspect` shows how a site "
+            "reads it. Mend it, or leave it out with --exclude"
         )
-    return cells
+    return next(iter(first_site), pb.KIND_UNSPECIFIED)
 
 
-def merge_words(summaries: list[pb.Summary]) -> list[str]:
-    """The categories that the most sites name."""
-    named = [(normalize_text(w), w) for s in summaries for w in s.column.categories]
-    counts, spelling = Counter(key for key, _ in named), dict(reversed(named))
-    words = [spelling[key] for key in sorted(counts, key=lambda key: (-counts[key], key))[:MISSING]]
-    numeric = all(NUMBER.fullmatch(word.lower()) for word in words)
-    return sorted(words, key=float if numeric else normalize_text)
+def merge_categories(summaries: list[pb.Summary]) -> list[str]:
+    """Returns the categories that the most sites name, sorted, each as the first site spells it."""
+    sites_naming = Counter[str]()
+    spelling: dict[str, str] = {}
+    for summary in summaries:
+        for word in summary.column.categories:
+            key = normalize_text(word)
+            sites_naming[key] += 1
+            spelling.setdefault(key, word)
+    commonest = sorted(sites_naming, key=lambda key: (-sites_naming[key], key))[:MISSING]
+    words = [spelling[key] for key in commonest]
+    if all(NUMBER.fullmatch(word.lower()) for word in words):
+        return sorted(words, key=float)
+    return sorted(words, key=normalize_text)

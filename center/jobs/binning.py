@@ -1,263 +1,293 @@
-"""Finds each column's cuts and scale from histograms summed over all sites.
+"""Finds the cuts, center and scale of each column of numbers, from histograms summed over sites.
 
-The first histogram has a public grid of magnitudes. Each later one divides the cells in use.
+No site tells its smallest or largest value, so the center closes in on the rows in a few passes:
+
+1. The first histogram has a public grid: the powers of four, of both signs. It shows the values'
+   magnitude. A column with a declared range starts from that instead.
+2. From a histogram the center estimates the column's `Distribution`, leaving out what may be noise.
+3. The next histogram splits the bins that hold rows, so each pass is finer where the rows are.
+4. The last estimate gives the column its center, its scale, and cuts at about equal quantiles.
+
+One query carries the histograms of many columns, and a pass takes one round trip.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
 
 import numpy as np
 
+from copac.center.jobs.agreement import AgreedColumn
+from copac.center.jobs.cuts import histogram_cuts, model_cuts, with_spare_cuts
+from copac.center.jobs.distribution import Distribution, Histogram
 from copac.center.sites import Question, SiteLostError, Sites
 from copac.common import pb
-from copac.common.arrays import Floats, Mask, Random
+from copac.common.arrays import Floats, Random
 from copac.common.data import units
-from copac.common.data.grid import even_places, magnitudes
-from copac.common.data.schema import MISSING
-from copac.common.data.units import QUANTILES, has_two_units
+from copac.common.data.grid import magnitudes
 
-PASSES, MOST_PASSES = 3, 5  # the last only for columns whose rows still crowd into one cell
-COARSE = 32  # cuts, for fewer of which a pass less will do
-SCALE = 8  # cuts, under which a column is a flag or a grade
-PARTS = 120  # that a pass divides a column into, at most
-# A pass spends up to the first share of the privacy budget to get its noise under the first share
-# of the rows, and up to the second to get it under the second.
-SHARES, NOISES = (0.015, 0.22), (1 / 800, 1 / 50)
-SPARSE_SHARE = 0.025  # at least, for the columns that mostly hold one value
-TAIL = 2.8  # deviations of noise, that show a run of cells to be in use
-SIGNIFICANT, FEWEST = 3.0, 5  # deviations of noise, and rows, that show a cell to be in use
+# Each query's grid is shifted by a random factor in this range, so that no question is ever put
+# to two subsets of the sites, whose totals would differ by one site's part.
+SHIFTS = (1.1, 1.9)
+MIDDLE_SHIFT = 1.5
+# The precision of exact counts. They are not whole, as a subject's rows together weigh 1.
+COUNT_STEP = 1 / 4
+CLASS_COUNT_STEP = 1 / 16
 
 
-@dataclass(eq=False)
-class Cells:
-    """What is known of a column of numbers: about so many rows lie between each pair of edges."""
+@dataclass(frozen=True)
+class Passes:
+    """How many histograms a column gets, and how fine they are."""
 
-    column: pb.Column
-    whole: bool
-    edges: Floats | None = None
-    counts: Floats | None = None
-    beyond: tuple[float, float] = (0, 0)  # the rows below the first edge, and above the last
-    parts: int = PARTS
-    certain: bool = False  # of its range: among many cells, noise alone may fill one, but not twice
-    asked: Floats | None = None  # the last histogram's cuts
+    usual: int = 3
+    # A column gets up to so many while most of its rows still lie in one bin.
+    most: int = 5
+    # A model that takes fewer cuts than this needs one pass less.
+    coarse_cuts: int = 32
+    # A column that seems to be in two units gets so many more, without the sites in the rarer one.
+    after_other_units: int = 2
+    fewest_bins: int = 8
+    most_bins: int = 120
+    # A bin is meant to hold so many standard deviations of the noise, and so many subjects more.
+    deviations_in_a_bin: float = 6
+    subjects_in_a_bin: float = 2
 
-    def start(self, low: float, high: float) -> None:
-        """Starts from a declared range."""
-        margin = max(high - low, 1e-6 * abs(high), 1e-30) / 1000
-        self.edges, self.counts = (
-            np.array([low - max(margin, self.whole), high + margin]),
-            np.ones(1),
-        )
-        self.edges, self.certain = self.snapped(self.edges).astype(float), True
 
-    def atomic(self) -> Mask:
-        """The cells that hold one value."""
-        assert self.edges is not None
-        widths, sizes = np.diff(self.edges), np.abs(self.edges[1:])
-        return np.asarray(widths <= np.maximum(1 if self.whole else 1e-8, 1e-6 * sizes))
+@dataclass(frozen=True)
+class Spending:
+    """What share of the privacy budget a query spends. Noise is as a share of all subjects."""
 
-    def crowded(self) -> bool:
-        counts = self.counts
-        return counts is None or bool(((2 * counts > counts.sum()) & ~self.atomic()).any())
+    # It spends up to `usual_share` to bring its noise down to `wanted_noise`.
+    usual_share: float = 0.015
+    wanted_noise: float = 1 / 800
+    # On a small table it spends up to `most_share` to bring it down to `tolerable_noise`.
+    most_share: float = 0.22
+    tolerable_noise: float = 1 / 50
+    least_share: float = 1e-4
+    # The least for columns that mostly hold one value, whose other rows are few.
+    least_sparse_share: float = 0.025
+    # No query spends more than one in so many parts of what is left.
+    parts_of_the_rest: int = 3
+    # Counting a class spends half of what a query of so many columns would.
+    columns_for_a_class: int = 4
 
-    def sparse(self) -> bool:
-        """Whether most rows have one value, which leaves few to show where the others lie."""
-        counts = self.counts
-        return counts is not None and bool(((2 * counts > counts.sum()) & self.atomic()).any())
 
-    def divide(self, parts: int, most: int, jitter: float = 0.0) -> tuple[Floats, Floats]:
-        """Finer edges, about `parts` more where the rows lie, and the rows below each."""
-        assert self.edges is not None and self.counts is not None
-        weights = self.counts**0.75 * ~self.atomic()
-        pieces = np.rint(parts * weights / max(weights.sum(), 1e-9)).clip(1, most).astype(int)
-        cells = np.arange(len(pieces)).repeat(pieces)
-        piece = np.arange(len(cells)) - (pieces.cumsum() - pieces)[cells]
-        at = np.append(cells + (piece + jitter) / pieces[cells] * (piece > 0), len(pieces))
-        edges, below = (
-            np.interp(at, np.arange(len(y)), y)
-            for y in (self.edges, np.r_[0, self.counts.cumsum()])
-        )
-        edges, kept = np.unique(self.snapped(edges), return_index=True)
-        return edges, below[kept]
+PASSES = Passes()
+SPENDING = Spending()
 
-    def snapped(self, edges: Floats) -> Floats:
-        return (np.floor(edges) + 0.5 if self.whole else edges).astype(np.float32)
 
-    def update(self, cuts: Floats, counts: Floats, noise: float) -> bool:
-        """Takes a histogram, with its open ends and its empty cells. False if it shows no row."""
-        self.column.gappy = bool(counts[-1] > max(SIGNIFICANT * noise, FEWEST - 0.5))
-        inner, self.asked = counts[1:-2].clip(0), cuts
-        used = np.flatnonzero(inner > max(SIGNIFICANT * noise, 0.01))
-        below = inner[used].cumsum()
-        # The few lowest and highest values stay beyond the ends, so that none shows in a cut.
-        used = used[(below > FEWEST - 0.5) & (below[-1:] - below + inner[used] > FEWEST - 0.5)]
-        missed = counts[0] + counts[-2] > max(SIGNIFICANT * noise, 2 * counts[1:-2].sum())
-        seen_before, was_certain = self.counts is not None, self.certain
-        self.certain = not noise or (seen_before and not missed and (was_certain or len(used) > 0))
-        if not len(used):
-            return seen_before and (was_certain or not missed)
-        first, last = used[0], used[-1] + 1
-        seen = np.where(inner > noise, inner, 0)
-        if noise:  # a tail's cells may show together where none does alone
-            lower, upper = tail(counts[1:-2][:first][::-1], noise), tail(counts[1:-2][last:], noise)
-            seen[first - len(lower) : first], seen[last : last + len(upper)] = lower[::-1], upper
-            first, last = first - len(lower), last + len(upper)
-        self.beyond = counts[: first + 1].sum(), counts[last + 1 : -1].sum()
-        inner = seen[first:last]
-        borders = np.r_[True, (inner[1:] > 0) | (inner[:-1] > 0), True]
-        edges = self.snapped(cuts[first : last + 1][borders])
-        below = np.r_[0, inner.cumsum()][borders]
-        # Of edges that snap together the last stands, since only the cell before them has rows.
-        kept = np.r_[np.diff(edges) > 0, True]
-        if kept.sum() > 1:
-            self.edges, self.counts = edges[kept].astype(float), np.diff(below[kept])
-        return self.counts is not None
+class ColumnSearch:
+    """What the passes so far have shown of one column."""
 
-    def quantiles(self) -> list[float]:
-        assert self.edges is not None and self.counts is not None
-        below = np.r_[0, self.counts.cumsum()]
-        found = np.interp((np.arange(QUANTILES) + 0.5) / QUANTILES * below[-1], below, self.edges)
-        return list(found.round() if self.whole else found)
+    def __init__(self, agreed: AgreedColumn, is_label: bool = False) -> None:
+        self.column = agreed.column
+        self.whole = agreed.whole
+        self.is_label = is_label
+        self.distribution: Distribution | None = None  # unset until a histogram shows its rows
+        self.refuted = False  # the last histogram showed that the range was only noise
+        # Whether the range is sure. Among many bins noise alone may fill one, but not twice.
+        self.confirmed = False
+        self.bins = PASSES.most_bins  # that the last histogram was meant to have
+        self.last_cuts: Floats = np.zeros(0)
+        if agreed.declared_range:
+            low, high = agreed.declared_range
+            self.distribution = Distribution.declared(low, high, self.whole)
+            self.confirmed = True
 
-    def settle(self, most: int, noised: bool) -> None:
-        """Gives the column its cuts, center and scale."""
-        assert self.edges is not None and self.counts is not None
-        middles, widths = (self.edges[1:] + self.edges[:-1]) / 2, np.diff(self.edges)
-        center = np.average(middles, weights=self.counts)
-        within = (widths**2 - self.whole).clip(0) / 12
-        variance = np.average((middles - center) ** 2 + within, weights=self.counts)
-        single = np.count_nonzero(self.counts) == 1 and self.atomic().all()
-        self.column.center = center
-        self.column.scale = max(abs(center), 1) if single else math.sqrt(variance)
-        # So few cuts are no ground for saying that a table is in other units.
-        most = most if self.certain else min(most, units.FEWEST - 1)
-        edges, below = self.divide(most, max(1, most // (2 * self.parts)))
-        below, total = below + self.beyond[0], self.counts.sum() + sum(self.beyond)
-        if not noised:  # under noise, rows may lie where none was seen
-            useful = (below > FEWEST - 0.5) & (total - below > FEWEST - 0.5)
-            edges, below = edges[useful], below[useful]
-        # Edges with next to no row between them become one, in the middle.
-        _, first, runs = np.unique(
-            np.rint(below / (FEWEST if total > 50 * FEWEST else 1)), True, return_counts=True
-        )
-        edges = (edges[first] + edges[first + runs - 1].astype(float)) / 2
-        cuts = edges[even_places(np.diff(below[first], prepend=0).clip(0.01), most)]
-        if noised and self.asked is not None and most > len(cuts) >= SCALE:
-            # Cells of a few rows are lost in the noise, but trees may yet tell them apart.
-            spare = np.setdiff1d(self.asked, self.edges)
-            spare = spare[(self.edges[0] < spare) & (spare < self.edges[-1])]
-            cuts = np.append(cuts, spare[even_places(np.ones(len(spare)), most - len(cuts))])
+    def is_sparse(self) -> bool:
+        return self.distribution is not None and self.distribution.is_sparse()
+
+    def needs_another_pass(self, passes_done: int, passes_wanted: int) -> bool:
+        if self.distribution is None or self.refuted or self.distribution.single_valued.all():
+            return False
+        return passes_done < passes_wanted or self.distribution.is_crowded()
+
+    def update(self, histogram: Histogram) -> None:
+        """Takes in a histogram. One that shows no range leaves the estimate as it was."""
+        self.column.gappy = histogram.shows_empty_cells()
+        self.last_cuts = histogram.cuts
+        found = Distribution.from_histogram(histogram, self.whole)
+        missed = histogram.misses_the_rows()
+        had_range = self.distribution is not None
+        if found is not None:
+            self.distribution = found
+        self.refuted = found is None and missed and not self.confirmed
+
+        if not histogram.noise:
+            self.confirmed = True
+        elif missed or not had_range:
+            self.confirmed = False
+        elif found is not None:
+            self.confirmed = True
+
+    def mark_two_units(self) -> bool:
+        """Gives the column its quantiles if they suggest two units, and returns whether they do.
+
+        A site in other units can tell so from the quantiles, and answers as if it had no values.
+        """
+        if self.distribution is None or self.is_label:
+            return False
+        shares = (np.arange(units.QUANTILES) + 0.5) / units.QUANTILES
+        quantiles = self.distribution.quantiles(shares)
+        self.column.quantiles[:] = (quantiles.round() if self.whole else quantiles).tolist()
+        if not units.has_two_units(self.column):
+            self.column.ClearField("quantiles")
+        return bool(self.column.quantiles)
+
+    def finish(self, most_cuts: int, noised: bool) -> None:
+        """Gives the column its center, its scale and its cuts, if its range was found."""
+        distribution = self.distribution
+        if distribution is None:
+            return
+        if self.is_label and noised and distribution.single_valued.tolist() == [True]:
+            self.distribution = None  # noise hides all but its commonest value
+            return
+        self.column.center = mean = distribution.mean()
+        if np.count_nonzero(distribution.counts) == 1 and distribution.single_valued.all():
+            self.column.scale = max(abs(mean), 1)  # of a constant
+        else:
+            self.column.scale = distribution.standard_deviation()
+        if self.is_label:
+            return
+        if not self.confirmed:
+            # So few cuts are no ground for saying that a table is in other units.
+            most_cuts = min(most_cuts, units.FEWEST - 1)
+        most_pieces = max(1, most_cuts // (2 * self.bins))
+        cuts = model_cuts(distribution, most_cuts, most_pieces, noised)
+        if noised:
+            cuts = with_spare_cuts(cuts, distribution, self.last_cuts, most_cuts)
         self.column.cuts[:] = np.unique(cuts.astype(np.float32)).tolist()
 
 
-def tail(counts: Floats, noise: float) -> list[float]:
-    """The first cells, for as long as runs of them hold more than noise would; each run's mean."""
-    found: list[float] = []
-    while len(rest := counts[len(found) :]):
-        sizes = rest.cumsum() / np.sqrt(np.arange(1, len(rest) + 1))
-        if sizes.max() < TAIL * noise:
-            break
-        run = int(sizes.argmax()) + 1
-        found += [float(rest[:run].mean())] * run
-    return found
+@dataclass(frozen=True)
+class HistogramQuery:
+    """A query that has been posted for the histograms of some columns."""
+
+    searches: list[ColumnSearch]
+    cuts: list[Floats]  # of each column
+    total: Question[Floats]
+    noise: float
+
+    async def update_searches(self) -> None:
+        """Waits for the total, and hands each column its part."""
+        total = await self.total
+        start = 0
+        for search, cuts in zip(self.searches, self.cuts, strict=True):
+            end = start + len(cuts) + 1  # where the count of its empty cells is
+            search.update(Histogram(cuts, total[start:end], total[end], self.noise))
+            start = end + 1
 
 
 class Binning:
+    """Runs the passes of one job."""
+
     def __init__(
         self,
         sites: Sites,
         offers: Mapping[str, pb.Offer],
         random: Random,
+        most_cuts: int,
         survives_loss: bool = True,
     ) -> None:
-        self._sites, self._random = sites, random
-        self._survives_loss = survives_loss
+        self._sites = sites
+        self._random = random
+        self._most_cuts = most_cuts
+        self._survives_loss = survives_loss  # a pass that loses a site is asked of the rest again
         self._rows = sum(offer.training_rows for offer in offers.values())
-        self.subjects = sum(o.training_rows / (o.rows_per_subject or 1) for o in offers.values())
-
-    async def fill(self, columns: list[Cells], label: Cells | None, most: int) -> list[Cells]:
-        """Settles the columns and a quantity's label. Returns those with too few rows to place."""
-        everything = [*columns, *filter(None, [label])]
-        lost = await self._refine(everything, label, most, 0)
-        for cells in columns:
-            if len(self._sites) > 1 and cells not in lost:
-                cells.column.quantiles[:] = cells.quantiles()
-                if not has_two_units(cells.column):
-                    cells.column.ClearField("quantiles")
-        # Given the quantiles, a site in other units answers as if the column were empty.
-        await self._refine([c for c in columns if c.column.quantiles], None, most, PASSES - 2)
-        if label and label not in lost and self._sites.noised and label.atomic().tolist() == [True]:
-            lost.append(label)  # noise hides all but its commonest value
-        for cells in everything:
-            if cells not in lost:
-                cells.settle(0 if cells is label else most, self._sites.noised)
-        return lost
-
-    async def _refine(
-        self, active: list[Cells], label: Cells | None, most: int, passes: int
-    ) -> list[Cells]:
-        """Asks for the histograms after so many passes. Returns the columns that showed no row."""
-        lost = list[Cells]()
-        while active and passes < MOST_PASSES:
-            groups = [
-                [c for c in active if (c is label, c.sparse()) == kind]
-                for kind in product((False, True), repeat=2)
-            ]
-            asked = [(group, *self._ask(group, most, label in group)) for group in groups if group]
-            try:
-                for group, question, cuts, noise in asked:
-                    counts = np.split(await question, np.cumsum([len(c) + 2 for c in cuts]))
-                    found = zip(group, cuts, counts, strict=False)
-                    lost += [
-                        cells for cells, at, seen in found if not cells.update(at, seen, noise)
-                    ]
-            except SiteLostError:
-                if not self._sites or not self._survives_loss:
-                    raise
-                continue
-            passes += 1
-            active = [
-                c
-                for c in active
-                if c not in lost and (passes < PASSES - (most < COARSE) or c.crowded())
-            ]
-            active = [cells for cells in active if not cells.atomic().all()]
-        return lost
-
-    def count_classes(self, label: pb.Column) -> Question[Floats]:
-        """Asks for the subjects of each class, and then of none."""
-        size, share = len(label.categories) + 1, self._share(4 * len(label.categories))
-        self.class_noise = self._sites.noise(1, share / 2)
-        query = pb.Histogram(columns=[label], label=True, shift=1)
-        return self._sites.sum(query, (size,), 1, self._rows, 1 / 16, share / 2)
-
-    def _ask(
-        self, group: list[Cells], most: int, label: bool
-    ) -> tuple[Question[Floats], list[Floats], float]:
-        # A different grid each time, so that no question goes to two subsets.
-        query = pb.Histogram(label=label, shift=self._random.uniform(1.1, 1.9))
-        bound, cuts = math.sqrt(len(group)), []
-        noise = self._sites.noise(bound, share := self._share(len(group), group[0].sparse()))
-        for cells in group:
-            column = query.columns.add(name=cells.column.name, kind=cells.column.kind)
-            column.optional = cells.column.optional
-            column.quantiles.extend(cells.column.quantiles)
-            cells.parts = int(np.clip(self.subjects / (6 * noise + 2), 8, min(PARTS, max(most, 8))))
-            if cells.counts is not None:
-                edges, below = cells.divide(cells.parts, PARTS, query.shift - 1.5)
-                inner = (
-                    even_places(np.diff(below)[:-1] + 0.01, min(MISSING - 3, 2 * cells.parts)) + 1
-                )
-                column.cuts.extend(edges[np.r_[0, inner, -1]].tolist())
-            cuts.append(np.array(column.cuts) if column.cuts else magnitudes(query.shift))
-        size = sum(len(some) + 2 for some in cuts)
-        return self._sites.sum(query, (size,), bound, self._rows, 1 / 4, share), cuts, noise
-
-    def _share(self, columns: float, sparse: bool = False) -> float:
-        noise = self._sites.noise(math.sqrt(columns), 1) / max(self.subjects, 1)
-        share = np.minimum(np.square(noise / np.array(NOISES)), SHARES).max()
-        return float(
-            min(max(share, SPARSE_SHARE if sparse else 1e-4), self._sites.privacy_left() / 3)
+        self._subjects = sum(
+            offer.training_rows / (offer.rows_per_subject or 1) for offer in offers.values()
         )
+
+    async def find_ranges(
+        self, columns: Sequence[AgreedColumn], label: AgreedColumn | None = None
+    ) -> dict[str, Distribution]:
+        """Gives each column its cuts, center and scale, and a label of numbers the last two.
+
+        Returns the distributions by name. A column with too few rows has none, and gets nothing.
+        """
+        searches = [ColumnSearch(column) for column in columns]
+        if label:
+            searches.append(ColumnSearch(label, is_label=True))
+        await self._run_passes(searches, passes_done=0)
+        searches = [search for search in searches if not search.refuted]
+        if len(self._sites) > 1:
+            in_two_units = [search for search in searches if search.mark_two_units()]
+            await self._run_passes(in_two_units, PASSES.usual - PASSES.after_other_units)
+        for search in searches:
+            search.finish(self._most_cuts, self._sites.noised)
+        return {s.column.name: s.distribution for s in searches if s.distribution is not None}
+
+    def count_classes(self, label: pb.Column) -> tuple[Question[Floats], float]:
+        """Asks for the subjects of each class, and then of none. Also returns the counts' noise."""
+        classes = len(label.categories)
+        share = self._share(SPENDING.columns_for_a_class * classes) / 2
+        query = pb.Histogram(columns=[label], label=True, shift=1)
+        counts = self._sites.sum(query, (classes + 1,), 1, self._rows, CLASS_COUNT_STEP, share)
+        return counts, self._sites.noise(1, share)
+
+    async def _run_passes(self, searches: list[ColumnSearch], passes_done: int) -> None:
+        passes_wanted = PASSES.usual
+        if self._most_cuts < PASSES.coarse_cuts:
+            passes_wanted -= 1
+        while searches and passes_done < PASSES.most:
+            queries = [self._ask(batch) for batch in batches(searches)]
+            try:
+                for query in queries:
+                    await query.update_searches()
+            except SiteLostError:
+                if self._sites and self._survives_loss:
+                    continue
+                raise
+            passes_done += 1
+            searches = [s for s in searches if s.needs_another_pass(passes_done, passes_wanted)]
+
+    def _ask(self, batch: list[ColumnSearch]) -> HistogramQuery:
+        query = pb.Histogram(label=batch[0].is_label, shift=self._random.uniform(*SHIFTS))
+        bound = math.sqrt(len(batch))  # a subject adds 1 to one count of each column
+        share = self._share(len(batch), batch[0].is_sparse())
+        noise = self._sites.noise(bound, share)
+        bins = self._bins(noise)
+        all_cuts = []
+        for search in batch:
+            agreed = search.column
+            column = query.columns.add(name=agreed.name, kind=agreed.kind, optional=agreed.optional)
+            column.quantiles.extend(agreed.quantiles)
+            search.bins = bins
+            if search.distribution is None:
+                cuts = magnitudes(query.shift)  # which the sites work out for themselves
+            else:
+                offset = query.shift - MIDDLE_SHIFT
+                cuts = histogram_cuts(search.distribution, bins, PASSES.most_bins, offset)
+                column.cuts.extend(cuts.tolist())
+            all_cuts.append(cuts)
+        size = sum(len(cuts) + 2 for cuts in all_cuts)
+        total = self._sites.sum(query, (size,), bound, self._rows, COUNT_STEP, share)
+        return HistogramQuery(batch, all_cuts, total, noise)
+
+    def _bins(self, noise: float) -> int:
+        """Returns how many bins the subjects fill clearly, at most as many as the model takes."""
+        subjects_in_a_bin = PASSES.deviations_in_a_bin * noise + PASSES.subjects_in_a_bin
+        bins = min(self._subjects / subjects_in_a_bin, self._most_cuts, PASSES.most_bins)
+        return int(max(bins, PASSES.fewest_bins))
+
+    def _share(self, columns: int, sparse: bool = False) -> float:
+        """Returns the share of the privacy budget for a query of so many columns."""
+        # Noise falls with the square root of the share. This is what the whole budget would leave.
+        least_noise = self._sites.noise(math.sqrt(columns), 1) / max(self._subjects, 1)
+        share = max(
+            min((least_noise / SPENDING.wanted_noise) ** 2, SPENDING.usual_share),
+            min((least_noise / SPENDING.tolerable_noise) ** 2, SPENDING.most_share),
+            SPENDING.least_sparse_share if sparse else SPENDING.least_share,
+        )
+        return min(share, self._sites.privacy_left() / SPENDING.parts_of_the_rest)
+
+
+def batches(searches: list[ColumnSearch]) -> list[list[ColumnSearch]]:
+    """Parts the columns into those that can share a query.
+
+    The label is read apart from the features, and sparse columns get a share of their own.
+    """
+    by_kind: dict[tuple[bool, bool], list[ColumnSearch]] = {}
+    for search in searches:
+        by_kind.setdefault((search.is_label, search.is_sparse()), []).append(search)
+    return [by_kind[kind] for kind in sorted(by_kind)]

@@ -1,53 +1,69 @@
 """Checks that the label is categorical, and that the sites spell classes and categories alike."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+
+import numpy as np
 
 from copac.common import limits, pb
-from copac.common.data.table import NUMBER, looks_typed, near_twins, normalize_text
+from copac.common.data.schema import places_in
+from copac.common.data.table import NUMBER, Texts, looks_typed, near_twins, normalize_text
 from copac.common.errors import InputError
 from copac.common.phrases import listed
 
-QUANTITY = "; if it is a quantity, use --task regress"
+IF_A_QUANTITY = "; if it is a quantity, use --task regress"
+# A label with fractions is a quantity if its common values cover less than this share of the rows.
+LEAST_SHARE_IN_CLASSES = 1 / 3
 
 
-def check_classes(label: pb.Column, in_classes: float = 1.0) -> None:
-    """Takes the share of the rows that have one of the label's classes, once it is known."""
+def find_class(classes: Sequence[str], word: str) -> int | None:
+    """Returns a word's place among the classes, as a cell with that word would be matched."""
+    one_cell = Texts(codes=np.zeros(1, np.int32), words=(word,))
+    place = int(places_in(classes, one_cell)[0])
+    return place if place >= 0 else None
+
+
+def check_classes(label: pb.Column, share_in_classes: float = 1.0) -> None:
+    """Refuses a label with too few or too many classes, or one that seems to be a quantity.
+
+    `share_in_classes` is the share of the rows that have one of its classes, once that is known.
+    """
     classes = len(label.categories)
     if not 2 <= classes <= limits.CLASSES:
+        hint = "" if classes == 1 else IF_A_QUANTITY
         raise InputError(
             f"the label {label.name!r} needs 2 to {limits.CLASSES} classes that each have at least "
-            f"--min-group training rows at some site, and has {classes}"
-            + (QUANTITY if classes != 1 else "")
+            f"--min-group training rows at some site, and has {classes}{hint}"
         )
-    fractions = any(NUMBER.fullmatch(word) and float(word) % 1 for word in label.categories)
-    if fractions and 3 * in_classes < 1:
+    numbers = [float(word) for word in label.categories if NUMBER.fullmatch(word)]
+    has_fractions = any(number % 1 for number in numbers)
+    if has_fractions and share_in_classes < LEAST_SHARE_IN_CLASSES:
         raise InputError(
             f"most values of the label {label.name!r} have fewer than --min-group training rows "
-            f"at their site{QUANTITY}"
+            f"at their site{IF_A_QUANTITY}"
         )
 
 
 def check_labels(labels: Mapping[str, pb.Column]) -> list[str]:
-    """Refuses spellings that would split a class by mistake; returns warnings for doubtful ones."""
+    """Refuses spellings that would split a class by mistake. Returns notes on doubtful ones."""
     name = next(iter(labels.values())).name
-    site_of = {word: site for site in reversed(list(labels)) for word in labels[site].categories}
-    if similar := near_twins(sorted(site_of)):
-        found = " but ".join(f"{word!r} at {site_of[word]}" for word in similar)
+    first_site: dict[str, str] = {}
+    for site, label in labels.items():
+        for word in label.categories:
+            first_site.setdefault(word, site)
+    words = sorted(first_site)
+
+    if twins := near_twins(words):
+        found = " but ".join(f"{word!r} at {first_site[word]}" for word in twins)
         raise InputError(
             f"the label {name!r} is spelled {found}; these differ only in punctuation, "
             "so spell them alike"
         )
-    groups = vocabularies(labels)
-    numeric = {looks_typed(labels[site].categories) for site in groups}
-    # Many sites may each hold their own few classes, but two sets are two ways to write one.
-    multiclass = [site for site, words in groups.items() if len(words) > 1]
-    if len(numeric) > 1 or len(multiclass) == 2 or (len(multiclass) > 2 and numeric == {False}):
-        first, second = (multiclass if len(multiclass) > 1 else list(groups))[:2]
+    if sites := sites_that_spell_differently(labels):
         raise InputError(
-            f"the label {name!r} is spelled differently at {first} and at {second}: they have no "
-            "class in common, as with yes/no against 1/0; spell the classes alike"
+            f"the label {name!r} is spelled differently at {sites[0]} and at {sites[1]}: they have "
+            "no class in common, as with yes/no against 1/0; spell the classes alike"
         )
-    classes = {normalize_text(word): word for word in sorted(site_of)}
+    classes = {normalize_text(word): word for word in words}
     if len(classes) > 2 and all(len(label.categories) <= 2 for label in labels.values()):
         return [
             f"No site offered more than two classes of {name!r}, but together they have "
@@ -56,22 +72,43 @@ def check_labels(labels: Mapping[str, pb.Column]) -> list[str]:
     return []
 
 
-def check_categories(columns: Mapping[str, pb.Column]) -> list[str]:
-    several = [site for site, words in vocabularies(columns).items() if len(words) > 1]
-    if len(several) < 2:
+def sites_that_spell_differently(labels: Mapping[str, pb.Column]) -> list[str]:
+    """Returns two sites that seem to write the same classes in two ways, or else none.
+
+    Many sites may each hold their own few numbered classes. But numbers beside words, two
+    separate sets of classes, or several separate sets of words, are ways to write one set.
+    """
+    groups = vocabularies(labels)
+    are_numbers = [looks_typed(labels[site].categories) for site in groups]
+    with_several = [site for site, words in groups.items() if len(words) > 1]
+    numbers_beside_words = any(are_numbers) and not all(are_numbers)
+    sets_of_words = len(with_several) > 2 and not any(are_numbers)
+    if not (numbers_beside_words or len(with_several) == 2 or sets_of_words):
         return []
+    return with_several[:2] if len(with_several) > 1 else list(groups)[:2]
+
+
+def check_categories(columns: Mapping[str, pb.Column]) -> list[str]:
+    """Returns a note if two sites each have several categories of a column, and share none."""
+    with_several = [site for site, words in vocabularies(columns).items() if len(words) > 1]
+    if len(with_several) < 2:
+        return []
+    first, second = with_several[:2]
     return [
-        f"Column {columns[several[0]].name!r} has no category in common at {several[0]} and at "
-        f"{several[1]}. If some mean the same, spell them alike."
+        f"Column {columns[first].name!r} has no category in common at {first} and at {second}. "
+        "If some mean the same, spell them alike."
     ]
 
 
 def vocabularies(columns: Mapping[str, pb.Column]) -> dict[str, set[str]]:
-    """Groups sites that shared categories connect; maps each group's first site to its words."""
+    """Groups the sites that shared categories connect. Maps a group's first site to its words."""
     groups: dict[str, set[str]] = {}
     for site, column in columns.items():
-        words = set(map(normalize_text, column.categories))
-        linked = [other for other, known in groups.items() if known & words]
-        if words:
-            groups[min([site, *linked])] = words.union(*map(groups.pop, linked))
+        words = {normalize_text(word) for word in column.categories}
+        if not words:
+            continue
+        connected = [other for other, known in groups.items() if known & words]
+        for other in connected:
+            words |= groups.pop(other)
+        groups[min([site, *connected])] = words
     return dict(sorted(groups.items()))

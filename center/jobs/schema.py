@@ -1,9 +1,8 @@
 """Completes the agreed columns to a schema for training: cuts, scales and the classes' shares."""
 
-from contextlib import suppress
-
-from copac.center.jobs.agreement import Agreement
-from copac.center.jobs.binning import Binning, Cells
+from copac.center.jobs.agreement import AgreedColumn, Agreement
+from copac.center.jobs.binning import Binning
+from copac.center.jobs.distribution import ESTIMATING
 from copac.center.jobs.labels import check_classes
 from copac.center.sites import SiteLostError, Sites
 from copac.common import pb
@@ -14,63 +13,67 @@ from copac.common.families import has_classes
 from copac.common.phrases import listed
 from copac.common.settings.jobs import TrainSettings
 
-UNNAMED = "for --privacy strict to name them: declare them in --dictionary, as `categories`"
-# Rows of unnamed classes get a note once they pass so many deviations of noise, and so many rows.
-UNNAMED_DEVIATIONS = 3
-UNNAMED_ROWS = 5
+TO_NAME_THEM = "for --privacy strict to name them: declare them in --dictionary, as `categories`"
 
 
 async def agree_on_schema(
     sites: Sites, agreement: Agreement, settings: TrainSettings, cuts: int
 ) -> Schema:
     """Returns the schema, and adds to the agreement's notes what was left out."""
-    label, offers = agreement.label, agreement.offers
+    label = agreement.label
     if label is None:
         raise InputError("training needs --label")
-    agreement.notes[:0] = [
-        f"Used {gap}: those cells count as empty there." for gap in agreement.gaps
-    ]
+    gaps = [f"Used {gap}: those cells count as empty there." for gap in agreement.gaps]
+    agreement.notes = gaps + agreement.notes
     if has_classes(settings.task):
         if settings.privacy == "strict" and len(label.column.categories) < 2:
-            raise InputError(f"the sites have too few rows of each class {UNNAMED}")
+            raise InputError(f"the sites have too few rows of each class {TO_NAME_THEM}")
         check_classes(label.column)
 
-    binning = Binning(sites, offers, random_source(settings.seed, "grid"))
-    simulated = all(offer.endless for offer in offers.values())
-    counting = None
-    if label.column.categories and not simulated:
-        counting = binning.count_classes(label.column)  # it travels with the first histograms
-    columns = await place_columns(sites, binning, agreement, label, cuts)
+    binning = Binning(sites, agreement.offers, random_source(settings.seed, "grid"), cuts)
+    simulated = all(offer.endless for offer in agreement.offers.values())
+    if simulated or not label.column.categories:
+        columns = await bin_columns(sites, binning, agreement, label)
+        return Schema(pb.Schema(columns=columns, label=label.column, task=settings.task))
+
+    class_counts, noise = binning.count_classes(label.column)  # sent with the first histograms
+    columns = await bin_columns(sites, binning, agreement, label)
     wire = pb.Schema(columns=columns, label=label.column, task=settings.task)
-    if counting:
-        with suppress(SiteLostError):  # the classes then start out equally likely
-            counts = (await counting).clip(1)
-            wire.shares.extend(class_shares(label.column, counts))
-            fewest = max(UNNAMED_DEVIATIONS * binning.class_noise, UNNAMED_ROWS)
-            if settings.privacy == "strict" and counts[-1] > fewest:
-                rare = f"About {counts[-1]:,.0f} training rows have classes that are too rare"
-                agreement.notes.append(f"{rare} {UNNAMED}. They were left out.")
+    try:
+        counts = (await class_counts).clip(1)
+    except SiteLostError:
+        return Schema(wire)  # the classes then start out equally likely
+    wire.shares.extend(class_shares(label.column, counts))
+    unnamed = counts[-1]
+    clear = max(ESTIMATING.bin_deviations * noise, ESTIMATING.fewest_rows)
+    if settings.privacy == "strict" and unnamed > clear:
+        agreement.notes.append(
+            f"About {unnamed:,.0f} training rows have classes that are too rare {TO_NAME_THEM}. "
+            "They were left out."
+        )
     return Schema(wire)
 
 
-async def place_columns(
-    sites: Sites, binning: Binning, agreement: Agreement, label: Cells, cuts: int
+async def bin_columns(
+    sites: Sites, binning: Binning, agreement: Agreement, label: AgreedColumn
 ) -> list[pb.Column]:
     """Finds the range of each number. Returns the columns, less those with too few rows for it."""
-    numbers = [cells for cells in agreement.columns if needs_range(cells.column)]
-    unplaced = await binning.fill(numbers, label if needs_range(label.column) else None, cuts)
-    names = listed([cells.column.name for cells in unplaced])
-    if label in unplaced or len(unplaced) == len(agreement.columns):
+    numbers = [agreed for agreed in agreement.columns if needs_range(agreed.column)]
+    await binning.find_ranges(numbers, label if needs_range(label.column) else None)
+    without_range = [agreed for agreed in (*numbers, label) if needs_range(agreed.column)]
+    columns = [agreed.column for agreed in agreement.columns if agreed not in without_range]
+    names = listed([agreed.column.name for agreed in without_range])
+    if label in without_range or not columns:
         remedy = ": add rows, or use --privacy exact" if sites.noised else ""
         raise InputError(f"the tables have too few rows to find the range of {names}{remedy}")
-    if unplaced:
+    if without_range:
         reason = "too few rows have a value for its range to be found"
         agreement.notes.append(f"Left out {names}: {reason}.")
-    return [cells.column for cells in agreement.columns if cells not in unplaced]
+    return columns
 
 
 def needs_range(column: pb.Column) -> bool:
-    """Whether a column holds numbers with no scale yet. A simulation publishes its own."""
+    """Returns whether a column holds numbers with no scale yet. A simulation publishes its own."""
     return not column.categories and not column.scale
 
 

@@ -4,16 +4,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 
-import numpy as np
-
 from copac.center.job import BudgetSpentError
-from copac.center.jobs.agreement import Agreement, agree_on_columns
-from copac.center.jobs.binning import Binning, Cells
+from copac.center.jobs.agreement import AgreedColumn, Agreement, agree_on_columns
+from copac.center.jobs.binning import Binning
+from copac.center.jobs.distribution import Distribution
+from copac.center.jobs.labels import find_class
 from copac.center.sites import SiteLostError, Sites
 from copac.common import pb
 from copac.common.arrays import random_source
-from copac.common.data.schema import places_in
-from copac.common.data.table import Texts, find_name, is_yes_no, normalize_text, yes_and_no
+from copac.common.data.table import find_name, is_yes_no, normalize_text, yes_and_no
 from copac.common.errors import CopacError, InputError
 from copac.common.phrases import joined, listed
 from copac.common.protocol.plan import plan
@@ -30,16 +29,15 @@ class WholeTables:
         self.sites = sites
         self.settings = settings
         self.offers = agreement.offers
-        self.summaries = agreement.summaries
-        self.notes = [*(f"Left out {gap}." for gap in agreement.gaps), *agreement.notes]
+        self.notes = [f"Left out {gap}." for gap in agreement.gaps] + agreement.notes
         self.min_group = max(offer.min_group for offer in self.offers.values())
-        common = [cells for cells in agreement.columns if not cells.column.optional]
+        common = [agreed for agreed in agreement.columns if not agreed.column.optional]
         if agreement.label and agreement.label.column.kind:
             common.append(agreement.label)
         if not common:
             raise InputError("no column that every site offers has enough rows with a value")
-        common.sort(key=lambda cells: normalize_text(cells.column.name))
-        self.columns = {cells.column.name: cells for cells in common}
+        common.sort(key=lambda agreed: normalize_text(agreed.column.name))
+        self.columns: dict[str, AgreedColumn] = {agreed.column.name: agreed for agreed in common}
 
     @classmethod
     async def agree(cls, sites: Sites, settings: JobSettings) -> "WholeTables":
@@ -47,7 +45,8 @@ class WholeTables:
 
     def column(self, name: str, option: str) -> pb.Column:
         """Returns the column that an option names."""
-        if not (places := find_name(name, list(self.columns))):
+        places = find_name(name, list(self.columns))
+        if not places:
             raise InputError(
                 f"{option} {name!r} has too few values at every site, or differs in its name"
             )
@@ -66,27 +65,30 @@ class WholeTables:
         """The label's name. The figures are published under it, so the sites must share it."""
         sites = {offer.label.column.name: site for site, offer in self.offers.items()}
         first, *others = sites
-        if other := next((name for name in others if not find_name(name, [first])), None):
-            raise InputError(
-                f"the label is {first!r} at {sites[first]} but {other!r} at {sites[other]}: name "
-                "one with --label, or give it one name with --dictionary"
-            )
+        for other in others:
+            if not find_name(other, [first]):
+                raise InputError(
+                    f"the label is {first!r} at {sites[first]} but {other!r} at {sites[other]}: "
+                    "name one with --label, or give it one name with --dictionary"
+                )
         return first
 
     def event(self, positive: str | None) -> pb.Event:
         """Returns which class of the label is the event: `--positive`, or else yes or 1."""
         column = self.column(self.label, "--label")
-        classes, event = list(column.categories), pb.Event(column=column.name)
+        classes = list(column.categories)
+        event = pb.Event(column=column.name)
         if positive is not None:
-            (place,) = places_in(classes, Texts(np.zeros(1, np.int32), (positive,)))
-            if place < 0 and len(classes) > 1:
+            place = find_class(classes, positive)
+            if place is None and len(classes) > 1:
                 raise InputError(
                     f"--positive {positive!r} is no class of {column.name!r}: {listed(classes)}"
                 )
-            event.positive = classes[place] if place >= 0 else positive
+            event.positive = positive if place is None else classes[place]
         elif is_yes_no(classes):
             spelled = {meaning: classes[i] for meaning, i in yes_and_no(classes).items()}
-            event.positive, event.negative = spelled.get(True, "1"), spelled.get(False, "0")
+            event.positive = spelled.get(True, "1")
+            event.negative = spelled.get(False, "0")
         else:
             raise InputError(
                 f"the label {column.name!r} is {listed(classes)}: say with --positive which of "
@@ -94,18 +96,20 @@ class WholeTables:
             )
         return event
 
-    async def share_ranges(self, columns: Sequence[pb.Column]) -> dict[str, Cells]:
+    async def share_ranges(self, columns: Sequence[pb.Column]) -> dict[str, Distribution]:
         """Finds the ranges of some numbers, and tells the sites, which check their units by them.
 
         Returns the ranges by name. A column with too few rows has none.
         """
-        ranges = [deepcopy(self.columns[column.name]) for column in columns]
+        # Binning gives these their cuts, which the job's other queries do without.
+        copies = [deepcopy(self.columns[column.name]) for column in columns]
         random = random_source(self.settings.seed, "grid")
         # Exact histograms with a site and without it would give its part away.
-        binning = Binning(self.sites, self.offers, random, survives_loss=self.sites.noised)
-        unplaced = await binning.fill(ranges, None, RANGE_CUTS)
-        found = {cells.column.name: cells for cells in ranges if cells not in unplaced}
-        self.sites.tell(pb.Ranges(columns=[cells.column for cells in found.values()]))
+        binning = Binning(
+            self.sites, self.offers, random, RANGE_CUTS, survives_loss=self.sites.noised
+        )
+        found = await binning.find_ranges(copies)
+        self.sites.tell(pb.Ranges(columns=[c.column for c in copies if c.column.name in found]))
         return found
 
     async def check_units(self, columns: Sequence[pb.Column]) -> None:

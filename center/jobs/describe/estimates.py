@@ -6,8 +6,8 @@ from statistics import NormalDist
 
 import numpy as np
 
-from copac.center.jobs.binning import Cells
 from copac.center.jobs.describe.outline import QUARTILES, Z
+from copac.center.jobs.distribution import Distribution
 from copac.common import pb
 from copac.common.arrays import Floats
 
@@ -20,10 +20,9 @@ DEVIATES = np.linspace(0, 6, 121)[1:] - 0.025
 MASSES = 0.05 * np.exp(-(DEVIATES**2) / 2) / math.sqrt(2 * math.pi)
 
 
-def quantiles(cells: Cells, *shares: float) -> Floats:
+def quantiles(cells: Distribution, *shares: float) -> Floats:
     """Returns rough quantiles, from the histograms that found the column's range."""
-    assert cells.counts is not None and cells.edges is not None
-    under, over = np.maximum(cells.beyond, 0)
+    under, over = np.maximum((cells.rows_below, cells.rows_above), 0)
     below = under + np.r_[0, cells.counts.cumsum()]
     return np.asarray(np.interp(np.array(shares) * (below[-1] + over), below, cells.edges))
 
@@ -40,17 +39,18 @@ class Caps:
     lost_variance: float
 
     @staticmethod
-    def balancing(cells: Cells, noise: float) -> "Caps":
+    def balancing(cells: Distribution, noise: float) -> "Caps":
         """Returns the caps with the least margin on the variance, given the noise in a mean of u.
 
         Wider ones take more noise, and narrower ones more of the tails.
         """
-        assert cells.counts is not None
         first, low, middle, high, last = quantiles(cells, 0, 0.1, 0.5, 0.9, 1)
         least = (last - first) * 1e-6
         lower, upper = max(middle - low, least), max(high - middle, least)
         skew = math.log(upper / lower) / DECILE
-        unseen = np.maximum(cells.beyond, 0) / (cells.counts.sum() + sum(cells.beyond))
+        unseen = np.maximum((cells.rows_below, cells.rows_above), 0) / (
+            cells.counts.sum() + sum((cells.rows_below, cells.rows_above))
+        )
         most = 1.5 * unseen + 3 * noise
         lows = tail(lower, max(middle - first, least), -skew, most[0])
         highs = tail(upper, max(last - middle, least), skew, most[1])
@@ -63,7 +63,7 @@ class Caps:
         lost = max(means[0][best], means[1][best]), variances[0][best] + variances[1][best]
         if unseen.max() > UNSEEN:
             lost = math.inf, math.inf
-        return Caps(middle - down[best], middle + up[best], cells.column.scale**2, *lost)
+        return Caps(middle - down[best], middle + up[best], cells.standard_deviation() ** 2, *lost)
 
     def around(self, column: pb.Column) -> pb.Column:
         """Returns the column as `Moments` takes it."""

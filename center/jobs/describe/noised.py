@@ -6,7 +6,6 @@ from statistics import median
 
 import numpy as np
 
-from copac.center.jobs.binning import Cells
 from copac.center.jobs.describe import survival
 from copac.center.jobs.describe.estimates import Caps, quantiles, set_moments, set_quartiles
 from copac.center.jobs.describe.outline import (
@@ -18,6 +17,7 @@ from copac.center.jobs.describe.outline import (
     tally_size,
     with_total,
 )
+from copac.center.jobs.distribution import Distribution, snapped
 from copac.center.sites import SiteLostError, Sites
 from copac.common import pb
 from copac.common.arrays import Floats
@@ -47,7 +47,7 @@ class Terms:
 
 
 class Survey:
-    def __init__(self, outline: Outline, ranged: dict[str, Cells]) -> None:
+    def __init__(self, outline: Outline, ranged: dict[str, Distribution]) -> None:
         self.outline, self.ranged = outline, ranged
         self.offers = {site: outline.tables.offers[site] for site in outline.sites}
         self.rows = sum(offer.training_rows for offer in self.offers.values())
@@ -150,7 +150,7 @@ async def describe(outline: Outline) -> pb.Description:
     return found
 
 
-async def find_ranges(outline: Outline) -> dict[str, Cells]:
+async def find_ranges(outline: Outline) -> dict[str, Distribution]:
     """Returns what noised histograms show of each column of numbers that has enough rows."""
     tables = outline.tables
     found = await tables.share_ranges(outline.numbers)
@@ -162,17 +162,17 @@ async def find_ranges(outline: Outline) -> dict[str, Cells]:
     return found
 
 
-def with_cuts(column: pb.Column, cells: Cells | None, bins: int) -> pb.Column:
+def with_cuts(column: pb.Column, cells: Distribution | None, bins: int) -> pb.Column:
     """Gives a column of numbers about so many bins of equal size, within its range."""
     if cells is None:
         return column
-    cuts = np.unique(cells.snapped(quantiles(cells, *np.linspace(0, 1, bins + 1))))
+    cuts = np.unique(snapped(quantiles(cells, *np.linspace(0, 1, bins + 1)), cells.whole))
     return pb.Column(name=column.name, kind=column.kind, cuts=cuts.tolist())
 
 
-def last_followed(times: Cells | None) -> float:
+def last_followed(times: Distribution | None) -> float:
     """Returns a time that some rows are followed to. Often many end at once, at the last."""
-    if times is None or times.edges is None:
+    if times is None:
         return 0
     late = quantiles(times, 1 - survival.BEYOND)[0]
     start = float(times.edges[times.edges.searchsorted(late) - 1])

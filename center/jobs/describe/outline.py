@@ -22,9 +22,9 @@ class Outline:
         self.tables, self.sites = tables, tables.sites
         self.time = tables.quantity(settings.time, "--time") if settings.time else None
         self.event = tables.event(settings.positive) if settings.time else None
-        self.columns = [cells.column for cells in tables.columns.values()]
+        self.columns = [agreed.column for agreed in tables.columns.values()]
         for column in self.columns:
-            known = [s for s in tables.summaries[column.name].values() if s.column.kind]
+            known = [s for s in tables.columns[column.name].summaries.values() if s.column.kind]
             if all(s.other_kind == pb.KIND_TEXT for s in known) and column is not self.time:
                 column.kind, column.categories[:] = pb.KIND_TEXT, "01"
         self.numbers = [column for column in self.columns if column.kind != pb.KIND_TEXT]
