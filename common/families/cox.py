@@ -4,10 +4,10 @@ from typing import NoReturn
 
 import numpy as np
 
-from copac.common.arrays import Array, Floats, group_sums
+from copac.common.arrays import Array, Floats, Mask, group_sums
 from copac.common.data.rows import Rows
 from copac.common.errors import MalformedError
-from copac.common.families.family import Family, Likelihood, no_information, register
+from copac.common.families.family import Family, Likelihood, register
 from copac.common.families.links import LARGEST_EXPONENT, LOG
 
 NO_ROW_LOSS = "the partial likelihood ties each row to the others, so no row has a loss of its own"
@@ -49,51 +49,31 @@ class Cox(Family):
         raise TypeError(NO_ROW_LOSS)
 
     def likelihood(self, rows: Rows, coefficients: Floats, own_intercept: bool) -> Likelihood:
-        """Evaluates the partial likelihood, with Efron's (1977) correction for ties.
+        """Evaluates the partial likelihood.
 
-        The l-th of d events at one time, from 0, has a risk set in which those d each count as
-        1 − l/d. It has their mean weight.
+        Risks are taken relative to the highest, beside which a far outlier's would leave the others
+        nothing. So they are scaled anew for the times after the last row with a high risk has left.
         """
-        x = rows.x
+        time = rows.y[:, 0]
         is_event = self.label_of(rows.y) > 0
-        if not is_event.any():
-            return no_information(x)
         weights = np.ones(len(rows)) if rows.weights is None else rows.weights
-        scores = self.with_offset(rows, x @ coefficients[:, None])[:, 0]
-        scores = (scores - scores.max()).clip(-2 * LARGEST_EXPONENT)
-        risks = (weights * np.exp(scores))[:, None]
-
-        # Times are replaced by their ranks, and the events are taken in the order of their times.
-        distinct, row_times = np.unique(rows.y[:, 0], return_inverse=True)
-        times = len(distinct)
-        tied_times = row_times[is_event]
-        event_times = np.sort(tied_times)
-        ties = np.bincount(tied_times, minlength=times)
-        place_in_tie = np.arange(len(event_times)) - event_times.searchsorted(event_times)
-        removed = (place_in_tie / ties[event_times])[:, None]  # l/d
-        tied_weights = np.bincount(tied_times, weights[is_event], times)
-        event_weights = (tied_weights[event_times] / ties[event_times])[:, None]
-
-        # Each event's risk set has a total risk, and a mean row.
-        moments = np.hstack([risks, risks * x])
-        at_risk = group_sums(moments, row_times, times)[::-1].cumsum(axis=0)[::-1]
-        tied = group_sums(moments[is_event], tied_times, times)
-        risk_sets = at_risk[event_times] - removed * tied[event_times]
-        totals = risk_sets[:, :1]
-        means = risk_sets[:, 1:] / totals
-
-        # Each row has its expected events, and the same sum with each risk set's mean in it.
-        hazards = event_weights * np.hstack([1 / totals, means / totals])
-        cumulative = group_sums(hazards, event_times, times).cumsum(axis=0)[row_times]
-        cumulative[is_event] -= group_sums(removed * hazards, event_times, times)[tied_times]
-        expected = risks * cumulative[:, :1]
-        expected_means = risks * cumulative[:, 1:]
-
-        tied_means = group_sums(means, event_times, times)[tied_times] / ties[tied_times, None]
-        gradients = expected * x - expected_means
-        gradients[is_event] -= weights[is_event, None] * (x[is_event] - tied_means)
-        loss = (event_weights * np.log(totals)).sum() - weights[is_event] @ scores[is_event]
-        hessian = x.T @ (expected * x) - means.T @ (event_weights * means)
+        scores = self.with_offset(rows, rows.x @ coefficients[:, None])[:, 0]
+        loss = 0.0
+        gradients = np.zeros_like(rows.x)
+        hessian = np.zeros((len(coefficients), len(coefficients)))
+        left = np.arange(len(rows))  # the rows that are still at risk
+        while is_event[left].any():
+            relative = scores[left] - scores[left].max()
+            end = time[left][relative > -LARGEST_EXPONENT].max(initial=-np.inf)
+            if end == -np.inf:  # the scores have overflowed
+                return Likelihood(np.inf, 0.0, gradients, hessian)
+            events = is_event[left] & (time[left] <= end)
+            if events.any():
+                part = efron(rows.x[left], time[left], events, weights[left], relative)
+                loss += part.loss
+                gradients[left] += part.row_gradients
+                hessian += part.hessian
+            left = left[time[left] > end]
         return Likelihood(float(loss), 0.0, gradients, hessian)
 
     @classmethod
@@ -102,3 +82,45 @@ class Cox(Family):
             f"Each site has its own baseline hazard over {time}, and ties are by Efron's method. "
             "Proportional hazards are assumed, not tested."
         )
+
+
+def efron(x: Floats, time: Floats, is_event: Mask, weights: Floats, scores: Floats) -> Likelihood:
+    """Evaluates the partial likelihood of some events, with Efron's (1977) correction for ties.
+
+    The l-th of d events at one time, from 0, has a risk set in which those d each count as 1 − l/d.
+    It has their mean weight.
+    """
+    risks = (weights * np.exp(scores))[:, None]
+
+    # Times are replaced by their ranks, and the events are taken in the order of their times.
+    distinct, row_times = np.unique(time, return_inverse=True)
+    times = len(distinct)
+    tied_times = row_times[is_event]
+    event_times = np.sort(tied_times)
+    ties = np.bincount(tied_times, minlength=times)
+    place_in_tie = np.arange(len(event_times)) - event_times.searchsorted(event_times)
+    removed = (place_in_tie / ties[event_times])[:, None]  # l/d
+    tied_weights = np.bincount(tied_times, weights[is_event], times)
+    event_weights = (tied_weights[event_times] / ties[event_times])[:, None]
+
+    # Each event's risk set has a total risk, and a mean row.
+    moments = np.hstack([risks, risks * x])
+    at_risk = group_sums(moments, row_times, times)[::-1].cumsum(axis=0)[::-1]
+    tied = group_sums(moments[is_event], tied_times, times)
+    risk_sets = at_risk[event_times] - removed * tied[event_times]
+    totals = risk_sets[:, :1]
+    means = risk_sets[:, 1:] / totals
+
+    # Each row has its expected events, and the same sum with each risk set's mean in it.
+    hazards = event_weights * np.hstack([1 / totals, means / totals])
+    cumulative = group_sums(hazards, event_times, times).cumsum(axis=0)[row_times]
+    cumulative[is_event] -= group_sums(removed * hazards, event_times, times)[tied_times]
+    expected = risks * cumulative[:, :1]
+    expected_means = risks * cumulative[:, 1:]
+
+    tied_means = group_sums(means, event_times, times)[tied_times] / ties[tied_times, None]
+    gradients = expected * x - expected_means
+    gradients[is_event] -= weights[is_event, None] * (x[is_event] - tied_means)
+    loss = (event_weights * np.log(totals)).sum() - weights[is_event] @ scores[is_event]
+    hessian = x.T @ (expected * x) - means.T @ (event_weights * means)
+    return Likelihood(float(loss), 0.0, gradients, hessian)

@@ -12,7 +12,6 @@ from copac.common.data.schema import CLIP, places_in
 from copac.common.data.table import NO, NUMBER, YES, Texts, find_name, normalize_text
 from copac.common.models.file import ModelFile
 from copac.export.graph import Graph, Tensor
-from copac.player.tables.new_rows import as_format_1
 from copac.player.tables.reading.column import LARGEST
 
 NAN = np.float32("nan")
@@ -32,9 +31,11 @@ class Columns:
             places = find_name(column.name, names)
             declared = file.dictionary[names[places[0]]] if places else Declared()
             if column.kind == pb.KIND_TEXT:
-                found = category(graph, column, spellings(column, declared, file.version))
+                found = category(graph, column, spellings(column, declared))
             else:
                 found = number(graph, column, declared)
+            if column.left_empty:
+                found = graph.op("Mul", found, NAN)
             self.encoded.append(found)
 
     @cached_property
@@ -84,7 +85,7 @@ def category(graph: Graph, column: pb.Column, words: dict[int, list[str]]) -> Te
     return found
 
 
-def spellings(column: pb.Column, declared: Declared, version: int) -> dict[int, list[str]]:
+def spellings(column: pb.Column, declared: Declared) -> dict[int, list[str]]:
     """Lists the ways in which a cell may spell each category, by its place."""
     plain = {*column.categories, *declared.values, *YES, *NO}
     plain |= {word.removesuffix(".0") for word in plain}
@@ -93,7 +94,7 @@ def spellings(column: pb.Column, declared: Declared, version: int) -> dict[int, 
     found: dict[int, list[str]] = {}
     for word in sorted(plain):
         cell = Texts(np.zeros(1, np.int32), (meant.get(normalize_text(word), word),))
-        place = places_in(column.categories, as_format_1(cell, column) if version == 1 else cell)[0]
+        (place,) = places_in(column.categories, cell)
         if place >= 0:
             found.setdefault(int(place), []).append(word)
     return found

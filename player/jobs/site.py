@@ -38,7 +38,6 @@ class Site:
         self.training = splits.training
         self.steering = splits.steering
         self.notes = splits.notes
-        self.dictionary = splits.dictionary
         self.certifier = Certifier(splits, self.settings, context.sites, context.options)
         self.models: dict[int, Model] = {}  # by the numbers that the center gave them
         self.pool = Rows.none(schema)  # all sites' rows, when the players fit

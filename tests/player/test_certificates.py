@@ -21,7 +21,7 @@ from copac.common.stats import bounds
 from copac.player.finish.appraisal import class_errors
 from copac.player.jobs.handlers import HANDLERS, Context
 from copac.player.jobs.site import Site
-from copac.player.tables.source import Split, Splits
+from copac.player.tables.source import LocalTerms, Split, Splits
 from copac.simulation.source import EndlessSplit
 
 
@@ -54,10 +54,11 @@ def endless(seed, noise=0.0):
 
 
 def site_with(certificate, steering=None, sites=4, noise=0.0, doubt=None, spent=False, **job):
-    """With no steering rows, a site finds every model worth a look."""
+    """With no steering rows, a site finds every model worth a test."""
     parts = [even(50), steering or even(0), certificate]
     splits = Splits(*(part if isinstance(part, Split) else Split(part) for part in parts), doubt)
-    source = SimpleNamespace(open=lambda *_: splits, spell=str, rows=1, kept=[])
+    local = LocalTerms(spellings=tuple(SCHEMA.classes))
+    source = SimpleNamespace(open=lambda *_: splits, local_terms=lambda *_: local, rows=1, kept=[])
     terms = "s", SiteOptions(noise=noise), TrainSettings(**job), sites
     keep = source.kept.append, lambda shared: None
     context = Context(
@@ -97,7 +98,7 @@ def exact_limit(outcome):
 
 @pytest.mark.parametrize("sites", [1, 7])
 @pytest.mark.parametrize("failed", [0, 1, 4])
-def test_delta_is_divided_over_sites_and_looks(sites, failed):
+def test_delta_is_divided_over_sites_and_tests(sites, failed):
     passing, ending = (site_with(even(1000), sites=sites, epsilon=0.1) for _ in range(2))
     for _ in range(failed):
         assert not passes(passing, erring(0.3)) and not passes(ending, erring(0.3))
@@ -115,7 +116,7 @@ def test_delta_is_divided_over_sites_and_looks(sites, failed):
         assert outcome.error_bound == pytest.approx(exact_limit(outcome))
 
 
-def test_no_look_is_spent_on_a_model_that_steers_hopelessly():
+def test_no_test_is_spent_on_a_model_that_steers_hopelessly():
     site = site_with(even(1000), even(200), epsilon=0.1)
     assert not passes(site, erring(0.3))
     assert site.certifier.used == 0
@@ -137,7 +138,7 @@ def test_a_pass_does_not_cover_another_model():
     assert (outcome.certified, outcome.error) == (False, 0.3)
 
 
-def test_the_certificate_rows_get_one_last_look():
+def test_the_certificate_rows_get_one_final_test():
     site = site_with(even(1000))
     assert finish(site, erring(0.3)).HasField("error_bound")
     assert not finish(site, erring(0.1)).HasField("error")
@@ -241,7 +242,7 @@ def test_a_sequential_test_saves_most_rows_and_states_an_exact_bound(noise):
     assert outcome.error_bound == pytest.approx(exact_limit(outcome))
 
 
-def test_the_papers_test_has_its_exact_size_its_mark_and_no_more_looks_than_rounds():
+def test_the_papers_test_has_its_exact_size_its_mark_and_no_more_runs_than_rounds():
     site = site_with(endless(0), constants="paper", epsilon=0.1)
     assert not any(passes(site, erring(0.085)) for _ in range(3))
     assert site.certifier.used == bounds.rows_to_tell(0.1, 0, 0.05 / 6 / 4)

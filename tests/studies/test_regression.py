@@ -186,6 +186,16 @@ def test_a_far_outlier_is_no_separation(shape, site_intercepts):
     assert found["se"] == pytest.approx(expected.bse["marker"], rel=1e-3)
 
 
+def test_a_far_outlier_that_has_the_first_event_leaves_the_hazard_ratios_as_they_are():
+    frames = trial(north=900, south=700)
+    expected = terms(fit(frames, "cox", columns=["age", "arm"]))["age"]
+    first = frames["north"][:1].assign(age=9_999_999, months=0.5, died=1)
+    frames["north"] = pd.concat([frames["north"], first], ignore_index=True)
+    found = terms(fit(frames, "cox", columns=["age", "arm"]))["age"]
+    assert found["estimate"] == pytest.approx(expected["estimate"], rel=1e-4)
+    assert found["se"] == pytest.approx(expected["se"], rel=1e-3)
+
+
 def test_a_far_outlier_hides_no_separation():
     frames = changed(trial(), age=with_one_far_cell, marker=lambda t: t.died * (t.index < 8))
     with pytest.raises(copac.InputError, match=r"separation by 'marker':"):
@@ -219,13 +229,12 @@ def test_refusals_name_their_cause(change, options, message):
         fit(changed(trial(), **change), **options)
 
 
-def test_a_site_in_other_units_is_pointed_out():
+def test_a_site_in_other_units_stops_the_fit_with_the_line_that_settles_it():
     frames = trial()
     assert not any(site["notes"] for site in fit(frames)["sites"].values())
     frames["south"]["age"] *= 12
-    assert "'age' is far from the other sites'" in fit(frames)["sites"]["south"]["notes"][0]
-    notes = copac.describe(frames, privacy="exact", in_process=True).report["notes"]
-    assert ["The mean of 'age' stands apart" in note for note in notes] == [True]
+    with pytest.raises(copac.InputError, match=r'south: .*other units.*"age".scale = FACTOR'):
+        fit(frames)
 
 
 @pytest.mark.slow

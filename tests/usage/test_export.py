@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from sklearn import calibration, inspection, metrics, model_selection
 
 import copac
 from copac.common.data.dictionary import parse
+from copac.common.data.schema import Schema
 from copac.common.models.model import Forest, Model, Tree, Vote
 from copac.common.models.shape import Shape, Split
 from copac.export.models import scores
@@ -82,7 +84,8 @@ def test_onnx_runtime_predicts_as_copac_does(kind, label):
     model = fit(mixed(0, label), model=kind, task="regress" if label == "quantity" else "classify")
     new = mixed(1, label)
     new.loc[:9, "colour"], new.loc[10:19, "colour"], new.loc[20:29, "ward"] = "mauve", " RED", "W 1"
-    new.loc[30:39, "smokes"], new.loc[40:44, "a"], new.loc[45:49, "b"] = "y", 1e6, np.inf
+    new.loc[40:44, "a"], new.loc[45:49, "b"] = 1e6, np.inf
+    new["smokes"] = new.smokes.map({"Yes": "y", "No": "n"})
     cuts = next(column.cuts for column in model.file.schema.columns if column.name == "a")
     new.loc[100 : 99 + len(cuts), "a"] = list(cuts)
     assert_same(model, new)
@@ -123,6 +126,14 @@ def test_the_sites_dictionary_goes_with_the_model(linear):
     new = mixed(1)
     new.loc[:9, "a"], new.loc[10:19, "a"], new.loc[20:29, "colour"] = -99, -98, "R"
     assert_same(Predictor(replace(linear.file, dictionary=parse(entries))), new)
+
+
+def test_a_column_that_was_left_empty_in_training_is_empty_in_the_export(linear):
+    wire = deepcopy(linear.file.schema.wire)
+    next(column for column in wire.columns if column.name == "a").left_empty = True
+    model = Predictor(replace(linear.file, schema=Schema(wire)))
+    assert (model.predict(mixed(1)) != linear.predict(mixed(1))).any()
+    assert_same(model, mixed(1))
 
 
 def test_names_and_categories_stay_text():
