@@ -19,7 +19,7 @@ np.empty(30_000_000, np.uint8)
 
 
 def random_source(seed: int, *purpose: str | int) -> Random:
-    """An independent stream for each purpose, the same in every process."""
+    """Returns an independent stream for each purpose, the same in every process."""
     digest = hashlib.sha256(repr((seed, *purpose)).encode()).digest()
     return np.random.default_rng(int.from_bytes(digest))
 
@@ -27,10 +27,12 @@ def random_source(seed: int, *purpose: str | int) -> Random:
 def group_sums(terms: Floats, groups: Ints, size: int) -> Floats:
     """Adds up the rows of `terms` by their groups, into an array of `size` rows."""
     width = terms.shape[1]
-    if width <= 2:
-        return np.column_stack([np.bincount(groups, column, size) for column in terms.T]) * 1.0
-    cells = (groups[:, None] * width + np.arange(width)).ravel()
-    return np.bincount(cells, terms.ravel(), size * width).reshape(size, width) * 1.0
+    if width <= 2:  # a pass for each column is then the faster way
+        sums = np.column_stack([np.bincount(groups, column, size) for column in terms.T])
+    else:
+        cells = (groups[:, None] * width + np.arange(width)).ravel()
+        sums = np.bincount(cells, terms.ravel(), size * width).reshape(size, width)
+    return np.asarray(sums, float)  # of no rows, `bincount` gives integers
 
 
 def dense(matrix: Matrix) -> Floats:
@@ -38,11 +40,12 @@ def dense(matrix: Matrix) -> Floats:
 
 
 def row_squares(matrix: Matrix) -> Floats:
-    """Each row's squared length."""
+    """Returns each row's squared length."""
     if isinstance(matrix, np.ndarray):
         return np.asarray(np.einsum("ij,ij->i", matrix, matrix))
     return np.asarray((matrix * matrix).sum(axis=1))
 
 
 def logistic(scores: Floats) -> Floats:
+    """Returns 1 / (1 + e^−score), in a form that cannot overflow."""
     return np.asarray(0.5 + 0.5 * np.tanh(scores / 2))

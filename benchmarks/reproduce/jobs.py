@@ -27,7 +27,7 @@ class Variant:
 
     def job(self, scenario: str, noise: float = 0.0, **options: Any) -> Options:
         methods = {"strategy": self.strategy, "learner": self.learner}
-        return {"scenario": scenario, "noise": noise * self.noisy, **methods, **options}
+        return {"scenario": scenario, "noise": noise if self.noisy else 0.0, **methods, **options}
 
 
 def variants(noisy: bool) -> list[Variant]:
@@ -44,7 +44,8 @@ def run_one(options: Options) -> Report:
 
 def run_all(jobs: Sequence[Options], run: Callable[[Options], T] = run_one) -> list[T]:
     """Runs jobs on every core, or on as many as the environment's WORKERS says."""
-    if (workers := int(os.environ.get("WORKERS", 0))) == 1:
+    workers = int(os.environ.get("WORKERS", 0))
+    if workers == 1:
         return list(map(run, jobs))
     with ProcessPoolExecutor(workers or None, get_context("spawn")) as pool:
         return list(pool.map(run, jobs))

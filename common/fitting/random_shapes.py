@@ -8,16 +8,19 @@ from copac.common.models.shape import Shape, Split
 
 
 def random_shape(schema: Schema, random: Random, leaves: int) -> Shape:
-    """An oblivious tree of at most so many leaves: each level splits all its nodes alike."""
-    sizes = schema.bin_counts + [column.gappy for column in schema.columns]
-    columns = random.permutation(np.flatnonzero(sizes > 1))[: leaves.bit_length() - 1]
+    """Returns an oblivious tree of at most so many leaves: each level's nodes split alike."""
+    values = schema.bin_counts + [column.gappy for column in schema.columns]  # empty cells count
+    depth = leaves.bit_length() - 1
+    columns = random.permutation(np.flatnonzero(values > 1))[:depth]
     nodes: tuple[Split | None, ...] = (None,)
-    for column in columns.tolist():
-        count, missing_left = schema.bin_counts[column], bool(random.integers(2))
-        split = Split(column, missing_left, cut=int(random.integers(sizes[column] - 1)))
-        if schema.text[column]:
-            members = np.packbits(random.permutation(count) % 2 == missing_left, bitorder="little")
-            padded = members.tobytes().ljust(schema.set_bytes[column], b"\0")
-            split = Split(column, missing_left, members=padded)
+    for column in columns.tolist():  # from the leaves up
+        missing_left = bool(random.integers(2))
+        split = Split(column, missing_left, cut=int(random.integers(values[column] - 1)))
+        if schema.text[column]:  # a random half of the categories goes left
+            goes_left = random.permutation(schema.bin_counts[column]) % 2 == missing_left
+            members = np.packbits(goes_left, bitorder="little").tobytes()
+            split = Split(
+                column, missing_left, members=members.ljust(schema.set_bytes[column], b"\0")
+            )
         nodes = (split, *nodes, *nodes)
     return Shape.of(nodes)

@@ -6,32 +6,44 @@ from itertools import pairwise
 import numpy as np
 
 from copac.common.arrays import Array, Floats
-from copac.common.models.router import CACHE
+from copac.common.models.router import BLOCK_BYTES
 from copac.common.models.shape import Shape, router
 
 MOST_LEAVES = 20_000  # in a grove, where each tree counts as much as the largest
 
 
 class Grove:
+    """Some consecutive trees of a forest, through which rows are routed together."""
+
     def __init__(self, shapes: Sequence[Shape], values: Sequence[Floats]) -> None:
-        self._router, self._values = router(shapes), np.vstack(values, dtype=float)
+        self._router = router(shapes)
+        self._values = np.vstack(values, dtype=float)
         sizes = np.array([[shape.size] for shape in shapes])
-        self._firsts = sizes.cumsum(axis=0) - sizes  # the place of each tree's first leaf
+        self._first_leaves = sizes.cumsum(axis=0) - sizes  # each tree's place in the values
 
     def add_to(self, scores: Floats, bins: Array) -> None:
-        done = 0
+        """Adds the values of each row's leaves to its scores."""
+        first_row = 0
         for leaves in self._router.blocks(bins):
-            part = scores[done : (done := done + leaves.shape[1])]
-            step = max(1, CACHE // part.nbytes)
-            for at in range(0, len(leaves), step):
-                places = leaves[at : at + step] + self._firsts[at : at + step]
-                part += self._values.take(places, axis=0).sum(axis=0)
+            trees, rows = leaves.shape
+            block_scores = scores[first_row : first_row + rows]
+            first_row += rows
+            trees_at_once = max(1, BLOCK_BYTES // block_scores.nbytes)
+            for first_tree in range(0, trees, trees_at_once):
+                some = slice(first_tree, first_tree + trees_at_once)
+                places = leaves[some] + self._first_leaves[some]
+                block_scores += self._values.take(places, axis=0).sum(axis=0)
 
 
 def groves(shapes: Sequence[Shape], values: Sequence[Floats]) -> list[Grove]:
-    starts, largest = [0], 0
-    for at, shape in enumerate(shapes):
+    """Divides a forest's trees into groves."""
+    starts = [0]
+    largest = 0
+    for place, shape in enumerate(shapes):
         largest = max(largest, shape.size)
-        if largest * (at + 1 - starts[-1]) > MOST_LEAVES:
-            starts, largest = [*starts, at], shape.size
-    return [Grove(shapes[a:b], values[a:b]) for a, b in pairwise([*starts, len(shapes)]) if a < b]
+        trees = place + 1 - starts[-1]
+        if largest * trees > MOST_LEAVES:
+            starts.append(place)
+            largest = shape.size
+    spans = pairwise([*starts, len(shapes)])
+    return [Grove(shapes[start:end], values[start:end]) for start, end in spans if start < end]

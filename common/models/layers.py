@@ -11,45 +11,68 @@ from copac.common.arrays import Floats, Matrix, logistic
 from copac.common.data.schema import Schema
 from copac.common.errors import require
 
+MOST_HIDDEN_LAYERS = 4
+MOST_WIDTH = 256
+
 
 @dataclass(frozen=True)
 class Layers:
+    """The last unit of each hidden layer is always 1, and so gives the next layer its bias."""
+
     widths: tuple[int, ...]  # from the features to the outputs
     periodic: bool  # sines (Sitzmann et al., 2020) learn in fewer steps, and SiLU in the end more
 
     @staticmethod
     def of(schema: Schema, hidden: Sequence[int], periodic: bool) -> "Layers":
+        """Returns the layers with these hidden widths, or raises if they are out of bounds."""
+        require(0 < len(hidden) <= MOST_HIDDEN_LAYERS, "wrong layers")
+        require(all(1 < width <= MOST_WIDTH for width in hidden), "wrong layers")
         layers = Layers((schema.features, *hidden, schema.outputs), periodic)
-        require(0 < len(hidden) <= 4 and 1 < min(hidden) <= max(hidden) <= 256, "wrong layers")
         require(layers.size <= limits.NETWORK_WEIGHTS, "a network is too large")
         return layers
 
     @property
     def size(self) -> int:
-        return sum(a * b for a, b in pairwise(self.widths))
+        """The number of weights."""
+        return sum(inputs * outputs for inputs, outputs in pairwise(self.widths))
 
     def matrices(self, weights: Floats) -> list[Floats]:
-        """Each layer's weights, as a view."""
+        """Returns each layer's weights, as a view of shape (inputs, outputs)."""
         shapes = list(pairwise(self.widths))
-        parts = np.split(weights, np.cumsum([a * b for a, b in shapes[:-1]]))
+        ends = np.cumsum([inputs * outputs for inputs, outputs in shapes[:-1]])
+        parts = np.split(weights, ends)
         return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
 
-    def forward(self, matrices: list[Floats], inputs: Matrix) -> tuple[list[Matrix], list[Floats]]:
-        """What goes into each layer, and what comes out before its activation: last, the scores."""
-        into, out = [inputs], [inputs @ matrices[0]]
+    def forward(
+        self, matrices: list[Floats], features: Matrix
+    ) -> tuple[list[Matrix], list[Floats]]:
+        """Returns each layer's inputs, and its outputs before activation: the last are scores."""
+        inputs = [features]
+        outputs = [features @ matrices[0]]
         for matrix in matrices[1:]:
-            units = np.sin(out[-1]) if self.periodic else out[-1] * logistic(out[-1])
+            units = self._activation(outputs[-1])
             units[:, -1] = 1
-            into.append(units)
-            out.append(units @ matrix)
-        return into, out
+            inputs.append(units)
+            outputs.append(units @ matrix)
+        return inputs, outputs
 
-    def backward(self, matrices: list[Floats], out: list[Floats], gradient: Floats) -> list[Floats]:
-        """The loss's gradient in what comes out of each layer, given that in the scores."""
-        gradients = [gradient.astype(np.float32, copy=False)]
-        for matrix, z in zip(matrices[:0:-1], out[-2::-1], strict=True):
-            slope = np.cos(z) if self.periodic else (s := logistic(z)) * (1 + z * (1 - s))
-            slope[:, -1] = 0
-            slope *= np.dot(gradients[0], matrix.T)
-            gradients.insert(0, slope)
+    def backward(
+        self, matrices: list[Floats], outputs: list[Floats], score_gradient: Floats
+    ) -> list[Floats]:
+        """Returns the loss's gradient in each layer's outputs, by back-propagation."""
+        gradients = [score_gradient.astype(np.float32, copy=False)]
+        for layer in reversed(range(len(matrices) - 1)):
+            gradient = self._activation_slope(outputs[layer])
+            gradient[:, -1] = 0
+            gradient *= np.dot(gradients[0], matrices[layer + 1].T)
+            gradients.insert(0, gradient)
         return gradients
+
+    def _activation(self, z: Floats) -> Floats:
+        return np.sin(z) if self.periodic else z * logistic(z)
+
+    def _activation_slope(self, z: Floats) -> Floats:
+        if self.periodic:
+            return np.cos(z)
+        sigmoid = logistic(z)
+        return np.asarray(sigmoid * (1 + z * (1 - sigmoid)))

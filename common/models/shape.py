@@ -10,7 +10,7 @@ from copac.common import limits, pb
 from copac.common.arrays import Array, Ints, Mask
 from copac.common.data.schema import MISSING, Schema
 from copac.common.errors import require
-from copac.common.models.router import LEAF, ON_TEXT, Router, code_of, parts_of
+from copac.common.models.router import LEAF, ON_TEXT, SET_BYTES, Router, code_of, parts_of
 
 
 class Split(NamedTuple):
@@ -37,23 +37,38 @@ class Shape:
     @staticmethod
     def of(nodes: Sequence[Split | None]) -> "Shape":
         """Takes the nodes in preorder, with None for a leaf."""
-        codes = (code_of(*s[:2], ON_TEXT if s.members else s.cut) if s else LEAF for s in nodes)
-        return Shape(tuple(map(int, codes)), tuple(s.members for s in nodes if s and s.members))
+        codes = []
+        sets = []
+        for split in nodes:
+            if split is None:
+                codes.append(LEAF)
+                continue
+            cut = ON_TEXT if split.members else split.cut
+            codes.append(int(code_of(split.column, split.missing_left, cut)))
+            if split.members:
+                sets.append(split.members)
+        return Shape(tuple(codes), tuple(sets))
 
     @staticmethod
-    def build(splits: Mask, codes: Ints, sets: Sequence[bytes]) -> "Shape":
+    def build(is_split: Mask, split_codes: Ints, sets: Sequence[bytes]) -> "Shape":
         """Takes which nodes in preorder are splits, and the codes of those."""
-        every = np.full(len(splits), LEAF)
-        every[splits] = codes
-        return Shape(tuple(every.tolist()), tuple(sets))
+        codes = np.full(len(is_split), LEAF)
+        codes[is_split] = split_codes
+        return Shape(tuple(codes.tolist()), tuple(sets))
 
     @property
     def nodes(self) -> list[Split | None]:
-        sets, nodes = iter(self.sets), list[Split | None]()
+        """The nodes in preorder, with None for a leaf."""
+        sets = iter(self.sets)
+        nodes: list[Split | None] = []
         for code in self.codes:
             column, missing_left, cut = parts_of(code)
-            test = (0, next(sets)) if code != LEAF and cut == ON_TEXT else (cut, None)
-            nodes.append(None if code == LEAF else Split(column, bool(missing_left), *test))
+            if code == LEAF:
+                nodes.append(None)
+            elif cut == ON_TEXT:
+                nodes.append(Split(column, bool(missing_left), members=next(sets)))
+            else:
+                nodes.append(Split(column, bool(missing_left), cut))
         return nodes
 
     @property
@@ -67,33 +82,44 @@ class Shape:
 
     def to_wire(self) -> pb.Shape:
         codes = np.array(self.codes)
+        is_split = codes != LEAF
         columns, missing_left, cuts = parts_of(codes)
-        nodes = (1 + 2 * columns + missing_left) * (codes != LEAF)
-        cuts = cuts[(codes != LEAF) & (cuts != ON_TEXT)]
-        return pb.Shape(nodes=nodes.tolist(), cuts=cuts.tolist(), sets=self.sets)
+        nodes = np.where(is_split, 1 + 2 * columns + missing_left, 0)
+        number_cuts = cuts[is_split & (cuts != ON_TEXT)]
+        return pb.Shape(nodes=nodes.tolist(), cuts=number_cuts.tolist(), sets=self.sets)
 
     @staticmethod
     def from_wire(wire: pb.Shape, schema: Schema) -> "Shape":
+        """Reads a shape, and raises unless it is one whole tree over the schema's bins."""
         nodes = np.array(wire.nodes[: 2 * limits.TREE_LEAVES], int)
-        require(count_nodes(nodes > 0) == len(nodes), "a tree has nodes after its last leaf")
-        columns, missing_left = np.divmod(nodes[nodes > 0] - 1, 2)
+        is_split = nodes > 0
+        require(count_nodes(is_split) == len(nodes), "a tree has nodes after its last leaf")
+        columns, missing_left = np.divmod(nodes[is_split] - 1, 2)
         require((columns < len(schema.columns)).all(), "a split names no column")
-        cuts, numbers = np.full(len(columns), ON_TEXT), ~schema.text[columns]
-        found = len(wire.cuts), len(wire.sets)
-        require(found == (numbers.sum(), (~numbers).sum()), "a tree is incomplete")
-        require(all(0 < len(bits) <= 32 for bits in wire.sets), "a split lacks its categories")
-        cuts[numbers] = wire.cuts[:]
-        require((cuts < schema.bin_counts[columns])[numbers].all(), "a split is off the grid")
-        return Shape.build(nodes > 0, code_of(columns, missing_left, cuts), wire.sets)
+        on_text = schema.text[columns]
+        complete = len(wire.cuts) == (~on_text).sum() and len(wire.sets) == on_text.sum()
+        require(complete, "a tree is incomplete")
+        require(
+            all(0 < len(bits) <= SET_BYTES for bits in wire.sets), "a split lacks its categories"
+        )
+        cuts = np.full(len(columns), ON_TEXT)
+        cuts[~on_text] = wire.cuts[:]
+        require((cuts < schema.bin_counts[columns])[~on_text].all(), "a split is off the grid")
+        return Shape.build(is_split, code_of(columns, missing_left, cuts), wire.sets)
 
 
 def router(shapes: Sequence[Shape]) -> Router:
-    return Router([shape.codes for shape in shapes], [s for shape in shapes for s in shape.sets])
+    """Returns what finds rows' leaves in all of these shapes at once."""
+    sets = [members for shape in shapes for members in shape.sets]
+    return Router([shape.codes for shape in shapes], sets)
 
 
-def count_nodes(splits: Mask) -> int:
-    """The length of the tree that these nodes in preorder begin with."""
-    splits = splits[: 2 * limits.TREE_LEAVES - 1]
-    (ends,) = (2 * splits.cumsum() == np.arange(len(splits))).nonzero()
+def count_nodes(is_split: Mask) -> int:
+    """Returns the length of the tree that these nodes in preorder begin with.
+
+    A tree ends at the first node where its leaves outnumber its splits.
+    """
+    is_split = is_split[: 2 * limits.TREE_LEAVES - 1]
+    (ends,) = (2 * is_split.cumsum() == np.arange(len(is_split))).nonzero()
     require(len(ends), "a tree is incomplete, or too large")
     return int(ends[0]) + 1

@@ -193,9 +193,7 @@ def test_a_forest_scores_as_plain_walks_through_its_trees_do(seed, classes):
     expected = np.zeros((200, schema.outputs))
     for tree in trees:
         expected += tree.values[leaves(iter(tree.shape.nodes), rows.bins)[0]]
-    with patch.multiple(
-        router, ROWS=128, WORDS=1, CACHE=256, SETS=7
-    ):  # so that it takes many blocks
+    with patch.multiple(router, BLOCK_ROWS=128, BLOCK_WORDS=1, BLOCK_BYTES=256, BLOCK_SETS=7):
         assert Forest(np.zeros(schema.outputs), trees).scores(rows) == pytest.approx(expected)
 
 
