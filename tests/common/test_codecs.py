@@ -12,7 +12,7 @@ from copac.common import limits, pb
 from copac.common.data.rows import Rows
 from copac.common.data.schema import MISSING, Schema
 from copac.common.errors import InputError, MalformedError
-from copac.common.models.file import ModelFile, digest, written
+from copac.common.models.file import FORMAT, ModelFile, digest, written
 from copac.common.models.model import Forest, Linear, Tree, Vote, model_from_wire
 from copac.common.models.shape import Shape, Split
 from copac.common.net.link import Link
@@ -131,8 +131,9 @@ def test_a_checksum_does_not_excuse_a_model_from_its_checks():
 
 
 def test_a_later_format_asks_for_an_upgrade():
-    with pytest.raises(InputError, match=r"format version 3.*upgrade"):
-        ModelFile.loads(saved().replace('"format_version": 2', '"format_version": 3'))
+    later = saved().replace(f'"format_version": {FORMAT}', f'"format_version": {FORMAT + 1}')
+    with pytest.raises(InputError, match=rf"format version {FORMAT + 1}.*upgrade"):
+        ModelFile.loads(later)
 
 
 def test_an_envelope_knows_its_rows_and_can_shed_them():
