@@ -5,8 +5,7 @@ import pandas as pd
 import pytest
 
 import copac
-from copac.common.settings.site import SiteOptions
-from copac.player.tables.dataset import load
+from tests import harness
 
 
 def plane(random, rows, flipped=False):
@@ -34,7 +33,7 @@ def test_the_bound_holds_when_equal_rows_are_coincidences(seed):
         return frame
 
     table = draw(2000)
-    assert load(table, SiteOptions()).copies
+    assert harness.dependence(table).copies is not None
     result = train({"a": table}, model="linear", seed=seed)
     assert error(result, "a", draw(20_000)) <= result.report["sites"]["a"]["error_bound"]
 
@@ -57,7 +56,7 @@ def test_a_rare_first_row_of_text_is_not_taken_for_a_header(tmp_path):
     frame = pd.DataFrame({name: random.choice(some, 100) for name, some in words.items()})
     frame.iloc[0, :2] = ["mauve", "leprosy"]
     frame.to_csv(tmp_path / "a.csv", header=False, index=False)
-    assert list(load(tmp_path / "a.csv", SiteOptions(label="3")).features) == ["1", "2"]
+    assert list(harness.cohort(tmp_path / "a.csv", label="3").features) == ["1", "2"]
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -13,10 +13,7 @@ from copac.common.models.file import ModelFile
 from copac.common.models.model import Forest, Linear, Network, model_from_wire
 from copac.common.protocol.envelope import unwrap
 from copac.common.settings.jobs import TrainSettings
-from copac.common.settings.site import SiteOptions
 from copac.player.runtime.player import Player
-from copac.player.tables.dataset import load
-from copac.player.tables.split import split
 from copac.predictor import Predictor
 from tests import harness
 
@@ -172,7 +169,7 @@ def test_the_shared_linear_model_is_the_one_that_pooled_rows_give(classes):
 def test_a_gradient_that_is_truly_zero_is_taken_as_zero():
     """The commonest category is balanced, and the other is not."""
     frame = pd.DataFrame({"colour": ["red"] * 200, "label": False})
-    training = split(load(frame, SiteOptions()), 0, 5)[0]
+    training = harness.parts(harness.cohort(frame))[0]
     frame.loc[training[:40], "colour"], frame.loc[training[30:90], "label"] = "blue", True
     member = harness.player("a", frame)
     colour = pb.Column(name="colour", kind=pb.KIND_TEXT, categories=["blue", "red"])
