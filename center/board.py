@@ -47,6 +47,7 @@ class ByteBudget(Protocol):
 class Board(Protocol):
     """Carries a job's posts to its sites, and their replies back."""
 
+    told: bytes  # a digest of all that was told, but for the keys, which differ in each job
     estimate: str  # what the job is expected to cost, for its status
 
     @property

@@ -10,6 +10,7 @@ from enum import Enum, auto
 
 from copac.center.received import ReceivedRows
 from copac.center.sites import Sites
+from copac.center.sizes import SubjectSizes
 from copac.common import pb
 from copac.common.arrays import random_source
 from copac.common.data.schema import Schema
@@ -94,6 +95,7 @@ class Job:
         self.budget = sites.budget
         self.family = family_of(schema)
         self.random = random_source(settings.seed, "center")
+        self.subject_sizes = SubjectSizes()
         self.received = ReceivedRows(schema, members)
         self.best: Learned | None = None  # of the running learner, should the budget end it
         self.finish = {site: pb.Finish() for site in members}  # the post that ends each site's job

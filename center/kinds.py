@@ -1,6 +1,6 @@
 """The kinds of job, by name. Each file in `center/jobs/` that defines one enters it here."""
 
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from copac.center.sites import Sites
 from copac.common import pb
@@ -15,6 +15,14 @@ class JobKind(Protocol[S]):
 
     async def run(self, sites: Sites, settings: S) -> pb.Report:
         """Runs the job. Its traffic and its lost sites are added to the report afterwards."""
+
+
+@runtime_checkable
+class HasStages(Protocol):
+    """A kind of job that runs others as its stages: see `stages.py`."""
+
+    def stages(self, settings: Any) -> list[JobSettings]:
+        """The settings of each stage that the job may run, in order."""
 
 
 KINDS: dict[str, JobKind[Any]] = {}

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from copac.center.job import BudgetSpentError
-from copac.center.kinds import KINDS
+from copac.center.kinds import KINDS, HasStages
 from copac.center.methods import (
     LEARNERS,
     STRATEGIES,
@@ -23,7 +23,13 @@ from copac.common.plugins import import_all
 from copac.common.protocol.convert import settings_to_wire, without_model
 from copac.common.protocol.levels import job_mu
 from copac.common.protocol.plan import plan, sends_rows, strictest
-from copac.common.settings.jobs import LEVELS, PRIVACY_EPSILON, JobSettings, TrainSettings
+from copac.common.settings.jobs import (
+    LEVELS,
+    PRIVACY_EPSILON,
+    EvaluateSettings,
+    JobSettings,
+    TrainSettings,
+)
 
 # What a learner that sends rows may ask: see `learners/course.py`.
 ROW_QUERIES = plan(
@@ -85,12 +91,14 @@ def discover() -> None:
     import_all("copac.center.jobs", "copac.center.learners", "copac.center.strategies")
 
 
-def check(settings: JobSettings) -> tuple[JobSettings, pb.Plan]:
+def check(settings: JobSettings, is_stage: bool = False) -> tuple[JobSettings, pb.Plan]:
     """Returns the settings with their level of privacy filled in, and the job's plan.
 
     Refuses settings that make no sense, naming some that would do.
     """
     discover()
+    if isinstance(settings, EvaluateSettings) and settings.model_file is None and not is_stage:
+        raise InputError("--kind evaluate needs --model-file MODEL")
     queries = plan(KINDS[settings.kind].plan(settings), each=[pb.Introduce])
     strictest_level = strictest(queries)
     level = settings.privacy or min(strictest_level, "standard", key=LEVELS.index)
@@ -108,12 +116,13 @@ def check(settings: JobSettings) -> tuple[JobSettings, pb.Plan]:
     return replace(settings, privacy=level, privacy_epsilon=epsilon), queries
 
 
-def opening(settings: JobSettings, sites: int = 0) -> pb.Start:
+def opening(settings: JobSettings, sites: int = 0, is_stage: bool = False) -> pb.Start:
     """Returns the post that opens a job: its terms, which the sites consent to."""
-    settings, queries = check(settings)
+    settings, queries = check(settings, is_stage)
     terms = without_model(settings_to_wire(settings))
     terms.ClearField("distances")  # they stay at the center
-    return pb.Start(settings=terms, sites=sites, plan=queries)
+    stages = [opening(stage, is_stage=True) for stage in stages_of(settings)]
+    return pb.Start(settings=terms, sites=sites, plan=queries, stages=stages)
 
 
 async def run(sites: Sites, settings: JobSettings) -> pb.Report:
@@ -133,5 +142,14 @@ async def run(sites: Sites, settings: JobSettings) -> pb.Report:
         reasons = [f"{site}, as {reason}" for site, reason in sites.lost.items()]
         which = "a" if sites else "every"
         raise CopacError(f"{which} site was lost: {joined(reasons, 4)}") from None
-    report.MergeFrom(pb.Report(settings=without_model(settings_to_wire(settings)), plan=start.plan))
+    return with_terms(report, settings, start.plan)
+
+
+def stages_of(settings: JobSettings) -> list[JobSettings]:
+    kind = KINDS[settings.kind]
+    return kind.stages(settings) if isinstance(kind, HasStages) else []
+
+
+def with_terms(report: pb.Report, settings: JobSettings, queries: pb.Plan) -> pb.Report:
+    report.MergeFrom(pb.Report(settings=without_model(settings_to_wire(settings)), plan=queries))
     return report

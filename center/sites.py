@@ -6,7 +6,8 @@ queued, in one round trip. Steering rows are a site's validation rows.
 """
 
 import math
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Set
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias, TypeVar
 
@@ -24,6 +25,7 @@ from copac.common.errors import require
 from copac.common.models.model import Blend, Forest, Model, checked
 from copac.common.protocol import fixed_point, levels
 from copac.common.protocol.envelope import wrap
+from copac.common.protocol.parts import Part
 from copac.common.protocol.plan import QUERIES
 
 R = TypeVar("R", bound=Message)
@@ -57,13 +59,15 @@ class Question(Generic[T]):
 
 
 class SharedState:
-    """What all subsets of one job's sites have in common."""
+    """What all subsets of the sites of a job, or of one of its stages, have in common."""
 
     # These two are set by `Sites.exchange_keys`.
     aggregation: Aggregation
     privacy: PrivacyBudget
 
-    def __init__(self, board: Board) -> None:
+    def __init__(self, board: Board, members: Set[str] | None = None) -> None:
+        self.members = members  # of a stage; unset for the job as a whole
+        self.until_end = ExitStack()  # of a stage
         self.round_trips = RoundTrips(board)
         self.models = SentModels(board, OWN)
 
@@ -132,7 +136,7 @@ class Sites(Mapping[str, float]):
         return Question(self._shared.round_trips, replies, dict)
 
     def numbers(
-        self, query: Posts, *shape: int, bound: float = 0, share: float = 0
+        self, query: Posts, *shape: int, bound: float = 0, share: float = 0, subject_rows: int = 1
     ) -> Question[dict[str, Floats]]:
         """Asks for each site's own array of numbers, with no mask.
 
@@ -146,7 +150,7 @@ class Sites(Mapping[str, float]):
             return {site: array(site, reply) for site, reply in by_site.items()}
 
         replies = ExpectedReplies(pb.Numbers, array, size=FLOAT_BYTES * math.prod(shape))
-        self._post(query, replies, self._spend_privacy(query, bound, share))
+        self._post(query, replies, self._spend_privacy(query, bound, share, subject_rows))
         return Question(self._shared.round_trips, replies, read)
 
     def sum(
@@ -157,12 +161,14 @@ class Sites(Mapping[str, float]):
         rows: float,
         step: float,
         share: float = 0,
+        subject_rows: int = 1,
     ) -> Question[Floats]:
         """Asks for the weighted total of the sites' numbers. Masks hide each site's part.
 
-        A subject adds a vector no longer than `bound`, and all together weigh at most `rows`. An
-        exact total is rounded to multiples of `step`. A noised one spends a `share` of the privacy
-        budget, and its step follows from the noise.
+        A row adds a vector no longer than `bound`, and all together weigh at most `rows`. An exact
+        total is rounded to multiples of `step`. A noised one spends a `share` of the privacy
+        budget, and its step follows from the noise. There a subject counts for at most
+        `subject_rows` rows, and the noise is that of `noise(bound * subject_rows, share)`.
         """
         site_count = len(self)
         size = math.prod(shape)
@@ -173,7 +179,9 @@ class Sites(Mapping[str, float]):
         aggregation.prepare({site: float(np.float32(self[site] / scale)) for site in self})
 
         # Masks work on whole numbers, so the sites round to a grid on which the total cannot wrap.
-        noise = 0 if QUERIES[type(query).__name__].closing else self.noise(bound, share)
+        noise = (
+            0 if QUERIES[type(query).__name__].closing else self.noise(bound * subject_rows, share)
+        )
         if noise:
             step = noise / math.sqrt(site_count) / 2
         largest_total = bound * rows + HEADROOM * noise
@@ -191,7 +199,7 @@ class Sites(Mapping[str, float]):
             return scale * fixed_point.decode(np.sum(words, axis=0), grid).reshape(shape)
 
         terms = pb.Post(terms=pb.Terms(bound=bound), grid=grid)
-        terms.MergeFrom(self._spend_privacy(query, bound, share))
+        terms.MergeFrom(self._spend_privacy(query, bound, share, subject_rows))
         replies = ExpectedReplies(pb.Addend, check, reply_bytes)
         self._post(query, replies, terms)
         return Question(self._shared.round_trips, replies, read)
@@ -240,18 +248,24 @@ class Sites(Mapping[str, float]):
         all_parts = largest_weight * math.sqrt(len(self)) * levels.site_part(len(self))
         return all_parts * levels.deviation(bound, share, self.mu)
 
-    def privacy_left(self, steering: bool = False) -> float:
-        """Returns the share of the budget that all have left, for training or for steering rows."""
-        return self._shared.privacy.left(self, steering)
+    def privacy_left(self, part: Part = pb.PART_UNSPECIFIED) -> float:
+        """Returns the share of the budget that all have left for a part, or for all rows."""
+        return self._shared.privacy.left(self, part)
 
-    def _spend_privacy(self, query: Posts, bound: float, share: float) -> pb.Post:
+    def _spend_privacy(
+        self, query: Posts, bound: float, share: float, subject_rows: int = 1
+    ) -> pb.Post:
         """Takes a query's share out of the sites' privacy budgets, and returns its terms."""
         if not (share and self.noised):
             return pb.Post()
         posts = dict.fromkeys(self, query) if isinstance(query, Message) else query
         for site, post in posts.items():
-            self._shared.privacy.spend(site, share, QUERIES[type(post).__name__].steering)
-        return pb.Post(terms=pb.Terms(bound=bound, share=share))
+            self._shared.privacy.spend(site, share, QUERIES[type(post).__name__].part)
+        return pb.Post(
+            terms=pb.Terms(
+                bound=bound, share=share, subject_rows=subject_rows if subject_rows > 1 else 0
+            )
+        )
 
     # Models
 
@@ -279,7 +293,8 @@ class Sites(Mapping[str, float]):
     @property
     def hellos(self) -> Mapping[str, pb.Hello]:
         """What each site of the job said when it joined, whether or not it was lost since."""
-        return self._board.hellos
+        members, hellos = self._shared.members, self._board.hellos
+        return hellos if members is None else {s: h for s, h in hellos.items() if s in members}
 
     @property
     def lost(self) -> Mapping[str, str]:
@@ -294,6 +309,15 @@ class Sites(Mapping[str, float]):
     @property
     def round(self) -> int:
         return self._board.round
+
+    @property
+    def told(self) -> bytes:
+        """A digest of all that the sites have been told.
+
+        A post at which they start their own digests again carries this, so that the same question
+        about another model is a new question.
+        """
+        return self._board.told
 
     def next_round(self) -> None:
         self._board.next_round()
@@ -315,10 +339,21 @@ class Sites(Mapping[str, float]):
         self._shared.aggregation = Aggregation(self._board, keys)
         self._shared.privacy = PrivacyBudget(keys, mu)
 
-    def end_set_up(self) -> None:
-        """Marks that the columns are agreed. Steering rows have their own budget from here on."""
-        self._shared.privacy.end_set_up()
+    @contextmanager
+    def stage(self, opening: pb.OpenStage, mu: float) -> Iterator["Sites"]:
+        """Opens a stage at these sites, with no models sent yet and a privacy budget of `mu`."""
+        shared = SharedState(self._board, members=set(self))
+        shared.aggregation = self._shared.aggregation
+        shared.privacy = PrivacyBudget(self, mu)
+        members = Sites(self._board, dict.fromkeys(self, 1), shared)
+        members.tell(opening)
+        with shared.until_end:
+            yield members
 
     def close(self) -> None:
-        """Makes the next round trip the job's last."""
-        self._board.close()
+        """Makes the next round trip the last. Its bytes must have been set aside."""
+        if self._shared.members is None:
+            self._board.close()
+        else:  # only a stage ends
+            self._board.withdraw()
+            self._shared.until_end.enter_context(self.budget.prepaid())

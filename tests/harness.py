@@ -57,9 +57,10 @@ def cohort(data, task="classify", **options):
     return source(data, **options).cohort(TrainSettings(task=task))
 
 
-def parts(cohort, seed=0):
+def parts(cohort, seed=0, privacy="exact", site=""):
     """The places of a cohort's training, steering and certificate rows."""
-    return split(cohort.features, cohort.subjects, TrainSettings(seed=seed), 5)
+    settings = TrainSettings(seed=seed, privacy=privacy)
+    return split(cohort.features, cohort.label, cohort.subjects, settings, site, 5)
 
 
 def dependence(data, **options):
@@ -102,7 +103,9 @@ def agreement():
 
 def training_places(frame):
     """Where the training rows lie, at seed 0."""
-    training = source(frame).open(TrainSettings(), Schema(agreement().schema)).training
+    training = (
+        source(frame).open(TrainSettings(privacy="exact"), Schema(agreement().schema)).training
+    )
     return training.places(np.arange(training.count()))
 
 

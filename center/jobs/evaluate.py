@@ -16,10 +16,9 @@ from copac.common.settings.jobs import EvaluateSettings
 
 class Evaluate:
     def plan(self, settings: EvaluateSettings) -> pb.Plan:
-        if settings.model_file is None:
-            raise InputError("--kind evaluate needs --model-file MODEL")
-        event_of(ModelFile.loads(settings.model_file), settings)
-        return plan(CLOSING, sums=[pb.CountSubgroups] * bool(settings.by), each=[pb.Evaluate])
+        if settings.model_file is not None:  # a stage's model may not exist yet
+            event_of(ModelFile.loads(settings.model_file), settings)
+        return plan(CLOSING, sums=[pb.CountSubgroups] if settings.by else [], each=[pb.Evaluate])
 
     async def run(self, sites: Sites, settings: EvaluateSettings) -> pb.Report:
         file = ModelFile.loads(text := settings.model_file or "")

@@ -13,6 +13,7 @@ from copac.center.kinds import KINDS
 from copac.center.learners.calibration import calibrate
 from copac.center.methods import LEARNERS, STRATEGIES, training_plan
 from copac.center.sites import OWN, SiteLostError, Sites
+from copac.center.sizes import estimate_sizes, sizes_plan, subject_sizes
 from copac.common import pb
 from copac.common.data.schema import MISSING
 from copac.common.errors import InputError
@@ -27,7 +28,7 @@ from copac.common.settings.options import one_of
 class Train:
     def plan(self, settings: TrainSettings) -> pb.Plan:
         check_method(settings)
-        queries = plan(training_plan(settings), CLOSING)
+        queries = plan(training_plan(settings), CLOSING, sizes_plan(settings))
         if settings.fit_at == "players" and not sends_rows(queries):
             raise InputError("--fit-at players needs a learner that sends rows, such as adaboost")
         return queries
@@ -61,7 +62,7 @@ class Train:
             finish.MergeFrom(terms)
         with job.budget.prepaid():
             result = report(job, await sites.each(job.finish, pb.Outcome), trainers)
-            sites.tell(pb.HoldOut())
+            sites.tell(pb.HoldOut(told=sites.told))
         await closing.run(result)
         return result
 
@@ -76,7 +77,10 @@ async def set_up(sites: Sites, settings: TrainSettings) -> Job:
         columns = sum(hello.columns for hello in hellos.values())
         cuts = min(cuts, max(7, settings.max_bytes // (120 * max(columns, 1))))
     agreement = await agree_on_columns(sites, settings, cuts)
-    offers, schema = agreement.offers, await agree_on_schema(sites, agreement, settings, cuts)
+    offers = agreement.offers
+    await estimate_sizes(sites, offers)
+    sizes = await subject_sizes(sites, offers)
+    schema = await agree_on_schema(sites, agreement, settings, cuts)
     noisy = [site for site in offers if hellos[site].noise]
     if noisy and len(schema.classes) != 2:
         found = f"{len(schema.classes)} classes" if schema.classes else "none"
@@ -84,9 +88,9 @@ async def set_up(sites: Sites, settings: TrainSettings) -> Job:
     method = STRATEGIES[settings.strategy]
     model = method.auto if settings.model == "auto" else settings.model
     sites.tell(pb.Agree(schema=schema.wire, model=model))
-    sites.end_set_up()
     job = Job(sites, settings, schema, {s: Member(o, hellos[s].noise) for s, o in offers.items()})
     job.notes += agreement.notes
+    job.subject_sizes = sizes
     for finish in job.finish.values():
         finish.choose = method.sites_choose
     return job

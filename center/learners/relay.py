@@ -96,7 +96,7 @@ async def relay(job: Job, mixture: Sites, goal: Goal) -> Learned:
     pilot = mixture.noised and goal.privacy < PARAMS.pilot_privacy
     will_join = goal.last and not (mixture.noised or few_bytes or job.settings.steps)
 
-    privacy = goal.privacy * mixture.privacy_left()
+    privacy = goal.privacy * mixture.privacy_left(pb.PART_TRAINING)
     mean_privacy = 0.0
     if clips_quantity(sums) and not pilot:
         mean_privacy = PARAMS.mean_privacy * privacy

@@ -87,7 +87,7 @@ class RelaySums:
         # What is left to spend of the privacy budget, for training rows and for steering rows.
         self.privacy_by_kind: dict[str, float] = {}
         steering_part = goal.privacy if goal.last else goal.privacy / 2
-        self.steering_privacy = steering_part * mixture.privacy_left(steering=True)
+        self.steering_privacy = steering_part * mixture.privacy_left(pb.PART_STEERING)
         self._measurement_privacy = (
             PARAMS.measurements_privacy * self.steering_privacy / PARAMS.measurements
         )
@@ -102,6 +102,7 @@ class RelaySums:
             training_rows=rows,
             steering_rows=rows // PARAMS.training_per_steering_row,
             offset=float(self.offset),
+            told=self.job.sites.told,
         )
 
     # Round trips and budgets

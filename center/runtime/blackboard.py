@@ -5,6 +5,7 @@ replies are read from there and nothing is sent.
 """
 
 import asyncio
+import hashlib
 import logging
 import math
 from collections import defaultdict
@@ -22,6 +23,8 @@ from copac.common.phrases import joined
 from copac.common.protocol.envelope import is_finite, unwrap
 
 log = logging.getLogger(__name__)
+
+DIGEST_BYTES = 8
 
 REASON_LENGTH = 1000  # characters that are kept of a site's reason for refusing
 
@@ -45,6 +48,7 @@ class Blackboard:
         self.lost: dict[str, str] = {}  # with the reason
         self.history: list[pb.Progress] = []
         self.estimate = ""
+        self.told = b""
         self.round_trips = 0
         self._journal = journal
         self._account = journal.account
@@ -76,6 +80,9 @@ class Blackboard:
             return
         if replies is None:  # a query is charged when it is sent, since it may be withdrawn
             self.budget.spend(framed_size(post.ByteSize()) * len(sites))
+            if not isinstance(unwrap(post), pb.Members | pb.Proofs):
+                chained = self.told + post.SerializeToString(deterministic=True)
+                self.told = hashlib.sha256(chained).digest()[:DIGEST_BYTES]
         self._queue.append(QueuedPost(post, sites, replies))
 
     def withdraw(self) -> None:

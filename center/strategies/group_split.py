@@ -84,7 +84,9 @@ def split_plan(settings: TrainSettings) -> pb.Plan:
 
 def groups_can_show(job: Job, group: Sites) -> bool:
     """Tells whether the sites have the rows for groups to show through the privacy noise."""
-    noise = deviation(SUBJECT_BOUND, PARAMS.test_privacy * group.privacy_left(), group.mu)
+    noise = deviation(
+        SUBJECT_BOUND, PARAMS.test_privacy * group.privacy_left(pb.PART_TRAINING), group.mu
+    )
     needed = PARAMS.subjects_for_grown_shape
     if job.settings.privacy == "strict":
         needed = PARAMS.subjects_for_random_shape
@@ -93,7 +95,7 @@ def groups_can_show(job: Job, group: Sites) -> bool:
 
 async def split_in_two(job: Job, group: Sites, model: Model) -> list[Sites]:
     """Returns the group's two sides, or an empty list if it has none."""
-    share = PARAMS.test_privacy * group.privacy_left()
+    share = PARAMS.test_privacy * group.privacy_left(pb.PART_TRAINING)
     noise = deviation(SUBJECT_BOUND, share, group.mu)  # in each of a site's sums
     group.tell(pb.FindResiduals(model=group.number(model)))
     mean_squares = await mean_squared_residuals(job, group)
@@ -144,7 +146,7 @@ async def mean_squared_residuals(job: Job, group: Sites) -> dict[str, float]:
         pb.SquaredResiduals(),
         1,
         bound=PARAMS.residual_bound**2,
-        share=PARAMS.ranking_privacy * group.privacy_left(),
+        share=PARAMS.ranking_privacy * group.privacy_left(pb.PART_TRAINING),
     )
     return {site: max(total[0], 0) / subjects(job, site) for site, total in totals.items()}
 

@@ -39,6 +39,6 @@ async def learn_alone(job: Job, sites: Sites, goal: Goal) -> Learned:
         pb.Metrics(models=[sites.number(OWN)], max_loss=0),
         3,
         bound=2**0.5,  # a subject adds 1 to the count, and at most 1 to the errors
-        share=sites.privacy_left(steering=True) / 2,
+        share=sites.privacy_left(pb.PART_STEERING) / 2,
     )
     return Learned(OWN, Metrics.of(*totals.values()).error, can_grow=True)

@@ -58,7 +58,7 @@ async def fast_test(
             query.rows = bounds.rows_to_tell(epsilon, members[site].noise, FAST_TEST_RISK)
     # For each model, a subject adds 1 to the count, 0 to the loss, and at most 1 to the errors.
     bound = math.sqrt(2 * len(models))
-    share = sites.privacy_left(steering=True) * privacy
+    share = sites.privacy_left(pb.PART_STEERING) * privacy
     replies = await sites.numbers(queries, len(models), 3, bound=bound, share=share)
 
     errors: list[Errors] = [{} for _ in models]

@@ -37,7 +37,6 @@ class ModelFile:
     dictionary: Dictionary = dataclasses.field(
         default_factory=dict
     )  # how the site's new rows are read
-    version: int = FORMAT  # of the file that it came from
     trainers: tuple[str, ...] = ()  # the `trainer` of each site of its job; none in format 1
 
     def dumps(self) -> str:
@@ -70,7 +69,7 @@ class ModelFile:
                 model = model_from_wire(ParseDict(content["parameters"], pb.Model()), schema)
                 dictionary = parse(dict(content.get("dictionary", {})))
                 proof, trainers = dict(content["certificate"]), content.get("trainers", ())
-                return ModelFile(schema, model, proof, dictionary, version, (*map(str, trainers),))
+                return ModelFile(schema, model, proof, dictionary, (*map(str, trainers),))
         except (ValueError, KeyError, TypeError, ParseError, RecursionError) as error:
             fault = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise InputError(f"{name} is damaged, or is not a copac model: {fault}") from error

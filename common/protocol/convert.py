@@ -17,8 +17,12 @@ def settings_to_wire(settings: JobSettings) -> pb.Settings:
 def without_model(wire: pb.Settings) -> pb.Settings:
     """Replaces a model file's text with its digest, in place, and returns the message."""
     if wire.model_file:
-        wire.model_file = f"sha256:{hashlib.sha256(wire.model_file.encode()).hexdigest()}"
+        wire.model_file = model_digest(wire.model_file)
     return wire
+
+
+def model_digest(model_file: str) -> str:
+    return f"sha256:{hashlib.sha256(model_file.encode()).hexdigest()}"
 
 
 def settings_from_wire(wire: pb.Settings) -> JobSettings:

@@ -26,7 +26,7 @@ from copac.common.wire import certify_pb2 as copac_dot_common_dot_wire_dot_certi
 from copac.common.wire import query_pb2 as copac_dot_common_dot_wire_dot_query__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n copac/common/wire/evidence.proto\x12\x08\x63opac.v1\x1a\x1f\x63opac/common/wire/certify.proto\x1a\x1d\x63opac/common/wire/query.proto\"\t\n\x07HoldOut\"A\n\x07\x45xamine\x12\x12\n\nmodel_file\x18\x01 \x01(\t\x12\x15\n\x08positive\x18\x02 \x01(\rH\x00\x88\x01\x01\x42\x0b\n\t_positive\"\xb0\x01\n\x08\x45valuate:\xa3\x01\x8a\xb5\x18\x9e\x01\n\x07Outcome\x12\x85\x01The model\'s error and bound, whether the table trained it, the names of common subgroups, the site\'s settings, and notes on its table\x1a\x08standard\xa0\x01\x01\"\x1a\n\tSubgroups\x12\r\n\x05names\x18\x01 \x03(\t\"C\n\x0e\x43ountSubgroups:1\x8a\xb5\x18-\n\x07Numbers\x12\x1fHow many rows each subgroup has\xa0\x01\x01\"\xa2\x01\n\x0b\x43ountScores\x12\x15\n\x08subgroup\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x0e\n\x06\x63oarse\x18\x02 \x03(\x04:_\x8a\xb5\x18[\n\x07Numbers\x12MHow many test rows lie in each range of predicted risk, whatever their labels\xa0\x01\x01\x42\x0b\n\t_subgroup\"\xda\x01\n\tSumLosses\x12\x15\n\x08subgroup\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x0c\n\x04\x66ine\x18\x02 \x03(\x04\x12\r\n\x05least\x18\x03 \x01(\x04\x12\x0c\n\x04unit\x18\x04 \x01(\x02\x12\x10\n\x08shuffled\x18\x05 \x01(\x02:l\x8a\xb5\x18h\n\x07Numbers\x12ZThe test rows\' losses, and their events in groups of like risk of --min-group rows or more\xa0\x01\x01\x42\x0b\n\t_subgroup\"\xaa\x01\n\nRankEvents\x12\x15\n\x08subgroup\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x0e\n\x06\x65vents\x18\x02 \x03(\x04:h\x8a\xb5\x18\x64\n\x07Numbers\x12VThree sums of the events\' ranks and scores: for AUC, average precision and calibration\xa0\x01\x01\x42\x0b\n\t_subgroup\"\xbe\x01\n\x08\x41ppraise\x12\r\n\x05\x63over\x18\x01 \x01(\x08\x12\r\n\x05\x61lone\x18\x02 \x01(\x08\x12\x10\n\x08shuffled\x18\x03 \x01(\x02\x12\x15\n\x08subgroup\x18\x04 \x01(\tH\x00\x88\x01\x01:^\x8a\xb5\x18Z\n\x07\x46igures\x12LThe site\'s own metrics and errors by class, if it has enough rows and events\xa0\x01\x01\x42\x0b\n\t_subgroup\"O\n\x08\x45stimate\x12\r\n\x05value\x18\x01 \x01(\x02\x12\x10\n\x03low\x18\x02 \x01(\x02H\x00\x88\x01\x01\x12\x11\n\x04high\x18\x03 \x01(\x02H\x01\x88\x01\x01\x42\x06\n\x04_lowB\x07\n\x05_high\"C\n\x10\x43\x61librationPoint\x12\x0c\n\x04rows\x18\x01 \x01(\x04\x12\x0e\n\x06\x65vents\x18\x02 \x01(\x04\x12\x11\n\tpredicted\x18\x03 \x01(\x02\":\n\x07\x46lagged\x12\x11\n\tthreshold\x18\x01 \x01(\x02\x12\x0c\n\x04rows\x18\x02 \x01(\x04\x12\x0e\n\x06\x65vents\x18\x03 \x01(\x04\"\xa9\x05\n\x07\x46igures\x12\x1f\n\x03\x61uc\x18\x01 \x01(\x0b\x32\x12.copac.v1.Estimate\x12-\n\x11\x61verage_precision\x18\x02 \x01(\x0b\x32\x12.copac.v1.Estimate\x12$\n\x08log_loss\x18\x03 \x01(\x0b\x32\x12.copac.v1.Estimate\x12!\n\x05\x62rier\x18\x04 \x01(\x0b\x32\x12.copac.v1.Estimate\x12-\n\x11observed_expected\x18\x05 \x01(\x0b\x32\x12.copac.v1.Estimate\x12-\n\x11\x63\x61libration_slope\x18\x06 \x01(\x0b\x32\x12.copac.v1.Estimate\x12 \n\x04rmse\x18\x07 \x01(\x0b\x32\x12.copac.v1.Estimate\x12\x1f\n\x03mae\x18\x08 \x01(\x0b\x32\x12.copac.v1.Estimate\x12 \n\x04gain\x18\t \x01(\x0b\x32\x12.copac.v1.Estimate\x12\x11\n\x04rows\x18\n \x01(\x04H\x00\x88\x01\x01\x12\x13\n\x06\x65vents\x18\x0b \x01(\x04H\x01\x88\x01\x01\x12\x12\n\x05\x65rror\x18\x0c \x01(\x01H\x02\x88\x01\x01\x12\x1b\n\x0e\x62\x61seline_error\x18\r \x01(\x01H\x03\x88\x01\x01\x12*\n\x0c\x63lass_errors\x18\x0e \x03(\x0b\x32\x14.copac.v1.ClassError\x12/\n\x0b\x63\x61libration\x18\x0f \x03(\x0b\x32\x1a.copac.v1.CalibrationPoint\x12%\n\nthresholds\x18\x10 \x03(\x0b\x32\x11.copac.v1.Flagged\x12\x12\n\nimportance\x18\x11 \x03(\x02\x12\x0e\n\x06reason\x18\x12 \x01(\t\x12\x10\n\x08subgroup\x18\x13 \x01(\tB\x07\n\x05_rowsB\t\n\x07_eventsB\x08\n\x06_errorB\x11\n\x0f_baseline_error\"\x99\x03\n\x0c\x45videncePost\x12%\n\x08hold_out\x18\x01 \x01(\x0b\x32\x11.copac.v1.HoldOutH\x00\x12-\n\x0c\x63ount_scores\x18\x02 \x01(\x0b\x32\x15.copac.v1.CountScoresH\x00\x12)\n\nsum_losses\x18\x03 \x01(\x0b\x32\x13.copac.v1.SumLossesH\x00\x12+\n\x0brank_events\x18\x04 \x01(\x0b\x32\x14.copac.v1.RankEventsH\x00\x12&\n\x08\x61ppraise\x18\x05 \x01(\x0b\x32\x12.copac.v1.AppraiseH\x00\x12$\n\x07\x65xamine\x18\x06 \x01(\x0b\x32\x11.copac.v1.ExamineH\x00\x12&\n\x08\x65valuate\x18\x07 \x01(\x0b\x32\x12.copac.v1.EvaluateH\x00\x12(\n\tsubgroups\x18\x08 \x01(\x0b\x32\x13.copac.v1.SubgroupsH\x00\x12\x33\n\x0f\x63ount_subgroups\x18\t \x01(\x0b\x32\x18.copac.v1.CountSubgroupsH\x00\x42\x06\n\x04\x62ody\"=\n\rEvidenceReply\x12$\n\x07\x66igures\x18\x01 \x01(\x0b\x32\x11.copac.v1.FiguresH\x00\x42\x06\n\x04\x62odyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n copac/common/wire/evidence.proto\x12\x08\x63opac.v1\x1a\x1f\x63opac/common/wire/certify.proto\x1a\x1d\x63opac/common/wire/query.proto\"\x17\n\x07HoldOut\x12\x0c\n\x04told\x18\x01 \x01(\x0c\"A\n\x07\x45xamine\x12\x12\n\nmodel_file\x18\x01 \x01(\t\x12\x15\n\x08positive\x18\x02 \x01(\rH\x00\x88\x01\x01\x42\x0b\n\t_positive\"\xb0\x01\n\x08\x45valuate:\xa3\x01\x8a\xb5\x18\x9e\x01\n\x07Outcome\x12\x85\x01The model\'s error and bound, whether the table trained it, the names of common subgroups, the site\'s settings, and notes on its table\x1a\x08standard\xa0\x01\x01\"\x1a\n\tSubgroups\x12\r\n\x05names\x18\x01 \x03(\t\"C\n\x0e\x43ountSubgroups:1\x8a\xb5\x18-\n\x07Numbers\x12\x1fHow many rows each subgroup has\xa0\x01\x01\"\xa2\x01\n\x0b\x43ountScores\x12\x15\n\x08subgroup\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x0e\n\x06\x63oarse\x18\x02 \x03(\x04:_\x8a\xb5\x18[\n\x07Numbers\x12MHow many test rows lie in each range of predicted risk, whatever their labels\xa0\x01\x01\x42\x0b\n\t_subgroup\"\xda\x01\n\tSumLosses\x12\x15\n\x08subgroup\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x0c\n\x04\x66ine\x18\x02 \x03(\x04\x12\r\n\x05least\x18\x03 \x01(\x04\x12\x0c\n\x04unit\x18\x04 \x01(\x02\x12\x10\n\x08shuffled\x18\x05 \x01(\x02:l\x8a\xb5\x18h\n\x07Numbers\x12ZThe test rows\' losses, and their events in groups of like risk of --min-group rows or more\xa0\x01\x01\x42\x0b\n\t_subgroup\"\xaa\x01\n\nRankEvents\x12\x15\n\x08subgroup\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x0e\n\x06\x65vents\x18\x02 \x03(\x04:h\x8a\xb5\x18\x64\n\x07Numbers\x12VThree sums of the events\' ranks and scores: for AUC, average precision and calibration\xa0\x01\x01\x42\x0b\n\t_subgroup\"\xbe\x01\n\x08\x41ppraise\x12\r\n\x05\x63over\x18\x01 \x01(\x08\x12\r\n\x05\x61lone\x18\x02 \x01(\x08\x12\x10\n\x08shuffled\x18\x03 \x01(\x02\x12\x15\n\x08subgroup\x18\x04 \x01(\tH\x00\x88\x01\x01:^\x8a\xb5\x18Z\n\x07\x46igures\x12LThe site\'s own metrics and errors by class, if it has enough rows and events\xa0\x01\x01\x42\x0b\n\t_subgroup\"O\n\x08\x45stimate\x12\r\n\x05value\x18\x01 \x01(\x02\x12\x10\n\x03low\x18\x02 \x01(\x02H\x00\x88\x01\x01\x12\x11\n\x04high\x18\x03 \x01(\x02H\x01\x88\x01\x01\x42\x06\n\x04_lowB\x07\n\x05_high\"C\n\x10\x43\x61librationPoint\x12\x0c\n\x04rows\x18\x01 \x01(\x04\x12\x0e\n\x06\x65vents\x18\x02 \x01(\x04\x12\x11\n\tpredicted\x18\x03 \x01(\x02\":\n\x07\x46lagged\x12\x11\n\tthreshold\x18\x01 \x01(\x02\x12\x0c\n\x04rows\x18\x02 \x01(\x04\x12\x0e\n\x06\x65vents\x18\x03 \x01(\x04\"\xa9\x05\n\x07\x46igures\x12\x1f\n\x03\x61uc\x18\x01 \x01(\x0b\x32\x12.copac.v1.Estimate\x12-\n\x11\x61verage_precision\x18\x02 \x01(\x0b\x32\x12.copac.v1.Estimate\x12$\n\x08log_loss\x18\x03 \x01(\x0b\x32\x12.copac.v1.Estimate\x12!\n\x05\x62rier\x18\x04 \x01(\x0b\x32\x12.copac.v1.Estimate\x12-\n\x11observed_expected\x18\x05 \x01(\x0b\x32\x12.copac.v1.Estimate\x12-\n\x11\x63\x61libration_slope\x18\x06 \x01(\x0b\x32\x12.copac.v1.Estimate\x12 \n\x04rmse\x18\x07 \x01(\x0b\x32\x12.copac.v1.Estimate\x12\x1f\n\x03mae\x18\x08 \x01(\x0b\x32\x12.copac.v1.Estimate\x12 \n\x04gain\x18\t \x01(\x0b\x32\x12.copac.v1.Estimate\x12\x11\n\x04rows\x18\n \x01(\x04H\x00\x88\x01\x01\x12\x13\n\x06\x65vents\x18\x0b \x01(\x04H\x01\x88\x01\x01\x12\x12\n\x05\x65rror\x18\x0c \x01(\x01H\x02\x88\x01\x01\x12\x1b\n\x0e\x62\x61seline_error\x18\r \x01(\x01H\x03\x88\x01\x01\x12*\n\x0c\x63lass_errors\x18\x0e \x03(\x0b\x32\x14.copac.v1.ClassError\x12/\n\x0b\x63\x61libration\x18\x0f \x03(\x0b\x32\x1a.copac.v1.CalibrationPoint\x12%\n\nthresholds\x18\x10 \x03(\x0b\x32\x11.copac.v1.Flagged\x12\x12\n\nimportance\x18\x11 \x03(\x02\x12\x0e\n\x06reason\x18\x12 \x01(\t\x12\x10\n\x08subgroup\x18\x13 \x01(\tB\x07\n\x05_rowsB\t\n\x07_eventsB\x08\n\x06_errorB\x11\n\x0f_baseline_error\"\x99\x03\n\x0c\x45videncePost\x12%\n\x08hold_out\x18\x01 \x01(\x0b\x32\x11.copac.v1.HoldOutH\x00\x12-\n\x0c\x63ount_scores\x18\x02 \x01(\x0b\x32\x15.copac.v1.CountScoresH\x00\x12)\n\nsum_losses\x18\x03 \x01(\x0b\x32\x13.copac.v1.SumLossesH\x00\x12+\n\x0brank_events\x18\x04 \x01(\x0b\x32\x14.copac.v1.RankEventsH\x00\x12&\n\x08\x61ppraise\x18\x05 \x01(\x0b\x32\x12.copac.v1.AppraiseH\x00\x12$\n\x07\x65xamine\x18\x06 \x01(\x0b\x32\x11.copac.v1.ExamineH\x00\x12&\n\x08\x65valuate\x18\x07 \x01(\x0b\x32\x12.copac.v1.EvaluateH\x00\x12(\n\tsubgroups\x18\x08 \x01(\x0b\x32\x13.copac.v1.SubgroupsH\x00\x12\x33\n\x0f\x63ount_subgroups\x18\t \x01(\x0b\x32\x18.copac.v1.CountSubgroupsH\x00\x42\x06\n\x04\x62ody\"=\n\rEvidenceReply\x12$\n\x07\x66igures\x18\x01 \x01(\x0b\x32\x11.copac.v1.FiguresH\x00\x42\x06\n\x04\x62odyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -46,33 +46,33 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_APPRAISE']._loaded_options = None
   _globals['_APPRAISE']._serialized_options = b'\212\265\030Z\n\007Figures\022LThe site\'s own metrics and errors by class, if it has enough rows and events\240\001\001'
   _globals['_HOLDOUT']._serialized_start=110
-  _globals['_HOLDOUT']._serialized_end=119
-  _globals['_EXAMINE']._serialized_start=121
-  _globals['_EXAMINE']._serialized_end=186
-  _globals['_EVALUATE']._serialized_start=189
-  _globals['_EVALUATE']._serialized_end=365
-  _globals['_SUBGROUPS']._serialized_start=367
-  _globals['_SUBGROUPS']._serialized_end=393
-  _globals['_COUNTSUBGROUPS']._serialized_start=395
-  _globals['_COUNTSUBGROUPS']._serialized_end=462
-  _globals['_COUNTSCORES']._serialized_start=465
-  _globals['_COUNTSCORES']._serialized_end=627
-  _globals['_SUMLOSSES']._serialized_start=630
-  _globals['_SUMLOSSES']._serialized_end=848
-  _globals['_RANKEVENTS']._serialized_start=851
-  _globals['_RANKEVENTS']._serialized_end=1021
-  _globals['_APPRAISE']._serialized_start=1024
-  _globals['_APPRAISE']._serialized_end=1214
-  _globals['_ESTIMATE']._serialized_start=1216
-  _globals['_ESTIMATE']._serialized_end=1295
-  _globals['_CALIBRATIONPOINT']._serialized_start=1297
-  _globals['_CALIBRATIONPOINT']._serialized_end=1364
-  _globals['_FLAGGED']._serialized_start=1366
-  _globals['_FLAGGED']._serialized_end=1424
-  _globals['_FIGURES']._serialized_start=1427
-  _globals['_FIGURES']._serialized_end=2108
-  _globals['_EVIDENCEPOST']._serialized_start=2111
-  _globals['_EVIDENCEPOST']._serialized_end=2520
-  _globals['_EVIDENCEREPLY']._serialized_start=2522
-  _globals['_EVIDENCEREPLY']._serialized_end=2583
+  _globals['_HOLDOUT']._serialized_end=133
+  _globals['_EXAMINE']._serialized_start=135
+  _globals['_EXAMINE']._serialized_end=200
+  _globals['_EVALUATE']._serialized_start=203
+  _globals['_EVALUATE']._serialized_end=379
+  _globals['_SUBGROUPS']._serialized_start=381
+  _globals['_SUBGROUPS']._serialized_end=407
+  _globals['_COUNTSUBGROUPS']._serialized_start=409
+  _globals['_COUNTSUBGROUPS']._serialized_end=476
+  _globals['_COUNTSCORES']._serialized_start=479
+  _globals['_COUNTSCORES']._serialized_end=641
+  _globals['_SUMLOSSES']._serialized_start=644
+  _globals['_SUMLOSSES']._serialized_end=862
+  _globals['_RANKEVENTS']._serialized_start=865
+  _globals['_RANKEVENTS']._serialized_end=1035
+  _globals['_APPRAISE']._serialized_start=1038
+  _globals['_APPRAISE']._serialized_end=1228
+  _globals['_ESTIMATE']._serialized_start=1230
+  _globals['_ESTIMATE']._serialized_end=1309
+  _globals['_CALIBRATIONPOINT']._serialized_start=1311
+  _globals['_CALIBRATIONPOINT']._serialized_end=1378
+  _globals['_FLAGGED']._serialized_start=1380
+  _globals['_FLAGGED']._serialized_end=1438
+  _globals['_FIGURES']._serialized_start=1441
+  _globals['_FIGURES']._serialized_end=2122
+  _globals['_EVIDENCEPOST']._serialized_start=2125
+  _globals['_EVIDENCEPOST']._serialized_end=2534
+  _globals['_EVIDENCEREPLY']._serialized_start=2536
+  _globals['_EVIDENCEREPLY']._serialized_end=2597
 # @@protoc_insertion_point(module_scope)

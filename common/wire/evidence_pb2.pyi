@@ -25,12 +25,17 @@ class HoldOut(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    TOLD_FIELD_NUMBER: _builtins.int
+    told: _builtins.bytes
+    """A digest of the posts so far, to which the masks of the sums that follow are bound."""
     def __init__(
         self,
+        *,
+        told: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["told", b"told"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

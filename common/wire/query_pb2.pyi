@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import descriptor_pb2 as _descriptor_pb2
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf.internal import extension_dict as _extension_dict
 import builtins as _builtins
 import sys
@@ -20,6 +21,32 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _Part:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _PartEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Part.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    PART_UNSPECIFIED: _Part.ValueType  # 0
+    """Any row of the cohort. All the parts pay."""
+    PART_TRAINING: _Part.ValueType  # 1
+    PART_STEERING: _Part.ValueType  # 2
+    """The validation rows."""
+    PART_HELD_OUT: _Part.ValueType  # 3
+    """The certificate rows."""
+
+class Part(_Part, metaclass=_PartEnumTypeWrapper):
+    """A part of a site's rows. No subject is in two, so each part has a privacy budget of its own."""
+
+PART_UNSPECIFIED: Part.ValueType  # 0
+"""Any row of the cohort. All the parts pay."""
+PART_TRAINING: Part.ValueType  # 1
+PART_STEERING: Part.ValueType  # 2
+"""The validation rows."""
+PART_HELD_OUT: Part.ValueType  # 3
+"""The certificate rows."""
+Global___Part: _TypeAlias = Part  # noqa: Y015
+
 @_typing.final
 class Query(_message.Message):
     """A post with this option is a query, which each site answers. Any other is only told."""
@@ -30,7 +57,7 @@ class Query(_message.Message):
     TEXT_FIELD_NUMBER: _builtins.int
     UP_TO_FIELD_NUMBER: _builtins.int
     WITH_ROWS_FIELD_NUMBER: _builtins.int
-    STEERING_FIELD_NUMBER: _builtins.int
+    PART_FIELD_NUMBER: _builtins.int
     CLOSING_FIELD_NUMBER: _builtins.int
     reply: _builtins.str
     """The message that answers it. Numbers can be asked for as a sum over sites; Sample holds rows."""
@@ -40,8 +67,8 @@ class Query(_message.Message):
     """The strictest --privacy that allows it, if its reply is neither noised nor outside the guarantee."""
     with_rows: _builtins.bool
     """Only a site that shares rows answers it."""
-    steering: _builtins.bool
-    """It reads the steering rows, which have a privacy budget of their own."""
+    part: Global___Part.ValueType
+    """The rows that it reads, and whose privacy budget it therefore spends."""
     closing: _builtins.bool
     """It gives closing figures of the held-out rows, which get no noise at any level."""
     def __init__(
@@ -51,12 +78,12 @@ class Query(_message.Message):
         text: _builtins.str = ...,
         up_to: _builtins.str = ...,
         with_rows: _builtins.bool = ...,
-        steering: _builtins.bool = ...,
+        part: Global___Part.ValueType = ...,
         closing: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["closing", b"closing", "reply", b"reply", "steering", b"steering", "text", b"text", "up_to", b"up_to", "with_rows", b"with_rows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["closing", b"closing", "part", b"part", "reply", b"reply", "text", b"text", "up_to", b"up_to", "with_rows", b"with_rows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -122,19 +149,25 @@ class Terms(_message.Message):
 
     BOUND_FIELD_NUMBER: _builtins.int
     SHARE_FIELD_NUMBER: _builtins.int
+    SUBJECT_ROWS_FIELD_NUMBER: _builtins.int
     bound: _builtins.float
-    """The most that a subject may add, in Euclidean norm. The site clips to it, and scales its noise."""
+    """The most that a row may add, in Euclidean norm. The site clips to it."""
     share: _builtins.float
     """The part of the job's privacy budget that the answer spends."""
+    subject_rows: _builtins.int
+    """A subject with more rows than this counts for so many; unset, for one. The noise is set by
+    this times the bound.
+    """
     def __init__(
         self,
         *,
         bound: _builtins.float = ...,
         share: _builtins.float = ...,
+        subject_rows: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bound", b"bound", "share", b"share"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bound", b"bound", "share", b"share", "subject_rows", b"subject_rows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -57,11 +57,14 @@ class Begin(_message.Message):
     STEERING_ROWS_FIELD_NUMBER: _builtins.int
     SKIP_FIELD_NUMBER: _builtins.int
     OFFSET_FIELD_NUMBER: _builtins.int
+    TOLD_FIELD_NUMBER: _builtins.int
     training_rows: _builtins.int
     steering_rows: _builtins.int
     skip: _builtins.int
     offset: _builtins.float
     """Added to the trees' first scores, so that no two fits ask the same question."""
+    told: _builtins.bytes
+    """A digest of the posts so far, to which the masks of the fit's sums are bound."""
     def __init__(
         self,
         *,
@@ -69,10 +72,11 @@ class Begin(_message.Message):
         steering_rows: _builtins.int | None = ...,
         skip: _builtins.int = ...,
         offset: _builtins.float = ...,
+        told: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_steering_rows", b"_steering_rows", "_training_rows", b"_training_rows", "steering_rows", b"steering_rows", "training_rows", b"training_rows"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_steering_rows", b"_steering_rows", "_training_rows", b"_training_rows", "offset", b"offset", "skip", b"skip", "steering_rows", b"steering_rows", "training_rows", b"training_rows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_steering_rows", b"_steering_rows", "_training_rows", b"_training_rows", "offset", b"offset", "skip", b"skip", "steering_rows", b"steering_rows", "told", b"told", "training_rows", b"training_rows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__steering_rows: _TypeAlias = _typing.Literal["steering_rows"]  # noqa: Y015
     _WhichOneofArgType__steering_rows: _TypeAlias = _typing.Literal["_steering_rows", b"_steering_rows"]  # noqa: Y015

@@ -200,9 +200,10 @@ class Offer(_message.Message):
     UNLABELLED_ROWS_FIELD_NUMBER: _builtins.int
     ENDLESS_FIELD_NUMBER: _builtins.int
     ROWS_PER_SUBJECT_FIELD_NUMBER: _builtins.int
+    COHORT_UNKNOWN_FIELD_NUMBER: _builtins.int
     MIN_GROUP_FIELD_NUMBER: _builtins.int
     training_rows: _builtins.int
-    """In a job that does not split them, all rows."""
+    """In a job that does not split them, all rows. Under noise these are the sizes to be expected."""
     steering_rows: _builtins.int
     certificate_rows: _builtins.int
     unlabelled_rows: _builtins.int
@@ -210,6 +211,10 @@ class Offer(_message.Message):
     """A simulated source draws as many rows as it is asked for; the counts above are its defaults."""
     rows_per_subject: _builtins.float
     """Training rows for each subject, on average."""
+    cohort_unknown: _builtins.bool
+    """The sizes are those of the whole table: under noise, only the site's own label has its count
+    of empty cells in the outline.
+    """
     min_group: _builtins.int
     """The site's --min-group."""
     @_builtins.property
@@ -232,11 +237,12 @@ class Offer(_message.Message):
         unlabelled_rows: _builtins.int = ...,
         endless: _builtins.bool = ...,
         rows_per_subject: _builtins.float = ...,
+        cohort_unknown: _builtins.bool = ...,
         min_group: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["label", b"label"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate_rows", b"certificate_rows", "columns", b"columns", "endless", b"endless", "label", b"label", "min_group", b"min_group", "rows_per_subject", b"rows_per_subject", "steering_rows", b"steering_rows", "training_rows", b"training_rows", "unlabelled_rows", b"unlabelled_rows", "withheld", b"withheld"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate_rows", b"certificate_rows", "cohort_unknown", b"cohort_unknown", "columns", b"columns", "endless", b"endless", "label", b"label", "min_group", b"min_group", "rows_per_subject", b"rows_per_subject", "steering_rows", b"steering_rows", "training_rows", b"training_rows", "unlabelled_rows", b"unlabelled_rows", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -30,25 +30,97 @@ class Start(_message.Message):
     SETTINGS_FIELD_NUMBER: _builtins.int
     SITES_FIELD_NUMBER: _builtins.int
     PLAN_FIELD_NUMBER: _builtins.int
+    STAGES_FIELD_NUMBER: _builtins.int
     sites: _builtins.int
     @_builtins.property
     def settings(self) -> _settings_pb2.Settings: ...
     @_builtins.property
     def plan(self) -> _query_pb2.Plan: ...
+    @_builtins.property
+    def stages(self) -> _containers.RepeatedCompositeFieldContainer[Global___Start]:
+        """The stages that the job may open, each with its own settings, plan and privacy budget."""
+
     def __init__(
         self,
         *,
         settings: _settings_pb2.Settings | None = ...,
         sites: _builtins.int = ...,
         plan: _query_pb2.Plan | None = ...,
+        stages: _abc.Iterable[Global___Start] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["plan", b"plan", "settings", b"settings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["plan", b"plan", "settings", b"settings", "sites", b"sites"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["plan", b"plan", "settings", b"settings", "sites", b"sites", "stages", b"stages"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Start: _TypeAlias = Start  # noqa: Y015
+
+@_typing.final
+class OpenStage(_message.Message):
+    """Opens one of a job's stages at its sites, with none of the state of the stage before."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NUMBER_FIELD_NUMBER: _builtins.int
+    SITES_FIELD_NUMBER: _builtins.int
+    MODEL_FILE_FIELD_NUMBER: _builtins.int
+    number: _builtins.int
+    """Its place among the stages of the job's Start, from 1. Each is higher than the last."""
+    sites: _builtins.int
+    """How many sites take part in it."""
+    model_file: _builtins.str
+    """The digest of the model to evaluate, if the stage's settings left that open."""
+    def __init__(
+        self,
+        *,
+        number: _builtins.int = ...,
+        sites: _builtins.int = ...,
+        model_file: _builtins.str | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_model_file", b"_model_file", "model_file", b"model_file"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_model_file", b"_model_file", "model_file", b"model_file", "number", b"number", "sites", b"sites"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__model_file: _TypeAlias = _typing.Literal["model_file"]  # noqa: Y015
+    _WhichOneofArgType__model_file: _TypeAlias = _typing.Literal["_model_file", b"_model_file"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__model_file) -> _WhichOneofReturnType__model_file | None: ...
+
+Global___OpenStage: _TypeAlias = OpenStage  # noqa: Y015
+
+@_typing.final
+class CountRows(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CountRows: _TypeAlias = CountRows  # noqa: Y015
+
+@_typing.final
+class CountSubjects(_message.Message):
+    """The reply has a number for each of SUBJECT_ROWS in common/protocol/subjects.py: how far the
+    subjects' rows reach from the one before towards it, from 0 to 1 for each subject.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CountSubjects: _TypeAlias = CountSubjects  # noqa: Y015
 
 @_typing.final
 class Summarize(_message.Message):
@@ -137,6 +209,9 @@ class SetupPost(_message.Message):
     MEMBERS_FIELD_NUMBER: _builtins.int
     PROOFS_FIELD_NUMBER: _builtins.int
     HISTOGRAM_FIELD_NUMBER: _builtins.int
+    OPEN_STAGE_FIELD_NUMBER: _builtins.int
+    COUNT_SUBJECTS_FIELD_NUMBER: _builtins.int
+    COUNT_ROWS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def start(self) -> Global___Start: ...
     @_builtins.property
@@ -153,6 +228,12 @@ class SetupPost(_message.Message):
     def proofs(self) -> _query_pb2.Proofs: ...
     @_builtins.property
     def histogram(self) -> Global___Histogram: ...
+    @_builtins.property
+    def open_stage(self) -> Global___OpenStage: ...
+    @_builtins.property
+    def count_subjects(self) -> Global___CountSubjects: ...
+    @_builtins.property
+    def count_rows(self) -> Global___CountRows: ...
     def __init__(
         self,
         *,
@@ -164,12 +245,15 @@ class SetupPost(_message.Message):
         members: _query_pb2.Members | None = ...,
         proofs: _query_pb2.Proofs | None = ...,
         histogram: Global___Histogram | None = ...,
+        open_stage: Global___OpenStage | None = ...,
+        count_subjects: Global___CountSubjects | None = ...,
+        count_rows: Global___CountRows | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["agree", b"agree", "body", b"body", "histogram", b"histogram", "introduce", b"introduce", "members", b"members", "proofs", b"proofs", "start", b"start", "subset", b"subset", "summarize", b"summarize"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["agree", b"agree", "body", b"body", "count_rows", b"count_rows", "count_subjects", b"count_subjects", "histogram", b"histogram", "introduce", b"introduce", "members", b"members", "open_stage", b"open_stage", "proofs", b"proofs", "start", b"start", "subset", b"subset", "summarize", b"summarize"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agree", b"agree", "body", b"body", "histogram", b"histogram", "introduce", b"introduce", "members", b"members", "proofs", b"proofs", "start", b"start", "subset", b"subset", "summarize", b"summarize"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agree", b"agree", "body", b"body", "count_rows", b"count_rows", "count_subjects", b"count_subjects", "histogram", b"histogram", "introduce", b"introduce", "members", b"members", "open_stage", b"open_stage", "proofs", b"proofs", "start", b"start", "subset", b"subset", "summarize", b"summarize"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["start", "subset", "summarize", "agree", "introduce", "members", "proofs", "histogram"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["start", "subset", "summarize", "agree", "introduce", "members", "proofs", "histogram", "open_stage", "count_subjects", "count_rows"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 

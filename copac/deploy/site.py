@@ -60,9 +60,19 @@ def _print_unreadable_terms(request: Request, fault: str) -> None:
 
 def print_terms(request: Request) -> None:
     """Prints what a job would do at this site. Its terms must be readable."""
-    plan = request.terms.start.plan
-    sites = request.terms.sites
-    settings = settings_from_wire(request.terms.start.settings)
+    start, sites = request.terms.start, request.terms.sites
+    say(f"Sites: {joined(sites, len(sites))}. {WARNINGS_BY_SITES.get(len(sites), '')}")
+    for number, stage in enumerate(start.stages or [start], 1):
+        if start.stages:
+            print(f"\nStage {number} of {len(start.stages)}")
+        _print_stage(stage)
+    granted = request.needs.values()
+    _print_list("Beyond this site's policy, and granted to this job by approval", granted)
+
+
+def _print_stage(stage: pb.Start) -> None:
+    plan = stage.plan
+    settings = settings_from_wire(stage.settings)
     sums = [QUERIES[name] for name in plan.sums]
     each = [QUERIES[name] for name in plan.each]
     cost = job_cost(settings)
@@ -73,7 +83,6 @@ def print_terms(request: Request) -> None:
     options = " ".join(_changed_options(settings)) or "the defaults"
     noise = NOISE.format(cost) if any(map(is_noised, sums + each)) else NO_NOISE
     say(f"Kind: {settings.kind}. Options: {options}.")
-    say(f"Sites: {joined(sites, len(sites))}. {WARNINGS_BY_SITES.get(len(sites), '')}")
     say(f"Privacy: {settings.privacy}. {noise}")
     say(f"Rows: {'whole rows leave the site' if sends_rows(plan) else 'none leaves'}.")
 
@@ -82,8 +91,6 @@ def print_terms(request: Request) -> None:
     _print_list("The center may learn, as noised totals", _texts(noised_sums))
     _print_list("The center may learn, as exact totals over the sites", _texts(exact_sums))
     _print_list("The center may learn, of this site alone", _texts(each))
-    granted = request.needs.values()
-    _print_list("Beyond this site's policy, and granted to this job by approval", granted)
 
 
 def _print_list(title: str, lines: Collection[str]) -> None:

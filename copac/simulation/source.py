@@ -43,6 +43,7 @@ class SimulatedSource:
     def __init__(self, name: str, population: Population, noise: float = 0.0) -> None:
         self.name, self.population, self.noise = name, population, noise
         self.rows, self.columns = 0, population.dim
+        self.declarations = ""
         self.fingerprint = hashlib.sha256(repr((name, noise)).encode()).digest()
 
     def offer(self, settings: JobSettings, cuts: int) -> pb.Offer:

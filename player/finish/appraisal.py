@@ -13,11 +13,9 @@ from copac.common.families import family_of
 from copac.common.models.model import Model
 from copac.common.stats import measures, ranking
 from copac.common.stats.measures import Totals
-from copac.common.stats.scoring import Scoring, guessed_wrong
+from copac.common.stats.scoring import Scoring
 from copac.player.jobs.handlers import Context
 from copac.player.privacy.small_groups import reportable
-
-__all__ = ["Appraisal", "class_errors", "guessed_wrong"]
 
 SHUFFLED_CELLS = 2_000_000  # that are predicted at once
 

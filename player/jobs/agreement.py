@@ -6,7 +6,9 @@ from copac.common import pb
 from copac.common.data.grid import magnitudes
 from copac.common.data.schema import MISSING, Schema
 from copac.common.errors import require
+from copac.common.protocol.subjects import STEPS, SUBJECT_ROWS
 from copac.player.jobs.handlers import Context, handles
+from copac.player.jobs.whole_table import cohort_of
 from copac.player.privacy.releases import Names, Sum
 
 
@@ -31,3 +33,17 @@ def histogram(context: Context, post: pb.Histogram) -> Sum:
     starts = sizes.cumsum(dtype=np.int32)[:, None] - sizes
     places = starts + np.where(rows.bins == MISSING, sizes - 1, rows.bins)
     return Sum(rows, np.ones((len(rows), 1)), groups=places, size=int(sizes.sum()), by_subject=True)
+
+
+@handles(pb.CountRows, on=Context)
+def count_rows(context: Context, post: pb.CountRows) -> Sum:
+    rows = cohort_of(context).unlabelled_rows()
+    return Sum(rows, np.ones((len(rows), 1)), by_subject=True)
+
+
+@handles(pb.CountSubjects, on=Context)
+def count_subjects(context: Context, post: pb.CountSubjects) -> Sum:
+    rows = cohort_of(context).unlabelled_rows()
+    sizes = 1 / rows.subject_weights  # each row's subject has so many
+    reached = (sizes[:, None] - (SUBJECT_ROWS - STEPS)) / STEPS
+    return Sum(rows, reached.clip(0, 1), by_subject=True)

@@ -15,8 +15,8 @@ from copac.common.models.file import ModelFile
 from copac.common.phrases import listed
 from copac.common.protocol.convert import without_model
 from copac.common.settings.jobs import EvaluateSettings
-from copac.common.stats import bounds, measures
-from copac.player.finish.appraisal import Appraisal, guessed_wrong
+from copac.player.finish.appraisal import Appraisal
+from copac.player.finish.endings import finish_evaluation
 from copac.player.finish.outcome import with_notes
 from copac.player.jobs.handlers import Context, handles
 from copac.player.jobs.site import given
@@ -26,6 +26,7 @@ from copac.player.tables.model_input import FEWEST_ROWS, Tolerance, fit_to_model
 from copac.player.tables.reading.notes import Note
 from copac.player.tables.subjects import first_rows
 from copac.player.tables.table_source import TableSource
+from copac.player.tables.training_rows import check_label_values
 
 TRAINED = (
     "its table holds rows that trained the model, so its figures are too hopeful, and have no "
@@ -60,6 +61,7 @@ def examine(context: Context, post: pb.Examine) -> Evaluation:
     schema, positive = file.schema, given(post, "positive")
     require(positive is None or positive < len(schema.classes), "the event is no class")
     cohort, differences = cohort_for(source, settings, file, least)
+    check_label_values(cohort, schema)
     dependence = source.dependence(settings, schema.task)
     overlap = context.trained.overlap(context.name, file, cohort)
     places, fresh = one_row_a_subject(cohort, dependence.copies, overlap.equal, settings.seed)
@@ -76,7 +78,7 @@ def examine(context: Context, post: pb.Examine) -> Evaluation:
         outcome.reason = f"with fewer than {least} rows (--min-group), no figure may leave the site"
     else:
         outcome.MergeFrom(pb.Outcome(reason=lack))
-        outcome.MergeFrom(errors(appraisal, None if lack else fresh))
+        outcome.MergeFrom(finish_evaluation(appraisal, None if lack else fresh))
     by = None
     if settings.by is not None:
         table = cohort.table
@@ -143,28 +145,6 @@ def one_row_a_subject(
     if cohort.subjects is None:
         return order, fresh
     return order[first], fresh[first]
-
-
-def errors(appraisal: Appraisal, fresh: Mask | None) -> pb.Outcome:
-    """The model's error; with a bound, if it is known which rows repeat none that it has met.
-
-    The others are either coincidences or copies, so the bound holds with them and without.
-    """
-    context, rows = appraisal.context, appraisal.rows
-    if not rows.schema.classes:
-        rmse = measures.quantity_figures(appraisal.totals(), 1).rmse
-        low, high = (None, None) if fresh is None else (rmse.low, rmse.high)
-        return pb.Outcome(rmse=rmse.value, rmse_low=low, rmse_high=high)
-    wrong = appraisal.model.wrong(rows)
-    outcome = pb.Outcome(error=wrong.mean())
-    if fresh is not None and fresh.sum() < appraisal.least:
-        outcome.reason = "nearly all its rows equal others, so they give no bound"
-    elif fresh is not None:
-        outcome.delta_share = share = context.settings_as(EvaluateSettings).delta / context.sites
-        both = (bounds.upper_bound(int(w.sum()), len(w), share) for w in (wrong, wrong[fresh]))
-        outcome.error_bound, outcome.bound_rows = max(both), len(rows)
-        outcome.beats_guessing = outcome.error_bound < guessed_wrong(rows) / len(rows)
-    return outcome
 
 
 def common_words(cells: Texts, least: int, name: str) -> list[str]:

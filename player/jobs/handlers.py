@@ -37,6 +37,7 @@ class Context:
     earlier_jobs: int  # on the same table
     keep: Callable[[str], None]  # stores the job's model file
     keep_shared: Callable[["ModelFile"], None]  # and the consortium's
+    keep_report: Callable[[pb.Report], None]  # and the site's own exact report, which stays here
     plan: pb.Plan
     chance: Callable[[], Chance | None]
     trained: "TrainedRows | None" = None

@@ -9,8 +9,8 @@ from copac.common.errors import require
 from copac.common.models.file import ModelFile, certificate
 from copac.common.settings.jobs import MODELS, TrainSettings
 from copac.player.finish.appraisal import Appraisal
-from copac.player.finish.estimate import estimate
-from copac.player.finish.outcome import certify, with_notes
+from copac.player.finish.endings import finish_training
+from copac.player.finish.outcome import with_notes
 from copac.player.jobs.handlers import Context, handles
 from copac.player.jobs.site import OWN, Site
 from copac.player.privacy.releases import SiteFigure
@@ -35,7 +35,7 @@ def agree(context: Context, post: pb.Agree) -> Site:
 def finish(site: Site, post: pb.Finish) -> SiteFigure:
     context = site.context
     terms = context.source.local_terms(site.settings, site.schema)
-    model, appraisal, outcome = (certify if site.schema.classes else estimate)(site, post)
+    model, appraisal, outcome = finish_training(site, post)
     outcome.earlier_jobs = context.earlier_jobs
     schema = pb.Schema()
     schema.CopyFrom(site.schema.wire)

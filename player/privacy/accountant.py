@@ -21,6 +21,7 @@ class AnswerRecord:
     digest: bytes  # of the answer and of all posts before it; the same in an identical job
     seal: bytes  # of that digest and the keys of this job's masks
     cost: Cost
+    question: bytes | None = None  # of a noised sum: a digest of all that its sites agree on
 
 
 class PrivacyLedger(Protocol):
@@ -46,6 +47,7 @@ class Accountant:
     """
 
     def __init__(self, key: bytes, ledger: PrivacyLedger, limit: float | None) -> None:
+        self._key = key
         self._chain = key  # a keyed digest of all posts so far
         self._ledger = ledger
         self._limit = limit
@@ -70,27 +72,46 @@ class Accountant:
         """Returns a secret key that depends on all posts so far."""
         return keystream.derive(self._chain, "key", purpose)
 
-    def noise_for(self, exact: Floats, charge: Charge, roster: bytes = b"") -> Floats:
-        """Records an answer with its cost, and returns the noise to add to it.
-
-        A masked answer gives the `roster` of its masks, so that no mask can cover two answers.
-        """
+    def noise_for(self, exact: Floats, charge: Charge) -> Floats:
+        """Records an answer of this site alone with its cost, and returns the noise to add."""
         digest = keystream.derive(self._chain, "answer", exact.tobytes())
-        self._record(digest, charge.cost, roster)
-        if charge.deviation == 0:
-            return np.zeros_like(exact)
-        key = keystream.derive(self._chain, "noise", digest)
-        return charge.deviation * keystream.normal(key, exact.size).reshape(exact.shape)
+        self._record(digest, charge.cost, roster=b"")
+        return _noise(digest, exact, charge)
+
+    def noise_for_sum(self, exact: Floats, charge: Charge, agreed: bytes, roster: bytes) -> Floats:
+        """Records this site's part of a sum with its cost, and returns the noise to add.
+
+        The noise follows from what all sites must have `agreed` on for their masks to cancel, so
+        it repeats here only if it repeats at them all. The `roster` of the masks goes into the
+        ledger, so that no mask can cover two answers.
+        """
+        question = keystream.derive(self._key, "question", agreed)
+        digest = keystream.derive(question, "answer", exact.tobytes())
+        noised = charge.deviation > 0
+        self._record(digest, charge.cost, roster, question[:DIGEST_BYTES] if noised else None)
+        return _noise(digest, exact, charge)
 
     def save(self) -> None:
         """Writes the answers so far to the ledger, as must be done before any of them leaves."""
         self._ledger.record(self._unsaved, self._limit)
         self._unsaved = []
 
-    def _record(self, digest: bytes, cost: Cost, roster: bytes) -> None:
-        seal = keystream.derive(digest, roster)
+    def _record(
+        self, digest: bytes, cost: Cost, roster: bytes, question: bytes | None = None
+    ) -> None:
         record = AnswerRecord(
-            number=self._answers, digest=digest[:DIGEST_BYTES], seal=seal[:DIGEST_BYTES], cost=cost
+            number=self._answers,
+            digest=digest[:DIGEST_BYTES],
+            seal=keystream.derive(digest, self._chain, roster)[:DIGEST_BYTES],
+            cost=cost,
+            question=question,
         )
         self._unsaved.append(record)
         self._answers += 1
+
+
+def _noise(digest: bytes, exact: Floats, charge: Charge) -> Floats:
+    if charge.deviation == 0:
+        return np.zeros_like(exact)
+    key = keystream.derive(digest, "noise")
+    return charge.deviation * keystream.normal(key, exact.size).reshape(exact.shape)

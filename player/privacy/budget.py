@@ -1,7 +1,7 @@
 """A stage's privacy budget: what each answer costs, and how much noise it needs.
 
-Costs are in standard jobs: one job at `--privacy standard` costs at most 1. The steering rows,
-which are the validation rows, have a budget apart from that of the training rows.
+Costs are in standard jobs: one job at `--privacy standard` costs at most 1. No subject is in two
+parts of the rows, so each part has a whole budget, and a stage costs what its dearest part spends.
 """
 
 import math
@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from copac.common import pb
 from copac.common.errors import InputError, require
 from copac.common.protocol import levels
+from copac.common.protocol.parts import PARTS, Part, paying_parts
 from copac.common.settings.jobs import JobSettings
 
 ROUNDING = 1e-6  # by which a total of costs may pass the limit
@@ -17,18 +18,11 @@ ROUNDING = 1e-6  # by which a total of costs may pass the limit
 
 @dataclass(frozen=True)
 class Cost:
-    """An amount of privacy that the training rows spend, and one that the steering rows spend."""
+    """An amount of privacy, and the rows that spend it."""
 
-    training: float = 0.0
-    steering: float = 0.0
-
-    def __add__(self, other: "Cost") -> "Cost":
-        return Cost(self.training + other.training, self.steering + other.steering)
-
-    @property
-    def per_subject(self) -> float:
-        """The most that any subject spends: each is among one of the two kinds of row."""
-        return max(self.training, self.steering)
+    amount: float = 0.0
+    stage: int = 0  # each stage splits the rows anew
+    parts: tuple[Part, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -45,34 +39,27 @@ NO_NOISE = Charge(deviation=0.0, cost=Cost())  # an exact answer is outside the 
 class Budget:
     """Holds the center to a stage's budget: the shares of its queries add up to at most 1."""
 
-    def __init__(self, settings: JobSettings) -> None:
+    def __init__(self, settings: JobSettings, stage: int) -> None:
         self._mu = levels.job_mu(settings)
-        self._shares = Cost()  # spent so far, as parts of the whole budget
-        self._split_is_fixed = False
+        self._stage = stage
+        self._shares = dict.fromkeys(PARTS, 0.0)  # spent so far, as parts of the whole budget
         self.noised = self._mu < math.inf
         self.full_cost = job_cost(settings)
 
-    def fix_split(self) -> None:
-        """Notes that the columns are agreed, so that no row can move to another part."""
-        self._split_is_fixed = True
-
-    def spend(self, terms: pb.Terms, steering: bool) -> Charge:
-        """Takes an answer's share of the budget. Raises if too little is left."""
+    def spend(self, terms: pb.Terms, part: Part) -> Charge:
+        """Takes an answer's share of the budget of the rows that it reads. Raises past its end."""
         if not self.noised:
             return NO_NOISE
         require(terms.share > 0 and terms.bound > 0, "a query has no share of the privacy budget")
-        self._shares += self._paid_by_rows(terms.share, steering)
-        require(self._shares.per_subject <= 1, "a query is past the job's privacy budget")
+        payers = paying_parts(part)
+        for payer in payers:
+            self._shares[payer] += terms.share
+            require(self._shares[payer] <= 1, "a query is past the job's privacy budget")
+        sensitivity = terms.bound * max(terms.subject_rows, 1)
         return Charge(
-            deviation=levels.deviation(terms.bound, terms.share, self._mu),
-            cost=self._paid_by_rows(terms.share * self.full_cost, steering),
+            deviation=levels.deviation(sensitivity, terms.share, self._mu),
+            cost=Cost(terms.share * self.full_cost, self._stage, payers),
         )
-
-    def _paid_by_rows(self, amount: float, steering: bool) -> Cost:
-        """Puts an amount on the rows that a query reads; on all, while a row may still move."""
-        if not self._split_is_fixed:
-            return Cost(training=amount, steering=amount)
-        return Cost(steering=amount) if steering else Cost(training=amount)
 
 
 def job_cost(settings: JobSettings) -> float:

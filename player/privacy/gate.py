@@ -37,6 +37,8 @@ from copac.player.privacy.releases import ClosingSum, Names, Release, RowSample,
 from copac.player.privacy.small_groups import enough, reportable
 
 LARGEST_NUMBER = 1e38  # that the single precision of `Numbers` holds
+FINEST_GRID = 1000  # steps to a standard deviation of noise
+OWN_GRID = 64  # the same, for the numbers that a site sends unmasked
 ENVELOPE_BYTES = 64  # left free in a message, for what is wrapped around a reply
 
 
@@ -88,12 +90,12 @@ class JobGuards:
 class Gate:
     """Serves one stage of a job, with that stage's plan, settings and budget."""
 
-    def __init__(self, guards: JobGuards, plan: pb.Plan, settings: JobSettings) -> None:
+    def __init__(self, guards: JobGuards, plan: pb.Plan, settings: JobSettings, stage: int) -> None:
         """Admits a plan, or raises with what the site has not consented to."""
         self._guards = guards
         self._plan = plan
         self._settings = settings
-        self._budget = Budget(settings)
+        self._budget = Budget(settings, stage)
         self._check_plan()
         guards.accountant.open_stage(self._budget.full_cost)
 
@@ -122,7 +124,7 @@ class Gate:
             return True
         if isinstance(post, pb.Members):
             masks.set_members(post)
-            accountant.observe(repr([*post.names, *post.tables]).encode())
+            accountant.observe(masks.tables)
             return True
 
         serialized = envelope.SerializeToString(deterministic=True)
@@ -133,8 +135,6 @@ class Gate:
         if isinstance(post, pb.Introduce):
             self.release(envelope, lambda: SiteFigure(masks.introduction()))
             return True
-        if isinstance(post, pb.Agree):
-            self._budget.fix_split()
         if not is_query(envelope):
             self._guards.history.add_told(post, serialized)
         return False
@@ -180,14 +180,17 @@ class Gate:
 
     def _release_sum(self, release: Sum, post: pb.Post, query: pb.Query) -> Message:
         """Bounds each subject's part, adds noise, and masks it if it is part of a total."""
-        charge = self._budget.spend(post.terms, query.steering)
+        charge = self._budget.spend(post.terms, query.part)
         if self._budget.noised:
-            values = release.total(post.terms.bound)
+            values = release.total(post.terms.bound, max(post.terms.subject_rows, 1))
         else:
             values = self._exact_total(release, post)
 
         if not is_summed(post):
             noised = values + self._guards.accountant.noise_for(values, charge)
+            if self._budget.noised:  # the low bits of the noise would tell of the value under it
+                step = charge.deviation / OWN_GRID
+                noised = step * np.rint(noised / step)
             return pb.Numbers(values=noised.clip(-LARGEST_NUMBER, LARGEST_NUMBER).ravel().tolist())
 
         sites = self._guards.masks.sites
@@ -195,6 +198,7 @@ class Gate:
         own_deviation = charge.deviation * levels.site_part(sites)
         if self._budget.noised:
             require(post.grid.step <= own_deviation, "the grid is coarser than the noise")
+            require(post.grid.step >= own_deviation / FINEST_GRID, "the grid is too fine")
         return self._masked(values, post, replace(charge, deviation=own_deviation))
 
     def _release_closing_sum(self, release: ClosingSum, post: pb.Post, query: pb.Query) -> Message:
@@ -215,12 +219,9 @@ class Gate:
         # A subject adds 1 to one count of each column.
         columns = max(len(counted_columns(offer)), 1)
         terms = pb.Terms(bound=math.sqrt(columns), share=post.terms.share)
-        charge = self._budget.spend(terms, steering=False)
+        charge = self._budget.spend(terms, pb.PART_UNSPECIFIED)
         epsilon = self._settings.privacy_epsilon or PRIVACY_EPSILON
         threshold = max(min_group, levels.naming_threshold(columns, charge.deviation, epsilon))
-        for summary in (*offer.columns, offer.label):  # one row can change these two
-            summary.whole = False
-            summary.other_kind = pb.KIND_UNSPECIFIED
         accountant = self._guards.accountant
         return name_common(offer, threshold, lambda counts: accountant.noise_for(counts, charge))
 
@@ -260,7 +261,8 @@ class Gate:
         """Makes this site's part of a total: weighted, noised, put on the grid, and masked."""
         masks = self._guards.masks
         history = self._guards.history.add_sum(post, masks.subset)
-        noise = self._guards.accountant.noise_for(values, charge, masks.roster)
+        agreed = masks.tables + masks.subset + history
+        noise = self._guards.accountant.noise_for_sum(values, charge, agreed, masks.roster)
         words = fixed_point.encode(masks.weight * values + noise, post.grid)
         words += masks.mask(len(words), history)
         return pb.Addend(words=fixed_point.pack(words, post.grid.bits))

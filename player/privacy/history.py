@@ -16,18 +16,24 @@ class PostHistory:
     to the agreed schema at each `Begin`, and at `HoldOut`, where all sites come together again.
     """
 
-    def __init__(self) -> None:
-        self._digest = b""
-        self._digest_at_agreement = b""
+    def __init__(self, start: bytes) -> None:
+        self._start = hashlib.sha256(start).digest()
+        self._digest = self._digest_at_agreement = self._start
         self._last_serial = 0
         self._subset_by_question: dict[bytes, bytes] = {}
+
+    def open_stage(self, serialized: bytes) -> None:
+        """Starts again from the job's terms, since a stage's sites may have skipped others."""
+        self._digest = hashlib.sha256(self._start + serialized).digest()
+        self._digest_at_agreement = self._digest
 
     def add_told(self, post: Message, serialized: bytes) -> None:
         """Adds a post that is not a query to the digest."""
         if isinstance(post, pb.Begin | pb.HoldOut):
             self._digest = self._digest_at_agreement
         if isinstance(post, pb.Begin):
-            serialized = repr(post.offset).encode()  # its counts differ between simulated sites
+            # Its counts differ between simulated sites.
+            serialized = repr((post.offset, post.told)).encode()
         self._digest = hashlib.sha256(self._digest + serialized).digest()
         if isinstance(post, pb.Agree):
             self._digest_at_agreement = self._digest

@@ -42,6 +42,7 @@ class Masks:
         self._ring: list[int] = []
         self.roster = b""  # a digest of the members and their keys
 
+        self.tables = b""  # a digest of the members and their tables, the same in an identical job
         self._proofs: dict[bytes, pb.Key] = {}  # by public key
         self._pair_keys: dict[int, bytes] = {}  # by place, with each neighbour so far
 
@@ -68,6 +69,8 @@ class Masks:
         self._place = list(members.names).index(self._name)
         self._ring = subsets.ring(list(members.keys))
         self.roster = hashlib.sha256(members.SerializeToString()).digest()
+        lasting = pb.Members(names=members.names, tables=members.tables)
+        self.tables = hashlib.sha256(lasting.SerializeToString()).digest()
 
     def add_proofs(self, proofs: pb.Proofs) -> None:
         for proof in proofs.keys:

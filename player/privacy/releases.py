@@ -37,14 +37,18 @@ class Sum:
         """The sums that were joined into this one."""
         return (replace(self, more=()), *self.more)
 
-    def total(self, bound: float | None = None) -> Floats:
-        """Adds up the rows. Given a bound, no subject's part has a greater Euclidean norm."""
-        weights = self._row_weights(bound)
+    def total(self, bound: float | None = None, subject_rows: int = 1) -> Floats:
+        """Adds up the rows.
+
+        Given a bound, no row's part has a greater Euclidean norm, and a subject with more than
+        `subject_rows` rows is scaled down to count for that many.
+        """
+        weights = self._row_weights(bound, subject_rows)
         if not self.more:
             return self._weighted_total(weights)
         return np.concatenate([part._weighted_total(weights).ravel() for part in self.parts])
 
-    def _row_weights(self, bound: float | None) -> Floats | None:
+    def _row_weights(self, bound: float | None, subject_rows: int) -> Floats | None:
         """Returns what each row is multiplied by, or None if all count in full."""
         has_subjects = self.rows.subjects is not None
         if bound is None:
@@ -53,7 +57,7 @@ class Sum:
             norms = np.sqrt(sum(part._squared_norms() for part in self.parts))
         weights: Floats = np.nan_to_num(bound / np.maximum(norms, bound))
         if has_subjects:
-            weights = weights * self.rows.subject_weights
+            weights = weights * np.minimum(subject_rows * self.rows.subject_weights, 1)
         return weights
 
     def _squared_norms(self) -> Floats:

@@ -55,7 +55,8 @@ def _check_terms(job: str, terms: pb.Proposal) -> None:
     require(re.fullmatch(limits.JOB_ID, job), fault)
     require(names and len(names) == terms.start.sites, fault)
     require(terms.start.settings.privacy, fault)
-    check_known(terms.start.plan)
+    for stage in (terms.start, *terms.start.stages):
+        check_known(stage.plan)
 
 
 def check_not_rejected(request: Request | None) -> None:
@@ -76,6 +77,17 @@ def check_approved(request: Request | None, post: Message) -> None:
 
 def needs(site: LocalSite, start: pb.Start) -> dict[str, str]:
     """Returns each `Need` that a job has beyond the site's standing policy, with plain words."""
+    found: dict[str, str] = {}
+    for terms in (start, *start.stages):
+        found |= _stage_needs(site, terms)
+    cost = sum(job_cost(settings_from_wire(terms.settings)) for terms in start.stages or [start])
+    limit = site.policy.privacy_limit
+    if cost > 0 and passes_limit(site.state.totals.spent + cost, limit):
+        found[Need.LIMIT] = f"It can take the privacy spent past --privacy-limit {limit:g}"
+    return found
+
+
+def _stage_needs(site: LocalSite, start: pb.Start) -> dict[str, str]:
     settings = settings_from_wire(start.settings)
     options = site.options
     policy = site.policy
@@ -90,11 +102,6 @@ def needs(site: LocalSite, start: pb.Start) -> dict[str, str]:
         found[Need.LEVEL] = (
             f"Its ε is over the player's --privacy-epsilon {policy.privacy_epsilon:g}"
         )
-
-    cost = job_cost(settings)
-    limit = policy.privacy_limit
-    if cost > 0 and passes_limit(totals.spent + cost, limit):
-        found[Need.LIMIT] = f"It can take the privacy spent past --privacy-limit {limit:g}"
 
     if _is_near_table(site, exact_subjects(site, settings)):
         found[Need.NEAR_TABLE] = _near_table_words(site).capitalize()

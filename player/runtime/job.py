@@ -2,6 +2,7 @@
 
 import logging
 import re
+from copy import deepcopy
 from functools import partial
 
 from copac.common import limits, pb
@@ -45,6 +46,8 @@ class SiteJob:
         self._site = consent.with_grants(site, self._request)
         self._ledger: JobLedger | None = None  # from the job's `Start` on
         self._guards: JobGuards | None = None  # likewise
+        self._start = pb.Start()
+        self._stage_number = 0
         self._stage: Stage | None = None  # from its `Start` to its end
         self.outbox = Outbox(audit)
         self.cursor = 0  # the position of the last batch that it worked through
@@ -89,30 +92,53 @@ class SiteJob:
         post = unwrap(envelope)
         if self._site.policy.approve == "manual":
             consent.check_approved(self._request, post)
-        if self._stage:
-            self._stage.handle(envelope)
-        elif isinstance(post, pb.Start):
-            self._stage = self._open_stage(post)
+        if self._stage is None:
+            if not isinstance(post, pb.Start):
+                raise OutOfTurnError(post)
+            self._start_job(post)
+        elif isinstance(post, pb.OpenStage):
+            self._open_later_stage(post)
         else:
-            raise OutOfTurnError(post)
+            self._stage.handle(envelope)
 
-    def _open_stage(self, start: pb.Start) -> Stage:
-        """Checks a stage's terms against the site's policy, and gives it a gate and fresh state."""
-        site = self._site
+    def _start_job(self, start: pb.Start) -> None:
         require(re.fullmatch(limits.JOB_ID, self._job) and start.sites, "the job's terms are wrong")
+        # Consent counts the cost of the stages alone, so a job that has some asks nothing else.
+        asked = {*start.plan.sums, *start.plan.each}
+        require(not start.stages or asked <= {"Introduce"}, "the job's terms are wrong")
+        self._start = start
+        for terms in (start, *start.stages):
+            self._site.policy.check(settings_from_wire(terms.settings))
+        self._open_stage(start)
+
+    def _open_later_stage(self, post: pb.OpenStage) -> None:
+        """Opens a stage that the job's terms list, each at most once."""
+        in_turn = self._stage_number < post.number <= len(self._start.stages)
+        require(in_turn and post.sites and self._guards, "a stage came out of turn")
+        assert self._guards
+        self._stage_number = post.number
+        terms = deepcopy(self._start.stages[post.number - 1])
+        terms.sites = post.sites
+        if post.HasField("model_file") and not terms.settings.model_file:
+            terms.settings.model_file = post.model_file
+        self._guards.accountant.observe(post.SerializeToString())
+        self._guards.history.open_stage(post.SerializeToString())
+        self._open_stage(terms)
+
+    def _open_stage(self, start: pb.Start) -> None:
+        """Gives a stage a gate and fresh state. The job's own terms are those of stage 0."""
+        site = self._site
         settings = settings_from_wire(start.settings)
-        site.policy.check(settings)
         subjects = consent.exact_subjects(site, settings)
         consent.check_not_near_table(site, settings, subjects)
-
         if self._ledger is None:
             self._ledger = site.state.ledger(self._job, site.source.fingerprint)
         if self._guards is None:
             self._guards = self._make_guards(start, self._ledger)
-        gate = Gate(self._guards, start.plan, settings)
+        gate = Gate(self._guards, start.plan, settings, self._stage_number)
         if subjects:
             site.state.set_facts(last_exact=subjects)
-
+        name = f"{self._job}.{self._stage_number}" if self._stage_number else self._job
         context = Context(
             name=site.name,
             options=site.options,
@@ -120,18 +146,19 @@ class SiteJob:
             sites=start.sites,
             source=site.source,
             allowance=self._guards.allowance,
-            earlier_jobs=self._ledger.earlier_jobs,
-            keep=partial(site.state.keep, self._job),
-            keep_shared=partial(site.state.keep_shared, self._job),
+            earlier_jobs=self._ledger.earlier_jobs + max(self._stage_number - 1, 0),
+            keep=partial(site.state.keep, name),
+            keep_shared=partial(site.state.keep_shared, name),
+            keep_report=partial(site.state.keep_report, name),
             plan=start.plan,
             chance=gate.chance,
             trained=TrainedRows(site.state.folder),
         )
-        return Stage(context, gate)
+        self._stage = Stage(context, gate)
 
     def _make_guards(self, start: pb.Start, ledger: JobLedger) -> JobGuards:
         site = self._site
-        fingerprint = site.source.fingerprint
+        fingerprint = site.fingerprint
         masks = Masks(
             name=site.name,
             job=self._job,
@@ -143,7 +170,7 @@ class SiteJob:
         return JobGuards(
             options=site.options,
             masks=masks,
-            history=PostHistory(),
+            history=PostHistory(start.SerializeToString(deterministic=True)),
             accountant=Accountant(noise_key, ledger, site.policy.privacy_limit),
             allowance=Allowance(site.options.share_rows, ledger),
             outbox=self.outbox,

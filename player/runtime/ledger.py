@@ -86,11 +86,12 @@ class JobLedger:
             return
         with self.file.writing() as db:
             for answer in new_answers:
-                if answer.cost.per_subject > 0 and not self.knows(answer.digest):
+                self._check_one_answer(answer)
+                if answer.cost.amount > 0 and not self.knows(answer.digest):
                     self._charge(answer.cost, limit)
                 db.execute(
-                    "INSERT INTO answers (job, number, seal, digest) VALUES (?, ?, ?, ?)",
-                    (self.job, answer.number, answer.seal, answer.digest),
+                    "INSERT INTO answers VALUES (?, ?, ?, ?, ?)",
+                    (self.job, answer.number, answer.seal, answer.digest, answer.question),
                 )
 
     def _is_replayed(self, answer: AnswerRecord) -> bool:
@@ -104,18 +105,28 @@ class JobLedger:
         require(seal == answer.seal, fault)
         return True
 
+    def _check_one_answer(self, answer: AnswerRecord) -> None:
+        """Raises if the same question, after the same posts, has had another answer.
+
+        Otherwise a center could repeat one site's answer for free while it drew fresh noise from
+        the others, and average their part of the noise away.
+        """
+        query = "SELECT 1 FROM answers WHERE question = ? AND digest != ?"
+        other = self.file.db.execute(query, (answer.question, answer.digest)).fetchone()
+        require(other is None, "an identical job had another answer here: give this one a --seed")
+
     def _charge(self, cost: Cost, limit: float | None) -> None:
-        """Adds a cost to the job's account, and the rise in its cost per subject to the total."""
+        """Adds a cost to its stage's account, and the rise in its dearest part to the total."""
         db = self.file.db
-        query = "SELECT spent, training, steering FROM totals, accounts WHERE job = ?"
-        spent, training, steering = db.execute(query, (self.job,)).fetchone()
-        before = Cost(training=training, steering=steering)
-        after = before + cost
-        spent += after.per_subject - before.per_subject
-        if passes_limit(spent, limit):
-            raise OverLimitError(self.spent(), limit)
-        db.execute(
-            "UPDATE accounts SET training = ?, steering = ? WHERE job = ?",
-            (after.training, after.steering, self.job),
+        dearest = "SELECT coalesce(max(spent), 0) FROM costs WHERE job = ? AND stage = ?"
+        (before,) = db.execute(dearest, (self.job, cost.stage)).fetchone()
+        db.executemany(
+            """INSERT INTO costs VALUES (?, ?, ?, ?)
+                ON CONFLICT DO UPDATE SET spent = spent + excluded.spent""",
+            [(self.job, cost.stage, part, cost.amount) for part in cost.parts],
         )
-        db.execute("UPDATE totals SET spent = max(spent, ?)", (spent,))
+        (after,) = db.execute(dearest, (self.job, cost.stage)).fetchone()
+        (spent,) = db.execute("SELECT spent FROM totals").fetchone()
+        if passes_limit(spent + after - before, limit):
+            raise OverLimitError(self.spent(), limit)
+        db.execute("UPDATE totals SET spent = spent + ?", (after - before,))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from copac.common.settings.site import SiteOptions
+from copac.player.privacy.keystream import derive
 from copac.player.privacy.policy import Policy
 from copac.player.runtime.state import State
 from copac.player.tables.source import Source
@@ -18,3 +19,11 @@ class LocalSite:
     options: SiteOptions
     policy: Policy
     state: State
+
+    @property
+    def fingerprint(self) -> bytes:
+        """A keyed digest of the table, and of the options on which the site's answers rest."""
+        options = self.options
+        rules = options.label, options.noise, options.min_group, options.independent_rows
+        declared = sorted(options.keep), self.source.declarations
+        return derive(self.key, "answers", self.source.fingerprint, repr((rules, declared)))

@@ -30,6 +30,24 @@ ADDED_IN_FORMAT_2 = (
 )
 
 
+ADDED_IN_FORMAT_3 = (
+    """CREATE TABLE costs (
+    job TEXT, stage INTEGER, part INTEGER, spent REAL, PRIMARY KEY (job, stage, part)
+) WITHOUT ROWID""",
+    "INSERT INTO costs SELECT job, 0, 1, training FROM accounts",
+    "INSERT INTO costs SELECT job, 0, 2, steering FROM accounts",
+    "CREATE TEMP TABLE old_accounts AS SELECT job, salt, ended FROM accounts",
+    "DROP TABLE accounts",
+    "CREATE TABLE accounts (job TEXT PRIMARY KEY, salt BLOB, ended REAL)",
+    "INSERT INTO accounts SELECT * FROM old_accounts",
+    "DROP TABLE old_accounts",
+    "ALTER TABLE answers ADD COLUMN question BLOB",
+    "CREATE INDEX answers_by_question ON answers (question)",
+    # Word for `table_migration`, which needs the site's table and so runs later.
+    "INSERT INTO facts VALUES ('tables_of_format_2', 1)",
+)
+
+
 def _from_format_1(db: Connection) -> None:
     """Adds everything but the ledger of rows, which is all that release 0.1.0 kept."""
     for statement in ADDED_IN_FORMAT_2:
@@ -37,8 +55,8 @@ def _from_format_1(db: Connection) -> None:
 
 
 def _from_format_2(db: Connection) -> None:
-    """Leaves word for `table_migration`, which needs the site's table and so runs later."""
-    db.execute("INSERT INTO facts VALUES ('tables_of_format_2', 1)")
+    for statement in ADDED_IN_FORMAT_3:
+        db.execute(statement)
 
 
 MIGRATIONS: Migrations = {1: _from_format_1, 2: _from_format_2}

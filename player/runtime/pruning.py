@@ -17,6 +17,7 @@ FORGET_JOB = (
     "UPDATE released SET job = 0 WHERE job IN (SELECT number FROM jobs WHERE id = ?)",
     "DELETE FROM jobs WHERE id = ?",
     "DELETE FROM accounts WHERE job = ?",
+    "DELETE FROM costs WHERE job = ?",
     "DELETE FROM answers WHERE job = ?",
     "DELETE FROM proposals WHERE job = ?",
 )
@@ -47,8 +48,9 @@ def _files_by_job(folder: Path) -> dict[str, list[Path]]:
     files = defaultdict(list)
     for pattern in ("audit/*.jsonl", "models/*.json", "shared/*.json"):
         for path in folder.glob(pattern):
-            if path.stem == NO_JOB or re.fullmatch(limits.JOB_ID, path.stem):
-                files[path.stem].append(path)
+            job = path.stem.partition(".")[0]  # a stage's models have its number after a point
+            if job == NO_JOB or re.fullmatch(limits.JOB_ID, job):
+                files[job].append(path)
     return files
 
 

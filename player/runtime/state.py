@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from copac.common import pb
 from copac.common.errors import CopacError, InputError
 from copac.common.models.file import ModelFile
 from copac.common.storage.database import DamagedError, is_damage, open_database
@@ -35,16 +36,19 @@ CREATE TABLE released (
     fingerprint BLOB, place INTEGER, job INTEGER, PRIMARY KEY (fingerprint, place)
 ) WITHOUT ROWID;
 
--- The salt of each job's masks, and the `Cost` of its answers.
-CREATE TABLE accounts (
-    job TEXT PRIMARY KEY, salt BLOB, training REAL DEFAULT 0, steering REAL DEFAULT 0, ended REAL
-);
-
+-- The salt of each job's masks.
+CREATE TABLE accounts (job TEXT PRIMARY KEY, salt BLOB, ended REAL);
+-- What each `Part` of the rows has spent, in each stage of each job.
+CREATE TABLE costs (
+    job TEXT, stage INTEGER, part INTEGER, spent REAL, PRIMARY KEY (job, stage, part)
+) WITHOUT ROWID;
 -- Each `AnswerRecord`.
 CREATE TABLE answers (
-    job TEXT, number INTEGER, seal BLOB, digest BLOB, PRIMARY KEY (job, number)
+    job TEXT, number INTEGER, seal BLOB, digest BLOB, question BLOB,
+    PRIMARY KEY (job, number)
 ) WITHOUT ROWID;
 CREATE INDEX answers_by_digest ON answers (digest);
+CREATE INDEX answers_by_question ON answers (question);
 
 -- Each `Request` for approval.
 CREATE TABLE proposals (
@@ -100,6 +104,7 @@ class State:
             raise UntrustedStateError(folder, error.fault) from error
         self.totals = self._read_totals()
         self.latest_model: str | None = None
+        self.latest_report: pb.Report | None = None
 
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
@@ -173,7 +178,10 @@ class State:
 
     def spent_by_job(self) -> dict[str, float]:
         """Returns the privacy that each job with an account has spent, in standard jobs."""
-        return dict(self.db.execute("SELECT job, max(training, steering) FROM accounts").fetchall())
+        query = """SELECT job, total(spent) FROM accounts LEFT JOIN (
+            SELECT job, max(spent) AS spent FROM costs GROUP BY job, stage
+        ) USING (job) GROUP BY job"""
+        return dict(self.db.execute(query).fetchall())
 
     def ledger(self, job: str, fingerprint: bytes) -> JobLedger:
         """Notes that a job runs on a table, and returns the ledgers as that job sees them."""
@@ -196,6 +204,10 @@ class State:
             content = model.dumps().encode()
             write_private(private_folder(self.folder / "shared") / f"{job}.json", content)
             write_private(self.folder / "shared.json", content)
+
+    def keep_report(self, job: str, report: pb.Report) -> None:
+        """Keeps the site's own exact report of a job."""
+        self.latest_report = report
 
     def close(self) -> None:
         self.db.close()

@@ -1,14 +1,16 @@
 """Where a site's rows come from: a table, or a simulation that never runs out."""
 
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from copac.common import pb
 from copac.common.arrays import Array, Ints
-from copac.common.data.dictionary import Dictionary
 from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
 from copac.common.settings.jobs import JobSettings, TrainSettings
+
+if TYPE_CHECKING:  # it reads files and dates, which no algorithm may import
+    from copac.common.data.dictionary import Dictionary
 
 
 class Split:
@@ -51,7 +53,6 @@ class Splits:
     # Where rows repeat exactly: so many of the first certificate rows repeat no earlier row.
     unseen: int | None = None
     notes: tuple[str, ...] = ()  # for the report: what was assumed or left out
-    dictionary: Dictionary = field(default_factory=dict)  # for the model file, by agreed name
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class LocalTerms:
     """Where a site's table differs from the agreed schema. Its model file records this."""
 
     spellings: tuple[str, ...]  # of the agreed classes
-    dictionary: Dictionary = field(default_factory=dict)  # by the agreed names
+    dictionary: "Dictionary" = field(default_factory=dict)  # by the agreed names
     left_empty: tuple[str, ...] = ()  # the columns that seem to be in other units here
     present: tuple[str, ...] = ()  # the optional columns that this site has
 
@@ -68,6 +69,7 @@ class Source(Protocol):
     rows: int  # 0 if it never runs out
     columns: int
     fingerprint: bytes  # changes whenever the rows do
+    declarations: str  # changes whenever the dictionary does
 
     def offer(self, settings: JobSettings, cuts: int) -> pb.Offer: ...
 

@@ -1,8 +1,7 @@
 """Splits a cohort's rows into training, steering and certificate rows.
 
-A row is assigned by a hash of its features and the seed. So a copy at another site lands in the
-same part, and neither site certifies on what the other trained on, without their comparing
-anything. The label plays no part: correcting one moves no row.
+A row is assigned by a hash of its cells and the seed. So a copy at another site lands in the same
+part, and neither site certifies on what the other trained on, without their comparing anything.
 """
 
 import hashlib
@@ -15,7 +14,7 @@ from copac.common.arrays import Array, Ints, Random, random_source
 from copac.common.data.table import Cells, Texts, normalize_text
 from copac.common.settings.jobs import TrainSettings
 from copac.player.tables.closeness import agreement
-from copac.player.tables.subjects import raw_values
+from copac.player.tables.subjects import first_rows, raw_values, renumbered
 
 STEERING_SHARE = 0.1
 COINCIDENCE = 1e-6  # a chance of two rows being equal, below which equal rows pass for copies
@@ -31,28 +30,76 @@ class Parts(NamedTuple):
 
 
 def split(
+    features: Mapping[str, Cells],
+    label: Cells,
+    subjects: Ints | None,
+    settings: TrainSettings,
+    site: str,
+    min_group: int,
+) -> Parts:
+    if settings.privacy == "exact":
+        return split_by_rank(features, subjects, settings, min_group)
+    return split_by_hash({**features, "": label}, subjects, settings, site)
+
+
+def split_by_hash(
+    columns: Mapping[str, Cells], subjects: Ints | None, settings: TrainSettings, site: str
+) -> Parts:
+    """Assigns each subject by its own hash, so that adding or removing one moves no other.
+
+    Noise could not hide a subject otherwise. The parts' sizes vary with the seed.
+    """
+    hashes = scramble(salted_sums(columns, settings.seed, "parts"))
+    subject = np.arange(len(hashes)) if subjects is None else renumbered(subjects)
+    of_subjects = told_apart(combined(hashes, subject), settings.seed, site)[subject]
+    limits = [settings.holdout, settings.holdout + STEERING_SHARE]
+    order = scramble(scramble(of_subjects) + hashes).argsort(kind="stable")
+    part = np.digitize(of_subjects[order] / 2**64, limits)
+    certificate = order[part == CERTIFICATE]
+    certificate = certificate[np.sort(first_rows(subject[certificate]))]
+    return Parts(order[part == TRAINING], order[part == STEERING], certificate)
+
+
+def told_apart(hashes: Array, seed: int, site: str) -> Array:
+    """Gives equal subjects different hashes, by their number among themselves.
+
+    Removing one of them then removes just the last number. All but the first get hashes of the
+    site's own: rows that are equal by chance must not be held back at every site alike.
+    """
+    number = number_among_equals(hashes)
+    salt = random_source(seed, "parts", "equal", site).integers(2**64, dtype=np.uint64)
+    return np.where(number > 0, scramble(hashes + salt + number), hashes)
+
+
+def number_among_equals(keys: Array) -> Array:
+    """Returns how many keys before each are equal to it."""
+    order = keys.argsort(kind="stable")
+    ordered, numbers = keys[order], np.empty(len(keys), np.uint64)
+    numbers[order] = np.arange(len(keys)) - ordered.searchsorted(ordered)
+    return numbers
+
+
+def split_by_rank(
     features: Mapping[str, Cells], subjects: Ints | None, settings: TrainSettings, min_group: int
 ) -> Parts:
+    """Gives the parts fixed sizes, for an exact job.
+
+    There, one more row must move many others, or else two jobs' sums would differ by just that
+    row. The label plays no part, so correcting one moves no row.
+    """
     count = len(next(iter(features.values())))
     random = random_source(settings.seed, "split", count)
     rows = random.permutation(count)
     hashes = row_hashes(features, settings.seed)[rows]
     subject, is_first = np.arange(count), np.ones(count, bool)
     if subjects is not None:
-        _, firsts, subject = np.unique(subjects[rows], return_index=True, return_inverse=True)
-        is_first = np.isin(np.arange(count), firsts)
+        _, firsts, inverse = np.unique(subjects[rows], return_index=True, return_inverse=True)
+        subject, is_first = inverse, np.isin(np.arange(count), firsts)
         hashes = combined(hashes, subject)
-
-    if settings.privacy == "strict":
-        # No subject has a say in another's part, so the parts' sizes vary.
-        limits = [settings.holdout, settings.holdout + STEERING_SHARE]
-        part = np.digitize(hashes / 2**64, limits)[subject]
-        steering = np.flatnonzero(part == STEERING)
-    else:
-        parts, by_hash = parts_by_rank(hashes, settings.holdout, min_group, random)
-        part = np.asarray(parts[subject])
-        steering = np.flatnonzero(part == STEERING)
-        steering = steering[np.argsort(by_hash[subject][steering], kind="stable")]  # drawn first
+    parts, by_hash = parts_by_rank(hashes, settings.holdout, min_group, random)
+    part = parts[subject]
+    steering = np.flatnonzero(part == STEERING)
+    steering = steering[np.argsort(by_hash[subject][steering], kind="stable")]  # the drawn first
     return Parts(rows[part == TRAINING], rows[steering], rows[(part == CERTIFICATE) & is_first])
 
 
@@ -63,7 +110,7 @@ def parts_by_rank(
 
     Returns each subject's part, and whether its hash decided that. The lowest hashes certify. The
     next ones steer, since another site's cut-off may be higher. The other steering subjects are
-    drawn at random, or else two jobs' sums would differ by just a new row.
+    drawn at random.
     """
     count = len(hashes)
     certified = round(count * holdout)
@@ -84,11 +131,7 @@ def row_hashes(columns: Mapping[str, Cells], seed: int) -> Array:
         # Sites have equal rows by chance here, and must not all hold back the same ones.
         return random_source(seed, "lots").integers(2**64, size=count, dtype=np.uint64)
     keys = salted_sums(columns, seed, "lots")
-    # Equal rows of one table each get a different hash, by their number among themselves.
-    order = keys.argsort(kind="stable")
-    ordered = keys[order]
-    keys[order] += (np.arange(count) - ordered.searchsorted(ordered)).astype(np.uint64)
-    return scramble(keys)
+    return scramble(keys + number_among_equals(keys))
 
 
 def often_coincide(columns: Mapping[str, Cells]) -> bool:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -24,7 +25,7 @@ from copac.player.tables.ordered import check_unordered
 from copac.player.tables.reading.notes import CellError
 from copac.player.tables.recipe import Recipe, recipe_for
 from copac.player.tables.source import LocalTerms, Splits
-from copac.player.tables.split import Parts, combined, salted_sums, scramble, split
+from copac.player.tables.split import STEERING_SHARE, Parts, combined, salted_sums, scramble, split
 from copac.player.tables.training_rows import local_terms, training_splits
 from copac.player.tables.units import odd_columns, unit_warnings
 
@@ -39,11 +40,12 @@ class TableSource:
         self.rows = len(table)
         self.columns = len(table.columns)
         self.fingerprint = table.fingerprint
+        self.declarations = repr(sorted((n, d.entry()) for n, d in table.declared.items()))
         self._name = name
         self._options = options
         # A job asks for each of these several times, and the next job often for the same.
         self._cohort = lru_cache(1)(self._make_cohort)
-        self._dependence = lru_cache(1)(lambda cohort: check_independence(cohort, options))
+        self._dependence = lru_cache(2)(lambda cohort: check_independence(cohort, options))
         self._parts = lru_cache(1)(self._split)
 
     def cohort(self, settings: JobSettings, task: str = "classify") -> Cohort:
@@ -54,24 +56,45 @@ class TableSource:
         return self._dependence(self.cohort(settings, task))
 
     def offer(self, settings: JobSettings, cuts: int) -> pb.Offer:
-        """Describes the columns of a job's rows; in training, of its training rows alone."""
-        cohort, sets = self.cohort(settings), self.dependence(settings).sets
-        min_group = self._options.min_group
+        """Describes the columns that a job uses, and the sizes of its parts."""
+        cohort = self.cohort(settings)
         if not isinstance(settings, TrainSettings):
-            return make_offer(cohort, np.arange(len(cohort)), sets, settings, min_group)
+            return self._offer(cohort, np.arange(len(cohort)), settings)
         if isinstance(cohort.label, Texts):
             check_unordered(cohort, cohort.label)
+        if settings.privacy != "exact":
+            return self._outline(settings)
         parts = self._parts(settings)
-        offer = make_offer(cohort, parts.training, sets, settings, min_group)
+        offer = self._offer(cohort, parts.training, settings)
         offer.steering_rows, offer.certificate_rows = len(parts.steering), len(parts.certificate)
         return offer
+
+    def _outline(self, settings: TrainSettings) -> pb.Offer:
+        """Describes the whole table, so that neither the seed nor the label can ask of a row."""
+        cohort = whole = self.cohort(settings)
+        if cohort.unlabelled:
+            recipe = recipe_for(settings, self._options.label)
+            whole = make_cohort(self.table, replace(recipe, keeps_unlabelled=True))
+        offer = self._offer(whole, np.arange(len(whole)), settings)
+        own = self._options.label and self.table.find(self._options.label, "--label")
+        offer.cohort_unknown = cohort.label_name != own
+        offer.unlabelled_rows = 0 if offer.cohort_unknown else cohort.unlabelled
+        rows = len(self.table) - offer.unlabelled_rows
+        offer.steering_rows = round(rows * STEERING_SHARE)
+        offer.certificate_rows = round(rows * settings.holdout)
+        offer.training_rows = rows - offer.steering_rows - offer.certificate_rows
+        return offer
+
+    def _offer(self, cohort: Cohort, rows: Ints, settings: JobSettings) -> pb.Offer:
+        sets = self._dependence(cohort).sets
+        return make_offer(cohort, rows, sets, settings, self._options.min_group)
 
     def rows_to_bin(self, settings: JobSettings, schema: Schema, label: bool) -> Rows:
         cohort = self.cohort(settings)
         if not isinstance(settings, TrainSettings):
             return cohort.unlabelled_rows(schema)
         rows: Ints = self._parts(settings).training
-        if settings.privacy != "strict":  # there, one more row must not push another out
+        if settings.privacy == "exact":  # under noise, one more row must not push another out
             rows = rows[:BINNED]
         if label:  # which may have another name at each site
             require(len(schema.columns) == 1, "a histogram has several labels")
@@ -83,7 +106,7 @@ class TableSource:
     def open(self, settings: TrainSettings, schema: Schema) -> Splits:
         cohort, dependence = self.cohort(settings), self.dependence(settings)
         parts, min_group = self._parts(settings), self._options.min_group
-        return training_splits(cohort, parts, dependence, schema, settings, min_group)
+        return training_splits(cohort, parts, dependence, schema, settings, self._name, min_group)
 
     def local_terms(self, settings: TrainSettings, schema: Schema) -> LocalTerms:
         return local_terms(self.cohort(settings), self._parts(settings), schema)
@@ -111,4 +134,7 @@ class TableSource:
 
     def _split(self, settings: TrainSettings) -> Parts:
         cohort = self.cohort(settings)
-        return split(cohort.features, cohort.subjects, settings, self._options.min_group)
+        min_group = self._options.min_group
+        return split(
+            cohort.features, cohort.label, cohort.subjects, settings, self._name, min_group
+        )

@@ -9,6 +9,7 @@ from copac.common.arrays import Ints
 from copac.common.data.dictionary import Dictionary
 from copac.common.data.schema import Schema, places_in
 from copac.common.data.table import Cells, Numbers, Texts, as_categories, normalize_text
+from copac.common.families import family_of
 from copac.common.settings.jobs import TrainSettings
 from copac.player.privacy.small_groups import fold_rare_classes
 from copac.player.tables.cohort import Cohort
@@ -25,22 +26,25 @@ def training_splits(
     dependence: Dependence,
     schema: Schema,
     settings: TrainSettings,
+    site: str,
     min_group: int,
 ) -> Splits:
     """Returns a site's rows for a job. `parts` is their split by the site's own columns."""
     warnings = unit_warnings(cohort, schema.columns, parts.training)
     emptied = cohort.emptied(odd_columns(warnings))
     common = common_features(cohort, schema)
-    if by_plain_name(common) != by_plain_name(cohort.features):
-        parts = split(common, cohort.subjects, settings, min_group)
+    label = respelled_cells(cohort.label, schema.wire.label)
+    if by_plain_name(common) != by_plain_name(cohort.features) or label is not cohort.label:
+        parts = split(common, label, cohort.subjects, settings, site, min_group)
     training, steering, certificate = parts
 
     unseen = None
     if dependence.copies is not None:
         certificate, unseen = unseen_first(parts, dependence.copies)
+    check_label_values(cohort, schema)
     labels = cohort.labels(schema)
     if schema.classes:
-        if settings.privacy != "strict":  # there, no row may have a say in another's class
+        if settings.privacy == "exact":  # under noise, no row may have a say in another's class
             subjects = cohort.subjects_of(training)
             labels[training] = fold_rare_classes(labels[training], subjects, min_group)
         training = training[labels[training] >= 0]
@@ -70,6 +74,12 @@ def local_terms(cohort: Cohort, parts: Parts, schema: Schema) -> LocalTerms:
     )
 
 
+def check_label_values(cohort: Cohort, schema: Schema) -> None:
+    """Raises if a quantity has a value that the job's family cannot take."""
+    if isinstance(cohort.label, Numbers):
+        family_of(schema).check_label(cohort.label.values, cohort.label_name or "")
+
+
 def common_features(cohort: Cohort, schema: Schema) -> dict[str, Cells]:
     """Returns the columns that every site has, as all sites spell them.
 
@@ -83,6 +93,10 @@ def respelled(cohort: Cohort, column: pb.Column) -> Cells:
     cells = cohort.cells(column)
     if isinstance(cells, Numbers) and column.kind == pb.KIND_DATE and not cells.date:
         return Numbers(cohort.values(column), date=True)
+    return respelled_cells(cells, column)
+
+
+def respelled_cells(cells: Cells, column: pb.Column) -> Cells:
     texts = as_categories(cells) if column.kind == pb.KIND_TEXT else None
     if texts is None:
         return cells

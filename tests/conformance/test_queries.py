@@ -36,6 +36,7 @@ def jobs():
     yield from ({"kind": "describe", "time": "a", "privacy": p} for p in ("exact", "standard"))
     yield {"task": "regress", "model": "linear", "privacy": "standard"}
     yield {"kind": "regression", "family": "logistic"}
+    yield {"model": "linear", "steps": 2, "label": "colour", "group": "c"}
 
 
 @pytest.fixture(scope="module")
@@ -53,10 +54,10 @@ def asked():
 
     for settings in jobs():
         posts.clear()
-        other = {**OPEN, "noise": settings.pop("noise", 0.0)}
+        other = {**OPEN, "noise": settings.pop("noise", 0.0), "group": settings.pop("group", None)}
         label = "a" if "task" in settings else "label"
         first = harness.player("site0", harness.table(0), kind=Recorded, label=label, **OPEN)
-        second = harness.player("site1", harness.table(1), label=label, **other)
+        second = harness.player("site1", harness.table(1).round({"c": 1}), label=label, **other)
         harness.run([first, second], **settings)
     return found
 

@@ -157,7 +157,9 @@ def test_the_shared_linear_model_is_the_one_that_pooled_rows_give(classes):
     schema, pooled = result.models["s0"].file.schema, []
     for name, frame in frames.items():
         pooled.append(
-            harness.player(name, frame).source.open(TrainSettings(), schema).training.take()
+            harness.player(name, frame)
+            .source.open(TrainSettings(privacy="exact"), schema)
+            .training.take()
         )
     rows = Rows.concat(pooled)
     theirs = LogisticRegression(tol=1e-8, max_iter=1000).fit(rows.design[:, :-1], rows.y)

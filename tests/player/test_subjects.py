@@ -123,7 +123,7 @@ def test_a_subject_lies_on_one_side_and_is_certified_once():
     source = TableSource("a", load(visits(0), options), options)
     schema = copac.train({"a": visits(0)}, "label", group="patient_id", model="stump",
                          strategy="local", in_process=True).models["a"].file.schema  # fmt: skip
-    piles = source.open(TrainSettings(), schema)
+    piles = source.open(TrainSettings(privacy="exact"), schema)
     sides = [p.take().subjects for p in (piles.training, piles.steering, piles.certificate)]
     assert [len(set(side)) for side in sides] == [105, 15, 30]
     assert len(set(np.concatenate(sides))) == 150

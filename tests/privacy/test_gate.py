@@ -42,7 +42,7 @@ def guards(state):
     return JobGuards(
         options=SiteOptions(),
         masks=masks("north"),
-        history=PostHistory(),
+        history=PostHistory(b"start"),
         accountant=Accountant(bytes(32), ledger, limit=2),
         allowance=Allowance(0, ledger),
         outbox=Outbox(audit=None),
@@ -69,13 +69,13 @@ def minus_one_each(count, **grouping):
     "release", [minus_one_each(2), minus_one_each(22, groups=np.arange(22) // 10, size=3)]
 )
 def test_a_withheld_sum_does_not_keep_its_sign(guards, release):
-    gate = Gate(guards, PLAN, TrainSettings(privacy="exact"))
+    gate = Gate(guards, PLAN, TrainSettings(privacy="exact"), 0)
     withheld = sent(guards, gate, pb.Histogram(), release).values[-1]
     assert withheld == 0 and not np.signbit(withheld)
 
 
 def test_a_closing_sum_cannot_take_a_charge_off_the_ledger(guards, state):
-    gate = Gate(guards, PLAN, TrainSettings(privacy="standard"))
+    gate = Gate(guards, PLAN, TrainSettings(privacy="standard"), 0)
     keys = [masks(name).introduction().public for name in ("north", "south")]
     members = pb.Members(names=["north", "south"], keys=keys, tables=[b"table"] * 2)
     for post in (members, subsets.to_wire({0: 1, 1: 1}), pb.Agree()):
@@ -89,11 +89,11 @@ def test_a_closing_sum_cannot_take_a_charge_off_the_ledger(guards, state):
 
 def test_each_gate_of_a_job_has_its_own_budget_and_all_share_the_limit(guards, state):
     settings, answers = TrainSettings(privacy="standard"), []
-    for _ in range(2):
-        gate = Gate(guards, PLAN, settings)
+    for stage in range(2):
+        gate = Gate(guards, PLAN, settings, stage)
         answers.append(sent(guards, gate, pb.Histogram(), minus_one_each(9), share=0.75))
         with pytest.raises(CopacError, match="past the job's privacy budget"):
             sent(guards, gate, pb.Histogram(), minus_one_each(9), share=0.75)
     assert state.totals.spent == 1.5 and answers[0] != answers[1]
     with pytest.raises(CopacError, match="past --privacy-limit 2"):
-        Gate(guards, PLAN, settings)
+        Gate(guards, PLAN, settings, 2)

@@ -11,6 +11,7 @@ from sklearn.datasets import make_classification
 from benchmarks.audit.jobs import audit, dealt, subtract
 from benchmarks.cases import read_case
 from copac.center.runtime.store import Store
+from copac.common import pb
 from copac.common.errors import InputError
 from copac.common.protocol.envelope import unwrap
 from copac.player.privacy.accountant import AnswerRecord
@@ -43,7 +44,9 @@ def test_a_batch_is_in_the_ledger_whole_or_not_at_all():
     state.begin("job")
     ledger = state.ledger("job", b"table")
     answers = [
-        AnswerRecord(number=n, digest=bytes([n]), seal=b"seal", cost=Cost(training=0.4))
+        AnswerRecord(
+            number=n, digest=bytes([n]), seal=b"seal", cost=Cost(0.4, parts=(pb.PART_TRAINING,))
+        )
         for n in range(3)
     ]
     with pytest.raises(InputError, match="past --privacy-limit 1"):

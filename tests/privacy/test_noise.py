@@ -17,6 +17,7 @@ from copac.common.data.schema import Schema
 from copac.common.errors import CopacError, InputError
 from copac.common.protocol import levels
 from copac.common.protocol.envelope import unwrap
+from copac.common.protocol.parts import PARTS, paying_parts
 from copac.common.protocol.plan import QUERIES
 from copac.common.settings.jobs import TrainSettings
 from copac.player.privacy.releases import Sum
@@ -56,21 +57,22 @@ def test_the_noise_over_many_secrets_is_what_the_accountant_claims(sites, settin
 )
 def test_a_whole_job_is_within_its_promise_by_dp_accounting(options, epsilon, delta):
     result = copac.train(harness.tables(3, 2000), "label", in_process=True, **options)
-    mu, spent = result.report["privacy"]["mu"], {False: [], True: []}
+    mu, spent = result.report["privacy"]["mu"], {part: [] for part in PARTS}
     for post in (e.asked for e in result.blackboard if e.HasField("asked") and "site0" in e.sites):
         query = QUERIES[type(unwrap(post)).__name__]
         assert post.terms.share or query.reply != "Numbers" or query.closing
         if post.terms.share:
             deviation = levels.deviation(1, post.terms.share, mu)
-            spent[query.steering].append(dp_accounting.GaussianDpEvent(deviation))
-    training, steering = (
+            for part in paying_parts(query.part):
+                spent[part].append(dp_accounting.GaussianDpEvent(deviation))
+    training, *others = (
         dp_accounting.pld.PLDAccountant(value_discretization_interval=1e-3)
         .compose(dp_accounting.ComposedDpEvent(events))
         .get_epsilon(delta)
         for events in spent.values()
     )
     assert 0.85 * epsilon < training <= epsilon * 1.001
-    assert steering <= epsilon * 1.001
+    assert max(others) <= epsilon * 1.001
 
 
 @given(st.integers(0, 2**32), st.sampled_from(["plain", "design", "groups", "columns"]))
