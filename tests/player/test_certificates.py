@@ -60,7 +60,7 @@ def site_with(certificate, steering=None, sites=4, noise=0.0, doubt=None, spent=
     local = LocalTerms(spellings=tuple(SCHEMA.classes))
     source = SimpleNamespace(open=lambda *_: splits, local_terms=lambda *_: local, rows=1, kept=[])
     terms = "s", SiteOptions(noise=noise), TrainSettings(**job), sites
-    keep = source.kept.append, lambda shared: None
+    keep = source.kept.append, lambda shared: None, lambda report: None
     context = Context(
         *terms, source, SimpleNamespace(spent=spent), 0, *keep, pb.Plan(), lambda: None
     )

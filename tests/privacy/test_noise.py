@@ -100,7 +100,9 @@ def test_a_center_that_understates_the_bound_gets_clipped_rows():
     async def understated(sites):
         return await count_labels(sites, share=0.9, bound=0.01)
 
-    assert scripted(harness.players(), understated).sum() == pytest.approx(6.3, abs=0.1)
+    cohorts = {name: harness.cohort(table) for name, table in harness.tables().items()}
+    rows = sum(len(harness.parts(c, 0, "standard", name).training) for name, c in cohorts.items())
+    assert scripted(harness.players(), understated).sum() == pytest.approx(rows / 100, abs=0.05)
 
 
 @pytest.mark.parametrize(
@@ -185,7 +187,7 @@ def test_under_strict_one_more_row_moves_no_other():
 def test_strict_says_when_it_could_not_name_a_class():
     tables = harness.tables(10, 700)
     for table in tables.values():
-        table.loc[:24, "label"] = "maybe"
+        table.loc[:16, "label"] = "maybe"
     options = {"privacy": "strict", "model": "linear", "in_process": True}
     assert "have classes that are too rare" in str(
         copac.train(tables, "label", **options).report["notes"]
