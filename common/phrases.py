@@ -19,3 +19,8 @@ def counted(count: int, thing: str = "") -> str:
     if not thing:
         return f"{count:,}"
     return f"1 {thing}" if count == 1 else f"{count:,} {thing}s"
+
+
+def category(column: str, word: str) -> str:
+    """Names a column's category. The spaces keep a word such as ">8" apart from the sign."""
+    return f"{column} = {word}"

@@ -1,9 +1,9 @@
 """What a job leaves behind, and how it is written to a folder."""
 
-import json
 import logging
 import os
 import re
+import secrets
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ from copac.common.models.file import ModelFile
 from copac.common.phrases import listed
 from copac.predictor import Predictor
 from copac.reports.data import Report, report_data
-from copac.reports.kinds import presentation
+from copac.reports.files import data_files
 from copac.reports.page.render import render
 
 log = logging.getLogger(__name__)
@@ -42,16 +42,32 @@ class Result:
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes `report.json`, `report.html`, and the job's models or its tables as CSV."""
         files = {f"models/{file_name(site)}.json": text for site, text in self.model_files.items()}
-        files["report.json"] = json.dumps(self.report, indent=1) + "\n"
         files["report.html"] = render(self.report)
-        files |= presentation(self.report["kind"]).files(self.report)
+        files |= data_files(self.report)
         if self.shared_file:
             files["shared.json"] = self.shared_file
-        for name, text in files.items():
-            path = Path(folder, name)
-            with writing_to(path.parent):
-                path.write_text(text, encoding="utf-8", newline="\n")
+        with writing_to(Path(folder)):
+            _write_whole(Path(folder), files)
         _warn_of_other_models(Path(folder), written=files)
+
+
+def _write_whole(folder: Path, files: Mapping[str, str]) -> None:
+    """Writes every file under a temporary name, and only then gives each its own.
+
+    So a full disk leaves no truncated file, and no mix of this job's files and an earlier one's.
+    """
+    temporary: dict[Path, Path] = {}
+    try:
+        for name, text in files.items():
+            path = folder / name
+            path.parent.mkdir(exist_ok=True)
+            temporary[path] = path.with_name(f".{secrets.token_hex(8)}.partial")
+            temporary[path].write_text(text, encoding="utf-8", newline="\n")
+        for path, whole in temporary.items():
+            whole.replace(path)
+    finally:
+        for leftover in temporary.values():
+            leftover.unlink(missing_ok=True)
 
 
 def _warn_of_other_models(folder: Path, written: Container[str]) -> None:

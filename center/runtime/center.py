@@ -47,7 +47,7 @@ class Center:
         self.meter: Meter = {}
         self.timeouts = timeouts or Timeouts()
         self._runs: dict[str, Run] = {}  # the unfinished jobs, oldest first
-        self.roster = Roster(self._runs, store.starts)
+        self.roster = Roster(self._runs, store.starts, self._remember_player)
         self.expiries = expiries or Expiries()
         with suppress(StoreError):
             store.flush()  # in case a crash came between a job's end and the erasure of its rows
@@ -180,9 +180,14 @@ class Center:
             busy = {site: other for site, other in busy.items() if other != job}
             busy |= dict.fromkeys(run.engaged, job)
 
+    def _remember_player(self, hello: pb.Hello) -> None:
+        with suppress(StoreError):  # a full disk must not keep a player out
+            self.store.add_player(hello)
+
     def _players(self) -> list[pb.PlayerStatus]:
-        """Lists each player that has connected, or that is a member of an unfinished job."""
-        hellos = {name: hello for run in self._runs.values() for name, hello in run.hellos.items()}
+        """Lists each player that has joined, also before a restart, or is in an unfinished job."""
+        hellos = self.store.players()
+        hellos |= {name: hello for run in self._runs.values() for name, hello in run.hellos.items()}
         hellos |= {name: connection.hello for name, connection in self.roster.connections.items()}
         busy = self.busy()
         return [self._player(hellos[name], busy.get(name, "")) for name in sorted(hellos)]

@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 
 from copac.common import pb
+from copac.common.phrases import joined
 
 STATUS_FIGURES = ("auc", "rmse", "error", "baseline_error")
 
 
 def uncertified(sites: Iterable[pb.SiteReport]) -> list[str]:
-    """Names the sites that missed the job's target. With no target, none did."""
+    """Names the sites that missed the job's --epsilon. With no such target, none did."""
     return [
         site.name
         for site in sites
@@ -16,10 +17,30 @@ def uncertified(sites: Iterable[pb.SiteReport]) -> list[str]:
     ]
 
 
+def missed_target(report: pb.Report) -> list[str]:
+    """Names the sites that missed --epsilon, or could set no threshold for --sensitivity."""
+    missed = set(uncertified(report.sites))
+    if report.settings.sensitivity:
+        missed |= {site.name for site in report.sites if not site.outcome.HasField("threshold")}
+    return sorted(missed)
+
+
+def why_in_doubt(report: pb.Report) -> str:
+    """Gives each reason why a site's figures have no interval, once, with its sites."""
+    sites_of: dict[str, list[str]] = {}
+    for site in report.sites:
+        if site.outcome.in_doubt:
+            sites_of.setdefault(site.outcome.reason, []).append(site.name)
+    return " ".join(f"In doubt at {joined(names)}: {reason}." for reason, names in sites_of.items())
+
+
 def outcome_status(report: pb.Report) -> pb.JobStatus:
     """Returns the fields of a job's status that say how it turned out."""
     status = pb.JobStatus(
-        uncertified=uncertified(report.sites), skill=report.skill, cut_short=report.cut_short
+        uncertified=missed_target(report),
+        detail=why_in_doubt(report),
+        skill=report.skill,
+        cut_short=report.cut_short,
     )
     if report.overall.rows:
         found = {

@@ -64,13 +64,19 @@ def check_hello(hello: pb.Hello) -> None:
 class Roster:
     """Holds each player's connection, and passes its frames to the job that they are for.
 
-    `unfinished` holds the ids of the jobs that have not ended, and `starts` returns a site's
-    count of starts in its last job.
+    `unfinished` holds the ids of the jobs that have not ended, `starts` returns a site's count of
+    starts in its last job, and `on_join` is told of each player that joins.
     """
 
-    def __init__(self, unfinished: Container[str], starts: Callable[[str], int]) -> None:
+    def __init__(
+        self,
+        unfinished: Container[str],
+        starts: Callable[[str], int],
+        on_join: Callable[[pb.Hello], None],
+    ) -> None:
         self._unfinished = unfinished
         self._starts = starts
+        self._on_join = on_join
         self.connections: dict[str, Connection] = {}
         self.changed = asyncio.Event()  # set to wake the scheduler
         self.listeners: dict[str, Callable[[str, pb.Frame], None]] = {}  # for each job's answers
@@ -148,5 +154,6 @@ class Roster:
             absent = next(name for name, connection in self.connections.items() if connection.left)
             del self.connections[absent]
         self.connections[hello.name] = Connection(hello)
+        self._on_join(hello)
         self.changed.set()
         return self.connections[hello.name]

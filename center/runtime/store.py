@@ -37,6 +37,8 @@ CREATE TABLE traffic (
 );
 CREATE INDEX traffic_by_job ON traffic (job);
 """
+# Every player that has joined, so that a restarted center still lists those that are away.
+PLAYERS = "CREATE TABLE IF NOT EXISTS players (site TEXT PRIMARY KEY, hello BLOB, joined REAL)"
 INSERT_TRAFFIC = f"INSERT INTO traffic VALUES (?, ?, ?, ?, ?, ?, ?{', ?' * len(COUNTS)})"
 SUMS = ", ".join(f"sum({name})" for name in COUNTS)
 PAGE = 64  # entries read at a time
@@ -65,10 +67,12 @@ class Store:
         try:
             # A power cut may lose the last steps, which a replay repeats: no need to sync each.
             self._db = open_database(self.path, TABLES, FORMAT, MIGRATIONS, owner)
+            self._db.execute(PLAYERS)
             # Decode what the center will need, so that damage shows at once.
             for request in self.unfinished():
                 self.members(request.job)
             self.latest()
+            self.players()
         except DecodeError as error:
             raise DamagedError(self.path, "a job cannot be read") from error
 
@@ -89,19 +93,40 @@ class Store:
         move(partial, folder / FILE)
 
     def prune(self, before: float) -> int:
-        """Deletes the jobs that ended before a time, frees their space, and returns how many."""
+        """Deletes the jobs that ended before a time, frees their space, and returns how many.
+
+        It also forgets the players that have neither joined since then nor a job that is kept.
+        """
         old = [status.job for status in self.latest() if status.ended < before]
         for job in old:  # one at a time, so that a running center never waits long
             with self._db:
                 self._db.execute("DELETE FROM jobs WHERE id = ?", (job,))
                 for table in ("members", "entries", "traffic"):
                     self._db.execute(f"DELETE FROM {table} WHERE job = ?", (job,))
+        with self._db:
+            query = (
+                "DELETE FROM players WHERE joined < ? AND site NOT IN (SELECT site FROM members)"
+            )
+            self._db.execute(query, (before,))
         (shrinks_itself,) = self._db.execute("PRAGMA auto_vacuum").fetchone()
         if not shrinks_itself:  # only a VACUUM can turn that on
             self._db.executescript("PRAGMA auto_vacuum = FULL; VACUUM;")
         with suppress(StoreError):
             self.flush()
         return len(old)
+
+    def add_player(self, hello: pb.Hello) -> None:
+        """Records that a player has joined: its name, and how many rows it holds."""
+        kept = pb.Hello(name=hello.name, rows=hello.rows)
+        with self._db:
+            query = "REPLACE INTO players VALUES (?, ?, ?)"
+            self._db.execute(query, (hello.name, kept.SerializeToString(), time.time()))
+
+    def players(self) -> dict[str, pb.Hello]:
+        """Returns the players that joined most lately, as many as a center takes."""
+        query = "SELECT site, hello FROM players ORDER BY joined DESC LIMIT ?"
+        rows = self._db.execute(query, (limits.SITES,))
+        return {site: pb.Hello.FromString(data) for site, data in rows}
 
     def add_job(self, request: pb.SubmitRequest) -> None:
         with self._db:

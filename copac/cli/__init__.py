@@ -78,8 +78,9 @@ def main() -> None:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # model files must not depend on the machine's cores
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if not UNIX and isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")  # a pipe's code page lacks most letters
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A character that the terminal lacks becomes "?". On Windows, a pipe would lack most.
+        sys.stdout.reconfigure(encoding=None if UNIX else "utf-8", errors="replace")
     root = typer.main.get_command(app)
     read_environment(root)
     try:

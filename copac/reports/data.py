@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 from typing import Any, TypeAlias
 
 from copac.common import pb
+from copac.common.phrases import category
 from copac.common.protocol.convert import plain
 from copac.common.protocol.levels import DELTAS, STANDARD_EPSILON, job_mu
 from copac.common.settings.jobs import SETTINGS, JobSettings
@@ -102,7 +103,19 @@ def matrix(distances: pb.Distances) -> dict[str, Any] | None:
     return {"sites": list(distances.sites), "matrix": rows}
 
 
+def event(report: Report) -> str | None:
+    """Names the class that a job took for the event, as in "died = yes", if it had one."""
+    return category(report["label"], report["positive"]) if report.get("positive") else None
+
+
+def lacks_threshold(site: dict[str, Any], report: Report) -> bool:
+    """Whether the job asked for a sensitivity, and the site could set no threshold for it."""
+    return bool(report["settings"].get("sensitivity")) and site["threshold"] is None
+
+
 def exit_status(report: Report) -> int:
-    """Returns 3 if a site was dropped or missed the job's target, and else 0."""
-    sites = report["sites"].values()
-    return 3 if any(site["lost"] or site.get("certified") is False for site in sites) else 0
+    """Returns 3 if a site was dropped or missed a target of the job, and else 0."""
+    for site in report["sites"].values():
+        if site["lost"] or site.get("certified") is False or lacks_threshold(site, report):
+            return 3
+    return 0

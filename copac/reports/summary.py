@@ -2,9 +2,10 @@
 
 from typing import Any, TypeAlias
 
-from copac.common.phrases import counted
-from copac.reports.data import Report
-from copac.reports.numbers import at_least, bound, exact, figure, interval, percent, size
+from copac.common.phrases import counted, joined
+from copac.reports import calibration
+from copac.reports.data import Report, event
+from copac.reports.numbers import at_least, bound, exact, figure, interval, percent, size, written
 
 Sites: TypeAlias = list[dict[str, Any]]
 
@@ -46,10 +47,14 @@ def _finding(report: Report) -> str:
     flagging = _having("threshold", sites)
     if flagging:
         wanted = exact(flagging[0]["sensitivity_bound"])
-        return f"The model flags at least {wanted} of events{_where(flagging, sites)}"
+        place = _where(flagging, sites)
+        return f"The model flags at least {wanted} of rows with {event(report)}{place}"
+    if report["settings"].get("sensitivity"):
+        wanted = exact(report["settings"]["sensitivity"])
+        return f"No site could set a threshold that flags {wanted} of rows with {event(report)}"
     if report["skill"] == "ranks risk only":
         auc = report["metrics"]["auc"]
-        aside = f" (AUC {auc['value']:.2f})" if auc else ""
+        aside = f" (AUC {written(auc['value'], -2)})" if auc else ""
         return f"The model ranks risk{aside}, but its error {_no_better_than_guessing(report)}"
     if report["settings"].get("epsilon") and not _not_beating_guessing(sites):
         return _certified(report)
@@ -109,6 +114,8 @@ def lead(report: Report) -> list[str]:
         lines.append(_overall(report))
     elif report["metrics_reason"]:
         lines.append(f"There are no figures over all sites: {_why_unmeasured(report)}")
+    if report["classes"] and report["held_out_rows"]:
+        lines.append(calibration.verdict(report))
     if report["cut_short"]:
         budget = size(report["settings"]["max_bytes"])
         lines.append(f"The budget of {budget} cut learning short, so more may give a better model")
@@ -165,7 +172,7 @@ def _overall(report: Report) -> str:
             f"always guessing a site's mean gives {figure(guess)}"
         )
     if metrics["auc"]:
-        metric = f"the AUC for {label} = {report['positive']} is {interval(metrics['auc'])}"
+        metric = f"the AUC for {event(report)} is {interval(metrics['auc'])}"
     else:
         metric = f"the log loss for {label} is {interval(metrics['log_loss'])}"
     sentence = f"On {rows}, {metric}, and the error is {percent(report['error'])}"
@@ -179,12 +186,16 @@ def _sensitivity(report: Report, confidence: str) -> str:
     wanted = exact(report["settings"]["sensitivity"])
     flagging = _having("threshold", sites)
     if not flagging:
-        return f"No site has the events to guarantee a sensitivity of {wanted}"
-    promise = f"sensitivity is at least {wanted}"
+        return f"Every site missed the target of {wanted} sensitivity for {event(report)}"
+    promise = f"sensitivity for {event(report)} is at least {wanted}"
     specificities = [site["specificity_bound"] for site in flagging]
     if None not in specificities:
         promise += f" and specificity at least {at_least(min(specificities))}"
-    return f"{confidence}, {promise}{_where(flagging, sites)}"
+    sentence = f"{confidence}, {promise}{_where(flagging, sites)}"
+    missed = [name for name, site in report["sites"].items() if site["threshold"] is None]
+    if missed:
+        sentence += f"; that target was missed at {joined(missed)}"
+    return sentence
 
 
 def _certified(report: Report) -> str:

@@ -13,9 +13,9 @@ from rich.text import Text
 
 from copac.common import pb
 from copac.common.phrases import counted, joined
-from copac.reports import disclosure
 from copac.reports.data import Report
 from copac.reports.kinds import presentation
+from copac.reports.masking import privacy_statement
 from copac.reports.numbers import bound, duration, figure, percent, size
 
 LOG_SECONDS = 5  # between lines of progress, where they cannot overwrite each other
@@ -46,7 +46,8 @@ def progress(title: str = "") -> Iterator[Callable[[pb.JobStatus], None]]:
             last_detail = status.detail
             print(line, file=sys.stderr)
 
-    with console.status(f"{title}Starting") as spinner:
+    # This spinner is plain ASCII, which every terminal has.
+    with console.status(f"{title}Starting", spinner="line") as spinner:
         yield show
 
 
@@ -66,7 +67,7 @@ def print_report(report: Report) -> None:
     presentation(report["kind"]).show(report)
     for line in remarks(report):
         say(line)
-    say(" ".join(disclosure.level(report)))
+    say(" ".join(privacy_statement(report)))
     totals = report["totals"]
     traffic = size(totals["bytes_up"] + totals["bytes_down"])
     if totals["bytes_repeated"]:
@@ -143,8 +144,13 @@ def print_status(status: pb.StatusResponse) -> None:
 
 def print_sites_of(job: pb.JobStatus) -> None:
     if job.participants:
-        verb = "ran" if job.ended else "runs"
-        say(f"- {job.job} {verb} at {joined(job.participants)}.")
+        if not job.ended:
+            verb = "runs at"
+        elif job.state == "done":
+            verb = "ran at"
+        else:  # its sites may have refused it before it did anything
+            verb = "was meant for"
+        say(f"- {job.job} {verb} {joined(job.participants)}.")
     if job.dropped:
         say(f"- {job.job} dropped {joined(job.dropped)}.")
     if job.uncertified:

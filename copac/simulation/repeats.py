@@ -5,14 +5,16 @@ from statistics import median
 
 from copac.common.stats.bounds import recorded
 from copac.reports.data import Report
+from copac.reports.numbers import figure
 
-KEPT = ("true_error", "error_bound", "clean_error_bound", "certified", "noise", "lost")
+KEPT = ("true_error", "error_bound", "clean_error_bound", "certified", "noise", "lost", "threshold")
+KEPT_SETTINGS = ("seed", "task", "epsilon", "delta", "sensitivity")
 
 
 def brief(report: Report) -> Report:
     """Returns the part of a report that is kept for each of many seeds."""
     return {
-        "settings": {key: report["settings"][key] for key in ("seed", "task", "epsilon", "delta")},
+        "settings": {key: report["settings"][key] for key in KEPT_SETTINGS},
         "sites": {name: {key: site[key] for key in KEPT} for name, site in report["sites"].items()},
         "totals": report["totals"],
     }
@@ -55,9 +57,10 @@ def in_words(jobs: Sequence[Report]) -> str:
     settings = jobs[0]["settings"]
     counts = summary(jobs)
     errors = [worst(job) for job in jobs]
-    text = f"True error at the worst site: {median(errors):.3g}"
+    text = f"True error at the worst site: {figure(median(errors))}"
     if len(jobs) > 1:
-        text += f" (median of {len(jobs)} seeds, from {min(errors):.3g} to {max(errors):.3g})"
+        extremes = f"from {figure(min(errors))} to {figure(max(errors))}"
+        text += f" (median of {len(jobs)} seeds, {extremes})"
     if settings["task"] == "classify":
         text += (
             f".\nJobs with any bound under the true error: {counts['bound_under_truth']} of "

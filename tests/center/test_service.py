@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import time
+from contextlib import closing
 
 import grpc
 import pytest
@@ -12,7 +14,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 )
 
 from copac.center.runtime.center import QueueFullError
-from copac.center.runtime.store import StoreError
+from copac.center.runtime.store import Store, StoreError
 from copac.common import limits, pb
 from copac.common.net.channels import CLIENT_OPTIONS
 from copac.common.wire.center_pb2_grpc import CenterStub
@@ -112,3 +114,19 @@ def test_a_job_that_is_paused_on_a_full_disk_can_be_cancelled(monkeypatch):
             return await running.center.cancel(job)
 
     assert asyncio.run(job()).state == "cancelled"
+
+
+def test_a_restarted_center_still_lists_the_players_that_are_away(tmp_path):
+    async def listed(*group):
+        with closing(Store(tmp_path)) as store:
+            async with harness.bench(*group, store=store) as running:
+                while len(running.center.roster.present()) < len(group):
+                    await asyncio.sleep(0.01)
+                return [(p.name, p.connected, p.rows) for p in running.center.status().players]
+
+    first, second = harness.players(2)
+    asyncio.run(listed(first, second))
+    assert asyncio.run(listed(first)) == [("site0", True, 300), ("site1", False, 300)]
+    with closing(Store(tmp_path)) as store:
+        store.prune(before=time.time())
+    assert asyncio.run(listed(first)) == [("site0", True, 300)]

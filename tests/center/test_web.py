@@ -36,7 +36,13 @@ def credentials(tmp_path_factory):
 @pytest.fixture(scope="module")
 def web(credentials):
     reports = {"a" * 12: "<p>ε</p>"}.get
-    with serve_http(ANY_PORT, lambda: STATUS, lambda: "secret", credentials, reports) as address:
+
+    def files(job):
+        return {"baseline.csv": "ε,1"} if reports(job) else {}
+
+    with serve_http(
+        ANY_PORT, lambda: STATUS, lambda: "secret", credentials, reports, files
+    ) as address:
         yield address
 
 
@@ -85,6 +91,15 @@ def test_a_report_needs_the_token_and_may_run_no_script(web):
     assert policy.startswith("default-src 'none'") and "script" not in policy
     for job in ("b" * 12, "../token", ""):
         assert get(web, f"/reports/{job}", BEARER).status == 404
+
+
+def test_a_reports_files_need_the_token(web):
+    path = f"/reports/{'a' * 12}/baseline.csv"
+    assert get(web, path).status == 401
+    response = get(web, path, BEARER)
+    assert (response.text, response.headers.get_content_type()) == ("ε,1", "text/csv")
+    for other in (path.replace("a" * 12, "b" * 12), path.replace("baseline", "survival")):
+        assert get(web, other, BEARER).status == 404
 
 
 def test_an_empty_token_admits_nobody():

@@ -280,7 +280,7 @@ def test_over_https_the_live_page_shows_a_loss_and_leads_to_the_report(
         look(page, tmp_path / "absent.png")
 
         expect(page.locator("#current .pill")).to_have_text("site dropped, target missed")
-        expect(page.locator("#current")).to_contain_text("Dropped west. Certified 0 of 2")
+        expect(page.locator("#current")).to_contain_text("Dropped west. Met the target at 0 of 2")
         look(page, tmp_path / "dropped.png")
         page.get_by_text("Open the report").click()
         expect(page).to_have_title(f"copac report {job}")

@@ -22,6 +22,8 @@ __all__ = ["authority", "browser"]  # fixtures
 pytestmark = pytest.mark.system
 
 LONG = "W" * 70
+EVERY_FIGURE_IS_TITLED = """tables => tables.every(table => table.tHead.offsetHeight
+    || getComputedStyle(table.querySelector("td"), "::before").content !== "none")"""
 
 
 def hostile():
@@ -43,8 +45,8 @@ def test_a_description_shows_its_table_and_draws_its_curves(browser, privacy, na
             row = page.locator("#baseline tr").filter(has=page.get_by_text(age, exact=True))
             assert (text := row.locator("td").first.inner_text()).startswith(f"{mean:.1f} (")
             assert ("±" in text) == ("noise" in page.inner_text("header")) == (privacy != "exact")
-            assert page.locator("#sites thead bdi").all_inner_texts() == sorted(frames)
-            assert all(name.is_visible() for name in page.locator(".strata thead bdi").all())
+            assert page.locator("#sites thead .whole").all_inner_texts() == sorted(frames)
+            assert page.locator(".strata").evaluate_all(EVERY_FIGURE_IS_TITLED)
             # Measured against the axis, each curve falls as far as its last point says.
             ticks = page.locator("#survival line").all()
             lowest = float(page.locator("#survival .y").last.text_content().rstrip("%")) / 100
@@ -63,12 +65,13 @@ def test_a_regression_draws_its_forest_plot(browser, family, label, names, tmp_p
     for width in WIDTHS:
         with visit(browser, (tmp_path / "report.html").as_uri(), width) as (page, _):
             look(page, tmp_path / f"{width}.png")
-            ticks = page.locator(".forest .ticks text").all_text_contents()
+            ticks = [tick.get_attribute("data-label") for tick in page.locator(".ticks i").all()]
             first, last = (float(tick) for tick in (ticks[0], ticks[-1]))
             span = last - first if family == "linear" else math.log(last / first)
             rows = page.locator(".forest tbody tr").all()
             for row, line in zip(rows[1:], report["coefficients"][1:], strict=True):
-                assert row.locator("th bdi").first.inner_text() == line["term"]
+                title = line["term"].replace("=", " = ", 1) if line["reference"] else line["term"]
+                assert row.locator("th bdi").first.inner_text() == title
                 if line["estimate"] is None:
                     assert "no estimate" in row.inner_text() and not row.locator(".dot").count()
                     continue

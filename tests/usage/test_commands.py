@@ -5,6 +5,7 @@ import csv
 import io
 import json
 import os
+import resource
 import signal
 import socket
 import subprocess
@@ -65,6 +66,34 @@ def test_a_fault_gives_one_message_and_leaves_no_process(cli, folder, command, s
     assert words in message
     assert not left_behind(folder)
     assert not (folder / "o").exists()
+
+
+def test_an_ascii_terminal_gets_a_stand_in_for_what_it_lacks(cli, tmp_path):
+    harness.table(0).assign(ward=["Zoë", "Ann"] * 150).to_csv(tmp_path / "a.csv", index=False)
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    done = cli("describe", "a.csv", "--out", "o", cwd=tmp_path, env=os.environ | ascii_only)
+    assert done.returncode == 0
+    assert "Zo?" in done.stdout
+    assert "Zoë" in (tmp_path / "o" / "report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("room", [100, 15_000], ids=["for no model", "for no page"])
+def test_a_disk_that_fills_leaves_the_earlier_files_whole(tmp_path, room):
+    def contents():
+        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
+    job = {"strategy": "local", "model": "stump", "in_process": True}
+    copac.train(harness.tables(1), "label", out=tmp_path, **job)
+    before = contents()
+    result = copac.train(harness.tables(1), "label", seed=1, **job)
+    soft, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, hard))  # a write then fails part of the way
+    try:
+        with pytest.raises(copac.InputError, match="cannot write"):
+            result.save(tmp_path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (soft, hard))
+    assert contents() == before
 
 
 def test_a_port_in_use_is_named(cli, tmp_path):

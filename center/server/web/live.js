@@ -9,11 +9,11 @@ const SHORTFALLS = { 1: "no better than guessing", 2: "ranks risk only", 4: "in 
 
 const $ = (id) => document.getElementById(id);
 const count = (number) => number.toLocaleString("en-US");
-const short = (number) => String(Number(number.toPrecision(3)));
+const short = (number) => number.toLocaleString("en-US", { maximumSignificantDigits: 3 });
 const bytes = (traffic) => traffic.bytes_up + traffic.bytes_down;
 
 function size(number) {
-  const rounded = Number(short(number));
+  const rounded = Number(number.toPrecision(3));
   const power = Math.min(Math.floor(Math.log10(Math.max(rounded, 1)) / 3), 4);
   return `${short(rounded / 1000 ** power)} ${["B", "kB", "MB", "GB", "TB"][power]}`;
 }
@@ -42,11 +42,12 @@ function score(job, error) {
   return job.settings.task === "regress" ? short(error) : `${short(100 * error)}%`;
 }
 
-function method({ kind, family, strategy, learner, epsilon }) {
+function method({ kind, family, strategy, learner, epsilon, sensitivity }) {
   if (kind && kind !== "train") return family ? `${family} ${kind}` : kind;
   const usesLearner = ["personalized", "centralized"].includes(strategy);
   const target = epsilon == null ? "" : `, to an error of ${short(100 * epsilon)}%`;
-  return `${strategy}${usesLearner ? ` with ${learner}` : ""}${target}`;
+  const flagging = sensitivity ? `, to a sensitivity of ${Number((100 * sensitivity).toPrecision(12))}%` : "";
+  return `${strategy}${usesLearner ? ` with ${learner}` : ""}${target}${flagging}`;
 }
 
 // Text that has not changed is left alone, so that a reader's selection survives.
@@ -99,11 +100,11 @@ function findings({ auc, rmse, error, baseline_error: baseline }) {
 }
 
 function details({ detail, participants, dropped, uncertified, unapproved, overall, cut_short: cutShort }) {
-  const certified = `${count(participants.length - uncertified.length)} of ${count(participants.length)}`;
+  const met = `${count(participants.length - uncertified.length)} of ${count(participants.length)}`;
   return [
     unapproved.length ? `Awaiting approval at ${names(unapproved)}.` : detail,
     dropped.length && `Dropped ${names(dropped)}.`,
-    uncertified.length && `Certified ${certified}; missed at ${names(uncertified)}.`,
+    uncertified.length && `Met the target at ${met} sites; missed at ${names(uncertified)}.`,
     overall && findings(overall),
     cutShort && "The byte budget cut learning short.",
   ].filter(Boolean).join("\n");
@@ -134,10 +135,10 @@ function describe(job, now) {
 
 function whereabouts({ connected, job, since, drop_time: drop }, now) {
   if (connected) return job && `in job ${job}`;
-  const left = since ? `left ${moment(since)}\n` : "";
+  const left = since ? `left ${moment(since)}` : "";
   if (drop == null) return left;
   const when = drop > now ? `in ${duration(drop - now)}, at ${moment(drop)}` : "at its next step";
-  return `${left}will be dropped from job ${job} ${when}`;
+  return [left, `will be dropped from job ${job} ${when}`].filter(Boolean).join("; ");
 }
 
 function showCurrent(job, now) {
@@ -154,6 +155,8 @@ function showCurrent(job, now) {
     messages: `in ${count(job.totals.messages)} messages`,
     up: `${size(job.totals.bytes_up)} from sites`,
   });
+  $("step").hidden = !job.step;
+  $("error").hidden = job.error == null;
   showCurve(job);
 }
 

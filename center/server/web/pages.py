@@ -3,7 +3,7 @@
 import hmac
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from email.message import Message
 from http import HTTPStatus
@@ -25,6 +25,7 @@ REPORT_POLICY = (
     "form-action 'none'; frame-ancestors 'none'"
 )
 HTML = "text/html; charset=utf-8"
+DATA_TYPES = {"json": "application/json", "csv": "text/csv; charset=utf-8"}
 FILES = {
     "/": ("live.html", HTML),
     "/live.js": ("live.js", "text/javascript; charset=utf-8"),
@@ -47,6 +48,7 @@ class Pages:
         self,
         status: Callable[[], pb.StatusResponse],
         report: Callable[[str], str | None],
+        report_files: Callable[[str], Mapping[str, str]],
         token: Callable[[], str],
         credentials: "Credentials | None",
         port: int,
@@ -54,6 +56,7 @@ class Pages:
         self._status = status
         self._token = token
         self._report = report
+        self._report_files = report_files
         self._credentials = credentials
         self._cookie = f"copac-{port}"  # browsers share cookies between a host's ports
 
@@ -113,4 +116,8 @@ class Pages:
         report = self._report(match[1]) if match else None
         if report:
             return Page(report.encode(), HTML, headers={"Content-Security-Policy": REPORT_POLICY})
+        match = re.fullmatch(rf"/reports/({limits.JOB_ID})/(\w+\.(json|csv))", path)
+        text = self._report_files(match[1]).get(match[2]) if match else None
+        if match and text:
+            return Page(text.encode(), DATA_TYPES[match[3]])
         return Page(b"No such page.\n", status=HTTPStatus.NOT_FOUND)

@@ -5,7 +5,7 @@ import socket
 import socketserver
 import ssl
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler
 from typing import TYPE_CHECKING, Any
@@ -41,10 +41,11 @@ def serve_http(
     token: Callable[[], str],
     credentials: "Credentials | None" = None,
     report: Callable[[str], str | None] = lambda job: None,
+    report_files: Callable[[str], Mapping[str, str]] = lambda job: {},
 ) -> Iterator[Address]:
     """Serves HTTP for the block, yielding the bound address. The callables run on threads.
 
-    `report` gives a finished job's report as HTML.
+    `report` gives a finished job's report as HTML, and `report_files` the files that it links to.
     """
     if credentials is None and not is_loopback(address.host):
         raise InputError(f"--http {address} is not on loopback, so it needs --certs")
@@ -54,7 +55,7 @@ def serve_http(
         raise InputError(f"cannot listen on --http {address}: {error.strerror}") from None
     with server:
         bound = Address(address.host, server.server_address[1])
-        server.pages = Pages(status, report, token, credentials, bound.port)
+        server.pages = Pages(status, report, report_files, token, credentials, bound.port)
         threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
         try:
             yield bound

@@ -4,7 +4,7 @@ from typing import Any
 
 from copac.common import pb
 from copac.common.protocol.convert import plain
-from copac.reports.data import Report
+from copac.reports.data import Report, event
 from copac.reports.figures import pooled_data
 from copac.reports.kinds import PRESENTATIONS
 from copac.reports.kinds.train import TITLES, Columns, Training, measured, print_columns, wording
@@ -39,7 +39,7 @@ class Evaluation(Training):
             first, second = wording(report).subgroup_metrics
         columns: Columns = {
             "rows": lambda part: counted(part["held_out_rows"]),
-            "events": lambda part: counted(part["events"]),
+            f"with {event(report)}": lambda part: counted(part["events"]),
             TITLES[first]: lambda part: interval(part["metrics"][first]),
             TITLES[second]: lambda part: interval(part["metrics"][second]),
             "error": lambda part: percent(part["error"]),

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 from copac.common import pb
 from copac.common.families import family_named
-from copac.common.phrases import counted
+from copac.common.phrases import category, counted
 from copac.common.protocol.convert import plain
-from copac.reports.data import Report
+from copac.reports.data import Report, event
 from copac.reports.kinds import PRESENTATIONS, Presentation
-from copac.reports.numbers import NOTHING, beside
+from copac.reports.numbers import NOTHING, coefficient, written
 from copac.reports.page.study_charts import Span
 from copac.reports.predictions import spreadsheet
 from copac.reports.terminal import print_table, say
@@ -58,6 +58,7 @@ class Regression(Presentation):
         return {
             "title": title(report),
             "meaning": meaning(report),
+            "events_are": events_are(report),
             "lines": lines,
             "span": span,
         }
@@ -70,11 +71,11 @@ class Regression(Presentation):
 PRESENTATIONS["regression"] = Regression()
 
 
-def ratio(coefficient: float | None) -> float | None:
+def ratio(log: float | None) -> float | None:
     """Returns a coefficient's exponential, if there is one and it is finite."""
-    if coefficient is None or coefficient >= LARGEST_LOG:
+    if log is None or log >= LARGEST_LOG:
         return None
-    return math.exp(coefficient)
+    return math.exp(log)
 
 
 def shows_ratios(report: Report) -> bool:
@@ -82,14 +83,19 @@ def shows_ratios(report: Report) -> bool:
 
 
 def title(report: Report) -> str:
-    outcome = report["label"] + (f" = {report['positive']}" if report["positive"] else "")
+    outcome = event(report) or report["label"]
     return f"{report['family'].capitalize()} regression of {outcome}"
+
+
+def events_are(report: Report) -> str:
+    """Says what the number of events counts: the rows of one class, or a label's counts."""
+    return event(report) or f"the sum of {report['label']}"
 
 
 def rows_used(report: Report) -> str:
     used = counted(report["rows_used"], "complete row")
     if report["events"] is not None:
-        used += f" with {counted(round(report['events']), 'event')}"
+        used += f" with {counted(round(report['events']), 'event')} ({events_are(report)})"
     return f"It used {used}, and left out {counted(report['rows_left_out'], 'row')}."
 
 
@@ -108,22 +114,29 @@ def meaning(report: Report) -> str:
 
 
 def table_lines(report: Report) -> list[Line]:
-    ratios = shows_ratios(report)
-    return [table_line(coefficient, ratios) for coefficient in report["coefficients"]]
+    return [table_line(found, report) for found in report["coefficients"]]
 
 
-def table_line(found: dict[str, Any], ratios: bool) -> Line:
+def term_title(term: str, columns: list[str]) -> str:
+    """Writes a category's term, which the report has as COLUMN=WORD, to be read."""
+    if term in columns:
+        return term
+    # A column's name may hold the sign too, so the longest that fits is the one.
+    for column in sorted(columns, key=len, reverse=True):
+        if term.startswith(f"{column}="):
+            return category(column, term.removeprefix(f"{column}="))
+    return term
+
+
+def table_line(found: dict[str, Any], report: Report) -> Line:
     """Writes a coefficient or its ratio, with as many digits as its interval calls for."""
-    term, reference = found["term"], found["reference"]
+    term = term_title(found["term"], report["columns"])
+    reference = found["reference"]
     if found["estimate"] is None:
         return Line(term, reference, NOTHING, "no estimate", NOTHING, None)
-    keys = RATIOS.values() if ratios else RATIOS.keys()
-    value, low, high = (found[key] for key in keys)
-    spread = value - low if value else 1
-
-    def written(number: float | None) -> str:
-        return "∞" if number is None else beside(number, spread)
-
-    p = "<0.001" if found["p"] < 0.001 else f"{found['p']:.3f}"
+    keys = RATIOS.values() if shows_ratios(report) else RATIOS.keys()
+    value, low, high = (math.inf if found[key] is None else found[key] for key in keys)
+    value_text, low_text, high_text = coefficient(value, low, high)
+    p = "<0.001" if found["p"] < 0.001 else written(found["p"], -3)
     marks = None if term == INTERCEPT else (found["estimate"], found["low"], found["high"])
-    return Line(term, reference, written(value), f"{written(low)} to {written(high)}", p, marks)
+    return Line(term, reference, value_text, f"{low_text} to {high_text}", p, marks)

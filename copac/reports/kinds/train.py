@@ -9,10 +9,19 @@ from copac.common.models.file import EVALUATION
 from copac.common.phrases import counted
 from copac.common.protocol.convert import plain
 from copac.reports import summary
-from copac.reports.data import ROWS_USED, Report, best_of_jobs_bound, matrix
+from copac.reports.data import ROWS_USED, Report, best_of_jobs_bound, event, matrix
 from copac.reports.figures import figures_data, overall_data
 from copac.reports.kinds import PRESENTATIONS, Presentation
-from copac.reports.numbers import NOTHING, at_least, bound, figure, interval, percent, size
+from copac.reports.numbers import (
+    NOTHING,
+    at_least,
+    bound,
+    decimals,
+    figure,
+    interval,
+    percent,
+    size,
+)
 from copac.reports.page import charts
 from copac.reports.page.sites import by_class, read
 from copac.reports.terminal import print_table, say
@@ -39,7 +48,7 @@ def rmse_interval(site: dict[str, Any]) -> str:
 
 def auc(site: dict[str, Any]) -> str:
     estimate = site["metrics"]["auc"]
-    return f"{estimate['value']:.3f}" if estimate else NOTHING
+    return decimals(estimate["value"]) if estimate else NOTHING
 
 
 @dataclass(frozen=True)
@@ -180,6 +189,8 @@ def meaning(report: Report) -> str:
     """Says what the table's columns mean."""
     sites = report["sites"].values()
     sentences = list(wording(report).caveats)
+    if report["positive"]:
+        sentences.append(f"Risks, AUC and thresholds are for the event {event(report)}.")
     if any(site["baseline_error"] is not None for site in sites):
         guess = wording(report).guess
         sentences.append(f"Guessing is the error of always answering with the site's {guess}.")

@@ -5,22 +5,31 @@ from typing import Any
 
 import jinja2
 
-from copac.reports import disclosure, numbers
+from copac.reports import numbers
+from copac.reports.data import event
 from copac.reports.kinds import presentation
+from copac.reports.masking import privacy_statement
 from copac.reports.page import charts
+from copac.reports.page.wide_tables import column_blocks, group_headings
 
 
-def render(report: dict[str, Any]) -> str:
-    """Returns the page. Its template sees the report's keys, and what its kind's view adds."""
+def render(report: dict[str, Any], files_at: str = "") -> str:
+    """Returns the page. Its template sees the report's keys, and what its kind's view adds.
+
+    `files_at` leads each link to one of the report's files, which by default lie beside the page.
+    """
     kind = presentation(report["kind"])
-    sites = [{**site, "name": name} for name, site in report["sites"].items()]
     common = {
         "report": report,
-        "sites": sites,
+        "sites": [{**site, "name": name} for name, site in report["sites"].items()],
         "simulated": False,
-        "level": disclosure.level(report),
+        "event": event(report),
+        "level": privacy_statement(report),
+        "files_at": files_at,
         "axis": charts.Axis.covering,
         "figure": numbers.figure,
+        "column_blocks": column_blocks,
+        "group_headings": group_headings,
     }
     return templates().get_template(kind.template).render(report | common | kind.view(report))
 

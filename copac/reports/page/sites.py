@@ -4,11 +4,22 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from copac.reports.data import Report, lacks_threshold
+
 Site: TypeAlias = dict[str, Any]
 
 GUESSING = "may not beat guessing"
 # The most urgent comes first.
-VERDICTS = ("lost", "no bound", "not certified", GUESSING, "certified", "bounded", "estimated")
+VERDICTS = (
+    "lost",
+    "no bound",
+    "not certified",
+    "no threshold",
+    GUESSING,
+    "certified",
+    "bounded",
+    "estimated",
+)
 
 
 @dataclass(frozen=True)
@@ -23,7 +34,7 @@ class ClassRow:
         return max(self.by_site, key=lambda name: self.by_site[name]["error"])
 
 
-def read(report: dict[str, Any]) -> list[Site]:
+def read(report: Report) -> list[Site]:
     """Returns each site's figures, with its name, verdict and a score common to both tasks."""
     regress = not report["classes"]
     score = "rmse" if regress else "error"
@@ -32,7 +43,7 @@ def read(report: dict[str, Any]) -> list[Site]:
             "true_error": None,  # only a simulation knows it
             **site,
             "name": name,
-            "verdict": verdict(site, regress),
+            "verdict": verdict(site, report),
             "score": site[score],
             "alone": site[f"own_{score}"],
             "measured": any(site["metrics"].values()),
@@ -47,18 +58,20 @@ def urgency(site: Site) -> tuple[int, float]:
     return VERDICTS.index(site["verdict"]), -(site["error_bound"] or site["score"] or 0)
 
 
-def verdict(site: Site, regress: bool) -> str:
+def verdict(site: Site, report: Report) -> str:
     if site["lost"]:
         return "lost"
-    if regress:
+    if not report["classes"]:
         return "estimated"
     if site["error_bound"] is None:
         return "no bound"
-    if site["beats_guessing"] is False and site["certified"] is not False:
+    if site["certified"] is False:  # it is None if the job had no --epsilon
+        return "not certified"
+    if lacks_threshold(site, report):
+        return "no threshold"
+    if site["beats_guessing"] is False:
         return GUESSING
-    if site["certified"] is None:  # the job had no target
-        return "bounded"
-    return "certified" if site["certified"] else "not certified"
+    return "certified" if site["certified"] else "bounded"
 
 
 def by_class(sites: list[Site], classes: list[str]) -> list[ClassRow]:
