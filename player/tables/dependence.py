@@ -13,21 +13,17 @@ import numpy as np
 from copac.common.arrays import Array, Ints
 from copac.common.data.table import Cells, Numbers, Texts, normalize_text
 from copac.common.settings.site import SiteOptions
-from copac.player.tables.closeness import (
-    SIGNIFICANT,
-    Sample,
-    agreement,
-    equal_rows,
-    is_series,
-    row_keys,
-)
+from copac.player.tables.closeness import TWINS, RankedRows, agreement, equal_rows, row_keys
 from copac.player.tables.cohort import Cohort
+from copac.player.tables.neighbours import Neighbours
 from copac.player.tables.reading.notes import Note
 from copac.player.tables.screening import Suspect, shares_label, suspect_column
+from copac.player.tables.series import is_series
 from copac.player.tables.subjects import raw_values, renumbered, subjects_of
+from copac.player.tables.traits import find_traits
 
 REMEDY = "name the subject's column with --group, or give --independent-rows"
-SERIES = (
+TIME_SERIES = (
     "each row is much like the next, as in a time series, so held-out rows would flatter the "
     "model; give --group a column of long periods, or give --independent-rows"
 )
@@ -51,9 +47,26 @@ FEW_COPIES = (
     "{} repeat another, in all columns or most; the bound holds whether they are copies or "
     "coincidences, and may be tighter with --independent-rows"
 )
-MOST_COPIES = 1 / 3  # the share of the rows that may repeat another, and still get a bound
-FEWEST_SETS = 50  # of rows that may be one subject's, to withhold a category's name by them
-FIRST_ROWS = 5000  # that rule out most columns as restating the label
+FIRST_ROWS = 5000  # that rule out most columns as restating the label, for speed
+
+
+@dataclass(frozen=True)
+class DependenceRules:
+    """When equal rows count as copies, and a column as a restatement of the label."""
+
+    fewest_copies: float = 0.03  # the share of the rows, and of the distinct rows, that must repeat
+    excess: float = 2  # how many times more often than by chance rows must be equal
+    coincidences: float = 0.01  # the most pairs of distinct rows that chance may make equal
+    most_copies: float = 1 / 3  # the share of the rows that may repeat another, with a bound
+    fewest_sets: int = (
+        50  # of rows that may be one subject's, to withhold a category's name by them
+    )
+    oversampled: float = 0.2  # the share by which a class's subjects must have more rows
+    arrangements: int = 10**7  # of the classes, of which only one matches a column
+    rows_a_class: int = 3  # with no more, any column may match the classes
+
+
+RULES = DependenceRules()
 
 
 @dataclass(frozen=True)
@@ -70,7 +83,7 @@ class Dependence:
     def notes(self) -> list[Note]:
         if self.copies is None:
             return []
-        return [Note(FEW_COPIES, len(self.copies) - int(self.copies.max()) - 1, "row")]
+        return [Note(FEW_COPIES, len(self.copies) - count_sets(self.copies), "row")]
 
 
 def check_independence(cohort: Cohort, options: SiteOptions) -> Dependence:
@@ -84,8 +97,10 @@ def check_independence(cohort: Cohort, options: SiteOptions) -> Dependence:
             sets = None if suspect.ids is None else subjects_of(suspect.ids[cohort.places])
             found = Dependence(suspect.warning, if_many(sets))
         elif cohort.subjects is None and features:
-            found = twins([*features.values()], label)
-    if not found.warning and (name := restating_column(cohort, features, label)):
+            found = look_for_twins([*features.values()], label)
+    if found.warning:
+        return found
+    if name := restating_column(cohort, features, label):
         warning = (
             f"column {name!r} restates the label, one to one; if it is known only after the "
             f"outcome give --exclude {shlex.quote(name)}, and if before, --keep it"
@@ -95,6 +110,7 @@ def check_independence(cohort: Cohort, options: SiteOptions) -> Dependence:
 
 
 def suspected_id(cohort: Cohort, label: Cells) -> Suspect | None:
+    """Returns the withheld column that seems to name subjects with several rows, if any."""
     screening = cohort.table.screening
     if screening.suspect:
         return screening.suspect
@@ -104,14 +120,20 @@ def suspected_id(cohort: Cohort, label: Cells) -> Suspect | None:
     return None
 
 
+def count_sets(sets: Ints) -> int:
+    return int(sets.max()) + 1
+
+
 def if_many(sets: Ints | None) -> Ints | None:
-    return sets if sets is not None and sets.max() >= FEWEST_SETS else None
+    """Returns the sets, unless they are so few that they would withhold every category's name."""
+    return sets if sets is not None and count_sets(sets) > RULES.fewest_sets else None
 
 
-def twins(columns: Sequence[Cells], label: Cells) -> Dependence:
+def look_for_twins(columns: Sequence[Cells], label: Cells) -> Dependence:
     """Tests a table that has no id for rows that are equal, near, or next to each other."""
-    sample, equal = Sample(columns, label), copies(columns)
-    traits = sample.traits()
+    sample = RankedRows(columns, label)
+    equal = find_copies(columns)
+    traits = find_traits(sample)
     sets = equal_rows(traits) if traits else equal
     if warning := near_twins_warning(sample, columns, label, sets):
         return Dependence(warning, if_many(equal))
@@ -119,53 +141,58 @@ def twins(columns: Sequence[Cells], label: Cells) -> Dependence:
         return Dependence()
     if is_oversampled(sets, label):
         return Dependence(OVERSAMPLED, if_many(equal))
-    if sets.max() + 1 < (1 - MOST_COPIES) * len(sets):
+    if count_sets(sets) < (1 - RULES.most_copies) * len(sets):
         return Dependence(REPEATS, if_many(sets))
     return Dependence(sets=sets)
 
 
 def near_twins_warning(
-    sample: Sample, columns: Sequence[Cells], label: Cells, sets: Ints | None
+    sample: RankedRows, columns: Sequence[Cells], label: Cells, sets: Ints | None
 ) -> str | None:
     """Says how rows of different sets are still too much alike, if they are."""
     if is_series(columns, label, sets):
-        return SERIES
-    near = sample.neighbours(sets)
+        return TIME_SERIES
+    near = Neighbours.find(sample, sets)
     if near.are_interpolated(columns, label):
         return INTERPOLATED
     if near.are_twins(label):
         return NEAR_COPIES
-    steady = near.steady(columns)
-    if len(steady) >= 3 and Sample(steady, label).neighbours(sets).are_twins(label):
+    # Columns that change between visits can hide the twins that the steady ones show.
+    steady = near.steady_columns(columns)
+    if steady and Neighbours.find(RankedRows(steady, label), sets).are_twins(label):
         return NEAR_COPIES
     return None
 
 
-def copies(columns: Sequence[Cells]) -> Ints | None:
+def find_copies(columns: Sequence[Cells]) -> Ints | None:
     """Numbers the sets of equal rows, if they agree in more detail than chance allows."""
     keys = row_keys(columns)
-    if np.count_nonzero(np.diff(np.sort(keys))) >= 0.97 * len(keys):
+    if np.count_nonzero(np.diff(np.sort(keys))) >= (1 - RULES.fewest_copies) * len(keys):
         return None
-    groups = renumbered(keys)
-    _, firsts, sizes = np.unique(groups, return_index=True, return_counts=True)
-    if (sizes > 1).mean() < 0.03:
+    sets = renumbered(keys)
+    _, firsts, sizes = np.unique(sets, return_index=True, return_counts=True)
+    if (sizes > 1).mean() < RULES.fewest_copies:
         return None
-    values = [*map(raw_values, columns)]
-    collisions = len(firsts) ** 2 / 2 * math.prod(agreement(each[firsts]) for each in values)
-    by_chance = agreement(groups) < 2 * math.prod(map(agreement, values))
-    return None if by_chance or collisions > 0.01 else groups
+    values = [raw_values(cells) for cells in columns]
+    if agreement(sets) < RULES.excess * math.prod(map(agreement, values)):
+        return None
+    pairs = len(firsts) ** 2 / 2
+    coincidences = pairs * math.prod(agreement(each[firsts]) for each in values)
+    return None if coincidences > RULES.coincidences else sets
 
 
-def is_oversampled(subjects: Ints, label: Cells) -> bool:
-    """Whether the subjects of some class other than the commonest have clearly more rows."""
+def is_oversampled(sets: Ints, label: Cells) -> bool:
+    """Tells whether the sets of some class other than the commonest have clearly more rows."""
     if not isinstance(label, Texts):
         return False
-    _, firsts, sizes = np.unique(subjects, return_index=True, return_counts=True)
-    counts = np.bincount(label.codes[firsts])
-    excess = np.bincount(label.codes[firsts], sizes) - counts * sizes.mean()
-    error = sizes.std() * np.sqrt(counts * (1 - counts / len(sizes)))
-    clear = (excess > SIGNIFICANT * error) & (excess > 0.2 * counts * sizes.mean())
-    return bool(np.delete(clear, counts.argmax()).any())
+    _, firsts, sizes = np.unique(sets, return_index=True, return_counts=True)
+    classes = label.codes[firsts]
+    sets_by_class = np.bincount(classes)
+    expected_rows = sets_by_class * sizes.mean()
+    excess = np.bincount(classes, sizes) - expected_rows
+    error = sizes.std() * np.sqrt(sets_by_class * (1 - sets_by_class / len(sizes)))
+    is_clear = (excess > TWINS.significant * error) & (excess > RULES.oversampled * expected_rows)
+    return bool(np.delete(is_clear, sets_by_class.argmax()).any())
 
 
 def restating_column(cohort: Cohort, features: Mapping[str, Cells], label: Cells) -> str | None:
@@ -179,23 +206,29 @@ def restating_column(cohort: Cohort, features: Mapping[str, Cells], label: Cells
 
 
 def restates(cells: Cells, label: Texts) -> bool:
-    """Whether the column's values and the label's classes match one to one.
+    """Tells whether the column's values and the label's classes match one to one.
 
     So does a date of death with being dead, by whether it is filled.
     """
-    filled, values, classes = cells.filled, raw_values(cells), label.codes
-    if filled.mean() > 0.5 and one_to_one(values[filled], classes[filled]):
+    filled = cells.filled
+    if filled.mean() > 0.5 and match_beyond_chance(raw_values(cells)[filled], label.codes[filled]):
         return True
-    return one_to_one(filled, classes)
+    return match_beyond_chance(filled, label.codes)
+
+
+def match_beyond_chance(values: Array, classes: Ints) -> bool:
+    if not one_to_one(values[:FIRST_ROWS], classes[:FIRST_ROWS]) or not one_to_one(values, classes):
+        return False
+    # A few rows could match by chance, as one of so many ways to place the rarer classes.
+    counts = np.bincount(classes, minlength=1)
+    rarer = len(classes) - int(counts.max())
+    arrangements = math.comb(len(classes), min(rarer, 10))  # more would only take longer
+    has_rows = len(classes) > RULES.rows_a_class * np.count_nonzero(counts)
+    return arrangements > RULES.arrangements and bool(has_rows)
 
 
 def one_to_one(values: Array, classes: Ints) -> bool:
-    for rows in slice(FIRST_ROWS), slice(None):
-        found, firsts, places = np.unique(classes[rows], return_index=True, return_inverse=True)
-        paired = values[rows][firsts]
-        if len(np.unique(paired)) < len(found) or (paired[places] != values[rows]).any():
-            return False
-    # A few rows could match by chance, as one of so many ways to place the rarer classes.
-    rarer = len(classes) - int(np.bincount(classes, minlength=1).max())
-    ways = math.comb(len(classes), min(rarer, 10))
-    return ways > 10**7 and len(classes) > 3 * len(found)
+    _, firsts, places = np.unique(classes, return_index=True, return_inverse=True)
+    value_of_class = values[firsts]
+    are_distinct = len(np.unique(value_of_class)) == len(firsts)
+    return are_distinct and bool((value_of_class[places] == values).all())

@@ -24,14 +24,29 @@ from copac.common.errors import InputError
 from copac.common.models.file import ModelFile, trainer
 from copac.common.stats import bounds
 from copac.common.storage.private import private_folder, write_private
+from copac.player.tables.closeness import stir
 from copac.player.tables.cohort import Cohort
 from copac.player.tables.split import scramble
 
 log = logging.getLogger(__name__)
 
 KEPT_JOBS = 200  # the latest
-VIEWS, COARSE_BINS = 3, 16
-MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+# A record has these three hashes of each row. They are part of its format.
+EXACT, BY_BINS, BY_WIDE_BINS = 0, 1, 2
+HASHES = 3
+WIDE_BINS = 16
+
+
+@dataclass(frozen=True)
+class OverlapTest:
+    """When a table matches a record more often than chance explains."""
+
+    chance_delta: float = 0.05  # the upper bound on the rate by chance fails so often
+    match_delta: float = 1e-3  # the lower bound on the table's own rate fails so often
+    excess: float = 2  # how many times the one bound the other must be
+
+
+OVERLAP = OverlapTest()
 
 
 @dataclass(frozen=True)
@@ -41,6 +56,11 @@ class Overlap:
 
 
 class TrainedRows:
+    """The records, as files `trained/LINEAGE/TRAINER-DIGEST`.
+
+    The name goes on with the places of any columns that the hashes leave out, as in `-3-7`.
+    """
+
     def __init__(self, state: Path | None) -> None:
         import platformdirs
 
@@ -64,7 +84,8 @@ class TrainedRows:
             log.warning("`evaluate` will not know which rows trained this model: %s", error)
             return
         with suppress(OSError):  # another player is at it too
-            for old in sorted(root.iterdir(), key=lambda path: -path.stat().st_mtime)[KEPT_JOBS:]:
+            latest_first = sorted(root.iterdir(), key=lambda path: -path.stat().st_mtime)
+            for old in latest_first[KEPT_JOBS:]:
                 shutil.rmtree(old)
 
     def overlap(self, site: str, file: ModelFile, cohort: Cohort) -> Overlap:
@@ -74,27 +95,34 @@ class TrainedRows:
         """
         pattern = f"{lineage(file.schema)}/[0-9a-f]*"
         paths = {path.name: path for folder in self._folders for path in folder.glob(pattern)}
-        needed = {*file.trainers} & {trainer(site)} if self._deployed else {*file.trainers}
-        complete = file.trainers and needed <= {name.partition("-")[0] for name in paths}
         records: dict[tuple[int, ...], bytes] = defaultdict(bytes)  # by the columns left out
+        recorded_trainers = set()
         for name, path in paths.items():
-            records[tuple(map(int, name.split("-")[2:]))] += path.read_bytes()
-        equal, trained = np.zeros(len(cohort), bool), False
+            its_trainer, _, *left_out = name.split("-")
+            recorded_trainers.add(its_trainer)
+            records[tuple(map(int, left_out))] += path.read_bytes()
+        equal = np.zeros(len(cohort), bool)
+        trained = False
         for ignored, content in records.items():
-            then = np.frombuffer(content, "<u4").reshape(-1, VIEWS).T
-            now = hashes(file.schema, cohort, ignored).T
-            found = [np.isin(new, old) for old, new in zip(then, now, strict=True)]
-            equal |= found[0]
-            trained |= any(map(beyond_chance, then, found))
-        return Overlap(equal, trained if trained or complete else None)
+            old = np.frombuffer(content, "<u4").reshape(-1, HASHES)
+            new = hashes(file.schema, cohort, ignored)
+            matches = [np.isin(new[:, kind], old[:, kind]) for kind in range(HASHES)]
+            equal |= matches[EXACT]
+            trained |= any(beyond_chance(old[:, kind], matches[kind]) for kind in range(HASHES))
+        needed = set(file.trainers)
+        if self._deployed:
+            needed &= {trainer(site)}
+        has_all_records = bool(file.trainers) and needed <= recorded_trainers
+        return Overlap(equal, trained if trained or has_all_records else None)
 
 
-def beyond_chance(old: Array, alike: Mask) -> bool:
-    """Whether new rows match the old clearly more often than the old match each other."""
-    counts = np.unique(old, return_counts=True)[1]
-    chance = bounds.upper_bound(int(counts[counts > 1].sum()), len(old), 0.05)
-    rate = bounds.lower_bound(int(alike.sum()), len(alike), 1e-3)
-    return rate > min(2 * chance, (1 + chance) / 2)
+def beyond_chance(old: Array, matches: Mask) -> bool:
+    """Tells whether new rows match the old clearly more often than the old match each other."""
+    _, counts = np.unique(old, return_counts=True)
+    chance = bounds.upper_bound(int(counts[counts > 1].sum()), len(old), OVERLAP.chance_delta)
+    rate = bounds.lower_bound(int(matches.sum()), len(matches), OVERLAP.match_delta)
+    halfway_to_all = (1 + chance) / 2  # where chance is high, no rate could be a multiple of it
+    return rate > min(OVERLAP.excess * chance, halfway_to_all)
 
 
 def hashes(schema: Schema, cohort: Cohort, ignored: Collection[int]) -> Array:
@@ -102,22 +130,24 @@ def hashes(schema: Schema, cohort: Cohort, ignored: Collection[int]) -> Array:
 
     Optional columns are left out, since the same rows may come back with or without them.
     """
-    keys = np.zeros((VIEWS, len(cohort)), np.uint64)
+    keys = np.zeros((HASHES, len(cohort)), np.uint64)
     for j, column in enumerate(shared_columns(schema)):
         if column.optional or j in ignored:
             continue
         alone = Schema(pb.Schema(columns=[column]))
-        (values,) = cohort.matrix([column]).T
-        (bins,), width = alone.bins(values[:, None]), math.ceil(alone.bin_counts[0] / COARSE_BINS)
-        exact = np.where(np.isnan(values), np.inf, values + 0).astype(np.float32).view(np.uint32)
-        keys *= MULTIPLIER
-        keys ^= keys >> np.uint64(29)
-        keys += np.array([exact, bins, bins if alone.text[0] else bins // width])
+        x = cohort.matrix([column])
+        values = np.where(np.isnan(x[:, 0]), np.inf, x[:, 0] + 0)  # one NaN, and one zero
+        bins = alone.bins(x)[0]
+        width = 1 if alone.text[0] else math.ceil(alone.bin_counts[0] / WIDE_BINS)
+        stir(keys)
+        keys[EXACT] += values.astype(np.float32).view(np.uint32)
+        keys[BY_BINS] += bins
+        keys[BY_WIDE_BINS] += bins // width
     return scramble(keys).T.astype("<u4", order="C")
 
 
 def lineage(schema: Schema) -> str:
-    """What all the models of a job have in common."""
+    """Returns a hash of what all the models of a job have in common."""
     agreed = pb.Schema(columns=shared_columns(schema), shares=schema.wire.shares)
     return hashlib.sha256(agreed.SerializeToString(deterministic=True)).hexdigest()[:32]
 
