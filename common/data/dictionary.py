@@ -4,13 +4,15 @@ import json
 import math
 import tomllib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from copac.common.errors import InputError
 from copac.common.phrases import listed
+
+LARGEST_FACTOR = 1e30  # a larger one, or its inverse, takes any number out of single precision
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Declared:
     first_year: int | None = None  # of the hundred that a two-digit year lies in
     categories: tuple[str, ...] | None = None
     range: tuple[float, float] | None = None  # after `scale`; for dates, in days since 1970
+    may_be_empty: bool = False  # a model may go on though it can use none of the column's cells
 
     @property
     def converts(self) -> bool:
@@ -36,8 +39,8 @@ class Declared:
 
     def entry(self) -> dict[str, Any]:
         """Returns the keys that are set, as plain data that `parse` reads back."""
-        names = (key.name for key in fields(self))
-        return {n: getattr(self, n) for n in names if getattr(self, n) != getattr(Declared(), n)}
+        unset = vars(Declared())
+        return {key: value for key, value in vars(self).items() if value != unset[key]}
 
 
 Dictionary: TypeAlias = Mapping[str, Declared]
@@ -68,59 +71,103 @@ def parse_entry(name: str, entry: Any) -> Declared:
                 f"column {name!r} has the key {key!r}; the keys are {listed(list(KEYS), 20)}, "
                 "and a column's name needs quotes if it has a dot"
             )
-        convert, example = KEYS[key]
         try:
-            found[key] = convert(value)
+            found[key] = KEYS[key].parse(value)
         except (TypeError, ValueError, AttributeError):
+            example = KEYS[key].example
             raise InputError(f"column {name!r} needs a line such as {key} = {example}") from None
     return Declared(**found)
 
 
 def advice(column: str, line: str) -> str:
-    """Words the line of a dictionary that settles a doubt about a column."""
+    """Words the line of a dictionary that settles how a column is read."""
     return f"put `{json.dumps(column, ensure_ascii=False)}.{line}` in --dictionary"
 
 
-def checked(value: Any, valid: bool) -> Any:
-    if not valid:
-        raise ValueError(value)
-    return value
+def values_line(values: Mapping[str, str]) -> str:
+    """Writes the `values` line of an entry. JSON quotes a string as TOML does."""
+    pairs = json.dumps(values, ensure_ascii=False, separators=(", ", " = "))
+    return f"values = {{ {pairs[1:-1]} }}"
 
 
-def one_of(*choices: str) -> Callable[[Any], Any]:
-    return lambda value: checked(value, value in choices)
+# The parsers of the keys' values. Each raises `TypeError` or `ValueError` for a wrong one.
+
+
+def one_of(*choices: str) -> Callable[[Any], str]:
+    def choice(value: Any) -> str:
+        if value not in choices:
+            raise ValueError(value)
+        return str(value)
+
+    return choice
 
 
 def word(value: Any) -> str:
-    return str(checked(value, isinstance(value, str | int | float | date)))
+    if not isinstance(value, str | int | float | date):
+        raise TypeError(value)
+    return str(value)
 
 
 def words(value: Any) -> tuple[str, ...]:
+    """Parses a list of words, or one word alone."""
     return tuple(map(word, value if isinstance(value, list) else [value]))
 
 
+def distinct_words(value: Any) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(words(value)))
+
+
+def spellings(table: Any) -> dict[str, str]:
+    return {old: word(new) for old, new in table.items()}
+
+
 def factor(value: Any) -> float:
-    return float(checked(value, 0 < value < math.inf))
+    if not 1 / LARGEST_FACTOR < value < LARGEST_FACTOR:
+        raise ValueError(value)
+    return float(value)
+
+
+def factors(table: Any) -> dict[str, float]:
+    return {unit: factor(value) for unit, value in table.items()}
+
+
+def year(value: Any) -> int:
+    if not 1000 <= value <= 9000:
+        raise ValueError(value)
+    return int(value)
 
 
 def interval(ends: Any) -> tuple[float, float]:
+    """Parses two rising numbers or dates. A date becomes days since 1970."""
     epoch = date(1970, 1, 1).toordinal()
     low, high = (end.toordinal() - epoch if isinstance(end, date) else end for end in ends)
-    checked(ends, -math.inf < low < high < math.inf)
+    if not -math.inf < low < high < math.inf:
+        raise ValueError(ends)
     return float(low), float(high)
 
 
-# Each key's parser, and an example of its value.
-KEYS: dict[str, tuple[Callable[[Any], Any], str]] = {
-    "type": (one_of("number", "date", "text"), '"number", "date" or "text"'),
-    "names": (words, '["GLU"]'),
-    "missing": (words, '[999, "UNK"]'),
-    "values": (lambda table: {k: word(v) for k, v in table.items()}, '{ M = "male" }'),
-    "scale": (factor, "18.016"),
-    "units": (lambda table: {k: factor(v) for k, v in table.items()}, '{ "g/L" = 0.1 }'),
-    "decimal": (one_of(".", ","), '"." or ","'),
-    "first": (one_of("day", "month"), '"day" or "month"'),
-    "first_year": (lambda year: int(checked(year, 1000 <= year <= 9000)), "1920"),
-    "categories": (lambda value: tuple(dict.fromkeys(words(value))), '["female", "male"]'),
-    "range": (interval, "[0, 120]"),
+def switch(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise TypeError(value)
+    return value
+
+
+class EntryKey(NamedTuple):
+    parse: Callable[[Any], Any]
+    example: str  # of a value, for the message on a wrong one
+
+
+KEYS = {
+    "type": EntryKey(one_of("number", "date", "text"), '"number", "date" or "text"'),
+    "names": EntryKey(words, '["GLU"]'),
+    "missing": EntryKey(words, '[999, "UNK"]'),
+    "values": EntryKey(spellings, '{ M = "male" }'),
+    "scale": EntryKey(factor, "18.016, between 1e-30 and 1e30"),
+    "units": EntryKey(factors, '{ "g/L" = 0.1 }'),
+    "decimal": EntryKey(one_of(".", ","), '"." or ","'),
+    "first": EntryKey(one_of("day", "month"), '"day" or "month"'),
+    "first_year": EntryKey(year, "1920"),
+    "categories": EntryKey(distinct_words, '["female", "male"]'),
+    "range": EntryKey(interval, "[0, 120]"),
+    "may_be_empty": EntryKey(switch, "true"),
 }

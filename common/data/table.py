@@ -1,4 +1,4 @@
-"""A table as it was read, before the sites agree on a schema."""
+"""A table's columns as they were read, and the rules by which words and names are compared."""
 
 import re
 import unicodedata
@@ -15,6 +15,8 @@ from copac.common.arrays import Floats, Ints, Mask
 
 NUMBER = re.compile(r"[+-]?(\d{1,40}\.?\d{0,40}|\.\d{1,40})(e[+-]?\d{1,3})?", re.ASCII)
 CODE = re.compile(r"0\d+(\.\d+)?|[1-9]\d+\.(\d{2,}|[1-9])", re.ASCII)  # as 042 and 250.00 are
+BETWEEN_DIGITS = re.compile(r"(?<=\d)[\W_]+(?=\d)")  # `dose 1.5` is not `dose 15`
+PUNCTUATION = re.compile(r"[^\w%+<>|-]|_|-(?=\w)")  # `CD4+` is not `CD4-`
 SERIAL_1970 = 25569  # spreadsheets count days from the end of 1899
 SERIAL_DAYS = 3_000, 80_000  # the serial numbers that pass for dates: from 1908 to 2119
 # The usual ways to write yes and no. A word means yes or no only beside its partner, or alone.
@@ -36,12 +38,15 @@ ANSWERS = (
 )
 YES = {yes for yes, _ in ANSWERS}
 NO = {no for _, no in ANSWERS}
+MOST_OTHER_ANSWERS = 2  # words such as `unknown` that may stand beside yes and no
 MOST_CATEGORIES = 255
 INVISIBLE = dict.fromkeys(map(ord, "\0\x1a\xad\u200b\u200e\u200f\ufeff"))
 
 
 @dataclass(frozen=True, eq=False)
 class Numbers:
+    """A column of numbers or dates."""
+
     values: Floats  # in double precision, NaN where the cell is empty
     date: bool = False  # the values are days since 1970
     unreadable: int = 0  # how many of the empty cells held something else
@@ -61,6 +66,8 @@ class Numbers:
 
 @dataclass(frozen=True, eq=False)
 class Texts:
+    """A column of text, as its distinct words and each cell's place among them."""
+
     codes: Ints  # places in `words`, -1 where the cell is empty
     words: tuple[str, ...]  # as spelled, no two folding alike; none if they were too many to keep
 
@@ -79,8 +86,8 @@ class Texts:
         used = np.isin(np.arange(len(self.words)), self.codes)
         if used.all():
             return self
-        codes = np.r_[used.cumsum() - 1, -1].astype(np.int32)[self.codes]
-        return Texts(codes, tuple(compress(self.words, used)))
+        new_codes = np.r_[used.cumsum() - 1, -1].astype(np.int32)  # a code of -1 takes the last
+        return Texts(new_codes[self.codes], tuple(compress(self.words, used)))
 
 
 Cells: TypeAlias = Numbers | Texts
@@ -106,14 +113,15 @@ def normalize_text(word: str) -> str:
     Letter case and spacing make no difference, and neither does `1` against `1.0`. The zeros of a
     code do: `042` is not `42`, and `250.00` is not `250`.
     """
-    return code if CODE.fullmatch(code := word.strip()) else fold_text(word)
+    stripped = word.strip()
+    return stripped if CODE.fullmatch(stripped) else fold_text(word)
 
 
 @lru_cache(4096)
 def normalize_name(name: str) -> str:
     """Returns a column's name without its punctuation, but for signs and what parts two numbers."""
-    parted = re.sub(r"(?<=\d)[\W_]+(?=\d)", "|", name)
-    return normalize_text(re.sub(r"[^\w%+<>|-]|_|-(?=\w)", "", parted) or name)
+    parted = BETWEEN_DIGITS.sub("|", name)
+    return normalize_text(PUNCTUATION.sub("", parted) or name)
 
 
 def find_name(name: str, names: Sequence[str]) -> list[int]:
@@ -121,8 +129,8 @@ def find_name(name: str, names: Sequence[str]) -> list[int]:
     for form in (normalize_text, normalize_name):
         key = form(name)
         if places := [j for j, other in enumerate(names) if other and form(other) == key]:
-            break
-    return places
+            return places
+    return []
 
 
 def fold_text(word: str) -> str:
@@ -150,24 +158,27 @@ def yes_and_no(words: Sequence[str]) -> dict[bool, int]:
     Two other words, such as `unknown`, may be among them, but no other number. So in Y, N and T
     the T is one of those, and is not taken for true.
     """
-    if len(words) > 4:
+    if len(words) > 2 + MOST_OTHER_ANSWERS:
         return {}
     place = {normalize_text(word): i for i, word in enumerate(words)}
     pairs = [(yes, no) for yes, no in ANSWERS if yes in place and no in place]
     answers = place.keys() & (YES | NO)
     if len(pairs) == 1:
-        found = {True: place[pairs[0][0]], False: place[pairs[0][1]]}
+        yes, no = pairs[0]
+        found = {True: place[yes], False: place[no]}
     elif len(answers) == 1 and not answers & {"t", "f"}:  # F alone is more likely a sex
         (answer,) = answers
         found = {answer in YES: place[answer]}
     else:
         return {}
     others = [word for i, word in enumerate(words) if i not in found.values()]
-    return {} if len(others) > 2 or any(map(NUMBER.fullmatch, others)) else found
+    if len(others) > MOST_OTHER_ANSWERS or any(map(NUMBER.fullmatch, others)):
+        return {}
+    return found
 
 
 def is_yes_no(words: Sequence[str]) -> bool:
-    """Whether the words are yes, or no, or both, and nothing else."""
+    """Tells whether the words are yes, or no, or both, and nothing else."""
     return len(yes_and_no(words)) == len(words) > 0
 
 
@@ -177,7 +188,8 @@ def same_answers(words: Sequence[str]) -> tuple[str, str] | None:
     T or F without the other stands for something else, such as transferred.
     """
     meanings = [truth(word) for word in words]
-    if None in meanings or len({"t", "f"}.intersection(map(normalize_text, words))) == 1:
+    t_and_f = {"t", "f"}.intersection(map(normalize_text, words))
+    if None in meanings or len(t_and_f) == 1:
         return None
     for meaning in (True, False):
         alike = [word for word, its in zip(words, meanings, strict=True) if its is meaning]
@@ -187,7 +199,7 @@ def same_answers(words: Sequence[str]) -> tuple[str, str] | None:
 
 
 def looks_typed(words: Sequence[str]) -> bool:
-    """Whether the words are all numbers, or all booleans."""
+    """Tells whether the words are all numbers, or all booleans."""
     lower = {word.lower() for word in words}
     return all(map(NUMBER.fullmatch, lower)) or lower <= {"true", "false"}
 

@@ -14,10 +14,19 @@ from copac.common.arrays import Array, Floats, Ints
 from copac.common.data.dictionary import Declared
 from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema, places_in
-from copac.common.data.table import SERIAL_1970, Cells, Numbers, Texts, as_categories, find_name
+from copac.common.data.table import (
+    SERIAL_1970,
+    Cells,
+    Numbers,
+    Texts,
+    as_categories,
+    find_name,
+    looks_typed,
+)
 from copac.common.errors import InputError
 from copac.player.tables.dataset import Table
-from copac.player.tables.label import check_label, without_null_codes
+from copac.player.tables.label import check_label, notes_on_null_codes, without_null_codes
+from copac.player.tables.numbered_categories import notes_on_numbered_categories
 from copac.player.tables.reading.notes import Note
 from copac.player.tables.reading.tables import as_numbers
 from copac.player.tables.recipe import Recipe
@@ -33,6 +42,7 @@ class Cohort:
     places: Ints | slice  # of its rows in the table
     columns: dict[str, Cells]  # the label among them
     label_name: str | None = None
+    label_notes: tuple[Note, ...] = ()
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
@@ -63,10 +73,36 @@ class Cohort:
         withheld = self.table.screening.withheld
         return {n: withheld[n].reason for n in sorted(withheld) if n not in self.columns}
 
-    @property
+    @cached_property
     def notes(self) -> list[Note]:
-        """The reader's notes on the table, and on the columns in use."""
-        return [note for note in self.table.notes if note.column in (None, *self.columns)]
+        """The notes on how the table, and the columns in use, were read."""
+        notes = [note for note in self.table.notes if self._concerns(note)]
+        notes += self.label_notes
+        for name, cells in self.features.items():
+            if name not in self.table.codes:  # or else the file's labels have had their say
+                notes += notes_on_numbered_categories(name, cells, self.declared(name))
+        return notes
+
+    def _concerns(self, note: Note) -> bool:
+        if note.column is None:
+            return True
+        if note.column not in self.columns:
+            return False
+        return isinstance(self.columns[note.column], Numbers) or not note.only_as_numbers
+
+    def codes(self, name: str) -> Cells | None:
+        """Returns the codes behind a column's value labels, if its file has such labels."""
+        return self.table.codes[name][self.places] if name in self.table.codes else None
+
+    def coded_as_one(self, name: str) -> str | None:
+        """Returns the label that the file gives to 1, in a labelled column of 0 and 1."""
+        cells, codes = self.columns[name], self.codes(name)
+        if not isinstance(cells, Texts) or not isinstance(codes, Numbers):
+            return None
+        ones = cells.codes[cells.filled & (codes.values == 1)]
+        if not len(ones) or not np.isin(codes.values[cells.filled], (0, 1)).all():
+            return None
+        return cells.words[int(ones[0])]
 
     def own_name(self, name: str) -> str | None:
         """Returns an agreed column's name as this site spells it, or None if it lacks that."""
@@ -165,10 +201,11 @@ def make_cohort(table: Table, recipe: Recipe) -> Cohort:
     columns[name] = label = read_label(table, name, recipe.label_has_classes)
     if len(columns) == 1 and not recipe.columns:
         raise InputError(f"it has no column to learn from{table.screening.hint()}")
+    notes = notes_on_null_codes(name, table.usable[name], label)
     if recipe.keeps_unlabelled or label.filled.all():
-        return Cohort(table, ALL, columns, name)
+        return Cohort(table, ALL, columns, name, notes)
     places = np.flatnonzero(label.filled)
-    return Cohort(table, places, {n: cells[places] for n, cells in columns.items()}, name)
+    return Cohort(table, places, {n: cells[places] for n, cells in columns.items()}, name, notes)
 
 
 def read_label(table: Table, name: str, has_classes: bool) -> Cells:
@@ -198,6 +235,8 @@ def offered(table: Table, name: str, option: str) -> Cells:
 def quantity(table: Table, name: str, option: str) -> Numbers:
     """Returns a column as numbers. Naming it as a quantity outweighs a guess that it is codes."""
     cells = table.usable[name] if name in table.usable else offered(table, name, option)
+    if isinstance(cells, Texts) and name in table.codes and not looks_typed(cells.words):
+        cells = table.codes[name]  # the labels only name its numbers
     if isinstance(cells, Texts):
         return as_numbers(name, cells, table.declared.get(name, Declared()))
     return cells

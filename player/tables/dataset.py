@@ -13,7 +13,7 @@ from copac.common.phrases import listed
 from copac.common.settings.site import SiteOptions
 from copac.player.tables.identifiers import hints_at_id, named_as_id
 from copac.player.tables.label import check_label
-from copac.player.tables.reading.column import Want
+from copac.player.tables.reading.inference import Want
 from copac.player.tables.reading.notes import Note
 from copac.player.tables.reading.sheet import Sheet
 from copac.player.tables.reading.tables import opened, read
@@ -33,6 +33,7 @@ class Table:
     aliases: dict[str, str] = field(default_factory=dict)  # positions, and names as written
     kept: frozenset[str] = frozenset()  # the columns of `--keep`
     typed_as_text: frozenset[str] = frozenset()  # the columns that the file's format says are text
+    codes: dict[str, Cells] = field(default_factory=dict)  # labelled columns, without the labels
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
@@ -159,6 +160,7 @@ def from_sheet(sheet: Sheet, options: SiteOptions) -> Table:
         aliases=aliases(sheet, [j for j in offered if sheet.names[j]]),
         kept=frozenset(titles[j] for j in named.kept),
         typed_as_text=frozenset(titles[j] for j in sheet.strings),
+        codes={titles[j]: codes for j, codes in sheet.codes.items()},
     )
 
 

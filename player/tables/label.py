@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from copac.common.data.dictionary import Declared, advice
+from copac.common.data.dictionary import Declared, advice, values_line
 from copac.common.data.table import (
     NUMBER,
     Cells,
@@ -16,8 +16,8 @@ from copac.common.data.table import (
 from copac.common.errors import InputError
 from copac.common.phrases import listed
 from copac.player.tables.reading.codes import MISSING_CODE, missing_codes
-from copac.player.tables.reading.notes import CellError
-from copac.player.tables.reading.values import NO_VALUE, NULL_CODES, is_value
+from copac.player.tables.reading.notes import CellError, Note
+from copac.player.tables.reading.values import NO_VALUE, NULL_CODES, VOCABULARY, is_value
 
 
 def without_null_codes(classes: Texts, declared: Declared) -> Texts:
@@ -32,6 +32,19 @@ def without_null_codes(classes: Texts, declared: Declared) -> Texts:
     return Texts(
         np.where(np.isin(classes.codes, nulls), -1, classes.codes), classes.words
     ).compact()
+
+
+def notes_on_null_codes(name: str, column: Cells, label: Cells) -> tuple[Note, ...]:
+    """Names the words of a column of text that are no class, or no number, in it as a label."""
+    if not isinstance(column, Texts):
+        return ()
+    emptied = column.codes[column.filled & ~label.filled]
+    if not len(emptied):
+        return ()
+    found = {normalize_text(column.words[code]) for code in np.unique(emptied)}
+    words = sorted(VOCABULARY[word] for word in found if word in VOCABULARY)
+    text = f"column {name!r}: {{}} with {listed(words) or 'no value'} taken as empty"
+    return (Note(text, len(emptied), column=name),)
 
 
 def check_label(name: str, cells: Cells, declared: Declared) -> None:
@@ -55,7 +68,7 @@ def check_label(name: str, cells: Cells, declared: Declared) -> None:
         )
     twins = same_answers(without_null_codes(cells, declared).words)
     if twins and not (declared.type or declared.categories):
-        merge = advice(name, f'values = {{ "{twins[1]}" = "{twins[0]}" }}')
+        merge = advice(name, values_line({twins[1]: twins[0]}))
         raise CellError(
             f"the labels {listed(twins)} in column {name!r} may mean the same; if so, {merge}, "
             'or `type = "text"` if not',

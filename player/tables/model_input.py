@@ -1,4 +1,8 @@
-"""Checks that a cohort suits a model. Evaluation and prediction make the same checks."""
+"""Checks that a cohort suits a model. Evaluation and prediction make the same checks.
+
+A job stops if the model would lose a whole predictor, or get one in other units. A few unknown
+cells get a note, and so does anything in a handful of rows, which may be odd cases.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -6,24 +10,36 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from copac.common import pb
-from copac.common.data.dictionary import Declared, advice
-from copac.common.data.table import Cells, Numbers, Texts, find_name, yes_and_no
+from copac.common.data.dictionary import Declared, advice, values_line
+from copac.common.data.table import Cells, Numbers, Texts, as_categories, find_name, yes_and_no
 from copac.common.data.units import are_far, thinned
 from copac.common.errors import InputError
 from copac.common.models.file import ModelFile
 from copac.common.phrases import listed
 from copac.player.tables.cohort import ALL, Cohort, encode
-from copac.player.tables.reading.notes import Note
+from copac.player.tables.reading.notes import LONGEST_QUOTE, CellError, Note
 from copac.player.tables.reading.tables import as_numbers
 from copac.player.tables.units import units_advice
 
 FEWEST_ROWS = 5  # to refuse a table for its units; fewer may be extreme cases
-FAR = 20  # standard deviations, past which a column's values get a note
-ORDINARY = 3  # standard deviations, within which a single value says nothing of its unit
+LAST_FORMAT_OF_CODES = 2  # models up to this format were trained without a file's value labels
 TAKEN_AS_EMPTY = (
     "which the model takes as empty; a site's bounds, `flag`, `low` and `high` hold only on "
     "tables with the columns that the site had"
 )
+
+
+@dataclass(frozen=True)
+class InputRules:
+    """When new rows count as unlike those in training."""
+
+    handful: int = 10  # rows, which are never refused for an empty or unknown column
+    far: float = 20  # standard deviations, past which a column's values get a note
+    ordinary: float = 3  # standard deviations, within which a single value says nothing of its unit
+    flag_cuts: int = 3  # the most that a column of 0 and 1 gets
+
+
+INPUT = InputRules()
 
 
 @dataclass(frozen=True)
@@ -50,9 +66,15 @@ def fit_to_model(
             reason = "it seemed to be in other units in training"
             notes.append(Note(f"column {name!r} is taken as empty, as {reason}", column=name))
             continue
-        converted[name] = cells = in_kind(name, cohort.columns[name], column, cohort.declared(name))
-        if note := compare(name, cells, column, tolerance):
+        declared = cohort.declared(name)
+        cells = in_kind(name, labels_or_codes(cohort, name, column, file), column, declared)
+        converted[name] = cells
+        if note := compare(name, cells, column, declared, tolerance):
             notes.append(replace(note, text=f"column {name!r}: {note.text}", column=name))
+    if cohort.label_name and file.schema.classes:
+        classes = pb.Column(kind=pb.KIND_TEXT, categories=file.schema.classes)
+        label = labels_or_codes(cohort, cohort.label_name, classes, file)
+        converted[cohort.label_name] = as_categories(label) or cohort.label
     return replace(cohort, columns=cohort.columns | converted), notes
 
 
@@ -68,6 +90,28 @@ def check_present(cohort: Cohort, file: ModelFile, needed: Collection[str]) -> l
     if absent:
         return [Note(f"it lacks {listed([c.name for c in absent], 30)}, {TAKEN_AS_EMPTY}")]
     return []
+
+
+def labels_or_codes(cohort: Cohort, name: str, column: pb.Column, file: ModelFile) -> Cells:
+    """Returns a column by its value labels, or by its codes if the model knows only those."""
+    cells, codes = cohort.columns[name], cohort.codes(name)
+    if codes is None:
+        return cells
+    was_trained_on_codes = file.version <= LAST_FORMAT_OF_CODES
+    if column.kind == pb.KIND_TEXT:
+        known_labels, known_codes = count_known(cells, column), count_known(codes, column)
+        if was_trained_on_codes:
+            return codes if known_codes >= known_labels else cells
+        return cells if known_labels or not known_codes else codes
+    if was_trained_on_codes:
+        return codes
+    if isinstance(cells, Numbers) or (is_flag(column) and yes_and_no(cells.words)):
+        return cells
+    return codes
+
+
+def count_known(cells: Cells, column: pb.Column) -> int:
+    return int(np.count_nonzero(~np.isnan(encode(cells, column, ALL))))
 
 
 def in_kind(name: str, cells: Cells, column: pb.Column, declared: Declared) -> Cells:
@@ -86,21 +130,69 @@ def in_kind(name: str, cells: Cells, column: pb.Column, declared: Declared) -> C
 
 
 def is_flag(column: pb.Column) -> bool:
-    """Whether a column of numbers seems to have held 0 and 1, which may be spelled no and yes."""
-    return column.kind == pb.KIND_NUMBER and len(column.cuts) < 4 and 0 <= column.center <= 1
+    """Tells whether a column of numbers seems to have held 0 and 1, which no and yes may spell."""
+    has_few_values = len(column.cuts) <= INPUT.flag_cuts
+    return column.kind == pb.KIND_NUMBER and has_few_values and 0 <= column.center <= 1
 
 
-def compare(name: str, cells: Cells, column: pb.Column, tolerance: Tolerance) -> Note | None:
-    """Returns a note if the cells are unlike those in training. Raises for plainly other units."""
+def compare(
+    name: str, cells: Cells, column: pb.Column, declared: Declared, tolerance: Tolerance
+) -> Note | None:
+    """Returns a note if the cells are unlike those in training, or raises if they are far so."""
     if not cells.filled.any():
-        return Note("every cell is empty") if len(cells) and not column.gappy else None
+        return compare_blank(name, len(cells), column, declared)
     if isinstance(cells, Texts) or column.kind == pb.KIND_TEXT:
-        unknown = np.count_nonzero(cells.filled & np.isnan(encode(cells, column, ALL)))
-        text = "{} with a category that the model does not know taken as empty"
-        return Note(text, int(unknown)) if unknown else None
+        return compare_categories(name, cells, column, declared)
     if name in tolerance.believed:
         return None
     return compare_units(name, cells, column, tolerance)
+
+
+def compare_blank(name: str, rows: int, column: pb.Column, declared: Declared) -> Note | None:
+    if rows <= INPUT.handful:
+        return None if column.gappy else Note("every cell is empty")
+    if column.gappy or declared.may_be_empty:
+        return Note("every cell is empty")
+    raise InputError(
+        f"column {name!r} is empty in every row, and seldom was in training; if it really is "
+        f"unknown here, {advice(name, 'may_be_empty = true')}"
+    )
+
+
+def compare_categories(
+    name: str, cells: Cells, column: pb.Column, declared: Declared
+) -> Note | None:
+    is_unknown = cells.filled & np.isnan(encode(cells, column, ALL))
+    unknown, filled = int(is_unknown.sum()), int(cells.filled.sum())
+    if not unknown:
+        return None
+    # Rare categories were empty in training too, so a gappy column may well have many.
+    is_lost = unknown == filled or (2 * unknown > filled and not column.gappy)
+    if is_lost and filled > INPUT.handful and not declared.may_be_empty:
+        raise lost_column(name, cells[is_unknown], column, wholly=unknown == filled)
+    return Note("{} with a category that the model does not know taken as empty", unknown)
+
+
+def lost_column(name: str, unknown: Cells, column: pb.Column, wholly: bool) -> CellError:
+    """Returns the error for a column whose cells are none of the model's categories."""
+    known = list(column.categories) or ["0", "1"]
+    if isinstance(unknown, Numbers):
+        found = "dates" if unknown.date else "numbers"
+        problem = f"column {name!r} holds {found}, where the model has the categories"
+    else:
+        cells = "no cell is" if wholly else "few cells are"
+        problem = f"in column {name!r}, {cells} one of the model's categories,"
+
+    def message(cell: str) -> str:
+        return (
+            f"{problem} {listed(known)}; to say what each stands for, "
+            f"{advice(name, values_line({cell: '...'}))}, or `may_be_empty = true` if they "
+            "really are new"
+        )
+
+    words = as_categories(unknown)
+    example = words.words[words.codes[0]][:LONGEST_QUOTE] if words and words.words else "..."
+    return CellError(message(example), message("..."))
 
 
 def compare_units(
@@ -108,7 +200,7 @@ def compare_units(
 ) -> Note | None:
     values = thinned(encode(cells, column, ALL))
     distances = np.abs(values - column.center) / column.scale
-    if len(cells) == 1 and distances[0] <= ORDINARY:
+    if len(cells) == 1 and distances[0] <= INPUT.ordinary:
         return None
     far = are_far(values, column)
     if far and len(values) >= tolerance.fewest_rows:
@@ -116,6 +208,6 @@ def compare_units(
             f"column {name!r} seems to be in other units than in training; "
             f"{units_advice(name)}{tolerance.remedy}"
         )
-    if far or np.median(distances) > FAR:
+    if far or np.median(distances) > INPUT.far:
         return Note("most values are far from those in training; is the unit the same?")
     return None

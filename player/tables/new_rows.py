@@ -2,6 +2,7 @@
 
 import os
 import sys
+from dataclasses import replace
 from typing import Any
 
 from copac.common import pb
@@ -15,7 +16,7 @@ from copac.common.phrases import listed
 from copac.player.tables.cohort import make_cohort
 from copac.player.tables.dataset import Table
 from copac.player.tables.model_input import FEWEST_ROWS, Tolerance, fit_to_model, is_flag
-from copac.player.tables.reading.column import Want
+from copac.player.tables.reading.inference import Want
 from copac.player.tables.reading.notes import Note
 from copac.player.tables.reading.sheet import Sheet
 from copac.player.tables.reading.tables import opened, read
@@ -36,7 +37,10 @@ def read_new_rows(
     A `dictionary` is read in place of the one that the model file carries.
     """
     columns = file.schema.columns
-    entries = read_dictionary(os.fspath(dictionary)) if dictionary else file.dictionary
+    if dictionary:
+        entries = read_dictionary(os.fspath(dictionary))
+    else:  # that a column may be empty was said of the site's table, and of no other
+        entries = {n: replace(entry, may_be_empty=False) for n, entry in file.dictionary.items()}
     with opened(data, [column.name for column in columns], encoding, entries) as sheet:
         table = read_model_columns(sheet, file.schema)
         # The model's own factors were for its site's table, and vouch for no other.
@@ -68,6 +72,7 @@ def read_model_columns(sheet: Sheet, schema: Schema) -> Table:
     return Table(
         {column.name: cells[j] for j, column in places.items()},
         {column.name: sheet.declared[j] for j, column in places.items() if j in sheet.declared},
+        codes={column.name: sheet.codes[j] for j, column in places.items() if j in sheet.codes},
     )
 
 
@@ -105,7 +110,3 @@ def lacks_label(sheet: Sheet, schema: Schema) -> bool:
     classes = {normalize_text(word) for word in schema.classes}
     matches = sum(normalize_text(cell) in classes for cell in cells)
     return bool(classes) and matches < len(cells) / 2
-
-
-def as_format_1(cells: Any, column: pb.Column) -> Any:
-    return cells

@@ -151,7 +151,10 @@ def test_training_leaves_a_column_in_other_units_empty(with_dialysis, dictionary
     def train(**options):
         result = copac.train(with_dialysis, "died", model="linear", **EXACT, **options)
         model, rows = result.models["dialysis"], with_dialysis["dialysis"]
-        risks = [model.predict_proba(t) for t in (rows, rows.assign(creatinine=np.nan))]
+        risks = [
+            model.predict_proba(t)
+            for t in (rows, rows.assign(creatinine=rows.creatinine.values[::-1]))
+        ]
         return result.report["sites"]["dialysis"]["notes"], np.array_equal(*risks)
 
     (note,), ignored = train()

@@ -384,6 +384,7 @@ def test_a_dictionary_renames_respells_and_scales(read):
     ("dictionary", "cause"),
     [
         ("x.scale = 0", "needs a line such as scale = 18.016"),
+        ("x.scale = 1e300", "between 1e-30 and 1e30"),
         ("x.range = [3, 1]", "needs a line such as range"),
         ("x.mising = [9]", "has the key 'mising'"),
         ("scale = 2", "outside any column"),
@@ -393,6 +394,11 @@ def test_a_dictionary_renames_respells_and_scales(read):
 def test_a_wrong_dictionary_is_refused(read, dictionary, cause):
     with pytest.raises(InputError, match=f"site.toml: .*({cause})"):
         read(frame(WHOLE), dictionary)
+
+
+def test_a_scale_that_takes_numbers_too_far_is_refused(read):
+    with pytest.raises(InputError, match="scale takes column 'x' past"):
+        read(frame(WHOLE), "x.scale = 1e29")
 
 
 def test_the_report_has_the_notes_and_the_model_has_the_dictionary(tmp_path):

@@ -224,7 +224,7 @@ def test_another_code_page_is_read_with_the_option(read, caplog):
 
 
 def test_very_many_words_are_kept_only_as_equal_or_not(read, monkeypatch):
-    monkeypatch.setattr(column, "MOST_WORDS", 100)
+    monkeypatch.setattr(column, "SPELLINGS", column.SpellingLimits(to_keep=100))
     rows = [[f"w{i // 2}" if i else "", i % 7, i % 2] for i in range(3000)]
     data = read(text(rows, ["who", "x", "label"]), group="who")
     assert data.subjects.tolist() == [0, 1, *(1 + i // 2 for i in range(2, 3000))]

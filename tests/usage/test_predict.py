@@ -57,17 +57,66 @@ def test_extra_columns_and_their_order_are_ignored(model):
 
 
 def test_one_row_is_predicted_as_it_is_among_many(model, tmp_path):
-    frame = table(1).assign(b=np.nan)
+    frame = table(1)
+    frame.loc[0, "b"] = np.nan
     frame[:1].to_csv(tmp_path / "one.csv", index=False)
     np.testing.assert_allclose(
         model.predict_proba(tmp_path / "one.csv"), model.predict_proba(frame)[:1]
     )
 
 
-def test_a_new_category_counts_as_empty(model, caplog):
-    new, empty = (table(1).assign(colour=word) for word in ("mauve", None))
+def test_a_few_cells_of_a_new_category_count_as_empty(model, caplog):
+    new, empty = table(1), table(1)
+    new.loc[:19, "colour"], empty.loc[:19, "colour"] = "mauve", None
     np.testing.assert_array_equal(model.predict_proba(new), model.predict_proba(empty))
-    assert "'colour': 300 cells with a category that the model does not know" in caplog.text
+    assert "'colour': 20 cells with a category that the model does not know" in caplog.text
+
+
+LOSSES = {
+    "respelled": ("colour", lambda t: "dark " + t.colour, "no cell is one of the model's"),
+    "mostly respelled": (
+        "colour",
+        lambda t: t.colour.where(t.index < 20, "dark"),
+        "few cells are one of the model's",
+    ),
+    "numbered": ("colour", lambda t: pd.factorize(t.colour)[0], "holds numbers, where the model"),
+    "measured": ("colour", lambda t: t.a, "holds numbers, where the model"),
+    "blank text": ("colour", None, "is empty in every row"),
+    "blank numbers": ("b", np.nan, "is empty in every row"),
+}
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_a_lost_predictor_stops_predict_and_evaluate_until_it_is_declared(model, tmp_path, loss):
+    name, cells, cause = LOSSES[loss]
+    new = table(1).assign(**{name: cells})
+    (tmp_path / "new.toml").write_text(f"{name}.may_be_empty = true")
+    job = {"label": "label", "in_process": True}
+    with pytest.raises(InputError, match=f"{name!r}.*may_be_empty = true"):
+        model.predict(new)
+    with pytest.raises(InputError, match=f"{name!r}.*{cause}.*may_be_empty = true") as refusal:
+        copac.evaluate(model, {"new": new}, **job)
+    assert "dark" not in str(refusal.value)
+    assert len(model.predict(new[-10:])) == 10
+    assert len(model.predict(new, dictionary=tmp_path / "new.toml")) == len(new)
+    report = copac.evaluate(model, {"new": new}, dictionary=tmp_path / "new.toml", **job).report
+    assert any(repr(name) in note for note in report["sites"]["new"]["notes"])
+
+
+def test_the_line_in_the_refusal_maps_respelled_categories(model, tmp_path):
+    new = table(1).assign(colour=lambda t: "dark " + t.colour)
+    with pytest.raises(InputError, match=r'"colour".values = \{ "dark \w+" = "..." \}'):
+        model.predict(new)
+    lines = [f'colour.values."dark {word}" = "{word}"' for word in ("red", "green", "blue")]
+    (tmp_path / "new.toml").write_text("\n".join(lines))
+    mapped = model.predict_proba(new, dictionary=tmp_path / "new.toml")
+    np.testing.assert_array_equal(mapped, model.predict_proba(table(1)))
+
+
+def test_a_column_that_was_often_empty_may_be_blank(caplog):
+    frame = table(0).assign(b=lambda t: t.b.where(t.index % 2 == 0))
+    assert len(fit(frame).predict(frame.assign(b=np.nan))) == len(frame)
+    assert "'b': every cell is empty" in caplog.text
 
 
 def test_a_column_that_is_empty_or_in_another_unit_is_remarked_on(caplog):
@@ -77,7 +126,7 @@ def test_a_column_that_is_empty_or_in_another_unit_is_remarked_on(caplog):
     assert not caplog.text
     model.predict(pd.DataFrame({"share": 100 * share}), ignore_units=True)
     assert "'share': most values are far from those in training" in caplog.text
-    model.predict(pd.DataFrame({"share": np.nan, "other": share}))
+    model.predict(pd.DataFrame({"share": np.nan, "other": share[:3]}))
     assert "'share': every cell is empty" in caplog.text
 
 

@@ -1,247 +1,218 @@
-"""Accumulates one column, block by block, in eight bytes a cell at most.
+"""Reads one column, block by block.
 
-Cells are first dictionary-encoded by spelling. Once there are enough distinct spellings to
-infer the type, a column of numbers or dates is converted, and from then on parsed directly.
+A column starts in a `SpellingStore`, and leaves it at most once:
+
+- for a `ValueStore`, as soon as its spellings show that it holds numbers or dates;
+- for a `HashStore`, if it is text with too many spellings to keep.
+
+A column with few spellings gets its type only at the end, from all its cells.
 """
 
-import unicodedata
-from array import array
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from enum import Enum, auto
-from itertools import count
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from copac.common.arrays import Floats, Ints
+from copac.common.arrays import Floats
 from copac.common.data.dictionary import Declared, advice
-from copac.common.data.table import (
-    Cells,
-    Numbers,
-    Texts,
-    fold_text,
-    normalize_text,
-)
+from copac.common.data.table import Cells, Numbers, Texts, fold_text, normalize_text
 from copac.common.errors import InputError
-from copac.player.tables.reading.assumptions import assumptions
-from copac.player.tables.reading.codes import (
-    are_codes,
-    are_long_and_recur,
-    respelled_rows,
+from copac.player.tables.reading.assumptions import ColumnNotes
+from copac.player.tables.reading.codes import are_codes
+from copac.player.tables.reading.inference import TypeInference, Want
+from copac.player.tables.reading.notation import (
+    COMMA,
+    LARGEST,
+    AmbiguousError,
+    DateNotation,
+    Notation,
+    NumberNotation,
+    TableHints,
 )
-from copac.player.tables.reading.notation import AmbiguousError, Context, Notation, infer
-from copac.player.tables.reading.notes import Note
-from copac.player.tables.reading.sheet import Raw
+from copac.player.tables.reading.notes import quoted
+from copac.player.tables.reading.sheet import Raw, spelled
+from copac.player.tables.reading.stores import HashStore, SpellingStore, ValueStore
 from copac.player.tables.reading.values import (
     EMPTY,
     ISO,
-    NO_NUMBER,
     NO_VALUE,
-    dates,
+    is_empty,
     is_no_number,
     is_value,
     numbers,
-    spell,
 )
 
-INFER_WORDS = 256  # distinct spellings to infer a column's type from
-MOST_WORDS = 100_000  # past this, only which cells are equal is kept
-LARGEST = 1e30  # leaves room for arithmetic in float32
+__all__ = ["LARGEST", "ColumnReader", "Want"]
 
 
-class Want(Enum):
-    ANY = auto()
-    NUMBER = auto()
-    DATE = auto()
-    TEXT = auto()
-    KEY = auto()  # text whose spelling is not needed
+@dataclass(frozen=True)
+class SpellingLimits:
+    """When a column leaves its `SpellingStore`."""
+
+    to_infer: int = 256  # distinct spellings from which a type is first inferred
+    retry_factor: int = 4  # text is tried again when it has so many times as many
+    first_rows: int = 512  # of a large first block, which are spelled out to infer the type
+    to_keep: int = 100_000  # past this, only which cells are equal is kept
 
 
-class Column:
-    def __init__(self, name: str, want: Want, declared: Declared | None, context: Context) -> None:
+SPELLINGS = SpellingLimits()
+
+
+class ColumnReader:
+    """Takes a column's cells through `add`, and returns them typed from `finish`."""
+
+    def __init__(self, name: str, want: Want, declared: Declared, hints: TableHints) -> None:
         self._name = name
-        self._declared = declared = declared or Declared()
         self._want = declared_want(want, declared)
-        self._spellings = {normalize_text(old): new for old, new in declared.values.items()}
-        self._spellings |= dict.fromkeys(map(normalize_text, declared.missing or ()), "")
-        self._context = context
-        self._codes: defaultdict[str, int] = defaultdict(count().__next__)
-        self._first_rows: list[int] = []  # where each spelling first occurs
-        self._store: array[int] | array[float] = array("i")
-        self._next_inference = INFER_WORDS
-        self._notation: Notation | None = None
-        self._unreadable = 0
-        self._example = ""
+        self._declared = declared
+        self._hints = hints
+        self._respellings = {normalize_text(old): new for old, new in declared.values.items()}
+        self._respellings |= {normalize_text(code): "" for code in declared.missing or ()}
+        self._store: SpellingStore | ValueStore | HashStore = SpellingStore()
+        self._next_inference = SPELLINGS.to_infer
+        self.notes = ColumnNotes(name, declared)
+        self.empty_words: Counter[str] = Counter()  # such as `NA`, once the column is finished
 
     @property
     def is_plain(self) -> bool:
-        """Whether the column has proved to be numbers with a decimal point."""
-        notation = None if self._declared.values else self._notation
-        return bool(notation and notation.read is numbers and not notation.side)
+        """Whether the column has proved to be numbers with a decimal point, as `float` reads."""
+        if not isinstance(self._store, ValueStore) or self._declared.values:
+            return False
+        notation = self._store.notation
+        return isinstance(notation, NumberNotation) and notation.decimal_mark != COMMA
 
     def add(self, rows: Sequence[int], cells: Raw) -> None:
-        typed = isinstance(cells, np.ndarray)
-        if typed and self._want is Want.NUMBER and not (self._store or self._declared.values):
-            self._notation = Notation(self._name, numbers, self._declared, self._context)
-            self._store = array("d")
-        if isinstance(cells, np.ndarray) and self.is_plain:
-            self._add_values(cells.astype(float), rows, cells)
-        elif len(cells) > 2 * INFER_WORDS and len(self._store) == 0:
-            # A short start spares spelling out a whole block of numbers.
-            self.add(rows[: 2 * INFER_WORDS], cells[: 2 * INFER_WORDS])
-            self.add(rows[2 * INFER_WORDS :], cells[2 * INFER_WORDS :])
-        elif self._notation:
-            words = self._respelled(cells)
-            self._add_values(self._notation.values(words), rows, words)
-        elif self._store.typecode == "q":
-            self._store.frombytes(keys(self._respelled(cells)).tobytes())
-        else:
-            self._add_words(rows, self._respelled(cells))
+        """Adds a block's cells. `rows` has their numbers in the file, for messages."""
+        is_first = isinstance(self._store, SpellingStore) and len(self._store) == 0
+        if isinstance(cells, np.ndarray):
+            if is_first and self._want is Want.NUMBER and not self._declared.values:
+                self._store = ValueStore(NumberNotation(self._name, self._declared, self._hints))
+            if isinstance(self._store, ValueStore) and self.is_plain:
+                self._store.add_numbers(rows, cells)
+                return
+        start = SPELLINGS.first_rows
+        if is_first and len(cells) > start:  # which spares spelling out a whole block of numbers
+            self.add(rows[:start], cells[:start])
+            self.add(rows[start:], cells[start:])
+            return
+        self._store.add(rows, self._respelled(cells))
+        if isinstance(self._store, SpellingStore) and self._store.distinct >= self._next_inference:
+            self._next_inference = SPELLINGS.retry_factor * self._store.distinct
+            self._store = self._better_store(self._store)
 
-    def finish(self, notes: list[Note]) -> Cells:
-        if self._store.typecode == "q":
-            return numbered(np.frombuffer(self._store, np.int64))
+    def finish(self) -> Cells:
+        """Returns the column, and completes `notes` and `empty_words`."""
+        store = self._store
+        if isinstance(store, HashStore):
+            return store.as_texts()
+        if isinstance(store, ValueStore):
+            return self._finish_numbers(store, written=None)
+        notation = self._infer(store)
+        if notation is None:
+            return self._finish_texts(store)
         written = None
-        if not self._notation:
-            codes, words = np.frombuffer(self._store, np.int32), list(self._codes)
-            counts = self._counts()
-            self._infer_type()
-            if self._notation and len(words) < INFER_WORDS and not self._declared.converts:
-                written = as_texts(codes, words, counts, normalize_text, NO_VALUE)
-        cells = (
-            self._numbers(self._notation, written, notes) if self._notation else self._texts(notes)
-        )
-        if self._want is not Want.KEY:
-            notes += assumptions(self._name, cells, self._notation, self._declared)
-        if isinstance(cells, Numbers) and self._declared.scale:
-            cells.values[:] *= self._declared.scale
-        return cells
+        if store.distinct < SPELLINGS.to_infer and not self._declared.converts:
+            written = store.as_texts(normalize_text, NO_VALUE)  # a job may take it for categories
+        return self._finish_numbers(self._parsed(store, notation), written)
+
+    def try_number(self, cell: str) -> tuple[float, Floats] | None:
+        """Returns a cell as this column would read it, and the numbers so far. It adds nothing.
+
+        Returns None unless both are numbers.
+        """
+        store = self._store
+        try:
+            if isinstance(store, SpellingStore) and (notation := self._infer(store)):
+                store = self._parsed(store, notation)
+            if not isinstance(store, ValueStore) or store.notation.is_date:
+                return None
+            value = store.notation.try_cell(cell)
+        except InputError:  # `finish` raises it again, unless later rows settle it
+            return None
+        return (value, store.values()) if abs(value) < LARGEST else None
 
     def _respelled(self, cells: Raw) -> Sequence[str]:
         """Spells the cells out, with the dictionary's missing codes and other spellings applied."""
         words = spelled(cells)
-        if not self._spellings:
+        if not self._respellings:
             return words
-        new = {word: self._spellings.get(normalize_text(word), word) for word in set(words)}
+        new = {word: self._respellings.get(normalize_text(word), word) for word in set(words)}
         return [new[word] for word in words]
 
-    def _numbers(self, notation: Notation, written: Texts | None, notes: list[Note]) -> Numbers:
-        values = np.frombuffer(self._store, np.float64)
-        if notation.read is numbers and self._declared.missing:
+    def _better_store(self, spellings: SpellingStore) -> SpellingStore | ValueStore | HashStore:
+        """Returns the store for the rest of the column, which may be the one that it has."""
+        notation = self._infer(spellings)
+        if notation is None:
+            may_hash = self._want in (Want.ANY, Want.KEY)
+            if may_hash and spellings.distinct > SPELLINGS.to_keep:
+                return HashStore(spellings)
+            return spellings
+        try:
+            parsed = self._parsed(spellings, notation)
+        except AmbiguousError:
+            return spellings  # later rows may tell
+        # Times within 01/01/2024 read alike in either order, but those that follow may not.
+        has_no_order = isinstance(notation, DateNotation) and notation.order is None
+        if has_no_order and not ISO.match(spellings.words()[-1]):
+            return spellings
+        return parsed
+
+    def _infer(self, spellings: SpellingStore) -> Notation | None:
+        """Returns the notation of the cells so far, or None if they are text."""
+        if self._want in (Want.TEXT, Want.KEY):
+            return None
+        words = spellings.words()
+        if self._want is Want.ANY and are_codes(self._name, words, len(spellings), self._hints):
+            return None
+        inference = TypeInference(words, spellings.counts(), self._want)
+        return inference.notation(self._name, self._declared, self._hints)
+
+    def _parsed(self, spellings: SpellingStore, notation: Notation) -> ValueStore:
+        store = ValueStore(notation)
+        store.add_spellings(spellings)
+        if isinstance(notation, NumberNotation):
+            self.notes.look_for_codes(spellings)
+        return store
+
+    def _finish_numbers(self, store: ValueStore, written: Texts | None) -> Numbers:
+        values = store.values()
+        if isinstance(store.notation, NumberNotation) and self._declared.missing:
+            # Cells that came as numbers were never respelled.
             codes = [numbers(code)[0] for code in self._declared.missing]
             values[np.isin(values, codes)] = np.nan
-        if self._unreadable:
-            kind = "date" if notation.is_date else "number"
-            text = f"column {self._name!r}: {{}} with no {kind} taken as empty"
-            notes.append(
-                Note(text, self._unreadable, "cell", f", first {self._example}", self._name)
+        self.empty_words = store.empty_words
+        self.notes.on_values(store)
+        if self._declared.scale:
+            self._scale(values, self._declared.scale)
+        return Numbers(values, store.notation.is_date, store.unreadable, written)
+
+    def _scale(self, values: Floats, scale: float) -> None:
+        values *= scale
+        if (np.abs(values) >= LARGEST).any():
+            raise InputError(
+                f"the dictionary's scale takes column {self._name!r} past {LARGEST:g}, the largest "
+                "number that copac holds"
             )
-        return Numbers(values, notation.is_date, self._unreadable, written)
 
-    def _add_words(self, rows: Sequence[int], words: Sequence[str]) -> None:
-        known = len(self._codes)
-        codes = np.fromiter(map(self._codes.__getitem__, words), np.int32, len(words))
-        self._store.frombytes(codes.tobytes())
-        if len(self._codes) > known:
-            found, firsts = np.unique(codes, return_index=True)
-            self._first_rows += [rows[i] for i in firsts[found >= known].tolist()]
-        if len(self._codes) >= self._next_inference:
-            self._next_inference = 4 * len(self._codes)
-            try:
-                self._infer_type(early=True)
-            except AmbiguousError:
-                return  # later rows may tell
-            if self._want in (Want.ANY, Want.KEY) and len(self._codes) > MOST_WORDS:
-                self._convert(array("q"), keys(list(self._codes)))
-
-    def _infer_type(self, early: bool = False) -> None:
-        if self._want in (Want.TEXT, Want.KEY):
-            return
-        words, counts = list(self._codes), self._counts()
-        if self._want is Want.ANY and are_codes(
-            self._name, words, len(self._store), self._context.points
-        ):
-            return
-        date = {Want.NUMBER: False, Want.DATE: True}.get(self._want)
-        if notation := infer(self._name, words, counts, self._declared, self._context, date):
-            values = notation.parse(words, counts.tolist())
-            # Times within 01/01/2024 read alike either way, but those that follow may not.
-            if (
-                early
-                and notation.read is dates
-                and notation.side is None
-                and not ISO.match(words[-1])
-            ):
-                raise AmbiguousError
-            self._notation = notation
-            if notation.read is numbers:
-                notation.seen["zeros"] = respelled_rows(words, counts)
-                notation.seen["long"] = int(are_long_and_recur(words, len(self._store)))
-            self._convert(array("d"), self._checked(values, self._first_rows, words, counts))
-
-    def _convert(self, store: "array[int] | array[float]", by_code: Floats | Ints) -> None:
-        store.frombytes(by_code[np.frombuffer(self._store, np.int32)].tobytes())
-        self._store, self._first_rows = store, []
-        self._codes.clear()
-
-    def _add_values(self, values: Floats, rows: Sequence[int], cells: Raw) -> None:
-        self._store.frombytes(self._checked(values, rows, cells).tobytes())
-
-    def _checked(
-        self, values: Floats, rows: Sequence[int], cells: Raw, counts: Ints | None = None
-    ) -> Floats:
-        """Empties the values that are too large, and counts the cells that are unreadable."""
-        bad = ~(np.abs(values) < LARGEST)
-        values[bad] = np.nan
-        gaps = np.flatnonzero(bad & ~np.isnan(cells) if isinstance(cells, np.ndarray) else bad)
-        for i in gaps.tolist():
-            cell = str(cells[i])
-            if cell not in NO_NUMBER and not is_no_number(cell):
-                self._unreadable += 1 if counts is None else int(counts[i])
-                self._example = self._example or f"{cell[:40]!r} at row {rows[i]}"
-        return values + 0.0  # the sum turns -0 into 0
-
-    def _counts(self) -> Ints:
-        return np.bincount(np.frombuffer(self._store, np.int32), minlength=len(self._codes))
-
-    def _texts(self, notes: list[Note]) -> Cells:
-        words, counts = list(self._codes), self._counts()
-        others = [i for i, word in enumerate(words) if normalize_text(word) not in NO_NUMBER]
-        if self._want in (Want.NUMBER, Want.DATE) and others:
+    def _finish_texts(self, spellings: SpellingStore) -> Texts:
+        if self._want is Want.KEY:
+            return spellings.as_texts(fold_text, EMPTY)
+        words, counts = spellings.words(), spellings.counts()
+        filled = [i for i, word in enumerate(words) if not is_no_number(word)]
+        if self._want in (Want.NUMBER, Want.DATE) and filled:
+            worst = min(filled, key=lambda i: is_value(words[i]))
             raise InputError(
                 f"column {self._name!r} should hold {self._want.name.lower()}s, "
-                f"but has {self._quote(min(others, key=lambda i: is_value(words[i])))}; "
+                f"but has {quoted(words[worst], spellings.first_rows[worst])}; "
                 f"if that means no value, {advice(self._name, 'missing = [...]')}"
             )
-        if self._want is Want.ANY and len(words) < INFER_WORDS:
-            strays = [i for i in others if not is_value(words[i])]
-            if len(strays) < len(others) and 2 * counts[strays].sum() < counts.sum():
-                cause = f" for {self._quote(strays[0])}" if strays else ", as it holds codes"
-                line = advice(self._name, 'type = "number"')
-                text = f"column {self._name!r} is read as text"
-                detail = f"{cause}; if it is a quantity, {line}"
-                notes.append(Note(text, detail=detail, column=self._name))
-        fold = fold_text if self._want is Want.KEY else normalize_text
-        return as_texts(np.frombuffer(self._store, np.int32), words, counts, fold, EMPTY)
-
-    def _quote(self, code: int) -> str:
-        return f"{list(self._codes)[code][:40]!r} at row {self._first_rows[code]}"
-
-
-def as_texts(
-    codes: Ints, words: list[str], counts: Ints, fold: Callable[[str], str], empty: set[str]
-) -> Texts:
-    """Makes one word of the spellings that fold alike, spelled as most rows have it."""
-    folded = [fold(word) for word in words]
-    spellings: dict[str, str] = {}
-    for i in np.argsort(-counts, kind="stable").tolist():
-        if folded[i] not in empty:
-            spellings.setdefault(folded[i], unicodedata.normalize("NFC", words[i].strip()))
-    order = sorted(spellings, key=lambda word: (fold_text(spellings[word]), word))
-    place = {word: i for i, word in enumerate(order)}
-    width = np.int16 if len(order) <= np.iinfo(np.int16).max else np.int32
-    places: Ints = np.array([place.get(word, -1) for word in folded], width)
-    return Texts(places[codes], tuple(spellings[word] for word in order))
+        if self._want is Want.ANY and len(words) < SPELLINGS.to_infer:
+            self.notes.on_numbers_read_as_text(spellings)
+        self.empty_words.update({w: int(counts[i]) for i, w in enumerate(words) if is_empty(w)})
+        texts = spellings.as_texts(normalize_text, EMPTY)
+        self.notes.on_texts(texts)
+        return texts
 
 
 def declared_want(want: Want, declared: Declared) -> Want:
@@ -253,25 +224,3 @@ def declared_want(want: Want, declared: Declared) -> Want:
     if declared.categories:
         return Want.TEXT
     return Want.NUMBER if declared.converts else want
-
-
-def spelled(cells: Raw) -> Sequence[str]:
-    if not isinstance(cells, np.ndarray):
-        return cells
-    values, inverse = np.unique(cells, return_inverse=True)
-    return list(np.array([*map(spell, values)], object)[inverse])
-
-
-def keys(words: Sequence[str]) -> Ints:
-    """Hashes each cell's normalized text, with 0 for empty cells."""
-    hashes = (0 if word in EMPTY else hash(word) for word in map(fold_text, words))
-    return np.fromiter(hashes, np.int64, len(words))
-
-
-def numbered(hashes: Ints) -> Texts:
-    """Encodes hashes in order of appearance; unlike hashes, the codes are equal in any process."""
-    found, firsts, inverse = np.unique(hashes, return_index=True, return_inverse=True)
-    codes = np.empty(len(found), np.int32)
-    codes[firsts.argsort()] = np.arange(len(found))
-    codes[found == 0] = -1
-    return Texts(codes[inverse], ())

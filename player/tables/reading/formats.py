@@ -13,13 +13,18 @@ from copac.common.errors import InputError
 from copac.common.phrases import listed
 from copac.player.tables.reading.layout import lay_out
 from copac.player.tables.reading.notes import Note
+from copac.player.tables.reading.parquet import parquet_sheet
 from copac.player.tables.reading.sheet import Sheet
+from copac.player.tables.reading.statistics_files import statistics_sheet
 from copac.player.tables.reading.text import TextRows
-from copac.player.tables.reading.typed import parquet_sheet, statistics_sheet
 from copac.player.tables.reading.workbook import workbook_sheet
 
-GZIP, ZIP, OLE, PARQUET = b"\x1f\x8b", b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1"
+GZIP = b"\x1f\x8b"
+ZIP = b"PK\x03\x04"
+OLE = b"\xd0\xcf\x11\xe0"  # the container of an .xls workbook
+PARQUET = b"PAR1"
 WORKBOOK_PARTS = {"[Content_Types].xml", "mimetype"}
+FOLDER_OR_HIDDEN = re.compile(r"/$|(^|/)(\.|__MACOSX/)")
 # By the ending of the name of pyreadstat's reader.
 STATISTICS = {
     "sav": rb"\$FL[23]",
@@ -53,12 +58,13 @@ UNREAD = {
 
 
 def file_sheet(path: Path, wanted: Sequence[str], encoding: str | None, stack: ExitStack) -> Sheet:
+    """Opens a file as a sheet, which can be read until the stack closes."""
     given: IO[bytes] = stack.enter_context(path.expanduser().open("rb"))
     if not given.seekable():
         given = BytesIO(given.read())
     file = unpacked(given, stack)
     start = first_bytes(file)
-    package = next((name for name, m in STATISTICS.items() if re.match(m, start, re.DOTALL)), None)
+    package = recognise(start, STATISTICS)
     if file is not given and (package or start.startswith((PARQUET, ZIP, OLE, GZIP))):
         raise InputError("it is an archive of a file that is not text; unpack it")
     if package:
@@ -67,14 +73,20 @@ def file_sheet(path: Path, wanted: Sequence[str], encoding: str | None, stack: E
         return parquet_sheet(path.expanduser())
     if start.startswith((ZIP, OLE)):
         return workbook_sheet(file, wanted)
-    for name, magic in UNREAD.items():
-        if re.match(magic, start, re.DOTALL):
-            raise InputError(f"it is {name}, which copac does not read; export the table as CSV")
+    if name := recognise(start, UNREAD):
+        raise InputError(f"it is {name}, which copac does not read; export the table as CSV")
     rows = stack.enter_context(closing(TextRows(file, encoding)))
     sheet = lay_out(rows, wanted, rows.bulk)
     if rows.encoding == "cp1252" and not encoding:
         sheet.notes.append(Note("read as Windows-1252; if letters look wrong, give --encoding"))
     return sheet
+
+
+def recognise(start: bytes, formats: dict[str, bytes]) -> str | None:
+    """Returns the name of the format whose pattern matches a file's first bytes."""
+    return next(
+        (name for name, magic in formats.items() if re.match(magic, start, re.DOTALL)), None
+    )
 
 
 def unpacked(file: IO[bytes], stack: ExitStack) -> IO[bytes]:
@@ -88,7 +100,7 @@ def unpacked(file: IO[bytes], stack: ExitStack) -> IO[bytes]:
     if WORKBOOK_PARTS.intersection(archive.namelist()):
         file.seek(0)
         return file
-    names = [n for n in archive.namelist() if not re.search(r"/$|(^|/)(\.|__MACOSX/)", n)]
+    names = [name for name in archive.namelist() if not FOLDER_OR_HIDDEN.search(name)]
     if len(names) != 1:
         raise InputError(f"it is a zip archive of {listed(names) or 'nothing'}; unpack the table")
     try:

@@ -1,12 +1,17 @@
-"""Infers whether a column holds numbers, dates or words, and in which convention."""
+"""The notations in which a column may write its numbers or dates. Each parses a column's cells.
+
+`1,234` and `01/02/2024` have two readings each. Cells that only one convention can read, such as
+`12,5` and `31/01/2024`, vote for it: first the column's own, and then those of the whole table.
+"""
 
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import chain, compress
+from itertools import chain
 
 import numpy as np
 
@@ -14,7 +19,6 @@ from copac.common.arrays import Floats, Ints, Mask
 from copac.common.data.dictionary import Declared, advice
 from copac.common.data.table import SERIAL_1970, SERIAL_DAYS
 from copac.common.errors import InputError
-from copac.common.phrases import listed
 from copac.player.tables.reading.marks import Marked, durations, marked, unit_key
 from copac.player.tables.reading.values import (
     EMPTY,
@@ -24,19 +28,30 @@ from copac.player.tables.reading.values import (
     PLAIN,
     Pair,
     dates,
-    is_no_number,
+    either_way,
     numbers,
 )
 
-Reader = Callable[[str], Pair]
+Parser = Callable[[str], Pair]
 
-DATE_NAME = re.compile(
-    r"(?<![a-z])(?<!to.)(date|datum|dob)(?![a-z])|(?-i:[a-z]Date)", re.IGNORECASE
-)
-COMPACT = re.compile(r"\s*((?:19|20)\d\d)(\d\d)(\d\d)(?:\.0)?\s*")
-DECIMAL = re.compile(r"-?\d+\.(\d\d?|\d{4,})")
-SIDES = {".": 0, ",": 1, "day": 0, "month": 1}
-SCALE = 10  # a column with more distinct numbers is a measurement, and not a scale of grades
+# The places of the conventions in a pair of readings.
+POINT, COMMA = 0, 1
+DAY_FIRST, MONTH_FIRST = 0, 1
+
+LARGEST = 1e30  # leaves room for arithmetic in float32
+COMPACT = re.compile(r"\s*((?:19|20)\d\d)(\d\d)(\d\d)(?:\.0)?\s*")  # 20240131
+DECIMAL = re.compile(r"-?\d+\.(\d\d?|\d{4,})")  # a point that cannot mark thousands
+
+
+@dataclass(frozen=True)
+class Voting:
+    """How cells vote on a convention."""
+
+    quorum: int = 3  # cells that are enough to show a convention
+    majority: int = 10  # the winner needs more than so many times the other's votes
+
+
+VOTING = Voting()
 
 
 class AmbiguousError(InputError):
@@ -44,74 +59,156 @@ class AmbiguousError(InputError):
 
 
 @dataclass
-class Context:
-    """Evidence from the table's first rows about its number and date conventions."""
+class TableHints:
+    """What the first rows of the whole table say about its conventions."""
 
     head: Sequence[Sequence[str]]
 
     @cached_property
-    def votes(self) -> dict[Reader, Ints]:
-        cells = [cell for row in self.head for cell in row]
-        return {read: votes(readings(read, cells)) for read in (numbers, dates)}
+    def cells(self) -> list[str]:
+        return [cell for row in self.head for cell in row]
 
     @cached_property
-    def points(self) -> bool:
+    def number_votes(self) -> Ints:
+        return count_votes(readings(numbers, self.cells))
+
+    @cached_property
+    def date_votes(self) -> Ints:
+        return count_votes(readings(dates, self.cells))
+
+    @cached_property
+    def has_points(self) -> bool:
         """Whether some of the table's numbers plainly have a decimal point."""
-        return sum(bool(DECIMAL.fullmatch(cell)) for row in self.head for cell in row) >= 3
+        return sum(bool(DECIMAL.fullmatch(cell)) for cell in self.cells) >= VOTING.quorum
+
+
+@dataclass
+class Assumed:
+    """What a notation has taken for granted so far. The counts are of rows."""
+
+    limits: int = 0
+    units: int = 0
+    flags: int = 0
+    percentages: int = 0
+    percentages_over_100: int = 0
+    short_years: int = 0
+    point: bool = False  # nothing showed that the point in 1.234 is a decimal mark
+    comma: bool = False  # a comma is the decimal mark here, though a point is in other columns
 
 
 class Notation:
-    """The convention in which one column writes its numbers or dates."""
+    """The way in which one column writes its values."""
 
-    def __init__(self, name: str, read: Reader, declared: Declared, context: Context) -> None:
-        self.read = read
-        # Which of a cell's two readings holds, once the dictionary or the cells have told.
-        self.side = SIDES.get((declared.first if read is dates else declared.decimal) or "")
-        self.units = {unit_key(unit): factor for unit, factor in declared.units.items()}
-        self.first_year = declared.first_year or FIRST_YEAR
-        self.seen: Counter[str] = Counter()  # the cells behind each assumption
-        self._name = name
-        self._context = context
+    is_date = False  # the values are days since 1970
 
-    @property
-    def is_date(self) -> bool:
-        return self.read not in (numbers, durations)
+    def __init__(self) -> None:
+        self.assumed = Assumed()
 
-    def values(self, cells: Sequence[str]) -> Floats:
-        if self.read is numbers and (found := self._plain_values(cells)) is not None:
-            return found
+    def parse_distinct(self, words: Sequence[str], counts: Sequence[int]) -> Floats:
+        """Parses distinct cells, given how many rows have each. One with no value is NaN."""
+        raise NotImplementedError
+
+    def parse(self, cells: Sequence[str]) -> Floats:
         counts = Counter(cells)
-        value = dict(zip(counts, self.parse(list(counts), list(counts.values())), strict=True))
-        return np.fromiter(map(value.__getitem__, cells), float, len(cells))
+        values = self.parse_distinct(list(counts), list(counts.values()))
+        by_word = dict(zip(counts, values, strict=True))
+        return np.fromiter(map(by_word.__getitem__, cells), float, len(cells))
 
-    def parse(self, words: Sequence[str], counts: Sequence[int]) -> Floats:
-        """Parses distinct cells, given how many rows have each."""
-        if self.read is dates:
-            pairs = readings(partial(dates, first_year=self.first_year), words)
-            short = (np.nan_to_num(readings(partial(dates, first_year=1000), words)) < -3e5).any(1)
-            self.seen["year"] += int(np.dot(short, counts))
-            return self._pick(words, pairs)
-        if self.read is not numbers or all(map(PLAIN.fullmatch, words)):
-            return self._pick(words, readings(self.read, words))
-        cells = [*map(self.split, words)]
-        bare = [cell.number for cell in cells]
-        values = self._pick(bare, readings(numbers, bare))
+    def try_cell(self, cell: str) -> float:
+        """Parses a cell that may not belong to the column, and leaves the notation as it was."""
+        trial = copy(self)
+        trial.assumed = Assumed()
+        return float(trial.parse([cell])[0])
+
+
+class DurationNotation(Notation):
+    """Durations such as `1h 30min`, in hours."""
+
+    def parse_distinct(self, words: Sequence[str], counts: Sequence[int]) -> Floats:
+        return readings(durations, words)[:, 0]
+
+
+class SerialDateNotation(Notation):
+    """Dates as a spreadsheet counts them, such as 45322."""
+
+    is_date = True
+
+    def parse_distinct(self, words: Sequence[str], counts: Sequence[int]) -> Floats:
+        return readings(serial_dates, words)[:, 0]
+
+
+class CompactDateNotation(Notation):
+    """Dates such as 20240131."""
+
+    is_date = True
+
+    def parse_distinct(self, words: Sequence[str], counts: Sequence[int]) -> Floats:
+        return readings(compact_dates, words)[:, 0]
+
+
+class DateNotation(Notation):
+    """Dates in three parts, with the day or the month first."""
+
+    is_date = True
+
+    def __init__(self, name: str, declared: Declared, hints: TableHints) -> None:
+        super().__init__()
+        self._name = name
+        self._hints = hints
+        self.first_year = declared.first_year or FIRST_YEAR
+        # This is unset until the dictionary or the cells tell.
+        self.order = {"day": DAY_FIRST, "month": MONTH_FIRST}.get(declared.first or "")
+
+    def parse_distinct(self, words: Sequence[str], counts: Sequence[int]) -> Floats:
+        pairs = readings(partial(dates, first_year=self.first_year), words)
+        # Only a date with a two-digit year moves when the century does.
+        earlier = readings(partial(dates, first_year=self.first_year - 400), words)
+        self.assumed.short_years += int(np.dot((earlier < pairs).any(axis=1), counts))
+        if self.order is None:
+            self.order = self._choose_order(words, pairs)
+        if self.order is None:
+            return with_fallback(pairs, DAY_FIRST)
+        return pairs[:, self.order]  # a date in the other order is a fault
+
+    def _choose_order(self, words: Sequence[str], pairs: Floats) -> int | None:
+        """Returns the order that the cells vote for, or None while it makes no difference."""
+        ambiguous = with_two_readings(words, pairs)
+        votes = count_votes(pairs)
+        if ambiguous and votes.sum() < VOTING.quorum:
+            votes = votes + self._hints.date_votes
+        if has_winner(votes):
+            return int(votes.argmax())
+        if not ambiguous:
+            return None
+        line = advice(self._name, 'first = "day"')
+        raise AmbiguousError(
+            f"in column {self._name!r}, {ambiguous[0]!r} may have the day or the month first; "
+            f'{line}, or "month"'
+        )
+
+
+class NumberNotation(Notation):
+    """Numbers with a decimal point or comma, each perhaps with a limit, a unit or a flag."""
+
+    def __init__(self, name: str, declared: Declared, hints: TableHints) -> None:
+        super().__init__()
+        self._name = name
+        self._hints = hints
+        self.units = {unit_key(unit): factor for unit, factor in declared.units.items()}
+        # This is unset until the dictionary or the cells tell.
+        self.decimal_mark = {".": POINT, ",": COMMA}.get(declared.decimal or "")
+
+    def parse(self, cells: Sequence[str]) -> Floats:
+        values = self._parse_floats(cells)
+        return super().parse(cells) if values is None else values
+
+    def parse_distinct(self, words: Sequence[str], counts: Sequence[int]) -> Floats:
+        if all(map(PLAIN.fullmatch, words)):
+            return self._parse_bare(words)
+        cells = [self.split(word) for word in words]
+        values = self._parse_bare([cell.number for cell in cells])
         for i in np.flatnonzero(np.isfinite(values)).tolist():
-            number, limit, unit, flag = cells[i]
-            if not (limit or unit or flag or "%" in number):
-                continue
-            values[i] *= self.units.get(unit, 1)
-            if limit in ("<", ">"):  # the least step keeps `<5` apart from 5
-                step = float(np.spacing(np.float32(min(abs(values[i]), 1e30))))
-                values[i] += step if limit == ">" else -step
-            marks = {
-                "limit": limit,
-                "unit": unit,
-                "flag": flag.strip("+"),
-                "percent": "%" in number,
-            }
-            marks["over 100%"] = "%" in number and abs(values[i]) > 1
-            self.seen.update({mark: counts[i] for mark, found in marks.items() if found})
+            values[i] = self._apply_marks(float(values[i]), cells[i], counts[i])
         return values
 
     def split(self, word: str) -> Marked:
@@ -121,165 +218,116 @@ class Notation:
             return cell._replace(number=cell.number + cell.unit, unit="")
         return cell
 
-    def _pick(self, words: Sequence[str], pairs: Floats) -> Floats:
-        if self.side is None and self.read in (numbers, dates):
-            self.side = self._choose(words, pairs)
-        values, other = pairs[:, self.side or 0], pairs[:, 1 - (self.side or 0)]
-        # A stray 12,5 among decimal points is clear; a date in the other order is a fault.
-        lenient = self.read is numbers or self.side is None
-        return np.where(np.isnan(values) & lenient, other, values)
+    def _apply_marks(self, value: float, cell: Marked, rows: int) -> float:
+        if cell.unit:
+            value *= self.units[cell.unit]
+            self.assumed.units += rows
+        if cell.limit:
+            self.assumed.limits += rows
+        if cell.limit in ("<", ">"):  # the least step in float32 keeps `<5` apart from 5
+            step = float(np.spacing(np.float32(min(abs(value), LARGEST))))
+            value += step if cell.limit == ">" else -step
+        if cell.flag.strip("+"):
+            self.assumed.flags += rows
+        if "%" in cell.number:
+            self.assumed.percentages += rows
+            if abs(value) > 1:
+                self.assumed.percentages_over_100 += rows
+        return value
 
-    def _plain_values(self, cells: Sequence[str]) -> Floats | None:
-        """Parses with Python's own float parser, or returns None if `numbers` may differ."""
+    def _parse_floats(self, cells: Sequence[str]) -> Floats | None:
+        """Parses with Python's own fast parser, or returns None if `numbers` may differ."""
         text = "\n".join(cells)
-        if "_" in text or (self.side and "." in text):
+        if "_" in text:  # Python reads 1_000
             return None
-        spelled = text.replace(",", ".").split("\n") if self.side else cells
+        words = cells
+        if self.decimal_mark == COMMA:
+            if "." in text:
+                return None
+            words = text.replace(",", ".").split("\n")
         try:
-            values = np.array(["nan" if cell in EMPTY else cell for cell in spelled], float)
+            values = np.array(["nan" if word in EMPTY else word for word in words], float)
         except ValueError:
             return None
-        return values if len(values) == len(cells) else None
+        return values if len(values) == len(cells) else None  # a cell may have several lines
 
-    def _choose(self, words: Sequence[str], pairs: Floats) -> int | None:
-        first, second = pairs.T
-        ambiguous = [words[i] for i in np.flatnonzero((first < second) | (first > second)).tolist()]
-        tally = votes(pairs)
-        # 1.234 is what it seems, unless several decimal commas say otherwise, or 950 is beside it.
-        plain = self.read is numbers and all(map(PLAIN.fullmatch, ambiguous))
-        counts = plain and not tally.any() and are_counts(words)
-        if ambiguous and tally.sum() < 3:
-            tally = tally + self._context.votes[self.read]
-        if tally.max() > 10 * tally.min() and not (plain and tally.max() < 3):
-            side = int(tally.argmax())
-            self.seen["comma"] += side and self.read is numbers and self._context.points
-            return side
+    def _parse_bare(self, words: Sequence[str]) -> Floats:
+        pairs = readings(numbers, words)
+        if self.decimal_mark is None:
+            self.decimal_mark = self._choose_mark(words, pairs)
+        # A stray 12,5 among decimal points is still clear.
+        return with_fallback(pairs, COMMA if self.decimal_mark == COMMA else POINT)
+
+    def _choose_mark(self, words: Sequence[str], pairs: Floats) -> int | None:
+        """Returns the decimal mark that the cells vote for, or None while it makes no difference.
+
+        1.234 is what it seems, unless several decimal commas say otherwise, or 950 is beside it.
+        """
+        ambiguous = with_two_readings(words, pairs)
+        only_points = all(map(PLAIN.fullmatch, ambiguous))  # as in 1.234, and unlike 1,234
+        votes = count_votes(pairs)
+        like_counts = only_points and not votes.any() and are_counts(words)
+        if ambiguous and votes.sum() < VOTING.quorum:
+            votes = votes + self._hints.number_votes
+        too_few = only_points and votes.max() < VOTING.quorum
+        if has_winner(votes) and not too_few:
+            mark = int(votes.argmax())
+            self.assumed.comma = mark == COMMA and self._hints.has_points
+            return mark
         if not ambiguous:
             return None
-        if plain and not counts and (tally[0] >= tally[1] or tally[1] < 3):
-            self.seen["point"] += not tally.any()
-            return 0
-        doubt, line, other = (
-            ("the day or the month first", 'first = "day"', "month")
-            if self.read is dates
-            else ("a decimal mark or a thousands mark", 'decimal = ","', ".")
-        )
+        commas_lead = votes[COMMA] > votes[POINT] and votes[COMMA] >= VOTING.quorum
+        if only_points and not like_counts and not commas_lead:
+            self.assumed.point = not votes.any()
+            return POINT
+        line = advice(self._name, 'decimal = ","')
         raise AmbiguousError(
-            f"in column {self._name!r}, {ambiguous[0]!r} may have {doubt}; "
-            f'{advice(self._name, line)}, or "{other}"'
+            f"in column {self._name!r}, {ambiguous[0]!r} may have a decimal mark or a thousands "
+            f'mark; {line}, or "."'
         )
 
 
-def infer(
-    name: str,
-    words: Sequence[str],
-    counts: Ints,
-    declared: Declared,
-    context: Context,
-    date: bool | None = None,
-) -> Notation | None:
-    """Infers a column's notation from its distinct cells; None if it holds words.
-
-    `date` is given when the column is known to hold dates, or known to hold numbers.
-    """
-    filled = np.array([not is_no_number(word) for word in words])
-
-    def passes(good: Mask) -> bool:
-        bad = filled & ~good
-        if date is None:
-            return mostly(good, bad, counts)
-        return bool(good.any() and (counts[good].sum() >= counts[bad].sum() or bad.sum() < 3))
-
-    good = readable(numbers, words)
-    # A serial day is a plausible quantity too, so it needs a hint.
-    hinted = date or DATE_NAME.search(name)
-    if date is not False and passes(good):
-        for read in (compact_dates, serial_dates) if hinted else (compact_dates,):
-            if fits(read, [words[i] for i in np.flatnonzero(good)[:20].tolist()]):
-                return Notation(name, read, declared, context)
-    if (date or (date is None and not passes(good))) and passes(readable(dates, words)):
-        return Notation(name, dates, declared, context)
-    if date:
-        return None
-    notation = Notation(name, numbers, declared, context)
-    if (filled & ~good).any():
-        cells, timed = [*map(marked, words)], readable(durations, words)
-        # With one unit, `3 days` is 3. Only a mixture needs a unit of its own.
-        suffixes = {cell.unit or cell.flag for cell in compress(cells, timed & ~good)}
-        if not declared.units and passes(timed) and (len(suffixes) > 1 or "" in suffixes):
-            return Notation(name, durations, declared, context)
-        if date is False or are_measurements([*compress(cells, filled)]):
-            notation.units = notation.units or one_unit(name, common_units(cells, counts))
-            good = readable(numbers, [notation.split(word).number for word in words])
-    return notation if passes(good) else None
+def readings(parser: Parser, words: Sequence[str]) -> Floats:
+    """Returns each cell's pair of readings, as the rows of an array."""
+    return np.fromiter(chain.from_iterable(map(parser, words)), float).reshape(-1, 2)
 
 
-def mostly(good: Mask, bad: Mask, counts: Ints) -> bool:
-    """Whether the cells are values: a few stray words pass, a scale like 0, 1, 2, 3+ not."""
-    values, words = int(counts[good].sum()), int(counts[bad].sum())
-    if good.sum() > 2 * SCALE and (values > words or bad.sum() < 3):
-        return True
-    return values > words and (words < 5 or 20 * words < values)
+def readable(parser: Parser, words: Sequence[str]) -> Mask:
+    return np.asarray(np.isfinite(readings(parser, words)).any(axis=1))
 
 
-def are_measurements(cells: Sequence[Marked]) -> bool:
-    """Whether marked cells are measurements, and not bands (`<65`, `≥65`) or grades (`2a`)."""
-    exact = [cell.number for cell in cells if not cell.limit]
-    distinct = int(readable(numbers, list(set(exact))).sum())
-    suffixes = {cell.unit or cell.flag for cell in cells}
-    if distinct > SCALE:
-        return len({cell.unit for cell in cells}) <= SCALE // 2
-    return distinct > 0 and len(suffixes) == 1
+def with_fallback(pairs: Floats, convention: int) -> Floats:
+    """Returns each cell's reading in one convention, or in the other if it has only that."""
+    preferred, other = pairs[:, convention], pairs[:, 1 - convention]
+    return np.where(np.isnan(preferred), other, preferred)
 
 
-def common_units(cells: Sequence[Marked], counts: Ints) -> list[str]:
-    """Returns the units that follow several numbers or many rows, unlike a stray remark."""
-    rows: Counter[str] = Counter()
-    for cell, count in zip(cells, counts.tolist(), strict=True):
-        rows[cell.unit] += count
-    spellings = Counter(cell.unit for cell in cells)
-    return [u for u, n in rows.most_common() if u and (spellings[u] > 2 or 20 * n > rows.total())]
+def with_two_readings(words: Sequence[str], pairs: Floats) -> list[str]:
+    first, second = pairs.T
+    differ = (first < second) | (first > second)  # unlike !=, this is false for NaN
+    return [words[i] for i in np.flatnonzero(differ).tolist()]
 
 
-def one_unit(name: str, units: list[str]) -> dict[str, float]:
-    if len(units) > 1:
-        raise InputError(
-            f"column {name!r} has the units {listed(units)}; to give each its factor, "
-            f"{advice(name, units_line(dict.fromkeys(units, 1)))}, with the right numbers"
-        )
-    return {unit: 1 for unit in units if unit != "%"}
-
-
-def units_line(units: Mapping[str, float]) -> str:
-    return "units = { " + ", ".join(f'"{unit}" = {by}' for unit, by in units.items()) + " }"
-
-
-def are_counts(words: Sequence[str]) -> bool:
-    """Whether cells such as 4.250 stand beside whole numbers in the hundreds, as counts do."""
-    hundreds = any(len(word.strip()) == 3 and word.strip().isdecimal() for word in words)
-    return hundreds and sum(bool(GROUPED.fullmatch(word)) for word in words) > 2
-
-
-def fits(read: Reader, words: Sequence[str]) -> bool:
-    return bool(readable(read, words).mean() > 0.9)
-
-
-def readable(read: Reader, words: Sequence[str]) -> Mask:
-    return np.asarray(np.isfinite(readings(read, words)).any(axis=1))
-
-
-def readings(read: Reader, words: Sequence[str]) -> Floats:
-    return np.fromiter(chain.from_iterable(map(read, words)), float).reshape(-1, 2)
-
-
-def votes(pairs: Floats) -> Ints:
+def count_votes(pairs: Floats) -> Ints:
     """Counts the cells that only the first convention can parse, and only the second."""
     return np.asarray((np.isfinite(pairs) & np.isnan(pairs[:, ::-1])).sum(axis=0))
 
 
+def has_winner(votes: Ints) -> bool:
+    return bool(votes.max() > VOTING.majority * votes.min())
+
+
+def are_counts(words: Sequence[str]) -> bool:
+    """Tells whether cells such as 4.250 stand beside whole numbers in the hundreds, like counts."""
+    hundreds = any(len(word.strip()) == 3 and word.strip().isdecimal() for word in words)
+    return hundreds and sum(bool(GROUPED.fullmatch(word)) for word in words) >= VOTING.quorum
+
+
 def serial_dates(word: str) -> Pair:
-    serial = float(np.fmax(*numbers(word)))
-    return (serial - SERIAL_1970 if SERIAL_DAYS[0] < serial < SERIAL_DAYS[1] else math.nan,) * 2
+    point, comma = numbers(word)
+    serial = float(np.fmax(point, comma))
+    earliest, latest = SERIAL_DAYS
+    return either_way(serial - SERIAL_1970 if earliest < serial < latest else math.nan)
 
 
 def compact_dates(word: str) -> Pair:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from copac.common.errors import InputError
 from copac.common.phrases import counted
 
+LONGEST_QUOTE = 40  # characters of a cell
+
 
 @dataclass(frozen=True)
 class Note:
@@ -13,6 +15,7 @@ class Note:
     thing: str = "cell"
     detail: str = ""  # follows the text in the site's own log, and may quote a cell
     column: str | None = None  # unset if the note is about the whole table
+    only_as_numbers: bool = False  # it is untrue where a job takes the column for categories
 
     def __str__(self) -> str:
         return self.text.replace("{}", counted(self.count, self.thing)) + self.detail
@@ -30,3 +33,13 @@ class CellError(InputError):
     def __init__(self, message: str, public: str) -> None:
         super().__init__(message)
         self.public = public
+
+
+def note_on_rows(text: str, rows: list[int]) -> Note:
+    """Returns a note that counts some rows, and in the site's log gives the first one's number."""
+    return Note(text, len(rows), "row", f", first at row {rows[0]}")
+
+
+def quoted(cell: str, row: int) -> str:
+    """Words a cell and its place for a message that stays at the site."""
+    return f"{cell[:LONGEST_QUOTE]!r} at row {row}"

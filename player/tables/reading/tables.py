@@ -17,13 +17,16 @@ from copac.common.data.dictionary import Declared, Dictionary, advice, read_dict
 from copac.common.data.table import Cells, Numbers, Texts
 from copac.common.errors import InputError
 from copac.common.settings.site import SiteOptions
-from copac.player.tables.reading.column import LARGEST, Column, Want
+from copac.player.tables.reading.assumptions import IN_HOURS, notes_on_empty_words
+from copac.player.tables.reading.column import ColumnReader
 from copac.player.tables.reading.formats import file_sheet
+from copac.player.tables.reading.frames import frame_sheet
+from copac.player.tables.reading.inference import Want
 from copac.player.tables.reading.marks import marked
-from copac.player.tables.reading.notation import Context
-from copac.player.tables.reading.notes import CellError, Note
+from copac.player.tables.reading.notation import LARGEST, TableHints
+from copac.player.tables.reading.notes import LONGEST_QUOTE, CellError, Note
 from copac.player.tables.reading.sheet import Sheet
-from copac.player.tables.reading.typed import frame_sheet
+from copac.player.tables.reading.totals import TotalsFilter
 from copac.player.tables.reading.values import is_no_number, numbers
 
 log = logging.getLogger(__name__)
@@ -45,11 +48,11 @@ def opened(
     if not is_path and not (hasattr(data, "iloc") and hasattr(data, "columns")):
         raise InputError(f"a table is a path or a pandas data frame, not {type(data).__name__}")
     origin = str(data) if is_path else "the data frame"
-    wanted = [*wanted, *(alias for n in wanted if n in dictionary for alias in dictionary[n].names)]
+    aliases = [alias for name in wanted if name in dictionary for alias in dictionary[name].names]
     try:
         with ExitStack() as stack:
             if is_path:
-                sheet = file_sheet(Path(data), wanted, encoding, stack)
+                sheet = file_sheet(Path(data), [*wanted, *aliases], encoding, stack)
             else:
                 sheet = frame_sheet(data)
             sheet.declare(dictionary)
@@ -75,35 +78,51 @@ def names_in(data: Any, options: SiteOptions, names: Collection[str]) -> set[str
 
 
 def read(sheet: Sheet, wants: Mapping[int, Want]) -> dict[int, Cells]:
-    """Parses the columns at these indices, and adds any warnings to the sheet's notes."""
-    context, titles = Context(sheet.head), sheet.titles()
-    columns = {j: Column(titles[j], w, sheet.declared.get(j), context) for j, w in wants.items()}
+    """Parses the columns at these indices, and adds what was assumed to the sheet's notes."""
+    hints, titles = TableHints(sheet.head), sheet.titles()
+    readers = {}
+    code_readers = {}  # these read labelled columns a second time, without the labels
+    for j, want in wants.items():
+        declared = sheet.declared.get(j, Declared())
+        if j in sheet.durations:
+            sheet.notes.append(Note(f"column {titles[j]!r}: {IN_HOURS}", column=titles[j]))
+        if j in sheet.value_labels and want is not Want.KEY:
+            labels = sheet.value_labels[j]
+            code_readers[j] = ColumnReader(titles[j], Want.ANY, declared, hints)
+            if want is Want.ANY:
+                sheet.notes += labels.notes(titles[j], declared)
+            declared = labels.entry(declared, as_text=want is Want.TEXT)
+            want = Want.ANY
+        readers[j] = ColumnReader(titles[j], want, declared, hints)
+
+    add_rows(sheet, readers, code_readers)
+    sheet.codes = {j: reader.finish() for j, reader in code_readers.items()}
+    columns = {}
+    empty_words = []
+    for j in wants:
+        reader = readers.pop(j)  # so that its store is freed before the next is finished
+        columns[j] = reader.finish()
+        sheet.notes += reader.notes.found
+        empty_words.append((titles[j], reader.empty_words))
+    sheet.notes += notes_on_empty_words(empty_words)
+    return columns
+
+
+def add_rows(
+    sheet: Sheet, readers: Mapping[int, ColumnReader], code_readers: Mapping[int, ColumnReader]
+) -> None:
+    """Hands each block of rows to the readers of its columns."""
+    totals = TotalsFilter(sheet, readers)
     rows = 0
-    for block, cells in sheet.blocks:
-        rows += len(block)
-        for j, column in columns.items():
-            column.add(block, cells[j])
+    for row_numbers, cells in totals.blocks() if sheet.may_have_totals else sheet.blocks:
+        rows += len(row_numbers)
+        for j, reader in (*readers.items(), *code_readers.items()):
+            reader.add(row_numbers, cells[j])
         sheet.numeric.clear()
-        sheet.numeric.update(j for j, column in columns.items() if column.is_plain)
+        sheet.numeric.update(j for j, reader in readers.items() if reader.is_plain)
     if not rows:
         raise InputError("it has no rows")
-    found = {j: columns.pop(j).finish(sheet.notes) for j in wants}
-    if ends_with_sums(found.values()):
-        sheet.notes.append(Note("skipped the last row, which holds the sums of the others"))
-        for j in found:
-            found[j] = rest.compact() if isinstance(rest := found[j][:-1], Texts) else rest
-    return found
-
-
-def ends_with_sums(columns: Collection[Cells]) -> bool:
-    """Whether at least half of the last row's numbers are the sums of their columns."""
-    sums = [
-        np.count_nonzero(cells.values > 0) > 10
-        and np.isclose(np.nansum(cells.values, dtype=float), 2 * cells.values[-1], rtol=1e-4)
-        for cells in columns
-        if isinstance(cells, Numbers) and abs(cells.values[-1]) > 0
-    ]
-    return any(sums) and 2 * sum(map(bool, sums)) >= len(sums)
+    sheet.notes += totals.notes()
 
 
 def as_numbers(name: str, cells: Texts, declared: Declared) -> Numbers:
@@ -111,13 +130,13 @@ def as_numbers(name: str, cells: Texts, declared: Declared) -> Numbers:
     strays = [word for word in cells.words if not is_no_number(word) and not is_number(word)]
     if strays or (cells.filled.any() and not cells.words):
         problem = f"column {name!r} should hold numbers"
-        example = f"has {strays[0][:40]!r}" if strays else "has too many different codes"
+        example = f"has {strays[0][:LONGEST_QUOTE]!r}" if strays else "has too many different codes"
         remedy = f"if that means no value, {advice(name, 'missing = [...]')}"
         raise CellError(f"{problem}, but {example}; {remedy}", f"{problem}, and holds text")
     # The dictionary's other spellings are in the words already.
-    column = Column(name, Want.NUMBER, replace(declared, values={}), Context(()))
-    column.add(range(len(cells.words) + 1), [*cells.words, ""])  # a code of -1 takes the last
-    found = column.finish([])
+    reader = ColumnReader(name, Want.NUMBER, replace(declared, values={}), TableHints(()))
+    reader.add(range(len(cells.words) + 1), [*cells.words, ""])  # a code of -1 takes the last
+    found = reader.finish()
     if isinstance(found, Texts):  # every word says that there is no number
         return Numbers(np.full(len(cells), np.nan))
     return Numbers(found.values[cells.codes])

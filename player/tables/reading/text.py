@@ -15,12 +15,13 @@ from charset_normalizer import from_bytes
 
 from copac.common import limits
 from copac.common.errors import InputError
-from copac.player.tables.reading.layout import HEAD, SUBTOTAL, TOTAL, Row, commonest
+from copac.player.tables.reading.layout import LAYOUT, Row, commonest
 from copac.player.tables.reading.sheet import Block
 
 SEPARATORS = "\t;|,"  # a tie goes to the first, as commas also occur inside numbers
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the first that fits; any code page fits the last
 SAMPLE_BYTES = 1 << 20
+MOST_BUFFERED = 8 * limits.LINE_LENGTH  # characters
 LONGEST_CELL = csv.field_size_limit()
 
 
@@ -33,7 +34,7 @@ class TextRows:
         except LookupError:
             raise InputError(f"--encoding {encoding!r} is not a known text encoding") from None
         self.encoding = self._text.encoding
-        self._buffer = deque(self._lines(HEAD))
+        self._buffer = deque(self._lines(LAYOUT.head))
         if self._buffer:
             self._buffer[0] = self._buffer[0].removeprefix("\ufeff")
         self._separator = separator_of(list(self._buffer))
@@ -62,7 +63,9 @@ class TextRows:
             return None
         fields = np.dtype([("", float if j in numeric else object) for j in range(width)])
         try:
-            cells = np.loadtxt(lines, fields, None, self._separator, quotechar='"', ndmin=1)
+            cells = np.loadtxt(
+                lines, fields, comments=None, delimiter=self._separator, quotechar='"', ndmin=1
+            )
         except ValueError:
             return None
         columns = [cells[name] for name in fields.names or ()]
@@ -77,19 +80,23 @@ class TextRows:
     def _each_line(self) -> Iterator[str]:
         while True:
             if not self._buffer:
-                self._buffer += self._lines(HEAD)
+                self._buffer += self._lines(LAYOUT.head)
             if not self._buffer:
                 return
             yield self._buffer.popleft()
 
     def _lines(self, count: int) -> list[str]:
-        lines, size = [], 0
+        """Reads so many lines, or fewer if they are very long."""
+        lines = []
+        size = 0
+        each_line = iter(partial(self._text.readline, limits.LINE_LENGTH), "")
         try:
-            for line in islice(iter(partial(self._text.readline, limits.LINE_LENGTH), ""), count):
+            for line in islice(each_line, count):
                 if len(line) == limits.LINE_LENGTH:
                     raise InputError(f"a line reaches the limit of {len(line):,} characters")
                 lines.append(line)
-                if (size := size + len(line)) > 8 * limits.LINE_LENGTH:
+                size += len(line)
+                if size > MOST_BUFFERED:
                     break
         except UnicodeError:
             raise InputError(
@@ -99,11 +106,10 @@ class TextRows:
 
 
 def is_simple(line: str) -> bool:
-    """Whether the line is one whole row of data, with no quote that numpy would keep as text."""
-    quotes = '"' in line and (line.count('"') % 2 or ' "' in line)
-    return len(line) < LONGEST_CELL and not (
-        quotes or line.isspace() or TOTAL.match(line) or SUBTOTAL in line
-    )
+    """Tells whether a line is one whole row, with no quote that numpy would keep as text."""
+    if '"' in line and (line.count('"') % 2 or ' "' in line):
+        return False
+    return len(line) < LONGEST_CELL and not line.isspace()
 
 
 def split(lines: Iterable[str], separator: str, strict: bool = False) -> Iterator[Row]:
@@ -113,6 +119,7 @@ def split(lines: Iterable[str], separator: str, strict: bool = False) -> Iterato
 
 
 def encoding_of(file: IO[bytes]) -> str:
+    """Returns the first of the usual encodings that fits the start of the file."""
     sample = file.read(SAMPLE_BYTES)
     file.seek(0)
     if len(sample) == SAMPLE_BYTES:
@@ -129,13 +136,17 @@ def separator_of(lines: list[str]) -> str:
     """Detects the separator: the one that cuts the most lines into equally many fields."""
 
     def consistent_lines(separator: str) -> int:
-        widths: list[int] = []
-        with suppress(csv.Error):
-            widths += (len(row) for row in split(lines, separator) if row)
+        widths = []
+        with suppress(csv.Error):  # the rows before the fault still count
+            for row in split(lines, separator):
+                if row:
+                    widths.append(len(row))
         several = [width for width in widths if width > 1]
         return several.count(commonest(several)) if 2 * len(several) > len(widths) else 0
 
     best = max(SEPARATORS, key=consistent_lines)
     if consistent_lines(best):
         return best
-    return " " if consistent_lines(" ") == sum(map(bool, map(str.strip, lines))) else ","
+    # Spaces occur in any text, so they must cut every line alike.
+    filled_lines = sum(1 for line in lines if line.strip())
+    return " " if consistent_lines(" ") == filled_lines else ","
