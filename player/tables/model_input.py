@@ -11,7 +11,15 @@ import numpy as np
 
 from copac.common import pb
 from copac.common.data.dictionary import Declared, advice, values_line
-from copac.common.data.table import Cells, Numbers, Texts, as_categories, find_name, yes_and_no
+from copac.common.data.table import (
+    NUMBER,
+    Cells,
+    Numbers,
+    Texts,
+    as_categories,
+    find_name,
+    yes_and_no,
+)
 from copac.common.data.units import are_far, thinned
 from copac.common.errors import InputError
 from copac.common.models.file import ModelFile
@@ -22,7 +30,6 @@ from copac.player.tables.reading.tables import as_numbers
 from copac.player.tables.units import units_advice
 
 FEWEST_ROWS = 5  # to refuse a table for its units; fewer may be extreme cases
-LAST_FORMAT_OF_CODES = 2  # models up to this format were trained without a file's value labels
 TAKEN_AS_EMPTY = (
     "which the model takes as empty; a site's bounds, `flag`, `low` and `high` hold only on "
     "tables with the columns that the site had"
@@ -67,13 +74,16 @@ def fit_to_model(
             notes.append(Note(f"column {name!r} is taken as empty, as {reason}", column=name))
             continue
         declared = cohort.declared(name)
-        cells = in_kind(name, labels_or_codes(cohort, name, column, file), column, declared)
+        cells = labels_or_codes(cohort, name, column)
+        notes += notes_on_codes(cohort, name, cells)
+        cells = in_kind(name, cells, column, declared)
         converted[name] = cells
         if note := compare(name, cells, column, declared, tolerance):
             notes.append(replace(note, text=f"column {name!r}: {note.text}", column=name))
     if cohort.label_name and file.schema.classes:
         classes = pb.Column(kind=pb.KIND_TEXT, categories=file.schema.classes)
-        label = labels_or_codes(cohort, cohort.label_name, classes, file)
+        label = labels_or_codes(cohort, cohort.label_name, classes)
+        notes += notes_on_codes(cohort, cohort.label_name, label)
         converted[cohort.label_name] = as_categories(label) or cohort.label
     return replace(cohort, columns=cohort.columns | converted), notes
 
@@ -92,22 +102,30 @@ def check_present(cohort: Cohort, file: ModelFile, needed: Collection[str]) -> l
     return []
 
 
-def labels_or_codes(cohort: Cohort, name: str, column: pb.Column, file: ModelFile) -> Cells:
-    """Returns a column by its value labels, or by its codes if the model knows only those."""
-    cells, codes = cohort.columns[name], cohort.codes(name)
+def labels_or_codes(cohort: Cohort, name: str, column: pb.Column) -> Cells:
+    """Returns a column by its value labels, or by its codes if the model was trained on those."""
+    labelled, codes = cohort.columns[name], cohort.codes(name)
     if codes is None:
-        return cells
-    was_trained_on_codes = file.version <= LAST_FORMAT_OF_CODES
+        return labelled
     if column.kind == pb.KIND_TEXT:
-        known_labels, known_codes = count_known(cells, column), count_known(codes, column)
-        if was_trained_on_codes:
-            return codes if known_codes >= known_labels else cells
-        return cells if known_labels or not known_codes else codes
-    if was_trained_on_codes:
-        return codes
-    if isinstance(cells, Numbers) or (is_flag(column) and yes_and_no(cells.words)):
-        return cells
+        by_labels, by_codes = count_known(labelled, column), count_known(codes, column)
+        if by_labels == by_codes:  # as yes and no match 1 and 0
+            return codes if all(map(NUMBER.fullmatch, column.categories)) else labelled
+        return labelled if by_labels > by_codes else codes
+    if isinstance(labelled, Texts) and isinstance(codes, Numbers) and is_flag(column):
+        # The model had 0 and 1. A file with 1 and 2 for yes and no cannot have its codes.
+        has_other_codes = 2 in codes.values and 0 not in codes.values
+        if has_other_codes and yes_and_no(labelled.words):
+            return labelled
     return codes
+
+
+def notes_on_codes(cohort: Cohort, name: str, taken: Cells) -> list[Note]:
+    """Says so if a column's labels were passed over, as another file's codes may differ."""
+    if taken is cohort.columns[name] or isinstance(cohort.columns[name], Numbers):
+        return []
+    text = "its codes are taken, and not their labels, as the model has no such categories"
+    return [Note(f"column {name!r}: {text}", column=name)]
 
 
 def count_known(cells: Cells, column: pb.Column) -> int:

@@ -1,7 +1,6 @@
 """What a file of SPSS, Stata, SAS or Parquet declares about its columns counts."""
 
 import tempfile
-from dataclasses import replace
 from datetime import date, datetime
 from pathlib import Path
 
@@ -17,7 +16,6 @@ from hypothesis import strategies as st
 import copac
 from copac.common.data.table import Numbers
 from copac.common.errors import InputError
-from copac.predictor import Predictor
 from tests import harness
 
 JOB = {"privacy": "exact", "in_process": True}
@@ -207,15 +205,14 @@ def test_a_labelled_column_is_its_codes_where_a_job_needs_a_quantity(tmp_path):
     assert harness.cohort(path, "regress", label="arm").label.values.tolist() == [*trial(0).arm]
 
 
-@pytest.mark.parametrize("version", [2, 3])
-def test_a_model_that_was_trained_on_codes_reads_a_labelled_file(tmp_path, version):
-    trained = copac.train({"a": trial(0)}, "died", model="linear", **JOB).shared
-    model = Predictor(replace(trained.file, version=version))
+def test_a_model_that_was_trained_on_codes_reads_a_labelled_file(tmp_path, caplog):
+    model = copac.train({"a": trial(0)}, "died", model="linear", **JOB).shared
     labels = {"arm": ARMS, "died": {0: "alive", 1: "dead"}}
     path = write(tmp_path / "b.dta", trial(1), variable_value_labels=labels)
     np.testing.assert_array_equal(model.predict_proba(path), model.predict_proba(trial(1)))
     reports = [copac.evaluate(model, {"b": b}, "died", **JOB).report for b in (path, trial(1))]
     assert reports[0]["sites"]["b"]["error"] == reports[1]["sites"]["b"]["error"] < 0.4
+    assert "'arm': its codes are taken" in caplog.text
 
 
 def test_a_model_that_was_trained_on_labels_reads_other_codes(tmp_path):
