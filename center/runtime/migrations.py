@@ -53,6 +53,7 @@ def archive_jobs(db: Connection) -> None:
     """
     messages = FrozenMessages("0.2.0")  # they include those of 0.1.0
     db.execute("DROP TABLE whole_entries")
+    db.execute("CREATE TABLE players (site TEXT PRIMARY KEY, hello BLOB, joined REAL)")
     archive_blackboards(db, messages)
     for job in _ended_jobs(db):
         (stored,) = db.execute("SELECT report FROM jobs WHERE id = ?", (job,)).fetchone()

@@ -36,9 +36,9 @@ CREATE TABLE traffic (
     {", ".join(f"{name} INTEGER" for name in COUNTS)}
 );
 CREATE INDEX traffic_by_job ON traffic (job);
+-- Every player that has joined, so that a restarted center still lists those that are away.
+CREATE TABLE players (site TEXT PRIMARY KEY, hello BLOB, joined REAL);
 """
-# Every player that has joined, so that a restarted center still lists those that are away.
-PLAYERS = "CREATE TABLE IF NOT EXISTS players (site TEXT PRIMARY KEY, hello BLOB, joined REAL)"
 INSERT_TRAFFIC = f"INSERT INTO traffic VALUES (?, ?, ?, ?, ?, ?, ?{', ?' * len(COUNTS)})"
 SUMS = ", ".join(f"sum({name})" for name in COUNTS)
 PAGE = 64  # entries read at a time
@@ -67,7 +67,6 @@ class Store:
         try:
             # A power cut may lose the last steps, which a replay repeats: no need to sync each.
             self._db = open_database(self.path, TABLES, FORMAT, MIGRATIONS, owner)
-            self._db.execute(PLAYERS)
             # Decode what the center will need, so that damage shows at once.
             for request in self.unfinished():
                 self.members(request.job)

@@ -214,7 +214,7 @@ class JobStatus(_message.Message):
 
     @_builtins.property
     def uncertified(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Those that missed --epsilon, once the job is done."""
+        """Those that missed --epsilon or --sensitivity, once the job is done."""
 
     @_builtins.property
     def unapproved(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:

@@ -68,7 +68,14 @@ def run_center(
             from copac.reports.page.render import render
 
             report = on_loop(store.report, job)
-            return render(report_data(report)) if report else None
+            return render(report_data(report), files_at=f"{job}/") if report else None
+
+        def report_files(job: str) -> dict[str, str]:
+            from copac.reports.data import report_data
+            from copac.reports.files import data_files
+
+            report = on_loop(store.report, job)
+            return data_files(report_data(report)) if report else {}
 
         new = not (state / FILE).exists()
         with closing(Store(private_folder(state))) as store:
@@ -79,7 +86,9 @@ def run_center(
                 write_private(state / "token", secrets.token_urlsafe().encode())
             token = partial(_read_token, (certs or state) / "token")
             async with listening(center, listen, credentials) as port:
-                with serve_http(http_address, status, token, credentials, report_page) as web:
+                with serve_http(
+                    http_address, status, token, credentials, report_page, report_files
+                ) as web:
                     address = Address(host, port)
                     log.info("listening", extra={"grpc": address, "http": web, "tls": bool(kit)})
                     if new:

@@ -285,6 +285,9 @@ def test_over_https_the_live_page_shows_a_loss_and_leads_to_the_report(
         page.get_by_text("Open the report").click()
         expect(page).to_have_title(f"copac report {job}")
         expect(page.locator("body")).to_contain_text("stayed away")
+        with page.context.expect_page() as opened:
+            page.get_by_role("link", name="report.json").click(modifiers=["Control"])
+        expect(opened.value.locator("body")).to_contain_text(f'"job": "{job}"')
         look(page, tmp_path / "report.png")
 
 
