@@ -24,7 +24,7 @@ FORGET_JOB = (
 
 
 def prune(state: State, folder: Path, before: float) -> int:
-    """Deletes the audit logs, models, answers and row hashes of jobs that ended before a time.
+    """Deletes the logs, models, reports, answers and row hashes of jobs that ended before a time.
 
     Returns how many jobs those were. The caller has checked the ledgers against their logs.
     """
@@ -46,9 +46,9 @@ def prune(state: State, folder: Path, before: float) -> int:
 
 def _files_by_job(folder: Path) -> dict[str, list[Path]]:
     files = defaultdict(list)
-    for pattern in ("audit/*.jsonl", "models/*.json", "shared/*.json"):
+    for pattern in ("audit/*.jsonl", "models/*.json", "shared/*.json", "reports/*"):
         for path in folder.glob(pattern):
-            job = path.stem.partition(".")[0]  # a stage's models have its number after a point
+            job = path.stem.partition(".")[0]  # a stage's files have its number after a point
             if job == NO_JOB or re.fullmatch(limits.JOB_ID, job):
                 files[job].append(path)
     return files

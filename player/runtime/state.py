@@ -16,6 +16,7 @@ from copac.common.storage.private import private_folder, write_private
 from copac.player.privacy.totals import Totals
 from copac.player.runtime.ledger import JobLedger
 from copac.player.runtime.migrations import MIGRATIONS
+from copac.player.runtime.report_files import RenderReport, write_report
 
 FILE = "player.sqlite"
 FORMAT = 3
@@ -105,6 +106,7 @@ class State:
         self.totals = self._read_totals()
         self.latest_model: str | None = None
         self.latest_report: pb.Report | None = None
+        self.render_report: RenderReport | None = None  # with none, no report is written
 
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
@@ -207,7 +209,10 @@ class State:
 
     def keep_report(self, job: str, report: pb.Report) -> None:
         """Keeps the site's own exact report of a job."""
-        self.latest_report = report
+        self.latest_report = pb.Report(job=job, started=time.time())
+        self.latest_report.MergeFrom(report)
+        if self.folder and self.render_report:
+            write_report(self.folder, self.latest_report, self.render_report)
 
     def close(self) -> None:
         self.db.close()
