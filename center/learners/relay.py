@@ -80,12 +80,10 @@ def relay_plan(settings: TrainSettings) -> pb.Plan:
         plan(sums=[pb.Gradient, pb.Hessian, pb.LeafSums, pb.NetworkGradient]),
         plan(sums=[pb.TrialMetrics, pb.BlendSums]),
     ]
-    if settings.privacy == "exact":  # under noise, the center takes a network's steps
-        parts.append(plan(sums=[pb.TrainNetwork]))
+    if settings.privacy == "exact":  # under noise, the center makes the shapes and takes the steps
+        parts.append(plan(sums=[pb.TrainNetwork], each=[pb.GrowTree]))
     elif not has_classes(settings.task):  # clipping lowers a quantity's mean
         parts.append(plan(sums=[pb.ResidualTotal]))
-    if settings.privacy != "strict":  # at that level, the center makes up the shapes
-        parts.append(plan(each=[pb.GrowTree]))
     return plan(*parts)
 
 

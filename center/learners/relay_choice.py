@@ -41,8 +41,6 @@ def choose_models(sums: RelaySums, privacy: float, allow_network: bool) -> dict[
     signal = sums.effective_rows / noise if noise else math.inf
     if signal < PARAMS.signal_for_trees:
         return {"linear": 1}
-    if settings.privacy == "strict":  # the budget is too small to divide
-        return {"trees": 1}
 
     parts = {}
     rest = 1.0

@@ -12,7 +12,7 @@ from copac.center.sites import Question, SiteLostError
 from copac.common import pb
 from copac.common.arrays import Floats
 from copac.common.fitting.leaf_values import leaf_gains
-from copac.common.fitting.random_shapes import random_shape
+from copac.common.fitting.shape_search import ShapeSearch
 from copac.common.models.shape import Shape
 
 
@@ -24,17 +24,17 @@ class ShapeSource(Protocol):
         """Takes the sums in the leaves of those shapes."""
 
 
-class RandomShapes:
-    """Shapes that the center makes up, and that therefore tell nothing of any row."""
+class CenterShapes:
+    """Shapes that the center makes, which owe nothing to any row but through the noised sums."""
 
     def __init__(self, sums: RelaySums) -> None:
-        self._job = sums.job
+        self._search = ShapeSearch(sums.job.schema, sums.job.random)
 
     def next_shapes(self, count: int, leaves: int) -> list[Shape]:
-        return [random_shape(self._job.schema, self._job.random, leaves) for _ in range(count)]
+        return self._search.next_shapes(count, leaves)
 
     async def end_step(self, totals: list[Floats], noise: float) -> None:
-        """Does nothing, as these shapes do not learn from the sums."""
+        self._search.learn(totals, noise)
 
 
 class GrownShape(NamedTuple):
@@ -43,7 +43,7 @@ class GrownShape(NamedTuple):
 
 
 class GrownShapes:
-    """Shapes that sites grow on their own rows.
+    """Shapes that sites grow on their own rows, which only an exact job may ask for.
 
     The shapes for the next step are grown in the same round trip that sums this step's.
     """
@@ -60,7 +60,7 @@ class GrownShapes:
         self._in_step = [self._ready.popleft() for _ in range(min(count, len(self._ready)))]
         shapes = [grown.shape for grown in self._in_step]
         if not shapes:  # until a site has grown one, a stump at least corrects the intercept
-            shapes = [random_shape(self._job.schema, self._job.random, leaves=2)]
+            shapes = ShapeSearch(self._job.schema, self._job.random).next_shapes(1, leaves=2)
         self._growing = []
         for site in self._pick_growers(count - len(self._ready)):
             grower = self._sums.sites.only([site])

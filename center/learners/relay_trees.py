@@ -6,7 +6,7 @@ A step takes one round trip:
 2. Every site sums the loss's gradient and Hessian in each leaf. The center gets the totals.
 3. The loop gives the leaves their values, which go out with the next step's question.
 
-Two additions can each be left out alone: `combs.py` and `exposure.py`.
+Some steps sum in combs instead (`combs.py`).
 """
 
 import math
@@ -16,8 +16,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from copac.center.learners.combs import COMBS, Combs
-from copac.center.learners.exposure import ExposureLimit
-from copac.center.learners.relay_shapes import GrownShapes, RandomShapes, ShapeSource
+from copac.center.learners.relay_shapes import CenterShapes, GrownShapes, ShapeSource
 from copac.center.learners.relay_sums import RelaySums
 from copac.center.sites import SiteLostError
 from copac.common import pb
@@ -46,22 +45,17 @@ class TreesParameters:
     exact_last_rate: float = 0.6
 
     # Under noise. The signal is the rows over the noise of one sum with the trees' whole budget.
-    noised_signal_per_tree: int = 50
+    noised_signal_per_tree: int = 30
     noised_fewest_trees: int = 12
     noised_fewest_leaves: int = 4
-    noised_trees_per_step: int = 8
+    noised_trees_per_step: int = 12
     noised_first_rate_scale: float = 3
-    noised_last_rate: float = 0.85
+    noised_last_rate: float = 0.6
     noised_checks: int = 6  # of the steering loss, after the one at the start
     noised_patience: int = 3  # checks without progress
     # The Hessian shares a row's bound with the gradient, and is multiplied by this in the sum.
     class_hessian_scale: float = 1.5
     quantity_hessian_scale: float = 0.4
-
-    # Under noise with random shapes, which need more trees.
-    random_signal_per_tree: int = 25
-    random_most_leaves: int = 16
-    random_last_rate: float = 0.3
 
 
 PARAMS = TreesParameters()
@@ -82,14 +76,8 @@ class RelayTrees:
         self._forest = Forest(self.family.constant + sums.offset)
         self._awaiting_values: list[Shape] = []
 
-        self._random_shapes = job.settings.privacy == "strict"
-        self._shapes: ShapeSource = RandomShapes(sums) if self._random_shapes else GrownShapes(sums)
-        self._combs = None
-        if not (few_bytes or self._random_shapes):
-            self._combs = Combs(job.schema)
-        self._exposure = None
-        if self._sites.noised and len(job.schema.classes) == 2:
-            self._exposure = ExposureLimit(sums.rows)
+        self._shapes: ShapeSource = CenterShapes(sums) if self._sites.noised else GrownShapes(sums)
+        self._combs = None if few_bytes else Combs(job.schema)
 
         # `_row_bound` is the most that one row adds to one tree's sums.
         if self._sites.noised:
@@ -97,7 +85,7 @@ class RelayTrees:
             if self.family.categorical:
                 self._hessian_scale = PARAMS.class_hessian_scale
             self._row_bound = self.family.sensitivity(self._hessian_scale)
-            params = noised_boosting(sums, self._row_bound, most_trees, self._random_shapes)
+            params = noised_boosting(sums, self._row_bound, most_trees)
         else:
             self._hessian_scale = 1.0
             self._row_bound = self.family.max_gradient
@@ -133,8 +121,6 @@ class RelayTrees:
 
     @property
     def trees_left(self) -> float:
-        if self._exposure and self._exposure.reached:
-            return 0
         return self._sums.steps_left
 
     def is_outdone(self, stopping: EarlyStopping) -> bool:
@@ -151,9 +137,6 @@ class RelayTrees:
         if step is None:
             step = await self._ordinary_step(trees)
         metrics = await self._sums.read(question)
-        if metrics and self._exposure:
-            errors = [metrics.error, *(fit.metrics.error for fit in self._sums.fits.values())]
-            self._exposure.record_error(min(errors))
         return step._replace(metrics=metrics)
 
     async def metrics(self) -> Metrics | None:
@@ -178,10 +161,7 @@ class RelayTrees:
     # The two kinds of step
 
     async def _ordinary_step(self, trees: int) -> Step:
-        leaves = self._params.leaves
-        if self._exposure and not self._random_shapes:
-            leaves = min(leaves, self._exposure.most_leaves)
-        shapes = self._shapes.next_shapes(trees, leaves)
+        shapes = self._shapes.next_shapes(trees, self._params.leaves)
         totals = await self._sum_leaves(shapes)
         await self._shapes.end_step(totals, self.noise)
         return Step(shapes, totals)
@@ -223,8 +203,6 @@ class RelayTrees:
             totals += await sites.sum(query, totals.shape, bound, self.rows, LEAF_GRID_STEP, share)
         hessians = totals[:, 1]
         hessians /= self._hessian_scale
-        if self._exposure:
-            self._exposure.record_sums(hessians, self.noise)
         return np.split(totals.transpose(1, 0, 2), np.cumsum(sizes[:-1]), axis=1)
 
 
@@ -243,31 +221,22 @@ def exact_boosting(sums: RelaySums, most_trees: int) -> Boosting:
     )
 
 
-def noised_boosting(
-    sums: RelaySums, row_bound: float, most_trees: int, random_shapes: bool
-) -> Boosting:
+def noised_boosting(sums: RelaySums, row_bound: float, most_trees: int) -> Boosting:
     """Returns the parameters for noised sums. The trees and their leaves grow with the signal."""
     signal = sums.rows / sums.sites.noise(row_bound, sums.privacy_by_kind["trees"])
-    per_tree = PARAMS.random_signal_per_tree if random_shapes else PARAMS.noised_signal_per_tree
-    trees = min(max(int(signal / per_tree), PARAMS.noised_fewest_trees), most_trees)
-    if random_shapes:
-        most_leaves = PARAMS.random_most_leaves
-        last_rate = PARAMS.random_last_rate
-        check_every = trees  # at that level of privacy, the steering loss is too noisy to stop by
-    else:
-        most_leaves = Boosting.leaves
-        last_rate = PARAMS.noised_last_rate
-        check_every = math.ceil(trees / PARAMS.noised_checks)
+    trees = int(signal / PARAMS.noised_signal_per_tree)
+    trees = min(max(trees, PARAMS.noised_fewest_trees), most_trees)
+    check_every = math.ceil(trees / PARAMS.noised_checks)
     # With so many leaves, an average leaf's Hessian is as large as its noise.
     leaves = signal / trees**0.5 * sums.job.family.constant_hessian.mean()
     return Boosting(
         trees=trees,
         steps_without_steering=trees,
-        leaves=int(np.clip(leaves, PARAMS.noised_fewest_leaves, most_leaves)),
+        leaves=int(np.clip(leaves, PARAMS.noised_fewest_leaves, Boosting.leaves)),
         ridge_rows=PARAMS.ridge_rows,
         trees_per_step=PARAMS.noised_trees_per_step,
         check_every=check_every,
         patience=PARAMS.noised_patience * check_every,
         first_rate_scale=PARAMS.noised_first_rate_scale,
-        last_rate=last_rate,
+        last_rate=PARAMS.noised_last_rate,
     )

@@ -19,7 +19,7 @@ from copac.center.job import Job
 from copac.center.sites import SiteLostError, Sites
 from copac.common import pb
 from copac.common.arrays import Floats, Mask
-from copac.common.fitting.random_shapes import random_shape
+from copac.common.fitting.shape_search import ShapeSearch
 from copac.common.models.model import Model
 from copac.common.models.shape import Shape
 from copac.common.protocol.levels import deviation
@@ -43,8 +43,7 @@ class SplitParameters:
     count_scale: float = 0.5  # what a subject adds to its leaf's count, which shares the bound
     # The subjects that a typical site needs, in standard deviations of those sums' noise:
     subjects_per_leaf: int = 12  # for each leaf of the shape
-    subjects_for_grown_shape: int = 24  # for groups to show in a shape that a site grew
-    subjects_for_random_shape: int = 300  # and in one that the center made up
+    subjects_for_groups: int = 100  # for groups to show at all
 
 
 PARAMS = SplitParameters()
@@ -77,7 +76,7 @@ class LeafResiduals:
 def split_plan(settings: TrainSettings) -> pb.Plan:
     """Returns the queries that the test may ask in a job with these settings."""
     sums_at_each = plan(each=[pb.SquaredResiduals, pb.ResidualSums])
-    if settings.privacy == "strict":  # the center makes up the shape
+    if settings.privacy != "exact":  # the center makes up the shape
         return sums_at_each
     return plan(sums_at_each, each=[pb.GrowResidualTree])
 
@@ -87,9 +86,7 @@ def groups_can_show(job: Job, group: Sites) -> bool:
     noise = deviation(
         SUBJECT_BOUND, PARAMS.test_privacy * group.privacy_left(pb.PART_TRAINING), group.mu
     )
-    needed = PARAMS.subjects_for_grown_shape
-    if job.settings.privacy == "strict":
-        needed = PARAMS.subjects_for_random_shape
+    needed = PARAMS.subjects_for_groups
     return bool(np.median([subjects(job, site) for site in group]) >= needed * noise)
 
 
@@ -153,8 +150,8 @@ async def mean_squared_residuals(job: Job, group: Sites) -> dict[str, float]:
 
 async def residual_shape(job: Job, group: Sites, site: str, leaves: int) -> Shape:
     """Returns a shape grown on the site's residuals; a random one if it may not, or is lost."""
-    shape = random_shape(job.schema, job.random, leaves)
-    if job.settings.privacy != "strict":
+    (shape,) = ShapeSearch(job.schema, job.random).next_shapes(1, leaves)
+    if not group.noised:
         query = pb.GrowResidualTree(leaves=leaves)
         with suppress(SiteLostError):
             replies = await group.only([site]).each(query, pb.TreeShape, job.read_shape)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from copac.common.arrays import Floats, Ints, Mask, Random, group_sums
+from copac.common.arrays import Floats, Ints, Random, group_sums
 from copac.common.data.rows import Rows
 from copac.common.families.family import Family
 from copac.common.fitting.boosting import Boosting, Fit, Step, boost
@@ -61,8 +61,8 @@ class Booster:
             self._derivatives = self.family.derivatives(self.training, self.training_scores)
         return self._derivatives
 
-    def grow(self, gradient: Floats, leaves: int, among: Mask | None = None) -> Shape:
-        """Grows a shape on the training rows, or on some of them."""
+    def grow(self, gradient: Floats, leaves: int) -> Shape:
+        """Grows a shape on the training rows."""
         last_root_column = None
         if self.trees:
             last_root_column, _, _ = parts_of(self.trees[-1].shape.codes[0])
@@ -76,7 +76,6 @@ class Booster:
             self._params.min_leaf,
             every_column=self._params.every_column,
             required_column=last_root_column,
-            among=among,
         )
 
     def find_leaves(self, shapes: list[Shape]) -> list[Ints]:

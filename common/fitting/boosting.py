@@ -39,7 +39,7 @@ class Fit:
 
     model: Model
     metrics: Metrics
-    truncated: bool = False  # by a cap on steps, bytes or exposure, while it was still improving
+    truncated: bool = False  # by a cap on steps or bytes, while it was still improving
 
 
 class Step(NamedTuple):
@@ -61,7 +61,7 @@ class Sums(Protocol):
 
     @property
     def trees_left(self) -> float:
-        """How many more trees the limits on bytes and on exposure allow."""
+        """How many more trees the limit on bytes allows."""
 
     def is_outdone(self, stopping: EarlyStopping) -> bool:
         """Tells whether another model, which is being fitted meanwhile, leaves nothing to gain."""

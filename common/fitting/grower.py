@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from copac.common.arrays import Array, Floats, Ints, Mask, Random
+from copac.common.arrays import Array, Floats, Ints, Random
 from copac.common.data.rows import Rows, subject_counts
 from copac.common.fitting.slots import SLOTS, Slots
 from copac.common.models.shape import Shape
@@ -45,19 +45,16 @@ def grow(
     min_leaf: int,
     every_column: bool = False,
     required_column: int | None = None,
-    among: Mask | None = None,
 ) -> Shape:
     """Grows a shape of at most so many leaves, always splitting those that gain the most.
 
-    The derivatives have the shape (rows, outputs). A leaf has at least `min_leaf` subjects, and
-    only the rows marked by `among` count. The sample of columns always holds `required_column`:
-    the last tree's first, or other columns would take the credit for its effect.
+    The derivatives have the shape (rows, outputs). A leaf has at least `min_leaf` subjects. The
+    sample of columns always holds `required_column`: the last tree's first, or other columns would
+    take the credit for its effect.
     """
     gradient, hessian = random_contrast(gradient, hessian, random)
     odds = np.abs(gradient) + hessian
     odds += odds.sum() / (GROWER.floor_divisor * len(odds) or 1)
-    if among is not None:
-        odds[~among] = 0
     if not odds.any():
         return Shape()
 

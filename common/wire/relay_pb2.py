@@ -26,7 +26,7 @@ from copac.common.wire import certify_pb2 as copac_dot_common_dot_wire_dot_certi
 from copac.common.wire import query_pb2 as copac_dot_common_dot_wire_dot_query__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x63opac/common/wire/relay.proto\x12\x08\x63opac.v1\x1a\x1f\x63opac/common/wire/certify.proto\x1a\x1d\x63opac/common/wire/query.proto\"-\n\x0eQuantizedArray\x12\x0c\n\x04step\x18\x01 \x01(\x02\x12\r\n\x05\x63odes\x18\x02 \x01(\x0c\"\x8f\x01\n\x05\x42\x65gin\x12\x1a\n\rtraining_rows\x18\x01 \x01(\x04H\x00\x88\x01\x01\x12\x1a\n\rsteering_rows\x18\x02 \x01(\x04H\x01\x88\x01\x01\x12\x0c\n\x04skip\x18\x03 \x01(\x04\x12\x0e\n\x06offset\x18\x04 \x01(\x02\x12\x0c\n\x04told\x18\x05 \x01(\x0c\x42\x10\n\x0e_training_rowsB\x10\n\x0e_steering_rows\"\x92\x01\n\x08Gradient\x12\x0f\n\x07weights\x18\x01 \x03(\x02\x12\x0e\n\x06radius\x18\x02 \x01(\x02\x12\x0e\n\x06\x63\x65nter\x18\x03 \x03(\x02:U\x8a\xb5\x18Q\n\x07Numbers\x12\x44The gradient of a linear model\'s loss, summed over the training rows(\x01\"\x9c\x01\n\x07Hessian\x12\x1e\n\x02\x61t\x18\x01 \x01(\x0b\x32\x12.copac.v1.Gradient\x12\x10\n\x08\x64iagonal\x18\x02 \x01(\x08:_\x8a\xb5\x18[\n\x07Numbers\x12NThe second derivatives of a linear model\'s loss, summed over the training rows(\x01\"\x89\x01\n\x08GrowTree\x12\x0e\n\x06leaves\x18\x01 \x01(\r:m\x8a\xb5\x18i\n\tTreeShape\x12RThe splits of a decision tree grown on the site\'s rows, without its leaves\' values\x1a\x08standard\"\x1a\n\tTreeShape\x12\r\n\x05shape\x18\x01 \x01(\x0c\"\xa2\x01\n\x08LeafSums\x12\x0e\n\x06shapes\x18\x01 \x03(\x0c\x12\x15\n\rhessian_scale\x18\x02 \x01(\x02\x12\x0e\n\x06\x65vened\x18\x03 \x01(\x08:_\x8a\xb5\x18[\n\x07Numbers\x12NThe sums of the loss\'s first and second derivatives in each leaf of some trees(\x01\"A\n\x07\x41\x64\x64Tree\x12(\n\x06values\x18\x01 \x01(\x0b\x32\x18.copac.v1.QuantizedArray\x12\x0c\n\x04skip\x18\x02 \x01(\r\">\n\x0c\x42\x65ginNetwork\x12\x0e\n\x06hidden\x18\x01 \x03(\r\x12\x10\n\x08periodic\x18\x02 \x01(\x08\x12\x0c\n\x04seed\x18\x03 \x01(\r\"p\n\x0fNetworkGradient:]\x8a\xb5\x18Y\n\x07Numbers\x12LThe gradient of a small neural network\'s loss, summed over the training rows(\x01\"\x88\x01\n\x0cTrainNetwork\x12\r\n\x05steps\x18\x01 \x01(\r\x12\x0c\n\x04rate\x18\x02 \x01(\x02:[\x8a\xb5\x18W\n\x07Numbers\x12\x45How a few passes over the training rows change a small neural network\x1a\x05\x65xact\"7\n\x0bMoveNetwork\x12(\n\x06\x63hange\x18\x01 \x01(\x0b\x32\x18.copac.v1.QuantizedArray\"8\n\tKeepModel\x12\r\n\x05model\x18\x01 \x01(\r\x12\x12\n\x05trees\x18\x02 \x01(\rH\x00\x88\x01\x01\x42\x08\n\x06_trees\"\x06\n\x04Join\"\xb4\x01\n\tBlendSums\x12\x1c\n\x02\x61t\x18\x01 \x01(\x0b\x32\x10.copac.v1.Recipe\x12\x0e\n\x06radius\x18\x02 \x01(\x02\x12\x0c\n\x04unit\x18\x03 \x01(\x02:k\x8a\xb5\x18g\n\x07Numbers\x12ZHow the loss on the steering rows changes with the weights that blend and calibrate models(\x02\"}\n\rResidualTotal\x12\r\n\x05model\x18\x01 \x01(\r:]\x8a\xb5\x18Y\n\x07Numbers\x12LThe sum of a model\'s residuals over the training rows, to put its mean right(\x01\"\xc7\x01\n\x0cTrialMetrics\x12\x0f\n\x05trees\x18\x01 \x01(\x08H\x00\x12\x0f\n\x05model\x18\x02 \x01(\rH\x00\x12\x11\n\x07network\x18\x04 \x01(\x08H\x00\x12\x15\n\x08max_loss\x18\x03 \x01(\x02H\x01\x88\x01\x01:X\x8a\xb5\x18T\n\x07Numbers\x12GThe loss and the error, on the steering rows, of the model being fitted(\x02\x42\x04\n\x02ofB\x0b\n\t_max_loss\"\x1e\n\rFindResiduals\x12\r\n\x05model\x18\x01 \x01(\r\"z\n\x10SquaredResiduals:f\x8a\xb5\x18\x62\n\x07Numbers\x12UThe sum of the shared model\'s squared residuals, to find sites that label differently(\x01\"\x8a\x01\n\x10GrowResidualTree\x12\x0e\n\x06leaves\x18\x01 \x01(\r:f\x8a\xb5\x18\x62\n\tTreeShape\x12KThe splits of a small tree that shows where the shared model fails the site\x1a\x08standard\"\x98\x01\n\x0cResidualSums\x12\r\n\x05shape\x18\x01 \x01(\x0c\x12\x13\n\x0b\x63ount_scale\x18\x02 \x01(\x02:d\x8a\xb5\x18`\n\x07Numbers\x12SThe sum of the shared model\'s residuals, and the rows, in each leaf of a small tree(\x01\"\xf5\x06\n\tRelayPost\x12 \n\x05\x62\x65gin\x18\x01 \x01(\x0b\x32\x0f.copac.v1.BeginH\x00\x12&\n\x08gradient\x18\x02 \x01(\x0b\x32\x12.copac.v1.GradientH\x00\x12\'\n\tgrow_tree\x18\x03 \x01(\x0b\x32\x12.copac.v1.GrowTreeH\x00\x12\'\n\tleaf_sums\x18\x04 \x01(\x0b\x32\x12.copac.v1.LeafSumsH\x00\x12%\n\x08\x61\x64\x64_tree\x18\x05 \x01(\x0b\x32\x11.copac.v1.AddTreeH\x00\x12)\n\nkeep_model\x18\x06 \x01(\x0b\x32\x13.copac.v1.KeepModelH\x00\x12/\n\rtrial_metrics\x18\x07 \x01(\x0b\x32\x16.copac.v1.TrialMetricsH\x00\x12\x31\n\x0e\x66ind_residuals\x18\x08 \x01(\x0b\x32\x17.copac.v1.FindResidualsH\x00\x12\x37\n\x11squared_residuals\x18\t \x01(\x0b\x32\x1a.copac.v1.SquaredResidualsH\x00\x12\x38\n\x12grow_residual_tree\x18\n \x01(\x0b\x32\x1a.copac.v1.GrowResidualTreeH\x00\x12/\n\rresidual_sums\x18\x0b \x01(\x0b\x32\x16.copac.v1.ResidualSumsH\x00\x12$\n\x07hessian\x18\x0c \x01(\x0b\x32\x11.copac.v1.HessianH\x00\x12/\n\rbegin_network\x18\r \x01(\x0b\x32\x16.copac.v1.BeginNetworkH\x00\x12\x35\n\x10network_gradient\x18\x0e \x01(\x0b\x32\x19.copac.v1.NetworkGradientH\x00\x12/\n\rtrain_network\x18\x0f \x01(\x0b\x32\x16.copac.v1.TrainNetworkH\x00\x12-\n\x0cmove_network\x18\x10 \x01(\x0b\x32\x15.copac.v1.MoveNetworkH\x00\x12\x1e\n\x04join\x18\x11 \x01(\x0b\x32\x0e.copac.v1.JoinH\x00\x12)\n\nblend_sums\x18\x12 \x01(\x0b\x32\x13.copac.v1.BlendSumsH\x00\x12\x31\n\x0eresidual_total\x18\x13 \x01(\x0b\x32\x17.copac.v1.ResidualTotalH\x00\x42\x06\n\x04\x62ody\"?\n\nRelayReply\x12)\n\ntree_shape\x18\x01 \x01(\x0b\x32\x13.copac.v1.TreeShapeH\x00\x42\x06\n\x04\x62odyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x63opac/common/wire/relay.proto\x12\x08\x63opac.v1\x1a\x1f\x63opac/common/wire/certify.proto\x1a\x1d\x63opac/common/wire/query.proto\"-\n\x0eQuantizedArray\x12\x0c\n\x04step\x18\x01 \x01(\x02\x12\r\n\x05\x63odes\x18\x02 \x01(\x0c\"\x8f\x01\n\x05\x42\x65gin\x12\x1a\n\rtraining_rows\x18\x01 \x01(\x04H\x00\x88\x01\x01\x12\x1a\n\rsteering_rows\x18\x02 \x01(\x04H\x01\x88\x01\x01\x12\x0c\n\x04skip\x18\x03 \x01(\x04\x12\x0e\n\x06offset\x18\x04 \x01(\x02\x12\x0c\n\x04told\x18\x05 \x01(\x0c\x42\x10\n\x0e_training_rowsB\x10\n\x0e_steering_rows\"\x92\x01\n\x08Gradient\x12\x0f\n\x07weights\x18\x01 \x03(\x02\x12\x0e\n\x06radius\x18\x02 \x01(\x02\x12\x0e\n\x06\x63\x65nter\x18\x03 \x03(\x02:U\x8a\xb5\x18Q\n\x07Numbers\x12\x44The gradient of a linear model\'s loss, summed over the training rows(\x01\"\x9c\x01\n\x07Hessian\x12\x1e\n\x02\x61t\x18\x01 \x01(\x0b\x32\x12.copac.v1.Gradient\x12\x10\n\x08\x64iagonal\x18\x02 \x01(\x08:_\x8a\xb5\x18[\n\x07Numbers\x12NThe second derivatives of a linear model\'s loss, summed over the training rows(\x01\"\x86\x01\n\x08GrowTree\x12\x0e\n\x06leaves\x18\x01 \x01(\r:j\x8a\xb5\x18\x66\n\tTreeShape\x12RThe splits of a decision tree grown on the site\'s rows, without its leaves\' values\x1a\x05\x65xact\"\x1a\n\tTreeShape\x12\r\n\x05shape\x18\x01 \x01(\x0c\"\xa2\x01\n\x08LeafSums\x12\x0e\n\x06shapes\x18\x01 \x03(\x0c\x12\x15\n\rhessian_scale\x18\x02 \x01(\x02\x12\x0e\n\x06\x65vened\x18\x03 \x01(\x08:_\x8a\xb5\x18[\n\x07Numbers\x12NThe sums of the loss\'s first and second derivatives in each leaf of some trees(\x01\"A\n\x07\x41\x64\x64Tree\x12(\n\x06values\x18\x01 \x01(\x0b\x32\x18.copac.v1.QuantizedArray\x12\x0c\n\x04skip\x18\x02 \x01(\r\">\n\x0c\x42\x65ginNetwork\x12\x0e\n\x06hidden\x18\x01 \x03(\r\x12\x10\n\x08periodic\x18\x02 \x01(\x08\x12\x0c\n\x04seed\x18\x03 \x01(\r\"p\n\x0fNetworkGradient:]\x8a\xb5\x18Y\n\x07Numbers\x12LThe gradient of a small neural network\'s loss, summed over the training rows(\x01\"\x88\x01\n\x0cTrainNetwork\x12\r\n\x05steps\x18\x01 \x01(\r\x12\x0c\n\x04rate\x18\x02 \x01(\x02:[\x8a\xb5\x18W\n\x07Numbers\x12\x45How a few passes over the training rows change a small neural network\x1a\x05\x65xact\"7\n\x0bMoveNetwork\x12(\n\x06\x63hange\x18\x01 \x01(\x0b\x32\x18.copac.v1.QuantizedArray\"8\n\tKeepModel\x12\r\n\x05model\x18\x01 \x01(\r\x12\x12\n\x05trees\x18\x02 \x01(\rH\x00\x88\x01\x01\x42\x08\n\x06_trees\"\x06\n\x04Join\"\xb4\x01\n\tBlendSums\x12\x1c\n\x02\x61t\x18\x01 \x01(\x0b\x32\x10.copac.v1.Recipe\x12\x0e\n\x06radius\x18\x02 \x01(\x02\x12\x0c\n\x04unit\x18\x03 \x01(\x02:k\x8a\xb5\x18g\n\x07Numbers\x12ZHow the loss on the steering rows changes with the weights that blend and calibrate models(\x02\"}\n\rResidualTotal\x12\r\n\x05model\x18\x01 \x01(\r:]\x8a\xb5\x18Y\n\x07Numbers\x12LThe sum of a model\'s residuals over the training rows, to put its mean right(\x01\"\xc7\x01\n\x0cTrialMetrics\x12\x0f\n\x05trees\x18\x01 \x01(\x08H\x00\x12\x0f\n\x05model\x18\x02 \x01(\rH\x00\x12\x11\n\x07network\x18\x04 \x01(\x08H\x00\x12\x15\n\x08max_loss\x18\x03 \x01(\x02H\x01\x88\x01\x01:X\x8a\xb5\x18T\n\x07Numbers\x12GThe loss and the error, on the steering rows, of the model being fitted(\x02\x42\x04\n\x02ofB\x0b\n\t_max_loss\"\x1e\n\rFindResiduals\x12\r\n\x05model\x18\x01 \x01(\r\"z\n\x10SquaredResiduals:f\x8a\xb5\x18\x62\n\x07Numbers\x12UThe sum of the shared model\'s squared residuals, to find sites that label differently(\x01\"\x87\x01\n\x10GrowResidualTree\x12\x0e\n\x06leaves\x18\x01 \x01(\r:c\x8a\xb5\x18_\n\tTreeShape\x12KThe splits of a small tree that shows where the shared model fails the site\x1a\x05\x65xact\"\x98\x01\n\x0cResidualSums\x12\r\n\x05shape\x18\x01 \x01(\x0c\x12\x13\n\x0b\x63ount_scale\x18\x02 \x01(\x02:d\x8a\xb5\x18`\n\x07Numbers\x12SThe sum of the shared model\'s residuals, and the rows, in each leaf of a small tree(\x01\"\xf5\x06\n\tRelayPost\x12 \n\x05\x62\x65gin\x18\x01 \x01(\x0b\x32\x0f.copac.v1.BeginH\x00\x12&\n\x08gradient\x18\x02 \x01(\x0b\x32\x12.copac.v1.GradientH\x00\x12\'\n\tgrow_tree\x18\x03 \x01(\x0b\x32\x12.copac.v1.GrowTreeH\x00\x12\'\n\tleaf_sums\x18\x04 \x01(\x0b\x32\x12.copac.v1.LeafSumsH\x00\x12%\n\x08\x61\x64\x64_tree\x18\x05 \x01(\x0b\x32\x11.copac.v1.AddTreeH\x00\x12)\n\nkeep_model\x18\x06 \x01(\x0b\x32\x13.copac.v1.KeepModelH\x00\x12/\n\rtrial_metrics\x18\x07 \x01(\x0b\x32\x16.copac.v1.TrialMetricsH\x00\x12\x31\n\x0e\x66ind_residuals\x18\x08 \x01(\x0b\x32\x17.copac.v1.FindResidualsH\x00\x12\x37\n\x11squared_residuals\x18\t \x01(\x0b\x32\x1a.copac.v1.SquaredResidualsH\x00\x12\x38\n\x12grow_residual_tree\x18\n \x01(\x0b\x32\x1a.copac.v1.GrowResidualTreeH\x00\x12/\n\rresidual_sums\x18\x0b \x01(\x0b\x32\x16.copac.v1.ResidualSumsH\x00\x12$\n\x07hessian\x18\x0c \x01(\x0b\x32\x11.copac.v1.HessianH\x00\x12/\n\rbegin_network\x18\r \x01(\x0b\x32\x16.copac.v1.BeginNetworkH\x00\x12\x35\n\x10network_gradient\x18\x0e \x01(\x0b\x32\x19.copac.v1.NetworkGradientH\x00\x12/\n\rtrain_network\x18\x0f \x01(\x0b\x32\x16.copac.v1.TrainNetworkH\x00\x12-\n\x0cmove_network\x18\x10 \x01(\x0b\x32\x15.copac.v1.MoveNetworkH\x00\x12\x1e\n\x04join\x18\x11 \x01(\x0b\x32\x0e.copac.v1.JoinH\x00\x12)\n\nblend_sums\x18\x12 \x01(\x0b\x32\x13.copac.v1.BlendSumsH\x00\x12\x31\n\x0eresidual_total\x18\x13 \x01(\x0b\x32\x17.copac.v1.ResidualTotalH\x00\x42\x06\n\x04\x62ody\"?\n\nRelayReply\x12)\n\ntree_shape\x18\x01 \x01(\x0b\x32\x13.copac.v1.TreeShapeH\x00\x42\x06\n\x04\x62odyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,7 +38,7 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_HESSIAN']._loaded_options = None
   _globals['_HESSIAN']._serialized_options = b'\212\265\030[\n\007Numbers\022NThe second derivatives of a linear model\'s loss, summed over the training rows(\001'
   _globals['_GROWTREE']._loaded_options = None
-  _globals['_GROWTREE']._serialized_options = b'\212\265\030i\n\tTreeShape\022RThe splits of a decision tree grown on the site\'s rows, without its leaves\' values\032\010standard'
+  _globals['_GROWTREE']._serialized_options = b'\212\265\030f\n\tTreeShape\022RThe splits of a decision tree grown on the site\'s rows, without its leaves\' values\032\005exact'
   _globals['_LEAFSUMS']._loaded_options = None
   _globals['_LEAFSUMS']._serialized_options = b'\212\265\030[\n\007Numbers\022NThe sums of the loss\'s first and second derivatives in each leaf of some trees(\001'
   _globals['_NETWORKGRADIENT']._loaded_options = None
@@ -54,7 +54,7 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SQUAREDRESIDUALS']._loaded_options = None
   _globals['_SQUAREDRESIDUALS']._serialized_options = b'\212\265\030b\n\007Numbers\022UThe sum of the shared model\'s squared residuals, to find sites that label differently(\001'
   _globals['_GROWRESIDUALTREE']._loaded_options = None
-  _globals['_GROWRESIDUALTREE']._serialized_options = b'\212\265\030b\n\tTreeShape\022KThe splits of a small tree that shows where the shared model fails the site\032\010standard'
+  _globals['_GROWRESIDUALTREE']._serialized_options = b'\212\265\030_\n\tTreeShape\022KThe splits of a small tree that shows where the shared model fails the site\032\005exact'
   _globals['_RESIDUALSUMS']._loaded_options = None
   _globals['_RESIDUALSUMS']._serialized_options = b'\212\265\030`\n\007Numbers\022SThe sum of the shared model\'s residuals, and the rows, in each leaf of a small tree(\001'
   _globals['_QUANTIZEDARRAY']._serialized_start=107
@@ -66,41 +66,41 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_HESSIAN']._serialized_start=450
   _globals['_HESSIAN']._serialized_end=606
   _globals['_GROWTREE']._serialized_start=609
-  _globals['_GROWTREE']._serialized_end=746
-  _globals['_TREESHAPE']._serialized_start=748
-  _globals['_TREESHAPE']._serialized_end=774
-  _globals['_LEAFSUMS']._serialized_start=777
-  _globals['_LEAFSUMS']._serialized_end=939
-  _globals['_ADDTREE']._serialized_start=941
-  _globals['_ADDTREE']._serialized_end=1006
-  _globals['_BEGINNETWORK']._serialized_start=1008
-  _globals['_BEGINNETWORK']._serialized_end=1070
-  _globals['_NETWORKGRADIENT']._serialized_start=1072
-  _globals['_NETWORKGRADIENT']._serialized_end=1184
-  _globals['_TRAINNETWORK']._serialized_start=1187
-  _globals['_TRAINNETWORK']._serialized_end=1323
-  _globals['_MOVENETWORK']._serialized_start=1325
-  _globals['_MOVENETWORK']._serialized_end=1380
-  _globals['_KEEPMODEL']._serialized_start=1382
-  _globals['_KEEPMODEL']._serialized_end=1438
-  _globals['_JOIN']._serialized_start=1440
-  _globals['_JOIN']._serialized_end=1446
-  _globals['_BLENDSUMS']._serialized_start=1449
-  _globals['_BLENDSUMS']._serialized_end=1629
-  _globals['_RESIDUALTOTAL']._serialized_start=1631
-  _globals['_RESIDUALTOTAL']._serialized_end=1756
-  _globals['_TRIALMETRICS']._serialized_start=1759
-  _globals['_TRIALMETRICS']._serialized_end=1958
-  _globals['_FINDRESIDUALS']._serialized_start=1960
-  _globals['_FINDRESIDUALS']._serialized_end=1990
-  _globals['_SQUAREDRESIDUALS']._serialized_start=1992
-  _globals['_SQUAREDRESIDUALS']._serialized_end=2114
-  _globals['_GROWRESIDUALTREE']._serialized_start=2117
-  _globals['_GROWRESIDUALTREE']._serialized_end=2255
-  _globals['_RESIDUALSUMS']._serialized_start=2258
-  _globals['_RESIDUALSUMS']._serialized_end=2410
-  _globals['_RELAYPOST']._serialized_start=2413
-  _globals['_RELAYPOST']._serialized_end=3298
-  _globals['_RELAYREPLY']._serialized_start=3300
-  _globals['_RELAYREPLY']._serialized_end=3363
+  _globals['_GROWTREE']._serialized_end=743
+  _globals['_TREESHAPE']._serialized_start=745
+  _globals['_TREESHAPE']._serialized_end=771
+  _globals['_LEAFSUMS']._serialized_start=774
+  _globals['_LEAFSUMS']._serialized_end=936
+  _globals['_ADDTREE']._serialized_start=938
+  _globals['_ADDTREE']._serialized_end=1003
+  _globals['_BEGINNETWORK']._serialized_start=1005
+  _globals['_BEGINNETWORK']._serialized_end=1067
+  _globals['_NETWORKGRADIENT']._serialized_start=1069
+  _globals['_NETWORKGRADIENT']._serialized_end=1181
+  _globals['_TRAINNETWORK']._serialized_start=1184
+  _globals['_TRAINNETWORK']._serialized_end=1320
+  _globals['_MOVENETWORK']._serialized_start=1322
+  _globals['_MOVENETWORK']._serialized_end=1377
+  _globals['_KEEPMODEL']._serialized_start=1379
+  _globals['_KEEPMODEL']._serialized_end=1435
+  _globals['_JOIN']._serialized_start=1437
+  _globals['_JOIN']._serialized_end=1443
+  _globals['_BLENDSUMS']._serialized_start=1446
+  _globals['_BLENDSUMS']._serialized_end=1626
+  _globals['_RESIDUALTOTAL']._serialized_start=1628
+  _globals['_RESIDUALTOTAL']._serialized_end=1753
+  _globals['_TRIALMETRICS']._serialized_start=1756
+  _globals['_TRIALMETRICS']._serialized_end=1955
+  _globals['_FINDRESIDUALS']._serialized_start=1957
+  _globals['_FINDRESIDUALS']._serialized_end=1987
+  _globals['_SQUAREDRESIDUALS']._serialized_start=1989
+  _globals['_SQUAREDRESIDUALS']._serialized_end=2111
+  _globals['_GROWRESIDUALTREE']._serialized_start=2114
+  _globals['_GROWRESIDUALTREE']._serialized_end=2249
+  _globals['_RESIDUALSUMS']._serialized_start=2252
+  _globals['_RESIDUALSUMS']._serialized_end=2404
+  _globals['_RELAYPOST']._serialized_start=2407
+  _globals['_RELAYPOST']._serialized_end=3292
+  _globals['_RELAYREPLY']._serialized_start=3294
+  _globals['_RELAYREPLY']._serialized_end=3357
 # @@protoc_insertion_point(module_scope)

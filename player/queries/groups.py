@@ -43,9 +43,7 @@ def grow_residual_tree(state: Residuals, post: pb.GrowResidualTree) -> SiteFigur
     """Grows on half of the rows and keeps the others, whose sums the shape cannot flatter."""
     require(0 < post.leaves <= Boosting.leaves, "a tree is too large")
     site = state.site
-    chance = site.context.chance()
-    count = len(state.rows)
-    half = chance.half(count) if chance else np.arange(count) % 2 == 0
+    half = np.arange(len(state.rows)) % 2 == 0
     rows = state.rows[half]
     values = state.values[half]
     state.rows = state.rows[~half]

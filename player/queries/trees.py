@@ -16,16 +16,14 @@ MOST_SHAPES = 32  # in one sum
 
 @handles(pb.GrowTree, on=Batch)
 def grow_tree(batch: Batch, post: pb.GrowTree) -> SiteFigure:
-    """Grows a shape on the site's own gradients; under noise, on a secret half of its rows."""
+    """Grows a shape on the site's own gradients."""
     require(0 < post.leaves <= Boosting.leaves, "a tree is too large")
     rows = batch.training
     gradient, _ = batch.booster.derivatives
     if len(rows) and (rows.y == rows.y[0]).all():
         # One class shows no boundary. Random cuts through its rows may find one at other sites.
         gradient = gradient * random_sides(rows.bins, batch.site.random)[:, None]
-    chance = batch.site.context.chance()
-    half = chance.half(len(rows)) if chance else None
-    shape = batch.booster.grow(gradient, post.leaves, among=half)
+    shape = batch.booster.grow(gradient, post.leaves)
     return SiteFigure(pb.TreeShape(shape=pack_shape(shape, rows.schema)), rows)
 
 

@@ -15,7 +15,7 @@ from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
 from copac.common.errors import MalformedError
 from copac.common.fitting.grower import grow
-from copac.common.fitting.random_shapes import random_shape
+from copac.common.fitting.shape_search import ShapeSearch
 from copac.common.models import router
 from copac.common.models.layers import Layers
 from copac.common.models.model import Forest, Tree
@@ -211,7 +211,7 @@ def test_one_large_tree_among_many_small_ones_takes_little_memory():
 def test_a_comb_has_a_leaf_for_each_bin_and_the_centers_shapes_arrive_unchanged(column):
     shape, bins = comb(SCHEMA, column), np.arange(SCHEMA.bin_counts[column], dtype="u1")
     assert shape.leaves(np.tile(bins, (3, 1))).tolist() == bins.tolist()
-    for each in shape, random_shape(SCHEMA, np.random.default_rng(column), 8):
+    for each in shape, *ShapeSearch(SCHEMA, np.random.default_rng(column)).next_shapes(1, 8):
         assert unpack_shape(pack_shape(each, SCHEMA), SCHEMA) == each
 
 
