@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 from copac.center.runtime.roster import Connection, Roster
 from copac.common import pb
+from copac.common.phrases import joined
+from copac.common.protocol.needs import PUBLIC_NEEDS
 
 ASK_AGAIN_SECONDS = 1
 
@@ -47,6 +49,7 @@ class ApprovalRound:
         self.starting: Sequence[str] = ()  # the sites of the final proposal, while it is open
         self.unanswered: set[str] = set()  # those of them that have yet to answer
         self.unapproved: set[str] = set()  # the sites where someone is deciding
+        self._needs: dict[str, set[str]] = {}  # each `Need` that each of those has named
         self.refusals: dict[str, str] = {}
         roster.listeners[job] = self._receive
 
@@ -72,6 +75,15 @@ class ApprovalRound:
         if self.starting and time.monotonic() > self._final_sent + seconds:
             return sorted(self.unanswered)
         return []
+
+    def needs(self) -> list[str]:
+        """Says, in sentences, what the job needs of the sites that have yet to approve it."""
+        sentences = []
+        for need, words in PUBLIC_NEEDS.items():
+            sites = sorted(site for site in self.unapproved if need in self._needs[site])
+            if sites:
+                sentences.append(f"At {joined(sites)} it needs {words}.")
+        return sentences
 
     def withdraw(self) -> None:
         """Tells the sites that the job will not run."""
@@ -115,6 +127,7 @@ class ApprovalRound:
             self.refusals[site] = consent.refusal
         elif consent.waiting:
             self.unapproved.add(site)
+            self._needs[site] = PUBLIC_NEEDS.keys() & consent.needs
             self.starting = ()
             self._on_deciding(latest.frame.proposal.sites)
         else:

@@ -11,20 +11,26 @@ from statistics import NormalDist
 from copac.common.settings.jobs import PRIVACY_EPSILON, JobSettings
 
 STANDARD_MU = 2.0
+PRIVACY_LIMIT = 20  # a player's default, in standard jobs
 STANDARD_EPSILON = 10.0  # what that μ gives at the standard level's δ
 DELTAS = {"standard": 1e-5, "strict": 1e-6}
 NAMING_PART = 0.5  # the part of strict's δ that covers naming a category of one subject
 LARGEST_MU = 64.0  # above the μ of any ε that a job can ask for
-BISECTIONS = 60  # which find μ to double precision
+BISECTIONS = 60  # which find μ or ε to double precision
+LARGEST_EXPONENT = 700  # that double precision holds
 
 
 def job_mu(settings: JobSettings) -> float:
     """Returns the μ of all of a job's noised answers together; infinite if they are exact."""
-    if settings.privacy == "exact":
+    return level_mu(settings.privacy, settings.privacy_epsilon)
+
+
+def level_mu(level: str | None, epsilon: float | None) -> float:
+    """Returns the μ of a job with this `--privacy` and `--privacy-epsilon`."""
+    if level == "exact":
         return math.inf
-    if settings.privacy == "strict":
-        epsilon = settings.privacy_epsilon or PRIVACY_EPSILON
-        return mu_for(epsilon, (1 - NAMING_PART) * DELTAS["strict"])
+    if level == "strict":
+        return mu_for(epsilon or PRIVACY_EPSILON, (1 - NAMING_PART) * DELTAS["strict"])
     return STANDARD_MU
 
 
@@ -53,7 +59,7 @@ def delta_at(epsilon: float, mu: float) -> float:
     """
     first = _upper_tail(epsilon / mu - mu / 2)
     second = _upper_tail(epsilon / mu + mu / 2)
-    return first - math.exp(epsilon) * second
+    return first - math.exp(min(epsilon, LARGEST_EXPONENT)) * second  # which can only raise δ
 
 
 def _upper_tail(z: float) -> float:
@@ -75,3 +81,18 @@ def mu_for(epsilon: float, delta: float) -> float:
         else:
             high = middle
     return low
+
+
+def epsilon_for(mu: float, delta: float) -> float:
+    """Returns the least ε for which μ-GDP gives (ε, δ)-differential privacy. It errs high."""
+    if mu == 0:
+        return 0.0
+    low = 0.0
+    high = mu * (mu / 2 - NormalDist().inv_cdf(delta))  # where the first term alone is δ
+    for _ in range(BISECTIONS):
+        middle = (low + high) / 2
+        if delta_at(middle, mu) <= delta:
+            high = middle
+        else:
+            low = middle
+    return high

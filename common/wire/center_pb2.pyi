@@ -175,6 +175,7 @@ class JobStatus(_message.Message):
     DROPPED_FIELD_NUMBER: _builtins.int
     UNCERTIFIED_FIELD_NUMBER: _builtins.int
     UNAPPROVED_FIELD_NUMBER: _builtins.int
+    NEEDS_FIELD_NUMBER: _builtins.int
     SKILL_FIELD_NUMBER: _builtins.int
     CUT_SHORT_FIELD_NUMBER: _builtins.int
     OVERALL_FIELD_NUMBER: _builtins.int
@@ -221,6 +222,10 @@ class JobStatus(_message.Message):
         """Those whose approval the job waits for."""
 
     @_builtins.property
+    def needs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What it needs of them beyond their policies, in sentences."""
+
+    @_builtins.property
     def overall(self) -> _evidence_pb2.Figures: ...
     def __init__(
         self,
@@ -243,13 +248,14 @@ class JobStatus(_message.Message):
         dropped: _abc.Iterable[_builtins.str] | None = ...,
         uncertified: _abc.Iterable[_builtins.str] | None = ...,
         unapproved: _abc.Iterable[_builtins.str] | None = ...,
+        needs: _abc.Iterable[_builtins.str] | None = ...,
         skill: _report_pb2.Skill.ValueType = ...,
         cut_short: _builtins.bool = ...,
         overall: _evidence_pb2.Figures | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_ended", b"_ended", "_error", b"_error", "_started", b"_started", "_submitted", b"_submitted", "ended", b"ended", "error", b"error", "overall", b"overall", "settings", b"settings", "started", b"started", "submitted", b"submitted", "totals", b"totals"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_ended", b"_ended", "_error", b"_error", "_started", b"_started", "_submitted", b"_submitted", "bad_input", b"bad_input", "cut_short", b"cut_short", "detail", b"detail", "dropped", b"dropped", "ended", b"ended", "error", b"error", "estimate", b"estimate", "job", b"job", "overall", b"overall", "participants", b"participants", "round", b"round", "settings", b"settings", "sites", b"sites", "skill", b"skill", "started", b"started", "state", b"state", "step", b"step", "submitted", b"submitted", "totals", b"totals", "unapproved", b"unapproved", "uncertified", b"uncertified"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_ended", b"_ended", "_error", b"_error", "_started", b"_started", "_submitted", b"_submitted", "bad_input", b"bad_input", "cut_short", b"cut_short", "detail", b"detail", "dropped", b"dropped", "ended", b"ended", "error", b"error", "estimate", b"estimate", "job", b"job", "needs", b"needs", "overall", b"overall", "participants", b"participants", "round", b"round", "settings", b"settings", "sites", b"sites", "skill", b"skill", "started", b"started", "state", b"state", "step", b"step", "submitted", b"submitted", "totals", b"totals", "unapproved", b"unapproved", "uncertified", b"uncertified"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__ended: _TypeAlias = _typing.Literal["ended"]  # noqa: Y015
     _WhichOneofArgType__ended: _TypeAlias = _typing.Literal["_ended", b"_ended"]  # noqa: Y015

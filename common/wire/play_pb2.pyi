@@ -365,6 +365,7 @@ class Consent(_message.Message):
     WAITING_FIELD_NUMBER: _builtins.int
     REFUSAL_FIELD_NUMBER: _builtins.int
     HELLO_FIELD_NUMBER: _builtins.int
+    NEEDS_FIELD_NUMBER: _builtins.int
     waiting: _builtins.bool
     """Someone at the site has yet to decide. The center asks again."""
     refusal: _builtins.str
@@ -373,16 +374,21 @@ class Consent(_message.Message):
     def hello(self) -> Global___Hello:
         """The site as it stands now, if it agrees to start."""
 
+    @_builtins.property
+    def needs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """While it waits: what the job needs beyond the site's policy, as far as no row bears on that."""
+
     def __init__(
         self,
         *,
         waiting: _builtins.bool = ...,
         refusal: _builtins.str | None = ...,
         hello: Global___Hello | None = ...,
+        needs: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_refusal", b"_refusal", "hello", b"hello", "refusal", b"refusal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_refusal", b"_refusal", "hello", b"hello", "refusal", b"refusal", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_refusal", b"_refusal", "hello", b"hello", "needs", b"needs", "refusal", b"refusal", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__refusal: _TypeAlias = _typing.Literal["refusal"]  # noqa: Y015
     _WhichOneofArgType__refusal: _TypeAlias = _typing.Literal["_refusal", b"_refusal"]  # noqa: Y015

@@ -9,6 +9,7 @@ from typer import Argument, Option, Typer
 from copac.cli.options import Center, Certs, Given, Out, site_options
 from copac.common.errors import InputError
 from copac.common.phrases import counted
+from copac.common.protocol.levels import PRIVACY_LIMIT
 from copac.common.settings.jobs import PRIVACY_EPSILON
 from copac.common.settings.options import between
 from copac.common.settings.site import SiteOptions
@@ -88,10 +89,15 @@ def player(
     ] = PRIVACY_EPSILON,
     privacy_limit: Annotated[
         float, Option(metavar="N", help="What the table may spend in all, in standard jobs.")
-    ] = 20,
+    ] = PRIVACY_LIMIT,
     approve: Annotated[
-        str, Option(metavar="HOW", help="auto, or manual: each job waits for `copac approve`.")
-    ] = "auto",
+        str,
+        Option(
+            metavar="HOW",
+            help="routine: a job beyond these options, or with a foreign model file, waits for "
+            "`copac approve`. auto: none waits. manual: all do.",
+        ),
+    ] = "routine",
 ) -> None:
     """Run a site's player. It dials out, and writes its models to STATE/models.
 

@@ -12,7 +12,7 @@ JobId = Annotated[str, Argument(metavar="JOB", help="The id that `pending` and `
 
 
 def pending(state: State) -> None:
-    """At a site: read the jobs that wait for approval, under `player --approve manual`.
+    """At a site: read the jobs that wait for approval, and what each would learn.
 
     \b
     Example:
@@ -110,4 +110,4 @@ def recover(
     print(f"They now hold {done.after}.")
     print("The site has left its unfinished jobs, and keeps the secret that it next starts with.")
     print("If that is a new one, or the ledgers were behind, the guard on nearly equal tables may")
-    print("have forgotten the last exact job. Start the player again.")
+    print("have forgotten earlier exact jobs. Start the player again.")

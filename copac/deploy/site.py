@@ -12,19 +12,20 @@ from copac.common.errors import InputError
 from copac.common.net.expiry import moment
 from copac.common.phrases import counted, joined
 from copac.common.protocol.convert import settings_from_wire
+from copac.common.protocol.guarantee import guarantee_in_words
+from copac.common.protocol.needs import Need
 from copac.common.protocol.plan import QUERIES, sends_rows
 from copac.common.settings.jobs import JobSettings, TrainSettings
 from copac.common.settings.options import fields_of, flag
 from copac.player.privacy import audit
 from copac.player.privacy.audit import LogSummary
 from copac.player.privacy.budget import job_cost
-from copac.player.runtime.approvals import Approvals, Need, Request
+from copac.player.privacy.queries import unknown_queries
+from copac.player.runtime.approvals import Approvals, Request
 from copac.player.runtime.state import State
 from copac.reports.numbers import NOTHING, size
 from copac.reports.terminal import print_table, say
 
-NOISE = "Sums carry noise, unless listed as exact, and spend up to {:.3g} of the --privacy-limit."
-NO_NOISE = "It adds no noise, so whoever knows all other rows can learn about a subject."
 WARNINGS_BY_SITES = {
     1: "This site is alone in the job, so no mask hides its sums from the center.",
     2: "With two sites, each can work out the other's part of a total.",
@@ -66,8 +67,16 @@ def print_terms(request: Request) -> None:
         if start.stages:
             print(f"\nStage {number} of {len(start.stages)}")
         _print_stage(stage)
+    print()
+    _print_guarantee(start)
     granted = request.needs.values()
     _print_list("Beyond this site's policy, and granted to this job by approval", granted)
+
+
+def _print_guarantee(start: pb.Start) -> None:
+    stages = start.stages or [start]
+    has_rows = any(sends_rows(stage.plan) for stage in stages)
+    say(" ".join(guarantee_in_words([stage.settings for stage in stages], has_rows)))
 
 
 def _print_stage(stage: pb.Start) -> None:
@@ -81,9 +90,9 @@ def _print_stage(stage: pb.Start) -> None:
         return cost > 0 and query.reply == "Numbers" and not query.closing
 
     options = " ".join(_changed_options(settings)) or "the defaults"
-    noise = NOISE.format(cost) if any(map(is_noised, sums + each)) else NO_NOISE
+    spending = f" It spends up to {cost:.3g} of the --privacy-limit." if cost else ""
     say(f"Kind: {settings.kind}. Options: {options}.")
-    say(f"Privacy: {settings.privacy}. {noise}")
+    say(f"Privacy: {settings.privacy}.{spending}")
     say(f"Rows: {'whole rows leave the site' if sends_rows(plan) else 'none leaves'}.")
 
     noised_sums = [query for query in sums if is_noised(query)]
@@ -131,6 +140,8 @@ def print_balance(state: State) -> None:
     if limit is not None:
         privacy += f", {max(limit - totals.spent, 0):.3g} left of --privacy-limit {limit:g}"
     print(f"{rows}.\n{privacy}, in standard jobs.")
+    if limit is not None:  # approvals can take a site past it
+        say(" ".join(guarantee_in_words(limit=max(limit, totals.spent))))
 
 
 def print_jobs(state: State, folder: Path) -> None:
@@ -217,6 +228,9 @@ def print_job(state: State, folder: Path, job: str) -> None:
     for query, count in summary.replies.items():
         text = _logged_query_text(query)
         say(f"- {text}: {counted(count, 'time')}, {size(summary.bytes[query])}.")
+    start = state.start_of(job)
+    if start and not any(unknown_queries(terms.plan) for terms in (start, *start.stages)):
+        _print_guarantee(start)
     if summary.refusal:
         say(f"The player refused to go on: {summary.refusal}.")
     if path:

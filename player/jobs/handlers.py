@@ -53,7 +53,8 @@ def handles(post: type[Message], on: type) -> Callable[[H], H]:
     """Registers the function for a post, which is out of turn until the job has the state `on`.
 
     For a query, the function returns a `Release`. For another post it may return new state,
-    which replaces any of the same class.
+    which replaces any of the same class. A function in the module of a kind of job serves that kind
+    alone. From that, `on` and the return type, `runtime/plans.py` derives what a job may ask.
     """
 
     def register(handler: H) -> H:

@@ -5,25 +5,15 @@ import sqlite3
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from enum import StrEnum
 
 from copac.common import pb
 from copac.common.errors import InputError
 from copac.common.phrases import joined
 from copac.common.protocol.convert import settings_from_wire
+from copac.common.protocol.needs import Need
 from copac.common.settings.site import SiteOptions
 from copac.player.privacy.queries import unknown_queries
 from copac.player.runtime.state import State
-
-
-class Need(StrEnum):
-    """What a job can need beyond a site's standing policy. The values are stored."""
-
-    ROWS = "rows"  # an allowance other than --share-rows
-    EVERYONE = "everyone"  # rows shown to every site
-    LEVEL = "level"  # a weaker level of privacy, or a larger ε
-    LIMIT = "limit"  # more than --privacy-limit leaves
-    NEAR_TABLE = "near table"  # exact figures of a table that is nearly the last one
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,7 +89,7 @@ def lets_rows_leave(allowance: int | None, released: int) -> bool:
 
 
 class Approvals:
-    """The player calls `receive`; the commands call the rest, from processes of their own."""
+    """The player calls `receive` and `forget`; the commands call the rest, in other processes."""
 
     def __init__(self, state: State) -> None:
         self._state = state
@@ -123,6 +113,11 @@ class Approvals:
         if not written:
             raise InputError("the job's terms are not those that this site was shown: run it anew")
         return written[0]
+
+    def forget(self, job: str) -> None:
+        """Deletes a job's request, unless someone has rejected it."""
+        with self._state.writing() as db:
+            db.execute("DELETE FROM proposals WHERE job = ? AND rejection IS NULL", (job,))
 
     def show(self) -> list[Request]:
         """Returns the waiting jobs, and notes that their terms have been seen."""

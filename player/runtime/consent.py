@@ -2,51 +2,75 @@
 
 import logging
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 
 from google.protobuf.message import Message
 
 from copac.common import limits, pb
 from copac.common.errors import InputError, require
-from copac.common.phrases import counted
 from copac.common.protocol.convert import settings_from_wire
+from copac.common.protocol.needs import Need
 from copac.common.protocol.plan import sends_rows
-from copac.common.settings.jobs import JobSettings, shows_rows_to_sites
+from copac.common.settings.jobs import EvaluateSettings, JobSettings, shows_rows_to_sites
 from copac.common.settings.site import check_name
 from copac.player.privacy.budget import job_cost, passes_limit
-from copac.player.privacy.keystream import derive
-from copac.player.privacy.near_tables import keyed, nearly_equal
 from copac.player.privacy.policy import ANY_EPSILON, LARGEST_LIMIT
-from copac.player.privacy.queries import check_known
 from copac.player.runtime.approvals import (
     Approvals,
-    Need,
     Request,
     lets_rows_leave,
     parse_share_rows,
 )
+from copac.player.runtime.exact_cohorts import foresees_near_table, near_table_words
 from copac.player.runtime.local_site import LocalSite
+from copac.player.runtime.plans import check_plans
 
 log = logging.getLogger(__name__)
 
+FOREIGN_MODEL = (
+    "it runs a model file that no job has given this site, and whoever writes a model file can "
+    "aim it at chosen subjects"
+)
 
-def must_wait(site: LocalSite, approvals: Approvals, job: str, proposal: pb.Proposal) -> bool:
-    """Returns whether someone at the site has yet to approve a job. Raises if it was rejected."""
+
+def awaited(
+    site: LocalSite, approvals: Approvals, job: str, proposal: pb.Proposal, is_new: bool
+) -> Request | None:
+    """Returns a job's request if someone at the site has yet to approve it. Raises if rejected.
+
+    A proposal `is_new` if this process has not seen it: the player's options may have changed.
+    """
     known = approvals.get(job)
     check_not_rejected(known)
     if site.policy.approve == "auto":
-        return False
+        return None
     terms = pb.Proposal(start=proposal.start, sites=proposal.sites)
     # Just before the start, what the job needs is worked out again: the table may have changed.
-    if known and known.terms == terms and not known.ended and not proposal.starting:
-        return not known.approved
+    if known and known.terms == terms and not known.ended and not (proposal.starting or is_new):
+        return None if known.approved else known
 
     _check_terms(job, terms)
-    request = approvals.receive(job, terms, needs(site, terms.start))
+    found = needs(site, terms.start)
+    was_approved = known is not None and known.approved
+    if not was_approved and _is_routine(site, terms.start, found):
+        if known:
+            approvals.forget(job)
+        return None
+    request = approvals.receive(job, terms, found)
     was_waiting = known is not None and known.waiting
     if request.waiting and not was_waiting:
         log.warning("job awaits approval", extra={"site": site.name, "job": job})
-    return not request.approved
+    return None if request.approved else request
+
+
+def _is_routine(site: LocalSite, start: pb.Start, found: Mapping[str, str]) -> bool:
+    """Returns whether a job with these needs runs by itself."""
+    if site.policy.approve != "routine":
+        return False
+    if found.keys() == {Need.LIMIT}:  # an identical job spends nothing
+        return site.state.has_finished(site.terms_digest(start))
+    return not found
 
 
 def _check_terms(job: str, terms: pb.Proposal) -> None:
@@ -55,8 +79,7 @@ def _check_terms(job: str, terms: pb.Proposal) -> None:
     require(re.fullmatch(limits.JOB_ID, job), fault)
     require(names and len(names) == terms.start.sites, fault)
     require(terms.start.settings.privacy, fault)
-    for stage in (terms.start, *terms.start.stages):
-        check_known(stage.plan)
+    check_plans(terms.start)
 
 
 def check_not_rejected(request: Request | None) -> None:
@@ -80,7 +103,10 @@ def needs(site: LocalSite, start: pb.Start) -> dict[str, str]:
     found: dict[str, str] = {}
     for terms in (start, *start.stages):
         found |= _stage_needs(site, terms)
-    cost = sum(job_cost(settings_from_wire(terms.settings)) for terms in start.stages or [start])
+    stages = [settings_from_wire(terms.settings) for terms in start.stages or [start]]
+    if foresees_near_table(site, stages):
+        found[Need.NEAR_TABLE] = near_table_words(site.options.min_group).capitalize()
+    cost = sum(map(job_cost, stages))
     limit = site.policy.privacy_limit
     if cost > 0 and passes_limit(site.state.totals.spent + cost, limit):
         found[Need.LIMIT] = f"It can take the privacy spent past --privacy-limit {limit:g}"
@@ -103,8 +129,8 @@ def _stage_needs(site: LocalSite, start: pb.Start) -> dict[str, str]:
             f"Its ε is over the player's --privacy-epsilon {policy.privacy_epsilon:g}"
         )
 
-    if _is_near_table(site, exact_subjects(site, settings)):
-        found[Need.NEAR_TABLE] = _near_table_words(site).capitalize()
+    if _has_foreign_model(site, settings):
+        found[Need.MODEL] = FOREIGN_MODEL.capitalize()
 
     if sends_rows(start.plan):
         allowance = options.share_rows
@@ -113,6 +139,26 @@ def _stage_needs(site: LocalSite, start: pb.Start) -> dict[str, str]:
         if shows_rows_to_sites(settings) and options.share_with != "everyone":
             found[Need.EVERYONE] = "It shows rows to every site, and not to the center alone"
     return found
+
+
+def _has_foreign_model(site: LocalSite, settings: JobSettings) -> bool:
+    """Returns whether a stage evaluates a model that is not known yet, or that no job gave."""
+    if not isinstance(settings, EvaluateSettings):
+        return False
+    return settings.model_file is None or not site.state.was_given(settings.model_file)
+
+
+def check_within_policy(site: LocalSite, start: pb.Start) -> None:
+    """Raises if a job's terms go beyond the policy, which has any grants of an approval.
+
+    The limit, the allowance of rows and the cohort are checked as each stage opens.
+    """
+    takes_any_model = site.policy.approve == "auto" or site.policy.foreign_models
+    for terms in (start, *start.stages):
+        settings = settings_from_wire(terms.settings)
+        site.policy.check(settings)
+        if not takes_any_model and _has_foreign_model(site, settings):
+            raise site.policy.refusal(f"{FOREIGN_MODEL}: only --approve auto accepts that")
 
 
 def with_grants(site: LocalSite, request: Request | None) -> LocalSite:
@@ -132,36 +178,6 @@ def with_grants(site: LocalSite, request: Request | None) -> LocalSite:
         policy = replace(policy, privacy_limit=LARGEST_LIMIT)
     if Need.NEAR_TABLE in granted:
         policy = replace(policy, near_tables=True)
+    if Need.MODEL in granted:
+        policy = replace(policy, foreign_models=True)
     return replace(site, options=options, policy=policy)
-
-
-def exact_subjects(site: LocalSite, settings: JobSettings) -> bytes:
-    """Returns the subjects' keyed hashes, if the job is exact and the site keeps accounts."""
-    is_exact = settings.privacy == "exact" or settings.kind == "evaluate"  # which adds no noise
-    if not is_exact or site.policy.privacy_limit is None:
-        return b""
-    return keyed(site.source.subject_hashes(), derive(site.policy.secret, "subjects"))
-
-
-def check_not_near_table(site: LocalSite, settings: JobSettings, subjects: bytes) -> None:
-    """Raises if these subjects are nearly those of the last exact job, unless that was approved."""
-    if site.policy.near_tables or not _is_near_table(site, subjects):
-        return
-    advice = "wait for more changes, or have the site approve it under --approve manual"
-    if settings.kind == "train":
-        advice = f"run it at --privacy standard, {advice}"
-    raise InputError(f"{_near_table_words(site)}: {advice}")
-
-
-def _is_near_table(site: LocalSite, subjects: bytes) -> bool:
-    if not subjects:
-        return False
-    last_subjects = site.state.fact("last_exact") or b""
-    return nearly_equal(last_subjects, subjects, site.options.min_group)
-
-
-def _near_table_words(site: LocalSite) -> str:
-    return (
-        f"since its last exact job, this site's table has changed in fewer than "
-        f"{counted(site.options.min_group, 'subject')}, whom a second one would give away"
-    )

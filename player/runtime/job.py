@@ -7,20 +7,25 @@ from functools import partial
 
 from copac.common import limits, pb
 from copac.common.errors import CopacError, InputError, require
+from copac.common.models.file import ModelFile
 from copac.common.protocol.convert import settings_from_wire
 from copac.common.protocol.envelope import is_finite, unwrap
 from copac.player.jobs.handlers import Context
+from copac.player.jobs.site import Site
 from copac.player.privacy.accountant import Accountant
 from copac.player.privacy.allowance import Allowance
 from copac.player.privacy.audit import Audit, safe_name
+from copac.player.privacy.budget import OverLimitError
 from copac.player.privacy.gate import Gate, JobGuards, Outbox
 from copac.player.privacy.history import PostHistory
 from copac.player.privacy.keystream import derive
 from copac.player.privacy.masks import Masks
 from copac.player.runtime import consent
 from copac.player.runtime.approvals import Approvals
+from copac.player.runtime.exact_cohorts import CohortGuard
 from copac.player.runtime.ledger import JobLedger
 from copac.player.runtime.local_site import LocalSite
+from copac.player.runtime.plans import check_plans
 from copac.player.runtime.stage import OutOfTurnError, Stage
 from copac.player.runtime.state import StateError
 from copac.player.tables.trained import TrainedRows
@@ -43,7 +48,8 @@ class SiteJob:
         self._mask_key = derive(site.key, "salted", site.state.begin(safe_name(job)))
         self._approvals = approvals
         self._request = approvals.get(job)
-        self._site = consent.with_grants(site, self._request)
+        self._is_approved = self._request is not None and self._request.approved
+        self._site = consent.with_grants(site, self._request) if self._is_approved else site
         self._ledger: JobLedger | None = None  # from the job's `Start` on
         self._guards: JobGuards | None = None  # likewise
         self._start = pb.Start()
@@ -76,6 +82,8 @@ class SiteJob:
         if refused or frame.batch.last:
             self.ended = True
             self._stage = None
+            terms = self._site.terms_digest(self._start)
+            self._site.state.note_outcome(self._job, terms, finished=not refused)
             self._site.state.end(safe_name(self._job))
 
     def _handle_batch(self, batch: pb.Batch) -> None:
@@ -85,12 +93,15 @@ class SiteJob:
         for envelope in batch.posts:
             self._handle_post(envelope)
         if self._guards:
-            self.outbox.end_batch(self._guards.accountant)
+            try:
+                self.outbox.end_batch(self._guards.accountant)
+            except OverLimitError as error:
+                raise self._site.policy.refusal(str(error)) from error
 
     def _handle_post(self, envelope: pb.Post) -> None:
         require(is_finite(envelope), "a post holds a number that is not finite")
         post = unwrap(envelope)
-        if self._site.policy.approve == "manual":
+        if self._is_approved or self._site.policy.approve == "manual":
             consent.check_approved(self._request, post)
         if self._stage is None:
             if not isinstance(post, pb.Start):
@@ -103,12 +114,10 @@ class SiteJob:
 
     def _start_job(self, start: pb.Start) -> None:
         require(re.fullmatch(limits.JOB_ID, self._job) and start.sites, "the job's terms are wrong")
-        # Consent counts the cost of the stages alone, so a job that has some asks nothing else.
-        asked = {*start.plan.sums, *start.plan.each}
-        require(not start.stages or asked <= {"Introduce"}, "the job's terms are wrong")
         self._start = start
-        for terms in (start, *start.stages):
-            self._site.policy.check(settings_from_wire(terms.settings))
+        check_plans(start)
+        consent.check_within_policy(self._site, start)
+        self._site.state.keep_start(self._job, start)
         self._open_stage(start)
 
     def _open_later_stage(self, post: pb.OpenStage) -> None:
@@ -129,16 +138,18 @@ class SiteJob:
         """Gives a stage a gate and fresh state. The job's own terms are those of stage 0."""
         site = self._site
         settings = settings_from_wire(start.settings)
-        subjects = consent.exact_subjects(site, settings)
-        consent.check_not_near_table(site, settings, subjects)
         if self._ledger is None:
             self._ledger = site.state.ledger(self._job, site.source.fingerprint)
         if self._guards is None:
             self._guards = self._make_guards(start, self._ledger)
-        gate = Gate(self._guards, start.plan, settings, self._stage_number)
-        if subjects:
-            site.state.set_facts(last_exact=subjects)
+        try:
+            gate = Gate(self._guards, start.plan, settings, self._stage_number)
+        except InputError as error:  # the stage needs more rows or privacy than the site has left
+            raise site.policy.refusal(str(error)) from error
         name = f"{self._job}.{self._stage_number}" if self._stage_number else self._job
+        cohorts = CohortGuard(site, settings, name)
+        if not start.stages:  # a job that has some reads no rows of its own
+            cohorts.open()
         context = Context(
             name=site.name,
             options=site.options,
@@ -147,14 +158,30 @@ class SiteJob:
             source=site.source,
             allowance=self._guards.allowance,
             earlier_jobs=self._ledger.earlier_jobs + max(self._stage_number - 1, 0),
-            keep=partial(site.state.keep, name),
-            keep_shared=partial(site.state.keep_shared, name),
+            keep=partial(self._keep, name),
+            keep_shared=partial(self._keep_shared, name),
             keep_report=partial(site.state.keep_report, name),
             plan=start.plan,
             chance=gate.chance,
             trained=TrainedRows(site.state.folder),
         )
-        self._stage = Stage(context, gate)
+        self._stage = Stage(context, gate, cohorts)
+
+    def _keep(self, name: str, model_file: str) -> None:
+        state = self._site.state
+        state.keep(name, model_file)
+        if self._site.policy.keeps_accounts:
+            state.note_given(model_file)
+
+    def _keep_shared(self, name: str, file: ModelFile) -> None:
+        """Stores the shared model, and notes it both as the site and as the center writes it."""
+        state = self._site.state
+        state.keep_shared(name, file)
+        if self._site.policy.keeps_accounts:
+            assert self._stage
+            agreed = self._stage.state(Site).schema
+            at_center = ModelFile(agreed, file.model, {}, trainers=file.trainers)
+            state.note_given(file.dumps(), at_center.dumps())
 
     def _make_guards(self, start: pb.Start, ledger: JobLedger) -> JobGuards:
         site = self._site

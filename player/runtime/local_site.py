@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from copac.common import pb
 from copac.common.settings.site import SiteOptions
 from copac.player.privacy.keystream import derive
 from copac.player.privacy.policy import Policy
@@ -27,3 +28,8 @@ class LocalSite:
         rules = options.label, options.noise, options.min_group, options.independent_rows
         declared = sorted(options.keep), self.source.declarations
         return derive(self.key, "answers", self.source.fingerprint, repr((rules, declared)))
+
+    def terms_digest(self, start: pb.Start) -> bytes:
+        """Returns a keyed digest that identical jobs on this table have in common."""
+        serialized = start.SerializeToString(deterministic=True)
+        return derive(self.key, "terms", self.fingerprint, serialized)

@@ -38,11 +38,15 @@ ADDED_IN_FORMAT_3 = (
     "INSERT INTO costs SELECT job, 0, 2, steering FROM accounts",
     "CREATE TEMP TABLE old_accounts AS SELECT job, salt, ended FROM accounts",
     "DROP TABLE accounts",
-    "CREATE TABLE accounts (job TEXT PRIMARY KEY, salt BLOB, ended REAL)",
-    "INSERT INTO accounts SELECT * FROM old_accounts",
+    """CREATE TABLE accounts (
+    job TEXT PRIMARY KEY, salt BLOB, ended REAL, start BLOB, finished_terms BLOB
+)""",
+    "INSERT INTO accounts (job, salt, ended) SELECT * FROM old_accounts",
     "DROP TABLE old_accounts",
     "ALTER TABLE answers ADD COLUMN question BLOB",
     "CREATE INDEX answers_by_question ON answers (question)",
+    "CREATE TABLE cohorts (stage TEXT, terms BLOB, answered INTEGER, sketch BLOB)",
+    "CREATE TABLE given_models (digest TEXT PRIMARY KEY) WITHOUT ROWID",
     # Word for `table_migration`, which needs the site's table and so runs later.
     "INSERT INTO facts VALUES ('tables_of_format_2', 1)",
 )

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 
 from copac.common import limits, pb
 from copac.common.errors import CopacError
+from copac.common.protocol.needs import PUBLIC_NEEDS
 from copac.common.settings.site import SiteOptions, check_name
 from copac.player.privacy.audit import Audit
 from copac.player.privacy.keystream import derive
@@ -51,6 +52,7 @@ class Player:
         self.approvals = Approvals(state)
         self.jobs: dict[str, SiteJob] = {}  # the oldest first
         self.dismissed: set[str] = set()  # the jobs in which the center wants no more replies
+        self._waiting: set[str] = set()  # the jobs that this process has found to need approval
         self._current = current
 
     def hello(self) -> pb.Frame:
@@ -92,6 +94,7 @@ class Player:
             self.state.end(*ended_meanwhile)
             return None
         if frame.HasField("dismiss"):
+            self._waiting.discard(frame.job)
             self.state.end(frame.job)
             return None
         if frame.HasField("proposal"):
@@ -107,8 +110,13 @@ class Player:
                 if self._current:
                     self.source = self._current()
                 self.jobs.pop(job, None)  # a center that was restored may start a job again
-            if consent.must_wait(self._site(), self.approvals, job, proposal):
-                return pb.Consent(waiting=True)
+            is_new = job not in self._waiting
+            self._waiting.discard(job)
+            request = consent.awaited(self._site(), self.approvals, job, proposal, is_new)
+            if request:
+                self._waiting.add(job)
+                named = [need for need in request.needs if need in PUBLIC_NEEDS]
+                return pb.Consent(waiting=True, needs=named)
         except StateError:
             raise
         except CopacError as error:

@@ -11,6 +11,7 @@ from typing import Any
 from copac.common import pb
 from copac.common.errors import CopacError, InputError
 from copac.common.models.file import ModelFile
+from copac.common.protocol.convert import model_digest
 from copac.common.storage.database import DamagedError, is_damage, open_database
 from copac.common.storage.private import private_folder, write_private
 from copac.player.privacy.totals import Totals
@@ -37,8 +38,10 @@ CREATE TABLE released (
     fingerprint BLOB, place INTEGER, job INTEGER, PRIMARY KEY (fingerprint, place)
 ) WITHOUT ROWID;
 
--- The salt of each job's masks.
-CREATE TABLE accounts (job TEXT PRIMARY KEY, salt BLOB, ended REAL);
+-- Each job: the salt of its masks, its `Start`, and if it finished, a digest of that and its table.
+CREATE TABLE accounts (
+    job TEXT PRIMARY KEY, salt BLOB, ended REAL, start BLOB, finished_terms BLOB
+);
 -- What each `Part` of the rows has spent, in each stage of each job.
 CREATE TABLE costs (
     job TEXT, stage INTEGER, part INTEGER, spent REAL, PRIMARY KEY (job, stage, part)
@@ -56,6 +59,12 @@ CREATE TABLE proposals (
     job TEXT PRIMARY KEY, terms BLOB, needs TEXT, received REAL, shown TEXT, granted TEXT,
     share_rows TEXT, rejection TEXT, decided REAL, ended REAL
 );
+
+-- A sketch of each cohort that an exact stage used, or was refused: see `CohortGuard`.
+CREATE TABLE cohorts (stage TEXT, terms BLOB, answered INTEGER, sketch BLOB);
+
+-- The digest of each model file that a job gave this site.
+CREATE TABLE given_models (digest TEXT PRIMARY KEY) WITHOUT ROWID;
 
 -- Single values, by name.
 CREATE TABLE facts (name TEXT PRIMARY KEY, value);
@@ -161,6 +170,29 @@ class State:
             (salt,) = db.execute(query, (job, new_salt)).fetchall()[0]
         return bytes(salt)
 
+    def keep_start(self, job: str, start: pb.Start) -> None:
+        with self.writing() as db:
+            query = "UPDATE accounts SET start = ? WHERE job = ?"
+            db.execute(query, (start.SerializeToString(), job))
+
+    def start_of(self, job: str) -> pb.Start | None:
+        """Returns the terms on which a job began, unless it ran under an earlier release."""
+        query = "SELECT start FROM accounts WHERE job = ? AND start IS NOT NULL"
+        row = self.db.execute(query, (job,)).fetchone()
+        return pb.Start.FromString(row[0]) if row else None
+
+    def note_outcome(self, job: str, terms: bytes, finished: bool) -> None:
+        """Notes whether the latest job with this digest of its terms and table ran to its end."""
+        with self.writing() as db:
+            forget = "UPDATE accounts SET finished_terms = NULL WHERE finished_terms = ?"
+            db.execute(forget, (terms,))
+            if finished:
+                db.execute("UPDATE accounts SET finished_terms = ? WHERE job = ?", (terms, job))
+
+    def has_finished(self, terms: bytes) -> bool:
+        query = "SELECT 1 FROM accounts WHERE finished_terms = ?"
+        return self.db.execute(query, (terms,)).fetchone() is not None
+
     def end(self, *jobs: str) -> None:
         """Marks jobs as over, so that they stop waiting for approval and can be pruned."""
         with self.writing() as db:
@@ -206,6 +238,16 @@ class State:
             content = model.dumps().encode()
             write_private(private_folder(self.folder / "shared") / f"{job}.json", content)
             write_private(self.folder / "shared.json", content)
+
+    def note_given(self, *model_files: str) -> None:
+        """Notes the texts of model files that a job gave this site."""
+        digests = [(model_digest(text),) for text in model_files]
+        with self.writing() as db:
+            db.executemany("INSERT OR IGNORE INTO given_models VALUES (?)", digests)
+
+    def was_given(self, digest: str) -> bool:
+        query = "SELECT 1 FROM given_models WHERE digest = ?"
+        return self.db.execute(query, (digest,)).fetchone() is not None
 
     def keep_report(self, job: str, report: pb.Report) -> None:
         """Keeps the site's own exact report of a job."""

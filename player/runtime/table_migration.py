@@ -15,8 +15,8 @@ from copac.common.arrays import Array, Ints
 from copac.common.data.table import Cells, Numbers, Texts, as_categories, fold_text
 from copac.common.errors import InputError
 from copac.common.settings.site import SiteOptions
-from copac.player.privacy.keystream import derive
-from copac.player.privacy.near_tables import keyed, nearly_equal
+from copac.player.privacy.near_tables import keyed, nearly_equal, sketch_of
+from copac.player.runtime.exact_cohorts import subjects_key
 from copac.player.runtime.state import State
 from copac.player.tables.cohort import Cohort, make_cohort
 from copac.player.tables.dependence import check_independence
@@ -26,13 +26,13 @@ from copac.player.tables.subjects import renumbered
 from copac.player.tables.table_source import TableSource
 
 PENDING = "tables_of_format_2"  # the fact that the migration to format 3 leaves
-HASH_BYTES = 8
 
 
 def migrate_table(state: State, source: TableSource, options: SiteOptions, secret: bytes) -> None:
     """Gives the table its earlier jobs and released rows, and keeps the guard on near tables."""
     if not state.fact(PENDING):
         return
+    note_stored_models(state)
     try:
         cohort = labelled_rows(source, options)
     except InputError:  # no job can have run with this label
@@ -42,17 +42,28 @@ def migrate_table(state: State, source: TableSource, options: SiteOptions, secre
     declared = None if cohort.subjects is None else renumbered(cohort.subjects)
     guessed = check_independence(cohort, options).sets  # format 2 could take these for subjects
     places = np.arange(len(source.table))[cohort.places]
-    key, last_exact = derive(secret, "subjects"), state.fact("last_exact")
+    key = subjects_key(secret)
+    last_exact = sketch_of(np.frombuffer(state.fact("last_exact") or b"", "<u8"))
+    has_last_exact = bool(state.fact("last_exact"))
     with state.writing() as db:
         for subjects in (declared, guessed):
             rename_table(db, old_fingerprint(columns, subjects), source.fingerprint, places)
-            old = keyed(old_subject_hashes(columns, subjects), key)
-            if old == last_exact or nearly_equal(last_exact or b"", old, options.min_group):
-                new = keyed(source.subject_hashes(), key)
-                if old != last_exact:  # it must go on differing from the table in a subject
-                    new = new[HASH_BYTES:]
-                db.execute("REPLACE INTO facts VALUES ('last_exact', ?)", (new,))
-        db.execute("DELETE FROM facts WHERE name = ?", (PENDING,))
+            old = sketch_of(keyed(old_subject_hashes(columns, subjects), key))
+            is_near = nearly_equal(last_exact, old, options.min_group)
+            if has_last_exact and (old == last_exact or is_near):
+                new = keyed(source.subject_hashes(places), key)
+                if is_near:  # it must go on differing from the table in a subject
+                    new = new[1:]
+                db.execute("INSERT INTO cohorts VALUES ('', x'', 1, ?)", (sketch_of(new),))
+        db.execute("DELETE FROM facts WHERE name IN (?, 'last_exact')", (PENDING,))
+
+
+def note_stored_models(state: State) -> None:
+    """Notes the model files in the state folder as given by jobs, which format 2 did not do."""
+    assert state.folder
+    for pattern in ("models/*.json", "shared/*.json", "shared.json"):
+        for path in state.folder.glob(pattern):
+            state.note_given(path.read_text("utf-8", "replace"))
 
 
 def labelled_rows(source: TableSource, options: SiteOptions) -> Cohort:

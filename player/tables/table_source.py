@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from copac.common.phrases import counted
 from copac.common.settings.jobs import JobSettings, TrainSettings
 from copac.common.settings.site import SiteOptions
 from copac.player.privacy.offer import make_offer
-from copac.player.tables.cohort import Cohort, make_cohort
+from copac.player.tables.cohort import ALL, Cohort, make_cohort
 from copac.player.tables.dataset import Table
 from copac.player.tables.dependence import Dependence, check_independence
 from copac.player.tables.ordered import check_unordered
@@ -26,6 +26,7 @@ from copac.player.tables.reading.notes import CellError
 from copac.player.tables.recipe import Recipe, recipe_for
 from copac.player.tables.source import LocalTerms, Splits
 from copac.player.tables.split import STEERING_SHARE, Parts, combined, salted_sums, scramble, split
+from copac.player.tables.subjects import renumbered
 from copac.player.tables.training_rows import local_terms, training_splits
 from copac.player.tables.units import odd_columns, unit_warnings
 
@@ -111,9 +112,16 @@ class TableSource:
     def local_terms(self, settings: TrainSettings, schema: Schema) -> LocalTerms:
         return local_terms(self.cohort(settings), self._parts(settings), schema)
 
-    def subject_hashes(self) -> Array:
-        hashes, subjects = salted_sums(self.table.usable, 0), self.table.subjects
-        return hashes if subjects is None else combined(scramble(hashes), subjects)
+    def subject_hashes(self, places: Ints | slice = ALL) -> Array:
+        """Returns a hash of each subject's cells, in the rows at these places of the table."""
+        hashes = self._row_hashes[places]
+        if self.table.subjects is None or len(hashes) == 0:
+            return hashes
+        return combined(scramble(hashes), renumbered(self.table.subjects[places]))
+
+    @cached_property
+    def _row_hashes(self) -> Array:
+        return salted_sums(self.table.usable, 0)
 
     @contextmanager
     def keeping_cells_private(self) -> Iterator[None]:

@@ -15,10 +15,11 @@ from copac.common.errors import CopacError, InputError
 from copac.common.net.channels import dial
 from copac.common.net.link import Link
 from copac.common.protocol.envelope import wrap
-from copac.common.protocol.plan import QUERIES
+from copac.common.settings.jobs import job_settings
 from copac.local.memory import join_in_memory
 from copac.player.jobs.handlers import HANDLERS
 from copac.player.runtime.connection import stay_connected
+from copac.player.runtime.plans import possible_queries
 from copac.player.runtime.player import Player
 from tests import harness
 
@@ -148,7 +149,8 @@ def test_a_post_outside_a_well_named_job_is_refused(job):
 def test_a_post_out_of_order_is_answered_or_refused_and_meets_no_bug(kind, stage):
     (member,) = harness.players(1, share_rows=None)
     before = [harness.agreement(), pb.Begin(), pb.Reserve(training=50, weight=1)][:stage]
-    start = harness.start([getattr(pb, name) for name in QUERIES])
+    settings = job_settings(learner="pooled", privacy="exact")
+    start = harness.start([getattr(pb, q) for q in possible_queries(settings)], learner="pooled")
     replies = harness.replies(member.answer(harness.batch(start, *before, kind(), pb.Summarize())))
     if (
         HANDLERS[kind][0].__name__

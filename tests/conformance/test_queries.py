@@ -135,7 +135,7 @@ def test_a_handler_cannot_release_what_its_query_does_not_declare(
     state = HANDLERS[pb.Test][0]
     monkeypatch.setitem(HANDLERS, query, (state, lambda site, _: release(site.training.take())))
     agree = harness.agreement()
-    (refusal,) = answer([harness.start([query]), agree, query()])
+    (refusal,) = answer([harness.start([query], learner="pooled"), agree, query()])
     assert reason in refusal.reason
 
 

@@ -13,9 +13,9 @@ def north(tmp_path):
     """`north(**options)` starts, or restarts, a deployed player in this process."""
     with ExitStack() as running:
 
-        def start(share_rows=0, secret=None, **policy):
+        def start(share_rows=0, secret=None, dictionary=None, **policy):
             running.close()
-            options = SiteOptions(share_rows=share_rows, secret=secret)
+            options = SiteOptions(share_rows=share_rows, secret=secret, dictionary=dictionary)
             player = open_player("north", start.table, options, Policy(b"", **policy), start.folder)
             running.enter_context(closing(player.state))
             return player
@@ -24,3 +24,10 @@ def north(tmp_path):
         start.stop = running.close
         harness.table(0).to_csv(start.table, index=False)
         yield start
+
+
+@pytest.fixture
+def brisk(monkeypatch):
+    """Has the center ask again at once while a site decides."""
+    monkeypatch.setattr("copac.center.runtime.approval.ASK_AGAIN_SECONDS", 0)
+    monkeypatch.setattr("copac.center.runtime.center.RESCHEDULE_SECONDS", 0.01)

@@ -24,10 +24,7 @@ POOLED = {"learner": "pooled", "model": "stump"}
 JOB = "0" * 12
 
 
-@pytest.fixture(autouse=True)
-def brisk(monkeypatch):
-    monkeypatch.setattr("copac.center.runtime.approval.ASK_AGAIN_SECONDS", 0)
-    monkeypatch.setattr("copac.center.runtime.center.RESCHEDULE_SECONDS", 0.01)
+pytestmark = pytest.mark.usefixtures("brisk")
 
 
 def at_site(north, *command):
@@ -214,8 +211,9 @@ def test_an_approval_covers_no_other_terms_or_sites(north):
 def test_the_terms_say_which_totals_are_exact(north, level, noised):
     start = registry.opening(TrainSettings(privacy=level), 1)
     north(approve="manual").consider(JOB, pb.Proposal(start=start, sites=["north"]))
-    before, _, exact = at_site(north, "pending").partition("as exact totals")
-    assert (QUERIES["Gradient"].text in before, "no noise" in before) == (noised, not noised)
+    shown = at_site(north, "pending")
+    before, _, exact = shown.partition("as exact totals")
+    assert (QUERIES["Gradient"].text in before, "no noise" in shown) == (noised, not noised)
     assert all(QUERIES[name].text in exact for name in start.plan.sums if QUERIES[name].closing)
 
 

@@ -294,7 +294,8 @@ def test_a_site_refuses_a_malformed_post(post, reason):
     agree = harness.agreement()
     held = Linear(np.zeros((Schema(agree.schema).features, 1))), Forest([0])
     models = [pb.SetModel(model=i + 1, parameters=model.to_wire()) for i, model in enumerate(held)]
-    posts = harness.start([pb.Narrow]), agree, *models, pb.Reserve(training=50, weight=1), post
+    start = harness.start([pb.Narrow], learner="hard-rows")
+    posts = start, agree, *models, pb.Reserve(training=50, weight=1), post
     (refusal,) = harness.replies(member.answer(harness.batch(*posts, pb.Narrow(model=2))))
     assert reason in refusal.reason
 

@@ -89,7 +89,8 @@ def test_a_center_that_asks_for_everything_again_and_again_gets_no_more(allowanc
     member = watched("north", harness.table(0), share_rows=allowance)
     posts = harness.agreement(), pb.Reserve(), pb.DrawNext(count=200)
     for seed in range(4):
-        member.answer(harness.batch(harness.start([pb.DrawNext], seed=seed), *posts))
+        start = harness.start([pb.DrawNext], seed=seed, **POOLED)
+        member.answer(harness.batch(start, *posts))
     assert len(member.rows) == allowance
 
 

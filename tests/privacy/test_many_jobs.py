@@ -16,6 +16,7 @@ from copac.common.errors import InputError
 from copac.common.protocol.envelope import unwrap
 from copac.player.privacy.accountant import AnswerRecord
 from copac.player.privacy.budget import Cost
+from copac.player.privacy.near_tables import keyed, nearly_equal, sketch_of
 from copac.player.privacy.secret import load_secret
 from copac.player.runtime.state import State
 from tests import harness
@@ -83,6 +84,29 @@ def test_a_deployed_player_gives_no_exact_figures_of_two_nearly_equal_tables(cha
         with pytest.raises(InputError, match="fewer than 5 subjects"):
             job(change(harness.table(0)))
     assert job(change(harness.table(0)), "exact" if allowed else "standard")["state"] == "done"
+
+
+def test_the_guard_recalls_every_exact_job_and_is_off_where_no_accounts_are_kept():
+    def jobs(policy):
+        state = State()
+        for frame in (harness.table(0), harness.table(1), harness.table(0)[1:]):
+            member = harness.player("a", frame, state, policy=policy)
+            harness.run([member], kind="describe", privacy="exact")
+
+    jobs(harness.LOCAL)
+    with pytest.raises(InputError, match=r"fewer than 5 subjects.*--approve routine"):
+        jobs(DEPLOYED)
+
+
+@pytest.mark.parametrize("subjects", [20, 100_000])
+@pytest.mark.parametrize(
+    ("removed", "added", "near"),
+    [(0, 0, False), (1, 0, True), (0, 4, True), (4, 4, True), (5, 0, False), (5, 5, False)],
+)
+def test_a_small_sketch_counts_the_subjects_that_changed(subjects, removed, added, near):
+    hashes = keyed(np.arange(subjects + added, dtype=np.uint64), bytes(32))
+    before, now = sketch_of(hashes[:subjects]), sketch_of(hashes[removed:][::-1])
+    assert nearly_equal(before, now, 5) == near and len(now) == 4096
 
 
 @pytest.mark.parametrize(("level", "same"), [("exact", True), ("standard", False)])

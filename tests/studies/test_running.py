@@ -103,7 +103,7 @@ def test_a_deployed_center_runs_both_with_each_sites_consent(cli, processes, tmp
     north, south, _, _ = written(trial(), tmp_path)
     processes.center()
     processes.player("north", north, "--privacy", "exact", label="died")
-    processes.player("south", south, label="")
+    processes.player("south", south, "--approve", "auto", label="")
     until(lambda: len(processes.connected()) == 2)
     run = "run", "--center", processes.address, "--out", tmp_path / "out", "--kind"
     done = cli(*run, "describe", "--sites", 2, "--by", "died")

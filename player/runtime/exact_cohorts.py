@@ -1,0 +1,156 @@
+"""The guard on nearly equal tables: it compares an exact job's rows with all earlier ones'."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import combinations
+
+import numpy as np
+
+from copac.common import pb
+from copac.common.arrays import Ints, Mask
+from copac.common.errors import InputError
+from copac.common.phrases import counted
+from copac.common.protocol.convert import settings_to_wire
+from copac.common.settings.jobs import JobSettings, RegressionSettings, TrainSettings
+from copac.player.jobs.regression import Formula
+from copac.player.privacy.keystream import derive
+from copac.player.privacy.near_tables import keyed, nearly_equal, sketch_of
+from copac.player.runtime.local_site import LocalSite
+from copac.player.tables.cohort import Cohort
+from copac.player.tables.table_source import TableSource
+
+
+class CohortGuard:
+    """Guards one stage. It is off unless the stage is exact and the site keeps accounts.
+
+    Most stages' rows follow from their settings. A regression's are known only once the sites have
+    agreed on columns and terms, so they are foreseen at first, and checked again then.
+    """
+
+    def __init__(self, site: LocalSite, settings: JobSettings, stage: str = "") -> None:
+        self._site = site
+        self._settings = settings
+        self._stage = stage  # its name, which is its job's id and its number
+        self._is_on = settings.privacy == "exact" and site.policy.keeps_accounts
+        serialized = settings_to_wire(settings).SerializeToString(deterministic=True)
+        self._terms = derive(site.key, "cohort", site.fingerprint, serialized)
+
+    def foreseen(self) -> list[bytes]:
+        """Returns sketches of the cohorts that the stage is likely to use."""
+        if not self._is_on:
+            return []
+        query = "SELECT sketch FROM cohorts WHERE terms = ?"
+        met_before = [sketch for (sketch,) in self._site.state.db.execute(query, (self._terms,))]
+        if met_before:
+            return met_before
+        cohort = self._cohort()
+        if cohort is None:
+            return []
+        if not isinstance(self._settings, RegressionSettings):
+            return [self._sketch(cohort.places)]
+        complete = np.all([cells.filled for cells in cohort.columns.values()], axis=0)
+        return [self._sketch(_places(cohort, complete))]
+
+    def is_near(self, sketch: bytes) -> bool:
+        """Returns whether a cohort is nearly one of which another stage gave exact figures.
+
+        A repeat, on the same cohort and terms, tells nothing new, and so is near none.
+        """
+        db = self._site.state.db
+        repeat = "SELECT 1 FROM cohorts WHERE answered AND terms = ? AND sketch = ?"
+        if db.execute(repeat, (self._terms, sketch)).fetchone():
+            return False
+        others = "SELECT DISTINCT sketch FROM cohorts WHERE answered AND (stage, terms) != (?, ?)"
+        earlier = db.execute(others, (self._stage, self._terms)).fetchall()
+        return any(nearly_equal(old, sketch, self._site.options.min_group) for (old,) in earlier)
+
+    def open(self) -> None:
+        """Admits the stage's cohort, or raises. A regression's is admitted by `observe`."""
+        for sketch in self.foreseen():
+            if not isinstance(self._settings, RegressionSettings):
+                self._admit(sketch)
+            elif self._is_refused(sketch):
+                raise self._refusal()
+
+    def observe(self, post: object, formula: Formula) -> None:
+        """Admits the rows that a post has just left in a regression, or raises."""
+        if not self._is_on:
+            return
+        kept = formula.complete
+        if isinstance(post, pb.SetTerms):
+            for term in post.without:
+                kept = kept & (formula.term(term) == 0)
+        self._admit(self._sketch(_places(formula.cohort, kept)))
+
+    def _admit(self, sketch: bytes) -> None:
+        """Records a cohort: a refused one too, so that the next such job can wait for approval."""
+        refused = self._is_refused(sketch)
+        key = (self._terms, sketch)
+        with self._site.state.writing() as db:
+            db.execute("DELETE FROM cohorts WHERE terms = ? AND sketch = ? AND NOT answered", key)
+            if not db.execute(
+                "SELECT 1 FROM cohorts WHERE terms = ? AND sketch = ?", key
+            ).fetchone():
+                row = (self._stage, self._terms, not refused, sketch)
+                db.execute("INSERT INTO cohorts VALUES (?, ?, ?, ?)", row)
+        if refused:
+            raise self._refusal()
+
+    def _is_refused(self, sketch: bytes) -> bool:
+        return not self._site.policy.near_tables and self.is_near(sketch)
+
+    def _refusal(self) -> InputError:
+        advice = "wait for more changes"
+        if isinstance(self._settings, TrainSettings):
+            advice = f"run it at --privacy standard, or {advice}"
+        words = near_table_words(self._site.options.min_group)
+        return self._site.policy.refusal(f"{words}: {advice}")
+
+    def _cohort(self) -> Cohort | None:
+        """Returns the stage's cohort, or None if the table has none, so that the stage fails."""
+        source = self._site.source
+        if isinstance(source, TableSource):
+            for task in ("classify", "regress"):  # an evaluation's model has yet to come
+                with suppress(InputError):
+                    return source.cohort(self._settings, task)
+        return None
+
+    def _sketch(self, places: Ints | slice) -> bytes:
+        source = self._site.source
+        assert isinstance(source, TableSource)
+        return sketch_of(
+            keyed(source.subject_hashes(places), subjects_key(self._site.policy.secret))
+        )
+
+
+def foresees_near_table(site: LocalSite, stages: Sequence[JobSettings]) -> bool:
+    """Returns whether a stage's cohort is likely to be near an earlier job's or stage's."""
+    by_stage = []
+    for settings in stages:
+        guard = CohortGuard(site, settings)
+        sketches = guard.foreseen()
+        if any(map(guard.is_near, sketches)):
+            return True
+        by_stage.append(sketches)
+    return any(
+        nearly_equal(one, other, site.options.min_group)
+        for earlier, later in combinations(by_stage, 2)
+        for one in earlier
+        for other in later
+    )
+
+
+def near_table_words(min_group: int) -> str:
+    return (
+        "the rows that it uses here differ from those of an earlier exact job in fewer than "
+        f"{counted(min_group, 'subject')}, whom the two would give away"
+    )
+
+
+def subjects_key(secret: bytes) -> bytes:
+    return derive(secret, "subjects")
+
+
+def _places(cohort: Cohort, kept: Mask) -> Ints:
+    """Returns where some of a cohort's rows lie in its table."""
+    return np.arange(len(cohort.table))[cohort.places][kept]
