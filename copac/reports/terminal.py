@@ -30,13 +30,18 @@ def progress(title: str = "") -> Iterator[Callable[[pb.JobStatus], None]]:
     next_line_due = time.monotonic() + 1
     last_estimate = ""
     last_detail = ""
+    last_steps: list[str] = []
 
     def show(status: pb.JobStatus) -> None:
-        nonlocal next_line_due, last_estimate, last_detail
+        nonlocal next_line_due, last_estimate, last_detail, last_steps
         line = title + printable(progress_line(status))
         if status.estimate != last_estimate:
             last_estimate = status.estimate
             print(status.estimate, file=sys.stderr)
+        steps = approval_steps(status)
+        if steps and steps != last_steps:
+            print(*map(printable, steps), sep="\n", file=sys.stderr)
+        last_steps = steps
         if console.is_terminal:
             spinner.update(Text(line))
             return
@@ -49,6 +54,20 @@ def progress(title: str = "") -> Iterator[Callable[[pb.JobStatus], None]]:
     # This spinner is plain ASCII, which every terminal has.
     with console.status(f"{title}Starting", spinner="line") as spinner:
         yield show
+
+
+def approval_steps(status: pb.JobStatus) -> list[str]:
+    """Returns lines that say who must do what for a job that waits for approval."""
+    if status.state != "waiting" or not status.unapproved:
+        return []
+    sites = joined(status.unapproved)
+    return [
+        f"Job {status.job} needs approval at {sites}.",
+        *status.needs,
+        "Someone there must read its terms and approve it, with the player's state folder as DIR:",
+        "  copac pending --state DIR",
+        f"  copac approve {status.job} --state DIR",
+    ]
 
 
 def progress_line(status: pb.JobStatus) -> str:
@@ -132,6 +151,8 @@ def print_status(status: pb.StatusResponse) -> None:
     for job in status.jobs:
         if job.detail:
             say(f"- {job.job}: {job.detail}")
+        for line in approval_steps(job)[1:]:  # the detail has named the sites
+            say(f"  {line}")
         if job.sites:
             print()
             sites = [[site.name, *traffic_cells(site.traffic)] for site in job.sites]

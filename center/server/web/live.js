@@ -99,10 +99,12 @@ function findings({ auc, rmse, error, baseline_error: baseline }) {
   return `${auc ? `AUC ${short(auc.value)}. ` : ""}${rmse ? "RMSE" : "Error"} ${print(rmse?.value ?? error)}${guess}.`;
 }
 
-function details({ detail, participants, dropped, uncertified, unapproved, overall, cut_short: cutShort }) {
+function details({ job, needs, detail, participants, dropped, uncertified, unapproved, overall, cut_short: cutShort }) {
   const met = `${count(participants.length - uncertified.length)} of ${count(participants.length)}`;
   return [
     unapproved.length ? `Awaiting approval at ${names(unapproved)}.` : detail,
+    ...needs,
+    unapproved.length && `Someone there must run "copac pending", and then "copac approve ${job}".`,
     dropped.length && `Dropped ${names(dropped)}.`,
     uncertified.length && `Met the target at ${met} sites; missed at ${names(uncertified)}.`,
     overall && findings(overall),
