@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from copac.center.job import BudgetSpentError, Goal, Job, Learned
-from copac.center.sites import Sites
+from copac.center.sites import LastSiteError, Sites
 from copac.common import pb
+from copac.common.models.model import Forest
 from copac.common.protocol.plan import plan
 from copac.common.settings.jobs import MODELS, ROW_MODELS, TrainSettings
 
@@ -59,7 +60,7 @@ STRATEGIES: dict[str, Strategy] = {}
 
 
 async def learn(job: Job, mixture: Sites, goal: Goal) -> Learned:
-    """Runs the job's learner. If the byte budget ends it, its best model so far stands."""
+    """Runs the job's learner. If the byte budget or drop-outs end it, its best model stands."""
     job.best = None
     try:
         learned = await LEARNERS[job.settings.learner].learn(job, mixture, goal)
@@ -67,6 +68,11 @@ async def learn(job: Job, mixture: Sites, goal: Goal) -> Learned:
         if job.best is None:
             raise
         learned = replace(job.best, truncated=True)
+    except LastSiteError:
+        mixture.withdraw()
+        job.note("Learning stopped when one site was left, as its exact sums would be its own.")
+        learned = job.best or Learned(Forest(job.family.constant))
+        mixture.send(learned.model)
     job.truncated = learned.truncated
     return learned
 

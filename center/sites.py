@@ -21,7 +21,7 @@ from copac.center.round_trips import Algorithm, RoundTrips
 from copac.center.sent_models import SentModels
 from copac.common import pb
 from copac.common.arrays import Floats
-from copac.common.errors import require
+from copac.common.errors import CopacError, require
 from copac.common.models.model import Blend, Forest, Model, checked
 from copac.common.protocol import fixed_point, levels
 from copac.common.protocol.envelope import wrap
@@ -40,6 +40,16 @@ FLOAT_BYTES = 4
 
 class SiteLostError(Exception):
     """A site was dropped, and a sum is lost with it; or no site of the subset is left."""
+
+
+class LastSiteError(CopacError):
+    """An exact sum was wanted of the one site that drop-outs have left."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "all sites but one were lost, and an exact sum over that one would show its own "
+            "figures: run the job again when the others are back"
+        )
 
 
 @dataclass(eq=False)
@@ -170,6 +180,8 @@ class Sites(Mapping[str, float]):
         budget, and its step follows from the noise. There a subject counts for at most
         `subject_rows` rows, and the noise is that of `noise(bound * subject_rows, share)`.
         """
+        if self._is_last_site and not self.noised:
+            raise LastSiteError
         site_count = len(self)
         size = math.prod(shape)
         aggregation = self._shared.aggregation
@@ -203,6 +215,14 @@ class Sites(Mapping[str, float]):
         replies = ExpectedReplies(pb.Addend, check, reply_bytes)
         self._post(query, replies, terms)
         return Question(self._shared.round_trips, replies, read)
+
+    @property
+    def _is_last_site(self) -> bool:
+        """Whether drop-outs have left just one site, of this subset or of the job."""
+        if len(self) != 1:
+            return False
+        remaining = self.hellos.keys() - self.lost.keys()
+        return len(self._weights) > 1 or len(self.hellos) > len(remaining) == 1
 
     async def run_together(
         self,

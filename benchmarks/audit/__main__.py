@@ -51,7 +51,7 @@ def labels(cases: Cases) -> str:
     runs = [audit_at_size(case, 2000, seed, model="network") for seed in range(2)]
     lines.append([f"`{name}`, `--model network`", "4 × 2,000", *percentages(runs)])
     # These jobs would stop boosting long before 300 trees.
-    with patch.multiple(EarlyStopping, update=never_stop, hope=0.0):
+    with patch.multiple(EarlyStopping, update=never_stop, optimistic_loss=0.0):
         control = audit_at_size(case, 2000, 0, privacy="exact", model="trees", steps=300)
     lines.append([f"`{name}`, 300 exact trees", "4 × 2,000", *percentages([control])])
     return table(["Case", "Rows", "The model errs", "The attacker errs", "Gain", "Found"], lines)
@@ -66,8 +66,8 @@ def audit_at_size(case: Case, rows: int | None, seed: int, **options: Any) -> di
 
 
 def never_stop(stopping: EarlyStopping, trees: int, now: Metrics) -> bool:
-    stopping.best = min(trees, 30)
-    stopping.now = now
+    stopping.best_step = min(trees, 30)
+    stopping.latest = now
     return False
 
 

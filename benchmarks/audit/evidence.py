@@ -95,7 +95,7 @@ class Replay:
     def follow(self, seen: object) -> Iterator[Sums]:
         schema = self.rows.schema
         if isinstance(seen, pb.Begin):
-            self.scores = np.full(len(self.rows), self.family.constant[0] + seen.offset)
+            self.scores = np.full(len(self.rows), self.family.constant[0])
             self.joined = False
             self.unfilled = []
         elif isinstance(seen, pb.Join):
@@ -130,7 +130,7 @@ class Replay:
         query = total.query
         shapes = [unpack_shape(shape, self.rows.schema) for shape in query.shapes]
         self.unfilled = [(shape.leaves(self.rows.bins), shape.size) for shape in shapes]
-        if query.evened:
+        if query.equalized:
             equalizing = self.family.equalizing_weights(self.scores[:, None], query.hessian_scale)
             weights = weights * equalizing[:, 0]
         matrices = [by_leaf(leaves, size, weights) for leaves, size in self.unfilled]

@@ -13,7 +13,6 @@ from copac.center.learners.relay_sums import RelaySums
 from copac.center.sites import SiteLostError
 from copac.common import pb
 from copac.common.arrays import Floats
-from copac.common.families.quantity import Quantity
 from copac.common.fitting.solver import minimize
 from copac.common.models.model import Blend, Model
 
@@ -37,12 +36,6 @@ class BlendParams:
     # Under noise, step t from 0 is divided by 1 + t times this, which averages the noise.
     step_decay: float = 0.5
 
-    # For a quantity's mean, residuals are clipped between so many typical ones.
-    least_residual_bound: float = 5.0
-    most_residual_bound: float = 64.0
-    # A typical residual is taken to be at least this, in standard deviations of the label.
-    least_typical_residual: float = 0.1
-
 
 PARAMS = BlendParams()
 
@@ -61,7 +54,7 @@ async def stack(sums: RelaySums, members: Sequence[Model], prior: Prior) -> tupl
     """Returns the most probable weights and bias, by Newton's method. No weight is negative."""
     objective = BlendObjective(sums, members, prior)
     rule = BlendNewton(objective.prior_mean, len(members), sums.sites.noised)
-    await minimize(objective, rule, prior.steps)
+    await minimize(objective, rule, prior.steps, stop=lambda: objective.cut_off)
     weights = rule.trial[: len(members)]
     weights[weights < min(PARAMS.least_weight, weights.max())] = 0
     if not prior.bias_spread:
@@ -82,6 +75,7 @@ class BlendObjective:
         family = sums.job.family
         self._sums = sums
         self._members = members
+        self.cut_off = False  # whether an exact sum was lost, which may not be asked for again
         self._share = sums.steering_privacy / prior.steps
         self.prior_mean = prior.weights.astype(float)
         self._prior_spreads = np.full(len(members), prior.spread)
@@ -111,10 +105,11 @@ class BlendObjective:
         query = pb.BlendSums(at=at, radius=self._radius, unit=unit)
         shape = (len(point), len(point) + 1)
         try:
-            totals = await sites.sum(query, shape, self._bound, sums.rows, EXACT_STEP, self._share)
+            totals = await sums.sum(query, shape, self._bound, EXACT_STEP, self._share)
         except SiteLostError:
+            self.cut_off = not sites.noised
             return None
-        noise = sites.noise(self._bound, self._share)
+        noise = sums.noise(self._bound, self._share)
         gradient = totals[:, 0]
         hessian = totals[:, 1:] * (self._radius or 1)
         curvatures, axes = np.linalg.eigh((hessian + hessian.T) / 2)
@@ -179,22 +174,3 @@ class BlendNewton:
 def weight_unit(point: Floats, count: int) -> float:
     """Returns the unit in which weights change. A single member's scores can have any size."""
     return float(point[0]) if count == 1 else 1.0
-
-
-async def mean_residual(sums: RelaySums, model: Model, share: float) -> float:
-    """Returns by how much the scores of a quantity's model are too high on the training rows.
-
-    Clipping lowers a skewed quantity's mean, and the steering rows are too few to mend that. This
-    sum's bound grows with the rows, so that its noise stays under their own sampling error.
-    """
-    family, metrics = sums.job.family, sums.leader.metrics
-    assert isinstance(family, Quantity)
-    typical = max(math.sqrt(metrics.error), PARAMS.least_typical_residual) if metrics.rows else 1
-    multiple = max(math.sqrt(sums.rows) / 2, PARAMS.least_residual_bound)
-    bound = typical * min(multiple, PARAMS.most_residual_bound)
-    query = pb.ResidualTotal(model=sums.sites.send(model))
-    try:
-        (total,) = await sums.sites.sum(query, (1,), bound, sums.rows, 0, share)
-    except SiteLostError:
-        return 0.0
-    return family.excess_score(float(total / sums.rows))

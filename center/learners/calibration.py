@@ -11,7 +11,7 @@ import numpy as np
 from copac.center.job import BudgetSpentError, Goal, Job
 from copac.center.learners.blending import Prior, stack
 from copac.center.learners.relay_sums import RelaySums
-from copac.center.sites import OWN, SiteLostError, Sites
+from copac.center.sites import OWN, LastSiteError, SiteLostError, Sites
 from copac.common.models.model import Blend, Model, Vote, blend
 
 
@@ -36,7 +36,7 @@ async def calibrate(job: Job) -> None:
         if not sites or models[number] is OWN:
             continue
         privacy = 1 / (len(numbers) - done)  # an equal share of what is left
-        with suppress(BudgetSpentError, SiteLostError):
+        with suppress(BudgetSpentError, LastSiteError, SiteLostError):
             replacement = sites.send(await calibrated(job, sites, models[number], privacy))
             for site in sites:
                 choices = job.finish[site].models
@@ -49,7 +49,7 @@ async def calibrated(job: Job, sites: Sites, model: Model, privacy: float) -> Mo
     If a test or the worst site's error chose the model, it keeps its classes, and so gets no bias.
     """
     mixture = sites.mixture({site: job.members[site].rows() or 1 for site in sites})
-    sums = RelaySums(job, mixture, Goal(last=True, privacy=privacy))
+    sums = RelaySums(job, mixture, Goal(last=True, privacy=privacy), few_numbers=True)
     tested = job.settings.epsilon is not None
     keeps_classes = tested or not all(job.finish[site].choose for site in sites)
     weight = PARAMS.vote_weight if isinstance(model, Vote) else PARAMS.weight

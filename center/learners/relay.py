@@ -1,10 +1,10 @@
 """The relay learner, which sends no row: a linear model, boosted trees, a network, or a blend.
 
 1. Choose the kinds of model to fit, and divide the privacy budget among them (`relay_choice.py`).
-2. Fit them all at once, from sums over the sites (`relay_linear.py`, `relay_trees.py` and
+2. MeasuredModel them all at once, from sums over the sites (`relay_linear.py`, `relay_trees.py` and
    `relay_network.py`). One that falls far behind the best stops early.
 3. Find the weights of their blend on the steering rows, the validation rows (`blending.py`).
-4. For a quantity under noise, correct the blend's mean, which clipping has lowered.
+4. Under noise, correct the blend's mean where the sums' bounds have biased it (`levelling.py`).
 5. With exact sums, let the steering rows join the training rows, and take a few last steps.
 """
 
@@ -14,7 +14,8 @@ from typing import Protocol
 import numpy as np
 
 from copac.center.job import Goal, Job, Learned
-from copac.center.learners.blending import Prior, mean_residual, stack
+from copac.center.learners.blending import Prior, stack
+from copac.center.learners.levelling import excess_scores, level_is_biased
 from copac.center.learners.relay_choice import choose_models
 from copac.center.learners.relay_linear import RelayLinear
 from copac.center.learners.relay_network import RelayNetwork
@@ -24,7 +25,6 @@ from copac.center.registry import learner
 from copac.center.sites import Sites
 from copac.common import pb
 from copac.common.arrays import Floats
-from copac.common.families import has_classes
 from copac.common.fitting.solver import MAX_STEPS
 from copac.common.models.model import Model, blend
 from copac.common.protocol.plan import plan
@@ -42,7 +42,7 @@ class RelayParameters:
     pilot_privacy: float = 0.1
     pilot_linear_steps: int = 8
     pilot_trees: int = 14
-    mean_privacy: float = 0.1  # the share of a quantity's privacy budget that corrects its mean
+    mean_privacy: float = 0.1  # the share of the privacy budget that corrects a biased mean
     # The prior on a blend is normal. Its mean gives a linear model more weight on few rows.
     linear_prior_rows: int = 1000  # with so many rows, twice the weight of another model
     weight_deviation: float = 0.3
@@ -82,7 +82,7 @@ def relay_plan(settings: TrainSettings) -> pb.Plan:
     ]
     if settings.privacy == "exact":  # under noise, the center makes the shapes and takes the steps
         parts.append(plan(sums=[pb.TrainNetwork], each=[pb.GrowTree]))
-    elif not has_classes(settings.task):  # clipping lowers a quantity's mean
+    else:
         parts.append(plan(sums=[pb.ResidualTotal]))
     return plan(*parts)
 
@@ -96,7 +96,7 @@ async def relay(job: Job, mixture: Sites, goal: Goal) -> Learned:
 
     privacy = goal.privacy * mixture.privacy_left(pb.PART_TRAINING)
     mean_privacy = 0.0
-    if clips_quantity(sums) and not pilot:
+    if level_is_biased(sums) and not pilot:
         mean_privacy = PARAMS.mean_privacy * privacy
         privacy -= mean_privacy
     parts = choose_models(sums, privacy, allow_network=not (few_bytes or pilot))
@@ -113,13 +113,15 @@ async def relay(job: Job, mixture: Sites, goal: Goal) -> Learned:
 
     best = sums.leader.metrics
     still_improving = any(fit.truncated for fit in sums.fits.values())
-    out_of_bytes = still_improving and sums.steps_left < 1
+    out_of_bytes = still_improving and sums.round_trips_left < 1
 
     blended = await find_blend(sums, pilot)
-    if mean_privacy and sums.steps_left > -1:  # the round trips kept in reserve allow one more
-        excess = await mean_residual(sums, blended.model(sums), mean_privacy)
+    if (
+        mean_privacy and sums.round_trips_left > -1
+    ):  # the round trips kept in reserve allow one more
+        excess = await excess_scores(sums, blended.model(sums), mean_privacy)
         blended = BlendWeights(blended.weights, blended.bias - excess)
-    if will_join:
+    if will_join and not sums.lost_a_site:  # the totals before and after would show its part
         await join_steering_rows(sums, fitters, blended)
 
     model = blended.model(sums)
@@ -163,10 +165,10 @@ async def find_blend(sums: RelaySums, pilot: bool) -> BlendWeights:
     kinds = [
         kind
         for kind, fit in fits.items()
-        if not sums.outclassed(fit.metrics.loss, fit.metrics.sites)
+        if not sums.is_far_behind(fit.metrics.loss, fit.metrics.sites)
     ]
     good_enough = pilot or sums.leader.metrics.reaches(sums.target_error)
-    reserve_spent = sums.steps_left < -1
+    reserve_spent = sums.round_trips_left < -1
     if good_enough or reserve_spent:
         return BlendWeights({kind: 1.0 for kind in kinds if fits[kind] is sums.leader}, no_bias)
     if kinds == ["linear"] and not clips_quantity(sums):  # it is calibrated as it is

@@ -37,7 +37,7 @@ def choose_models(sums: RelaySums, privacy: float, allow_network: bool) -> dict[
     if settings.model != "auto":
         return {settings.model: 1}
 
-    noise = sums.sites.noise(bound=1, share=privacy)
+    noise = sums.noise(bound=1, share=privacy)
     signal = sums.effective_rows / noise if noise else math.inf
     if signal < PARAMS.signal_for_trees:
         return {"linear": 1}

@@ -11,12 +11,12 @@ from copac.center.sites import SiteLostError
 from copac.common import pb
 from copac.common.arrays import Floats
 from copac.common.data.schema import CLIP, Schema
-from copac.common.fitting.boosting import Fit
+from copac.common.fitting.boosting import MeasuredModel
 from copac.common.fitting.kalman import KalmanNewton, NoisyGradient
 from copac.common.fitting.lbfgs import LBFGS, Gradient
 from copac.common.fitting.linear import constant_linear
 from copac.common.fitting.metrics import Metrics
-from copac.common.fitting.solver import minimize, nudged, restart
+from copac.common.fitting.solver import minimize
 from copac.common.models.model import Linear
 
 GRADIENT_STEPS = 2**31 - 2**21  # of an exact grid, either side of zero
@@ -31,6 +31,9 @@ class RelayLinearParams:
     steer_every: int = 8
     # The fit is given up if even this share of its steering loss would be far behind.
     hoped_loss_share: float = 0.9
+    # After a site is lost, the fit goes on only if its last step moved some weight this far. Two
+    # totals at nearly the same weights would differ by that site's part.
+    long_step: float = 0.1
     # The intercept has this share of the others' ridge, which leaves it nearly free.
     intercept_ridge: float = 0.1
 
@@ -56,7 +59,6 @@ class RelayLinear:
         self._sums = sums
         self._steps = steps
         self._start = constant_linear(sums.job.schema, sums.job.family).weights.astype(float)
-        self._start[-1] += sums.offset
         self._lbfgs = LBFGS(self._start, sums.job.family, sums.rows)
 
     async def fit(self) -> None:
@@ -71,11 +73,11 @@ class RelayLinear:
         """Runs L-BFGS, and returns whether it was still improving when it had to stop."""
         sums, steps = self._sums, self._steps
         if sums.joined:
-            restart(self._lbfgs)
+            self._lbfgs.forget()
             steps = PARAMS.joined_steps
         objective = ExactObjective(sums, self._start)
         converged = await minimize(objective, self._lbfgs, steps, objective.must_stop)
-        return not (converged or objective.outclassed)
+        return not (converged or objective.far_behind or objective.cut_off)
 
     async def _fit_noised(self) -> Floats:
         """Spends the model's share of the privacy budget on a fixed number of steps."""
@@ -83,19 +85,19 @@ class RelayLinear:
         steps = min(self._steps, PARAMS.noised_steps * min(sums.job.schema.outputs, 2))
         rule = KalmanNewton(self._start, sums.job.family, sums.rows)
         objective = NoisedObjective(sums, rule, steps)
-        if sums.steps_left >= 1:
-            await minimize(objective, rule, steps, stop=lambda: sums.steps_left < 1)
+        if sums.round_trips_left >= 1:
+            await minimize(objective, rule, steps, stop=lambda: sums.round_trips_left < 1)
         return rule.trial
 
     async def _keep(self, weights: Floats, truncated: bool) -> None:
-        """Measures the model on the steering rows, and once more if a lost site spoils that."""
+        """Measures the model on the steering rows; under noise, again if that sum is lost."""
         sums = self._sums
-        for model in Linear(weights), Linear(nudged(weights)):
-            question = sums.look(pb.TrialMetrics(model=sums.sites.send(model)))
-            metrics = await sums.read(question)
-            if metrics or not question or not sums.sites:
-                break
-        sums.keep("linear", Fit(model, metrics or Metrics(0, 0, 0), truncated))
+        model = Linear(weights)
+        query = pb.TrialMetrics(model=sums.sites.send(model))
+        metrics = await sums.read_metrics(sums.ask_metrics(query))
+        if metrics is None and sums.sites.noised:
+            metrics = await sums.read_metrics(sums.ask_metrics(query))
+        sums.record_best("linear", MeasuredModel(model, metrics or Metrics(0, 0, 0), truncated))
 
 
 class ExactObjective:
@@ -105,7 +107,9 @@ class ExactObjective:
         self._sums = sums
         self._start = start
         self._steps = 0
-        self.outclassed = False  # whether another kind of model is far ahead
+        self.far_behind = False  # whether another kind of model is far ahead
+        self.cut_off = False  # whether the loss of a site has ended the fit
+        self._last_summed: Floats | None = None  # the weights of the last total that was read
 
     async def __call__(self, weights: Floats) -> Gradient | None:
         sums = self._sums
@@ -113,23 +117,30 @@ class ExactObjective:
         bound = CLIP * sums.job.family.max_gradient
         grid_step = bound * sums.rows / GRADIENT_STEPS
         query = pb.Gradient(weights=weights.ravel().tolist())
-        question = sums.sites.sum(query, weights.shape, bound, sums.rows, grid_step)
+        question = sums.sum(query, weights.shape, bound, grid_step)
         steering = None
         if sums.fits and self._steps % PARAMS.steer_every == 0:
-            steering = sums.look(pb.TrialMetrics())
+            steering = sums.ask_metrics(pb.TrialMetrics())
         moved = weights - self._start
         try:
             gradient = Gradient(await question + ridges(moved)[:, None] * moved)
+            self._last_summed = weights
         except SiteLostError:
+            if self._last_summed is not None:
+                self.cut_off = np.abs(weights - self._last_summed).max() < PARAMS.long_step
+            elif sums.joined:
+                self.cut_off = True
+            else:  # nothing has been read, so the strategy can start again without that site
+                raise
             gradient = None
-        metrics = await sums.read(steering)
+        metrics = await sums.read_metrics(steering)
         if metrics:
             hoped_loss = PARAMS.hoped_loss_share * metrics.loss
-            self.outclassed = sums.outclassed(hoped_loss, metrics.sites)
+            self.far_behind = sums.is_far_behind(hoped_loss, metrics.sites)
         return gradient
 
     def must_stop(self) -> bool:
-        return self.outclassed or self._sums.steps_left < 1
+        return self.far_behind or self.cut_off or self._sums.round_trips_left < 1
 
 
 class NoisedObjective:
@@ -147,21 +158,21 @@ class NoisedObjective:
         self._diagonal = schema.features > PARAMS.full_hessian_features
         self._center, self._radius = center_and_radius(schema, np.zeros(schema.features))
         hessians = sum(step < steps for step in PARAMS.hessian_steps)
-        self._hessian_share = sums.take("linear", PARAMS.hessian_share) / hessians
+        self._hessian_share = sums.take_privacy("linear", PARAMS.hessian_share) / hessians
 
     async def __call__(self, weights: Floats) -> NoisyGradient | None:
         sums = self._sums
-        share = sums.take("linear", 1 / (self._steps - self._step))
+        share = sums.take_privacy("linear", 1 / (self._steps - self._step))
         bound = self._radius * sums.job.family.sensitivity()
         query = pb.Gradient(weights=weights.ravel().tolist(), radius=self._radius)
         if self._center.any():
             query.center.extend(self._center.tolist())
-        question = sums.sites.sum(query, weights.shape, bound, sums.rows, 0, share)
+        question = sums.sum(query, weights.shape, bound, 0, share)
         try:
             if self._step in PARAMS.hessian_steps:
                 await self._update_hessian(query)
             total = uncentred(await question, self._center)
-            gradient = NoisyGradient(total, sums.sites.noise(bound, share))
+            gradient = NoisyGradient(total, sums.noise(bound, share))
         except SiteLostError:
             gradient = None
         if self._step == 0 and not self._diagonal:  # the first Hessian shows the features' means
@@ -178,9 +189,9 @@ class NoisedObjective:
         size = sums.job.schema.features
         shape = (size,) if self._diagonal else (size, size)
         query = pb.Hessian(at=at, diagonal=self._diagonal)
-        hessian = await sums.sites.sum(query, shape, bound, sums.rows, 0, self._hessian_share)
+        hessian = await sums.sum(query, shape, bound, 0, self._hessian_share)
         hessian = uncentred(uncentred(hessian, self._center).T, self._center)
-        self._rule.set_hessian(hessian, sums.sites.noise(bound, self._hessian_share), self._radius)
+        self._rule.set_hessian(hessian, sums.noise(bound, self._hessian_share), self._radius)
 
 
 def center_and_radius(schema: Schema, means: Floats) -> tuple[Floats, float]:

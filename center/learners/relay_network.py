@@ -14,7 +14,7 @@ from copac.center.learners.relay_sums import RelaySums
 from copac.center.sites import SiteLostError
 from copac.common import pb
 from copac.common.arrays import Floats
-from copac.common.fitting.boosting import Fit
+from copac.common.fitting.boosting import MeasuredModel
 from copac.common.fitting.early_stopping import EarlyStopping
 from copac.common.fitting.metrics import Metrics
 from copac.common.fitting.network import (
@@ -33,7 +33,6 @@ from copac.common.protocol.packing import pack_numbers, unpack_numbers
 @dataclass(frozen=True)
 class RelayNetworkParameters:
     momentum: float = 0.6  # at the center
-    nudge: float = 1e-4  # of each weight after a lost sum, since no question is answered twice
 
     # With exact sums. `NetworkParameters` has the rest.
     many_outputs: int = 8  # with more classes than this, the layers are wider
@@ -105,22 +104,23 @@ class RelayNetwork:
         done = False
         while not done:
             # One round trip measures the network as it is, and finds its next change.
-            last = self._taken >= until or sums.steps_left < 1
+            last = self._taken >= until or sums.round_trips_left < 1
             check_due = last or (self._taken > 0 and self._taken % check_every == 0)
-            question = sums.look(pb.TrialMetrics(network=True)) if check_due else None
+            question = sums.ask_metrics(pb.TrialMetrics(network=True)) if check_due else None
             change = None if last else await self._next_change()
-            metrics = await sums.read(question)
+            metrics = await sums.read_metrics(question)
 
             if metrics:
                 # The best model goes on through a plateau, since the falling rate will end it.
                 stalled = stopping.update(self._taken, metrics) and not sums.leads("network")
                 done = stalled or sums.is_outdone(stopping)
-            best_so_far = metrics is not None and stopping.best == self._taken
-            never_measured = last and stopping.best is None
+            best_so_far = metrics is not None and stopping.best_step == self._taken
+            never_measured = last and stopping.best_step is None
             if best_so_far or never_measured:
                 self._sites.tell(pb.KeepModel(model=self._sites.number(self._network)))
-                sums.keep(
-                    "network", Fit(self._network, metrics or Metrics(0, 0, 0), truncated=last)
+                sums.record_best(
+                    "network",
+                    MeasuredModel(self._network, metrics or Metrics(0, 0, 0), truncated=last),
                 )
             if change is None:
                 return
@@ -140,7 +140,8 @@ class RelayNetwork:
                 return await self._gradient_step()
             return await self._averaged_step()
         except SiteLostError:
-            return np.full(self._network.layers.size, PARAMS.nudge)
+            # It coasts, so that the next exact total is taken a whole step from the last.
+            return PARAMS.momentum * self._velocity
 
     async def _averaged_step(self) -> Floats:
         """Has each site train for a round, and returns the mean change with Nesterov's momentum."""
@@ -164,13 +165,12 @@ class RelayNetwork:
         """Returns Adam's step on the noised sum of the rows' clipped gradients."""
         rows = self._sums.rows
         weights = self._network.weights
-        gradient = await self._sites.sum(
+        gradient = await self._sums.sum(
             pb.NetworkGradient(),
             shape=weights.shape,
             bound=PARAMS.gradient_bound,
-            rows=rows,
             step=0,
-            share=self._sums.take("network", 1 / (self._steps - self._taken)),
+            share=self._sums.take_privacy("network", 1 / (self._steps - self._taken)),
         )
         direction = self._adam.direction(gradient) + PARAMS.noised_weight_decay * weights
         rate = PARAMS.noised_rate * min(rows / PARAMS.rows_per_weight / len(weights), 1)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-import numpy as np
+from google.protobuf.message import Message
 
 from copac.center.job import Goal, Job, Learned
 from copac.center.learners.sizes import rows_for
@@ -13,7 +13,7 @@ from copac.center.sites import Question, SiteLostError, Sites
 from copac.common import pb
 from copac.common.arrays import Floats
 from copac.common.data.schema import CLIP
-from copac.common.fitting.boosting import Fit
+from copac.common.fitting.boosting import MeasuredModel
 from copac.common.fitting.early_stopping import EarlyStopping
 from copac.common.fitting.metrics import Metrics
 
@@ -26,9 +26,10 @@ class SumsParameters:
     fewest_drawn_rows: int = 20  # at each site
     most_drawn_rows: int = 1_000_000  # at all sites together
     training_per_steering_row: int = 4
-    # Every fit starts from the constant model plus a random offset, so that no two fits ask the
-    # same question.
-    offset_deviation: float = 0.01
+    # Under noise a subject counts for only so many rows, and the noise grows with that cap. The cap
+    # may lose this share of all rows, in the sums that shape a model and in those that level it.
+    fitting_rows_lost: float = 0.25
+    levelling_rows_lost: float = 0.01
     # Under `--max-bytes`:
     reserved_round_trips: float = 2.5  # for the last metrics and the blend
     cost_decay: float = 0.9  # in each step, of the memory of the dearest round trip
@@ -52,29 +53,29 @@ class RelaySums:
     A model's kind is "linear", "trees" or "network".
     """
 
-    def __init__(self, job: Job, mixture: Sites, goal: Goal) -> None:
-        """Starts a fit at the mixture's sites."""
+    def __init__(self, job: Job, mixture: Sites, goal: Goal, few_numbers: bool = False) -> None:
+        """Starts a fit at the mixture's sites. One of `few_numbers` can bear more noise."""
         self.job = job
         members = job.members
         wanted = rows_wanted(job, mixture, goal)
         self.training_rows = rows_by_site(job, mixture, wanted)
         can_draw = any(members[site].can_draw for site in mixture)
         self.can_draw_more = can_draw and wanted < PARAMS.most_drawn_rows
-        self.offset = np.float32(job.random.normal(0, PARAMS.offset_deviation))
         mixture.tell({site: self._begin(site) for site in mixture})
 
         # Each site's rows are weighted so that it has its share of the mixture. The sums are then
-        # scaled to `rows`, the number of equally weighted rows that would be as precise (Kish).
-        self._units_per_row = {
-            site: members[site].subjects(1) if mixture.noised else 1  # a subject is one unit
-            for site in mixture
-        }
+        # scaled to the number of equally weighted rows that would be as precise (Kish).
         weights = {
-            site: share / max(self.training_rows[site] * self._units_per_row[site], 1)
-            for site, share in mixture.items()
+            site: share / max(self.training_rows[site], 1) for site, share in mixture.items()
         }
-        self.rows = 1 / sum(weights[site] * share for site, share in mixture.items())
-        self.sites = mixture.subset({site: weight * self.rows for site, weight in weights.items()})
+        self.all_rows = 1 / sum(weights[site] * share for site, share in mixture.items())
+        self.sites = mixture.subset({site: w * self.all_rows for site, w in weights.items()})
+        self.levelling_cap = job.subject_sizes.cap(PARAMS.levelling_rows_lost)
+        self._cap = job.subject_sizes.cap(PARAMS.fitting_rows_lost)
+        if few_numbers:
+            self._cap = self.levelling_cap
+        self._counted_share = job.subject_sizes.kept_share(self._cap)
+        self.rows = self.all_rows * self._counted_share
         # Rare events carry less information: these are as many rows of balanced classes.
         information = float(job.family.constant_hessian.sum()) / job.family.max_hessian
         self.effective_rows = self.rows * min(information, 1)
@@ -92,7 +93,7 @@ class RelaySums:
             PARAMS.measurements_privacy * self.steering_privacy / PARAMS.measurements
         )
 
-        self.fits: dict[str, Fit] = {}  # each kind's best model so far
+        self.fits: dict[str, MeasuredModel] = {}  # each kind's best model so far
         self.joined = False  # whether the steering rows have joined the training rows
         self._round_trip_bytes = 0.0
 
@@ -101,9 +102,20 @@ class RelaySums:
         return pb.Begin(
             training_rows=rows,
             steering_rows=rows // PARAMS.training_per_steering_row,
-            offset=float(self.offset),
             told=self.job.sites.told,
         )
+
+    # Sums
+
+    def sum(
+        self, query: Message, shape: tuple[int, ...], bound: float, step: float, share: float = 0
+    ) -> Question[Floats]:
+        """Asks for a total over the rows, each of which adds at most `bound`: see `Sites.sum`."""
+        return self.sites.sum(query, shape, bound, self.all_rows, step, share, self._cap)
+
+    def noise(self, bound: float, share: float) -> float:
+        """Returns the standard deviation of the noise in each number of a `sum`; 0 if exact."""
+        return self.sites.noise(bound * self._cap, share)
 
     # Round trips and budgets
 
@@ -116,12 +128,17 @@ class RelaySums:
         self._round_trip_bytes = max(PARAMS.cost_decay * self._round_trip_bytes, bytes_spent)
         self._require_sites()
 
+    @property
+    def lost_a_site(self) -> bool:
+        """Whether a site has been lost since the fit began."""
+        return len(self.sites) < len(self.training_rows)
+
     def _require_sites(self) -> None:
         if not self.sites:
             raise SiteLostError
 
     @property
-    def steps_left(self) -> float:
+    def round_trips_left(self) -> float:
         """How many more round trips `--max-bytes` allows, by what those so far have cost.
 
         A few are kept in reserve, and this is negative once they are being used.
@@ -130,7 +147,7 @@ class RelaySums:
             return math.inf
         return self.job.budget.left / self._round_trip_bytes - PARAMS.reserved_round_trips
 
-    def take(self, kind: str, part: float) -> float:
+    def take_privacy(self, kind: str, part: float) -> float:
         """Takes a part of what a kind of model has left of the privacy budget, and returns it."""
         left = self.privacy_by_kind.get(kind, 0)
         share = left * min(part, 1)
@@ -147,10 +164,10 @@ class RelaySums:
 
     # Measuring a model on the steering rows
 
-    def look(self, query: pb.TrialMetrics) -> Question[Floats] | None:
+    def ask_metrics(self, query: pb.TrialMetrics) -> Question[Floats] | None:
         """Asks for a model's metrics, unless the steering rows have joined or spent their budget.
 
-        The question travels with the model's next one, and `read` then gives the answer.
+        The question travels with the model's next one, and `read_metrics` then gives the answer.
         """
         share = self._measurement_privacy if self.sites.noised else 0.0
         if self.joined or self.steering_privacy < 2 * share:
@@ -160,18 +177,18 @@ class RelaySums:
             query.max_loss = PARAMS.max_row_loss
         bound = self._metrics_bound
         step = bound * self.rows / METRIC_GRID_STEPS
-        return self.sites.sum(query, (3,), bound, self.rows, step, share)
+        return self.sum(query, (3,), bound, step, share)
 
-    async def read(self, question: Question[Floats] | None) -> Metrics | None:
-        """Returns the metrics that `look` asked for; None if it did not, or a site was lost."""
+    async def read_metrics(self, question: Question[Floats] | None) -> Metrics | None:
+        """Returns the metrics that were asked for; None if none were, or a site was lost."""
         if question is None:
             return None
         try:
             totals = await question  # of the rows, their losses and their errors
         except SiteLostError:
             return None
-        noise = self.sites.noise(self._metrics_bound, self._measurement_privacy)
-        if noise:  # how many subjects steer is known, and a noised count would only blur it
+        noise = self.noise(self._metrics_bound, self._measurement_privacy)
+        if noise:  # about how many rows steer is known, and a noised count would only blur it
             totals[0] = self.steering_rows
         return replace(Metrics.of(totals), noise=noise / max(totals[0], 1), sites=len(self.sites))
 
@@ -182,13 +199,13 @@ class RelaySums:
         def weighted_rows(site: str) -> float:
             wanted = self.training_rows[site] // PARAMS.training_per_steering_row
             rows = self.job.members[site].rows(wanted, "steering")
-            return self.sites[site] * self._units_per_row[site] * rows
+            return self.sites[site] * self._counted_share * rows
 
         return sum(map(weighted_rows, self.sites))
 
     @property
     def _metrics_bound(self) -> float:
-        """The length of the longest vector of a count, a loss and an error that a subject adds."""
+        """The length of the longest vector of a count, a loss and an error that a row adds."""
         if not self.sites.noised:
             return CLIP**2
         max_error = 1 if self.job.family.categorical else 2 * PARAMS.max_row_loss
@@ -196,7 +213,7 @@ class RelaySums:
 
     # Comparing the models
 
-    def keep(self, kind: str, fit: Fit) -> None:
+    def record_best(self, kind: str, fit: MeasuredModel) -> None:
         """Takes a kind's best model so far, which the sites hold."""
         self.fits[kind] = fit
         if fit is self.leader and not self.joined:
@@ -206,10 +223,10 @@ class RelaySums:
                 self.sites.record_error(self.job.family.reported_error(error))
 
     @property
-    def leader(self) -> Fit:
+    def leader(self) -> MeasuredModel:
         """The model of least loss, among those measured since the last site was lost."""
 
-        def rank(fit: Fit) -> tuple[bool, int, float]:
+        def rank(fit: MeasuredModel) -> tuple[bool, int, float]:
             unmeasured = not fit.metrics.rows
             return unmeasured, fit.metrics.sites, fit.metrics.loss
 
@@ -219,7 +236,7 @@ class RelaySums:
         """Tells whether this kind's best model is the best of all."""
         return kind in self.fits and self.fits[kind] is self.leader
 
-    def outclassed(self, loss: float, sites: int) -> bool:
+    def is_far_behind(self, loss: float, sites: int) -> bool:
         """Tells whether a loss, measured at so many sites, is too far behind to add to a blend."""
         best = self.leader.metrics
         if not best.rows or best.sites != sites:  # the two losses cannot be compared
@@ -234,7 +251,7 @@ class RelaySums:
             return False
         if self.leader.metrics.reaches(self.target_error):
             return True
-        return self.outclassed(stopping.hope, stopping.now.sites)
+        return self.is_far_behind(stopping.optimistic_loss, stopping.latest.sites)
 
 
 def rows_wanted(job: Job, mixture: Sites, goal: Goal) -> int:

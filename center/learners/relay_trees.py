@@ -21,7 +21,7 @@ from copac.center.learners.relay_sums import RelaySums
 from copac.center.sites import SiteLostError
 from copac.common import pb
 from copac.common.arrays import Floats
-from copac.common.fitting.boosting import Boosting, Fit, Step, boost
+from copac.common.fitting.boosting import Boosting, MeasuredModel, Step, boost
 from copac.common.fitting.early_stopping import EarlyStopping
 from copac.common.fitting.metrics import Metrics
 from copac.common.models.model import Forest, Tree
@@ -73,7 +73,7 @@ class RelayTrees:
         self.family = job.family
         self.rows = sums.rows
         self.noise = 0.0  # in the last step's sums
-        self._forest = Forest(self.family.constant + sums.offset)
+        self._forest = Forest(self.family.constant)
         self._awaiting_values: list[Shape] = []
 
         self._shapes: ShapeSource = CenterShapes(sums) if self._sites.noised else GrownShapes(sums)
@@ -121,7 +121,7 @@ class RelayTrees:
 
     @property
     def trees_left(self) -> float:
-        return self._sums.steps_left
+        return self._sums.round_trips_left
 
     def is_outdone(self, stopping: EarlyStopping) -> bool:
         # With many classes a tree takes many bytes, and only the best model may spend so many.
@@ -132,15 +132,15 @@ class RelayTrees:
         return self._sums.is_outdone(stopping)
 
     async def step(self, trees: int, with_metrics: bool) -> Step:
-        question = self._sums.look(pb.TrialMetrics(trees=True)) if with_metrics else None
+        question = self._sums.ask_metrics(pb.TrialMetrics(trees=True)) if with_metrics else None
         step = await self._comb_step(trees)
         if step is None:
             step = await self._ordinary_step(trees)
-        metrics = await self._sums.read(question)
+        metrics = await self._sums.read_metrics(question)
         return step._replace(metrics=metrics)
 
     async def metrics(self) -> Metrics | None:
-        return await self._sums.read(self._sums.look(pb.TrialMetrics(trees=True)))
+        return await self._sums.read_metrics(self._sums.ask_metrics(pb.TrialMetrics(trees=True)))
 
     def add(self, shape: Shape, values: Floats) -> Tree:
         """Posts a tree's values, and adds the tree with them rounded as the sites get them."""
@@ -152,11 +152,11 @@ class RelayTrees:
         self._forest.trees += (tree,)
         return tree
 
-    def keep(self, fit: Fit) -> None:
+    def keep(self, fit: MeasuredModel) -> None:
         assert isinstance(fit.model, Forest)
         number = self._sites.number(fit.model)
         self._sites.tell(pb.KeepModel(model=number, trees=len(fit.model.trees)))
-        self._sums.keep("trees", fit)
+        self._sums.record_best("trees", fit)
 
     # The two kinds of step
 
@@ -169,6 +169,9 @@ class RelayTrees:
     async def _comb_step(self, trees: int) -> Step | None:
         """Sums in combs if it is their turn, and otherwise returns None."""
         if self._combs is None:
+            return None
+        # Two exact totals in one comb would differ by about the lost site's part.
+        if self._sums.lost_a_site and not self._sites.noised:
             return None
         shapes = self._combs.next_shapes(self._forest.trees)[:trees]
         # Combs may all be rejected, and the last share of the budget must give trees.
@@ -186,21 +189,21 @@ class RelayTrees:
         query = pb.LeafSums(
             shapes=[pack_shape(shape, self._schema) for shape in shapes],
             hessian_scale=self._hessian_scale,
-            evened=sites.noised,
+            equalized=sites.noised,
         )
         self._awaiting_values = shapes
         # Each tree gets an equal part of what is left of the privacy budget.
         part = max(len(shapes) / max(self._trees_to_go, 1), least_privacy)
-        share = self._sums.take("trees", part)
+        share = self._sums.take_privacy("trees", part)
         bound = self._row_bound
         if sites.noised:  # the noise is set by the length of all that a row adds
             bound *= math.sqrt(len(shapes))
-        self.noise = sites.noise(bound, share)
+        self.noise = self._sums.noise(bound, share)
 
         sizes = [shape.size for shape in shapes]
         totals = np.zeros((sum(sizes), 2, self._schema.outputs))
         with suppress(SiteLostError):
-            totals += await sites.sum(query, totals.shape, bound, self.rows, LEAF_GRID_STEP, share)
+            totals += await self._sums.sum(query, totals.shape, bound, LEAF_GRID_STEP, share)
         hessians = totals[:, 1]
         hessians /= self._hessian_scale
         return np.split(totals.transpose(1, 0, 2), np.cumsum(sizes[:-1]), axis=1)
@@ -223,7 +226,7 @@ def exact_boosting(sums: RelaySums, most_trees: int) -> Boosting:
 
 def noised_boosting(sums: RelaySums, row_bound: float, most_trees: int) -> Boosting:
     """Returns the parameters for noised sums. The trees and their leaves grow with the signal."""
-    signal = sums.rows / sums.sites.noise(row_bound, sums.privacy_by_kind["trees"])
+    signal = sums.rows / sums.noise(row_bound, sums.privacy_by_kind["trees"])
     trees = int(signal / PARAMS.noised_signal_per_tree)
     trees = min(max(trees, PARAMS.noised_fewest_trees), most_trees)
     check_every = math.ceil(trees / PARAMS.noised_checks)

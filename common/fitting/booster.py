@@ -7,7 +7,7 @@ import numpy as np
 from copac.common.arrays import Floats, Ints, Random, group_sums
 from copac.common.data.rows import Rows
 from copac.common.families.family import Family
-from copac.common.fitting.boosting import Boosting, Fit, Step, boost
+from copac.common.fitting.boosting import Boosting, MeasuredModel, Step, boost
 from copac.common.fitting.early_stopping import EarlyStopping
 from copac.common.fitting.grower import grow
 from copac.common.fitting.metrics import Metrics, measure
@@ -104,13 +104,13 @@ class Booster:
         to_beat = None
         if rival:
             scores = rival.scores(self.steering)
-            to_beat = Fit(rival, measure(self.steering, self.family, scores))
+            to_beat = MeasuredModel(rival, measure(self.steering, self.family, scores))
         # `boost` is a coroutine for the relay's sake. Nothing here waits, so it needs no event
         # loop, and ends on its first turn.
         try:
             boost(self, self.start, self._params, to_beat).send(None)
         except StopIteration as end:
-            best: Fit = end.value
+            best: MeasuredModel = end.value
             return best.model
         raise AssertionError("a local fit waited for something")
 
@@ -132,5 +132,5 @@ class Booster:
     def is_outdone(self, stopping: EarlyStopping) -> bool:
         return False
 
-    def keep(self, fit: Fit) -> None:
+    def keep(self, fit: MeasuredModel) -> None:
         """Does nothing, as no budget can end a local fit early."""

@@ -34,7 +34,7 @@ class Boosting(StoppingRule):
 
 
 @dataclass(frozen=True)
-class Fit:
+class MeasuredModel:
     """A model, with its metrics on the steering rows, which are the validation rows."""
 
     model: Model
@@ -75,11 +75,13 @@ class Sums(Protocol):
     def add(self, shape: Shape, values: Floats) -> Tree:
         """Adds a tree with a shape of the last step, and returns it with its values as stored."""
 
-    def keep(self, fit: Fit) -> None:
+    def keep(self, fit: MeasuredModel) -> None:
         """Takes note of a forest that is the best so far."""
 
 
-async def boost(sums: Sums, start: Forest, params: Boosting, rival: Fit | None = None) -> Fit:
+async def boost(
+    sums: Sums, start: Forest, params: Boosting, rival: MeasuredModel | None = None
+) -> MeasuredModel:
     """Adds trees to `start` until the steering loss stops falling, and returns the best forest.
 
     A `rival`, such as a linear model, is returned instead unless the forest clearly beats it.
@@ -109,8 +111,8 @@ async def boost(sums: Sums, start: Forest, params: Boosting, rival: Fit | None =
 
         if step.metrics:
             converged = stopping.update(added, step.metrics) or sums.is_outdone(stopping)
-            if stopping.best == added:
-                best = Fit(Forest(start.base, trees), step.metrics)
+            if stopping.best_step == added:
+                best = MeasuredModel(Forest(start.base, trees), step.metrics)
                 sums.keep(best)
             if step.metrics.rows:
                 dispersion = family.dispersion(step.metrics.loss)
@@ -127,7 +129,7 @@ async def boost(sums: Sums, start: Forest, params: Boosting, rival: Fit | None =
         added += len(step.shapes)
 
     if best is None:  # the forest was never measured, or every measurement was lost
-        best = Fit(Forest(start.base, trees), Metrics(0, 0, 0))
+        best = MeasuredModel(Forest(start.base, trees), Metrics(0, 0, 0))
         sums.keep(best)
     return replace(best, truncated=not converged)
 

@@ -31,8 +31,8 @@ class EarlyStopping:
         self._rule = rule
         self._family = family
         self._rival = rival
-        self.now = Metrics(0, 0, 0, sites=0)  # the latest metrics
-        self.best: int | None = None  # the most steps whose loss was about the lowest
+        self.latest = Metrics(0, 0, 0, sites=0)
+        self.best_step: int | None = None  # the most steps whose loss was about the lowest
         self._steps = 0
         self._start_over()
 
@@ -46,14 +46,14 @@ class EarlyStopping:
         """Takes the metrics after so many steps, and returns whether to stop."""
         rule = self._rule
         self._steps = steps
-        if metrics.sites != self.now.sites:  # the losses so far were measured on other rows
+        if metrics.sites != self.latest.sites:  # the losses so far were measured on other rows
             self._start_over()
-        self.now = metrics
+        self.latest = metrics
         if not metrics.rows:
-            self.best = steps
+            self.best_step = steps
             return steps >= rule.steps_without_steering
         if metrics.reaches(rule.target_error):
-            self.best = steps
+            self.best_step = steps
             return True
 
         lowest = min([metrics.loss, *self._lowest_losses[-1:]])
@@ -61,7 +61,7 @@ class EarlyStopping:
         chance = rule.chance_margin * self._family.dispersion(lowest) / metrics.rows
         near_lowest = metrics.loss - rule.noise_margin * metrics.noise <= lowest + chance
         if near_lowest and (not self._rival or beats(metrics.loss, self._rival, self._family)):
-            self.best = steps
+            self.best_step = steps
 
         floor = rule.progress_floor * self._family.constant_loss
         progress_below = (1 - rule.progress_share) * self._loss_at_progress - floor
@@ -69,7 +69,7 @@ class EarlyStopping:
             self._loss_at_progress = metrics.loss
             self._step_of_progress = steps
 
-        if self._rival and self.hope > self._rival.loss:
+        if self._rival and self.optimistic_loss > self._rival.loss:
             return True
         patience = rule.patience + self._step_of_progress // rule.steps_per_extra_patience
         if near_lowest and metrics.loss > lowest:  # so small a rise may be chance
@@ -77,7 +77,7 @@ class EarlyStopping:
         return steps - self._step_of_progress >= patience
 
     @property
-    def hope(self) -> float:
+    def optimistic_loss(self) -> float:
         """An optimistic forecast of the final loss, or −∞ while it is too early for one.
 
         It supposes that the loss will yet fall twice as far as it did in the later half of the
@@ -87,7 +87,7 @@ class EarlyStopping:
         losses = self._lowest_losses
         if len(losses) < 3 or self._steps - self._first_step < rule.patience - rule.check_every:
             return -math.inf
-        recent_fall = losses[len(losses) // 2] - losses[-1] + rule.noise_margin * self.now.noise
+        recent_fall = losses[len(losses) // 2] - losses[-1] + rule.noise_margin * self.latest.noise
         return losses[-1] - 2 * recent_fall
 
 

@@ -140,7 +140,7 @@ def fit_network(training: Rows, steering: Rows, family: Family, random: Random) 
     batches = batches_per_round(len(training), sites=1)
     for rounds in range(NETWORK.rounds + 1):
         converged = stopping.update(rounds, measure(steering, family, network.scores(steering)))
-        if stopping.best == rounds:
+        if stopping.best_step == rounds:
             best = network
         if converged or rounds == NETWORK.rounds:
             break

@@ -16,7 +16,6 @@ from typing import Protocol, TypeVar
 from copac.common.arrays import Floats
 
 MAX_STEPS = 150
-NUDGE = 1e-3
 
 Derivatives = TypeVar("Derivatives")
 Taken = TypeVar("Taken", contravariant=True)
@@ -40,13 +39,13 @@ async def minimize(
 ) -> bool:
     """Takes up to so many steps, and returns whether the rule came to its end.
 
-    The objective returns None where its sum was lost with a site. `stop` can end the search after
-    any step, as when a budget is spent.
+    The objective returns None where its sum was lost with a site, and the rule then goes on
+    with the rows that are left. `stop` can end the search after any step.
     """
     for _ in range(steps):
         derivatives = await objective(rule.trial)
         if derivatives is None:
-            restart(rule)
+            rule.forget()
         elif not rule.advance(derivatives):
             return True
         if stop():
@@ -67,14 +66,3 @@ def minimize_locally(
     except StopIteration as end:
         return bool(end.value)
     raise AssertionError("a local objective waited")
-
-
-def restart(rule: StepRule[Derivatives]) -> None:
-    """Prepares a rule for other rows than it has seen so far."""
-    rule.forget()
-    rule.trial = nudged(rule.trial)
-
-
-def nudged(point: Floats) -> Floats:
-    """Moves a point a little, as a site does not answer again a question whose sum was lost."""
-    return point + NUDGE

@@ -56,13 +56,10 @@ class Begin(_message.Message):
     TRAINING_ROWS_FIELD_NUMBER: _builtins.int
     STEERING_ROWS_FIELD_NUMBER: _builtins.int
     SKIP_FIELD_NUMBER: _builtins.int
-    OFFSET_FIELD_NUMBER: _builtins.int
     TOLD_FIELD_NUMBER: _builtins.int
     training_rows: _builtins.int
     steering_rows: _builtins.int
     skip: _builtins.int
-    offset: _builtins.float
-    """Added to the trees' first scores, so that no two fits ask the same question."""
     told: _builtins.bytes
     """A digest of the posts so far, to which the masks of the fit's sums are bound."""
     def __init__(
@@ -71,12 +68,11 @@ class Begin(_message.Message):
         training_rows: _builtins.int | None = ...,
         steering_rows: _builtins.int | None = ...,
         skip: _builtins.int = ...,
-        offset: _builtins.float = ...,
         told: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_steering_rows", b"_steering_rows", "_training_rows", b"_training_rows", "steering_rows", b"steering_rows", "training_rows", b"training_rows"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_steering_rows", b"_steering_rows", "_training_rows", b"_training_rows", "offset", b"offset", "skip", b"skip", "steering_rows", b"steering_rows", "told", b"told", "training_rows", b"training_rows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_steering_rows", b"_steering_rows", "_training_rows", b"_training_rows", "skip", b"skip", "steering_rows", b"steering_rows", "told", b"told", "training_rows", b"training_rows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__steering_rows: _TypeAlias = _typing.Literal["steering_rows"]  # noqa: Y015
     _WhichOneofArgType__steering_rows: _TypeAlias = _typing.Literal["_steering_rows", b"_steering_rows"]  # noqa: Y015
@@ -194,10 +190,10 @@ class LeafSums(_message.Message):
 
     SHAPES_FIELD_NUMBER: _builtins.int
     HESSIAN_SCALE_FIELD_NUMBER: _builtins.int
-    EVENED_FIELD_NUMBER: _builtins.int
+    EQUALIZED_FIELD_NUMBER: _builtins.int
     hessian_scale: _builtins.float
     """What the Hessians are multiplied by, to make the most of the bound."""
-    evened: _builtins.bool
+    equalized: _builtins.bool
     """Each row is weighted so that its worst label would just reach the bound."""
     @_builtins.property
     def shapes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
@@ -206,11 +202,11 @@ class LeafSums(_message.Message):
         *,
         shapes: _abc.Iterable[_builtins.bytes] | None = ...,
         hessian_scale: _builtins.float = ...,
-        evened: _builtins.bool = ...,
+        equalized: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["evened", b"evened", "hessian_scale", b"hessian_scale", "shapes", b"shapes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["equalized", b"equalized", "hessian_scale", b"hessian_scale", "shapes", b"shapes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -408,6 +404,8 @@ Global___BlendSums: _TypeAlias = BlendSums  # noqa: Y015
 
 @_typing.final
 class ResidualTotal(_message.Message):
+    """The reply has the residuals' sum for each output and then, for classes, the Hessian's."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     MODEL_FIELD_NUMBER: _builtins.int

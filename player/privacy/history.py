@@ -33,7 +33,7 @@ class PostHistory:
             self._digest = self._digest_at_agreement
         if isinstance(post, pb.Begin):
             # Its counts differ between simulated sites.
-            serialized = repr((post.offset, post.told)).encode()
+            serialized = post.told
         self._digest = hashlib.sha256(self._digest + serialized).digest()
         if isinstance(post, pb.Agree):
             self._digest_at_agreement = self._digest
@@ -41,14 +41,18 @@ class PostHistory:
     def add_sum(self, post: pb.Post, subset: bytes) -> bytes:
         """Records that a subset was asked for a sum, and returns what its masks are bound to.
 
-        Raises if the question was answered for another subset. The difference between the two
-        totals would be the part of the sites that are in only one of them.
+        Raises if an exact question was answered for another subset. The difference between the two
+        totals would be the part of the sites that are in only one of them. A noised question may
+        come again, since each answer has fresh noise and its own charge.
         """
         require(post.grid.serial > self._last_serial, "a sum came out of order")
         self._last_serial = post.grid.serial
-        query = unwrap(post)
+        if not post.terms.share:
+            self._check_subset(unwrap(post), subset)
+        return self._digest + post.SerializeToString()
+
+    def _check_subset(self, query: Message, subset: bytes) -> None:
         question = self._digest + query.DESCRIPTOR.name.encode() + query.SerializeToString()
         question_digest = hashlib.sha256(question).digest()
         first_subset = self._subset_by_question.setdefault(question_digest, subset)
         require(first_subset == subset, "this question was answered for another subset")
-        return self._digest + post.SerializeToString()

@@ -6,17 +6,17 @@ from copac.common import pb
 from copac.player.jobs.handlers import handles
 from copac.player.privacy.releases import Sum
 from copac.player.queries.models import from_recipe
-from copac.player.queries.relay import Batch
+from copac.player.queries.relay import RelayFit
 
 DIFFERENCE_STEP = 1e-4  # in the scores, for a Hessian by finite differences that suits any family
 
 
-@handles(pb.BlendSums, on=Batch)
-def blend_sums(batch: Batch, post: pb.BlendSums) -> Sum:
+@handles(pb.BlendSums, on=RelayFit)
+def blend_sums(fit: RelayFit, post: pb.BlendSums) -> Sum:
     """Sums the loss's gradient and Hessian in a blend's weights, and in a single output's bias."""
-    blend = from_recipe(batch.site, post.at)
-    rows = batch.steering
-    family = batch.site.family
+    blend = from_recipe(fit.site, post.at)
+    rows = fit.steering
+    family = fit.site.family
     single_output = rows.schema.outputs == 1
     margins = [member.margins(rows) for member in blend.members]
     scores = blend.bias + np.tensordot(blend.weights, margins, 1)
@@ -36,13 +36,15 @@ def blend_sums(batch: Batch, post: pb.BlendSums) -> Sum:
         sizes = np.abs(features)[..., 0] if single_output else np.ptp(features, axis=2)
         terms /= np.maximum(np.square(sizes / post.radius).sum(axis=0), 1)[:, None, None]
         terms[..., 1:] /= post.radius
-    return Sum(rows, terms.reshape(len(rows), len(features) * len(columns)), by_subject=True)
+    return Sum(rows, terms.reshape(len(rows), len(features) * len(columns)))
 
 
-@handles(pb.ResidualTotal, on=Batch)
-def residual_total(batch: Batch, post: pb.ResidualTotal) -> Sum:
-    """Sums a model's residuals on the training rows."""
-    rows = batch.training
-    family = batch.site.family
-    scores = family.with_offset(rows, batch.site.model(post.model).scores(rows))
-    return Sum(rows, family.residuals(rows.y, scores))
+@handles(pb.ResidualTotal, on=RelayFit)
+def residual_total(fit: RelayFit, post: pb.ResidualTotal) -> Sum:
+    """Sums a model's residuals on the training rows, and for classes its Hessian too."""
+    rows = fit.training
+    family = fit.site.family
+    scores = family.with_offset(rows, fit.site.model(post.model).scores(rows))
+    if not family.categorical:
+        return Sum(rows, family.residuals(rows.y, scores))
+    return Sum(rows, np.hstack(family.row_derivatives(rows.y, scores)))

@@ -12,7 +12,7 @@ from copac.player.jobs.handlers import handles
 from copac.player.jobs.site import OWN, Site
 from copac.player.privacy.releases import SiteFigure
 from copac.player.privacy.small_groups import enough
-from copac.player.queries.relay import Batch
+from copac.player.queries.relay import RelayFit
 
 
 @dataclass(frozen=True)
@@ -23,10 +23,10 @@ class SignatureParameters:
 PARAMS = SignatureParameters()
 
 
-@handles(pb.Describe, on=Batch)
-def describe(batch: Batch, post: pb.Describe) -> SiteFigure:
-    site = batch.site
-    rows = batch.training
+@handles(pb.Describe, on=RelayFit)
+def describe(fit: RelayFit, post: pb.Describe) -> SiteFigure:
+    site = fit.site
+    rows = fit.training
     family = site.family
     design = scaled_design(site, rows)
     largest_eigenvalue = np.linalg.eigvalsh(dense(design.T @ design))[-1]

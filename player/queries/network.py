@@ -10,34 +10,34 @@ from copac.common.models.model import Network
 from copac.common.protocol.packing import unpack_numbers
 from copac.player.jobs.handlers import handles
 from copac.player.privacy.releases import Sum
-from copac.player.queries.relay import Batch
+from copac.player.queries.relay import RelayFit
 
 
-@handles(pb.BeginNetwork, on=Batch)
+@handles(pb.BeginNetwork, on=RelayFit)
 class NetworkTraining:
     """A site's optimiser, which remembers the size of its gradients from round to round."""
 
-    def __init__(self, batch: Batch, post: pb.BeginNetwork) -> None:
-        layers = Layers.of(batch.site.schema, post.hidden, post.periodic)
-        batch.network = initial(batch.site.schema, layers, post.seed)
-        self.batch = batch
+    def __init__(self, fit: RelayFit, post: pb.BeginNetwork) -> None:
+        layers = Layers.of(fit.site.schema, post.hidden, post.periodic)
+        fit.network = initial(fit.site.schema, layers, post.seed)
+        self.fit = fit
         self.adam = Adam(layers.size)
 
 
 @handles(pb.MoveNetwork, on=NetworkTraining)
 def move_network(state: NetworkTraining, post: pb.MoveNetwork) -> None:
-    network = state.batch.begun_network
+    network = state.fit.begun_network
     change = unpack_numbers(post.change, network.layers.size)
-    state.batch.network = Network(network.layers, network.weights + change)
+    state.fit.network = Network(network.layers, network.weights + change)
 
 
 @handles(pb.NetworkGradient, on=NetworkTraining)
 def network_gradient(state: NetworkTraining, post: pb.NetworkGradient) -> Sum:
     """Gives each row's gradient in each layer as an outer product, so that it can be clipped."""
-    rows = state.batch.training
-    network = state.batch.begun_network
+    rows = state.fit.training
+    network = state.fit.begun_network
     inputs, outputs = network.layers.forward(network.matrices, rows.inputs)
-    score_gradient, _ = state.batch.site.family.derivatives(rows, outputs[-1])
+    score_gradient, _ = state.fit.site.family.derivatives(rows, outputs[-1])
     output_gradients = network.layers.backward(network.matrices, outputs, score_gradient)
     by_layer = [
         Sum(rows, gradient, design=layer_inputs)
@@ -51,8 +51,8 @@ def train_network(state: NetworkTraining, post: pb.TrainNetwork) -> Sum:
     """Trains a copy of the network for a round, and gives its change times the site's rows."""
     sound = post.steps <= NETWORK.most_batches and 0 < post.rate < 1
     require(sound, "too many steps, or too large ones")
-    site = state.batch.site
-    rows = state.batch.training
-    start = state.batch.begun_network
+    site = state.fit.site
+    rows = state.fit.training
+    start = state.fit.begun_network
     end = train_round(start, rows, site.family, state.adam, post.steps, post.rate, site.random)
     return Sum(rows, np.atleast_2d(len(rows) * (end.weights - start.weights)))

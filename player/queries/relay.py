@@ -1,6 +1,7 @@
 """The site's half of the relay: the rows of one fit, and the sums for a linear model.
 
-Sums and tree shapes leave, and rows stay. `trees.py` and `network.py` serve the other models.
+Rows stay, and only sums leave; at `exact`, tree shapes too.
+`trees.py` and `network.py` serve the other models.
 """
 
 from functools import cached_property
@@ -14,16 +15,16 @@ from copac.common.data.rows import Rows
 from copac.common.errors import MalformedError, require
 from copac.common.fitting.booster import Booster
 from copac.common.fitting.boosting import Boosting
-from copac.common.models.model import Forest, Linear, Model, Network, checked
+from copac.common.fitting.metrics import metric_terms
+from copac.common.models.model import Forest, Linear, Network, checked
 from copac.common.models.shape import Shape
 from copac.player.jobs.handlers import handles
 from copac.player.jobs.site import Site, given
 from copac.player.privacy.releases import Sum
-from copac.player.queries.models import metrics_sum
 
 
 @handles(pb.Begin, on=Site)
-class Batch:
+class RelayFit:
     """The rows of one fit, and the models that are being fitted to them."""
 
     def __init__(self, site: Site, post: pb.Begin) -> None:
@@ -53,7 +54,7 @@ class Batch:
         if self._booster is None:
             site = self.site
             params = Boosting(min_leaf=site.min_leaf)
-            start = Forest(site.family.constant + self._begin.offset)
+            start = Forest(site.family.constant)
             self._booster = Booster(
                 self.training, self.steering, site.family, params, site.random, start
             )
@@ -82,16 +83,16 @@ class LinearTerms(NamedTuple):
     design: Matrix
 
 
-def linear_terms(batch: Batch, post: pb.Gradient) -> LinearTerms:
+def linear_terms(fit: RelayFit, post: pb.Gradient) -> LinearTerms:
     """Moves the linear model to the post's weights, and differentiates each row's loss there."""
-    family = batch.site.family
-    batch.weights = checked(post.weights, *batch.weights.shape)
-    design = batch.training.design
-    scores = design @ batch.weights
-    gradient, hessian = family.derivatives(batch.training, scores)
+    family = fit.site.family
+    fit.weights = checked(post.weights, *fit.weights.shape)
+    design = fit.training.design
+    scores = design @ fit.weights
+    gradient, hessian = family.derivatives(fit.training, scores)
     if post.center:
         require(isinstance(design, np.ndarray), "a sparse table has no center")
-        design = design - checked(post.center, len(batch.weights))
+        design = design - checked(post.center, len(fit.weights))
     if post.radius <= 0:
         return LinearTerms(gradient, hessian, design)
     # These weights keep each row within the sum's bound. Unlike clipping, they ignore its label.
@@ -100,54 +101,55 @@ def linear_terms(batch: Batch, post: pb.Gradient) -> LinearTerms:
     return LinearTerms(gradient * weights, hessian * weights, design)
 
 
-@handles(pb.Gradient, on=Batch)
-def gradient(batch: Batch, post: pb.Gradient) -> Sum:
-    terms = linear_terms(batch, post)
-    return Sum(batch.training, terms.gradient, terms.design)
+@handles(pb.Gradient, on=RelayFit)
+def gradient(fit: RelayFit, post: pb.Gradient) -> Sum:
+    terms = linear_terms(fit, post)
+    return Sum(fit.training, terms.gradient, terms.design)
 
 
-@handles(pb.Hessian, on=Batch)
-def hessian(batch: Batch, post: pb.Hessian) -> Sum:
-    features = batch.site.schema.features
+@handles(pb.Hessian, on=RelayFit)
+def hessian(fit: RelayFit, post: pb.Hessian) -> Sum:
+    features = fit.site.schema.features
     require(post.diagonal or features <= limits.HESSIAN_FEATURES, "a Hessian is too large")
-    terms = linear_terms(batch, post.at)
+    terms = linear_terms(fit, post.at)
     curvatures = terms.hessian.sum(axis=1, keepdims=True)
     if post.diagonal:
-        return Sum(batch.training, curvatures, terms.design * terms.design)
-    return Sum(batch.training, dense(terms.design) * curvatures, terms.design)
+        return Sum(fit.training, curvatures, terms.design * terms.design)
+    return Sum(fit.training, dense(terms.design) * curvatures, terms.design)
 
 
-@handles(pb.TrialMetrics, on=Batch)
-def trial_metrics(batch: Batch, post: pb.TrialMetrics) -> Sum:
+@handles(pb.TrialMetrics, on=RelayFit)
+def trial_metrics(fit: RelayFit, post: pb.TrialMetrics) -> Sum:
+    rows = fit.steering
     if post.trees:
-        return metrics_sum(batch.site, batch.steering, [batch.booster.steering_scores], post)
-    model: Model
-    if post.network:
-        model = batch.begun_network
+        scores = fit.booster.steering_scores
+    elif post.network:
+        scores = fit.begun_network.scores(rows)
     elif post.HasField("model"):
-        model = batch.site.model(post.model)
+        scores = fit.site.model(post.model).scores(rows)
     else:
-        model = Linear(batch.weights)
-    return metrics_sum(batch.site, batch.steering, [model.scores(batch.steering)], post)
+        scores = Linear(fit.weights).scores(rows)
+    max_loss = post.max_loss if post.HasField("max_loss") else np.inf
+    return Sum(rows, metric_terms(rows, fit.site.family, scores, max_loss))
 
 
-@handles(pb.KeepModel, on=Batch)
-def keep_model(batch: Batch, post: pb.KeepModel) -> None:
+@handles(pb.KeepModel, on=RelayFit)
+def keep_model(fit: RelayFit, post: pb.KeepModel) -> None:
     if post.HasField("trees"):
-        booster = batch.booster
+        booster = fit.booster
         require(post.trees <= len(booster.trees), "there are not so many trees")
-        batch.site.models[post.model] = Forest(booster.start.base, booster.trees[: post.trees])
+        fit.site.models[post.model] = Forest(booster.start.base, booster.trees[: post.trees])
     else:
-        batch.site.models[post.model] = batch.begun_network
+        fit.site.models[post.model] = fit.begun_network
 
 
-@handles(pb.Join, on=Batch)
-def join(batch: Batch, post: pb.Join) -> None:
+@handles(pb.Join, on=RelayFit)
+def join(fit: RelayFit, post: pb.Join) -> None:
     """Lets steering rows train. Under noise they may not, as each would spend two budgets."""
-    settings = batch.site.settings
-    require(settings.privacy == "exact" and not batch.joined, "no rows may join")
-    count = len(batch.steering)
+    settings = fit.site.settings
+    require(settings.privacy == "exact" and not fit.joined, "no rows may join")
+    count = len(fit.steering)
     if settings.holdout:
         # The later half may be certificate rows at another site that holds them too: see `split`.
         count //= 2
-    batch.join(count)
+    fit.join(count)

@@ -9,21 +9,21 @@ from copac.common.fitting.boosting import Boosting
 from copac.common.protocol.packing import pack_shape, unpack_numbers, unpack_shape
 from copac.player.jobs.handlers import handles
 from copac.player.privacy.releases import SiteFigure, Sum
-from copac.player.queries.relay import Batch
+from copac.player.queries.relay import RelayFit
 
 MOST_SHAPES = 32  # in one sum
 
 
-@handles(pb.GrowTree, on=Batch)
-def grow_tree(batch: Batch, post: pb.GrowTree) -> SiteFigure:
+@handles(pb.GrowTree, on=RelayFit)
+def grow_tree(fit: RelayFit, post: pb.GrowTree) -> SiteFigure:
     """Grows a shape on the site's own gradients."""
     require(0 < post.leaves <= Boosting.leaves, "a tree is too large")
-    rows = batch.training
-    gradient, _ = batch.booster.derivatives
+    rows = fit.training
+    gradient, _ = fit.booster.derivatives
     if len(rows) and (rows.y == rows.y[0]).all():
         # One class shows no boundary. Random cuts through its rows may find one at other sites.
-        gradient = gradient * random_sides(rows.bins, batch.site.random)[:, None]
-    shape = batch.booster.grow(gradient, post.leaves)
+        gradient = gradient * random_sides(rows.bins, fit.site.random)[:, None]
+    shape = fit.booster.grow(gradient, post.leaves)
     return SiteFigure(pb.TreeShape(shape=pack_shape(shape, rows.schema)), rows)
 
 
@@ -34,27 +34,27 @@ def random_sides(bins: Ints, random: Random) -> Floats:
     return np.asarray(np.sign(random.normal(size=len(bins)) @ standardized))
 
 
-@handles(pb.LeafSums, on=Batch)
-def leaf_sums(batch: Batch, post: pb.LeafSums) -> Sum:
+@handles(pb.LeafSums, on=RelayFit)
+def leaf_sums(fit: RelayFit, post: pb.LeafSums) -> Sum:
     require(0 < len(post.shapes) <= MOST_SHAPES, "too many shapes")
-    shapes = [unpack_shape(shape, batch.site.schema) for shape in post.shapes]
-    batch.awaiting_values = shapes
-    booster = batch.booster
+    shapes = [unpack_shape(shape, fit.site.schema) for shape in post.shapes]
+    fit.awaiting_values = shapes
+    booster = fit.booster
     gradient, hessian = booster.derivatives
     terms = np.hstack([gradient, post.hessian_scale * hessian])
-    if post.evened:
-        weights = batch.site.family.equalizing_weights(booster.training_scores, post.hessian_scale)
+    if post.equalized:
+        weights = fit.site.family.equalizing_weights(booster.training_scores, post.hessian_scale)
         terms = terms * weights
     by_shape = [
-        Sum(batch.training, terms, groups=leaves, size=shape.size)
+        Sum(fit.training, terms, groups=leaves, size=shape.size)
         for shape, leaves in zip(shapes, booster.find_leaves(shapes), strict=True)
     ]
     return Sum.of(*by_shape)
 
 
-@handles(pb.AddTree, on=Batch)
-def add_tree(batch: Batch, post: pb.AddTree) -> None:
-    require(post.skip < len(batch.awaiting_values), "leaf values came without a shape")
-    shape = batch.awaiting_values[post.skip]
-    batch.awaiting_values = batch.awaiting_values[post.skip + 1 :]
-    batch.booster.add(shape, unpack_numbers(post.values, shape.size, batch.site.schema.outputs))
+@handles(pb.AddTree, on=RelayFit)
+def add_tree(fit: RelayFit, post: pb.AddTree) -> None:
+    require(post.skip < len(fit.awaiting_values), "leaf values came without a shape")
+    shape = fit.awaiting_values[post.skip]
+    fit.awaiting_values = fit.awaiting_values[post.skip + 1 :]
+    fit.booster.add(shape, unpack_numbers(post.values, shape.size, fit.site.schema.outputs))

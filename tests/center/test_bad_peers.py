@@ -154,7 +154,7 @@ def test_a_post_out_of_order_is_answered_or_refused_and_meets_no_bug(kind, stage
     replies = harness.replies(member.answer(harness.batch(start, *before, kind(), pb.Summarize())))
     if (
         HANDLERS[kind][0].__name__
-        not in ["Context", "Site", "Batch", "Reservoir"][: len(before) + 1]
+        not in ["Context", "Site", "RelayFit", "Reservoir"][: len(before) + 1]
     ):
         assert "out of turn" in replies[0].reason
     assert isinstance(replies[-1], pb.Offer | pb.Refusal)

@@ -121,13 +121,15 @@ def test_under_tls_a_site_refuses_a_key_that_its_owner_did_not_sign(tmp_path):
             scripted([*pair, signing("site2")], count_labels)
 
 
-@pytest.mark.parametrize("level", ["exact", "standard"])
-def test_no_question_is_answered_for_two_subsets(level):
+def test_no_exact_question_is_answered_for_two_subsets():
     async def subtract(sites):
         return await count_labels(sites) - await count_labels(sites.only(["site0", "site1"]))
 
     with pytest.raises(CopacError, match="answered for another subset"):
-        scripted(harness.players(), subtract, privacy=level)
+        scripted(harness.players(), subtract, privacy="exact")
+    assert scripted(harness.players(), subtract, privacy="standard").sum() == pytest.approx(
+        210, abs=50
+    )
 
 
 def test_no_mask_or_noise_covers_two_answers_across_fifty_kills(monkeypatch):
