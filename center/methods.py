@@ -83,4 +83,4 @@ def training_plan(settings: TrainSettings) -> pb.Plan:
     parts = [strategy.plan(settings)]
     if strategy.uses_learner:
         parts.append(LEARNERS[settings.learner].plan(settings))
-    return plan(*parts, sums=[pb.Histogram], each=[pb.Summarize, pb.Finish])
+    return plan(*parts, sums=[pb.Histogram], each=[pb.Summarize, pb.CountSides, pb.Finish])

@@ -45,6 +45,7 @@ class Agreement:
     columns: list[AgreedColumn] = field(default_factory=list)  # `optional` if some sites lack one
     label: AgreedColumn | None = None  # unset in a job that has none
     notes: list[str] = field(default_factory=list)
+    left_empty: list[pb.LeftEmpty] = field(default_factory=list)  # as being in other units
 
 
 async def agree_on_columns(sites: Sites, settings: JobSettings, cuts: int = 0) -> Agreement:

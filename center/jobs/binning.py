@@ -6,7 +6,8 @@ No site tells its smallest or largest value, so the center closes in on the rows
    magnitude. A column with a declared range starts from that instead.
 2. From a histogram the center estimates the column's `Distribution`, leaving out what may be noise.
 3. The next histogram splits the bins that hold rows, so each pass is finer where the rows are.
-4. The last estimate gives the column its center, its scale, and cuts at about equal quantiles.
+4. A site that seems to use other units for a column (`units.py`) is left out of two more passes.
+5. The last estimate gives the column its center, its scale, and cuts at about equal quantiles.
 
 One query carries the histograms of many columns, and a pass takes one round trip.
 """
@@ -20,6 +21,7 @@ import numpy as np
 from copac.center.jobs.agreement import AgreedColumn
 from copac.center.jobs.cuts import histogram_cuts, model_cuts, with_spare_cuts
 from copac.center.jobs.distribution import Distribution, Histogram
+from copac.center.jobs.units import OtherUnit, find_other_units, left_empty
 from copac.center.sites import Question, SiteLostError, Sites
 from copac.common import pb
 from copac.common.arrays import Floats, Random
@@ -80,6 +82,7 @@ class ColumnSearch:
     """What the passes so far have shown of one column."""
 
     def __init__(self, agreed: AgreedColumn, is_label: bool = False) -> None:
+        self.agreed = agreed
         self.column = agreed.column
         self.whole = agreed.whole
         self.is_label = is_label
@@ -119,20 +122,6 @@ class ColumnSearch:
             self.confirmed = False
         elif found is not None:
             self.confirmed = True
-
-    def mark_two_units(self) -> bool:
-        """Gives the column its quantiles if they suggest two units, and returns whether they do.
-
-        A site in other units can tell so from the quantiles, and answers as if it had no values.
-        """
-        if self.distribution is None or self.is_label:
-            return False
-        shares = (np.arange(units.QUANTILES) + 0.5) / units.QUANTILES
-        quantiles = self.distribution.quantiles(shares)
-        self.column.quantiles[:] = (quantiles.round() if self.whole else quantiles).tolist()
-        if not units.has_two_units(self.column):
-            self.column.ClearField("quantiles")
-        return bool(self.column.quantiles)
 
     def finish(self, most_cuts: int, noised: bool) -> None:
         """Gives the column its center, its scale and its cuts, if its range was found."""
@@ -190,6 +179,7 @@ class Binning:
         survives_loss: bool = True,
     ) -> None:
         self._sites = sites
+        self._offers = offers
         self._random = random
         self._most_cuts = most_cuts
         self._survives_loss = survives_loss  # a pass that loses a site is asked of the rest again
@@ -197,6 +187,7 @@ class Binning:
         self._subjects = sum(
             offer.training_rows / (offer.rows_per_subject or 1) for offer in offers.values()
         )
+        self.other_units: list[OtherUnit] = []  # known once the ranges are
 
     async def find_ranges(
         self, columns: Sequence[AgreedColumn], label: AgreedColumn | None = None
@@ -211,8 +202,7 @@ class Binning:
         await self._run_passes(searches, passes_done=0)
         searches = [search for search in searches if not search.refuted]
         if len(self._sites) > 1:
-            in_two_units = [search for search in searches if search.mark_two_units()]
-            await self._run_passes(in_two_units, PASSES.usual - PASSES.after_other_units)
+            await self._leave_out_other_units(searches)
         for search in searches:
             search.finish(self._most_cuts, self._sites.noised)
         return {s.column.name: s.distribution for s in searches if s.distribution is not None}
@@ -224,6 +214,15 @@ class Binning:
         query = pb.Histogram(columns=[label], label=True, shift=1)
         counts = self._sites.sum(query, (classes + 1,), 1, self._rows, CLASS_COUNT_STEP, share)
         return counts, self._sites.noise(1, share)
+
+    async def _leave_out_other_units(self, searches: list[ColumnSearch]) -> None:
+        """Finds the sites in other units, and then those columns' ranges without their values."""
+        features = [search for search in searches if not search.is_label]
+        known = [(s.agreed, s.distribution) for s in features if s.distribution is not None]
+        self.other_units = await find_other_units(self._sites, self._offers, known)
+        odd = {unit.column for unit in self.other_units if unit.odd}
+        again = [search for search in features if search.column.name in odd]
+        await self._run_passes(again, PASSES.usual - PASSES.after_other_units)
 
     async def _run_passes(self, searches: list[ColumnSearch], passes_done: int) -> None:
         passes_wanted = PASSES.usual
@@ -243,6 +242,7 @@ class Binning:
 
     def _ask(self, batch: list[ColumnSearch]) -> HistogramQuery:
         query = pb.Histogram(label=batch[0].is_label, shift=self._random.uniform(*SHIFTS))
+        query.left_empty.extend(left_empty(self.other_units))
         bound = math.sqrt(len(batch))  # a subject adds 1 to one count of each column
         share = self._share(len(batch), batch[0].is_sparse())
         noise = self._sites.noise(bound, share)
@@ -251,7 +251,6 @@ class Binning:
         for search in batch:
             agreed = search.column
             column = query.columns.add(name=agreed.name, kind=agreed.kind, optional=agreed.optional)
-            column.quantiles.extend(agreed.quantiles)
             search.bins = bins
             if search.distribution is None:
                 cuts = magnitudes(query.shift)  # which the sites work out for themselves

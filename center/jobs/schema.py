@@ -4,6 +4,7 @@ from copac.center.jobs.agreement import AgreedColumn, Agreement
 from copac.center.jobs.binning import Binning
 from copac.center.jobs.distribution import ESTIMATING
 from copac.center.jobs.labels import check_classes
+from copac.center.jobs.units import left_empty
 from copac.center.sites import SiteLostError, Sites
 from copac.common import pb
 from copac.common.arrays import Floats, random_source
@@ -60,6 +61,10 @@ async def bin_columns(
     """Finds the range of each number. Returns the columns, less those with too few rows for it."""
     numbers = [agreed for agreed in agreement.columns if needs_range(agreed.column)]
     await binning.find_ranges(numbers, label if needs_range(label.column) else None)
+    agreement.left_empty = left_empty(binning.other_units)
+    for unit in binning.other_units:
+        consequence = ", so it is left empty here" if unit.odd else ""
+        agreement.offers[unit.site].notes.insert(0, unit.text(consequence))
     without_range = [agreed for agreed in (*numbers, label) if needs_range(agreed.column)]
     columns = [agreed.column for agreed in agreement.columns if agreed not in without_range]
     names = listed([agreed.column.name for agreed in without_range])

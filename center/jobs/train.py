@@ -87,7 +87,7 @@ async def set_up(sites: Sites, settings: TrainSettings) -> Job:
         raise InputError(f"--noise at {joined(noisy)} needs a label with two classes, not {found}")
     method = STRATEGIES[settings.strategy]
     model = method.auto if settings.model == "auto" else settings.model
-    sites.tell(pb.Agree(schema=schema.wire, model=model))
+    sites.tell(pb.Agree(schema=schema.wire, model=model, left_empty=agreement.left_empty))
     job = Job(sites, settings, schema, {s: Member(o, hellos[s].noise) for s, o in offers.items()})
     job.notes += agreement.notes
     job.subject_sizes = sizes
@@ -133,6 +133,7 @@ def report(job: Job, outcomes: Mapping[str, pb.Outcome], trainers: tuple[str, ..
             unlabelled_rows=offer.unlabelled_rows,
             neighbours=job.neighbours.get(name, ()),
         )
+        site.outcome.notes.extend(offer.notes)
         if site.outcome.certified:
             report.rounds[job.passed.get(name, job.sites.round)].passed.append(name)
     return report

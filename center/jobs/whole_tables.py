@@ -1,7 +1,7 @@
 """What `describe` and `regression` share: the columns of unsplit tables, and the job's end."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from copy import deepcopy
 
 from copac.center.job import BudgetSpentError
@@ -9,6 +9,7 @@ from copac.center.jobs.agreement import AgreedColumn, Agreement, agree_on_column
 from copac.center.jobs.binning import Binning
 from copac.center.jobs.distribution import Distribution
 from copac.center.jobs.labels import find_class
+from copac.center.jobs.units import OtherUnit
 from copac.center.sites import SiteLostError, Sites
 from copac.common import pb
 from copac.common.arrays import random_source
@@ -18,7 +19,7 @@ from copac.common.phrases import joined, listed
 from copac.common.protocol.plan import plan
 from copac.common.settings.jobs import JobSettings
 
-WHOLE_TABLES = plan(sums=[pb.Histogram], each=[pb.Summarize, pb.Conclude])
+WHOLE_TABLES = plan(sums=[pb.Histogram], each=[pb.Summarize, pb.CountSides, pb.Conclude])
 RANGE_CUTS = 100  # of each column of numbers
 
 
@@ -30,6 +31,7 @@ class WholeTables:
         self.settings = settings
         self.offers = agreement.offers
         self.notes = [f"Left out {gap}." for gap in agreement.gaps] + agreement.notes
+        self.other_units: list[OtherUnit] = []
         self.min_group = max(offer.min_group for offer in self.offers.values())
         common = [agreed for agreed in agreement.columns if not agreed.column.optional]
         if agreement.label and agreement.label.column.kind:
@@ -97,7 +99,7 @@ class WholeTables:
         return event
 
     async def share_ranges(self, columns: Sequence[pb.Column]) -> dict[str, Distribution]:
-        """Finds the ranges of some numbers, and tells the sites, which check their units by them.
+        """Finds the ranges of some numbers, and the sites that seem to use `other_units` for them.
 
         Returns the ranges by name. A column with too few rows has none.
         """
@@ -109,11 +111,13 @@ class WholeTables:
             self.sites, self.offers, random, RANGE_CUTS, survives_loss=self.sites.noised
         )
         found = await binning.find_ranges(copies)
-        self.sites.tell(pb.Ranges(columns=[c.column for c in copies if c.column.name in found]))
+        self.other_units = binning.other_units
+        for unit in self.other_units:
+            self.offers[unit.site].notes.insert(0, unit.text())
         return found
 
     async def check_units(self, columns: Sequence[pb.Column]) -> None:
-        """Has each site check its units. One site alone has nothing to compare them with."""
+        """Finds the sites in `other_units`. One site alone has nothing to compare them with."""
         await self.share_ranges(columns if len(self.sites) > 1 else [])
 
     @contextmanager
@@ -131,22 +135,17 @@ class WholeTables:
                 f"--max-bytes {self.settings.max_bytes} does not cover this job; raise it"
             ) from None
 
-    async def conclude(self) -> dict[str, pb.Remarks]:
-        """Ends the job at the sites, and returns the remarks of those that are still there."""
+    async def conclude(self, report: pb.Report) -> pb.Report:
+        """Ends the job at the sites. Adds to a report the notes, and what each site withheld."""
         if absent := sorted(self.sites.hellos.keys() - self.sites.keys()):
             self.notes.append(f"No figure includes the rows of {joined(absent)}.")
         self.sites.close()
-        try:
-            return await self.sites.each(pb.Conclude(), pb.Remarks)
-        except SiteLostError:
-            return {}
-
-    def complete(self, report: pb.Report, remarks: Mapping[str, pb.Remarks]) -> pb.Report:
-        """Adds to a report the notes, and what each site withheld and remarked."""
+        with suppress(SiteLostError):
+            await self.sites.each(pb.Conclude(), pb.Done)
         for name in self.sites.hellos:
             offer = self.offers.get(name, pb.Offer())
             site = report.sites.add(name=name, withheld=offer.withheld)
             site.unlabelled_rows = offer.unlabelled_rows
-            site.outcome.notes.extend(remarks.get(name, pb.Remarks()).notes)
+            site.outcome.notes.extend(offer.notes)
         report.notes.extend(self.notes)
         return report

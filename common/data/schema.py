@@ -148,8 +148,5 @@ def check_column(column: pb.Column) -> None:
     require(column.kind in (pb.KIND_NUMBER, pb.KIND_DATE, pb.KIND_TEXT), "a column has no kind")
     require(len(cuts) < MISSING and len(column.categories) <= MISSING, "too many bins")
     require(np.isfinite(cuts).all() and (np.diff(cuts) > 0).all(), "cuts do not rise")
-    require(
-        len(column.quantiles) < MISSING and np.isfinite(column.quantiles).all(), "wrong quantiles"
-    )
     scaled = math.isfinite(column.center) and 0 < column.scale < math.inf
     require(scaled or column.kind == pb.KIND_TEXT, "a column has no scale")

@@ -1,4 +1,4 @@
-"""Compares a column's values with all sites', to tell whether they are in other units.
+"""Tells whether a column's values fall into two units, or are in another than a model's.
 
 Another unit moves all values by one factor, so their logarithms shift and keep their spread. Other
 patients seldom shift so far, and have another spread if they do.
@@ -12,9 +12,10 @@ import numpy as np
 
 from copac.common import pb
 from copac.common.arrays import Floats
+from copac.common.data.dictionary import advice
 
 COMPARED = 20_000  # rows, which are plenty to tell a column's unit
-QUANTILES = 99  # by which the center tells the sites of a column that may be in two units
+QUANTILES = 400  # that stand for all sites' values, so that `FEWEST` of them are 2% of the rows
 FEWEST = 8  # distinct values, and cuts, without which nothing is compared
 ZERO = 1e-8  # a histogram places zero only so closely
 # Children and adults differ in these by any factor, so only those between their units count.
@@ -35,20 +36,12 @@ class UnitSigns:
     blur: float = 0.25  # the share of the shift to which noise may widen the other run
     tails: float = 0.1  # the share of a site's range that others in its unit may lie beyond it
     near_known: float = 0.3  # how near the shift must be to a known factor
-    # The most cuts halfway between two units, for each in the middle of the other, at a factor of
+    # The most cuts halfway between two units, for each in the middle of the fuller, at a factor of
     # e. Noise spills more into a wider valley, and a larger factor is surer without one.
     valley: float = 0.07
     fullest_valley: float = 0.6  # the same, at any factor
     window: float = 1 / 8  # the share of the shift, on each side, in which those cuts are counted
-
-
-@dataclass(frozen=True)
-class GapSigns:
-    """When the center asks the sites to check a column's unit."""
-
-    widest: int = 3  # gaps between the quantiles that are tried
-    slack: float = 0.8  # the share of the least shift that is enough here
-    width: float = 1.5  # how many times wider than the rarer run's own steps the gap must be
+    splits_tried: int = 24  # of a column's quantiles into two runs
 
 
 @dataclass(frozen=True)
@@ -61,40 +54,69 @@ class FarSigns:
 
 
 UNITS = UnitSigns()
-GAPS = GapSigns()
 FAR = FarSigns()
 
 
 @dataclass(frozen=True)
-class Mismatch:
-    factor: float  # that takes the values to the other unit
-    share: float  # of all sites' rows that are in the values' own unit
+class Boundary:
+    """Where a column's values part into two units."""
+
+    size: float  # an absolute value between the two
+    share_below: float  # of the values that are not zero
 
 
-def other_units(values: Floats, column: pb.Column) -> Mismatch | None:
-    """Returns a mismatch if the other sites' values look like these times a factor.
+def units_advice(name: str) -> str:
+    return f"to convert it, {advice(name, 'scale = FACTOR')}, or `scale = 1` if its unit is right"
 
-    They are known by the column's quantiles, or else by its cuts, which come close.
-    """
-    own = log_sizes(values)
-    pooled = log_sizes(np.array(list(column.quantiles or column.cuts)))
-    if column.kind != pb.KIND_NUMBER or len(np.unique(own)) < FEWEST:
+
+def even_shares() -> Floats:
+    """Returns the shares of the rows at which `boundary_between_units` wants quantiles."""
+    return (np.arange(QUANTILES) + 0.5) / QUANTILES
+
+
+def boundary_between_units(column: pb.Column, even_quantiles: Floats) -> Boundary | None:
+    """Returns the widest gap that parts all sites' values into what look like two units."""
+    sizes = log_sizes(even_quantiles)
+    if column.kind != pb.KIND_NUMBER or len(sizes) < 2 * FEWEST:
         return None
+    for count in far_apart_splits(sizes):
+        below, above = sizes[:count], sizes[count:]
+        commoner = max(below, above, key=len)  # which the histograms show the more sharply
+        if has_copy_in_other_unit(commoner, sizes, column.name):
+            return Boundary(math.exp((below[-1] + above[0]) / 2), count / len(sizes))
+    return None
+
+
+def far_apart_splits(sizes: Floats) -> list[int]:
+    """Returns where to split sorted logarithms into two runs far apart, the widest gap first."""
+    total = len(sizes)
+    counts = np.arange(FEWEST, total - FEWEST + 1)  # of the lower run
+    shifts = sizes[(counts + total) // 2] - sizes[counts // 2]
+    lower_spreads = sizes[3 * counts // 4] - sizes[counts // 4]
+    upper_spreads = sizes[(counts + 3 * total) // 4] - sizes[(3 * counts + total) // 4]
+    spreads = np.where(2 * counts >= total, lower_spreads, upper_spreads)
+    counts = counts[shifts >= np.maximum(math.log(UNITS.least_factor), UNITS.apart * spreads)]
+    reach = FEWEST // 2  # a gap is measured over several quantiles, as a histogram blurs it
+    gaps = sizes[counts + reach - 1] - sizes[counts - reach]
+    return [int(count) for count in counts[np.argsort(-gaps, kind="stable")][: UNITS.splits_tried]]
+
+
+def has_copy_in_other_unit(own: Floats, pooled: Floats, name: str) -> bool:
+    """Tells whether some of the `pooled` sorted logarithms look like the `own` ones, shifted."""
+    if len(np.unique(own)) < FEWEST:
+        return False
     low, high = quantiles(own, 0.01, 0.99)
     margin = UNITS.tails * (high - low)
     others = max(pooled[pooled < low - margin], pooled[pooled > high + margin], key=len)
     if len(others) < FEWEST or not is_shifted_copy(own, others):
-        return None
+        return False
+
     shift = float(np.median(others) - np.median(own))
-    factors = known_factors(column.name)
+    factors = known_factors(name)
     if factors and np.abs(np.log(factors) - abs(shift)).min() > UNITS.near_known:
-        return None
-    offsets = pooled - np.median(own)
+        return False
     may_overlap = bool(factors) and abs(shift) < 1  # as pounds do with kilograms
-    if not may_overlap and not has_valley(offsets, shift):
-        return None
-    is_own_unit = np.abs(offsets) < np.abs(offsets - shift)
-    return Mismatch(math.exp(shift), float(is_own_unit.mean()))
+    return may_overlap or has_valley(pooled - np.median(own), shift)
 
 
 def is_shifted_copy(own: Floats, others: Floats) -> bool:
@@ -116,30 +138,8 @@ def has_valley(offsets: Floats, shift: float) -> bool:
     """Tells whether few of all sites' values lie halfway between this unit, at 0, and the other."""
     window = UNITS.window * abs(shift)
     halfway = np.count_nonzero(np.abs(offsets - shift / 2) < window)
-    at_other = np.count_nonzero(np.abs(offsets - shift) < window)
-    return bool(halfway <= min(UNITS.valley * shift**2, UNITS.fullest_valley) * at_other)
-
-
-def has_two_units(column: pb.Column) -> bool:
-    """Tells whether the quantiles part, at a wide gap, into two runs that might be units.
-
-    Noise blurs the rarer run. So this only asks for a gap, and leaves the verdict to the sites.
-    """
-    sizes = log_sizes(np.array(column.quantiles))
-    if column.kind != pb.KIND_NUMBER or len(np.unique(sizes)) < FEWEST:
-        return False
-    if min(column.quantiles) < 0:
-        return False
-    gaps = np.diff(sizes)
-    for at in gaps.argsort()[-GAPS.widest :]:
-        rarer, commoner = sorted([sizes[: at + 1], sizes[at + 1 :]], key=len)
-        shift = abs(np.median(rarer) - np.median(commoner))
-        least_by_factor = GAPS.slack * math.log(UNITS.least_factor)
-        is_apart = shift > max(least_by_factor, UNITS.apart * interquartile(commoner))
-        steps = np.diff(np.unique(rarer))  # in a mere tail, they are as wide as the gap
-        if is_apart and len(steps) > 1 and gaps[at] > GAPS.width * np.median(steps):
-            return True
-    return False
+    at_peak = max(np.count_nonzero(np.abs(offsets - peak) < window) for peak in (0, shift))
+    return bool(halfway <= min(UNITS.valley * shift**2, UNITS.fullest_valley) * at_peak)
 
 
 def are_far(values: Floats, column: pb.Column) -> bool:
@@ -157,8 +157,7 @@ def are_far(values: Floats, column: pb.Column) -> bool:
     margin = math.log(FAR.factor)
     if not cuts.min() - margin < middle < cuts.max() + margin:
         return True
-    in_one_unit = pb.Column(name=column.name, kind=column.kind, cuts=column.cuts)
-    return other_units(values, in_one_unit) is not None
+    return has_copy_in_other_unit(own, cuts, column.name)
 
 
 def thinned(values: Floats) -> Floats:

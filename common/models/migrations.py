@@ -19,7 +19,9 @@ def from_format_1(content: Content) -> None:
 
 
 def from_format_2(content: Content) -> None:
-    """Changes nothing: format 3 only adds `left_empty` to a column."""
+    """Drops the quantiles by which sites compared their units, which no prediction uses."""
+    for column in content["schema"]["columns"]:
+        column.pop("quantiles", None)
 
 
 MIGRATIONS: dict[int, Callable[[Content], None]] = {1: from_format_1, 2: from_format_2}

@@ -142,6 +142,23 @@ class Numbers(_message.Message):
 Global___Numbers: _TypeAlias = Numbers  # noqa: Y015
 
 @_typing.final
+class Done(_message.Message):
+    """A reply that says nothing."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Done: _TypeAlias = Done  # noqa: Y015
+
+@_typing.final
 class Terms(_message.Message):
     """The terms on which numbers are asked for."""
 

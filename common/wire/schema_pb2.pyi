@@ -56,7 +56,6 @@ class Column(_message.Message):
     QUOTED_FIELD_NUMBER: _builtins.int
     OPTIONAL_FIELD_NUMBER: _builtins.int
     LEFT_EMPTY_FIELD_NUMBER: _builtins.int
-    QUANTILES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     kind: Global___Kind.ValueType
     center: _builtins.float
@@ -80,10 +79,6 @@ class Column(_message.Message):
     def categories(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """A word's bin is its place in this list. Any other word counts as an empty cell."""
 
-    @_builtins.property
-    def quantiles(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-        """Even quantiles of all sites' numbers as they were written, if those seem to be in two units."""
-
     def __init__(
         self,
         *,
@@ -97,11 +92,10 @@ class Column(_message.Message):
         quoted: _builtins.bool = ...,
         optional: _builtins.bool = ...,
         left_empty: _builtins.bool = ...,
-        quantiles: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["categories", b"categories", "center", b"center", "cuts", b"cuts", "gappy", b"gappy", "kind", b"kind", "left_empty", b"left_empty", "name", b"name", "optional", b"optional", "quantiles", b"quantiles", "quoted", b"quoted", "scale", b"scale"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["categories", b"categories", "center", b"center", "cuts", b"cuts", "gappy", b"gappy", "kind", b"kind", "left_empty", b"left_empty", "name", b"name", "optional", b"optional", "quoted", b"quoted", "scale", b"scale"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -156,12 +150,15 @@ class Summary(_message.Message):
     COUNTS_FIELD_NUMBER: _builtins.int
     WHOLE_FIELD_NUMBER: _builtins.int
     DECLARED_FIELD_NUMBER: _builtins.int
+    UNIT_DECLARED_FIELD_NUMBER: _builtins.int
     other_kind: Global___Kind.ValueType
     """What else the numbers could be: 0 and 1 could be no and yes, and serial numbers dates."""
     whole: _builtins.bool
     """Every number is a whole one."""
     declared: _builtins.bool
     """The site's dictionary gave the categories, or the range in `cuts`."""
+    unit_declared: _builtins.bool
+    """The site's dictionary gave the column a `scale`, so its unit is believed."""
     @_builtins.property
     def column(self) -> Global___Column: ...
     @_builtins.property
@@ -176,10 +173,11 @@ class Summary(_message.Message):
         counts: _abc.Iterable[_builtins.int] | None = ...,
         whole: _builtins.bool = ...,
         declared: _builtins.bool = ...,
+        unit_declared: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["column", b"column"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["column", b"column", "counts", b"counts", "declared", b"declared", "other_kind", b"other_kind", "whole", b"whole"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["column", b"column", "counts", b"counts", "declared", b"declared", "other_kind", b"other_kind", "unit_declared", b"unit_declared", "whole", b"whole"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -202,6 +200,7 @@ class Offer(_message.Message):
     ROWS_PER_SUBJECT_FIELD_NUMBER: _builtins.int
     COHORT_UNKNOWN_FIELD_NUMBER: _builtins.int
     MIN_GROUP_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
     training_rows: _builtins.int
     """In a job that does not split them, all rows. Under noise these are the sizes to be expected."""
     steering_rows: _builtins.int
@@ -225,6 +224,10 @@ class Offer(_message.Message):
     def withheld(self) -> _containers.RepeatedCompositeFieldContainer[Global___Withheld]:
         """Columns that stay at the site, by name, with the reason."""
 
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What the site's reader assumed or left out."""
+
     def __init__(
         self,
         *,
@@ -239,10 +242,11 @@ class Offer(_message.Message):
         rows_per_subject: _builtins.float = ...,
         cohort_unknown: _builtins.bool = ...,
         min_group: _builtins.int = ...,
+        notes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["label", b"label"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate_rows", b"certificate_rows", "cohort_unknown", b"cohort_unknown", "columns", b"columns", "endless", b"endless", "label", b"label", "min_group", b"min_group", "rows_per_subject", b"rows_per_subject", "steering_rows", b"steering_rows", "training_rows", b"training_rows", "unlabelled_rows", b"unlabelled_rows", "withheld", b"withheld"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate_rows", b"certificate_rows", "cohort_unknown", b"cohort_unknown", "columns", b"columns", "endless", b"endless", "label", b"label", "min_group", b"min_group", "notes", b"notes", "rows_per_subject", b"rows_per_subject", "steering_rows", b"steering_rows", "training_rows", b"training_rows", "unlabelled_rows", b"unlabelled_rows", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -151,6 +151,7 @@ class Histogram(_message.Message):
     COLUMNS_FIELD_NUMBER: _builtins.int
     SHIFT_FIELD_NUMBER: _builtins.int
     LABEL_FIELD_NUMBER: _builtins.int
+    LEFT_EMPTY_FIELD_NUMBER: _builtins.int
     shift: _builtins.float
     label: _builtins.bool
     """The one column is the site's label."""
@@ -158,20 +159,72 @@ class Histogram(_message.Message):
     def columns(self) -> _containers.RepeatedCompositeFieldContainer[_schema_pb2.Column]:
         """A number with no cuts has those of `magnitudes` in common/data/grid.py, times the shift."""
 
+    @_builtins.property
+    def left_empty(self) -> _containers.RepeatedCompositeFieldContainer[Global___LeftEmpty]: ...
     def __init__(
         self,
         *,
         columns: _abc.Iterable[_schema_pb2.Column] | None = ...,
         shift: _builtins.float = ...,
         label: _builtins.bool = ...,
+        left_empty: _abc.Iterable[Global___LeftEmpty] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "label", b"label", "shift", b"shift"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "label", b"label", "left_empty", b"left_empty", "shift", b"shift"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Histogram: _TypeAlias = Histogram  # noqa: Y015
+
+@_typing.final
+class CountSides(_message.Message):
+    """The reply has the subjects with a value up to `size`, and above it. Signs and zeros are ignored."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COLUMN_FIELD_NUMBER: _builtins.int
+    SIZE_FIELD_NUMBER: _builtins.int
+    size: _builtins.float
+    @_builtins.property
+    def column(self) -> _schema_pb2.Column: ...
+    def __init__(
+        self,
+        *,
+        column: _schema_pb2.Column | None = ...,
+        size: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["column", b"column"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["column", b"column", "size", b"size"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CountSides: _TypeAlias = CountSides  # noqa: Y015
+
+@_typing.final
+class LeftEmpty(_message.Message):
+    """A column that one site takes as empty, since its values seem to be in other units."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SITE_FIELD_NUMBER: _builtins.int
+    COLUMN_FIELD_NUMBER: _builtins.int
+    site: _builtins.str
+    column: _builtins.str
+    def __init__(
+        self,
+        *,
+        site: _builtins.str = ...,
+        column: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["column", b"column", "site", b"site"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LeftEmpty: _TypeAlias = LeftEmpty  # noqa: Y015
 
 @_typing.final
 class Agree(_message.Message):
@@ -179,19 +232,23 @@ class Agree(_message.Message):
 
     SCHEMA_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
+    LEFT_EMPTY_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """The --model of the models that the site fits alone."""
     @_builtins.property
     def schema(self) -> _schema_pb2.Schema: ...
+    @_builtins.property
+    def left_empty(self) -> _containers.RepeatedCompositeFieldContainer[Global___LeftEmpty]: ...
     def __init__(
         self,
         *,
         schema: _schema_pb2.Schema | None = ...,
         model: _builtins.str = ...,
+        left_empty: _abc.Iterable[Global___LeftEmpty] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["schema", b"schema"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "schema", b"schema"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["left_empty", b"left_empty", "model", b"model", "schema", b"schema"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -212,6 +269,7 @@ class SetupPost(_message.Message):
     OPEN_STAGE_FIELD_NUMBER: _builtins.int
     COUNT_SUBJECTS_FIELD_NUMBER: _builtins.int
     COUNT_ROWS_FIELD_NUMBER: _builtins.int
+    COUNT_SIDES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def start(self) -> Global___Start: ...
     @_builtins.property
@@ -234,6 +292,8 @@ class SetupPost(_message.Message):
     def count_subjects(self) -> Global___CountSubjects: ...
     @_builtins.property
     def count_rows(self) -> Global___CountRows: ...
+    @_builtins.property
+    def count_sides(self) -> Global___CountSides: ...
     def __init__(
         self,
         *,
@@ -248,12 +308,13 @@ class SetupPost(_message.Message):
         open_stage: Global___OpenStage | None = ...,
         count_subjects: Global___CountSubjects | None = ...,
         count_rows: Global___CountRows | None = ...,
+        count_sides: Global___CountSides | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["agree", b"agree", "body", b"body", "count_rows", b"count_rows", "count_subjects", b"count_subjects", "histogram", b"histogram", "introduce", b"introduce", "members", b"members", "open_stage", b"open_stage", "proofs", b"proofs", "start", b"start", "subset", b"subset", "summarize", b"summarize"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["agree", b"agree", "body", b"body", "count_rows", b"count_rows", "count_sides", b"count_sides", "count_subjects", b"count_subjects", "histogram", b"histogram", "introduce", b"introduce", "members", b"members", "open_stage", b"open_stage", "proofs", b"proofs", "start", b"start", "subset", b"subset", "summarize", b"summarize"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agree", b"agree", "body", b"body", "count_rows", b"count_rows", "count_subjects", b"count_subjects", "histogram", b"histogram", "introduce", b"introduce", "members", b"members", "open_stage", b"open_stage", "proofs", b"proofs", "start", b"start", "subset", b"subset", "summarize", b"summarize"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agree", b"agree", "body", b"body", "count_rows", b"count_rows", "count_sides", b"count_sides", "count_subjects", b"count_subjects", "histogram", b"histogram", "introduce", b"introduce", "members", b"members", "open_stage", b"open_stage", "proofs", b"proofs", "start", b"start", "subset", b"subset", "summarize", b"summarize"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["start", "subset", "summarize", "agree", "introduce", "members", "proofs", "histogram", "open_stage", "count_subjects", "count_rows"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["start", "subset", "summarize", "agree", "introduce", "members", "proofs", "histogram", "open_stage", "count_subjects", "count_rows", "count_sides"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
@@ -265,21 +326,25 @@ class SetupReply(_message.Message):
 
     OFFER_FIELD_NUMBER: _builtins.int
     KEY_FIELD_NUMBER: _builtins.int
+    DONE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def offer(self) -> _schema_pb2.Offer: ...
     @_builtins.property
     def key(self) -> _query_pb2.Key: ...
+    @_builtins.property
+    def done(self) -> _query_pb2.Done: ...
     def __init__(
         self,
         *,
         offer: _schema_pb2.Offer | None = ...,
         key: _query_pb2.Key | None = ...,
+        done: _query_pb2.Done | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "key", b"key", "offer", b"offer"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "done", b"done", "key", b"key", "offer", b"offer"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "key", b"key", "offer", b"offer"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "done", b"done", "key", b"key", "offer", b"offer"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["offer", "key"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["offer", "key", "done"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 

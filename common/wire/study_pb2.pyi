@@ -20,28 +20,6 @@ else:
 DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
-class Ranges(_message.Message):
-    """The ranges of all sites' numbers, by which a site tells whether its own are in other units."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    COLUMNS_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def columns(self) -> _containers.RepeatedCompositeFieldContainer[_schema_pb2.Column]: ...
-    def __init__(
-        self,
-        *,
-        columns: _abc.Iterable[_schema_pb2.Column] | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Ranges: _TypeAlias = Ranges  # noqa: Y015
-
-@_typing.final
 class Conclude(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -55,32 +33,6 @@ class Conclude(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Conclude: _TypeAlias = Conclude  # noqa: Y015
-
-@_typing.final
-class Remarks(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    NOTES_FIELD_NUMBER: _builtins.int
-    OTHER_UNITS_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
-    @_builtins.property
-    def other_units(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The columns that seem to be in other units at this site."""
-
-    def __init__(
-        self,
-        *,
-        notes: _abc.Iterable[_builtins.str] | None = ...,
-        other_units: _abc.Iterable[_builtins.str] | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["notes", b"notes", "other_units", b"other_units"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Remarks: _TypeAlias = Remarks  # noqa: Y015
 
 @_typing.final
 class Event(_message.Message):
@@ -562,7 +514,6 @@ class StudyPost(_message.Message):
     TERM_MOMENTS_FIELD_NUMBER: _builtins.int
     STANDARDIZE_FIELD_NUMBER: _builtins.int
     DERIVATIVES_FIELD_NUMBER: _builtins.int
-    RANGES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def conclude(self) -> Global___Conclude: ...
     @_builtins.property
@@ -589,8 +540,6 @@ class StudyPost(_message.Message):
     def standardize(self) -> Global___Standardize: ...
     @_builtins.property
     def derivatives(self) -> Global___Derivatives: ...
-    @_builtins.property
-    def ranges(self) -> Global___Ranges: ...
     def __init__(
         self,
         *,
@@ -607,13 +556,12 @@ class StudyPost(_message.Message):
         term_moments: Global___TermMoments | None = ...,
         standardize: Global___Standardize | None = ...,
         derivatives: Global___Derivatives | None = ...,
-        ranges: Global___Ranges | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "conclude", b"conclude", "count_cases", b"count_cases", "cross_tab", b"cross_tab", "derivatives", b"derivatives", "exact_moments", b"exact_moments", "follow_up", b"follow_up", "moments", b"moments", "next_digits", b"next_digits", "ranges", b"ranges", "set_formula", b"set_formula", "set_terms", b"set_terms", "site_baseline", b"site_baseline", "standardize", b"standardize", "term_moments", b"term_moments"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "conclude", b"conclude", "count_cases", b"count_cases", "cross_tab", b"cross_tab", "derivatives", b"derivatives", "exact_moments", b"exact_moments", "follow_up", b"follow_up", "moments", b"moments", "next_digits", b"next_digits", "set_formula", b"set_formula", "set_terms", b"set_terms", "site_baseline", b"site_baseline", "standardize", b"standardize", "term_moments", b"term_moments"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "conclude", b"conclude", "count_cases", b"count_cases", "cross_tab", b"cross_tab", "derivatives", b"derivatives", "exact_moments", b"exact_moments", "follow_up", b"follow_up", "moments", b"moments", "next_digits", b"next_digits", "ranges", b"ranges", "set_formula", b"set_formula", "set_terms", b"set_terms", "site_baseline", b"site_baseline", "standardize", b"standardize", "term_moments", b"term_moments"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "conclude", b"conclude", "count_cases", b"count_cases", "cross_tab", b"cross_tab", "derivatives", b"derivatives", "exact_moments", b"exact_moments", "follow_up", b"follow_up", "moments", b"moments", "next_digits", b"next_digits", "set_formula", b"set_formula", "set_terms", b"set_terms", "site_baseline", b"site_baseline", "standardize", b"standardize", "term_moments", b"term_moments"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["conclude", "cross_tab", "moments", "exact_moments", "next_digits", "follow_up", "site_baseline", "set_formula", "count_cases", "set_terms", "term_moments", "standardize", "derivatives", "ranges"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["conclude", "cross_tab", "moments", "exact_moments", "next_digits", "follow_up", "site_baseline", "set_formula", "count_cases", "set_terms", "term_moments", "standardize", "derivatives"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
@@ -624,22 +572,18 @@ class StudyReply(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     BASELINE_COUNTS_FIELD_NUMBER: _builtins.int
-    REMARKS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def baseline_counts(self) -> Global___BaselineCounts: ...
-    @_builtins.property
-    def remarks(self) -> Global___Remarks: ...
     def __init__(
         self,
         *,
         baseline_counts: Global___BaselineCounts | None = ...,
-        remarks: Global___Remarks | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["baseline_counts", b"baseline_counts", "body", b"body", "remarks", b"remarks"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["baseline_counts", b"baseline_counts", "body", b"body"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline_counts", b"baseline_counts", "body", b"body", "remarks", b"remarks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline_counts", b"baseline_counts", "body", b"body"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["baseline_counts", "remarks"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["baseline_counts"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 

@@ -1,5 +1,8 @@
 """The site's half of agreeing on columns: its offer, and its rows' counts in the center's bins."""
 
+from collections.abc import Iterable
+from copy import deepcopy
+
 import numpy as np
 
 from copac.common import pb
@@ -9,7 +12,7 @@ from copac.common.errors import require
 from copac.common.protocol.subjects import STEPS, SUBJECT_ROWS
 from copac.player.jobs.handlers import Context, handles
 from copac.player.jobs.whole_table import cohort_of
-from copac.player.privacy.releases import Names, Sum
+from copac.player.privacy.releases import Names, Sum, exact_sum
 
 
 @handles(pb.Summarize, on=Context)
@@ -27,12 +30,36 @@ def histogram(context: Context, post: pb.Histogram) -> Sum:
         column.scale = 1
         if column.kind != pb.KIND_TEXT and not column.cuts:
             column.cuts.extend(magnitudes(post.shift).tolist())
-    schema = Schema(wire)
+    schema = Schema(with_left_empty(wire, post.left_empty, context.name))
     rows = context.source.rows_to_bin(context.settings, schema, post.label)
     sizes = np.array(schema.bin_counts, np.int32)[:, None] + 1
     starts = sizes.cumsum(dtype=np.int32)[:, None] - sizes
     places = starts + np.where(rows.bins == MISSING, sizes - 1, rows.bins)
     return Sum(rows, np.ones((len(rows), 1)), groups=places, size=int(sizes.sum()), by_subject=True)
+
+
+def with_left_empty(schema: pb.Schema, left_empty: Iterable[pb.LeftEmpty], site: str) -> pb.Schema:
+    """Returns a schema in which the columns that this site must take as empty are marked."""
+    names = {entry.column for entry in left_empty if entry.site == site}
+    marked = deepcopy(schema)
+    for column in marked.columns:
+        column.left_empty = column.name in names
+    return marked
+
+
+@handles(pb.CountSides, on=Context)
+def count_sides(context: Context, post: pb.CountSides) -> Sum:
+    cohort = cohort_of(context)
+    sizes = np.abs(cohort.values(post.column))
+    counted = np.flatnonzero(sizes > 0)
+    sides = (sizes[counted] > post.size).astype(np.intp)
+    rows = cohort.unlabelled_rows(rows=counted)
+    counts = Sum(rows, np.eye(2)[sides], by_subject=True)
+    if context.settings.privacy != "exact":
+        return counts
+    # No mask hides these, so they are rounded until a few subjects do not show.
+    step = 2 * context.options.min_group
+    return exact_sum(rows, step * np.rint(counts.total() / step))
 
 
 @handles(pb.CountRows, on=Context)

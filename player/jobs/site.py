@@ -37,7 +37,6 @@ class Site:
         splits = context.source.open(self.settings, schema)
         self.training = splits.training
         self.steering = splits.steering
-        self.notes = splits.notes
         self.certifier = Certifier(splits, self.settings, context.sites, context.options)
         self.models: dict[int, Model] = {}  # by the numbers that the center gave them
         self.pool = Rows.none(schema)  # all sites' rows, when the players fit

@@ -1,8 +1,5 @@
 """A training job at a site: the agreed schema, and at the end a model file."""
 
-from collections.abc import Collection
-from copy import deepcopy
-
 from copac.common import pb
 from copac.common.data.schema import Schema
 from copac.common.errors import require
@@ -10,7 +7,7 @@ from copac.common.models.file import ModelFile, certificate
 from copac.common.settings.jobs import MODELS, TrainSettings
 from copac.player.finish.appraisal import Appraisal
 from copac.player.finish.endings import finish_training
-from copac.player.finish.outcome import with_notes
+from copac.player.jobs.agreement import with_left_empty
 from copac.player.jobs.handlers import Context, handles
 from copac.player.jobs.site import OWN, Site
 from copac.player.privacy.releases import SiteFigure
@@ -23,11 +20,10 @@ def agree(context: Context, post: pb.Agree) -> Site:
         post.schema.task == context.settings_as(TrainSettings).task and post.model in MODELS,
         "other terms",
     )
-    site = Site(context, Schema(post.schema), post.model)
+    schema = Schema(with_left_empty(post.schema, post.left_empty, context.name))
+    site = Site(context, schema, post.model)
     if context.trained and isinstance(context.source, TableSource):
-        terms = context.source.local_terms(site.settings, site.schema)
-        cohort = context.source.cohort(context.settings)
-        context.trained.add(context.name, site.schema, cohort, terms.left_empty)
+        context.trained.add(context.name, schema, context.source.cohort(context.settings))
     return site
 
 
@@ -48,22 +44,14 @@ def finish(site: Site, post: pb.Finish) -> SiteFigure:
     trainers = tuple(post.trainers.hex(" ", 2).split())
     if post.models and post.models[0] != OWN:
         shared = site.model(post.models[0])
-        context.keep_shared(
-            ModelFile(Schema(schema), shared, {}, terms.dictionary, trainers=trainers)
-        )
-    own = Schema(with_left_empty(schema, terms.left_empty))
+        agreed = Schema(with_left_empty(schema, (), context.name))
+        context.keep_shared(ModelFile(agreed, shared, {}, terms.dictionary, trainers=trainers))
+    own = Schema(schema)
     context.keep(ModelFile(own, model, proof, terms.dictionary, trainers=trainers).dumps())
     site.appraisal = site.appraisal or appraisal
     outcome.MergeFrom(appraisal.terms())
     del outcome.class_errors[:]
-    return SiteFigure(with_notes(outcome, site.notes, site.settings))
-
-
-def with_left_empty(schema: pb.Schema, names: Collection[str]) -> pb.Schema:
-    marked = deepcopy(schema)
-    for column in marked.columns:
-        column.left_empty = column.name in names
-    return marked
+    return SiteFigure(outcome)
 
 
 @handles(pb.HoldOut, on=Site)

@@ -10,9 +10,14 @@ from copac.common.data.dictionary import Declared
 from copac.common.data.rows import subject_counts
 from copac.common.data.schema import MISSING
 from copac.common.data.table import SERIAL_DAYS, Cells, Numbers, Texts, looks_typed, normalize_text
-from copac.common.settings.jobs import JobSettings
+from copac.common.phrases import counted
+from copac.common.settings.jobs import JobSettings, RegressionSettings, TrainSettings
 from copac.player.tables.cohort import Cohort
+from copac.player.tables.dependence import Dependence
 from copac.player.tables.subjects import first_rows
+
+MOST_NOTES = 50
+MOST_BUDGETED_NOTES = 2  # under --max-bytes
 
 
 def make_offer(
@@ -49,6 +54,23 @@ def make_offer(
     return offer
 
 
+def public_notes(
+    cohort: Cohort, dependence: Dependence, settings: JobSettings, min_group: int
+) -> list[str]:
+    """Returns the notes on how the table was read, in words that quote no cell."""
+    notes = []
+    if isinstance(settings, RegressionSettings) and cohort.subjects is None and dependence.warning:
+        notes.append(f"the intervals may be too narrow: {dependence.warning}")
+    notes += [note.public(min_group) for note in cohort.notes]
+    if isinstance(settings, TrainSettings):
+        notes += [note.public(min_group) for note in dependence.notes]
+
+    most = MOST_BUDGETED_NOTES if settings.max_bytes else MOST_NOTES
+    if len(notes) > most:
+        notes[most:] = [f"{counted(len(notes) - most, 'more note')} in the site's own log"]
+    return notes
+
+
 def summarize(
     name: str,
     cells: Cells,
@@ -59,6 +81,7 @@ def summarize(
 ) -> pb.Summary:
     """Describes a column. With too few subjects that have a value, it does not even get a type."""
     summary = pb.Summary(column=pb.Column(name=name))
+    summary.unit_declared = bool(declared.scale)
     column = summary.column
     if declared.categories and isinstance(cells, Texts):
         column.kind, summary.declared = pb.KIND_TEXT, True

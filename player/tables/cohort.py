@@ -3,8 +3,8 @@
 Training, describing, regression, evaluation and prediction all get their rows here.
 """
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -172,12 +172,6 @@ class Cohort:
 
     def subjects_of(self, rows: Which) -> Ints | None:
         return None if self.subjects is None else self.subjects[rows]
-
-    def emptied(self, names: Iterable[str]) -> "Cohort":
-        """Returns the cohort with nothing in these agreed columns of numbers."""
-        nothing = Numbers(np.broadcast_to(np.nan, len(self)))
-        empty = {self.own_name(name) or name: nothing for name in names}
-        return replace(self, columns=self.columns | empty) if empty else self
 
 
 def make_cohort(table: Table, recipe: Recipe) -> Cohort:

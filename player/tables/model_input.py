@@ -20,14 +20,13 @@ from copac.common.data.table import (
     find_name,
     yes_and_no,
 )
-from copac.common.data.units import are_far, thinned
+from copac.common.data.units import are_far, thinned, units_advice
 from copac.common.errors import InputError
 from copac.common.models.file import ModelFile
 from copac.common.phrases import listed
 from copac.player.tables.cohort import ALL, Cohort, encode
 from copac.player.tables.reading.notes import LONGEST_QUOTE, CellError, Note
 from copac.player.tables.reading.tables import as_numbers
-from copac.player.tables.units import units_advice
 
 FEWEST_ROWS = 5  # to refuse a table for its units; fewer may be extreme cases
 TAKEN_AS_EMPTY = (

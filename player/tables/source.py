@@ -52,7 +52,6 @@ class Splits:
     doubt: str | None = None  # why the rows may not be independent, which forbids a bound
     # Where rows repeat exactly: so many of the first certificate rows repeat no earlier row.
     unseen: int | None = None
-    notes: tuple[str, ...] = ()  # for the report: what was assumed or left out
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,6 @@ class LocalTerms:
 
     spellings: tuple[str, ...]  # of the agreed classes
     dictionary: "Dictionary" = field(default_factory=dict)  # by the agreed names
-    left_empty: tuple[str, ...] = ()  # the columns that seem to be in other units here
     present: tuple[str, ...] = ()  # the optional columns that this site has
 
 

@@ -17,7 +17,7 @@ from copac.common.errors import InputError, require
 from copac.common.phrases import counted
 from copac.common.settings.jobs import JobSettings, TrainSettings
 from copac.common.settings.site import SiteOptions
-from copac.player.privacy.offer import make_offer
+from copac.player.privacy.offer import make_offer, public_notes
 from copac.player.tables.cohort import ALL, Cohort, make_cohort
 from copac.player.tables.dataset import Table
 from copac.player.tables.dependence import Dependence, check_independence
@@ -28,7 +28,6 @@ from copac.player.tables.source import LocalTerms, Splits
 from copac.player.tables.split import STEERING_SHARE, Parts, combined, salted_sums, scramble, split
 from copac.player.tables.subjects import renumbered
 from copac.player.tables.training_rows import local_terms, training_splits
-from copac.player.tables.units import odd_columns, unit_warnings
 
 log = logging.getLogger(__name__)
 
@@ -87,8 +86,10 @@ class TableSource:
         return offer
 
     def _offer(self, cohort: Cohort, rows: Ints, settings: JobSettings) -> pb.Offer:
-        sets = self._dependence(cohort).sets
-        return make_offer(cohort, rows, sets, settings, self._options.min_group)
+        dependence = self._dependence(cohort)
+        offer = make_offer(cohort, rows, dependence.sets, settings, self._options.min_group)
+        offer.notes.extend(public_notes(cohort, dependence, settings, self._options.min_group))
+        return offer
 
     def rows_to_bin(self, settings: JobSettings, schema: Schema, label: bool) -> Rows:
         cohort = self.cohort(settings)
@@ -100,9 +101,7 @@ class TableSource:
         if label:  # which may have another name at each site
             require(len(schema.columns) == 1, "a histogram has several labels")
             cohort = Cohort(self.table, cohort.places, {schema.columns[0].name: cohort.label})
-        in_two_units = [column for column in schema.columns if column.quantiles]
-        odd = odd_columns(unit_warnings(cohort, in_two_units, rows))
-        return cohort.emptied(odd).unlabelled_rows(schema, rows)
+        return cohort.unlabelled_rows(schema, rows)
 
     def open(self, settings: TrainSettings, schema: Schema) -> Splits:
         cohort, dependence = self.cohort(settings), self.dependence(settings)
@@ -110,7 +109,7 @@ class TableSource:
         return training_splits(cohort, parts, dependence, schema, settings, self._name, min_group)
 
     def local_terms(self, settings: TrainSettings, schema: Schema) -> LocalTerms:
-        return local_terms(self.cohort(settings), self._parts(settings), schema)
+        return local_terms(self.cohort(settings), schema)
 
     def subject_hashes(self, places: Ints | slice = ALL) -> Array:
         """Returns a hash of each subject's cells, in the rows at these places of the table."""

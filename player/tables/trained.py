@@ -68,12 +68,12 @@ class TrainedRows:
         folders = (state, platformdirs.user_data_path("copac"))
         self._folders = [folder / "trained" for folder in folders if folder]
 
-    def add(self, site: str, schema: Schema, cohort: Cohort, left_empty: Collection[str]) -> None:
+    def add(self, site: str, schema: Schema, cohort: Cohort) -> None:
         """Records a cohort's rows.
 
         A column that was left empty is left out, as it may come back in the right unit.
         """
-        ignored = [j for j, column in enumerate(schema.columns) if column.name in left_empty]
+        ignored = [j for j, column in enumerate(schema.columns) if column.left_empty]
         content = hashes(schema, cohort, ignored).tobytes()
         digest = hashlib.sha256(content).hexdigest()[:8]
         name = "-".join([trainer(site), digest, *map(str, ignored)])

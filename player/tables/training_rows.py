@@ -17,7 +17,6 @@ from copac.player.tables.dependence import Dependence
 from copac.player.tables.source import LocalTerms, Split, Splits
 from copac.player.tables.split import Parts, split
 from copac.player.tables.subjects import first_rows
-from copac.player.tables.units import odd_columns, unit_warnings
 
 
 def training_splits(
@@ -30,8 +29,6 @@ def training_splits(
     min_group: int,
 ) -> Splits:
     """Returns a site's rows for a job. `parts` is their split by the site's own columns."""
-    warnings = unit_warnings(cohort, schema.columns, parts.training)
-    emptied = cohort.emptied(odd_columns(warnings))
     common = common_features(cohort, schema)
     label = respelled_cells(cohort.label, schema.wire.label)
     if by_plain_name(common) != by_plain_name(cohort.features) or label is not cohort.label:
@@ -51,24 +48,20 @@ def training_splits(
 
     def laid_out(rows: Ints) -> Split:
         places = rows if isinstance(cohort.places, slice) else cohort.places[rows]
-        return Split(replace(emptied.rows(schema, rows), y=labels[rows]), places)
+        return Split(replace(cohort.rows(schema, rows), y=labels[rows]), places)
 
-    notes = [w.text(", so it is left empty here" if w.odd else "") for w in warnings]
-    notes += [note.public(min_group) for note in (*cohort.notes, *dependence.notes)]
     return Splits(
         training=laid_out(training),
         steering=laid_out(steering),
         certificate=laid_out(certificate),
         doubt=dependence.warning,
         unseen=unseen,
-        notes=tuple(notes),
     )
 
 
-def local_terms(cohort: Cohort, parts: Parts, schema: Schema) -> LocalTerms:
+def local_terms(cohort: Cohort, schema: Schema) -> LocalTerms:
     return LocalTerms(
         dictionary=model_dictionary(cohort, schema),
-        left_empty=tuple(odd_columns(unit_warnings(cohort, schema.columns, parts.training))),
         present=tuple(c.name for c in schema.columns if c.optional and cohort.own_name(c.name)),
         spellings=own_spellings(cohort, schema),
     )

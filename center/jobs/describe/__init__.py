@@ -1,9 +1,10 @@
 """A description of all sites' rows: the baseline table, and Kaplan–Meier curves."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 from copac.center.jobs.describe import exact, noised
 from copac.center.jobs.describe.outline import Outline
+from copac.center.jobs.units import OtherUnit
 from copac.center.jobs.whole_tables import WHOLE_TABLES, WholeTables
 from copac.center.kinds import KINDS
 from copac.center.sites import Sites
@@ -30,22 +31,21 @@ class Describe:
             found = await (noised.describe if sites.noised else exact.describe)(outline)
         if outline.event:
             found.event.CopyFrom(outline.event)
-        remarks = await tables.conclude()
-        tables.notes += without_other_units(found, remarks, outline)
+        tables.notes += without_other_units(found, tables.other_units, outline)
         columns = [column.name for column in outline.columns]
-        return tables.complete(pb.Report(description=found, columns=columns), remarks)
+        return await tables.conclude(pb.Report(description=found, columns=columns))
 
 
 KINDS["describe"] = Describe()
 
 
 def without_other_units(
-    found: pb.Description, remarks: Mapping[str, pb.Remarks], outline: Outline
+    found: pb.Description, other_units: Sequence[OtherUnit], outline: Outline
 ) -> list[str]:
     """Takes out the pooled figures of columns whose units seem to differ, and returns notes."""
     notes = []
     for j, column in enumerate(outline.columns):
-        sites = [site for site, said in remarks.items() if column.name in said.other_units]
+        sites = [unit.site for unit in other_units if unit.odd and unit.column == column.name]
         if not sites:
             continue
         for stratum in (found.overall, *found.groups):

@@ -27,7 +27,10 @@ class Regression:
             tables.notes.append(f"The fit does not correct for the --noise of {joined(noisy)}.")
         formula = formula_for(tables, settings)
         with tables.needing_all():
-            await tables.check_units(measurements(formula))  # a site in other units refuses
+            await tables.check_units(measurements(formula))
+            for unit in tables.other_units:
+                if unit.odd:
+                    raise InputError(f"{unit.site}: {unit.text()}")
             sites.tell(formula)
             terms = await choose_terms(tables, formula)
             label = formula.event.column or formula.quantity.name
@@ -37,8 +40,7 @@ class Regression:
         held = sum(offer.training_rows + offer.unlabelled_rows for offer in offers)
         result.rows_left_out = held - result.rows_used
         columns = [column.name for column in formula.columns]
-        remarks = await tables.conclude()
-        return tables.complete(pb.Report(regression=result, columns=columns), remarks)
+        return await tables.conclude(pb.Report(regression=result, columns=columns))
 
 
 KINDS["regression"] = Regression()
