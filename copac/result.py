@@ -18,18 +18,24 @@ from copac.predictor import Predictor
 from copac.reports.data import Report, report_data
 from copac.reports.files import data_files
 from copac.reports.page.render import render
+from copac.reports.site_report import site_report_files
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, repr=False)
 class Result:
-    """A finished job's report and models."""
+    """A finished job's reports and models.
+
+    `report` holds what the center learned. A local job also has `site_reports`: each site's own
+    exact figures, which the center never saw.
+    """
 
     report: Report
     model_files: Mapping[str, str] = field(default_factory=dict)  # each site's, as text
     shared_file: str = ""  # the consortium's model, as text; none if each site learned alone
     blackboard: Sequence[pb.Entry] = ()  # without rows; from `run_job` alone
+    site_reports: Mapping[str, Report] = field(default_factory=dict)
 
     @cached_property
     def models(self) -> dict[str, Predictor]:
@@ -40,15 +46,18 @@ class Result:
         return Predictor(ModelFile.loads(self.shared_file)) if self.shared_file else None
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Writes `report.json`, `report.html`, and the job's models or its tables as CSV."""
+        """Writes `report.json`, `report.html`, the sites' own reports, and the models or tables."""
         files = {f"models/{file_name(site)}.json": text for site, text in self.model_files.items()}
         files["report.html"] = render(self.report)
         files |= data_files(self.report)
+        for site, own in self.site_reports.items():
+            own_files = site_report_files(own, file_name(site))
+            files |= {f"sites/{name}": text for name, text in own_files.items()}
         if self.shared_file:
             files["shared.json"] = self.shared_file
         with writing_to(Path(folder)):
             _write_whole(Path(folder), files)
-        _warn_of_other_models(Path(folder), written=files)
+        _warn_of_other_files(Path(folder), written=files)
 
 
 def _write_whole(folder: Path, files: Mapping[str, str]) -> None:
@@ -70,8 +79,12 @@ def _write_whole(folder: Path, files: Mapping[str, str]) -> None:
             leftover.unlink(missing_ok=True)
 
 
-def _warn_of_other_models(folder: Path, written: Container[str]) -> None:
-    paths = [*folder.glob("models/*.json"), *folder.glob("shared.json")]
+def _warn_of_other_files(folder: Path, written: Container[str]) -> None:
+    paths = [
+        *folder.glob("models/*.json"),
+        *folder.glob("sites/*.json"),
+        *folder.glob("shared.json"),
+    ]
     names = [path.relative_to(folder).as_posix() for path in paths]
     others = [name for name in names if name not in written]
     if others:

@@ -99,7 +99,7 @@ def player(
         ),
     ] = "routine",
 ) -> None:
-    """Run a site's player. It dials out, and writes its models to STATE/models.
+    """Run a site's player. It dials out, and writes to STATE/models and STATE/reports.
 
     \b
     Example:

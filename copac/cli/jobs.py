@@ -131,6 +131,8 @@ def follow(operator: "Operator", job: str, out: Path | None) -> None:
     terminal.say(f"Sites that took part: {joined(list(report['sites']), most=50)}.")
     if report["kind"] == "train":
         print(f"Each player keeps its model in its state folder, as models/{job}.json.")
+    if report["kind"] in ("train", "evaluate"):
+        print(f"Each player keeps its own exact report in its state folder, as reports/{job}.html.")
     if out:
         result.save(out)
         print(f"Open {out / 'report.html'} for the full report.")

@@ -94,13 +94,15 @@ def run_here(
     dictionaries = files_by_site(dictionary or [], list(tables))
     with terminal.progress() as show:
         result = run(tables, out=out, on_status=show, dictionary=dictionaries, **options)
-    terminal.print_report(result.report)
+    terminal.print_report(result.report, result.site_reports)
+    if result.site_reports:
+        print(f"Each site's own report is in {out / 'sites'}. It is exact: do not publish it.")
     page = out / "report.html"
     if result.model_files:
         print(f"Models are in {out / 'models'}; open {page} for the full report.")
     else:
         print(f"Open {page} for the full report.")
-    raise Exit(exit_status(result.report))
+    raise Exit(exit_status(result.report, result.site_reports.values()))
 
 
 def demo(out: Out = Path("out/demo")) -> None:

@@ -77,7 +77,9 @@ def inspect(
     file: Table,
     label: Label,
     site: Given,
-    task: Annotated[str, Option(metavar="NAME", help="classify or regress.")] = TrainSettings.task,
+    task: Annotated[
+        str, Option(metavar="NAME", help="classify, regress or poisson.")
+    ] = TrainSettings.task,
     seed: Annotated[int, Option(metavar="N", help="The seed that splits the rows.")] = 0,
     as_json: Json = False,
 ) -> None:

@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from copac.common import limits
+from copac.common import limits, pb
 from copac.common.errors import InputError
 from copac.common.net.address import Address, is_loopback
 from copac.common.net.channels import check_handshake, dial, require_loopback
@@ -139,6 +139,11 @@ def run_player(
         else:
             (state / CONNECTED).unlink(missing_ok=True)
 
+    def render_report(report: pb.Report, stem: str) -> dict[str, str]:
+        from copac.reports.site_report import site_report_data, site_report_files
+
+        return site_report_files(site_report_data(report), stem)
+
     async def serve() -> None:
         worker = ThreadPoolExecutor(1)
         terms = replace(policy, signer=Signer(lambda: credentials.kit) if credentials else None)
@@ -146,6 +151,7 @@ def run_player(
         player = await asyncio.wrap_future(
             worker.submit(open_player, site, data, options, terms, state)
         )
+        player.state.render_report = render_report
         await stay_connected(
             player,
             lambda: dial(address, kit()),

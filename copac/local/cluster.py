@@ -22,14 +22,16 @@ from copac.common.protocol.convert import settings_to_wire
 from copac.common.settings.jobs import JobSettings
 from copac.common.settings.site import SiteOptions
 from copac.common.system import UNIX
+from copac.local.kept import Kept
 from copac.local.memory import join_in_memory
-from copac.local.worker import latest_models, make_player
+from copac.local.worker import make_player
 from copac.local.workers import SiteFile, Workers
 from copac.player.privacy.policy import Policy
 from copac.player.runtime.connection import stay_connected
 from copac.player.runtime.player import Player
 from copac.player.runtime.state import State
 from copac.player.tables.source import Source
+from copac.reports.site_report import site_report_data
 from copac.result import Result, finished
 
 T = TypeVar("T")
@@ -71,9 +73,8 @@ def run_job(
             else:
                 streams = [join_in_memory(center, player) for player in players]
             result = await run_to_end(center, settings, len(sites), on_status, *streams)
-            models = latest_models(players)
             entries = list(center.store.entries(result.report["job"], with_rows=False))
-            return replace(result, model_files=models, blackboard=entries)
+            return replace(with_kept(result, Kept.by(players)), blackboard=entries)
 
     return block_on(job())
 
@@ -103,9 +104,18 @@ def run_files(
                 if meanwhile:
                     meanwhile()
                 result = await run_to_end(center, settings, len(sites), on_status, workers.watch())
-                return replace(result, model_files=await workers.models())
+                return with_kept(result, await workers.stop())
 
     return block_on(job())
+
+
+def with_kept(result: Result, kept: Kept) -> Result:
+    """Adds the sites' models and their own reports to a result, in the order of their names."""
+    return replace(
+        result,
+        model_files=dict(sorted(kept.models.items())),
+        site_reports={name: site_report_data(kept.reports[name]) for name in sorted(kept.reports)},
+    )
 
 
 async def run_to_end(

@@ -16,6 +16,7 @@ from copac.common.net.channels import dial
 from copac.common.net.tasks import until_first
 from copac.common.settings.jobs import JobSettings
 from copac.common.settings.site import SiteOptions
+from copac.local.kept import Kept
 from copac.local.workers import BAD_INPUT, SiteFile
 from copac.player.privacy.policy import Policy
 from copac.player.runtime.connection import stay_connected
@@ -36,7 +37,7 @@ def main() -> None:
             file = SiteFile(site["name"], site["path"], SiteOptions(**site["options"]))
             players.append(make_player(settings, file))
     except InputError as error:
-        exit_with(BAD_INPUT, str(error))
+        exit_with(BAD_INPUT, json.dumps(str(error)))
     connect = partial(dial, orders["address"])
     with threadpool_limits(1):
         asyncio.run(until_first(*(stay_connected(player, connect) for player in players)))
@@ -49,20 +50,14 @@ def make_player(settings: JobSettings, site: SiteFile) -> Player:
     return Player(site.name, source, site.options, State(), None, policy)
 
 
-def latest_models(players: list[Player]) -> dict[str, str]:
-    """Returns the text of each player's model, if it has one, in the order of their names."""
-    models = {player.name: player.state.latest_model for player in players}
-    return {name: model for name, model in sorted(models.items()) if model}
-
-
 def exit_when_input_ends(players: list[Player]) -> None:
     os.read(0, 1)
-    exit_with(0, latest_models(players))
+    exit_with(0, Kept.by(players).dumps())
 
 
-def exit_with(status: int, message: object) -> NoReturn:
+def exit_with(status: int, output: str) -> NoReturn:
     try:
-        print(json.dumps(message), flush=True)
+        print(output, flush=True)
     finally:
         os._exit(status)  # at once, even in the middle of a fit
 

@@ -1,7 +1,8 @@
 """Starts and supervises the player processes of `copac train`.
 
 A worker reads its sites from one line of JSON. When its input ends, which it also does if the
-parent is killed, it prints its models and exits. On bad input it prints the message instead.
+parent is killed, it prints what its sites kept, and exits. On bad input it prints the message
+instead.
 """
 
 import asyncio
@@ -15,6 +16,7 @@ from typing import Self
 
 from copac.common.errors import CopacError, InputError
 from copac.common.settings.site import SiteOptions
+from copac.local.kept import Kept
 
 MOST_WORKERS = 16
 BAD_INPUT = 2  # a worker's exit status when a table or an option is at fault
@@ -35,7 +37,7 @@ class Workers:
         self._shares = [sites[i::count] for i in range(count)]
         self._orders = {"address": address, "privacy": privacy}
         self._processes: list[Process] = []
-        self._outputs: list[asyncio.Task[dict[str, str]]] = []
+        self._outputs: list[asyncio.Task[Kept]] = []
 
     async def __aenter__(self) -> Self:
         command = [sys.executable, "-P", "-m", "copac.local.worker"]
@@ -48,7 +50,7 @@ class Workers:
                 start_new_session=True,  # Ctrl-C goes to the parent, which stops them
             )
             self._processes.append(process)
-            self._outputs.append(asyncio.create_task(read_models(process)))
+            self._outputs.append(asyncio.create_task(read_output(process)))
             config = {**self._orders, "sites": [asdict(site) for site in share]}
             assert process.stdin
             process.stdin.write(json.dumps(config).encode() + b"\n")
@@ -66,19 +68,20 @@ class Workers:
         done, _ = await asyncio.wait(self._outputs, return_when=asyncio.FIRST_COMPLETED)
         done.pop().result()
 
-    async def models(self) -> dict[str, str]:
-        """Tells the workers to stop, and returns their sites' models."""
+    async def stop(self) -> Kept:
+        """Tells the workers to stop, and returns what their sites kept."""
         for process in self._processes:
             assert process.stdin
             process.stdin.close()
-        models: dict[str, str] = {}
+        kept = Kept()
         for part in await asyncio.gather(*self._outputs):
-            models |= part
-        return dict(sorted(models.items()))
+            kept.models.update(part.models)
+            kept.reports.update(part.reports)
+        return kept
 
 
-async def read_models(process: Process) -> dict[str, str]:
-    """Waits for a worker to exit, and returns its models or raises its error."""
+async def read_output(process: Process) -> Kept:
+    """Waits for a worker to exit, and returns what its sites kept or raises its error."""
     assert process.stdout
     text = await process.stdout.read()
     status = await process.wait()
@@ -86,4 +89,4 @@ async def read_models(process: Process) -> dict[str, str]:
         raise InputError(json.loads(text))
     if status != 0:
         raise CopacError(f"a player's process stopped with status {status}")
-    return dict(json.loads(text))
+    return Kept.loads(text)

@@ -1,5 +1,6 @@
 """The report as plain data: what `report.json` holds."""
 
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any, TypeAlias
 
@@ -9,7 +10,7 @@ from copac.common.protocol.convert import plain
 from copac.common.protocol.levels import DELTAS, STANDARD_EPSILON, job_mu
 from copac.common.settings.jobs import SETTINGS, JobSettings
 from copac.common.settings.options import fields_of
-from copac.reports.disclosure import plan_data
+from copac.reports.disclosure import is_private, plan_data
 from copac.reports.kinds import presentation
 
 Report: TypeAlias = dict[str, Any]
@@ -47,14 +48,18 @@ def report_data(report: pb.Report) -> Report:
 
 
 def privacy(report: pb.Report) -> dict[str, Any]:
-    """Returns the level that ran, and what its noise promises one subject if the job had any."""
+    """Returns the level that ran, and what its noise promises one subject if the job had any.
+
+    `differential` says whether that promise covers all that the report holds.
+    """
     settings = report.settings
     level = settings.privacy or None
+    found = {"level": level, "differential": is_private(report)}
     if level is None or not any(query.noised for query in report.queries):
-        return {"level": level, "mu": None, "epsilon": None, "delta": None}
+        return found | {"mu": None, "epsilon": None, "delta": None}
     mu = job_mu(JobSettings(privacy=level, privacy_epsilon=settings.privacy_epsilon or None))
     epsilon = settings.privacy_epsilon or STANDARD_EPSILON
-    return {"level": level, "mu": mu, "epsilon": epsilon, "delta": DELTAS[level]}
+    return found | {"mu": mu, "epsilon": epsilon, "delta": DELTAS[level]}
 
 
 def site_data(site: pb.SiteReport, report: pb.Report) -> dict[str, Any]:
@@ -103,6 +108,17 @@ def matrix(distances: pb.Distances) -> dict[str, Any] | None:
     return {"sites": list(distances.sites), "matrix": rows}
 
 
+def is_own(report: Report) -> bool:
+    """Whether a report is one site's own, and not the consortium's."""
+    return "site" in report
+
+
+def as_only_site(own: Report) -> Report:
+    """Gives a site's own report the shape of a job's report with one site."""
+    job: Report = {"sites": {own["site"]: own}, "notes": [], "progress": [], "distances": None}
+    return own | job
+
+
 def event(report: Report) -> str | None:
     """Names the class that a job took for the event, as in "died = yes", if it had one."""
     return category(report["label"], report["positive"]) if report.get("positive") else None
@@ -113,9 +129,12 @@ def lacks_threshold(site: dict[str, Any], report: Report) -> bool:
     return bool(report["settings"].get("sensitivity")) and site["threshold"] is None
 
 
-def exit_status(report: Report) -> int:
-    """Returns 3 if a site was dropped or missed a target of the job, and else 0."""
-    for site in report["sites"].values():
+def exit_status(report: Report, site_reports: Iterable[Report] = ()) -> int:
+    """Returns 3 if a site was dropped or missed a target of the job, and else 0.
+
+    Under noise, only a site's own report says whether it could set a threshold.
+    """
+    for site in (*report["sites"].values(), *site_reports):
         if site["lost"] or site.get("certified") is False or lacks_threshold(site, report):
             return 3
     return 0

@@ -1,11 +1,15 @@
 """How a job's queries left the sites, and what its level of privacy does and does not promise."""
 
+import math
 from collections.abc import Iterable
+from statistics import NormalDist
 from typing import Any
 
 from copac.common import pb
+from copac.common.protocol.guarantee import ROWS, TRUST, guarantee_in_words
+from copac.common.protocol.levels import PRIVACY_LIMIT, STANDARD_MU
+from copac.reports.numbers import figure
 
-OUTSIDE = "Column names, row counts, verdicts and closing figures"
 LISTS = ("sums", "each", "masked", "closing_sums", "noised", "in_the_clear")
 
 
@@ -19,44 +23,85 @@ def plan_data(queries: Iterable[pb.PlannedQuery]) -> dict[str, list[str]]:
     return lists
 
 
-def level(report: dict[str, Any]) -> list[str]:
-    """Returns a sentence on the level of privacy that ran, and then one for each of its limits."""
-    name = report["privacy"]["level"]
-    if name is None:
+def is_private(report: pb.Report) -> bool:
+    """Whether the sites sent nothing but their tables' outlines and noised sums."""
+    noised = any(query.noised for query in report.queries)
+    exact_figures = any(query.closing for query in report.queries)
+    return noised and not exact_figures and not report.traffic.rows_sent
+
+
+def statement(report: dict[str, Any]) -> list[str]:
+    """Returns a sentence on what left the sites, and then those on what that guarantees."""
+    privacy = report["privacy"]
+    if privacy["level"] is None:
         return ["This job ran with no masks or noise: the center read each site's replies."]
-    noised = has_noise(report)
-    sites = len(report["sites"])
-    lines = [f"Privacy was {name}: {_promise(report)}."]
-    if noised:
-        rows = ", like the rows sent," if report["totals"]["rows_sent"] else ""
-        lines.append(f"{OUTSIDE}{rows} get no noise, and are outside the guarantee.")
-    if sites == 1:
-        lines.append("One site has no other to share a mask with, so the center read its sums.")
-    elif sites == 2 and report["plan"]["sums"]:
-        exception = ", but for the noise" if noised else ""
-        lines.append(f"With two sites, each can work out the other's sums from a total{exception}.")
-    return lines
+    opening = f"Privacy was {privacy['level']}"
+    if privacy["differential"]:
+        first = f"{opening}: each site sent only its table's outline and sums with noise."
+        guarantee = _differential_privacy(report["privacy"])
+    elif report["totals"]["rows_sent"]:
+        first = f"{opening}, but rows left the sites."
+        guarantee = [ROWS]
+    elif privacy["level"] == "exact":
+        masked = has_masks(report) and report["plan"]["sums"]
+        sent = "masked sums and figures" if masked else "figures"
+        first = f"{opening}: the sites sent exact {sent}."
+        guarantee = [TRUST]
+    else:
+        first = f"{opening}, but the sites sent exact figures of their rows."
+        guarantee = ["So this job has no differential privacy, and rests on trust in the analyst."]
+    return [first, *guarantee, *_limits_of_masks(report)]
 
 
-def has_noise(report: dict[str, Any]) -> bool:
-    """Whether the job's plan had a query that the sites add noise to."""
-    return report["privacy"]["mu"] is not None
+def strength(mu: float) -> list[str]:
+    """Says what a job's μ means, and what all jobs within a player's default limit guarantee.
+
+    The best test of whether a subject is there is right with probability Φ(μ/2), at even odds.
+    The center does not know a site's own limit.
+    """
+    right = math.ceil(100 * NormalDist().cdf(mu / 2))
+    whole_limit, *_ = guarantee_in_words(limit=PRIVACY_LIMIT)
+    return [
+        f"In Gaussian differential privacy the job has μ = {figure(mu)}: someone who knows every "
+        f"other row can tell whether a subject took part at most {right} times in 100, where a "
+        "coin is right 50 times.",
+        "A deployed player also limits what all jobs learn together; local jobs keep no ledger. "
+        f"At the default limit, μ = {figure(STANDARD_MU * math.sqrt(PRIVACY_LIMIT))}.",
+        whole_limit,
+    ]
+
+
+def has_masks(report: dict[str, Any]) -> bool:
+    """Whether masks covered the job's sums to its end. They need two sites."""
+    return report["privacy"]["level"] is not None and len(_survivors(report)) > 1
+
+
+def _survivors(report: dict[str, Any]) -> list[str]:
+    return [name for name, site in report["sites"].items() if not site["lost"]]
+
+
+def _differential_privacy(privacy: dict[str, Any]) -> list[str]:
+    terms = pb.Settings(privacy=privacy["level"], privacy_epsilon=privacy["epsilon"])
+    return guarantee_in_words([terms])
+
+
+def _limits_of_masks(report: dict[str, Any]) -> list[str]:
+    """Says who could read one site's sums, where too few sites were left to hide it."""
+    survivors = _survivors(report)
+    sums = "noised sums" if report["privacy"]["differential"] else "sums"
+    if len(report["sites"]) == 1:
+        return [f"One site has no other to share a mask with, so the center read its {sums}."]
+    if len(survivors) == 1:
+        return [
+            f"Every site but {survivors[0]} was lost, so it finished the job alone: with no other "
+            f"site to share a mask with, the center read its {sums}."
+        ]
+    if len(survivors) == 2 and report["plan"]["sums"]:
+        return [f"With two sites, each can work out the other's {sums} from a total."]
+    return []
 
 
 def _protection(query: pb.PlannedQuery) -> str:
     if query.summed:
         return "closing_sums" if query.closing else "masked"
     return "noised" if query.noised else "in_the_clear"
-
-
-def _promise(report: dict[str, Any]) -> str:
-    privacy = report["privacy"]
-    noised = has_noise(report)
-    if privacy["level"] == "strict" and noised:
-        terms = f"ε = {privacy['epsilon']:g} and δ = {privacy['delta']:g}"
-        return f"differential privacy for each subject, at {terms}"
-    if len(report["sites"]) == 1:
-        return "noise, but no mask" if noised else "no mask and no noise"
-    if not report["plan"]["sums"]:
-        return "no sum over sites was planned"
-    return "secure aggregation with noise" if noised else "secure aggregation, with no noise"

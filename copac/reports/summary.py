@@ -4,7 +4,7 @@ from typing import Any, TypeAlias
 
 from copac.common.phrases import counted, joined
 from copac.reports import calibration
-from copac.reports.data import Report, event
+from copac.reports.data import Report, event, is_own
 from copac.reports.numbers import at_least, bound, exact, figure, interval, percent, size, written
 
 Sites: TypeAlias = list[dict[str, Any]]
@@ -122,6 +122,15 @@ def lead(report: Report) -> list[str]:
     return [f"{line}." for line in lines]
 
 
+def own_findings(side_by_side: Report) -> list[str]:
+    """Returns what only the sites' own reports show, given a job's report with those as sites."""
+    lines = [f"{line}." for line in _own_guarantees(side_by_side)]
+    answer = helped(side_by_side)
+    if answer:
+        lines.append(f"Did working together help? {answer}")
+    return lines
+
+
 def _guarantees(report: Report) -> list[str]:
     """Returns a sentence for each of the job's bounds."""
     lines = []
@@ -137,6 +146,15 @@ def _guarantees(report: Report) -> list[str]:
     if settings.get("epsilon") and _certified(report) != headline(report):
         aside = ", which always guessing may meet too" if weak else ""
         lines.append(_certified(report) + aside)
+    return lines + _own_guarantees(report)
+
+
+def _own_guarantees(report: Report) -> list[str]:
+    """Returns a sentence for each bound that a site works out from its exact rows."""
+    lines = []
+    sites = _sites(report)
+    settings = report["settings"]
+    confidence = f"With {exact(1 - settings['delta'])} confidence"
     if settings.get("sensitivity"):
         lines.append(_sensitivity(report, confidence))
     covered = _having("margin", sites)
@@ -241,7 +259,9 @@ def helped(report: Report) -> str | None:
 
 
 def learned_alone(report: Report) -> bool:
-    return report["settings"].get("strategy", "local") == "local" or len(report["sites"]) == 1
+    """Whether no site had another to learn from. A site's own report does not list the others."""
+    only_site = len(report["sites"]) == 1 and not is_own(report)
+    return report["settings"].get("strategy", "local") == "local" or only_site
 
 
 def _sites(report: Report) -> Sites:

@@ -3,7 +3,7 @@
 import sys
 import textwrap
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,10 +12,11 @@ from rich.console import Console
 from rich.text import Text
 
 from copac.common import pb
+from copac.common.families import has_classes
 from copac.common.phrases import counted, joined
+from copac.reports import disclosure
 from copac.reports.data import Report
 from copac.reports.kinds import presentation
-from copac.reports.masking import privacy_statement
 from copac.reports.numbers import bound, duration, figure, percent, size
 
 LOG_SECONDS = 5  # between lines of progress, where they cannot overwrite each other
@@ -76,17 +77,21 @@ def progress_line(status: pb.JobStatus) -> str:
     totals = status.totals
     parts = [f"Round {status.round}, step {status.step}" if status.round else "Agreeing on columns"]
     if status.HasField("error"):
-        write = percent if status.settings.task == "classify" else figure
+        write = percent if has_classes(status.settings.task) else figure
         parts.append(f"steering error {write(status.error)}")
     parts.append(f"{counted(totals.rows_sent, 'row')} sent")
     return ", ".join([*parts, size(totals.bytes_up + totals.bytes_down)])
 
 
-def print_report(report: Report) -> None:
-    presentation(report["kind"]).show(report)
+def print_report(report: Report, site_reports: Mapping[str, Report] | None = None) -> None:
+    """Prints the consortium's report, and for a local job what the sites' own reports add."""
+    kind = presentation(report["kind"])
+    kind.show(report)
     for line in remarks(report):
         say(line)
-    say(" ".join(privacy_statement(report)))
+    if site_reports and report["privacy"]["differential"]:  # or else it has their figures itself
+        kind.show_own(report, site_reports)
+    say(" ".join(disclosure.statement(report)))
     totals = report["totals"]
     traffic = size(totals["bytes_up"] + totals["bytes_down"])
     if totals["bytes_repeated"]:
@@ -98,13 +103,18 @@ def print_report(report: Report) -> None:
 
 
 def remarks(report: Report) -> list[str]:
-    """Lists each remark once, with all the sites that it applies to, and then the job's notes."""
+    """Lists the remarks on the sites, and then the job's notes."""
+    by_site = {name: site_remarks(site) for name, site in report["sites"].items()}
+    return listed_once(by_site) + [f"- {note}" for note in report["notes"]]
+
+
+def listed_once(remarks_by_site: Mapping[str, Iterable[str]]) -> list[str]:
+    """Lists each remark once, with all the sites that it applies to."""
     sites_of: dict[str, list[str]] = {}
-    for name, site in report["sites"].items():
-        for remark in site_remarks(site):
+    for name, own_remarks in remarks_by_site.items():
+        for remark in own_remarks:
             sites_of.setdefault(remark.rstrip("."), []).append(name)
-    lines = [f"- {', '.join(names)}: {remark}." for remark, names in sites_of.items()]
-    return lines + [f"- {note}" for note in report["notes"]]
+    return [f"- {', '.join(names)}: {remark}." for remark, names in sites_of.items()]
 
 
 def site_remarks(site: dict[str, Any]) -> Iterator[str]:

@@ -98,27 +98,6 @@ def test_a_certificate_that_guessing_meets_is_no_success(capsys):
     assert words(report, "errors").count("may not beat guessing") == 3
 
 
-@pytest.mark.parametrize(
-    ("sites", "options", "said"),
-    [
-        (3, {"privacy": "exact"}, "exact: secure aggregation, with no noise."),
-        (3, {}, "standard: secure aggregation with noise."),
-        (3, {"privacy": "strict"}, "differential privacy for each subject, at ε = 3 and δ = 1e-06"),
-        (2, {}, "each can work out the other's sums from a total, but for the noise"),
-        (1, {}, "standard: noise, but no mask"),
-    ],
-)
-def test_the_level_that_ran_is_named(sites, options, said, capsys):
-    frames = dict([*tables(0, 400, "amount").items()][:sites])
-    report = copac.train(frames, "event", model="linear", steps=1, **options, **JOB).report
-    level = report["privacy"]["level"]
-    for text in (" ".join(printed(report, capsys).split()), words(report, "disclosure")):
-        assert said in text
-        assert ("differential privacy" in text) == (level == "strict")
-        assert ("closing figures get no noise" in text) == (level != "exact")
-    assert ("Site by site, with noise" in text) == (level != "exact")
-
-
 def test_a_sensitivity_needs_held_out_rows():
     with pytest.raises(copac.InputError, match=r"--holdout 0 .* or --sensitivity"):
         copac.train(tables(0, 100, "amount"), "event", holdout=0, sensitivity=0.8, **JOB)

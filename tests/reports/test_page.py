@@ -12,8 +12,6 @@ from hypothesis import strategies as st
 from copac.reports.numbers import bound, percent, size
 from copac.reports.page import charts
 from copac.reports.page.render import render
-from copac.reports.terminal import print_report
-from tests import harness
 from tests.reports.samples import blank_site, crowd, report, site, troubled
 
 
@@ -136,23 +134,3 @@ def test_a_job_that_measured_nothing_leads_with_the_cause_and_claims_no_test():
     assert "Each site tested" not in words(data) and not words(data, "classes")
     data["sites"]["b"]["reason"] = "too few rows"
     assert "no figures over all sites: no site has held-out rows." in words(data)[:250]
-
-
-@pytest.mark.parametrize(
-    ("kind", "level", "mu"),
-    [("evaluate", "standard", None), ("describe", "standard", 2), ("describe", "exact", None)],
-)
-def test_only_a_job_with_noise_claims_any(kind, level, mu, capsys):
-    group, options = harness.players(3, 120), {}
-    if kind == "evaluate":
-        harness.run(group, strategy="local", model="stump")
-        options["model_file"] = group[0].state.latest_model
-    data = harness.run(group, kind=kind, privacy=level, **options)
-    if mu is None:
-        assert data["privacy"] == {"level": level, "mu": None, "epsilon": None, "delta": None}
-    else:
-        assert data["privacy"] == {"level": level, "mu": mu, "epsilon": 10, "delta": 1e-5}
-    print_report(data)
-    for text in (" ".join(capsys.readouterr().out.split()), words(data, "disclosure")):
-        assert ("with noise" in text) == (mu is not None)
-        assert ("secure aggregation, with no noise" in text) == (mu is None)

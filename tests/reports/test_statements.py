@@ -111,11 +111,11 @@ def test_a_sensitivity_that_no_site_reaches_is_a_missed_target(capsys):
     assert words(report, "errors").count("no threshold") == 2
 
 
-def test_a_job_that_lost_all_but_one_site_claims_no_secure_aggregation(capsys):
+def test_a_job_that_lost_all_but_one_site_claims_no_masks(capsys):
     report, _ = run(harness.players(2), Timeouts(grace=0.1), lose="site1", steps=10)
     for text in said(report, capsys):
         assert "Every site but site0 was lost" in text
-        assert "secure aggregation" not in text
+        assert "masked sums" not in text.lower() and "the center read its" in text
 
 
 def test_figures_in_doubt_come_with_the_reason():

@@ -1,5 +1,6 @@
 """How each kind of job is shown: a file here, and a template in `page/`."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from copac.common import pb
@@ -21,6 +22,9 @@ class Presentation:
 
     def show(self, report: dict[str, Any]) -> None:
         """Prints the findings, which the remarks and the traffic follow."""
+
+    def show_own(self, report: dict[str, Any], site_reports: Mapping[str, Any]) -> None:
+        """Prints what the sites' own reports of a local job add to the findings."""
 
     def view(self, report: dict[str, Any]) -> dict[str, Any]:
         """Returns more variables for the template."""

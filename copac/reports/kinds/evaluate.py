@@ -8,10 +8,13 @@ from copac.reports.data import Report, event
 from copac.reports.figures import pooled_data
 from copac.reports.kinds import PRESENTATIONS
 from copac.reports.kinds.train import TITLES, Columns, Training, measured, print_columns, wording
-from copac.reports.numbers import NOTHING, counted, interval, percent, size
+from copac.reports.numbers import NOTHING, counted, interval, percent
 
 
 class Evaluation(Training):
+    own_heading = "The model, on each site's rows."
+    traffic_columns = ("up", "down")
+
     def data(self, report: pb.Report) -> dict[str, Any]:
         classes = bool(report.classes)
         parts = [{"name": p.subgroup, **pooled_data(p, classes)} for p in report.subgroups]
@@ -25,8 +28,6 @@ class Evaluation(Training):
         return {
             **measured(report),
             "trained it": lambda s: "lost" if s["lost"] else answers[s["trained_on"]],
-            "up": lambda s: size(s["bytes_up"]),
-            "down": lambda s: size(s["bytes_down"]),
         }
 
     def show(self, report: Report) -> None:

@@ -1,6 +1,6 @@
 """How a training job is shown."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,7 +24,7 @@ from copac.reports.numbers import (
 )
 from copac.reports.page import charts
 from copac.reports.page.sites import by_class, read
-from copac.reports.terminal import print_table, say
+from copac.reports.terminal import listed_once, print_table, say
 
 Columns = dict[str, Callable[[dict[str, Any]], str]]
 
@@ -37,6 +37,12 @@ TITLES = {
     "calibration_slope": "Calibration slope",
     "rmse": "RMSE",
     "mae": "MAE",
+}
+
+TRAFFIC: Columns = {
+    "rows sent": lambda s: counted(s["rows_sent"]),
+    "up": lambda s: size(s["bytes_up"]),
+    "down": lambda s: size(s["bytes_down"]),
 }
 
 
@@ -99,6 +105,8 @@ def wording(report: Report) -> Wording:
 
 class Training(Presentation):
     template = "report.html"
+    own_heading = "Each site's own model, on its own held-out rows."
+    traffic_columns: tuple[str, ...] = ("rows sent", "up", "down")
 
     def data(self, report: pb.Report) -> dict[str, Any]:
         return {
@@ -115,12 +123,11 @@ class Training(Presentation):
             unknown += ["held_out_rows", "grouped", "independent_rows"]
         for name in ("few_events", *EVALUATION):
             del outcome[name]
-        errors = site.figures.class_errors or site.outcome.class_errors  # there, in 0.1.0
         return {
             **outcome,
             **dict.fromkeys(unknown),
             **figures_data(site.figures, bool(report.classes)),
-            "class_errors": [plain(entry) for entry in errors],
+            "class_errors": [plain(entry) for entry in site.figures.class_errors],
             "best_of_jobs_bound": best_of_jobs_bound(site.outcome),
             "noise": site.noise,
             "share_rows": site.share_rows or None,
@@ -131,7 +138,8 @@ class Training(Presentation):
         for line in (f"{summary.headline(report)}.", *summary.lead(report)):
             say(line)
         print()
-        print_columns("site", report["sites"], self.columns(report))
+        traffic = {heading: TRAFFIC[heading] for heading in self.traffic_columns}
+        print_columns("site", report["sites"], self.columns(report) | traffic)
         print()
         lines = [[TITLES[name], interval(each)] for name, each in report["metrics"].items() if each]
         if lines:
@@ -141,13 +149,27 @@ class Training(Presentation):
         if answer := summary.helped(report):
             say(f"Did working together help? {answer}")
 
+    def show_own(self, report: Report, site_reports: Mapping[str, Report]) -> None:
+        side_by_side = report | {"sites": site_reports, "noised": False}
+        print()
+        say(f"{self.own_heading} These figures are exact, and stay at the site:")
+        print_columns("site", site_reports, self.columns(side_by_side))
+        print()
+        for line in summary.own_findings(side_by_side):
+            say(line)
+        new_reasons = {
+            name: reasons(own) - reasons(report["sites"][name])
+            for name, own in site_reports.items()
+        }
+        for line in listed_once({name: sorted(new) for name, new in new_reasons.items()}):
+            say(line)
+        print()
+
     def columns(self, report: Report) -> Columns:
+        """Returns the terminal's columns for a site, but for its traffic."""
         return {
             **measured(report),
             "model": lambda s: "lost" if s["lost"] else s["chosen"] or NOTHING,
-            "rows sent": lambda s: counted(s["rows_sent"]),
-            "up": lambda s: size(s["bytes_up"]),
-            "down": lambda s: size(s["bytes_down"]),
         }
 
     def view(self, report: Report) -> dict[str, Any]:
@@ -174,7 +196,12 @@ def measured(report: Report) -> Columns:
     return rows | wording(report).columns
 
 
-def print_columns(title: str, lines: dict[str, dict[str, Any]], columns: Columns) -> None:
+def reasons(site: dict[str, Any]) -> set[str]:
+    """Returns why a site lacks some of its figures."""
+    return {site[key] for key in ("reason", "metrics_reason") if site[key]}
+
+
+def print_columns(title: str, lines: Mapping[str, dict[str, Any]], columns: Columns) -> None:
     """Prints a table, without the columns that would be empty."""
     shown = {
         heading: cell
