@@ -1,11 +1,12 @@
 """What `copac inspect` shows: how a table is read, and the offer that the site would make."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from copac.common import pb
+from copac.common import limits, pb
 from copac.common.data.schema import MISSING
 from copac.common.data.table import Cells, Numbers, Texts, normalize_text
 from copac.common.phrases import counted, listed
@@ -16,11 +17,16 @@ from copac.player.tables.dataset import load
 from copac.player.tables.table_source import TableSource
 from copac.reports.terminal import print_table, say
 
+log = logging.getLogger(__name__)
+
 
 def describe(path: Path, options: SiteOptions, settings: TrainSettings) -> dict[str, Any]:
     site = Path(path.name.removesuffix(".gz")).stem
     source = TableSource(site, load(path, options), options)
     cohort, dependence = source.cohort(settings), source.dependence(settings)
+    for note in cohort.notes:
+        if note not in source.table.notes:  # the reader has logged its own
+            log.warning("%s: %s", path, note)
     offer = name_common(source.offer(settings, MISSING - 1), options.min_group, np.zeros_like)
     columns = [column(cohort.columns[s.column.name], s) for s in offer.columns]
     return {
@@ -31,15 +37,19 @@ def describe(path: Path, options: SiteOptions, settings: TrainSettings) -> dict[
         "steering_rows": offer.steering_rows,
         "certificate_rows": offer.certificate_rows,
         "label": column(cohort.label, offer.label),
-        "columns": sorted(
-            columns, key=lambda c: normalize_text(c["name"]).rjust(4 * c["name"].isdecimal())
-        ),
+        "columns": sorted(columns, key=sort_key),
         "withheld": cohort.withheld,
         "doubt": dependence.warning,
         "notes": [note.public(options.min_group) for note in (*cohort.notes, *dependence.notes)],
         "share_rows": "all" if options.share_rows is None else options.share_rows,
         "min_group": options.min_group,
     }
+
+
+def sort_key(column: dict[str, Any]) -> str:
+    """Sorts columns by name, and those that are named by their position as numbers."""
+    name = normalize_text(column["name"])
+    return name.rjust(len(str(limits.COLUMNS))) if name.isdecimal() else name
 
 
 def column(cells: Cells, summary: pb.Summary) -> dict[str, Any]:
@@ -93,8 +103,10 @@ def gaps(column: dict[str, Any]) -> str:
 def leaves(column: dict[str, Any]) -> str:
     offered = column["offered"]
     if "range" in offered:
-        declared = " to ".join(f"{end:,.6g}" for end in offered["range"] or ())
-        return f"masked counts{declared and '; its declared range, '}{declared}"
+        if not offered["range"]:
+            return "masked counts"
+        ends = " to ".join(f"{end:,.6g}" for end in offered["range"])
+        return f"masked counts; its declared range, {ends}"
     if not offered["categories"]:
         return "nothing: too few rows share a value"
     rare = f"; {column['rare_categories']:,} rare withheld" if column["rare_categories"] else ""
