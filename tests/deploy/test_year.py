@@ -128,9 +128,13 @@ def test_a_consortiums_year(processes, cli, tmp_path, monkeypatch):
         assert copac.load(tmp_path / "west" / "shared.json").predict(table("west")).size == 300
         last = finish(processes.submit(["east", "west"], seed=2, **POOLED))
         assert [site["rows_sent"] for site in last["sites"].values()] == [0, ALLOWANCE]
-        with pytest.raises(InputError, match=f"east: .* past --privacy-limit {LIMIT}"):
-            for seed in range(3, 3 + LIMIT):
-                finish(processes.submit(["east", "west"], seed=seed, **QUICK))
+        seeds = iter(range(3, 3 + LIMIT))
+        while totals(tmp_path / "east").spent + 1 <= LIMIT:
+            finish(processes.submit(["east", "west"], seed=next(seeds), **QUICK))
+        too_many = processes.submit(["east", "west"], seed=3 + LIMIT, **QUICK)
+        until(lambda: "east" in processes.job(too_many)["unapproved"])
+        pending = cli("pending", "--state", tmp_path / "east").stdout
+        assert f"past --privacy-limit {LIMIT}" in pending
 
     for name in names:
         assert totals(tmp_path / name).rows == ALLOWANCE
