@@ -100,6 +100,7 @@ class Job:
         self.best: Learned | None = None  # of the running learner, should the budget end it
         self.finish = {site: pb.Finish() for site in members}  # the post that ends each site's job
         # What strategies add to the report.
+        self.shared: Model | None = None  # for all sites, where groups end with their own
         self.passed: dict[str, int] = {}  # finished sites, with the round that certified them
         self.neighbours: dict[str, list[str]] = {}
         self.distances: pb.Distances | None = None

@@ -38,10 +38,6 @@ class RelayParameters:
     blended_linear_steps: int = 40  # at most, for a linear model that is only one of several
     # With fewer bytes than this left for each site, the relay saves bytes and not round trips.
     ample_bytes: int = 400_000
-    # A goal with less than this share of the privacy budget asks for a rough pilot model.
-    pilot_privacy: float = 0.1
-    pilot_linear_steps: int = 8
-    pilot_trees: int = 14
     mean_privacy: float = 0.1  # the share of the privacy budget that corrects a biased mean
     # The prior on a blend is normal. Its mean gives a linear model more weight on few rows.
     linear_prior_rows: int = 1000  # with so many rows, twice the weight of another model
@@ -91,22 +87,21 @@ def relay_plan(settings: TrainSettings) -> pb.Plan:
 async def relay(job: Job, mixture: Sites, goal: Goal) -> Learned:
     sums = RelaySums(job, mixture, goal)
     few_bytes = job.budget.left < PARAMS.ample_bytes * len(mixture)
-    pilot = mixture.noised and goal.privacy < PARAMS.pilot_privacy
     will_join = goal.last and not (mixture.noised or few_bytes or job.settings.steps)
 
     privacy = goal.privacy * mixture.privacy_left(pb.PART_TRAINING)
     mean_privacy = 0.0
-    if level_is_biased(sums) and not pilot:
+    if level_is_biased(sums):
         mean_privacy = PARAMS.mean_privacy * privacy
         privacy -= mean_privacy
-    parts = choose_models(sums, privacy, allow_network=not (few_bytes or pilot))
+    parts = choose_models(sums, privacy, allow_network=not few_bytes)
     sums.privacy_by_kind = {kind: privacy * part for kind, part in parts.items()}
 
     fitters: dict[str, Fitter] = {}
     if "linear" in parts:
-        fitters["linear"] = RelayLinear(sums, most_linear_steps(job, pilot, len(parts) > 1))
+        fitters["linear"] = RelayLinear(sums, most_linear_steps(job, len(parts) > 1))
     if "trees" in parts:
-        fitters["trees"] = RelayTrees(sums, most_trees(job, goal, pilot), will_join, few_bytes)
+        fitters["trees"] = RelayTrees(sums, most_trees(job, goal), will_join, few_bytes)
     if "network" in parts:
         fitters["network"] = RelayNetwork(sums, job.settings.steps or MAX_STEPS, will_join)
     await sums.fit_together({kind: fitter.fit for kind, fitter in fitters.items()})
@@ -115,7 +110,7 @@ async def relay(job: Job, mixture: Sites, goal: Goal) -> Learned:
     still_improving = any(fit.truncated for fit in sums.fits.values())
     out_of_bytes = still_improving and sums.round_trips_left < 1
 
-    blended = await find_blend(sums, pilot)
+    blended = await find_blend(sums)
     if (
         mean_privacy and sums.round_trips_left > -1
     ):  # the round trips kept in reserve allow one more
@@ -141,24 +136,20 @@ def clips_quantity(sums: RelaySums) -> bool:
     return sums.sites.noised and not sums.job.family.categorical
 
 
-def most_linear_steps(job: Job, pilot: bool, blended: bool) -> int:
+def most_linear_steps(job: Job, blended: bool) -> int:
     if job.settings.steps:
         return job.settings.steps
-    if pilot:
-        return PARAMS.pilot_linear_steps
     return PARAMS.blended_linear_steps if blended else MAX_STEPS
 
 
-def most_trees(job: Job, goal: Goal, pilot: bool) -> int:
+def most_trees(job: Job, goal: Goal) -> int:
     if job.settings.steps:
         return job.settings.steps
-    if pilot:
-        return PARAMS.pilot_trees
     doublings = min(goal.effort, PARAMS.most_tree_doublings)
     return int(PARAMS.trees * 2**doublings)
 
 
-async def find_blend(sums: RelaySums, pilot: bool) -> BlendWeights:
+async def find_blend(sums: RelaySums) -> BlendWeights:
     """Weighs the models that are not far behind the best one, by stacking on the steering rows."""
     fits = sums.fits
     no_bias = 0 * sums.job.family.constant
@@ -167,7 +158,7 @@ async def find_blend(sums: RelaySums, pilot: bool) -> BlendWeights:
         for kind, fit in fits.items()
         if not sums.is_far_behind(fit.metrics.loss, fit.metrics.sites)
     ]
-    good_enough = pilot or sums.leader.metrics.reaches(sums.target_error)
+    good_enough = sums.leader.metrics.reaches(sums.target_error)
     reserve_spent = sums.round_trips_left < -1
     if good_enough or reserve_spent:
         return BlendWeights({kind: 1.0 for kind in kinds if fits[kind] is sums.leader}, no_bias)

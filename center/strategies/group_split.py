@@ -1,183 +1,188 @@
-"""Tests whether a group of sites has two sides that label differently.
+"""Finds groups of sites that label like rows differently.
 
-If the group's model suits all its sites, their residuals are noise. Otherwise some sites' residuals
-pull one way in a region of the features, and the others' pull the opposite way.
+1. Every site sums its labels, and counts its rows, in the leaves of some small shapes.
+2. Each site's own mean label is taken out, which leaves the effect of each leaf at that site.
+3. The sites are clustered into two sides by those effects.
+4. The split stands if the two sides' effects point different ways, by more than chance or a
+   difference in their rows could explain. Each side may then split again, on the same sums.
 
-1. The site that the model serves worst grows a small shape on its residuals.
-2. Every site sums its own residuals in each leaf of that shape.
-3. The sites are clustered into two sides by those sums.
-4. The split stands if leaf values for each side explain much more than common ones do.
+A site with a higher or lower rate has larger or smaller effects, but they point the same way.
 """
 
 import math
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from copac.center.job import Job
-from copac.center.sites import SiteLostError, Sites
+from copac.center.sites import Sites
 from copac.common import pb
 from copac.common.arrays import Floats, Mask
 from copac.common.fitting.shape_search import ShapeSearch
-from copac.common.models.model import Model
-from copac.common.models.shape import Shape
+from copac.common.models.model import Forest
 from copac.common.protocol.levels import deviation
 from copac.common.protocol.packing import pack_shape
 from copac.common.protocol.plan import plan
-from copac.common.settings.jobs import TrainSettings
 
 
 @dataclass(frozen=True)
 class SplitParameters:
-    most_leaves: int = 16
-    clustering_steps: int = 10
-    chance_margin: float = 2  # a split must explain this many times what chance would,
-    least_share: float = 0.04  # and besides that, this share of the squared residuals,
-    least_row_gain: float = 0.006  # and for each row this share of a constant model's loss
-
-    # Under noise.
-    ranking_privacy: float = 0.01  # of what is left of the budget, to find the worst served site
-    test_privacy: float = 0.04  # and for the sums in the leaves
-    residual_bound: float = 1.0  # a subject's residual is clipped to this
-    count_scale: float = 0.5  # what a subject adds to its leaf's count, which shares the bound
-    # The subjects that a typical site needs, in standard deviations of those sums' noise:
-    subjects_per_leaf: int = 12  # for each leaf of the shape
-    subjects_for_groups: int = 100  # for groups to show at all
+    privacy: float = 0.09  # the test's part of what is left of the budget
+    steps: int = 3  # each takes a round trip, and learns from those before which columns matter
+    shapes_per_step: int = 4
+    leaves: int = 8
+    count_scale: float = 0.5  # what a subject adds to its leaf's count, beside a residual of 1
+    like_correlation: float = 0.5  # effects that agree at least this well point the same way
+    rows_per_noise: float = 5  # that a typical site needs in a leaf, for the test to be worth it
 
 
 PARAMS = SplitParameters()
-SUBJECT_BOUND = math.hypot(PARAMS.residual_bound, PARAMS.count_scale)  # on all that one adds
+SPLIT_PLAN = plan(each=[pb.ResidualSums])
+STEP_BOUND = math.hypot(1, PARAMS.count_scale) * math.sqrt(PARAMS.shapes_per_step)
+CLUSTERING_STEPS = 10  # at most
 
 
 @dataclass(frozen=True)
-class LeafResiduals:
-    """Some sites' sums in the leaves of one shape. Both have the shape (sites, leaves, outputs)."""
+class LeafEffects:
+    """Some sites' sums in the leaves of all the shapes, end to end."""
 
-    residuals: Floats
-    counts: Floats
+    names: list[str]
+    residuals: Floats  # from each site's own mean, of shape (sites, leaves, outputs)
+    counts: Floats  # of shape (sites, leaves, 1)
+    shapes: int
+    variance: float  # of a row's residual, in one output
+    noise: float  # the standard deviation of the privacy noise in a site's sum
 
-    def of(self, sites: Mask) -> "LeafResiduals":
-        return LeafResiduals(self.residuals[sites], self.counts[sites])
+    def of(self, side: Mask) -> "LeafEffects":
+        names = [name for name, is_in in zip(self.names, side, strict=True) if is_in]
+        return replace(self, names=names, residuals=self.residuals[side], counts=self.counts[side])
 
-    def leaf_means(self) -> Floats:
-        """Returns each leaf's mean residual over these sites, shrunk a little toward zero."""
-        return np.asarray(self.residuals.sum(axis=0) / (self.counts.sum(axis=0) + 1))
+    @property
+    def rows(self) -> Floats:
+        """Each leaf's rows at all these sites, raised so that a leaf of few weighs little."""
+        return np.asarray(self.counts.sum(axis=0) + self.noise * math.sqrt(len(self.names)) + 1)
 
-    def explained(self) -> float:
-        """Returns how far one value for each leaf would lower these sites' squared residuals."""
-        return float((self.leaf_means() * self.residuals.sum(axis=0)).sum())
+    @property
+    def means(self) -> Floats:
+        return np.asarray(self.residuals.sum(axis=0) / self.rows)
 
-    def loss_change(self, values: Floats) -> Floats:
-        """Returns how each site's squared residuals would change with these leaf values."""
-        return np.asarray((self.counts * values**2 - 2 * self.residuals * values).sum(axis=(1, 2)))
+    @property
+    def mean_variances(self) -> Floats:
+        """The variance of each of the `means`, from chance and from the noise."""
+        return np.asarray((self.variance + len(self.names) * self.noise**2 / self.rows) / self.rows)
 
-
-def split_plan(settings: TrainSettings) -> pb.Plan:
-    """Returns the queries that the test may ask in a job with these settings."""
-    sums_at_each = plan(each=[pb.SquaredResiduals, pb.ResidualSums])
-    if settings.privacy != "exact":  # the center makes up the shape
-        return sums_at_each
-    return plan(sums_at_each, each=[pb.GrowResidualTree])
+    def misfit(self, means: Floats) -> Floats:
+        """Returns each site's squared residuals from these means, but for a constant."""
+        return np.asarray((self.counts * means**2 - 2 * self.residuals * means).sum(axis=(1, 2)))
 
 
-def groups_can_show(job: Job, group: Sites) -> bool:
-    """Tells whether the sites have the rows for groups to show through the privacy noise."""
-    noise = deviation(
-        SUBJECT_BOUND, PARAMS.test_privacy * group.privacy_left(pb.PART_TRAINING), group.mu
+def step_share(sites: Sites) -> float:
+    return PARAMS.privacy * sites.privacy_left(pb.PART_TRAINING) / PARAMS.steps
+
+
+def groups_can_show(job: Job, sites: Sites) -> bool:
+    """Tells whether a typical site's leaves would have the subjects to show through the noise."""
+    members = [job.members[site] for site in sites]
+    subjects = np.median([member.subjects(member.rows()) for member in members])
+    noise = deviation(STEP_BOUND, step_share(sites), sites.mu)
+    return bool(subjects / PARAMS.leaves >= PARAMS.rows_per_noise * noise)
+
+
+async def find_groups(job: Job, sites: Sites) -> list[Sites]:
+    """Returns the groups of the sites, of which there is usually one."""
+    effects = await measure_effects(job, sites)
+    return [sites.only(names) for names in divide(effects)]
+
+
+async def measure_effects(job: Job, sites: Sites) -> LeafEffects:
+    share = step_share(sites)
+    noise = deviation(STEP_BOUND, share, sites.mu)
+    variance = float(job.family.constant_hessian.mean())
+    search = ShapeSearch(job.schema, job.random)
+    sites.tell(pb.FindResiduals(model=sites.send(Forest(job.family.constant))))
+    residuals: dict[str, list[Floats]] = {site: [] for site in sites}
+    counts: dict[str, list[Floats]] = {site: [] for site in sites}
+    for _ in range(PARAMS.steps):
+        shapes = search.next_shapes(PARAMS.shapes_per_step, PARAMS.leaves)
+        query = pb.ResidualSums(
+            shapes=[pack_shape(shape, job.schema) for shape in shapes],
+            count_scale=PARAMS.count_scale,
+        )
+        size = (len(shapes), shapes[0].size, job.schema.outputs + 1)
+        replies = await sites.numbers(query, *size, bound=STEP_BOUND, share=share)
+        for site, sums in replies.items():
+            rows = sums[..., -1:].clip(0) / PARAMS.count_scale
+            counts[site].append(rows)
+            residuals[site].append(centred(sums[..., :-1], rows))
+
+        # To the search, each site's outputs are further outputs of the same leaves.
+        gradients = np.concatenate([residuals[site][-1] for site in replies], axis=2)
+        hessians = variance * np.concatenate([counts[site][-1] for site in replies], axis=2)
+        hessians = hessians.repeat(job.schema.outputs, axis=2)
+        search.learn(list(np.stack([gradients, hessians], axis=1)), noise)
+
+    names = list(sites)
+    return LeafEffects(
+        names,
+        residuals=np.reshape([residuals[site] for site in names], (len(names), -1, size[2] - 1)),
+        counts=np.reshape([counts[site] for site in names], (len(names), -1, 1)),
+        shapes=PARAMS.steps * PARAMS.shapes_per_step,
+        variance=variance,
+        noise=noise,
     )
-    needed = PARAMS.subjects_for_groups
-    return bool(np.median([subjects(job, site) for site in group]) >= needed * noise)
 
 
-async def split_in_two(job: Job, group: Sites, model: Model) -> list[Sites]:
-    """Returns the group's two sides, or an empty list if it has none."""
-    share = PARAMS.test_privacy * group.privacy_left(pb.PART_TRAINING)
-    noise = deviation(SUBJECT_BOUND, share, group.mu)  # in each of a site's sums
-    group.tell(pb.FindResiduals(model=group.number(model)))
-    mean_squares = await mean_squared_residuals(job, group)
-    typical_subjects = float(np.median([subjects(job, site) for site in mean_squares]))
-
-    # The worst served site knows best where the model fails, if it has the rows to show it.
-    def evidence(site: str) -> float:
-        return float(mean_squares[site] * min(subjects(job, site) / typical_subjects, 1) ** 0.5)
-
-    worst_site = max(mean_squares, key=evidence)
-    leaves = PARAMS.most_leaves
-    if noise:
-        leaves = int(np.clip(typical_subjects / (PARAMS.subjects_per_leaf * noise + 1), 2, leaves))
-    shape = await residual_shape(job, group, worst_site, leaves)
-
-    query = pb.ResidualSums(shape=pack_shape(shape, job.schema), count_scale=PARAMS.count_scale)
-    replies = await group.numbers(
-        query, shape.size, job.schema.outputs + 1, bound=SUBJECT_BOUND, share=share
-    )
-    names = np.array(list(replies), object)
-    sums, rows = centred_sums(np.array(list(replies.values())), noise)
-
-    side = two_means(sums, first_side=names == worst_site)
-    gain = sums.of(side).explained() + sums.of(~side).explained() - sums.explained()
-    squared_residuals = np.array([mean_squares[site] for site in names]) @ rows
-    # By chance, each leaf and each site's choice of side explains about one row's squared
-    # residual, and the noise of a site in a leaf.
-    row_variance = squared_residuals / max(rows.sum(), 1)
-    noise_variance = job.schema.outputs * noise**2 / sums.counts.mean(axis=0).clip(1).mean()
-    chance = PARAMS.chance_margin * (shape.size + len(names)) * (row_variance + noise_variance)
-    least_gain = max(
-        PARAMS.least_share * squared_residuals,
-        PARAMS.least_row_gain * job.family.constant_loss * rows.sum(),
-    )
-    if gain - chance > least_gain:
-        return [group.only(names[side]), group.only(names[~side])]
-    return []
+def centred(residuals: Floats, counts: Floats) -> Floats:
+    """Takes a site's mean out of its residuals, which have the shape (shapes, leaves, outputs)."""
+    means = residuals.sum(axis=1, keepdims=True) / counts.sum(axis=1, keepdims=True).clip(1)
+    return np.asarray(residuals - means * counts)
 
 
-def subjects(job: Job, site: str) -> float:
-    """Returns about how many subjects a site trains on, and at least 1."""
-    member = job.members[site]
-    return max(member.subjects(member.rows()), 1)
+def divide(effects: LeafEffects) -> list[list[str]]:
+    """Splits the sites in two for as long as their sides disagree."""
+    side = two_means(effects)
+    first = effects.of(side)
+    second = effects.of(~side)
+    if first.names and second.names and disagree(first, second):
+        return divide(first) + divide(second)
+    return [effects.names]
 
 
-async def mean_squared_residuals(job: Job, group: Sites) -> dict[str, float]:
-    totals = await group.numbers(
-        pb.SquaredResiduals(),
-        1,
-        bound=PARAMS.residual_bound**2,
-        share=PARAMS.ranking_privacy * group.privacy_left(pb.PART_TRAINING),
-    )
-    return {site: max(total[0], 0) / subjects(job, site) for site, total in totals.items()}
-
-
-async def residual_shape(job: Job, group: Sites, site: str, leaves: int) -> Shape:
-    """Returns a shape grown on the site's residuals; a random one if it may not, or is lost."""
-    (shape,) = ShapeSearch(job.schema, job.random).next_shapes(1, leaves)
-    if not group.noised:
-        query = pb.GrowResidualTree(leaves=leaves)
-        with suppress(SiteLostError):
-            replies = await group.only([site]).each(query, pb.TreeShape, job.read_shape)
-            shape = job.read_shape(site, replies[site])
-    return shape
-
-
-def centred_sums(replies: Floats, noise: float) -> tuple[LeafResiduals, Floats]:
-    """Returns the sites' sums less each site's mean residual, and each site's rows.
-
-    A site's mean is left out because its own tuning corrects for a different mix of classes. The
-    noise is added to the counts, so that a leaf of few rows weighs little.
-    """
-    residuals = replies[..., :-1]
-    counts = replies[..., -1:].clip(0) / PARAMS.count_scale
-    rows = counts.sum(axis=(1, 2))
-    means = residuals.sum(axis=1, keepdims=True) / np.maximum(rows, 1)[:, None, None]
-    padded_counts = np.broadcast_to(counts + noise, residuals.shape)
-    return LeafResiduals(residuals - means * counts, padded_counts), rows
-
-
-def two_means(sums: LeafResiduals, first_side: Mask) -> Mask:
-    """Clusters the sites by Lloyd's method: each joins the side whose values suit it better."""
-    side = first_side
-    for _ in range(PARAMS.clustering_steps):
-        with_this_side = sums.loss_change(sums.of(side).leaf_means())
-        with_other_side = sums.loss_change(sums.of(~side).leaf_means())
-        side = with_this_side < with_other_side
+def two_means(effects: LeafEffects) -> Mask:
+    """Clusters the sites by Lloyd's method, from the first principal axis of their differences."""
+    departures = (effects.residuals - effects.counts * effects.means) / np.sqrt(effects.rows)
+    axes, _, _ = np.linalg.svd(departures.reshape(len(departures), -1), full_matrices=False)
+    side: Mask = axes[:, 0] > 0
+    for _ in range(CLUSTERING_STEPS):
+        side = effects.misfit(effects.of(side).means) < effects.misfit(effects.of(~side).means)
     return side
+
+
+def disagree(first: LeafEffects, second: LeafEffects) -> bool:
+    """Tells whether two sides' effects point different ways, on rows that both have.
+
+    All the terms are sums of squares of the labels, in an average shape.
+    """
+    rows = first.rows + second.rows
+    overlap = first.rows * second.rows / rows / first.shapes
+
+    def strength(side: LeafEffects) -> float:
+        return math.sqrt(max((overlap * (side.means**2 - side.mean_variances)).sum(), 0))
+
+    agreement = (overlap * first.means * second.means).sum()
+    disagreement = 2 * (PARAMS.like_correlation * strength(first) * strength(second) - agreement)
+
+    # By chance, each leaf and each site's choice of side explains the variance of one difference.
+    # The shapes share their rows, but not their noise.
+    leaves = len(rows) / first.shapes
+    sampling = first.variance
+    noise = (overlap * (first.mean_variances + second.mean_variances)).sum() / leaves - sampling
+    choices = leaves + len(first.names) + len(second.names)
+    outputs = first.residuals.shape[2]
+    chance = choices * math.sqrt(outputs) * (sampling + noise / math.sqrt(first.shapes))
+
+    # Sides whose rows fall in different leaves have different rows within a leaf, too. That is
+    # taken to explain as much of the labels as the leaves explain of the sides.
+    overlap_if_alike = first.rows.sum() * second.rows.sum() / rows.sum() / first.shapes
+    by_rows = (overlap_if_alike - overlap.sum()) * first.variance * outputs
+    return bool(disagreement > chance + by_rows)

@@ -9,7 +9,7 @@ from copac.center.methods import learn
 from copac.center.registry import strategy
 from copac.center.sites import Sites
 from copac.center.strategies.doubling import DOUBLING, SampleDoubling
-from copac.center.strategies.group_split import split_plan
+from copac.center.strategies.group_split import SPLIT_PLAN
 from copac.center.strategies.groups import learn_in_groups
 from copac.center.strategies.site_tests import test
 from copac.common import pb
@@ -17,7 +17,7 @@ from copac.common.protocol.plan import plan
 from copac.common.stats.schedule import paper_schedule
 
 
-@strategy("personalized", plan(each=[pb.Test]), split_plan, uses_learner=True)
+@strategy("personalized", plan(each=[pb.Test]), SPLIT_PLAN, uses_learner=True)
 async def personalized(job: Job, sites: Sites) -> None:
     if job.settings.epsilon is None:
         await learn_in_groups(job, sites)

@@ -482,59 +482,26 @@ class FindResiduals(_message.Message):
 Global___FindResiduals: _TypeAlias = FindResiduals  # noqa: Y015
 
 @_typing.final
-class SquaredResiduals(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    def __init__(
-        self,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___SquaredResiduals: _TypeAlias = SquaredResiduals  # noqa: Y015
-
-@_typing.final
-class GrowResidualTree(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    LEAVES_FIELD_NUMBER: _builtins.int
-    leaves: _builtins.int
-    def __init__(
-        self,
-        *,
-        leaves: _builtins.int = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["leaves", b"leaves"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___GrowResidualTree: _TypeAlias = GrowResidualTree  # noqa: Y015
-
-@_typing.final
 class ResidualSums(_message.Message):
-    """The reply has, leaf after leaf, the residuals' sum for each output and then the subjects."""
+    """The reply has, for each shape's leaves in turn, the residuals' sum for each output and then the subjects."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    SHAPE_FIELD_NUMBER: _builtins.int
+    SHAPES_FIELD_NUMBER: _builtins.int
     COUNT_SCALE_FIELD_NUMBER: _builtins.int
-    shape: _builtins.bytes
     count_scale: _builtins.float
     """What each subject counts for."""
+    @_builtins.property
+    def shapes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
     def __init__(
         self,
         *,
-        shape: _builtins.bytes = ...,
+        shapes: _abc.Iterable[_builtins.bytes] | None = ...,
         count_scale: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["count_scale", b"count_scale", "shape", b"shape"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count_scale", b"count_scale", "shapes", b"shapes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -552,8 +519,6 @@ class RelayPost(_message.Message):
     KEEP_MODEL_FIELD_NUMBER: _builtins.int
     TRIAL_METRICS_FIELD_NUMBER: _builtins.int
     FIND_RESIDUALS_FIELD_NUMBER: _builtins.int
-    SQUARED_RESIDUALS_FIELD_NUMBER: _builtins.int
-    GROW_RESIDUAL_TREE_FIELD_NUMBER: _builtins.int
     RESIDUAL_SUMS_FIELD_NUMBER: _builtins.int
     HESSIAN_FIELD_NUMBER: _builtins.int
     BEGIN_NETWORK_FIELD_NUMBER: _builtins.int
@@ -579,10 +544,6 @@ class RelayPost(_message.Message):
     def trial_metrics(self) -> Global___TrialMetrics: ...
     @_builtins.property
     def find_residuals(self) -> Global___FindResiduals: ...
-    @_builtins.property
-    def squared_residuals(self) -> Global___SquaredResiduals: ...
-    @_builtins.property
-    def grow_residual_tree(self) -> Global___GrowResidualTree: ...
     @_builtins.property
     def residual_sums(self) -> Global___ResidualSums: ...
     @_builtins.property
@@ -612,8 +573,6 @@ class RelayPost(_message.Message):
         keep_model: Global___KeepModel | None = ...,
         trial_metrics: Global___TrialMetrics | None = ...,
         find_residuals: Global___FindResiduals | None = ...,
-        squared_residuals: Global___SquaredResiduals | None = ...,
-        grow_residual_tree: Global___GrowResidualTree | None = ...,
         residual_sums: Global___ResidualSums | None = ...,
         hessian: Global___Hessian | None = ...,
         begin_network: Global___BeginNetwork | None = ...,
@@ -624,11 +583,11 @@ class RelayPost(_message.Message):
         blend_sums: Global___BlendSums | None = ...,
         residual_total: Global___ResidualTotal | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["add_tree", b"add_tree", "begin", b"begin", "begin_network", b"begin_network", "blend_sums", b"blend_sums", "body", b"body", "find_residuals", b"find_residuals", "gradient", b"gradient", "grow_residual_tree", b"grow_residual_tree", "grow_tree", b"grow_tree", "hessian", b"hessian", "join", b"join", "keep_model", b"keep_model", "leaf_sums", b"leaf_sums", "move_network", b"move_network", "network_gradient", b"network_gradient", "residual_sums", b"residual_sums", "residual_total", b"residual_total", "squared_residuals", b"squared_residuals", "train_network", b"train_network", "trial_metrics", b"trial_metrics"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["add_tree", b"add_tree", "begin", b"begin", "begin_network", b"begin_network", "blend_sums", b"blend_sums", "body", b"body", "find_residuals", b"find_residuals", "gradient", b"gradient", "grow_tree", b"grow_tree", "hessian", b"hessian", "join", b"join", "keep_model", b"keep_model", "leaf_sums", b"leaf_sums", "move_network", b"move_network", "network_gradient", b"network_gradient", "residual_sums", b"residual_sums", "residual_total", b"residual_total", "train_network", b"train_network", "trial_metrics", b"trial_metrics"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["add_tree", b"add_tree", "begin", b"begin", "begin_network", b"begin_network", "blend_sums", b"blend_sums", "body", b"body", "find_residuals", b"find_residuals", "gradient", b"gradient", "grow_residual_tree", b"grow_residual_tree", "grow_tree", b"grow_tree", "hessian", b"hessian", "join", b"join", "keep_model", b"keep_model", "leaf_sums", b"leaf_sums", "move_network", b"move_network", "network_gradient", b"network_gradient", "residual_sums", b"residual_sums", "residual_total", b"residual_total", "squared_residuals", b"squared_residuals", "train_network", b"train_network", "trial_metrics", b"trial_metrics"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["add_tree", b"add_tree", "begin", b"begin", "begin_network", b"begin_network", "blend_sums", b"blend_sums", "body", b"body", "find_residuals", b"find_residuals", "gradient", b"gradient", "grow_tree", b"grow_tree", "hessian", b"hessian", "join", b"join", "keep_model", b"keep_model", "leaf_sums", b"leaf_sums", "move_network", b"move_network", "network_gradient", b"network_gradient", "residual_sums", b"residual_sums", "residual_total", b"residual_total", "train_network", b"train_network", "trial_metrics", b"trial_metrics"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["begin", "gradient", "grow_tree", "leaf_sums", "add_tree", "keep_model", "trial_metrics", "find_residuals", "squared_residuals", "grow_residual_tree", "residual_sums", "hessian", "begin_network", "network_gradient", "train_network", "move_network", "join", "blend_sums", "residual_total"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["begin", "gradient", "grow_tree", "leaf_sums", "add_tree", "keep_model", "trial_metrics", "find_residuals", "residual_sums", "hessian", "begin_network", "network_gradient", "train_network", "move_network", "join", "blend_sums", "residual_total"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 

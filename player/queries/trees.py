@@ -1,11 +1,15 @@
 """The site's half of the relay's boosted trees: it grows shapes, and sums derivatives in them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from copac.common import pb
 from copac.common.arrays import Floats, Ints, Random
+from copac.common.data.schema import Schema
 from copac.common.errors import require
 from copac.common.fitting.boosting import Boosting
+from copac.common.models.shape import Shape
 from copac.common.protocol.packing import pack_shape, unpack_numbers, unpack_shape
 from copac.player.jobs.handlers import handles
 from copac.player.privacy.releases import SiteFigure, Sum
@@ -34,10 +38,14 @@ def random_sides(bins: Ints, random: Random) -> Floats:
     return np.asarray(np.sign(random.normal(size=len(bins)) @ standardized))
 
 
+def unpack_shapes(packed: Sequence[bytes], schema: Schema) -> list[Shape]:
+    require(0 < len(packed) <= MOST_SHAPES, "too many shapes")
+    return [unpack_shape(shape, schema) for shape in packed]
+
+
 @handles(pb.LeafSums, on=RelayFit)
 def leaf_sums(fit: RelayFit, post: pb.LeafSums) -> Sum:
-    require(0 < len(post.shapes) <= MOST_SHAPES, "too many shapes")
-    shapes = [unpack_shape(shape, fit.site.schema) for shape in post.shapes]
+    shapes = unpack_shapes(post.shapes, fit.site.schema)
     fit.awaiting_values = shapes
     booster = fit.booster
     gradient, hessian = booster.derivatives

@@ -25,11 +25,11 @@ class Census:
     """Counts the rows of all sites. It borrows a query, where a real kind would declare one."""
 
     def plan(self, settings):
-        return plan(sums=[pb.SquaredResiduals])
+        return plan(sums=[pb.NetworkGradient])
 
     async def run(self, sites, settings):
         sites.close()
-        (total,) = await sites.sum(pb.SquaredResiduals(), (1,), 1, rows=10**6, step=1, share=0.9)
+        (total,) = await sites.sum(pb.NetworkGradient(), (1,), 1, rows=10**6, step=1, share=0.9)
         return pb.Report(notes=[f"{total:.0f} rows"])
 
 
@@ -42,7 +42,7 @@ def count(context, post):
 def census(monkeypatch):
     monkeypatch.setitem(KINDS, "census", Census())
     monkeypatch.setitem(SETTINGS, "census", CensusSettings)
-    monkeypatch.setitem(HANDLERS, pb.SquaredResiduals, (Context, count))
+    monkeypatch.setitem(HANDLERS, pb.NetworkGradient, (Context, count))
 
 
 def test_it_gets_the_gate_the_meter_and_a_report():
@@ -66,6 +66,6 @@ def test_it_goes_on_after_a_restart():
 
 
 def test_it_cannot_ask_what_its_plan_leaves_out(monkeypatch):
-    monkeypatch.setattr(Census, "plan", lambda *_: plan(each=[pb.SquaredResiduals]))
+    monkeypatch.setattr(Census, "plan", lambda *_: plan(each=[pb.NetworkGradient]))
     with pytest.raises(CopacError, match="not in the job's plan as a sum"):
         harness.run(harness.players(), kind="census")
