@@ -2,11 +2,15 @@
 
 The shapes are oblivious trees, as in Maddock et al. (2022): all nodes of a level split alike. The
 sums in such a tree's leaves also give those of the tree without any one level, and so show what
-that level gained. Columns are drawn by the gain that they have shown.
+that level gained. A new shape inherits the best splits of two recent shapes that paid, with their
+cuts moved a little. That learns which columns act together, and where to cut them. Its other
+levels are new splits, on columns that are drawn by the gain that they have shown.
 """
 
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,55 +21,90 @@ from copac.common.models.shape import Shape, Split
 
 @dataclass(frozen=True)
 class SearchParameters:
-    memory: float = 0.8  # the weight of a column's earlier gains, each time that it shows another
-    exploration: float = 0.2  # every column's odds rise by this share of the mean
+    memory: int = 100  # the recent shapes that it learns from
+    inherited: float = 0.25  # the share of a shape's levels that each parent gives, on average
+    cut_shift: float = 0.1  # the standard deviation of an inherited cut's move, over all the cuts
+    exploration: float = 0.1  # every column's odds rise by this share of the mean
+    centrality: float = 2.5  # new cuts follow a beta distribution, with this for both parameters
 
 
 PARAMS = SearchParameters()
+
+
+class TriedShape(NamedTuple):
+    splits: list[Split]  # from the one that gained the most
+    gains: list[float]
 
 
 class ShapeSearch:
     def __init__(self, schema: Schema, random: Random) -> None:
         self._schema = schema
         self._random = random
-        self._values = schema.bin_counts + [column.gappy for column in schema.columns]
-        self._gains = np.zeros(len(schema.columns))
-        self._tries = np.zeros(len(schema.columns))
+        values = schema.bin_counts + [column.gappy for column in schema.columns]
+        self._cuts = values - 1  # that each column has, with the one that parts its empty cells
+        self._tried: deque[TriedShape] = deque(maxlen=PARAMS.memory)
         self._levels: list[list[Split]] = []  # of the shapes that were last made
 
     def next_shapes(self, count: int, leaves: int) -> list[Shape]:
-        """Returns so many shapes, each of at most so many leaves."""
+        """Returns so many shapes of one size, which is at most so many leaves."""
+        if not (self._cuts > 0).any():
+            return [Shape()] * count
         depth = leaves.bit_length() - 1
-        self._levels = [self._draw_levels(depth) for _ in range(count)]
+        column_odds = self._column_odds()
+        parent_odds = np.sqrt([max(sum(tried.gains), 1e-9) for tried in self._tried])
+        self._levels = []
+        for _ in range(count):
+            splits = self._inherit(depth, parent_odds)
+            columns = self._draw(column_odds, depth - len(splits))
+            self._levels.append(splits + [self._draw_split(column) for column in columns])
         return [oblivious(levels) for levels in self._levels]
 
     def learn(self, totals: Sequence[Floats], noise: float) -> None:
         """Takes the sums of the gradient and the Hessian in the last shapes' leaves."""
-        for levels, sums in zip(self._levels, totals, strict=True):
-            for level, split in enumerate(levels):
-                column = split.column
-                gain = level_gain(sums, level, noise)
-                self._gains[column] = PARAMS.memory * self._gains[column] + gain
-                self._tries[column] = PARAMS.memory * self._tries[column] + 1
+        for levels, sums in zip(self._levels, totals, strict=False):
+            gains = [level_gain(sums, level, noise) for level in range(len(levels))]
+            order = np.argsort(gains)[::-1]
+            self._tried.append(TriedShape([levels[i] for i in order], [gains[i] for i in order]))
 
-    def _draw_levels(self, depth: int) -> list[Split]:
-        usable = np.flatnonzero(self._values > 1)
-        if not len(usable):
-            return []
-        tries = self._tries[usable]
-        odds = self._gains[usable].clip(0) / tries.clip(1)
+    def _column_odds(self) -> Floats:
+        """Returns each column's mean gain of late. One with no try is credited with the best."""
+        columns = np.array([split.column for tried in self._tried for split in tried.splits], int)
+        gains = [gain for tried in self._tried for gain in tried.gains]
+        tries = np.bincount(columns, minlength=len(self._cuts))
+        odds = np.bincount(columns, gains, len(self._cuts)).clip(0) / tries.clip(1)
         odds[tries == 0] = odds.max()
         odds += PARAMS.exploration * odds.mean() + 1e-9
-        count = min(depth, len(usable))
-        columns = self._random.choice(usable, count, replace=False, p=odds / odds.sum())
-        return [self._draw_split(column) for column in columns.tolist()]
+        return np.where(self._cuts > 0, odds, 0)
+
+    def _inherit(self, depth: int, parent_odds: Floats) -> list[Split]:
+        """Returns the best few splits of two parents, and leaves at least one level to be new."""
+        if not self._tried:
+            return []
+        splits = []
+        for place in self._draw(parent_odds, 2):
+            parent = self._tried[place]
+            paid = [split for split, gain in zip(*parent, strict=True) if gain > 0]
+            count = self._random.binomial(depth, PARAMS.inherited)
+            splits += [self._shifted(split) for split in paid[:count]]
+        return list(dict.fromkeys(splits))[: depth - 1]
+
+    def _draw(self, odds: Floats, count: int) -> list[int]:
+        """Draws so many places, with replacement."""
+        return list(self._random.choice(len(odds), count, p=odds / odds.sum()).tolist())
+
+    def _shifted(self, split: Split) -> Split:
+        if split.members is not None:
+            return split
+        cuts = int(self._cuts[split.column])
+        cut = round(self._random.normal(split.cut, PARAMS.cut_shift * cuts))
+        return split._replace(cut=min(max(cut, 0), cuts - 1))
 
     def _draw_split(self, column: int) -> Split:
         schema = self._schema
         random = self._random
         missing_left = bool(random.integers(2))
         if not schema.text[column]:
-            cut = int(random.beta(1.5, 1.5) * (self._values[column] - 1))
+            cut = int(random.beta(PARAMS.centrality, PARAMS.centrality) * self._cuts[column])
             return Split(column, missing_left, cut)
         goes_left = random.permutation(schema.bin_counts[column]) % 2 == missing_left
         members = np.packbits(goes_left, bitorder="little").tobytes()
