@@ -10,11 +10,11 @@ from copac.common.fitting.booster import Booster
 from copac.common.fitting.boosting import Boosting
 from copac.common.fitting.linear import constant_linear, worth_a_linear_fit
 from copac.common.fitting.local import fit
-from copac.common.fitting.metrics import measure
 from copac.common.fitting.network import fit_network
-from copac.common.models.model import Forest, Linear, Model
+from copac.common.models.model import Forest, Model
 from copac.player.finish import tuning
-from copac.player.finish.tuning import mix, supported_share, tune
+from copac.player.finish.site_boosting import boost_on
+from copac.player.finish.tuning import counted_rows, is_clearly_better, tune
 from copac.player.jobs.site import Site
 
 SINGLE_TREES = ("stump", "tree")
@@ -22,11 +22,6 @@ SINGLE_TREES = ("stump", "tree")
 
 @dataclass(frozen=True)
 class ChoiceParams:
-    # A noised job needs this log Bayes factor to put a site's exact model in its file.
-    unnoised_evidence: float = 4.0
-    # It needs this much more for each unit in the root of that model's mistakes. They are what the
-    # model could give away, and what chance could hide.
-    evidence_per_mistake: float = 1.8
     # A leaf of the site's own trees has one in so many of its rows, within the two limits.
     rows_per_leaf_row: int = 20
     smallest_min_leaf: int = 2
@@ -41,7 +36,7 @@ OWN_BOOSTING = Boosting(trees=100, leaves=40, learning_rate=0.3, patience=12)
 class Choice:
     model: Model
     name: str  # "shared", "tuned" or "own"
-    own: Model | None = None
+    own: Model | None = None  # the best that it can do alone, if the choice took fitting that
 
 
 def choose(site: Site, delivered: Sequence[Model], steering: Rows, freely: bool) -> Choice:
@@ -53,31 +48,42 @@ def choose(site: Site, delivered: Sequence[Model], steering: Rows, freely: bool)
     # Where no model arrived and none may be chosen, all sites fall back on the same constant.
     shared = delivered[0] if delivered else Forest(family.constant)
     for other in delivered[1:]:
-        if supported_share(shared, other, steering, family, all_or_none=True):
+        if is_clearly_better(other, shared, steering, family):
             shared = other
     if not freely:
         return Choice(shared, "shared")
 
     training = site.training.take()
     rows = Rows.concat([training, steering])
-    own, own_evidence = fit_own(site, training, steering, rows)
-    tuned, evidence = tune(shared, rows, family, slopes=site.kind in ("auto", "linear"))
-    if not delivered or own_evidence > evidence + math.log(tuning.PARAMS.prior_odds):
+    if not delivered:
+        own, _ = fit_own(site, training, steering, rows)
         return Choice(own, "own", own)
 
-    rival = own
-    needed = tuning.PARAMS.min_evidence
-    if isinstance(own, Linear):  # which has seen the steering rows, and tells little of any row
-        rival, _ = tune(constant_linear(site.schema, family), training, family, odds=0)
-    elif site.settings.privacy != "exact":
-        metrics = measure(steering, family, own.scores(steering))
-        mistakes = metrics.rows * metrics.error
-        needed = PARAMS.unnoised_evidence + PARAMS.evidence_per_mistake * math.sqrt(mistakes)
-    share = supported_share(tuned, rival, steering, family, needed, site.kind in SINGLE_TREES)
-    best = mix(tuned, own, share, family)
-    if best is shared:
-        return Choice(best, "shared", own)
-    return Choice(best, "own" if best is own else "tuned", own)
+    tuned, evidence = tune(shared, rows, family, slopes=site.kind in ("auto", "linear"))
+    if site.kind in ("network", *SINGLE_TREES):  # added trees would make it another kind of model
+        own, _ = fit_own(site, training, steering, rows)
+        if is_clearly_better(own, tuned, steering, family):
+            return Choice(own, "own", own)
+        return Choice(tuned, "shared" if tuned is shared else "tuned", own)
+
+    # A site that the shared model misleads does better to start from nothing.
+    has_slopes = site.kind != "trees"
+    fresh, fresh_evidence = tune(blank(site), rows, family, odds=0, slopes=has_slopes)
+    starts_afresh = fresh_evidence > evidence + math.log(tuning.PARAMS.prior_odds)
+    model = fresh if starts_afresh else tuned
+    if site.kind != "linear":
+        random = random_source(site.settings.seed, "tuning", site.context.name)
+        model = boost_on(model, counted_rows(rows), family, random)
+    if starts_afresh:
+        return Choice(model, "own")
+    return Choice(model, "shared" if model is shared else "tuned")
+
+
+def blank(site: Site) -> Model:
+    """Returns a model that knows no feature, of the kind that the job fits."""
+    if site.kind == "linear":
+        return constant_linear(site.schema, site.family)
+    return Forest(site.family.constant)
 
 
 def fit_own(site: Site, training: Rows, steering: Rows, rows: Rows) -> tuple[Model, float]:

@@ -16,7 +16,6 @@ from copac.common.fitting.linear import Problem, worth_a_linear_fit
 from copac.common.models.model import Forest, Linear, Model, blend
 
 RIDGES = 10 ** np.arange(5, -8.1, -0.25)  # from which a change's prior is picked
-SHARES = np.linspace(0, 1, 11)  # of the way to another model, at which the loss is measured
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,6 @@ class TuningParams:
     least_posterior_odds: float = 0.15  # for a change, under which it is not made at all
     rounds: int = 8  # of choosing the ridge and fitting again, at most
     min_evidence: float = 1.0  # the log Bayes factor that a move to another model needs
-    whole_share: float = 0.8  # a move of more than this share of the way goes all the way
 
 
 PARAMS = TuningParams()
@@ -64,42 +62,14 @@ def tune(
     return blend([model], [1], shift), evidence
 
 
-def mix(model: Model, other: Model, share: float, family: Family) -> Model:
-    """Moves a share of the way to another model."""
-    if share == 0:
-        return model
-    if share == 1:
-        return other
-    return blend([model, other], [1 - share, share], np.zeros_like(family.constant))
-
-
-def supported_share(
-    model: Model,
-    other: Model,
-    rows: Rows,
-    family: Family,
-    min_evidence: float = PARAMS.min_evidence,
-    all_or_none: bool = False,
-) -> float:
-    """Returns what share of the way to move to another model, by rows that neither has seen.
-
-    The share has an even prior, and is taken at its posterior mean.
-    """
+def is_clearly_better(other: Model, model: Model, rows: Rows, family: Family) -> bool:
+    """Tells whether another model beats this one by more than chance, on rows new to both."""
     rows = counted_rows(rows)
     if not len(rows):
-        return 0
-    scores = model.scores(rows)
-    difference = other.scores(rows) - scores
-    shares = SHARES[[0, -1]] if all_or_none else SHARES
-    losses = np.array([family.value(rows, scores + share * difference) for share in shares])
-    log_likelihoods = -family.negative_log_likelihood(losses, rows.count)
-    staying, moving = log_likelihoods[0], log_likelihoods[1:]
-    posterior = np.exp(moving - moving.max())
-    log_bayes_factor = moving.max() - staying + np.log(posterior.mean())
-    if log_bayes_factor <= min_evidence:
-        return 0
-    share = float(np.average(shares[1:], weights=posterior))
-    return 1 if share > PARAMS.whole_share else share
+        return False
+    losses = np.array([family.value(rows, each.scores(rows)) for each in (model, other)])
+    staying, moving = family.negative_log_likelihood(losses, rows.count)
+    return bool(staying - moving > PARAMS.min_evidence)
 
 
 def counted_rows(rows: Rows) -> Rows:
