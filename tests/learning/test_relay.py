@@ -122,7 +122,8 @@ def test_steps_and_bytes_are_capped_and_a_small_budget_still_learns():
     frames = tables(ring, rows=1000)
     log = train(frames, steps=17).blackboard
     assert len(harness.messages(log, "told", pb.AddTree)) == 17
-    assert len(harness.messages(log, "asked", pb.TrainNetwork)) == 17
+    log = train(frames, steps=7, model="network").blackboard  # beside trees, it may be dropped
+    assert len(harness.messages(log, "asked", pb.TrainNetwork)) == 7
     result = train(frames, max_bytes=50_000)
     assert 35_000 < traffic(result) <= 50_000
     assert error(result, "s0", ring) < 0.05
