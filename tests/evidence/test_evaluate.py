@@ -188,7 +188,7 @@ def test_on_a_deployed_center(processes, cli, clinics, tmp_path):
     copac.train([clinics["north"]], "disease", model="linear", out=tmp_path / "model")
     processes.center()
     for name in ("east", "west"):
-        processes.player(name, clinics[name])
+        processes.player(name, clinics[name], "--approve", "auto")  # the model is foreign
     model = tmp_path / "model" / "models" / "north.json"
     job = ("--kind", "evaluate", "--model-file", model, "--out", tmp_path / "out")
     done = cli("run", "--center", processes.address, "--sites", 2, *job)
