@@ -35,26 +35,23 @@ LEAF_GRID_STEP = 1 / 32  # to which exact sums are rounded: small against the le
 class TreesParameters:
     ridge_rows: int = 30  # a shape flatters the sums of the site that grew it, so this is heavy
     most_trailing_values: int = 30_000  # in the leaves of a forest that is not the best model
+    trees_per_step: int = 10
+    last_rate: float = 0.6
     joined_share: float = 0.15  # of the trees, kept for after the steering rows have joined
 
     # With exact sums. Few steering rows would not stop the trees in time, so the rows limit them.
     exact_rows_per_tree: int = 12
     exact_fewest_trees: int = 30
-    exact_trees_per_step: int = 10
     exact_check_every: int = 5  # trees
-    exact_last_rate: float = 0.6
 
     # Under noise. The signal is the rows over the noise of one sum with the trees' whole budget.
     noised_signal_per_tree: int = 30
     noised_fewest_trees: int = 12
     noised_fewest_leaves: int = 4
-    noised_trees_per_step: int = 12
-    noised_first_rate_scale: float = 3
-    noised_last_rate: float = 0.6
     noised_checks: int = 6  # of the steering loss, after the one at the start
     noised_patience: int = 3  # checks without progress
     # The Hessian shares a row's bound with the gradient, and is multiplied by this in the sum.
-    class_hessian_scale: float = 1.5
+    class_hessian_scale: float = 1.0
     quantity_hessian_scale: float = 0.4
 
 
@@ -218,9 +215,9 @@ def exact_boosting(sums: RelaySums, most_trees: int) -> Boosting:
     return Boosting(
         trees=trees,
         ridge_rows=PARAMS.ridge_rows,
-        trees_per_step=PARAMS.exact_trees_per_step,
+        trees_per_step=PARAMS.trees_per_step,
         check_every=PARAMS.exact_check_every,
-        last_rate=PARAMS.exact_last_rate,
+        last_rate=PARAMS.last_rate,
     )
 
 
@@ -237,9 +234,8 @@ def noised_boosting(sums: RelaySums, row_bound: float, most_trees: int) -> Boost
         steps_without_steering=trees,
         leaves=int(np.clip(leaves, PARAMS.noised_fewest_leaves, Boosting.leaves)),
         ridge_rows=PARAMS.ridge_rows,
-        trees_per_step=PARAMS.noised_trees_per_step,
+        trees_per_step=PARAMS.trees_per_step,
         check_every=check_every,
         patience=PARAMS.noised_patience * check_every,
-        first_rate_scale=PARAMS.noised_first_rate_scale,
-        last_rate=PARAMS.noised_last_rate,
+        last_rate=PARAMS.last_rate,
     )

@@ -227,3 +227,25 @@ def test_a_networks_gradient_is_that_of_its_scores(periodic):
     pairs = zip(into, layers.backward(matrices, out, pull), strict=True)
     slopes = [(value(weights + d) - value(weights - d)) / 2e-6 for d in 1e-6 * np.eye(layers.size)]
     assert np.concatenate([(a.T @ b).ravel() for a, b in pairs]) == pytest.approx(slopes, abs=1e-4)
+
+
+def test_shapes_learn_from_their_sums_which_columns_to_split_and_where():
+    columns = [
+        pb.Column(name=f"x{i}", kind=pb.KIND_NUMBER, cuts=range(49), scale=1) for i in range(20)
+    ]
+    label = pb.Column(name="y", kind=pb.KIND_TEXT, categories=["no", "yes"])
+    random = np.random.default_rng(0)
+    search = ShapeSearch(Schema(pb.Schema(columns=columns, label=label)), random)
+    bins = random.integers(50, size=(20, 4000), dtype=np.uint8)
+    gradient = (bins[3] > 40) - 0.18 + random.normal(0, 0.5, 4000)
+    for _ in range(20):
+        shapes = search.next_shapes(8, leaves=8)
+        totals = [
+            [np.bincount(shape.leaves(bins), terms, 8) for terms in (gradient, np.full(4000, 0.4))]
+            for shape in shapes
+        ]
+        search.learn(list(np.array(totals)[..., None]), noise=0)
+    roots = [shape.nodes[0] for shape in search.next_shapes(40, leaves=8)]
+    cuts = [root.cut for root in roots if root.column == 3]
+    assert len(cuts) > 25
+    assert 34 < np.median(cuts) < 44

@@ -375,3 +375,30 @@ def test_a_certified_vote_gets_risks_and_keeps_its_classes():
     model, (rows,) = result.models["s0"].file.model, result.models["s0"].blocks(table(9, line))
     assert result.report["sites"]["s0"]["certified"] and model.weights[0] != 1
     assert (model.predict(rows) == model.members[0].predict(rows)).all()
+
+
+def test_risks_are_for_rows_when_the_subjects_at_risk_come_back():
+    def admissions(seed):
+        random = np.random.default_rng(seed)
+        visits = np.where(random.random(4000) < 0.06, 10, 1)
+        patient = np.arange(len(visits)).repeat(visits)
+        frame = table(seed, line, len(patient)).assign(patient=patient + 10_000 * seed)
+        risk = np.where(visits[patient] > 1, 0.5, 0.1)
+        return frame.assign(label=random.random(len(patient)) < risk)
+
+    frames = {f"s{i}": admissions(i) for i in range(3)}
+    result = train(frames, privacy="standard", model="linear", group="patient")
+    fresh = pd.concat([admissions(seed) for seed in range(5, 9)])
+    for model in result.shared, result.models["s0"]:
+        assert 0.9 < fresh.label.mean() / model.predict_proba(fresh)[:, 1].mean() < 1.1
+
+
+def test_a_site_boosts_on_where_only_its_own_rows_show_a_pattern():
+    def local_ring(t):
+        return line(t) ^ ((t.a - 1) ** 2 + t.c**2 < 0.8)
+
+    frames = tables(line, rows=2000) | {"odd": table(7, local_ring, 2000)}
+    result = train(frames, privacy="standard", model="trees")
+    fresh = table(999, local_ring, 2000)
+    assert (result.shared.predict(fresh) != fresh.label).mean() > 0.14
+    assert error(result, "odd", local_ring) < 0.1

@@ -126,7 +126,7 @@ def test_strict_names_no_rare_category_and_asks_for_no_shape():
         result = copac.train(tables, "label", privacy=level, model="trees", in_process=True)
         shapes = harness.messages(result.blackboard, "replied", pb.TreeShape)
         named[level] = "mauve" in str(result.blackboard), bool(shapes)
-    assert named == {"standard": (True, True), "strict": (False, False)}
+    assert named == {"standard": (True, False), "strict": (False, False)}
 
 
 def test_a_dictionary_names_what_strict_would_not(tmp_path):
