@@ -4,7 +4,7 @@ An offer has each column's name and type, and its common categories. It has no r
 but declared ones: `binning.py` finds those afterwards.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -18,6 +18,7 @@ from copac.common.data.schema import MISSING
 from copac.common.data.table import NUMBER, normalize_text
 from copac.common.errors import InputError, require
 from copac.common.phrases import joined, listed
+from copac.common.protocol.sealed_names import unseal
 from copac.common.settings.jobs import JobSettings
 
 OUTCOME_BYTES = 800  # the most that it takes to finish at a site
@@ -63,11 +64,13 @@ def check_offer(site: str, offer: pb.Offer) -> None:
         column = summary.column
         require(not column.kind or column.kind in KINDS, "a column of no known kind")
         require(max(len(column.categories), len(column.cuts)) <= MISSING, "too many bins")
+        require(len(summary.sealed) <= MISSING, "too many bins")
         require(column.scale >= 0 and (np.diff(column.cuts) > 0).all(), "a wrong summary")
 
 
 def merge_offers(offers: Mapping[str, pb.Offer]) -> Agreement:
     """Matches the sites' columns by name, and merges each."""
+    open_shared_names(offers)
     offers = reconcile(offers)
     check_positions(offers)
     offered = summaries_by_column(offers)
@@ -103,6 +106,25 @@ def merge_offers(offers: Mapping[str, pb.Offer]) -> Agreement:
         agreement.label = merge_label(labels)
         agreement.notes += check_labels(columns_by_site(labels))
     return agreement
+
+
+def open_shared_names(offers: Mapping[str, pb.Offer]) -> None:
+    """Adds to each offer's categories those that it sealed, and that another site holds too."""
+    summaries = [(site, s) for site, offer in offers.items() for s in (*offer.columns, offer.label)]
+    holders: dict[bytes, dict[str, pb.SealedName]] = defaultdict(dict)  # by tag, and then by site
+    for site, summary in summaries:
+        for sealed in summary.sealed:
+            holders[sealed.tag][site] = sealed
+
+    for site, summary in summaries:
+        categories = summary.column.categories
+        for sealed in summary.sealed:
+            other = next((other for other in holders[sealed.tag] if other != site), None)
+            name = other and unseal(site, sealed, other, holders[sealed.tag][other])
+            if name and len(categories) < MISSING:
+                categories.append(name)
+        if summary.sealed:
+            categories.sort(key=normalize_text)
 
 
 def columns_by_site(summaries: Mapping[str, pb.Summary]) -> dict[str, pb.Column]:

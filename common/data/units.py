@@ -39,7 +39,7 @@ class UnitSigns:
     # The most cuts halfway between two units, for each in the middle of the fuller, at a factor of
     # e. Noise spills more into a wider valley, and a larger factor is surer without one.
     valley: float = 0.07
-    fullest_valley: float = 0.6  # the same, at any factor
+    fullest_valley: float = 0.6  # the same for the other unit, at any factor, or it is a tail
     window: float = 1 / 8  # the share of the shift, on each side, in which those cuts are counted
     splits_tried: int = 24  # of a column's quantiles into two runs
 
@@ -138,8 +138,10 @@ def has_valley(offsets: Floats, shift: float) -> bool:
     """Tells whether few of all sites' values lie halfway between this unit, at 0, and the other."""
     window = UNITS.window * abs(shift)
     halfway = np.count_nonzero(np.abs(offsets - shift / 2) < window)
-    at_peak = max(np.count_nonzero(np.abs(offsets - peak) < window) for peak in (0, shift))
-    return bool(halfway <= min(UNITS.valley * shift**2, UNITS.fullest_valley) * at_peak)
+    at_own = np.count_nonzero(np.abs(offsets) < window)
+    at_other = np.count_nonzero(np.abs(offsets - shift) < window)
+    is_deep = halfway <= UNITS.valley * shift**2 * max(at_own, at_other)
+    return bool(is_deep and halfway <= UNITS.fullest_valley * at_other)
 
 
 def are_far(values: Floats, column: pb.Column) -> bool:

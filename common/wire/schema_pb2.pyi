@@ -151,6 +151,7 @@ class Summary(_message.Message):
     WHOLE_FIELD_NUMBER: _builtins.int
     DECLARED_FIELD_NUMBER: _builtins.int
     UNIT_DECLARED_FIELD_NUMBER: _builtins.int
+    SEALED_FIELD_NUMBER: _builtins.int
     other_kind: Global___Kind.ValueType
     """What else the numbers could be: 0 and 1 could be no and yes, and serial numbers dates."""
     whole: _builtins.bool
@@ -165,6 +166,10 @@ class Summary(_message.Message):
     def counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Subjects with each category. The gate clears them, once it has picked the common ones."""
 
+    @_builtins.property
+    def sealed(self) -> _containers.RepeatedCompositeFieldContainer[Global___SealedName]:
+        """The categories on so few rows that they may be text about one subject."""
+
     def __init__(
         self,
         *,
@@ -174,14 +179,42 @@ class Summary(_message.Message):
         whole: _builtins.bool = ...,
         declared: _builtins.bool = ...,
         unit_declared: _builtins.bool = ...,
+        sealed: _abc.Iterable[Global___SealedName] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["column", b"column"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["column", b"column", "counts", b"counts", "declared", b"declared", "other_kind", b"other_kind", "unit_declared", b"unit_declared", "whole", b"whole"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["column", b"column", "counts", b"counts", "declared", b"declared", "other_kind", b"other_kind", "sealed", b"sealed", "unit_declared", b"unit_declared", "whole", b"whole"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Summary: _TypeAlias = Summary  # noqa: Y015
+
+@_typing.final
+class SealedName(_message.Message):
+    """A name that opens only if another site sends it too: see common/protocol/sealed_names.py."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TAG_FIELD_NUMBER: _builtins.int
+    SHARE_FIELD_NUMBER: _builtins.int
+    CIPHERTEXT_FIELD_NUMBER: _builtins.int
+    tag: _builtins.bytes
+    share: _builtins.bytes
+    ciphertext: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        tag: _builtins.bytes = ...,
+        share: _builtins.bytes = ...,
+        ciphertext: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ciphertext", b"ciphertext", "share", b"share", "tag", b"tag"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SealedName: _TypeAlias = SealedName  # noqa: Y015
 
 @_typing.final
 class Offer(_message.Message):

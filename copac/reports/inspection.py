@@ -59,12 +59,14 @@ def column(cells: Cells, summary: pb.Summary) -> dict[str, Any]:
     kind = "text" if isinstance(cells, Texts) else "date" if cells.date else "number"
     numbers = wire.kind in (pb.KIND_NUMBER, pb.KIND_DATE)
     offered = {"range": list(wire.cuts) or None} if numbers else {"categories": [*wire.categories]}
+    named = len(wire.categories) + len(summary.sealed)
     return {
         "name": wire.name,
         "kind": kind if cells.filled.any() else "empty",
         "empty": int(np.count_nonzero(~cells.filled)),
         "unreadable": cells.unreadable if isinstance(cells, Numbers) else 0,
-        "rare_categories": 0 if numbers else max(len(words) - len(wire.categories), 0),
+        "sealed_categories": len(summary.sealed),
+        "rare_categories": 0 if numbers else max(len(words) - named, 0),
         "offered": offered,
     }
 
@@ -88,8 +90,9 @@ def print_description(table: dict[str, Any]) -> None:
     rows_out = "Any row" if shared == "all" else f"Up to {counted(shared, 'row')}"
     say(
         f"{rows_out if shared else 'No row'} may leave the site. A category is named if "
-        f"{table['min_group']} rows or more have it; --json lists them. Counts leave only as "
-        "masked parts of a total over all sites."
+        f"{table['min_group']} rows or more have it; --json lists them. A sealed name is on so few "
+        "rows that it may be about one subject: the center can read it only if another site holds "
+        "it too. Counts leave only in sums, which get noise unless a job is exact."
     )
     if table["doubt"]:
         say(f"No bound will be given: {table['doubt']}.")
@@ -107,7 +110,11 @@ def leaves(column: dict[str, Any]) -> str:
             return "masked counts"
         ends = " to ".join(f"{end:,.6g}" for end in offered["range"])
         return f"masked counts; its declared range, {ends}"
-    if not offered["categories"]:
+    parts = [listed(offered["categories"], 4)] if offered["categories"] else []
+    if column["sealed_categories"]:
+        parts.append(f"{column['sealed_categories']:,} sealed")
+    if not parts:
         return "nothing: too few rows share a value"
-    rare = f"; {column['rare_categories']:,} rare withheld" if column["rare_categories"] else ""
-    return listed(offered["categories"], 4) + rare
+    if column["rare_categories"]:
+        parts.append(f"{column['rare_categories']:,} rare withheld")
+    return "; ".join(parts)

@@ -1,9 +1,8 @@
 """Keys derived from a secret, and the random numbers that their ChaCha20 streams give."""
 
-import hmac
-
 import numpy as np
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
+from cryptography.hazmat.primitives import hashes, hmac
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from copac.common.arrays import Array, Floats, Mask
 
@@ -12,18 +11,26 @@ ZERO_NONCE = bytes(16)  # each key gives one stream only
 
 def derive(key: bytes, *parts: bytes | str) -> bytes:
     """Derives a key: the HMAC-SHA256 of the parts, each after its length."""
-    mac = hmac.new(key, digestmod="sha256")
+    mac = hmac.HMAC(key, hashes.SHA256())
     for part in parts:
         data = part.encode() if isinstance(part, str) else part
         mac.update(len(data).to_bytes(8))
         mac.update(data)
-    return mac.digest()
+    return mac.finalize()
 
 
 def words(key: bytes, count: int) -> Array:
     """Returns the first 64-bit words of a key's stream."""
     stream = Cipher(algorithms.ChaCha20(key, ZERO_NONCE), mode=None).encryptor()
     return np.frombuffer(stream.update(bytes(8 * count)), "<u8")
+
+
+def keyed_hashes(key: bytes, values: Array) -> Array:
+    """Maps 32-bit words to others, by a function that only a key's holder can compute."""
+    blocks = np.zeros((values.size, 4), "<u4")
+    blocks[:, 0] = values.ravel()
+    cipher = Cipher(algorithms.AES(key), modes.ECB()).encryptor()  # equal words must stay equal
+    return np.frombuffer(cipher.update(blocks.tobytes()), "<u4")[::4].reshape(values.shape)
 
 
 def uniform(key: bytes, count: int) -> Floats:

@@ -9,8 +9,17 @@ from copac.common.arrays import Floats, Ints
 from copac.common.data.dictionary import Declared
 from copac.common.data.rows import subject_counts
 from copac.common.data.schema import MISSING
-from copac.common.data.table import SERIAL_DAYS, Cells, Numbers, Texts, looks_typed, normalize_text
+from copac.common.data.table import (
+    SERIAL_DAYS,
+    Cells,
+    Numbers,
+    Texts,
+    is_yes_no,
+    looks_typed,
+    normalize_text,
+)
 from copac.common.phrases import counted
+from copac.common.protocol.sealed_names import seal
 from copac.common.settings.jobs import JobSettings, RegressionSettings, TrainSettings
 from copac.player.tables.cohort import Cohort
 from copac.player.tables.dependence import Dependence
@@ -69,6 +78,25 @@ def public_notes(
     if len(notes) > most:
         notes[most:] = [f"{counted(len(notes) - most, 'more note')} in the site's own log"]
     return notes
+
+
+def seal_uncommon(offer: pb.Offer, site: str, min_group: int, own_label: bool) -> None:
+    """Seals the names of the categories that may be text about one subject with many rows."""
+    for summary in counted_columns(offer):
+        words = list(summary.column.categories)
+        if is_yes_no(words) or (own_label and summary is offer.label):
+            continue
+        counts = dict(zip(words, summary.counts, strict=True))
+        common = [word for word in words if counts[word] > most_sealed_rows(min_group)]
+        uncommon = [w for w in words if min_group <= counts[w] <= most_sealed_rows(min_group)]
+        sealed = [seal(word, site) for word in uncommon[:MISSING]]
+        summary.sealed.extend(sorted(sealed, key=lambda name: name.tag))
+        summary.column.categories[:] = common
+        summary.counts[:] = [counts[word] for word in common]
+
+
+def most_sealed_rows(min_group: int) -> int:
+    return 2 * min_group
 
 
 def summarize(

@@ -163,7 +163,7 @@ class SiteJob:
             keep_report=partial(site.state.keep_report, name),
             plan=start.plan,
             chance=gate.chance,
-            trained=TrainedRows(site.state.folder),
+            trained=TrainedRows(site.state.folder, site.policy.secret),
         )
         self._stage = Stage(context, gate, cohorts)
 

@@ -9,7 +9,7 @@ import logging
 import math
 import shutil
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
@@ -24,9 +24,12 @@ from copac.common.errors import InputError
 from copac.common.models.file import ModelFile, trainer
 from copac.common.stats import bounds
 from copac.common.storage.private import private_folder, write_private
+from copac.player.privacy.keystream import derive, keyed_hashes
+from copac.player.privacy.secret import load_secret
 from copac.player.tables.closeness import stir
 from copac.player.tables.cohort import Cohort
 from copac.player.tables.split import scramble
+from copac.player.tables.trained_migration import convert
 
 log = logging.getLogger(__name__)
 
@@ -55,18 +58,60 @@ class Overlap:
     trained: bool | None  # whether more are alike than chance explains; unset if nobody can tell
 
 
-class TrainedRows:
-    """The records, as files `trained/LINEAGE/TRAINER-DIGEST`.
+class Records:
+    """The files `trained/JOB/TRAINER-DIGEST` of one folder.
 
-    The name goes on with the places of any columns that the hashes leave out, as in `-3-7`.
+    A name goes on with the places of any columns that the hashes leave out, as in `-3-7`. The
+    hashes are keyed, so without the secret a record cannot be tested for a known row.
     """
 
-    def __init__(self, state: Path | None) -> None:
+    def __init__(self, folder: Path, secret: bytes) -> None:
+        self._root = folder / "trained"
+        self._key = derive(secret, "trained")
+        convert(self._root, self.store)
+
+    def keyed(self, row_hashes: Array) -> Array:
+        return keyed_hashes(self._key, row_hashes)
+
+    def store(self, job_lineage: str, site: str, ignored: Sequence[int], row_hashes: Array) -> None:
+        """Writes a record, and forgets those of the oldest jobs."""
+        content = self.keyed(row_hashes).tobytes()
+        name = "-".join([site, derive(self._key, content).hex()[:8], *map(str, ignored)])
+        private_folder(private_folder(self._root.parent) / self._root.name)
+        write_private(private_folder(self._folder(job_lineage)) / name, content)
+        with suppress(OSError):  # another player is at it too
+            by_age = sorted(self._root.iterdir(), key=lambda path: -path.stat().st_mtime)
+            for old in by_age[KEPT_JOBS:]:
+                shutil.rmtree(old)
+
+    def paths(self, job_lineage: str) -> list[Path]:
+        return sorted(self._folder(job_lineage).glob("[0-9a-f]*"))
+
+    def _folder(self, job_lineage: str) -> Path:
+        """Its name is keyed too. So another secret finds no record, and not one that differs."""
+        return self._root / derive(self._key, job_lineage).hex()[:24]
+
+
+class TrainedRows:
+    """The records that one site keeps and consults."""
+
+    def __init__(self, state: Path | None, secret: bytes) -> None:
+        """`secret` is the site's. The local commands' records are keyed by the user's own."""
+        self._state = state
+        self._secret = secret
+
+    def _records(self) -> list[Records]:
+        """Returns the records that this site reads. It writes to the first."""
         import platformdirs
 
-        self._deployed = state is not None
-        folders = (state, platformdirs.user_data_path("copac"))
-        self._folders = [folder / "trained" for folder in folders if folder]
+        found = [Records(self._state, self._secret)] if self._state else []
+        users = platformdirs.user_data_path("copac")
+        if not self._state or (users / "trained").is_dir():
+            try:
+                found.append(Records(users, load_secret(None)))
+            except (OSError, InputError) as error:
+                log.warning("the record of which rows trained which model is closed: %s", error)
+        return found
 
     def add(self, site: str, schema: Schema, cohort: Cohort) -> None:
         """Records a cohort's rows.
@@ -74,43 +119,36 @@ class TrainedRows:
         A column that was left empty is left out, as it may come back in the right unit.
         """
         ignored = [j for j, column in enumerate(schema.columns) if column.left_empty]
-        content = hashes(schema, cohort, ignored).tobytes()
-        digest = hashlib.sha256(content).hexdigest()[:8]
-        name = "-".join([trainer(site), digest, *map(str, ignored)])
-        try:
-            root = private_folder(private_folder(self._folders[0].parent) / "trained")
-            write_private(private_folder(root / lineage(schema)) / name, content)
-        except (OSError, InputError) as error:
-            log.warning("`evaluate` will not know which rows trained this model: %s", error)
-            return
-        with suppress(OSError):  # another player is at it too
-            latest_first = sorted(root.iterdir(), key=lambda path: -path.stat().st_mtime)
-            for old in latest_first[KEPT_JOBS:]:
-                shutil.rmtree(old)
+        row_hashes = hashes(schema, cohort, ignored)
+        for records in self._records()[:1]:
+            try:
+                records.store(lineage(schema), trainer(site), ignored, row_hashes)
+            except (OSError, InputError) as error:
+                log.warning("`evaluate` will not know which rows trained this model: %s", error)
 
     def overlap(self, site: str, file: ModelFile, cohort: Cohort) -> Overlap:
         """Compares a table with those that trained a model.
 
         A player answers for its own past alone. The local commands may be given any site's file.
         """
-        pattern = f"{lineage(file.schema)}/[0-9a-f]*"
-        paths = {path.name: path for folder in self._folders for path in folder.glob(pattern)}
-        records: dict[tuple[int, ...], bytes] = defaultdict(bytes)  # by the columns left out
-        recorded_trainers = set()
-        for name, path in paths.items():
-            its_trainer, _, *left_out = name.split("-")
-            recorded_trainers.add(its_trainer)
-            records[tuple(map(int, left_out))] += path.read_bytes()
         equal = np.zeros(len(cohort), bool)
         trained = False
-        for ignored, content in records.items():
-            old = np.frombuffer(content, "<u4").reshape(-1, HASHES)
-            new = hashes(file.schema, cohort, ignored)
-            matches = [np.isin(new[:, kind], old[:, kind]) for kind in range(HASHES)]
-            equal |= matches[EXACT]
-            trained |= any(beyond_chance(old[:, kind], matches[kind]) for kind in range(HASHES))
+        recorded_trainers = set()
+        for records in self._records():
+            contents: dict[tuple[int, ...], bytes] = defaultdict(bytes)  # by the columns left out
+            for path in records.paths(lineage(file.schema)):
+                its_trainer, _, *left_out = path.name.split("-")
+                recorded_trainers.add(its_trainer)
+                contents[tuple(map(int, left_out))] += path.read_bytes()
+            for ignored, content in contents.items():
+                old = np.frombuffer(content, "<u4").reshape(-1, HASHES)
+                new = records.keyed(hashes(file.schema, cohort, ignored))
+                matches = [np.isin(new[:, kind], old[:, kind]) for kind in range(HASHES)]
+                equal |= matches[EXACT]
+                trained |= any(beyond_chance(old[:, k], matches[k]) for k in range(HASHES))
+
         needed = set(file.trainers)
-        if self._deployed:
+        if self._state:
             needed &= {trainer(site)}
         has_all_records = bool(file.trainers) and needed <= recorded_trainers
         return Overlap(equal, trained if trained or has_all_records else None)
