@@ -173,7 +173,7 @@ def scripted(group, script, **settings):
 
     class Script:
         def plan(self, settings):
-            return plan(sums=[pb.Histogram], each=[pb.Histogram, pb.Summarize])
+            return plan(sums=[pb.Histogram], each=[pb.Histogram, pb.Summarize, pb.CountSides])
 
         async def run(self, sites, settings):
             found.append(await script(sites))

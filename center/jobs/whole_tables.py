@@ -75,11 +75,21 @@ class WholeTables:
                 )
         return first
 
+    @property
+    def coded_as_one(self) -> str | None:
+        """The class that the sites' files code as 1, if they agree on it."""
+        words = [offer.label.coded_as_one for offer in self.offers.values()]
+        distinct = {normalize_text(word): word for word in words if word}
+        return distinct.popitem()[1] if len(distinct) == 1 else None
+
     def event(self, positive: str | None) -> pb.Event:
         """Returns which class of the label is the event: `--positive`, or else yes or 1."""
         column = self.column(self.label, "--label")
         classes = list(column.categories)
         event = pb.Event(column=column.name)
+        means_one = positive is None or (positive == "1" and "1" not in classes)
+        if means_one and len(classes) == 2 and not is_yes_no(classes):
+            positive = self.coded_as_one or positive
         if positive is not None:
             place = find_class(classes, positive)
             if place is None and len(classes) > 1:

@@ -130,6 +130,7 @@ class Run:
                 status.error = self._board.history[-1].error
         if self._approval:
             status.unapproved.extend(sorted(self._approval.unapproved))
+            status.needs.extend(self._approval.needs())
         status.MergeFrom(self._times)
         without_model(status.settings).ClearField("distances")
         for name, counts in account.by_site.items():

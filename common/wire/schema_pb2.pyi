@@ -150,6 +150,7 @@ class Summary(_message.Message):
     COUNTS_FIELD_NUMBER: _builtins.int
     WHOLE_FIELD_NUMBER: _builtins.int
     DECLARED_FIELD_NUMBER: _builtins.int
+    CODED_AS_ONE_FIELD_NUMBER: _builtins.int
     UNIT_DECLARED_FIELD_NUMBER: _builtins.int
     SEALED_FIELD_NUMBER: _builtins.int
     other_kind: Global___Kind.ValueType
@@ -158,6 +159,8 @@ class Summary(_message.Message):
     """Every number is a whole one."""
     declared: _builtins.bool
     """The site's dictionary gave the categories, or the range in `cuts`."""
+    coded_as_one: _builtins.str
+    """The category that the file's value labels give to 1, in a label of 0 and 1."""
     unit_declared: _builtins.bool
     """The site's dictionary gave the column a `scale`, so its unit is believed."""
     @_builtins.property
@@ -178,12 +181,13 @@ class Summary(_message.Message):
         counts: _abc.Iterable[_builtins.int] | None = ...,
         whole: _builtins.bool = ...,
         declared: _builtins.bool = ...,
+        coded_as_one: _builtins.str = ...,
         unit_declared: _builtins.bool = ...,
         sealed: _abc.Iterable[Global___SealedName] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["column", b"column"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["column", b"column", "counts", b"counts", "declared", b"declared", "other_kind", b"other_kind", "sealed", b"sealed", "unit_declared", b"unit_declared", "whole", b"whole"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["coded_as_one", b"coded_as_one", "column", b"column", "counts", b"counts", "declared", b"declared", "other_kind", b"other_kind", "sealed", b"sealed", "unit_declared", b"unit_declared", "whole", b"whole"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -12,7 +12,7 @@ from copac.common.data.schema import CLIP, places_in
 from copac.common.data.table import NO, NUMBER, YES, Texts, find_name, normalize_text
 from copac.common.models.file import ModelFile
 from copac.export.graph import Graph, Tensor
-from copac.player.tables.reading.column import LARGEST
+from copac.player.tables.reading.notation import LARGEST
 
 NAN = np.float32("nan")
 # Spaces and invisible marks, which may stand around any letter of a word.

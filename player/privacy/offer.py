@@ -58,6 +58,7 @@ def make_offer(
         offer.columns[-1].other_kind = other_kind(cohort.columns[name])
     if cohort.label_name:
         offer.label.CopyFrom(summary(cohort.label_name))
+        offer.label.coded_as_one = cohort.coded_as_one(cohort.label_name) or ""
         if cohort.label_name in cohort.table.typed_as_text:
             offer.label.column.quoted = looks_typed(offer.label.column.categories)
     return offer
@@ -166,4 +167,6 @@ def name_common(offer: pb.Offer, threshold: float, noise: Callable[[Floats], Flo
         words = [word for count, word in found[:MISSING] if count >= threshold]
         summary.column.categories[:] = sorted(words, key=normalize_text)
         summary.ClearField("counts")
+    if offer.label.coded_as_one not in offer.label.column.categories:
+        offer.label.ClearField("coded_as_one")
     return offer

@@ -92,6 +92,8 @@ def test_a_waiting_job_runs_once_the_player_has_the_option(north):
     async def scenario():
         async with harness.bench(north(approve="routine"), south()) as running:
             job = await proposed(running, privacy="exact", **QUICK)
+            (need,) = running.center.job_status(job).needs
+            assert need.startswith("At north it needs weaker privacy")
             await running.stop("north")
             running.join(north(approve="routine", privacy="exact"))
             async with asyncio.timeout(20):
@@ -267,6 +269,7 @@ def test_by_default_a_player_waits_and_run_says_who_must_do_what(processes, clin
     for text in (processes.log("run"), cli("status", *center).stdout):
         said = " ".join(text.split())
         assert "approval at west" in said and f"copac approve {job}" in said
+        assert "At west it needs weaker privacy" in said
     for command in (("pending",), ("approve", job)):
         assert cli(*command, "--state", processes.folder / "west").returncode == 0
     assert run.wait(60) == 0

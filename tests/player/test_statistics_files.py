@@ -273,3 +273,15 @@ def test_every_format_gives_the_same_results(seed, codes, first_day):
     assert len(results) == 5
     for result in results[1:]:
         assert result == pytest.approx(results[0], rel=1e-6)
+
+
+def test_a_labelled_label_of_0_and_1_has_its_event_unless_the_sites_differ(tmp_path):
+    def site(name, labels):
+        return write(tmp_path / f"{name}.dta", trial(0), variable_value_labels={"died": labels})
+
+    a, b = site("a", {0: "survived", 1: "dead"}), site("b", {0: "dead", 1: "survived"})
+    for positive in (None, "1", "dead"):
+        report = copac.regression([a], "died", "logistic", positive=positive, **JOB).report
+        assert report["events"] == trial(0).died.sum()
+    with pytest.raises(InputError, match="--positive"):
+        copac.regression([a, b], "died", "logistic", **JOB)
