@@ -1,11 +1,8 @@
-"""Registers strategies and learners by name, and finds and starts what a job's settings name."""
+"""Registers strategies and learners by name."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
-from copac.center.job import BudgetSpentError
-from copac.center.kinds import KINDS, HasStages
 from copac.center.methods import (
     LEARNERS,
     STRATEGIES,
@@ -15,19 +12,10 @@ from copac.center.methods import (
     RunStrategy,
     Strategy,
 )
-from copac.center.sites import SiteLostError, Sites
 from copac.common import pb
-from copac.common.errors import CopacError, InputError
-from copac.common.phrases import joined
 from copac.common.plugins import import_all
-from copac.common.protocol.convert import settings_to_wire, without_model
-from copac.common.protocol.levels import job_mu
-from copac.common.protocol.plan import plan, sends_rows, strictest
+from copac.common.protocol.plan import plan
 from copac.common.settings.jobs import (
-    LEVELS,
-    PRIVACY_EPSILON,
-    EvaluateSettings,
-    JobSettings,
     TrainSettings,
 )
 
@@ -89,67 +77,3 @@ def union_of(parts: tuple[pb.Plan | PlanFor, ...]) -> PlanFor:
 def discover() -> None:
     """Imports every kind of job, learner and strategy, each of which registers itself."""
     import_all("copac.center.jobs", "copac.center.learners", "copac.center.strategies")
-
-
-def check(settings: JobSettings, is_stage: bool = False) -> tuple[JobSettings, pb.Plan]:
-    """Returns the settings with their level of privacy filled in, and the job's plan.
-
-    Refuses settings that make no sense, naming some that would do.
-    """
-    discover()
-    if isinstance(settings, EvaluateSettings) and settings.model_file is None and not is_stage:
-        raise InputError("--kind evaluate needs --model-file MODEL")
-    queries = plan(KINDS[settings.kind].plan(settings), each=[pb.Introduce])
-    strictest_level = strictest(queries)
-    level = settings.privacy or min(strictest_level, "standard", key=LEVELS.index)
-    if LEVELS.index(level) > LEVELS.index(strictest_level):
-        if settings.kind != "train":
-            raise InputError(f"{settings.kind} needs --privacy {strictest_level}, not {level}")
-        need = "sends rows" if sends_rows(queries) else "needs each site's exact sums"
-        raise InputError(
-            f"this method {need}, which --privacy {level} rules out: "
-            f"use --privacy {strictest_level}, or --strategy personalized with --learner relay"
-        )
-    if settings.privacy_epsilon and level != "strict":
-        raise InputError("--privacy-epsilon needs --privacy strict")
-    epsilon = (settings.privacy_epsilon or PRIVACY_EPSILON) if level == "strict" else None
-    return replace(settings, privacy=level, privacy_epsilon=epsilon), queries
-
-
-def opening(settings: JobSettings, sites: int = 0, is_stage: bool = False) -> pb.Start:
-    """Returns the post that opens a job: its terms, which the sites consent to."""
-    settings, queries = check(settings, is_stage)
-    terms = without_model(settings_to_wire(settings))
-    terms.ClearField("distances")  # they stay at the center
-    stages = [opening(stage, is_stage=True) for stage in stages_of(settings)]
-    return pb.Start(settings=terms, sites=sites, plan=queries, stages=stages)
-
-
-async def run(sites: Sites, settings: JobSettings) -> pb.Report:
-    """Shows the sites a job's plan, and runs it."""
-    start = opening(settings, len(sites))
-    settings, _ = check(settings)
-    try:
-        sites.tell(start)
-        await sites.exchange_keys(job_mu(settings))
-        report = await KINDS[settings.kind].run(sites, settings)
-    except BudgetSpentError:
-        raise InputError(
-            f"--max-bytes {settings.max_bytes} does not cover agreeing on the columns and "
-            "reporting back; raise it"
-        ) from None
-    except SiteLostError:
-        reasons = [f"{site}, as {reason}" for site, reason in sites.lost.items()]
-        which = "a" if sites else "every"
-        raise CopacError(f"{which} site was lost: {joined(reasons, 4)}") from None
-    return with_terms(report, settings, start.plan)
-
-
-def stages_of(settings: JobSettings) -> list[JobSettings]:
-    kind = KINDS[settings.kind]
-    return kind.stages(settings) if isinstance(kind, HasStages) else []
-
-
-def with_terms(report: pb.Report, settings: JobSettings, queries: pb.Plan) -> pb.Report:
-    report.MergeFrom(pb.Report(settings=without_model(settings_to_wire(settings)), plan=queries))
-    return report

@@ -6,7 +6,7 @@ consent to all of them at once, so a kind of job lists them beforehand in its `s
 
 from dataclasses import replace
 
-from copac.center import registry
+from copac.center import launch
 from copac.center.kinds import KINDS
 from copac.center.sites import Sites
 from copac.common import pb
@@ -44,8 +44,8 @@ class Stages:
         return self._planned[self._number - 1]
 
     async def _run(self, sites: Sites, settings: JobSettings, opening: pb.OpenStage) -> pb.Report:
-        settings, queries = registry.check(settings)
+        settings, queries = launch.check(settings)
         opening.MergeFrom(pb.OpenStage(number=self._number, sites=len(sites)))
         with sites.stage(opening, job_mu(settings)) as members:
             report = await KINDS[settings.kind].run(members, settings)
-        return registry.with_terms(report, settings, queries)
+        return launch.with_terms(report, settings, queries)

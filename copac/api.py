@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from copac.center import registry
+from copac.center import launch
 from copac.common import limits
 from copac.common.errors import InputError
 from copac.common.settings.jobs import SETTINGS, JobSettings, job_settings
@@ -125,7 +125,7 @@ def checked_settings(given: Mapping[str, Any]) -> JobSettings:
     if model is not None:
         text = model.file.dumps() if isinstance(model, Predictor) else model_text(model)
         given = {**given, "model_file": text}
-    settings, _ = registry.check(job_settings(**given))
+    settings, _ = launch.check(job_settings(**given))
     return settings
 
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
-from copac.center import registry
+from copac.center import launch
 from copac.center.runtime.dispatcher import Timeouts
 from copac.center.runtime.meter import Meter
 from copac.center.runtime.roster import Roster
@@ -82,7 +82,7 @@ class Center:
         if job in self._runs or self.store.status(job):
             return job
         settings = settings_from_wire(request.settings)
-        registry.check(settings)
+        launch.check(settings)
         names = sorted(set(map(check_name, request.names)))
         if names and request.sites:
             raise InputError("give --sites or --site, not both")

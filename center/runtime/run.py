@@ -7,7 +7,7 @@ from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
-from copac.center import registry
+from copac.center import launch
 from copac.center.runtime.approval import ApprovalRound
 from copac.center.runtime.blackboard import Blackboard, refused
 from copac.center.runtime.budget import Budget
@@ -152,7 +152,7 @@ class Run:
         request = self._request
         seconds = self._timeouts.step
         if self._approval is None:
-            start = registry.opening(settings_from_wire(request.settings))
+            start = launch.opening(settings_from_wire(request.settings))
             self._approval = ApprovalRound(self._job, start, self._roster, self._fix_sites)
         if self._approval.refusals:
             raise refused(self._approval.refusals)
@@ -233,7 +233,7 @@ class Run:
         self._board = Blackboard(job, self._journal, dispatcher, Budget(settings.max_bytes))
         self._meter[job] = self._journal.account
         try:
-            report = await registry.run(Sites(self._board, dict.fromkeys(self.hellos, 1)), settings)
+            report = await launch.run(Sites(self._board, dict.fromkeys(self.hellos, 1)), settings)
         finally:
             del self._meter[job]
             del self._roster.listeners[job]

@@ -8,7 +8,7 @@ import numpy as np
 from copac.common.data.table import Numbers
 from copac.common.errors import InputError
 from copac.common.settings.jobs import Distances
-from copac.player.tables.reading.column import Want
+from copac.player.tables.reading.inference import Want
 from copac.player.tables.reading.sheet import Sheet
 from copac.player.tables.reading.tables import read
 from copac.player.tables.reading.text import TextRows

@@ -126,7 +126,7 @@ def test_a_log_that_this_center_would_not_have_written_fails_the_job(monkeypatch
         async with harness.bench(*harness.players(), store=store) as running:
             job = running.submit(3, steps=10)
             await running.reach(job, 20)
-        monkeypatch.setattr("copac.center.registry.settings_to_wire", lambda _: pb.Settings())
+        monkeypatch.setattr("copac.center.launch.settings_to_wire", lambda _: pb.Settings())
         async with harness.bench(store=store) as running:
             await running.finish(job)
 

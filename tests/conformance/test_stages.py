@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 import copac
-from copac.center import registry
+from copac.center import launch, registry
 from copac.center.kinds import KINDS
 from copac.center.runtime.store import Store
 from copac.center.stages import Stages
@@ -84,7 +84,7 @@ def test_a_site_checks_every_stage_before_the_first(kind, monkeypatch):
 
 @pytest.mark.parametrize("numbers", [(1, 1), (3, 1), (7,)])
 def test_a_stage_opens_once_and_only_as_listed(numbers):
-    start = registry.opening(LeaveOutSettings(privacy="exact"), SITES)
+    start = launch.opening(LeaveOutSettings(privacy="exact"), SITES)
     openings = [pb.OpenStage(number=number, sites=2) for number in numbers]
     (player,) = harness.players(1)
     (refusal,) = harness.replies(player.answer(harness.batch(start, *openings)))

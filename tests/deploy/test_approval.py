@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 import copac
-from copac.center import registry
+from copac.center import launch
 from copac.center.runtime.dispatcher import Timeouts
 from copac.center.runtime.store import Store
 from copac.cli import app
@@ -78,7 +78,7 @@ def test_a_job_waits_past_every_timeout_and_blocks_no_other(north):
             assert (status.state, status.detail) == ("waiting", "waiting for approval at north")
             assert not list(north.folder.glob("audit/*"))
             shown = at_site(north, "pending")
-            plan = registry.opening(TrainSettings(**QUICK)).plan
+            plan = launch.opening(TrainSettings(**QUICK)).plan
             assert all(QUERIES[name].text in shown for name in (*plan.sums, *plan.each))
             assert job in shown and "north, south" in shown and "Beyond" not in shown
             at_site(north, "approve", job)  # while the player is down
@@ -189,7 +189,7 @@ def test_a_need_that_arises_after_the_approval_is_asked_for_again(north):
 
 def test_an_approval_covers_no_other_terms_or_sites(north):
     player = north(approve="manual")
-    start, other = (registry.opening(TrainSettings(seed=seed), 2) for seed in (0, 1))
+    start, other = (launch.opening(TrainSettings(seed=seed), 2) for seed in (0, 1))
 
     def reply(*posts):
         return harness.replies(player.answer(harness.batch(*posts, pb.Introduce())))[-1]
@@ -209,7 +209,7 @@ def test_an_approval_covers_no_other_terms_or_sites(north):
 
 @pytest.mark.parametrize(("level", "noised"), [("standard", True), ("exact", False)])
 def test_the_terms_say_which_totals_are_exact(north, level, noised):
-    start = registry.opening(TrainSettings(privacy=level), 1)
+    start = launch.opening(TrainSettings(privacy=level), 1)
     north(approve="manual").consider(JOB, pb.Proposal(start=start, sites=["north"]))
     shown = at_site(north, "pending")
     before, _, exact = shown.partition("as exact totals")
@@ -218,7 +218,7 @@ def test_the_terms_say_which_totals_are_exact(north, level, noised):
 
 
 def test_the_operators_text_cannot_steer_the_sites_terminal(north):
-    start = registry.opening(TrainSettings(label="a\x1b[2J\nRows: none leaves."), 1)
+    start = launch.opening(TrainSettings(label="a\x1b[2J\nRows: none leaves."), 1)
     north(approve="manual").consider(JOB, pb.Proposal(start=start, sites=["north"]))
     assert r"--label 'a\x1b[2J\nRows: none leaves.'" in at_site(north, "pending")
 
@@ -304,7 +304,7 @@ def with_a_deleted_option(terms):
 )
 def test_a_request_of_an_earlier_release_is_listed_and_cannot_be_approved(north, age, words):
     player, later_job = north(approve="manual"), "1" * 12
-    terms = pb.Proposal(start=registry.opening(TrainSettings(), 1), sites=["north"])
+    terms = pb.Proposal(start=launch.opening(TrainSettings(), 1), sites=["north"])
     old_terms = pb.Proposal.FromString(terms.SerializeToString())
     age(old_terms)
     player.approvals.receive(JOB, old_terms, {})

@@ -10,7 +10,7 @@ import dp_accounting
 import numpy as np
 import pytest
 
-from copac.center import registry
+from copac.center import launch
 from copac.center.runtime.store import Store
 from copac.common import pb
 from copac.common.errors import CopacError, InputError
@@ -33,7 +33,7 @@ LOGISTIC = {"kind": "regression", "family": "logistic", "privacy": "exact"}
 
 def consent(player, job="f" * 12, **settings):
     """What a site answers to the proposal of a job with south."""
-    start = registry.opening(job_settings(**settings), 2)
+    start = launch.opening(job_settings(**settings), 2)
     return player.consider(job, pb.Proposal(start=start, sites=["north", "south"]))
 
 
@@ -70,7 +70,7 @@ def test_a_job_beyond_the_policy_waits_or_is_refused_with_both_ways_on(
 ):
     player = north(approve="routine", **policy)
     assert consent(player, **settings) == pb.Consent(waiting=True, needs=[need])
-    unasked = refusal(player, registry.opening(job_settings(**settings), 2))
+    unasked = refusal(player, launch.opening(job_settings(**settings), 2))
     assert option in unasked and "copac approve" in unasked
     with pytest.raises(InputError, match=f"{option}.*--approve routine.*copac approve"):
         harness.run([north(approve="auto", **policy), south()], **settings)
@@ -78,7 +78,7 @@ def test_a_job_beyond_the_policy_waits_or_is_refused_with_both_ways_on(
 
 def test_an_approval_binds_the_terms_and_the_sites(north):
     player = north(approve="routine")
-    start, other = (registry.opening(TrainSettings(privacy="exact", seed=n), 2) for n in (0, 1))
+    start, other = (launch.opening(TrainSettings(privacy="exact", seed=n), 2) for n in (0, 1))
     assert consent(player, JOB, privacy="exact").waiting
     at_site(north, "pending")
     at_site(north, "approve", JOB)
@@ -133,7 +133,7 @@ def test_a_foreign_model_waits_whatever_the_center_proposed(north, foreign_model
     settings, player = {"kind": "evaluate", "model_file": foreign_model}, north(approve="routine")
     assert consent(player, **settings) == pb.Consent(waiting=True, needs=["model"])
     assert consent(player, JOB, **QUICK) == pb.Consent()
-    start = registry.opening(job_settings(**settings), 2)
+    start = launch.opening(job_settings(**settings), 2)
     assert "no job has given this site" in refusal(player, start)
 
     shown, report = approved_run(north, player, **settings)
@@ -144,7 +144,7 @@ def test_a_foreign_model_waits_whatever_the_center_proposed(north, foreign_model
 
 def test_a_stage_whose_model_is_not_known_yet_counts_as_foreign(north):
     start = harness.start([pb.Introduce], privacy="standard")
-    start.stages.append(registry.opening(EvaluateSettings(), is_stage=True))
+    start.stages.append(launch.opening(EvaluateSettings(), is_stage=True))
     player = north(approve="routine")
     assert player.consider("f" * 12, pb.Proposal(start=start, sites=["north"])).needs == ["model"]
     assert "no job has given this site" in refusal(player, start)

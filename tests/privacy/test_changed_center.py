@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from copac.center import registry
+from copac.center import launch
 from copac.common import pb
 from copac.common.errors import CopacError
 from copac.common.protocol.envelope import wrap
@@ -60,7 +60,7 @@ def test_a_very_fine_grid_is_refused():
 
 
 def plan_of(**settings):
-    return registry.opening(job_settings(**settings), is_stage=True).plan
+    return launch.opening(job_settings(**settings), is_stage=True).plan
 
 
 @pytest.mark.parametrize("place", ["job", "stage"])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from copac.center import registry
+from copac.center import launch
 from copac.common import pb
 from copac.common.protocol.convert import settings_to_wire
 from copac.common.protocol.plan import plan_in_words
@@ -41,7 +41,7 @@ def site(error=0.05, **fields):
 def report(sites, *, distances=None, notes=(), **settings):
     totals = {key: sum(each[key] for each in sites.values()) for key in TRAFFIC | USED}
     steps = range(1, 101)
-    terms, plan = registry.check(job_settings(**settings))
+    terms, plan = launch.check(job_settings(**settings))
     classes = CLASSES if terms.task == "classify" else []
     queries = plan_in_words(plan, terms.privacy)
     blank = pb.Report(

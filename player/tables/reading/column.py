@@ -43,8 +43,6 @@ from copac.player.tables.reading.values import (
     numbers,
 )
 
-__all__ = ["LARGEST", "ColumnReader", "Want"]
-
 
 @dataclass(frozen=True)
 class SpellingLimits:
