@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeAlias
 
 from copac.center.board import ExpectedReplies
 from copac.center.job import BudgetSpentError
-from copac.center.runtime.budget import FRAME_BYTES, Budget, framed_size
+from copac.center.runtime.budget import FRAME_BYTES, MeteredBudget, framed_size
 from copac.center.runtime.dispatcher import Answer, Dispatcher
 from copac.center.runtime.journal import Journal
 from copac.common import pb
@@ -41,7 +41,9 @@ class QueuedPost(NamedTuple):
 class Blackboard:
     """Implements `Board`, which says what each public method is for."""
 
-    def __init__(self, job: str, journal: Journal, dispatcher: Dispatcher, budget: Budget) -> None:
+    def __init__(
+        self, job: str, journal: Journal, dispatcher: Dispatcher, budget: MeteredBudget
+    ) -> None:
         self.job = job
         self.budget = budget
         self.hellos = dispatcher.hellos

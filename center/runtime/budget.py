@@ -16,7 +16,7 @@ FIELD_BYTES = 5
 CHUNKING_FACTOR = 1 + 4 * FRAME_BYTES / limits.CHUNK_BYTES
 
 
-class Budget:
+class MeteredBudget:
     """Implements `ByteBudget`."""
 
     def __init__(self, total: int | None) -> None:

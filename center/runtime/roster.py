@@ -9,7 +9,7 @@ from importlib.metadata import version
 
 from copac.common import limits, pb
 from copac.common.errors import CopacError, InputError, MalformedError, require
-from copac.common.net.link import Link
+from copac.common.net.link import FrameLink
 from copac.common.net.tasks import until_first
 from copac.common.settings.site import check_name
 
@@ -96,7 +96,7 @@ class Roster:
             if connection and not connection.left:
                 connection.outbox.put_nowait([pb.Frame(job=job, dismiss=pb.Dismiss())])
 
-    async def serve(self, link: Link) -> None:
+    async def serve(self, link: FrameLink) -> None:
         """Carries one player's stream until it ends."""
         frames = link.frames()
         async with asyncio.timeout(HELLO_SECONDS):

@@ -10,7 +10,7 @@ from functools import partial
 from copac.center import launch
 from copac.center.runtime.approval import ApprovalRound
 from copac.center.runtime.blackboard import Blackboard, refused
-from copac.center.runtime.budget import Budget
+from copac.center.runtime.budget import MeteredBudget
 from copac.center.runtime.dispatcher import Dispatcher, Timeouts
 from copac.center.runtime.journal import Journal
 from copac.center.runtime.meter import Meter, total_traffic
@@ -230,7 +230,7 @@ class Run:
         self._resumed = time.time()
         log.info("job running", extra={"job": job, "sites": len(self.hellos)})
         dispatcher = Dispatcher(job, self._roster, store, self._timeouts)
-        self._board = Blackboard(job, self._journal, dispatcher, Budget(settings.max_bytes))
+        self._board = Blackboard(job, self._journal, dispatcher, MeteredBudget(settings.max_bytes))
         self._meter[job] = self._journal.account
         try:
             report = await launch.run(Sites(self._board, dict.fromkeys(self.hellos, 1)), settings)

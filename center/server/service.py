@@ -11,7 +11,7 @@ from copac.center.runtime.center import Center, QueueFullError, UnknownJobError
 from copac.center.runtime.roster import NameTakenError
 from copac.common import pb
 from copac.common.errors import CopacError, InputError, MalformedError
-from copac.common.net.link import Link
+from copac.common.net.link import FrameLink
 from copac.common.wire.center_pb2_grpc import CenterServicer
 
 Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
@@ -47,7 +47,7 @@ class Service(CenterServicer):
 
     async def Play(self, request_iterator: AsyncIterator[pb.Frame], context: Context) -> None:  # type: ignore[override]
         async with explained(context):
-            await self._center.roster.serve(Link(request_iterator, context.write))
+            await self._center.roster.serve(FrameLink(request_iterator, context.write))
 
     async def Submit(self, request: pb.SubmitRequest, context: Context) -> pb.SubmitResponse:
         async with explained(context):

@@ -10,7 +10,7 @@ from copac.common.errors import MalformedError, require
 from copac.common.protocol.envelope import rows_in
 
 
-class Link:
+class FrameLink:
     """Sends and receives whole frames, cutting a large one into acknowledged chunks."""
 
     def __init__(

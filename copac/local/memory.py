@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from copac.center.runtime.center import Center
 from copac.center.runtime.meter import Tap
 from copac.common import pb
-from copac.common.net.link import Link
+from copac.common.net.link import FrameLink
 from copac.common.net.tasks import until_first
 from copac.player.runtime.connection import play
 from copac.player.runtime.player import Player
@@ -26,8 +26,8 @@ async def join_in_memory(center: Center, player: Player) -> None:
     async def send_up(frame: pb.Frame) -> None:
         await up.put(frame.SerializeToString())
 
-    at_center = Link(drain(up, tap.deserialize), send_down)
-    at_site = Link(drain(down, pb.Frame.FromString), send_up)
+    at_center = FrameLink(drain(up, tap.deserialize), send_down)
+    at_site = FrameLink(drain(down, pb.Frame.FromString), send_up)
     await until_first(center.roster.serve(at_center), play(player, at_site))
 
 

@@ -19,7 +19,7 @@ from copac.common.errors import CopacError, MalformedError
 from copac.common.protocol.envelope import rows_in, unwrap, without_rows
 from copac.common.storage.private import private_folder, sync_folder
 from copac.player.privacy.queries import is_query
-from copac.player.privacy.totals import Totals
+from copac.player.privacy.totals import LedgerTotals
 
 POST_BYTES = 1024  # a larger post is a model or a schema, and only its size is kept
 NO_JOB = "no-job"
@@ -59,7 +59,7 @@ def safe_name(job: str) -> str:
 class AuditLog:
     """The `Audit` of a deployed player, which writes to its state folder."""
 
-    def __init__(self, state: Path, totals: Callable[[], Totals] = Totals) -> None:
+    def __init__(self, state: Path, totals: Callable[[], LedgerTotals] = LedgerTotals) -> None:
         self._folder = private_folder(state / "audit")
         self._totals = totals
 
@@ -114,11 +114,11 @@ def logs(state: Path) -> dict[str, Path]:
     return {path.stem: path for path in state.glob("audit/*.jsonl")}
 
 
-def last_totals(path: Path) -> Totals | None:
+def last_totals(path: Path) -> LedgerTotals | None:
     """Returns the totals on a log's last whole line, if it has any."""
     newest_first = reversed(path.read_bytes().splitlines())
     line = next(_parse(newest_first), {})
-    return Totals(**line["totals"]) if "totals" in line else None
+    return LedgerTotals(**line["totals"]) if "totals" in line else None
 
 
 @dataclass

@@ -6,7 +6,7 @@ from copac.common.phrases import counted
 
 
 @dataclass(frozen=True, kw_only=True)
-class Totals:
+class LedgerTotals:
     """None of these ever falls."""
 
     serial: int = 0  # rises with each change to the ledgers
@@ -18,9 +18,9 @@ class Totals:
         return f"{counted(self.rows, 'row')} released and {self.spent:.3g} standard jobs spent"
 
 
-def highest(records: list[Totals]) -> Totals:
+def highest(records: list[LedgerTotals]) -> LedgerTotals:
     """Returns the highest value of each total in any of the records."""
-    return Totals(
+    return LedgerTotals(
         serial=max((record.serial for record in records), default=0),
         starts=max((record.starts for record in records), default=0),
         rows=max((record.rows for record in records), default=0),

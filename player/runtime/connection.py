@@ -11,7 +11,7 @@ import grpc
 
 from copac.common import limits, pb
 from copac.common.errors import CopacError, InputError, MalformedError, require
-from copac.common.net.link import Link
+from copac.common.net.link import FrameLink
 from copac.common.net.tasks import until_first
 from copac.common.wire.center_pb2_grpc import CenterStub
 from copac.player.runtime.player import Player
@@ -102,7 +102,7 @@ async def _play_stream(
     """Plays on one stream, and returns why it ended. Raises if the center refused the player."""
     call = CenterStub(channel).Play()
     try:
-        link = Link(aiter(call), call.write)
+        link = FrameLink(aiter(call), call.write)
         await until_first(play(player, link, worker, welcomed), kit_watch.until_renewed())
     except MalformedError as error:
         return str(error)
@@ -117,7 +117,7 @@ async def _play_stream(
 
 async def play(
     player: Player,
-    link: Link,
+    link: FrameLink,
     worker: Executor | None = None,
     welcomed: Callable[[], None] = lambda: None,
 ) -> None:

@@ -9,14 +9,14 @@ from typing import Protocol
 from copac.common.errors import InputError, require
 from copac.player.privacy.accountant import AnswerRecord
 from copac.player.privacy.budget import Cost, OverLimitError, passes_limit
-from copac.player.privacy.totals import Totals
+from copac.player.privacy.totals import LedgerTotals
 
 
 class LedgerFile(Protocol):
     """The database that holds the ledgers."""
 
     db: Connection
-    totals: Totals  # as of the last commit
+    totals: LedgerTotals  # as of the last commit
 
     def writing(self) -> AbstractContextManager[Connection]:
         """Opens a transaction."""

@@ -16,7 +16,7 @@ from copac.common.storage.private import move, write_private
 from copac.player.privacy import audit
 from copac.player.privacy.keystream import derive
 from copac.player.privacy.secret import SECRET_BYTES, SECRET_FILE, load_secret
-from copac.player.privacy.totals import Totals, highest
+from copac.player.privacy.totals import LedgerTotals, highest
 from copac.player.runtime import migrations
 from copac.player.runtime.state import (
     FILE,
@@ -31,7 +31,7 @@ NOTE = "totals.json"
 
 def check_ledgers(state: State, folder: Path) -> None:
     """Raises if a witness has seen more than the ledgers hold."""
-    logged = _witnessed(folder, state) or Totals()
+    logged = _witnessed(folder, state) or LedgerTotals()
     state.refresh()  # after the logs, as a running player writes its ledgers first
     held = state.totals
     if highest([held, logged]) != held:
@@ -77,7 +77,7 @@ def _is_whole(secret: Path) -> bool:
     return secret.exists() and secret.stat().st_size >= SECRET_BYTES
 
 
-def _witnessed(folder: Path, state: State | None) -> Totals | None:
+def _witnessed(folder: Path, state: State | None) -> LedgerTotals | None:
     """Returns the highest totals that the folder has a record of, apart from the ledgers."""
     logs = audit.logs(folder)
     records = [audit.last_totals(path) for path in logs.values()]
@@ -88,25 +88,25 @@ def _witnessed(folder: Path, state: State | None) -> Totals | None:
     if not logs:
         return None
     if state is None:
-        return Totals(rows=migrations.rows_in_unknown_logs(logs, None))
-    return Totals(rows=state.totals.rows + migrations.rows_in_unknown_logs(logs, state.db))
+        return LedgerTotals(rows=migrations.rows_in_unknown_logs(logs, None))
+    return LedgerTotals(rows=state.totals.rows + migrations.rows_in_unknown_logs(logs, state.db))
 
 
-def write_note(folder: Path, totals: Totals) -> None:
+def write_note(folder: Path, totals: LedgerTotals) -> None:
     write_private(folder / NOTE, json.dumps(asdict(totals)).encode())
 
 
-def _read_note(folder: Path) -> Totals | None:
+def _read_note(folder: Path) -> LedgerTotals | None:
     try:
-        return Totals(**json.loads((folder / NOTE).read_bytes()))
+        return LedgerTotals(**json.loads((folder / NOTE).read_bytes()))
     except (FileNotFoundError, ValueError, TypeError):
         return None
 
 
 @dataclass(frozen=True)
 class Recovery:
-    before: Totals | None  # None if the ledgers could not be read
-    after: Totals
+    before: LedgerTotals | None  # None if the ledgers could not be read
+    after: LedgerTotals
 
 
 def recover(folder: Path, rows: int | None, spent: float | None) -> Recovery:
@@ -132,7 +132,7 @@ def recover(folder: Path, rows: int | None, spent: float | None) -> Recovery:
             "the true totals, in a backup or in the reports of the site's jobs, and give them as "
             "--rows-released N --privacy-spent N"
         )
-    stated = Totals(starts=starts_at_center, rows=rows or 0, spent=spent or 0)
+    stated = LedgerTotals(starts=starts_at_center, rows=rows or 0, spent=spent or 0)
     recovered = highest([known, stated])
 
     write_note(folder, recovered)  # first, so that a crash from here on leaves the player held
@@ -150,7 +150,7 @@ def _set_aside_ledgers(folder: Path) -> None:
     (folder / FILE).with_suffix(".lock").unlink(missing_ok=True)
 
 
-def _restart_ledgers(folder: Path, totals: Totals) -> None:
+def _restart_ledgers(folder: Path, totals: LedgerTotals) -> None:
     """Sets the ledgers' totals, lets the secret change, and leaves every unfinished job."""
     with closing(State(folder)) as state, state.writing() as db:
         db.execute(

@@ -14,7 +14,7 @@ from copac.common.models.file import ModelFile
 from copac.common.protocol.convert import model_digest
 from copac.common.storage.database import DamagedError, is_damage, open_database
 from copac.common.storage.private import private_folder, write_private
-from copac.player.privacy.totals import Totals
+from copac.player.privacy.totals import LedgerTotals
 from copac.player.runtime.ledger import JobLedger
 from copac.player.runtime.migrations import MIGRATIONS
 from copac.player.runtime.report_files import RenderReport, write_report
@@ -25,7 +25,7 @@ SALT_BYTES = 16
 LARGEST_COUNT = 2**62  # that is stored: SQLite's integers end soon after
 LOST = f"{FILE} was damaged, replaced or deleted while it was in use"
 TABLES = """
--- One row: the fields of `Totals`.
+-- One row: the fields of `LedgerTotals`.
 CREATE TABLE totals (serial INTEGER, starts INTEGER, rows INTEGER, spent REAL);
 INSERT INTO totals VALUES (0, 0, 0, 0);
 
@@ -259,7 +259,7 @@ class State:
     def close(self) -> None:
         self.db.close()
 
-    def _read_totals(self) -> Totals:
+    def _read_totals(self) -> LedgerTotals:
         query = "SELECT serial, starts, rows, spent FROM totals"
         serial, starts, rows, spent = self.db.execute(query).fetchone()
-        return Totals(serial=serial, starts=starts, rows=rows, spent=spent)
+        return LedgerTotals(serial=serial, starts=starts, rows=rows, spent=spent)

@@ -13,7 +13,7 @@ from copac.center.runtime.dispatcher import Timeouts
 from copac.common import limits, pb
 from copac.common.errors import CopacError, InputError
 from copac.common.net.channels import dial
-from copac.common.net.link import Link
+from copac.common.net.link import FrameLink
 from copac.common.protocol.envelope import wrap
 from copac.common.settings.jobs import job_settings
 from copac.local.memory import join_in_memory
@@ -71,7 +71,7 @@ def test_a_site_that_never_replies_meets_the_steps_deadline():
 def test_duplicate_and_late_replies_change_nothing(monkeypatch):
     calm = harness.players()
     expected = harness.run(calm, **QUICK)["totals"]
-    send, last = Link.send, {}
+    send, last = FrameLink.send, {}
 
     async def stutter(link, frame):
         if frame.HasField("answer"):
@@ -82,7 +82,7 @@ def test_duplicate_and_late_replies_change_nothing(monkeypatch):
             last[link] = frame
         await send(link, frame)
 
-    monkeypatch.setattr(Link, "send", stutter)
+    monkeypatch.setattr(FrameLink, "send", stutter)
     group = harness.players()
     totals = harness.run(group, **QUICK)["totals"]
     assert harness.models(group) == harness.models(calm)

@@ -15,7 +15,7 @@ from copac.common.errors import InputError, MalformedError
 from copac.common.models.file import FORMAT, ModelFile, digest, written
 from copac.common.models.model import Forest, Linear, Tree, Vote, model_from_wire
 from copac.common.models.shape import Shape, Split
-from copac.common.net.link import Link
+from copac.common.net.link import FrameLink
 from copac.common.protocol import fixed_point
 from copac.common.protocol.envelope import is_finite, rows_in, unwrap, without_rows, wrap
 
@@ -169,7 +169,7 @@ def carry(frames):
             sizes.append(frame.ByteSize())
             await there.put(frame)
 
-        sender, receiver = Link(drain(back), write), Link(drain(there), back.put)
+        sender, receiver = FrameLink(drain(back), write), FrameLink(drain(there), back.put)
 
         async def send():
             for frame in frames:

@@ -16,7 +16,7 @@ from copac.common.storage.private import write_private
 from copac.deploy import upkeep
 from copac.local.memory import join_in_memory
 from copac.player.privacy import audit
-from copac.player.privacy.totals import Totals, highest
+from copac.player.privacy.totals import LedgerTotals, highest
 from copac.player.runtime.recovery import recover
 from copac.player.runtime.state import State
 from tests import harness
@@ -135,7 +135,7 @@ def test_a_line_that_a_crash_cut_short_hides_no_other(north, spent):
     logged = highest([audit.last_totals(log) for log in audit.logs(north.folder).values()])
     assert (logged.starts, logged.rows, logged.spent) == (spent.starts, spent.rows, spent.spent)
     audit.AuditLog(north.folder)(path.stem, 99, [audit.Exchange([], None)])
-    assert audit.last_totals(path) == Totals()
+    assert audit.last_totals(path) == LedgerTotals()
 
 
 def test_audit_lines_and_new_names_are_synced(tmp_path, monkeypatch):
