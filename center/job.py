@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from copac.center.noised_tests import SiteTests
 from copac.center.received import ReceivedRows
 from copac.center.sites import Sites
 from copac.center.sizes import SubjectSizes
@@ -99,6 +100,7 @@ class Job:
         self.received = ReceivedRows(schema, members)
         self.best: Learned | None = None  # of the running learner, should the budget end it
         self.finish = {site: pb.Finish() for site in members}  # the post that ends each site's job
+        self.noised_tests: dict[str, SiteTests] = {}  # none if the held-out figures are exact
         # What strategies add to the report.
         self.shared: Model | None = None  # for all sites, where groups end with their own
         self.passed: dict[str, int] = {}  # finished sites, with the round that certified them

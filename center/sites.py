@@ -191,9 +191,7 @@ class Sites(Mapping[str, float]):
         aggregation.prepare({site: float(np.float32(self[site] / scale)) for site in self})
 
         # Masks work on whole numbers, so the sites round to a grid on which the total cannot wrap.
-        noise = (
-            0 if QUERIES[type(query).__name__].closing else self.noise(bound * subject_rows, share)
-        )
+        noise = self.noise(bound * subject_rows, share) if share else 0
         if noise:
             step = noise / math.sqrt(site_count) / 2
         largest_total = bound * rows + HEADROOM * noise

@@ -1,23 +1,21 @@
-"""The closing figures: masked sums over all sites, and then each site's own."""
+"""The closing figures: masked sums over all sites, and where they are exact, each site's own."""
 
-from collections.abc import Mapping, Sequence
-
-import numpy as np
+from collections.abc import Collection, Mapping, Sequence
 
 from copac.center.job import BudgetSpentError
-from copac.center.jobs.pool import Pool
+from copac.center.jobs.labels import find_class
+from copac.center.jobs.pool import Pool, PoolTerms
 from copac.center.sites import SiteLostError, Sites
 from copac.common import pb
-from copac.common.data.schema import Schema, places_in
-from copac.common.data.table import Texts
+from copac.common.data.schema import Schema
 from copac.common.errors import InputError, require
 from copac.common.families import family_of
 from copac.common.phrases import joined, listed
 from copac.common.protocol.plan import plan
 from copac.common.stats import measures
-from copac.common.stats.scoring import widest_figures
+from copac.common.stats.conclusions import conclude, missing_reason
 
-PLAN = plan(sums=(pb.CountScores, pb.SumLosses, pb.RankEvents), each=[pb.Appraise])
+PLAN = plan(sums=(pb.CountScores, pb.CountEvents, pb.SumLosses, pb.RankEvents), each=[pb.Appraise])
 
 # A site's own figures take at most so many bytes.
 FIGURES_BYTES = 250
@@ -30,25 +28,33 @@ SUMS_SHARE = 0.15  # of --max-bytes, past which the sums are not worth their byt
 ALONE_BYTES = 1000  # the most for a subgroup's figures from a single site
 
 NO_ROOM = "--max-bytes left no room for the sums"
-SMALL_SUBGROUP = "withheld, as it or the rest has too few rows or events (--min-group)"
+COVERING = (
+    "some of its metrics are withheld, as the total less them would show another site's few events"
+)
 
 
-def event_class(schema: Schema, positive: str | None, shares: Sequence[float]) -> int | None:
-    """Returns the place of `--positive`; by default the rarer of two classes, and none of more."""
-    classes = schema.classes
+def event_class(label: pb.Column, positive: str | None, shares: Sequence[float]) -> int | None:
+    """Returns the place of the event among a label's classes.
+
+    It is `--positive`; or else 1 or yes; or else the rarer of two classes, and none of more.
+    """
+    classes = list(label.categories)
     if positive is not None:
-        (place,) = places_in(classes, Texts(np.zeros(1, np.int32), (positive,)))
-        if place < 0:
+        place = find_class(classes, positive)
+        if place is None:
             known = f"the classes are {listed(classes)}" if classes else "the label is a quantity"
             raise InputError(f"--positive {positive!r} is no class: {known}")
-        return int(place)
+        return place
     if len(classes) != 2:
         return None
+    one = find_class(classes, "1")
+    if one is not None and find_class(classes, "0") is not None:
+        return one
     return 0 if shares and shares[0] < shares[1] else 1
 
 
 class Closing:
-    """Sets its bytes aside when it is made, and `run`s once the sites have their outcomes."""
+    """Exact figures. It sets its bytes aside when made, and `run`s once there are outcomes."""
 
     def __init__(
         self, sites: Sites, schema: Schema, positive: int | None, overall: bool = True
@@ -71,9 +77,6 @@ class Closing:
         """Adds the figures to a report that has the sites' outcomes."""
         outcomes = {site.name: site.outcome for site in report.sites if site.name in self._sites}
         counted = {site: outcomes[site] for site in counted_sites(outcomes)}
-        report.label = self._schema.wire.label.name
-        if self._positive is not None:
-            report.positive = self._schema.classes[self._positive]
 
         posts = {site: pb.Appraise() for site in outcomes}
         if self._overall:
@@ -82,15 +85,9 @@ class Closing:
 
         for name, figures in zip(subgroups, report.subgroups, strict=False):
             figures.subgroup = name
-            figures.reason = "" if figures.rows else SMALL_SUBGROUP
-        left_out = sorted(site.name for site in report.sites if site.name not in counted)
-        if report.overall.rows and left_out:
-            report.notes.append(f"The figures over all sites leave out {joined(left_out)}.")
-        unsound = [site.figures for site in report.sites if site.outcome.in_doubt]
-        if unsound:
-            for figures in (*unsound, report.overall, *report.subgroups):
-                measures.drop_intervals(figures)
-        report.skill = pb.SKILL_IN_DOUBT if unsound else self._skill(report)
+            figures.reason = ""
+        note_left_out(report, counted)
+        conclude(report, self._schema, self._positive)
 
     async def _add_overall(
         self, report: pb.Report, counted: Mapping[str, pb.Outcome], subgroups: Sequence[str]
@@ -103,11 +100,18 @@ class Closing:
             report.overall.reason = NO_ROOM
             return {}
         self._budget.total += self._sum_bytes
-        pool = Pool(self._sites.only(counted), self._schema, self._positive is not None, counted)
+        rows = sum(outcome.held_out_rows for outcome in counted.values())
+        terms = PoolTerms(
+            has_event=self._positive is not None,
+            rows=rows,
+            min_group=max(outcome.min_group for outcome in counted.values()),
+            unit=family_of(self._schema).scoring.unit(counted.values()),
+            shuffled=measures.shuffled_share(self._schema, rows, len(counted)),
+        )
         if len(counted) == 1:  # no mask would cover a sum, so the site works out everything
             self._budget.spend(len(subgroups) * ALONE_BYTES)
-            return {site: pb.Appraise(alone=True, shuffled=pool.shuffled) for site in counted}
-        await add_pooled(report, pool, subgroups)
+            return {site: pb.Appraise(alone=True, shuffled=terms.shuffled) for site in counted}
+        await add_pooled(report, Pool(self._sites.only(counted), self._schema, terms), subgroups)
         # The center has seen a total even where the report withholds it.
         cover = covering_site(counted)
         return {} if cover is None else {cover: pb.Appraise(cover=True)}
@@ -131,7 +135,8 @@ class Closing:
                 continue
             post = posts[site.name]
             site.figures.CopyFrom(own[site.name])
-            site.figures.reason = missing_reason(site, post.cover, self._positive is not None)
+            has_event = self._positive is not None
+            site.figures.reason = COVERING if post.cover else missing_reason(site, has_event)
             if post.alone:
                 report.overall.CopyFrom(site.figures)
                 for question in questions:
@@ -142,34 +147,42 @@ class Closing:
         require(len(figures.importance) in (0, len(self._schema.columns)), "wrong figures")
         require(all(part.rows and part.events <= part.rows for part in parts), "wrong figures")
 
-    def _skill(self, report: pb.Report) -> "pb.Skill.ValueType":
-        """Says whether the models are shown to beat guessing, over all sites or else at some."""
-        verdicts = family_of(self._schema).scoring.beats_guessing(report)
-        if not verdicts:
-            return pb.SKILL_UNSPECIFIED
-        if any(verdicts):
-            return pb.SKILL_BEATS_GUESSING
-        if any(figures.auc.low > 0.5 for figures in widest_figures(report)):
-            return pb.SKILL_RANKS
-        return pb.SKILL_NONE
+
+def note_left_out(report: pb.Report, counted: Collection[str]) -> None:
+    left_out = sorted(site.name for site in report.sites if site.name not in counted)
+    if report.overall.rows and left_out:
+        report.notes.append(f"The figures over all sites leave out {joined(left_out)}.")
 
 
-async def add_pooled(report: pb.Report, pool: Pool, subgroups: Sequence[str]) -> None:
+async def add_pooled(
+    report: pb.Report,
+    pool: Pool,
+    subgroups: Sequence[str],
+    share: float = 0,
+    subgroups_share: float = 0,
+) -> None:
     """Adds the figures from masked sums.
 
     If a site is lost, it gives up: a second total would show that site's part in the first.
     """
     try:
-        report.overall.CopyFrom(await pool.figures())
-        if subgroups:
-            report.subgroups.extend(await pool.subgroups(subgroups, report.overall))
+        report.overall.CopyFrom(await pool.figures(share))
+        if subgroups and report.overall.rows:
+            parts = await pool.subgroups(subgroups, report.overall, subgroups_share)
+            report.subgroups.extend(parts)
     except (SiteLostError, BudgetSpentError) as error:
-        lost = isinstance(error, SiteLostError)
-        reason = "a site was lost while the sums were taken" if lost else NO_ROOM
+        reason = reason_for(error)
         if report.overall.rows:
             report.notes.append(f"There are no figures by subgroup: {reason}.")
         else:
             report.overall.reason = reason
+
+
+def reason_for(error: SiteLostError | BudgetSpentError) -> str:
+    """Says why the sums were not taken."""
+    if isinstance(error, SiteLostError):
+        return "a site was lost while the sums were taken"
+    return NO_ROOM
 
 
 def counted_sites(outcomes: Mapping[str, pb.Outcome]) -> list[str]:
@@ -194,20 +207,3 @@ def covering_site(outcomes: Mapping[str, pb.Outcome]) -> str | None:
     if len(silent) != 1:
         return None
     return min(outcomes.keys() - silent, key=lambda site: (outcomes[site].held_out_rows, site))
-
-
-def missing_reason(site: pb.SiteReport, covers: bool, has_event: bool) -> str:
-    """Says why a site has not all of its figures, unless its outcome says so."""
-    if covers:
-        return (
-            "some of its metrics are withheld, as the total less them would show another site's "
-            "few events"
-        )
-    if site.outcome.few_events:
-        least = site.outcome.min_group
-        what = "the event" if has_event else "its commonest class"
-        return f"its own metrics need {least} held-out rows with {what} and {least} without"
-    figures = site.figures
-    if figures.rows and figures.HasField("events") and figures.events in (0, figures.rows):
-        return "AUC needs held-out rows with and without the event"
-    return ""

@@ -8,10 +8,12 @@ from copac.center.jobs.agreement import agree_on_columns
 from copac.center.jobs.closing import PLAN as CLOSING
 from copac.center.jobs.closing import Closing, event_class
 from copac.center.jobs.cost import paper_cost
+from copac.center.jobs.noised_closing import NoisedClosing, closing_plan
 from copac.center.jobs.schema import agree_on_schema
 from copac.center.kinds import KINDS
 from copac.center.learners.calibration import calibrate
 from copac.center.methods import LEARNERS, STRATEGIES, training_plan
+from copac.center.noised_tests import SiteTests, run_tests
 from copac.center.sites import OWN, SiteLostError, Sites
 from copac.center.sizes import estimate_sizes, sizes_plan, subject_sizes
 from copac.common import pb
@@ -19,30 +21,40 @@ from copac.common.data.schema import MISSING
 from copac.common.errors import InputError
 from copac.common.families import check_task, has_classes
 from copac.common.models.file import ModelFile, trainer
+from copac.common.models.model import Model
 from copac.common.phrases import joined
-from copac.common.protocol.plan import plan, sends_rows
+from copac.common.protocol.plan import has_exact_figures, plan, sends_rows
 from copac.common.settings.jobs import TrainSettings
 from copac.common.settings.options import one_of
+from copac.common.stats.conclusions import NO_HOLDOUT, conclude
+
+OWN_MODEL = "its model is its own, so its figures are only in its own report, at the site"
 
 
 class Train:
     def plan(self, settings: TrainSettings) -> pb.Plan:
         check_method(settings)
-        queries = plan(training_plan(settings), CLOSING, sizes_plan(settings))
+        queries = plan(training_plan(settings), sizes_plan(settings))
         if settings.fit_at == "players" and not sends_rows(queries):
             raise InputError("--fit-at players needs a learner that sends rows, such as adaboost")
-        return queries
+        if has_exact_figures(queries, settings.privacy):
+            return plan(queries, CLOSING)
+        return noised_plan(queries, settings)
 
     async def run(self, sites: Sites, settings: TrainSettings) -> pb.Report:
         job = await set_up(sites, settings)
-        positive = event_class(job.schema, settings.positive, job.schema.wire.shares)
+        positive = event_class(job.schema.wire.label, settings.positive, job.schema.wire.shares)
         if settings.sensitivity and positive is None:
             raise InputError("with more than two classes, --sensitivity needs --positive CLASS")
         # Simulated sites know their true errors, and their bytes are what is being studied.
         simulated = all(member.offer.endless for member in job.members.values())
         trainers = () if simulated else tuple(sorted(map(trainer, job.members)))
         job.budget.spend(2 * len(trainers) * len(sites))
-        closing = Closing(sites, job.schema, positive, overall=not simulated)
+        closing: Closing | NoisedClosing
+        if job.noised_tests:
+            closing = NoisedClosing(sites, job.schema, positive, job.subject_sizes)
+        else:
+            closing = Closing(sites, job.schema, positive, overall=not simulated)
         if settings.constants == "paper":
             sites.announce(cost := paper_cost(job))
             job.note(cost)
@@ -60,6 +72,8 @@ class Train:
         terms = pb.Finish(budget_spent=job.truncated, positive=positive, trainers=packed)
         for finish in job.finish.values():
             finish.MergeFrom(terms)
+        if isinstance(closing, NoisedClosing):
+            return await finish_under_noise(job, closing, positive, trainers)
         with job.budget.prepaid():
             result = report(job, await sites.each(job.finish, pb.Outcome), trainers)
             sites.tell(pb.HoldOut(told=sites.told))
@@ -70,13 +84,27 @@ class Train:
 KINDS["train"] = Train()
 
 
+def noised_plan(learning: pb.Plan, settings: TrainSettings) -> pb.Plan:
+    """Returns a plan with noised sums in the place of the sites' verdicts and outcomes."""
+    exact_only = {query.__name__ for query in (pb.WorthTesting, pb.Test, pb.Finish)}
+    kept = pb.Plan(sums=learning.sums, each=set(learning.each) - exact_only)
+    classes = has_classes(settings.task)
+    each = [pb.CountErrors, pb.Settle] if classes else [pb.Settle]
+    return plan(kept, closing_plan(classes), each=each)
+
+
 async def set_up(sites: Sites, settings: TrainSettings) -> Job:
     hellos, cuts = sites.hellos, MISSING - 1
     if settings.max_bytes:
         # A cut takes about twenty bytes, up and down; the grid gets a sixth of the budget.
         columns = sum(hello.columns for hello in hellos.values())
         cuts = min(cuts, max(7, settings.max_bytes // (120 * max(columns, 1))))
+    outlines = None
+    if not has_exact_figures(training_plan(settings), settings.privacy):
+        outlines = sites.each(pb.ReadOutline(task=settings.task), pb.Outcome)
     agreement = await agree_on_columns(sites, settings, cuts)
+    if settings.positive is not None and agreement.label:  # before any budget is spent
+        event_class(agreement.label.column, settings.positive, ())
     offers = agreement.offers
     await estimate_sizes(sites, offers)
     sizes = await subject_sizes(sites, offers)
@@ -91,6 +119,10 @@ async def set_up(sites: Sites, settings: TrainSettings) -> Job:
     job = Job(sites, settings, schema, {s: Member(o, hellos[s].noise) for s, o in offers.items()})
     job.notes += agreement.notes
     job.subject_sizes = sizes
+    if outlines:
+        for site, outline in (await outlines).items():
+            noise = hellos[site].noise
+            job.noised_tests[site] = SiteTests(settings, len(hellos), outline, offers[site], noise)
     for finish in job.finish.values():
         finish.choose = method.sites_choose
     return job
@@ -110,6 +142,74 @@ async def run_strategy(job: Job) -> None:
     return None
 
 
+async def finish_under_noise(
+    job: Job, closing: NoisedClosing, positive: int | None, trainers: tuple[str, ...]
+) -> pb.Report:
+    """Measures the model that each site was sent, and then has the sites settle on theirs."""
+    sites, tests = job.sites, job.noised_tests
+    models = sent_models(job)
+    passed = {site for site, model in models.items() if tests[site].passed(model)}
+    measured = sites.only(models)
+    with job.budget.prepaid():
+        if job.schema.classes:
+            untested = {site: model for site, model in models.items() if site not in passed}
+            replaceable = {s for s, post in job.finish.items() if post.choose or post.models[1:]}
+            await run_tests(tests, sites, untested, last=True, replaceable=replaceable)
+        for site in measured:
+            number = sites.only([site]).number(models[site])
+            sites.tell({site: pb.MeasureModel(model=number, positive=positive)})
+        measured.tell(pb.HoldOut(told=sites.told))
+    outcomes = {site: noised_outcome(job, site, site in models) for site in sites}
+    result = report(job, outcomes, trainers)
+    with_own_model = any(models[site] is OWN for site in measured)  # only if it is simulated
+    await closing.run(result, sites.only(()) if with_own_model else measured, job.settings.delta)
+
+    endings = {site: pb.Settle(finish=job.finish[site], passed=site in passed) for site in sites}
+    for site, ending in endings.items():
+        if outcomes[site].HasField("error_bound"):
+            ending.error_bound = outcomes[site].error_bound
+    sites.close()
+    await sites.each(endings, pb.Done)
+    for line in result.sites:
+        if line.name in sites.lost:  # it has no model for a figure to be about
+            line.outcome.CopyFrom(lost_outcome(job))
+    conclude(result, job.schema, positive)
+    return result
+
+
+def sent_models(job: Job) -> dict[str, Model]:
+    """Returns the model to measure at each site that has one: that which passed, or the first."""
+    by_number = job.sites.models_by_number()
+    models = {}
+    for site in job.sites:
+        tests = job.noised_tests[site]
+        delivered = [by_number[number] for number in job.finish[site].models]
+        if delivered and tests.can_test:
+            models[site] = next(filter(tests.passed, delivered), delivered[0])
+    return models
+
+
+def noised_outcome(job: Job, site: str, measured: bool) -> pb.Outcome:
+    """Returns what the center knows of a site: its outline, and its latest test."""
+    tests = job.noised_tests[site]
+    outcome = pb.Outcome(noised=True)
+    outcome.MergeFrom(tests.outline)
+    if not job.settings.holdout:
+        outcome.reason = NO_HOLDOUT
+    elif tests.can_test and not measured:
+        outcome.reason = OWN_MODEL
+        return outcome
+    elif measured and tests.latest:
+        outcome.MergeFrom(tests.outcome(job.truncated))
+    if job.settings.epsilon is not None:
+        outcome.certified = measured and tests.certified
+    return outcome
+
+
+def lost_outcome(job: Job) -> pb.Outcome:
+    return pb.Outcome(certified=None if job.settings.epsilon is None else False)
+
+
 def report(job: Job, outcomes: Mapping[str, pb.Outcome], trainers: tuple[str, ...]) -> pb.Report:
     if spent := sorted(job.received.spent):
         more = "more rows may give a better model"
@@ -123,12 +223,11 @@ def report(job: Job, outcomes: Mapping[str, pb.Outcome], trainers: tuple[str, ..
         shared_model=shared_model(job, trainers),
         rounds=[pb.RoundReport(round=n, traffic=pb.Traffic()) for n in range(job.sites.round + 1)],
     )
-    lost = pb.Outcome(certified=None if job.settings.epsilon is None else False)
     for name in job.sites.hellos:
         offer = job.members[name].offer if name in job.members else pb.Offer()
         site = report.sites.add(
             name=name,
-            outcome=outcomes.get(name, lost),
+            outcome=outcomes.get(name, lost_outcome(job)),
             withheld=offer.withheld,
             unlabelled_rows=offer.unlabelled_rows,
             neighbours=job.neighbours.get(name, ()),

@@ -92,7 +92,7 @@ async def with_practical_constants(job: Job, sites: Sites) -> None:
         earlier_errors.append(errors_by_vote[best_vote])
         if worst <= to_beat + epsilon / 4:
             job.deliver(votes[best_vote], sites)
-            if epsilon and await all_pass(sites, votes[best_vote]):
+            if epsilon and await all_pass(job, sites, votes[best_vote], errors_by_vote[best_vote]):
                 job.passed = dict.fromkeys(sites, job.sites.round)
                 return
 

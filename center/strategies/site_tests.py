@@ -1,7 +1,8 @@
 """The center's half of the tests in Blum, Heinecke and Reyzin (2021).
 
 TEST reads a site's certificate rows, and FAST-TEST its steering rows, the validation rows. At a
-site with label noise they are CN-TEST and CN-FAST-TEST.
+site with label noise they are CN-TEST and CN-FAST-TEST. Under noise, the center decides TEST
+itself, from noised counts.
 """
 
 import math
@@ -9,6 +10,7 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from copac.center.job import Delivery, Job
+from copac.center.noised_tests import run_tests
 from copac.center.sites import Sites
 from copac.common import pb
 from copac.common.fitting.metrics import Metrics
@@ -23,18 +25,29 @@ Errors: TypeAlias = dict[str, float]
 async def test(job: Job, sites: Sites, model: Model) -> Sites:
     """Runs TEST. The sites that pass are finished, and the others are returned."""
     job.deliver(model, sites, Delivery.LAST)  # an earlier model was made by more sites
-    verdicts = await sites.each(pb.Test(model=sites.number(model)), pb.Verdict)
-    for site, verdict in verdicts.items():
-        if verdict.passed:
-            job.passed[site] = job.sites.round
+    if job.noised_tests:
+        tests = job.noised_tests
+        hopeful = [site for site in sites if tests[site].could_pass()]
+        await run_tests(tests, sites, dict.fromkeys(hopeful, model))
+        passed = [site for site in sites if tests[site].passed(model)]
+    else:
+        verdicts = await sites.each(pb.Test(model=sites.number(model)), pb.Verdict)
+        passed = [site for site, verdict in verdicts.items() if verdict.passed]
+    job.passed |= dict.fromkeys(passed, job.sites.round)
     return sites.only(sites.keys() - job.passed.keys())
 
 
-async def all_pass(sites: Sites, model: Model) -> bool:
+async def all_pass(job: Job, sites: Sites, model: Model, steering_errors: Errors) -> bool:
     """Runs TEST if every site expects to pass it, and returns whether all did.
 
     Who passed must not steer later rounds, so that is not returned.
     """
+    if job.noised_tests:
+        tests = job.noised_tests
+        if not all(tests[site].could_pass(steering_errors.get(site, 0)) for site in sites):
+            return False
+        await run_tests(tests, sites, dict.fromkeys(sites, model))
+        return all(tests[site].passed(model) for site in sites)
     for query in (pb.WorthTesting, pb.Test):
         verdicts = await sites.each(query(model=sites.number(model)), pb.Verdict)
         if not all(verdict.passed for verdict in verdicts.values()):

@@ -26,6 +26,7 @@ INDEPENDENT = "The rows are independent draws from the distribution that the mod
 KNOWN_NOISE = "The clean bound holds only if labels flip at the declared rate, in both classes."
 
 TERMS = ("held_out_rows", "few_events", "min_group", "grouped", "independent_rows")
+NOISED = ("noised", "best_of_jobs_bound", "repeated_rows")
 EVALUATION = ("trained_on", "in_doubt", "subgroups")
 
 
@@ -84,7 +85,7 @@ def certificate(
     clean = outcome.HasField("clean_error_bound")
     figures = plain(outcome)
     # These are in the report: the same job on the same rows must give the same file.
-    for name in ("earlier_jobs", "notes", *TERMS, *EVALUATION):
+    for name in ("earlier_jobs", "notes", *TERMS, *NOISED, *EVALUATION):
         del figures[name]
     return {
         "site": site,

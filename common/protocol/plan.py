@@ -35,20 +35,30 @@ def plan(*parts: pb.Plan, sums: Queries = (), each: Queries = ()) -> pb.Plan:
     return pb.Plan(sums=sorted(summed), each=sorted(separate))
 
 
-def plan_in_words(plan: pb.Plan, level: str) -> list[pb.PlannedQuery]:
+def plan_in_words(plan: pb.Plan, level: str | None) -> list[pb.PlannedQuery]:
     """Describes each query of a plan that runs at a level of privacy, for its report to keep."""
     described = []
     for summed, names in ((True, plan.sums), (False, plan.each)):
         for name in names:
             query = QUERIES[name]
-            numeric = summed or query.reply == "Numbers"
-            noised = numeric and level != "exact" and not query.closing
+            exact_figure = query.part == pb.PART_HELD_OUT and has_exact_figures(plan, level)
+            noised = gets_noise(query, plan, level)
             described.append(
-                pb.PlannedQuery(
-                    text=query.text, summed=summed, noised=noised, closing=query.closing
-                )
+                pb.PlannedQuery(text=query.text, summed=summed, noised=noised, closing=exact_figure)
             )
     return described
+
+
+def gets_noise(query: pb.Query, plan: pb.Plan, level: str | None) -> bool:
+    """Returns whether the sites add noise to their answers to a query of a plan."""
+    if query.part == pb.PART_HELD_OUT and has_exact_figures(plan, level):
+        return False
+    return query.reply == "Numbers" and level != "exact"
+
+
+def has_exact_figures(plan: pb.Plan, level: str | None) -> bool:
+    """Returns whether a job's held-out figures leave with no noise, as they do beside rows."""
+    return level == "exact" or sends_rows(plan)
 
 
 def sends_rows(plan: pb.Plan) -> bool:

@@ -4,6 +4,11 @@ import math
 from collections.abc import Callable
 from functools import lru_cache
 
+import numpy as np
+
+NOISE_TAIL = 9  # standard deviations, past which noise is taken at its worst
+BISECTIONS = 30
+
 
 def upper_bound(wrong: int, rows: int, risk: float) -> float:
     """Returns the one-sided Clopper–Pearson upper limit, too low with probability ≤ `risk`."""
@@ -15,6 +20,39 @@ def upper_bound(wrong: int, rows: int, risk: float) -> float:
 def lower_bound(wrong: int, rows: int, risk: float) -> float:
     """Returns the one-sided Clopper–Pearson lower limit."""
     return 1 - upper_bound(rows - wrong, rows, risk)
+
+
+def noised_upper_bound(wrong: float, rows: int, noise: float, risk: float) -> float:
+    """Returns the exact upper limit from a count of mistakes that has normal noise added.
+
+    It is the error rate p at which P(Binomial(rows, p) + Normal(0, noise²) ≤ wrong) = risk. It
+    also holds if there were more `rows`, since those could only have added mistakes.
+    """
+    from scipy.special import betaincc, ndtr
+
+    first = max(0, math.floor(wrong - NOISE_TAIL * noise))
+    end = min(rows, math.ceil(wrong + NOISE_TAIL * noise) + 1)
+    if first >= end:
+        return 1.0
+    counts = np.arange(first, end)
+    # The chance that the noise leaves room for at least so many mistakes.
+    room = ndtr((wrong - np.arange(first, end + 1)) / noise)
+    if first:
+        room[0] = 1
+    low, high = 0.0, 1.0
+    for _ in range(BISECTIONS):
+        middle = (low + high) / 2
+        chance = -np.diff(room) @ betaincc(counts + 1, rows - counts, middle) + room[-1]
+        if chance > risk:
+            low = middle
+        else:
+            high = middle
+    return high
+
+
+def most_successes(trials: int, chance: float, risk: float) -> int:
+    """Returns a number that a binomial count passes with probability ≤ `risk`."""
+    return smallest_size(lambda count: at_most(count, trials, chance) >= 1 - risk)
 
 
 def at_most(wrong: float, rows: int, error: float) -> float:

@@ -1,16 +1,21 @@
-"""Metrics with 95% intervals, from sums that add up over sites."""
+"""Metrics with 95% intervals, from sums that add up over sites.
+
+An interval is first that of exact sums, on the effective number of rows, and is then `widened`
+for whatever noise the sums have.
+"""
 
 import math
 from dataclasses import dataclass
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
 from copac.common import pb
 from copac.common.arrays import Floats, logistic
+from copac.common.data.schema import Schema
 from copac.common.fitting.newton import Newton, NewtonParams, Quadratic
 from copac.common.fitting.solver import minimize_locally
-from copac.common.stats.ranking import from_top
 
 RISK = 0.05  # that an interval misses
 Z = 1.959964  # the normal quantile that leaves half of that above it
@@ -36,7 +41,17 @@ class MeasureParams:
     least_expected: float = 1e-3
 
 
+@dataclass(frozen=True)
+class ImportanceParams:
+    """The work that all sites together spend on the columns' permutation importance."""
+
+    max_rows: int = 60_000  # that are predicted
+    max_cells: float = 5e7  # in their design matrices
+    min_rows_per_column: int = 20  # with fewer, as in a very wide table, it is not measured
+
+
 PARAMS = MeasureParams()
+IMPORTANCE = ImportanceParams()
 
 
 class Totals(NamedTuple):
@@ -55,39 +70,112 @@ class Totals(NamedTuple):
     gain: float = 0  # that model's loss less this one's
     gain_squares: float = 0
     gain_variance: float = 0  # if the labels followed this model's probabilities
+    subject_rows: float = 0  # each row adds the number of rows that its subject has
+
+    @property
+    def design_effect(self) -> float:
+        """Kish's factor on a mean's variance, at its worst: if a subject's rows were all alike."""
+        return max(self.subject_rows / self.rows, 1)
 
 
-def class_figures(totals: Totals, classes: int, sites: int = 1) -> pb.Figures:
+EXACT = Totals()  # the noise of exact totals
+
+
+def from_top(values: Floats) -> Floats:
+    """Returns the total of each bin and all above it."""
+    return values[::-1].cumsum()[::-1]
+
+
+def widened(
+    estimate: pb.Estimate, noise: float, lowest: float = 0, highest: float = LARGEST_FLOAT
+) -> pb.Estimate:
+    """Adds an independent error of this standard deviation to an interval, within limits.
+
+    Each arm grows in quadrature, as in the MOVER method (Zou and Donner, 2008).
+    """
+    if not noise or not estimate.HasField("low"):
+        return estimate
+    value = estimate.value
+    return pb.Estimate(
+        value=value,
+        low=max(value - math.hypot(value - estimate.low, Z * noise), lowest),
+        high=min(value + math.hypot(estimate.high - value, Z * noise), highest),
+    )
+
+
+def mean_noise(total: float, total_noise: float, rows: float, rows_noise: float) -> float:
+    """Returns the standard deviation that noise in a total and in its rows gives their ratio."""
+    return math.hypot(total_noise, rows_noise * total / rows) / rows
+
+
+def class_figures(
+    totals: Totals, classes: int, sites: int = 1, noise: Totals = EXACT
+) -> pb.Figures:
     """Returns the error, the log loss and the Brier score.
 
-    The baseline lets each site guess its own commonest class, unless that is mostly luck.
+    An exact baseline lets each site guess its own commonest class, unless that is mostly luck.
     """
     rows = totals.rows
     largest_brier = 1 if classes == 2 else 2
     guessed_wrong = totals.guessed_wrong
-    if classes == 2 and rows < PARAMS.guessing_rows * sites:
+    if classes == 2 and noise == EXACT and rows < PARAMS.guessing_rows * sites:
         guessed_wrong = min(totals.events, rows - totals.events)
     return pb.Figures(
         rows=round(rows),
         error=round(totals.wrong) / round(rows),
         baseline_error=round(guessed_wrong) / round(rows),
-        log_loss=positive_mean(totals.loss, totals.loss_squares, rows),
-        brier=positive_mean(totals.second_loss, totals.second_loss_squares, rows, largest_brier),
+        baseline_margin=Z * math.hypot(noise.wrong, noise.guessed_wrong) / rows,
+        log_loss=mean_loss(totals, noise, "loss"),
+        brier=mean_loss(totals, noise, "second_loss", most=largest_brier),
     )
 
 
-def quantity_figures(totals: Totals, unit: float, sites: int = 1) -> pb.Figures:
+def quantity_figures(
+    totals: Totals, unit: float, sites: int = 1, noise: Totals = EXACT
+) -> pb.Figures:
     """Returns the RMSE and the MAE, given the totals of a label that was divided by `unit`."""
     rows = totals.rows
-    low, high = rmse_interval(totals.loss, totals.loss_squares, rows, RISK)
-    rmse = math.sqrt(totals.loss / rows)
-    variance = totals.guessed_wrong / max(rows - sites + 1, 1)  # each further mean fits one row
+    mae = mean_loss(totals, noise, "second_loss")
+    fitted_means = sites - 1 if noise == EXACT else 0  # each further mean fits one row
+    variance = max(totals.guessed_wrong / max(rows - fitted_means, 1), 0)
+    variance_noise = mean_noise(totals.guessed_wrong, noise.guessed_wrong, rows, noise.rows)
+    lowest_variance = max(variance - Z * variance_noise, 0)
     return pb.Figures(
         rows=round(rows),
-        rmse=pb.Estimate(value=unit * rmse, low=unit * low, high=unit * high),
-        mae=positive_mean(unit * totals.second_loss, unit**2 * totals.second_loss_squares, rows),
-        baseline_error=unit * math.sqrt(max(variance, 0)),
+        rmse=rmse(totals, unit, RISK, noise),
+        mae=pb.Estimate(**{field.name: unit * value for field, value in mae.ListFields()}),
+        baseline_error=unit * math.sqrt(variance),
+        baseline_margin=unit * (math.sqrt(variance) - math.sqrt(lowest_variance)),
     )
+
+
+def rmse(totals: Totals, unit: float, risk: float, noise: Totals = EXACT) -> pb.Estimate:
+    """Returns the root-mean-square error, with an interval that misses at this `risk`."""
+    effect = totals.design_effect
+    squares = totals.loss_squares
+    low, high = rmse_interval(totals.loss / effect, squares / effect, totals.rows / effect, risk)
+    mean = totals.loss / totals.rows
+    deviation = mean_noise(totals.loss, noise.loss, totals.rows, noise.rows)
+    margin = NormalDist().inv_cdf(1 - risk / 2) * deviation
+    lowest = max(mean - math.hypot(mean - low**2, margin), 0)
+    highest = mean + math.hypot(high**2 - mean, margin)
+    value, low, high = (unit * np.sqrt([mean, lowest, highest])).clip(max=LARGEST_FLOAT)
+    return pb.Estimate(value=value, low=low, high=high)
+
+
+def mean_loss(totals: Totals, noise: Totals, name: str, most: float = LARGEST_FLOAT) -> pb.Estimate:
+    """Returns the mean of one of the two losses, by its name in `Totals`."""
+    total, effect = getattr(totals, name), totals.design_effect
+    # Noise must not hide the spread, so the squares are taken on the high side.
+    squares = getattr(totals, f"{name}_squares") + getattr(noise, f"{name}_squares")
+    deviation = mean_noise(total, getattr(noise, name), totals.rows, noise.rows)
+    if deviation and total < deviation * totals.rows:  # too near 0 for the log scale
+        mean = total / totals.rows
+        sampling = math.sqrt(squares * effect) / totals.rows
+        point = pb.Estimate(value=mean, low=mean, high=mean)
+        return widened(point, math.hypot(sampling, deviation), highest=most)
+    estimate = positive_mean(total / effect, squares / effect, totals.rows / effect, most)
+    return widened(estimate, deviation, highest=most)
 
 
 def positive_mean(
@@ -131,22 +219,36 @@ def paired_gain(totals: Totals, risk: float, scale: float = 1) -> pb.Estimate | 
         return None
     mean = totals.gain / rows
     variance = max(totals.gain_squares / rows - mean**2, totals.gain_variance / rows, 0)
+    variance *= totals.design_effect
     margin = stdtrit(rows - 1, 1 - risk / 2) * math.sqrt(variance / (rows - 1))
     ends = scale * np.array([mean - margin, mean, mean + margin])
     low, value, high = ends.clip(-LARGEST_FLOAT, LARGEST_FLOAT)
     return pb.Estimate(value=value, low=low, high=high)
 
 
-def observed_expected(totals: Totals) -> pb.Estimate | None:
+def observed_expected(
+    events: float, expected: float, rows: float, design_effect: float = 1
+) -> pb.Estimate | None:
     """Returns events over the sum of the risks, with the interval of Debray et al. (2017)."""
-    events, expected = round(totals.events), totals.expected
     if expected < PARAMS.least_expected:
         return None
-    if not events:
-        return pb.Estimate(value=0, low=0, high=-math.log(RISK / 2) / expected)
-    factor = math.exp(Z * math.sqrt(max(1 - events / totals.rows, 0) / events))
+    if events < 0.5:
+        return pb.Estimate(value=0, low=0, high=-math.log(RISK / 2) * design_effect / expected)
+    factor = math.exp(Z * math.sqrt(design_effect * max(1 - events / rows, 0) / events))
     ratio = events / expected
     return pb.Estimate(value=ratio, low=ratio / factor, high=ratio * factor)
+
+
+def auc_value(rows: Floats, events: Floats) -> float:
+    """Returns Mann and Whitney's statistic, given the rows and events at each rising score."""
+    others = rows - events
+    return float(events @ (others.cumsum() - others / 2) / (events.sum() * others.sum()))
+
+
+def average_precision_value(rows: Floats, events: Floats) -> float:
+    """Returns the mean, over the events, of the precision at their scores."""
+    precisions = (from_top(events) / from_top(rows).clip(1e-9)).clip(0, 1)
+    return float(events @ precisions / events.sum())
 
 
 def auc(rows: Floats, events: Floats, value: float | None = None) -> pb.Estimate:
@@ -180,7 +282,7 @@ def average_precision(rows: Floats, events: Floats, value: float | None = None) 
     """
     count = events.sum()
     if value is None:
-        value = float(events @ (from_top(events) / from_top(rows)) / count)
+        value = average_precision_value(rows, events)
     if value > 1 - 1e-6:
         return pb.Estimate(value=1, low=(RISK / 2) ** (1 / count), high=1)
     value = max(value, 1e-9)
@@ -197,9 +299,11 @@ def logit_interval(value: float, error: float, count: float) -> pb.Estimate:
 
 
 def calibration_slope(
-    scores: Floats, rows: Floats, events: float, event_scores: float
+    scores: Floats, rows: Floats, events: float, event_scores: float, noise: float = 0
 ) -> pb.Estimate | None:
     """Returns the slope of a logistic regression on the scores, with Wald's interval.
+
+    `noise` is that in the counts of events, and of other rows, at each score.
 
     Of the labels it needs only the number of events and the sum of their scores. There is none
     where the scores are constant, or separate the classes.
@@ -227,8 +331,19 @@ def calibration_slope(
     if not fit.converged or fit.aliased:
         return None
     slope = fit.point[1] / scale
-    margin = Z * math.sqrt(fit.inverse_hessian[1, 1]) / scale
+    risks = logistic(fit.point @ design)
+    influences = fit.inverse_hessian[1] @ design  # of a residual at each score
+    noise_variance = noise**2 * (influences**2 @ (risks**2 + (1 - risks) ** 2))
+    margin = Z * math.sqrt(fit.inverse_hessian[1, 1] + noise_variance) / scale
     return pb.Estimate(value=slope, low=slope - margin, high=slope + margin)
+
+
+def shuffled_share(schema: Schema, rows: int, sites: int) -> float:
+    """Returns the share of so many rows, at so many sites, that importance is measured on."""
+    most = min(IMPORTANCE.max_rows, IMPORTANCE.max_cells / schema.features) / len(schema.columns)
+    if most < IMPORTANCE.min_rows_per_column:
+        return 0
+    return min(1, max(most, 2 * sites) / max(rows, 1))
 
 
 def importance(figures: pb.Figures, rises: Floats, unit: float) -> list[float]:

@@ -2,9 +2,10 @@
 
 A fine histogram of scores by label would give AUC and average precision, and also the label of
 anyone whose score is known. So the fine histogram has no labels, events are counted only in a few
-groups of its bins, and three more sums over the events make up for the rest.
+groups of its bins. Where sums are exact, three more over the events make up for the rest.
 """
 
+import math
 from bisect import bisect_left, insort
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,11 +13,12 @@ from itertools import pairwise
 
 import numpy as np
 
-from copac.common import pb
 from copac.common.arrays import Array, Floats, Ints, Mask, logistic
+from copac.common.stats.measures import from_top
 
 MAX_SCORE = 16.0  # in log-odds, either way
 COARSE_WIDTH = 0.5  # of a coarse bin, in log-odds
+TERMS_BOUND = math.hypot(1, 0.5)  # on the length of one of `Ranking.row_terms`
 # The risks that the table of thresholds may show, the most wanted first.
 THRESHOLDS = np.array([0.5, 0.1, 0.2, 0.05, 0.3, 0.02, 0.01, 0.7, 0.9, 0.4, 0.15, 0.005])
 
@@ -27,6 +29,10 @@ class RankingParams:
     curve_points: int = 10  # the calibration curve has so many at most
     point_rows: int = 20  # and each has at least so many rows
     top_groups: int = 6  # so many groups at the highest scores, each twice the size of the last
+    # Under noise, in standard deviations of it:
+    fine_bin_rows: float = 8  # a fine bin has about so many rows
+    clear_count: float = 3  # a run of coarse bins counts as empty unless it has more than this
+    run_bins: int = 5  # the length of such a run
 
 
 PARAMS = RankingParams()
@@ -43,11 +49,34 @@ COARSE = np.union1d(np.arange(-MAX_SCORE, MAX_SCORE + 0.1, COARSE_WIDTH), logit(
 
 
 def histogram(scores: Floats, edges: Floats) -> Ints:
-    """Counts the scores between each pair of edges. The outer bins are open."""
-    return np.bincount(edges[1:-1].searchsorted(scores, "right"), minlength=len(edges) - 1)
+    """Counts the scores between each pair of edges."""
+    return np.bincount(bins_of(scores, edges), minlength=len(edges) - 1)
 
 
-def refine(coarse: Array) -> Floats:
+def bins_of(scores: Floats, edges: Floats) -> Ints:
+    """Returns each score's bin. The outer bins are open."""
+    return np.asarray(edges[1:-1].searchsorted(scores, "right"))
+
+
+def occupied(coarse: Floats, noise: float) -> Mask:
+    """Returns which coarse bins lie in a run that has more rows than noise explains."""
+    runs = np.convolve(coarse, np.ones(PARAMS.run_bins), "same")
+    return np.asarray(runs > PARAMS.clear_count * noise * math.sqrt(PARAMS.run_bins))
+
+
+def denoised(counts: Floats, noise: float, possible: Mask) -> list[int]:
+    """Returns whole counts, with none where there is likely to be only noise."""
+    return [round(count) for count in np.where(possible & (counts > noise), counts, 0).tolist()]
+
+
+def fine_bins(rows: float, noise: float) -> int:
+    """Returns about how many fine bins so many rows can fill, with this noise in each."""
+    if not noise:
+        return PARAMS.fine_bins
+    return min(PARAMS.fine_bins, int(rows / (PARAMS.fine_bin_rows * noise)))
+
+
+def refine(coarse: Array, bins: int = PARAMS.fine_bins) -> Floats:
     """Returns the edges of the fine bins, given the rows in each coarse one.
 
     A coarse bin is split by its share of the rows, and of the logarithm of their ranks.
@@ -55,7 +84,7 @@ def refine(coarse: Array) -> Floats:
     rows = max(coarse.sum(), 1)
     above = from_top(coarse) - coarse
     shares = (coarse / rows + np.log1p(coarse / (above + 1)) / np.log1p(rows)) / 2
-    pieces = 1 + np.floor(PARAMS.fine_bins * shares + 1e-6).astype(int)
+    pieces = 1 + np.floor(bins * shares + 1e-6).astype(int)
     parts = [
         np.linspace(low, high, count, endpoint=False)
         for (low, high), count in zip(pairwise(COARSE), pieces, strict=True)
@@ -70,22 +99,22 @@ class Ranking:
         self.edges = edges
         self.rows = rows.astype(float)
         self.scores = (edges[1:] + edges[:-1]) / 2
-        self._least = least
+        self.least = least
         self._below = np.r_[0, self.rows.cumsum()]  # the rows below each edge
         self._total = self._below[-1]
-        self._points = int(np.clip(self._total // PARAMS.point_rows, 1, PARAMS.curve_points))
+        self.points = int(np.clip(self._total // PARAMS.point_rows, 1, PARAMS.curve_points))
 
     @cached_property
     def starts(self) -> Ints:
         """Each group's first bin: at round thresholds, deciles, and ranks that double."""
-        near_top = self._edges_at(self._total - self._least * 2.0 ** np.arange(PARAMS.top_groups))
-        deciles = self._edges_at(self._total * np.arange(1, self._points) / self._points)
+        near_top = self._edges_at(self._total - self.least * 2.0 ** np.arange(PARAMS.top_groups))
+        deciles = self._edges_at(self._total * np.arange(1, self.points) / self.points)
         wanted = np.concatenate([near_top[:1], self._thresholds, near_top[1:], deciles])
         kept = [0, len(self.rows)]
         for edge in wanted.clip(1).tolist():
             place = bisect_left(kept, edge)
             rows_either_side = np.diff(self._below[[kept[place - 1], edge, kept[place]]])
-            if rows_either_side.min() >= self._least:
+            if rows_either_side.min() >= self.least:
                 insort(kept, edge)
         return np.array(kept[:-1])
 
@@ -96,6 +125,35 @@ class Ranking:
     @cached_property
     def _thresholds(self) -> Ints:
         return self.edges.searchsorted(logit(THRESHOLDS))
+
+    @cached_property
+    def risk_ranges(self) -> tuple[Floats, Floats]:
+        """The middle and the width of each group's range of risks."""
+        limits = np.r_[0, logistic(self.edges[self.starts[1:]]), 1]
+        return (limits[1:] + limits[:-1]) / 2, np.diff(limits)
+
+    def row_terms(self, risks: Floats, is_event: Mask) -> tuple[Ints, Floats]:
+        """Returns each row's group, and the three numbers that it adds there.
+
+        They are whether it has no event, whether it has one, and where its risk lies in the
+        group's range, from −½ to ½.
+        """
+        groups = self.starts.searchsorted(bins_of(logit(risks), self.edges), "right") - 1
+        middles, widths = self.risk_ranges
+        positions = ((risks - middles[groups]) / widths[groups]).clip(-0.5, 0.5)
+        return groups, np.column_stack([~is_event, is_event, positions])
+
+    def threshold_groups(self, noised: bool) -> dict[float, int]:
+        """Returns the first group at or above each round risk. None is within a group."""
+        found = {}
+        for threshold, edge in sorted(zip(THRESHOLDS, self._thresholds, strict=True)):
+            if noised:  # a bin that seems empty may not be
+                groups = np.flatnonzero(self.starts == edge)
+            else:
+                groups = np.flatnonzero(self._below[self.starts] == self._below[edge])
+            if len(groups) and groups[0] > 0:
+                found[float(threshold)] = int(groups[0])
+        return found
 
     def by_group(self, values: Array) -> Floats:
         """Adds up the bins' values in each group."""
@@ -153,32 +211,3 @@ class Ranking:
         """Returns Mann and Whitney's statistic, given the sum of the events' midranks."""
         count = events.sum()
         return float((midranks * self._total - count**2 / 2) / (count * (self._total - count)))
-
-    def tables(self, events: Floats) -> pb.Figures:
-        """Returns the calibration curve and the table of thresholds."""
-        figures = pb.Figures()
-        rows = self.by_group(self.rows)
-        expected = self.by_group(self.rows * logistic(self.scores))
-        points = ((rows.cumsum() - rows / 2) * self._points / self._total).astype(int)
-        for point in np.unique(points):
-            here = points == point
-            figures.calibration.add(
-                rows=round(rows[here].sum()),
-                events=round(events[here].sum()),
-                predicted=expected[here].sum() / rows[here].sum(),
-            )
-        for threshold, edge in sorted(zip(THRESHOLDS, self._thresholds, strict=True)):
-            # A threshold within a group would need a count of fewer rows.
-            groups = np.flatnonzero(self._below[self.starts] == self._below[edge])
-            if len(groups) and groups[0] > 0:
-                figures.thresholds.add(
-                    threshold=threshold,
-                    rows=round(rows[groups[0] :].sum()),
-                    events=round(events[groups[0] :].sum()),
-                )
-        return figures
-
-
-def from_top(values: Floats) -> Floats:
-    """Returns the total of each bin and all above it."""
-    return values[::-1].cumsum()[::-1]

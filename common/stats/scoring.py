@@ -14,11 +14,26 @@ from copac.common import pb
 from copac.common.arrays import Array, Floats
 from copac.common.data.rows import Rows
 from copac.common.stats import bounds, measures
-from copac.common.stats.measures import Totals
+from copac.common.stats.measures import EXACT, Totals
 
 LEAST_PROBABILITY = np.finfo(float).eps  # as in scikit-learn's log loss
 PROBABILITY_DIGITS = 6  # that `predict` writes
 LEAST_UNIT = 0.01  # of a quantity's standard deviation
+# The upper edges of the bins in which residuals are counted, in the label's standard deviations.
+RESIDUALS = 2 ** np.arange(-7, 6.1, 0.5)
+
+
+@dataclass(frozen=True)
+class ClippingParams:
+    """The most that one row may add to a noised total."""
+
+    log_loss: float = 6  # which is that of a risk of 1 in 400
+    guess_residual: float = 3  # in the label's standard deviations
+    clear_count: float = 3  # standard deviations of noise, above which a bin of residuals is in use
+    residual_headroom: float = 1.4  # residuals are clipped at this times the highest such bin
+
+
+CLIPPING = ClippingParams()
 
 
 class Predicts(Protocol):
@@ -55,8 +70,28 @@ class Scoring(ABC):
         """Returns each row's loss, as reports give it."""
 
     @abstractmethod
+    def row_terms(
+        self, model: Predicts, rows: Rows, positive: int | None, unit: float
+    ) -> dict[str, Array]:
+        """Returns what each row adds to some of the `Totals`, by their names.
+
+        No row's terms depend on another row, so the guess is the one that the schema suggests.
+        """
+
+    @abstractmethod
+    def limits(self, unit: float) -> dict[str, float]:
+        """Returns the most that a row may add under noise, to each total that is then sent."""
+
+    @abstractmethod
+    def own_guess_loss(self, rows: Rows, unit: float) -> float:
+        """Returns the total error of the best constant guess for these very rows."""
+
     def totals(self, model: Predicts, rows: Rows, positive: int | None, unit: float) -> Totals:
-        """Returns the sums from which the `figures` follow."""
+        """Returns the exact sums from which the `figures` follow."""
+        terms = self.row_terms(model, rows, positive, unit)
+        sums = {name: float(values.sum()) for name, values in terms.items()}
+        sums["guessed_wrong"] = self.own_guess_loss(rows, unit)
+        return Totals(rows=len(rows), subject_rows=(1 / rows.subject_weights).sum(), **sums)
 
     def gain_variance(self, model: Predicts, other: Predicts, rows: Rows) -> float:
         """Returns the variance that a model expects of its total gain over another, or else 0."""
@@ -67,8 +102,8 @@ class Scoring(ABC):
         return 1.0
 
     @abstractmethod
-    def figures(self, totals: Totals, unit: float, sites: int) -> pb.Figures:
-        """Returns the metrics of so many sites' totals."""
+    def figures(self, totals: Totals, unit: float, sites: int, noise: Totals = EXACT) -> pb.Figures:
+        """Returns the metrics of so many sites' totals, given the noise in each."""
 
     def own_figures(self, totals: Totals, least: int) -> pb.Figures:
         """Returns one site's metrics, without any that would count fewer than `least` rows."""
@@ -115,23 +150,39 @@ class ClassScoring(Scoring):
     def losses(self, model: Predicts, rows: Rows, unit: float) -> Floats:
         return log_losses(model.proba(rows), rows.y)
 
-    def totals(self, model: Predicts, rows: Rows, positive: int | None, unit: float) -> Totals:
+    def row_terms(
+        self, model: Predicts, rows: Rows, positive: int | None, unit: float
+    ) -> dict[str, Array]:
         probabilities = model.proba(rows)
         losses = log_losses(probabilities, rows.y)
         briers = np.square(probabilities - (rows.y[:, None] == np.arange(self.classes))).sum(axis=1)
         if self.classes == 2:  # by convention, only one of the two equal terms counts
             briers /= 2
-        return Totals(
-            rows=len(rows),
-            loss=losses.sum(),
-            loss_squares=float(losses @ losses),
-            second_loss=briers.sum(),
-            second_loss_squares=float(briers @ briers),
-            events=np.sum(rows.y == positive),
-            expected=probabilities[:, positive or 0].sum(),
-            wrong=np.sum(model.predict(rows) != rows.y),
-            guessed_wrong=guessed_wrong(rows),
-        )
+        commonest = np.argmax(list(rows.schema.wire.shares) or [1])
+        return {
+            "loss": losses,
+            "loss_squares": losses**2,
+            "second_loss": briers,
+            "second_loss_squares": briers**2,
+            "events": np.asarray(rows.y == positive),
+            "expected": probabilities[:, positive or 0],
+            "wrong": model.predict(rows) != rows.y,
+            "guessed_wrong": rows.y != commonest,
+        }
+
+    def limits(self, unit: float) -> dict[str, float]:
+        largest_brier = 1 if self.classes == 2 else 2
+        return {
+            "loss": CLIPPING.log_loss,
+            "loss_squares": CLIPPING.log_loss**2,
+            "second_loss": largest_brier,
+            "second_loss_squares": largest_brier**2,
+            "wrong": 1,
+            "guessed_wrong": 1,
+        }
+
+    def own_guess_loss(self, rows: Rows, unit: float) -> float:
+        return guessed_wrong(rows)
 
     def gain_variance(self, model: Predicts, other: Predicts, rows: Rows) -> float:
         probabilities = model.proba(rows)
@@ -141,8 +192,8 @@ class ClassScoring(Scoring):
         squares = (probabilities * gains**2).sum(axis=1)
         return float((squares - means**2).sum())
 
-    def figures(self, totals: Totals, unit: float, sites: int) -> pb.Figures:
-        return measures.class_figures(totals, self.classes, sites)
+    def figures(self, totals: Totals, unit: float, sites: int, noise: Totals = EXACT) -> pb.Figures:
+        return measures.class_figures(totals, self.classes, sites, noise)
 
     def own_figures(self, totals: Totals, least: int) -> pb.Figures:
         figures = self.figures(totals, 1, 1)
@@ -151,15 +202,19 @@ class ClassScoring(Scoring):
         return figures
 
     def describable(self, rows: Rows, positive: int | None, least: int) -> bool:
-        if 0 < guessed_wrong(rows) < least:
+        if not len(rows):
             return False
-        return measures.describable(len(rows), np.sum(rows.y == positive), least)
+        commonest = np.bincount(rows.y[rows.y >= 0], minlength=1).argmax()
+        is_event = np.asarray(rows.y == positive)
+        parts = (rows.y != commonest, is_event, ~is_event)
+        return not any(0 < rows[part].count < least for part in parts) and rows.count >= least
 
     def beats_guessing(self, report: pb.Report) -> list[bool]:
         overall = report.overall
         if overall.HasField("error") and overall.HasField("baseline_error"):
-            wrong = min(round(overall.error * overall.rows), overall.rows)
-            return [bounds.upper_bound(wrong, overall.rows, measures.RISK) < overall.baseline_error]
+            rows = max(round(overall.rows / (overall.design_effect or 1)), 1)
+            bound = bounds.upper_bound(round(overall.error * rows), rows, measures.RISK)
+            return [bound < overall.baseline_error - overall.baseline_margin]
         outcomes = (site.outcome for site in report.sites)
         return [each.beats_guessing for each in outcomes if each.HasField("beats_guessing")]
 
@@ -204,30 +259,60 @@ class QuantityScoring(Scoring):
     def losses(self, model: Predicts, rows: Rows, unit: float) -> Floats:
         return np.asarray(np.square((model.predict(rows) - rows.y) / unit))
 
-    def totals(self, model: Predicts, rows: Rows, positive: int | None, unit: float) -> Totals:
+    def row_terms(
+        self, model: Predicts, rows: Rows, positive: int | None, unit: float
+    ) -> dict[str, Array]:
         losses = self.losses(model, rows, unit)
-        return Totals(
-            rows=len(rows),
-            loss=losses.sum(),
-            loss_squares=float(losses @ losses),
-            second_loss=np.sqrt(losses).sum(),
-            second_loss_squares=losses.sum(),
-            guessed_wrong=len(rows) * (rows.y / unit).var(),
+        return {
+            "loss": losses,
+            "loss_squares": losses**2,
+            "second_loss": np.sqrt(losses),
+            "second_loss_squares": losses,
+            "guessed_wrong": np.square((rows.y - rows.schema.wire.label.center) / unit),
+        }
+
+    def limits(self, unit: float) -> dict[str, float]:
+        limits = dict.fromkeys(("loss", "loss_squares", "second_loss", "second_loss_squares"), 1.0)
+        return {**limits, "guessed_wrong": (CLIPPING.guess_residual * self.scale / unit) ** 2}
+
+    def own_guess_loss(self, rows: Rows, unit: float) -> float:
+        return float(len(rows) * (rows.y / unit).var())
+
+    def residual_bins(self, model: Predicts, rows: Rows) -> Array:
+        """Returns the place among `RESIDUALS` of each row's residual."""
+        return np.asarray(
+            RESIDUALS[:-1].searchsorted(np.sqrt(self.losses(model, rows, self.scale)))
         )
+
+    def clipping_unit(self, counts: Floats, noise: float) -> float:
+        """Returns a residual that few rows pass, given the noised counts in its bins."""
+        in_use = RESIDUALS[counts > CLIPPING.clear_count * noise]
+        largest = CLIPPING.guess_residual
+        if len(in_use):
+            largest = CLIPPING.residual_headroom * in_use[-1]
+        return float(np.float32(min(largest * self.scale, measures.LARGEST_FLOAT)))
 
     def unit(self, outcomes: Iterable[pb.Outcome]) -> float:
         largest = max(LEAST_UNIT * self.scale, *(outcome.rmse for outcome in outcomes))
         return float(np.float32(min(largest, measures.LARGEST_FLOAT)))
 
-    def figures(self, totals: Totals, unit: float, sites: int) -> pb.Figures:
-        return measures.quantity_figures(totals, unit, sites)
+    def figures(self, totals: Totals, unit: float, sites: int, noise: Totals = EXACT) -> pb.Figures:
+        return measures.quantity_figures(totals, unit, sites, noise)
 
     def describable(self, rows: Rows, positive: int | None, least: int) -> bool:
-        return len(rows) >= max(least, 2)
+        return rows.count >= max(least, 2)
 
     def beats_guessing(self, report: pb.Report) -> list[bool]:
         known = [each for each in widest_figures(report) if each.rmse.HasField("high")]
-        return [each.rmse.high < each.baseline_error for each in known]
+        return [each.rmse.high < each.baseline_error - each.baseline_margin for each in known]
+
+
+def noised_limits(scoring: Scoring, unit: float, subject_rows: int) -> dict[str, float]:
+    """Returns the totals that are sent under noise, each with the most that a row may add."""
+    limits = {"rows": 1.0, **scoring.limits(unit)}
+    if subject_rows > 1:
+        limits["subject_rows"] = subject_rows
+    return limits
 
 
 def log_losses(probabilities: Floats, y: Array) -> Floats:
@@ -247,3 +332,15 @@ def widest_figures(report: pb.Report) -> Sequence[pb.Figures]:
     if report.overall.rows:
         return [report.overall]
     return [site.figures for site in report.sites]
+
+
+def skill(scoring: Scoring, report: pb.Report) -> "pb.Skill.ValueType":
+    """Says whether the models are shown to beat guessing, over all sites or else at some."""
+    verdicts = scoring.beats_guessing(report)
+    if not verdicts:
+        return pb.SKILL_UNSPECIFIED
+    if any(verdicts):
+        return pb.SKILL_BEATS_GUESSING
+    if any(figures.auc.low > 0.5 for figures in widest_figures(report)):
+        return pb.SKILL_RANKS
+    return pb.SKILL_NONE

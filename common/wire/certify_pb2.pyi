@@ -217,6 +217,31 @@ class Test(_message.Message):
 Global___Test: _TypeAlias = Test  # noqa: Y015
 
 @_typing.final
+class CountErrors(_message.Message):
+    """A test under noise. The reply has the rows that the model gets wrong, and then the others."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    LAST_FIELD_NUMBER: _builtins.int
+    model: _builtins.int
+    last: _builtins.bool
+    """It spends all that is left of delta, and no test can follow."""
+    def __init__(
+        self,
+        *,
+        model: _builtins.int = ...,
+        last: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["last", b"last", "model", b"model"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CountErrors: _TypeAlias = CountErrors  # noqa: Y015
+
+@_typing.final
 class Verdict(_message.Message):
     """Says no more than "yes" or "not yet", so that the certificate rows can be used again."""
 
@@ -242,7 +267,7 @@ Global___Verdict: _TypeAlias = Verdict  # noqa: Y015
 
 @_typing.final
 class Finish(_message.Message):
-    """Ends a training job: the site settles on a model, certifies it and keeps it."""
+    """Ends a training job whose figures are exact: the site picks a model, certifies it and keeps it."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -281,6 +306,38 @@ class Finish(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__positive) -> _WhichOneofReturnType__positive | None: ...
 
 Global___Finish: _TypeAlias = Finish  # noqa: Y015
+
+@_typing.final
+class Settle(_message.Message):
+    """Ends a training job under noise. The site keeps its model and its own report, and tells nothing of them."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FINISH_FIELD_NUMBER: _builtins.int
+    ERROR_BOUND_FIELD_NUMBER: _builtins.int
+    PASSED_FIELD_NUMBER: _builtins.int
+    error_bound: _builtins.float
+    """The bound in the consortium's report. It must hold for the model that the site keeps too."""
+    passed: _builtins.bool
+    """The model of the site's latest test passed it, and so is kept as it is."""
+    @_builtins.property
+    def finish(self) -> Global___Finish: ...
+    def __init__(
+        self,
+        *,
+        finish: Global___Finish | None = ...,
+        error_bound: _builtins.float | None = ...,
+        passed: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_error_bound", b"_error_bound", "error_bound", b"error_bound", "finish", b"finish"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_error_bound", b"_error_bound", "error_bound", b"error_bound", "finish", b"finish", "passed", b"passed"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__error_bound: _TypeAlias = _typing.Literal["error_bound"]  # noqa: Y015
+    _WhichOneofArgType__error_bound: _TypeAlias = _typing.Literal["_error_bound", b"_error_bound"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__error_bound) -> _WhichOneofReturnType__error_bound | None: ...
+
+Global___Settle: _TypeAlias = Settle  # noqa: Y015
 
 @_typing.final
 class ClassError(_message.Message):
@@ -346,6 +403,9 @@ class Outcome(_message.Message):
     TRAINED_ON_FIELD_NUMBER: _builtins.int
     IN_DOUBT_FIELD_NUMBER: _builtins.int
     SUBGROUPS_FIELD_NUMBER: _builtins.int
+    NOISED_FIELD_NUMBER: _builtins.int
+    BEST_OF_JOBS_BOUND_FIELD_NUMBER: _builtins.int
+    REPEATED_ROWS_FIELD_NUMBER: _builtins.int
     rows_trained: _builtins.int
     rows_steered: _builtins.int
     rows_tested: _builtins.int
@@ -392,6 +452,14 @@ class Outcome(_message.Message):
     """In an evaluation: whether the table holds rows that trained the model, if that is known."""
     in_doubt: _builtins.bool
     """It does, or its rows may not be independent, so no interval holds."""
+    noised: _builtins.bool
+    """The center worked out these figures from noised sums, for the model that it sent. All else,
+    such as a threshold, is in the site's own report.
+    """
+    best_of_jobs_bound: _builtins.float
+    """Under noise: the bound that holds even if this job is picked as the best on its table."""
+    repeated_rows: _builtins.int
+    """Under noise: at most so many of the table's rows repeat another, which the bound allows for."""
     @_builtins.property
     def class_errors(self) -> _containers.RepeatedCompositeFieldContainer[Global___ClassError]:
         """In the model file. They leave the site with its Figures."""
@@ -402,14 +470,14 @@ class Outcome(_message.Message):
 
     @_builtins.property
     def subgroups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The common categories of --by."""
+        """In reports of 0.2.0: the common categories of --by."""
 
     def __init__(
         self,
         *,
-        rows_trained: _builtins.int = ...,
-        rows_steered: _builtins.int = ...,
-        rows_tested: _builtins.int = ...,
+        rows_trained: _builtins.int | None = ...,
+        rows_steered: _builtins.int | None = ...,
+        rows_tested: _builtins.int | None = ...,
         error: _builtins.float | None = ...,
         error_bound: _builtins.float | None = ...,
         clean_error_bound: _builtins.float | None = ...,
@@ -431,7 +499,7 @@ class Outcome(_message.Message):
         specificity_bound: _builtins.float | None = ...,
         margin: _builtins.float | None = ...,
         coverage_bound: _builtins.float | None = ...,
-        held_out_rows: _builtins.int = ...,
+        held_out_rows: _builtins.int | None = ...,
         few_events: _builtins.bool = ...,
         min_group: _builtins.int | None = ...,
         grouped: _builtins.bool = ...,
@@ -440,13 +508,18 @@ class Outcome(_message.Message):
         trained_on: _builtins.bool | None = ...,
         in_doubt: _builtins.bool = ...,
         subgroups: _abc.Iterable[_builtins.str] | None = ...,
+        noised: _builtins.bool = ...,
+        best_of_jobs_bound: _builtins.float | None = ...,
+        repeated_rows: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_beats_guessing", b"_beats_guessing", "_bound_rows", b"_bound_rows", "_certified", b"_certified", "_chosen", b"_chosen", "_clean_error_bound", b"_clean_error_bound", "_coverage_bound", b"_coverage_bound", "_delta_share", b"_delta_share", "_error", b"_error", "_error_bound", b"_error_bound", "_margin", b"_margin", "_min_group", b"_min_group", "_own_error", b"_own_error", "_own_rmse", b"_own_rmse", "_reason", b"_reason", "_rmse", b"_rmse", "_rmse_high", b"_rmse_high", "_rmse_low", b"_rmse_low", "_sensitivity_bound", b"_sensitivity_bound", "_specificity_bound", b"_specificity_bound", "_threshold", b"_threshold", "_trained_on", b"_trained_on", "beats_guessing", b"beats_guessing", "bound_rows", b"bound_rows", "certified", b"certified", "chosen", b"chosen", "clean_error_bound", b"clean_error_bound", "coverage_bound", b"coverage_bound", "delta_share", b"delta_share", "error", b"error", "error_bound", b"error_bound", "margin", b"margin", "min_group", b"min_group", "own_error", b"own_error", "own_rmse", b"own_rmse", "reason", b"reason", "rmse", b"rmse", "rmse_high", b"rmse_high", "rmse_low", b"rmse_low", "sensitivity_bound", b"sensitivity_bound", "specificity_bound", b"specificity_bound", "threshold", b"threshold", "trained_on", b"trained_on"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_beats_guessing", b"_beats_guessing", "_best_of_jobs_bound", b"_best_of_jobs_bound", "_bound_rows", b"_bound_rows", "_certified", b"_certified", "_chosen", b"_chosen", "_clean_error_bound", b"_clean_error_bound", "_coverage_bound", b"_coverage_bound", "_delta_share", b"_delta_share", "_error", b"_error", "_error_bound", b"_error_bound", "_held_out_rows", b"_held_out_rows", "_margin", b"_margin", "_min_group", b"_min_group", "_own_error", b"_own_error", "_own_rmse", b"_own_rmse", "_reason", b"_reason", "_repeated_rows", b"_repeated_rows", "_rmse", b"_rmse", "_rmse_high", b"_rmse_high", "_rmse_low", b"_rmse_low", "_rows_steered", b"_rows_steered", "_rows_tested", b"_rows_tested", "_rows_trained", b"_rows_trained", "_sensitivity_bound", b"_sensitivity_bound", "_specificity_bound", b"_specificity_bound", "_threshold", b"_threshold", "_trained_on", b"_trained_on", "beats_guessing", b"beats_guessing", "best_of_jobs_bound", b"best_of_jobs_bound", "bound_rows", b"bound_rows", "certified", b"certified", "chosen", b"chosen", "clean_error_bound", b"clean_error_bound", "coverage_bound", b"coverage_bound", "delta_share", b"delta_share", "error", b"error", "error_bound", b"error_bound", "held_out_rows", b"held_out_rows", "margin", b"margin", "min_group", b"min_group", "own_error", b"own_error", "own_rmse", b"own_rmse", "reason", b"reason", "repeated_rows", b"repeated_rows", "rmse", b"rmse", "rmse_high", b"rmse_high", "rmse_low", b"rmse_low", "rows_steered", b"rows_steered", "rows_tested", b"rows_tested", "rows_trained", b"rows_trained", "sensitivity_bound", b"sensitivity_bound", "specificity_bound", b"specificity_bound", "threshold", b"threshold", "trained_on", b"trained_on"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_beats_guessing", b"_beats_guessing", "_bound_rows", b"_bound_rows", "_certified", b"_certified", "_chosen", b"_chosen", "_clean_error_bound", b"_clean_error_bound", "_coverage_bound", b"_coverage_bound", "_delta_share", b"_delta_share", "_error", b"_error", "_error_bound", b"_error_bound", "_margin", b"_margin", "_min_group", b"_min_group", "_own_error", b"_own_error", "_own_rmse", b"_own_rmse", "_reason", b"_reason", "_rmse", b"_rmse", "_rmse_high", b"_rmse_high", "_rmse_low", b"_rmse_low", "_sensitivity_bound", b"_sensitivity_bound", "_specificity_bound", b"_specificity_bound", "_threshold", b"_threshold", "_trained_on", b"_trained_on", "beats_guessing", b"beats_guessing", "bound_rows", b"bound_rows", "certified", b"certified", "chosen", b"chosen", "class_errors", b"class_errors", "clean_error_bound", b"clean_error_bound", "coverage_bound", b"coverage_bound", "delta_share", b"delta_share", "earlier_jobs", b"earlier_jobs", "error", b"error", "error_bound", b"error_bound", "few_events", b"few_events", "grouped", b"grouped", "held_out_rows", b"held_out_rows", "in_doubt", b"in_doubt", "independent_rows", b"independent_rows", "margin", b"margin", "min_group", b"min_group", "notes", b"notes", "own_error", b"own_error", "own_rmse", b"own_rmse", "reason", b"reason", "rmse", b"rmse", "rmse_high", b"rmse_high", "rmse_low", b"rmse_low", "rows_steered", b"rows_steered", "rows_tested", b"rows_tested", "rows_trained", b"rows_trained", "sensitivity_bound", b"sensitivity_bound", "specificity_bound", b"specificity_bound", "subgroups", b"subgroups", "threshold", b"threshold", "trained_on", b"trained_on"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_beats_guessing", b"_beats_guessing", "_best_of_jobs_bound", b"_best_of_jobs_bound", "_bound_rows", b"_bound_rows", "_certified", b"_certified", "_chosen", b"_chosen", "_clean_error_bound", b"_clean_error_bound", "_coverage_bound", b"_coverage_bound", "_delta_share", b"_delta_share", "_error", b"_error", "_error_bound", b"_error_bound", "_held_out_rows", b"_held_out_rows", "_margin", b"_margin", "_min_group", b"_min_group", "_own_error", b"_own_error", "_own_rmse", b"_own_rmse", "_reason", b"_reason", "_repeated_rows", b"_repeated_rows", "_rmse", b"_rmse", "_rmse_high", b"_rmse_high", "_rmse_low", b"_rmse_low", "_rows_steered", b"_rows_steered", "_rows_tested", b"_rows_tested", "_rows_trained", b"_rows_trained", "_sensitivity_bound", b"_sensitivity_bound", "_specificity_bound", b"_specificity_bound", "_threshold", b"_threshold", "_trained_on", b"_trained_on", "beats_guessing", b"beats_guessing", "best_of_jobs_bound", b"best_of_jobs_bound", "bound_rows", b"bound_rows", "certified", b"certified", "chosen", b"chosen", "class_errors", b"class_errors", "clean_error_bound", b"clean_error_bound", "coverage_bound", b"coverage_bound", "delta_share", b"delta_share", "earlier_jobs", b"earlier_jobs", "error", b"error", "error_bound", b"error_bound", "few_events", b"few_events", "grouped", b"grouped", "held_out_rows", b"held_out_rows", "in_doubt", b"in_doubt", "independent_rows", b"independent_rows", "margin", b"margin", "min_group", b"min_group", "noised", b"noised", "notes", b"notes", "own_error", b"own_error", "own_rmse", b"own_rmse", "reason", b"reason", "repeated_rows", b"repeated_rows", "rmse", b"rmse", "rmse_high", b"rmse_high", "rmse_low", b"rmse_low", "rows_steered", b"rows_steered", "rows_tested", b"rows_tested", "rows_trained", b"rows_trained", "sensitivity_bound", b"sensitivity_bound", "specificity_bound", b"specificity_bound", "subgroups", b"subgroups", "threshold", b"threshold", "trained_on", b"trained_on"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__beats_guessing: _TypeAlias = _typing.Literal["beats_guessing"]  # noqa: Y015
     _WhichOneofArgType__beats_guessing: _TypeAlias = _typing.Literal["_beats_guessing", b"_beats_guessing"]  # noqa: Y015
+    _WhichOneofReturnType__best_of_jobs_bound: _TypeAlias = _typing.Literal["best_of_jobs_bound"]  # noqa: Y015
+    _WhichOneofArgType__best_of_jobs_bound: _TypeAlias = _typing.Literal["_best_of_jobs_bound", b"_best_of_jobs_bound"]  # noqa: Y015
     _WhichOneofReturnType__bound_rows: _TypeAlias = _typing.Literal["bound_rows"]  # noqa: Y015
     _WhichOneofArgType__bound_rows: _TypeAlias = _typing.Literal["_bound_rows", b"_bound_rows"]  # noqa: Y015
     _WhichOneofReturnType__certified: _TypeAlias = _typing.Literal["certified"]  # noqa: Y015
@@ -463,6 +536,8 @@ class Outcome(_message.Message):
     _WhichOneofArgType__error: _TypeAlias = _typing.Literal["_error", b"_error"]  # noqa: Y015
     _WhichOneofReturnType__error_bound: _TypeAlias = _typing.Literal["error_bound"]  # noqa: Y015
     _WhichOneofArgType__error_bound: _TypeAlias = _typing.Literal["_error_bound", b"_error_bound"]  # noqa: Y015
+    _WhichOneofReturnType__held_out_rows: _TypeAlias = _typing.Literal["held_out_rows"]  # noqa: Y015
+    _WhichOneofArgType__held_out_rows: _TypeAlias = _typing.Literal["_held_out_rows", b"_held_out_rows"]  # noqa: Y015
     _WhichOneofReturnType__margin: _TypeAlias = _typing.Literal["margin"]  # noqa: Y015
     _WhichOneofArgType__margin: _TypeAlias = _typing.Literal["_margin", b"_margin"]  # noqa: Y015
     _WhichOneofReturnType__min_group: _TypeAlias = _typing.Literal["min_group"]  # noqa: Y015
@@ -473,12 +548,20 @@ class Outcome(_message.Message):
     _WhichOneofArgType__own_rmse: _TypeAlias = _typing.Literal["_own_rmse", b"_own_rmse"]  # noqa: Y015
     _WhichOneofReturnType__reason: _TypeAlias = _typing.Literal["reason"]  # noqa: Y015
     _WhichOneofArgType__reason: _TypeAlias = _typing.Literal["_reason", b"_reason"]  # noqa: Y015
+    _WhichOneofReturnType__repeated_rows: _TypeAlias = _typing.Literal["repeated_rows"]  # noqa: Y015
+    _WhichOneofArgType__repeated_rows: _TypeAlias = _typing.Literal["_repeated_rows", b"_repeated_rows"]  # noqa: Y015
     _WhichOneofReturnType__rmse: _TypeAlias = _typing.Literal["rmse"]  # noqa: Y015
     _WhichOneofArgType__rmse: _TypeAlias = _typing.Literal["_rmse", b"_rmse"]  # noqa: Y015
     _WhichOneofReturnType__rmse_high: _TypeAlias = _typing.Literal["rmse_high"]  # noqa: Y015
     _WhichOneofArgType__rmse_high: _TypeAlias = _typing.Literal["_rmse_high", b"_rmse_high"]  # noqa: Y015
     _WhichOneofReturnType__rmse_low: _TypeAlias = _typing.Literal["rmse_low"]  # noqa: Y015
     _WhichOneofArgType__rmse_low: _TypeAlias = _typing.Literal["_rmse_low", b"_rmse_low"]  # noqa: Y015
+    _WhichOneofReturnType__rows_steered: _TypeAlias = _typing.Literal["rows_steered"]  # noqa: Y015
+    _WhichOneofArgType__rows_steered: _TypeAlias = _typing.Literal["_rows_steered", b"_rows_steered"]  # noqa: Y015
+    _WhichOneofReturnType__rows_tested: _TypeAlias = _typing.Literal["rows_tested"]  # noqa: Y015
+    _WhichOneofArgType__rows_tested: _TypeAlias = _typing.Literal["_rows_tested", b"_rows_tested"]  # noqa: Y015
+    _WhichOneofReturnType__rows_trained: _TypeAlias = _typing.Literal["rows_trained"]  # noqa: Y015
+    _WhichOneofArgType__rows_trained: _TypeAlias = _typing.Literal["_rows_trained", b"_rows_trained"]  # noqa: Y015
     _WhichOneofReturnType__sensitivity_bound: _TypeAlias = _typing.Literal["sensitivity_bound"]  # noqa: Y015
     _WhichOneofArgType__sensitivity_bound: _TypeAlias = _typing.Literal["_sensitivity_bound", b"_sensitivity_bound"]  # noqa: Y015
     _WhichOneofReturnType__specificity_bound: _TypeAlias = _typing.Literal["specificity_bound"]  # noqa: Y015
@@ -489,6 +572,8 @@ class Outcome(_message.Message):
     _WhichOneofArgType__trained_on: _TypeAlias = _typing.Literal["_trained_on", b"_trained_on"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__beats_guessing) -> _WhichOneofReturnType__beats_guessing | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__best_of_jobs_bound) -> _WhichOneofReturnType__best_of_jobs_bound | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__bound_rows) -> _WhichOneofReturnType__bound_rows | None: ...
     @_typing.overload
@@ -506,6 +591,8 @@ class Outcome(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__error_bound) -> _WhichOneofReturnType__error_bound | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__held_out_rows) -> _WhichOneofReturnType__held_out_rows | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__margin) -> _WhichOneofReturnType__margin | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__min_group) -> _WhichOneofReturnType__min_group | None: ...
@@ -516,11 +603,19 @@ class Outcome(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__reason) -> _WhichOneofReturnType__reason | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__repeated_rows) -> _WhichOneofReturnType__repeated_rows | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__rmse) -> _WhichOneofReturnType__rmse | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__rmse_high) -> _WhichOneofReturnType__rmse_high | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__rmse_low) -> _WhichOneofReturnType__rmse_low | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__rows_steered) -> _WhichOneofReturnType__rows_steered | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__rows_tested) -> _WhichOneofReturnType__rows_tested | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__rows_trained) -> _WhichOneofReturnType__rows_trained | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__sensitivity_bound) -> _WhichOneofReturnType__sensitivity_bound | None: ...
     @_typing.overload
@@ -542,6 +637,8 @@ class CertifyPost(_message.Message):
     WORTH_TESTING_FIELD_NUMBER: _builtins.int
     TEST_FIELD_NUMBER: _builtins.int
     FINISH_FIELD_NUMBER: _builtins.int
+    COUNT_ERRORS_FIELD_NUMBER: _builtins.int
+    SETTLE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def set_model(self) -> Global___SetModel: ...
     @_builtins.property
@@ -554,6 +651,10 @@ class CertifyPost(_message.Message):
     def test(self) -> Global___Test: ...
     @_builtins.property
     def finish(self) -> Global___Finish: ...
+    @_builtins.property
+    def count_errors(self) -> Global___CountErrors: ...
+    @_builtins.property
+    def settle(self) -> Global___Settle: ...
     def __init__(
         self,
         *,
@@ -563,12 +664,14 @@ class CertifyPost(_message.Message):
         worth_testing: Global___WorthTesting | None = ...,
         test: Global___Test | None = ...,
         finish: Global___Finish | None = ...,
+        count_errors: Global___CountErrors | None = ...,
+        settle: Global___Settle | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "finish", b"finish", "learn_alone", b"learn_alone", "metrics", b"metrics", "set_model", b"set_model", "test", b"test", "worth_testing", b"worth_testing"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "count_errors", b"count_errors", "finish", b"finish", "learn_alone", b"learn_alone", "metrics", b"metrics", "set_model", b"set_model", "settle", b"settle", "test", b"test", "worth_testing", b"worth_testing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "finish", b"finish", "learn_alone", b"learn_alone", "metrics", b"metrics", "set_model", b"set_model", "test", b"test", "worth_testing", b"worth_testing"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "count_errors", b"count_errors", "finish", b"finish", "learn_alone", b"learn_alone", "metrics", b"metrics", "set_model", b"set_model", "settle", b"settle", "test", b"test", "worth_testing", b"worth_testing"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["set_model", "learn_alone", "metrics", "worth_testing", "test", "finish"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["set_model", "learn_alone", "metrics", "worth_testing", "test", "finish", "count_errors", "settle"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 

@@ -20,8 +20,37 @@ else:
 DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
+class MeasureModel(_message.Message):
+    """Under noise: names the model that the closing figures are about, which the center sent."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    POSITIVE_FIELD_NUMBER: _builtins.int
+    model: _builtins.int
+    positive: _builtins.int
+    """The place of the class that is the event."""
+    def __init__(
+        self,
+        *,
+        model: _builtins.int = ...,
+        positive: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "positive", b"positive"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "model", b"model", "positive", b"positive"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__positive: _TypeAlias = _typing.Literal["positive"]  # noqa: Y015
+    _WhichOneofArgType__positive: _TypeAlias = _typing.Literal["_positive", b"_positive"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__positive) -> _WhichOneofReturnType__positive | None: ...
+
+Global___MeasureModel: _TypeAlias = MeasureModel  # noqa: Y015
+
+@_typing.final
 class HoldOut(_message.Message):
-    """Ends learning: the queries that follow are about the model that the site kept."""
+    """Ends learning. The queries that follow are about the model that `MeasureModel` named, or with exact
+    figures the one that the site kept.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -84,6 +113,152 @@ class Evaluate(_message.Message):
 Global___Evaluate: _TypeAlias = Evaluate  # noqa: Y015
 
 @_typing.final
+class SummarizeSubgroups(_message.Message):
+    """The reply has the table's size and notes, and of its columns only that of --by."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SummarizeSubgroups: _TypeAlias = SummarizeSubgroups  # noqa: Y015
+
+@_typing.final
+class HasRecord(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HasRecord: _TypeAlias = HasRecord  # noqa: Y015
+
+@_typing.final
+class CountEvaluated(_message.Message):
+    """The reply has the subjects that the model gets wrong and right: first of those whose rows equal
+    none that trained it, and then of the others.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CountEvaluated: _TypeAlias = CountEvaluated  # noqa: Y015
+
+@_typing.final
+class CountOverlap(_message.Message):
+    """The reply has, for each of three hashes, the subjects that match more than chance explains."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CountOverlap: _TypeAlias = CountOverlap  # noqa: Y015
+
+@_typing.final
+class EndEvaluation(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EndEvaluation: _TypeAlias = EndEvaluation  # noqa: Y015
+
+@_typing.final
+class ReadOutline(_message.Message):
+    """The reply has the fields of the outcome that are part of the table's outline, and no others."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_FIELD_NUMBER: _builtins.int
+    task: _builtins.str
+    """The --task of the job's model."""
+    def __init__(
+        self,
+        *,
+        task: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReadOutline: _TypeAlias = ReadOutline  # noqa: Y015
+
+@_typing.final
+class MeasureError(_message.Message):
+    """The reply has the sum of the rows' errors, each from 0 to 1, and then the sum of 1 less each.
+    It reads one row of each subject.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    UNIT_FIELD_NUMBER: _builtins.int
+    unit: _builtins.float
+    """What a quantity is divided by. A larger residual counts as this."""
+    def __init__(
+        self,
+        *,
+        unit: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["unit", b"unit"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MeasureError: _TypeAlias = MeasureError  # noqa: Y015
+
+@_typing.final
+class CountResiduals(_message.Message):
+    """The reply has a count for each of RESIDUALS in common/stats/scoring.py."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CountResiduals: _TypeAlias = CountResiduals  # noqa: Y015
+
+@_typing.final
 class Subgroups(_message.Message):
     """The categories of --by. In an evaluation, the closing queries follow this."""
 
@@ -128,8 +303,11 @@ class CountScores(_message.Message):
 
     SUBGROUP_FIELD_NUMBER: _builtins.int
     COARSE_FIELD_NUMBER: _builtins.int
+    BINS_FIELD_NUMBER: _builtins.int
     subgroup: _builtins.str
     """Unset, all rows."""
+    bins: _builtins.int
+    """About how many fine bins there are."""
     @_builtins.property
     def coarse(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The total over the coarse bins, from which the fine ones follow. Unset, it asks for that."""
@@ -139,10 +317,11 @@ class CountScores(_message.Message):
         *,
         subgroup: _builtins.str | None = ...,
         coarse: _abc.Iterable[_builtins.int] | None = ...,
+        bins: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_subgroup", b"_subgroup", "subgroup", b"subgroup"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_subgroup", b"_subgroup", "coarse", b"coarse", "subgroup", b"subgroup"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_subgroup", b"_subgroup", "bins", b"bins", "coarse", b"coarse", "subgroup", b"subgroup"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__subgroup: _TypeAlias = _typing.Literal["subgroup"]  # noqa: Y015
     _WhichOneofArgType__subgroup: _TypeAlias = _typing.Literal["_subgroup", b"_subgroup"]  # noqa: Y015
@@ -151,24 +330,16 @@ class CountScores(_message.Message):
 Global___CountScores: _TypeAlias = CountScores  # noqa: Y015
 
 @_typing.final
-class SumLosses(_message.Message):
-    """The reply has the `Totals` of common/stats/measures.py; then, if asked, the rows shuffled and
-    each column's rise in their loss; then the events in each group of fine bins.
-    """
+class CountEvents(_message.Message):
+    """The reply has three numbers for each group of fine bins: see `Ranking.row_terms`."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     SUBGROUP_FIELD_NUMBER: _builtins.int
     FINE_FIELD_NUMBER: _builtins.int
     LEAST_FIELD_NUMBER: _builtins.int
-    UNIT_FIELD_NUMBER: _builtins.int
-    SHUFFLED_FIELD_NUMBER: _builtins.int
     subgroup: _builtins.str
     least: _builtins.int
-    unit: _builtins.float
-    """What a quantity is divided by, to fit the words."""
-    shuffled: _builtins.float
-    """The share of the rows in which to shuffle each column."""
     @_builtins.property
     def fine(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The total over the fine bins, and the fewest rows in a group of them."""
@@ -179,12 +350,48 @@ class SumLosses(_message.Message):
         subgroup: _builtins.str | None = ...,
         fine: _abc.Iterable[_builtins.int] | None = ...,
         least: _builtins.int = ...,
-        unit: _builtins.float = ...,
-        shuffled: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_subgroup", b"_subgroup", "subgroup", b"subgroup"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_subgroup", b"_subgroup", "fine", b"fine", "least", b"least", "shuffled", b"shuffled", "subgroup", b"subgroup", "unit", b"unit"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_subgroup", b"_subgroup", "fine", b"fine", "least", b"least", "subgroup", b"subgroup"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__subgroup: _TypeAlias = _typing.Literal["subgroup"]  # noqa: Y015
+    _WhichOneofArgType__subgroup: _TypeAlias = _typing.Literal["_subgroup", b"_subgroup"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__subgroup) -> _WhichOneofReturnType__subgroup | None: ...
+
+Global___CountEvents: _TypeAlias = CountEvents  # noqa: Y015
+
+@_typing.final
+class SumLosses(_message.Message):
+    """The reply has the `Totals` of common/stats/measures.py; then, if asked, the rows shuffled and
+    each column's rise in their loss. Under noise it has the totals that have `Scoring.limits`, each
+    divided by its limit.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SUBGROUP_FIELD_NUMBER: _builtins.int
+    UNIT_FIELD_NUMBER: _builtins.int
+    SHUFFLED_FIELD_NUMBER: _builtins.int
+    SUBJECT_ROWS_FIELD_NUMBER: _builtins.int
+    subgroup: _builtins.str
+    unit: _builtins.float
+    """What a quantity is divided by. Under noise, a larger residual counts as this."""
+    shuffled: _builtins.float
+    """The share of the rows in which to shuffle each column."""
+    subject_rows: _builtins.int
+    """Under noise, a subject with more rows than this counts as having so many."""
+    def __init__(
+        self,
+        *,
+        subgroup: _builtins.str | None = ...,
+        unit: _builtins.float = ...,
+        shuffled: _builtins.float = ...,
+        subject_rows: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_subgroup", b"_subgroup", "subgroup", b"subgroup"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_subgroup", b"_subgroup", "shuffled", b"shuffled", "subgroup", b"subgroup", "subject_rows", b"subject_rows", "unit", b"unit"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__subgroup: _TypeAlias = _typing.Literal["subgroup"]  # noqa: Y015
     _WhichOneofArgType__subgroup: _TypeAlias = _typing.Literal["_subgroup", b"_subgroup"]  # noqa: Y015
@@ -294,21 +501,35 @@ class CalibrationPoint(_message.Message):
     ROWS_FIELD_NUMBER: _builtins.int
     EVENTS_FIELD_NUMBER: _builtins.int
     PREDICTED_FIELD_NUMBER: _builtins.int
+    LOW_FIELD_NUMBER: _builtins.int
+    HIGH_FIELD_NUMBER: _builtins.int
     rows: _builtins.int
     events: _builtins.int
     predicted: _builtins.float
+    low: _builtins.float
+    """The 95% interval of the share with the event, which allows for noise and for subjects."""
+    high: _builtins.float
     def __init__(
         self,
         *,
         rows: _builtins.int = ...,
         events: _builtins.int = ...,
         predicted: _builtins.float = ...,
+        low: _builtins.float | None = ...,
+        high: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_high", b"_high", "_low", b"_low", "high", b"high", "low", b"low"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["events", b"events", "predicted", b"predicted", "rows", b"rows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_high", b"_high", "_low", b"_low", "events", b"events", "high", b"high", "low", b"low", "predicted", b"predicted", "rows", b"rows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__high: _TypeAlias = _typing.Literal["high"]  # noqa: Y015
+    _WhichOneofArgType__high: _TypeAlias = _typing.Literal["_high", b"_high"]  # noqa: Y015
+    _WhichOneofReturnType__low: _TypeAlias = _typing.Literal["low"]  # noqa: Y015
+    _WhichOneofArgType__low: _TypeAlias = _typing.Literal["_low", b"_low"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__high) -> _WhichOneofReturnType__high | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__low) -> _WhichOneofReturnType__low | None: ...
 
 Global___CalibrationPoint: _TypeAlias = CalibrationPoint  # noqa: Y015
 
@@ -364,6 +585,10 @@ class Figures(_message.Message):
     IMPORTANCE_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     SUBGROUP_FIELD_NUMBER: _builtins.int
+    AT_THRESHOLD_FIELD_NUMBER: _builtins.int
+    NOISED_FIELD_NUMBER: _builtins.int
+    BASELINE_MARGIN_FIELD_NUMBER: _builtins.int
+    DESIGN_EFFECT_FIELD_NUMBER: _builtins.int
     rows: _builtins.int
     events: _builtins.int
     error: _builtins.float
@@ -372,6 +597,12 @@ class Figures(_message.Message):
     reason: _builtins.str
     """Why some are unset."""
     subgroup: _builtins.str
+    noised: _builtins.bool
+    """They come from noised sums, so even the counts are estimates."""
+    baseline_margin: _builtins.float
+    """How far under the baseline an error must be shown to be, so that noise cannot explain it."""
+    design_effect: _builtins.float
+    """By how much the intervals multiply a variance, as subjects have several rows. Unset, by 1."""
     @_builtins.property
     def auc(self) -> Global___Estimate: ...
     @_builtins.property
@@ -402,6 +633,10 @@ class Figures(_message.Message):
     def importance(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """The rise in log loss, or in RMSE, when each column is shuffled."""
 
+    @_builtins.property
+    def at_threshold(self) -> Global___Flagged:
+        """With --sensitivity: the rows that the site's threshold flags. It misses the other events."""
+
     def __init__(
         self,
         *,
@@ -424,13 +659,19 @@ class Figures(_message.Message):
         importance: _abc.Iterable[_builtins.float] | None = ...,
         reason: _builtins.str = ...,
         subgroup: _builtins.str = ...,
+        at_threshold: Global___Flagged | None = ...,
+        noised: _builtins.bool = ...,
+        baseline_margin: _builtins.float = ...,
+        design_effect: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_baseline_error", b"_baseline_error", "_error", b"_error", "_events", b"_events", "_rows", b"_rows", "auc", b"auc", "average_precision", b"average_precision", "baseline_error", b"baseline_error", "brier", b"brier", "calibration_slope", b"calibration_slope", "error", b"error", "events", b"events", "gain", b"gain", "log_loss", b"log_loss", "mae", b"mae", "observed_expected", b"observed_expected", "rmse", b"rmse", "rows", b"rows"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_baseline_error", b"_baseline_error", "_design_effect", b"_design_effect", "_error", b"_error", "_events", b"_events", "_rows", b"_rows", "at_threshold", b"at_threshold", "auc", b"auc", "average_precision", b"average_precision", "baseline_error", b"baseline_error", "brier", b"brier", "calibration_slope", b"calibration_slope", "design_effect", b"design_effect", "error", b"error", "events", b"events", "gain", b"gain", "log_loss", b"log_loss", "mae", b"mae", "observed_expected", b"observed_expected", "rmse", b"rmse", "rows", b"rows"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_baseline_error", b"_baseline_error", "_error", b"_error", "_events", b"_events", "_rows", b"_rows", "auc", b"auc", "average_precision", b"average_precision", "baseline_error", b"baseline_error", "brier", b"brier", "calibration", b"calibration", "calibration_slope", b"calibration_slope", "class_errors", b"class_errors", "error", b"error", "events", b"events", "gain", b"gain", "importance", b"importance", "log_loss", b"log_loss", "mae", b"mae", "observed_expected", b"observed_expected", "reason", b"reason", "rmse", b"rmse", "rows", b"rows", "subgroup", b"subgroup", "thresholds", b"thresholds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_baseline_error", b"_baseline_error", "_design_effect", b"_design_effect", "_error", b"_error", "_events", b"_events", "_rows", b"_rows", "at_threshold", b"at_threshold", "auc", b"auc", "average_precision", b"average_precision", "baseline_error", b"baseline_error", "baseline_margin", b"baseline_margin", "brier", b"brier", "calibration", b"calibration", "calibration_slope", b"calibration_slope", "class_errors", b"class_errors", "design_effect", b"design_effect", "error", b"error", "events", b"events", "gain", b"gain", "importance", b"importance", "log_loss", b"log_loss", "mae", b"mae", "noised", b"noised", "observed_expected", b"observed_expected", "reason", b"reason", "rmse", b"rmse", "rows", b"rows", "subgroup", b"subgroup", "thresholds", b"thresholds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__baseline_error: _TypeAlias = _typing.Literal["baseline_error"]  # noqa: Y015
     _WhichOneofArgType__baseline_error: _TypeAlias = _typing.Literal["_baseline_error", b"_baseline_error"]  # noqa: Y015
+    _WhichOneofReturnType__design_effect: _TypeAlias = _typing.Literal["design_effect"]  # noqa: Y015
+    _WhichOneofArgType__design_effect: _TypeAlias = _typing.Literal["_design_effect", b"_design_effect"]  # noqa: Y015
     _WhichOneofReturnType__error: _TypeAlias = _typing.Literal["error"]  # noqa: Y015
     _WhichOneofArgType__error: _TypeAlias = _typing.Literal["_error", b"_error"]  # noqa: Y015
     _WhichOneofReturnType__events: _TypeAlias = _typing.Literal["events"]  # noqa: Y015
@@ -439,6 +680,8 @@ class Figures(_message.Message):
     _WhichOneofArgType__rows: _TypeAlias = _typing.Literal["_rows", b"_rows"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__baseline_error) -> _WhichOneofReturnType__baseline_error | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__design_effect) -> _WhichOneofReturnType__design_effect | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__error) -> _WhichOneofReturnType__error | None: ...
     @_typing.overload
@@ -461,6 +704,16 @@ class EvidencePost(_message.Message):
     EVALUATE_FIELD_NUMBER: _builtins.int
     SUBGROUPS_FIELD_NUMBER: _builtins.int
     COUNT_SUBGROUPS_FIELD_NUMBER: _builtins.int
+    MEASURE_MODEL_FIELD_NUMBER: _builtins.int
+    READ_OUTLINE_FIELD_NUMBER: _builtins.int
+    MEASURE_ERROR_FIELD_NUMBER: _builtins.int
+    COUNT_RESIDUALS_FIELD_NUMBER: _builtins.int
+    COUNT_EVENTS_FIELD_NUMBER: _builtins.int
+    SUMMARIZE_SUBGROUPS_FIELD_NUMBER: _builtins.int
+    HAS_RECORD_FIELD_NUMBER: _builtins.int
+    COUNT_EVALUATED_FIELD_NUMBER: _builtins.int
+    COUNT_OVERLAP_FIELD_NUMBER: _builtins.int
+    END_EVALUATION_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def hold_out(self) -> Global___HoldOut: ...
     @_builtins.property
@@ -479,6 +732,26 @@ class EvidencePost(_message.Message):
     def subgroups(self) -> Global___Subgroups: ...
     @_builtins.property
     def count_subgroups(self) -> Global___CountSubgroups: ...
+    @_builtins.property
+    def measure_model(self) -> Global___MeasureModel: ...
+    @_builtins.property
+    def read_outline(self) -> Global___ReadOutline: ...
+    @_builtins.property
+    def measure_error(self) -> Global___MeasureError: ...
+    @_builtins.property
+    def count_residuals(self) -> Global___CountResiduals: ...
+    @_builtins.property
+    def count_events(self) -> Global___CountEvents: ...
+    @_builtins.property
+    def summarize_subgroups(self) -> Global___SummarizeSubgroups: ...
+    @_builtins.property
+    def has_record(self) -> Global___HasRecord: ...
+    @_builtins.property
+    def count_evaluated(self) -> Global___CountEvaluated: ...
+    @_builtins.property
+    def count_overlap(self) -> Global___CountOverlap: ...
+    @_builtins.property
+    def end_evaluation(self) -> Global___EndEvaluation: ...
     def __init__(
         self,
         *,
@@ -491,12 +764,22 @@ class EvidencePost(_message.Message):
         evaluate: Global___Evaluate | None = ...,
         subgroups: Global___Subgroups | None = ...,
         count_subgroups: Global___CountSubgroups | None = ...,
+        measure_model: Global___MeasureModel | None = ...,
+        read_outline: Global___ReadOutline | None = ...,
+        measure_error: Global___MeasureError | None = ...,
+        count_residuals: Global___CountResiduals | None = ...,
+        count_events: Global___CountEvents | None = ...,
+        summarize_subgroups: Global___SummarizeSubgroups | None = ...,
+        has_record: Global___HasRecord | None = ...,
+        count_evaluated: Global___CountEvaluated | None = ...,
+        count_overlap: Global___CountOverlap | None = ...,
+        end_evaluation: Global___EndEvaluation | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["appraise", b"appraise", "body", b"body", "count_scores", b"count_scores", "count_subgroups", b"count_subgroups", "evaluate", b"evaluate", "examine", b"examine", "hold_out", b"hold_out", "rank_events", b"rank_events", "subgroups", b"subgroups", "sum_losses", b"sum_losses"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["appraise", b"appraise", "body", b"body", "count_evaluated", b"count_evaluated", "count_events", b"count_events", "count_overlap", b"count_overlap", "count_residuals", b"count_residuals", "count_scores", b"count_scores", "count_subgroups", b"count_subgroups", "end_evaluation", b"end_evaluation", "evaluate", b"evaluate", "examine", b"examine", "has_record", b"has_record", "hold_out", b"hold_out", "measure_error", b"measure_error", "measure_model", b"measure_model", "rank_events", b"rank_events", "read_outline", b"read_outline", "subgroups", b"subgroups", "sum_losses", b"sum_losses", "summarize_subgroups", b"summarize_subgroups"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["appraise", b"appraise", "body", b"body", "count_scores", b"count_scores", "count_subgroups", b"count_subgroups", "evaluate", b"evaluate", "examine", b"examine", "hold_out", b"hold_out", "rank_events", b"rank_events", "subgroups", b"subgroups", "sum_losses", b"sum_losses"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["appraise", b"appraise", "body", b"body", "count_evaluated", b"count_evaluated", "count_events", b"count_events", "count_overlap", b"count_overlap", "count_residuals", b"count_residuals", "count_scores", b"count_scores", "count_subgroups", b"count_subgroups", "end_evaluation", b"end_evaluation", "evaluate", b"evaluate", "examine", b"examine", "has_record", b"has_record", "hold_out", b"hold_out", "measure_error", b"measure_error", "measure_model", b"measure_model", "rank_events", b"rank_events", "read_outline", b"read_outline", "subgroups", b"subgroups", "sum_losses", b"sum_losses", "summarize_subgroups", b"summarize_subgroups"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["hold_out", "count_scores", "sum_losses", "rank_events", "appraise", "examine", "evaluate", "subgroups", "count_subgroups"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["hold_out", "count_scores", "sum_losses", "rank_events", "appraise", "examine", "evaluate", "subgroups", "count_subgroups", "measure_model", "read_outline", "measure_error", "count_residuals", "count_events", "summarize_subgroups", "has_record", "count_evaluated", "count_overlap", "end_evaluation"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import descriptor_pb2 as google_dot_protobuf_dot_descriptor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x63opac/common/wire/query.proto\x12\x08\x63opac.v1\x1a google/protobuf/descriptor.proto\"u\n\x05Query\x12\r\n\x05reply\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\r\n\x05up_to\x18\x03 \x01(\t\x12\x11\n\twith_rows\x18\x04 \x01(\x08\x12\x1c\n\x04part\x18\x05 \x01(\x0e\x32\x0e.copac.v1.Part\x12\x0f\n\x07\x63losing\x18\x14 \x01(\x08\"\"\n\x04Plan\x12\x0c\n\x04sums\x18\x01 \x03(\t\x12\x0c\n\x04\x65\x61\x63h\x18\x02 \x03(\t\"\x19\n\x07Numbers\x12\x0e\n\x06values\x18\x01 \x03(\x02\"\x06\n\x04\x44one\";\n\x05Terms\x12\r\n\x05\x62ound\x18\x01 \x01(\x02\x12\r\n\x05share\x18\x02 \x01(\x02\x12\x14\n\x0csubject_rows\x18\x03 \x01(\r\"2\n\x04Grid\x12\x0c\n\x04step\x18\x01 \x01(\x02\x12\x0c\n\x04\x62its\x18\x02 \x01(\r\x12\x0e\n\x06serial\x18\x03 \x01(\r\"\x17\n\x06\x41\x64\x64\x65nd\x12\r\n\x05words\x18\x01 \x01(\x0c\"T\n\tIntroduce:G\x8a\xb5\x18\x43\n\x03Key\x12<A public key, from which pairs of sites agree on their masks\"L\n\x03Key\x12\x0e\n\x06public\x18\x01 \x01(\x0c\x12\x13\n\x0b\x63\x65rtificate\x18\x02 \x01(\x0c\x12\x11\n\tsignature\x18\x03 \x01(\x0c\x12\r\n\x05table\x18\x04 \x01(\x0c\"6\n\x07Members\x12\r\n\x05names\x18\x01 \x03(\t\x12\x0c\n\x04keys\x18\x02 \x03(\x0c\x12\x0e\n\x06tables\x18\x03 \x03(\x0c\"%\n\x06Proofs\x12\x1b\n\x04keys\x18\x01 \x03(\x0b\x32\r.copac.v1.Key\"*\n\x06Subset\x12\x0f\n\x07members\x18\x01 \x01(\x0c\x12\x0f\n\x07weights\x18\x02 \x03(\x02*U\n\x04Part\x12\x14\n\x10PART_UNSPECIFIED\x10\x00\x12\x11\n\rPART_TRAINING\x10\x01\x12\x11\n\rPART_STEERING\x10\x02\x12\x11\n\rPART_HELD_OUT\x10\x03:A\n\x05query\x12\x1f.google.protobuf.MessageOptions\x18\xd1\x86\x03 \x01(\x0b\x32\x0f.copac.v1.Queryb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x63opac/common/wire/query.proto\x12\x08\x63opac.v1\x1a google/protobuf/descriptor.proto\"j\n\x05Query\x12\r\n\x05reply\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\r\n\x05up_to\x18\x03 \x01(\t\x12\x11\n\twith_rows\x18\x04 \x01(\x08\x12\x1c\n\x04part\x18\x05 \x01(\x0e\x32\x0e.copac.v1.PartJ\x04\x08\x14\x10\x15\"\"\n\x04Plan\x12\x0c\n\x04sums\x18\x01 \x03(\t\x12\x0c\n\x04\x65\x61\x63h\x18\x02 \x03(\t\"\x19\n\x07Numbers\x12\x0e\n\x06values\x18\x01 \x03(\x02\"\x06\n\x04\x44one\";\n\x05Terms\x12\r\n\x05\x62ound\x18\x01 \x01(\x02\x12\r\n\x05share\x18\x02 \x01(\x02\x12\x14\n\x0csubject_rows\x18\x03 \x01(\r\"2\n\x04Grid\x12\x0c\n\x04step\x18\x01 \x01(\x02\x12\x0c\n\x04\x62its\x18\x02 \x01(\r\x12\x0e\n\x06serial\x18\x03 \x01(\r\"\x17\n\x06\x41\x64\x64\x65nd\x12\r\n\x05words\x18\x01 \x01(\x0c\"T\n\tIntroduce:G\x8a\xb5\x18\x43\n\x03Key\x12<A public key, from which pairs of sites agree on their masks\"L\n\x03Key\x12\x0e\n\x06public\x18\x01 \x01(\x0c\x12\x13\n\x0b\x63\x65rtificate\x18\x02 \x01(\x0c\x12\x11\n\tsignature\x18\x03 \x01(\x0c\x12\r\n\x05table\x18\x04 \x01(\x0c\"6\n\x07Members\x12\r\n\x05names\x18\x01 \x03(\t\x12\x0c\n\x04keys\x18\x02 \x03(\x0c\x12\x0e\n\x06tables\x18\x03 \x03(\x0c\"%\n\x06Proofs\x12\x1b\n\x04keys\x18\x01 \x03(\x0b\x32\r.copac.v1.Key\"*\n\x06Subset\x12\x0f\n\x07members\x18\x01 \x01(\x0c\x12\x0f\n\x07weights\x18\x02 \x03(\x02*U\n\x04Part\x12\x14\n\x10PART_UNSPECIFIED\x10\x00\x12\x11\n\rPART_TRAINING\x10\x01\x12\x11\n\rPART_STEERING\x10\x02\x12\x11\n\rPART_HELD_OUT\x10\x03:A\n\x05query\x12\x1f.google.protobuf.MessageOptions\x18\xd1\x86\x03 \x01(\x0b\x32\x0f.copac.v1.Queryb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,30 +34,30 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_INTRODUCE']._loaded_options = None
   _globals['_INTRODUCE']._serialized_options = b'\212\265\030C\n\003Key\022<A public key, from which pairs of sites agree on their masks'
-  _globals['_PART']._serialized_start=708
-  _globals['_PART']._serialized_end=793
+  _globals['_PART']._serialized_start=697
+  _globals['_PART']._serialized_end=782
   _globals['_QUERY']._serialized_start=77
-  _globals['_QUERY']._serialized_end=194
-  _globals['_PLAN']._serialized_start=196
-  _globals['_PLAN']._serialized_end=230
-  _globals['_NUMBERS']._serialized_start=232
-  _globals['_NUMBERS']._serialized_end=257
-  _globals['_DONE']._serialized_start=259
-  _globals['_DONE']._serialized_end=265
-  _globals['_TERMS']._serialized_start=267
-  _globals['_TERMS']._serialized_end=326
-  _globals['_GRID']._serialized_start=328
-  _globals['_GRID']._serialized_end=378
-  _globals['_ADDEND']._serialized_start=380
-  _globals['_ADDEND']._serialized_end=403
-  _globals['_INTRODUCE']._serialized_start=405
-  _globals['_INTRODUCE']._serialized_end=489
-  _globals['_KEY']._serialized_start=491
-  _globals['_KEY']._serialized_end=567
-  _globals['_MEMBERS']._serialized_start=569
-  _globals['_MEMBERS']._serialized_end=623
-  _globals['_PROOFS']._serialized_start=625
-  _globals['_PROOFS']._serialized_end=662
-  _globals['_SUBSET']._serialized_start=664
-  _globals['_SUBSET']._serialized_end=706
+  _globals['_QUERY']._serialized_end=183
+  _globals['_PLAN']._serialized_start=185
+  _globals['_PLAN']._serialized_end=219
+  _globals['_NUMBERS']._serialized_start=221
+  _globals['_NUMBERS']._serialized_end=246
+  _globals['_DONE']._serialized_start=248
+  _globals['_DONE']._serialized_end=254
+  _globals['_TERMS']._serialized_start=256
+  _globals['_TERMS']._serialized_end=315
+  _globals['_GRID']._serialized_start=317
+  _globals['_GRID']._serialized_end=367
+  _globals['_ADDEND']._serialized_start=369
+  _globals['_ADDEND']._serialized_end=392
+  _globals['_INTRODUCE']._serialized_start=394
+  _globals['_INTRODUCE']._serialized_end=478
+  _globals['_KEY']._serialized_start=480
+  _globals['_KEY']._serialized_end=556
+  _globals['_MEMBERS']._serialized_start=558
+  _globals['_MEMBERS']._serialized_end=612
+  _globals['_PROOFS']._serialized_start=614
+  _globals['_PROOFS']._serialized_end=651
+  _globals['_SUBSET']._serialized_start=653
+  _globals['_SUBSET']._serialized_end=695
 # @@protoc_insertion_point(module_scope)

@@ -33,7 +33,7 @@ class _PartEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Part.ValueType],
     PART_STEERING: _Part.ValueType  # 2
     """The validation rows."""
     PART_HELD_OUT: _Part.ValueType  # 3
-    """The certificate rows."""
+    """The rows that a model is measured on. In an evaluation, they are all the rows."""
 
 class Part(_Part, metaclass=_PartEnumTypeWrapper):
     """A part of a site's rows. No subject is in two, so each part has a privacy budget of its own."""
@@ -44,7 +44,7 @@ PART_TRAINING: Part.ValueType  # 1
 PART_STEERING: Part.ValueType  # 2
 """The validation rows."""
 PART_HELD_OUT: Part.ValueType  # 3
-"""The certificate rows."""
+"""The rows that a model is measured on. In an evaluation, they are all the rows."""
 Global___Part: _TypeAlias = Part  # noqa: Y015
 
 @_typing.final
@@ -58,7 +58,6 @@ class Query(_message.Message):
     UP_TO_FIELD_NUMBER: _builtins.int
     WITH_ROWS_FIELD_NUMBER: _builtins.int
     PART_FIELD_NUMBER: _builtins.int
-    CLOSING_FIELD_NUMBER: _builtins.int
     reply: _builtins.str
     """The message that answers it. Numbers can be asked for as a sum over sites; Sample holds rows."""
     text: _builtins.str
@@ -69,8 +68,6 @@ class Query(_message.Message):
     """Only a site that shares rows answers it."""
     part: Global___Part.ValueType
     """The rows that it reads, and whose privacy budget it therefore spends."""
-    closing: _builtins.bool
-    """It gives closing figures of the held-out rows, which get no noise at any level."""
     def __init__(
         self,
         *,
@@ -79,11 +76,10 @@ class Query(_message.Message):
         up_to: _builtins.str = ...,
         with_rows: _builtins.bool = ...,
         part: Global___Part.ValueType = ...,
-        closing: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["closing", b"closing", "part", b"part", "reply", b"reply", "text", b"text", "up_to", b"up_to", "with_rows", b"with_rows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["part", b"part", "reply", b"reply", "text", b"text", "up_to", b"up_to", "with_rows", b"with_rows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -14,7 +14,7 @@ from copac.common.phrases import counted, joined
 from copac.common.protocol.convert import settings_from_wire
 from copac.common.protocol.guarantee import guarantee_in_words
 from copac.common.protocol.needs import Need
-from copac.common.protocol.plan import QUERIES, sends_rows
+from copac.common.protocol.plan import QUERIES, gets_noise, sends_rows
 from copac.common.settings.jobs import JobSettings, TrainSettings
 from copac.common.settings.options import fields_of, flag
 from copac.player.privacy import audit
@@ -87,7 +87,7 @@ def _print_stage(stage: pb.Start) -> None:
     cost = job_cost(settings)
 
     def is_noised(query: pb.Query) -> bool:
-        return cost > 0 and query.reply == "Numbers" and not query.closing
+        return gets_noise(query, plan, settings.privacy)
 
     options = " ".join(_changed_options(settings)) or "the defaults"
     spending = f" It spends up to {cost:.3g} of the --privacy-limit." if cost else ""

@@ -1,19 +1,20 @@
 """Tests models on a site's certificate rows, which nothing else reads, and spends its share of δ.
 
 Until a test passes, nothing but "not yet" leaves it. The models that it is shown are therefore
-the ones it would have been shown whatever its rows, and a union bound covers all its tests.
+the ones it would have been shown whatever its rows, and a union bound covers all its tests. Under
+noise the center decides each test from noised counts, and likewise acts on nothing but the verdict.
 """
 
 from dataclasses import dataclass
 
 from copac.common.arrays import Mask
 from copac.common.data.rows import Rows
+from copac.common.errors import require
 from copac.common.models.model import Model
 from copac.common.settings.jobs import TrainSettings
 from copac.common.settings.site import SiteOptions
 from copac.common.stats import bounds
-from copac.common.stats.schedule import paper_schedule
-from copac.player.finish.guarantees import ERROR_PART
+from copac.common.stats.schedule import DeltaShares
 from copac.player.tables.source import Splits
 
 ALL_ROWS = 2**40  # more than any site has
@@ -50,6 +51,14 @@ class TestResult:
         return bounds.upper_bound(self.mistakes, len(self.rows), self.share)
 
 
+@dataclass(frozen=True)
+class NoisedTest:
+    """A test that the center decides."""
+
+    model: Model
+    share: float  # of δ
+
+
 class Certifier:
     def __init__(
         self, splits: Splits, settings: TrainSettings, sites: int, options: SiteOptions
@@ -59,13 +68,12 @@ class Certifier:
         self._unseen = splits.unseen
         self._noise = options.noise
         self._epsilon = settings.epsilon
-        self._sites = sites
-        self._schedule = paper_schedule(settings, sites) if settings.constants == "paper" else None
-        self._error_part = ERROR_PART if settings.sensitivity else 1.0  # of δ
-        self.share = self._error_part * settings.delta / sites  # of δ, for all of its tests
-        self._share_left = self.share
-        self._tests = 0
-        self.dependence = splits.doubt  # why the rows may not be independent, which forbids a bound
+        self._all_rows = splits.held_out
+        self._shares = DeltaShares(settings, sites)
+        self._schedule = self._shares.schedule
+        self.share = self._shares.whole  # of δ, for all of its tests
+        self.dependence = splits.dependence  # why the rows may not be independent
+        self.noised_test: NoisedTest | None = None  # the latest
         # The highest bound on the recorded labels' error that certifies a model.
         self.limit = settings.epsilon and bounds.recorded(settings.epsilon, self._noise)
         self.passed: TestResult | None = None
@@ -81,6 +89,19 @@ class Certifier:
     def held_out(self, wanted: int | None = None) -> Rows:
         """Returns the rows themselves, for the closing figures of a model that is settled."""
         return self._split.sample(wanted)
+
+    def with_other_rows(self, rows: Rows) -> Rows:
+        """Returns all the rows of the held-out subjects, given the one of each that is tested."""
+        return self._all_rows if self._all_rows is not None and len(rows) else rows
+
+    def rows_to_count(self) -> Rows:
+        """Returns the rows that a noised sum reads: none, if the outline calls them dependent."""
+        return self._split.take(0 if self.dependence else None)
+
+    def start_noised_test(self, model: Model, last: bool) -> None:
+        """Spends a share of δ on a test that the center decides."""
+        require(self._shares.left > 0 if last else self._shares.has_next, "a test came too late")
+        self.noised_test = NoisedTest(model, self._shares.spend(last))
 
     def samples(self, rows: Rows) -> list[Rows]:
         """Returns the sets on which a guarantee from these held-out rows must hold.
@@ -105,12 +126,12 @@ class Certifier:
         if not self.can_test or self.limit is None:
             return False
         if self._schedule:
-            return self._tests < self._schedule.rounds
+            return self._shares.has_next
         wrong = model.wrong(self._steering.sample(self.fewest_rows()))
         lowest = bounds.lower_bound(int(wrong.sum()), len(wrong), PARAMS.futility)
         best_case = max(self._noise, lowest)
         rows = self._split.count(ALL_ROWS)
-        return bounds.upper_bound(int(best_case * rows), rows, self._next_share) <= self.limit
+        return bounds.upper_bound(int(best_case * rows), rows, self._shares.next) <= self.limit
 
     def test(self, model: Model) -> bool:
         """Runs the paper's TEST, or under label noise CN-TEST, and returns whether it passed."""
@@ -118,28 +139,18 @@ class Certifier:
             return True
         self.passed = None
         if self.worth_testing(model):
-            share = self._next_share
-            self._tests += 1
-            self._share_left -= share
-            result = self._run(model, share)
+            result = self.run(model, self._shares.spend())
             if self.certifies(result) and self._within_mark(result):
                 self.passed = result
         return self.passed is not None
 
     def final_test(self, model: Model) -> TestResult:
         """Spends all that is left of δ on one model. No test can follow."""
-        share = self._share_left
-        self._share_left = 0.0
         self.can_test = False
-        return self._run(model, share)
+        return self.run(model, self._shares.spend(last=True))
 
-    @property
-    def _next_share(self) -> float:
-        if self._schedule:
-            return self._error_part * self._schedule.delta / self._sites
-        return self.share / ((self._tests + 1) * (self._tests + 2))  # these add up to `share`
-
-    def _run(self, model: Model, share: float) -> TestResult:
+    def run(self, model: Model, share: float) -> TestResult:
+        """Tests a model exactly, on a share of δ that has been set aside for it."""
         if self._unseen is not None:
             samples = self.samples(self._split.take())
             results = [TestResult(model, rows, model.wrong(rows), share) for rows in samples]

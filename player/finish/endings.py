@@ -7,16 +7,16 @@ from copac.common import pb
 from copac.common.arrays import Mask
 from copac.common.models.model import Model
 from copac.common.stats.scoring import ClassScoring, QuantityScoring, Scoring
-from copac.player.finish.appraisal import Appraisal
 from copac.player.finish.estimate import estimate, estimate_error
+from copac.player.finish.held_out import HeldOut
 from copac.player.finish.outcome import bound_error, certify
 from copac.player.jobs.site import Site
 
 
 @dataclass(frozen=True)
 class Ending:
-    training: Callable[[Site, pb.Finish], tuple[Model, Appraisal, pb.Outcome]]
-    evaluation: Callable[[Appraisal, Mask | None], pb.Outcome]
+    training: Callable[[Site, pb.Settle], tuple[Model, HeldOut, pb.Outcome]]
+    evaluation: Callable[[HeldOut, Mask | None], pb.Outcome]
 
 
 ENDINGS: dict[type[Scoring], Ending] = {
@@ -25,15 +25,15 @@ ENDINGS: dict[type[Scoring], Ending] = {
 }
 
 
-def finish_training(site: Site, post: pb.Finish) -> tuple[Model, Appraisal, pb.Outcome]:
+def finish_training(site: Site, ending: pb.Settle) -> tuple[Model, HeldOut, pb.Outcome]:
     """Settles on the site's model, and measures it on the held-out rows."""
-    return ENDINGS[type(site.family.scoring)].training(site, post)
+    return ENDINGS[type(site.family.scoring)].training(site, ending)
 
 
-def finish_evaluation(appraisal: Appraisal, fresh: Mask | None) -> pb.Outcome:
+def finish_evaluation(held_out: HeldOut, fresh: Mask | None) -> pb.Outcome:
     """Returns a model's error on a whole table.
 
     `fresh` marks the rows that repeat none that the model has met. Where that is unknown, the
     error gets no bound or interval.
     """
-    return ENDINGS[type(appraisal.scoring)].evaluation(appraisal, fresh)
+    return ENDINGS[type(held_out.scoring)].evaluation(held_out, fresh)

@@ -11,9 +11,6 @@ from copac.common.stats import bounds
 from copac.common.stats.scoring import QuantityScoring
 
 COVERAGE = 0.9
-# With --sensitivity, the error bound keeps this part of a test's share of δ, and specificity gets
-# as much. Sensitivity gets the other half, as events are the scarcest rows.
-ERROR_PART = 0.25
 DIGITS = 3  # significant ones, in a threshold or a margin
 
 

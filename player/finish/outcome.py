@@ -1,6 +1,5 @@
 """The end of a classification job: a site's model, its bound, and reasons to act on."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,29 +7,37 @@ from copac.common import pb
 from copac.common.arrays import Mask
 from copac.common.errors import require
 from copac.common.models.model import Blend, Model
-from copac.common.phrases import counted
-from copac.common.settings.jobs import EvaluateSettings, JobSettings
+from copac.common.settings.jobs import EvaluateSettings
 from copac.common.stats import bounds
+from copac.common.stats.conclusions import (
+    ALL_EQUAL,
+    NO_HOLDOUT,
+    RAISE_MAX_BYTES,
+    refuted_noise,
+    shortfall,
+    ways_on,
+)
+from copac.common.stats.schedule import SENT_MODEL_PART
 from copac.common.stats.scoring import guessed_wrong
 from copac.player.finish import guarantees
-from copac.player.finish.appraisal import Appraisal, class_errors
-from copac.player.finish.certifier import TestResult
+from copac.player.finish.certifier import Certifier, NoisedTest, TestResult
 from copac.player.finish.choice import Choice, choose, fit_own
+from copac.player.finish.held_out import HeldOut, class_errors
 from copac.player.jobs.site import OWN, Site, given
 
-NO_HOLDOUT = "--holdout 0 left no rows to measure the model on"
-MOST_NOTES = 50
-BUDGETED_BYTES = 700  # what an outcome may take of the bytes that --max-bytes sets aside for it
 
-
-def certify(site: Site, post: pb.Finish) -> tuple[Model, Appraisal, pb.Outcome]:
+def certify(site: Site, ending: pb.Settle) -> tuple[Model, HeldOut, pb.Outcome]:
     """Settles on the model that passed a test, or else on the best by the steering rows."""
-    certifier = site.certifier
+    certifier, post = site.certifier, ending.finish
     delivered = [site.model(number) for number in post.models]
     positive = given(post, "positive")
     require(positive is None or positive < len(site.schema.classes), "the event is no class")
 
-    test = passed_test(certifier.passed, delivered)
+    noised = certifier.noised_test
+    passed = certifier.passed
+    if noised and ending.passed:
+        passed = certifier.run(noised.model, noised.share)
+    test = passed_test(passed, delivered)
     fitted_alone = site.models.get(OWN)
     if test or fitted_alone in delivered:
         model = test.model if test else delivered[0]
@@ -38,8 +45,13 @@ def certify(site: Site, post: pb.Finish) -> tuple[Model, Appraisal, pb.Outcome]:
     else:
         steering = site.steering.sample(None if post.choose else 0)
         choice = choose(site, delivered, steering, post.choose)
-    if test is None and certifier.can_test:
+    if test is None and noised:
+        reported = ending.error_bound if ending.HasField("error_bound") else 1
+        choice, test = within_reported_bound(certifier, noised, choice, reported)
+    elif test is None and certifier.can_test:
         test = certifier.final_test(choice.model)
+    if noised and not certifier.can_test:
+        test = None
 
     rows = test.rows if test else certifier.held_out(0)
     if certifier.dependence:
@@ -63,7 +75,27 @@ def certify(site: Site, post: pb.Finish) -> tuple[Model, Appraisal, pb.Outcome]:
             own, _ = fit_own(site, training, site.steering.take(), training)
     if test and own:
         outcome.own_error = own.wrong(test.rows).mean()
-    return choice.model, Appraisal(site.context, choice.model, rows, positive, own), outcome
+    held_out = HeldOut(site.context, choice.model, certifier.with_other_rows(rows), positive, own)
+    if outcome.HasField("threshold"):
+        held_out.threshold = outcome.threshold
+    return choice.model, held_out, outcome
+
+
+def within_reported_bound(
+    certifier: Certifier, noised: NoisedTest, choice: Choice, reported: float
+) -> tuple[Choice, TestResult]:
+    """Keeps the site's choice if its exact bound is within the one that the center reports.
+
+    Otherwise it keeps the center's model. Each has a part of the test's share of δ, so the
+    reported bound holds for whichever is kept.
+    """
+    if choice.model is noised.model:
+        return choice, certifier.run(choice.model, noised.share)
+    test = certifier.run(choice.model, (1 - SENT_MODEL_PART) * noised.share)
+    if test.bound <= reported:
+        return choice, test
+    sent = Choice(noised.model, "shared", choice.own)
+    return sent, certifier.run(sent.model, SENT_MODEL_PART * noised.share)
 
 
 def passed_test(passed: TestResult | None, delivered: Sequence[Model]) -> TestResult | None:
@@ -79,18 +111,19 @@ def passed_test(passed: TestResult | None, delivered: Sequence[Model]) -> TestRe
     return None
 
 
-def bound_error(appraisal: Appraisal, fresh: Mask | None) -> pb.Outcome:
+def bound_error(held_out: HeldOut, fresh: Mask | None) -> pb.Outcome:
     """Returns a model's error on a whole table; with a bound, if the `fresh` rows are known.
 
     The others are either coincidences or copies, so the bound holds with them and without.
     """
-    context, rows = appraisal.context, appraisal.rows
-    wrong = appraisal.model.wrong(rows)
+    context = held_out.context
+    rows = held_out.rows if held_out.tested is None else held_out.tested
+    wrong = held_out.model.wrong(rows)
     outcome = pb.Outcome(error=wrong.mean())
     if fresh is None:
         return outcome
-    if fresh.sum() < appraisal.least:
-        outcome.reason = "nearly all its rows equal others, so they give no bound"
+    if fresh.sum() < held_out.least:
+        outcome.reason = ALL_EQUAL
         return outcome
     outcome.delta_share = context.settings_as(EvaluateSettings).delta / context.sites
     outcome.error_bound = max(
@@ -118,18 +151,6 @@ def record_choice(outcome: pb.Outcome, site: Site, chosen: str) -> None:
     outcome.rows_tested = site.certifier.used
 
 
-def with_notes(outcome: pb.Outcome, notes: Sequence[str], settings: JobSettings) -> pb.Outcome:
-    """Adds the notes on the site's table, or as many as there is room for."""
-    for shown in range(min(len(notes), MOST_NOTES), -1, -1):
-        outcome.notes[:] = notes[:shown]
-        if shown < len(notes):
-            more = counted(len(notes) - shown, "more note")
-            outcome.notes.append(f"{more} in the site's own log")
-        if not settings.max_bytes or outcome.ByteSize() <= BUDGETED_BYTES:
-            break
-    return outcome
-
-
 def outcome_of(site: Site, test: TestResult | None, budget_spent: bool) -> pb.Outcome:
     """Reports a test. There is none where the certificate rows are too few, or dependent."""
     certifier, noise = site.certifier, site.family.noise
@@ -146,15 +167,12 @@ def outcome_of(site: Site, test: TestResult | None, budget_spent: bool) -> pb.Ou
     outcome.beats_guessing = test.bound < guessed_wrong(test.rows) / len(test.rows)
     outcome.class_errors.extend(class_errors(test.rows, test.model, site.min_group))
     if certifier.refuted:
-        outcome.reason = (
-            f"the data refutes --noise {noise:g}: a model erred on clearly fewer rows than that, "
-            "so there is no bound on clean error; declare the true rate, or none"
-        )
+        outcome.reason = refuted_noise(noise)
         return outcome
     if noise:
         outcome.clean_error_bound = min(1.0, bounds.clean(test.bound, noise))
     if certifier.limit is not None and not outcome.certified:
-        causes = shortfall(site, test, certifier.limit)
+        causes = shortfall(site.settings, noise, len(test.rows), test.error, test.share)
         outcome.reason = "; ".join(causes + remedies(site, test, budget_spent))
     return outcome
 
@@ -172,46 +190,12 @@ def too_few_to_report(site: Site) -> str:
     return f"{reason}; {more}"
 
 
-def shortfall(site: Site, test: TestResult, limit: float) -> list[str]:
-    """Says why a test did not certify its model."""
-    noise = site.family.noise
-    error = test.error
-    goal = f"{site.settings.epsilon:g}"
-    kind = "clean error" if noise else "error"
-    fewest = bounds.rows_to_show(noise, limit, test.share)
-    parts = []
-    if len(test.rows) < fewest:
-        parts.append(
-            f"{len(test.rows):,} certificate rows cannot show {'a' if noise else 'an'} {kind} "
-            f"under {goal}; that takes at least {fewest:,} for a perfect model"
-        )
-    if error >= limit:
-        parts.append(f"the model's {kind} is about {bounds.clean(error, noise):.2g}, over {goal}")
-    elif len(test.rows) >= fewest:
-        needed = max(len(test.rows) + 1, bounds.rows_to_show(error, limit, test.share))
-        parts.append(
-            f"the model's {kind} looks under {goal}, but showing it takes about {needed:,} "
-            f"certificate rows, not {len(test.rows):,}"
-        )
-    return parts
-
-
 def remedies(site: Site, test: TestResult, budget_spent: bool) -> list[str]:
     """Says what could get the site a certificate."""
     parts = []
     if budget_spent:
-        parts.append("the byte budget ended training early: raise --max-bytes")
+        parts.append(RAISE_MAX_BYTES)
     if site.context.allowance.spent:
         parts.append("the site's row allowance is spent: raise --share-rows")
-    ways = []
-    if site.context.source.rows:
-        ways.append("add rows (about one in five is a certificate row)")
-    error = bounds.clean(test.error, site.family.noise)
-    if site.settings.model != "auto" and error >= (site.settings.epsilon or 0):
-        ways.append("try --model auto")
-    shown_bound = math.ceil(1000 * bounds.clean(test.bound, site.family.noise)) / 1000
-    if shown_bound < 0.5:
-        ways.append(f"accept the bound of {shown_bound:g}")
-    if ways:
-        parts.append(", or ".join(ways))
-    return parts
+    has_table = bool(site.context.source.rows)
+    return parts + ways_on(site.settings, site.family.noise, test.error, test.bound, has_table)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from copac.common import pb
-from copac.common.arrays import Ints, Mask, random_source
+from copac.common.arrays import Floats, Ints, Mask
 from copac.common.data.rows import Rows
 from copac.common.data.schema import places_in
 from copac.common.data.table import Texts
@@ -13,98 +13,157 @@ from copac.common.errors import InputError, require
 from copac.common.limits import SUBGROUPS
 from copac.common.models.file import ModelFile
 from copac.common.phrases import listed
-from copac.common.protocol.convert import without_model
+from copac.common.protocol.convert import model_digest
 from copac.common.settings.jobs import EvaluateSettings
-from copac.player.finish.appraisal import Appraisal
+from copac.common.stats.conclusions import soundness
 from copac.player.finish.endings import finish_evaluation
-from copac.player.finish.outcome import with_notes
+from copac.player.finish.held_out import HeldOut
+from copac.player.finish.own_report import keep_own_report
 from copac.player.jobs.handlers import Context, handles
 from copac.player.jobs.site import given
-from copac.player.privacy.releases import ClosingSum, SiteFigure
-from copac.player.tables.cohort import Cohort, categories
+from copac.player.privacy.offer import make_offer, public_notes
+from copac.player.privacy.releases import Names, Outline, SiteFigure, Sum
+from copac.player.tables.cohort import ALL, Cohort, categories
+from copac.player.tables.dependence import Dependence
 from copac.player.tables.model_input import FEWEST_ROWS, Tolerance, fit_to_model
 from copac.player.tables.reading.notes import Note
+from copac.player.tables.split import salted_sums, scramble
 from copac.player.tables.subjects import first_rows
 from copac.player.tables.table_source import TableSource
 from copac.player.tables.training_rows import check_label_values
 
-TRAINED = (
-    "its table holds rows that trained the model, so its figures are too hopeful, and have no "
-    "bound or interval"
-)
-UNKNOWN = (
-    "no record here shows which rows trained this model, so there is no bound; if none of these "
-    "did, add --unseen"
-)
-
 
 @dataclass(frozen=True)
 class Evaluation:
-    appraisal: Appraisal
-    outcome: pb.Outcome
-    by: Texts | None  # each of the appraisal's rows' cell in that column
+    """A model on a whole table. Its error is that on a random row of each subject."""
+
+    held_out: HeldOut
+    source: TableSource
+    cohort: Cohort
+    outcome: pb.Outcome  # exact
+    has_record: bool  # of the rows that trained the model
+    # These two are for the one row of each subject.
+    was_trained_on: Mask  # whether any of the subject's rows equals one that trained the model
+    excess_matches: Floats  # see `Overlap.excess`
+
+    @property
+    def tested(self) -> Rows:
+        assert self.held_out.tested is not None
+        return self.held_out.tested
 
 
 @handles(pb.Examine, on=Context)
 def examine(context: Context, post: pb.Examine) -> Evaluation:
-    settings, source, least = (
-        context.settings_as(EvaluateSettings),
-        context.source,
-        context.options.min_group,
-    )
-    digest = without_model(pb.Settings(model_file=post.model_file)).model_file
-    agreed = settings.model_file == digest
+    settings = context.settings_as(EvaluateSettings)
+    source = context.source
+    least = context.options.min_group
+    agreed = settings.model_file == model_digest(post.model_file)
     require(agreed, "the model is not the one in the job's terms")
     if not isinstance(source, TableSource) or context.trained is None:
         raise InputError("evaluate needs a table at each site")
     file = ModelFile.loads(post.model_file)
-    schema, positive = file.schema, given(post, "positive")
+    schema = file.schema
+    positive = given(post, "positive")
     require(positive is None or positive < len(schema.classes), "the event is no class")
+
     cohort, differences = cohort_for(source, settings, file, least)
     check_label_values(cohort, schema)
     dependence = source.dependence(settings, schema.task)
     overlap = context.trained.overlap(context.name, file, cohort)
-    places, fresh = one_row_a_subject(cohort, dependence.copies, overlap.equal, settings.seed)
-    rows = replace(cohort.rows(schema, places), subjects=None)
-    noted = [*differences, *cohort.notes, *dependence.notes]
-    notes = check_classes(rows) + [note.public(least) for note in noted]
-    appraisal = Appraisal(context, file.model, rows, positive)
-    outcome = appraisal.terms()
-    outcome.rows_tested, outcome.earlier_jobs = len(rows), context.earlier_jobs
-    trained = False if settings.unseen and overlap.trained is None else overlap.trained
-    outcome.MergeFrom(pb.Outcome(trained_on=trained, in_doubt=bool(trained or dependence.warning)))
-    lack = TRAINED if trained else dependence.warning or (UNKNOWN if trained is None else None)
-    if len(rows) < least:
+    rows = cohort.rows(schema, np.arange(len(cohort)))
+    places = one_row_a_subject(cohort, settings.seed)
+    tested = replace(rows[places], subjects=None)
+    held_out = HeldOut(context, file.model, rows, positive, tested=tested)
+    was_trained_on = in_sets_with(overlap.equal, cohort.subjects)[places]
+
+    outcome = held_out.terms()
+    outcome.rows_tested = len(rows)
+    outcome.earlier_jobs = context.earlier_jobs
+    outcome.MergeFrom(soundness(overlap.trained, settings.unseen, dependence.warning))
+    outcome.notes.extend(check_classes(rows))
+    outcome.notes.extend(note.public(least) for note in (*differences, *dependence.notes))
+    if len(tested) < least:
         outcome.reason = f"with fewer than {least} rows (--min-group), no figure may leave the site"
     else:
-        outcome.MergeFrom(pb.Outcome(reason=lack))
-        outcome.MergeFrom(finish_evaluation(appraisal, None if lack else fresh))
-    by = None
+        fresh = None if outcome.reason else fresh_rows(was_trained_on, dependence, places)
+        outcome.MergeFrom(finish_evaluation(held_out, fresh))
+    excess = overlap.excess[places]
+    return Evaluation(held_out, source, cohort, outcome, overlap.has_record, was_trained_on, excess)
+
+
+@handles(pb.SummarizeSubgroups, on=Evaluation)
+def summarize_subgroups(evaluation: Evaluation, post: pb.SummarizeSubgroups) -> Names:
+    """Describes the whole table, so that the job's label cannot ask of a row."""
+    context, cohort = evaluation.held_out.context, evaluation.cohort
+    settings = context.settings_as(EvaluateSettings)
+    table = cohort.table
+    least = context.options.min_group
+    subjects = len(table) if table.subjects is None else len(first_rows(table.subjects))
+    offer = pb.Offer(training_rows=len(table), rows_per_subject=len(table) / subjects)
     if settings.by is not None:
-        table = cohort.table
-        by = categories(table, table.find(settings.by, "--by"), "--by")[cohort.places][places]
-    outcome.subgroups.extend(common_words(by, least, settings.by or "") if by else ())
-    return Evaluation(appraisal, with_notes(outcome, notes, settings), by)
+        whole = Cohort(table, ALL, {settings.by: by_column(cohort, settings.by)})
+        offer = make_offer(whole, np.arange(len(table)), None, settings, least)
+    own_label = context.options.label and table.find(context.options.label, "--label")
+    is_known = evaluation.held_out.exact or cohort.label_name == own_label
+    offer.unlabelled_rows = cohort.unlabelled if is_known else 0
+    offer.notes.extend(public_notes(cohort, Dependence(), settings, least))
+    return Names(offer)
 
 
 @handles(pb.Evaluate, on=Evaluation)
 def evaluate(evaluation: Evaluation, post: pb.Evaluate) -> SiteFigure:
+    require(evaluation.held_out.exact, "exact figures were asked for under noise")
     return SiteFigure(evaluation.outcome)
 
 
+@handles(pb.HasRecord, on=Evaluation)
+def has_record(evaluation: Evaluation, post: pb.HasRecord) -> Outline:
+    return Outline(pb.Verdict(passed=evaluation.has_record))
+
+
+@handles(pb.CountOverlap, on=Evaluation)
+def count_overlap(evaluation: Evaluation, post: pb.CountOverlap) -> Sum:
+    return Sum(evaluation.tested, evaluation.excess_matches)
+
+
+@handles(pb.CountEvaluated, on=Evaluation)
+def count_evaluated(evaluation: Evaluation, post: pb.CountEvaluated) -> Sum:
+    rows = evaluation.tested
+    require(rows.schema.classes, "a quantity has no errors to count")
+    wrong = evaluation.held_out.model.wrong(rows)
+    terms = np.column_stack([wrong, ~wrong]).astype(float)
+    return Sum(rows, terms, groups=evaluation.was_trained_on.astype(np.intp), size=2)
+
+
 @handles(pb.Subgroups, on=Evaluation)
-def subgroups(evaluation: Evaluation, post: pb.Subgroups) -> Appraisal:
-    whole, names = evaluation.appraisal, list(post.names)
+def subgroups(evaluation: Evaluation, post: pb.Subgroups) -> HeldOut:
+    """Splits the rows by the subgroups' names, which completes the site's own report."""
+    whole, cohort = evaluation.held_out, evaluation.cohort
+    names = list(post.names)
     require(len(names) <= SUBGROUPS and not whole.subgroups, "the subgroups are out of place")
-    if evaluation.by is not None:
-        places = places_in(names, evaluation.by)
+    by = whole.context.settings_as(EvaluateSettings).by
+    if by is not None:
+        places = places_in(names, by_column(cohort, by)[cohort.places])
+        whole.in_subgroup = places[:, None] == np.arange(len(names))
         whole.subgroups = {name: whole.part(places == i) for i, name in enumerate(names)}
+    keep_own_report(whole, evaluation.outcome)
     return whole
 
 
-@handles(pb.CountSubgroups, on=Appraisal)
-def count_subgroups(whole: Appraisal, post: pb.CountSubgroups) -> ClosingSum:
-    return ClosingSum(np.array([len(part.rows) for part in whole.subgroups.values()]))
+@handles(pb.CountSubgroups, on=HeldOut)
+def count_subgroups(whole: HeldOut, post: pb.CountSubgroups) -> Sum:
+    require(whole.subgroups, "the subgroups are out of place")
+    return Sum(whole.rows, whole.in_subgroup.astype(float))
+
+
+@handles(pb.EndEvaluation, on=Evaluation)
+def end_evaluation(evaluation: Evaluation, post: pb.EndEvaluation) -> Outline:
+    return Outline(pb.Done())
+
+
+def by_column(cohort: Cohort, by: str) -> Texts:
+    """Returns the categories of `--by`, in all the rows of the cohort's table."""
+    return categories(cohort.table, cohort.table.find(by, "--by"), "--by")
 
 
 def cohort_for(
@@ -131,24 +190,24 @@ def check_classes(rows: Rows) -> list[str]:
     return ["rows of a class that the model does not know count as errors"]
 
 
-def one_row_a_subject(
-    cohort: Cohort, copies: Ints | None, trained: Mask, seed: int
-) -> tuple[Ints, Mask]:
-    """Picks a random row of each subject, and marks those that repeat none, here or in training."""
-    order = random_source(seed, "evaluate", len(cohort)).permutation(len(cohort))
-    sets = copies if cohort.subjects is None else cohort.subjects
-    if sets is None:
-        return order, ~trained[order]
-    first = np.zeros(len(cohort), bool)
-    first[first_rows(sets[order])] = True
-    fresh = first & ~np.isin(sets[order], sets[trained])
+def one_row_a_subject(cohort: Cohort, seed: int) -> Ints:
+    """Picks each subject's row with the lowest hash, which no other subject has a say in."""
     if cohort.subjects is None:
-        return order, fresh
-    return order[first], fresh[first]
+        return np.arange(len(cohort))
+    order = scramble(salted_sums(cohort.columns, seed, "evaluate")).argsort(kind="stable")
+    return np.asarray(order[first_rows(cohort.subjects[order])])
 
 
-def common_words(cells: Texts, least: int, name: str) -> list[str]:
-    counts = np.bincount(cells.codes + 1, minlength=len(cells.words) + 1)[1:]
-    if np.count_nonzero(counts) > 2 * SUBGROUPS:
-        raise InputError(f"--by {name!r} has too many different values; {SUBGROUPS} is the most")
-    return [word for word, count in zip(cells.words, counts, strict=True) if count >= least]
+def in_sets_with(marked: Mask, sets: Ints | None) -> Mask:
+    """Returns which rows share a set with a marked row."""
+    return marked if sets is None else np.isin(sets, sets[marked])
+
+
+def fresh_rows(was_trained_on: Mask, dependence: Dependence, places: Ints) -> Mask:
+    """Marks those of the tested rows that repeat none, here or in training."""
+    if dependence.copies is None:
+        return ~was_trained_on
+    copies = dependence.copies[places]
+    is_first = np.zeros(len(places), bool)
+    is_first[first_rows(copies)] = True
+    return is_first & ~in_sets_with(was_trained_on, copies)

@@ -8,9 +8,10 @@ from copac.common.data.schema import Schema
 from copac.common.errors import require
 from copac.common.families import family_of
 from copac.common.models.model import Model
+from copac.common.protocol.plan import has_exact_figures
 from copac.common.settings.jobs import TrainSettings
-from copac.player.finish.appraisal import Appraisal
 from copac.player.finish.certifier import Certifier
+from copac.player.finish.held_out import HeldOut
 from copac.player.jobs.handlers import Context
 from copac.player.privacy.small_groups import suppress_rare_cells
 
@@ -40,7 +41,9 @@ class Site:
         self.certifier = Certifier(splits, self.settings, context.sites, context.options)
         self.models: dict[int, Model] = {}  # by the numbers that the center gave them
         self.pool = Rows.none(schema)  # all sites' rows, when the players fit
-        self.appraisal: Appraisal | None = None  # of the model that it kept
+        # Whether its held-out figures, and the verdicts of its tests, may leave with no noise.
+        self.exact_figures = has_exact_figures(context.plan, self.settings.privacy)
+        self.held_out: HeldOut | None = None  # of the model that the center's figures are about
 
     def described(self, rows: Rows, query: type[Message]) -> Rows:
         """Returns the rows to answer a query from: without rare cells, if it is read exactly."""

@@ -5,12 +5,13 @@ from copac.common.data.schema import Schema
 from copac.common.errors import require
 from copac.common.models.file import ModelFile, certificate
 from copac.common.settings.jobs import MODELS, TrainSettings
-from copac.player.finish.appraisal import Appraisal
 from copac.player.finish.endings import finish_training
+from copac.player.finish.held_out import HeldOut
+from copac.player.finish.own_report import keep_own_report
 from copac.player.jobs.agreement import with_left_empty
 from copac.player.jobs.handlers import Context, handles
-from copac.player.jobs.site import OWN, Site
-from copac.player.privacy.releases import SiteFigure
+from copac.player.jobs.site import OWN, Site, given
+from copac.player.privacy.releases import Outline, SiteFigure
 from copac.player.tables.table_source import TableSource
 
 
@@ -29,16 +30,40 @@ def agree(context: Context, post: pb.Agree) -> Site:
 
 @handles(pb.Finish, on=Site)
 def finish(site: Site, post: pb.Finish) -> SiteFigure:
-    context = site.context
+    require(site.exact_figures, "exact figures were asked for under noise")
+    held_out, outcome = keep_model(site, pb.Settle(finish=post))
+    site.held_out = site.held_out or held_out
+    return SiteFigure(outcome)
+
+
+@handles(pb.MeasureModel, on=Site)
+def measure(site: Site, post: pb.MeasureModel) -> None:
+    require(not site.exact_figures and not site.held_out, "a model is measured out of turn")
+    positive = given(post, "positive")
+    require(positive is None or positive < len(site.schema.classes), "the event is no class")
+    tested = site.certifier.rows_to_count()
+    rows = site.certifier.with_other_rows(tested)
+    site.held_out = HeldOut(site.context, site.model(post.model), rows, positive, tested=tested)
+
+
+@handles(pb.Settle, on=Site)
+def settle(site: Site, post: pb.Settle) -> Outline:
+    keep_model(site, post)
+    return Outline(pb.Done())
+
+
+def keep_model(site: Site, ending: pb.Settle) -> tuple[HeldOut, pb.Outcome]:
+    """Settles on the site's model, and stores its file and the site's own report."""
+    context, post = site.context, ending.finish
     terms = context.source.local_terms(site.settings, site.schema)
-    model, appraisal, outcome = finish_training(site, post)
+    model, held_out, outcome = finish_training(site, ending)
     outcome.earlier_jobs = context.earlier_jobs
     schema = pb.Schema()
     schema.CopyFrom(site.schema.wire)
     schema.label.categories[:] = terms.spellings
     proof = certificate(context.name, outcome, site.settings, context.options.noise)
-    if appraisal.positive is not None:
-        proof["positive"] = schema.label.categories[appraisal.positive]
+    if held_out.positive is not None:
+        proof["positive"] = schema.label.categories[held_out.positive]
     if any(column.optional for column in schema.columns):
         proof["needs"] = list(terms.present)  # its guarantees rest on those that it has
     trainers = tuple(post.trainers.hex(" ", 2).split())
@@ -48,14 +73,14 @@ def finish(site: Site, post: pb.Finish) -> SiteFigure:
         context.keep_shared(ModelFile(agreed, shared, {}, terms.dictionary, trainers=trainers))
     own = Schema(schema)
     context.keep(ModelFile(own, model, proof, terms.dictionary, trainers=trainers).dumps())
-    site.appraisal = site.appraisal or appraisal
-    outcome.MergeFrom(appraisal.terms())
+    outcome.MergeFrom(held_out.terms())
     del outcome.class_errors[:]
-    return SiteFigure(outcome)
+    keep_own_report(held_out, outcome)
+    return held_out, outcome
 
 
 @handles(pb.HoldOut, on=Site)
-def hold_out(site: Site, post: pb.HoldOut) -> Appraisal:
-    require(site.appraisal, "closing figures were asked for before the end")
-    assert site.appraisal
-    return site.appraisal
+def hold_out(site: Site, post: pb.HoldOut) -> HeldOut:
+    require(site.held_out, "closing figures were asked for before the end")
+    assert site.held_out
+    return site.held_out

@@ -21,7 +21,7 @@ from copac.common.arrays import Floats
 from copac.common.errors import InputError, require
 from copac.common.protocol import fixed_point, levels
 from copac.common.protocol.envelope import is_finite, rows_in, unwrap, wrap
-from copac.common.protocol.plan import QUERIES, sends_rows, strictest
+from copac.common.protocol.plan import QUERIES, has_exact_figures, sends_rows, strictest
 from copac.common.settings.jobs import LEVELS, PRIVACY_EPSILON, JobSettings, shows_rows_to_sites
 from copac.common.settings.site import SiteOptions
 from copac.player.privacy.accountant import Accountant
@@ -33,7 +33,7 @@ from copac.player.privacy.keystream import Chance
 from copac.player.privacy.masks import Masks
 from copac.player.privacy.offer import counted_columns, name_common
 from copac.player.privacy.queries import check_known, is_query
-from copac.player.privacy.releases import ClosingSum, Names, Release, RowSample, SiteFigure, Sum
+from copac.player.privacy.releases import Names, Release, RowSample, SiteFigure, Sum
 from copac.player.privacy.small_groups import enough, reportable
 
 LARGEST_NUMBER = 1e38  # that the single precision of `Numbers` holds
@@ -97,6 +97,7 @@ class Gate:
         self._settings = settings
         self._budget = Budget(settings, stage)
         self._check_plan()
+        self._has_exact_figures = has_exact_figures(plan, settings.privacy)
         guards.accountant.open_stage(self._budget.full_cost)
 
     def _check_plan(self) -> None:
@@ -165,10 +166,10 @@ class Gate:
 
     def _apply_rule(self, release: Release, post: pb.Post, query: pb.Query) -> Message:
         match release:
+            case Sum() if query.part == pb.PART_HELD_OUT and self._has_exact_figures:
+                return self._release_exact_figures(release, post)
             case Sum():
                 return self._release_sum(release, post, query)
-            case ClosingSum():
-                return self._release_closing_sum(release, post, query)
             case Names():
                 return self._release_names(release, post)
             case RowSample():
@@ -201,12 +202,12 @@ class Gate:
             require(post.grid.step >= own_deviation / FINEST_GRID, "the grid is too fine")
         return self._masked(values, post, replace(charge, deviation=own_deviation))
 
-    def _release_closing_sum(self, release: ClosingSum, post: pb.Post, query: pb.Query) -> Message:
+    def _release_exact_figures(self, release: Sum, post: pb.Post) -> Message:
         """Lets totals of the held-out rows leave without noise, but only under a mask."""
         masks = self._guards.masks
         is_hidden = is_summed(post) and masks.sites > 1 and masks.weight == 1
-        require(query.closing and is_hidden, "a closing sum leaves only under a mask")
-        values = np.nan_to_num(release.values.astype(float))
+        require(is_hidden, "an exact sum of held-out rows leaves only under a mask")
+        values = np.nan_to_num(release.total())
         return self._masked(values.clip(-post.terms.bound, post.terms.bound), post, NO_NOISE)
 
     def _release_names(self, release: Names, post: pb.Post) -> Message:

@@ -7,7 +7,7 @@ import numpy as np
 from google.protobuf.message import Message
 
 from copac.common import pb
-from copac.common.arrays import Array, Floats, Ints, Matrix, group_sums, row_squares
+from copac.common.arrays import Floats, Ints, Matrix, group_sums, row_squares
 from copac.common.data.rows import Rows
 from copac.common.protocol.digits import to_digits
 from copac.player.tables.source import Split
@@ -92,18 +92,16 @@ class Sum:
 
 
 @dataclass(frozen=True)
-class ClosingSum:
-    """Totals of the held-out rows. They get no noise, and so leave only under a mask."""
-
-    values: Array
-
-
-@dataclass(frozen=True)
 class SiteFigure:
     """A message about the site, which the center reads as it is."""
 
     message: Message
     rows: Rows | None = None  # all that it describes, where it describes one set
+
+
+@dataclass(frozen=True)
+class Outline(SiteFigure):
+    """A message that holds nothing but some of the table's outline, and so needs no noise."""
 
 
 @dataclass(frozen=True)
@@ -121,7 +119,7 @@ class RowSample:
     draw: Ints
 
 
-Release: TypeAlias = Sum | ClosingSum | SiteFigure | Names | RowSample
+Release: TypeAlias = Sum | SiteFigure | Names | RowSample
 
 
 def exact_sum(rows: Rows, totals: Floats, digits: int = 0) -> Sum:

@@ -26,6 +26,7 @@ class AloneParameters:
 
 
 PARAMS = AloneParameters()
+EXACT_ONLY = "an exact test was asked for under noise"
 
 
 @handles(pb.SetModel, on=Site)
@@ -62,6 +63,9 @@ def from_voters(site: Site, voters: pb.Voters) -> Vote:
 
 @handles(pb.LearnAlone, on=Site)
 def learn_alone(site: Site, post: pb.LearnAlone) -> None:
+    # Any noised sum could then be about a model that one row can change altogether.
+    is_simulated = not site.context.source.rows
+    require(site.exact_figures or is_simulated, "a site's own model was asked for under noise")
     count = given(post, "rows")
     training = site.training.sample(count)
     if site.kind == "linear":  # which needs no steering rows
@@ -100,9 +104,21 @@ def metrics_sum(
 
 @handles(pb.WorthTesting, on=Site)
 def worth_testing(site: Site, post: pb.WorthTesting) -> SiteFigure:
+    require(site.exact_figures, EXACT_ONLY)
     return SiteFigure(pb.Verdict(passed=site.certifier.worth_testing(site.model(post.model))))
 
 
 @handles(pb.Test, on=Site)
 def test(site: Site, post: pb.Test) -> SiteFigure:
+    require(site.exact_figures, EXACT_ONLY)
     return SiteFigure(pb.Verdict(passed=site.certifier.test(site.model(post.model))))
+
+
+@handles(pb.CountErrors, on=Site)
+def count_errors(site: Site, post: pb.CountErrors) -> Sum:
+    require(site.schema.classes, "a quantity has no errors to count")
+    model = site.model(post.model)
+    site.certifier.start_noised_test(model, post.last)
+    rows = site.certifier.rows_to_count()
+    wrong = model.wrong(rows)
+    return Sum(rows, np.column_stack([wrong, ~wrong]).astype(float))

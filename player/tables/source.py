@@ -49,9 +49,11 @@ class Splits:
     training: Split
     steering: Split
     certificate: Split  # one row for each subject
-    doubt: str | None = None  # why the rows may not be independent, which forbids a bound
+    dependence: str | None = None  # why the rows may not be independent, which forbids a bound
     # Where rows repeat exactly: so many of the first certificate rows repeat no earlier row.
     unseen: int | None = None
+    # Where subjects have several rows: all the rows of the certificate's subjects.
+    held_out: Rows | None = None
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 
 from copac.common import pb
-from copac.common.arrays import Array, Mask
+from copac.common.arrays import Array, Floats, Mask
 from copac.common.data.schema import Schema
 from copac.common.errors import InputError
 from copac.common.models.file import ModelFile, trainer
@@ -56,6 +56,9 @@ OVERLAP = OverlapTest()
 class Overlap:
     equal: Mask  # the rows that equal one of the training job's, by copy or by coincidence
     trained: bool | None  # whether more are alike than chance explains; unset if nobody can tell
+    has_record: bool  # whether a table with no overlap could be told from one with some
+    # For each row and hash: 1 if it matches, less the highest rate that chance explains.
+    excess: Floats
 
 
 class Records:
@@ -133,6 +136,7 @@ class TrainedRows:
         """
         equal = np.zeros(len(cohort), bool)
         trained = False
+        excesses = []
         recorded_trainers = set()
         for records in self._records():
             contents: dict[tuple[int, ...], bytes] = defaultdict(bytes)  # by the columns left out
@@ -146,21 +150,30 @@ class TrainedRows:
                 matches = [np.isin(new[:, kind], old[:, kind]) for kind in range(HASHES)]
                 equal |= matches[EXACT]
                 trained |= any(beyond_chance(old[:, k], matches[k]) for k in range(HASHES))
+                chances = [highest_chance_rate(old[:, kind]) for kind in range(HASHES)]
+                excesses.append(np.column_stack(matches) - np.array(chances))
 
         needed = set(file.trainers)
         if self._state:
             needed &= {trainer(site)}
         has_all_records = bool(file.trainers) and needed <= recorded_trainers
-        return Overlap(equal, trained if trained or has_all_records else None)
+        known = trained if trained or has_all_records else None
+        excess = np.max(excesses, axis=0) if excesses else np.zeros((len(cohort), HASHES))
+        return Overlap(equal, known, has_all_records, excess)
 
 
 def beyond_chance(old: Array, matches: Mask) -> bool:
     """Tells whether new rows match the old clearly more often than the old match each other."""
+    rate = bounds.lower_bound(int(matches.sum()), len(matches), OVERLAP.match_delta)
+    return rate > highest_chance_rate(old)
+
+
+def highest_chance_rate(old: Array) -> float:
+    """Returns the share of new rows that may match a record's hashes by chance."""
     _, counts = np.unique(old, return_counts=True)
     chance = bounds.upper_bound(int(counts[counts > 1].sum()), len(old), OVERLAP.chance_delta)
-    rate = bounds.lower_bound(int(matches.sum()), len(matches), OVERLAP.match_delta)
     halfway_to_all = (1 + chance) / 2  # where chance is high, no rate could be a multiple of it
-    return rate > min(OVERLAP.excess * chance, halfway_to_all)
+    return min(OVERLAP.excess * chance, halfway_to_all)
 
 
 def hashes(schema: Schema, cohort: Cohort, ignored: Collection[int]) -> Array:

@@ -50,12 +50,18 @@ def training_splits(
         places = rows if isinstance(cohort.places, slice) else cohort.places[rows]
         return Split(replace(cohort.rows(schema, rows), y=labels[rows]), places)
 
+    held_out = None
+    if cohort.subjects is not None:
+        is_held_out = np.isin(cohort.subjects, cohort.subjects[certificate])
+        held_out = laid_out(np.flatnonzero(is_held_out)).take()
+
     return Splits(
         training=laid_out(training),
         steering=laid_out(steering),
         certificate=laid_out(certificate),
-        doubt=dependence.warning,
+        dependence=dependence.warning,
         unseen=unseen,
+        held_out=held_out,
     )
 
 

@@ -14,13 +14,14 @@ from scipy.stats import beta
 import copac
 from benchmarks.evidence import JOB, patients, reference, tables
 from copac.center.runtime.store import Store
-from copac.common.errors import CopacError, InputError
+from copac.common.errors import InputError
 from copac.common.storage.private import private_folder
 from copac.player.privacy.policy import Policy
 from copac.player.runtime.state import State
 from tests import harness
 from tests.reports.test_page import words
 
+EXACT = JOB | {"privacy": "exact"}
 STORED = Path(__file__).parents[1] / "stored"
 
 
@@ -34,7 +35,10 @@ def evaluated(model, frame, name="elsewhere", **options):
 
 def test_fresh_rows_get_the_exact_bound_under_any_name(trained):
     model, frame = trained[1].models["a"], new(400)
-    site, wrong = evaluated(model, frame, "a"), (model.predict(frame) != frame.event).sum()
+    site, wrong = (
+        evaluated(model, frame, "a", privacy="exact"),
+        (model.predict(frame) != frame.event).sum(),
+    )
     assert (site["trained_on"], site["error"]) == (False, wrong / 400)
     assert site["error_bound"] == pytest.approx(beta.isf(0.05, wrong + 1, 400 - wrong))
 
@@ -53,16 +57,23 @@ def test_fresh_rows_get_the_exact_bound_under_any_name(trained):
 @pytest.mark.parametrize("file", ["shared.json", "models/a.json"])
 def test_rows_that_trained_it_yield_no_bound(trained, change, file):
     frames, _, out = trained
-    site = evaluated(out / file, change(frames["b"]), unseen=True)
-    assert site["trained_on"] and site["error_bound"] is None
-    assert site["metrics"]["log_loss"]["value"] and site["metrics"]["log_loss"]["low"] is None
+    result = copac.evaluate(out / file, {"x": change(frames["b"])}, "event", unseen=True, **JOB)
+    own, site = result.site_reports["x"], result.report["sites"]["x"]
+    assert own["trained_on"] and own["error_bound"] is None
+    assert own["metrics"]["log_loss"]["value"] and own["metrics"]["log_loss"]["low"] is None
+    # Twelve rows may not show through the noise, but they get no bound either way.
+    assert site["error_bound"] is None and (site["trained_on"] or own["rows"] == 12)
 
 
 def test_an_evaluation_on_trained_rows_is_no_success(trained):
     frames = {"old": trained[0]["a"], "new": new(300)}
-    report = copac.evaluate(trained[1].shared, frames, "event", **JOB).report
+    result = copac.evaluate(trained[1].shared, frames, "event", **JOB)
+    report = result.report
     assert report["skill"] == "in doubt" and report["metrics"]["auc"]["low"] is None
-    assert report["sites"]["new"]["error_bound"] and report["sites"]["new"]["metrics"]["auc"]["low"]
+    assert (
+        report["sites"]["new"]["error_bound"]
+        and result.site_reports["new"]["metrics"]["auc"]["low"]
+    )
     assert "Rows at 1 of 2 sites trained this model" in words(report)[:150]
 
 
@@ -78,7 +89,8 @@ def test_a_table_whose_column_was_left_empty_is_known_in_either_unit():
 def test_a_few_trained_rows_among_many_lower_no_bound(trained):
     frames, result, _ = trained
     right = frames["a"][result.shared.predict(frames["a"]) == frames["a"].event][:3]
-    mixed, fresh = (evaluated(result.shared, f) for f in (pd.concat([right, new(900)]), new(900)))
+    both = (pd.concat([right, new(900)]), new(900))
+    mixed, fresh = (evaluated(result.shared, table, privacy="exact") for table in both)
     assert mixed["error_bound"] == fresh["error_bound"]
 
 
@@ -103,7 +115,7 @@ def test_with_no_record_a_bound_takes_a_declaration(trained, monkeypatch, tmp_pa
 )
 def test_a_model_of_the_first_release(path):
     frame, model = pd.read_csv(STORED / "0.1.0" / "north.csv"), copac.load(path)
-    report = copac.evaluate(path, {"x": frame}, "label", positive="yes", **JOB).report
+    report = copac.evaluate(path, {"x": frame}, "label", positive="yes", **EXACT).report
     brier = np.square(model.predict_proba(frame)[:, 1] - (frame.label == "yes")).mean()
     assert report["metrics"]["brier"]["value"] == pytest.approx(brier, abs=1e-6)
     assert report["sites"]["x"]["error_bound"] is None
@@ -114,7 +126,7 @@ def test_a_regression_of_the_first_release_whose_label_is_far_from_zero():
     folder = STORED / "0.1.0-regression"
     frame = pd.read_csv(folder / "rows.csv")
     sites = {"x": frame[:5], "y": frame[5:]}
-    report = copac.evaluate(folder / "model.json", sites, "predicted", **JOB).report
+    report = copac.evaluate(folder / "model.json", sites, "predicted", **EXACT).report
     assert report["metrics"]["rmse"]["value"] < 1e-4 and report["skill"] == "beats guessing"
     assert report["baseline_error"] == pytest.approx(frame.predicted.std(), rel=0.2)
 
@@ -123,7 +135,7 @@ def test_a_regression_of_the_first_release_whose_label_is_far_from_zero():
 def test_subgroups_agree_with_scikit_learn_and_hide_a_small_rest(trained, sites):
     model = trained[1].shared
     frames = {f"s{i}": new(600, i).assign(ward=[1, 2, 2, 3, 3, 3] * 100) for i in range(sites)}
-    report = copac.evaluate(model, frames, "event", by="ward", **JOB).report
+    report = copac.evaluate(model, frames, "event", by="ward", **EXACT).report
     wards = pd.concat(frames).groupby("ward")
     for part, (ward, rows) in zip(report["subgroups"], wards, strict=True):
         exact = reference(rows.event.to_numpy(), model.predict_proba(rows)[:, 1])
@@ -132,7 +144,7 @@ def test_subgroups_agree_with_scikit_learn_and_hide_a_small_rest(trained, sites)
             exact, abs=0.002
         )
     frames["s0"].loc[:1, "ward"] = 4
-    result = copac.evaluate(model, frames, "event", by="ward", **JOB)
+    result = copac.evaluate(model, frames, "event", by="ward", **EXACT)
     assert [part["events"] is None for part in result.report["subgroups"]] == [True, False, False]
     asked = harness.messages(result.blackboard, "asked")
     assert sites == 1 or "1" not in {getattr(query, "subgroup", "") for query in asked}
@@ -144,9 +156,8 @@ def test_subgroups_agree_with_scikit_learn_and_hide_a_small_rest(trained, sites)
         (lambda f: f.drop(columns="y"), {}, "lacks columns that the model needs: 'y'"),
         (lambda f: f.assign(event=f.event.map({0: "cat", 1: "dog"})), {}, "none of the model's"),
         (lambda f: f.assign(x=f.x + 5000), {}, "'x' seems to be in other units"),
-        (lambda f: f, {"by": "x"}, "too many different values"),
+        (lambda f: f, {"by": "x"}, "--by 'x' has 0 values"),
         (lambda f: f, {"by": "sex"}, "--by names 'sex'"),
-        (lambda f: f, {"privacy": "strict"}, "--privacy standard"),
         (lambda f: f, {"epsilon": 0.1}, "no option 'epsilon'"),
     ],
 )
@@ -178,9 +189,8 @@ def test_players_know_their_own_past_through_restarts(tmp_path):
     report = asyncio.run(interrupted())
     bounded = {name: site["error_bound"] is not None for name, site in report["sites"].items()}
     assert bounded == {"outside": True, "site0": False, "site1": True}
-    assert report["held_out_rows"] == 900
-    with pytest.raises(CopacError, match="changed in fewer than 5 subjects"):
-        harness.run([member("outside", frames["outside"][1:])], **job)
+    assert report["held_out_rows"] == pytest.approx(900, abs=20)
+    assert 0.99 < state("outside").totals.spent <= 1
 
 
 @pytest.mark.slow

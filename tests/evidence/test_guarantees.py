@@ -38,8 +38,9 @@ def test_the_rank_is_the_largest_that_keeps_the_risk(rows, share, risk):
 
 def test_sensitivity_shares_delta_and_predict_flags(trained):
     frame, result = patients(5, 2000), trained[1]
-    for name, site in result.report["sites"].items():
-        assert (site["sensitivity_bound"], site["delta_share"]) == (0.8, 0.05 / 3 / 4)
+    for name, site in result.site_reports.items():
+        assert result.report["sites"][name]["threshold"] is None
+        assert site["sensitivity_bound"] == 0.8 and site["delta_share"] <= 0.05 / 3 / 4
         found, model = predicted(result.models[name], frame), result.models[name]
         assert list(found) == ["prediction", "probability_0", "probability_1", "flag"]
         assert (found.flag == (model.predict_proba(frame)[:, 1] >= site["threshold"])).all()
@@ -48,21 +49,22 @@ def test_sensitivity_shares_delta_and_predict_flags(trained):
 
 
 def test_a_site_with_too_few_events_or_rows_is_told_how_many_it_needs(caplog):
-    job = {**JOB, "model": "linear"}
+    job = {**JOB, "model": "linear", "strategy": "local"}
     result = copac.train(tables(0, 200, "amount"), "event", sensitivity=0.9, **job)
-    site = result.report["sites"]["a"]
+    site = result.site_reports["a"]
     assert site["threshold"] is site["sensitivity_bound"] is site["specificity_bound"] is None
     assert "needs 46 held-out events" in site["reason"]  # 0.9 ** 46 < 0.05 / 3 / 2 < 0.9 ** 45
     assert "flag" not in predicted(result.models["a"], patients(0, 9)) and "46" in caplog.text
     result = copac.train(tables(0, 150, "event"), "amount", task="regress", **job)
-    with pytest.raises(InputError, match="need 39 held-out rows, and the site has 30"):
+    rows = result.site_reports["a"]["held_out_rows"]  # about 30, as each is dealt by its hash
+    with pytest.raises(InputError, match=f"need 39 held-out rows, and the site has {rows}"):
         result.models["a"].predict_interval(patients(0, 9))
 
 
 def test_the_margin_is_that_of_the_delivered_model():
     frames = tables(0, 500, "event")
     result = copac.train(frames, "amount", task="regress", model="linear", **JOB)
-    site, found = result.report["sites"]["a"], predicted(result.models["a"], frames["a"])
+    site, found = result.site_reports["a"], predicted(result.models["a"], frames["a"])
     assert list(found) == ["prediction", "low", "high"] and site["coverage_bound"] == 0.9
     assert (found.high - found.prediction).to_numpy() == pytest.approx(site["margin"])
     # A held-out row sets it, rounded up; a model fitted again would have no such row.
@@ -81,14 +83,16 @@ def test_promises_hold_over_simulated_jobs():
 @pytest.mark.slow
 def test_on_gusto_thirty_events_get_a_threshold(case):
     files = sorted(case("gusto").glob("train/*.csv"))
-    report = copac.train(files, "label", sensitivity=0.8, model="linear", in_process=True).report
-    enough = [site for site in report["sites"].values() if (site["events"] or 0) >= 30]
+    result = copac.train(files, "label", sensitivity=0.8, model="linear", in_process=True)
+    enough = [site for site in result.site_reports.values() if (site["events"] or 0) >= 30]
     assert enough and all(site["threshold"] and site["specificity_bound"] for site in enough)
 
 
 def test_a_certificate_that_guessing_meets_is_no_success(capsys):
     frames = tables(0, 3000, "amount", intercept=-5.1)
-    report = copac.train(frames, "event", epsilon=0.05, model="linear", **JOB).report
+    report = copac.train(
+        frames, "event", epsilon=0.05, model="linear", privacy="exact", **JOB
+    ).report
     assert report["baseline_error"] == pytest.approx(0.015, abs=0.005)
     assert all(site["certified"] for site in report["sites"].values())
     first, second = printed(report, capsys).splitlines()[:2]

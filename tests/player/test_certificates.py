@@ -18,7 +18,7 @@ from copac.common.models.model import Linear
 from copac.common.settings.jobs import TrainSettings
 from copac.common.settings.site import SiteOptions
 from copac.common.stats import bounds
-from copac.player.finish.appraisal import class_errors
+from copac.player.finish.held_out import class_errors
 from copac.player.jobs.handlers import HANDLERS, Context
 from copac.player.jobs.site import Site
 from copac.player.tables.source import LocalTerms, Split, Splits
@@ -59,7 +59,7 @@ def site_with(certificate, steering=None, sites=4, noise=0.0, doubt=None, spent=
     splits = Splits(*(part if isinstance(part, Split) else Split(part) for part in parts), doubt)
     local = LocalTerms(spellings=tuple(SCHEMA.classes))
     source = SimpleNamespace(open=lambda *_: splits, local_terms=lambda *_: local, rows=1, kept=[])
-    terms = "s", SiteOptions(noise=noise), TrainSettings(**job), sites
+    terms = "s", SiteOptions(noise=noise), TrainSettings(privacy="exact", **job), sites
     keep = source.kept.append, lambda shared: None, lambda report: None
     context = Context(
         *terms, source, SimpleNamespace(spent=spent), 0, *keep, pb.Plan(), lambda: None

@@ -7,13 +7,15 @@ from functools import cached_property
 import numpy as np
 
 from copac.common import pb
-from copac.common.arrays import Floats, Mask, random_source
+from copac.common.arrays import Floats, Mask, group_sums, random_source
 from copac.common.data.rows import Rows
 from copac.common.families import family_of
 from copac.common.models.model import Model
+from copac.common.protocol.plan import has_exact_figures
 from copac.common.stats import measures, ranking
 from copac.common.stats.measures import Totals
-from copac.common.stats.scoring import Scoring
+from copac.common.stats.risk_groups import RiskGroups
+from copac.common.stats.scoring import Scoring, noised_limits
 from copac.player.jobs.handlers import Context
 from copac.player.privacy.small_groups import reportable
 
@@ -21,18 +23,21 @@ SHUFFLED_CELLS = 2_000_000  # that are predicted at once
 
 
 @dataclass(eq=False)
-class Appraisal:
+class HeldOut:
     """A model and the held-out rows that it is measured on."""
 
     context: Context
     model: Model
-    rows: Rows  # one for each subject
+    rows: Rows
     positive: int | None  # the class that is the event
     own: Model | None = None  # of the site's rows alone
+    threshold: float | None = None  # the risk at which the site's model file flags a row
+    tested: Rows | None = None  # for a noised error: a random row of each subject
     # The pooled scores, as far as the center has told them.
     edges: Floats = field(default_factory=lambda: ranking.COARSE)
     pooled: ranking.Ranking | None = None
-    subgroups: dict[str, "Appraisal"] = field(default_factory=dict)
+    subgroups: dict[str, "HeldOut"] = field(default_factory=dict)
+    in_subgroup: Mask = field(default_factory=lambda: np.zeros((0, 0), bool))  # rows by subgroups
 
     @cached_property
     def scoring(self) -> Scoring:
@@ -52,6 +57,11 @@ class Appraisal:
         return np.asarray(self.rows.y == self.positive)
 
     @property
+    def exact(self) -> bool:
+        """Whether the figures that leave the site get no noise."""
+        return has_exact_figures(self.context.plan, self.context.settings.privacy)
+
+    @property
     def least(self) -> int:
         """The fewest rows that a figure may describe."""
         return self.context.options.min_group
@@ -60,9 +70,9 @@ class Appraisal:
     def describable(self) -> bool:
         return self.scoring.describable(self.rows, self.positive, self.least)
 
-    def part(self, which: Mask) -> "Appraisal":
+    def part(self, which: Mask) -> "HeldOut":
         """Returns the same model on some of the rows."""
-        return replace(self, rows=self.rows[which], subgroups={})
+        return replace(self, rows=self.rows[which], tested=None, subgroups={})
 
     def terms(self) -> pb.Outcome:
         """Returns what the center must know to ask for figures that give no small group away."""
@@ -90,6 +100,14 @@ class Appraisal:
             gain_squares=float(gains @ gains),
             gain_variance=scoring.gain_variance(self.model, self.own, rows),
         )
+
+    def clipped_terms(self, unit: float, subject_rows: int) -> Floats:
+        """Returns what each row adds to the noised totals, as a share of each one's limit."""
+        rows = self.rows
+        terms = self.scoring.row_terms(self.model, rows, self.positive, unit)
+        terms |= {"rows": np.ones(len(rows)), "subject_rows": 1 / rows.subject_weights}
+        limits = noised_limits(self.scoring, unit, subject_rows)
+        return np.column_stack([terms[name] / limit for name, limit in limits.items()]).clip(0, 1)
 
     def shuffled_losses(self, share: float, unit: float = 1) -> Floats:
         """Shuffles each column in a share of the rows, for its permutation importance.
@@ -124,37 +142,60 @@ class Appraisal:
             return pb.Figures()
         totals = self.totals()
         figures = self.scoring.own_figures(totals, self.least)
+        effect = totals.design_effect
+        if effect > 1:
+            figures.design_effect = effect
         figures.class_errors.extend(class_errors(self.rows, self.model, self.least))
         # Each site's verdict on its gain is one of many, which must all hold at once.
         gain = measures.paired_gain(totals, measures.RISK / self.context.sites)
         if self.positive is not None:
             figures.events = int(self.events.sum())
-            figures.MergeFrom(pb.Figures(observed_expected=measures.observed_expected(totals)))
+            ratio = measures.observed_expected(totals.events, totals.expected, totals.rows, effect)
+            figures.MergeFrom(pb.Figures(observed_expected=ratio))
             rarer = min(figures.events, len(self.rows) - figures.events)
             if rarer:
-                figures.MergeFrom(self._rank_figures())
+                figures.MergeFrom(self._rank_figures(effect))
             if 2 * rarer < measures.PARAMS.fewest_compared:
                 gain = None
         figures.MergeFrom(pb.Figures(gain=gain))
         return figures
 
-    def tables(self) -> pb.Figures:
+    def flagged(self) -> pb.Flagged | None:
+        """Counts the rows and the events that the site's threshold flags, if it has one."""
+        if self.threshold is None:
+            return None
+        is_flagged = self.risks >= self.threshold
+        events = int(self.events[is_flagged].sum())
+        return pb.Flagged(threshold=self.threshold, rows=int(is_flagged.sum()), events=events)
+
+    def figures_alone(self, shuffled: float) -> pb.Figures:
+        """Returns the site's figures with the tables, and the importance on a share of the rows."""
+        figures = self.figures()
+        if figures.rows:
+            figures.MergeFrom(self._tables(figures.design_effect or 1))
+            rises = self.shuffled_losses(shuffled)
+            figures.importance.extend(measures.importance(figures, rises, 1))
+        return figures
+
+    def _tables(self, design_effect: float) -> pb.Figures:
         """Returns the calibration curve and the thresholds, of this site alone."""
         if self.positive is None:
             return pb.Figures()
         edges = ranking.refine(ranking.histogram(self.scores, ranking.COARSE))
         ranked = ranking.Ranking(edges, ranking.histogram(self.scores, edges), self.least)
-        return ranked.tables(ranked.by_group(ranking.histogram(self.scores[self.events], edges)))
+        groups, terms = ranked.row_terms(self.risks, self.events)
+        others, events, positions = group_sums(terms, groups, len(ranked.starts)).T
+        return RiskGroups(ranked, others, events, positions, design_effect=design_effect).tables()
 
-    def _rank_figures(self) -> pb.Figures:
+    def _rank_figures(self, design_effect: float) -> pb.Figures:
         _, ranks = np.unique(self.risks, return_inverse=True)
-        rows = np.bincount(ranks).astype(float)
-        events = np.bincount(ranks, self.events).astype(float)
+        rows = np.bincount(ranks) / design_effect
+        events = np.bincount(ranks, self.events) / design_effect
         slope = measures.calibration_slope(
             self.scores,
-            rows=np.ones(len(ranks)),
+            rows=np.full(len(ranks), 1 / design_effect),
             events=float(events.sum()),
-            event_scores=float(self.scores[self.events].sum()),
+            event_scores=float(self.scores[self.events].sum() / design_effect),
         )
         return pb.Figures(
             auc=measures.auc(rows, events),

@@ -1,0 +1,143 @@
+"""The closing figures under noise, which are about the models that the center sent."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from copac.center.job import BudgetSpentError
+from copac.center.jobs.closing import NO_ROOM, SUMS_SHARE, add_pooled, note_left_out, reason_for
+from copac.center.jobs.pool import Pool, PoolTerms
+from copac.center.noised_tests import too_few_rows
+from copac.center.sites import SiteLostError, Sites
+from copac.center.sizes import SubjectSizes
+from copac.common import pb
+from copac.common.data.schema import Schema
+from copac.common.families import family_of
+from copac.common.protocol.plan import plan
+from copac.common.stats import measures
+from copac.common.stats.measures import Totals
+from copac.common.stats.scoring import RESIDUALS, QuantityScoring
+
+SUM_BYTES = 1600  # about the most that the sums take for a site
+SIMULATED_ROWS = 2**24
+NO_ROWS = "no site has held-out rows on which a model from the center may be measured"
+
+
+@dataclass(frozen=True)
+class ClosingParams:
+    """Each share is of what is left of the held-out rows' privacy budget at that point."""
+
+    residuals_share: float = 0.1  # to find where a quantity's residuals are clipped
+    site_error_share: float = 0.3
+    subgroups_share: float = 0.6
+    most_rows_lost: float = 0.01  # the share of the rows that a cap on a subject's may leave out
+
+
+PARAMS = ClosingParams()
+
+
+def closing_plan(has_classes: bool) -> pb.Plan:
+    always = plan(sums=[pb.SumLosses], each=[pb.ReadOutline])
+    if has_classes:
+        return plan(always, sums=[pb.CountScores, pb.CountEvents])
+    return plan(always, sums=[pb.CountResiduals], each=[pb.MeasureError])
+
+
+class NoisedClosing:
+    """Sets its bytes aside when it is made, and `run`s once the sites hold the model to measure."""
+
+    def __init__(
+        self, sites: Sites, schema: Schema, positive: int | None, sizes: SubjectSizes
+    ) -> None:
+        self._schema = schema
+        self._positive = positive
+        self._sizes = sizes
+        self._subject_rows = sizes.cap(PARAMS.most_rows_lost)
+        self._budget = sites.budget
+        affordable = len(sites) * SUM_BYTES <= SUMS_SHARE * self._budget.left
+        self._sum_bytes = len(sites) * SUM_BYTES if affordable else 0
+        self._budget.spend(self._sum_bytes)
+
+    async def run(
+        self, report: pb.Report, sites: Sites, delta: float, subgroups: Sequence[str] = ()
+    ) -> None:
+        """Adds the figures over these sites to a report; and for a quantity, each site's RMSE."""
+        if not sites or not self._sum_bytes:
+            report.overall.reason = NO_ROOM if sites else NO_ROWS
+            return
+        self._budget.total += self._sum_bytes
+        outcomes = {site.name: site.outcome for site in report.sites if site.name in sites}
+        scoring = family_of(self._schema).scoring
+        try:
+            unit = 1.0
+            if isinstance(scoring, QuantityScoring):
+                unit = await self._clipping_unit(sites, scoring)
+                share = PARAMS.site_error_share * sites.privacy_left(pb.PART_HELD_OUT)
+                errors = await sites.numbers(pb.MeasureError(unit=unit), 2, bound=1, share=share)
+        except (SiteLostError, BudgetSpentError) as error:
+            report.overall.reason = reason_for(error)
+            return
+        if not sites:
+            report.overall.reason = NO_ROWS
+            return
+
+        pool = Pool(sites, self._schema, self._pool_terms(sites, outcomes, unit))
+        left = sites.privacy_left(pb.PART_HELD_OUT)
+        subgroups_share = PARAMS.subgroups_share * left if subgroups else 0
+        await add_pooled(report, pool, subgroups, left - subgroups_share, subgroups_share)
+        for name, figures in zip(subgroups, report.subgroups, strict=False):
+            figures.subgroup = name
+        note_left_out(report, outcomes)
+        if isinstance(scoring, QuantityScoring):
+            for site, (loss, rest) in errors.items():
+                noise = sites.only([site]).noise(1, share)
+                add_rmse(outcomes[site], Totals(loss + rest, loss), noise, pool.totals, unit, delta)
+
+    async def _clipping_unit(self, sites: Sites, scoring: QuantityScoring) -> float:
+        share = PARAMS.residuals_share * sites.privacy_left(pb.PART_HELD_OUT)
+        cap = self._subject_rows
+        query = pb.CountResiduals()
+        counts = await sites.sum(query, RESIDUALS.shape, 1, most_rows(sites), 1, share, cap)
+        return scoring.clipping_unit(counts, sites.noise(cap, share))
+
+    def _pool_terms(
+        self, sites: Sites, outcomes: Mapping[str, pb.Outcome], unit: float
+    ) -> PoolTerms:
+        return PoolTerms(
+            has_event=self._positive is not None,
+            rows=most_rows(sites),
+            min_group=max(outcome.min_group for outcome in outcomes.values()),
+            unit=unit,
+            rows_per_subject=self._sizes.mean,
+            subject_rows=self._subject_rows,
+        )
+
+
+def most_rows(sites: Sites) -> int:
+    """Returns a limit on the rows of some sites. A simulated site does not say how many it has."""
+    return sum(sites.hellos[site].rows or SIMULATED_ROWS for site in sites)
+
+
+def add_rmse(
+    outcome: pb.Outcome,
+    totals: Totals,
+    noise: float,
+    pooled: Totals | None,
+    unit: float,
+    delta: float,
+) -> None:
+    """Adds a site's RMSE, from noised sums. Its tails are taken to be as heavy as all sites'."""
+    least = max(outcome.min_group, 2)
+    if totals.rows < least:
+        outcome.reason = outcome.reason or too_few_rows(least)
+        return
+    loss = min(max(totals.loss, 0), totals.rows)
+    squares = 0.0
+    if pooled and pooled.loss:
+        kurtosis = pooled.loss_squares * pooled.rows / pooled.loss**2
+        squares = min(kurtosis * loss**2 / totals.rows, loss)
+    possible = Totals(totals.rows, loss, squares)
+    rmse = measures.rmse(possible, unit, delta, Totals(rows=noise, loss=noise))
+    outcome.rmse = rmse.value
+    outcome.held_out_rows = round(totals.rows)
+    if not outcome.in_doubt:
+        outcome.rmse_low, outcome.rmse_high = rmse.low, rmse.high
