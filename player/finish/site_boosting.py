@@ -23,7 +23,10 @@ class SiteBoostingParameters:
     trees: int = 50  # in each fold, at most
     leaves: int = 32
     min_leaf: int = 5  # subjects
-    learning_rate: float = 0.3
+    # The rate rises by this with each tree, so a noisy table stops while it is low.
+    rate_step: float = 0.05
+    highest_rate: float = 0.4
+    ridge_rows: float = 30  # each leaf's ridge is the Hessian of so many average rows
     patience: int = 3  # trees that do not lower the loss
     least_gain: float = 2.0  # in log-likelihood, for the trees to be kept at all
 
@@ -55,8 +58,9 @@ class Fold:
         shape = grow(rows, gradient, hessian, random, PARAMS.leaves, PARAMS.min_leaf)
         leaves = shape.leaves(self._bins)
         totals = [group_sums(terms, leaves[~self._held_out], shape.size) for terms in derivatives]
-        values = newton_values(np.array(totals), len(rows), dispersion, ridge_rows=0)
-        self.trees.append(Tree(shape, PARAMS.learning_rate * values))
+        values = newton_values(np.array(totals), len(rows), dispersion, PARAMS.ridge_rows)
+        rate = min(PARAMS.rate_step * (len(self.trees) + 1), PARAMS.highest_rate)
+        self.trees.append(Tree(shape, rate * values))
         self._scores += self.trees[-1].values[leaves]
 
 
