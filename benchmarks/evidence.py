@@ -1,6 +1,6 @@
 """Checks the closing figures against the truth over simulated jobs, for docs/evidence.md.
 
-python -m benchmarks.evidence [--parts promises agreement]
+python -m benchmarks.evidence [--parts noise promises agreement] [--jobs N]
 """
 
 import argparse
@@ -15,6 +15,11 @@ from sklearn.linear_model import LogisticRegression
 
 import copac
 from benchmarks.reproduce.pages import fill, table
+from copac.common.settings.jobs import TrainSettings
+from copac.common.settings.site import SiteOptions
+from copac.player.tables.dataset import load
+from copac.player.tables.split import split
+from copac.player.tables.table_source import TableSource
 
 SITES, JOBS, FRESH, WANTED = ("a", "b", "c"), 200, 20_000, 0.8
 JOB = {"in_process": True, "independent_rows": True}
@@ -56,7 +61,7 @@ def guarantees(seed: int) -> dict[str, list[bool]]:
     job = {**JOB, "seed": seed, "model": "linear"}
     result = copac.train(tables(seed, 850, "amount"), "event", sensitivity=WANTED, **job)
     risks = {site: result.models[site].predict_proba(fresh)[:, 1] for site in SITES}
-    events, sites = fresh.event.to_numpy() == 1, result.report["sites"]
+    events, sites = fresh.event.to_numpy() == 1, result.site_reports
     low = wrong = False
     for name, site in sites.items():
         if site["threshold"] is not None:
@@ -67,8 +72,7 @@ def guarantees(seed: int) -> dict[str, list[bool]]:
         if (site["events"] or 0) >= 30:
             true = metrics.roc_auc_score(events, risks[name])
             found["A site's AUC interval misses"].append(misses(site["metrics"]["auc"], true))
-    true = metrics.roc_auc_score(np.tile(events, len(SITES)), np.concatenate([*risks.values()]))
-    found["The overall AUC interval misses"].append(misses(result.report["metrics"]["auc"], true))
+    found |= reported_faults(result, fresh)
     found["A site has no threshold"] += [site["threshold"] is None for site in sites.values()]
     found["Some site's sensitivity is under its promise"].append(low)
     found["That, or some bound on specificity or error, fails"].append(low or wrong)
@@ -82,18 +86,57 @@ def guarantees(seed: int) -> dict[str, list[bool]]:
     return found
 
 
+def reported_faults(result: copac.Result, fresh: pd.DataFrame) -> dict[str, list[bool]]:
+    """What the consortium's report got wrong: of the shared model, or of a site's own file."""
+    events, report = fresh.event.to_numpy(), result.report
+    risks = result.shared.predict_proba(fresh)[:, 1]
+    shared_error = ((risks > 0.5) != events).mean()
+    false = any(
+        max(shared_error, (result.models[name].predict(fresh) != events).mean())
+        > site["error_bound"]
+        for name, site in report["sites"].items()
+    )
+    faults = {"Some reported bound is under a site's true error": [false]}
+    for name, true in reference(events, risks).items():
+        found = report["metrics"][name]
+        faults[f"The overall `{name}` interval misses"] = [not found or misses(found, true)]
+    return faults
+
+
+def cost_of_noise(seed: int, intercept: float) -> dict[str, float]:
+    """By how much noise moves the AUC of 5,000 held-out rows, and the bounds of 500 each."""
+    draws = (patients((seed, i), 2500, intercept).drop(columns="amount") for i in range(10))
+    frames = {f"s{i}": draw for i, draw in enumerate(draws)}
+    result = copac.train(frames, "event", model="linear", seed=seed, **JOB)
+    held_out = pd.concat(held_out_rows(frame, name, seed) for name, frame in frames.items())
+    assert len(held_out) == sum(site["held_out_rows"] for site in result.site_reports.values())
+    exact = metrics.roc_auc_score(held_out.event, result.shared.predict_proba(held_out)[:, 1])
+    gaps = [
+        abs(site["error_bound"] - result.site_reports[name]["error_bound"])
+        for name, site in result.report["sites"].items()
+    ]
+    return {"auc": abs(result.report["metrics"]["auc"]["value"] - exact), "bound": max(gaps)}
+
+
+def held_out_rows(frame: pd.DataFrame, site: str, seed: int) -> pd.DataFrame:
+    options, settings = SiteOptions(label="event"), TrainSettings(seed=seed)
+    cohort = TableSource(site, load(frame, options), options).cohort(settings)
+    parts = split(cohort.features, cohort.label, None, settings, site, options.min_group)
+    return frame.iloc[parts.certificate]
+
+
 def misses(estimate: dict[str, float], true: float) -> bool:
     return not estimate["low"] <= true <= estimate["high"]
 
 
 def worse(result: copac.Result) -> bool:
-    return any(site["together"] == "worse" for site in result.report["sites"].values())
+    return any(site["together"] == "worse" for site in result.site_reports.values())
 
 
 def differences(seed: int, rows: int, model: copac.Result) -> dict[str, float]:
     """By how much each overall metric is off scikit-learn's, on rows with about 6% events."""
     fresh = tables(1000 + seed, rows, "amount", intercept=-3.5)
-    found = copac.evaluate(model.shared, fresh, "event", **JOB).report["metrics"]
+    found = copac.evaluate(model.shared, fresh, "event", privacy="exact", **JOB).report["metrics"]
     pooled = pd.concat(fresh.values())
     exact = reference(pooled.event.to_numpy(), model.shared.predict_proba(pooled)[:, 1])
     return {name: abs(found[name]["value"] - value) for name, value in exact.items()}
@@ -103,33 +146,43 @@ def rare_events(seed: int) -> copac.Result:
     return copac.train(tables(seed, 1000, "amount", intercept=-3.5), "event", seed=seed, **JOB)
 
 
-def promises() -> str:
+def noise(jobs: int) -> str:
+    lines = []
+    for events, intercept in (("24%", -1.6), ("8%", -3.2)):
+        gaps = pd.DataFrame([cost_of_noise(seed, intercept) for seed in range(jobs // 20)])
+        lines.append([events, len(gaps), f"{gaps.auc.max():.4f}", f"{100 * gaps.bound.max():.2f}"])
+    return table(["Events", "Jobs", "Largest gap in AUC", "In a site's bound, in points"], lines)
+
+
+def promises(jobs: int) -> str:
     found = defaultdict(list)
-    for seed in range(JOBS):
+    for seed in range(jobs):
         for claim, faults in guarantees(seed).items():
             found[claim] += faults
-    rare = [worse(rare_events(seed)) for seed in range(JOBS // 10)]
+    rare = [worse(rare_events(seed)) for seed in range(jobs // 10)]
     found["The same, by default options with 6% events"] = rare
     lines = [[claim, f"{sum(faults)} of {len(faults)}"] for claim, faults in found.items()]
     return table(["What happens", "How often"], lines)
 
 
-def agreement() -> str:
+def agreement(jobs: int) -> str:
     model, lines = rare_events(0), []
     for rows in (170, 600, 5000):
-        gaps = pd.DataFrame([differences(seed, rows, model) for seed in range(JOBS // 10)])
+        gaps = pd.DataFrame([differences(seed, rows, model) for seed in range(jobs // 10)])
         over = (gaps.max(axis=1) > 0.002).sum()
         lines.append([f"{len(SITES) * rows:,}", *(f"{gap:.4f}" for gap in gaps.max()), over])
     return table(["Rows", *(f"`{name}`" for name in gaps), "Any over 0.002"], lines)
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (promises, agreement)}
+    parts = {part.__name__: part for part in (noise, promises, agreement)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--jobs", type=int, default=JOBS)
+    arguments = parser.parse_args()
     logging.disable(logging.WARNING)
-    for name in parser.parse_args().parts:
-        print(text := parts[name](), end="\n\n", flush=True)
+    for name in arguments.parts:
+        print(text := parts[name](arguments.jobs), end="\n\n", flush=True)
         fill(Path(__file__).parents[1] / "docs" / "evidence.md", name, text)
 
 

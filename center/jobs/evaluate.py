@@ -1,10 +1,11 @@
 """An evaluation: a model file goes to the sites, and its closing figures come back."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from copac.center.jobs.agreement import NAMING_SHARE, OUTCOME_BYTES, check_offer
+from copac.center.jobs.agreement import NAMING_SHARE, OUTCOME_BYTES, check_offer, open_shared_names
 from copac.center.jobs.closing import PLAN as CLOSING
 from copac.center.jobs.closing import Closing, event_class
 from copac.center.jobs.noised_closing import NoisedClosing, closing_plan
@@ -14,10 +15,20 @@ from copac.center.sites import Sites
 from copac.center.sizes import subject_sizes
 from copac.common import pb
 from copac.common.arrays import Floats
+from copac.common.data.input_checks import (
+    Counts,
+    blank_column,
+    other_units,
+    unknown_categories,
+    unknown_classes,
+)
+from copac.common.data.schema import Schema
 from copac.common.data.table import NUMBER, normalize_text
+from copac.common.data.units import FAR
 from copac.common.errors import InputError
 from copac.common.limits import SUBGROUPS
 from copac.common.models.file import ModelFile
+from copac.common.phrases import joined
 from copac.common.protocol.plan import plan
 from copac.common.settings.jobs import EvaluateSettings
 from copac.common.stats.conclusions import ALL_EQUAL, conclude, soundness
@@ -30,6 +41,7 @@ HASHES = 3  # by which a site matches its rows with those that trained a model
 class EvaluationParams:
     """How an evaluation under noise spends its privacy budget, and judges an overlap."""
 
+    checks_share: float = 0.1
     overlap_share: float = 0.1
     errors_share: float = 0.2
     # A table trained the model if its matches pass chance by so many deviations of the noise.
@@ -49,7 +61,13 @@ class Evaluate:
         always = plan(sums=[pb.CountSubgroups] if settings.by else [], each=[pb.SummarizeSubgroups])
         if settings.privacy == "exact":
             return plan(always, CLOSING, each=[pb.Evaluate])
-        each = [pb.HasRecord, pb.CountOverlap, pb.CountEvaluated, pb.EndEvaluation]
+        each = [
+            pb.HasRecord,
+            pb.CountOddCells,
+            pb.CountOverlap,
+            pb.CountEvaluated,
+            pb.EndEvaluation,
+        ]
         return plan(always, *map(closing_plan, kinds_of_label), sums=[pb.CountSubjects], each=each)
 
     async def run(self, sites: Sites, settings: EvaluateSettings) -> pb.Report:
@@ -91,6 +109,7 @@ async def evaluate_under_noise(
         records = sites.each(pb.HasRecord(), pb.Verdict)
         offers = await sites.each(pb.SummarizeSubgroups(), pb.Offer, check_offer, naming_share)
         names = subgroups(offers, settings.by)
+        await check_tables(sites, schema)
         sizes = await subject_sizes(sites, offers)
         sites.next_round()
         outcomes = await outlines
@@ -107,6 +126,34 @@ async def evaluate_under_noise(
     sites.close()
     await sites.each(pb.EndEvaluation(), pb.Done)
     conclude(report, schema, positive)
+
+
+async def check_tables(sites: Sites, schema: Schema) -> None:
+    """Raises if noised counts show that the model would lose a predictor, or most labels."""
+    columns = len(schema.columns) + 1  # with the label
+    bound, share = math.sqrt(columns), PARAMS.checks_share
+    counts = await sites.numbers(pb.CountOddCells(), columns, 2, bound=bound, share=share)
+    sites_by_fault = defaultdict(list)
+    for site, by_column in counts.items():
+        noise = math.sqrt(2) * sites.only([site]).noise(bound, share)  # in a sum of two counts
+        if fault := first_fault(schema, by_column, noise):
+            sites_by_fault[fault].append(site)
+    if sites_by_fault:
+        raise InputError(". ".join(f"{joined(at)}: {why}" for why, at in sites_by_fault.items()))
+
+
+def first_fault(schema: Schema, by_column: Floats, noise: float) -> str | None:
+    """Says what is wrong with one site's table, given each column's usual and odd cells."""
+    rows = by_column[-1].sum()
+    *features, label = (Counts(rows, usual + odd, odd, noise) for usual, odd in by_column)
+    for column, counts in zip(schema.columns, features, strict=True):
+        if counts.is_blank and not column.gappy:
+            return blank_column(column.name)
+        if column.kind == pb.KIND_TEXT and counts.is_lost(column.gappy):
+            return unknown_categories(column.name, column.categories)
+        if column.kind != pb.KIND_TEXT and counts.odd_share_reaches(FAR.beyond):
+            return other_units(column.name)
+    return unknown_classes(schema.classes) if label.is_mostly_odd else None
 
 
 async def add_soundness(
@@ -179,6 +226,7 @@ def event_of(file: ModelFile, settings: EvaluateSettings) -> int | None:
 
 def subgroups(offers: Mapping[str, pb.Offer], by: str | None) -> list[str]:
     """Returns the categories of `--by` that some site names."""
+    open_shared_names(offers)
     columns = [summary.column for offer in offers.values() for summary in offer.columns]
     named = {normalize_text(word): word for column in columns for word in column.categories}
     if by is not None and not 0 < len(named) <= SUBGROUPS:

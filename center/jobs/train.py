@@ -1,7 +1,7 @@
 """A training job: a schema, the strategy, and each site's outcome."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from copac.center.job import BudgetSpentError, Job, Member
 from copac.center.jobs.agreement import agree_on_columns
@@ -18,6 +18,7 @@ from copac.center.sites import OWN, SiteLostError, Sites
 from copac.center.sizes import estimate_sizes, sizes_plan, subject_sizes
 from copac.common import pb
 from copac.common.data.schema import MISSING
+from copac.common.data.table import normalize_text
 from copac.common.errors import InputError
 from copac.common.families import check_task, has_classes
 from copac.common.models.file import ModelFile, trainer
@@ -43,7 +44,10 @@ class Train:
 
     async def run(self, sites: Sites, settings: TrainSettings) -> pb.Report:
         job = await set_up(sites, settings)
-        positive = event_class(job.schema.wire.label, settings.positive, job.schema.wire.shares)
+        offers = [member.offer for member in job.members.values()]
+        positive = event_class(
+            job.schema.wire.label, named_event(settings, offers), job.schema.wire.shares
+        )
         if settings.sensitivity and positive is None:
             raise InputError("with more than two classes, --sensitivity needs --positive CLASS")
         # Simulated sites know their true errors, and their bytes are what is being studied.
@@ -104,7 +108,7 @@ async def set_up(sites: Sites, settings: TrainSettings) -> Job:
         outlines = sites.each(pb.ReadOutline(task=settings.task), pb.Outcome)
     agreement = await agree_on_columns(sites, settings, cuts)
     if settings.positive is not None and agreement.label:  # before any budget is spent
-        event_class(agreement.label.column, settings.positive, ())
+        event_class(agreement.label.column, named_event(settings, agreement.offers.values()), ())
     offers = agreement.offers
     await estimate_sizes(sites, offers)
     sizes = await subject_sizes(sites, offers)
@@ -126,6 +130,15 @@ async def set_up(sites: Sites, settings: TrainSettings) -> Job:
     for finish in job.finish.values():
         finish.choose = method.sites_choose
     return job
+
+
+def named_event(settings: TrainSettings, offers: Iterable[pb.Offer]) -> str | None:
+    """Returns `--positive`; or for none or 1, the class that the files' value labels code as 1."""
+    words = (offer.label.coded_as_one for offer in offers if offer.label.coded_as_one)
+    coded_as_one = {normalize_text(word): word for word in words}
+    if settings.positive in (None, "1") and len(coded_as_one) == 1 and has_classes(settings.task):
+        return coded_as_one.popitem()[1]
+    return settings.positive
 
 
 async def run_strategy(job: Job) -> None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from copac.common import pb
-from copac.common.arrays import Floats
+from copac.common.arrays import Floats, Mask
 from copac.common.data.dictionary import advice
 
 COMPARED = 20_000  # rows, which are plenty to tell a column's unit
@@ -183,3 +183,15 @@ def quantiles(rising: Floats, *shares: float) -> Floats:
 
 def interquartile(rising: Floats) -> float:
     return float(np.ptp(quantiles(rising, 0.25, 0.75)))
+
+
+def are_beyond(values: Floats, column: pb.Column) -> Mask:
+    """Marks the values whose size lies beyond a model's cuts, as `are_far` asks of most."""
+    cuts = np.exp(log_sizes(np.array(list(column.cuts))))
+    if column.kind != pb.KIND_NUMBER or len(cuts) < FEWEST:
+        return np.zeros(len(values), bool)
+    least = cuts.min()
+    if column.cuts[0] < 0 < column.cuts[-1]:
+        least = np.median(cuts) / FAR.signed_factor
+    sizes = np.abs(values)
+    return np.asarray((sizes > cuts.max()) | ((sizes > ZERO) & (sizes < least)))

@@ -181,6 +181,25 @@ class CountOverlap(_message.Message):
 Global___CountOverlap: _TypeAlias = CountOverlap  # noqa: Y015
 
 @_typing.final
+class CountOddCells(_message.Message):
+    """The reply has two numbers for each of the model's columns, and then for the label: the subjects
+    with a usual value, and those with an unknown category or a number beyond the model's cuts.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CountOddCells: _TypeAlias = CountOddCells  # noqa: Y015
+
+@_typing.final
 class EndEvaluation(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -714,6 +733,7 @@ class EvidencePost(_message.Message):
     COUNT_EVALUATED_FIELD_NUMBER: _builtins.int
     COUNT_OVERLAP_FIELD_NUMBER: _builtins.int
     END_EVALUATION_FIELD_NUMBER: _builtins.int
+    COUNT_ODD_CELLS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def hold_out(self) -> Global___HoldOut: ...
     @_builtins.property
@@ -752,6 +772,8 @@ class EvidencePost(_message.Message):
     def count_overlap(self) -> Global___CountOverlap: ...
     @_builtins.property
     def end_evaluation(self) -> Global___EndEvaluation: ...
+    @_builtins.property
+    def count_odd_cells(self) -> Global___CountOddCells: ...
     def __init__(
         self,
         *,
@@ -774,12 +796,13 @@ class EvidencePost(_message.Message):
         count_evaluated: Global___CountEvaluated | None = ...,
         count_overlap: Global___CountOverlap | None = ...,
         end_evaluation: Global___EndEvaluation | None = ...,
+        count_odd_cells: Global___CountOddCells | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["appraise", b"appraise", "body", b"body", "count_evaluated", b"count_evaluated", "count_events", b"count_events", "count_overlap", b"count_overlap", "count_residuals", b"count_residuals", "count_scores", b"count_scores", "count_subgroups", b"count_subgroups", "end_evaluation", b"end_evaluation", "evaluate", b"evaluate", "examine", b"examine", "has_record", b"has_record", "hold_out", b"hold_out", "measure_error", b"measure_error", "measure_model", b"measure_model", "rank_events", b"rank_events", "read_outline", b"read_outline", "subgroups", b"subgroups", "sum_losses", b"sum_losses", "summarize_subgroups", b"summarize_subgroups"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["appraise", b"appraise", "body", b"body", "count_evaluated", b"count_evaluated", "count_events", b"count_events", "count_odd_cells", b"count_odd_cells", "count_overlap", b"count_overlap", "count_residuals", b"count_residuals", "count_scores", b"count_scores", "count_subgroups", b"count_subgroups", "end_evaluation", b"end_evaluation", "evaluate", b"evaluate", "examine", b"examine", "has_record", b"has_record", "hold_out", b"hold_out", "measure_error", b"measure_error", "measure_model", b"measure_model", "rank_events", b"rank_events", "read_outline", b"read_outline", "subgroups", b"subgroups", "sum_losses", b"sum_losses", "summarize_subgroups", b"summarize_subgroups"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["appraise", b"appraise", "body", b"body", "count_evaluated", b"count_evaluated", "count_events", b"count_events", "count_overlap", b"count_overlap", "count_residuals", b"count_residuals", "count_scores", b"count_scores", "count_subgroups", b"count_subgroups", "end_evaluation", b"end_evaluation", "evaluate", b"evaluate", "examine", b"examine", "has_record", b"has_record", "hold_out", b"hold_out", "measure_error", b"measure_error", "measure_model", b"measure_model", "rank_events", b"rank_events", "read_outline", b"read_outline", "subgroups", b"subgroups", "sum_losses", b"sum_losses", "summarize_subgroups", b"summarize_subgroups"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["appraise", b"appraise", "body", b"body", "count_evaluated", b"count_evaluated", "count_events", b"count_events", "count_odd_cells", b"count_odd_cells", "count_overlap", b"count_overlap", "count_residuals", b"count_residuals", "count_scores", b"count_scores", "count_subgroups", b"count_subgroups", "end_evaluation", b"end_evaluation", "evaluate", b"evaluate", "examine", b"examine", "has_record", b"has_record", "hold_out", b"hold_out", "measure_error", b"measure_error", "measure_model", b"measure_model", "rank_events", b"rank_events", "read_outline", b"read_outline", "subgroups", b"subgroups", "sum_losses", b"sum_losses", "summarize_subgroups", b"summarize_subgroups"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["hold_out", "count_scores", "sum_losses", "rank_events", "appraise", "examine", "evaluate", "subgroups", "count_subgroups", "measure_model", "read_outline", "measure_error", "count_residuals", "count_events", "summarize_subgroups", "has_record", "count_evaluated", "count_overlap", "end_evaluation"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["hold_out", "count_scores", "sum_losses", "rank_events", "appraise", "examine", "evaluate", "subgroups", "count_subgroups", "measure_model", "read_outline", "measure_error", "count_residuals", "count_events", "summarize_subgroups", "has_record", "count_evaluated", "count_overlap", "end_evaluation", "count_odd_cells"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 

@@ -6,13 +6,14 @@ import numpy as np
 
 from copac.common import pb
 from copac.common.arrays import Floats, Ints, Mask
+from copac.common.data.input_checks import Counts, unknown_classes
 from copac.common.data.rows import Rows
 from copac.common.data.schema import places_in
 from copac.common.data.table import Texts
+from copac.common.data.units import are_beyond
 from copac.common.errors import InputError, require
 from copac.common.limits import SUBGROUPS
 from copac.common.models.file import ModelFile
-from copac.common.phrases import listed
 from copac.common.protocol.convert import model_digest
 from copac.common.settings.jobs import EvaluateSettings
 from copac.common.stats.conclusions import soundness
@@ -25,7 +26,7 @@ from copac.player.privacy.offer import make_offer, public_notes
 from copac.player.privacy.releases import Names, Outline, SiteFigure, Sum
 from copac.player.tables.cohort import ALL, Cohort, categories
 from copac.player.tables.dependence import Dependence
-from copac.player.tables.model_input import FEWEST_ROWS, Tolerance, fit_to_model
+from copac.player.tables.model_input import FEWEST_ROWS, Tolerance, check_present, fit_to_model
 from copac.player.tables.reading.notes import Note
 from copac.player.tables.split import salted_sums, scramble
 from copac.player.tables.subjects import first_rows
@@ -38,11 +39,12 @@ class Evaluation:
     """A model on a whole table. Its error is that on a random row of each subject."""
 
     held_out: HeldOut
-    source: TableSource
+    file: ModelFile
     cohort: Cohort
     outcome: pb.Outcome  # exact
     has_record: bool  # of the rows that trained the model
-    # These two are for the one row of each subject.
+    # The rest is for the one row of each subject.
+    places: Ints  # in the cohort
     was_trained_on: Mask  # whether any of the subject's rows equals one that trained the model
     excess_matches: Floats  # see `Overlap.excess`
 
@@ -80,7 +82,7 @@ def examine(context: Context, post: pb.Examine) -> Evaluation:
     outcome.rows_tested = len(rows)
     outcome.earlier_jobs = context.earlier_jobs
     outcome.MergeFrom(soundness(overlap.trained, settings.unseen, dependence.warning))
-    outcome.notes.extend(check_classes(rows))
+    outcome.notes.extend(check_classes(rows, stops=held_out.exact))
     outcome.notes.extend(note.public(least) for note in (*differences, *dependence.notes))
     if len(tested) < least:
         outcome.reason = f"with fewer than {least} rows (--min-group), no figure may leave the site"
@@ -88,7 +90,9 @@ def examine(context: Context, post: pb.Examine) -> Evaluation:
         fresh = None if outcome.reason else fresh_rows(was_trained_on, dependence, places)
         outcome.MergeFrom(finish_evaluation(held_out, fresh))
     excess = overlap.excess[places]
-    return Evaluation(held_out, source, cohort, outcome, overlap.has_record, was_trained_on, excess)
+    return Evaluation(
+        held_out, file, cohort, outcome, overlap.has_record, places, was_trained_on, excess
+    )
 
 
 @handles(pb.SummarizeSubgroups, on=Evaluation)
@@ -106,6 +110,9 @@ def summarize_subgroups(evaluation: Evaluation, post: pb.SummarizeSubgroups) -> 
     own_label = context.options.label and table.find(context.options.label, "--label")
     is_known = evaluation.held_out.exact or cohort.label_name == own_label
     offer.unlabelled_rows = cohort.unlabelled if is_known else 0
+    lacking = check_present(cohort, evaluation.file, needed=())
+    if not evaluation.held_out.exact:  # or else the outcome has these
+        offer.notes.extend(note.public(least) for note in lacking)
     offer.notes.extend(public_notes(cohort, Dependence(), settings, least))
     return Names(offer)
 
@@ -119,6 +126,28 @@ def evaluate(evaluation: Evaluation, post: pb.Evaluate) -> SiteFigure:
 @handles(pb.HasRecord, on=Evaluation)
 def has_record(evaluation: Evaluation, post: pb.HasRecord) -> Outline:
     return Outline(pb.Verdict(passed=evaluation.has_record))
+
+
+@handles(pb.CountOddCells, on=Evaluation)
+def count_odd_cells(evaluation: Evaluation, post: pb.CountOddCells) -> Sum:
+    """Counts each column's usual and odd cells. What the dictionary allows counts as usual."""
+    rows, cohort = evaluation.tested, evaluation.cohort
+    terms = []
+    for column, values in zip(rows.schema.columns, rows.x.T, strict=True):
+        name = cohort.own_name(column.name)
+        usual = np.ones(len(rows), bool)
+        odd = ~usual
+        if name is not None and not column.left_empty:
+            declared = cohort.declared(name)
+            filled = cohort.columns[name].filled[evaluation.places]
+            if not declared.may_be_empty:
+                odd = filled & np.isnan(values)
+                usual = filled
+            if not declared.scale:
+                odd = odd | are_beyond(values, column)
+        terms += [usual & ~odd, odd]
+    terms += [~rows.withheld, rows.withheld]
+    return Sum(rows, np.column_stack(terms).astype(float))
 
 
 @handles(pb.CountOverlap, on=Evaluation)
@@ -174,19 +203,17 @@ def cohort_for(
     tolerance = Tolerance(
         fewest_rows=max(min_group, FEWEST_ROWS),
         believed=[name for name in cohort.columns if cohort.declared(name).scale],
+        stops=settings.privacy == "exact",
     )
     with source.keeping_cells_private():
         return fit_to_model(cohort, file, tolerance)
 
 
-def check_classes(rows: Rows) -> list[str]:
+def check_classes(rows: Rows, stops: bool) -> list[str]:
     if not rows.schema.classes or (rows.y >= 0).all():
         return []
-    if 2 * (rows.y < 0).sum() > len(rows):
-        raise InputError(
-            f"most of its labels are none of the model's classes, {listed(rows.schema.classes)}; "
-            "check --label, or give their spellings in --dictionary"
-        )
+    if stops and Counts(len(rows), len(rows), (rows.y < 0).sum()).is_mostly_odd:
+        raise InputError(unknown_classes(rows.schema.classes))
     return ["rows of a class that the model does not know count as errors"]
 
 

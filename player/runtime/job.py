@@ -54,6 +54,7 @@ class SiteJob:
         self._guards: JobGuards | None = None  # likewise
         self._start = pb.Start()
         self._stage_number = 0
+        self._bounds = 0  # that its stages have given so far
         self._stage: Stage | None = None  # from its `Start` to its end
         self.outbox = Outbox(audit)
         self.cursor = 0  # the position of the last batch that it worked through
@@ -157,10 +158,10 @@ class SiteJob:
             sites=start.sites,
             source=site.source,
             allowance=self._guards.allowance,
-            earlier_jobs=self._ledger.earlier_jobs + max(self._stage_number - 1, 0),
+            earlier_jobs=self._ledger.earlier_jobs + self._bounds,
             keep=partial(self._keep, name),
             keep_shared=partial(self._keep_shared, name),
-            keep_report=partial(site.state.keep_report, name),
+            keep_report=partial(self._keep_report, name),
             plan=start.plan,
             chance=gate.chance,
             trained=TrainedRows(site.state.folder, site.policy.secret),
@@ -182,6 +183,14 @@ class SiteJob:
             agreed = self._stage.state(Site).schema
             at_center = ModelFile(agreed, file.model, {}, trainers=file.trainers)
             state.note_given(file.dumps(), at_center.dumps())
+
+    def _keep_report(self, name: str, report: pb.Report) -> None:
+        """Stores the site's own report, and counts its bound among those on this table."""
+        assert self._ledger
+        if any(site.outcome.HasField("error_bound") for site in report.sites):
+            self._bounds += 1
+            self._ledger.record_bounds(self._bounds)
+        self._site.state.keep_report(name, report)
 
     def _make_guards(self, start: pb.Start, ledger: JobLedger) -> JobGuards:
         site = self._site

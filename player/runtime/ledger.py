@@ -36,13 +36,19 @@ class JobLedger:
 
     @property
     def earlier_jobs(self) -> int:
-        """How many jobs ran on the same table before this one, pruned ones included."""
+        """How many bounds earlier jobs gave on the same table, pruned ones included."""
         query = """SELECT
-            (SELECT count(*) FROM jobs WHERE number < :number AND fingerprint = :table)
+            (SELECT total(bounds) FROM jobs WHERE number < :number AND fingerprint = :table)
             + (SELECT total(jobs) FROM pruned WHERE fingerprint = :table)"""
         parameters = {"number": self.number, "table": self.fingerprint}
         (count,) = self.file.db.execute(query, parameters).fetchone()
         return int(count)
+
+    def record_bounds(self, count: int) -> None:
+        """Writes down that this job's stages have given so many bounds on the table's error."""
+        with self.file.writing() as db:
+            query = "UPDATE jobs SET bounds = max(bounds, ?) WHERE number = ?"
+            db.execute(query, (count, self.number))
 
     def before(self) -> tuple[set[int], int]:
         """Returns the places that other jobs released of this table, and their count over all."""

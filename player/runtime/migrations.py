@@ -43,6 +43,7 @@ ADDED_IN_FORMAT_3 = (
 )""",
     "INSERT INTO accounts (job, salt, ended) SELECT * FROM old_accounts",
     "DROP TABLE old_accounts",
+    "ALTER TABLE jobs ADD COLUMN bounds INTEGER DEFAULT 1",  # any earlier job may have given one
     "ALTER TABLE answers ADD COLUMN question BLOB",
     "CREATE INDEX answers_by_question ON answers (question)",
     "CREATE TABLE cohorts (stage TEXT, terms BLOB, answered INTEGER, sketch BLOB)",

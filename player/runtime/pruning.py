@@ -12,8 +12,8 @@ from copac.player.runtime.recovery import write_note
 from copac.player.runtime.state import State
 
 FORGET_JOB = (
-    """INSERT INTO pruned SELECT fingerprint, 1 FROM jobs WHERE id = ?
-        ON CONFLICT DO UPDATE SET jobs = jobs + 1""",
+    """INSERT INTO pruned SELECT fingerprint, bounds FROM jobs WHERE id = ?
+        ON CONFLICT DO UPDATE SET jobs = jobs + excluded.jobs""",
     "UPDATE released SET job = 0 WHERE job IN (SELECT number FROM jobs WHERE id = ?)",
     "DELETE FROM jobs WHERE id = ?",
     "DELETE FROM accounts WHERE job = ?",

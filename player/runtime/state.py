@@ -29,8 +29,11 @@ TABLES = """
 CREATE TABLE totals (serial INTEGER, starts INTEGER, rows INTEGER, spent REAL);
 INSERT INTO totals VALUES (0, 0, 0, 0);
 
--- Each job, with the table that it ran on; and how many were pruned, for each table.
-CREATE TABLE jobs (number INTEGER PRIMARY KEY, id TEXT, fingerprint BLOB, UNIQUE (id, fingerprint));
+-- Each job, with the table that it ran on and the bounds that it gave; and pruned jobs' bounds.
+CREATE TABLE jobs (
+    number INTEGER PRIMARY KEY, id TEXT, fingerprint BLOB, bounds INTEGER DEFAULT 1,
+    UNIQUE (id, fingerprint)
+);
 CREATE TABLE pruned (fingerprint BLOB PRIMARY KEY, jobs INTEGER) WITHOUT ROWID;
 
 -- Each row that has left, with the number of the first job that sent it: 0 once that is pruned.
@@ -221,7 +224,7 @@ class State:
         """Notes that a job runs on a table, and returns the ledgers as that job sees them."""
         key = (job, fingerprint)
         with self.writing() as db:
-            db.execute("INSERT OR IGNORE INTO jobs (id, fingerprint) VALUES (?, ?)", key)
+            db.execute("INSERT OR IGNORE INTO jobs (id, fingerprint, bounds) VALUES (?, ?, 0)", key)
             query = "SELECT number FROM jobs WHERE id = ? AND fingerprint = ?"
             (number,) = db.execute(query, key).fetchone()
         return JobLedger(file=self, job=job, fingerprint=fingerprint, number=number)

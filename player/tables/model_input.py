@@ -4,6 +4,7 @@ A job stops if the model would lose a whole predictor, or get one in other units
 cells get a note, and so does anything in a handful of rows, which may be odd cases.
 """
 
+import logging
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from copac.common import pb
 from copac.common.data.dictionary import Declared, advice, values_line
+from copac.common.data.input_checks import Counts, blank_column, other_units
 from copac.common.data.table import (
     NUMBER,
     Cells,
@@ -20,13 +22,15 @@ from copac.common.data.table import (
     find_name,
     yes_and_no,
 )
-from copac.common.data.units import are_far, thinned, units_advice
+from copac.common.data.units import are_far, thinned
 from copac.common.errors import InputError
 from copac.common.models.file import ModelFile
 from copac.common.phrases import listed
 from copac.player.tables.cohort import ALL, Cohort, encode
 from copac.player.tables.reading.notes import LONGEST_QUOTE, CellError, Note
 from copac.player.tables.reading.tables import as_numbers
+
+log = logging.getLogger(__name__)
 
 FEWEST_ROWS = 5  # to refuse a table for its units; fewer may be extreme cases
 TAKEN_AS_EMPTY = (
@@ -39,7 +43,6 @@ TAKEN_AS_EMPTY = (
 class InputRules:
     """When new rows count as unlike those in training."""
 
-    handful: int = 10  # rows, which are never refused for an empty or unknown column
     far: float = 20  # standard deviations, past which a column's values get a note
     ordinary: float = 3  # standard deviations, within which a single value says nothing of its unit
     flag_cuts: int = 3  # the most that a column of 0 and 1 gets
@@ -56,6 +59,7 @@ class Tolerance:
     believed: Collection[str] = ()  # the columns whose unit has been declared right
     needed: Collection[str] = ()  # the optional columns that the table must have all the same
     remedy: str = ""  # another way to go on with a column in other units
+    stops: bool = True  # if not, what the values would stop is a note, and the center decides
 
 
 def fit_to_model(
@@ -77,7 +81,15 @@ def fit_to_model(
         notes += notes_on_codes(cohort, name, cells)
         cells = in_kind(name, cells, column, declared)
         converted[name] = cells
-        if note := compare(name, cells, column, declared, tolerance):
+        try:
+            note = compare(name, cells, column, declared, tolerance)
+        except InputError as error:
+            if tolerance.stops:
+                raise
+            log.warning("%s", error)
+            notes.append(Note(error.public if isinstance(error, CellError) else str(error)))
+            continue
+        if note:
             notes.append(replace(note, text=f"column {name!r}: {note.text}", column=name))
     if cohort.label_name and file.schema.classes:
         classes = pb.Column(kind=pb.KIND_TEXT, categories=file.schema.classes)
@@ -166,14 +178,11 @@ def compare(
 
 
 def compare_blank(name: str, rows: int, column: pb.Column, declared: Declared) -> Note | None:
-    if rows <= INPUT.handful:
+    if not Counts(rows, filled=0).is_blank:
         return None if column.gappy else Note("every cell is empty")
     if column.gappy or declared.may_be_empty:
         return Note("every cell is empty")
-    raise InputError(
-        f"column {name!r} is empty in every row, and seldom was in training; if it really is "
-        f"unknown here, {advice(name, 'may_be_empty = true')}"
-    )
+    raise InputError(blank_column(name))
 
 
 def compare_categories(
@@ -183,9 +192,7 @@ def compare_categories(
     unknown, filled = int(is_unknown.sum()), int(cells.filled.sum())
     if not unknown:
         return None
-    # Rare categories were empty in training too, so a gappy column may well have many.
-    is_lost = unknown == filled or (2 * unknown > filled and not column.gappy)
-    if is_lost and filled > INPUT.handful and not declared.may_be_empty:
+    if Counts(len(cells), filled, unknown).is_lost(column.gappy) and not declared.may_be_empty:
         raise lost_column(name, cells[is_unknown], column, wholly=unknown == filled)
     return Note("{} with a category that the model does not know taken as empty", unknown)
 
@@ -221,10 +228,7 @@ def compare_units(
         return None
     far = are_far(values, column)
     if far and len(values) >= tolerance.fewest_rows:
-        raise InputError(
-            f"column {name!r} seems to be in other units than in training; "
-            f"{units_advice(name)}{tolerance.remedy}"
-        )
+        raise InputError(other_units(name) + tolerance.remedy)
     if far or np.median(distances) > INPUT.far:
         return Note("most values are far from those in training; is the unit the same?")
     return None

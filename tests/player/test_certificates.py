@@ -53,10 +53,12 @@ def endless(seed, noise=0.0):
     return EndlessSplit(draw, 500)
 
 
-def site_with(certificate, steering=None, sites=4, noise=0.0, doubt=None, spent=False, **job):
+def site_with(certificate, steering=None, sites=4, noise=0.0, dependence=None, spent=False, **job):
     """With no steering rows, a site finds every model worth a test."""
     parts = [even(50), steering or even(0), certificate]
-    splits = Splits(*(part if isinstance(part, Split) else Split(part) for part in parts), doubt)
+    splits = Splits(
+        *(part if isinstance(part, Split) else Split(part) for part in parts), dependence
+    )
     local = LocalTerms(spellings=tuple(SCHEMA.classes))
     source = SimpleNamespace(open=lambda *_: splits, local_terms=lambda *_: local, rows=1, kept=[])
     terms = "s", SiteOptions(noise=noise), TrainSettings(privacy="exact", **job), sites
@@ -166,11 +168,11 @@ def test_a_withheld_class_counts_as_an_error():
 
 
 @pytest.mark.parametrize(
-    ("rows", "doubt", "reason"),
+    ("rows", "dependence", "reason"),
     [(0, None, "fewer than 5"), (4, None, "fewer than 5"), (500, "id", "id")],
 )
-def test_no_figure_leaves_from_rows_too_few_or_in_doubt(rows, doubt, reason):
-    site = site_with(even(rows), doubt=doubt, epsilon=0.9)
+def test_no_figure_leaves_from_rows_too_few_or_in_doubt(rows, dependence, reason):
+    site = site_with(even(rows), dependence=dependence, epsilon=0.9)
     assert not passes(site, erring(0))
     outcome = finish(site)
     assert reason in outcome.reason and not outcome.certified
