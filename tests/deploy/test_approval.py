@@ -85,7 +85,7 @@ def test_a_job_waits_past_every_timeout_and_blocks_no_other(north):
             running.join(north(approve="manual"))
             assert not (await running.finish(job))["sites"]["north"]["lost"]
             assert "No job waits" in at_site(north, "pending")
-            assert QUERIES["Finish"].text in at_site(north, "ledger", job)
+            assert QUERIES["CountErrors"].text in at_site(north, "ledger", job)
 
     asyncio.run(scenario())
 
@@ -214,7 +214,7 @@ def test_the_terms_say_which_totals_are_exact(north, level, noised):
     shown = at_site(north, "pending")
     before, _, exact = shown.partition("as exact totals")
     assert (QUERIES["Gradient"].text in before, "no noise" in shown) == (noised, not noised)
-    assert all(QUERIES[name].text in exact for name in start.plan.sums if QUERIES[name].closing)
+    assert not any(QUERIES[name].text in exact for name in start.plan.sums)
 
 
 def test_the_operators_text_cannot_steer_the_sites_terminal(north):

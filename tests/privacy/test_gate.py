@@ -8,7 +8,6 @@ from copac.common.data.rows import Rows
 from copac.common.errors import CopacError
 from copac.common.protocol import subsets
 from copac.common.protocol.envelope import wrap
-from copac.common.protocol.plan import QUERIES
 from copac.common.settings.jobs import TrainSettings
 from copac.common.settings.site import SiteOptions
 from copac.player.privacy.accountant import Accountant
@@ -16,14 +15,11 @@ from copac.player.privacy.allowance import Allowance
 from copac.player.privacy.gate import Gate, JobGuards, Outbox
 from copac.player.privacy.history import PostHistory
 from copac.player.privacy.masks import Masks
-from copac.player.privacy.releases import ClosingSum, Sum
+from copac.player.privacy.releases import Sum
 from copac.player.runtime.state import State
 from tests import harness
 
-CLOSING = next(
-    name for name, query in QUERIES.items() if query.closing and query.reply == "Numbers"
-)
-PLAN = pb.Plan(each=["Histogram"], sums=[CLOSING])
+PLAN = pb.Plan(each=["Histogram"], sums=["CountScores"])
 
 
 def masks(name):
@@ -74,15 +70,17 @@ def test_a_withheld_sum_does_not_keep_its_sign(guards, release):
     assert withheld == 0 and not np.signbit(withheld)
 
 
-def test_a_closing_sum_cannot_take_a_charge_off_the_ledger(guards, state):
+def test_a_sum_of_held_out_rows_cannot_take_a_charge_off_the_ledger(guards, state):
     gate = Gate(guards, PLAN, TrainSettings(privacy="standard"), 0)
     keys = [masks(name).introduction().public for name in ("north", "south")]
     members = pb.Members(names=["north", "south"], keys=keys, tables=[b"table"] * 2)
     for post in (members, subsets.to_wire({0: 1, 1: 1}), pb.Agree()):
         gate.observe(wrap(post, pb.Post))
-    closing = wrap(getattr(pb, CLOSING)(), pb.Post)
+    closing = wrap(pb.CountScores(), pb.Post)
     closing.grid.CopyFrom(pb.Grid(step=1, bits=8, serial=1))
-    sent(guards, gate, closing, ClosingSum(np.ones(1)), share=-5)
+    for share in (-5, 0):
+        with pytest.raises(CopacError, match="no share of the privacy budget"):
+            sent(guards, gate, closing, minus_one_each(9), share=share)
     sent(guards, gate, pb.Histogram(), minus_one_each(9), share=0.5)
     assert state.totals.spent == 0.5
 

@@ -60,7 +60,7 @@ def test_a_whole_job_is_within_its_promise_by_dp_accounting(options, epsilon, de
     mu, spent = result.report["privacy"]["mu"], {part: [] for part in PARTS}
     for post in (e.asked for e in result.blackboard if e.HasField("asked") and "site0" in e.sites):
         query = QUERIES[type(unwrap(post)).__name__]
-        assert post.terms.share or query.reply != "Numbers" or query.closing
+        assert post.terms.share or query.reply != "Numbers"
         if post.terms.share:
             deviation = levels.deviation(1, post.terms.share, mu)
             for part in paying_parts(query.part):
