@@ -64,6 +64,7 @@ def archive_jobs(db: Connection) -> None:
             _add_plan_in_words(report, messages)
         else:
             _complete_first_release(report)
+        _mark_counts_as_known(report)
         db.execute("UPDATE jobs SET report = ? WHERE id = ?", (report.SerializeToString(), job))
 
 
@@ -82,6 +83,13 @@ def _add_plan_in_words(report: pb.Report, messages: FrozenMessages) -> None:
                 noised=adds_noise and numeric and not query.closing,
                 closing=query.closing,
             )
+
+
+def _mark_counts_as_known(report: pb.Report) -> None:
+    """Sets the sites' counts of rows that were 0, since a count that is unset means unknown."""
+    for site in report.sites:
+        for name in ("rows_trained", "rows_steered", "rows_tested", "held_out_rows"):
+            setattr(site.outcome, name, getattr(site.outcome, name))
 
 
 def _complete_first_release(report: pb.Report) -> None:

@@ -328,6 +328,7 @@ class Report(_message.Message):
     SKILL_FIELD_NUMBER: _builtins.int
     STARTED_FIELD_NUMBER: _builtins.int
     CUT_SHORT_FIELD_NUMBER: _builtins.int
+    JOB_SITES_FIELD_NUMBER: _builtins.int
     SHARED_MODEL_FIELD_NUMBER: _builtins.int
     ROUND_TRIPS_FIELD_NUMBER: _builtins.int
     DESCRIPTION_FIELD_NUMBER: _builtins.int
@@ -342,6 +343,8 @@ class Report(_message.Message):
     """In seconds since 1970."""
     cut_short: _builtins.bool
     """--max-bytes ended learning early."""
+    job_sites: _builtins.int
+    """In a site's own report, which lists no other: how many sites the job had."""
     shared_model: _builtins.str
     """The model file of the model that the most sites were given, if any was."""
     round_trips: _builtins.int
@@ -407,6 +410,7 @@ class Report(_message.Message):
         skill: Global___Skill.ValueType = ...,
         started: _builtins.float | None = ...,
         cut_short: _builtins.bool = ...,
+        job_sites: _builtins.int = ...,
         shared_model: _builtins.str = ...,
         round_trips: _builtins.int = ...,
         description: _study_pb2.Description | None = ...,
@@ -414,7 +418,7 @@ class Report(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_label", b"_label", "_positive", b"_positive", "_started", b"_started", "description", b"description", "distances", b"distances", "label", b"label", "overall", b"overall", "plan", b"plan", "positive", b"positive", "regression", b"regression", "settings", b"settings", "started", b"started", "traffic", b"traffic"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_label", b"_label", "_positive", b"_positive", "_started", b"_started", "classes", b"classes", "columns", b"columns", "cut_short", b"cut_short", "description", b"description", "distances", b"distances", "job", b"job", "label", b"label", "notes", b"notes", "overall", b"overall", "plan", b"plan", "positive", b"positive", "progress", b"progress", "queries", b"queries", "regression", b"regression", "round_trips", b"round_trips", "rounds", b"rounds", "seconds", b"seconds", "settings", b"settings", "shared_model", b"shared_model", "sites", b"sites", "skill", b"skill", "started", b"started", "subgroups", b"subgroups", "traffic", b"traffic"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_label", b"_label", "_positive", b"_positive", "_started", b"_started", "classes", b"classes", "columns", b"columns", "cut_short", b"cut_short", "description", b"description", "distances", b"distances", "job", b"job", "job_sites", b"job_sites", "label", b"label", "notes", b"notes", "overall", b"overall", "plan", b"plan", "positive", b"positive", "progress", b"progress", "queries", b"queries", "regression", b"regression", "round_trips", b"round_trips", "rounds", b"rounds", "seconds", b"seconds", "settings", b"settings", "shared_model", b"shared_model", "sites", b"sites", "skill", b"skill", "started", b"started", "subgroups", b"subgroups", "traffic", b"traffic"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__label: _TypeAlias = _typing.Literal["label"]  # noqa: Y015
     _WhichOneofArgType__label: _TypeAlias = _typing.Literal["_label", b"_label"]  # noqa: Y015

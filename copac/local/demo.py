@@ -7,9 +7,8 @@ from copac.api import train
 from copac.common.phrases import counted
 from copac.local.clinics import write_clinics
 from copac.reports import terminal
-from copac.reports.data import Report
 from copac.reports.numbers import bound, duration, percent, size
-from copac.result import writing_to
+from copac.result import Result, writing_to
 
 METHODS: dict[str, dict[str, Any]] = {
     "local": {"strategy": "local"},
@@ -33,8 +32,8 @@ def run_demo(out: Path) -> None:
     lines = []
     for method, options in METHODS.items():
         with terminal.progress(f"{method}: ") as show:
-            report = train(clinics, "disease", out=out / method, on_status=show, **options).report
-        lines.append([method, *figures(report)])
+            result = train(clinics, "disease", out=out / method, on_status=show, **options)
+        lines.append([method, *figures(result)])
     header = ["method", "mean error", "worst bound", "rows sent", "bytes", "time"]
     terminal.print_table(header, lines)
     print()
@@ -46,10 +45,10 @@ def run_demo(out: Path) -> None:
     print(f"Open {out / 'relay' / 'report.html'} for the default job's report.")
 
 
-def figures(report: Report) -> list[str]:
-    """Returns a method's cells in the demo's table."""
-    sites = report["sites"].values()
-    totals = report["totals"]
+def figures(result: Result) -> list[str]:
+    """Returns a method's cells in the demo's table. The errors are of each clinic's own model."""
+    sites = result.site_reports.values()
+    totals = result.report["totals"]
     return [
         percent(sum(site["error"] for site in sites) / len(sites)),
         bound(max(site["error_bound"] for site in sites)),

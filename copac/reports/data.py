@@ -35,7 +35,7 @@ def report_data(report: pb.Report) -> Report:
         "sites": sites,
         "rounds": [round_data(round_) for round_ in report.rounds],
         "totals": {
-            **{key: sum(site[key] or 0 for site in sites.values()) for key in used},
+            **{key: total(site[key] for site in sites.values()) for key in used},
             **plain(report.traffic),
             "round_trips": report.round_trips or None,  # None if they were not counted
             "seconds": round(report.seconds, 3),
@@ -45,6 +45,12 @@ def report_data(report: pb.Report) -> Report:
         "plan": plan_data(report.queries),
         "notes": list(report.notes),
     }
+
+
+def total(counts: Iterable[int | None]) -> int | None:
+    """Adds up the counts that are known, or returns None if none is."""
+    known = [count for count in counts if count is not None]
+    return sum(known) if known else None
 
 
 def privacy(report: pb.Report) -> dict[str, Any]:
@@ -79,6 +85,8 @@ def best_of_jobs_bound(outcome: pb.Outcome) -> float | None:
     """Returns the bound that holds even if this job was picked as the best on its table."""
     from copac.common.stats.bounds import upper_bound
 
+    if outcome.noised:
+        return outcome.best_of_jobs_bound if outcome.HasField("best_of_jobs_bound") else None
     if not outcome.earlier_jobs or not outcome.HasField("error_bound"):
         return None
     rows = outcome.bound_rows
@@ -126,7 +134,9 @@ def event(report: Report) -> str | None:
 
 def lacks_threshold(site: dict[str, Any], report: Report) -> bool:
     """Whether the job asked for a sensitivity, and the site could set no threshold for it."""
-    return bool(report["settings"].get("sensitivity")) and site["threshold"] is None
+    if not report["settings"].get("sensitivity") or site["noised"]:  # only the site then knows
+        return False
+    return site["threshold"] is None
 
 
 def exit_status(report: Report, site_reports: Iterable[Report] = ()) -> int:

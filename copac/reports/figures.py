@@ -7,6 +7,7 @@ from copac.common.protocol.convert import plain
 from copac.common.stats import bounds
 from copac.common.stats.measures import METRICS, QUANTITY_METRICS, RISK
 
+LOSSES = ("log_loss", "brier", "rmse", "mae")
 SKILLS = {
     pb.SKILL_NONE: "no better than guessing",
     pb.SKILL_RANKS: "ranks risk only",
@@ -52,7 +53,15 @@ def figures_data(figures: pb.Figures, classes: bool) -> dict[str, Any]:
         "baseline_error": optional(figures, "baseline_error"),
         "gain": gain,
         "together": compared(gain) if gain else None,
+        "at_threshold": at_threshold(figures),
     }
+
+
+def at_threshold(figures: pb.Figures) -> dict[str, Any] | None:
+    """Returns what the threshold of `--sensitivity` did, where that is known."""
+    if not (figures.HasField("at_threshold") and figures.HasField("events")):
+        return None
+    return threshold(figures.at_threshold, figures)
 
 
 def compared(gain: dict[str, Any]) -> str:
@@ -67,12 +76,17 @@ def compared(gain: dict[str, Any]) -> str:
 
 
 def calibration(point: pb.CalibrationPoint) -> dict[str, Any]:
+    if point.HasField("low"):
+        low, high = single_precision(point.low), single_precision(point.high)
+    else:
+        low = bounds.lower_bound(point.events, point.rows, RISK / 2)
+        high = bounds.upper_bound(point.events, point.rows, RISK / 2)
     return {
         "rows": point.rows,
         "predicted": single_precision(point.predicted),
         "observed": point.events / point.rows,
-        "low": bounds.lower_bound(point.events, point.rows, RISK / 2),
-        "high": bounds.upper_bound(point.events, point.rows, RISK / 2),
+        "low": low,
+        "high": high,
     }
 
 
@@ -94,6 +108,8 @@ def estimate(figures: pb.Figures, name: str) -> dict[str, Any] | None:
     """Returns a metric's value and the ends of its interval."""
     found = optional(figures, name)
     if found is None:
+        return None
+    if figures.noised and name in LOSSES and found.value <= 0:  # the noise outweighed the sum
         return None
     return {
         key: None if value is None else single_precision(value)

@@ -17,6 +17,7 @@ CENTERS_KEYS = (
     "progress",
     "distances",
     "neighbours",
+    "share_rows",
 )
 
 
@@ -27,7 +28,7 @@ def site_report_data(report: pb.Report) -> Report:
     """
     job = report_data(report)
     ((name, site),) = job["sites"].items()
-    merged = {"site": name} | job | site
+    merged = {"site": name, "job_sites": report.job_sites} | job | site
     return {key: value for key, value in merged.items() if key not in CENTERS_KEYS}
 
 

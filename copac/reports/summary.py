@@ -31,7 +31,8 @@ def _caveat(report: Report) -> str | None:
         place = _where(trained_on, sites) or " of this table"
         return f"Rows{place} trained this model, so these figures are too hopeful"
     if report["skill"] == "in doubt":
-        return "Some rows may not be independent, so the figures over all sites have no interval"
+        figures = "figures" if is_own(report) else "figures over all sites"
+        return f"Some rows may not be independent, so the {figures} have no interval"
     no_better = report["skill"] == "no better than guessing"
     if report["skill"] is None and _has_both_errors(report):
         no_better = _error(report) >= report["baseline_error"]
@@ -49,14 +50,15 @@ def _finding(report: Report) -> str:
         wanted = exact(flagging[0]["sensitivity_bound"])
         place = _where(flagging, sites)
         return f"The model flags at least {wanted} of rows with {event(report)}{place}"
-    if report["settings"].get("sensitivity"):
+    if report["settings"].get("sensitivity") and not report["noised"]:
         wanted = exact(report["settings"]["sensitivity"])
-        return f"No site could set a threshold that flags {wanted} of rows with {event(report)}"
+        who = "The site could not" if len(sites) == 1 else "No site could"
+        return f"{who} set a threshold that flags {wanted} of rows with {event(report)}"
     if report["skill"] == "ranks risk only":
         auc = report["metrics"]["auc"]
         aside = f" (AUC {written(auc['value'], -2)})" if auc else ""
         return f"The model ranks risk{aside}, but its error {_no_better_than_guessing(report)}"
-    if report["settings"].get("epsilon") and not _not_beating_guessing(sites):
+    if _has_verdicts(sites) and not _not_beating_guessing(sites):
         return _certified(report)
     if _has_both_errors(report):
         return _error_beside_guessing(report)
@@ -68,6 +70,8 @@ def _finding(report: Report) -> str:
         return f"Predictions are typically off by {mean} at the average site"
     if report["kind"] == "evaluate":
         return "The sites have too few rows to show how the model does"
+    if report["noised"] and report["settings"]["holdout"]:
+        return "The models are trained, but no figure of their error left the sites"
     return "The models are trained, but their error is not known"
 
 
@@ -93,7 +97,10 @@ def _error_beside_guessing(report: Report) -> str:
     error = _error(report)
     guess = report["baseline_error"]
     if report["classes"]:
-        return f"The model errs on {percent(error)}, where always guessing errs on {percent(guess)}"
+        return (
+            f"The model errs on {_about(report)}{percent(error)}, "
+            f"where always guessing errs on {percent(guess)}"
+        )
     return (
         f"Predictions are typically off by {figure(error)}, "
         f"where the mean is off by {figure(guess)}"
@@ -113,7 +120,8 @@ def lead(report: Report) -> list[str]:
     if report["held_out_rows"]:
         lines.append(_overall(report))
     elif report["metrics_reason"]:
-        lines.append(f"There are no figures over all sites: {_why_unmeasured(report)}")
+        missing = "metrics" if is_own(report) else "figures over all sites"
+        lines.append(f"There are no {missing}: {_why_unmeasured(report)}")
     if report["classes"] and report["held_out_rows"]:
         lines.append(calibration.verdict(report))
     if report["cut_short"]:
@@ -125,6 +133,8 @@ def lead(report: Report) -> list[str]:
 def own_findings(side_by_side: Report) -> list[str]:
     """Returns what only the sites' own reports show, given a job's report with those as sites."""
     lines = [f"{line}." for line in _own_guarantees(side_by_side)]
+    if _has_verdicts(_sites(side_by_side)):
+        lines.insert(0, f"{_certified(side_by_side)}.")
     answer = helped(side_by_side)
     if answer:
         lines.append(f"Did working together help? {answer}")
@@ -143,7 +153,7 @@ def _guarantees(report: Report) -> list[str]:
     if _having("error_bound", sites):
         labels = ", against the recorded labels" if _has_label_noise(sites) else ""
         lines.append(f"{confidence}, {_highest_bound(sites)}{labels}")
-    if settings.get("epsilon") and _certified(report) != headline(report):
+    if _has_verdicts(sites) and _certified(report) != headline(report):
         aside = ", which always guessing may meet too" if weak else ""
         lines.append(_certified(report) + aside)
     return lines + _own_guarantees(report)
@@ -171,6 +181,8 @@ def _why_unmeasured(report: Report) -> str:
     reasons = {site["reason"] for site in sites}
     measured = _having("error", sites) or _having("rmse", sites)
     reason: str = report["metrics_reason"]
+    if report["noised"] and report["settings"].get("strategy") == "local":
+        return "each site's model is its own, so its figures are only in its own report"
     if not measured and len(reasons) == 1:
         reason = reasons.pop() or reason
     return reason.rstrip(".")
@@ -181,30 +193,40 @@ def _overall(report: Report) -> str:
     metrics = report["metrics"]
     label = report["label"]
     guess = report["baseline_error"]
-    rows = counted(report["held_out_rows"], "row")
+    rows = _about(report) + counted(report["held_out_rows"], "row")
     if report["kind"] == "train":
         rows += " held out"
     if not report["classes"]:
         return (
-            f"On {rows}, the RMSE for {label} is {interval(metrics['rmse'])}; "
+            f"On {rows}, the RMSE for {label} is {_if_known(metrics['rmse'])}; "
             f"always guessing a site's mean gives {figure(guess)}"
         )
     if metrics["auc"]:
         metric = f"the AUC for {event(report)} is {interval(metrics['auc'])}"
     else:
-        metric = f"the log loss for {label} is {interval(metrics['log_loss'])}"
-    sentence = f"On {rows}, {metric}, and the error is {percent(report['error'])}"
+        metric = f"the log loss for {label} is {_if_known(metrics['log_loss'])}"
+    sentence = f"On {rows}, {metric}, and the error is {_about(report)}{percent(report['error'])}"
     if guess is not None:
         sentence += f"; always guessing a site's commonest class errs on {percent(guess)}"
     return sentence
 
 
+def _if_known(estimate: dict[str, Any] | None) -> str:
+    return interval(estimate) if estimate else "too noisy to give"
+
+
 def _sensitivity(report: Report, confidence: str) -> str:
     sites = _sites(report)
     wanted = exact(report["settings"]["sensitivity"])
+    if report["noised"]:
+        return (
+            f"Each site's own report says whether it could set a threshold that flags {wanted} of "
+            f"rows with {event(report)}"
+        )
     flagging = _having("threshold", sites)
     if not flagging:
-        return f"Every site missed the target of {wanted} sensitivity for {event(report)}"
+        who = "The site" if len(sites) == 1 else "Every site"
+        return f"{who} missed the target of {wanted} sensitivity for {event(report)}"
     promise = f"sensitivity for {event(report)} is at least {wanted}"
     specificities = [site["specificity_bound"] for site in flagging]
     if None not in specificities:
@@ -244,11 +266,12 @@ def helped(report: Report) -> str | None:
     sentences = []
     if report["gain"]:
         loss = "log loss" if report["classes"] else "squared error"
+        where = "at this site" if is_own(report) else "over all sites"
         sentences.append(
-            f"{ANSWERS[report['together']]}: over all sites, the gain in {loss} on learning alone "
+            f"{ANSWERS[report['together']]}: {where}, the gain in {loss} on learning alone "
             f"is {interval(report['gain'])}."
         )
-    if verdicts:
+    if verdicts and not is_own(report):
         by_site = "; ".join(
             phrase.format(counted(verdicts.count(verdict), "site"))
             for verdict, phrase in SITES_BY_GAIN.items()
@@ -259,9 +282,13 @@ def helped(report: Report) -> str | None:
 
 
 def learned_alone(report: Report) -> bool:
-    """Whether no site had another to learn from. A site's own report does not list the others."""
-    only_site = len(report["sites"]) == 1 and not is_own(report)
-    return report["settings"].get("strategy", "local") == "local" or only_site
+    sites = report["job_sites"] if is_own(report) else len(report["sites"])
+    return bool(report["settings"].get("strategy", "local") == "local" or sites == 1)
+
+
+def _about(report: Report) -> str:
+    """Returns the word that leads a noised figure that has no interval beside it."""
+    return "about " if report["noised"] else ""
 
 
 def _sites(report: Report) -> Sites:
@@ -270,6 +297,11 @@ def _sites(report: Report) -> Sites:
 
 def _having(key: str, sites: Sites) -> Sites:
     return [site for site in sites if site[key] is not None]
+
+
+def _has_verdicts(sites: Sites) -> bool:
+    """Whether the sites were tested against --epsilon. Under noise, their own models are not."""
+    return any(site["certified"] is not None and not site["lost"] for site in sites)
 
 
 def _not_beating_guessing(sites: Sites) -> Sites:

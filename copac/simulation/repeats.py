@@ -7,7 +7,16 @@ from copac.common.stats.bounds import recorded
 from copac.reports.data import Report
 from copac.reports.numbers import figure
 
-KEPT = ("true_error", "error_bound", "clean_error_bound", "certified", "noise", "lost", "threshold")
+KEPT = (
+    "true_error",
+    "error_bound",
+    "clean_error_bound",
+    "certified",
+    "noise",
+    "lost",
+    "threshold",
+    "noised",
+)
 KEPT_SETTINGS = ("seed", "task", "epsilon", "delta", "sensitivity")
 
 

@@ -26,6 +26,7 @@ def keep_own_report(held_out: HeldOut, outcome: pb.Outcome) -> None:
         settings=without_model(settings_to_wire(context.settings)),
         columns=[column.name for column in schema.columns],
         classes=schema.classes,
+        job_sites=context.sites,
         plan=context.plan,
         queries=plan_in_words(context.plan, context.settings.privacy),
     )

@@ -13,10 +13,10 @@ DESCRIBE = {"kind": "describe"}
     ("options", "terms", "strength"),
     [
         ({}, "ε = 10 and δ = 0.00001.", "μ = 2: "),
-        ({"privacy": "strict", "privacy_epsilon": 1}, "ε = 1 and δ = 0.000001.", "μ = 0.229: "),
+        ({"privacy": "strict"}, "ε = 3 and δ = 0.000001.", "μ = 0.63"),
     ],
 )
-@pytest.mark.parametrize("job", [DESCRIBE])
+@pytest.mark.parametrize("job", [DESCRIBE, {"model": "linear", "steps": 2}])
 def test_a_noised_job_states_its_guarantee(job, options, terms, strength, capsys):
     report = harness.run(harness.players(3), **job, **options)
     assert report["privacy"]["differential"]

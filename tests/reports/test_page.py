@@ -16,7 +16,11 @@ from tests.reports.samples import blank_site, crowd, report, site, troubled
 
 
 def words(data, section=None):
-    page = render(data).partition("<body>")[2]
+    return text_of(render(data), section)
+
+
+def text_of(page, section=None):
+    page = page.partition("<body>")[2]
     if section:
         page = page.partition(f'<section id="{section}">')[2].partition("</section>")[0]
     page = re.sub(r"(?s)<svg.*?</svg>|</?(b|bdi)>", "", page)

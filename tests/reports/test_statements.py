@@ -103,7 +103,8 @@ def run(group, timeouts=None, lose=None, **settings):
 
 
 def test_a_sensitivity_that_no_site_reaches_is_a_missed_target(capsys):
-    report, status = run(harness.players(2), model="linear", steps=2, sensitivity=0.999)
+    options = {"model": "linear", "steps": 2, "privacy": "exact"}  # or else only the sites know
+    report, status = run(harness.players(2), sensitivity=0.999, **options)
     assert exit_status(report) == 3
     assert status.jobs[0].uncertified == ["site0", "site1"]
     for text in said(report, capsys):

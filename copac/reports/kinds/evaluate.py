@@ -12,7 +12,8 @@ from copac.reports.numbers import NOTHING, counted, interval, percent
 
 
 class Evaluation(Training):
-    own_heading = "The model, on each site's rows."
+    noised_heading = "The model, on each site's rows."
+    own_heading = "The same model, as each site measured it for itself."
     traffic_columns = ("up", "down")
 
     def data(self, report: pb.Report) -> dict[str, Any]:

@@ -57,6 +57,12 @@ def auc(site: dict[str, Any]) -> str:
     return decimals(estimate["value"]) if estimate else NOTHING
 
 
+def missed(site: dict[str, Any]) -> str:
+    """Returns the share of the held-out events that the site's threshold does not flag."""
+    found = site["at_threshold"]
+    return percent(1 - found["sensitivity"]) if found else NOTHING
+
+
 @dataclass(frozen=True)
 class Wording:
     """How the terminal shows the errors of one kind of label."""
@@ -76,6 +82,7 @@ FOR_CLASSES = Wording(
         "clean bound": lambda s: bound(s["clean_error_bound"]),
         "certified": lambda s: {True: "yes", False: "no", None: NOTHING}[s["certified"]],
         "threshold": lambda s: figure(s["threshold"]),
+        "missed": missed,
         "specificity": lambda s: at_least(s["specificity_bound"]),
         "alone": lambda s: percent(s["own_error"]),
         "true error": lambda s: percent(s.get("true_error")),
@@ -105,12 +112,14 @@ def wording(report: Report) -> Wording:
 
 class Training(Presentation):
     template = "report.html"
+    noised_heading = "The shared model, on each site's held-out rows."
     own_heading = "Each site's own model, on its own held-out rows."
     traffic_columns: tuple[str, ...] = ("rows sent", "up", "down")
 
     def data(self, report: pb.Report) -> dict[str, Any]:
         return {
             **overall_data(report),
+            "noised": any(site.outcome.noised for site in report.sites),
             "cut_short": report.cut_short,
             "progress": [plain(point) for point in report.progress],
             "distances": matrix(report.distances),
@@ -138,6 +147,8 @@ class Training(Presentation):
         for line in (f"{summary.headline(report)}.", *summary.lead(report)):
             say(line)
         print()
+        if report["noised"] and is_measured(report):
+            say(f"{self.noised_heading} These figures carry noise:")
         traffic = {heading: TRAFFIC[heading] for heading in self.traffic_columns}
         print_columns("site", report["sites"], self.columns(report) | traffic)
         print()
@@ -154,7 +165,6 @@ class Training(Presentation):
         print()
         say(f"{self.own_heading} These figures are exact, and stay at the site:")
         print_columns("site", site_reports, self.columns(side_by_side))
-        print()
         for line in summary.own_findings(side_by_side):
             say(line)
         new_reasons = {
@@ -196,6 +206,12 @@ def measured(report: Report) -> Columns:
     return rows | wording(report).columns
 
 
+def is_measured(report: Report) -> bool:
+    """Whether some site has an error or an RMSE."""
+    sites = report["sites"].values()
+    return any(site["error"] is not None or site["rmse"] is not None for site in sites)
+
+
 def reasons(site: dict[str, Any]) -> set[str]:
     """Returns why a site lacks some of its figures."""
     return {site[key] for key in ("reason", "metrics_reason") if site[key]}
@@ -216,6 +232,8 @@ def meaning(report: Report) -> str:
     """Says what the table's columns mean."""
     sites = report["sites"].values()
     sentences = list(wording(report).caveats)
+    if report["noised"] and report["skill"] != "in doubt" and is_measured(report):
+        sentences.append("Bounds and intervals allow for the noise.")
     if report["positive"]:
         sentences.append(f"Risks, AUC and thresholds are for the event {event(report)}.")
     if any(site["baseline_error"] is not None for site in sites):
