@@ -1,7 +1,7 @@
 """Combs: shapes with a leaf for each bin of one column, as in additive models (Lou et al., 2012).
 
-A value with an effect of its own, such as a code or a set amount, is missed by shapes that cut a column
-in a few places, and may have too few rows at any one site to show. The sums in a comb find it.
+A value with an effect of its own, such as a code or a set amount, is missed by shapes that cut a
+column in a few places, and may have too few rows at any one site to show. A comb finds it.
 """
 
 import math

@@ -50,6 +50,10 @@ class TreesParameters:
     noised_fewest_leaves: int = 4
     noised_checks: int = 6  # of the steering loss, after the one at the start
     noised_patience: int = 3  # checks without progress
+    # While a model keeps this share of a constant one's loss, the labels are mostly chance. More
+    # leaves would teach it nothing, and each is an equation in the labels for an attacker.
+    uncertain_loss: float = 0.7
+    uncertain_leaves: int = 8
     # The Hessian shares a row's bound with the gradient, and is multiplied by this in the sum.
     class_hessian_scale: float = 1.0
     quantity_hessian_scale: float = 0.4
@@ -71,6 +75,7 @@ class RelayTrees:
         self.rows = sums.rows
         self.noise = 0.0  # in the last step's sums
         self._forest = Forest(self.family.constant)
+        self._uncertain = False  # whether the noised labels are mostly chance
         self._awaiting_values: list[Shape] = []
 
         self._shapes: ShapeSource = CenterShapes(sums) if self._sites.noised else GrownShapes(sums)
@@ -134,6 +139,8 @@ class RelayTrees:
         if step is None:
             step = await self._ordinary_step(trees)
         metrics = await self._sums.read_metrics(question)
+        if metrics and self._forest.trees and self._sites.noised:
+            self._uncertain = metrics.loss > PARAMS.uncertain_loss * self.family.constant_loss
         return step._replace(metrics=metrics)
 
     async def metrics(self) -> Metrics | None:
@@ -158,7 +165,10 @@ class RelayTrees:
     # The two kinds of step
 
     async def _ordinary_step(self, trees: int) -> Step:
-        shapes = self._shapes.next_shapes(trees, self._params.leaves)
+        leaves = self._params.leaves
+        if self._uncertain:
+            leaves = min(leaves, PARAMS.uncertain_leaves)
+        shapes = self._shapes.next_shapes(trees, leaves)
         totals = await self._sum_leaves(shapes)
         await self._shapes.end_step(totals, self.noise)
         return Step(shapes, totals)
