@@ -43,9 +43,8 @@ def test_the_bound_holds_when_equal_rows_are_copies(seed):
     random = np.random.default_rng(seed)
     table = plane(random, 2000).assign(label=random.random(2000) < 0.5)
     table = pd.concat([table, *[table[:100]] * 9])
-    site = train({"a": table}, strategy="local", model="trees", seed=seed, delta=0.001).report[
-        "sites"
-    ]["a"]
+    result = train({"a": table}, strategy="local", model="trees", seed=seed, delta=0.001)
+    site = result.site_reports["a"]
     assert site["error_bound"] >= 0.5
     assert site["bound_rows"] < site["rows_tested"]
 

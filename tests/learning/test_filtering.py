@@ -63,7 +63,7 @@ def test_classes_get_certificates_and_a_gain(classes):
     result = train(tables, task="classify")
     assert neighbours(result)["s0"] == ["s2", "s4"]
     for name, fresh in sites(rows=1000, classes=classes, draw=1).items():
-        site = result.report["sites"][name]
+        site = result.site_reports[name]
         assert np.mean(result.models[name].predict(fresh) != fresh.label) < site["error_bound"] < 1
         assert site["own_error"] is not None
 
@@ -124,7 +124,7 @@ def test_constant_columns_and_wild_scales_cost_nothing(scaling):
 
 
 def test_regression_reports_an_estimate_and_no_certificate():
-    site = train(sites(2, rows=1000), strategy="local").report["sites"]["s0"]
+    site = train(sites(2, rows=1000), strategy="local").site_reports["s0"]
     assert site["rmse_low"] < 1 < site["rmse_high"] < site["rmse_low"] + 0.3
     assert site["error_bound"] is None
     assert site["rows_trained"] + site["rows_steered"] + site["rows_tested"] == 1000

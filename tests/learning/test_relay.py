@@ -89,13 +89,13 @@ def test_sites_that_label_differently_learn_in_groups():
     result = train(frames, model="trees", steps=40)
     assert "a, c, e; b, d" in result.report["notes"][0]
     for site, rule in rules.items():
-        assert result.report["sites"][site]["chosen"] != "own"
+        assert result.site_reports[site]["chosen"] != "own"
         assert error(result, site, rule) < 0.08
 
 
 def test_a_lone_dissenter_does_not_keep_the_shared_model():
     result = train(tables(line) | {"odd": table(7, lambda t: t.c > 0)}, model="linear")
-    assert result.report["sites"]["odd"]["chosen"] != "shared"
+    assert result.site_reports["odd"]["chosen"] != "shared"
     assert error(result, "odd", lambda t: t.c > 0) < 0.03
     assert error(result, "s0", line) < 0.02
 
@@ -103,7 +103,7 @@ def test_a_lone_dissenter_does_not_keep_the_shared_model():
 def test_a_site_with_its_own_mix_of_classes_tunes_the_shared_model():
     frames = tables(line, rows=1500, flips=0.2)
     frames["s0"] = frames["s0"].query("label or index % 10 == 0")
-    site = train(frames, model="linear").report["sites"]["s0"]
+    site = train(frames, model="linear").site_reports["s0"]
     assert site["chosen"] == "tuned"
     assert site["error"] < 0.15
 
@@ -127,7 +127,7 @@ def test_steps_and_bytes_are_capped_and_a_small_budget_still_learns():
     result = train(frames, max_bytes=50_000)
     assert 35_000 < traffic(result) <= 50_000
     assert error(result, "s0", ring) < 0.05
-    assert result.report["sites"]["s0"]["chosen"] != "own"
+    assert result.site_reports["s0"]["chosen"] != "own"
 
 
 def test_an_easy_epsilon_stops_early():
@@ -235,7 +235,7 @@ def test_a_site_lets_no_steering_row_train_under_noise():
 
 @pytest.mark.parametrize("holdout", [0, 0.4])
 def test_the_holdout_is_the_share_that_certifies(holdout):
-    site = train(tables(line), model="linear", holdout=holdout).report["sites"]["s0"]
+    site = train(tables(line), model="linear", holdout=holdout).site_reports["s0"]
     assert (site["rows_tested"], site["rows_trained"]) == (600 * holdout, 540 - 600 * holdout)
     assert bool(site["error_bound"]) == bool(holdout)
     assert holdout or "--holdout 0" in site["reason"]

@@ -172,7 +172,9 @@ def test_a_sites_name_cannot_lead_out_of_the_folder(tmp_path):
     frames = {"../x": harness.table(0), "..": harness.table(1)}
     copac.train(frames, "label", strategy="local", model="stump", out=tmp_path / "o")
     written = {str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*.json")}
-    assert written == {"o/report.json", "o/models/%2E.%2Fx.json", "o/models/%2E..json"}
+    names = ("%2E.%2Fx.json", "%2E..json")
+    by_site = {f"o/{folder}/{name}" for folder in ("models", "sites") for name in names}
+    assert written == {"o/report.json", *by_site}
 
 
 SCRIPT = """

@@ -75,8 +75,10 @@ def test_the_tutorial_ends_in_external_validation(clinics, tmp_path):
     reports = [json.loads(path.read_text()) for path in tmp_path.glob("out/study/*/report.json")]
     study = {report["kind"]: report for report in reports}
     assert study.keys() == {"describe", "regression", "train", "evaluate"}
-    assert study["train"]["sites"]["north"]["sensitivity_bound"] == 0.8
-    assert study["evaluate"]["sites"]["east"]["beats_guessing"]
+    own = [json.loads(path.read_text()) for path in tmp_path.glob("out/study/*/sites/*.json")]
+    by_site = {(report["kind"], report["site"]): report for report in own}
+    assert by_site["train", "north"]["sensitivity_bound"] == 0.8
+    assert by_site["evaluate", "east"]["beats_guessing"]
     assert [part["name"] for part in study["evaluate"]["subgroups"]] == ["female", "male"]
     assert (tmp_path / "out" / "predictions.csv").read_text().split()[0].endswith(",flag")
 
