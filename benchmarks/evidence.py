@@ -1,6 +1,6 @@
 """Checks the closing figures against the truth over simulated jobs, for docs/evidence.md.
 
-python -m benchmarks.evidence [--parts noise promises agreement] [--jobs N]
+python -m benchmarks.evidence [--parts coverage noise promises agreement] [--jobs N]
 """
 
 import argparse
@@ -72,7 +72,6 @@ def guarantees(seed: int) -> dict[str, list[bool]]:
         if (site["events"] or 0) >= 30:
             true = metrics.roc_auc_score(events, risks[name])
             found["A site's AUC interval misses"].append(misses(site["metrics"]["auc"], true))
-    found |= reported_faults(result, fresh)
     found["A site has no threshold"] += [site["threshold"] is None for site in sites.values()]
     found["Some site's sensitivity is under its promise"].append(low)
     found["That, or some bound on specificity or error, fails"].append(low or wrong)
@@ -86,8 +85,10 @@ def guarantees(seed: int) -> dict[str, list[bool]]:
     return found
 
 
-def reported_faults(result: copac.Result, fresh: pd.DataFrame) -> dict[str, list[bool]]:
+def reported_faults(seed: int) -> dict[str, bool]:
     """What the consortium's report got wrong: of the shared model, or of a site's own file."""
+    result = copac.train(tables(seed, 850, "amount"), "event", seed=seed, model="linear", **JOB)
+    fresh = patients((seed, 99), FRESH)
     events, report = fresh.event.to_numpy(), result.report
     risks = result.shared.predict_proba(fresh)[:, 1]
     shared_error = ((risks > 0.5) != events).mean()
@@ -96,10 +97,10 @@ def reported_faults(result: copac.Result, fresh: pd.DataFrame) -> dict[str, list
         > site["error_bound"]
         for name, site in report["sites"].items()
     )
-    faults = {"Some reported bound is under a site's true error": [false]}
+    faults = {"Some reported bound is under a site's true error": false}
     for name, true in reference(events, risks).items():
         found = report["metrics"][name]
-        faults[f"The overall `{name}` interval misses"] = [not found or misses(found, true)]
+        faults[f"The overall `{name}` interval misses"] = not found or misses(found, true)
     return faults
 
 
@@ -154,6 +155,12 @@ def noise(jobs: int) -> str:
     return table(["Events", "Jobs", "Largest gap in AUC", "In a site's bound, in points"], lines)
 
 
+def coverage(jobs: int) -> str:
+    found = pd.DataFrame([reported_faults(seed) for seed in range(jobs)])
+    lines = [[claim, f"{faults.sum()} of {jobs}"] for claim, faults in found.items()]
+    return table(["What happens", "How often"], lines)
+
+
 def promises(jobs: int) -> str:
     found = defaultdict(list)
     for seed in range(jobs):
@@ -175,7 +182,7 @@ def agreement(jobs: int) -> str:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (noise, promises, agreement)}
+    parts = {part.__name__: part for part in (coverage, noise, promises, agreement)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--jobs", type=int, default=JOBS)

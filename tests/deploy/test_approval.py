@@ -214,7 +214,7 @@ def test_the_terms_say_which_totals_are_exact(north, level, noised):
     shown = at_site(north, "pending")
     before, _, exact = shown.partition("as exact totals")
     assert (QUERIES["Gradient"].text in before, "no noise" in shown) == (noised, not noised)
-    assert not any(QUERIES[name].text in exact for name in start.plan.sums)
+    assert all((QUERIES[name].text in exact) != noised for name in start.plan.sums)
 
 
 def test_the_operators_text_cannot_steer_the_sites_terminal(north):

@@ -77,7 +77,7 @@ def test_promises_hold_over_simulated_jobs():
     faults = Counter()
     for seed in range(40):
         faults.update({claim: np.mean(found) for claim, found in guarantees(seed).items()})
-    assert len(faults) == 14 and max(faults.values()) <= 6, faults
+    assert len(faults) == 7 and max(faults.values()) <= 5, faults
 
 
 @pytest.mark.slow

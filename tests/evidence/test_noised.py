@@ -6,7 +6,7 @@ import pytest
 from scipy.stats import binom, norm
 
 import copac
-from benchmarks.evidence import JOB, cost_of_noise, patients, tables
+from benchmarks.evidence import JOB, cost_of_noise, patients, reported_faults, tables
 from copac.common import pb
 from copac.common.errors import InputError
 from copac.common.stats import bounds
@@ -125,3 +125,9 @@ def test_the_center_stops_an_evaluation_that_would_lose_a_predictor(change, mess
 def test_noise_costs_little_with_five_thousand_held_out_rows():
     gaps = cost_of_noise(0, intercept=-3.2)
     assert gaps["auc"] <= 0.01 and gaps["bound"] <= 0.015
+
+
+@pytest.mark.slow
+def test_reported_bounds_hold_and_intervals_cover():
+    faults = pd.DataFrame([reported_faults(seed) for seed in range(30)]).sum()
+    assert faults.max() <= 5, faults
