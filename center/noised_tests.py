@@ -22,9 +22,9 @@ from copac.common.stats.schedule import SENT_MODEL_PART, DeltaShares
 
 @dataclass(frozen=True)
 class NoisedTestParams:
-    # These are shares of the privacy budget of the held-out rows.
+    # These are shares of what is left of the held-out rows' privacy budget.
     tests_share: float = 0.3  # for all tests before the last; the j-th gets 1 / (j (j + 1)) of it
-    last_test_share: float = 0.25
+    last_test_share: float = 0.3
     futility: float = 0.1  # the chance of passing over a good model, to save a test
 
 
@@ -102,6 +102,7 @@ class SiteTests:
         """Queues a test at the one site."""
         number = self._shares.tests + 1
         share = PARAMS.last_test_share if last else PARAMS.tests_share / (number * (number + 1))
+        share *= site.privacy_left(pb.PART_HELD_OUT)
         query = pb.CountErrors(model=site.number(model), last=last)
         return PendingTest(
             site.numbers(query, 2, bound=1, share=share), model, site.noise(1, share)

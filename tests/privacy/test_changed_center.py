@@ -93,7 +93,7 @@ def test_the_steering_budget_spent_twice_is_charged_twice():
     member = harness.player("a", harness.table(0), policy=STANDARD)
     assert QUERIES["Metrics"].part == pb.PART_STEERING
     start = harness.start([pb.Metrics], privacy="standard")
-    opening = start, harness.agreement(), pb.LearnAlone()
+    opening = start, harness.agreement()
 
     def question(bound):
         post = wrap(pb.Metrics(), pb.Post)
