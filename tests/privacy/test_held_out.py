@@ -7,6 +7,7 @@ from scipy.stats import norm
 import copac
 from benchmarks.evidence import JOB, held_out_rows, patients
 from copac.common import pb
+from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
 from copac.common.models.file import ModelFile
 from copac.common.models.model import Linear
@@ -98,7 +99,9 @@ def test_varied_seeds_show_no_more_labels_than_they_are_charged_for(tmp_path):
     for seed in range(45):
         result = copac.train(frames, "event", seed=seed, dictionary=dictionary, **job, **JOB)
         rows = held_out_rows(frame, "s0", seed)
-        predicted = result.shared.predict(frame).astype(int)
+        file = result.shared.file  # its cuts are noise, which `predict` would take for other units
+        features = frame[[column.name for column in file.schema.columns]].to_numpy(np.float32)
+        predicted = file.model.predict(Rows(file.schema, features, frame.event.to_numpy()))
         is_held_out = frame.index.isin(rows.index)
         # A row's error is its label, or 1 less that where the model predicts the event.
         design.append(is_held_out * (1 - 2 * predicted))
