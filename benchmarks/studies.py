@@ -94,7 +94,7 @@ def survivals(rows, report):
     for points, (_, own) in zip(curves, strata(rows, report), strict=False):
         own = own.dropna(subset=[time := report["settings"]["time"], report["label"]])
         fit = sm.SurvfuncRight(own[time], own[report["label"]]) if points else None
-        for point in points[1:]:
+        for point in points:
             place = fit.surv_times.searchsorted(point["time"], "right")
             yield point, np.r_[1, fit.surv_prob][place]
 

@@ -58,7 +58,6 @@ async def agree_on_columns(sites: Sites, settings: JobSettings, cuts: int = 0) -
 
 def check_offer(site: str, offer: pb.Offer) -> None:
     """Raises if an offer is malformed."""
-    require(len(offer.columns) <= limits.COLUMNS, "too many columns")
     require(offer.rows_per_subject >= 0, "a wrong summary")
     for summary in (*offer.columns, offer.label):
         column = summary.column
@@ -70,12 +69,18 @@ def check_offer(site: str, offer: pb.Offer) -> None:
 
 def merge_offers(offers: Mapping[str, pb.Offer]) -> Agreement:
     """Matches the sites' columns by name, and merges each."""
+    for site, offer in offers.items():
+        if len(offer.columns) > limits.COLUMNS:
+            raise InputError(
+                f"{site} has {len(offer.columns):,} columns, and a job takes at most "
+                f"{limits.COLUMNS:,}: leave some out with --exclude"
+            )
     open_shared_names(offers)
     offers = reconcile(offers)
     check_positions(offers)
     offered = summaries_by_column(offers)
     agreement = Agreement(offers, describe_gaps(offered, list(offers)))
-    if all(len(summaries) < len(offers) for summaries in offered):
+    if offered and all(len(summaries) < len(offers) for summaries in offered):
         raise InputError(
             f"the sites have no column in common besides the label; there are only "
             f"{'; '.join(agreement.gaps[:3])}. Columns are matched by name: see `copac inspect`"
@@ -92,7 +97,7 @@ def merge_offers(offers: Mapping[str, pb.Offer]) -> Agreement:
             agreed.column.gappy = True
         agreement.columns.append(agreed)
         agreement.notes += check_categories(columns_by_site(summaries))
-    if not agreement.columns:
+    if offered and not agreement.columns:
         raise InputError(
             "no column has a value in at least --min-group rows (or subjects) of a site: the "
             "tables are too small, and `copac inspect` shows how each is read"

@@ -150,6 +150,12 @@ class Distribution:
         rows_up_to = self.rows_up_to
         return np.asarray(np.interp(shares * rows_up_to[-1], rows_up_to, self.edges))
 
+    def overall_quantile(self, share: float) -> float:
+        """Returns the value that a share of all rows lie below; an edge, if it is beyond one."""
+        rows_up_to = max(self.rows_below, 0) + self.rows_up_to
+        rows = rows_up_to[-1] + max(self.rows_above, 0)
+        return float(np.interp(share * rows, rows_up_to, self.edges))
+
     def mean(self) -> float:
         """Returns the mean of the rows between the edges."""
         return float(np.average(self._middles(), weights=self.counts))

@@ -1,18 +1,29 @@
-"""Checks that the label is categorical, and that the sites spell classes and categories alike."""
+"""The label's classes: which is the event, and that the sites spell them and categories alike."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from copac.common import limits, pb
 from copac.common.data.schema import places_in
-from copac.common.data.table import NUMBER, Texts, looks_typed, near_twins, normalize_text
+from copac.common.data.table import (
+    NUMBER,
+    Texts,
+    is_yes_no,
+    looks_typed,
+    near_twins,
+    normalize_text,
+    yes_and_no,
+)
 from copac.common.errors import InputError
 from copac.common.phrases import listed
 
 IF_A_QUANTITY = "; if it is a quantity, use --task regress"
 # A label with fractions is a quantity if its common values cover less than this share of the rows.
 LEAST_SHARE_IN_CLASSES = 1 / 3
+# Names such as CNSR, os_censored and cens, but not census or license.
+CENSORING = re.compile(r"censor|cnsr|(?<![a-z])cens(?![a-z])", re.IGNORECASE)
 
 
 def find_class(classes: Sequence[str], word: str) -> int | None:
@@ -20,6 +31,44 @@ def find_class(classes: Sequence[str], word: str) -> int | None:
     one_cell = Texts(codes=np.zeros(1, np.int32), words=(word,))
     place = int(places_in(classes, one_cell)[0])
     return place if place >= 0 else None
+
+
+def named_event(
+    label: pb.Column, positive: str | None, coded_as_one: str | None = None
+) -> str | None:
+    """Returns the class that is the event: `--positive`, or else yes or 1 if the label is that.
+
+    Of two other classes, 1 is the one that the sites' files code so. Returns None if nothing
+    tells: training then takes the rarer class, and the other kinds of job ask. Raises if
+    `--positive` is no class, or is needed because the label plainly flags censoring.
+    """
+    classes = list(label.categories)
+    one = None
+    if is_yes_no(classes):
+        yes = yes_and_no(classes).get(True)
+        one = "1" if yes is None else classes[yes]
+    elif coded_as_one and len(classes) == 2:
+        place = find_class(classes, coded_as_one)
+        one = None if place is None else classes[place]
+
+    if positive is None:
+        if one is not None and CENSORING.search(f"{label.name} {one}"):
+            zero = next((word for word in classes if word != one), "0")
+            raise InputError(
+                f"the label {label.name!r} seems to flag censoring, so say which class is the "
+                f"event: --positive {zero!r} if {one!r} means censored, or else --positive {one!r}"
+            )
+        return one
+    place = find_class(classes, positive)
+    if place is not None:
+        return classes[place]
+    if positive == "1" and one is not None:
+        return one
+    if len(classes) > 1:
+        raise InputError(
+            f"--positive {positive!r} is no class of {label.name!r}: {listed(classes)}"
+        )
+    return positive  # the sites named only one class, and the event may be too rare to name
 
 
 def check_classes(label: pb.Column, share_in_classes: float = 1.0) -> None:

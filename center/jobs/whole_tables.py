@@ -8,12 +8,12 @@ from copac.center.job import BudgetSpentError
 from copac.center.jobs.agreement import AgreedColumn, Agreement, agree_on_columns
 from copac.center.jobs.binning import Binning
 from copac.center.jobs.distribution import Distribution
-from copac.center.jobs.labels import find_class
+from copac.center.jobs.labels import named_event
 from copac.center.jobs.units import OtherUnit
 from copac.center.sites import SiteLostError, Sites
 from copac.common import pb
 from copac.common.arrays import random_source
-from copac.common.data.table import find_name, is_yes_no, normalize_text, yes_and_no
+from copac.common.data.table import find_name, is_yes_no, normalize_text
 from copac.common.errors import CopacError, InputError
 from copac.common.phrases import joined, listed
 from copac.common.protocol.plan import plan
@@ -33,6 +33,7 @@ class WholeTables:
         self.notes = [f"Left out {gap}." for gap in agreement.gaps] + agreement.notes
         self.other_units: list[OtherUnit] = []
         self.min_group = max(offer.min_group for offer in self.offers.values())
+        self.included = list(sites)  # the sites whose rows the figures are of
         common = [agreed for agreed in agreement.columns if not agreed.column.optional]
         if agreement.label and agreement.label.column.kind:
             common.append(agreement.label)
@@ -44,6 +45,26 @@ class WholeTables:
     @classmethod
     async def agree(cls, sites: Sites, settings: JobSettings) -> "WholeTables":
         return cls(sites, await agree_on_columns(sites, settings), settings)
+
+    def rows(self, site: str) -> int:
+        return self.offers[site].training_rows
+
+    def subjects(self, site: str) -> int:
+        offer = self.offers[site]
+        return round(offer.training_rows / (offer.rows_per_subject or 1))
+
+    @property
+    def total_rows(self) -> int:
+        return sum(self.rows(site) for site in self.included)
+
+    @property
+    def total_subjects(self) -> int:
+        return sum(self.subjects(site) for site in self.included)
+
+    @property
+    def has_repeats(self) -> bool:
+        """Whether some subject has several rows, as `--group` declares."""
+        return self.total_subjects < self.total_rows
 
     def column(self, name: str, option: str) -> pb.Column:
         """Returns the column that an option names."""
@@ -86,26 +107,15 @@ class WholeTables:
         """Returns which class of the label is the event: `--positive`, or else yes or 1."""
         column = self.column(self.label, "--label")
         classes = list(column.categories)
-        event = pb.Event(column=column.name)
-        means_one = positive is None or (positive == "1" and "1" not in classes)
-        if means_one and len(classes) == 2 and not is_yes_no(classes):
-            positive = self.coded_as_one or positive
-        if positive is not None:
-            place = find_class(classes, positive)
-            if place is None and len(classes) > 1:
-                raise InputError(
-                    f"--positive {positive!r} is no class of {column.name!r}: {listed(classes)}"
-                )
-            event.positive = positive if place is None else classes[place]
-        elif is_yes_no(classes):
-            spelled = {meaning: classes[i] for meaning, i in yes_and_no(classes).items()}
-            event.positive = spelled.get(True, "1")
-            event.negative = spelled.get(False, "0")
-        else:
+        named = named_event(column, positive, self.coded_as_one)
+        if named is None:
             raise InputError(
                 f"the label {column.name!r} is {listed(classes)}: say with --positive which of "
                 "them is the event"
             )
+        event = pb.Event(column=column.name, positive=named)
+        if positive is None and is_yes_no(classes):
+            event.negative = next((word for word in classes if word != named), "0")
         return event
 
     async def share_ranges(self, columns: Sequence[pb.Column]) -> dict[str, Distribution]:
@@ -121,6 +131,9 @@ class WholeTables:
             self.sites, self.offers, random, RANGE_CUTS, survives_loss=self.sites.noised
         )
         found = await binning.find_ranges(copies)
+        if not self.sites.noised and len(self.sites) < len(self.included):
+            raise SiteLostError
+        self.included = list(self.sites)
         self.other_units = binning.other_units
         for unit in self.other_units:
             self.offers[unit.site].notes.insert(0, unit.text())
@@ -147,7 +160,7 @@ class WholeTables:
 
     async def conclude(self, report: pb.Report) -> pb.Report:
         """Ends the job at the sites. Adds to a report the notes, and what each site withheld."""
-        if absent := sorted(self.sites.hellos.keys() - self.sites.keys()):
+        if absent := sorted(self.sites.hellos.keys() - self.included):
             self.notes.append(f"No figure includes the rows of {joined(absent)}.")
         self.sites.close()
         with suppress(SiteLostError):

@@ -67,7 +67,7 @@ Global___Event: _TypeAlias = Event  # noqa: Y015
 @_typing.final
 class CrossTab(_message.Message):
     """The queries of `describe` answer for each group: a category of `by`, and then the other rows.
-    With no `by` there is one group.
+    With no `by` there is one group. With `count_subjects`, each of a subject's n rows counts 1/n.
 
     A group's reply is its rows, and then for each column the count in each bin and of the empty
     cells. The bins of text are its categories, and one for all others.
@@ -77,6 +77,8 @@ class CrossTab(_message.Message):
 
     COLUMNS_FIELD_NUMBER: _builtins.int
     BY_FIELD_NUMBER: _builtins.int
+    COUNT_SUBJECTS_FIELD_NUMBER: _builtins.int
+    count_subjects: _builtins.bool
     @_builtins.property
     def columns(self) -> _containers.RepeatedCompositeFieldContainer[_schema_pb2.Column]: ...
     @_builtins.property
@@ -86,10 +88,11 @@ class CrossTab(_message.Message):
         *,
         columns: _abc.Iterable[_schema_pb2.Column] | None = ...,
         by: _schema_pb2.Column | None = ...,
+        count_subjects: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["by", b"by"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["by", b"by", "columns", b"columns"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by", b"by", "columns", b"columns", "count_subjects", b"count_subjects"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -125,25 +128,31 @@ Global___Moments: _TypeAlias = Moments  # noqa: Y015
 
 @_typing.final
 class ExactMoments(_message.Message):
-    """A group's reply is the sums of each column's values and squares, in digits."""
+    """A group's reply is the sums of each column's values less a center, and of their squares, in digits."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     COLUMNS_FIELD_NUMBER: _builtins.int
     BY_FIELD_NUMBER: _builtins.int
+    CENTERS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def columns(self) -> _containers.RepeatedCompositeFieldContainer[_schema_pb2.Column]: ...
     @_builtins.property
     def by(self) -> _schema_pb2.Column: ...
+    @_builtins.property
+    def centers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """For each group, one for each column. With none, all are 0."""
+
     def __init__(
         self,
         *,
         columns: _abc.Iterable[_schema_pb2.Column] | None = ...,
         by: _schema_pb2.Column | None = ...,
+        centers: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["by", b"by"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["by", b"by", "columns", b"columns"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by", b"by", "centers", b"centers", "columns", b"columns"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -208,9 +217,41 @@ class NextDigits(_message.Message):
 Global___NextDigits: _TypeAlias = NextDigits  # noqa: Y015
 
 @_typing.final
+class CountOutcomes(_message.Message):
+    """The reply counts the rows with a time of 0 or more, with none, and with a negative one. Within
+    each it counts the censored rows, the events, and those whose label does not tell.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TIME_FIELD_NUMBER: _builtins.int
+    EVENT_FIELD_NUMBER: _builtins.int
+    COUNT_SUBJECTS_FIELD_NUMBER: _builtins.int
+    count_subjects: _builtins.bool
+    @_builtins.property
+    def time(self) -> _schema_pb2.Column: ...
+    @_builtins.property
+    def event(self) -> Global___Event: ...
+    def __init__(
+        self,
+        *,
+        time: _schema_pb2.Column | None = ...,
+        event: Global___Event | None = ...,
+        count_subjects: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "time", b"time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count_subjects", b"count_subjects", "event", b"event", "time", b"time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CountOutcomes: _TypeAlias = CountOutcomes  # noqa: Y015
+
+@_typing.final
 class FollowUp(_message.Message):
-    """A group's reply has three sums for each interval up to an edge, and for the one past the last:
-    its events, the parts of it for which its censored rows were followed, and the other parts.
+    """A group's reply has three counts for each interval up to an edge, and for the one past the last:
+    its events, the rows censored before its end, and those censored at its end. Last come the rows
+    with no time, a negative time or no label.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -219,6 +260,8 @@ class FollowUp(_message.Message):
     EVENT_FIELD_NUMBER: _builtins.int
     EDGES_FIELD_NUMBER: _builtins.int
     BY_FIELD_NUMBER: _builtins.int
+    COUNT_SUBJECTS_FIELD_NUMBER: _builtins.int
+    count_subjects: _builtins.bool
     @_builtins.property
     def time(self) -> _schema_pb2.Column: ...
     @_builtins.property
@@ -234,10 +277,11 @@ class FollowUp(_message.Message):
         event: Global___Event | None = ...,
         edges: _abc.Iterable[_builtins.float] | None = ...,
         by: _schema_pb2.Column | None = ...,
+        count_subjects: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["by", b"by", "event", b"event", "time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["by", b"by", "edges", b"edges", "event", b"event", "time", b"time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by", b"by", "count_subjects", b"count_subjects", "edges", b"edges", "event", b"event", "time", b"time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -274,11 +318,16 @@ class BaselineCounts(_message.Message):
         COUNTS_FIELD_NUMBER: _builtins.int
         MEAN_FIELD_NUMBER: _builtins.int
         SD_FIELD_NUMBER: _builtins.int
+        SUBJECTS_FIELD_NUMBER: _builtins.int
         mean: _builtins.float
         sd: _builtins.float
         @_builtins.property
         def counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
             """As in a CrossTab with no cuts; -1 where it is withheld."""
+
+        @_builtins.property
+        def subjects(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+            """As `counts`, with each of a subject's n rows as 1/n."""
 
         def __init__(
             self,
@@ -286,10 +335,11 @@ class BaselineCounts(_message.Message):
             counts: _abc.Iterable[_builtins.int] | None = ...,
             mean: _builtins.float | None = ...,
             sd: _builtins.float | None = ...,
+            subjects: _abc.Iterable[_builtins.float] | None = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _typing.Literal["_mean", b"_mean", "_sd", b"_sd", "mean", b"mean", "sd", b"sd"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["_mean", b"_mean", "_sd", b"_sd", "counts", b"counts", "mean", b"mean", "sd", b"sd"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["_mean", b"_mean", "_sd", b"_sd", "counts", b"counts", "mean", b"mean", "sd", b"sd", "subjects", b"subjects"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         _WhichOneofReturnType__mean: _TypeAlias = _typing.Literal["mean"]  # noqa: Y015
         _WhichOneofArgType__mean: _TypeAlias = _typing.Literal["_mean", b"_mean"]  # noqa: Y015
@@ -514,6 +564,7 @@ class StudyPost(_message.Message):
     TERM_MOMENTS_FIELD_NUMBER: _builtins.int
     STANDARDIZE_FIELD_NUMBER: _builtins.int
     DERIVATIVES_FIELD_NUMBER: _builtins.int
+    COUNT_OUTCOMES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def conclude(self) -> Global___Conclude: ...
     @_builtins.property
@@ -540,6 +591,8 @@ class StudyPost(_message.Message):
     def standardize(self) -> Global___Standardize: ...
     @_builtins.property
     def derivatives(self) -> Global___Derivatives: ...
+    @_builtins.property
+    def count_outcomes(self) -> Global___CountOutcomes: ...
     def __init__(
         self,
         *,
@@ -556,12 +609,13 @@ class StudyPost(_message.Message):
         term_moments: Global___TermMoments | None = ...,
         standardize: Global___Standardize | None = ...,
         derivatives: Global___Derivatives | None = ...,
+        count_outcomes: Global___CountOutcomes | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "conclude", b"conclude", "count_cases", b"count_cases", "cross_tab", b"cross_tab", "derivatives", b"derivatives", "exact_moments", b"exact_moments", "follow_up", b"follow_up", "moments", b"moments", "next_digits", b"next_digits", "set_formula", b"set_formula", "set_terms", b"set_terms", "site_baseline", b"site_baseline", "standardize", b"standardize", "term_moments", b"term_moments"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "conclude", b"conclude", "count_cases", b"count_cases", "count_outcomes", b"count_outcomes", "cross_tab", b"cross_tab", "derivatives", b"derivatives", "exact_moments", b"exact_moments", "follow_up", b"follow_up", "moments", b"moments", "next_digits", b"next_digits", "set_formula", b"set_formula", "set_terms", b"set_terms", "site_baseline", b"site_baseline", "standardize", b"standardize", "term_moments", b"term_moments"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "conclude", b"conclude", "count_cases", b"count_cases", "cross_tab", b"cross_tab", "derivatives", b"derivatives", "exact_moments", b"exact_moments", "follow_up", b"follow_up", "moments", b"moments", "next_digits", b"next_digits", "set_formula", b"set_formula", "set_terms", b"set_terms", "site_baseline", b"site_baseline", "standardize", b"standardize", "term_moments", b"term_moments"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "conclude", b"conclude", "count_cases", b"count_cases", "count_outcomes", b"count_outcomes", "cross_tab", b"cross_tab", "derivatives", b"derivatives", "exact_moments", b"exact_moments", "follow_up", b"follow_up", "moments", b"moments", "next_digits", b"next_digits", "set_formula", b"set_formula", "set_terms", b"set_terms", "site_baseline", b"site_baseline", "standardize", b"standardize", "term_moments", b"term_moments"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["conclude", "cross_tab", "moments", "exact_moments", "next_digits", "follow_up", "site_baseline", "set_formula", "count_cases", "set_terms", "term_moments", "standardize", "derivatives"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["conclude", "cross_tab", "moments", "exact_moments", "next_digits", "follow_up", "site_baseline", "set_formula", "count_cases", "set_terms", "term_moments", "standardize", "derivatives", "count_outcomes"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
@@ -668,9 +722,12 @@ class Description(_message.Message):
         UPPER_QUARTILE_FIELD_NUMBER: _builtins.int
         CATEGORIES_FIELD_NUMBER: _builtins.int
         CAPS_FIELD_NUMBER: _builtins.int
+        REASON_FIELD_NUMBER: _builtins.int
         name: _builtins.str
         type: _builtins.str
         """number, date or text."""
+        reason: _builtins.str
+        """Why some figures are missing, in a few words, unless it is that they are withheld."""
         @_builtins.property
         def empty(self) -> Global___Statistic: ...
         @_builtins.property
@@ -702,12 +759,15 @@ class Description(_message.Message):
             upper_quartile: Global___Statistic | None = ...,
             categories: _abc.Iterable[Global___Description.Category] | None = ...,
             caps: _abc.Iterable[_builtins.float] | None = ...,
+            reason: _builtins.str | None = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _typing.Literal["empty", b"empty", "lower_quartile", b"lower_quartile", "mean", b"mean", "median", b"median", "sd", b"sd", "upper_quartile", b"upper_quartile"]  # noqa: Y015
+        _HasFieldArgType: _TypeAlias = _typing.Literal["_reason", b"_reason", "empty", b"empty", "lower_quartile", b"lower_quartile", "mean", b"mean", "median", b"median", "reason", b"reason", "sd", b"sd", "upper_quartile", b"upper_quartile"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["caps", b"caps", "categories", b"categories", "empty", b"empty", "lower_quartile", b"lower_quartile", "mean", b"mean", "median", b"median", "name", b"name", "sd", b"sd", "type", b"type", "upper_quartile", b"upper_quartile"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["_reason", b"_reason", "caps", b"caps", "categories", b"categories", "empty", b"empty", "lower_quartile", b"lower_quartile", "mean", b"mean", "median", b"median", "name", b"name", "reason", b"reason", "sd", b"sd", "type", b"type", "upper_quartile", b"upper_quartile"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-        def WhichOneof(self, oneof_group: _Never) -> None: ...
+        _WhichOneofReturnType__reason: _TypeAlias = _typing.Literal["reason"]  # noqa: Y015
+        _WhichOneofArgType__reason: _TypeAlias = _typing.Literal["_reason", b"_reason"]  # noqa: Y015
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__reason) -> _WhichOneofReturnType__reason | None: ...
 
     @_typing.final
     class Point(_message.Message):
@@ -781,6 +841,9 @@ class Description(_message.Message):
     GROUPS_FIELD_NUMBER: _builtins.int
     SITES_FIELD_NUMBER: _builtins.int
     EVENT_FIELD_NUMBER: _builtins.int
+    MIN_GROUP_FIELD_NUMBER: _builtins.int
+    min_group: _builtins.int
+    """The largest of the sites' --min-group."""
     @_builtins.property
     def overall(self) -> Global___Description.Stratum: ...
     @_builtins.property
@@ -796,12 +859,15 @@ class Description(_message.Message):
         groups: _abc.Iterable[Global___Description.Stratum] | None = ...,
         sites: _abc.Iterable[Global___Description.Stratum] | None = ...,
         event: Global___Event | None = ...,
+        min_group: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "overall", b"overall"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_min_group", b"_min_group", "event", b"event", "min_group", b"min_group", "overall", b"overall"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "groups", b"groups", "overall", b"overall", "sites", b"sites"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_group", b"_min_group", "event", b"event", "groups", b"groups", "min_group", b"min_group", "overall", b"overall", "sites", b"sites"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__min_group: _TypeAlias = _typing.Literal["min_group"]  # noqa: Y015
+    _WhichOneofArgType__min_group: _TypeAlias = _typing.Literal["_min_group", b"_min_group"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__min_group) -> _WhichOneofReturnType__min_group | None: ...
 
 Global___Description: _TypeAlias = Description  # noqa: Y015
 

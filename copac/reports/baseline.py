@@ -12,6 +12,7 @@ from copac.reports.numbers import NOTHING, beside, counted, percent
 
 Statistic: TypeAlias = dict[str, float | None] | None
 Stratum: TypeAlias = dict[str, Any]
+Figures: TypeAlias = dict[str, Any]  # of one column in one stratum
 
 # The figures of a column of numbers that share a line, and how they are set.
 LINES = {
@@ -34,56 +35,91 @@ class Line:
 
 def table_lines(strata: Sequence[Stratum], overall: Stratum, by: str = "") -> Iterator[Line]:
     """Yields the lines that have a figure. `overall` decides their digits and which are needed."""
-    yield Line("Rows", "", [count(stratum["rows"]) for stratum in strata])
+    rows = [stratum["rows"] for stratum in strata]
+    yield Line("Rows", "", [count(own) for own in rows])
     for name, pooled in overall["columns"].items():
         if by and find_name(by, [name]):
             continue
-        found = [stratum["columns"][name] for stratum in strata]
-        rows, lines = [stratum["rows"] for stratum in strata], dict[str, list[Cell]]()
-        if pooled["type"] != "text":
-            spread = value(pooled["sd"]) or value(pooled["mean"]) or 1
-            write = partial(written, spread=spread, dates=pooled["type"] == "date")
-            for what, (keys, form) in LINES.items():
-                if any(figures[keys[0]] for figures in found) or not lines:
-                    lines[what] = [numbers(figures, keys, form, write) for figures in found]
-        categories = [
-            (word, [*map(count, (figures["categories"][word] for figures in found), rows)])
-            for word, total in pooled.get("categories", {}).items()
-            if word != "(other)" or is_there(total)
-        ]
-        empty = [("(empty)", [*map(count, (figures["empty"] for figures in found), rows)])]
-        parts = [*lines.items(), *categories, *empty * is_there(pooled["empty"])]
-        yield from (Line("" if i else name, *part) for i, part in enumerate(parts))
+        figures = [stratum["columns"][name] for stratum in strata]
+        if pooled["type"] == "text":
+            lines = category_lines(pooled, figures, rows)
+        else:
+            lines = number_lines(pooled, figures)
+        if may_have_rows(pooled["empty"]):
+            lines["(empty)"] = counts([own["empty"] for own in figures], rows)
+        for i, (what, cells) in enumerate(lines.items()):
+            yield Line("" if i else name, what, cells)
+
+
+def category_lines(
+    pooled: Figures, figures: list[Figures], rows: list[Statistic]
+) -> dict[str, list[Cell]]:
+    return {
+        word: counts([own["categories"][word] for own in figures], rows)
+        for word, total in pooled["categories"].items()
+        if word != "(other)" or may_have_rows(total)
+    }
+
+
+def number_lines(pooled: Figures, figures: list[Figures]) -> dict[str, list[Cell]]:
+    """Returns the line of means, and that of quartiles if any stratum has a median."""
+    write = partial(written, spread=spread_of(pooled), dates=pooled["type"] == "date")
+    lines: dict[str, list[Cell]] = {}
+    for what, (keys, form) in LINES.items():
+        if not lines or any(own[keys[0]] for own in figures):
+            lines[what] = [numbers(own, keys, form, write) for own in figures]
+    return lines
+
+
+def spread_of(pooled: Figures) -> float:
+    """Returns the size that a column's digits go by: its SD, or else the next best."""
+    lower = value(pooled["lower_quartile"])
+    upper = value(pooled["upper_quartile"])
+    interquartile = None if lower is None or upper is None else upper - lower
+    return value(pooled["sd"]) or interquartile or value(pooled["mean"]) or 1
 
 
 def value(statistic: Statistic) -> float | None:
     return statistic["value"] if statistic else None
 
 
-def is_there(total: Statistic) -> bool:
-    """Whether a count may be above zero: it is withheld, or well clear of its noise."""
-    return total is None or (total["value"] or 0) > 1.5 * (total["margin"] or 0)
+def may_have_rows(total: Statistic) -> bool:
+    """Returns whether a count is withheld, or is given as a number above zero."""
+    return total is None or bool(total["value"])
+
+
+def counts(statistics: list[Statistic], rows: list[Statistic]) -> list[Cell]:
+    return [count(statistic, total) for statistic, total in zip(statistics, rows, strict=True)]
 
 
 def count(statistic: Statistic, rows: Statistic = None) -> Cell:
+    """Writes a count, with its share of the rows if those are given."""
     if statistic is None:
         return Cell(NOTHING)
-    if (found := statistic["value"]) is None:
+    number = statistic["value"]
+    if number is None:
         return Cell(f"≤ {statistic['at_most']:,.0f}")
-    share = f" ({percent(min(found / total, 1))})" if found and (total := value(rows)) else ""
-    return Cell(f"{found:,.0f}{share}", f"±{m:,.0f}" if (m := statistic["margin"]) else "")
+    text = f"{number:,.0f}"
+    total = value(rows)
+    if number and total:
+        text += f" ({percent(min(number / total, 1))})"
+    margin = statistic["margin"]
+    return Cell(text, f"±{margin:,.0f}" if margin else "")
 
 
 def numbers(
-    figures: dict[str, Any], keys: Sequence[str], form: str, write: Callable[[float, str], str]
+    figures: Figures, keys: Sequence[str], form: str, write: Callable[[float, str], str]
 ) -> Cell:
-    found = [figures[key] for key in keys]
-    if not found[0]:
-        return Cell(NOTHING)
-    texts = [write(figures[k]["value"], k) if figures[k] else NOTHING for k in keys]
-    if found[0]["margin"] is None:
+    """Writes the figures that share a line. One that is missing is a dash, or says why."""
+    missing = figures["reason"] or NOTHING
+    if not figures[keys[0]]:
+        return Cell(missing)
+    texts = [write(figures[key]["value"], key) if figures[key] else missing for key in keys]
+    if figures[keys[0]]["margin"] is None:
         return Cell(form.format(*texts))
-    margins = [f"±{write(s['margin'], 'margin')}" if s else NOTHING for s in found]
+    margins = [
+        f"±{write(figures[key]['margin'], 'margin')}" if figures[key] else NOTHING for key in keys
+    ]
     return Cell(form.format(*texts), form.format(*margins))
 
 

@@ -1,4 +1,7 @@
-"""A description at a site: counts and sums over all rows, for each group."""
+"""A description at a site: counts and sums over all rows, for each group.
+
+`study.proto` gives the layout of each reply.
+"""
 
 import numpy as np
 
@@ -7,123 +10,147 @@ from copac.common.arrays import Floats, Ints, group_sums
 from copac.common.errors import require
 from copac.common.protocol.digits import FOR_ANY_UNITS
 from copac.common.stats import radix
+from copac.common.stats.suppression import hidden_parts, is_large, is_small
 from copac.player.jobs.handlers import Context, handles
+from copac.player.jobs.outcomes import counts
 from copac.player.jobs.whole_table import cohort_of
 from copac.player.privacy.releases import SiteFigure, Sum, exact_sum
-from copac.player.privacy.small_groups import enough, reportable
 from copac.player.tables.cohort import Cohort
+
+WITHHELD = -1  # in place of a count
 
 
 def grouped(cohort: Cohort, by: pb.Column) -> tuple[Ints, int]:
     """Returns each row's group, and how many groups there are."""
-    size = len(by.categories)
-    require(size <= limits.GROUPS, "too many groups")
-    if not size:
+    categories = len(by.categories)
+    require(categories <= limits.GROUPS, "too many groups")
+    if not categories:
         return np.zeros(len(cohort), np.intp), 1
-    return cohort.bins(by.name, by.categories).clip(max=size), size + 1
+    return cohort.bins(by.name, by.categories).clip(max=categories), categories + 1
 
 
 def binned(cohort: Cohort, column: pb.Column) -> tuple[Ints, int]:
     """Returns each row's bin, and how many bins there are. The last is for empty cells."""
     if column.kind == pb.KIND_TEXT:
         return cohort.bins(column.name, column.categories), len(column.categories) + 2
-    values, cuts = cohort.values(column).astype(np.float32), np.array(column.cuts, np.float32)
+    values = cohort.values(column).astype(np.float32)
+    cuts = np.array(column.cuts, np.float32)
     return np.where(np.isnan(values), len(cuts) + 1, cuts.searchsorted(values)), len(cuts) + 2
 
 
 @handles(pb.CrossTab, on=Context)
 def cross_tab(context: Context, post: pb.CrossTab) -> Sum:
+    """Counts each group's rows, and those in each bin of each column."""
     cohort = cohort_of(context)
-    groups, count = grouped(cohort, post.by)
-    places, width = np.zeros((1 + len(post.columns), len(groups)), np.int32), 1
+    groups, group_count = grouped(cohort, post.by)
+    places = np.zeros((1 + len(post.columns), len(cohort)), np.int32)
+    width = 1  # of one group's part of the reply, which starts with its rows
     for line, column in zip(places[1:], post.columns, strict=True):
         bins, size = binned(cohort, column)
-        line[:], width = width + bins, width + size
+        line[:] = width + bins
+        width += size
     places += groups * width
-    return Sum(
-        cohort.unlabelled_rows(), np.ones((len(groups), 1)), groups=places, size=count * width
-    )
+    return counts(cohort, places, group_count * width, post.count_subjects)
 
 
 @handles(pb.Moments, on=Context)
 def moments(context: Context, post: pb.Moments) -> Sum:
-    cohort = cohort_of(context)
-    groups, count = grouped(cohort, post.by)
+    """Adds up each column's values and their squares, both scaled to lie between -1 and 1."""
     require(post.columns and all(c.scale > 0 for c in post.columns), "a column has no scale")
-    terms = np.empty((len(groups), len(post.columns), 2), np.float32)
+    cohort = cohort_of(context)
+    groups, group_count = grouped(cohort, post.by)
+    terms = np.empty((len(cohort), len(post.columns), 2), np.float32)
     for j, column in enumerate(post.columns):
-        u = ((cohort.values(column).astype(float) - column.center) / column.scale).clip(-1, 1)
+        u = ((cohort.values(column) - column.center) / column.scale).clip(-1, 1)
         terms[:, j] = np.nan_to_num(np.column_stack([u, 2 * u**2 - 1]))
-    return Sum(cohort.unlabelled_rows(), terms.reshape(len(groups), -1), groups=groups, size=count)
+    terms_by_row = terms.reshape(len(cohort), -1)
+    return Sum(cohort.unlabelled_rows(), terms_by_row, groups=groups, size=group_count)
 
 
 @handles(pb.ExactMoments, on=Context)
 def exact_moments(context: Context, post: pb.ExactMoments) -> Sum:
+    """Adds up each column's distances from a center, and their squares, in double precision."""
     cohort = cohort_of(context)
-    groups, count = grouped(cohort, post.by)
-    sums = np.zeros((count, len(post.columns), 2))
+    groups, group_count = grouped(cohort, post.by)
+    shape = (group_count, len(post.columns))
+    require(len(post.centers) in (0, group_count * len(post.columns)), "wrong number of centers")
+    centers = np.reshape(post.centers, shape) if post.centers else np.zeros(shape)
+    sums = np.zeros((*shape, 2))
     for j, column in enumerate(post.columns):
-        values = np.nan_to_num(cohort.values(column)).astype(float)
-        sums[:, j] = group_sums(np.column_stack([values, values**2]), groups, count)
+        distances = np.nan_to_num(cohort.values(column) - centers[groups, j])
+        sums[:, j] = group_sums(np.column_stack([distances, distances**2]), groups, group_count)
     return exact_sum(cohort.unlabelled_rows(), sums, FOR_ANY_UNITS)
 
 
 @handles(pb.NextDigits, on=Context)
 def next_digits(context: Context, post: pb.NextDigits) -> Sum:
+    """Counts the values whose keys go on with each digit, for each prefix of each search."""
     require(post.known < radix.DIGITS, "a prefix is too long")
-    cohort, counts = cohort_of(context), []
+    cohort = cohort_of(context)
     groups, _ = grouped(cohort, post.by)
+    found = []
     for search in post.searches:
         values = cohort.values(search.column)
-        values = values[groups == search.group] if search.HasField("group") else values
+        if search.HasField("group"):
+            values = values[groups == search.group]
         keys = radix.to_keys(values[~np.isnan(values)])
-        counts += [radix.next_digits(keys, prefix, post.known) for prefix in search.prefixes]
-    return exact_sum(cohort.unlabelled_rows(), np.array(counts, float))
+        found += [radix.next_digits(keys, prefix, post.known) for prefix in search.prefixes]
+    return exact_sum(cohort.unlabelled_rows(), np.array(found, float))
 
 
 @handles(pb.FollowUp, on=Context)
 def follow_up(context: Context, post: pb.FollowUp) -> Sum:
-    cohort, edges = cohort_of(context), np.array(post.edges, np.float32)
+    """Counts each group's events and censored rows in each interval of time."""
+    edges = np.array(post.edges, np.float32)
     require(len(edges) and edges[0] >= 0 and (np.diff(edges) > 0).all(), "edges do not rise")
-    groups, count = grouped(cohort, post.by)
-    time, event = cohort.values(post.time).astype(np.float32), cohort.events(post.event)
-    cells, starts = edges.searchsorted(time), np.r_[0, edges]
-    widths = np.diff(starts, append=starts[-1])[cells]
-    followed = np.divide(time - starts[cells], widths, out=np.ones(len(time)), where=widths > 0)
-    died = (event == 1) & (cells < len(edges))
-    terms = np.column_stack([died, ~died * followed, ~died * (1 - followed)])
-    terms[~(time >= 0) | np.isnan(event)] = 0
-    places = groups * len(starts) + cells
-    return Sum(cohort.unlabelled_rows(), terms, groups=places[None], size=count * len(starts))
+    cohort = cohort_of(context)
+    groups, group_count = grouped(cohort, post.by)
+    time = cohort.values(post.time).astype(np.float32)
+    event = cohort.events(post.event)
+    intervals = edges.searchsorted(time)
+    at_end = time == np.append(edges, np.inf)[intervals]
+    ending = np.select([event == 1, ~at_end], [0, 1], default=2)
+    width = 3 * (len(edges) + 1) + 1
+    usable = (time >= 0) & ~np.isnan(event)
+    places = groups * width + np.where(usable, 3 * intervals + ending, width - 1)
+    return counts(cohort, places[None], group_count * width, post.count_subjects)
 
 
 @handles(pb.SiteBaseline, on=Context)
 def site_baseline(context: Context, post: pb.SiteBaseline) -> SiteFigure:
-    cohort, least, reply = cohort_of(context), context.options.min_group, pb.BaselineCounts()
+    """Gives the site's own counts, means and standard deviations, without its small groups."""
+    cohort = cohort_of(context)
+    rows = cohort.unlabelled_rows()
+    least = context.options.min_group
+    reply = pb.BaselineCounts()
     for column in post.columns:
         require(not column.cuts, "a site's own table has no ranges")
         bins, size = binned(cohort, column)
-        counts = np.bincount(bins, minlength=size)
-        shown = reportable(cohort.unlabelled_rows(), bins, size, least) | (counts == 0)
-        line = reply.columns.add(counts=np.where(shown, counts, -1).tolist())
-        if column.kind != pb.KIND_TEXT and can_average(
-            cohort, values := cohort.values(column), least
-        ):
-            filled = values[~np.isnan(values)].astype(float)
-            line.mean = filled.mean()
-            if len(filled) > 1:
-                line.sd = filled.std(ddof=1)
-    return SiteFigure(reply, cohort.unlabelled_rows())
+        subjects = np.bincount(bins, rows.subject_weights, minlength=size).astype(float)
+        hidden = hidden_parts(subjects, least)
+        line = reply.columns.add()
+        line.counts.extend(np.where(hidden, WITHHELD, np.bincount(bins, minlength=size)).tolist())
+        line.subjects.extend(np.where(hidden, WITHHELD, subjects).tolist())
+        if column.kind == pb.KIND_TEXT:
+            continue
+        values = cohort.values(column)
+        filled = ~np.isnan(values)
+        if can_average(values[filled], rows.subject_weights[filled], least):
+            line.mean = values[filled].mean()
+            if filled.sum() > 1:
+                line.sd = values[filled].std(ddof=1)
+    return SiteFigure(reply, rows)
 
 
-def can_average(cohort: Cohort, values: Floats, min_group: int) -> bool:
-    """Whether enough subjects have a value, and none or enough have other than the commonest."""
-    if not enough(cohort.unlabelled_rows(), min_group, filled := ~np.isnan(values)):
+def can_average(values: Floats, weights: Floats, least: int) -> bool:
+    """Returns whether enough subjects have a value, and a mean would not show those of a few.
+
+    It would if most rows have one value, and only a small group has any other.
+    """
+    if not is_large(weights.sum(), least):
         return False
-    found, counts = np.unique(values[filled], return_counts=True)
-    unusual = filled & (values != found[counts.argmax()])
-    return (
-        len(found) == 1
-        or 2 * counts.max() <= counts.sum()
-        or enough(cohort.unlabelled_rows(), min_group, unusual)
-    )
+    distinct, rows = np.unique(values, return_counts=True)
+    if 2 * rows.max() <= len(values):
+        return True
+    unusual = values != distinct[rows.argmax()]
+    return not is_small(weights[unusual].sum(), least)

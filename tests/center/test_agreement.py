@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import copac
-from copac.center.jobs.agreement import agree_on_columns
+from copac.center.jobs.agreement import agree_on_columns, check_offer, merge_offers
 from copac.center.jobs.schema import agree_on_schema
 from copac.common import pb
 from copac.common.errors import InputError
@@ -70,6 +70,13 @@ def test_tables_with_no_header_must_be_as_wide(tmp_path):
     frame.drop(columns="b").to_csv(tmp_path / "south", header=False, index=False)
     with pytest.raises(InputError, match="4 at south but 5 at north"):
         agreed(tmp_path / "north", tmp_path / "south", label="1")
+
+
+def test_too_wide_a_table_is_refused_with_the_limit():
+    offer = pb.Offer(columns=[{"column": {"name": f"c{j}"}} for j in range(2001)])
+    check_offer("north", offer)  # which would drop the site
+    with pytest.raises(InputError, match="2,001 columns, and a job takes at most 2,000"):
+        merge_offers({"north": offer})
 
 
 def test_sites_may_each_have_one_class_and_lack_a_columns_values():

@@ -1,6 +1,7 @@
 """`describe` against pandas and statsmodels on the pooled rows, and what it withholds."""
 
 import json
+import re
 from collections import defaultdict
 
 import numpy as np
@@ -10,8 +11,11 @@ import statsmodels.api as sm
 from hypothesis import given, strategies
 
 import copac
+from benchmarks import margins
 from benchmarks.studies import covered, figures, pooled, survivals
-from copac.center.jobs.describe.survival import curve
+from copac.center.jobs.describe.survival import Grid, NoisedCurve
+from copac.center.jobs.describe.tails import Extent, Tail
+from copac.center.jobs.margins import Noise
 from copac.common.stats import radix
 from tests.studies.trial import changed, trial
 
@@ -24,13 +28,14 @@ def describe(frames, privacy="exact", **options):
 
 @pytest.mark.parametrize("by", [None, "stage", "smoker"])
 def test_exact_figures_equal_those_of_the_pooled_rows(by):
-    frames = changed(trial(), seen=lambda t: pd.to_datetime(t.age * 300, unit="D"))
-    frames["north"].loc[:9, "died"] = np.nan
+    frames = trial(north=4000, south=1500, east=60, west=3)  # so that no group is small
+    frames = changed(frames, seen=lambda t: pd.to_datetime(t.age * 300, unit="D"))
+    frames["north"].loc[:299, "died"] = np.nan
     report = describe(frames, by=by, **CURVES).report
     assert all(covered(f, truth) for _, f, truth in figures(pooled(frames), report) if f)
     for stratum in (report["baseline"]["overall"], *report["baseline"]["groups"].values()):
         for found in stratum["columns"].values():
-            assert None not in [found[key] for key in found.keys() - {"caps"}]
+            assert None not in [found[key] for key in found.keys() - {"caps", "reason"}]
     assert report["baseline"]["sites"]["north"]["columns"]["age"]["mean"]
     points = list(survivals(pooled(frames), report))
     assert len(points) >= 7 * (1 + len(report["baseline"]["groups"]))
@@ -43,14 +48,14 @@ def test_exact_figures_equal_those_of_the_pooled_rows(by):
 def test_the_page_speaks_of_no_trees(tmp_path):
     describe(trial(), "standard", out=tmp_path)
     page = (tmp_path / "report.html").read_text()
-    assert "The names of common categories leave" in page and "Tree shapes" not in page
+    assert "categories" in page and not re.search(r"\btrees?\b", page, re.IGNORECASE)
 
 
 def test_a_curve_of_times_without_ties_is_near_the_true_one_and_has_greenwoods_interval():
     frames = changed(trial(), months=lambda t: (t.months - t.years / 3.1) / 12)
     report, rows = describe(frames, **CURVES).report, pooled(frames)
     fit = sm.SurvfuncRight(rows.months, rows.died)
-    for point, truth in survivals(rows, report):
+    for point, truth in list(survivals(rows, report))[1:]:
         assert point["survival"] == pytest.approx(truth, abs=5e-4)
         error = fit.surv_prob_se[fit.surv_times.searchsorted(point["time"], "right") - 1]
         assert point["high"] - point["low"] == pytest.approx(2 * 1.96 * error, rel=0.02)
@@ -99,6 +104,7 @@ def test_noised_figures_are_within_their_margins():
     for seed in range(4):
         report = describe(frames := trial(seed), None, by="arm", **CURVES).report
         assert report["privacy"]["level"] == "standard"
+        assert not margins.impossible_figures(frames, report)
         for kind, figure, truth in figures(pooled(frames), report):
             hits[kind] += [covered(figure, truth)] if figure else []
         for point, truth in survivals(pooled(frames), report):
@@ -106,17 +112,66 @@ def test_noised_figures_are_within_their_margins():
             shown["survival"].append(point["margin"])
         age = report["baseline"]["overall"]["columns"]["age"]
         assert age["mean"]["value"] != pytest.approx(pooled(frames).age.mean(), abs=1e-6)
-        assert age["mean"]["margin"] < 1 and age["sd"]["margin"] < 2 and age["median"]["margin"] < 4
+        assert age["mean"]["margin"] < 1 and age["sd"]["margin"] < 4 and age["median"]["margin"] < 4
     for kind in ("count", "mean", "sd", "quartile", "survival"):
-        assert len(hits[kind]) > 50 and np.mean(hits[kind]) > 0.8, kind
-    assert np.median(shown["survival"]) < 0.03
+        assert len(hits[kind]) > 50 and np.mean(hits[kind]) > 0.9, kind
+    assert np.median(shown["survival"]) < 0.04
 
 
 def test_the_margin_of_a_curve_is_that_of_its_noise():
-    counts = np.array([[90, 0, 0], [60, 0, 0], [50, 0, 0], [0, 200, 0]], float)
-    noises = np.random.default_rng(0).normal(0, 3, (400, *counts.shape))
-    ends = [curve(counts + noise, np.arange(4), [0, 1, 2], 3, 5)[-1] for noise in noises]
-    assert 0.92 < np.mean([abs(end.survival - 0.5) <= end.margin for end in ends]) < 0.98
+    counts = np.array([[0, 0, 0], [90, 0, 0], [60, 0, 0], [50, 0, 0], [0, 0, 200]], float)
+    random = np.random.default_rng(0)
+    grid = Grid(3, whole=True)
+    curves = [NoisedCurve(counts + random.normal(0, 3, (5, 3)), Noise(3), 5) for _ in range(200)]
+    ends = [curve.points(grid, grid.times, 400, random)[-1] for curve in curves]
+    assert np.mean([abs(end.survival - 0.5) <= end.margin for end in ends]) > 0.95
+    assert np.mean([abs(end.survival - 0.5) <= end.margin / 2 for end in ends]) < 0.95
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("rows", "secrets"), [(500, 20), (20_000, 3)])
+@pytest.mark.parametrize("shapes", margins.SHAPES)
+def test_margins_cover_on_awkward_shapes(shapes, rows, secrets):
+    lines, impossible = margins.measure(rows, secrets, shapes)
+    assert not impossible
+    assert lines.groupby("kind").covered.mean().min() >= 0.95
+    assert lines.groupby("shape").covered.mean().min() >= 0.9
+    assert lines.query("kind == 'mean'").given.mean() >= 0.9
+
+
+@pytest.mark.parametrize("privacy", ["exact", "standard"])
+def test_a_curve_starts_below_one_where_events_come_at_time_zero(privacy):
+    frames = changed(trial(), months=lambda t: t.months.where((t.died == 0) | (t.age < 60), 0))
+    report = describe(frames, privacy, **CURVES).report
+    (first, truth), *_ = survivals(pooled(frames), report)
+    assert first["time"] == 0 and truth < 0.7
+    assert abs(first["survival"] - truth) <= first["margin"] + 1e-9 < 0.03
+
+
+def test_a_figure_that_the_noise_drowns_is_given_as_a_word(tmp_path):
+    frames = changed(trial(), cost=lambda t: np.where(t.index % 150 == 7, 1e6 * t.years, 0))
+    report = describe(frames, "standard", out=tmp_path).report
+    cost = report["baseline"]["overall"]["columns"]["cost"]
+    assert (cost["mean"], cost["reason"], cost["median"]["value"]) == (None, "too noisy", 0)
+    assert "<span>too</span> <span>noisy</span>" in (tmp_path / "report.html").read_text()
+
+
+def test_a_far_cluster_that_the_tails_miss_takes_the_mean_away():
+    extent = Extent(5, Tail(2, 25, 0.2, 1.5, 2.5), Tail(2, 25, 0.2, 1.5, 2.5), sd=1, whole=False)
+    cuts = np.array(extent.cuts_at_caps())
+    assert not extent.is_refuted(cuts, np.array([8, 1484, 8]), Noise(5))
+    assert extent.is_refuted(cuts, np.array([8, 1452, 40]), Noise(5))
+
+
+def test_exact_figures_keep_a_small_spread_around_a_large_mean():
+    frames = changed(trial(), level=lambda t: 1e7 * (1 + (t.arm == "drug")) + 0.3 * t.change)
+    frames = {site: frame[["arm", "level"]] for site, frame in frames.items()}
+    groups = describe(frames, by="arm").report["baseline"]["groups"]
+    for arm, level in pooled(frames).groupby("arm")["level"]:
+        found = groups[arm]["columns"]["level"]
+        assert found["sd"]["value"] == pytest.approx(level.std(), rel=1e-7)
+        assert found["mean"]["value"] == pytest.approx(level.mean(), abs=1e-7)
+        assert found["median"]["value"] == pytest.approx(level.median(), abs=1e-5)
 
 
 @pytest.mark.slow
@@ -128,13 +183,20 @@ def test_under_noise_no_exact_query_is_planned_and_strict_works():
     assert abs(mean["value"] - 62) < 0.5 + 2 * mean["margin"]
 
 
-def test_under_noise_a_subjects_rows_count_once():
-    frames = {s: pd.concat([t.assign(patient=t.index)] * 3) for s, t in trial().items()}
-    report = describe(frames, None, group="patient").report
-    found = report["baseline"]["overall"]
-    assert found["rows"]["value"] == 1063 and "Counts are of subjects" in report["notes"][0]
-    assert found["columns"]["arm"]["categories"]["drug"]["value"] == pytest.approx(531, abs=70)
-    assert "patient" not in found["columns"]
+def test_under_noise_figures_are_for_rows_though_subjects_repeat():
+    def with_visits(frame):
+        """The older patients come more often, and a few of them very often."""
+        visits = np.where(frame.age > 62, 4, 1) + np.where(frame.index % 400 == 1, 40, 0)
+        return frame.assign(patient=frame.index).loc[frame.index.repeat(visits)]
+
+    frames = {site: with_visits(frame) for site, frame in trial(north=3000, south=2000).items()}
+    report = describe(frames, None, group="patient", by="arm", **CURVES).report
+    assert "patient" not in report["baseline"]["overall"]["columns"]
+    rows = pooled(frames)
+    assert np.mean([covered(f, truth) for _, f, truth in figures(rows, report) if f]) > 0.95
+    assert all(abs(p["survival"] - truth) <= p["margin"] for p, truth in survivals(rows, report))
+    age = report["baseline"]["overall"]["columns"]["age"]["mean"]
+    assert age["value"] - age["margin"] > rows.drop_duplicates(["SITE", "patient"]).age.mean()
 
 
 @pytest.mark.parametrize("privacy", ["exact", "standard"])
@@ -156,6 +218,7 @@ def test_small_and_narrow_tables_get_a_report(privacy, columns, tmp_path):
         ({"time": "months"}, "--time needs --label"),
         ({"time": "arm", "label": "died"}, "should hold numbers"),
         ({"time": "months", "label": "arm"}, "--positive"),
+        ({**CURVES, "positive": "dead"}, "'dead' is no class"),
     ],
 )
 def test_refusals_name_their_cause(options, message):
@@ -163,7 +226,7 @@ def test_refusals_name_their_cause(options, message):
         describe(trial(), **options)
 
 
-@given(strategies.lists(strategies.floats(allow_nan=False, width=32), min_size=1))
+@given(strategies.lists(strategies.floats(allow_nan=False), min_size=1))
 def test_keys_sort_as_their_values_do(values):
     keys = np.sort(radix.to_keys(np.array(values)))
-    assert [np.float32(radix.from_key(int(key))) for key in keys] == sorted(values)
+    assert [radix.from_key(int(key)) for key in keys] == sorted(values)

@@ -9,7 +9,10 @@ import pytest
 import copac
 from copac.center.runtime.dispatcher import Timeouts
 from copac.center.runtime.store import Store
+from copac.common import pb
 from copac.common.errors import CopacError
+from copac.common.protocol.envelope import unwrap
+from copac.player.runtime.player import Player
 from tests import harness
 from tests.processes import until
 from tests.studies.trial import changed, trial
@@ -48,16 +51,59 @@ def test_a_job_goes_on_after_everyone_restarts(job):
     assert report["totals"]["rows_sent"] == 0 < report["sites"]["west"]["bytes_up"]
 
 
-@pytest.mark.parametrize("job", ["regression", "exact describe"])
-def test_a_job_that_loses_a_site_gives_no_figures_of_the_rest(job):
-    async def lose():
-        async with harness.bench(*players(), timeouts=Timeouts(grace=0.1)) as running:
-            await running.reach(name := running.submit(4, **JOBS[job]), 28)
-            await running.stop("east")
-            await running.finish(name)
+def losing_a_site(job, query):
+    """Runs a job in which east falls silent once it is asked a query."""
 
+    class Silent(Player):
+        asked = False
+
+        def answer(self, frame):
+            self.asked |= any(isinstance(unwrap(post), query) for post in frame.batch.posts)
+            return None if self.asked else super().answer(frame)
+
+    group = [
+        harness.player(name, frame, kind=Silent if name == "east" else Player, label="died")
+        for name, frame in trial().items()
+    ]
+
+    async def lose():
+        async with harness.bench(*group, timeouts=Timeouts(grace=0.1)) as running:
+            name = running.submit(4, **JOBS[job])
+            while not group[2].asked:
+                await asyncio.sleep(0.001)
+            await running.stop("east")
+            return await running.finish(name)
+
+    return asyncio.run(lose())
+
+
+@pytest.mark.parametrize(
+    ("job", "query"), [("regression", pb.Derivatives), ("exact describe", pb.CrossTab)]
+)
+def test_a_job_that_loses_a_site_early_gives_no_figures_of_the_rest(job, query):
     with pytest.raises(CopacError, match="a site was lost, whose rows the figures need: east"):
-        asyncio.run(lose())
+        losing_a_site(job, query)
+
+
+@pytest.mark.parametrize("job", ["describe", "exact describe"])
+def test_a_description_that_loses_a_site_late_gives_what_it_has(job):
+    report = losing_a_site(job, pb.FollowUp)
+    whole = harness.run(players(), **JOBS[job])
+    for part in ("overall", "groups"):
+        assert report["baseline"][part] == whole["baseline"][part]
+    assert not report["survival"]["overall"]
+    assert any("the job lost east" in note for note in report["notes"])
+    assert not any("No figure includes" in note for note in report["notes"])
+
+
+@pytest.mark.parametrize("mistake", [{"positive": "dead"}, {"by": "arn"}, {"by": "age"}], ids=str)
+def test_a_mistyped_option_spends_no_privacy(mistake):
+    group = players()
+    with pytest.raises(copac.InputError):
+        harness.run(group, **{**CURVES, **mistake})
+    assert group[0].state.totals.spent == 0
+    harness.run(group, **CURVES)
+    assert group[0].state.totals.spent == pytest.approx(1, abs=0.01)
 
 
 def test_options_and_labels_must_suit_the_kind():
@@ -90,7 +136,7 @@ def test_the_files_hold_the_figures_and_no_formula(tmp_path):
 def test_the_commands(cli, tmp_path):
     files = written(trial(), tmp_path)
     done = cli("describe", *files, "--by", "arm", "--out", tmp_path / "out")
-    assert done.returncode == 0 and "random noise" in done.stdout and "arm=drug" in done.stdout
+    assert done.returncode == 0 and "random noise" in done.stdout and "arm = drug" in done.stdout
     options = "--label", "died", "--family", "cox", "--time", "months", "--out", tmp_path / "cox"
     done = cli("regression", *files, *options, "--columns", "age", "--columns", "arm")
     assert done.returncode == 0 and "hazard ratio" in done.stdout
@@ -107,7 +153,7 @@ def test_a_deployed_center_runs_both_with_each_sites_consent(cli, processes, tmp
     until(lambda: len(processes.connected()) == 2)
     run = "run", "--center", processes.address, "--out", tmp_path / "out", "--kind"
     done = cli(*run, "describe", "--sites", 2, "--by", "died")
-    assert done.returncode == 0 and "died=1" in done.stdout and "models/" not in done.stdout
+    assert done.returncode == 0 and "died = 1" in done.stdout and "models/" not in done.stdout
     assert (tmp_path / "out" / "baseline.csv").exists()
     regression = *run, "regression", "--family", "poisson", "--label", "visits", "--columns", "age"
     done = cli(*regression, "--sites", 2)

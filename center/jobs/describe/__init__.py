@@ -1,13 +1,14 @@
-"""A description of all sites' rows: the baseline table, and Kaplan–Meier curves."""
+"""A description of all sites' rows: the baseline table, and Kaplan–Meier curves.
 
-from collections.abc import Sequence
+`exact.py` and `noised.py` each fill in the description as their sums arrive. So if a site is lost
+late, the figures so far are whole, and are given.
+"""
 
 from copac.center.jobs.describe import exact, noised
-from copac.center.jobs.describe.outline import Outline
-from copac.center.jobs.units import OtherUnit
+from copac.center.jobs.describe.outline import Outline, figures_of
 from copac.center.jobs.whole_tables import WHOLE_TABLES, WholeTables
 from copac.center.kinds import KINDS
-from copac.center.sites import Sites
+from copac.center.sites import SiteLostError, Sites
 from copac.common import pb
 from copac.common.data.dictionary import advice
 from copac.common.errors import InputError
@@ -20,18 +21,19 @@ class Describe:
     def plan(self, settings: DescribeSettings) -> pb.Plan:
         if settings.positive is not None and not settings.time:
             raise InputError("--positive needs --time")
-        way = exact.PLAN if settings.privacy == "exact" else noised.PLAN
-        return plan(WHOLE_TABLES, way, sums=[pb.FollowUp] if settings.time else [])
+        baseline = exact.PLAN if settings.privacy == "exact" else noised.PLAN
+        curves = [pb.CountOutcomes, pb.FollowUp] if settings.time else []
+        return plan(WHOLE_TABLES, baseline, sums=curves)
 
     async def run(self, sites: Sites, settings: DescribeSettings) -> pb.Report:
         tables = await WholeTables.agree(sites, settings)
         outline = Outline(tables, settings)
         sites.next_round()
+        found = pb.Description(event=outline.event, min_group=tables.min_group)
         with tables.needing_all():
-            found = await (noised.describe if sites.noised else exact.describe)(outline)
-        if outline.event:
-            found.event.CopyFrom(outline.event)
-        tables.notes += without_other_units(found, tables.other_units, outline)
+            await fill_in(outline, found)
+        list_sites(outline, found)
+        withhold_other_units(outline, found)
         columns = [column.name for column in outline.columns]
         return await tables.conclude(pb.Report(description=found, columns=columns))
 
@@ -39,25 +41,57 @@ class Describe:
 KINDS["describe"] = Describe()
 
 
-def without_other_units(
-    found: pb.Description, other_units: Sequence[OtherUnit], outline: Outline
-) -> list[str]:
-    """Takes out the pooled figures of columns whose units seem to differ, and returns notes."""
-    notes = []
-    for j, column in enumerate(outline.columns):
-        sites = [unit.site for unit in other_units if unit.odd and unit.column == column.name]
+async def fill_in(outline: Outline, found: pb.Description) -> None:
+    """Asks for all figures, or for as many as arrive before a site is lost."""
+    describe = noised.describe if outline.sites.noised else exact.describe
+    try:
+        await describe(outline, found)
+    except SiteLostError:
+        if not found.HasField("overall"):
+            raise
+    # The rest are not asked again: totals with the site and without it would differ by its rows.
+    lost = [site for site in outline.tables.included if site not in outline.sites]
+    if lost:
+        outline.tables.notes.append(
+            f"Some figures are missing, as the job lost {joined(lost)} before they were asked "
+            "for. The pooled figures that are given include all rows."
+        )
+    if not outline.by or not outline.by.categories:
+        found.ClearField("groups")  # the one group is all rows
+    elif not found.groups[-1].rows.value:
+        del found.groups[-1]  # no row is outside the named groups
+
+
+def list_sites(outline: Outline, found: pb.Description) -> None:
+    """Gives every site a stratum with its rows. A lone site's figures are those of all rows."""
+    tables = outline.tables
+    with_figures = {stratum.name: stratum for stratum in found.sites}
+    strata = []
+    for site in tables.included:
+        source = found.overall if len(tables.included) == 1 else with_figures.get(site)
+        columns = (source or outline.stratum()).columns
+        rows = pb.Statistic(value=tables.rows(site))
+        strata.append(pb.Description.Stratum(name=site, rows=rows, columns=columns))
+    found.ClearField("sites")
+    found.sites.extend(strata)
+
+
+def withhold_other_units(outline: Outline, found: pb.Description) -> None:
+    """Takes out the pooled figures of columns whose units seem to differ, and adds notes."""
+    tables = outline.tables
+    for column in outline.numbers:
+        sites = [u.site for u in tables.other_units if u.odd and u.column == column.name]
         if not sites:
             continue
         for stratum in (found.overall, *found.groups):
-            figures = stratum.columns[j]
-            empty = figures.empty if figures.HasField("empty") else None
-            kept = pb.Description.Figures(name=figures.name, type=figures.type, empty=empty)
-            figures.CopyFrom(kept)
-            if outline.time and column.name == outline.time.name:
+            figures = figures_of(stratum, column.name)
+            for field in ("mean", "sd", "lower_quartile", "median", "upper_quartile", "caps"):
+                figures.ClearField(field)
+            figures.reason = "units differ"
+            if column is outline.time:
                 stratum.ClearField("survival")
         line = advice(column.name, "scale = FACTOR")
-        notes.append(
+        tables.notes.append(
             f"{column.name!r} has no pooled figures, as it seems to be in other units at "
             f"{joined(sites)}. To convert it there, {line}, or `scale = 1` if its unit is right."
         )
-    return notes

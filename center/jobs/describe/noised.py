@@ -1,186 +1,257 @@
-"""A description from noised sums, in which every figure has the margin of its noise."""
+"""A description from noised sums, in which every figure has a margin.
 
-import math
+The job finds each number's range (`binning.py`) and its tails (`tails.py`). It then asks for two
+sums, pooled by group and again from each site: a `CrossTab`, which gives the counts and the
+quartiles, and `Moments`, which give the means and standard deviations.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import median
 
 import numpy as np
 
-from copac.center.jobs.describe import survival
-from copac.center.jobs.describe.estimates import Caps, quantiles, set_moments, set_quartiles
+from copac.center.jobs import outcomes
+from copac.center.jobs.describe.estimates import capped, set_moments, set_quartiles
+from copac.center.jobs.describe.noised_counts import NoisedCounts, StratumCounts
 from copac.center.jobs.describe.outline import (
+    QUARTILES,
     Outline,
-    Z,
-    counted_cells,
-    lines,
-    set_count,
-    tally_size,
-    with_total,
+    by_column,
+    cross_tab_size,
 )
+from copac.center.jobs.describe.sums import NoisedSums, counts_bound, moments_bound
+from copac.center.jobs.describe.survival import add_noised_curves
+from copac.center.jobs.describe.tails import Extent, TailHistogram
 from copac.center.jobs.distribution import Distribution, snapped
-from copac.center.sites import SiteLostError, Sites
+from copac.center.jobs.margins import Noise
 from copac.common import pb
 from copac.common.arrays import Floats
 from copac.common.phrases import listed
-from copac.common.protocol import levels
 from copac.common.protocol.plan import plan
 
-PLAN = plan(sums=(pb.CrossTab, pb.Moments), each=(pb.CrossTab, pb.Moments))
-# How the privacy budget is divided, once the columns' ranges are found.
-WEIGHTS = 6, 3.5, 1.5  # pooled figures, each site's, and curves
-MOST_CUTS = 100
-ROWS_A_BIN = 4  # in standard deviations of noise
+PLAN = plan(sums=(pb.CountSubjects, pb.CrossTab, pb.Moments), each=(pb.CrossTab, pb.Moments))
+TOO_NOISY = "too noisy"
+FEWEST_BINS = 12  # of a histogram for quartiles
+MOST_BINS = 100
 
 
 @dataclass(frozen=True)
-class Terms:
-    """How counts and moments were asked for, and the standard deviations of their noise."""
+class Weights:
+    """How the budget that binning leaves is divided among the sums that a job needs."""
 
-    columns: list[pb.Column]
-    caps: dict[str, Caps]
-    count_noise: float
-    moment_noise: float
-
-    @property
-    def capped(self) -> list[pb.Column]:
-        return [self.caps[c.name].around(c) for c in self.columns if c.name in self.caps]
-
-
-class Survey:
-    def __init__(self, outline: Outline, ranged: dict[str, Distribution]) -> None:
-        self.outline, self.ranged = outline, ranged
-        self.offers = {site: outline.tables.offers[site] for site in outline.sites}
-        self.rows = sum(offer.training_rows for offer in self.offers.values())
-        self.subjects = {
-            site: round(offer.training_rows / (offer.rows_per_subject or 1))
-            for site, offer in self.offers.items()
-        }
-        # The most that a subject adds to a CrossTab, and to Moments.
-        self.bounds = math.sqrt(1 + len(outline.columns)), math.sqrt(2 * len(ranged))
-
-    async def pooled(self, share: float) -> list[pb.Description.Stratum]:
-        """Returns the figures of all rows, and then those of each group."""
-        outline, sites, everyone = self.outline, self.outline.sites, sum(self.subjects.values())
-        groups, by, share = len(outline.groups), outline.by, share / (1 + bool(self.ranged))
-        noises = [sites.noise(bound, share) for bound in self.bounds]
-        typical = everyone / max(groups - 1, 1)
-        bins = int(np.clip(typical / (ROWS_A_BIN * noises[0]), 4, MOST_CUTS))
-        columns = [with_cuts(c, self.ranged.get(c.name), bins) for c in outline.columns]
-        terms = self._terms(columns, typical, *noises)
-        query, shape = pb.CrossTab(columns=columns, by=by), (groups, tally_size(columns))
-        counts = sites.sum(query, shape, self.bounds[0], self.rows, 1, share)
-        moments: Floats = np.zeros((groups, len(self.ranged), 2))
-        if self.ranged:
-            asked = pb.Moments(columns=terms.capped, by=by)
-            moments = await sites.sum(asked, moments.shape, self.bounds[1], self.rows, 1, share)
-        overall, *answers = zip(with_total(await counts), with_total(moments), strict=True)
-        return [
-            self._stratum("", terms, *overall, everyone, math.sqrt(groups)),
-            *(self._stratum(n, terms, *a) for n, a in zip(outline.groups, answers, strict=True)),
-        ]
-
-    async def by_site(self, sites: Sites, share: float) -> dict[str, pb.Description.Stratum]:
-        columns, asked, share = self.outline.columns, len(sites), share / (1 + bool(self.ranged))
-        noises = [levels.deviation(bound, share, sites.mu) for bound in self.bounds]
-        terms = self._terms(columns, median(self.subjects[site] for site in sites), *noises)
-        query, size = pb.CrossTab(columns=columns), tally_size(columns)
-        counts = sites.numbers(query, size, bound=self.bounds[0], share=share)
-        moments: dict[str, Floats] = {site: np.zeros((0, 2)) for site in sites}
-        if self.ranged:
-            capped, shape = pb.Moments(columns=terms.capped), (len(self.ranged), 2)
-            moments = await sites.numbers(capped, *shape, bound=self.bounds[1], share=share)
-        if len(found := await counts) < asked:
-            raise SiteLostError
-        return {s: self._stratum(s, terms, found[s], moments[s], self.subjects[s]) for s in found}
-
-    def _terms(self, columns: list[pb.Column], rows: float, *noises: float) -> Terms:
-        caps = {name: Caps.balancing(c, noises[1] / rows) for name, c in self.ranged.items()}
-        return Terms(columns, caps, *noises)
-
-    def _stratum(
-        self,
-        name: str,
-        terms: Terms,
-        counts: Floats,
-        moments: Floats,
-        known_rows: int | None = None,
-        louder: float = 1,
-    ) -> pb.Description.Stratum:
-        """Takes a stratum's answers, whose noise may be so many times `louder` than one's."""
-        stratum, noise, sums = self.outline.stratum(name), louder * terms.count_noise, iter(moments)
-        rows, doubt = (counts[0], noise) if known_rows is None else (known_rows, 0)
-        set_count(stratum.rows, rows, doubt)
-        found = zip(stratum.columns, terms.columns, lines(counts, terms.columns), strict=True)
-        for figures, column, line in found:
-            for cell, count in zip(counted_cells(figures)[::-1], line[::-1], strict=False):
-                set_count(cell, min(count, rows), noise)
-            if column.name not in terms.caps:
-                continue
-            filled, unsure, totals = rows - line[-1], math.hypot(doubt, noise), next(sums)
-            if filled >= max(2 * Z * unsure, self.outline.tables.min_group):
-                noises = louder * terms.moment_noise / filled, unsure / filled
-                set_moments(figures, terms.caps[column.name], totals / filled, *noises)
-                whole = self.ranged[column.name].whole
-                set_quartiles(figures, np.array(column.cuts), line[:-1], noise, whole)
-        return stratum
+    outcomes: float = 0.5
+    tails: float = 2
+    pooled_counts: float = 2.5
+    pooled_moments: float = 2.5
+    curves: float = 1.5
+    site_counts: float = 1.5
+    site_moments: float = 1.5
 
 
-async def describe(outline: Outline) -> pb.Description:
-    sites, survey = outline.sites, Survey(outline, await find_ranges(outline))
-    subjects, offers = survey.subjects, survey.offers
-    if sum(subjects.values()) < survey.rows:
-        outline.tables.notes.append("Counts are of subjects: a subject's rows together count as 1.")
-    large = sites.only(s for s in sites if len(sites) > 1 and subjects[s] >= offers[s].min_group)
-    weights = np.array(WEIGHTS) * [True, bool(large), bool(outline.time)]
-    pooled, by_site, curves = sites.privacy_left() * weights / weights.sum()
+WEIGHTS = Weights()
 
-    overall, *groups = await survey.pooled(pooled)
-    own = await survey.by_site(large, by_site) if large else {}
-    if outline.time:
-        horizon = last_followed(survey.ranged.get(outline.time.name))
-        await survival.add_curves(outline, [overall, *groups], horizon, curves)
-    # The last group is whatever has no named category, and often has no rows at all.
-    rest = groups[-1].rows
-    shown = groups[: None if rest.value > 1.5 * rest.margin else -1] if outline.by else []
-    found = pb.Description(overall=overall, groups=shown)
-    for site in offers:
-        columns = (overall if len(offers) == 1 else own.get(site, outline.stratum())).columns
-        stratum = found.sites.add(name=site, rows={"value": subjects[site]}, columns=columns)
-        withhold(stratum, offers[site].min_group)
-    return found
+
+async def describe(outline: Outline, found: pb.Description) -> None:
+    """Fills in the pooled figures, the curves, and each site's own figures."""
+    distributions = await find_ranges(outline)
+    sums = await NoisedSums.for_tables(outline.tables, len(outline.columns))
+    await NoisedDescription(outline, distributions, sums).fill_in(found)
 
 
 async def find_ranges(outline: Outline) -> dict[str, Distribution]:
-    """Returns what noised histograms show of each column of numbers that has enough rows."""
+    """Returns the distribution of each column of numbers that has enough rows to show one."""
     tables = outline.tables
     found = await tables.share_ranges(outline.numbers)
-    if unplaced := [column.name for column in outline.numbers if column.name not in found]:
+    without_range = [column.name for column in outline.numbers if column.name not in found]
+    if without_range:
         tables.notes.append(
-            f"Under the noise, {listed(unplaced)} had too few values for any figure of them. A "
-            "range in --dictionary helps, and --privacy exact has no noise."
+            f"Under the noise, {listed(without_range)} had too few values for any figure of them. "
+            "A range in --dictionary helps, and --privacy exact has no noise."
         )
     return found
 
 
-def with_cuts(column: pb.Column, cells: Distribution | None, bins: int) -> pb.Column:
-    """Gives a column of numbers about so many bins of equal size, within its range."""
-    if cells is None:
-        return column
-    cuts = np.unique(snapped(quantiles(cells, *np.linspace(0, 1, bins + 1)), cells.whole))
-    return pb.Column(name=column.name, kind=column.kind, cuts=cuts.tolist())
+class NoisedDescription:
+    """Spends what is left of a job's budget on its sums."""
 
+    def __init__(
+        self, outline: Outline, distributions: dict[str, Distribution], sums: NoisedSums
+    ) -> None:
+        self._outline = outline
+        self._tables = tables = outline.tables
+        self._distributions = distributions
+        self._sums = sums
+        # These are set once the tails are found.
+        self._histograms: dict[str, TailHistogram] = {}
+        self._extents: dict[str, Extent] = {}
+        self._capped: list[pb.Column] = []  # the columns that get a mean, as `Moments` takes them
 
-def last_followed(times: Distribution | None) -> float:
-    """Returns a time that some rows are followed to. Often many end at once, at the last."""
-    if times is None:
-        return 0
-    late = quantiles(times, 1 - survival.BEYOND)[0]
-    start = float(times.edges[times.edges.searchsorted(late) - 1])
-    return max(start + 0.5 * times.whole, 0.8 * late)
+        large = [s for s in tables.included if tables.subjects(s) >= tables.offers[s].min_group]
+        self._described_sites = tables.sites.only(large if len(tables.included) > 1 else [])
+        weights = WEIGHTS.pooled_counts
+        if distributions:
+            weights += WEIGHTS.tails + WEIGHTS.pooled_moments
+        if outline.time:
+            weights += WEIGHTS.outcomes + WEIGHTS.curves
+        if self._described_sites:
+            weights += WEIGHTS.site_counts
+        if self._described_sites and distributions:
+            weights += WEIGHTS.site_moments
+        self._unit_share = tables.sites.privacy_left() / weights  # what a weight of 1 spends
 
+    async def fill_in(self, found: pb.Description) -> None:
+        outline = self._outline
+        if outline.time:
+            await self._count_outcomes()
+        if self._distributions:
+            await self._find_tails()
+        counts = await self._add_pooled(found)
+        if outline.time:
+            times = self._distributions.get(outline.time.name)
+            share = WEIGHTS.curves * self._unit_share
+            strata = [found.overall, *found.groups]
+            await add_noised_curves(outline, strata, times, self._sums, share)
+        if self._described_sites:
+            counts.set_sites(await self._add_sites(found))
 
-def withhold(stratum: pb.Description.Stratum, least: int) -> None:
-    """Leaves only an upper limit of the counts that may be of fewer subjects than `least`."""
-    for cell in (cell for figures in stratum.columns for cell in counted_cells(figures)):
-        if cell.ByteSize() and cell.value - cell.margin < least:
-            cell.CopyFrom(pb.Statistic(at_most=max(cell.at_most, cell.value + cell.margin, least)))
+    async def _count_outcomes(self) -> None:
+        share = WEIGHTS.outcomes * self._unit_share
+        query = pb.CountOutcomes(time=self._outline.time, event=self._outline.event)
+        counts = await self._sums.pooled(query, outcomes.SHAPE, 1, share)
+        noise = self._sums.pooled_noise(1, share)
+        found = outcomes.Outcomes(query, counts, counts, noise, self._tables.min_group)
+        self._outline.take_outcomes(found)
+
+    async def _find_tails(self) -> None:
+        share = WEIGHTS.tails * self._unit_share
+        bound = counts_bound(len(self._distributions))
+        deviation = self._sums.pooled_noise(bound, share).deviation
+        columns = []
+        for name, distribution in self._distributions.items():
+            self._histograms[name] = TailHistogram(distribution, deviation)
+            columns.append(self._with_cuts(name, self._histograms[name].cuts))
+        query = pb.CrossTab(columns=columns)
+        total = await self._sums.pooled(query, (cross_tab_size(columns),), bound, share)
+        for column, counts in zip(columns, by_column(total, columns), strict=True):
+            self._extents[column.name] = self._histograms[column.name].read(counts[:-1])
+
+    def _choose_capped(self, columns: Sequence[pb.Column], overall: StratumCounts) -> None:
+        """Chooses the columns that visibly vary, and whose caps hold as many rows as expected."""
+        for column, counts in zip(columns, overall.counts, strict=True):
+            extent = self._extents.get(column.name)
+            if extent is None or extent.visible_width == 0:
+                continue
+            if not extent.is_refuted(np.array(column.cuts), counts[:-1], overall.noise):
+                self._capped.append(capped(column, extent))
+
+    def _with_cuts(self, name: str, cuts: Floats) -> pb.Column:
+        return pb.Column(name=name, kind=self._tables.columns[name].column.kind, cuts=cuts.tolist())
+
+    def _for_quartiles(self, column: pb.Column, deviation: float) -> pb.Column:
+        """Gives a column of numbers bins with equal numbers of rows, and one for each far tail."""
+        name = column.name
+        distribution = self._distributions.get(name)
+        if distribution is None:
+            return column
+        # A quartile's margin is about √bins deviations of noise and one bin. This makes it least.
+        best = (2 * self._outline.rows_in_a_group / deviation) ** (2 / 3)
+        bins = int(np.clip(best, FEWEST_BINS, MOST_BINS))
+        quantiles = distribution.quantiles(np.linspace(0, 1, bins + 1))
+        cuts = np.r_[
+            quantiles, self._histograms[name].around_median, self._extents[name].cuts_at_caps()
+        ]
+        return self._with_cuts(name, np.unique(snapped(cuts, distribution.whole)))
+
+    async def _add_pooled(self, found: pb.Description) -> NoisedCounts:
+        """Adds the strata of all rows and of the groups, with their figures."""
+        outline = self._outline
+        groups = len(outline.groups)
+        share = WEIGHTS.pooled_counts * self._unit_share
+        bound = counts_bound(len(outline.columns))
+        noise = self._sums.pooled_noise(bound, share)
+        columns = [self._for_quartiles(column, noise.deviation) for column in outline.columns]
+        query = pb.CrossTab(columns=columns, by=outline.by)
+        counts = await self._sums.pooled(query, (groups, cross_tab_size(columns)), bound, share)
+
+        found.overall.CopyFrom(outline.stratum())
+        overall = StratumCounts(
+            stratum=found.overall,
+            rows=self._tables.total_rows,
+            rows_noise=Noise(0),
+            counts=by_column(counts.sum(axis=0), columns),
+            noise=noise.of_total(groups),
+        )
+        of_groups = []
+        for g, name in enumerate(outline.groups):
+            found.groups.append(outline.stratum(name))
+            own = by_column(counts[g], columns)
+            of_groups.append(StratumCounts(found.groups[g], counts[g, 0], noise, own, noise))
+        published = NoisedCounts(overall, self._tables.min_group)
+        published.set_groups(of_groups)
+
+        self._choose_capped(columns, overall)
+        share = WEIGHTS.pooled_moments * self._unit_share
+        bound = moments_bound(len(self._capped))
+        noise = self._sums.pooled_noise(bound, share)
+        moments: Floats = np.zeros((groups, len(self._capped), 2))
+        if self._capped:
+            asked = pb.Moments(columns=self._capped, by=outline.by)
+            moments = await self._sums.pooled(asked, moments.shape, bound, share)
+        self._set_numbers(overall, columns, moments.sum(axis=0), noise.of_total(groups))
+        for group, sums in zip(of_groups, moments, strict=True):
+            self._set_numbers(group, columns, sums, noise)
+        return published
+
+    async def _add_sites(self, found: pb.Description) -> list[StratumCounts]:
+        """Adds the sites' strata, with their means and SDs. Returns their counts."""
+        sites = self._described_sites
+        sums = self._sums
+        columns = self._outline.columns
+        share = WEIGHTS.site_counts * self._unit_share
+        bound = counts_bound(len(columns))
+        noises = {site: sums.site_noise(site, bound, share) for site in sites}
+        query = pb.CrossTab(columns=columns)
+        asked_counts = sums.of_each(sites, query, (cross_tab_size(columns),), bound, share)
+
+        share = WEIGHTS.site_moments * self._unit_share
+        bound = moments_bound(len(self._capped))
+        moments: dict[str, Floats] = dict.fromkeys(sites, np.zeros((0, 2)))
+        if self._capped:
+            asked = pb.Moments(columns=self._capped)
+            moments = await sums.of_each(sites, asked, (len(self._capped), 2), bound, share)
+        counts = await asked_counts
+
+        of_sites = []
+        for site in sorted(counts.keys() & moments.keys()):
+            found.sites.append(self._outline.stratum(site))
+            own = StratumCounts(
+                stratum=found.sites[-1],
+                rows=self._tables.rows(site),
+                rows_noise=Noise(0),
+                counts=by_column(counts[site], columns),
+                noise=noises[site],
+            )
+            self._set_numbers(own, columns, moments[site], sums.site_noise(site, bound, share))
+            of_sites.append(own)
+        return of_sites
+
+    def _set_numbers(
+        self, own: StratumCounts, columns: Sequence[pb.Column], moments: Floats, noise: Noise
+    ) -> None:
+        """Sets the figures of each column of numbers, and says where any is too noisy to give."""
+        sums = {column.name: moments[i] for i, column in enumerate(self._capped)}
+        for j, column in enumerate(columns):
+            if column.kind == pb.KIND_TEXT:
+                continue
+            name = column.name
+            figures = own.stratum.columns[j]
+            values, values_noise = own.values(j)
+            has_enough = values >= self._tables.min_group
+            if has_enough and name in sums:
+                set_moments(figures, self._extents[name], sums[name], noise, values, values_noise)
+            if has_enough and column.cuts:
+                whole = self._distributions[name].whole
+                set_quartiles(figures, np.array(column.cuts), own.counts[j][:-1], own.noise, whole)
+            wanted = ["mean", "sd", *QUARTILES] if column.cuts else ["mean", "sd"]
+            if not all(getattr(figures, field).HasField("value") for field in wanted):
+                figures.reason = TOO_NOISY

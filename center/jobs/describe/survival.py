@@ -1,97 +1,288 @@
-"""Kaplan–Meier curves on a coarse grid, from summed counts in intervals of time.
+"""Kaplan–Meier curves at a few round times, from summed counts in short intervals of time.
 
-A row that is censored inside an interval is at risk for the part of it that it was followed.
+A row that is censored inside an interval counts as at risk for half of its events. It was at risk
+for none of them or for all at the extremes, and a point's margin spans both.
 """
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from copac.center.jobs.describe.outline import Outline, Z, set_count, with_total
+from copac.center.jobs.describe.outline import Outline, with_total
+from copac.center.jobs.describe.sums import NoisedSums
+from copac.center.jobs.distribution import Distribution
+from copac.center.jobs.exact_sums import exact_counts
+from copac.center.jobs.margins import CLEAR, MARGIN_DEVIATIONS, Noise, moved, noised_count
 from copac.common import pb
-from copac.common.arrays import Floats
+from copac.common.arrays import Floats, Ints, Mask, Random, random_source
+from copac.common.stats.suppression import is_large, is_small, shown_times
 
-STEPS = 12  # of the grid, at most
-PARTS = 32  # that a step is counted in where there is no noise, so that the curve is true to it
-BEYOND = 0.02  # the share of the rows that are followed past the grid's end
-
-
-def grid(horizon: float, whole: bool) -> Floats:
-    """Returns round times from 0, and last the horizon, rounded down."""
-    last_digit = 10.0 ** (math.floor(math.log10(horizon)) - 2)
-    end = math.floor(horizon / last_digit + 1e-4) * last_digit
-    end = max(math.floor(end), 1) if whole else end
-    unit = max(10.0 ** math.floor(math.log10(end / STEPS)), whole)
-    step = next(unit * times for times in (1, 2, 5, 10) if STEPS * unit * times >= end)
-    return np.array([float(f"{t:.6g}") for t in (*np.arange(0, end - step / 2, step), end)])
+EVENTS, CENSORED_INSIDE, CENSORED_AT_END = range(3)  # the counts of an interval
+Z = 1.959964  # standard errors on each side of a 95% interval
+SIMULATIONS = 400  # of the noise, to find how far it moves a curve
+WIDEST_INTERVAL = 50  # on the log-log scale, where it is from 0 to 1 already
 
 
-async def add_curves(
-    outline: Outline, strata: Sequence[pb.Description.Stratum], horizon: float, share: float = 0
+@dataclass(frozen=True)
+class Curves:
+    """How long and how fine a curve is."""
+
+    most_steps: int = 12  # between its round times
+    share_beyond: float = 0.02  # of the rows, that are followed past its end
+    exact_intervals: int = 32  # in each step, where there is no noise
+    # Under noise there are (rows / noise)^(2/3) more intervals, times this. The noise grows with
+    # the square root of their number, and the unknown order within them shrinks with the number.
+    noised_intervals: float = 0.25
+    most_noised_intervals: int = 200
+    # Under noise a curve goes on to at least this share of the time that those rows pass.
+    least_horizon: float = 0.8
+
+
+CURVES = Curves()
+
+
+class Grid:
+    """The round times that a curve is given at, from 0, and last its end, rounded down."""
+
+    def __init__(self, horizon: float, whole: bool) -> None:
+        self._whole = whole
+        third_digit = 10.0 ** (math.floor(math.log10(horizon)) - 2)
+        end = math.floor(horizon / third_digit + 1e-4) * third_digit
+        unit = 10.0 ** math.floor(math.log10(end / CURVES.most_steps))
+        if whole:
+            end = max(math.floor(end), 1)
+            unit = max(unit, 1)
+        step = next(unit * m for m in (1, 2, 5, 10) if CURVES.most_steps * unit * m >= end)
+        times = [*np.arange(0, end - step / 2, step), end]
+        self.times: Floats = np.array([float(f"{time:.6g}") for time in times])
+
+    def edges(self, between: Floats) -> Floats:
+        """Returns the ends of the intervals: the grid's times, and any of these between them."""
+        if self._whole:
+            between = np.floor(between)
+        between = between[(between > 0) & (between < self.times[-1])]
+        return np.unique(np.append(self.times, between).astype(np.float32))
+
+    def ends(self, edges: Floats) -> Ints:
+        """Returns the interval that ends at each of the grid's times."""
+        return edges.searchsorted(self.times.astype(np.float32))
+
+
+def grid_for(outline: Outline, horizon: float) -> Grid | None:
+    """Returns the curves' grid, or else notes why there is no curve."""
+    assert outline.time
+    if horizon > 0:
+        return Grid(horizon, outline.tables.columns[outline.time.name].whole)
+    reason = f"too few rows have {outline.time.name!r} above 0"
+    outline.tables.notes.append(f"There is no curve: {reason}.")
+    return None
+
+
+def follow_up(outline: Outline, edges: Floats) -> tuple[pb.FollowUp, tuple[int, int]]:
+    """Returns the query for the counts in some intervals, and the shape of its reply."""
+    query = pb.FollowUp(time=outline.time, event=outline.event, edges=edges.tolist(), by=outline.by)
+    return query, (len(outline.groups), 3 * (len(edges) + 1) + 1)
+
+
+def by_interval(reply: Floats) -> Floats:
+    """Returns a `FollowUp`'s counts by stratum, interval and kind, without the rows left out."""
+    return with_total(reply[:, :-1].reshape(len(reply), -1, 3))
+
+
+def entering(counts: Floats) -> Floats:
+    """Returns the rows at risk at the start of each interval: those that leave in it or later."""
+    leaving = counts.sum(axis=-1)
+    return np.asarray(np.flip(np.flip(leaving, -1).cumsum(axis=-1), -1))
+
+
+def in_steps(by_intervals: Floats, ends: Ints) -> Floats:
+    """Adds up counts along the last axis: up to each time of the grid, and then after the last."""
+    return np.asarray(np.add.reduceat(by_intervals, np.r_[0, ends + 1], axis=-1))
+
+
+def at_risk(counts: Floats, censored_first: float = 0.5) -> Floats:
+    """Returns those at risk of each interval's events, if a share of its censored leave first."""
+    return (entering(counts) - censored_first * counts[..., CENSORED_INSIDE]).clip(1)
+
+
+def kaplan_meier(counts: Floats, censored_first: float = 0.5) -> Floats:
+    """Returns the share without the event at the end of each interval."""
+    hazards = counts[..., EVENTS] / at_risk(counts, censored_first)
+    return np.cumprod(1 - hazards.clip(max=1), axis=-1)
+
+
+def order_margin(counts: Floats) -> Floats:
+    """Returns how far the unknown order within the intervals can move the curve."""
+    extremes = np.array([kaplan_meier(counts, 0), kaplan_meier(counts, 1)])
+    return np.asarray(np.abs(extremes - kaplan_meier(counts)).max(axis=0))
+
+
+def greenwood(counts: Floats) -> Floats:
+    """Returns Greenwood's variance of the curve's logarithm at the end of each interval."""
+    events = counts[:, EVENTS]
+    rows = at_risk(counts)
+    return np.cumsum(events / rows / (rows - events).clip(1)).clip(0)
+
+
+def point_at(time: float, survival: float, margin: float, variance: float) -> pb.Description.Point:
+    """Returns a point whose interval is Greenwood's on the log-log scale, widened by a margin."""
+    low = high = survival
+    if 0 < survival < 1:
+        half_width = min(Z * math.sqrt(variance) / -math.log(survival), WIDEST_INTERVAL)
+        low = survival ** math.exp(half_width)
+        high = survival ** math.exp(-half_width)
+    return pb.Description.Point(
+        time=time,
+        survival=survival,
+        margin=margin,
+        low=max(survival - math.hypot(survival - low, margin), 0),
+        high=min(survival + math.hypot(high - survival, margin), 1),
+    )
+
+
+async def add_exact_curves(
+    outline: Outline, strata: Sequence[pb.Description.Stratum], horizon: float
 ) -> None:
     """Gives a curve to the stratum of all rows, and then to each group."""
-    assert outline.time
-    sites, tables = outline.sites, outline.tables
-    if horizon <= 0:
-        tables.notes.append(f"There is no curve: too few rows have {outline.time.name!r} above 0.")
+    grid = grid_for(outline, horizon)
+    if grid is None:
         return
-    times = grid(horizon, whole := tables.columns[outline.time.name].whole)
-    edges = times[1:]
-    if not sites.noised:
-        edges = np.linspace(times[:-1], times[1:], PARTS + 1)
-        edges = np.floor(edges) if whole else edges
-    edges = np.unique(edges.astype(np.float32))
-    query = pb.FollowUp(time=outline.time, event=outline.event, edges=edges.tolist(), by=outline.by)
-    rows = sum(offer.training_rows for offer in tables.offers.values())
-    shape, noise = (len(outline.groups), len(edges) + 1, 3), sites.noise(1, share)
-    counts = with_total(await sites.sum(query, shape, 1, rows, 2**-24, share))
-    ends = edges.searchsorted(times[1:].astype(np.float32))
-    for g, (stratum, some) in enumerate(zip(strata, counts, strict=True)):
-        deviation = noise * math.sqrt(1 if g else len(outline.groups))
-        stratum.survival.extend(curve(some, times, ends.tolist(), deviation, tables.min_group))
+    edges = grid.edges(np.linspace(grid.times[:-1], grid.times[1:], CURVES.exact_intervals + 1))
+    ends = grid.ends(edges)
+    query, shape = follow_up(outline, edges)
+    reply = await exact_counts(outline.tables, query, *shape)
+    has_point, has_at_risk = publishable(reply.subjects, ends, outline.tables.min_group)
+
+    for s, counts in enumerate(by_interval(reply.rows)):
+        survivals = kaplan_meier(counts)
+        margins = order_margin(counts)
+        variances = greenwood(counts)
+        events_so_far = counts[:, EVENTS].cumsum()
+        events_shown = 0
+        for step in np.flatnonzero(has_point[s]):
+            end = ends[step]
+            point = point_at(grid.times[step], survivals[end], margins[end], variances[end])
+            point.events.value = events_so_far[end] - events_shown
+            events_shown = events_so_far[end]
+            if has_at_risk[s, step]:
+                point.at_risk.value = counts[end + 1 :].sum()
+            strata[s].survival.append(point)
 
 
-def curve(
-    counts: Floats, times: Floats, ends: list[int], noise: float, least: int
-) -> list[pb.Description.Point]:
-    """Returns the points at the grid's times, for as long as enough rows are at risk.
+def publishable(subjects: Floats, ends: Ints, least: int) -> tuple[Mask, Mask]:
+    """Returns at which times each stratum may show a point, and the rows at risk as well.
 
-    `ends` are the intervals that end at those times. The interval is Greenwood's on the log-log
-    scale, widened by the margin of the noise.
+    Two points differ by the events between them, and two counts at risk by the censored rows too.
     """
-    from scipy.optimize import isotonic_regression
+    counts = by_interval(subjects)
+    enough_at_risk = is_large(entering(counts)[:, ends], least)
+    events = in_steps(counts[1:, :, EVENTS], ends)
+    has_point = shown_times(events, enough_at_risk, least)
 
-    entering = counts.sum(axis=1)[::-1].cumsum()[::-1]
-    doubts = noise * np.sqrt(3 * np.arange(len(counts), 0, -1))  # the noise in those
-    at_risk, events = entering - counts[:, 2], counts[:, 0]
-    enough = np.minimum.accumulate(entering > np.maximum(least - 0.5, 2 * Z * doubts))
-    if not (ends := [end for end in ends if enough[end] and at_risk[end] > 0]):
-        return []
-    at_risk, events = at_risk[: ends[-1] + 1].clip(1e-9), events[: ends[-1] + 1]
-    hazards = (events / at_risk).clip(max=1)
-    survivals = isotonic_regression(np.cumprod(1 - hazards), increasing=False).x.clip(0, 1)
-    surviving = (at_risk - events).clip(1)
-    greenwood = np.cumsum(hazards.clip(0) / surviving)
-    # By the delta method: how far one more row in each count moves the logarithm of a later point.
-    pulls = (greenwood - 1 / surviving) ** 2 + greenwood**2 + np.r_[0, greenwood[:-1]] ** 2
-    later = 3 * (len(counts) - 1 - np.arange(len(events)))
-    blurs = noise * np.sqrt(pulls.cumsum() + later * greenwood**2)
-    # Under noise the steps are long, and the order of events and censoring within each is unknown.
-    censored = counts[: len(events), 1:].sum(axis=1).clip(0)
-    unordered = np.cumsum(hazards.clip(0) * censored / at_risk / 2) * bool(noise)
-    points = [pb.Description.Point(survival=1, low=1, high=1)]
-    set_count(points[0].at_risk, entering[0], doubts[0])
-    for time, before, end in zip(times[1:], [-1, *ends], ends, strict=False):
-        value = low = high = survivals[end]
-        if 0 < value < 1:
-            reach = min(Z * math.sqrt(greenwood[end]) / -math.log(value), 50)
-            low, high = value ** math.exp(reach), value ** math.exp(-reach)
-        margin = math.hypot(Z * blurs[end], unordered[end]) * max(value, 1 / at_risk[end])
-        point = pb.Description.Point(time=time, survival=value, margin=margin)
-        point.low = max(value - math.hypot(value - low, margin), 0)
-        point.high = min(value + math.hypot(high - value, margin), 1)
-        set_count(point.at_risk, entering[end + 1], doubts[end + 1])
-        set_count(point.events, events[before + 1 : end + 1].sum(), noise)
-        points.append(point)
-    return points
+    censored = in_steps(counts[1:, :, CENSORED_INSIDE:].sum(axis=-1), ends)
+    # A stratum's rows less those at risk would show a small group that was left out.
+    left_out = subjects[:, -1]
+    censored[:, 0] += np.where(is_small(left_out, least), left_out, 0)
+    return has_point, shown_times(censored, has_point, least)
+
+
+async def add_noised_curves(
+    outline: Outline,
+    strata: Sequence[pb.Description.Stratum],
+    times: Distribution | None,
+    sums: NoisedSums,
+    share: float,
+) -> None:
+    """Gives a curve to the stratum of all rows, and then to each group."""
+    grid = grid_for(outline, noised_horizon(times) if times else 0)
+    if grid is None or times is None:
+        return
+    noise = sums.pooled_noise(1, share)
+    rows_to_noise = outline.rows_in_a_group / noise.deviation
+    intervals = min(
+        CURVES.noised_intervals * rows_to_noise ** (2 / 3), CURVES.most_noised_intervals
+    )
+    # The intervals hold equal numbers of rows, so they are short where times are bunched.
+    edges = grid.edges(times.quantiles(np.linspace(0, 1, int(intervals) + 2)))
+    query, shape = follow_up(outline, edges)
+    counts = by_interval(await sums.pooled(query, shape, 1, share))
+    random = random_source(outline.tables.settings.seed, "curves")
+    noises = [noise.of_total(len(outline.groups))] + [noise] * len(outline.groups)
+    for stratum, own, own_noise in zip(strata, counts, noises, strict=True):
+        if stratum.rows.value:
+            curve = NoisedCurve(own, own_noise, outline.tables.min_group)
+            stratum.survival.extend(curve.points(grid, edges, stratum.rows.value, random))
+
+
+def noised_horizon(times: Distribution) -> float:
+    """Returns a time that some rows are followed to.
+
+    Often many rows end at once, at the last time. So this is the start of the bin that holds the
+    late quantile, unless that bin is wide.
+    """
+    late = times.overall_quantile(1 - CURVES.share_beyond)
+    start = float(times.edges[max(int(times.edges.searchsorted(late)) - 1, 0)])
+    if times.whole:
+        start += 0.5  # the first whole number in the bin
+    return max(start, CURVES.least_horizon * late)
+
+
+@dataclass(frozen=True)
+class NoisedCurve:
+    """One stratum's noised counts, by interval and kind."""
+
+    counts: Floats
+    noise: Noise
+    min_group: int
+
+    def points(
+        self, grid: Grid, edges: Floats, rows: float, random: Random
+    ) -> list[pb.Description.Point]:
+        """Returns the points, for as long as there are clearly rows at risk. None rises."""
+        estimates = kaplan_meier(self.counts)
+        margins = self.margins(random)
+        variances = greenwood(self.counts)
+        rows_entering = entering(self.counts)
+        points = []
+        survival = 1.0
+        start = 0
+        for time, end in zip(grid.times, grid.ends(edges), strict=True):
+            clearly = CLEAR.unexpected * self.noise_from(end).deviation
+            if rows_entering[end] < max(clearly, self.min_group):
+                break
+            # Events at time 0 are the exception, and noise must not invent them.
+            deviations = CLEAR.expected if time else CLEAR.unexpected
+            events = self.counts[start : end + 1, EVENTS].sum()
+            noise = self.noise.of_total(end + 1 - start)
+            event_count = noised_count(
+                events, noise, min(events, rows), deviations * noise.deviation
+            )
+            if time or event_count.value:
+                survival = float(np.clip(estimates[end], 0, survival))
+            margin = moved(estimates[end], margins[end], survival).margin
+            point = point_at(time, survival, margin, variances[end])
+            point.events.CopyFrom(event_count)
+
+            remaining = rows_entering[end + 1]
+            rows = round(min(remaining, rows - event_count.value))
+            noise = self.noise_from(end + 1)
+            threshold = CLEAR.expected * noise.deviation
+            point.at_risk.CopyFrom(noised_count(remaining, noise, rows, threshold))
+            points.append(point)
+            start = end + 1
+        return points if len(points) > 1 else []
+
+    def noise_from(self, interval: int) -> Noise:
+        """Returns the noise in the number of rows that enter an interval."""
+        return self.noise.of_total(self.counts[interval:].size)
+
+    def margins(self, random: Random) -> Floats:
+        """Returns the margin at the end of each interval: of noise, lost rows and unknown order."""
+        draws = random.normal(0, self.noise.deviation, (SIMULATIONS, *self.counts.shape))
+        of_noise = MARGIN_DEVIATIONS * kaplan_meier(self.counts + draws).std(axis=0)
+        # One row moves the curve by at most its height over the rows at risk.
+        heights = np.r_[1, kaplan_meier(self.counts)[:-1]]
+        one_row = np.maximum.accumulate(heights / at_risk(self.counts))
+        return np.asarray(of_noise + self.noise.lost_rows * one_row + order_margin(self.counts))

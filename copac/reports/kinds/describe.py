@@ -15,7 +15,9 @@ from copac.reports.terminal import print_table, say
 
 OF_NUMBERS = ("mean", "sd", "lower_quartile", "median", "upper_quartile")
 STATISTIC = ("value", "margin", "at_most")
-PRINTED_SITES, DRAWN_SITES = 6, 60  # with more, their figures are only in the files
+# With more sites than these, their figures are only in the files.
+PRINTED_SITES = 6
+DRAWN_SITES = 60
 
 
 class Description(Presentation):
@@ -30,6 +32,7 @@ class Description(Presentation):
         return {
             "label": found.event.column or None,
             "positive": found.event.positive or None,
+            "min_group": found.min_group or None,
             "baseline": {
                 "overall": stratum_data(found.overall),
                 "groups": {group.name: stratum_data(group) for group in found.groups},
@@ -87,7 +90,8 @@ PRESENTATIONS["describe"] = Description()
 def stratum_data(stratum: pb.Description.Stratum) -> Stratum:
     columns = {}
     for figures in map(plain, stratum.columns):
-        own = {key: figures[key] for key in OF_NUMBERS} | {"caps": figures["caps"] or None}
+        own = {key: figures[key] for key in (*OF_NUMBERS, "reason")}
+        own["caps"] = figures["caps"] or None
         if figures["categories"]:
             own = {"categories": {each["name"]: each["count"] for each in figures["categories"]}}
         columns[figures["name"]] = {"type": figures["type"], "empty": figures["empty"], **own}
@@ -114,7 +118,8 @@ def baseline_records(report: Report) -> Iterator[list[Any]]:
 
 def titled(report: Report, part: str) -> list[tuple[str, Any]]:
     """Returns the groups of the baseline or of the curves, each named with its column."""
-    return [(f"{report['settings']['by']}={name}", x) for name, x in report[part]["groups"].items()]
+    by = report["settings"]["by"]
+    return [(f"{by} = {name}", found) for name, found in report[part]["groups"].items()]
 
 
 def tables(
@@ -156,31 +161,42 @@ def curves(report: Report) -> list[tuple[str, list[dict[str, Any]]]]:
 def survival_lines(
     named: list[tuple[str, list[dict[str, Any]]]], at_risk: bool = False
 ) -> Iterator[tuple[str, list[Cell]]]:
-    def cell(point: dict[str, Any]) -> Cell:
-        interval = f"({percent(point['low'])} to {percent(point['high'])})" * bool(point["time"])
-        return count(point["at_risk"]) if at_risk else Cell(percent(point["survival"]), interval)
+    """Yields each time that some curve has a point at, with a cell for every curve."""
 
-    times = sorted({point["time"] for _, points in named for point in points})
-    for i, time in enumerate(times):
-        yield f"{time:,g}", [cell(p[i]) if i < len(p) else Cell(NOTHING) for _, p in named]
+    def cell(point: dict[str, Any] | None) -> Cell:
+        if point is None:
+            return Cell(NOTHING)
+        if at_risk:
+            return count(point["at_risk"])
+        if point["time"] == 0 and point["survival"] == 1:
+            return Cell(percent(1))
+        interval = f"({percent(point['low'])} to {percent(point['high'])})"
+        return Cell(percent(point["survival"]), interval)
+
+    by_time = [{point["time"]: point for point in points} for _, points in named]
+    for time in sorted(set().union(*by_time)):
+        yield f"{time:,g}", [cell(points.get(time)) for points in by_time]
 
 
 def legend(report: Report) -> list[str]:
     level = report["privacy"]["level"]
-    exact = [
-        "The figures are exact. A column with no line for empty cells has none.",
-        f"A dash ({NOTHING}) is a figure that is withheld: it would describe fewer subjects than "
-        "--min-group, or give such a figure away.",
-    ]
-    noised = [
-        f"The figures carry random noise, as --privacy is {level}; --privacy exact adds none.",
-        "The noise is within the margin (±) 19 times in 20, and ≤ marks a count that is too small "
-        f"to tell. A dash ({NOTHING}) is a figure that the noise drowns.",
-        "Means and SDs are of values capped beyond the range that was seen, and their margins "
-        "allow for a tail of ordinary weight, not for a few far outliers.",
-        "A column with no line for empty cells has too few to tell from the noise.",
-    ]
+    shares = "Percentages are of all rows, empty cells included."
+    if level == "exact":
+        least = f"{report['min_group']} subjects (--min-group)"
+        if not report["min_group"]:
+            least = "--min-group subjects"
+        return [
+            "The figures are exact. A column with no line for empty cells has none.",
+            f"A dash ({NOTHING}) is a figure that is withheld: it would describe fewer than "
+            f"{least}, or give such a figure away.",
+            shares,
+        ]
     return [
-        *(exact if level == "exact" else noised),
-        "Percentages are of all rows, empty cells included.",
+        f"The figures carry random noise, as --privacy is {level}; --privacy exact adds none.",
+        "The exact figure is within the margin (±) at least 19 times in 20, and ≤ marks a count "
+        "that is too small to tell.",
+        "The margins of means and SDs allow for a tail that goes on as it was seen to begin, but "
+        "not for a few outliers far beyond.",
+        "A column with no line for empty cells has too few to tell from the noise.",
+        shares,
     ]
