@@ -16,9 +16,7 @@ from copac.player.jobs.handlers import Context
 from copac.player.privacy.small_groups import suppress_rare_cells
 
 OWN = 0  # the number of the model that the site last fitted alone
-# A leaf of a shape that leaves the site has at least so many subjects.
-EXACT_MIN_LEAF = 5
-NOISED_MIN_LEAF = 20
+MIN_LEAF = 5  # subjects, in a leaf of a shape that leaves the site
 
 
 class Site:
@@ -53,8 +51,7 @@ class Site:
     @property
     def min_leaf(self) -> int:
         """The fewest subjects in a leaf of a shape that leaves the site."""
-        least = EXACT_MIN_LEAF if self.settings.privacy == "exact" else NOISED_MIN_LEAF
-        return max(self.min_group, least)
+        return max(self.min_group, MIN_LEAF)
 
     def model(self, number: int) -> Model:
         require(number in self.models, "a post names a model that the site does not hold")

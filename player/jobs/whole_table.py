@@ -3,7 +3,7 @@
 from copac.common import pb
 from copac.common.errors import InputError
 from copac.player.jobs.handlers import Context, handles
-from copac.player.privacy.releases import SiteFigure
+from copac.player.privacy.releases import Outline
 from copac.player.tables.cohort import Cohort
 from copac.player.tables.table_source import TableSource
 
@@ -19,5 +19,5 @@ def cohort_of(context: Context) -> Cohort:
 
 
 @handles(pb.Conclude, on=Context)
-def conclude(context: Context, post: pb.Conclude) -> SiteFigure:
-    return SiteFigure(pb.Done())
+def conclude(context: Context, post: pb.Conclude) -> Outline:
+    return Outline(pb.Done())

@@ -4,8 +4,9 @@ The site applies these rules whatever the center asks.
 
 1. A plan is admitted only if it fits the job's level of privacy and the site's consent to rows.
 2. A query is computed only if it is in the plan, and answered only with the reply that it declares.
-3. Each kind of release has its own rule, which is one method of `Gate`.
-4. A reply leaves only once it is in the ledger and in the audit log, which `Outbox` sees to.
+3. Under noise, only the table's outline and sums of bounded terms leave, unless the job sends rows.
+4. Each kind of release has its own rule, which is one method of `Gate`.
+5. A reply leaves only once it is in the ledger and in the audit log, which `Outbox` sees to.
 """
 
 import math
@@ -33,7 +34,15 @@ from copac.player.privacy.keystream import Chance
 from copac.player.privacy.masks import Masks
 from copac.player.privacy.offer import counted_columns, name_common
 from copac.player.privacy.queries import check_known, is_query
-from copac.player.privacy.releases import Names, Release, RowSample, SiteFigure, Sum
+from copac.player.privacy.releases import (
+    ExactTotal,
+    Names,
+    Outline,
+    Release,
+    RowSample,
+    SiteFigure,
+    Sum,
+)
 from copac.player.privacy.small_groups import enough, reportable
 
 LARGEST_NUMBER = 1e38  # that the single precision of `Numbers` holds
@@ -134,7 +143,7 @@ class Gate:
             masks.set_subset(post)
             return True
         if isinstance(post, pb.Introduce):
-            self.release(envelope, lambda: SiteFigure(masks.introduction()))
+            self.release(envelope, lambda: Outline(masks.introduction()))
             return True
         if not is_query(envelope):
             self._guards.history.add_told(post, serialized)
@@ -155,7 +164,10 @@ class Gate:
             require(name in self._plan.each, f"{name} is not in the job's plan")
         query = QUERIES[name]
 
-        message = self._apply_rule(compute(), post, query)
+        release = compute()
+        allowed = self._has_exact_figures or is_within_guarantee(release)
+        require(allowed, f"the answer to {name} is neither the outline nor a noised sum")
+        message = self._apply_rule(release, post, query)
 
         expected = "Addend" if is_summed(post) and query.reply == "Numbers" else query.reply
         require(type(message).__name__ == expected, f"the reply to {name} is not the planned one")
@@ -267,6 +279,13 @@ class Gate:
         words = fixed_point.encode(masks.weight * values + noise, post.grid)
         words += masks.mask(len(words), history)
         return pb.Addend(words=fixed_point.pack(words, post.grid.bits))
+
+
+def is_within_guarantee(release: Release) -> bool:
+    """Returns whether a release is of the outline, or a sum in which each subject is bounded."""
+    if isinstance(release, Sum):
+        return not any(isinstance(part, ExactTotal) for part in release.parts)
+    return isinstance(release, Outline | Names)
 
 
 def is_summed(post: pb.Post) -> bool:

@@ -92,8 +92,13 @@ class Sum:
 
 
 @dataclass(frozen=True)
+class ExactTotal(Sum):
+    """Numbers that are added up already. No subject's part can be bounded, so noise cannot help."""
+
+
+@dataclass(frozen=True)
 class SiteFigure:
-    """A message about the site, which the center reads as it is."""
+    """A message about the site, which the center reads as it is. It never leaves under noise."""
 
     message: Message
     rows: Rows | None = None  # all that it describes, where it describes one set
@@ -126,4 +131,4 @@ def exact_sum(rows: Rows, totals: Floats, digits: int = 0) -> Sum:
     """Releases totals that are added up already, in so many digits if one word is too few."""
     if digits:
         totals = to_digits(totals, digits)
-    return Sum(rows, totals.reshape(1, -1))
+    return ExactTotal(rows, totals.reshape(1, -1))
