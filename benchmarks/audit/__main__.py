@@ -1,6 +1,6 @@
 """Plays the attacks against real jobs, and writes the tables in docs/security.md.
 
-    python -m benchmarks.audit [CASE...] [--parts labels subtraction strict cost]
+    python -m benchmarks.audit [CASE...] [--parts labels limit subtraction strict cost]
 
 Each CASE is a folder with train/SITE.csv and test/SITE.csv, whose `label` has two classes. With
 none, it writes the public cases that lie beside the checkout, and only then changes the page.
@@ -20,19 +20,22 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.audit.jobs import audit, dealt, run, subtract
+from benchmarks.audit.jobs import audit, dealt, gains_over_jobs, run, subtract
 from benchmarks.cases import WRITER, Tables, read_case, write_case
 from benchmarks.reproduce.pages import fill, table
 from copac.common import pb
 from copac.common.fitting.boosting import EarlyStopping
 from copac.common.fitting.metrics import Metrics
+from copac.common.phrases import counted
 from copac.common.protocol.envelope import unwrap
+from copac.common.protocol.levels import PRIVACY_LIMIT
 from copac.player.privacy.masks import Masks
 from copac.result import Result
 
 ROOT = Path(__file__).parents[2]
 PUBLIC = ("stroke", "adult", "gusto", "blobs", "letter")
 SIZES = {None: 1, 2000: 2, 250: 6}  # the rows at each of four sites, with the seeds for that size
+REPEATS = {2000: 1, 250: 4}  # the same, for a whole limit's worth of jobs
 PAIRS = 20  # of jobs that are subtracted, for each line of that table
 SECRETS = 5  # under which each strict job is run
 Case = tuple[Tables, Tables]  # to train on, and to test on
@@ -40,21 +43,48 @@ Cases = dict[str, Case]
 
 
 def labels(cases: Cases) -> str:
-    """Tabulates how many labels, and how many members, the attacks find."""
+    """Tabulates how many labels, and how many members, the attacks find after one job."""
     lines = []
+
+    def add_line(case: str, rows: int | None, runs: list[dict[str, float]]) -> None:
+        lines.append([case, size_in_words(rows), *percentages(runs)])
+        print(*lines[-1], sep=" | ", file=sys.stderr, flush=True)
+
     for name, case in cases.items():
         for rows, seeds in SIZES.items():
-            runs = [audit_at_size(case, rows, seed) for seed in range(seeds)]
-            lines.append([f"`{name}`", f"4 × {rows:,}" if rows else "all", *percentages(runs)])
-            print(*lines[-1], file=sys.stderr, flush=True)
+            add_line(f"`{name}`", rows, [audit_at_size(case, rows, seed) for seed in range(seeds)])
     name, case = next(iter(cases.items()))
-    runs = [audit_at_size(case, 2000, seed, model="network") for seed in range(2)]
-    lines.append([f"`{name}`, `--model network`", "4 × 2,000", *percentages(runs)])
+    network = audit_at_size(case, 2000, 0, model="network")
+    add_line(f"`{name}`, `--model network`", 2000, [network])
+    with_files = [audit_at_size(case, 250, seed, own_files=True) for seed in range(SIZES[250])]
+    add_line(f"`{name}`, with the sites' own files", 250, with_files)
     # These jobs would stop boosting long before 300 trees.
     with patch.multiple(EarlyStopping, update=never_stop, optimistic_loss=0.0):
-        control = audit_at_size(case, 2000, 0, privacy="exact", model="trees", steps=300)
-    lines.append([f"`{name}`, 300 exact trees", "4 × 2,000", *percentages([control])])
-    return table(["Case", "Rows", "The model errs", "The attacker errs", "Gain", "Found"], lines)
+        control = audit_at_size(case, 250, 0, privacy="exact", model="trees", steps=300)
+    del control["held_out"], control["evaluated"]  # only their noised sums are read
+    add_line(f"`{name}`, 300 exact trees", 250, [control])
+    gains = ["Gain: training rows", "Held-out rows", "Evaluated rows"]
+    return table(["Case", "Rows", "The model errs", *gains, "Found"], lines)
+
+
+def limit(cases: Cases) -> str:
+    """Tabulates the gain on all rows after each job, up to one more than the default limit."""
+    counts = range(1, PRIVACY_LIMIT + 2)
+    lines = []
+    for name in list(cases)[:3]:
+        for rows, repeats in REPEATS.items():
+            runs = []
+            for secret in range(repeats):
+                train, test = dealt(*cases[name], sites=4, rows=rows, seed=secret)
+                runs.append(gains_over_jobs(train, test, counts, secret))
+            gains = [f"{100 * gain:+.1f}" for gain in np.mean(runs, axis=0)]
+            lines.append([f"`{name}`", size_in_words(rows), *gains])
+            print(*lines[-1], sep=" | ", file=sys.stderr, flush=True)
+    return table(["Case", "Rows", *(counted(count, "job") for count in counts)], lines)
+
+
+def size_in_words(rows: int | None) -> str:
+    return f"4 × {rows:,}" if rows else "all"
 
 
 def audit_at_size(case: Case, rows: int | None, seed: int, **options: Any) -> dict[str, float]:
@@ -72,10 +102,10 @@ def never_stop(stopping: EarlyStopping, trees: int, now: Metrics) -> bool:
 
 
 def percentages(runs: list[dict[str, float]]) -> list[str]:
-    model = 100 * fmean(figures["model"] for figures in runs)
-    attacker = 100 * fmean(figures["attacker"] for figures in runs)
-    found = 100 * fmean(figures["found"] for figures in runs)
-    return [f"{model:.1f}%", f"{attacker:.1f}%", f"{model - attacker:+.1f}", f"{found:.1f}%"]
+    means = 100 * pd.DataFrame(runs).mean()
+    names = ("training", "held_out", "evaluated")
+    gains = [f"{means[name]:+.1f}" if name in means else "" for name in names]
+    return [f"{means['model']:.1f}%", *gains, f"{means['found']:.1f}%"]
 
 
 def subtraction(cases: Cases) -> str:
@@ -175,7 +205,7 @@ def key_bytes(result: Result) -> int:
     return total
 
 
-PARTS = {part.__name__: part for part in (labels, subtraction, strict, cost)}
+PARTS = {part.__name__: part for part in (labels, limit, subtraction, strict, cost)}
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Attacks that know the training rows' features, and solve for labels or for who trained."""
+"""Attacks that know the rows' features, and solve for labels or for who trained."""
 
 from collections.abc import Mapping, Sequence
 
@@ -6,13 +6,14 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from benchmarks.audit.evidence import Outer, Sums
-from copac.common.arrays import Array, Floats
+from benchmarks.audit.evidence import Sums
+from copac.common.arrays import Array, Floats, Mask
 from copac.common.data.rows import Rows
 from copac.common.models.model import Model
 
-ITERATIONS = 400
-NETWORK_ITERATIONS = 40  # noise ends the solver's progress far sooner
+ITERATIONS = 40  # noise ends the solver's progress: five times as many gain 0.1 points more
+EXACT_ITERATIONS = 400
+EXACT_NOISE = 0.1  # a sum with less counts as exact
 PRIOR_SCALES = (1.0, 0.5)  # the prior is also tried weaker, since the model has seen the labels
 LARGEST_PRIOR = 8  # in log-odds
 FALSE_POSITIVE_RATE = 0.01
@@ -47,8 +48,8 @@ def solve(sums: Sequence[Sums], gains: list[Floats], values: list[Floats], prior
         value = np.logaddexp(0, odds).sum() - target @ multipliers + penalty
         return value, scale * (fitted - target + noise_variance * multipliers)
 
-    has_network = any(isinstance(each.matrix, Outer) for each in sums)
-    options = {"maxiter": NETWORK_ITERATIONS if has_network else ITERATIONS}
+    is_exact = min(each.noise for each in sums) < EXACT_NOISE
+    options = {"maxiter": EXACT_ITERATIONS if is_exact else ITERATIONS}
     solution = minimize(dual, np.zeros_like(target), jac=True, method="L-BFGS-B", options=options)
     return log_odds(scale * solution.x)
 
@@ -61,21 +62,21 @@ def site_scores(models: Mapping[str, Model], rows: Rows, sites: Array) -> Floats
     return scores
 
 
-def label_error(sums: Sequence[Sums], labels: Array, prior: Floats) -> float:
-    """Returns the share of the training rows' labels that the best attack gets wrong."""
-    sums = [s for s in sums if (s.parts[0] != s.parts[1]).any()]
-    gains = [s.parts[1] - s.parts[0] for s in sums]
-    values = [s.values - s.matrix @ s.parts[0] for s in sums]
+def guess_labels(sums: Sequence[Sums], prior: Floats, labels: Array) -> Mask:
+    """Returns the best of a few attacks' guesses. The true labels serve only to pick that one."""
+    sums = [s for s in sums if (s.terms[0] != s.terms[1]).any()]
+    gains = [s.terms[1] - s.terms[0] for s in sums]
+    values = [s.values - s.matrix @ s.terms[0] for s in sums]
     clipped_prior = prior.clip(-LARGEST_PRIOR, LARGEST_PRIOR)
-    guesses = [prior]
+    guesses = [prior > 0]
     for scale in PRIOR_SCALES:
-        guesses.append(solve(sums, gains, values, scale * clipped_prior))
-    return min(float(((odds > 0) != labels).mean()) for odds in guesses)
+        guesses.append(solve(sums, gains, values, scale * clipped_prior) > 0)
+    return min(guesses, key=lambda guess: (guess != labels).sum())
 
 
 def members_found(sums: Sequence[Sums], labels: Array, trained: Array) -> float:
     """Returns the share of training rows found, while 1% of the others are named falsely."""
-    gains = [np.where(labels, s.parts[1], s.parts[0]) for s in sums]
+    gains = [np.where(labels, s.terms[1], s.terms[0]) for s in sums]
     prior = np.full(len(labels), np.log(trained.sum() / (~trained).sum()))
     odds = solve(sums, gains, [s.values for s in sums], prior)
     threshold = np.quantile(odds[~trained], 1 - FALSE_POSITIVE_RATE)

@@ -1,4 +1,4 @@
-"""Every sum that an attacker has, as a linear function of the training rows.
+"""The sums of learning that an attacker has, as linear functions of the unknown labels.
 
 Once the models are known, a row adds one known vector to a sum if its label is 0, and a multiple
 of that vector if it is 1.
@@ -6,7 +6,7 @@ of that vector if it is 1.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 from unittest.mock import patch
 
@@ -16,7 +16,7 @@ from scipy.special import expit
 
 from benchmarks.audit import view
 from copac.common import pb
-from copac.common.arrays import Array, Floats, row_squares
+from copac.common.arrays import Array, Floats, Mask, row_squares
 from copac.common.data.rows import Rows
 from copac.common.families import family_of
 from copac.common.fitting.booster import Booster
@@ -25,12 +25,35 @@ from copac.common.fitting.network import initial
 from copac.common.models.layers import Layers
 from copac.common.models.model import Blend, Forest, Network
 from copac.common.protocol.packing import unpack_numbers, unpack_shape
+from copac.player.tables.split import TRAINING
 from copac.result import Result
 
 Grown = list[tuple[Booster, list[Step]]]
 """Each booster that a site ran for itself, with the steps that it took."""
 
 LEAF_NOISE = 0.02  # the slack with which the solver fits a site's exact sums
+
+
+@dataclass(frozen=True)
+class Targets:
+    """The rows that are attacked. Their labels are there only to score the attack."""
+
+    rows: Rows
+    sites: Array  # of each row
+    # Of shape (2, rows): the part that each row is in if its label is 0, and if it is 1. The seed
+    # is public, and under noise the hash that deals a row covers its label.
+    parts: Array
+
+    def in_part(self, part: int) -> Mask:
+        """Returns which rows truly are in a part."""
+        return np.where(self.rows.y, self.parts[1], self.parts[0]) == part
+
+    def weights(self, total: view.Total) -> Floats:
+        """Returns the weight that each row's site has in a total."""
+        weights = np.zeros(len(self.rows))
+        for site, weight in total.weights.items():
+            weights[self.sites == site] = weight
+        return weights
 
 
 @dataclass(frozen=True)
@@ -55,12 +78,16 @@ class Outer:
 
 @dataclass(frozen=True)
 class Sums:
-    """`matrix @ parts[labels]` is about `values`."""
+    """`matrix @ terms[labels]` is about `values`."""
 
     matrix: Any  # sparse, or an `Outer`
-    parts: Floats  # of shape (2, rows)
+    terms: Floats  # of shape (2, rows)
     values: Floats
     noise: float
+
+    def over(self, counted: Mask) -> "Sums":
+        """Returns the same sums, given whether each row is counted under each label."""
+        return replace(self, terms=np.where(counted, self.terms, 0))
 
 
 def by_leaf(leaves: Array, size: int, weights: Floats) -> sparse.csr_array:
@@ -73,19 +100,20 @@ def residuals(scores: Floats) -> Floats:
     return expit(scores) - np.array([[0], [1]])
 
 
-def center_sums(result: Result, rows: Rows, sites: Array) -> Iterator[Sums]:
-    """Yields all the totals of gradients and Hessians that the training rows alone went into."""
-    replay = Replay(rows, sites)
+def training_sums(result: Result, targets: Targets) -> Iterator[Sums]:
+    """Yields the sums of residuals, gradients and Hessians that only training rows went into."""
+    replay = Replay(targets)
     for seen in view.read(result.blackboard):
-        yield from replay.follow(seen)
+        for sums in replay.follow(seen):
+            yield sums.over(targets.parts == TRAINING)
 
 
 class Replay:
     """Follows the center's log, and so knows the model at which each sum was taken."""
 
-    def __init__(self, rows: Rows, sites: Array) -> None:
-        self.rows = rows
-        self.sites = sites  # of each row
+    def __init__(self, targets: Targets) -> None:
+        self.targets = targets
+        self.rows = rows = targets.rows
         self.family = family_of(rows.schema)
         self.scores = np.zeros(len(rows))  # under the trees so far
         self.joined = False  # whether the steering rows have joined the training rows
@@ -116,15 +144,24 @@ class Replay:
             yield from self._sums(seen)
 
     def _sums(self, total: view.Total) -> Iterator[Sums]:
-        weights = np.zeros(len(self.rows))
-        for site, weight in total.weights.items():
-            weights[self.sites == site] = weight
+        weights = self.targets.weights(total)
         if isinstance(total.query, pb.LeafSums):
             yield from self._leaf_sums(total, weights)
         elif isinstance(total.query, pb.Gradient):
             yield self._linear_sums(total, weights)
         elif isinstance(total.query, pb.NetworkGradient):
             yield from self._network_sums(total, weights)
+        elif isinstance(total.query, pb.ResidualSums):
+            yield self._residual_sums(total, weights)
+
+    def _residual_sums(self, total: view.Total, weights: Floats) -> Sums:
+        """Reads one site's sums in the search for groups, which are about the constant model."""
+        shapes = [unpack_shape(shape, self.rows.schema) for shape in total.query.shapes]
+        matrices = [by_leaf(shape.leaves(self.rows.bins), shape.size, weights) for shape in shapes]
+        matrix = sparse.vstack(matrices, "csr")
+        matrix.eliminate_zeros()
+        terms = residuals(np.full(len(self.rows), self.family.constant[0]))
+        return Sums(matrix, terms, total.values[::2], total.noise)
 
     def _leaf_sums(self, total: view.Total, weights: Floats) -> Iterator[Sums]:
         query = total.query
@@ -136,9 +173,9 @@ class Replay:
         matrices = [by_leaf(leaves, size, weights) for leaves, size in self.unfilled]
         matrix = sparse.vstack(matrices, "csr")
         gradients, hessians = total.values[: 2 * matrix.shape[0]].reshape(-1, 2).T
-        parts = residuals(self.scores)
-        yield Sums(matrix, parts, gradients, total.noise)
-        curvatures = -query.hessian_scale * parts * parts[::-1]  # p (1 - p), scaled
+        terms = residuals(self.scores)
+        yield Sums(matrix, terms, gradients, total.noise)
+        curvatures = -query.hessian_scale * terms * terms[::-1]  # p (1 - p), scaled
         yield Sums(matrix, curvatures, hessians, total.noise)
 
     def _linear_sums(self, total: view.Total, weights: Floats) -> Sums:
@@ -161,10 +198,10 @@ class Replay:
         by_layer = list(zip(inputs, slopes, strict=True))
         norms = np.sqrt(sum(row_squares(into) * row_squares(slope) for into, slope in by_layer))
         largest = total.bound / norms
-        parts = residuals(outputs[-1][:, 0]).clip(-largest, largest) * weights
+        terms = residuals(outputs[-1][:, 0]).clip(-largest, largest) * weights
         totals = layers.matrices(total.values[: layers.size])
         for (into, slope), values in zip(by_layer, totals, strict=True):
-            yield Sums(Outer(into, slope), parts, values.ravel(), total.noise)
+            yield Sums(Outer(into, slope), terms, values.ravel(), total.noise)
 
 
 @contextmanager
@@ -189,15 +226,16 @@ def watching_sites() -> Iterator[Grown]:
         yield grown
 
 
-def file_sums(result: Result, grown: Grown, rows: Rows, sites: Array) -> Iterator[Sums]:
+def file_sums(result: Result, grown: Grown, targets: Targets) -> Iterator[Sums]:
     """Yields the gradients behind the trees in each site's file, as if its leaves gave them."""
     for site, predictor in result.models.items():
         model = predictor.file.model
         members = model.members if isinstance(model, Blend) else [model]
-        weights = (sites == site).astype(float)
+        weights = (targets.sites == site).astype(float)
         for member in members:
             if isinstance(member, Forest) and member.trees:
-                yield from _forest_sums(member, grown, rows, weights)
+                for sums in _forest_sums(member, grown, targets.rows, weights):
+                    yield sums.over(targets.parts == TRAINING)
 
 
 def _forest_sums(forest: Forest, grown: Grown, rows: Rows, weights: Floats) -> Iterator[Sums]:

@@ -23,38 +23,52 @@ class Total:
 
 
 def read(entries: Sequence[pb.Entry]) -> Iterator[object]:
-    """Yields every told post, and in its place every sum of learning that all its sites gave."""
-    addends = _addends_by_question(entries)
+    """Yields every told post, and in its place every total, and every site's own noised sum."""
+    replies = _replies_by_question(entries)
     mu = levels.job_mu(settings_from_wire(unwrap(entries[0].told).settings))
     names: list[str] = []
     weights: dict[str, float] = {}
     for entry in entries:
         if entry.HasField("told"):
             post = unwrap(entry.told)
-            if isinstance(post, pb.HoldOut):  # what follows reads no training row
-                return
             if isinstance(post, pb.Members):
                 names = list(post.names)
             elif isinstance(post, pb.Subset):
                 by_place = subsets.from_wire(post, len(names))
                 weights = {names[place]: weight for place, weight in by_place.items()}
             yield post
-        elif entry.asked.HasField("grid") and addends[entry.position].keys() == weights.keys():
-            yield _total(entry.asked, list(addends[entry.position].values()), weights, mu)
+        elif entry.asked.HasField("grid"):
+            if replies[entry.position].keys() == weights.keys():
+                addends = [reply.addend.words for reply in replies[entry.position].values()]
+                yield _total(entry.asked, addends, weights, mu)
+        elif entry.asked.terms.share:
+            for site, reply in replies[entry.position].items():
+                if isinstance(unwrap(reply), pb.Numbers):
+                    yield _own_sum(entry.asked, site, unwrap(reply), mu)
 
 
-def _addends_by_question(entries: Sequence[pb.Entry]) -> dict[int, dict[str, bytes]]:
-    """Returns each site's masked words, by the position of the question that they answer."""
+def _replies_by_question(entries: Sequence[pb.Entry]) -> dict[int, dict[str, pb.Reply]]:
+    """Returns each site's reply, by the position of the question that it answers."""
     unanswered = defaultdict(deque)  # by site: a site answers in the order in which it was asked
-    addends = defaultdict(dict)
+    replies = defaultdict(dict)
     for entry in entries:
         for site in entry.sites:
             if entry.HasField("asked"):
                 unanswered[site].append(entry.position)
             elif entry.HasField("replied"):
                 question = unanswered[site].popleft()
-                addends[question][site] = entry.replied.addend.words
-    return addends
+                replies[question][site] = entry.replied
+    return replies
+
+
+def _own_sum(asked: pb.Post, site: str, reply: pb.Numbers, mu: float) -> Total:
+    return Total(
+        query=unwrap(asked),
+        weights={site: 1.0},
+        values=np.array(reply.values),
+        noise=levels.deviation(asked.terms.bound, asked.terms.share, mu),
+        bound=asked.terms.bound,
+    )
 
 
 def _total(asked: pb.Post, addends: list[bytes], weights: dict[str, float], mu: float) -> Total:

@@ -151,8 +151,8 @@ def test_the_center_erases_the_replies_when_a_job_ends(tmp_path):
 def test_the_audits_attacker_solves_exact_sums_and_not_noised_ones(case):
     train, test = dealt(*read_case(case("stroke")), 4, 2000, 0)
     noised, exact = audit(train, test, 0), audit(train, test, 0, False, privacy="exact", steps=100)
-    assert noised["model"] - noised["attacker"] < 0.04 and noised["found"] < 0.15
-    assert exact["model"] - exact["attacker"] > 0.1
+    assert noised["training"] < 0.04 and noised["held_out"] < 0.04 and noised["found"] < 0.15
+    assert exact["training"] > 0.1
     assert not any(subtract(train, trial, "label") == 1 for trial in range(5))
 
 
@@ -164,5 +164,5 @@ def test_noised_trees_stop_before_they_tell_an_attacker_much():
     for seed in range(3):
         tables = dealt({"": frame[:8000]}, {"": frame[8000:]}, 4, None, seed)
         found = audit(*tables, seed, False, model="trees")
-        gains.append(found["model"] - found["attacker"])
+        gains.append(found["training"])
     assert np.mean(gains) < 0.045
