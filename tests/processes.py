@@ -11,6 +11,8 @@ from copac.common.protocol.convert import plain
 from copac.common.settings.jobs import job_settings
 from copac.deploy.client import Operator
 
+MANY_JOBS = 20  # the --privacy-limit of a player whose test is about something else
+
 
 def free_port():
     with socket.socket() as probe:
@@ -71,7 +73,8 @@ class Processes:
         self.start(
             name,
             *("player", "--center", via or self.address, "--name", name, "--data", data),
-            *("--label", label, "--state", self.folder / name, *self._certs(name), *options),
+            *("--label", label, "--state", self.folder / name, *self._certs(name)),
+            *("--privacy-limit", MANY_JOBS, *options),  # of two limits, the later one counts
         )
 
     def operator(self):

@@ -6,6 +6,7 @@ from copac.common.settings.site import SiteOptions
 from copac.player.privacy.policy import Policy
 from copac.player.runtime.deployed import open_player
 from tests import harness
+from tests.processes import MANY_JOBS
 
 
 @pytest.fixture
@@ -15,6 +16,7 @@ def north(tmp_path):
 
         def start(share_rows=0, secret=None, dictionary=None, **policy):
             running.close()
+            policy.setdefault("privacy_limit", MANY_JOBS)
             options = SiteOptions(share_rows=share_rows, secret=secret, dictionary=dictionary)
             player = open_player("north", start.table, options, Policy(b"", **policy), start.folder)
             running.enter_context(closing(player.state))

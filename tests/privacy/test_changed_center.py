@@ -14,7 +14,7 @@ from copac.player.runtime.player import Player
 from tests import harness
 from tests.harness import count_labels, scripted
 
-STANDARD = Policy(bytes(32))
+STANDARD = Policy(bytes(32), privacy_limit=20)
 
 
 def sent_otherwise(change):
