@@ -74,6 +74,8 @@ class Train:
             job.sites.next_round()
         packed = bytes.fromhex("".join(trainers))
         terms = pb.Finish(budget_spent=job.truncated, positive=positive, trainers=packed)
+        if job.shared:
+            terms.shared = job.sites.send(job.shared)
         for finish in job.finish.values():
             finish.MergeFrom(terms)
         if isinstance(closing, NoisedClosing):
@@ -252,7 +254,9 @@ def report(job: Job, outcomes: Mapping[str, pb.Outcome], trainers: tuple[str, ..
 
 
 def shared_model(job: Job, trainers: tuple[str, ...]) -> str:
-    """The file of the model that the most sites got as their first choice, without any tuning."""
+    """Returns the file of the model of all sites, or else of the one that most got first."""
+    if job.shared:
+        return ModelFile(job.schema, job.shared, {}, trainers=trainers).dumps()
     models = job.sites.models_by_number()
     firsts = Counter(models[post.models[0]] for post in job.finish.values() if post.models)
     del firsts[OWN]

@@ -29,6 +29,7 @@ async def learn_in_groups(job: Job, sites: Sites) -> None:
     if len(groups) > 1:
         named = "; ".join(joined(sorted(group)) for group in sorted(groups, key=sorted))
         job.note(f"The sites label differently, so they learned in groups: {named}.")
+        job.note("The figures are of each group's model. `shared.json` is a rough one for all.")
         rough = Goal(last=True, privacy=PARAMS.shared_part)
         job.shared = await learn_for_group(job, sites, rough, PARAMS.shared_part)
         # A site that is alone goes on from that model by itself.

@@ -276,6 +276,7 @@ class Finish(_message.Message):
     BUDGET_SPENT_FIELD_NUMBER: _builtins.int
     POSITIVE_FIELD_NUMBER: _builtins.int
     TRAINERS_FIELD_NUMBER: _builtins.int
+    SHARED_FIELD_NUMBER: _builtins.int
     choose: _builtins.bool
     """The site may prefer a model that it tuned or trained itself."""
     budget_spent: _builtins.bool
@@ -284,6 +285,8 @@ class Finish(_message.Message):
     """The place of the class that is the event."""
     trainers: _builtins.bytes
     """For the model file: two bytes of a digest of each site's name."""
+    shared: _builtins.int
+    """The consortium's model, if the sites ended in groups. Unset, it is the first of `models`."""
     @_builtins.property
     def models(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The site keeps the one that passed a Test; or else the first, unless another steers better."""
@@ -296,14 +299,20 @@ class Finish(_message.Message):
         budget_spent: _builtins.bool = ...,
         positive: _builtins.int | None = ...,
         trainers: _builtins.bytes = ...,
+        shared: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "positive", b"positive"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "_shared", b"_shared", "positive", b"positive", "shared", b"shared"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "budget_spent", b"budget_spent", "choose", b"choose", "models", b"models", "positive", b"positive", "trainers", b"trainers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "_shared", b"_shared", "budget_spent", b"budget_spent", "choose", b"choose", "models", b"models", "positive", b"positive", "shared", b"shared", "trainers", b"trainers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__positive: _TypeAlias = _typing.Literal["positive"]  # noqa: Y015
     _WhichOneofArgType__positive: _TypeAlias = _typing.Literal["_positive", b"_positive"]  # noqa: Y015
+    _WhichOneofReturnType__shared: _TypeAlias = _typing.Literal["shared"]  # noqa: Y015
+    _WhichOneofArgType__shared: _TypeAlias = _typing.Literal["_shared", b"_shared"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__positive) -> _WhichOneofReturnType__positive | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__shared) -> _WhichOneofReturnType__shared | None: ...
 
 Global___Finish: _TypeAlias = Finish  # noqa: Y015
 

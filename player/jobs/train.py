@@ -67,8 +67,9 @@ def keep_model(site: Site, ending: pb.Settle) -> tuple[HeldOut, pb.Outcome]:
     if any(column.optional for column in schema.columns):
         proof["needs"] = list(terms.present)  # its guarantees rest on those that it has
     trainers = tuple(post.trainers.hex(" ", 2).split())
-    if post.models and post.models[0] != OWN:
-        shared = site.model(post.models[0])
+    shared_number = post.shared if post.HasField("shared") else next(iter(post.models), OWN)
+    if shared_number != OWN:
+        shared = site.model(shared_number)
         agreed = Schema(with_left_empty(schema, (), context.name))
         context.keep_shared(ModelFile(agreed, shared, {}, terms.dictionary, trainers=trainers))
     own = Schema(schema)

@@ -273,7 +273,7 @@ class Gate:
     def _masked(self, values: Floats, post: pb.Post, charge: Charge) -> pb.Addend:
         """Makes this site's part of a total: weighted, noised, put on the grid, and masked."""
         masks = self._guards.masks
-        history = self._guards.history.add_sum(post, masks.subset)
+        history = self._guards.history.add_sum(post, masks.subset, noised=charge.deviation > 0)
         agreed = masks.tables + masks.subset + history
         noise = self._guards.accountant.noise_for_sum(values, charge, agreed, masks.roster)
         words = fixed_point.encode(masks.weight * values + noise, post.grid)

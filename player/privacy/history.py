@@ -38,7 +38,7 @@ class PostHistory:
         if isinstance(post, pb.Agree):
             self._digest_at_agreement = self._digest
 
-    def add_sum(self, post: pb.Post, subset: bytes) -> bytes:
+    def add_sum(self, post: pb.Post, subset: bytes, noised: bool) -> bytes:
         """Records that a subset was asked for a sum, and returns what its masks are bound to.
 
         Raises if an exact question was answered for another subset. The difference between the two
@@ -47,7 +47,7 @@ class PostHistory:
         """
         require(post.grid.serial > self._last_serial, "a sum came out of order")
         self._last_serial = post.grid.serial
-        if not post.terms.share:
+        if not noised:
             self._check_subset(unwrap(post), subset)
         return self._digest + post.SerializeToString()
 
