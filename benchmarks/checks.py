@@ -23,10 +23,10 @@ from benchmarks.dependent_tables import CASES, FRESH, Case, patients
 from copac.common.arrays import Random
 from copac.common.settings.site import SiteOptions
 from copac.player.tables.cohort import Cohort, make_cohort
-from copac.player.tables.dataset import load
 from copac.player.tables.dependence import Dependence, check_independence
 from copac.player.tables.recipe import Recipe
 from copac.player.tables.screening import screen
+from copac.player.tables.table import load
 
 Row = list[object]
 UNITS = {"ldl": 38.67, "age": 12, "height": 0.01, "weight": 2.2046}

@@ -17,8 +17,8 @@ import copac
 from benchmarks.reproduce.pages import fill, table
 from copac.common.settings.jobs import TrainSettings
 from copac.common.settings.site import SiteOptions
-from copac.player.tables.dataset import load
 from copac.player.tables.split import split
+from copac.player.tables.table import load
 from copac.player.tables.table_source import TableSource
 
 SITES, JOBS, FRESH, WANTED = ("a", "b", "c"), 200, 20_000, 0.8

@@ -16,7 +16,7 @@ from copac.local.cluster import OnStatus, Participant, run_files, run_job
 from copac.local.distances import read_distances
 from copac.local.exclusions import narrow_to_own_columns
 from copac.local.workers import SiteFile
-from copac.player.tables.dataset import load
+from copac.player.tables.table import load
 from copac.player.tables.table_source import TableSource
 from copac.predictor import Predictor, model_text
 from copac.reports.page.render import compile_templates

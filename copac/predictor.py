@@ -11,8 +11,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from copac.common.arrays import Array, Floats
+from copac.common.data.cells import looks_typed
 from copac.common.data.rows import Rows
-from copac.common.data.table import looks_typed
 from copac.common.errors import InputError
 from copac.common.families import family_of
 from copac.common.models.file import ModelFile

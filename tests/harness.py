@@ -26,8 +26,8 @@ from copac.local.memory import join_in_memory
 from copac.player.privacy.policy import Policy
 from copac.player.runtime.player import Player
 from copac.player.runtime.state import State
-from copac.player.tables.dataset import load
 from copac.player.tables.split import split
+from copac.player.tables.table import load
 from copac.player.tables.table_source import TableSource
 from copac.result import finished
 

@@ -25,9 +25,9 @@ from copac.common.data.schema import Schema
 from copac.common.models.model import Model
 from copac.common.settings.jobs import TrainSettings
 from copac.common.settings.site import SiteOptions
-from copac.player.tables.dataset import load
 from copac.player.tables.source import Splits
 from copac.player.tables.split import CERTIFICATE, STEERING, TRAINING
+from copac.player.tables.table import load
 from copac.player.tables.table_source import TableSource
 from copac.result import Result
 

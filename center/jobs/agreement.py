@@ -14,8 +14,8 @@ from copac.center.jobs.labels import check_categories, check_labels
 from copac.center.jobs.spelling import reconcile
 from copac.center.sites import Sites
 from copac.common import limits, pb
+from copac.common.data.cells import NUMBER, normalize_text
 from copac.common.data.schema import MISSING
-from copac.common.data.table import NUMBER, normalize_text
 from copac.common.errors import InputError, require
 from copac.common.phrases import joined, listed
 from copac.common.protocol.sealed_names import unseal

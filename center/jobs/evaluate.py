@@ -15,6 +15,7 @@ from copac.center.sites import Sites
 from copac.center.sizes import subject_sizes
 from copac.common import pb
 from copac.common.arrays import Floats
+from copac.common.data.cells import NUMBER, normalize_text
 from copac.common.data.input_checks import (
     Counts,
     blank_column,
@@ -23,7 +24,6 @@ from copac.common.data.input_checks import (
     unknown_classes,
 )
 from copac.common.data.schema import Schema
-from copac.common.data.table import NUMBER, normalize_text
 from copac.common.data.units import FAR
 from copac.common.errors import InputError
 from copac.common.limits import SUBGROUPS

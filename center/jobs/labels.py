@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from copac.common import limits, pb
-from copac.common.data.schema import places_in
-from copac.common.data.table import (
+from copac.common.data.cells import (
     NUMBER,
     Texts,
     is_yes_no,
@@ -16,6 +15,7 @@ from copac.common.data.table import (
     normalize_text,
     yes_and_no,
 )
+from copac.common.data.schema import places_in
 from copac.common.errors import InputError
 from copac.common.phrases import listed
 

@@ -12,7 +12,7 @@ from copac.common import pb
 from copac.common.arrays import Floats
 from copac.common.data.schema import Schema
 from copac.common.families import family_of
-from copac.common.stats import measures, ranking
+from copac.common.stats import measures, ranking, suppression
 from copac.common.stats.measures import EXACT, Totals
 from copac.common.stats.risk_groups import RiskGroups
 from copac.common.stats.scoring import noised_limits
@@ -107,7 +107,7 @@ class Pool:
         if share:  # noise hides what a subtraction would show
             asked = [count >= least for count in counts]
         else:
-            asked = measures.shown_parts((overall.rows, 0), [(n, 0) for n in counts], least)
+            asked = suppression.shown_parts((overall.rows, 0), [(n, 0) for n in counts], least)
         each_share = (share - sizes_share) / max(sum(asked), 1)
         parts = []
         for name, ask in zip(names, asked, strict=True):
@@ -115,7 +115,7 @@ class Pool:
         if share:
             return parts
         sizes = [(part.rows, part.events) for part in parts]
-        shown = measures.shown_parts((overall.rows, overall.events), sizes, least)
+        shown = suppression.shown_parts((overall.rows, overall.events), sizes, least)
         return [part if show else pb.Figures() for part, show in zip(parts, shown, strict=True)]
 
     async def _ranking(self, share: float, subgroup: str | None) -> ranking.Ranking:
@@ -166,7 +166,7 @@ class Pool:
                 return f"under noise, figures need about {least:,} held-out rows"
         elif not -0.5 < totals.events < totals.rows + 0.5 < self._terms.rows + 1:
             return "the sites' masks did not cancel, so their total is noise"
-        elif not measures.describable(totals.rows, totals.events, least):
+        elif not suppression.describable(totals.rows, totals.events, least):
             return f"there are fewer than {least} rows, events or non-events"
         return None
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from copy import deepcopy
 
 from copac.common import pb
-from copac.common.data.table import SERIAL_1970, normalize_name, normalize_text, truth, yes_and_no
+from copac.common.data.cells import SERIAL_1970, normalize_name, normalize_text, truth, yes_and_no
 
 
 def reconcile(offers: Mapping[str, pb.Offer]) -> dict[str, pb.Offer]:

@@ -17,8 +17,8 @@ from copac.center.noised_tests import SiteTests, run_tests
 from copac.center.sites import OWN, SiteLostError, Sites
 from copac.center.sizes import estimate_sizes, sizes_plan, subject_sizes
 from copac.common import pb
+from copac.common.data.cells import normalize_text
 from copac.common.data.schema import MISSING
-from copac.common.data.table import normalize_text
 from copac.common.errors import InputError
 from copac.common.families import check_task, has_classes
 from copac.common.models.file import ModelFile, trainer

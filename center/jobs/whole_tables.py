@@ -13,7 +13,7 @@ from copac.center.jobs.units import OtherUnit
 from copac.center.sites import SiteLostError, Sites
 from copac.common import pb
 from copac.common.arrays import random_source
-from copac.common.data.table import find_name, is_yes_no, normalize_text
+from copac.common.data.cells import find_name, is_yes_no, normalize_text
 from copac.common.errors import CopacError, InputError
 from copac.common.phrases import joined, listed
 from copac.common.protocol.plan import plan

@@ -21,7 +21,9 @@ def missed_target(report: pb.Report) -> list[str]:
     """Names the sites that missed --epsilon, or could set no threshold for --sensitivity."""
     missed = set(uncertified(report.sites))
     if report.settings.sensitivity:
-        missed |= {site.name for site in report.sites if not site.outcome.HasField("threshold")}
+        # Under noise, only a site's own report says whether it has a threshold.
+        exact = [site for site in report.sites if not site.outcome.noised]
+        missed |= {site.name for site in exact if not site.outcome.HasField("threshold")}
     return sorted(missed)
 
 

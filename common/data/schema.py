@@ -8,7 +8,7 @@ import numpy as np
 
 from copac.common import limits, pb
 from copac.common.arrays import Array, Floats, Ints, Mask, Matrix
-from copac.common.data.table import (
+from copac.common.data.cells import (
     Texts,
     normalize_text,
     yes_and_no,

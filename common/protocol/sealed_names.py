@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
 from copac.common import pb
-from copac.common.data.table import normalize_text
+from copac.common.data.cells import normalize_text
 
 PRIME = 2**127 - 1
 NUMBER_BYTES = 16

@@ -360,25 +360,6 @@ def importance(figures: pb.Figures, rises: Floats, unit: float) -> list[float]:
     return list(means)
 
 
-def describable(rows: float, events: float, least: int) -> bool:
-    """Returns whether the events, and the other rows, are each none or no small group."""
-    return rows >= least and not any(0 < round(n) < least for n in (events, rows - events))
-
-
-def shown_parts(whole: tuple[int, int], parts: list[tuple[int, int]], least: int) -> list[bool]:
-    """Returns which parts of a whole may be described, each given as its rows and events.
-
-    The whole less the parts shown gives away the rest, so the rest must be no small group either.
-    """
-    shown = [describable(*part, least) for part in parts]
-    for _, place in sorted((part, i) for i, part in enumerate(parts) if shown[i]):
-        rows, events = np.array(whole) - np.array(parts)[shown].sum(axis=0)
-        if not rows or describable(rows, events, least):
-            break
-        shown[place] = False
-    return shown
-
-
 def drop_intervals(figures: pb.Figures) -> None:
     """Leaves each metric its value alone."""
     for _, value in figures.ListFields():

@@ -13,7 +13,7 @@ import numpy as np
 from copac.common import pb
 from copac.common.arrays import Array, Floats
 from copac.common.data.rows import Rows
-from copac.common.stats import bounds, measures
+from copac.common.stats import bounds, measures, suppression
 from copac.common.stats.measures import EXACT, Totals
 
 LEAST_PROBABILITY = np.finfo(float).eps  # as in scikit-learn's log loss
@@ -197,7 +197,7 @@ class ClassScoring(Scoring):
 
     def own_figures(self, totals: Totals, least: int) -> pb.Figures:
         figures = self.figures(totals, 1, 1)
-        if not measures.describable(totals.rows, totals.guessed_wrong, least):
+        if not suppression.describable(totals.rows, totals.guessed_wrong, least):
             figures.ClearField("baseline_error")
         return figures
 

@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from copac.common import pb
+from copac.common.data.cells import NO, NUMBER, YES, Texts, find_name, normalize_text
 from copac.common.data.dictionary import Declared
 from copac.common.data.schema import CLIP, places_in
-from copac.common.data.table import NO, NUMBER, YES, Texts, find_name, normalize_text
 from copac.common.models.file import ModelFile
 from copac.export.graph import Graph, Tensor
 from copac.player.tables.reading.notation import LARGEST

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from copac.common.data.table import Numbers
+from copac.common.data.cells import Numbers
 from copac.common.errors import InputError
 from copac.common.settings.jobs import Distances
 from copac.player.tables.reading.inference import Want
+from copac.player.tables.reading.reader import read
 from copac.player.tables.reading.sheet import Sheet
-from copac.player.tables.reading.tables import read
 from copac.player.tables.reading.text import TextRows
 
 EXPECTED_SHAPE = (

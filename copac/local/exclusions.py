@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from copac.common.settings.site import SiteOptions
-from copac.player.tables.reading.tables import names_in
+from copac.player.tables.reading.reader import names_in
 
 
 def narrow_to_own_columns(

@@ -22,7 +22,7 @@ from copac.player.privacy.policy import Policy
 from copac.player.runtime.connection import stay_connected
 from copac.player.runtime.player import Player
 from copac.player.runtime.state import State
-from copac.player.tables.dataset import load
+from copac.player.tables.table import load
 from copac.player.tables.table_source import TableSource
 
 

@@ -7,7 +7,7 @@ from datetime import date, timedelta
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
-from copac.common.data.table import find_name
+from copac.common.data.cells import find_name
 from copac.reports.numbers import NOTHING, beside, counted, percent
 
 Statistic: TypeAlias = dict[str, float | None] | None

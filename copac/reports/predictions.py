@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from copac.common.arrays import Array
-from copac.common.data.table import NUMBER
+from copac.common.data.cells import NUMBER
 from copac.predictor import Predictor
 
 log = logging.getLogger(__name__)

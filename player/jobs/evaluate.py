@@ -6,10 +6,10 @@ import numpy as np
 
 from copac.common import pb
 from copac.common.arrays import Floats, Ints, Mask
+from copac.common.data.cells import Texts
 from copac.common.data.input_checks import Counts, unknown_classes
 from copac.common.data.rows import Rows
 from copac.common.data.schema import places_in
-from copac.common.data.table import Texts
 from copac.common.data.units import are_beyond
 from copac.common.errors import InputError, require
 from copac.common.limits import SUBGROUPS

@@ -6,10 +6,7 @@ import numpy as np
 
 from copac.common import pb
 from copac.common.arrays import Floats, Ints
-from copac.common.data.dictionary import Declared
-from copac.common.data.rows import subject_counts
-from copac.common.data.schema import MISSING
-from copac.common.data.table import (
+from copac.common.data.cells import (
     SERIAL_DAYS,
     Cells,
     Numbers,
@@ -18,6 +15,9 @@ from copac.common.data.table import (
     looks_typed,
     normalize_text,
 )
+from copac.common.data.dictionary import Declared
+from copac.common.data.rows import subject_counts
+from copac.common.data.schema import MISSING
 from copac.common.phrases import counted
 from copac.common.protocol.sealed_names import seal
 from copac.common.settings.jobs import JobSettings, RegressionSettings, TrainSettings

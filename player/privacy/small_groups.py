@@ -39,13 +39,12 @@ def reportable(rows: Rows, groups: Ints, size: int, min_group: int) -> Mask:
     """
     cell_of_row = groups + 1  # cell 0 holds the rows of no group, and is never shown
     counts = rows.counts(cell_of_row, size + 1)
-    shown = counts >= min_group
-    shown[0] = False
-    hides_some = counts[~shown].any()
-    if hides_some and shown.any() and not enough(rows, min_group, ~shown[cell_of_row]):
-        smallest = np.flatnonzero(shown)[counts[shown].argmin()]
-        shown[smallest] = False
-    return shown[1:]
+    hidden = ~suppression.is_large(counts, min_group)
+    hidden[0] = True
+    # A subject may be in several groups, so the rest is counted from the rows.
+    if counts[hidden].any() and not enough(rows, min_group, hidden[cell_of_row]):
+        suppression.hide_smallest(counts, hidden)
+    return ~hidden[1:]
 
 
 def suppress_rare_cells(rows: Rows, min_group: int) -> Rows:

@@ -4,7 +4,7 @@ import numpy as np
 
 from copac.common import pb
 from copac.common.errors import require
-from copac.common.stats import measures, ranking
+from copac.common.stats import ranking, suppression
 from copac.common.stats.scoring import RESIDUALS, QuantityScoring
 from copac.player.finish.held_out import HeldOut
 from copac.player.jobs.handlers import Context, handles
@@ -127,7 +127,7 @@ def is_describable(flagged: pb.Flagged, whole: pb.Figures, least: int) -> bool:
     """Returns whether neither the flagged rows nor the others show a small group."""
     others = (whole.rows - flagged.rows, whole.events - flagged.events)
     parts = ((flagged.rows, flagged.events), others)
-    return all(measures.describable(rows, events, least) for rows, events in parts)
+    return all(suppression.describable(rows, events, least) for rows, events in parts)
 
 
 def may_show(whole: HeldOut, subgroup: str) -> bool:
@@ -137,7 +137,7 @@ def may_show(whole: HeldOut, subgroup: str) -> bool:
         return len(part.rows), int(part.events.sum())
 
     sizes = [size(part) for part in whole.subgroups.values()]
-    shown = measures.shown_parts(size(whole), sizes, whole.least)
+    shown = suppression.shown_parts(size(whole), sizes, whole.least)
     return shown[list(whole.subgroups).index(subgroup)]
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from copac.common.errors import InputError
 from copac.common.settings.site import SiteOptions
-from copac.player.tables.dataset import load
+from copac.player.tables.table import load
 from copac.player.tables.table_source import TableSource
 
 log = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ import numpy as np
 
 from copac.common import limits
 from copac.common.arrays import Array, Ints
-from copac.common.data.table import Cells, Numbers, Texts, as_categories, fold_text
+from copac.common.data.cells import Cells, Numbers, Texts, as_categories, fold_text
 from copac.common.errors import InputError
 from copac.common.settings.site import SiteOptions
 from copac.player.privacy.near_tables import keyed, nearly_equal, sketch_of

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from copac.common.arrays import Array, Floats, Ints, random_source
-from copac.common.data.table import Cells, Numbers, Texts
+from copac.common.data.cells import Cells, Numbers, Texts
 from copac.player.tables.subjects import raw_values, renumbered
 
 GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # the multiplier of Fibonacci hashing

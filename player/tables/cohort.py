@@ -11,10 +11,7 @@ import numpy as np
 
 from copac.common import limits, pb
 from copac.common.arrays import Array, Floats, Ints
-from copac.common.data.dictionary import Declared
-from copac.common.data.rows import Rows
-from copac.common.data.schema import Schema, places_in
-from copac.common.data.table import (
+from copac.common.data.cells import (
     SERIAL_1970,
     Cells,
     Numbers,
@@ -23,13 +20,16 @@ from copac.common.data.table import (
     find_name,
     looks_typed,
 )
+from copac.common.data.dictionary import Declared
+from copac.common.data.rows import Rows
+from copac.common.data.schema import Schema, places_in
 from copac.common.errors import InputError
-from copac.player.tables.dataset import Table
 from copac.player.tables.label import check_label, notes_on_null_codes, without_null_codes
 from copac.player.tables.numbered_categories import notes_on_numbered_categories
 from copac.player.tables.reading.notes import Note
-from copac.player.tables.reading.tables import as_numbers
+from copac.player.tables.reading.reader import as_numbers
 from copac.player.tables.recipe import Recipe
+from copac.player.tables.table import Table
 
 Which = Ints | slice  # some of a cohort's rows
 ALL = slice(None)

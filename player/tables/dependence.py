@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from copac.common.arrays import Array, Ints
-from copac.common.data.table import Cells, Numbers, Texts, normalize_text
+from copac.common.data.cells import Cells, Numbers, Texts, normalize_text
 from copac.common.settings.site import SiteOptions
 from copac.player.tables.closeness import TWINS, RankedRows, agreement, equal_rows, row_keys
 from copac.player.tables.cohort import Cohort

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from copac.common.arrays import Ints
-from copac.common.data.table import Cells, Numbers, Texts
+from copac.common.data.cells import Cells, Numbers, Texts
 from copac.player.tables.reading.codes import TERMS_NAME, TIME_NAME
 from copac.player.tables.subjects import raw_values
 

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from copac.common.data.dictionary import Declared, advice, values_line
-from copac.common.data.table import (
+from copac.common.data.cells import (
     NUMBER,
     Cells,
     Numbers,
@@ -13,6 +12,7 @@ from copac.common.data.table import (
     normalize_text,
     same_answers,
 )
+from copac.common.data.dictionary import Declared, advice, values_line
 from copac.common.errors import InputError
 from copac.common.phrases import listed
 from copac.player.tables.reading.codes import MISSING_CODE, missing_codes

@@ -11,9 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from copac.common import pb
-from copac.common.data.dictionary import Declared, advice, values_line
-from copac.common.data.input_checks import Counts, blank_column, other_units
-from copac.common.data.table import (
+from copac.common.data.cells import (
     NUMBER,
     Cells,
     Numbers,
@@ -22,13 +20,15 @@ from copac.common.data.table import (
     find_name,
     yes_and_no,
 )
+from copac.common.data.dictionary import Declared, advice, values_line
+from copac.common.data.input_checks import Counts, blank_column, other_units
 from copac.common.data.units import are_far, thinned
 from copac.common.errors import InputError
 from copac.common.models.file import ModelFile
 from copac.common.phrases import listed
 from copac.player.tables.cohort import ALL, Cohort, encode
 from copac.player.tables.reading.notes import LONGEST_QUOTE, CellError, Note
-from copac.player.tables.reading.tables import as_numbers
+from copac.player.tables.reading.reader import as_numbers
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from copac.common.arrays import Floats, Ints
-from copac.common.data.table import Cells, Numbers, Texts
+from copac.common.data.cells import Cells, Numbers, Texts
 from copac.player.tables.closeness import TWINS, RankedRows, is_closer, ranks_and_shares
 
 

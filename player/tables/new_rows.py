@@ -7,20 +7,20 @@ from typing import Any
 
 from copac.common import pb
 from copac.common.arrays import Floats
+from copac.common.data.cells import normalize_text
 from copac.common.data.dictionary import read_dictionary
 from copac.common.data.schema import Schema
-from copac.common.data.table import normalize_text
 from copac.common.errors import InputError
 from copac.common.models.file import ModelFile
 from copac.common.phrases import listed
 from copac.player.tables.cohort import make_cohort
-from copac.player.tables.dataset import Table
 from copac.player.tables.model_input import FEWEST_ROWS, Tolerance, fit_to_model, is_flag
 from copac.player.tables.reading.inference import Want
 from copac.player.tables.reading.notes import Note
+from copac.player.tables.reading.reader import opened, read
 from copac.player.tables.reading.sheet import Sheet
-from copac.player.tables.reading.tables import opened, read
 from copac.player.tables.recipe import Recipe
+from copac.player.tables.table import Table
 
 WANTS = {pb.KIND_NUMBER: Want.NUMBER, pb.KIND_DATE: Want.DATE, pb.KIND_TEXT: Want.TEXT}
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from copac.common.data.cells import Cells, Numbers
 from copac.common.data.dictionary import Declared, advice
-from copac.common.data.table import Cells, Numbers
 from copac.player.tables.identifiers import has_id_word
 from copac.player.tables.reading.notes import Note
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from copac.common.arrays import random_source
+from copac.common.data.cells import NUMBER, Texts
 from copac.common.data.dictionary import advice
-from copac.common.data.table import NUMBER, Texts
 from copac.common.errors import InputError
 from copac.player.tables.closeness import TWINS, is_closer
 from copac.player.tables.cohort import Cohort

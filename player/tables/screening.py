@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from copac.common.arrays import Mask, random_source
-from copac.common.data.table import Cells, Numbers, Texts, normalize_text
+from copac.common.data.cells import Cells, Numbers, Texts, normalize_text
 from copac.common.phrases import listed
 from copac.player.tables.identifiers import (
     UNNAMED,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from copac.common.arrays import Ints
-from copac.common.data.table import Cells, Numbers
+from copac.common.data.cells import Cells, Numbers
 from copac.player.tables.closeness import TWINS, is_closer
 from copac.player.tables.subjects import raw_values
 

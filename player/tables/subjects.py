@@ -3,7 +3,7 @@
 import numpy as np
 
 from copac.common.arrays import Array, Ints
-from copac.common.data.table import Cells, Texts
+from copac.common.data.cells import Cells, Texts
 
 
 def subjects_of(ids: Cells) -> Ints:

@@ -10,16 +10,15 @@ import numpy as np
 
 from copac.common import pb
 from copac.common.arrays import Array, Ints
+from copac.common.data.cells import Texts
 from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
-from copac.common.data.table import Texts
 from copac.common.errors import InputError, require
 from copac.common.phrases import counted
 from copac.common.settings.jobs import JobSettings, TrainSettings
 from copac.common.settings.site import SiteOptions
 from copac.player.privacy.offer import make_offer, public_notes, seal_uncommon
 from copac.player.tables.cohort import ALL, Cohort, make_cohort
-from copac.player.tables.dataset import Table
 from copac.player.tables.dependence import Dependence, check_independence
 from copac.player.tables.ordered import check_unordered
 from copac.player.tables.reading.notes import CellError
@@ -27,6 +26,7 @@ from copac.player.tables.recipe import Recipe, recipe_for
 from copac.player.tables.source import LocalTerms, Splits
 from copac.player.tables.split import STEERING_SHARE, Parts, combined, salted_sums, scramble, split
 from copac.player.tables.subjects import renumbered
+from copac.player.tables.table import Table
 from copac.player.tables.training_rows import local_terms, training_splits
 
 log = logging.getLogger(__name__)

@@ -6,9 +6,9 @@ import numpy as np
 
 from copac.common import pb
 from copac.common.arrays import Ints
+from copac.common.data.cells import Cells, Numbers, Texts, as_categories, normalize_text
 from copac.common.data.dictionary import Dictionary
 from copac.common.data.schema import Schema, places_in
-from copac.common.data.table import Cells, Numbers, Texts, as_categories, normalize_text
 from copac.common.families import family_of
 from copac.common.settings.jobs import TrainSettings
 from copac.player.privacy.small_groups import fold_rare_classes

@@ -8,7 +8,7 @@ from itertools import compress
 import numpy as np
 
 from copac.common.arrays import Floats, Ints
-from copac.common.data.table import Cells
+from copac.common.data.cells import Cells
 from copac.player.tables.closeness import (
     TWINS,
     RankedRows,

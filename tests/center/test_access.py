@@ -30,7 +30,7 @@ from copac.local.cluster import Participant, run_job
 from copac.player.runtime.connection import stay_connected
 from copac.player.runtime.player import Player
 from copac.player.runtime.state import State
-from copac.player.tables.dataset import load
+from copac.player.tables.table import load
 from copac.player.tables.table_source import TableSource
 from tests.harness import LOCAL
 

@@ -15,7 +15,7 @@ from copac.common.errors import InputError
 from copac.common.settings.jobs import TrainSettings
 from copac.common.settings.site import SiteOptions
 from copac.local.cluster import Participant, run_job
-from copac.player.tables.dataset import load
+from copac.player.tables.table import load
 from copac.player.tables.table_source import TableSource
 from tests import harness
 from tests.harness import table

@@ -12,7 +12,7 @@ from copac.common.data.schema import Schema
 from copac.common.errors import InputError
 from copac.common.settings.jobs import TrainSettings
 from copac.common.settings.site import SiteOptions
-from copac.player.tables.dataset import load
+from copac.player.tables.table import load
 from copac.player.tables.table_source import TableSource
 
 

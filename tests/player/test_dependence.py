@@ -9,8 +9,8 @@ import copac
 from copac.common.data.schema import Schema
 from copac.common.settings.jobs import TrainSettings
 from copac.common.settings.site import SiteOptions
-from copac.player.tables.dataset import load
 from copac.player.tables.dependence import Dependence
+from copac.player.tables.table import load
 from copac.player.tables.table_source import TableSource
 from tests import harness
 

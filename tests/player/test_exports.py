@@ -17,7 +17,7 @@ import copac
 from copac.common.data.dictionary import Declared
 from copac.common.errors import InputError
 from copac.common.settings.site import SiteOptions
-from copac.player.tables.dataset import load
+from copac.player.tables.table import load
 from tests import harness
 
 ROWS = 120

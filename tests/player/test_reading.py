@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from copac.common import limits
-from copac.common.data.table import Numbers, Texts
+from copac.common.data.cells import Numbers, Texts
 from copac.common.errors import InputError
 from copac.player.tables.reading import column
 from copac.player.tables.reading.values import dates, numbers

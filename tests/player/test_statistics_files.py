@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import copac
-from copac.common.data.table import Numbers
+from copac.common.data.cells import Numbers
 from copac.common.errors import InputError
 from tests import harness
 

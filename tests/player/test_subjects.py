@@ -7,8 +7,8 @@ import pytest
 import copac
 from copac.common.settings.jobs import TrainSettings
 from copac.common.settings.site import SiteOptions
-from copac.player.tables.dataset import load
 from copac.player.tables.dependence import Dependence
+from copac.player.tables.table import load
 from copac.player.tables.table_source import TableSource
 from tests import harness
 

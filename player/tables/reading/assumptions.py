@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from copac.common.arrays import Floats
+from copac.common.data.cells import Texts, normalize_text, same_answers
 from copac.common.data.dictionary import Declared, advice, values_line
-from copac.common.data.table import Texts, normalize_text, same_answers
 from copac.common.errors import InputError
 from copac.common.phrases import listed
 from copac.player.tables.reading.codes import (

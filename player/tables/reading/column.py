@@ -15,8 +15,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from copac.common.arrays import Floats
+from copac.common.data.cells import Cells, Numbers, Texts, fold_text, normalize_text
 from copac.common.data.dictionary import Declared, advice
-from copac.common.data.table import Cells, Numbers, Texts, fold_text, normalize_text
 from copac.common.errors import InputError
 from copac.player.tables.reading.assumptions import ColumnNotes
 from copac.player.tables.reading.codes import are_codes

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import TypeAlias
 
-from copac.common.data.table import normalize_text
+from copac.common.data.cells import normalize_text
 from copac.common.errors import InputError
 from copac.player.tables.reading.marks import marked
 from copac.player.tables.reading.notes import Note, note_on_rows

@@ -16,8 +16,8 @@ from itertools import chain
 import numpy as np
 
 from copac.common.arrays import Floats, Ints, Mask
+from copac.common.data.cells import SERIAL_1970, SERIAL_DAYS
 from copac.common.data.dictionary import Declared, advice
-from copac.common.data.table import SERIAL_1970, SERIAL_DAYS
 from copac.common.errors import InputError
 from copac.player.tables.reading.marks import Marked, durations, marked, unit_key
 from copac.player.tables.reading.values import (

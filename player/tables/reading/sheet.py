@@ -9,8 +9,8 @@ import numpy as np
 
 from copac.common import limits
 from copac.common.arrays import Array
+from copac.common.data.cells import Cells, find_name, normalize_text
 from copac.common.data.dictionary import Declared, Dictionary
-from copac.common.data.table import Cells, find_name, normalize_text
 from copac.common.errors import InputError
 from copac.common.phrases import listed
 from copac.player.tables.reading.notes import Note

@@ -12,7 +12,7 @@ from itertools import count
 import numpy as np
 
 from copac.common.arrays import Floats, Ints
-from copac.common.data.table import Texts, fold_text
+from copac.common.data.cells import Texts, fold_text
 from copac.player.tables.reading.notation import LARGEST, Notation
 from copac.player.tables.reading.notes import quoted
 from copac.player.tables.reading.sheet import Raw

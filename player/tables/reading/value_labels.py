@@ -7,8 +7,8 @@ column is read as its labels, by which the sites then match.
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from copac.common.data.cells import MOST_CATEGORIES, NUMBER, normalize_text
 from copac.common.data.dictionary import Declared, advice
-from copac.common.data.table import MOST_CATEGORIES, NUMBER, normalize_text
 from copac.player.tables.reading.notes import Note
 from copac.player.tables.reading.values import NO_VALUE
 

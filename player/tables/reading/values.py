@@ -12,7 +12,7 @@ from functools import lru_cache
 from string import ascii_lowercase
 from typing import TypeAlias
 
-from copac.common.data.table import normalize_text
+from copac.common.data.cells import normalize_text
 
 Pair: TypeAlias = tuple[float, float]
 NEITHER = (math.nan, math.nan)

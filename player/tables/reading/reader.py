@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from copac.common.data.cells import Cells, Numbers, Texts
 from copac.common.data.dictionary import Declared, Dictionary, advice, read_dictionary
-from copac.common.data.table import Cells, Numbers, Texts
 from copac.common.errors import InputError
 from copac.common.settings.site import SiteOptions
 from copac.player.tables.reading.assumptions import IN_HOURS, notes_on_empty_words

@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import Any
 
 from copac.common.arrays import Ints
+from copac.common.data.cells import Cells, Texts, find_name, fold_text
 from copac.common.data.dictionary import Declared, read_dictionary
-from copac.common.data.table import Cells, Texts, find_name, fold_text
 from copac.common.errors import InputError
 from copac.common.phrases import listed
 from copac.common.settings.site import SiteOptions
@@ -15,8 +15,8 @@ from copac.player.tables.identifiers import hints_at_id, named_as_id
 from copac.player.tables.label import check_label
 from copac.player.tables.reading.inference import Want
 from copac.player.tables.reading.notes import Note
+from copac.player.tables.reading.reader import opened, read
 from copac.player.tables.reading.sheet import Sheet
-from copac.player.tables.reading.tables import opened, read
 from copac.player.tables.screening import Screening, Withheld, screen
 from copac.player.tables.subjects import subjects_of
 
