@@ -10,8 +10,15 @@ import sys
 import textwrap
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
+import copac
+from copac.common.settings.jobs import all_job_options
+from copac.common.settings.options import fields_of, flag
+from copac.common.settings.site import SiteOptions
+from copac.export.onnx_file import write_onnx
 from tests.processes import until
 
 ROOT = Path(__file__).parents[2]
@@ -38,6 +45,18 @@ def run(folder, *command):
         command, cwd=folder, env=ENVIRONMENT, capture_output=True, text=True, check=False
     )
     assert done.returncode == 0, (command, done.stdout, done.stderr)
+    return done.stdout
+
+
+def spaced_alike(text):
+    return [" ".join(line.split()) for line in text.splitlines() if line.strip()]
+
+
+def shown_output(page):
+    """Maps each command to the lines that the page shows under it, in a block of text."""
+    pattern = r"```sh\n([^\n]*)\n```\n\n```text\n(.*?)```"
+    found = re.findall(pattern, page.read_text(), re.DOTALL)
+    return {command: spaced_alike(text) for command, text in found}
 
 
 @pytest.fixture(scope="module")
@@ -68,8 +87,14 @@ def test_the_tutorial_ends_in_external_validation(clinics, tmp_path):
     demo, *rest = commands(page)
     assert demo == "copac demo"  # of which the rest needs only these tables
     shutil.copytree(clinics["east"].parent, tmp_path / "out" / "demo" / "data")
+    shown = shown_output(page)
+    assert len(shown) >= 4
     for command in rest:
-        run(tmp_path, "bash", "-c", command)
+        printed = spaced_alike(run(tmp_path, "bash", "-c", command))
+        expected = [line for line in shown.get(command, []) if line != "..."]
+        if command.split()[1] not in ("inspect", "regression"):  # the noise moves their figures
+            expected = [line for line in expected if not re.search(r"\d", line)]
+        assert [line for line in expected if line not in printed] == []
     for script in blocks(page, "python"):
         run(tmp_path, sys.executable, "-c", script)
     reports = [json.loads(path.read_text()) for path in tmp_path.glob("out/study/*/report.json")]
@@ -112,7 +137,58 @@ def test_the_guide_for_separate_hosts(processes, clinics, tmp_path, monkeypatch)
     assert len(list((tmp_path / "north-host" / "state" / "models").glob("*.json"))) == 1
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_every_link_leads_to_a_file(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+@pytest.mark.slow
+def test_the_export_examples_keep_a_category_named_none(tmp_path, monkeypatch):
+    random = np.random.default_rng(0)
+    pain = random.choice(["None", "Mild", "Severe", ""], 600)
+    is_ill = random.random(600) < np.where(pain == "None", 0.1, 0.7)
+    table = pd.DataFrame({"pain": pain, "age": random.normal(60, 9, 600), "disease": 1 * is_ill})
+    monkeypatch.chdir(tmp_path)
+    data = Path("out/demo/data")
+    data.mkdir(parents=True)
+    for site in ("north", "east"):
+        table.to_csv(data / f"{site}.csv", index=False)
+    job = {"model": "linear", "privacy": "exact", "in_process": True, "out": "out/demo/relay"}
+    model = copac.train([data / "north.csv"], "disease", **job).models["north"]
+    write_onnx(model, Path("out/north.onnx"))
+    expected = model.predict_proba(data / "north.csv")
+
+    with_onnx, with_sklearn = blocks(ROOT / "docs" / "export.md", "python")
+    names = {}
+    exec(with_onnx, names)
+    (found,) = names["session"].run(["probabilities"], names["inputs"])
+    assert found == pytest.approx(expected, abs=1e-5)
+    exec(with_sklearn, names)
+    assert model.predict_proba(names["rows"]) == pytest.approx(expected, abs=1e-5)
+
+
+def anchors(page):
+    """Returns the names by which GitHub links to a page's headings."""
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+@every_page
+def test_every_link_leads_to_a_file_and_a_heading(page):
+    broken = []
+    for path, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        if not target.exists() or (heading and heading not in anchors(target)):
+            broken.append(f"{path}#{heading}")
+    assert broken == []
+
+
+@every_page
+def test_every_source_file_that_is_named_exists(page):
+    folders = ("benchmarks", "center", "common", "copac", "player", "tests")
+    sources = [path.as_posix() for folder in folders for path in (ROOT / folder).rglob("*.py")]
+    named = re.findall(r"`([a-z_/]+\.py)`", page.read_text())
+    assert [name for name in named if not any(s.endswith(f"/{name}") for s in sources)] == []
+
+
+def test_the_reference_has_every_job_and_site_option():
+    written = set(re.findall(r"--[a-z-]+", (ROOT / "docs" / "reference.md").read_text()))
+    assert {flag(name) for name in (*all_job_options(), *fields_of(SiteOptions))} <= written
