@@ -157,19 +157,24 @@ def evidence(tmp_path_factory):
 @pytest.mark.parametrize("width", WIDTHS)
 @pytest.mark.parametrize("job", ["flags", "subgroups", "margins", "classes"])
 def test_the_evidence_is_all_on_the_screen(browser, evidence, job, width, tmp_path):
-    report = json.loads((evidence / job / "report.json").read_text())
-    with visit(browser, (evidence / job / "report.html").as_uri(), width) as (page, _):
-        look(page, tmp_path / "report.png")
-        hidden = "all => all.filter(t => t.scrollWidth > t.clientWidth + 1).map(t => t.innerText)"
-        assert page.locator(".table").evaluate_all(hidden) == []
-        for name, site in report["sites"].items():
-            line = page.locator("#metrics tr").filter(has=page.get_by_text(name, exact=True)).first
-            for found in filter(None, site["metrics"].values()):
-                assert decimals(found["value"]) in line.inner_text()
-        assert page.locator("#calibration circle").count() == len(report["calibration"] or ())
-        assert page.locator("#classes tbody th").all_inner_texts() == report["classes"]
-        parts = [part["name"] for part in report.get("subgroups", ())]
-        assert page.locator("#subgroups tbody th").all_inner_texts() == parts
+    folder = evidence / job
+    for data in (folder / "report.json", *folder.glob("sites/[Wc]*.json")):
+        report = json.loads(data.read_text())
+        with visit(browser, data.with_suffix(".html").as_uri(), width) as (page, _):
+            look(page, tmp_path / f"{data.stem}.png")
+            cut = "all => all.filter(t => t.scrollWidth > t.clientWidth + 1).map(t => t.innerText)"
+            assert page.locator(".table").evaluate_all(cut) == []
+            line = page.locator("#metrics tbody tr").first.inner_text()
+            assert report.get("site", "All sites") in line
+            for found in filter(None, report["metrics"].values()):
+                assert decimals(found["value"]) in line
+            assert page.locator("#calibration circle").count() == len(report["calibration"] or ())
+            missed = []  # the consortium's report has no such figures under noise
+            if "site" in report:
+                missed = [report["site"]] if report["threshold"] else report["classes"]
+            assert page.locator("#classes tbody th").all_inner_texts() == missed
+            parts = [part["name"] for part in report.get("subgroups", ())]
+            assert page.locator("#subgroups tbody th").all_inner_texts() == parts
 
 
 def test_a_thousand_sites_scroll_on_screen_and_are_all_printed(browser, tmp_path):

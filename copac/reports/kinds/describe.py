@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from copac.common import pb
+from copac.common.phrases import category
 from copac.common.protocol.convert import plain
 from copac.reports.baseline import LINES, Cell, Line, Stratum, count, table_lines, value
-from copac.reports.data import Report
+from copac.reports.data import Report, event
 from copac.reports.kinds import PRESENTATIONS, Presentation
-from copac.reports.numbers import NOTHING, percent
+from copac.reports.numbers import NOTHING, figure, percent
 from copac.reports.page.study_charts import survival_chart
 from copac.reports.predictions import spreadsheet
 from copac.reports.terminal import print_table, say
@@ -119,7 +120,7 @@ def baseline_records(report: Report) -> Iterator[list[Any]]:
 def titled(report: Report, part: str) -> list[tuple[str, Any]]:
     """Returns the groups of the baseline or of the curves, each named with its column."""
     by = report["settings"]["by"]
-    return [(f"{by} = {name}", found) for name, found in report[part]["groups"].items()]
+    return [(category(by, name), found) for name, found in report[part]["groups"].items()]
 
 
 def tables(
@@ -144,10 +145,6 @@ def printed(line: Line) -> Iterator[list[str]]:
         yield ["", *(cell.margin for cell in line.cells)]
     else:
         yield [title, *(f"{cell.text} {cell.margin}".strip() for cell in line.cells)]
-
-
-def event(report: Report) -> str:
-    return f"{report['label']} = {report['positive']}"
 
 
 def curves(report: Report) -> list[tuple[str, list[dict[str, Any]]]]:
@@ -175,7 +172,7 @@ def survival_lines(
 
     by_time = [{point["time"]: point for point in points} for _, points in named]
     for time in sorted(set().union(*by_time)):
-        yield f"{time:,g}", [cell(points.get(time)) for points in by_time]
+        yield figure(time), [cell(points.get(time)) for points in by_time]
 
 
 def legend(report: Report) -> list[str]:
