@@ -5,6 +5,7 @@ import numpy as np
 from copac.common.arrays import Floats, Ints, Mask
 from copac.common.data.rows import Rows, subject_counts
 from copac.common.data.schema import CLIP
+from copac.common.stats import suppression
 from copac.player.tables.source import Split
 
 
