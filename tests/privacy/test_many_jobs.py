@@ -1,5 +1,6 @@
 """What holds over a player's jobs: its ledger, the guard on nearly equal tables, its secret."""
 
+import asyncio
 from contextlib import closing
 from dataclasses import replace
 
@@ -38,6 +39,45 @@ def test_the_ledger_adds_up_through_edits_and_restarts_and_a_repeat_is_free(tmp_
     with pytest.raises(InputError, match="past --privacy-limit 2"):
         job(seed=1)
     assert job()[0] == model
+
+
+@pytest.mark.parametrize("privacy", ["standard", "strict"])
+@pytest.mark.parametrize("kind", ["train", "evaluate"])
+def test_neither_a_crash_nor_a_repeat_changes_a_result_or_spends_more(kind, privacy):
+    def players(states):
+        frames = harness.tables(2, 600).items()
+        return [
+            harness.player(name, frame, states[name], policy=DEPLOYED) for name, frame in frames
+        ]
+
+    def outcome(report, states):
+        assert report["metrics"]["log_loss"]
+        return report["metrics"], [(s.latest_model, s.totals.spent) for s in states.values()]
+
+    job = {"privacy": privacy, **QUICK}
+    if kind == "evaluate":
+        (trainer,) = harness.players(1)
+        harness.run([trainer], privacy="exact", **QUICK)
+        job = {"privacy": privacy, "kind": kind, "model_file": trainer.state.latest_model}
+    calm, crashed = ({"site0": State(), "site1": State()} for _ in range(2))
+    store = Store()
+    report = harness.run(players(calm), store, **job)
+    expected = outcome(report, calm)
+    length = store.last_position(report["job"])
+
+    async def with_crashes(store):
+        async with harness.bench(store=store) as running:
+            name = running.submit(2, **job)
+        for moment in (0.4, 0.7):
+            async with harness.bench(*players(crashed), store=store) as running:
+                await running.reach(name, moment * length)
+                assert not store.status(name)
+        async with harness.bench(*players(crashed), store=store) as running:
+            return await running.finish(name)
+
+    assert calm["site0"].totals.spent > 0
+    assert outcome(asyncio.run(with_crashes(Store())), crashed) == expected
+    assert outcome(harness.run(players(calm), **job), calm) == expected
 
 
 def test_a_batch_is_in_the_ledger_whole_or_not_at_all():
