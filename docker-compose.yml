@@ -31,6 +31,7 @@ x-player: &player
     COPAC_DATA: /data/table.csv
     COPAC_LABEL: disease
     COPAC_STATE: /state
+    COPAC_PRIVACY_LIMIT:  # the host's, if it sets one
   healthcheck:
     test: [CMD, test, -e, /state/connected]
     interval: 5s

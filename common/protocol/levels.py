@@ -11,7 +11,7 @@ from statistics import NormalDist
 from copac.common.settings.jobs import PRIVACY_EPSILON, JobSettings
 
 STANDARD_MU = 2.0
-PRIVACY_LIMIT = 20  # a player's default, in standard jobs
+PRIVACY_LIMIT = 2  # a player's default, in standard jobs; `make audit` shows what more give away
 STANDARD_EPSILON = 10.0  # what that μ gives at the standard level's δ
 DELTAS = {"standard": 1e-5, "strict": 1e-6}
 NAMING_PART = 0.5  # the part of strict's δ that covers naming a category of one subject

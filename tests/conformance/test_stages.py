@@ -76,7 +76,7 @@ def test_a_site_checks_every_stage_before_the_first(kind, monkeypatch):
     planned = kind.stages(LeaveOutSettings(privacy="standard"))
     planned[-2] = replace(planned[-2], privacy="exact")
     monkeypatch.setattr(kind, "stages", lambda settings: planned)
-    group = harness.players(SITES, policy=Policy(bytes(32), approve="auto"))
+    group = harness.players(SITES, policy=Policy(bytes(32), privacy_limit=20))
     with pytest.raises(CopacError, match="accepts nothing weaker"):
         harness.run(group, kind="leave-out", privacy="standard")
     assert group[1].state.totals.spent == 0

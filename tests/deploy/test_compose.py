@@ -15,7 +15,7 @@ import docker
 import pytest
 
 from tests.network import unavailable
-from tests.processes import free_port, until
+from tests.processes import MANY_JOBS, free_port, until
 
 pytestmark = pytest.mark.system
 
@@ -35,7 +35,7 @@ class Cluster:
         done = subprocess.run(
             [*self.program, "--project-name", self.project, *map(str, [*self.files, *arguments])],
             cwd=ROOT,
-            env=os.environ | self.ports,
+            env=os.environ | self.ports | {"COPAC_PRIVACY_LIMIT": str(MANY_JOBS)},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,

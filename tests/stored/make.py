@@ -38,7 +38,9 @@ def make(folder: Path) -> None:
         scratch, expected, frame = Path(name), {}, harness.table(0, 120)
         frame.to_csv(scratch / "north.csv", index=False)
         options, state = SiteOptions(share_rows=ALLOWANCE), scratch / "north"
-        north = open_player("north", scratch / "north.csv", options, Policy(b""), state)
+        north = open_player(
+            "north", scratch / "north.csv", options, Policy(b"", privacy_limit=20), state
+        )
         south = harness.player("south", harness.table(1, 120), share_rows=None)
         with closing(north.state), closing(Store(scratch / "center")) as store:
             for settings in JOBS:

@@ -203,7 +203,8 @@ def test_an_upgrade_holds_no_whole_blackboard_in_memory(tmp_path):
 
 def test_a_players_allowance_stays_spent(stored, capsys):
     options, folder = SiteOptions(share_rows=ALLOWANCE), stored / "north"
-    north = open_player("north", stored / "north.csv", options, Policy(b""), folder)
+    policy = Policy(b"", privacy_limit=20)
+    north = open_player("north", stored / "north.csv", options, policy, folder)
     with closing(north.state) as state:
         print_jobs(state, folder)
         assert f"{ALLOWANCE} released, 0 left" in capsys.readouterr().out
