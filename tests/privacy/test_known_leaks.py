@@ -150,3 +150,20 @@ def test_a_center_that_steers_the_scores_gets_no_shape(privacy, planned):
         assert isinstance(reply, pb.TreeShape) and reply.shape
     else:
         assert "plan" in reply.reason
+
+
+@pytest.mark.parametrize("min_group", [1, 5])
+def test_an_exact_description_does_not_give_the_cells_of_one_rare_patient(min_group):
+    """The patient is in a group that is shown, or in what the shown groups leave of the total."""
+    frames = harness.tables(3)
+    frames["site0"].loc[0, ["colour", "a"]] = "mauve", 1.2345
+    job = {"by": "colour", "privacy": "exact", "min_group": min_group, "in_process": True}
+    baseline = copac.describe(frames, **job).report["baseline"]
+
+    def total(stratum):
+        mean = stratum["columns"]["a"]["mean"]
+        return mean["value"] * stratum["rows"]["value"] if mean else 0
+
+    totals = [total(group) for group in baseline["groups"].values()]
+    candidates = [*totals, total(baseline["overall"]) - sum(totals)]
+    assert np.isclose(candidates, 1.2345, atol=0.01).any() == (min_group == 1)
