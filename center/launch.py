@@ -28,7 +28,7 @@ def check(settings: JobSettings, is_stage: bool = False) -> tuple[JobSettings, p
     discover()
     if isinstance(settings, EvaluateSettings) and settings.model_file is None and not is_stage:
         raise InputError("--kind evaluate needs --model-file MODEL")
-    queries = plan(KINDS[settings.kind].plan(settings), each=[pb.Introduce])
+    queries = plan_for(settings)
     strictest_level = strictest(queries)
     level = settings.privacy or min(strictest_level, "standard", key=LEVELS.index)
     if LEVELS.index(level) > LEVELS.index(strictest_level):
@@ -42,7 +42,12 @@ def check(settings: JobSettings, is_stage: bool = False) -> tuple[JobSettings, p
     if settings.privacy_epsilon and level != "strict":
         raise InputError("--privacy-epsilon needs --privacy strict")
     epsilon = (settings.privacy_epsilon or PRIVACY_EPSILON) if level == "strict" else None
-    return replace(settings, privacy=level, privacy_epsilon=epsilon), queries
+    settings = replace(settings, privacy=level, privacy_epsilon=epsilon)
+    return settings, plan_for(settings)  # which depends on the level
+
+
+def plan_for(settings: JobSettings) -> pb.Plan:
+    return plan(KINDS[settings.kind].plan(settings), each=[pb.Introduce])
 
 
 def opening(settings: JobSettings, sites: int = 0, is_stage: bool = False) -> pb.Start:

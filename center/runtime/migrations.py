@@ -81,7 +81,7 @@ def _add_plan_in_words(report: pb.Report, messages: FrozenMessages) -> None:
                 text=query.text,
                 summed=summed,
                 noised=adds_noise and numeric and not query.closing,
-                closing=query.closing,
+                closing=query.closing or name == "Conclude",  # an exact verdict on units
             )
 
 

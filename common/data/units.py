@@ -41,6 +41,7 @@ class UnitSigns:
     valley: float = 0.07
     fullest_valley: float = 0.6  # the same for the other unit, at any factor, or it is a tail
     window: float = 1 / 8  # the share of the shift, on each side, in which those cuts are counted
+    near_zero: float = 0.1  # the share of values of both signs that may be tiny in any unit
     splits_tried: int = 24  # of a column's quantiles into two runs
 
 
@@ -80,6 +81,8 @@ def boundary_between_units(column: pb.Column, even_quantiles: Floats) -> Boundar
     if column.kind != pb.KIND_NUMBER or len(sizes) < 2 * FEWEST:
         return None
     for count in far_apart_splits(sizes):
+        if even_quantiles[0] < 0 and count < UNITS.near_zero * len(sizes):
+            continue
         below, above = sizes[:count], sizes[count:]
         commoner = max(below, above, key=len)  # which the histograms show the more sharply
         if has_copy_in_other_unit(commoner, sizes, column.name):

@@ -105,4 +105,4 @@ def between(option: str, value: float | None, low: float, high: float, hint: str
 
 def within(option: str, value: float | None, low: float, high: float) -> None:
     if value is not None and not low <= value <= high:
-        raise InputError(f"{option} must be from {low} to {high:.3g}, not {value}")
+        raise InputError(f"{option} must be from {low} to {high:,.12g}, not {value}")

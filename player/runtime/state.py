@@ -30,10 +30,8 @@ CREATE TABLE totals (serial INTEGER, starts INTEGER, rows INTEGER, spent REAL);
 INSERT INTO totals VALUES (0, 0, 0, 0);
 
 -- Each job, with the table that it ran on and the bounds that it gave; and pruned jobs' bounds.
-CREATE TABLE jobs (
-    number INTEGER PRIMARY KEY, id TEXT, fingerprint BLOB, bounds INTEGER DEFAULT 1,
-    UNIQUE (id, fingerprint)
-);
+CREATE TABLE jobs (number INTEGER PRIMARY KEY, id TEXT, fingerprint BLOB,
+    bounds INTEGER DEFAULT 1, UNIQUE (id, fingerprint));
 CREATE TABLE pruned (fingerprint BLOB PRIMARY KEY, jobs INTEGER) WITHOUT ROWID;
 
 -- Each row that has left, with the number of the first job that sent it: 0 once that is pruned.

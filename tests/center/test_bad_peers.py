@@ -52,7 +52,7 @@ def instead(*replies):
         (pb.Reply(), 3, "empty"),
         (wrap(pb.Verdict(), pb.Reply), 3, "a Verdict in place of"),
         (wrap(pb.TooLarge(), pb.Reply), 3, "a TooLarge in place of"),
-        (wrap(pb.Offer(label=pb.Summary(column=pb.Column(scale=math.nan))), pb.Reply), 2, "finite"),
+        (wrap(pb.Outcome(error=math.nan), pb.Reply), 2, "finite"),
     ],
 )
 def test_a_malformed_reply_drops_its_site_with_the_reason(reply, turn, reason):

@@ -26,7 +26,7 @@ def test_an_operators_day(processes, clinics, cli, tmp_path):
     center = ("--center", processes.address)
     stuck = cli("run", *center, "--sites", 9, "--detach").stdout.strip()
     for name in ("east", "west"):
-        processes.player(name, clinics[name])
+        processes.player(name, clinics[name], "--approve", "auto")
     quick = ("--strategy", "local", "--model", "stump", "--detach")
     queued = cli("run", *center, "--site", "east", "west", *quick).stdout.strip()
     watched = cli("watch", *center, queued, "--out", tmp_path / "out")

@@ -53,7 +53,8 @@ def test_one_site_has_its_own_category_and_a_new_one_counts_as_missing():
     frames["site0"]["colour"] = frames["site0"].colour.replace("blue", "violet")
     model, rows = train(frames).models["site1"], harness.table(9)
     assert error(model, rows) < 0.25
-    unseen, empty = rows.assign(colour="puce"), rows.assign(colour=None)
+    common = rows.colour.where(rows.index % 4 > 0)  # a column that is wholly new is refused
+    unseen, empty = rows.assign(colour=common.fillna("puce")), rows.assign(colour=common)
     np.testing.assert_array_equal(model.predict_proba(unseen), model.predict_proba(empty))
 
 

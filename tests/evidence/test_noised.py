@@ -50,7 +50,7 @@ def test_a_model_of_a_sites_own_has_no_figure_in_the_consortiums_report():
 
 
 @pytest.mark.parametrize("strategy", ["personalized", "centralized"])
-@pytest.mark.parametrize(("epsilon", "certified"), [(0.35, True), (0.1, False)])
+@pytest.mark.parametrize(("epsilon", "certified"), [(0.45, True), (0.1, False)])
 def test_the_center_decides_the_tests(strategy, epsilon, certified):
     result = copac.train(
         tables(0, 900, "amount"), "event", strategy=strategy, epsilon=epsilon, **QUICK

@@ -193,4 +193,4 @@ def test_strict_says_when_it_could_not_name_a_class():
         copac.train(tables, "label", **options).report["notes"]
     )
     with pytest.raises(InputError, match="declare them in --dictionary"):
-        copac.train(harness.tables(2, 60), "label", **options)
+        copac.train(harness.tables(2, 30), "label", **options)

@@ -61,7 +61,7 @@ def test_a_job_ends_with_models_inside_its_byte_budget(budget, options):
     totals = result.report["totals"]
     assert totals["bytes_up"] + totals["bytes_down"] <= budget
     assert len(result.models) == 3
-    assert all(site["error_bound"] for site in result.report["sites"].values())
+    assert all(own["error_bound"] for own in result.site_reports.values())
 
 
 def test_a_budget_too_small_to_start_is_refused():
