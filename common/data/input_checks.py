@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from copac.common.data.dictionary import advice
+from copac.common.data.dictionary import advice, values_line
 from copac.common.data.units import units_advice
 from copac.common.phrases import listed
 
@@ -60,8 +60,9 @@ def other_units(name: str) -> str:
 
 def unknown_categories(name: str, known: Sequence[str]) -> str:
     return (
-        f"in column {name!r}, few cells are one of the model's categories, {listed(known)}; the "
-        "site's own log says how to match them"
+        f"in column {name!r}, few cells are one of the model's categories, {listed(known)}; to say "
+        f"what each stands for, {advice(name, values_line({'...': '...'}))}, or "
+        "`may_be_empty = true` if they really are new"
     )
 
 

@@ -25,6 +25,9 @@ from copac.player.tables.cohort import Cohort
 from copac.player.tables.dependence import Dependence
 from copac.player.tables.subjects import first_rows
 
+# A name is sealed if it is on at most so many times --min-group rows, and this share of the table.
+SEALED_GROUPS = 2
+SEALED_SHARE = 0.2
 MOST_NOTES = 50
 MOST_BUDGETED_NOTES = 2  # under --max-bytes
 
@@ -83,21 +86,18 @@ def public_notes(
 
 def seal_uncommon(offer: pb.Offer, site: str, min_group: int, own_label: bool) -> None:
     """Seals the names of the categories that may be text about one subject with many rows."""
+    most_rows = min(SEALED_GROUPS * min_group, SEALED_SHARE * offer.training_rows)
     for summary in counted_columns(offer):
         words = list(summary.column.categories)
         if is_yes_no(words) or (own_label and summary is offer.label):
             continue
         counts = dict(zip(words, summary.counts, strict=True))
-        common = [word for word in words if counts[word] > most_sealed_rows(min_group)]
-        uncommon = [w for w in words if min_group <= counts[w] <= most_sealed_rows(min_group)]
+        common = [word for word in words if counts[word] > most_rows]
+        uncommon = [w for w in words if min_group <= counts[w] <= most_rows]
         sealed = [seal(word, site) for word in uncommon[:MISSING]]
         summary.sealed.extend(sorted(sealed, key=lambda name: name.tag))
         summary.column.categories[:] = common
         summary.counts[:] = [counts[word] for word in common]
-
-
-def most_sealed_rows(min_group: int) -> int:
-    return 2 * min_group
 
 
 def summarize(

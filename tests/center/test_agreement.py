@@ -189,7 +189,7 @@ def test_files_train_as_they_were_published(shared):
     assert [site["rows"] for site in heart.report["sites"].values()] == [303, 294, 123, 200]
     assert heart.models["processed.va"].classes_.tolist() == [0, 1, 2, 3, 4]
     wine = train("winequality-*.csv", "quality")
-    assert all(site["error_bound"] < 0.6 for site in wine.report["sites"].values())
+    assert all(site["error_bound"] < 0.6 for site in wine.site_reports.values())
     with pytest.raises(InputError, match="differ only in punctuation"):
         train("adult-head.*", 15)
     rooms = harness.cohort(folder / "occupancy-head.txt", label="Occupancy")

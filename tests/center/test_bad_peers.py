@@ -130,7 +130,7 @@ def test_a_garbled_post_never_ends_a_player(options, turn, place, byte):
                 frame.batch.posts[0].CopyFrom(garble(frame.batch.posts[0], place, byte))
             return super().answer(frame)
 
-    group = harness.players(2, share_rows=None)
+    group = harness.players(3, share_rows=None)  # one that is left alone sends no exact sum
     group[1] = harness.player("site1", harness.table(1), kind=Misled, share_rows=None)
     harness.run(group, **QUICK | options)
     group[1].turns = turn

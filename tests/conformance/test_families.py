@@ -353,7 +353,7 @@ def test_a_saved_model_is_evaluated_predicts_and_runs_in_onnx_runtime(name, kind
     predictions = model.predict(fresh)
 
     parts = {"east": fresh[:300], "west": fresh[300:]}
-    report = copac.evaluate(model, parts, "label", in_process=True).report
+    report = copac.evaluate(model, parts, "label", privacy="exact", in_process=True).report
     if ALL[name].categorical:
         assert report["error"] == pytest.approx(np.mean(predictions != fresh.label))
     else:

@@ -97,10 +97,10 @@ def test_tables_get_useful_models_with_no_epsilon_or_one_out_of_reach(
     job = {"strategy": strategy, "learner": learner, "epsilon": epsilon, "steps": 8}
     job["model"] = realizable(learner).get("model", "linear")
     result = copac.train(clinics, "disease", in_process=True, share_rows="all", **job)
-    check_bounds(result.report)
-    for site in result.report["sites"].values():
+    check_bounds(result.report | {"sites": result.site_reports})
+    for name, site in result.report["sites"].items():
         assert site["certified"] is (False if epsilon else None)
-        assert site["error"] < 0.3
+        assert result.site_reports[name]["error"] < 0.3
     assert strategy != "centralized" or distinct_parameters(result) == 1
 
 

@@ -28,7 +28,8 @@ def jobs():
             yield {"strategy": name, "learner": learner, "steps": 2}
     (member,) = harness.players(1)
     harness.run([member], strategy="local", model="stump")
-    yield {"kind": "evaluate", "model_file": member.state.latest_model, "by": "colour"}
+    evaluation = {"kind": "evaluate", "model_file": member.state.latest_model, "by": "colour"}
+    yield from (evaluation | {"privacy": p} for p in ("exact", "standard"))
     yield from ({"steps": 20, "seed": seed, "privacy": "exact"} for seed in range(3))
     yield from ({"model": "network", "steps": 2, "privacy": p} for p in ("exact", "standard"))
     yield {"strategy": "centralized", "learner": "pooled", "epsilon": 0.45, "fit_at": "players"}
@@ -37,6 +38,7 @@ def jobs():
     yield {"task": "regress", "model": "linear", "privacy": "standard"}
     yield {"kind": "regression", "family": "logistic"}
     yield {"model": "linear", "steps": 2, "label": "colour", "group": "c"}
+    yield {"model": "linear", "steps": 2, "privacy": "exact", "unit": 10_000}
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +59,9 @@ def asked():
         other = {**OPEN, "noise": settings.pop("noise", 0.0), "group": settings.pop("group", None)}
         label = "a" if "task" in settings else "label"
         first = harness.player("site0", harness.table(0), kind=Recorded, label=label, **OPEN)
-        second = harness.player("site1", harness.table(1).round({"c": 1}), label=label, **other)
+        table = harness.table(1).round({"c": 1})
+        table["b"] *= settings.pop("unit", 1)
+        second = harness.player("site1", table, label=label, **other)
         harness.run([first, second], **settings)
     return found
 

@@ -36,7 +36,10 @@ def messages(result, verb, kind):
 
 
 def models_sent(result):
-    return [post for post in messages(result, "told", pb.SetModel) if post.HasField("parameters")]
+    """The fitted models that were posted. The search for groups posts a constant, which is none."""
+    posts = [post for post in messages(result, "told", pb.SetModel) if post.HasField("parameters")]
+    whole = [p for p in posts if p.parameters.forest.trees or not p.parameters.HasField("forest")]
+    return whole + messages(result, "told", pb.AddTrees)
 
 
 class Sites:

@@ -191,7 +191,8 @@ def test_sites_with_other_columns_draw_the_same_lots(random):
 
 def test_a_later_job_also_gives_the_bound_for_the_best_of_all():
     player = harness.player("a", harness.table(0))
-    reports = [harness.run([player], strategy="local", model="stump", seed=s) for s in range(3)]
+    job = {"strategy": "local", "model": "stump", "privacy": "exact"}
+    reports = [harness.run([player], **job, seed=seed) for seed in range(3)]
     assert reports[0]["sites"]["a"]["best_of_jobs_bound"] is None
     site = reports[2]["sites"]["a"]
     wrong, rows = round(site["error"] * site["bound_rows"]), site["bound_rows"]

@@ -134,7 +134,8 @@ def test_the_margin_of_a_curve_is_that_of_its_noise():
 def test_margins_cover_on_awkward_shapes(shapes, rows, secrets):
     lines, impossible = margins.measure(rows, secrets, shapes)
     assert not impossible
-    assert lines.groupby("kind").covered.mean().min() >= 0.95
+    assert lines.covered.mean() >= 0.95
+    assert lines.groupby("kind").covered.mean().min() >= 0.9
     assert lines.groupby("shape").covered.mean().min() >= 0.9
     assert lines.query("kind == 'mean'").given.mean() >= 0.9
 

@@ -35,7 +35,7 @@ def terms(report):
 def test_it_equals_statsmodels_on_the_pooled_rows(family, site_intercepts):
     report = fit(frames := trial(), family, site_intercepts=site_intercepts)
     assert regression_gap(pooled(frames), report) < 1e-3
-    assert report["totals"]["round_trips"] <= 15
+    assert report["totals"]["round_trips"] <= 15 + 4  # to check units, and to count outcomes
     shared = ["(intercept)"] * (family != "cox" and not site_intercepts)
     assert list(terms(report)) == [*shared, "age", "arm=drug", "crp", "stage=II", "stage=III"]
     expected, found = reference_fit(pooled(frames), report)[1], pd.DataFrame(report["coefficients"])
@@ -60,7 +60,7 @@ def test_public_data(case, name, family, options):
     frames = {path.stem: pd.read_csv(path) for path in (case(name) / "train").glob("*.csv")}
     report = copac.regression(frames, "label", family, in_process=True, **options).report
     assert regression_gap(pooled(frames), report) < 1e-3
-    assert report["totals"]["round_trips"] <= 15
+    assert report["totals"]["round_trips"] <= 15 + 4  # to check units, and to count outcomes
 
 
 @pytest.mark.parametrize("family", ["linear", "poisson"])

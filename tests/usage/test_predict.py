@@ -95,12 +95,14 @@ def test_a_lost_predictor_stops_predict_and_evaluate_until_it_is_declared(model,
     with pytest.raises(InputError, match=f"{name!r}.*may_be_empty = true"):
         model.predict(new)
     with pytest.raises(InputError, match=f"{name!r}.*{cause}.*may_be_empty = true") as refusal:
+        copac.evaluate(model, {"new": new}, privacy="exact", **job)
+    with pytest.raises(InputError, match=f"{name!r}.*may_be_empty = true") as noised_refusal:
         copac.evaluate(model, {"new": new}, **job)
-    assert "dark" not in str(refusal.value)
+    assert "dark" not in f"{refusal.value} {noised_refusal.value}"
     assert len(model.predict(new[-10:])) == 10
     assert len(model.predict(new, dictionary=tmp_path / "new.toml")) == len(new)
-    report = copac.evaluate(model, {"new": new}, dictionary=tmp_path / "new.toml", **job).report
-    assert any(repr(name) in note for note in report["sites"]["new"]["notes"])
+    result = copac.evaluate(model, {"new": new}, dictionary=tmp_path / "new.toml", **job)
+    assert any(repr(name) in note for note in result.site_reports["new"]["notes"])
 
 
 def test_the_line_in_the_refusal_maps_respelled_categories(model, tmp_path):
