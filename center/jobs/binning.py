@@ -6,7 +6,8 @@ No site tells its smallest or largest value, so the center closes in on the rows
    magnitude. A column with a declared range starts from that instead.
 2. From a histogram the center estimates the column's `Distribution`, leaving out what may be noise.
 3. The next histogram splits the bins that hold rows, so each pass is finer where the rows are.
-4. A site that seems to use other units for a column (`units.py`) is left out of two more passes.
+4. A site that seems to use other units for a column (`units.py`) is left out, and that column
+   gets further passes without it.
 5. The last estimate gives the column its center, its scale, and cuts at about equal quantiles.
 
 One query carries the histograms of many columns, and a pass takes one round trip.
@@ -79,12 +80,17 @@ SPENDING = Spending()
 
 
 class ColumnSearch:
-    """What the passes so far have shown of one column."""
+    """What the passes so far have shown of one column.
+
+    Noise alone can fill a bin, so a range that one noised histogram shows is only a guess. It is
+    `confirmed` once the next one finds the rows in it too. It is `refuted` if the next one finds
+    most rows outside it and shows no range, and the column then gets no cuts.
+    """
 
     def __init__(self, agreed: AgreedColumn, is_label: bool = False) -> None:
         self.agreed = agreed
         self.column = agreed.column
-        self.whole = agreed.whole
+        self.whole = agreed.whole  # its values are whole numbers
         self.is_label = is_label
         self.distribution: Distribution | None = None  # unset until a histogram shows its rows
         self.refuted = False  # the last histogram showed that the range was only noise
@@ -139,7 +145,8 @@ class ColumnSearch:
         if self.is_label:
             return
         if not self.confirmed:
-            # So few cuts are no ground for saying that a table is in other units.
+            # A model's cuts are later compared with a table's values to detect other units, but
+            # only if there are `units.FEWEST` of them. An unsure range must stay under that.
             most_cuts = min(most_cuts, units.FEWEST - 1)
         most_pieces = max(1, most_cuts // (2 * self.bins))
         cuts = model_cuts(distribution, most_cuts, most_pieces, noised)
@@ -222,6 +229,7 @@ class Binning:
         self.other_units = await find_other_units(self._sites, self._offers, known)
         odd = {unit.column for unit in self.other_units if unit.odd}
         again = [search for search in features if search.column.name in odd]
+        # They resume as if so many passes were done that `after_other_units` of the usual remain.
         await self._run_passes(again, PASSES.usual - PASSES.after_other_units)
 
     async def _run_passes(self, searches: list[ColumnSearch], passes_done: int) -> None:
@@ -259,6 +267,7 @@ class Binning:
                 cuts = histogram_cuts(search.distribution, bins, PASSES.most_bins, offset)
                 column.cuts.extend(cuts.tolist())
             all_cuts.append(cuts)
+        # n cuts make n + 1 bins, and the empty cells have one more count.
         size = sum(len(cuts) + 2 for cuts in all_cuts)
         total = self._sites.sum(query, (size,), bound, self._rows, COUNT_STEP, share)
         return HistogramQuery(batch, all_cuts, total, noise)

@@ -17,8 +17,8 @@ LEAST_WEIGHT = 0.01  # of a candidate cut, so that one with no rows before it ca
 class Cutting:
     """How a column's last cuts are chosen."""
 
-    # Cuts with under `fewest_rows` between them merge, if the rows make up so many such groups.
-    # In a smaller table only those with no row between them do.
+    # In a column of more than this many times `fewest_rows` rows, cuts merge if they are within
+    # about `fewest_rows` rows of each other. In a smaller one, only if no row lies between them.
     groups_to_merge: int = 50
     # A column with fewer cuts than this is a flag or a grade, and gets no spare ones.
     fewest_for_spares: int = 8

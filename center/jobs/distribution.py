@@ -80,8 +80,8 @@ class Distribution:
     edges: Floats
     counts: Floats
     whole: bool  # the values are whole numbers, and the edges lie halfway between them
-    rows_below: float = 0  # the first edge
-    rows_above: float = 0  # the last edge
+    rows_below: float = 0  # the rows below the first edge, which `counts` leaves out
+    rows_above: float = 0  # and those above the last edge
 
     @staticmethod
     def declared(low: float, high: float, whole: bool) -> "Distribution":

@@ -23,12 +23,14 @@ from copac.common.protocol.levels import deviation
 class Verdicts:
     """When a site is taken to use one of two units, and which of the two gives way."""
 
-    # A site's rows lie in one run if this share of them does, and so many deviations of noise more.
+    # A site's rows lie in one run if its count there is above both this share of its rows and so
+    # many standard deviations of the noise.
     one_sided: float = 0.8
     deviations: float = 4
     # A unit with more than this share of all rows is the common one, and its sites get no note.
     common: float = 0.62
-    # A unit with less is the odd one. At a tie only the larger numbers are, so that one unit stays.
+    # A unit is odd, and its values are left out, if its share of all rows is under its limit here.
+    # The limits add up to 1, so only one unit is odd: near a tie, the one with the larger numbers.
     odd_if_larger: float = 0.6
     odd_if_smaller: float = 0.4
     # The noise is brought down to this share of the smallest site, if the budget allows.
@@ -98,7 +100,7 @@ def judge(
         enough = max(VERDICTS.one_sided * (below + above), VERDICTS.deviations * noise)
         if max(below, above) > enough:
             has_larger[site] = bool(above > below)
-    if len(set(has_larger.values())) < 2:  # so both runs are found within the sites
+    if len(set(has_larger.values())) < 2:  # the runs do not part the sites, so are not units
         return []
 
     found = []

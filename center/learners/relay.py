@@ -1,7 +1,7 @@
 """The relay learner, which sends no row: a linear model, boosted trees, a network, or a blend.
 
 1. Choose the kinds of model to fit, and divide the privacy budget among them (`relay_choice.py`).
-2. MeasuredModel them all at once, from sums over the sites (`relay_linear.py`, `relay_trees.py` and
+2. Fit them all at once, from sums over the sites (`relay_linear.py`, `relay_trees.py` and
    `relay_network.py`). One that falls far behind the best stops early.
 3. Find the weights of their blend on the steering rows, the validation rows (`blending.py`).
 4. Under noise, correct the blend's mean where the sums' bounds have biased it (`levelling.py`).
@@ -87,6 +87,7 @@ def relay_plan(settings: TrainSettings) -> pb.Plan:
 async def relay(job: Job, mixture: Sites, goal: Goal) -> Learned:
     sums = RelaySums(job, mixture, goal)
     few_bytes = job.budget.left < PARAMS.ample_bytes * len(mixture)
+    # The steering rows may join the training rows only if no later model needs them.
     will_join = goal.last and not (mixture.noised or few_bytes or job.settings.steps)
 
     privacy = goal.privacy * mixture.privacy_left(pb.PART_TRAINING)
@@ -111,9 +112,8 @@ async def relay(job: Job, mixture: Sites, goal: Goal) -> Learned:
     out_of_bytes = still_improving and sums.round_trips_left < 1
 
     blended = await find_blend(sums)
-    if (
-        mean_privacy and sums.round_trips_left > -1
-    ):  # the round trips kept in reserve allow one more
+    # Above -1, the round trips that are kept in reserve still allow one more.
+    if mean_privacy and sums.round_trips_left > -1:
         excess = await excess_scores(sums, blended.model(sums), mean_privacy)
         blended = BlendWeights(blended.weights, blended.bias - excess)
     if will_join and not sums.lost_a_site:  # the totals before and after would show its part

@@ -54,7 +54,11 @@ class RelaySums:
     """
 
     def __init__(self, job: Job, mixture: Sites, goal: Goal, few_numbers: bool = False) -> None:
-        """Starts a fit at the mixture's sites. One of `few_numbers` can bear more noise."""
+        """Starts a fit at the mixture's sites.
+
+        Set `few_numbers` for a fit with few parameters, such as a calibration. It can bear more
+        noise, so it takes the higher cap on a subject's rows, which leaves fewer rows out.
+        """
         self.job = job
         members = job.members
         wanted = rows_wanted(job, mixture, goal)
@@ -70,6 +74,8 @@ class RelaySums:
         }
         self.all_rows = 1 / sum(weights[site] * share for site, share in mixture.items())
         self.sites = mixture.subset({site: w * self.all_rows for site, w in weights.items()})
+        # A cap is the most rows that one subject counts for. `rows` is what the cap leaves of
+        # `all_rows`.
         self.levelling_cap = job.subject_sizes.cap(PARAMS.levelling_rows_lost)
         self._cap = job.subject_sizes.cap(PARAMS.fitting_rows_lost)
         if few_numbers:
@@ -87,6 +93,7 @@ class RelaySums:
 
         # What is left to spend of the privacy budget, for training rows and for steering rows.
         self.privacy_by_kind: dict[str, float] = {}
+        # If later models will need the steering rows too, this fit takes only half its part.
         steering_part = goal.privacy if goal.last else goal.privacy / 2
         self.steering_privacy = steering_part * mixture.privacy_left(pb.PART_STEERING)
         self._measurement_privacy = (
@@ -170,6 +177,7 @@ class RelaySums:
         The question travels with the model's next one, and `read_metrics` then gives the answer.
         """
         share = self._measurement_privacy if self.sites.noised else 0.0
+        # At least one measurement's share is always left over for the blend.
         if self.joined or self.steering_privacy < 2 * share:
             return None
         self.steering_privacy -= share

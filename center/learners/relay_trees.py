@@ -123,6 +123,7 @@ class RelayTrees:
 
     @property
     def trees_left(self) -> float:
+        """The trees that `--max-bytes` still allows, counting only one for each round trip."""
         return self._sums.round_trips_left
 
     def is_outdone(self, stopping: EarlyStopping) -> bool:
@@ -148,6 +149,7 @@ class RelayTrees:
 
     def add(self, shape: Shape, values: Floats) -> Tree:
         """Posts a tree's values, and adds the tree with them rounded as the sites get them."""
+        # The post names no shape. It says how many of the step's shapes to pass over, as rejected.
         skipped = self._awaiting_values.index(shape)
         self._awaiting_values = self._awaiting_values[skipped + 1 :]
         post = pb.AddTree(values=pack_numbers(values), skip=skipped)

@@ -1,6 +1,7 @@
 """Reads one column, block by block.
 
-A column starts in a `SpellingStore`, and leaves it at most once:
+A spelling is a cell's text as the file has it. A column starts in a `SpellingStore`, which keeps
+each distinct spelling once, and leaves it at most once:
 
 - for a `ValueStore`, as soon as its spellings show that it holds numbers or dates;
 - for a `HashStore`, if it is text with too many spellings to keep.
@@ -150,7 +151,8 @@ class ColumnReader:
             parsed = self._parsed(spellings, notation)
         except AmbiguousError:
             return spellings  # later rows may tell
-        # Times within 01/01/2024 read alike in either order, but those that follow may not.
+        # Dates such as 01/01/2024 read alike with the day or the month first. If all so far do,
+        # the column stays as spellings until a later row shows the order.
         has_no_order = isinstance(notation, DateNotation) and notation.order is None
         if has_no_order and not ISO.match(spellings.words()[-1]):
             return spellings
@@ -199,6 +201,7 @@ class ColumnReader:
         words, counts = spellings.words(), spellings.counts()
         filled = [i for i, word in enumerate(words) if not is_no_number(word)]
         if self._want in (Want.NUMBER, Want.DATE) and filled:
+            # The message quotes the first word that is neither a number nor a date, if any is.
             worst = min(filled, key=lambda i: is_value(words[i]))
             raise InputError(
                 f"column {self._name!r} should hold {self._want.name.lower()}s, "

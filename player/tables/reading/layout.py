@@ -72,7 +72,11 @@ def lay_out(
 
 
 def find_start(rows: list[Row], wanted: Sequence[str]) -> tuple[int, bool]:
-    """Returns the index of the table's first row, and whether that row is a header."""
+    """Returns the index of the table's first row, and whether that row is a header.
+
+    The row with the most `wanted` names is the header, unless it is surely data. Failing that, the
+    table starts at the first row that is no title, which is a header unless it resembles the data.
+    """
     names = {normalize_text(name) for name in wanted if not is_value(name)}
     filled = [count_filled(row) for row in rows]
     hits = [len(names.intersection(map(normalize_text, row))) for row in rows]
@@ -97,7 +101,7 @@ def first_full_row(rows: list[Row]) -> int:
     width = commonest(map(len, rows))
     usually_filled = commonest(map(count_filled, rows))
     for i, row in enumerate(rows):
-        # A header lacks one field if the rows have names.
+        # R starts each row with the row's name, so its header is one field shorter than the rest.
         heads_named_rows = i + 1 < len(rows) and len(rows[i + 1]) == len(row) + 1
         if len(row) < width and not heads_named_rows:
             continue
@@ -110,7 +114,9 @@ def first_full_row(rows: list[Row]) -> int:
 def is_data(row: Row, below: list[Row], surely: bool = False) -> bool:
     """Tells whether a row resembles the data below it.
 
-    With no evidence it does. With `surely` it must have some evidence, and none against.
+    Each cell may vote. In a column of values, a value votes for and a word against. In a column
+    of text, a cell that recurs below votes for, and one that is not among its categories against.
+    A tie counts as data. With `surely` there must be a vote for, and none against.
     """
     like = unlike = 0
     for j, cell in enumerate(row):

@@ -81,7 +81,7 @@ def read(sheet: Sheet, wants: Mapping[int, Want]) -> dict[int, Cells]:
     """Parses the columns at these indices, and adds what was assumed to the sheet's notes."""
     hints, titles = TableHints(sheet.head), sheet.titles()
     readers = {}
-    code_readers = {}  # these read labelled columns a second time, without the labels
+    code_readers = {}  # these read columns with value labels (1 = male) again, as bare codes
     for j, want in wants.items():
         declared = sheet.declared.get(j, Declared())
         if j in sheet.durations:
@@ -118,6 +118,7 @@ def add_rows(
         rows += len(row_numbers)
         for j, reader in (*readers.items(), *code_readers.items()):
             reader.add(row_numbers, cells[j])
+        # Changed in place: `layout.in_blocks` holds this set, and parses its columns in bulk.
         sheet.numeric.clear()
         sheet.numeric.update(j for j, reader in readers.items() if reader.is_plain)
     if not rows:
