@@ -18,29 +18,19 @@ def ask_nothing(record: Path) -> None:
     from copac.center.registry import strategy
     from copac.center.sites import Sites
 
-    @strategy("empty", pb.Plan(each=["Test"]), sites_choose=False)
+    @strategy("empty", pb.Plan(each=["Conclude"]), sites_choose=False)
     async def empty(job: Job, sites: Sites) -> None:
         job.sites.next_round()
         starts = []
         for _ in range(EMPTY_STEPS + 1):
             job.sites.next_step()
-            await sites.each(pb.Test(), pb.Verdict)
+            await sites.each(pb.Conclude(), pb.Done)
             starts.append(time.perf_counter())
         record.write_text(" ".join(map(str, starts)))
 
 
-def answer_nothing() -> None:
-    import copac.player.runtime.player  # noqa: F401  (registers the handler that is replaced here)
-    from copac.player.jobs.handlers import Context, handles
-    from copac.player.privacy.releases import SiteFigure
-
-    handles(pb.Test, on=Context)(lambda context, post: SiteFigure(pb.Verdict()))
-
-
 if __name__ == "__main__":
     record = Path(sys.argv.pop(1))
-    if sys.argv[1] == "player":
-        answer_nothing()
-    else:
+    if sys.argv[1] != "player":
         ask_nothing(record)
     main()
