@@ -47,7 +47,7 @@ ADDED_IN_FORMAT_3 = (
     "ALTER TABLE answers ADD COLUMN question BLOB",
     "CREATE INDEX answers_by_question ON answers (question)",
     "CREATE TABLE cohorts (stage TEXT, terms BLOB, answered INTEGER, sketch BLOB)",
-    "CREATE TABLE given_models (digest TEXT PRIMARY KEY) WITHOUT ROWID",
+    "CREATE TABLE given_models (digest BLOB PRIMARY KEY) WITHOUT ROWID",
     # Word for `table_migration`, which needs the site's table and so runs later.
     "INSERT INTO facts VALUES ('tables_of_format_2', 1)",
 )

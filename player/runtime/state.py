@@ -1,5 +1,6 @@
 """What a player keeps across jobs and restarts: its ledgers of rows and privacy, and its models."""
 
+import hashlib
 import secrets
 import sqlite3
 import time
@@ -21,6 +22,7 @@ from copac.player.runtime.report_files import RenderReport, write_report
 
 FILE = "player.sqlite"
 FORMAT = 3
+KEPT_DIGEST_BYTES = 12
 SALT_BYTES = 16
 LARGEST_COUNT = 2**62  # that is stored: SQLite's integers end soon after
 LOST = f"{FILE} was damaged, replaced or deleted while it was in use"
@@ -65,7 +67,7 @@ CREATE TABLE proposals (
 CREATE TABLE cohorts (stage TEXT, terms BLOB, answered INTEGER, sketch BLOB);
 
 -- The digest of each model file that a job gave this site.
-CREATE TABLE given_models (digest TEXT PRIMARY KEY) WITHOUT ROWID;
+CREATE TABLE given_models (digest BLOB PRIMARY KEY) WITHOUT ROWID;
 
 -- Single values, by name.
 CREATE TABLE facts (name TEXT PRIMARY KEY, value);
@@ -242,13 +244,13 @@ class State:
 
     def note_given(self, *model_files: str) -> None:
         """Notes the texts of model files that a job gave this site."""
-        digests = [(model_digest(text),) for text in model_files]
+        digests = [(shortened(model_digest(text)),) for text in model_files]
         with self.writing() as db:
             db.executemany("INSERT OR IGNORE INTO given_models VALUES (?)", digests)
 
     def was_given(self, digest: str) -> bool:
         query = "SELECT 1 FROM given_models WHERE digest = ?"
-        return self.db.execute(query, (digest,)).fetchone() is not None
+        return self.db.execute(query, (shortened(digest),)).fetchone() is not None
 
     def keep_report(self, job: str, report: pb.Report) -> None:
         """Keeps the site's own exact report of a job."""
@@ -264,3 +266,8 @@ class State:
         query = "SELECT serial, starts, rows, spent FROM totals"
         serial, starts, rows, spent = self.db.execute(query).fetchone()
         return LedgerTotals(serial=serial, starts=starts, rows=rows, spent=spent)
+
+
+def shortened(digest: str) -> bytes:
+    """Returns a model's digest in few bytes, since it is kept even after its job is pruned."""
+    return hashlib.sha256(digest.encode()).digest()[:KEPT_DIGEST_BYTES]

@@ -99,6 +99,8 @@ def test_tables_get_useful_models_with_no_epsilon_or_one_out_of_reach(
     result = copac.train(clinics, "disease", in_process=True, share_rows="all", **job)
     check_bounds(result.report | {"sites": result.site_reports})
     for name, site in result.report["sites"].items():
+        if strategy == "local":  # no verdict on a site's own model leaves it
+            site = result.site_reports[name]
         assert site["certified"] is (False if epsilon else None)
         assert result.site_reports[name]["error"] < 0.3
     assert strategy != "centralized" or distinct_parameters(result) == 1
