@@ -39,7 +39,7 @@ def reportable(rows: Rows, groups: Ints, size: int, min_group: int) -> Mask:
     group that would be shown is hidden with it: complementary suppression.
     """
     cell_of_row = groups + 1  # cell 0 holds the rows of no group, and is never shown
-    counts = rows.counts(cell_of_row, size + 1)
+    counts = rows.counts(cell_of_row, size + 1).astype(float)
     hidden = ~suppression.is_large(counts, min_group)
     hidden[0] = True
     # A subject may be in several groups, so the rest is counted from the rows.
