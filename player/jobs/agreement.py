@@ -12,13 +12,33 @@ from copac.common.errors import require
 from copac.common.protocol.subjects import STEPS, SUBJECT_ROWS
 from copac.player.jobs.handlers import Context, handles
 from copac.player.jobs.whole_table import cohort_of
-from copac.player.privacy.releases import Names, Sum, exact_sum
+from copac.player.privacy.releases import Names, Outline, Sum, exact_sum
+from copac.player.tables.table_source import TableSource
 
 
 @handles(pb.Summarize, on=Context)
 def summarize(context: Context, post: pb.Summarize) -> Names:
     require(post.cuts < MISSING, "the job's terms are unknown")
     return Names(context.source.offer(context.settings, post.cuts))
+
+
+@handles(pb.ReadOutline, on=Context)
+def read_outline(context: Context, post: pb.ReadOutline) -> Outline:
+    """Gives the site's settings, and the verdict on dependent rows."""
+    options, source = context.options, context.source
+    outcome = pb.Outcome(
+        earlier_jobs=context.earlier_jobs,
+        min_group=options.min_group,
+        grouped=options.group is not None,
+        independent_rows=options.independent_rows,
+    )
+    if not isinstance(source, TableSource):
+        return Outline(outcome)
+    dependence = source.dependence(context.settings, post.task)
+    outcome.MergeFrom(pb.Outcome(reason=dependence.warning))
+    for note in dependence.notes:
+        outcome.repeated_rows = max(note.count, options.min_group)
+    return Outline(outcome)
 
 
 @handles(pb.Histogram, on=Context)

@@ -7,32 +7,12 @@ from copac.common.errors import require
 from copac.common.stats import ranking, suppression
 from copac.common.stats.scoring import RESIDUALS, QuantityScoring
 from copac.player.finish.held_out import HeldOut
-from copac.player.jobs.handlers import Context, handles
-from copac.player.privacy.releases import Outline, SiteFigure, Sum, exact_sum
-from copac.player.tables.table_source import TableSource
+from copac.player.jobs.handlers import handles
+from copac.player.privacy.releases import SiteFigure, Sum, exact_sum
 
 EXACT_ONLY = "exact figures were asked for under noise"
 # Taken from the total, these would leave the losses and the events of a site that withholds them.
 ADDITIVE = ("log_loss", "brier", "observed_expected", "events", "baseline_error")
-
-
-@handles(pb.ReadOutline, on=Context)
-def read_outline(context: Context, post: pb.ReadOutline) -> Outline:
-    """Gives the site's settings, and the verdict on dependent rows."""
-    options, source = context.options, context.source
-    outcome = pb.Outcome(
-        earlier_jobs=context.earlier_jobs,
-        min_group=options.min_group,
-        grouped=options.group is not None,
-        independent_rows=options.independent_rows,
-    )
-    if not isinstance(source, TableSource):
-        return Outline(outcome)
-    dependence = source.dependence(context.settings, post.task)
-    outcome.MergeFrom(pb.Outcome(reason=dependence.warning))
-    for note in dependence.notes:
-        outcome.repeated_rows = max(note.count, options.min_group)
-    return Outline(outcome)
 
 
 @handles(pb.CountScores, on=HeldOut)
