@@ -262,7 +262,7 @@ def test_over_https_the_live_page_shows_a_loss_and_leads_to_the_report(
         authority.issue(name, days=days)
         processes.player(name, clinics[name], "--approve", approve)
     link = until(lambda: re.search(r"Live page: http(\S+)", processes.log("center")))[1]
-    link, hopeless = f"https{link}", ("--strategy", "local", "--model", "stump", "--epsilon", 0.01)
+    link, hopeless = f"https{link}", ("--model", "linear", "--epsilon", 0.01)
     with visit(browser, link, "desktop") as (page, _):
         expect(page.locator("#attendance")).to_have_text("2 of 2 connected")
         expect(page.locator("#warnings")).to_contain_text("certificate of 'west' expires")
