@@ -73,7 +73,7 @@ def choose(site: Site, delivered: Sequence[Model], steering: Rows, freely: bool)
     model = fresh if starts_afresh else tuned
     if site.kind != "linear":
         random = random_source(site.settings.seed, "tuning", site.context.name)
-        model = boost_on(model, counted_rows(rows), family, random, site.settings.steps)
+        model = boost_on(model, counted_rows(rows), family, random)
     if starts_afresh:
         return Choice(model, "own")
     return Choice(model, "shared" if model is shared else "tuned")

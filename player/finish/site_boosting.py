@@ -64,10 +64,8 @@ class Fold:
         self._scores += self.trees[-1].values[leaves]
 
 
-def boost_on(
-    model: Model, rows: Rows, family: Family, random: Random, steps: int | None = None
-) -> Model:
-    """Returns the model with trees added, or itself if they would not help. `steps` caps them."""
+def boost_on(model: Model, rows: Rows, family: Family, random: Random) -> Model:
+    """Returns the model with trees added, or the model itself if they would not help."""
     if rows.count < PARAMS.folds * PARAMS.min_leaf:
         return model
     subjects = np.arange(len(rows)) if rows.subjects is None else rows.subjects
@@ -78,8 +76,7 @@ def boost_on(
 
     losses = [sum(fold.loss for fold in folds)]
     best = 0  # the number of trees with the lowest loss
-    most_trees = min(PARAMS.trees, steps or PARAMS.trees)
-    while len(losses) <= min(most_trees, best + PARAMS.patience):
+    while len(losses) <= min(PARAMS.trees, best + PARAMS.patience):
         dispersion = family.dispersion(losses[-1] / rows.count)
         for fold in folds:
             fold.add_tree(dispersion, random)
