@@ -4,7 +4,7 @@ python -m benchmarks.margins [--rows 500 20000] [--secrets 40] [--shapes usual|o
 
 Each job has three sites, new rows and a new secret, and describes all shapes of column at once,
 with one shape of times to event. The estimator's parameters were chosen on shapes like the usual
-ones. Of the others, only "3% far off" led to a change: the check that the caps hold the rows.
+ones. Of the others, "3% far off" and "Pareto 1.5" each showed a fault that was then mended.
 """
 
 import argparse
@@ -128,7 +128,8 @@ def impossible_figures(frames, report):
     if report["survival"]:
         for points in (report["survival"]["overall"], *report["survival"]["groups"].values()):
             heights = [1, *(point["survival"] for point in points), 0]
-            at_risk = [point["at_risk"]["value"] for point in points if point["at_risk"]["value"]]
+            counts = [point["at_risk"] for point in points]
+            at_risk = [count["value"] for count in counts if count and count["value"]]
             if (np.diff(heights) > 0).any() or (np.diff(at_risk) > 0).any():
                 found.append("a curve rises")
     return found

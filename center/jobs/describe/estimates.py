@@ -87,7 +87,7 @@ def set_moments(
 
 
 def set_quartiles(
-    figures: pb.Description.Figures, cuts: Floats, counts: Floats, noise: Noise, whole: bool
+    figures: pb.Description.Figures, extent: Extent, cuts: Floats, counts: Floats, noise: Noise
 ) -> None:
     """Sets the quartiles, given the rows up to each cut and above the last.
 
@@ -113,16 +113,19 @@ def set_quartiles(
         rising = np.maximum.accumulate(excess)
         value = float(np.interp(0, rising, cuts))
         place = int(rising.searchsorted(0))
-        if whole:
+        is_heap = 0 < place < len(cuts) and counts[place] > HEAP_SHARE * counts.sum()
+        if is_heap and not extent.whole:
+            # The heap may be the end of the range, which interpolation would overshoot.
+            value = shortest_decimal(cuts[place - 1], cuts[place])
+        else:
+            value = float(np.clip(value, *extent.visible))
+        if extent.whole:
             value = round(value)
             low = math.floor(low) + 1
             high = math.floor(high)
-        elif 0 < place < len(cuts) and counts[place] > HEAP_SHARE * counts.sum():
-            # The heap may be the end of the range, which interpolation would overshoot.
-            value = shortest_decimal(cuts[place - 1], cuts[place])
-        value = previous = max(min(max(value, low), high), previous)
-        # The sites compare values with the cuts in single precision.
-        margin = max(value - low, high - value) + (
-            0 if whole else np.spacing(np.float32(abs(high)))
-        )
+        value = max(min(max(value, low), high), previous)
+        previous = value
+        margin = max(value - low, high - value)
+        if not extent.whole:  # the sites compare values with the cuts in single precision
+            margin += np.spacing(np.float32(abs(high)))
         getattr(figures, name).CopyFrom(pb.Statistic(value=value, margin=margin))

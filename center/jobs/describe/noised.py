@@ -250,8 +250,8 @@ class NoisedDescription:
             if has_enough and name in sums:
                 set_moments(figures, self._extents[name], sums[name], noise, values, values_noise)
             if has_enough and column.cuts:
-                whole = self._distributions[name].whole
-                set_quartiles(figures, np.array(column.cuts), own.counts[j][:-1], own.noise, whole)
+                cuts = np.array(column.cuts)
+                set_quartiles(figures, self._extents[name], cuts, own.counts[j][:-1], own.noise)
             wanted = ["mean", "sd", *QUARTILES] if column.cuts else ["mean", "sd"]
             if not all(getattr(figures, field).HasField("value") for field in wanted):
                 figures.reason = TOO_NOISY

@@ -33,8 +33,6 @@ class Extrapolating:
 
     # It is visible up to where the rows beyond are a clear count, and at least so many.
     fewest_visible_rows: float = 20
-    # Its index is measured from there to where so many times as many rows lie beyond.
-    inner_rows: float = 4
     heaviest_index: float = 1  # past which a distribution has no mean
     # Values are capped where this share of those rows is expected beyond. That is about as many as
     # the noise, so what the cap takes and the noise that it brings are of a size.
@@ -96,6 +94,11 @@ class Extent:
         return self.median - self.lower.reached, self.median + self.upper.reached
 
     @property
+    def visible(self) -> tuple[float, float]:
+        """The values at which the two tails sink into the noise."""
+        return self.median - self.lower.visible, self.median + self.upper.visible
+
+    @property
     def visible_width(self) -> float:
         return self.lower.visible + self.upper.visible
 
@@ -139,6 +142,7 @@ class TailHistogram:
 
     def __init__(self, distribution: Distribution, deviation: float) -> None:
         self._distribution = distribution
+        self._deviation = deviation
         self._clear_rows = CLEAR.unexpected * deviation
         self._visible_rows = max(self._clear_rows, EXTRAPOLATING.fewest_visible_rows)
         # Where many rows have the median's own value, as zeros do, the tails start beside them.
@@ -212,21 +216,25 @@ class TailHistogram:
 
     def _tail(self, distances: Floats, counts: Floats) -> Tail:
         """Measures one tail, given its bins' edges and counts, outwards."""
-        rows_inwards = np.r_[0, counts[::-1].cumsum()].clip(1)
+        rows_inwards = np.r_[0, counts[::-1].cumsum()]
         rows_beyond = np.maximum.accumulate(rows_inwards)[::-1]  # each edge
-        rows = rows_beyond[0]
-        if rows < self._visible_rows:
+        if rows_beyond[0] < self._visible_rows:
             return Tail()
+        rows = rows_beyond[0] + self._deviation
 
         # A power law is a straight line in logarithms. The first edge may be the median itself.
         log_distances = np.log(np.maximum(distances, distances[1] / FAR_RATIO))
 
-        def distance_with(rows: float) -> float:
-            return math.exp(np.interp(-math.log(rows), -np.log(rows_beyond), log_distances))
+        # Past the last bin that is read, as many rows may lie as the noise hides.
+        log_rows = np.log(rows_beyond + self._deviation)
 
-        # A side with few rows is measured between its median and its outer quartile.
+        def distance_with(rows: float) -> float:
+            return math.exp(np.interp(-math.log(rows), -log_rows, log_distances))
+
+        # The index is measured from the visible point to halfway in, on the scale of logarithms.
+        # A side with few rows is measured from its outer quartile to its median.
         outer_rows = min(self._visible_rows, rows / 4)
-        inner_rows = min(EXTRAPOLATING.inner_rows * outer_rows, rows / 2)
+        inner_rows = math.sqrt(outer_rows * rows)
         visible = distance_with(outer_rows)
         index = math.log(visible / distance_with(inner_rows)) / math.log(inner_rows / outer_rows)
 
