@@ -10,17 +10,17 @@ add up over groups, and a group has at least as many subjects as its size.
 
 import numpy as np
 
-from copac.common.arrays import Floats, Mask
+from copac.common.arrays import Array, Floats, Mask
 
 ROUNDING = 1e-4  # of a size that is a sum of fractions
 
 
-def is_small(sizes: Floats | float, least: int) -> Mask:
+def is_small(sizes: Array | float, least: int) -> Mask:
     """Returns which groups have some subjects, but fewer than `least`."""
     return np.asarray((sizes > ROUNDING) & (sizes < least - ROUNDING))
 
 
-def is_large(sizes: Floats | float, least: int) -> Mask:
+def is_large(sizes: Array | float, least: int) -> Mask:
     """Returns which groups have at least `least` subjects."""
     return np.asarray(sizes >= least - ROUNDING)
 
@@ -90,7 +90,7 @@ def cover_small_total(sizes: Floats, totals: Floats, least: int, rows: Mask, col
     return any(hide_smallest(sizes[row], columns) for row in exposed)
 
 
-def hide_smallest(sizes: Floats, hidden: Mask) -> bool:
+def hide_smallest(sizes: Array, hidden: Mask) -> bool:
     """Marks the smallest group that is shown and has subjects. Returns whether there was one."""
     shown = np.flatnonzero(~hidden & (sizes > ROUNDING))
     if len(shown):
