@@ -330,14 +330,18 @@ def test_counts_that_are_mostly_zero_get_their_mean_and_intervals_that_follow_it
 
 @pytest.mark.parametrize("model", ["linear", "trees"])
 def test_a_quantitys_unit_and_origin_make_no_difference(model):
-    def error(unit, origin):
+    def error(unit, origin, seed):
         tables = {f"s{i}": table("poisson", i, 400, model == "trees") for i in range(3)}
         tables = {name: t.assign(label=origin + unit * t.label) for name, t in tables.items()}
         fresh = tables.pop("s2")
-        result = copac.train(tables, "label", task="regress", model=model, in_process=True)
+        job = {"task": "regress", "model": model, "seed": seed, "in_process": True}
+        result = copac.train(tables, "label", **job)
         return np.sqrt(np.mean((result.models["s0"].predict(fresh) - fresh.label) ** 2)) / unit
 
-    assert error(1e-4, 0) == pytest.approx(error(1e4, 1e6), rel=0.06)
+    # The two tables get different noise, so their errors agree only on average.
+    small = [error(1e-4, 0, seed) for seed in range(4)]
+    large = [error(1e4, 1e6, seed) for seed in range(4)]
+    assert np.mean(small) == pytest.approx(np.mean(large), rel=0.06), (small, large)
 
 
 # Evaluation, `predict` and export
