@@ -38,8 +38,7 @@ def messages(result, verb, kind):
 def models_sent(result):
     """The fitted models that were posted. The search for groups posts a constant, which is none."""
     posts = [post for post in messages(result, "told", pb.SetModel) if post.HasField("parameters")]
-    whole = [p for p in posts if p.parameters.forest.trees or not p.parameters.HasField("forest")]
-    return whole + messages(result, "told", pb.AddTrees)
+    return [p for p in posts if p.parameters.forest.trees or not p.parameters.HasField("forest")]
 
 
 class Sites:
@@ -118,7 +117,8 @@ def test_players_fit_the_same_models_as_the_center_and_none_is_sent(learner, job
         for place in ("center", "players")
     )
     assert center.model_files == players.model_files
-    assert models_sent(center) and not models_sent(players)
+    assert models_sent(center) or messages(center, "told", pb.AddTrees)
+    assert not models_sent(players) and not messages(players, "told", pb.AddTrees)
     totals = players.report["totals"]
     assert center.report["totals"]["rows_down"] == 0
     assert totals["rows_sent"] <= totals["rows_down"] <= 3 * totals["rows_sent"]
