@@ -3,14 +3,13 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from copac.center.job import BudgetSpentError
-from copac.center.jobs.labels import find_class
 from copac.center.jobs.pool import Pool, PoolTerms
 from copac.center.sites import SiteLostError, Sites
 from copac.common import pb
 from copac.common.data.schema import Schema
-from copac.common.errors import InputError, require
+from copac.common.errors import require
 from copac.common.families import family_of
-from copac.common.phrases import joined, listed
+from copac.common.phrases import joined
 from copac.common.protocol.plan import plan
 from copac.common.stats import measures
 from copac.common.stats.conclusions import conclude, missing_reason
@@ -31,26 +30,6 @@ NO_ROOM = "--max-bytes left no room for the sums"
 COVERING = (
     "some of its metrics are withheld, as the total less them would show another site's few events"
 )
-
-
-def event_class(label: pb.Column, positive: str | None, shares: Sequence[float]) -> int | None:
-    """Returns the place of the event among a label's classes.
-
-    It is `--positive`; or else 1 or yes; or else the rarer of two classes, and none of more.
-    """
-    classes = list(label.categories)
-    if positive is not None:
-        place = find_class(classes, positive)
-        if place is None:
-            known = f"the classes are {listed(classes)}" if classes else "the label is a quantity"
-            raise InputError(f"--positive {positive!r} is no class: {known}")
-        return place
-    if len(classes) != 2:
-        return None
-    one = find_class(classes, "1")
-    if one is not None and find_class(classes, "0") is not None:
-        return one
-    return 0 if shares and shares[0] < shares[1] else 1
 
 
 class Closing:

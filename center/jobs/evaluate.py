@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from copac.center.jobs.agreement import NAMING_SHARE, OUTCOME_BYTES, check_offer, open_shared_names
 from copac.center.jobs.closing import PLAN as CLOSING
-from copac.center.jobs.closing import Closing, event_class
+from copac.center.jobs.closing import Closing
+from copac.center.jobs.labels import event_class
 from copac.center.jobs.noised_closing import NoisedClosing, closing_plan
 from copac.center.kinds import KINDS
 from copac.center.noised_tests import too_few_rows

@@ -1,7 +1,7 @@
 """The label's classes: which is the event, and that the sites spell them and categories alike."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -31,6 +31,13 @@ def find_class(classes: Sequence[str], word: str) -> int | None:
     one_cell = Texts(codes=np.zeros(1, np.int32), words=(word,))
     place = int(places_in(classes, one_cell)[0])
     return place if place >= 0 else None
+
+
+def class_coded_as_one(offers: Iterable[pb.Offer]) -> str | None:
+    """Returns the class that the value labels of the sites' files code as 1, if they agree."""
+    words = [offer.label.coded_as_one for offer in offers]
+    distinct = {normalize_text(word): word for word in words if word}
+    return distinct.popitem()[1] if len(distinct) == 1 else None
 
 
 def named_event(
@@ -69,6 +76,21 @@ def named_event(
             f"--positive {positive!r} is no class of {label.name!r}: {listed(classes)}"
         )
     return positive  # the sites named only one class, and the event may be too rare to name
+
+
+def event_class(
+    label: pb.Column, positive: str | None, shares: Sequence[float], coded_as_one: str | None = None
+) -> int | None:
+    """Returns the place of a model's event: the `named_event`, or else the rarer of two classes."""
+    classes = list(label.categories)
+    if not classes and positive is not None:
+        raise InputError(f"--positive {positive!r} is no class: the label is a quantity")
+    named = named_event(label, positive, coded_as_one)
+    if named is not None:
+        return find_class(classes, named)
+    if len(classes) != 2:
+        return None
+    return 0 if shares and shares[0] < shares[1] else 1
 
 
 def check_classes(label: pb.Column, share_in_classes: float = 1.0) -> None:

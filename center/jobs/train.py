@@ -1,13 +1,14 @@
 """A training job: a schema, the strategy, and each site's outcome."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from copac.center.job import BudgetSpentError, Job, Member
 from copac.center.jobs.agreement import agree_on_columns
 from copac.center.jobs.closing import PLAN as CLOSING
-from copac.center.jobs.closing import Closing, event_class
+from copac.center.jobs.closing import Closing
 from copac.center.jobs.cost import paper_cost
+from copac.center.jobs.labels import class_coded_as_one, event_class
 from copac.center.jobs.noised_closing import NoisedClosing, closing_plan
 from copac.center.jobs.schema import agree_on_schema
 from copac.center.kinds import KINDS
@@ -17,7 +18,6 @@ from copac.center.noised_tests import SiteTests, run_tests
 from copac.center.sites import OWN, SiteLostError, Sites
 from copac.center.sizes import estimate_sizes, sizes_plan, subject_sizes
 from copac.common import pb
-from copac.common.data.cells import normalize_text
 from copac.common.data.schema import MISSING
 from copac.common.errors import InputError
 from copac.common.families import check_task, has_classes
@@ -44,10 +44,9 @@ class Train:
 
     async def run(self, sites: Sites, settings: TrainSettings) -> pb.Report:
         job = await set_up(sites, settings)
-        offers = [member.offer for member in job.members.values()]
-        positive = event_class(
-            job.schema.wire.label, named_event(settings, offers), job.schema.wire.shares
-        )
+        coded_as_one = class_coded_as_one(member.offer for member in job.members.values())
+        wire = job.schema.wire
+        positive = event_class(wire.label, settings.positive, wire.shares, coded_as_one)
         if settings.sensitivity and positive is None:
             raise InputError("with more than two classes, --sensitivity needs --positive CLASS")
         # Simulated sites know their true errors, and their bytes are what is being studied.
@@ -109,9 +108,10 @@ async def set_up(sites: Sites, settings: TrainSettings) -> Job:
     if not has_exact_figures(training_plan(settings), settings.privacy):
         outlines = sites.each(pb.ReadOutline(task=settings.task), pb.Outcome)
     agreement = await agree_on_columns(sites, settings, cuts)
-    if settings.positive is not None and agreement.label:  # before any budget is spent
-        event_class(agreement.label.column, named_event(settings, agreement.offers.values()), ())
     offers = agreement.offers
+    if agreement.label:  # a doubt about the event must stop the job before it spends its budget
+        coded_as_one = class_coded_as_one(offers.values())
+        event_class(agreement.label.column, settings.positive, (), coded_as_one)
     await estimate_sizes(sites, offers)
     sizes = await subject_sizes(sites, offers)
     schema = await agree_on_schema(sites, agreement, settings, cuts)
@@ -132,15 +132,6 @@ async def set_up(sites: Sites, settings: TrainSettings) -> Job:
     for finish in job.finish.values():
         finish.choose = method.sites_choose
     return job
-
-
-def named_event(settings: TrainSettings, offers: Iterable[pb.Offer]) -> str | None:
-    """Returns `--positive`; or for none or 1, the class that the files' value labels code as 1."""
-    words = (offer.label.coded_as_one for offer in offers if offer.label.coded_as_one)
-    coded_as_one = {normalize_text(word): word for word in words}
-    if settings.positive in (None, "1") and len(coded_as_one) == 1 and has_classes(settings.task):
-        return coded_as_one.popitem()[1]
-    return settings.positive
 
 
 async def run_strategy(job: Job) -> None:

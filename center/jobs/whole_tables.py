@@ -8,7 +8,7 @@ from copac.center.job import BudgetSpentError
 from copac.center.jobs.agreement import AgreedColumn, Agreement, agree_on_columns
 from copac.center.jobs.binning import Binning
 from copac.center.jobs.distribution import Distribution
-from copac.center.jobs.labels import named_event
+from copac.center.jobs.labels import class_coded_as_one, named_event
 from copac.center.jobs.units import OtherUnit
 from copac.center.sites import SiteLostError, Sites
 from copac.common import pb
@@ -96,18 +96,11 @@ class WholeTables:
                 )
         return first
 
-    @property
-    def coded_as_one(self) -> str | None:
-        """The class that the sites' files code as 1, if they agree on it."""
-        words = [offer.label.coded_as_one for offer in self.offers.values()]
-        distinct = {normalize_text(word): word for word in words if word}
-        return distinct.popitem()[1] if len(distinct) == 1 else None
-
     def event(self, positive: str | None) -> pb.Event:
         """Returns which class of the label is the event: `--positive`, or else yes or 1."""
         column = self.column(self.label, "--label")
         classes = list(column.categories)
-        named = named_event(column, positive, self.coded_as_one)
+        named = named_event(column, positive, class_coded_as_one(self.offers.values()))
         if named is None:
             raise InputError(
                 f"the label {column.name!r} is {listed(classes)}: say with --positive which of "

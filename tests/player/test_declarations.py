@@ -195,3 +195,11 @@ def test_a_childrens_hospital_is_in_no_other_unit():
     tables = sites() | {"children": patients(2).assign(age=ages)}
     report = copac.regression(tables, "died", "logistic", **EXACT).report
     assert report["rows_used"] == 1200
+
+
+def test_training_asks_which_class_of_a_censoring_flag_is_the_event():
+    tables = {name: table.rename(columns={"died": "CNSR"}) for name, table in sites().items()}
+    with pytest.raises(copac.InputError, match="seems to flag censoring"):
+        copac.train(tables, "CNSR", model="linear", in_process=True)
+    result = copac.train(tables, "CNSR", model="linear", positive="0", in_process=True)
+    assert {model.certificate["positive"] for model in result.models.values()} == {"0"}
