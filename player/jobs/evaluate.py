@@ -22,7 +22,8 @@ from copac.player.finish.held_out import HeldOut
 from copac.player.finish.own_report import keep_own_report
 from copac.player.jobs.handlers import Context, handles
 from copac.player.jobs.site import given
-from copac.player.privacy.offer import make_offer, public_notes
+from copac.player.jobs.whole_table import table_of
+from copac.player.privacy.offer import public_notes
 from copac.player.privacy.releases import Names, Outline, SiteFigure, Sum
 from copac.player.tables.cohort import ALL, Cohort, categories
 from copac.player.tables.dependence import Dependence
@@ -100,15 +101,15 @@ def summarize_subgroups(evaluation: Evaluation, post: pb.SummarizeSubgroups) -> 
     """Describes the whole table, so that the job's label cannot ask of a row."""
     context, cohort = evaluation.held_out.context, evaluation.cohort
     settings = context.settings_as(EvaluateSettings)
+    source = table_of(context)
     table = cohort.table
     least = context.options.min_group
     subjects = len(table) if table.subjects is None else len(first_rows(table.subjects))
     offer = pb.Offer(training_rows=len(table), rows_per_subject=len(table) / subjects)
     if settings.by is not None:
         whole = Cohort(table, ALL, {settings.by: by_column(cohort, settings.by)})
-        offer = make_offer(whole, np.arange(len(table)), None, settings, least)
-    own_label = context.options.label and table.find(context.options.label, "--label")
-    is_known = evaluation.held_out.exact or cohort.label_name == own_label
+        offer = source.describe_columns(whole, np.arange(len(table)), None, settings)
+    is_known = evaluation.held_out.exact or source.has_own_label(cohort)
     offer.unlabelled_rows = cohort.unlabelled if is_known else 0
     lacking = check_present(cohort, evaluation.file, needed=())
     if not evaluation.held_out.exact:  # or else the outcome has these

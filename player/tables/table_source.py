@@ -76,7 +76,7 @@ class TableSource:
             recipe = recipe_for(settings, self._options.label)
             whole = make_cohort(self.table, replace(recipe, keeps_unlabelled=True))
         offer = self._offer(whole, np.arange(len(whole)), settings)
-        offer.cohort_unknown = not self._has_own_label(cohort)
+        offer.cohort_unknown = not self.has_own_label(cohort)
         offer.unlabelled_rows = 0 if offer.cohort_unknown else cohort.unlabelled
         rows = len(self.table) - offer.unlabelled_rows
         offer.steering_rows = round(rows * STEERING_SHARE)
@@ -84,20 +84,27 @@ class TableSource:
         offer.training_rows = rows - offer.steering_rows - offer.certificate_rows
         return offer
 
-    def _has_own_label(self, cohort: Cohort) -> bool:
+    def has_own_label(self, cohort: Cohort) -> bool:
         """Returns whether a job's label is the one that the site's own `--label` names."""
         own = self._options.label
         return bool(own) and cohort.label_name == self.table.find(own, "--label")
 
-    def _offer(self, cohort: Cohort, rows: Ints, settings: JobSettings) -> pb.Offer:
-        dependence = self._dependence(cohort)
+    def describe_columns(
+        self, cohort: Cohort, rows: Ints, sets: Ints | None, settings: JobSettings
+    ) -> pb.Offer:
+        """Makes any job's offer, with the names sealed that may be text about one subject."""
         options = self._options
-        offer = make_offer(cohort, rows, dependence.sets, settings, options.min_group)
-        offer.notes.extend(public_notes(cohort, dependence, settings, options.min_group))
+        offer = make_offer(cohort, rows, sets, settings, options.min_group)
         # At `strict`, a name needs a noised count far above any that would be sealed.
         knows_subjects = options.group or options.independent_rows
         if not knows_subjects and options.min_group > 1 and settings.privacy != "strict":
-            seal_uncommon(offer, self._name, options.min_group, self._has_own_label(cohort))
+            seal_uncommon(offer, self._name, options.min_group, self.has_own_label(cohort))
+        return offer
+
+    def _offer(self, cohort: Cohort, rows: Ints, settings: JobSettings) -> pb.Offer:
+        dependence = self._dependence(cohort)
+        offer = self.describe_columns(cohort, rows, dependence.sets, settings)
+        offer.notes.extend(public_notes(cohort, dependence, settings, self._options.min_group))
         return offer
 
     def rows_to_bin(self, settings: JobSettings, schema: Schema, label: bool) -> Rows:

@@ -78,3 +78,13 @@ def test_an_unkeyed_record_is_converted_and_still_known(tmp_path):
     (converted,) = records.paths(lineage(file.schema))
     assert not old.exists()
     assert converted.read_bytes() == records.keyed(hashes(file.schema, cohort, ())).tobytes()
+
+
+@pytest.mark.parametrize("privacy", ["exact", "standard"])
+def test_the_subgroups_of_an_evaluation_name_no_remark_of_one_site(privacy):
+    model = copac.train(harness.tables(2), "label", model="linear", in_process=True).shared
+    tables = {"a": with_remarks(5, (REMARK, 10)), "b": with_remarks(6)}
+    result = copac.evaluate(model, tables, "label", by="remark", privacy=privacy, in_process=True)
+    everything = b"".join(entry.SerializeToString() for entry in result.blackboard)
+    assert b"Okonkwo" not in everything + str(result.report).encode()
+    assert "phoned" in str(result.report)
