@@ -46,7 +46,7 @@ class Evaluation:
     has_record: bool  # of the rows that trained the model
     # The rest is for the one row of each subject.
     places: Ints  # in the cohort
-    was_trained_on: Mask  # whether any of the subject's rows equals one that trained the model
+    may_have_trained: Mask  # whether any of its rows is a near copy of one that trained the model
     excess_matches: Floats  # see `Overlap.excess`
 
     @property
@@ -90,9 +90,11 @@ def examine(context: Context, post: pb.Examine) -> Evaluation:
     else:
         fresh = None if outcome.reason else fresh_rows(was_trained_on, dependence, places)
         outcome.MergeFrom(finish_evaluation(held_out, fresh))
+    # Noise can hide a few near copies from the center's test, so its bound must allow for them.
+    may_have_trained = in_sets_with(overlap.alike, cohort.subjects)[places]
     excess = overlap.excess[places]
     return Evaluation(
-        held_out, file, cohort, outcome, overlap.has_record, places, was_trained_on, excess
+        held_out, file, cohort, outcome, overlap.has_record, places, may_have_trained, excess
     )
 
 
@@ -162,7 +164,7 @@ def count_evaluated(evaluation: Evaluation, post: pb.CountEvaluated) -> Sum:
     require(rows.schema.classes, "a quantity has no errors to count")
     wrong = evaluation.held_out.model.wrong(rows)
     terms = np.column_stack([wrong, ~wrong]).astype(float)
-    return Sum(rows, terms, groups=evaluation.was_trained_on.astype(np.intp), size=2)
+    return Sum(rows, terms, groups=evaluation.may_have_trained.astype(np.intp), size=2)
 
 
 @handles(pb.Subgroups, on=Evaluation)

@@ -47,6 +47,7 @@ class OverlapTest:
     chance_delta: float = 0.05  # the upper bound on the rate by chance fails so often
     match_delta: float = 1e-3  # the lower bound on the table's own rate fails so often
     excess: float = 2  # how many times the one bound the other must be
+    rare_chance: float = 0.1  # a hash that matches by chance less often marks a row as a near copy
 
 
 OVERLAP = OverlapTest()
@@ -55,6 +56,7 @@ OVERLAP = OverlapTest()
 @dataclass(frozen=True)
 class Overlap:
     equal: Mask  # the rows that equal one of the training job's, by copy or by coincidence
+    alike: Mask  # those, and the near copies, such as rows that were rounded since
     trained: bool | None  # whether more are alike than chance explains; unset if nobody can tell
     has_record: bool  # whether a table with no overlap could be told from one with some
     # For each row and hash: 1 if it matches, less the highest rate that chance explains.
@@ -123,11 +125,13 @@ class TrainedRows:
         """
         ignored = [j for j, column in enumerate(schema.columns) if column.left_empty]
         row_hashes = hashes(schema, cohort, ignored)
-        for records in self._records()[:1]:
-            try:
-                records.store(lineage(schema), trainer(site), ignored, row_hashes)
-            except (OSError, InputError) as error:
-                log.warning("`evaluate` will not know which rows trained this model: %s", error)
+        records = self._records()
+        if not records:
+            return
+        try:
+            records[0].store(lineage(schema), trainer(site), ignored, row_hashes)
+        except (OSError, InputError) as error:
+            log.warning("`evaluate` will not know which rows trained this model: %s", error)
 
     def overlap(self, site: str, file: ModelFile, cohort: Cohort) -> Overlap:
         """Compares a table with those that trained a model.
@@ -135,6 +139,7 @@ class TrainedRows:
         A player answers for its own past alone. The local commands may be given any site's file.
         """
         equal = np.zeros(len(cohort), bool)
+        alike = np.zeros(len(cohort), bool)
         trained = False
         excesses = []
         recorded_trainers = set()
@@ -147,11 +152,12 @@ class TrainedRows:
             for ignored, content in contents.items():
                 old = np.frombuffer(content, "<u4").reshape(-1, HASHES)
                 new = records.keyed(hashes(file.schema, cohort, ignored))
-                matches = [np.isin(new[:, kind], old[:, kind]) for kind in range(HASHES)]
-                equal |= matches[EXACT]
-                trained |= any(beyond_chance(old[:, k], matches[k]) for k in range(HASHES))
-                chances = [highest_chance_rate(old[:, kind]) for kind in range(HASHES)]
-                excesses.append(np.column_stack(matches) - np.array(chances))
+                matches = np.column_stack([np.isin(new[:, k], old[:, k]) for k in range(HASHES)])
+                chances = np.array([highest_chance_rate(old[:, k]) for k in range(HASHES)])
+                equal |= matches[:, EXACT]
+                alike |= matches[:, chances < OVERLAP.rare_chance].any(axis=1)
+                trained |= any(map(beyond_chance, matches.T, chances))
+                excesses.append(matches - chances)
 
         needed = set(file.trainers)
         if self._state:
@@ -159,13 +165,13 @@ class TrainedRows:
         has_all_records = bool(file.trainers) and needed <= recorded_trainers
         known = trained if trained or has_all_records else None
         excess = np.max(excesses, axis=0) if excesses else np.zeros((len(cohort), HASHES))
-        return Overlap(equal, known, has_all_records, excess)
+        return Overlap(equal, equal | alike, known, has_all_records, excess)
 
 
-def beyond_chance(old: Array, matches: Mask) -> bool:
+def beyond_chance(matches: Mask, chance: float) -> bool:
     """Tells whether new rows match the old clearly more often than the old match each other."""
     rate = bounds.lower_bound(int(matches.sum()), len(matches), OVERLAP.match_delta)
-    return rate > highest_chance_rate(old)
+    return bool(rate > chance)
 
 
 def highest_chance_rate(old: Array) -> float:

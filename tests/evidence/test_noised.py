@@ -11,6 +11,7 @@ from copac.common import pb
 from copac.common.errors import InputError
 from copac.common.stats import bounds
 from copac.common.stats.noised_errors import NoisedErrors
+from copac.player.jobs.handlers import HANDLERS
 from tests import harness
 
 QUICK = JOB | {"model": "linear", "steps": 2}
@@ -131,3 +132,25 @@ def test_noise_costs_little_with_five_thousand_held_out_rows():
 def test_reported_bounds_hold_and_intervals_cover():
     faults = pd.DataFrame([reported_faults(seed) for seed in range(30)]).sum()
     assert faults.max() <= 5, faults
+
+
+def test_a_few_rounded_rows_that_trained_a_model_are_not_counted_as_new(monkeypatch):
+    random = np.random.default_rng(0)
+
+    def patients(rows):
+        frame = pd.DataFrame(random.normal(size=(rows, 8)), columns=list("abcdefgh"))
+        return frame.assign(event=(frame.a + random.normal(size=rows) > 0) * 1)
+
+    known = patients(600)
+    model = copac.train({"a": known}, "event", **QUICK).shared
+    state, real = HANDLERS[pb.CountEvaluated]
+    counts = []
+
+    def recorded(evaluation, post):
+        counts.append(real(evaluation, post))
+        return counts[-1]
+
+    monkeypatch.setitem(HANDLERS, pb.CountEvaluated, (state, recorded))
+    mixed = pd.concat([known[:6].round(4), patients(300)])
+    copac.evaluate(model, {"new": mixed}, "event", in_process=True)
+    assert counts[0].total().sum(axis=1).tolist() == [300, 6]
