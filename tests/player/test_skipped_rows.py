@@ -167,3 +167,11 @@ def test_small_whole_numbers_that_may_be_categories_get_a_note(tmp_path):
     (tmp_path / "a.toml").write_text("\n".join(note.split("`")[1] for note in noted))
     cohort = harness.source(frame, dictionary=tmp_path / "a.toml").cohort(DescribeSettings())
     assert (cohort.columns["smoking"].words, cohort.notes) == (("1", "2", "3"), [])
+
+
+def test_titles_of_two_cells_are_skipped_where_no_label_marks_the_header(tmp_path):
+    rows = [f"{'ab'[i % 2]},{'xyz'[i % 3]},{20 + i},{i / 7:.2f},{i * i % 13}" for i in range(40)]
+    titles = ["Ward report,Spring,,,", "Printed,today,,,"]
+    (tmp_path / "t.csv").write_text("\n".join([*titles, "arm,ward,age,dose,stay", *rows]))
+    table = harness.source(tmp_path / "t.csv", label="").table
+    assert (list(table.columns), len(table)) == (["arm", "ward", "age", "dose", "stay"], 40)

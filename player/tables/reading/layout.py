@@ -106,7 +106,7 @@ def first_full_row(rows: list[Row]) -> int:
         if len(row) < width and not heads_named_rows:
             continue
         filled = count_filled(row)
-        if 2 * filled > usually_filled or (filled > 1 and is_data(row, rows)):
+        if 2 * filled > usually_filled or (filled > 1 and is_data(row, rows[i + 1 :])):
             return i
     return 0
 
