@@ -47,7 +47,7 @@ class Passes:
     most: int = 5
     # A model that takes fewer cuts than this needs one pass less.
     coarse_cuts: int = 32
-    # A column that seems to be in two units gets so many more, without the sites in the rarer one.
+    # A column that seems to be in two units gets up to so many more, without the rarer one.
     after_other_units: int = 2
     fewest_bins: int = 8
     most_bins: int = 120
@@ -109,11 +109,22 @@ class ColumnSearch:
     def needs_another_pass(self, passes_done: int, passes_wanted: int) -> bool:
         if self.distribution is None or self.refuted or self.distribution.single_valued.all():
             return False
-        return passes_done < passes_wanted or self.distribution.is_crowded()
+        if passes_done < passes_wanted or self.distribution.is_crowded():
+            return True
+        return len(self.cuts_for_the_scale()) > 0
+
+    def cuts_for_the_scale(self) -> Floats:
+        """Returns more cuts for a label, in a bin so wide that its scale would be a guess.
+
+        A feature can do with a rough scale, but the label's sets the noise in every gradient.
+        """
+        if not self.is_label or self.distribution is None:
+            return np.zeros(0)
+        return self.distribution.cuts_in_wide_bin()
 
     def update(self, histogram: Histogram) -> None:
         """Takes in a histogram. One that shows no range leaves the estimate as it was."""
-        self.column.gappy = histogram.shows_empty_cells()
+        self.column.gappy = self.column.optional or histogram.shows_empty_cells()
         self.last_cuts = histogram.cuts
         found = Distribution.from_histogram(histogram, self.whole)
         missed = histogram.misses_the_rows()
@@ -265,6 +276,7 @@ class Binning:
             else:
                 offset = query.shift - MIDDLE_SHIFT
                 cuts = histogram_cuts(search.distribution, bins, PASSES.most_bins, offset)
+                cuts = np.union1d(cuts, search.cuts_for_the_scale())
                 column.cuts.extend(cuts.tolist())
             all_cuts.append(cuts)
         # n cuts make n + 1 bins, and the empty cells have one more count.

@@ -24,6 +24,9 @@ class Estimating:
     fewest_rows: int = 5
     # A bin is split in proportion to this power of its count. Under 1, the tails get finer bins.
     split_power: float = 0.75
+    # A bin is wide if its width alone makes this share of the variance. It is cut into so many.
+    wide_share: float = 0.1
+    pieces_of_wide: int = 4
     # A declared range is widened by this share at each end, so that it holds its own limits.
     declared_margin: float = 0.001
 
@@ -141,6 +144,16 @@ class Distribution:
     def is_sparse(self) -> bool:
         """Returns whether most rows have one value, which leaves few to show where the rest lie."""
         return bool((self._holds_most_rows() & self.single_valued).any())
+
+    def cuts_in_wide_bin(self) -> Floats:
+        """Returns even cuts in the bin whose width adds most to the variance, if that is much."""
+        within = np.where(self.single_valued, 0, self.counts * np.diff(self.edges) ** 2 / 12)
+        total = self.counts.sum() * self.standard_deviation() ** 2
+        wide = int(within.argmax())
+        if within[wide] <= ESTIMATING.wide_share * total:
+            return np.zeros(0)
+        pieces = np.linspace(self.edges[wide], self.edges[wide + 1], ESTIMATING.pieces_of_wide + 1)
+        return snapped(pieces[1:-1], self.whole).astype(float)
 
     def _holds_most_rows(self) -> Mask:
         return np.asarray(2 * self.counts > self.counts.sum())

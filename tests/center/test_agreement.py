@@ -205,3 +205,22 @@ def test_noise_gives_no_column_a_range_that_would_refuse_its_own_table():
         tables = {f"s{i}": frame[i::4] for i in range(4)}
         result = copac.train(tables, "label", in_process=True, model="linear", steps=1)
         assert len(result.shared.predict(frame)) == 900
+
+
+def test_a_column_that_a_small_site_lacks_may_be_empty():
+    frames = {"large": harness.table(0, 2000), "small": harness.table(1, 12).drop(columns="b")}
+    result = copac.train(frames, "label", model="linear", privacy="strict", in_process=True)
+    (column,) = (column for column in result.shared.file.schema.columns if column.name == "b")
+    assert column.optional and column.gappy
+
+
+def test_a_labels_scale_is_near_its_own_however_far_it_lies_from_zero():
+    random = np.random.default_rng(0)
+    for seed in range(12):
+        frames = {
+            name: frame.assign(label=1e6 + 1e4 * random.exponential(10, len(frame)).round())
+            for name, frame in harness.tables(2, 400).items()
+        }
+        job = {"task": "regress", "model": "linear", "steps": 1, "seed": seed, "in_process": True}
+        label = copac.train(frames, "label", **job).shared.file.schema.wire.label
+        assert 0.6 < label.scale / 1e5 < 1.6

@@ -338,10 +338,10 @@ def test_a_quantitys_unit_and_origin_make_no_difference(model):
         result = copac.train(tables, "label", **job)
         return np.sqrt(np.mean((result.models["s0"].predict(fresh) - fresh.label) ** 2)) / unit
 
-    # The two tables get different noise, so only their typical errors agree.
+    # The two tables get different noise, so their errors agree only on average.
     small = [error(1e-4, 0, seed) for seed in range(4)]
     large = [error(1e4, 1e6, seed) for seed in range(4)]
-    assert np.median(small) == pytest.approx(np.median(large), rel=0.06), (small, large)
+    assert np.mean(small) == pytest.approx(np.mean(large), rel=0.06), (small, large)
 
 
 # Evaluation, `predict` and export

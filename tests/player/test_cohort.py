@@ -107,7 +107,7 @@ def test_every_command_reports_the_same_rows_and_values(table):
     pooled = sm.OLS(complete.outcome, sm.add_constant(complete.dose)).fit()
     assert (fit["rows_used"], fit["rows_left_out"]) == (len(complete), ROWS - len(complete))
     assert [line["estimate"] for line in fit["coefficients"]] == pytest.approx([*pooled.params])
-    for report in (fit, trained.report):
+    for report in (fit, trained.report, evaluated):
         site = report["sites"]["a"]
         assert (site["rows"], site["unlabelled_rows"]) == (len(labelled), ROWS - len(labelled))
     dose, kind = model.file.schema.columns
