@@ -266,6 +266,10 @@ class Sites(Mapping[str, float]):
         all_parts = largest_weight * math.sqrt(len(self)) * levels.site_part(len(self))
         return all_parts * levels.deviation(bound, share, self.mu)
 
+    def own_noise(self, bound: float, share: float) -> float:
+        """Returns the standard deviation of the noise in each of one site's own `numbers`."""
+        return levels.deviation(bound, share, self.mu)
+
     def privacy_left(self, part: Part = pb.PART_UNSPECIFIED) -> float:
         """Returns the share of the budget that all have left for a part, or for all rows."""
         return self._shared.privacy.left(self, part)

@@ -136,7 +136,7 @@ async def check_tables(sites: Sites, schema: Schema) -> None:
     counts = await sites.numbers(pb.CountOddCells(), columns, 2, bound=bound, share=share)
     sites_by_fault = defaultdict(list)
     for site, by_column in counts.items():
-        noise = math.sqrt(2) * sites.only([site]).noise(bound, share)  # in a sum of two counts
+        noise = math.sqrt(2) * sites.own_noise(bound, share)  # in a sum of two counts
         if fault := first_fault(schema, by_column, noise):
             sites_by_fault[fault].append(site)
     if sites_by_fault:
@@ -168,7 +168,7 @@ async def add_soundness(
     excesses = await sites.numbers(pb.CountOverlap(), HASHES, bound=bound, share=share)
     for site, excess in excesses.items():
         trained = None
-        if excess.max() > PARAMS.clear_overlap * sites.only([site]).noise(bound, share):
+        if excess.max() > PARAMS.clear_overlap * sites.own_noise(bound, share):
             trained = True
         elif records[site].passed:
             trained = False
@@ -182,7 +182,7 @@ async def add_errors(outcomes: Mapping[str, pb.Outcome], sites: Sites, risk: flo
     share = PARAMS.errors_share
     counts = await sites.numbers(pb.CountEvaluated(), 2, 2, bound=1, share=share)
     for site, by_overlap in counts.items():
-        noise = sites.only([site]).noise(1, share)
+        noise = sites.own_noise(1, share)
         outcomes[site].MergeFrom(error_outcome(outcomes[site], by_overlap, noise, risk))
 
 

@@ -89,7 +89,7 @@ class NoisedClosing:
         note_left_out(report, outcomes)
         if isinstance(scoring, QuantityScoring):
             for site, (loss, rest) in errors.items():
-                noise = sites.only([site]).noise(1, share)
+                noise = sites.own_noise(1, share)
                 add_rmse(outcomes[site], Totals(loss + rest, loss), noise, pool.totals, unit, delta)
 
     async def _clipping_unit(self, sites: Sites, scoring: QuantityScoring) -> float:

@@ -16,7 +16,6 @@ from copac.center.sites import Sites
 from copac.common import pb
 from copac.common.arrays import Floats
 from copac.common.data.units import Boundary, boundary_between_units, even_shares, units_advice
-from copac.common.protocol.levels import deviation
 
 
 @dataclass(frozen=True)
@@ -84,7 +83,7 @@ async def find_other_units(
         query = pb.CountSides(column=column, size=boundary.size)
         questions.append(sites.numbers(query, 2, bound=1, share=share))
 
-    noise = own_noise(sites, share)
+    noise = sites.own_noise(1, share)
     found = []
     for (agreed, boundary), question in zip(suspects, questions, strict=True):
         found += judge(agreed, boundary, await question, noise)
@@ -116,14 +115,9 @@ def judge(
 def share_for_each(sites: Sites, offers: Mapping[str, pb.Offer], columns: int) -> float:
     """Returns the share of the privacy budget that the question about one column spends."""
     fewest = min(offer.training_rows / (offer.rows_per_subject or 1) for offer in offers.values())
-    wanted = (own_noise(sites, 1) / (VERDICTS.wanted_noise * max(fewest, 1))) ** 2
+    wanted = (sites.own_noise(1, 1) / (VERDICTS.wanted_noise * max(fewest, 1))) ** 2
     available = min(VERDICTS.most_share, sites.privacy_left() / VERDICTS.parts_of_the_rest)
     return min(wanted, available / columns)
-
-
-def own_noise(sites: Sites, share: float) -> float:
-    """Returns the standard deviation of the noise in one site's own count."""
-    return deviation(1, share, sites.mu)
 
 
 def left_empty(units: Sequence[OtherUnit]) -> list[pb.LeftEmpty]:

@@ -13,6 +13,7 @@ from copac.common.data.schema import Schema
 from copac.common.errors import InputError
 from copac.common.families.logistic import FLOOR
 from copac.common.models.model import Blend, Forest, Linear, Model, Network, Tree, Vote
+from copac.common.models.router import right_children
 from copac.common.models.shape import Shape, Split
 from copac.export.columns import Columns
 from copac.export.graph import Tensor
@@ -142,7 +143,8 @@ def tree_entries(number: int, tree: Tree, schema: Schema) -> Iterator[dict[str, 
     chains = [tested_values(split, schema) if split else [0.0] for split in nodes]
     starts = np.cumsum([0, *map(len, chains)]).tolist()
     leaves = iter(tree.values.tolist())
-    for i, (split, right) in enumerate(zip(nodes, right_children(nodes), strict=True)):
+    rights = right_children(np.array([split is not None for split in nodes])).tolist()
+    for i, (split, right) in enumerate(zip(nodes, rights, strict=True)):
         if split is None:
             yield node(starts[i], "LEAF")
             for output, value in enumerate(next(leaves)):
@@ -168,15 +170,3 @@ def tested_values(split: Split, schema: Schema) -> list[float]:
     left = split.goes_left(np.arange(schema.bin_counts[split.column]))
     categories = np.flatnonzero(left != split.missing_left)
     return [float(place) for place in categories] or [-1.0]  # a test that never holds
-
-
-def right_children(nodes: list[Split | None]) -> list[int]:
-    """Returns the place of each split's right child, in a tree given in preorder."""
-    rights = [0] * len(nodes)
-    waiting = []  # the splits whose left side is not finished
-    for i, split in enumerate(nodes):
-        if split:
-            waiting.append(i)
-        elif waiting:
-            rights[waiting.pop()] = i + 1
-    return rights

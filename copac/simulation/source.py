@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from copac.common import pb
-from copac.common.arrays import Array, random_source
+from copac.common.arrays import random_source
 from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
 from copac.common.errors import InputError
@@ -69,9 +69,6 @@ class SimulatedSource:
 
     def rows_to_bin(self, settings: JobSettings, schema: Schema, label: bool) -> Rows:
         return Rows.none(schema)  # the grid is published
-
-    def subject_hashes(self) -> Array:
-        return np.empty(0, np.uint64)
 
     def open(self, settings: TrainSettings, schema: Schema) -> Splits:
         def split(purpose: str, usual: int) -> Split:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
 from copac.common import pb
-from copac.common.arrays import Array, Ints
+from copac.common.arrays import Ints
 from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
 from copac.common.settings.jobs import JobSettings, TrainSettings
@@ -75,9 +75,6 @@ class Source(Protocol):
 
     def rows_to_bin(self, settings: JobSettings, schema: Schema, label: bool) -> Rows:
         """Returns rows in some columns, or in the `label` alone, before a schema is agreed."""
-
-    def subject_hashes(self) -> Array:
-        """A hash of each subject's cells."""
 
     def open(self, settings: TrainSettings, schema: Schema) -> Splits: ...
 
