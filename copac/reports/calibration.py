@@ -16,7 +16,7 @@ Estimate: TypeAlias = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Tolerance:
+class CalibrationLimits:
     """How far a measure may lie above or below 1, as a factor, and the curve off its diagonal."""
 
     estimate: float = 1.1  # beyond it the risks are off, if the interval leaves out 1 too
@@ -31,7 +31,7 @@ class Measure:
     if_high: str
 
 
-TOLERANCE = Tolerance()
+LIMITS = CalibrationLimits()
 MEASURES = {
     "observed_expected": Measure(
         "observed / expected", if_low="too high on average", if_high="too low on average"
@@ -54,7 +54,7 @@ def verdict(report: Report) -> str:
 
     if estimates and report["calibration"]:  # rows in doubt have no interval that holds
         worst = max(report["calibration"], key=_gap)
-        if _gap(worst) > TOLERANCE.curve:
+        if _gap(worst) > LIMITS.curve:
             return (
                 f"The {risks} cannot be trusted as they stand: where they were about "
                 f"{percent(worst['predicted'])}, {percent(worst['observed'])} was observed"
@@ -89,16 +89,16 @@ def _within(value: float, factor: float) -> bool:
 
 def _is_off(found: Estimate) -> bool:
     covers_one = found["low"] <= 1 <= found["high"]
-    return not covers_one and not _within(found["value"], TOLERANCE.estimate)
+    return not covers_one and not _within(found["value"], LIMITS.estimate)
 
 
 def _is_close(found: Estimate) -> bool:
-    return _within(found["low"], TOLERANCE.interval) and _within(found["high"], TOLERANCE.interval)
+    return _within(found["low"], LIMITS.interval) and _within(found["high"], LIMITS.interval)
 
 
 def _is_far_off(found: Estimate) -> bool:
     """Asks more than `_is_off`, as among many sites some interval leaves out 1 by chance."""
-    return bool(found["low"] > TOLERANCE.interval or found["high"] < 1 / TOLERANCE.interval)
+    return bool(found["low"] > LIMITS.interval or found["high"] < 1 / LIMITS.interval)
 
 
 def _fault(name: str, found: Estimate) -> str:

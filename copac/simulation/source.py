@@ -13,14 +13,14 @@ from copac.common.errors import InputError
 from copac.common.families import has_classes
 from copac.common.models.model import Model
 from copac.common.settings.jobs import JobSettings, TrainSettings
-from copac.player.tables.source import LocalTerms, Split, Splits
+from copac.player.tables.source import LocalTerms, RowPart, Splits
 from copac.simulation.scenario import Population, feature_names
 
 PLENTY = 2000  # the rows of each split that a job uses when no ε sizes it
 BLOCK = 64
 
 
-class EndlessSplit(Split):
+class EndlessSplit(RowPart):
     """Draws rows on demand, in blocks that do not depend on how they were asked for."""
 
     def __init__(self, draw: Callable[[int], Rows], usual: int) -> None:
@@ -71,7 +71,7 @@ class SimulatedSource:
         return Rows.none(schema)  # the grid is published
 
     def open(self, settings: TrainSettings, schema: Schema) -> Splits:
-        def split(purpose: str, usual: int) -> Split:
+        def split(purpose: str, usual: int) -> RowPart:
             random = random_source(settings.seed, "rows", self.name, purpose)
 
             def draw(count: int) -> Rows:

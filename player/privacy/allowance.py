@@ -10,7 +10,7 @@ import numpy as np
 from copac.common import pb
 from copac.common.arrays import Ints, Mask
 from copac.common.errors import InputError
-from copac.player.tables.source import Split
+from copac.player.tables.source import RowPart
 
 
 class RowLedger(Protocol):
@@ -46,18 +46,18 @@ class Allowance:
             "or use --learner relay, which sends no row"
         )
 
-    def may_share(self, split: Split, count: int) -> Mask:
+    def may_share(self, split: RowPart, count: int) -> Mask:
         """Returns which of the first `count` rows could leave now."""
         if self._has_room():
             return np.ones(count, bool)
         return np.isin(split.places(np.arange(count)), list(self._released_places))
 
-    def unsent(self, split: Split, count: int) -> Mask:
+    def unsent(self, split: RowPart, count: int) -> Mask:
         """Returns which of the first `count` rows could leave now, and have not in this job."""
         sent = np.isin(np.arange(count), list(self._sent))
         return self.may_share(split, count) & ~sent
 
-    def share(self, split: Split, draw: Ints) -> pb.Sample:
+    def share(self, split: RowPart, draw: Ints) -> pb.Sample:
         """Writes down, and returns, the part of a draw that the allowance lets through.
 
         A row's cells are sent once in a job. The sample then picks it by its order of sending.

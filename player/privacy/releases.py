@@ -10,7 +10,7 @@ from copac.common import pb
 from copac.common.arrays import Floats, Ints, Matrix, group_sums, row_squares
 from copac.common.data.rows import Rows
 from copac.common.protocol.digits import to_digits
-from copac.player.tables.source import Split
+from copac.player.tables.source import RowPart
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ class Names:
 class RowSample:
     """Whole rows, by their indices in a split. Repeats are allowed."""
 
-    split: Split
+    split: RowPart
     draw: Ints
 
 

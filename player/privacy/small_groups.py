@@ -6,7 +6,7 @@ from copac.common.arrays import Floats, Ints, Mask
 from copac.common.data.rows import Rows, subject_counts
 from copac.common.data.schema import CLIP
 from copac.common.stats import suppression
-from copac.player.tables.source import Split
+from copac.player.tables.source import RowPart
 
 
 def enough(rows: Rows, min_group: int, which: Mask | None = None) -> bool:
@@ -21,7 +21,7 @@ def _marked_subjects(marked: Mask, subjects: Ints | None) -> int:
     return int(subject_counts(marked.astype(np.intp), 2, subjects)[1])
 
 
-def at_least(split: Split, count: int, min_group: int) -> Rows:
+def at_least(split: RowPart, count: int, min_group: int) -> Rows:
     """Returns the first `count` rows; more if those are too few to describe; or else none."""
     rows = split.take(count)
     while count > 0 and not enough(rows, min_group):

@@ -13,7 +13,7 @@ if TYPE_CHECKING:  # it reads files and dates, which no algorithm may import
     from copac.common.data.dictionary import Dictionary
 
 
-class Split:
+class RowPart:
     """Rows in a fixed random order. It records how many were used: the sample complexity.
 
     A table's split gives all its rows however many are wanted, since the difference between two
@@ -46,9 +46,9 @@ class Split:
 class Splits:
     """A site's rows for one job, split once by the seed."""
 
-    training: Split
-    steering: Split
-    certificate: Split  # one row for each subject
+    training: RowPart
+    steering: RowPart
+    certificate: RowPart  # one row for each subject
     dependence: str | None = None  # why the rows may not be independent, which forbids a bound
     # Where rows repeat exactly: so many of the first certificate rows repeat no earlier row.
     unseen: int | None = None

@@ -14,7 +14,7 @@ from copac.common.settings.jobs import TrainSettings
 from copac.player.privacy.small_groups import fold_rare_classes
 from copac.player.tables.cohort import Cohort
 from copac.player.tables.dependence import Dependence
-from copac.player.tables.source import LocalTerms, Split, Splits
+from copac.player.tables.source import LocalTerms, RowPart, Splits
 from copac.player.tables.split import Parts, split
 from copac.player.tables.subjects import first_rows
 
@@ -46,9 +46,9 @@ def training_splits(
             labels[training] = fold_rare_classes(labels[training], subjects, min_group)
         training = training[labels[training] >= 0]
 
-    def laid_out(rows: Ints) -> Split:
+    def laid_out(rows: Ints) -> RowPart:
         places = rows if isinstance(cohort.places, slice) else cohort.places[rows]
-        return Split(replace(cohort.rows(schema, rows), y=labels[rows]), places)
+        return RowPart(replace(cohort.rows(schema, rows), y=labels[rows]), places)
 
     held_out = None
     if cohort.subjects is not None:

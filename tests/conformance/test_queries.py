@@ -14,7 +14,7 @@ from copac.player.jobs.handlers import HANDLERS, Context
 from copac.player.privacy.gate import Gate
 from copac.player.privacy.releases import RowSample, SiteFigure, Sum
 from copac.player.runtime.player import Player
-from copac.player.tables.source import Split
+from copac.player.tables.source import RowPart
 from tests import harness
 
 OPEN = {"share_rows": None, "share_with": "everyone"}
@@ -130,7 +130,7 @@ ROWS = pb.Rows(count=1, cells=b"secret")
         ),
         (pb.Test, lambda rows: SiteFigure(pb.Numbers(values=[1])), "only under their own guards"),
         (pb.Test, lambda rows: Sum(rows, rows.x), "not the planned one"),
-        (pb.Test, lambda rows: RowSample(Split(rows), rows.y[:3]), "not the planned one"),
+        (pb.Test, lambda rows: RowSample(RowPart(rows), rows.y[:3]), "not the planned one"),
     ],
 )
 def test_a_handler_cannot_release_what_its_query_does_not_declare(

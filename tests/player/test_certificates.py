@@ -21,7 +21,7 @@ from copac.common.stats import bounds
 from copac.player.finish.held_out import class_errors
 from copac.player.jobs.handlers import HANDLERS, Context
 from copac.player.jobs.site import Site
-from copac.player.tables.source import LocalTerms, Split, Splits
+from copac.player.tables.source import LocalTerms, RowPart, Splits
 from copac.simulation.source import EndlessSplit
 
 
@@ -57,7 +57,7 @@ def site_with(certificate, steering=None, sites=4, noise=0.0, dependence=None, s
     """With no steering rows, a site finds every model worth a test."""
     parts = [even(50), steering or even(0), certificate]
     splits = Splits(
-        *(part if isinstance(part, Split) else Split(part) for part in parts), dependence
+        *(part if isinstance(part, RowPart) else RowPart(part) for part in parts), dependence
     )
     local = LocalTerms(spellings=tuple(SCHEMA.classes))
     source = SimpleNamespace(open=lambda *_: splits, local_terms=lambda *_: local, rows=1, kept=[])

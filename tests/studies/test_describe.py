@@ -14,7 +14,7 @@ import copac
 from benchmarks import margins
 from benchmarks.studies import covered, figures, pooled, survivals
 from copac.center.jobs.describe.survival import Grid, NoisedCurve
-from copac.center.jobs.describe.tails import Extent, Tail
+from copac.center.jobs.describe.tails import Tail, ValueRange
 from copac.center.jobs.margins import Noise
 from copac.common.stats import radix
 from tests.studies.trial import changed, trial
@@ -162,7 +162,9 @@ def test_a_figure_that_the_noise_drowns_is_given_as_a_word(tmp_path):
 
 
 def test_a_far_cluster_that_the_tails_miss_takes_the_mean_away():
-    extent = Extent(5, Tail(2, 25, 0.2, 1.5, 2.5), Tail(2, 25, 0.2, 1.5, 2.5), sd=1, whole=False)
+    extent = ValueRange(
+        5, Tail(2, 25, 0.2, 1.5, 2.5), Tail(2, 25, 0.2, 1.5, 2.5), sd=1, whole=False
+    )
     cuts = np.array(extent.cuts_at_caps())
     assert not extent.is_refuted(cuts, np.array([8, 1484, 8]), Noise(5))
     assert extent.is_refuted(cuts, np.array([8, 1452, 40]), Noise(5))

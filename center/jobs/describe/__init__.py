@@ -5,7 +5,7 @@ late, the figures so far are whole, and are given.
 """
 
 from copac.center.jobs.describe import exact, noised
-from copac.center.jobs.describe.outline import Outline, figures_of
+from copac.center.jobs.describe.contents import Contents, figures_of
 from copac.center.jobs.whole_tables import WHOLE_TABLES, WholeTables
 from copac.center.kinds import KINDS
 from copac.center.sites import SiteLostError, Sites
@@ -27,59 +27,59 @@ class Describe:
 
     async def run(self, sites: Sites, settings: DescribeSettings) -> pb.Report:
         tables = await WholeTables.agree(sites, settings)
-        outline = Outline(tables, settings)
+        contents = Contents(tables, settings)
         sites.next_round()
-        found = pb.Description(event=outline.event, min_group=tables.min_group)
+        found = pb.Description(event=contents.event, min_group=tables.min_group)
         with tables.needing_all():
-            await fill_in(outline, found)
-        list_sites(outline, found)
-        withhold_other_units(outline, found)
-        columns = [column.name for column in outline.columns]
+            await fill_in(contents, found)
+        list_sites(contents, found)
+        withhold_other_units(contents, found)
+        columns = [column.name for column in contents.columns]
         return await tables.conclude(pb.Report(description=found, columns=columns))
 
 
 KINDS["describe"] = Describe()
 
 
-async def fill_in(outline: Outline, found: pb.Description) -> None:
+async def fill_in(contents: Contents, found: pb.Description) -> None:
     """Asks for all figures, or for as many as arrive before a site is lost."""
-    describe = noised.describe if outline.sites.noised else exact.describe
+    describe = noised.describe if contents.sites.noised else exact.describe
     try:
-        await describe(outline, found)
+        await describe(contents, found)
     except SiteLostError:
         if not found.HasField("overall"):
             raise
     # The rest are not asked again: totals with the site and without it would differ by its rows.
-    lost = [site for site in outline.tables.included if site not in outline.sites]
+    lost = [site for site in contents.tables.included if site not in contents.sites]
     if lost:
-        outline.tables.notes.append(
+        contents.tables.notes.append(
             f"Some figures are missing, as the job lost {joined(lost)} before they were asked "
             "for. The pooled figures that are given include all rows."
         )
-    if not outline.by or not outline.by.categories:
+    if not contents.by or not contents.by.categories:
         found.ClearField("groups")  # the one group is all rows
     elif not found.groups[-1].rows.value:
         del found.groups[-1]  # no row is outside the named groups
 
 
-def list_sites(outline: Outline, found: pb.Description) -> None:
+def list_sites(contents: Contents, found: pb.Description) -> None:
     """Gives every site a stratum with its rows. A lone site's figures are those of all rows."""
-    tables = outline.tables
+    tables = contents.tables
     with_figures = {stratum.name: stratum for stratum in found.sites}
     strata = []
     for site in tables.included:
         source = found.overall if len(tables.included) == 1 else with_figures.get(site)
-        columns = (source or outline.stratum()).columns
+        columns = (source or contents.stratum()).columns
         rows = pb.Statistic(value=tables.rows(site))
         strata.append(pb.Description.Stratum(name=site, rows=rows, columns=columns))
     found.ClearField("sites")
     found.sites.extend(strata)
 
 
-def withhold_other_units(outline: Outline, found: pb.Description) -> None:
+def withhold_other_units(contents: Contents, found: pb.Description) -> None:
     """Takes out the pooled figures of columns whose units seem to differ, and adds notes."""
-    tables = outline.tables
-    for column in outline.numbers:
+    tables = contents.tables
+    for column in contents.numbers:
         sites = [u.site for u in tables.other_units if u.odd and u.column == column.name]
         if not sites:
             continue
@@ -88,7 +88,7 @@ def withhold_other_units(outline: Outline, found: pb.Description) -> None:
             for field in ("mean", "sd", "lower_quartile", "median", "upper_quartile", "caps"):
                 figures.ClearField(field)
             figures.reason = "units differ"
-            if column is outline.time:
+            if column is contents.time:
                 stratum.ClearField("survival")
         line = advice(column.name, "scale = FACTOR")
         tables.notes.append(

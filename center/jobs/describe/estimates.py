@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from copac.center.jobs.describe.outline import QUARTILES
-from copac.center.jobs.describe.tails import Extent
+from copac.center.jobs.describe.contents import QUARTILES
+from copac.center.jobs.describe.tails import ValueRange
 from copac.center.jobs.margins import CLEAR, MARGIN_DEVIATIONS, Noise, moved
 from copac.common import pb
 from copac.common.arrays import Floats
@@ -32,7 +32,7 @@ TOO_NOISY = TooNoisy()
 HEAP_SHARE = 1 / 6
 
 
-def capped(column: pb.Column, extent: Extent) -> pb.Column:
+def capped(column: pb.Column, extent: ValueRange) -> pb.Column:
     """Returns a column as `Moments` takes it, where u runs from -1 to 1 between the caps."""
     low, high = extent.caps
     return pb.Column(
@@ -42,7 +42,7 @@ def capped(column: pb.Column, extent: Extent) -> pb.Column:
 
 def set_moments(
     figures: pb.Description.Figures,
-    extent: Extent,
+    extent: ValueRange,
     sums: Floats,
     noise: Noise,
     values: float,
@@ -87,7 +87,7 @@ def set_moments(
 
 
 def set_quartiles(
-    figures: pb.Description.Figures, extent: Extent, cuts: Floats, counts: Floats, noise: Noise
+    figures: pb.Description.Figures, extent: ValueRange, cuts: Floats, counts: Floats, noise: Noise
 ) -> None:
     """Sets the quartiles, given the rows up to each cut and above the last.
 

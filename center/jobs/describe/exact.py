@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from copac.center.jobs.describe.exact_numbers import add_numbers
-from copac.center.jobs.describe.outline import (
+from copac.center.jobs.describe.contents import (
     REST,
-    Outline,
+    Contents,
     bin_count,
     by_column,
     cross_tab_size,
     published_counts,
     with_total,
 )
+from copac.center.jobs.describe.exact_numbers import add_numbers
 from copac.center.jobs.describe.survival import add_exact_curves
 from copac.center.jobs.exact_sums import ExactCounts, exact_counts
 from copac.center.jobs.outcomes import Outcomes
@@ -39,44 +39,44 @@ class PooledColumn:
         return hidden_cells(subjects, totals, self.subjects, self._least, self.hidden)
 
 
-async def describe(outline: Outline, found: pb.Description) -> None:
+async def describe(contents: Contents, found: pb.Description) -> None:
     """Fills in the counts, the figures of numbers, the curves, and each site's own figures."""
-    tables = outline.tables
-    await tables.check_units(outline.numbers)
-    if outline.time:
-        query = pb.CountOutcomes(time=outline.time, event=outline.event)
-        outline.take_outcomes(await Outcomes.exact(tables, query))
+    tables = contents.tables
+    await tables.check_units(contents.numbers)
+    if contents.time:
+        query = pb.CountOutcomes(time=contents.time, event=contents.event)
+        contents.take_outcomes(await Outcomes.exact(tables, query))
 
-    columns = await add_counts(outline, found)
-    if outline.numbers:
-        values = count_values(outline, columns)
-        horizon = await add_numbers(outline, [found.overall, *found.groups], values)
-        if outline.time:
-            await add_exact_curves(outline, [found.overall, *found.groups], horizon)
+    columns = await add_counts(contents, found)
+    if contents.numbers:
+        values = count_values(contents, columns)
+        horizon = await add_numbers(contents, [found.overall, *found.groups], values)
+        if contents.time:
+            await add_exact_curves(contents, [found.overall, *found.groups], horizon)
     if len(tables.included) > 1:
-        await add_sites(outline, found, columns)
+        await add_sites(contents, found, columns)
 
 
-async def add_counts(outline: Outline, found: pb.Description) -> dict[str, PooledColumn]:
+async def add_counts(contents: Contents, found: pb.Description) -> dict[str, PooledColumn]:
     """Adds the strata of all rows and of the groups, with their counts."""
-    query = pb.CrossTab(columns=outline.columns, by=outline.by)
-    shape = (len(outline.groups), cross_tab_size(outline.columns))
-    counts = await exact_counts(outline.tables, query, *shape)
-    least = outline.tables.min_group
+    query = pb.CrossTab(columns=contents.columns, by=contents.by)
+    shape = (len(contents.groups), cross_tab_size(contents.columns))
+    counts = await exact_counts(contents.tables, query, *shape)
+    least = contents.tables.min_group
     withheld = {}
-    if outline.by:
-        counts, withheld[outline.by.name] = merge_small_groups(outline, outline.by, counts)
+    if contents.by:
+        counts, withheld[contents.by.name] = merge_small_groups(contents, contents.by, counts)
 
-    found.overall.CopyFrom(outline.stratum())
-    found.groups.extend(outline.stratum(name) for name in outline.groups)
+    found.overall.CopyFrom(contents.stratum())
+    found.groups.extend(contents.stratum(name) for name in contents.groups)
     strata = [found.overall, *found.groups]
     for stratum, rows in zip(strata, with_total(counts.rows[:, 0]), strict=True):
         stratum.rows.value = rows
 
-    rows_by_column = by_column(counts.rows, outline.columns)
-    subjects_by_column = by_column(counts.subjects, outline.columns)
+    rows_by_column = by_column(counts.rows, contents.columns)
+    subjects_by_column = by_column(counts.subjects, contents.columns)
     columns = {}
-    for j, column in enumerate(outline.columns):
+    for j, column in enumerate(contents.columns):
         own = ExactCounts(rows_by_column[j], subjects_by_column[j])
         pooled = columns[column.name] = PooledColumn(own, least, withheld.get(column.name))
         set_counts(found.overall.columns[j], own.rows.sum(axis=0), pooled.hidden)
@@ -87,17 +87,17 @@ async def add_counts(outline: Outline, found: pb.Description) -> dict[str, Poole
 
 
 def merge_small_groups(
-    outline: Outline, by: pb.Column, counts: ExactCounts
+    contents: Contents, by: pb.Column, counts: ExactCounts
 ) -> tuple[ExactCounts, Mask]:
     """Moves into the last group those whose sizes would have to be withheld.
 
     The total less the other groups would give their sum in any case. Returns the new groups'
     counts, and which of the `--by` column's own counts to withhold, so that they tell no more.
     """
-    least = outline.tables.min_group
+    least = contents.tables.min_group
     merged = hidden_parts(counts.subjects[:, 0], least)
-    place = [column.name for column in outline.columns].index(by.name)
-    own_subjects = by_column(counts.subjects, outline.columns)[place].sum(axis=0)
+    place = [column.name for column in contents.columns].index(by.name)
+    own_subjects = by_column(counts.subjects, contents.columns)[place].sum(axis=0)
     in_last_group = np.append(merged[:-1], [True, True])  # its other words, and its empty cells
     withheld = np.zeros(len(own_subjects), bool)
     if merged.any() or hidden_parts(own_subjects, least).any():
@@ -106,8 +106,8 @@ def merge_small_groups(
         return counts, withheld
 
     names = np.array(by.categories, object)
-    outline.by = pb.Column(name=by.name, kind=by.kind, categories=names[~merged[:-1]].tolist())
-    outline.tables.notes.append(
+    contents.by = pb.Column(name=by.name, kind=by.kind, categories=names[~merged[:-1]].tolist())
+    contents.tables.notes.append(
         f"The group {REST!r} takes in {listed(names[merged[:-1]].tolist())}, so that no group has "
         f"fewer than {least} subjects (--min-group)."
     )
@@ -125,9 +125,9 @@ def set_counts(figures: pb.Description.Figures, rows: Floats, hidden: Mask) -> N
             statistic.value = rows[place]
 
 
-def count_values(outline: Outline, columns: dict[str, PooledColumn]) -> ExactCounts:
+def count_values(contents: Contents, columns: dict[str, PooledColumn]) -> ExactCounts:
     """Returns how many values each group has in each column of numbers."""
-    counts = [columns[column.name].counts for column in outline.numbers]
+    counts = [columns[column.name].counts for column in contents.numbers]
     return ExactCounts(
         rows=np.column_stack([own.rows[:, 0] for own in counts]),
         subjects=np.column_stack([own.subjects[:, 0] for own in counts]),
@@ -135,21 +135,21 @@ def count_values(outline: Outline, columns: dict[str, PooledColumn]) -> ExactCou
 
 
 async def add_sites(
-    outline: Outline, found: pb.Description, columns: dict[str, PooledColumn]
+    contents: Contents, found: pb.Description, columns: dict[str, PooledColumn]
 ) -> None:
     """Adds the sites' own figures, less those that would give a withheld one away."""
-    tables = outline.tables
-    sizes = [bin_count(column) for column in outline.columns]
+    tables = contents.tables
+    sizes = [bin_count(column) for column in contents.columns]
 
     def check(site: str, reply: pb.BaselineCounts) -> None:
         require([len(line.counts) for line in reply.columns] in ([], sizes), "wrong counts")
         require(all(len(c.subjects) == len(c.counts) for c in reply.columns), "wrong counts")
 
-    query = pb.SiteBaseline(columns=outline.columns)
-    replies = await outline.sites.each(query, pb.BaselineCounts, check)
-    found.sites.extend(outline.stratum(site) for site in tables.included)
+    query = pb.SiteBaseline(columns=contents.columns)
+    replies = await contents.sites.each(query, pb.BaselineCounts, check)
+    found.sites.extend(contents.stratum(site) for site in tables.included)
     totals = np.array([tables.subjects(site) for site in tables.included], float)
-    for j, column in enumerate(outline.columns):
+    for j, column in enumerate(contents.columns):
         # A site that is too small, or was lost, has withheld everything.
         nothing = pb.BaselineCounts.Line(counts=[-1] * sizes[j], subjects=[-1] * sizes[j])
         lines = [

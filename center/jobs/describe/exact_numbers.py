@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from copac.center.jobs.describe.outline import QUARTILES, Outline, figures_of, with_total
+from copac.center.jobs.describe.contents import QUARTILES, Contents, figures_of, with_total
 from copac.center.jobs.describe.survival import CURVES
 from copac.center.jobs.exact_sums import ExactCounts, exact_total
 from copac.common import pb
@@ -44,16 +44,16 @@ class Search:
 
 
 async def add_numbers(
-    outline: Outline, strata: Sequence[pb.Description.Stratum], values: ExactCounts
+    contents: Contents, strata: Sequence[pb.Description.Stratum], values: ExactCounts
 ) -> float:
     """Adds the figures, given how many values each group has. Returns where the curves end."""
-    least = outline.tables.min_group
+    least = contents.tables.min_group
     counts = with_total(values.rows).astype(int)
     subjects = with_total(values.subjects)
-    means, deviations = await moments(outline, values.rows)
+    means, deviations = await moments(contents, values.rows)
 
     described = is_large(subjects, least)
-    if not outline.by:
+    if not contents.by:
         described[1:] = False  # the one group is all rows
     places = [(stratum, column) for stratum, column in np.argwhere(described).tolist()]
     ranks: set[Rank] = set()
@@ -61,13 +61,13 @@ async def add_numbers(
         for share in QUARTILES.values():
             ranks.update(neighbours(stratum, column, share * (counts[stratum, column] - 1)))
     horizon = None
-    if outline.time:
-        column = outline.numbers.index(outline.time)
+    if contents.time:
+        column = contents.numbers.index(contents.time)
         times = int(counts[0, column])
         beyond = max(least, math.ceil(CURVES.share_beyond * times))
         horizon = Rank(0, column, max(times - beyond, 0))
         ranks.add(horizon)
-    found = await select(outline, ranks, digits_needed(means[described], deviations[described]))
+    found = await select(contents, ranks, digits_needed(means[described], deviations[described]))
 
     # A mean describes only the rows that differ, where most have the median's value.
     behind_mean = subjects.copy()
@@ -79,7 +79,7 @@ async def add_numbers(
     hidden = hidden_means(behind_mean, least)
 
     for stratum, column in places:
-        figures = figures_of(strata[stratum], outline.numbers[column].name)
+        figures = figures_of(strata[stratum], contents.numbers[column].name)
         count = counts[stratum, column]
         if not hidden[stratum, column]:
             figures.mean.value = means[stratum, column]
@@ -105,16 +105,16 @@ def hidden_means(subjects: Floats, least: int) -> Mask:
     return np.vstack([is_small(subjects[0], least), of_groups])
 
 
-async def moments(outline: Outline, counts: Floats) -> tuple[Floats, Floats]:
+async def moments(contents: Contents, counts: Floats) -> tuple[Floats, Floats]:
     """Returns the means and standard deviations, by the corrected two-pass algorithm.
 
     The second pass squares each value's distance from its group's mean. The squares of the values
     themselves would lose a small spread around a large mean.
     """
     divisors = counts.clip(1)
-    sums, _ = await sums_around(outline, np.zeros(0))
+    sums, _ = await sums_around(contents, np.zeros(0))
     centers = sums / divisors
-    distances, squares = await sums_around(outline, centers)
+    distances, squares = await sums_around(contents, centers)
     means = centers + distances / divisors
     squares = squares - distances**2 / divisors
 
@@ -126,12 +126,12 @@ async def moments(outline: Outline, counts: Floats) -> tuple[Floats, Floats]:
     return means, np.where(deviations > LEAST_SPREAD * np.abs(means), deviations, 0)
 
 
-async def sums_around(outline: Outline, centers: Floats) -> tuple[Floats, Floats]:
+async def sums_around(contents: Contents, centers: Floats) -> tuple[Floats, Floats]:
     """Asks for each group's sums of distances from a center, and of their squares."""
-    query = pb.ExactMoments(columns=outline.numbers, by=outline.by)
+    query = pb.ExactMoments(columns=contents.numbers, by=contents.by)
     query.centers.extend(centers.ravel().tolist())
-    shape = (len(outline.groups), len(outline.numbers), 2, FOR_ANY_UNITS)
-    sums = from_digits(await exact_total(outline.sites, query, *shape))
+    shape = (len(contents.groups), len(contents.numbers), 2, FOR_ANY_UNITS)
+    sums = from_digits(await exact_total(contents.sites, query, *shape))
     return sums[..., 0], sums[..., 1]
 
 
@@ -142,14 +142,14 @@ def digits_needed(means: Floats, deviations: Floats) -> int:
     return min(radix.SINGLE_PRECISION + int(math.log(size_to_spread, radix.RADIX)), radix.DIGITS)
 
 
-async def select(outline: Outline, ranks: Iterable[Rank], digits: int) -> dict[Rank, Search]:
+async def select(contents: Contents, ranks: Iterable[Rank], digits: int) -> dict[Rank, Search]:
     """Finds order statistics by radix selection: each round trip gives a digit of every key."""
     searches = {rank: Search() for rank in sorted(ranks)}
     if not searches:
         return {}
     for known in range(digits):
-        outline.sites.next_step()
-        counts = await count_next_digits(outline, searches, known)
+        contents.sites.next_step()
+        counts = await count_next_digits(contents, searches, known)
         for rank, search in searches.items():
             by_digit = counts[rank.stratum, rank.column, search.prefix]
             digit = int(by_digit.cumsum().searchsorted(rank.smaller - search.below, "right"))
@@ -163,16 +163,16 @@ async def select(outline: Outline, ranks: Iterable[Rank], digits: int) -> dict[R
 
 
 async def count_next_digits(
-    outline: Outline, searches: dict[Rank, Search], known: int
+    contents: Contents, searches: dict[Rank, Search], known: int
 ) -> dict[tuple[int, int, int], Floats]:
     """Asks how many keys have each next digit. Returns that by stratum, column and prefix."""
     asked = sorted({(rank.stratum, rank.column, s.prefix) for rank, s in searches.items()})
     prefixes = defaultdict(list)
     for stratum, column, prefix in asked:
         prefixes[stratum, column].append(prefix)
-    query = pb.NextDigits(by=outline.by, known=known)
+    query = pb.NextDigits(by=contents.by, known=known)
     for (stratum, column), own in prefixes.items():
         group = stratum - 1 if stratum else None
-        query.searches.add(column=outline.numbers[column], group=group, prefixes=own)
-    counts = await exact_total(outline.sites, query, len(asked), radix.RADIX)
+        query.searches.add(column=contents.numbers[column], group=group, prefixes=own)
+    counts = await exact_total(contents.sites, query, len(asked), radix.RADIX)
     return dict(zip(asked, counts, strict=True))

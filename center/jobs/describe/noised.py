@@ -11,17 +11,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from copac.center.jobs import outcomes
-from copac.center.jobs.describe.estimates import capped, set_moments, set_quartiles
-from copac.center.jobs.describe.noised_counts import NoisedCounts, StratumCounts
-from copac.center.jobs.describe.outline import (
+from copac.center.jobs.describe.contents import (
     QUARTILES,
-    Outline,
+    Contents,
     by_column,
     cross_tab_size,
 )
+from copac.center.jobs.describe.estimates import capped, set_moments, set_quartiles
+from copac.center.jobs.describe.noised_counts import NoisedCounts, StratumCounts
 from copac.center.jobs.describe.sums import NoisedSums, counts_bound, moments_bound
 from copac.center.jobs.describe.survival import add_noised_curves
-from copac.center.jobs.describe.tails import Extent, TailHistogram
+from copac.center.jobs.describe.tails import TailHistogram, ValueRange
 from copac.center.jobs.distribution import Distribution, snapped
 from copac.center.jobs.margins import Noise
 from copac.common import pb
@@ -51,18 +51,18 @@ class Weights:
 WEIGHTS = Weights()
 
 
-async def describe(outline: Outline, found: pb.Description) -> None:
+async def describe(contents: Contents, found: pb.Description) -> None:
     """Fills in the pooled figures, the curves, and each site's own figures."""
-    distributions = await find_ranges(outline)
-    sums = await NoisedSums.for_tables(outline.tables, len(outline.columns))
-    await NoisedDescription(outline, distributions, sums).fill_in(found)
+    distributions = await find_ranges(contents)
+    sums = await NoisedSums.for_tables(contents.tables, len(contents.columns))
+    await NoisedDescription(contents, distributions, sums).fill_in(found)
 
 
-async def find_ranges(outline: Outline) -> dict[str, Distribution]:
+async def find_ranges(contents: Contents) -> dict[str, Distribution]:
     """Returns the distribution of each column of numbers that has enough rows to show one."""
-    tables = outline.tables
-    found = await tables.share_ranges(outline.numbers)
-    without_range = [column.name for column in outline.numbers if column.name not in found]
+    tables = contents.tables
+    found = await tables.share_ranges(contents.numbers)
+    without_range = [column.name for column in contents.numbers if column.name not in found]
     if without_range:
         tables.notes.append(
             f"Under the noise, {listed(without_range)} had too few values for any figure of them. "
@@ -75,15 +75,15 @@ class NoisedDescription:
     """Spends what is left of a job's budget on its sums."""
 
     def __init__(
-        self, outline: Outline, distributions: dict[str, Distribution], sums: NoisedSums
+        self, contents: Contents, distributions: dict[str, Distribution], sums: NoisedSums
     ) -> None:
-        self._outline = outline
-        self._tables = tables = outline.tables
+        self._contents = contents
+        self._tables = tables = contents.tables
         self._distributions = distributions
         self._sums = sums
         # These are set once the tails are found.
         self._histograms: dict[str, TailHistogram] = {}
-        self._extents: dict[str, Extent] = {}
+        self._extents: dict[str, ValueRange] = {}
         self._capped: list[pb.Column] = []  # the columns that get a mean, as `Moments` takes them
 
         large = [s for s in tables.included if tables.subjects(s) >= tables.offers[s].min_group]
@@ -91,7 +91,7 @@ class NoisedDescription:
         weights = WEIGHTS.pooled_counts
         if distributions:
             weights += WEIGHTS.tails + WEIGHTS.pooled_moments
-        if outline.time:
+        if contents.time:
             weights += WEIGHTS.outcomes + WEIGHTS.curves
         if self._described_sites:
             weights += WEIGHTS.site_counts
@@ -100,27 +100,27 @@ class NoisedDescription:
         self._unit_share = tables.sites.privacy_left() / weights  # what a weight of 1 spends
 
     async def fill_in(self, found: pb.Description) -> None:
-        outline = self._outline
-        if outline.time:
+        contents = self._contents
+        if contents.time:
             await self._count_outcomes()
         if self._distributions:
             await self._find_tails()
         counts = await self._add_pooled(found)
-        if outline.time:
-            times = self._distributions.get(outline.time.name)
+        if contents.time:
+            times = self._distributions.get(contents.time.name)
             share = WEIGHTS.curves * self._unit_share
             strata = [found.overall, *found.groups]
-            await add_noised_curves(outline, strata, times, self._sums, share)
+            await add_noised_curves(contents, strata, times, self._sums, share)
         if self._described_sites:
             counts.set_sites(await self._add_sites(found))
 
     async def _count_outcomes(self) -> None:
         share = WEIGHTS.outcomes * self._unit_share
-        query = pb.CountOutcomes(time=self._outline.time, event=self._outline.event)
+        query = pb.CountOutcomes(time=self._contents.time, event=self._contents.event)
         counts = await self._sums.pooled(query, outcomes.SHAPE, 1, share)
         noise = self._sums.pooled_noise(1, share)
         found = outcomes.Outcomes(query, counts, counts, noise, self._tables.min_group)
-        self._outline.take_outcomes(found)
+        self._contents.take_outcomes(found)
 
     async def _find_tails(self) -> None:
         share = WEIGHTS.tails * self._unit_share
@@ -154,7 +154,7 @@ class NoisedDescription:
         if distribution is None:
             return column
         # A quartile's margin is about √bins deviations of noise and one bin. This makes it least.
-        best = (2 * self._outline.rows_in_a_group / deviation) ** (2 / 3)
+        best = (2 * self._contents.rows_in_a_group / deviation) ** (2 / 3)
         bins = int(np.clip(best, FEWEST_BINS, MOST_BINS))
         quantiles = distribution.quantiles(np.linspace(0, 1, bins + 1))
         cuts = np.r_[
@@ -164,16 +164,16 @@ class NoisedDescription:
 
     async def _add_pooled(self, found: pb.Description) -> NoisedCounts:
         """Adds the strata of all rows and of the groups, with their figures."""
-        outline = self._outline
-        groups = len(outline.groups)
+        contents = self._contents
+        groups = len(contents.groups)
         share = WEIGHTS.pooled_counts * self._unit_share
-        bound = counts_bound(len(outline.columns))
+        bound = counts_bound(len(contents.columns))
         noise = self._sums.pooled_noise(bound, share)
-        columns = [self._for_quartiles(column, noise.deviation) for column in outline.columns]
-        query = pb.CrossTab(columns=columns, by=outline.by)
+        columns = [self._for_quartiles(column, noise.deviation) for column in contents.columns]
+        query = pb.CrossTab(columns=columns, by=contents.by)
         counts = await self._sums.pooled(query, (groups, cross_tab_size(columns)), bound, share)
 
-        found.overall.CopyFrom(outline.stratum())
+        found.overall.CopyFrom(contents.stratum())
         overall = StratumCounts(
             stratum=found.overall,
             rows=self._tables.total_rows,
@@ -182,8 +182,8 @@ class NoisedDescription:
             noise=noise.of_total(groups),
         )
         of_groups = []
-        for g, name in enumerate(outline.groups):
-            found.groups.append(outline.stratum(name))
+        for g, name in enumerate(contents.groups):
+            found.groups.append(contents.stratum(name))
             own = by_column(counts[g], columns)
             of_groups.append(StratumCounts(found.groups[g], counts[g, 0], noise, own, noise))
         published = NoisedCounts(overall, self._tables.min_group)
@@ -195,7 +195,7 @@ class NoisedDescription:
         noise = self._sums.pooled_noise(bound, share)
         moments: Floats = np.zeros((groups, len(self._capped), 2))
         if self._capped:
-            asked = pb.Moments(columns=self._capped, by=outline.by)
+            asked = pb.Moments(columns=self._capped, by=contents.by)
             moments = await self._sums.pooled(asked, moments.shape, bound, share)
         self._set_numbers(overall, columns, moments.sum(axis=0), noise.of_total(groups))
         for group, sums in zip(of_groups, moments, strict=True):
@@ -206,7 +206,7 @@ class NoisedDescription:
         """Adds the sites' strata, with their means and SDs. Returns their counts."""
         sites = self._described_sites
         sums = self._sums
-        columns = self._outline.columns
+        columns = self._contents.columns
         share = WEIGHTS.site_counts * self._unit_share
         bound = counts_bound(len(columns))
         noises = {site: sums.site_noise(site, bound, share) for site in sites}
@@ -223,7 +223,7 @@ class NoisedDescription:
 
         of_sites = []
         for site in sorted(counts.keys() & moments.keys()):
-            found.sites.append(self._outline.stratum(site))
+            found.sites.append(self._contents.stratum(site))
             own = StratumCounts(
                 stratum=found.sites[-1],
                 rows=self._tables.rows(site),

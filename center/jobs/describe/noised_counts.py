@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from copac.center.jobs.describe.outline import published_counts
+from copac.center.jobs.describe.contents import published_counts
 from copac.center.jobs.margins import CLEAR, Noise, noised_count
 from copac.common import pb
 from copac.common.arrays import Floats, Mask

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from copac.center.jobs.describe.outline import Outline, with_total
+from copac.center.jobs.describe.contents import Contents, with_total
 from copac.center.jobs.describe.sums import NoisedSums
 from copac.center.jobs.distribution import Distribution
 from copac.center.jobs.exact_sums import exact_counts
@@ -70,20 +70,22 @@ class Grid:
         return edges.searchsorted(self.times.astype(np.float32))
 
 
-def grid_for(outline: Outline, horizon: float) -> Grid | None:
+def grid_for(contents: Contents, horizon: float) -> Grid | None:
     """Returns the curves' grid, or else notes why there is no curve."""
-    assert outline.time
+    assert contents.time
     if horizon > 0:
-        return Grid(horizon, outline.tables.columns[outline.time.name].whole)
-    reason = f"too few rows have {outline.time.name!r} above 0"
-    outline.tables.notes.append(f"There is no curve: {reason}.")
+        return Grid(horizon, contents.tables.columns[contents.time.name].whole)
+    reason = f"too few rows have {contents.time.name!r} above 0"
+    contents.tables.notes.append(f"There is no curve: {reason}.")
     return None
 
 
-def follow_up(outline: Outline, edges: Floats) -> tuple[pb.FollowUp, tuple[int, int]]:
+def follow_up(contents: Contents, edges: Floats) -> tuple[pb.FollowUp, tuple[int, int]]:
     """Returns the query for the counts in some intervals, and the shape of its reply."""
-    query = pb.FollowUp(time=outline.time, event=outline.event, edges=edges.tolist(), by=outline.by)
-    return query, (len(outline.groups), 3 * (len(edges) + 1) + 1)
+    query = pb.FollowUp(
+        time=contents.time, event=contents.event, edges=edges.tolist(), by=contents.by
+    )
+    return query, (len(contents.groups), 3 * (len(edges) + 1) + 1)
 
 
 def by_interval(reply: Floats) -> Floats:
@@ -143,17 +145,17 @@ def point_at(time: float, survival: float, margin: float, variance: float) -> pb
 
 
 async def add_exact_curves(
-    outline: Outline, strata: Sequence[pb.Description.Stratum], horizon: float
+    contents: Contents, strata: Sequence[pb.Description.Stratum], horizon: float
 ) -> None:
     """Gives a curve to the stratum of all rows, and then to each group."""
-    grid = grid_for(outline, horizon)
+    grid = grid_for(contents, horizon)
     if grid is None:
         return
     edges = grid.edges(np.linspace(grid.times[:-1], grid.times[1:], CURVES.exact_intervals + 1))
     ends = grid.ends(edges)
-    query, shape = follow_up(outline, edges)
-    reply = await exact_counts(outline.tables, query, *shape)
-    has_point, has_at_risk = publishable(reply.subjects, ends, outline.tables.min_group)
+    query, shape = follow_up(contents, edges)
+    reply = await exact_counts(contents.tables, query, *shape)
+    has_point, has_at_risk = publishable(reply.subjects, ends, contents.tables.min_group)
 
     for s, counts in enumerate(by_interval(reply.rows)):
         survivals = kaplan_meier(counts)
@@ -189,30 +191,30 @@ def publishable(subjects: Floats, ends: Ints, least: int) -> tuple[Mask, Mask]:
 
 
 async def add_noised_curves(
-    outline: Outline,
+    contents: Contents,
     strata: Sequence[pb.Description.Stratum],
     times: Distribution | None,
     sums: NoisedSums,
     share: float,
 ) -> None:
     """Gives a curve to the stratum of all rows, and then to each group."""
-    grid = grid_for(outline, noised_horizon(times) if times else 0)
+    grid = grid_for(contents, noised_horizon(times) if times else 0)
     if grid is None or times is None:
         return
     noise = sums.pooled_noise(1, share)
-    rows_to_noise = outline.rows_in_a_group / noise.deviation
+    rows_to_noise = contents.rows_in_a_group / noise.deviation
     intervals = min(
         CURVES.noised_intervals * rows_to_noise ** (2 / 3), CURVES.most_noised_intervals
     )
     # The intervals hold equal numbers of rows, so they are short where times are bunched.
     edges = grid.edges(times.quantiles(np.linspace(0, 1, int(intervals) + 2)))
-    query, shape = follow_up(outline, edges)
+    query, shape = follow_up(contents, edges)
     counts = by_interval(await sums.pooled(query, shape, 1, share))
-    random = random_source(outline.tables.settings.seed, "curves")
-    noises = [noise.of_total(len(outline.groups))] + [noise] * len(outline.groups)
+    random = random_source(contents.tables.settings.seed, "curves")
+    noises = [noise.of_total(len(contents.groups))] + [noise] * len(contents.groups)
     for stratum, own, own_noise in zip(strata, counts, noises, strict=True):
         if stratum.rows.value:
-            curve = NoisedCurve(own, own_noise, outline.tables.min_group)
+            curve = NoisedCurve(own, own_noise, contents.tables.min_group)
             stratum.survival.extend(curve.points(grid, edges, stratum.rows.value, random))
 
 

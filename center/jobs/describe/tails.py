@@ -75,7 +75,7 @@ class Tail:
 
 
 @dataclass(frozen=True)
-class Extent:
+class ValueRange:
     """How far a column's values go, and what capping them there may take from a sum."""
 
     median: float
@@ -189,7 +189,7 @@ class TailHistogram:
         rising = np.unique(snapped(np.array(cuts), self._distribution.whole)).astype(float)
         return rising[::side]
 
-    def read(self, counts: Floats) -> Extent:
+    def read(self, counts: Floats) -> ValueRange:
         """Returns the column's extent, given the rows up to each cut and above the last."""
         bins_below = len(self._outwards[DOWN])
         bins_above = len(self._outwards[UP])
@@ -205,7 +205,7 @@ class TailHistogram:
             places.append(side * np.minimum(distances[:bins], tails[side].visible))
             weights.append(own[:bins])
         sd = weighted_sd(np.concatenate(places), np.concatenate(weights))
-        return Extent(self._median, tails[DOWN], tails[UP], sd, self._distribution.whole)
+        return ValueRange(self._median, tails[DOWN], tails[UP], sd, self._distribution.whole)
 
     def _bins_in_use(self, distances: Floats, counts: Floats, side: int) -> int:
         """Returns how many bins to read. The noise of the many far ones would drown a tail."""

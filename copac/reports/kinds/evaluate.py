@@ -11,7 +11,7 @@ from copac.reports.kinds.train import TITLES, Columns, Training, measured, print
 from copac.reports.numbers import NOTHING, counted, interval, percent
 
 
-class Evaluation(Training):
+class EvaluationPresentation(Training):
     noised_heading = "The model, on each site's rows."
     own_heading = "The same model, as each site measured it for itself."
     traffic_columns = ("up", "down")
@@ -54,4 +54,4 @@ class Evaluation(Training):
         print()
 
 
-PRESENTATIONS["evaluate"] = Evaluation()
+PRESENTATIONS["evaluate"] = EvaluationPresentation()

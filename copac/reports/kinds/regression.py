@@ -20,7 +20,7 @@ INTERCEPT = "(intercept)"
 FIELDS = ("term", "estimate", "se", "low", "high", "p", *RATIOS.values(), "reference", "reason")
 
 
-class Line(NamedTuple):
+class TermLine(NamedTuple):
     term: str
     reference: str | None
     value: str
@@ -29,7 +29,7 @@ class Line(NamedTuple):
     marks: tuple[float, float, float] | None  # the estimate and its interval, on the link's scale
 
 
-class Regression(Presentation):
+class RegressionPresentation(Presentation):
     template = "regression.html"
 
     def data(self, report: pb.Report) -> dict[str, Any]:
@@ -68,7 +68,7 @@ class Regression(Presentation):
         return {"coefficients.csv": spreadsheet([FIELDS, *records])}
 
 
-PRESENTATIONS["regression"] = Regression()
+PRESENTATIONS["regression"] = RegressionPresentation()
 
 
 def ratio(log: float | None) -> float | None:
@@ -113,7 +113,7 @@ def meaning(report: Report) -> str:
     return " ".join(sentences)
 
 
-def table_lines(report: Report) -> list[Line]:
+def table_lines(report: Report) -> list[TermLine]:
     return [table_line(found, report) for found in report["coefficients"]]
 
 
@@ -128,15 +128,15 @@ def term_title(term: str, columns: list[str]) -> str:
     return term
 
 
-def table_line(found: dict[str, Any], report: Report) -> Line:
+def table_line(found: dict[str, Any], report: Report) -> TermLine:
     """Writes a coefficient or its ratio, with as many digits as its interval calls for."""
     term = term_title(found["term"], report["columns"])
     reference = found["reference"]
     if found["estimate"] is None:
-        return Line(term, reference, NOTHING, "no estimate", NOTHING, None)
+        return TermLine(term, reference, NOTHING, "no estimate", NOTHING, None)
     keys = RATIOS.values() if shows_ratios(report) else RATIOS.keys()
     value, low, high = (math.inf if found[key] is None else found[key] for key in keys)
     value_text, low_text, high_text = coefficient(value, low, high)
     p = "<0.001" if found["p"] < 0.001 else written(found["p"], -3)
     marks = None if term == INTERCEPT else (found["estimate"], found["low"], found["high"])
-    return Line(term, reference, value_text, f"{low_text} to {high_text}", p, marks)
+    return TermLine(term, reference, value_text, f"{low_text} to {high_text}", p, marks)

@@ -21,7 +21,7 @@ OTHER = "(other)"  # the categories that no site named
 REST = "(other or empty)"  # the group of the rows that are in no named one
 
 
-class Outline:
+class Contents:
     """The columns that the options name. A wrong option is refused here, before any sum."""
 
     def __init__(self, tables: WholeTables, settings: DescribeSettings) -> None:
