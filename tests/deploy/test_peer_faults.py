@@ -108,6 +108,7 @@ def calm_models(clinics, share="all", **options):
     return copac.train(tables, "disease", in_process=True, share_rows=share, **options).model_files
 
 
+@pytest.mark.slow
 def test_a_killed_center_goes_on_to_the_same_models_which_predict_offline(cluster, clinics, cli):
     cluster.join()
     job = cluster.submit(2, **LONG_JOB)

@@ -45,6 +45,7 @@ def neighbours(result):
 
 
 @BOTH
+@pytest.mark.slow
 def test_clusters_are_found_and_halve_the_excess_loss(strategy):
     tables, fresh = sites(8, rows=100), sites(8, rows=1000, draw=1)
     result = train(tables, strategy=strategy)
@@ -68,6 +69,7 @@ def test_classes_get_certificates_and_a_gain(classes):
         assert site["own_error"] is not None
 
 
+@pytest.mark.slow
 def test_sites_that_all_differ_do_as_well_as_alone():
     tables, fresh = sites(kinds=6), sites(kinds=6, rows=1000, draw=1)
     result, alone = train(tables), train(tables, strategy="local")
@@ -77,6 +79,7 @@ def test_sites_that_all_differ_do_as_well_as_alone():
 
 
 @pytest.mark.parametrize("shape", [{}, {"correlation": 0.99, "noise": 0.05}])
+@pytest.mark.slow
 def test_sites_that_are_alike_do_as_well_as_pooled(shape):
     tables, fresh = sites(kinds=1, **shape), sites(kinds=1, rows=1000, draw=1, **shape)
     pooled = train({"all": pd.concat(tables.values())}, strategy="local").models["all"]
@@ -196,6 +199,7 @@ def test_simulated_clusters_are_recovered_from_the_rows_counted(similarity):
     assert true_error(result) < 2 * 11 / (5 * 400)
 
 
+@pytest.mark.slow
 def test_overlapping_neighbourhoods_gain():
     alone = simulate("bernoulli", strategy="local", distances=None)
     assert true_error(simulate("bernoulli")) < true_error(alone) / 7

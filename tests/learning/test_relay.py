@@ -74,6 +74,7 @@ def test_many_classes_with_words_and_empty_cells_where_a_site_lacks_a_class(mode
     assert np.allclose(result.models["s0"].predict_proba(frames["s1"]).sum(axis=1), 1)
 
 
+@pytest.mark.slow
 def test_sites_that_each_have_one_class_learn_the_boundary():
     rows = table(0, ring, 3000)
     sites = {"in": rows[rows.label], "out": rows[~rows.label]}
@@ -109,6 +110,7 @@ def test_a_site_with_its_own_mix_of_classes_tunes_the_shared_model():
 
 
 @pytest.mark.parametrize("rows", [12, 30])
+@pytest.mark.slow
 def test_many_tiny_sites_learn_together(rows):
     frames = {
         site: f.drop(columns="colour")
@@ -296,6 +298,7 @@ def risky(t):
     ],
     ids=lambda options: options.get("learner", "relay"),
 )
+@pytest.mark.slow
 def test_every_method_gives_calibrated_risks(options):
     fresh, slopes = table(99, risky, 8000), []
     for seed in range(4):  # one job's steering rows tell the slope only to about 0.15

@@ -59,6 +59,7 @@ TRAIN = "train site0.csv --label label --out o "
     ],
     ids=lambda value: value.removeprefix(TRAIN).split(":")[0] if isinstance(value, str) else None,
 )
+@pytest.mark.slow
 def test_a_fault_gives_one_message_and_leaves_no_process(cli, folder, command, status, words):
     done = cli(*command.split(), cwd=folder)
     (message,) = [line for line in done.stderr.splitlines() if not line.startswith("Agreeing")]
@@ -106,6 +107,7 @@ def test_a_port_in_use_is_named(cli, tmp_path):
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.slow
 def test_an_interrupted_train_leaves_no_process(folder, how):
     endless = "site1.csv --learner smoothboost --model stump --share-rows all --steps 1000000"
     command = [sys.executable, "-m", "copac", *(TRAIN + endless).split()]
@@ -146,6 +148,7 @@ def test_senseless_options_are_refused_before_any_file_is_read(options, advice):
         copac.train({"a": "unread.csv"}, "label", **options)
 
 
+@pytest.mark.slow
 def test_python_may_pass_numpys_numbers(folder):
     options = {"min_group": np.int64(6), "noise": np.float32(0.125), "max_bytes": 1e6}
     report = copac.train([folder / "site0.csv"], "label", exclude=None, steps=3, **options).report
