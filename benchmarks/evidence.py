@@ -15,8 +15,8 @@ from sklearn.linear_model import LogisticRegression
 
 import copac
 from benchmarks.reproduce.pages import fill, table
-from copac.common.settings.jobs import TrainSettings
 from copac.common.settings.site import SiteOptions
+from copac.common.settings.train import TrainSettings
 from copac.player.tables.split import split
 from copac.player.tables.table import load
 from copac.player.tables.table_source import TableSource

@@ -21,8 +21,8 @@ import psutil
 from copac.common import pb
 from copac.common.net.channels import dial
 from copac.common.net.tasks import until_first
-from copac.common.settings.jobs import TrainSettings
 from copac.common.settings.site import SiteOptions
+from copac.common.settings.train import TrainSettings
 from copac.deploy.client import Operator
 from copac.player.privacy.policy import Policy
 from copac.player.runtime.connection import stay_connected

@@ -19,7 +19,7 @@ from copac.common.families import family_of
 from copac.common.models.model import Model
 from copac.common.models.shape import Shape
 from copac.common.protocol.packing import unpack_shape
-from copac.common.settings.jobs import TrainSettings
+from copac.common.settings.train import TrainSettings
 
 UNLIMITED = 2**62  # rows
 

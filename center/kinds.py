@@ -4,7 +4,7 @@ from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from copac.center.sites import Sites
 from copac.common import pb
-from copac.common.settings.jobs import JobSettings
+from copac.common.settings.base import JobSettings
 
 S = TypeVar("S", bound=JobSettings, contravariant=True)
 

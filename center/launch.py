@@ -12,12 +12,8 @@ from copac.common.phrases import joined
 from copac.common.protocol.convert import settings_to_wire, without_model
 from copac.common.protocol.levels import job_mu
 from copac.common.protocol.plan import plan, sends_rows, strictest
-from copac.common.settings.jobs import (
-    LEVELS,
-    PRIVACY_EPSILON,
-    EvaluateSettings,
-    JobSettings,
-)
+from copac.common.settings.base import LEVELS, PRIVACY_EPSILON, JobSettings
+from copac.common.settings.evaluate import EvaluateSettings
 
 
 def check(settings: JobSettings, is_stage: bool = False) -> tuple[JobSettings, pb.Plan]:

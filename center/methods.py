@@ -13,7 +13,7 @@ from copac.center.sites import LastSiteError, Sites
 from copac.common import pb
 from copac.common.models.model import Forest
 from copac.common.protocol.plan import plan
-from copac.common.settings.jobs import MODELS, ROW_MODELS, TrainSettings
+from copac.common.settings.train import MODELS, ROW_MODELS, TrainSettings
 
 Learn: TypeAlias = Callable[[Job, Sites, Goal], Awaitable[Learned]]
 RunStrategy: TypeAlias = Callable[[Job, Sites], Awaitable[None]]

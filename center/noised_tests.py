@@ -13,7 +13,7 @@ from copac.center.sites import Question, SiteLostError, Sites
 from copac.common import pb
 from copac.common.arrays import Floats
 from copac.common.models.model import Blend, Model
-from copac.common.settings.jobs import TrainSettings
+from copac.common.settings.train import TrainSettings
 from copac.common.stats import bounds
 from copac.common.stats.conclusions import RAISE_MAX_BYTES, refuted_noise, shortfall, ways_on
 from copac.common.stats.noised_errors import NoisedErrors

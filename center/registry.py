@@ -15,9 +15,7 @@ from copac.center.methods import (
 from copac.common import pb
 from copac.common.plugins import import_all
 from copac.common.protocol.plan import plan
-from copac.common.settings.jobs import (
-    TrainSettings,
-)
+from copac.common.settings.train import TrainSettings
 
 # What a learner that sends rows may ask: see `learners/course.py`.
 ROW_QUERIES = plan(

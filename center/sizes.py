@@ -16,7 +16,7 @@ from copac.common import pb
 from copac.common.arrays import Floats
 from copac.common.protocol.plan import plan
 from copac.common.protocol.subjects import STEPS, SUBJECT_ROWS
-from copac.common.settings.jobs import JobSettings
+from copac.common.settings.base import JobSettings
 
 PRIVACY_SHARE = 0.01  # for each of the two
 

@@ -12,7 +12,9 @@ from copac.center.sites import Sites
 from copac.common import pb
 from copac.common.protocol.convert import model_digest
 from copac.common.protocol.levels import job_mu
-from copac.common.settings.jobs import EvaluateSettings, JobSettings, TrainSettings
+from copac.common.settings.base import JobSettings
+from copac.common.settings.evaluate import EvaluateSettings
+from copac.common.settings.train import TrainSettings
 
 
 class Stages:

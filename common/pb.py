@@ -3,6 +3,7 @@
 # ruff: noqa: F403
 from copac.common.wire.center_pb2 import *
 from copac.common.wire.certify_pb2 import *  # type: ignore[assignment, misc, unused-ignore]
+from copac.common.wire.cohort_pb2 import *  # type: ignore[assignment, misc, unused-ignore]
 from copac.common.wire.evidence_pb2 import *  # type: ignore[assignment, misc, unused-ignore]
 from copac.common.wire.filtering_pb2 import *  # type: ignore[assignment, misc, unused-ignore]
 from copac.common.wire.model_pb2 import *  # type: ignore[assignment, misc, unused-ignore]

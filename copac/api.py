@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 from copac.center import launch
 from copac.common import limits
 from copac.common.errors import InputError
-from copac.common.settings.jobs import SETTINGS, JobSettings, job_settings
+from copac.common.settings.base import JobSettings
+from copac.common.settings.jobs import SETTINGS, job_settings
 from copac.common.settings.options import fields_of, flag
 from copac.common.settings.site import SiteOptions, check_name
 from copac.local.cluster import OnStatus, Participant, run_files, run_job

@@ -20,8 +20,9 @@ from copac.common.models.model import Blend
 from copac.common.protocol.convert import settings_to_wire
 from copac.common.protocol.envelope import unwrap, wrap
 from copac.common.protocol.plan import plan
-from copac.common.settings.jobs import TrainSettings, job_settings
+from copac.common.settings.jobs import job_settings
 from copac.common.settings.site import SiteOptions
+from copac.common.settings.train import TrainSettings
 from copac.local.memory import join_in_memory
 from copac.player.privacy.policy import Policy
 from copac.player.runtime.player import Player

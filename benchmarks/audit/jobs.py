@@ -23,8 +23,8 @@ from copac.common.arrays import Array, Floats, Mask
 from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
 from copac.common.models.model import Model
-from copac.common.settings.jobs import TrainSettings
 from copac.common.settings.site import SiteOptions
+from copac.common.settings.train import TrainSettings
 from copac.player.tables.source import Splits
 from copac.player.tables.split import CERTIFICATE, STEERING, TRAINING
 from copac.player.tables.table import load

@@ -19,7 +19,7 @@ from copac.common.data.schema import MISSING
 from copac.common.errors import InputError, require
 from copac.common.phrases import joined, listed
 from copac.common.protocol.sealed_names import unseal
-from copac.common.settings.jobs import JobSettings
+from copac.common.settings.base import JobSettings
 
 OUTCOME_BYTES = 800  # the most that it takes to finish at a site
 NAMING_SHARE = 0.12  # of a strict job's privacy budget, to find the common categories

@@ -31,7 +31,7 @@ from copac.common.limits import SUBGROUPS
 from copac.common.models.file import ModelFile
 from copac.common.phrases import joined
 from copac.common.protocol.plan import plan
-from copac.common.settings.jobs import EvaluateSettings
+from copac.common.settings.evaluate import EvaluateSettings
 from copac.common.stats.conclusions import ALL_EQUAL, conclude, soundness
 from copac.common.stats.noised_errors import NoisedErrors
 

@@ -12,7 +12,7 @@ from copac.common.data.schema import Schema
 from copac.common.errors import InputError
 from copac.common.families import has_classes
 from copac.common.phrases import listed
-from copac.common.settings.jobs import TrainSettings
+from copac.common.settings.train import TrainSettings
 
 TO_NAME_THEM = "for --privacy strict to name them: declare them in --dictionary, as `categories`"
 

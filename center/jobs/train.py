@@ -25,8 +25,8 @@ from copac.common.models.file import ModelFile, trainer
 from copac.common.models.model import Model
 from copac.common.phrases import joined
 from copac.common.protocol.plan import has_exact_figures, plan, sends_rows
-from copac.common.settings.jobs import TrainSettings
 from copac.common.settings.options import one_of
+from copac.common.settings.train import TrainSettings
 from copac.common.stats.conclusions import NO_HOLDOUT, conclude
 
 OWN_MODEL = "its model is its own, so its figures are only in its own report, at the site"

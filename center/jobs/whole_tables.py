@@ -17,7 +17,7 @@ from copac.common.data.cells import find_name, is_yes_no, normalize_text
 from copac.common.errors import CopacError, InputError
 from copac.common.phrases import joined, listed
 from copac.common.protocol.plan import plan
-from copac.common.settings.jobs import JobSettings
+from copac.common.settings.base import JobSettings
 
 WHOLE_TABLES = plan(sums=[pb.Histogram], each=[pb.Summarize, pb.CountSides, pb.Conclude])
 RANGE_CUTS = 100  # of each column of numbers

@@ -28,7 +28,7 @@ from copac.common.arrays import Floats
 from copac.common.fitting.solver import MAX_STEPS
 from copac.common.models.model import Model, blend
 from copac.common.protocol.plan import plan
-from copac.common.settings.jobs import TrainSettings
+from copac.common.settings.train import TrainSettings
 
 
 @dataclass(frozen=True)

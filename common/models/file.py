@@ -18,7 +18,7 @@ from copac.common.families import family_of
 from copac.common.models.migrations import migrate
 from copac.common.models.model import Model, model_from_wire
 from copac.common.protocol.convert import plain
-from copac.common.settings.jobs import TrainSettings
+from copac.common.settings.train import TrainSettings
 
 FORMAT = 3
 

@@ -7,7 +7,9 @@ from typing import Any
 from google.protobuf.message import Message
 
 from copac.common import pb
-from copac.common.settings.jobs import Distances, JobSettings, job_settings
+from copac.common.settings.base import JobSettings
+from copac.common.settings.jobs import job_settings
+from copac.common.settings.train import Distances
 
 
 def settings_to_wire(settings: JobSettings) -> pb.Settings:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from copac.common import pb
 from copac.common.protocol import levels
-from copac.common.settings.jobs import PRIVACY_EPSILON
+from copac.common.settings.base import PRIVACY_EPSILON
 
 TRUST = (
     "This job is exact: it adds no noise, so whoever knows all other rows can learn about a "

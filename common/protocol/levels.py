@@ -8,7 +8,7 @@ import math
 from functools import cache
 from statistics import NormalDist
 
-from copac.common.settings.jobs import PRIVACY_EPSILON, JobSettings
+from copac.common.settings.base import PRIVACY_EPSILON, JobSettings
 
 STANDARD_MU = 2.0
 PRIVACY_LIMIT = 2  # a player's default, in standard jobs; `make audit` shows what more give away

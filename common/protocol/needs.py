@@ -11,6 +11,7 @@ class Need(StrEnum):
     LEVEL = "level"
     LIMIT = "limit"
     MODEL = "model"
+    EXPRESSION = "expression"
     NEAR_TABLE = "near table"  # exact figures of a cohort that is nearly an earlier one
 
 
@@ -22,4 +23,5 @@ PUBLIC_NEEDS: dict[str, str] = {
     Need.LEVEL: "weaker privacy than the player's --privacy or --privacy-epsilon",
     Need.LIMIT: "more than is left of the player's --privacy-limit",
     Need.MODEL: "to run a model file that no job gave the site",
+    Need.EXPRESSION: "to run expressions that the operator wrote",
 }

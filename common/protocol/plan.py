@@ -6,7 +6,7 @@ from typing import TypeAlias
 from google.protobuf.message import Message
 
 from copac.common import pb
-from copac.common.settings.jobs import LEVELS
+from copac.common.settings.base import LEVELS
 
 Queries: TypeAlias = Iterable[type[Message]]
 

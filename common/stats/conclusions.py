@@ -5,7 +5,7 @@ import math
 from copac.common import pb
 from copac.common.data.schema import Schema
 from copac.common.families import family_of
-from copac.common.settings.jobs import TrainSettings
+from copac.common.settings.train import TrainSettings
 from copac.common.stats import bounds, measures
 from copac.common.stats.scoring import skill
 

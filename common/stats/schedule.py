@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from copac.common.settings.jobs import TrainSettings
+from copac.common.settings.train import TrainSettings
 
 FAST_TEST_RISK = 0.01  # Lemma 30
 # With --sensitivity, the error bound keeps this part of a test's share of δ, and specificity gets

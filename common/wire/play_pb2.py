@@ -23,6 +23,7 @@ _sym_db = _symbol_database.Default()
 
 
 from copac.common.wire import certify_pb2 as copac_dot_common_dot_wire_dot_certify__pb2
+from copac.common.wire import cohort_pb2 as copac_dot_common_dot_wire_dot_cohort__pb2
 from copac.common.wire import evidence_pb2 as copac_dot_common_dot_wire_dot_evidence__pb2
 from copac.common.wire import filtering_pb2 as copac_dot_common_dot_wire_dot_filtering__pb2
 from copac.common.wire import query_pb2 as copac_dot_common_dot_wire_dot_query__pb2
@@ -32,7 +33,7 @@ from copac.common.wire import setup_pb2 as copac_dot_common_dot_wire_dot_setup__
 from copac.common.wire import study_pb2 as copac_dot_common_dot_wire_dot_study__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x63opac/common/wire/play.proto\x12\x08\x63opac.v1\x1a\x1f\x63opac/common/wire/certify.proto\x1a copac/common/wire/evidence.proto\x1a!copac/common/wire/filtering.proto\x1a\x1d\x63opac/common/wire/query.proto\x1a\x1d\x63opac/common/wire/relay.proto\x1a copac/common/wire/sampling.proto\x1a\x1d\x63opac/common/wire/setup.proto\x1a\x1d\x63opac/common/wire/study.proto\"\xf4\x02\n\x04Post\x12$\n\x05setup\x18\x06 \x01(\x0b\x32\x13.copac.v1.SetupPostH\x00\x12(\n\x07\x63\x65rtify\x18\x07 \x01(\x0b\x32\x15.copac.v1.CertifyPostH\x00\x12*\n\x08sampling\x18\x08 \x01(\x0b\x32\x16.copac.v1.SamplingPostH\x00\x12$\n\x05relay\x18\t \x01(\x0b\x32\x13.copac.v1.RelayPostH\x00\x12,\n\tfiltering\x18\n \x01(\x0b\x32\x17.copac.v1.FilteringPostH\x00\x12*\n\x08\x65vidence\x18\x14 \x01(\x0b\x32\x16.copac.v1.EvidencePostH\x00\x12$\n\x05study\x18\x15 \x01(\x0b\x32\x13.copac.v1.StudyPostH\x00\x12\x1e\n\x05terms\x18\x0e \x01(\x0b\x32\x0f.copac.v1.Terms\x12\x1c\n\x04grid\x18\x0f \x01(\x0b\x32\x0e.copac.v1.GridB\x06\n\x04\x62odyJ\x04\x08\x01\x10\x06\"\xfb\x03\n\x05Reply\x12%\n\x05setup\x18\x06 \x01(\x0b\x32\x14.copac.v1.SetupReplyH\x00\x12)\n\x07\x63\x65rtify\x18\x07 \x01(\x0b\x32\x16.copac.v1.CertifyReplyH\x00\x12+\n\x08sampling\x18\x08 \x01(\x0b\x32\x17.copac.v1.SamplingReplyH\x00\x12%\n\x05relay\x18\t \x01(\x0b\x32\x14.copac.v1.RelayReplyH\x00\x12-\n\tfiltering\x18\n \x01(\x0b\x32\x18.copac.v1.FilteringReplyH\x00\x12$\n\x07numbers\x18\x0b \x01(\x0b\x32\x11.copac.v1.NumbersH\x00\x12\"\n\x06\x61\x64\x64\x65nd\x18\x0c \x01(\x0b\x32\x10.copac.v1.AddendH\x00\x12\"\n\x06\x65rased\x18\r \x01(\x0b\x32\x10.copac.v1.ErasedH\x00\x12$\n\x07refusal\x18\x0e \x01(\x0b\x32\x11.copac.v1.RefusalH\x00\x12\'\n\ttoo_large\x18\x0f \x01(\x0b\x32\x12.copac.v1.TooLargeH\x00\x12+\n\x08\x65vidence\x18\x14 \x01(\x0b\x32\x17.copac.v1.EvidenceReplyH\x00\x12%\n\x05study\x18\x15 \x01(\x0b\x32\x14.copac.v1.StudyReplyH\x00\x42\x06\n\x04\x62odyJ\x04\x08\x01\x10\x06\",\n\x07Refusal\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x11\n\tbad_input\x18\x02 \x01(\x08\"3\n\x06\x45rased\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\r\n\x05\x62ytes\x18\x02 \x01(\x04\x12\x0c\n\x04rows\x18\x03 \x01(\x04\"\n\n\x08TooLarge\"\xaa\x02\n\x05Hello\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0c\n\x04rows\x18\x03 \x01(\x04\x12\x13\n\x0b\x66ingerprint\x18\x04 \x01(\x0c\x12\x17\n\nshare_rows\x18\x05 \x01(\x04H\x00\x88\x01\x01\x12\x1b\n\x13share_with_everyone\x18\x06 \x01(\x08\x12\r\n\x05noise\x18\x07 \x01(\x01\x12\x0f\n\x07\x63olumns\x18\n \x01(\r\x12-\n\x07\x63ursors\x18\x0b \x03(\x0b\x32\x1c.copac.v1.Hello.CursorsEntry\x12\x0e\n\x06starts\x18\x0c \x01(\x04\x1a.\n\x0c\x43ursorsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\x42\r\n\x0b_share_rowsJ\x04\x08\x08\x10\tJ\x04\x08\t\x10\n\"9\n\x07Welcome\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x0c\n\x04jobs\x18\x02 \x03(\t\x12\x0e\n\x06starts\x18\x03 \x01(\x04\"K\n\x08Proposal\x12\x1e\n\x05start\x18\x01 \x01(\x0b\x32\x0f.copac.v1.Start\x12\r\n\x05sites\x18\x02 \x03(\t\x12\x10\n\x08starting\x18\x03 \x01(\x08\"k\n\x07\x43onsent\x12\x0f\n\x07waiting\x18\x01 \x01(\x08\x12\x14\n\x07refusal\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x1e\n\x05hello\x18\x03 \x01(\x0b\x32\x0f.copac.v1.Hello\x12\r\n\x05needs\x18\x04 \x03(\tB\n\n\x08_refusal\"d\n\x05\x42\x61tch\x12\x1d\n\x05posts\x18\x01 \x03(\x0b\x32\x0e.copac.v1.Post\x12\x10\n\x08\x61nswered\x18\x02 \x01(\x08\x12\x12\n\x05limit\x18\x03 \x01(\x04H\x00\x88\x01\x01\x12\x0c\n\x04last\x18\x04 \x01(\x08\x42\x08\n\x06_limit\"*\n\x06\x41nswer\x12 \n\x07replies\x18\x01 \x03(\x0b\x32\x0f.copac.v1.Reply\"1\n\x05\x43hunk\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x0c\n\x04last\x18\x02 \x01(\x08\x12\x0c\n\x04rows\x18\x03 \x01(\x04\"\x05\n\x03\x41\x63k\"\t\n\x07\x44ismiss\"\xf0\x02\n\x05\x46rame\x12\x10\n\x08position\x18\x01 \x01(\x04\x12\x0b\n\x03job\x18\x02 \x01(\t\x12 \n\x05hello\x18\x03 \x01(\x0b\x32\x0f.copac.v1.HelloH\x00\x12$\n\x07welcome\x18\x04 \x01(\x0b\x32\x11.copac.v1.WelcomeH\x00\x12 \n\x05\x62\x61tch\x18\x05 \x01(\x0b\x32\x0f.copac.v1.BatchH\x00\x12\"\n\x06\x61nswer\x18\x06 \x01(\x0b\x32\x10.copac.v1.AnswerH\x00\x12 \n\x05\x63hunk\x18\x07 \x01(\x0b\x32\x0f.copac.v1.ChunkH\x00\x12\x1c\n\x03\x61\x63k\x18\x08 \x01(\x0b\x32\r.copac.v1.AckH\x00\x12$\n\x07\x64ismiss\x18\t \x01(\x0b\x32\x11.copac.v1.DismissH\x00\x12&\n\x08proposal\x18\n \x01(\x0b\x32\x12.copac.v1.ProposalH\x00\x12$\n\x07\x63onsent\x18\x0b \x01(\x0b\x32\x11.copac.v1.ConsentH\x00\x42\x06\n\x04\x62odyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x63opac/common/wire/play.proto\x12\x08\x63opac.v1\x1a\x1f\x63opac/common/wire/certify.proto\x1a\x1e\x63opac/common/wire/cohort.proto\x1a copac/common/wire/evidence.proto\x1a!copac/common/wire/filtering.proto\x1a\x1d\x63opac/common/wire/query.proto\x1a\x1d\x63opac/common/wire/relay.proto\x1a copac/common/wire/sampling.proto\x1a\x1d\x63opac/common/wire/setup.proto\x1a\x1d\x63opac/common/wire/study.proto\"\x9c\x03\n\x04Post\x12$\n\x05setup\x18\x06 \x01(\x0b\x32\x13.copac.v1.SetupPostH\x00\x12(\n\x07\x63\x65rtify\x18\x07 \x01(\x0b\x32\x15.copac.v1.CertifyPostH\x00\x12*\n\x08sampling\x18\x08 \x01(\x0b\x32\x16.copac.v1.SamplingPostH\x00\x12$\n\x05relay\x18\t \x01(\x0b\x32\x13.copac.v1.RelayPostH\x00\x12,\n\tfiltering\x18\n \x01(\x0b\x32\x17.copac.v1.FilteringPostH\x00\x12*\n\x08\x65vidence\x18\x14 \x01(\x0b\x32\x16.copac.v1.EvidencePostH\x00\x12$\n\x05study\x18\x15 \x01(\x0b\x32\x13.copac.v1.StudyPostH\x00\x12&\n\x06\x63ohort\x18\x16 \x01(\x0b\x32\x14.copac.v1.CohortPostH\x00\x12\x1e\n\x05terms\x18\x0e \x01(\x0b\x32\x0f.copac.v1.Terms\x12\x1c\n\x04grid\x18\x0f \x01(\x0b\x32\x0e.copac.v1.GridB\x06\n\x04\x62odyJ\x04\x08\x01\x10\x06\"\xfb\x03\n\x05Reply\x12%\n\x05setup\x18\x06 \x01(\x0b\x32\x14.copac.v1.SetupReplyH\x00\x12)\n\x07\x63\x65rtify\x18\x07 \x01(\x0b\x32\x16.copac.v1.CertifyReplyH\x00\x12+\n\x08sampling\x18\x08 \x01(\x0b\x32\x17.copac.v1.SamplingReplyH\x00\x12%\n\x05relay\x18\t \x01(\x0b\x32\x14.copac.v1.RelayReplyH\x00\x12-\n\tfiltering\x18\n \x01(\x0b\x32\x18.copac.v1.FilteringReplyH\x00\x12$\n\x07numbers\x18\x0b \x01(\x0b\x32\x11.copac.v1.NumbersH\x00\x12\"\n\x06\x61\x64\x64\x65nd\x18\x0c \x01(\x0b\x32\x10.copac.v1.AddendH\x00\x12\"\n\x06\x65rased\x18\r \x01(\x0b\x32\x10.copac.v1.ErasedH\x00\x12$\n\x07refusal\x18\x0e \x01(\x0b\x32\x11.copac.v1.RefusalH\x00\x12\'\n\ttoo_large\x18\x0f \x01(\x0b\x32\x12.copac.v1.TooLargeH\x00\x12+\n\x08\x65vidence\x18\x14 \x01(\x0b\x32\x17.copac.v1.EvidenceReplyH\x00\x12%\n\x05study\x18\x15 \x01(\x0b\x32\x14.copac.v1.StudyReplyH\x00\x42\x06\n\x04\x62odyJ\x04\x08\x01\x10\x06\",\n\x07Refusal\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x11\n\tbad_input\x18\x02 \x01(\x08\"3\n\x06\x45rased\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\r\n\x05\x62ytes\x18\x02 \x01(\x04\x12\x0c\n\x04rows\x18\x03 \x01(\x04\"\n\n\x08TooLarge\"\xaa\x02\n\x05Hello\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0c\n\x04rows\x18\x03 \x01(\x04\x12\x13\n\x0b\x66ingerprint\x18\x04 \x01(\x0c\x12\x17\n\nshare_rows\x18\x05 \x01(\x04H\x00\x88\x01\x01\x12\x1b\n\x13share_with_everyone\x18\x06 \x01(\x08\x12\r\n\x05noise\x18\x07 \x01(\x01\x12\x0f\n\x07\x63olumns\x18\n \x01(\r\x12-\n\x07\x63ursors\x18\x0b \x03(\x0b\x32\x1c.copac.v1.Hello.CursorsEntry\x12\x0e\n\x06starts\x18\x0c \x01(\x04\x1a.\n\x0c\x43ursorsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\x42\r\n\x0b_share_rowsJ\x04\x08\x08\x10\tJ\x04\x08\t\x10\n\"9\n\x07Welcome\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x0c\n\x04jobs\x18\x02 \x03(\t\x12\x0e\n\x06starts\x18\x03 \x01(\x04\"K\n\x08Proposal\x12\x1e\n\x05start\x18\x01 \x01(\x0b\x32\x0f.copac.v1.Start\x12\r\n\x05sites\x18\x02 \x03(\t\x12\x10\n\x08starting\x18\x03 \x01(\x08\"k\n\x07\x43onsent\x12\x0f\n\x07waiting\x18\x01 \x01(\x08\x12\x14\n\x07refusal\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x1e\n\x05hello\x18\x03 \x01(\x0b\x32\x0f.copac.v1.Hello\x12\r\n\x05needs\x18\x04 \x03(\tB\n\n\x08_refusal\"d\n\x05\x42\x61tch\x12\x1d\n\x05posts\x18\x01 \x03(\x0b\x32\x0e.copac.v1.Post\x12\x10\n\x08\x61nswered\x18\x02 \x01(\x08\x12\x12\n\x05limit\x18\x03 \x01(\x04H\x00\x88\x01\x01\x12\x0c\n\x04last\x18\x04 \x01(\x08\x42\x08\n\x06_limit\"*\n\x06\x41nswer\x12 \n\x07replies\x18\x01 \x03(\x0b\x32\x0f.copac.v1.Reply\"1\n\x05\x43hunk\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x0c\n\x04last\x18\x02 \x01(\x08\x12\x0c\n\x04rows\x18\x03 \x01(\x04\"\x05\n\x03\x41\x63k\"\t\n\x07\x44ismiss\"\xf0\x02\n\x05\x46rame\x12\x10\n\x08position\x18\x01 \x01(\x04\x12\x0b\n\x03job\x18\x02 \x01(\t\x12 \n\x05hello\x18\x03 \x01(\x0b\x32\x0f.copac.v1.HelloH\x00\x12$\n\x07welcome\x18\x04 \x01(\x0b\x32\x11.copac.v1.WelcomeH\x00\x12 \n\x05\x62\x61tch\x18\x05 \x01(\x0b\x32\x0f.copac.v1.BatchH\x00\x12\"\n\x06\x61nswer\x18\x06 \x01(\x0b\x32\x10.copac.v1.AnswerH\x00\x12 \n\x05\x63hunk\x18\x07 \x01(\x0b\x32\x0f.copac.v1.ChunkH\x00\x12\x1c\n\x03\x61\x63k\x18\x08 \x01(\x0b\x32\r.copac.v1.AckH\x00\x12$\n\x07\x64ismiss\x18\t \x01(\x0b\x32\x11.copac.v1.DismissH\x00\x12&\n\x08proposal\x18\n \x01(\x0b\x32\x12.copac.v1.ProposalH\x00\x12$\n\x07\x63onsent\x18\x0b \x01(\x0b\x32\x11.copac.v1.ConsentH\x00\x42\x06\n\x04\x62odyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -41,36 +42,36 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_HELLO_CURSORSENTRY']._loaded_options = None
   _globals['_HELLO_CURSORSENTRY']._serialized_options = b'8\001'
-  _globals['_POST']._serialized_start=303
-  _globals['_POST']._serialized_end=675
-  _globals['_REPLY']._serialized_start=678
-  _globals['_REPLY']._serialized_end=1185
-  _globals['_REFUSAL']._serialized_start=1187
-  _globals['_REFUSAL']._serialized_end=1231
-  _globals['_ERASED']._serialized_start=1233
-  _globals['_ERASED']._serialized_end=1284
-  _globals['_TOOLARGE']._serialized_start=1286
-  _globals['_TOOLARGE']._serialized_end=1296
-  _globals['_HELLO']._serialized_start=1299
-  _globals['_HELLO']._serialized_end=1597
-  _globals['_HELLO_CURSORSENTRY']._serialized_start=1524
-  _globals['_HELLO_CURSORSENTRY']._serialized_end=1570
-  _globals['_WELCOME']._serialized_start=1599
-  _globals['_WELCOME']._serialized_end=1656
-  _globals['_PROPOSAL']._serialized_start=1658
-  _globals['_PROPOSAL']._serialized_end=1733
-  _globals['_CONSENT']._serialized_start=1735
-  _globals['_CONSENT']._serialized_end=1842
-  _globals['_BATCH']._serialized_start=1844
-  _globals['_BATCH']._serialized_end=1944
-  _globals['_ANSWER']._serialized_start=1946
-  _globals['_ANSWER']._serialized_end=1988
-  _globals['_CHUNK']._serialized_start=1990
-  _globals['_CHUNK']._serialized_end=2039
-  _globals['_ACK']._serialized_start=2041
-  _globals['_ACK']._serialized_end=2046
-  _globals['_DISMISS']._serialized_start=2048
-  _globals['_DISMISS']._serialized_end=2057
-  _globals['_FRAME']._serialized_start=2060
-  _globals['_FRAME']._serialized_end=2428
+  _globals['_POST']._serialized_start=335
+  _globals['_POST']._serialized_end=747
+  _globals['_REPLY']._serialized_start=750
+  _globals['_REPLY']._serialized_end=1257
+  _globals['_REFUSAL']._serialized_start=1259
+  _globals['_REFUSAL']._serialized_end=1303
+  _globals['_ERASED']._serialized_start=1305
+  _globals['_ERASED']._serialized_end=1356
+  _globals['_TOOLARGE']._serialized_start=1358
+  _globals['_TOOLARGE']._serialized_end=1368
+  _globals['_HELLO']._serialized_start=1371
+  _globals['_HELLO']._serialized_end=1669
+  _globals['_HELLO_CURSORSENTRY']._serialized_start=1596
+  _globals['_HELLO_CURSORSENTRY']._serialized_end=1642
+  _globals['_WELCOME']._serialized_start=1671
+  _globals['_WELCOME']._serialized_end=1728
+  _globals['_PROPOSAL']._serialized_start=1730
+  _globals['_PROPOSAL']._serialized_end=1805
+  _globals['_CONSENT']._serialized_start=1807
+  _globals['_CONSENT']._serialized_end=1914
+  _globals['_BATCH']._serialized_start=1916
+  _globals['_BATCH']._serialized_end=2016
+  _globals['_ANSWER']._serialized_start=2018
+  _globals['_ANSWER']._serialized_end=2060
+  _globals['_CHUNK']._serialized_start=2062
+  _globals['_CHUNK']._serialized_end=2111
+  _globals['_ACK']._serialized_start=2113
+  _globals['_ACK']._serialized_end=2118
+  _globals['_DISMISS']._serialized_start=2120
+  _globals['_DISMISS']._serialized_end=2129
+  _globals['_FRAME']._serialized_start=2132
+  _globals['_FRAME']._serialized_end=2500
 # @@protoc_insertion_point(module_scope)

@@ -5,6 +5,7 @@ The players' stream."""
 
 from collections import abc as _abc
 from copac.common.wire import certify_pb2 as _certify_pb2
+from copac.common.wire import cohort_pb2 as _cohort_pb2
 from copac.common.wire import evidence_pb2 as _evidence_pb2
 from copac.common.wire import filtering_pb2 as _filtering_pb2
 from copac.common.wire import query_pb2 as _query_pb2
@@ -39,6 +40,7 @@ class Post(_message.Message):
     FILTERING_FIELD_NUMBER: _builtins.int
     EVIDENCE_FIELD_NUMBER: _builtins.int
     STUDY_FIELD_NUMBER: _builtins.int
+    COHORT_FIELD_NUMBER: _builtins.int
     TERMS_FIELD_NUMBER: _builtins.int
     GRID_FIELD_NUMBER: _builtins.int
     @_builtins.property
@@ -56,6 +58,8 @@ class Post(_message.Message):
     @_builtins.property
     def study(self) -> _study_pb2.StudyPost: ...
     @_builtins.property
+    def cohort(self) -> _cohort_pb2.CohortPost: ...
+    @_builtins.property
     def terms(self) -> _query_pb2.Terms: ...
     @_builtins.property
     def grid(self) -> _query_pb2.Grid:
@@ -71,14 +75,15 @@ class Post(_message.Message):
         filtering: _filtering_pb2.FilteringPost | None = ...,
         evidence: _evidence_pb2.EvidencePost | None = ...,
         study: _study_pb2.StudyPost | None = ...,
+        cohort: _cohort_pb2.CohortPost | None = ...,
         terms: _query_pb2.Terms | None = ...,
         grid: _query_pb2.Grid | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "certify", b"certify", "evidence", b"evidence", "filtering", b"filtering", "grid", b"grid", "relay", b"relay", "sampling", b"sampling", "setup", b"setup", "study", b"study", "terms", b"terms"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "certify", b"certify", "cohort", b"cohort", "evidence", b"evidence", "filtering", b"filtering", "grid", b"grid", "relay", b"relay", "sampling", b"sampling", "setup", b"setup", "study", b"study", "terms", b"terms"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "certify", b"certify", "evidence", b"evidence", "filtering", b"filtering", "grid", b"grid", "relay", b"relay", "sampling", b"sampling", "setup", b"setup", "study", b"study", "terms", b"terms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "certify", b"certify", "cohort", b"cohort", "evidence", b"evidence", "filtering", b"filtering", "grid", b"grid", "relay", b"relay", "sampling", b"sampling", "setup", b"setup", "study", b"study", "terms", b"terms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["setup", "certify", "sampling", "relay", "filtering", "evidence", "study"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["setup", "certify", "sampling", "relay", "filtering", "evidence", "study", "cohort"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 

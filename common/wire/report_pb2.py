@@ -23,6 +23,7 @@ _sym_db = _symbol_database.Default()
 
 
 from copac.common.wire import certify_pb2 as copac_dot_common_dot_wire_dot_certify__pb2
+from copac.common.wire import cohort_pb2 as copac_dot_common_dot_wire_dot_cohort__pb2
 from copac.common.wire import evidence_pb2 as copac_dot_common_dot_wire_dot_evidence__pb2
 from copac.common.wire import query_pb2 as copac_dot_common_dot_wire_dot_query__pb2
 from copac.common.wire import schema_pb2 as copac_dot_common_dot_wire_dot_schema__pb2
@@ -30,29 +31,29 @@ from copac.common.wire import settings_pb2 as copac_dot_common_dot_wire_dot_sett
 from copac.common.wire import study_pb2 as copac_dot_common_dot_wire_dot_study__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x63opac/common/wire/report.proto\x12\x08\x63opac.v1\x1a\x1f\x63opac/common/wire/certify.proto\x1a copac/common/wire/evidence.proto\x1a\x1d\x63opac/common/wire/query.proto\x1a\x1e\x63opac/common/wire/schema.proto\x1a copac/common/wire/settings.proto\x1a\x1d\x63opac/common/wire/study.proto\"\x96\x01\n\x07Traffic\x12\x11\n\trows_sent\x18\x01 \x01(\x04\x12\x11\n\trows_down\x18\x02 \x01(\x04\x12\x10\n\x08messages\x18\x03 \x01(\x04\x12\x10\n\x08\x62ytes_up\x18\x04 \x01(\x04\x12\x12\n\nbytes_down\x18\x05 \x01(\x04\x12\x16\n\x0e\x62ytes_repeated\x18\x06 \x01(\x04\x12\x15\n\rrows_repeated\x18\x07 \x01(\x04\"\xac\x02\n\nSiteReport\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04rows\x18\x02 \x01(\x04\x12\"\n\x07outcome\x18\x03 \x01(\x0b\x32\x11.copac.v1.Outcome\x12\"\n\x07traffic\x18\x04 \x01(\x0b\x32\x11.copac.v1.Traffic\x12\x0c\n\x04lost\x18\x05 \x01(\x08\x12$\n\x08withheld\x18\x06 \x03(\x0b\x32\x12.copac.v1.Withheld\x12\x17\n\x0funlabelled_rows\x18\x07 \x01(\x04\x12\r\n\x05noise\x18\x08 \x01(\x01\x12\x12\n\nneighbours\x18\t \x03(\t\x12\"\n\x07\x66igures\x18\x14 \x01(\x0b\x32\x11.copac.v1.Figures\x12\x17\n\nshare_rows\x18\x15 \x01(\tH\x00\x88\x01\x01\x42\r\n\x0b_share_rows\"?\n\x0bSiteTraffic\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\"\n\x07traffic\x18\x02 \x01(\x0b\x32\x11.copac.v1.Traffic\"?\n\x0bStepTraffic\x12\x0c\n\x04step\x18\x01 \x01(\r\x12\"\n\x07traffic\x18\x02 \x01(\x0b\x32\x11.copac.v1.Traffic\"\xc0\x01\n\x0bRoundReport\x12\r\n\x05round\x18\x01 \x01(\r\x12\r\n\x05steps\x18\x02 \x01(\r\x12\"\n\x07traffic\x18\x03 \x01(\x0b\x32\x11.copac.v1.Traffic\x12\x0f\n\x07seconds\x18\x04 \x01(\x01\x12\x0e\n\x06passed\x18\x05 \x03(\t\x12&\n\x07\x62y_site\x18\x06 \x03(\x0b\x32\x15.copac.v1.SiteTraffic\x12&\n\x07\x62y_step\x18\x07 \x03(\x0b\x32\x15.copac.v1.StepTraffic\"E\n\x08Progress\x12\r\n\x05round\x18\x01 \x01(\r\x12\x0c\n\x04step\x18\x02 \x01(\r\x12\r\n\x05\x62ytes\x18\x03 \x01(\x04\x12\r\n\x05\x65rror\x18\x04 \x01(\x01\"M\n\x0cPlannedQuery\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x0e\n\x06summed\x18\x02 \x01(\x08\x12\x0e\n\x06noised\x18\x03 \x01(\x08\x12\x0f\n\x07\x63losing\x18\x04 \x01(\x08\"\xf7\x05\n\x06Report\x12\x0b\n\x03job\x18\x01 \x01(\t\x12$\n\x08settings\x18\x02 \x01(\x0b\x32\x12.copac.v1.Settings\x12#\n\x05sites\x18\x03 \x03(\x0b\x32\x14.copac.v1.SiteReport\x12%\n\x06rounds\x18\x04 \x03(\x0b\x32\x15.copac.v1.RoundReport\x12\"\n\x07traffic\x18\x05 \x01(\x0b\x32\x11.copac.v1.Traffic\x12\x0f\n\x07seconds\x18\x06 \x01(\x01\x12$\n\x08progress\x18\x07 \x03(\x0b\x32\x12.copac.v1.Progress\x12\x0f\n\x07\x63olumns\x18\x08 \x03(\t\x12\x0f\n\x07\x63lasses\x18\t \x03(\t\x12&\n\tdistances\x18\n \x01(\x0b\x32\x13.copac.v1.Distances\x12\r\n\x05notes\x18\x0b \x03(\t\x12\x1c\n\x04plan\x18\x0c \x01(\x0b\x32\x0e.copac.v1.Plan\x12\'\n\x07queries\x18\r \x03(\x0b\x32\x16.copac.v1.PlannedQuery\x12\x12\n\x05label\x18\x32 \x01(\tH\x00\x88\x01\x01\x12\x15\n\x08positive\x18\x33 \x01(\tH\x01\x88\x01\x01\x12\"\n\x07overall\x18\x34 \x01(\x0b\x32\x11.copac.v1.Figures\x12$\n\tsubgroups\x18\x35 \x03(\x0b\x32\x11.copac.v1.Figures\x12\x1e\n\x05skill\x18\x36 \x01(\x0e\x32\x0f.copac.v1.Skill\x12\x14\n\x07started\x18\x37 \x01(\x01H\x02\x88\x01\x01\x12\x11\n\tcut_short\x18\x38 \x01(\x08\x12\x11\n\tjob_sites\x18\x39 \x01(\r\x12\x14\n\x0cshared_model\x18\x1e \x01(\t\x12\x13\n\x0bround_trips\x18( \x01(\r\x12*\n\x0b\x64\x65scription\x18) \x01(\x0b\x32\x15.copac.v1.Description\x12(\n\nregression\x18* \x01(\x0b\x32\x14.copac.v1.RegressionB\x08\n\x06_labelB\x0b\n\t_positiveB\n\n\x08_started*m\n\x05Skill\x12\x15\n\x11SKILL_UNSPECIFIED\x10\x00\x12\x0e\n\nSKILL_NONE\x10\x01\x12\x0f\n\x0bSKILL_RANKS\x10\x02\x12\x18\n\x14SKILL_BEATS_GUESSING\x10\x03\x12\x12\n\x0eSKILL_IN_DOUBT\x10\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x63opac/common/wire/report.proto\x12\x08\x63opac.v1\x1a\x1f\x63opac/common/wire/certify.proto\x1a\x1e\x63opac/common/wire/cohort.proto\x1a copac/common/wire/evidence.proto\x1a\x1d\x63opac/common/wire/query.proto\x1a\x1e\x63opac/common/wire/schema.proto\x1a copac/common/wire/settings.proto\x1a\x1d\x63opac/common/wire/study.proto\"\x96\x01\n\x07Traffic\x12\x11\n\trows_sent\x18\x01 \x01(\x04\x12\x11\n\trows_down\x18\x02 \x01(\x04\x12\x10\n\x08messages\x18\x03 \x01(\x04\x12\x10\n\x08\x62ytes_up\x18\x04 \x01(\x04\x12\x12\n\nbytes_down\x18\x05 \x01(\x04\x12\x16\n\x0e\x62ytes_repeated\x18\x06 \x01(\x04\x12\x15\n\rrows_repeated\x18\x07 \x01(\x04\"\xac\x02\n\nSiteReport\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04rows\x18\x02 \x01(\x04\x12\"\n\x07outcome\x18\x03 \x01(\x0b\x32\x11.copac.v1.Outcome\x12\"\n\x07traffic\x18\x04 \x01(\x0b\x32\x11.copac.v1.Traffic\x12\x0c\n\x04lost\x18\x05 \x01(\x08\x12$\n\x08withheld\x18\x06 \x03(\x0b\x32\x12.copac.v1.Withheld\x12\x17\n\x0funlabelled_rows\x18\x07 \x01(\x04\x12\r\n\x05noise\x18\x08 \x01(\x01\x12\x12\n\nneighbours\x18\t \x03(\t\x12\"\n\x07\x66igures\x18\x14 \x01(\x0b\x32\x11.copac.v1.Figures\x12\x17\n\nshare_rows\x18\x15 \x01(\tH\x00\x88\x01\x01\x42\r\n\x0b_share_rows\"?\n\x0bSiteTraffic\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\"\n\x07traffic\x18\x02 \x01(\x0b\x32\x11.copac.v1.Traffic\"?\n\x0bStepTraffic\x12\x0c\n\x04step\x18\x01 \x01(\r\x12\"\n\x07traffic\x18\x02 \x01(\x0b\x32\x11.copac.v1.Traffic\"\xc0\x01\n\x0bRoundReport\x12\r\n\x05round\x18\x01 \x01(\r\x12\r\n\x05steps\x18\x02 \x01(\r\x12\"\n\x07traffic\x18\x03 \x01(\x0b\x32\x11.copac.v1.Traffic\x12\x0f\n\x07seconds\x18\x04 \x01(\x01\x12\x0e\n\x06passed\x18\x05 \x03(\t\x12&\n\x07\x62y_site\x18\x06 \x03(\x0b\x32\x15.copac.v1.SiteTraffic\x12&\n\x07\x62y_step\x18\x07 \x03(\x0b\x32\x15.copac.v1.StepTraffic\"E\n\x08Progress\x12\r\n\x05round\x18\x01 \x01(\r\x12\x0c\n\x04step\x18\x02 \x01(\r\x12\r\n\x05\x62ytes\x18\x03 \x01(\x04\x12\r\n\x05\x65rror\x18\x04 \x01(\x01\"M\n\x0cPlannedQuery\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x0e\n\x06summed\x18\x02 \x01(\x08\x12\x0e\n\x06noised\x18\x03 \x01(\x08\x12\x0f\n\x07\x63losing\x18\x04 \x01(\x08\"\x9d\x06\n\x06Report\x12\x0b\n\x03job\x18\x01 \x01(\t\x12$\n\x08settings\x18\x02 \x01(\x0b\x32\x12.copac.v1.Settings\x12#\n\x05sites\x18\x03 \x03(\x0b\x32\x14.copac.v1.SiteReport\x12%\n\x06rounds\x18\x04 \x03(\x0b\x32\x15.copac.v1.RoundReport\x12\"\n\x07traffic\x18\x05 \x01(\x0b\x32\x11.copac.v1.Traffic\x12\x0f\n\x07seconds\x18\x06 \x01(\x01\x12$\n\x08progress\x18\x07 \x03(\x0b\x32\x12.copac.v1.Progress\x12\x0f\n\x07\x63olumns\x18\x08 \x03(\t\x12\x0f\n\x07\x63lasses\x18\t \x03(\t\x12&\n\tdistances\x18\n \x01(\x0b\x32\x13.copac.v1.Distances\x12\r\n\x05notes\x18\x0b \x03(\t\x12\x1c\n\x04plan\x18\x0c \x01(\x0b\x32\x0e.copac.v1.Plan\x12\'\n\x07queries\x18\r \x03(\x0b\x32\x16.copac.v1.PlannedQuery\x12\x12\n\x05label\x18\x32 \x01(\tH\x00\x88\x01\x01\x12\x15\n\x08positive\x18\x33 \x01(\tH\x01\x88\x01\x01\x12\"\n\x07overall\x18\x34 \x01(\x0b\x32\x11.copac.v1.Figures\x12$\n\tsubgroups\x18\x35 \x03(\x0b\x32\x11.copac.v1.Figures\x12\x1e\n\x05skill\x18\x36 \x01(\x0e\x32\x0f.copac.v1.Skill\x12\x14\n\x07started\x18\x37 \x01(\x01H\x02\x88\x01\x01\x12\x11\n\tcut_short\x18\x38 \x01(\x08\x12\x11\n\tjob_sites\x18\x39 \x01(\r\x12\x14\n\x0cshared_model\x18\x1e \x01(\t\x12\x13\n\x0bround_trips\x18( \x01(\r\x12*\n\x0b\x64\x65scription\x18) \x01(\x0b\x32\x15.copac.v1.Description\x12(\n\nregression\x18* \x01(\x0b\x32\x14.copac.v1.Regression\x12$\n\x06\x63ohort\x18< \x03(\x0b\x32\x14.copac.v1.CohortStepB\x08\n\x06_labelB\x0b\n\t_positiveB\n\n\x08_started*m\n\x05Skill\x12\x15\n\x11SKILL_UNSPECIFIED\x10\x00\x12\x0e\n\nSKILL_NONE\x10\x01\x12\x0f\n\x0bSKILL_RANKS\x10\x02\x12\x18\n\x14SKILL_BEATS_GUESSING\x10\x03\x12\x12\n\x0eSKILL_IN_DOUBT\x10\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'copac.common.wire.report_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_SKILL']._serialized_start=1932
-  _globals['_SKILL']._serialized_end=2041
-  _globals['_TRAFFIC']._serialized_start=240
-  _globals['_TRAFFIC']._serialized_end=390
-  _globals['_SITEREPORT']._serialized_start=393
-  _globals['_SITEREPORT']._serialized_end=693
-  _globals['_SITETRAFFIC']._serialized_start=695
-  _globals['_SITETRAFFIC']._serialized_end=758
-  _globals['_STEPTRAFFIC']._serialized_start=760
-  _globals['_STEPTRAFFIC']._serialized_end=823
-  _globals['_ROUNDREPORT']._serialized_start=826
-  _globals['_ROUNDREPORT']._serialized_end=1018
-  _globals['_PROGRESS']._serialized_start=1020
-  _globals['_PROGRESS']._serialized_end=1089
-  _globals['_PLANNEDQUERY']._serialized_start=1091
-  _globals['_PLANNEDQUERY']._serialized_end=1168
-  _globals['_REPORT']._serialized_start=1171
-  _globals['_REPORT']._serialized_end=1930
+  _globals['_SKILL']._serialized_start=2002
+  _globals['_SKILL']._serialized_end=2111
+  _globals['_TRAFFIC']._serialized_start=272
+  _globals['_TRAFFIC']._serialized_end=422
+  _globals['_SITEREPORT']._serialized_start=425
+  _globals['_SITEREPORT']._serialized_end=725
+  _globals['_SITETRAFFIC']._serialized_start=727
+  _globals['_SITETRAFFIC']._serialized_end=790
+  _globals['_STEPTRAFFIC']._serialized_start=792
+  _globals['_STEPTRAFFIC']._serialized_end=855
+  _globals['_ROUNDREPORT']._serialized_start=858
+  _globals['_ROUNDREPORT']._serialized_end=1050
+  _globals['_PROGRESS']._serialized_start=1052
+  _globals['_PROGRESS']._serialized_end=1121
+  _globals['_PLANNEDQUERY']._serialized_start=1123
+  _globals['_PLANNEDQUERY']._serialized_end=1200
+  _globals['_REPORT']._serialized_start=1203
+  _globals['_REPORT']._serialized_end=2000
 # @@protoc_insertion_point(module_scope)

@@ -5,6 +5,7 @@ What a job did, and what it cost."""
 
 from collections import abc as _abc
 from copac.common.wire import certify_pb2 as _certify_pb2
+from copac.common.wire import cohort_pb2 as _cohort_pb2
 from copac.common.wire import evidence_pb2 as _evidence_pb2
 from copac.common.wire import query_pb2 as _query_pb2
 from copac.common.wire import schema_pb2 as _schema_pb2
@@ -333,6 +334,7 @@ class Report(_message.Message):
     ROUND_TRIPS_FIELD_NUMBER: _builtins.int
     DESCRIPTION_FIELD_NUMBER: _builtins.int
     REGRESSION_FIELD_NUMBER: _builtins.int
+    COHORT_FIELD_NUMBER: _builtins.int
     job: _builtins.str
     seconds: _builtins.float
     label: _builtins.str
@@ -387,6 +389,8 @@ class Report(_message.Message):
     def description(self) -> _study_pb2.Description: ...
     @_builtins.property
     def regression(self) -> _study_pb2.Regression: ...
+    @_builtins.property
+    def cohort(self) -> _containers.RepeatedCompositeFieldContainer[_cohort_pb2.CohortStep]: ...
     def __init__(
         self,
         *,
@@ -415,10 +419,11 @@ class Report(_message.Message):
         round_trips: _builtins.int = ...,
         description: _study_pb2.Description | None = ...,
         regression: _study_pb2.Regression | None = ...,
+        cohort: _abc.Iterable[_cohort_pb2.CohortStep] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_label", b"_label", "_positive", b"_positive", "_started", b"_started", "description", b"description", "distances", b"distances", "label", b"label", "overall", b"overall", "plan", b"plan", "positive", b"positive", "regression", b"regression", "settings", b"settings", "started", b"started", "traffic", b"traffic"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_label", b"_label", "_positive", b"_positive", "_started", b"_started", "classes", b"classes", "columns", b"columns", "cut_short", b"cut_short", "description", b"description", "distances", b"distances", "job", b"job", "job_sites", b"job_sites", "label", b"label", "notes", b"notes", "overall", b"overall", "plan", b"plan", "positive", b"positive", "progress", b"progress", "queries", b"queries", "regression", b"regression", "round_trips", b"round_trips", "rounds", b"rounds", "seconds", b"seconds", "settings", b"settings", "shared_model", b"shared_model", "sites", b"sites", "skill", b"skill", "started", b"started", "subgroups", b"subgroups", "traffic", b"traffic"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_label", b"_label", "_positive", b"_positive", "_started", b"_started", "classes", b"classes", "cohort", b"cohort", "columns", b"columns", "cut_short", b"cut_short", "description", b"description", "distances", b"distances", "job", b"job", "job_sites", b"job_sites", "label", b"label", "notes", b"notes", "overall", b"overall", "plan", b"plan", "positive", b"positive", "progress", b"progress", "queries", b"queries", "regression", b"regression", "round_trips", b"round_trips", "rounds", b"rounds", "seconds", b"seconds", "settings", b"settings", "shared_model", b"shared_model", "sites", b"sites", "skill", b"skill", "started", b"started", "subgroups", b"subgroups", "traffic", b"traffic"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__label: _TypeAlias = _typing.Literal["label"]  # noqa: Y015
     _WhichOneofArgType__label: _TypeAlias = _typing.Literal["_label", b"_label"]  # noqa: Y015

@@ -10,7 +10,7 @@ from copac.cli.options import Center, Certs, Given, Out, site_options
 from copac.common.errors import InputError
 from copac.common.phrases import counted
 from copac.common.protocol.levels import PRIVACY_LIMIT
-from copac.common.settings.jobs import PRIVACY_EPSILON
+from copac.common.settings.base import PRIVACY_EPSILON
 from copac.common.settings.options import between
 from copac.common.settings.site import SiteOptions
 from copac.common.system import require_unix

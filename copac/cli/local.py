@@ -9,7 +9,8 @@ from typer import Argument, Exit, Option
 
 from copac.cli.options import Given, Label, Out, options_for, site_options
 from copac.common.errors import InputError
-from copac.common.settings.jobs import EvaluateSettings, TrainSettings
+from copac.common.settings.evaluate import EvaluateSettings
+from copac.common.settings.train import TrainSettings
 
 if TYPE_CHECKING:
     from copac.result import Result

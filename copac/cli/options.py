@@ -9,7 +9,8 @@ from typing import Annotated, Any, TypeAlias
 
 from typer import Option
 
-from copac.common.settings.jobs import JobSettings, all_job_options
+from copac.common.settings.base import JobSettings
+from copac.common.settings.jobs import all_job_options
 from copac.common.settings.options import Field, fields_of, flag
 from copac.common.settings.site import SiteOptions
 

@@ -6,8 +6,8 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from copac.cli.options import Given, Out, options_for
-from copac.common.settings.jobs import TrainSettings
 from copac.common.settings.options import within
+from copac.common.settings.train import TrainSettings
 
 SCENARIOS = "halfspaces, outlier, long-servedio, thresholds, clusters or bernoulli."
 

@@ -6,8 +6,9 @@ from typer import Option
 
 from copac.cli.local import Dictionaries, Files, InProcess, run_here
 from copac.cli.options import Given, Out, options_for, site_options
-from copac.common.settings.jobs import DescribeSettings, RegressionSettings
+from copac.common.settings.describe import DescribeSettings
 from copac.common.settings.options import fields_of
+from copac.common.settings.regression import RegressionSettings
 
 FAMILY = fields_of(RegressionSettings)["family"].option
 

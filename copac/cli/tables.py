@@ -9,8 +9,8 @@ from typer import Argument, Option
 
 from copac.cli.options import Given, Json, Label, site_options
 from copac.common.errors import InputError
-from copac.common.settings.jobs import TrainSettings
 from copac.common.settings.site import SiteOptions
+from copac.common.settings.train import TrainSettings
 
 Table = Annotated[
     Path, Argument(metavar="FILE", help="A table: CSV, a workbook, Parquet, SPSS, Stata or SAS.")

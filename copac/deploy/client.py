@@ -13,7 +13,7 @@ from copac.common import pb
 from copac.common.errors import CopacError, InputError
 from copac.common.net.channels import check_handshake, dial
 from copac.common.protocol.convert import settings_to_wire
-from copac.common.settings.jobs import JobSettings
+from copac.common.settings.base import JobSettings
 from copac.common.wire.center_pb2_grpc import CenterStub
 
 if TYPE_CHECKING:

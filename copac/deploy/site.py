@@ -15,8 +15,9 @@ from copac.common.protocol.convert import settings_from_wire
 from copac.common.protocol.guarantee import guarantee_in_words
 from copac.common.protocol.needs import Need
 from copac.common.protocol.plan import QUERIES, gets_noise, sends_rows
-from copac.common.settings.jobs import JobSettings, TrainSettings
+from copac.common.settings.base import JobSettings
 from copac.common.settings.options import fields_of, flag
+from copac.common.settings.train import TrainSettings
 from copac.player.privacy import audit
 from copac.player.privacy.audit import LogSummary
 from copac.player.privacy.budget import job_cost

@@ -19,7 +19,7 @@ from copac.common import pb
 from copac.common.net.channels import dial
 from copac.common.net.tasks import until_first
 from copac.common.protocol.convert import settings_to_wire
-from copac.common.settings.jobs import JobSettings
+from copac.common.settings.base import JobSettings
 from copac.common.settings.site import SiteOptions
 from copac.common.system import UNIX
 from copac.local.kept import Kept

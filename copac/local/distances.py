@@ -7,7 +7,7 @@ import numpy as np
 
 from copac.common.data.cells import Numbers
 from copac.common.errors import InputError
-from copac.common.settings.jobs import Distances
+from copac.common.settings.train import Distances
 from copac.player.tables.reading.inference import Want
 from copac.player.tables.reading.reader import read
 from copac.player.tables.reading.sheet import Sheet

@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 from copac.common.errors import InputError
 from copac.common.net.channels import dial
 from copac.common.net.tasks import until_first
-from copac.common.settings.jobs import JobSettings
+from copac.common.settings.base import JobSettings
 from copac.common.settings.site import SiteOptions
 from copac.local.kept import Kept
 from copac.local.workers import BAD_INPUT, SiteFile

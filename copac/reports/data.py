@@ -8,7 +8,8 @@ from copac.common import pb
 from copac.common.phrases import category
 from copac.common.protocol.convert import plain
 from copac.common.protocol.levels import DELTAS, STANDARD_EPSILON, job_mu
-from copac.common.settings.jobs import SETTINGS, JobSettings
+from copac.common.settings.base import JobSettings
+from copac.common.settings.jobs import SETTINGS
 from copac.common.settings.options import fields_of
 from copac.reports.disclosure import is_private, plan_data
 from copac.reports.kinds import presentation

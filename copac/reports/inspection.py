@@ -10,8 +10,8 @@ from copac.common import limits, pb
 from copac.common.data.cells import Cells, Numbers, Texts, normalize_text
 from copac.common.data.schema import MISSING
 from copac.common.phrases import counted, listed
-from copac.common.settings.jobs import TrainSettings
 from copac.common.settings.site import SiteOptions
+from copac.common.settings.train import TrainSettings
 from copac.player.privacy.offer import name_common
 from copac.player.tables.table import load
 from copac.player.tables.table_source import TableSource

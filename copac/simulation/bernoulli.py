@@ -7,7 +7,7 @@ import numpy as np
 from copac.common.arrays import Array, Floats, Random
 from copac.common.data.schema import Schema
 from copac.common.models.model import Model
-from copac.common.settings.jobs import Distances
+from copac.common.settings.train import Distances
 from copac.simulation.scenario import Population, World, scenario, site_names
 
 

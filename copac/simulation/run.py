@@ -9,9 +9,9 @@ from copac.common import limits
 from copac.common.arrays import random_source
 from copac.common.errors import InputError
 from copac.common.models.file import ModelFile
-from copac.common.settings.jobs import TrainSettings
 from copac.common.settings.options import fields_of, within
 from copac.common.settings.site import SiteOptions
+from copac.common.settings.train import TrainSettings
 from copac.common.stats import bounds
 from copac.local.cluster import OnStatus, Participant, run_job
 from copac.result import Result

@@ -12,7 +12,8 @@ from copac.common.data.schema import Schema
 from copac.common.errors import InputError
 from copac.common.families import has_classes
 from copac.common.models.model import Model
-from copac.common.settings.jobs import JobSettings, TrainSettings
+from copac.common.settings.base import JobSettings
+from copac.common.settings.train import TrainSettings
 from copac.player.tables.source import LocalTerms, RowPart, Splits
 from copac.simulation.scenario import Population, feature_names
 

@@ -11,8 +11,8 @@ from copac.common.arrays import Mask
 from copac.common.data.rows import Rows
 from copac.common.errors import require
 from copac.common.models.model import Model
-from copac.common.settings.jobs import TrainSettings
 from copac.common.settings.site import SiteOptions
+from copac.common.settings.train import TrainSettings
 from copac.common.stats import bounds
 from copac.common.stats.schedule import DeltaShares
 from copac.player.tables.source import Splits

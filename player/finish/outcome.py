@@ -7,7 +7,7 @@ from copac.common import pb
 from copac.common.arrays import Mask
 from copac.common.errors import require
 from copac.common.models.model import Blend, Model
-from copac.common.settings.jobs import EvaluateSettings
+from copac.common.settings.evaluate import EvaluateSettings
 from copac.common.stats import bounds
 from copac.common.stats.conclusions import (
     ALL_EQUAL,

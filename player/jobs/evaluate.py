@@ -15,7 +15,7 @@ from copac.common.errors import InputError, require
 from copac.common.limits import SUBGROUPS
 from copac.common.models.file import ModelFile
 from copac.common.protocol.convert import model_digest
-from copac.common.settings.jobs import EvaluateSettings
+from copac.common.settings.evaluate import EvaluateSettings
 from copac.common.stats.conclusions import soundness
 from copac.player.finish.endings import finish_evaluation
 from copac.player.finish.held_out import HeldOut

@@ -8,7 +8,7 @@ from google.protobuf.message import Message
 
 from copac.common import pb
 from copac.common.errors import MalformedError
-from copac.common.settings.jobs import JobSettings
+from copac.common.settings.base import JobSettings
 from copac.common.settings.site import SiteOptions
 from copac.player.privacy.allowance import Allowance
 from copac.player.privacy.keystream import Chance

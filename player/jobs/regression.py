@@ -8,7 +8,7 @@ from copac.common import limits, pb
 from copac.common.arrays import Array, Floats, Mask
 from copac.common.data.dictionary import advice
 from copac.common.errors import InputError, require
-from copac.common.settings.jobs import RegressionSettings
+from copac.common.settings.regression import RegressionSettings
 from copac.player.jobs.handlers import Context, handles
 from copac.player.jobs.whole_table import cohort_of
 from copac.player.privacy.releases import Sum, exact_sum

@@ -9,7 +9,7 @@ from copac.common.errors import require
 from copac.common.families import family_of
 from copac.common.models.model import Model
 from copac.common.protocol.plan import has_exact_figures
-from copac.common.settings.jobs import TrainSettings
+from copac.common.settings.train import TrainSettings
 from copac.player.finish.certifier import Certifier
 from copac.player.finish.held_out import HeldOut
 from copac.player.jobs.handlers import Context

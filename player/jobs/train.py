@@ -4,7 +4,7 @@ from copac.common import pb
 from copac.common.data.schema import Schema
 from copac.common.errors import require
 from copac.common.models.file import ModelFile, certificate
-from copac.common.settings.jobs import MODELS, TrainSettings
+from copac.common.settings.train import MODELS, TrainSettings
 from copac.player.finish.endings import finish_training
 from copac.player.finish.held_out import HeldOut
 from copac.player.finish.own_report import keep_own_report

@@ -11,7 +11,7 @@ from copac.common import pb
 from copac.common.errors import InputError, require
 from copac.common.protocol import levels
 from copac.common.protocol.parts import PARTS, Part, paying_parts
-from copac.common.settings.jobs import JobSettings
+from copac.common.settings.base import JobSettings
 
 ROUNDING = 1e-6  # by which a total of costs may pass the limit
 

@@ -23,8 +23,9 @@ from copac.common.errors import InputError, require
 from copac.common.protocol import fixed_point, levels
 from copac.common.protocol.envelope import is_finite, rows_in, unwrap, wrap
 from copac.common.protocol.plan import QUERIES, has_exact_figures, sends_rows, strictest
-from copac.common.settings.jobs import LEVELS, PRIVACY_EPSILON, JobSettings, shows_rows_to_sites
+from copac.common.settings.base import LEVELS, PRIVACY_EPSILON, JobSettings
 from copac.common.settings.site import SiteOptions
+from copac.common.settings.train import shows_rows_to_sites
 from copac.player.privacy.accountant import Accountant
 from copac.player.privacy.allowance import Allowance
 from copac.player.privacy.audit import Audit, exchanges

@@ -20,7 +20,9 @@ from copac.common.data.rows import subject_counts
 from copac.common.data.schema import MISSING
 from copac.common.phrases import counted
 from copac.common.protocol.sealed_names import seal
-from copac.common.settings.jobs import JobSettings, RegressionSettings, TrainSettings
+from copac.common.settings.base import JobSettings
+from copac.common.settings.regression import RegressionSettings
+from copac.common.settings.train import TrainSettings
 from copac.player.tables.cohort import Cohort
 from copac.player.tables.dependence import Dependence
 from copac.player.tables.subjects import first_rows

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from copac.common.errors import InputError
 from copac.common.protocol.levels import PRIVACY_LIMIT
-from copac.common.settings.jobs import LEVELS, PRIVACY_EPSILON, JobSettings
+from copac.common.settings.base import LEVELS, PRIVACY_EPSILON, JobSettings
 from copac.common.settings.options import between, one_of, within
 from copac.common.settings.site import SiteOptions
 from copac.player.privacy.secret import load_secret, new_secret
@@ -27,6 +27,7 @@ class Policy:
     approve: str = "auto"  # as where nobody could approve; `copac player` defaults to routine
     near_tables: bool = False  # exact figures may leave a cohort that is nearly an earlier one
     foreign_models: bool = False  # it evaluates a model file that no job gave it
+    expressions: bool = False  # it runs a job's --derive and --where
 
     def __post_init__(self) -> None:
         one_of("--privacy", self.privacy, LEVELS)

@@ -11,7 +11,7 @@ from copac.common.errors import MalformedError, require
 from copac.common.families import family_named
 from copac.common.families.family import Family, Label
 from copac.common.protocol.digits import FOR_ANY_UNITS, FOR_STANDARD_UNITS
-from copac.common.settings.jobs import RegressionSettings
+from copac.common.settings.regression import RegressionSettings
 from copac.player.jobs.handlers import handles
 from copac.player.privacy.releases import Sum, exact_sum
 

@@ -12,7 +12,7 @@ from copac.common.errors import MalformedError, require
 from copac.common.fitting.local import digest, fit_request
 from copac.common.models.model import Forest, Model
 from copac.common.protocol.added_trees import add_trees
-from copac.common.settings.jobs import ROW_MODELS
+from copac.common.settings.train import ROW_MODELS
 from copac.player.jobs.handlers import handles
 from copac.player.jobs.site import Site
 from copac.player.privacy.releases import RowSample, SiteFigure

@@ -12,8 +12,10 @@ from copac.common.errors import InputError, require
 from copac.common.protocol.convert import settings_from_wire
 from copac.common.protocol.needs import Need
 from copac.common.protocol.plan import sends_rows
-from copac.common.settings.jobs import EvaluateSettings, JobSettings, shows_rows_to_sites
+from copac.common.settings.base import JobSettings
+from copac.common.settings.evaluate import EvaluateSettings
 from copac.common.settings.site import check_name
+from copac.common.settings.train import shows_rows_to_sites
 from copac.player.privacy.budget import job_cost, passes_limit
 from copac.player.privacy.policy import ANY_EPSILON, LARGEST_LIMIT
 from copac.player.runtime.approvals import (
@@ -31,6 +33,10 @@ log = logging.getLogger(__name__)
 FOREIGN_MODEL = (
     "it runs a model file that no job has given this site, and whoever writes a model file can "
     "aim it at chosen subjects"
+)
+EXPRESSIONS = (
+    "it runs expressions in --derive or --where, and whoever writes an expression can aim it at "
+    "chosen subjects"
 )
 
 
@@ -131,6 +137,8 @@ def _stage_needs(site: LocalSite, start: pb.Start) -> dict[str, str]:
 
     if _has_foreign_model(site, settings):
         found[Need.MODEL] = FOREIGN_MODEL.capitalize()
+    if settings.derive or settings.where:
+        found[Need.EXPRESSION] = EXPRESSIONS.capitalize()
 
     if sends_rows(start.plan):
         allowance = options.share_rows
@@ -153,12 +161,15 @@ def check_within_policy(site: LocalSite, start: pb.Start) -> None:
 
     The limit, the allowance of rows and the cohort are checked as each stage opens.
     """
+    takes_expressions = site.policy.approve == "auto" or site.policy.expressions
     takes_any_model = site.policy.approve == "auto" or site.policy.foreign_models
     for terms in (start, *start.stages):
         settings = settings_from_wire(terms.settings)
         site.policy.check(settings)
         if not takes_any_model and _has_foreign_model(site, settings):
             raise site.policy.refusal(f"{FOREIGN_MODEL}: only --approve auto accepts that")
+        if not takes_expressions and (settings.derive or settings.where):
+            raise site.policy.refusal(f"{EXPRESSIONS}: only --approve auto accepts that")
 
 
 def with_grants(site: LocalSite, request: Request | None) -> LocalSite:
@@ -180,4 +191,6 @@ def with_grants(site: LocalSite, request: Request | None) -> LocalSite:
         policy = replace(policy, near_tables=True)
     if Need.MODEL in granted:
         policy = replace(policy, foreign_models=True)
+    if Need.EXPRESSION in granted:
+        policy = replace(policy, expressions=True)
     return replace(site, options=options, policy=policy)

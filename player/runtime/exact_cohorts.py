@@ -11,7 +11,9 @@ from copac.common.arrays import Ints, Mask
 from copac.common.errors import InputError
 from copac.common.phrases import counted
 from copac.common.protocol.convert import settings_to_wire
-from copac.common.settings.jobs import JobSettings, RegressionSettings, TrainSettings
+from copac.common.settings.base import JobSettings
+from copac.common.settings.regression import RegressionSettings
+from copac.common.settings.train import TrainSettings
 from copac.player.jobs.regression import Formula
 from copac.player.privacy.keystream import derive
 from copac.player.privacy.near_tables import keyed, nearly_equal, sketch_of

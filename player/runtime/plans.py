@@ -19,7 +19,9 @@ from copac.common.phrases import joined
 from copac.common.plugins import import_all
 from copac.common.protocol.convert import settings_from_wire
 from copac.common.protocol.plan import QUERIES, sends_rows, strictest
-from copac.common.settings.jobs import LEVELS, SETTINGS, JobSettings, TrainSettings
+from copac.common.settings.base import LEVELS, JobSettings
+from copac.common.settings.jobs import SETTINGS
+from copac.common.settings.train import TrainSettings
 from copac.player.jobs.handlers import HANDLERS, Context
 from copac.player.privacy.queries import check_known
 

@@ -4,13 +4,11 @@ from dataclasses import dataclass
 
 from copac.common.errors import InputError
 from copac.common.families import has_classes
-from copac.common.settings.jobs import (
-    DescribeSettings,
-    EvaluateSettings,
-    JobSettings,
-    RegressionSettings,
-    TrainSettings,
-)
+from copac.common.settings.base import JobSettings
+from copac.common.settings.describe import DescribeSettings
+from copac.common.settings.evaluate import EvaluateSettings
+from copac.common.settings.regression import RegressionSettings
+from copac.common.settings.train import TrainSettings
 
 
 @dataclass(frozen=True)

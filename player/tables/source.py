@@ -7,7 +7,8 @@ from copac.common import pb
 from copac.common.arrays import Ints
 from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
-from copac.common.settings.jobs import JobSettings, TrainSettings
+from copac.common.settings.base import JobSettings
+from copac.common.settings.train import TrainSettings
 
 if TYPE_CHECKING:  # it reads files and dates, which no algorithm may import
     from copac.common.data.dictionary import Dictionary

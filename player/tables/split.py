@@ -12,7 +12,7 @@ import numpy as np
 
 from copac.common.arrays import Array, Ints, Random, random_source
 from copac.common.data.cells import Cells, Texts, normalize_text
-from copac.common.settings.jobs import TrainSettings
+from copac.common.settings.train import TrainSettings
 from copac.player.tables.closeness import agreement
 from copac.player.tables.subjects import first_rows, raw_values, renumbered
 

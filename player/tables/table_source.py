@@ -15,8 +15,9 @@ from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
 from copac.common.errors import InputError, require
 from copac.common.phrases import counted
-from copac.common.settings.jobs import JobSettings, TrainSettings
+from copac.common.settings.base import JobSettings
 from copac.common.settings.site import SiteOptions
+from copac.common.settings.train import TrainSettings
 from copac.player.privacy.offer import make_offer, public_notes, seal_uncommon
 from copac.player.tables.cohort import ALL, Cohort, make_cohort
 from copac.player.tables.dependence import Dependence, check_independence

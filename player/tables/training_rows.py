@@ -10,7 +10,7 @@ from copac.common.data.cells import Cells, Numbers, Texts, as_categories, normal
 from copac.common.data.dictionary import Dictionary
 from copac.common.data.schema import Schema, places_in
 from copac.common.families import family_of
-from copac.common.settings.jobs import TrainSettings
+from copac.common.settings.train import TrainSettings
 from copac.player.privacy.small_groups import fold_rare_classes
 from copac.player.tables.cohort import Cohort
 from copac.player.tables.dependence import Dependence

@@ -21,8 +21,8 @@ from copac.common.net.channels import dial
 from copac.common.net.credentials import Credentials
 from copac.common.net.kit import Kit
 from copac.common.net.tasks import until_first
-from copac.common.settings.jobs import TrainSettings
 from copac.common.settings.site import SiteOptions
+from copac.common.settings.train import TrainSettings
 from copac.common.wire.center_pb2_grpc import CenterStub
 from copac.deploy.certs import Authority
 from copac.deploy.client import Operator

@@ -12,8 +12,8 @@ from copac.center.jobs.agreement import agree_on_columns, check_offer, merge_off
 from copac.center.jobs.schema import agree_on_schema
 from copac.common import pb
 from copac.common.errors import InputError
-from copac.common.settings.jobs import TrainSettings
 from copac.common.settings.site import SiteOptions
+from copac.common.settings.train import TrainSettings
 from copac.local.cluster import Participant, run_job
 from copac.player.tables.table import load
 from copac.player.tables.table_source import TableSource

@@ -18,7 +18,7 @@ from copac.common.fitting import linear
 from copac.common.fitting.linear import Problem
 from copac.common.fitting.local import digest, fit
 from copac.common.models.model import Forest, Linear, model_from_wire
-from copac.common.settings.jobs import MODELS
+from copac.common.settings.train import MODELS
 
 
 def schema_of(numbers, cuts, classes=2, words=0):

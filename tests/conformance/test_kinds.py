@@ -11,7 +11,8 @@ from copac.common import pb
 from copac.common.data.rows import Rows
 from copac.common.errors import CopacError
 from copac.common.protocol.plan import plan
-from copac.common.settings.jobs import SETTINGS, JobSettings
+from copac.common.settings.base import JobSettings
+from copac.common.settings.jobs import SETTINGS
 from copac.player.jobs.handlers import HANDLERS, Context
 from copac.player.privacy.releases import Sum
 from tests import harness

@@ -10,7 +10,7 @@ import copac
 from copac.center import methods, registry
 from copac.common.errors import InputError
 from copac.common.protocol import plan
-from copac.common.settings.jobs import TrainSettings
+from copac.common.settings.train import TrainSettings
 from copac.common.stats.bounds import recorded
 from copac.simulation import repeats
 from copac.simulation.run import build, simulate

@@ -12,7 +12,10 @@ from copac.center.runtime.store import Store
 from copac.center.stages import Stages
 from copac.common import pb
 from copac.common.errors import CopacError
-from copac.common.settings.jobs import SETTINGS, EvaluateSettings, JobSettings, TrainSettings
+from copac.common.settings.base import JobSettings
+from copac.common.settings.evaluate import EvaluateSettings
+from copac.common.settings.jobs import SETTINGS
+from copac.common.settings.train import TrainSettings
 from copac.player.privacy.policy import Policy
 from tests import harness
 

@@ -15,7 +15,7 @@ from copac.common import pb
 from copac.common.errors import CopacError, InputError
 from copac.common.protocol.convert import settings_to_wire
 from copac.common.protocol.plan import QUERIES
-from copac.common.settings.jobs import TrainSettings
+from copac.common.settings.train import TrainSettings
 from copac.player.runtime.player import Player
 from tests import harness
 

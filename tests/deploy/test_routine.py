@@ -16,7 +16,9 @@ from copac.common import pb
 from copac.common.errors import CopacError, InputError
 from copac.common.protocol.convert import model_digest
 from copac.common.protocol.guarantee import guarantee_in_words
-from copac.common.settings.jobs import EvaluateSettings, TrainSettings, job_settings
+from copac.common.settings.evaluate import EvaluateSettings
+from copac.common.settings.jobs import job_settings
+from copac.common.settings.train import TrainSettings
 from copac.player.privacy import audit
 from copac.player.privacy.keystream import derive
 from copac.player.privacy.near_tables import keyed

@@ -7,7 +7,7 @@ import pytest
 import copac
 from copac.center.strategies import all_for_all
 from copac.common.errors import InputError
-from copac.common.settings.jobs import Distances
+from copac.common.settings.train import Distances
 from copac.common.stats.measures import rmse_interval
 from copac.simulation.run import simulate
 

@@ -12,7 +12,7 @@ from copac.common.data.rows import Rows
 from copac.common.models.file import ModelFile
 from copac.common.models.model import Forest, Linear, Network, model_from_wire
 from copac.common.protocol.envelope import unwrap
-from copac.common.settings.jobs import TrainSettings
+from copac.common.settings.train import TrainSettings
 from copac.player.runtime.player import Player
 from copac.predictor import Predictor
 from tests import harness

@@ -15,8 +15,8 @@ from copac.common.data.schema import Schema
 from copac.common.errors import MalformedError
 from copac.common.models.file import ModelFile
 from copac.common.models.model import Linear
-from copac.common.settings.jobs import TrainSettings
 from copac.common.settings.site import SiteOptions
+from copac.common.settings.train import TrainSettings
 from copac.common.stats import bounds
 from copac.player.finish.held_out import class_errors
 from copac.player.jobs.handlers import HANDLERS, Context

@@ -10,8 +10,8 @@ from copac.center.jobs.spelling import reconcile
 from copac.common import pb
 from copac.common.data.schema import Schema
 from copac.common.errors import InputError
-from copac.common.settings.jobs import TrainSettings
 from copac.common.settings.site import SiteOptions
+from copac.common.settings.train import TrainSettings
 from copac.player.tables.table import load
 from copac.player.tables.table_source import TableSource
 

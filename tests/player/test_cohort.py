@@ -12,12 +12,10 @@ from hypothesis import strategies as st
 
 import copac
 from copac.common import pb
-from copac.common.settings.jobs import (
-    DescribeSettings,
-    EvaluateSettings,
-    RegressionSettings,
-    TrainSettings,
-)
+from copac.common.settings.describe import DescribeSettings
+from copac.common.settings.evaluate import EvaluateSettings
+from copac.common.settings.regression import RegressionSettings
+from copac.common.settings.train import TrainSettings
 from copac.player.tables.new_rows import read_new_rows
 from tests import harness
 

@@ -7,8 +7,8 @@ from scipy import signal, stats
 
 import copac
 from copac.common.data.schema import Schema
-from copac.common.settings.jobs import TrainSettings
 from copac.common.settings.site import SiteOptions
+from copac.common.settings.train import TrainSettings
 from copac.player.tables.dependence import Dependence
 from copac.player.tables.table import load
 from copac.player.tables.table_source import TableSource

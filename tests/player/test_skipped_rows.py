@@ -6,7 +6,7 @@ import pytest
 
 import copac
 from copac.common.errors import InputError
-from copac.common.settings.jobs import DescribeSettings
+from copac.common.settings.describe import DescribeSettings
 from tests import harness
 
 SIZES = [40, 301, 2500]  # within the first rows, just past the first block, and read in bulk

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import copac
-from copac.common.settings.jobs import TrainSettings
 from copac.common.settings.site import SiteOptions
+from copac.common.settings.train import TrainSettings
 from copac.player.tables.dependence import Dependence
 from copac.player.tables.table import load
 from copac.player.tables.table_source import TableSource

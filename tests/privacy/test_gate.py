@@ -8,8 +8,8 @@ from copac.common.data.rows import Rows
 from copac.common.errors import CopacError
 from copac.common.protocol import subsets
 from copac.common.protocol.envelope import wrap
-from copac.common.settings.jobs import TrainSettings
 from copac.common.settings.site import SiteOptions
+from copac.common.settings.train import TrainSettings
 from copac.player.privacy.accountant import Accountant
 from copac.player.privacy.allowance import Allowance
 from copac.player.privacy.gate import Gate, JobGuards, Outbox

@@ -13,7 +13,7 @@ from copac.common.models.file import ModelFile
 from copac.common.models.model import Linear
 from copac.common.protocol import levels
 from copac.common.protocol.envelope import unwrap
-from copac.common.settings.jobs import TrainSettings
+from copac.common.settings.train import TrainSettings
 from copac.player.runtime.state import State
 from tests import harness
 

@@ -14,7 +14,7 @@ import pytest
 from copac.common import pb
 from copac.common.protocol.envelope import unwrap
 from copac.common.protocol.plan import QUERIES
-from copac.common.settings.jobs import TrainSettings
+from copac.common.settings.train import TrainSettings
 from copac.player.finish.choice import fit_own
 from copac.player.jobs import train
 from copac.player.jobs.handlers import HANDLERS, Context

@@ -19,7 +19,7 @@ from copac.common.protocol import levels
 from copac.common.protocol.envelope import unwrap
 from copac.common.protocol.parts import PARTS, paying_parts
 from copac.common.protocol.plan import QUERIES
-from copac.common.settings.jobs import TrainSettings
+from copac.common.settings.train import TrainSettings
 from copac.player.privacy.releases import Sum
 from tests import harness
 from tests.harness import count_labels, scripted

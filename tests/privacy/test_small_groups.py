@@ -8,7 +8,7 @@ import pytest
 import copac
 from copac.common import pb
 from copac.common.data.rows import Rows
-from copac.common.settings.jobs import Distances
+from copac.common.settings.train import Distances
 from copac.player.privacy.small_groups import suppress_numbers
 from tests import harness
 

@@ -14,7 +14,7 @@ from copac.common.data.dictionary import advice
 from copac.common.errors import InputError
 from copac.common.phrases import joined
 from copac.common.protocol.plan import plan
-from copac.common.settings.jobs import DescribeSettings
+from copac.common.settings.describe import DescribeSettings
 
 
 class Describe:

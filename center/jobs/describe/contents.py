@@ -13,7 +13,7 @@ from copac.center.jobs.whole_tables import WholeTables
 from copac.common import limits, pb
 from copac.common.arrays import Floats
 from copac.common.errors import InputError
-from copac.common.settings.jobs import DescribeSettings
+from copac.common.settings.describe import DescribeSettings
 
 TYPES = {pb.KIND_NUMBER: "number", pb.KIND_DATE: "date", pb.KIND_TEXT: "text"}
 QUARTILES = {"lower_quartile": 0.25, "median": 0.5, "upper_quartile": 0.75}

@@ -13,7 +13,7 @@ from copac.common.errors import InputError
 from copac.common.families import has_classes
 from copac.common.phrases import joined
 from copac.common.protocol.plan import plan
-from copac.common.settings.jobs import RegressionSettings
+from copac.common.settings.regression import RegressionSettings
 from copac.common.stats.suppression import is_small
 
 OTHER = "(other)"

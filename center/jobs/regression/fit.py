@@ -18,7 +18,7 @@ from copac.common.fitting.solver import minimize
 from copac.common.phrases import counted, listed
 from copac.common.protocol.digits import FOR_ANY_UNITS, FOR_STANDARD_UNITS, from_digits
 from copac.common.protocol.plan import plan
-from copac.common.settings.jobs import RegressionSettings
+from copac.common.settings.regression import RegressionSettings
 
 FAMILY_OPTIONS = ("time", "exposure", "positive")  # which only some families take
 

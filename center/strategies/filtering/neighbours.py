@@ -13,7 +13,7 @@ from copac.common import pb
 from copac.common.arrays import Floats, Mask
 from copac.common.errors import InputError
 from copac.common.phrases import joined
-from copac.common.settings.jobs import Distances
+from copac.common.settings.train import Distances
 
 
 @dataclass(frozen=True)
