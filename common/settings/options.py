@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from numbers import Real
 from types import NoneType, UnionType
-from typing import Any, get_args, get_origin
+from typing import Annotated, Any, get_args, get_origin
 
 from copac.common.errors import InputError
 
@@ -72,9 +72,11 @@ class Options:
 
 
 def fields_of(settings: type[Options]) -> dict[str, Field]:
-    """Returns the options of a settings class, by name."""
+    """Returns the options of a settings class by name, which are its fields with an `Option`."""
     found = {}
     for field in fields(settings):
+        if get_origin(field.type) is not Annotated:
+            continue
         hint, option = get_args(field.type)
         types = get_args(hint) if isinstance(hint, UnionType) else (get_origin(hint) or hint,)
         found[field.name] = Field(field.name, types[0], NoneType in types, field.default, option)

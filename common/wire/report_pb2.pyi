@@ -306,6 +306,43 @@ class PlannedQuery(_message.Message):
 Global___PlannedQuery: _TypeAlias = PlannedQuery  # noqa: Y015
 
 @_typing.final
+class StageReport(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    REPORT_FIELD_NUMBER: _builtins.int
+    FAILURE_FIELD_NUMBER: _builtins.int
+    BAD_INPUT_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    kind: _builtins.str
+    failure: _builtins.str
+    bad_input: _builtins.bool
+    """It failed over its settings or the sites' tables."""
+    @_builtins.property
+    def report(self) -> Global___Report:
+        """As a job of its own would have it."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        kind: _builtins.str = ...,
+        report: Global___Report | None = ...,
+        failure: _builtins.str = ...,
+        bad_input: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["ending", b"ending", "failure", b"failure", "report", b"report"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bad_input", b"bad_input", "ending", b"ending", "failure", b"failure", "kind", b"kind", "name", b"name", "report", b"report"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_ending: _TypeAlias = _typing.Literal["report", "failure"]  # noqa: Y015
+    _WhichOneofArgType_ending: _TypeAlias = _typing.Literal["ending", b"ending"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_ending) -> _WhichOneofReturnType_ending | None: ...
+
+Global___StageReport: _TypeAlias = StageReport  # noqa: Y015
+
+@_typing.final
 class Report(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -335,6 +372,7 @@ class Report(_message.Message):
     DESCRIPTION_FIELD_NUMBER: _builtins.int
     REGRESSION_FIELD_NUMBER: _builtins.int
     COHORT_FIELD_NUMBER: _builtins.int
+    STAGES_FIELD_NUMBER: _builtins.int
     job: _builtins.str
     seconds: _builtins.float
     label: _builtins.str
@@ -391,6 +429,10 @@ class Report(_message.Message):
     def regression(self) -> _study_pb2.Regression: ...
     @_builtins.property
     def cohort(self) -> _containers.RepeatedCompositeFieldContainer[_cohort_pb2.CohortStep]: ...
+    @_builtins.property
+    def stages(self) -> _containers.RepeatedCompositeFieldContainer[Global___StageReport]:
+        """How each of the job's stages ended, in the order of its terms."""
+
     def __init__(
         self,
         *,
@@ -420,10 +462,11 @@ class Report(_message.Message):
         description: _study_pb2.Description | None = ...,
         regression: _study_pb2.Regression | None = ...,
         cohort: _abc.Iterable[_cohort_pb2.CohortStep] | None = ...,
+        stages: _abc.Iterable[Global___StageReport] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_label", b"_label", "_positive", b"_positive", "_started", b"_started", "description", b"description", "distances", b"distances", "label", b"label", "overall", b"overall", "plan", b"plan", "positive", b"positive", "regression", b"regression", "settings", b"settings", "started", b"started", "traffic", b"traffic"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_label", b"_label", "_positive", b"_positive", "_started", b"_started", "classes", b"classes", "cohort", b"cohort", "columns", b"columns", "cut_short", b"cut_short", "description", b"description", "distances", b"distances", "job", b"job", "job_sites", b"job_sites", "label", b"label", "notes", b"notes", "overall", b"overall", "plan", b"plan", "positive", b"positive", "progress", b"progress", "queries", b"queries", "regression", b"regression", "round_trips", b"round_trips", "rounds", b"rounds", "seconds", b"seconds", "settings", b"settings", "shared_model", b"shared_model", "sites", b"sites", "skill", b"skill", "started", b"started", "subgroups", b"subgroups", "traffic", b"traffic"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_label", b"_label", "_positive", b"_positive", "_started", b"_started", "classes", b"classes", "cohort", b"cohort", "columns", b"columns", "cut_short", b"cut_short", "description", b"description", "distances", b"distances", "job", b"job", "job_sites", b"job_sites", "label", b"label", "notes", b"notes", "overall", b"overall", "plan", b"plan", "positive", b"positive", "progress", b"progress", "queries", b"queries", "regression", b"regression", "round_trips", b"round_trips", "rounds", b"rounds", "seconds", b"seconds", "settings", b"settings", "shared_model", b"shared_model", "sites", b"sites", "skill", b"skill", "stages", b"stages", "started", b"started", "subgroups", b"subgroups", "traffic", b"traffic"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__label: _TypeAlias = _typing.Literal["label"]  # noqa: Y015
     _WhichOneofArgType__label: _TypeAlias = _typing.Literal["_label", b"_label"]  # noqa: Y015

@@ -27,7 +27,7 @@ from copac.common.wire import schema_pb2 as copac_dot_common_dot_wire_dot_schema
 from copac.common.wire import settings_pb2 as copac_dot_common_dot_wire_dot_settings__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x63opac/common/wire/setup.proto\x12\x08\x63opac.v1\x1a\x1d\x63opac/common/wire/query.proto\x1a\x1e\x63opac/common/wire/schema.proto\x1a copac/common/wire/settings.proto\"{\n\x05Start\x12$\n\x08settings\x18\x01 \x01(\x0b\x32\x12.copac.v1.Settings\x12\r\n\x05sites\x18\x02 \x01(\r\x12\x1c\n\x04plan\x18\x03 \x01(\x0b\x32\x0e.copac.v1.Plan\x12\x1f\n\x06stages\x18\x04 \x03(\x0b\x32\x0f.copac.v1.Start\"R\n\tOpenStage\x12\x0e\n\x06number\x18\x01 \x01(\r\x12\r\n\x05sites\x18\x02 \x01(\r\x12\x17\n\nmodel_file\x18\x03 \x01(\tH\x00\x88\x01\x01\x42\r\n\x0b_model_file\"B\n\tCountRows:5\x8a\xb5\x18\x31\n\x07Numbers\x12&How many subjects have the job\'s label\"W\n\rCountSubjects:F\x8a\xb5\x18\x42\n\x07Numbers\x12\x37How many subjects have few rows, and how many have many\"\x80\x01\n\tSummarize\x12\x0c\n\x04\x63uts\x18\x01 \x01(\r:e\x8a\xb5\x18\x61\n\x05Offer\x12XEach column\'s name and type, the names of its common categories, and the numbers of rows\"\xc5\x01\n\tHistogram\x12!\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\x10.copac.v1.Column\x12\r\n\x05shift\x18\x02 \x01(\x02\x12\r\n\x05label\x18\x03 \x01(\x08\x12\'\n\nleft_empty\x18\x04 \x03(\x0b\x32\x13.copac.v1.LeftEmpty:N\x8a\xb5\x18J\n\x07Numbers\x12?How many rows lie in each range of a column, or have each class\"\x97\x01\n\nCountSides\x12 \n\x06\x63olumn\x18\x01 \x01(\x0b\x32\x10.copac.v1.Column\x12\x0c\n\x04size\x18\x02 \x01(\x02:Y\x8a\xb5\x18U\n\x07Numbers\x12JOnly for a column that seems to be in two units: how many rows are in each\")\n\tLeftEmpty\x12\x0c\n\x04site\x18\x01 \x01(\t\x12\x0e\n\x06\x63olumn\x18\x02 \x01(\t\"a\n\x05\x41gree\x12 \n\x06schema\x18\x01 \x01(\x0b\x32\x10.copac.v1.Schema\x12\r\n\x05model\x18\x02 \x01(\t\x12\'\n\nleft_empty\x18\x03 \x03(\x0b\x32\x13.copac.v1.LeftEmpty\"\xf9\x03\n\tSetupPost\x12 \n\x05start\x18\x01 \x01(\x0b\x32\x0f.copac.v1.StartH\x00\x12\"\n\x06subset\x18\x02 \x01(\x0b\x32\x10.copac.v1.SubsetH\x00\x12(\n\tsummarize\x18\x03 \x01(\x0b\x32\x13.copac.v1.SummarizeH\x00\x12 \n\x05\x61gree\x18\x04 \x01(\x0b\x32\x0f.copac.v1.AgreeH\x00\x12(\n\tintroduce\x18\x05 \x01(\x0b\x32\x13.copac.v1.IntroduceH\x00\x12$\n\x07members\x18\x06 \x01(\x0b\x32\x11.copac.v1.MembersH\x00\x12\"\n\x06proofs\x18\x07 \x01(\x0b\x32\x10.copac.v1.ProofsH\x00\x12(\n\thistogram\x18\x08 \x01(\x0b\x32\x13.copac.v1.HistogramH\x00\x12)\n\nopen_stage\x18\t \x01(\x0b\x32\x13.copac.v1.OpenStageH\x00\x12\x31\n\x0e\x63ount_subjects\x18\n \x01(\x0b\x32\x17.copac.v1.CountSubjectsH\x00\x12)\n\ncount_rows\x18\x0b \x01(\x0b\x32\x13.copac.v1.CountRowsH\x00\x12+\n\x0b\x63ount_sides\x18\x0c \x01(\x0b\x32\x14.copac.v1.CountSidesH\x00\x42\x06\n\x04\x62ody\"t\n\nSetupReply\x12 \n\x05offer\x18\x01 \x01(\x0b\x32\x0f.copac.v1.OfferH\x00\x12\x1c\n\x03key\x18\x02 \x01(\x0b\x32\r.copac.v1.KeyH\x00\x12\x1e\n\x04\x64one\x18\x03 \x01(\x0b\x32\x0e.copac.v1.DoneH\x00\x42\x06\n\x04\x62odyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x63opac/common/wire/setup.proto\x12\x08\x63opac.v1\x1a\x1d\x63opac/common/wire/query.proto\x1a\x1e\x63opac/common/wire/schema.proto\x1a copac/common/wire/settings.proto\"\xae\x01\n\x05Start\x12$\n\x08settings\x18\x01 \x01(\x0b\x32\x12.copac.v1.Settings\x12\r\n\x05sites\x18\x02 \x01(\r\x12\x1c\n\x04plan\x18\x03 \x01(\x0b\x32\x0e.copac.v1.Plan\x12\x1f\n\x06stages\x18\x04 \x03(\x0b\x32\x0f.copac.v1.Start\x12\x0c\n\x04name\x18\x05 \x01(\t\x12\x0f\n\x07members\x18\x06 \x03(\t\x12\x12\n\nmodel_from\x18\x07 \x01(\t\"R\n\tOpenStage\x12\x0e\n\x06number\x18\x01 \x01(\r\x12\r\n\x05sites\x18\x02 \x01(\r\x12\x17\n\nmodel_file\x18\x03 \x01(\tH\x00\x88\x01\x01\x42\r\n\x0b_model_file\"B\n\tCountRows:5\x8a\xb5\x18\x31\n\x07Numbers\x12&How many subjects have the job\'s label\"W\n\rCountSubjects:F\x8a\xb5\x18\x42\n\x07Numbers\x12\x37How many subjects have few rows, and how many have many\"\x80\x01\n\tSummarize\x12\x0c\n\x04\x63uts\x18\x01 \x01(\r:e\x8a\xb5\x18\x61\n\x05Offer\x12XEach column\'s name and type, the names of its common categories, and the numbers of rows\"\xc5\x01\n\tHistogram\x12!\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\x10.copac.v1.Column\x12\r\n\x05shift\x18\x02 \x01(\x02\x12\r\n\x05label\x18\x03 \x01(\x08\x12\'\n\nleft_empty\x18\x04 \x03(\x0b\x32\x13.copac.v1.LeftEmpty:N\x8a\xb5\x18J\n\x07Numbers\x12?How many rows lie in each range of a column, or have each class\"\x97\x01\n\nCountSides\x12 \n\x06\x63olumn\x18\x01 \x01(\x0b\x32\x10.copac.v1.Column\x12\x0c\n\x04size\x18\x02 \x01(\x02:Y\x8a\xb5\x18U\n\x07Numbers\x12JOnly for a column that seems to be in two units: how many rows are in each\")\n\tLeftEmpty\x12\x0c\n\x04site\x18\x01 \x01(\t\x12\x0e\n\x06\x63olumn\x18\x02 \x01(\t\"a\n\x05\x41gree\x12 \n\x06schema\x18\x01 \x01(\x0b\x32\x10.copac.v1.Schema\x12\r\n\x05model\x18\x02 \x01(\t\x12\'\n\nleft_empty\x18\x03 \x03(\x0b\x32\x13.copac.v1.LeftEmpty\"\xf9\x03\n\tSetupPost\x12 \n\x05start\x18\x01 \x01(\x0b\x32\x0f.copac.v1.StartH\x00\x12\"\n\x06subset\x18\x02 \x01(\x0b\x32\x10.copac.v1.SubsetH\x00\x12(\n\tsummarize\x18\x03 \x01(\x0b\x32\x13.copac.v1.SummarizeH\x00\x12 \n\x05\x61gree\x18\x04 \x01(\x0b\x32\x0f.copac.v1.AgreeH\x00\x12(\n\tintroduce\x18\x05 \x01(\x0b\x32\x13.copac.v1.IntroduceH\x00\x12$\n\x07members\x18\x06 \x01(\x0b\x32\x11.copac.v1.MembersH\x00\x12\"\n\x06proofs\x18\x07 \x01(\x0b\x32\x10.copac.v1.ProofsH\x00\x12(\n\thistogram\x18\x08 \x01(\x0b\x32\x13.copac.v1.HistogramH\x00\x12)\n\nopen_stage\x18\t \x01(\x0b\x32\x13.copac.v1.OpenStageH\x00\x12\x31\n\x0e\x63ount_subjects\x18\n \x01(\x0b\x32\x17.copac.v1.CountSubjectsH\x00\x12)\n\ncount_rows\x18\x0b \x01(\x0b\x32\x13.copac.v1.CountRowsH\x00\x12+\n\x0b\x63ount_sides\x18\x0c \x01(\x0b\x32\x14.copac.v1.CountSidesH\x00\x42\x06\n\x04\x62ody\"t\n\nSetupReply\x12 \n\x05offer\x18\x01 \x01(\x0b\x32\x0f.copac.v1.OfferH\x00\x12\x1c\n\x03key\x18\x02 \x01(\x0b\x32\r.copac.v1.KeyH\x00\x12\x1e\n\x04\x64one\x18\x03 \x01(\x0b\x32\x0e.copac.v1.DoneH\x00\x42\x06\n\x04\x62odyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -44,26 +44,26 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_HISTOGRAM']._serialized_options = b'\212\265\030J\n\007Numbers\022?How many rows lie in each range of a column, or have each class'
   _globals['_COUNTSIDES']._loaded_options = None
   _globals['_COUNTSIDES']._serialized_options = b'\212\265\030U\n\007Numbers\022JOnly for a column that seems to be in two units: how many rows are in each'
-  _globals['_START']._serialized_start=140
-  _globals['_START']._serialized_end=263
-  _globals['_OPENSTAGE']._serialized_start=265
-  _globals['_OPENSTAGE']._serialized_end=347
-  _globals['_COUNTROWS']._serialized_start=349
-  _globals['_COUNTROWS']._serialized_end=415
-  _globals['_COUNTSUBJECTS']._serialized_start=417
-  _globals['_COUNTSUBJECTS']._serialized_end=504
-  _globals['_SUMMARIZE']._serialized_start=507
-  _globals['_SUMMARIZE']._serialized_end=635
-  _globals['_HISTOGRAM']._serialized_start=638
-  _globals['_HISTOGRAM']._serialized_end=835
-  _globals['_COUNTSIDES']._serialized_start=838
-  _globals['_COUNTSIDES']._serialized_end=989
-  _globals['_LEFTEMPTY']._serialized_start=991
-  _globals['_LEFTEMPTY']._serialized_end=1032
-  _globals['_AGREE']._serialized_start=1034
-  _globals['_AGREE']._serialized_end=1131
-  _globals['_SETUPPOST']._serialized_start=1134
-  _globals['_SETUPPOST']._serialized_end=1639
-  _globals['_SETUPREPLY']._serialized_start=1641
-  _globals['_SETUPREPLY']._serialized_end=1757
+  _globals['_START']._serialized_start=141
+  _globals['_START']._serialized_end=315
+  _globals['_OPENSTAGE']._serialized_start=317
+  _globals['_OPENSTAGE']._serialized_end=399
+  _globals['_COUNTROWS']._serialized_start=401
+  _globals['_COUNTROWS']._serialized_end=467
+  _globals['_COUNTSUBJECTS']._serialized_start=469
+  _globals['_COUNTSUBJECTS']._serialized_end=556
+  _globals['_SUMMARIZE']._serialized_start=559
+  _globals['_SUMMARIZE']._serialized_end=687
+  _globals['_HISTOGRAM']._serialized_start=690
+  _globals['_HISTOGRAM']._serialized_end=887
+  _globals['_COUNTSIDES']._serialized_start=890
+  _globals['_COUNTSIDES']._serialized_end=1041
+  _globals['_LEFTEMPTY']._serialized_start=1043
+  _globals['_LEFTEMPTY']._serialized_end=1084
+  _globals['_AGREE']._serialized_start=1086
+  _globals['_AGREE']._serialized_end=1183
+  _globals['_SETUPPOST']._serialized_start=1186
+  _globals['_SETUPPOST']._serialized_end=1691
+  _globals['_SETUPREPLY']._serialized_start=1693
+  _globals['_SETUPREPLY']._serialized_end=1809
 # @@protoc_insertion_point(module_scope)

@@ -31,7 +31,14 @@ class Start(_message.Message):
     SITES_FIELD_NUMBER: _builtins.int
     PLAN_FIELD_NUMBER: _builtins.int
     STAGES_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    MEMBERS_FIELD_NUMBER: _builtins.int
+    MODEL_FROM_FIELD_NUMBER: _builtins.int
     sites: _builtins.int
+    name: _builtins.str
+    """The rest is for a stage that is an analysis of a study: its name there."""
+    model_from: _builtins.str
+    """The name of the earlier stage whose model it evaluates."""
     @_builtins.property
     def settings(self) -> _settings_pb2.Settings: ...
     @_builtins.property
@@ -40,6 +47,10 @@ class Start(_message.Message):
     def stages(self) -> _containers.RepeatedCompositeFieldContainer[Global___Start]:
         """The stages that the job may open, each with its own settings, plan and privacy budget."""
 
+    @_builtins.property
+    def members(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The sites that take part in it. With none, all of the job's may."""
+
     def __init__(
         self,
         *,
@@ -47,10 +58,13 @@ class Start(_message.Message):
         sites: _builtins.int = ...,
         plan: _query_pb2.Plan | None = ...,
         stages: _abc.Iterable[Global___Start] | None = ...,
+        name: _builtins.str = ...,
+        members: _abc.Iterable[_builtins.str] | None = ...,
+        model_from: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["plan", b"plan", "settings", b"settings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["plan", b"plan", "settings", b"settings", "sites", b"sites", "stages", b"stages"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["members", b"members", "model_from", b"model_from", "name", b"name", "plan", b"plan", "settings", b"settings", "sites", b"sites", "stages", b"stages"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -58,14 +58,16 @@ class Request:
 
     def why_unreadable(self) -> str | None:
         """Says why this release cannot show the terms in full, as when another one stored them."""
-        unknown = unknown_queries(self.terms.start.plan)
+        every = (self.terms.start, *self.terms.start.stages)
+        unknown = [name for terms in every for name in unknown_queries(terms.plan)]
         if unknown:
             names = joined([repr(name) for name in unknown], len(unknown))
             return f"its plan has queries that this release does not know ({names})"
         if _has_unknown_fields(self.terms):
             return "it has options that this release does not know"
         try:
-            settings_from_wire(self.terms.start.settings)
+            for terms in every:
+                settings_from_wire(terms.settings)
         except InputError as error:
             return f"this release does not take its options ({error})"
         return None

@@ -10,6 +10,7 @@ It reads three declarations, and keeps no list.
   learners, so that is any but the default, which promises to send none.
 """
 
+import re
 from collections.abc import Callable
 from typing import Any, get_args, get_type_hints
 
@@ -21,6 +22,7 @@ from copac.common.protocol.convert import settings_from_wire
 from copac.common.protocol.plan import QUERIES, sends_rows, strictest
 from copac.common.settings.base import LEVELS, JobSettings
 from copac.common.settings.jobs import SETTINGS
+from copac.common.settings.study import ANALYSIS_NAME
 from copac.common.settings.train import TrainSettings
 from copac.player.jobs.handlers import HANDLERS, Context
 from copac.player.privacy.queries import check_known
@@ -32,6 +34,7 @@ import_all(JOBS_PACKAGE, "copac.player.queries")  # which registers the handlers
 
 def check_plans(start: pb.Start) -> None:
     """Raises if the plan of a job, or of a stage, has a query that its settings rule out."""
+    _check_stages(start)
     for terms in (start, *start.stages):
         check_known(terms.plan)
         settings = settings_from_wire(terms.settings)
@@ -44,6 +47,25 @@ def check_plans(start: pb.Start) -> None:
             f"the plan asks for more than this kind of job, its learner and --privacy "
             f"{settings.privacy} allow: {joined(others)}",
         )
+
+
+def _check_stages(start: pb.Start) -> None:
+    """Raises if a stage has stages, or a name that is another's or cannot stand in a file's."""
+    require(not any(stage.stages for stage in start.stages), "the job's terms are wrong")
+    names = [stage.name.lower() for stage in start.stages if stage.name]
+    is_sound = all(re.fullmatch(ANALYSIS_NAME, name) for name in names)
+    require(is_sound and len(set(names)) == len(names), "the job's terms are wrong")
+
+
+def takes_part(site: str, stage: pb.Start) -> bool:
+    return not stage.members or site in stage.members
+
+
+def stages_at(site: str, start: pb.Start) -> list[pb.Start]:
+    """Returns the terms of all that a job does at a site: its stages there, or else its own."""
+    if not start.stages:
+        return [start]
+    return [stage for stage in start.stages if takes_part(site, stage)]
 
 
 def possible_queries(settings: JobSettings) -> set[str]:
