@@ -11,12 +11,14 @@ from contextlib import suppress
 from copac.center import launch
 from copac.center.runtime.dispatcher import Timeouts
 from copac.center.runtime.meter import Meter
+from copac.center.runtime.pruning import answer_requests
 from copac.center.runtime.roster import Roster
 from copac.center.runtime.run import Run
 from copac.center.runtime.store import Store, StoreError
 from copac.common import limits, pb
 from copac.common.errors import CopacError, InputError
 from copac.common.net.expiry import DAY, Expiries, moment
+from copac.common.net.tasks import until_first
 from copac.common.protocol.convert import settings_from_wire, settings_to_wire
 from copac.common.settings.options import within
 from copac.common.settings.site import check_name
@@ -56,14 +58,11 @@ class Center:
 
     async def work(self) -> None:
         """Schedules jobs until cancelled. A job that this cuts short goes on at the next start."""
+        duties = [self._keep_scheduling()]
+        if self.store.path:
+            duties.append(answer_requests(self.store, self.store.path.parent))
         try:
-            while True:
-                self.roster.changed.clear()
-                self.store.check_present()
-                self._schedule()
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(RESCHEDULE_SECONDS):
-                        await self.roster.changed.wait()
+            await until_first(*duties)
         finally:
             tasks = [run.task for run in self._runs.values() if run.task]
             for task in tasks:
@@ -165,6 +164,15 @@ class Center:
             if ended:
                 return
             await asyncio.sleep(POLL_SECONDS)
+
+    async def _keep_scheduling(self) -> None:
+        while True:
+            self.roster.changed.clear()
+            self.store.check_present()
+            self._schedule()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(RESCHEDULE_SECONDS):
+                    await self.roster.changed.wait()
 
     def _schedule(self) -> None:
         """Forgets the jobs that have ended, and starts those that can start, oldest first."""

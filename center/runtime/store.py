@@ -60,13 +60,19 @@ class TrafficTotal:
 
 
 class Store:
-    """Keeps the center's state in a folder, or with no folder, in memory."""
+    """Keeps the center's state in a folder, or with no folder, in memory.
+
+    Only its `owner` writes. Before release 3.51.3, SQLite can corrupt a file whose write-ahead log
+    two connections write and checkpoint at once.
+    """
 
     def __init__(self, folder: Path | None = None, owner: bool = True) -> None:
         self.path = folder / FILE if folder else None
         try:
             # A power cut may lose the last steps, which a replay repeats: no need to sync each.
             self._db = open_database(self.path, TABLES, FORMAT, MIGRATIONS, owner)
+            if not owner:
+                self._db.execute("PRAGMA query_only = ON")
             # Decode what the center will need, so that damage shows at once.
             for request in self.unfinished():
                 self.members(request.job)
@@ -92,16 +98,21 @@ class Store:
         move(partial, folder / FILE)
 
     def prune(self, before: float) -> int:
-        """Deletes the jobs that ended before a time, frees their space, and returns how many.
+        """Deletes the jobs that ended before a time, frees their space, and returns how many."""
+        return len(list(self.pruning(before)))
+
+    def pruning(self, before: float) -> Iterator[str]:
+        """Prunes one job at a time and yields its id, so that a center can work in between.
 
         It also forgets the players that have neither joined since then nor a job that is kept.
         """
         old = [status.job for status in self.latest() if status.ended < before]
-        for job in old:  # one at a time, so that a running center never waits long
+        for job in old:
             with self._db:
                 self._db.execute("DELETE FROM jobs WHERE id = ?", (job,))
                 for table in ("members", "entries", "traffic"):
                     self._db.execute(f"DELETE FROM {table} WHERE job = ?", (job,))
+            yield job
         with self._db:
             query = (
                 "DELETE FROM players WHERE joined < ? AND site NOT IN (SELECT site FROM members)"
@@ -112,7 +123,6 @@ class Store:
             self._db.executescript("PRAGMA auto_vacuum = FULL; VACUUM;")
         with suppress(StoreError):
             self.flush()
-        return len(old)
 
     def add_player(self, hello: pb.Hello) -> None:
         """Records that a player has joined: its name, and how many rows it holds."""

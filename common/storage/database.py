@@ -21,6 +21,13 @@ class DamagedError(InputError):
         super().__init__(f"{self.fault}: restore a backup of its folder")
 
 
+class InUseError(InputError):
+    """Another process owns a state folder's database."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(f"another copac process is using {folder}")
+
+
 def open_database(
     path: Path | None,
     tables: str,
@@ -63,7 +70,7 @@ def open_database(
         if is_damage(error):
             raise DamagedError(path, error) from error
         if path and getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
-            raise InputError(f"another copac process is using {path.parent}") from error
+            raise InUseError(path.parent) from error
         raise CopacError(f"cannot open {path}: {error}") from error
     return database
 

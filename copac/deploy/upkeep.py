@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from copac.center.runtime import pruning as center_pruning
 from copac.center.runtime.store import FILE as CENTER_FILE
 from copac.center.runtime.store import Store
 from copac.common.errors import CopacError, InputError
@@ -27,8 +28,8 @@ def prune(folder: Path, days: float) -> int:
     before = time.time() - days * DAY
     deleted = 0
     if has_center:
-        with _visiting_center(folder) as store:
-            deleted += store.prune(before)
+        with _explained_at_center(folder):
+            deleted += center_pruning.prune(folder, before)
     if has_site:
         with visiting_site(folder) as state:
             deleted += pruning.prune(state, folder, before)
@@ -39,7 +40,7 @@ def back_up(folder: Path, out: Path) -> None:
     """Writes a new state folder that holds the center's as it is at one moment."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} is in use: give a new folder")
-    with _visiting_center(folder) as store:
+    with _explained_at_center(folder), closing(Store(folder, owner=False)) as store:
         store.copy_to(private_folder(out))
     if (folder / "token").exists():
         write_private(out / "token", (folder / "token").read_bytes())
@@ -54,9 +55,8 @@ def visiting_site(folder: Path) -> Iterator[State]:
 
 
 @contextmanager
-def _visiting_center(folder: Path) -> Iterator[Store]:
+def _explained_at_center(folder: Path) -> Iterator[None]:
     try:
-        with closing(Store(folder, owner=False)) as store:
-            yield store
+        yield
     except sqlite3.Error as error:
         raise CopacError(f"cannot finish with {folder / CENTER_FILE}: {error}") from error

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import pytest
 
-from copac.center.runtime import migrations
+from copac.center.runtime import migrations, pruning
 from copac.center.runtime.roster import check_hello
-from copac.center.runtime.store import FORMAT, Store
+from copac.center.runtime.store import FORMAT, Store, StoreError
 from copac.common import pb
-from copac.common.errors import InputError
+from copac.common.errors import CopacError, InputError
 from copac.deploy import upkeep
 from tests import harness
 from tests.processes import until
@@ -97,12 +97,12 @@ def test_an_old_player_is_told_which_release_to_install():
 
 
 def test_pruning_deletes_only_old_ended_jobs_and_gives_the_space_back(state):
+    assert upkeep.prune(state, 10_000) == 0
     with closing(Store(state)) as store:
         store.add_job(pb.SubmitRequest(job="0" * 12, sites=1))
         *_, last = store.latest()
         store.flush()
         before = size(state)
-        assert upkeep.prune(state, 10_000) == 0
         assert store.prune(last.started) == 2
         assert [job.job for job in store.latest()] == [last.job]
         assert store.report(last.job) and store.last_position(last.job)
@@ -110,6 +110,36 @@ def test_pruning_deletes_only_old_ended_jobs_and_gives_the_space_back(state):
         assert size(state) < before and len(store.unfinished()) == 1
     for table in ("members", "entries", "traffic"):
         assert query(state / "center.sqlite", f"SELECT * FROM {table}") == []
+
+
+def test_beside_a_running_center_only_the_center_writes(state, monkeypatch):
+    writers = []
+
+    def pruning_noted(store, before, real=Store.pruning):
+        writers.append(store)
+        return real(store, before)
+
+    async def prune_beside(store):
+        async with harness.bench(store=store):
+            return await asyncio.to_thread(upkeep.prune, state, 0)
+
+    monkeypatch.setattr(Store, "pruning", pruning_noted)
+    with closing(Store(state)) as store:
+        visitor = Store(state, owner=False)
+        with closing(visitor), pytest.raises(StoreError, match="readonly"):
+            visitor.add_job(pb.SubmitRequest(job="0" * 12))
+        assert asyncio.run(prune_beside(store)) == 3
+        assert writers == [store] and not store.latest()
+    assert not list(state.glob("prune*"))
+
+
+def test_pruning_gives_up_on_an_owner_that_does_not_answer(state, monkeypatch):
+    monkeypatch.setattr(pruning, "PATIENCE_SECONDS", 0)
+    with closing(Store(state)) as store:
+        with pytest.raises(CopacError, match="has not answered"):
+            upkeep.prune(state, 0)
+        assert len(store.latest()) == 3
+    assert not list(state.glob("prune*"))
 
 
 def test_the_wrong_folder_is_refused_and_nothing_is_written(state, tmp_path):
@@ -134,7 +164,7 @@ def test_with_a_daily_prune_the_state_stays_flat_over_200_jobs(tmp_path):
                     for _ in range(10):
                         await running.finish(running.submit(2, **QUICK))
                     full = size(tmp_path)
-                    upkeep.prune(tmp_path, (time.time() - morning) / 86400)
+                    await asyncio.to_thread(pruning.prune, tmp_path, morning)
                     found.append((full, size(tmp_path)))
         return found[1:]
 
