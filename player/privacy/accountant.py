@@ -1,7 +1,7 @@
 """A job's accountant: it draws the noise for each answer, and enters the answer in the ledger."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -19,9 +19,11 @@ class AnswerRecord:
 
     number: int  # within its job
     digest: bytes  # of the answer and of all posts before it; the same in an identical job
-    seal: bytes  # of that digest and the keys of this job's masks
+    seal: bytes  # of those posts and the keys of this job's masks
     cost: Cost
     question: bytes | None = None  # of a noised sum: a digest of all that its sites agree on
+    context: bytes | None = None  # a digest of all that the answer follows from
+    content: bytes | None = None  # the answer as it left, but for its mask
 
 
 class PrivacyLedger(Protocol):
@@ -33,10 +35,13 @@ class PrivacyLedger(Protocol):
     def knows(self, digest: bytes) -> bool:
         """Returns whether some job has been given this answer."""
 
+    def recall(self, context: bytes) -> tuple[bytes, bytes] | None:
+        """Returns the digest and the content of the answer that was given in this context."""
+
     def record(self, answers: Sequence[AnswerRecord], limit: float | None) -> None:
         """Writes down all of the answers, or none. One that was given before costs nothing.
 
-        Raises rather than pass the limit, or give the same number a different seal.
+        Raises rather than pass the limit, or give the same number a different seal or digest.
         """
 
 
@@ -44,10 +49,14 @@ class Accountant:
     """Derives noise from the site's secret, all sites' tables, every post and the answer itself.
 
     So a replay or an identical job repeats its answers, and any other answer gets fresh noise.
+    Answers are recalled only by jobs with the same `scope`: see `settle`.
     """
 
-    def __init__(self, key: bytes, ledger: PrivacyLedger, limit: float | None) -> None:
+    def __init__(
+        self, key: bytes, ledger: PrivacyLedger, limit: float | None, scope: str = ""
+    ) -> None:
         self._key = key
+        self._scope = scope
         self._chain = key  # a keyed digest of all posts so far
         self._ledger = ledger
         self._limit = limit
@@ -91,6 +100,24 @@ class Accountant:
         self._record(digest, charge.cost, roster, question[:DIGEST_BYTES] if noised else None)
         return _noise(digest, exact, charge)
 
+    def settle(self, content: bytes) -> bytes:
+        """Returns what may leave as the answer whose noise was drawn last.
+
+        That is `content`, unless the site has answered after the very same posts before. Then it
+        is that first answer. Another processor or numpy build computes other last bits, and so
+        draws other noise, which would cost privacy again and put a second answer under one mask.
+        """
+        record = self._unsaved.pop()
+        context = keystream.derive(self._chain, "context", self._scope, str(record.number))
+        context = context[:DIGEST_BYTES]
+        digest, content = self._ledger.recall(context) or (record.digest, content)
+        self._unsaved.append(replace(record, digest=digest, context=context, content=content))
+        return content
+
+    def record_rows(self, sample: bytes) -> None:
+        """Records a sample of rows, which a replay must repeat, as later ones refer to its rows."""
+        self._record(keystream.derive(self._chain, "rows", sample), Cost(), roster=b"")
+
     def save(self) -> None:
         """Writes the answers so far to the ledger, as must be done before any of them leaves."""
         self._ledger.record(self._unsaved, self._limit)
@@ -102,7 +129,7 @@ class Accountant:
         record = AnswerRecord(
             number=self._answers,
             digest=digest[:DIGEST_BYTES],
-            seal=keystream.derive(digest, self._chain, roster)[:DIGEST_BYTES],
+            seal=keystream.derive(self._chain, "seal", roster)[:DIGEST_BYTES],
             cost=cost,
             question=question,
         )

@@ -10,6 +10,7 @@ from copac.common.errors import CopacError, InputError, require
 from copac.common.models.file import ModelFile
 from copac.common.protocol.convert import settings_from_wire
 from copac.common.protocol.envelope import is_finite, unwrap
+from copac.common.protocol.plan import has_exact_figures
 from copac.player.jobs.handlers import Context
 from copac.player.jobs.site import Site
 from copac.player.privacy.accountant import Accountant
@@ -59,9 +60,13 @@ class SiteJob:
         self.outbox = Outbox(audit)
         self.cursor = 0  # the position of the last batch that it worked through
         self.ended = False
+        self._refused = False
 
     def work_through(self, frame: pb.Frame) -> None:
         """Leaves a batch's replies in the outbox; or a refusal, which ends the job."""
+        if self._refused:  # the refusal stays in the outbox, so the center hears the first cause
+            self.cursor = frame.position
+            return
         facts = {"site": self._site.name, "job": self._job}
         refused = True
         try:
@@ -82,6 +87,7 @@ class SiteJob:
         self.cursor = frame.position
         if refused or frame.batch.last:
             self.ended = True
+            self._refused = refused
             self._stage = None
             terms = self._site.terms_digest(self._start)
             self._site.state.note_outcome(self._job, terms, finished=not refused)
@@ -203,11 +209,15 @@ class SiteJob:
             signer=site.policy.signer,
         )
         noise_key = derive(site.key, "noise", fingerprint, start.SerializeToString())
+        # Exact figures can depend on what earlier jobs did, such as the rows that they released.
+        stages = start.stages or [start]
+        is_exact = any(has_exact_figures(terms.plan, terms.settings.privacy) for terms in stages)
+        scope = self._job if is_exact else ""
         return JobGuards(
             options=site.options,
             masks=masks,
             history=PostHistory(start.SerializeToString(deterministic=True)),
-            accountant=Accountant(noise_key, ledger, site.policy.privacy_limit),
+            accountant=Accountant(noise_key, ledger, site.policy.privacy_limit, scope),
             allowance=Allowance(site.options.share_rows, ledger),
             outbox=self.outbox,
         )

@@ -1,8 +1,10 @@
 """A site's ledgers of released rows and of privacy spent, as one job reads and writes them."""
 
+import zlib
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from pathlib import Path
 from sqlite3 import Connection
 from typing import Protocol
 
@@ -16,6 +18,7 @@ class LedgerFile(Protocol):
     """The database that holds the ledgers."""
 
     db: Connection
+    folder: Path | None  # unset if it is in memory
     totals: LedgerTotals  # as of the last commit
 
     def writing(self) -> AbstractContextManager[Connection]:
@@ -85,6 +88,12 @@ class JobLedger:
         query = "SELECT 1 FROM answers WHERE digest = ?"
         return self.file.db.execute(query, (digest,)).fetchone() is not None
 
+    def recall(self, context: bytes) -> tuple[bytes, bytes] | None:
+        """Returns the digest and the content of the answer that was given in this context."""
+        query = "SELECT digest, content FROM contents WHERE context = ?"
+        row = self.file.db.execute(query, (context,)).fetchone()
+        return (row[0], zlib.decompress(row[1])) if row else None
+
     def record(self, answers: Sequence[AnswerRecord], limit: float | None) -> None:
         """Writes down all of the answers, or none. One that was given before costs nothing."""
         new_answers = [answer for answer in answers if not self._is_replayed(answer)]
@@ -99,16 +108,28 @@ class JobLedger:
                     "INSERT INTO answers VALUES (?, ?, ?, ?, ?)",
                     (self.job, answer.number, answer.seal, answer.digest, answer.question),
                 )
+                self._keep_content(answer)
+
+    def _keep_content(self, answer: AnswerRecord) -> None:
+        """Keeps an answer for `recall`, until the latest job that gave it is pruned.
+
+        Ledgers in memory keep none, since one process computes the same bits every time.
+        """
+        if self.file.folder and answer.content is not None:
+            row = answer.context, self.job, answer.digest, zlib.compress(answer.content, level=1)
+            self.file.db.execute("REPLACE INTO contents VALUES (?, ?, ?, ?)", row)
 
     def _is_replayed(self, answer: AnswerRecord) -> bool:
         """Returns whether this job gave the answer before. Raises if it gave another instead."""
-        query = "SELECT seal FROM answers WHERE job = ? AND number = ?"
+        query = "SELECT seal, digest FROM answers WHERE job = ? AND number = ?"
         row = self.file.db.execute(query, (self.job, answer.number)).fetchone()
         if row is None:
             return False
-        (seal,) = row
+        seal, digest = row
         fault = "this job has had another question in this one's place, or another table"
         require(seal == answer.seal, fault)
+        fault = "a replay of this job gave another answer than before: submit the job again"
+        require(digest == answer.digest, fault)
         return True
 
     def _check_one_answer(self, answer: AnswerRecord) -> None:

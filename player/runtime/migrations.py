@@ -46,6 +46,7 @@ ADDED_IN_FORMAT_3 = (
     "ALTER TABLE jobs ADD COLUMN bounds INTEGER DEFAULT 1",  # any earlier job may have given one
     "ALTER TABLE answers ADD COLUMN question BLOB",
     "CREATE INDEX answers_by_question ON answers (question)",
+    "CREATE TABLE contents (context BLOB PRIMARY KEY, job TEXT, digest BLOB, content BLOB)",
     "CREATE TABLE cohorts (stage TEXT, terms BLOB, answered INTEGER, sketch BLOB)",
     "CREATE TABLE given_models (digest BLOB PRIMARY KEY) WITHOUT ROWID",
     # Word for `table_migration`, which needs the site's table and so runs later.

@@ -19,6 +19,7 @@ FORGET_JOB = (
     "DELETE FROM accounts WHERE job = ?",
     "DELETE FROM costs WHERE job = ?",
     "DELETE FROM answers WHERE job = ?",
+    "DELETE FROM contents WHERE job = ?",
     "DELETE FROM proposals WHERE job = ?",
 )
 

@@ -56,6 +56,8 @@ CREATE TABLE answers (
 ) WITHOUT ROWID;
 CREATE INDEX answers_by_digest ON answers (digest);
 CREATE INDEX answers_by_question ON answers (question);
+-- The numbers of each answer as they left, but for their mask, compressed: see `Accountant.settle`.
+CREATE TABLE contents (context BLOB PRIMARY KEY, job TEXT, digest BLOB, content BLOB);
 
 -- Each `Request` for approval.
 CREATE TABLE proposals (
