@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, Exit, Option, Typer
 
 from copac.cli.options import Center, Certs, Given, Out, site_options
 from copac.common.errors import InputError
@@ -118,6 +118,26 @@ def player(
         approve=approve,
     )
     run_player(center, name, data, options, policy, state, certs, patience)
+
+
+def health(
+    state: State,
+    live: Annotated[
+        bool, Option("--live", help="Ask only that it runs and responds, connected or not.")
+    ] = False,
+) -> None:
+    """Say how a site's player is. The status is 0 if it is connected, and otherwise 1.
+
+    \b
+    Example:
+      copac health --state state"""
+    require_unix("health")
+    from copac.common.storage.health import read_health
+
+    found = read_health(state)
+    print(f"{found.state}: {found.detail}")
+    if not (found.is_live if live else found.is_ready):
+        raise Exit(1)
 
 
 def prune(

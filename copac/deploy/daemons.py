@@ -24,6 +24,7 @@ from copac.common.net.kit import Kit
 from copac.common.net.tasks import until_first
 from copac.common.settings.site import SiteOptions
 from copac.common.storage.database import DamagedError, is_damage
+from copac.common.storage.health import HealthReporter
 from copac.common.storage.private import private_folder, write_private
 from copac.deploy.logs import start_logging
 from copac.player.privacy.policy import Policy
@@ -119,7 +120,7 @@ def run_player(
     """Runs a player, which keeps dialling the center, until a signal stops it."""
     from copac.player.privacy.signer import Signer
     from copac.player.runtime.connection import stay_connected
-    from copac.player.runtime.deployed import CONNECTED, open_player
+    from copac.player.runtime.deployed import open_player
     from copac.player.runtime.state import explained
 
     credentials = _credentials(address, certs)
@@ -133,18 +134,16 @@ def run_player(
         credentials.reload()
         return credentials.kit
 
-    def on_stream(connected: bool) -> None:
-        if connected:
-            (state / CONNECTED).touch(0o600)
-        else:
-            (state / CONNECTED).unlink(missing_ok=True)
-
     def render_report(report: pb.Report, stem: str) -> dict[str, str]:
         from copac.reports.site_report import site_report_data, site_report_files
 
         return site_report_files(site_report_data(report), stem)
 
     async def serve() -> None:
+        health = HealthReporter(private_folder(state))
+        await until_first(play(health), health.beat())
+
+    async def play(health: HealthReporter) -> None:
         worker = ThreadPoolExecutor(1)
         terms = replace(policy, signer=Signer(lambda: credentials.kit) if credentials else None)
         # Every change to its state is committed, so that needs no closing.
@@ -158,7 +157,7 @@ def run_player(
             patience,
             worker,
             check=partial(check_handshake, address, certs),
-            on_stream=on_stream,
+            on_health=health.report,
             kit=kit,
         )
 

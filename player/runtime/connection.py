@@ -13,6 +13,7 @@ from copac.common import limits, pb
 from copac.common.errors import CopacError, InputError, MalformedError, require
 from copac.common.net.link import FrameLink
 from copac.common.net.tasks import until_first
+from copac.common.storage.health import Health
 from copac.common.wire.center_pb2_grpc import CenterStub
 from copac.player.runtime.player import Player
 
@@ -36,7 +37,7 @@ async def stay_connected(
     patience: float = 60,
     worker: Executor | None = None,
     check: Callable[[], Awaitable[None]] | None = None,
-    on_stream: Callable[[bool], None] = lambda connected: None,
+    on_health: Callable[[Health], None] = lambda health: None,
     kit: Callable[[], object] | None = None,
 ) -> None:
     """Runs until the center refuses the player, or was never reached within `patience` seconds.
@@ -55,16 +56,18 @@ async def stay_connected(
         ever_welcomed = True
         pause = FIRST_PAUSE
         last_fault = ""
-        on_stream(True)
+        on_health(Health("connected", f"it has joined the center as {player.name}"))
         log.info("joined the center", extra={"site": player.name})
 
+    on_health(Health("connecting", "it is dialling the center"))
     while True:
         kit_watch = KitWatch(kit)
+        fault = "it is stopping"
         async with dial() as channel:
             try:
                 fault = await _play_stream(player, channel, worker, welcomed, kit_watch)
             finally:
-                on_stream(False)
+                on_health(Health("connecting", f"it has no stream to the center: {fault}"))
         if not ever_welcomed:
             if check:
                 await check()

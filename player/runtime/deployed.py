@@ -14,8 +14,6 @@ from copac.player.runtime.state import LARGEST_COUNT, State
 from copac.player.runtime.table_file import TableFile
 from copac.player.runtime.table_migration import migrate_table
 
-CONNECTED = "connected"  # a file for a supervisor's health check, as a player listens on no port
-
 
 def open_player(
     name: str, data: Path, options: SiteOptions, policy: Policy, folder: Path
@@ -23,7 +21,6 @@ def open_player(
     """Opens a player on its state folder. Raises if that may have forgotten what has left."""
     with ExitStack() as on_error:
         state = on_error.enter_context(closing(State(private_folder(folder))))
-        (folder / CONNECTED).unlink(missing_ok=True)  # left by a player that was killed
         check_ledgers(state, folder)
         policy = replace(policy, secret=checked_secret(state, folder, options.secret))
         _store_limits(state, options, policy)
