@@ -107,6 +107,7 @@ class Reply(_message.Message):
     TOO_LARGE_FIELD_NUMBER: _builtins.int
     EVIDENCE_FIELD_NUMBER: _builtins.int
     STUDY_FIELD_NUMBER: _builtins.int
+    COHORT_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def setup(self) -> _setup_pb2.SetupReply: ...
     @_builtins.property
@@ -131,6 +132,8 @@ class Reply(_message.Message):
     def evidence(self) -> _evidence_pb2.EvidenceReply: ...
     @_builtins.property
     def study(self) -> _study_pb2.StudyReply: ...
+    @_builtins.property
+    def cohort(self) -> _cohort_pb2.CohortReply: ...
     def __init__(
         self,
         *,
@@ -146,12 +149,13 @@ class Reply(_message.Message):
         too_large: Global___TooLarge | None = ...,
         evidence: _evidence_pb2.EvidenceReply | None = ...,
         study: _study_pb2.StudyReply | None = ...,
+        cohort: _cohort_pb2.CohortReply | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["addend", b"addend", "body", b"body", "certify", b"certify", "erased", b"erased", "evidence", b"evidence", "filtering", b"filtering", "numbers", b"numbers", "refusal", b"refusal", "relay", b"relay", "sampling", b"sampling", "setup", b"setup", "study", b"study", "too_large", b"too_large"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["addend", b"addend", "body", b"body", "certify", b"certify", "cohort", b"cohort", "erased", b"erased", "evidence", b"evidence", "filtering", b"filtering", "numbers", b"numbers", "refusal", b"refusal", "relay", b"relay", "sampling", b"sampling", "setup", b"setup", "study", b"study", "too_large", b"too_large"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["addend", b"addend", "body", b"body", "certify", b"certify", "erased", b"erased", "evidence", b"evidence", "filtering", b"filtering", "numbers", b"numbers", "refusal", b"refusal", "relay", b"relay", "sampling", b"sampling", "setup", b"setup", "study", b"study", "too_large", b"too_large"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["addend", b"addend", "body", b"body", "certify", b"certify", "cohort", b"cohort", "erased", b"erased", "evidence", b"evidence", "filtering", b"filtering", "numbers", b"numbers", "refusal", b"refusal", "relay", b"relay", "sampling", b"sampling", "setup", b"setup", "study", b"study", "too_large", b"too_large"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["setup", "certify", "sampling", "relay", "filtering", "numbers", "addend", "erased", "refusal", "too_large", "evidence", "study"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["setup", "certify", "sampling", "relay", "filtering", "numbers", "addend", "erased", "refusal", "too_large", "evidence", "study", "cohort"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
