@@ -38,6 +38,15 @@ class QueuedPost(NamedTuple):
     replies: ExpectedReplies | None  # unset if the post is only told
 
 
+class StageStart(NamedTuple):
+    """Where in a job one of its stages began."""
+
+    number: int
+    title: str
+    round: int
+    round_trips: int
+
+
 class Blackboard:
     """Implements `Board`, which says what each public method is for."""
 
@@ -52,6 +61,7 @@ class Blackboard:
         self.estimate = ""
         self.told = b""
         self.round_trips = 0
+        self.stages: list[StageStart] = []
         self._journal = journal
         self._account = journal.account
         self._dispatcher = dispatcher
@@ -69,6 +79,10 @@ class Blackboard:
 
     def next_step(self) -> None:
         self._account.step += 1
+
+    def begin_stage(self, number: int, title: str) -> None:
+        self.next_round()
+        self.stages.append(StageStart(number, title, self.round, self.round_trips))
 
     def record_error(self, error: float) -> None:
         self.history.append(pb.Progress(round=self.round, step=self._account.step, error=error))

@@ -38,9 +38,12 @@ def why_in_doubt(report: pb.Report) -> str:
 
 def outcome_status(report: pb.Report) -> pb.JobStatus:
     """Returns the fields of a job's status that say how it turned out."""
+    failed = [stage for stage in report.stages if stage.HasField("failure")]
+    failures = [f"Analysis {stage.name!r} failed: {stage.failure}." for stage in failed]
     status = pb.JobStatus(
         uncertified=missed_target(report),
-        detail=why_in_doubt(report),
+        detail=" ".join(failures) or why_in_doubt(report),
+        failed_stages=[stage.name for stage in failed],
         skill=report.skill,
         cut_short=report.cut_short,
     )

@@ -1,9 +1,11 @@
 """Completes a finished job's report with its measured traffic, and the tables that changed."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import pairwise
 
-from copac.center.runtime.blackboard import Blackboard
-from copac.center.runtime.store import Store, TrafficTotal
+from copac.center.runtime.blackboard import Blackboard, StageStart
+from copac.center.runtime.store import ALL_ROUNDS, Store, TrafficTotal
 from copac.common import pb
 from copac.common.phrases import joined
 
@@ -25,48 +27,88 @@ def note_changed_tables(report: pb.Report, hellos: Mapping[str, pb.Hello], store
         )
 
 
+@dataclass(frozen=True)
+class Stretch:
+    """The part of a job that a report is about: all of it, or one stage."""
+
+    rounds: range
+    round_trips: int
+    started: float
+    hellos: Mapping[str, pb.Hello]
+    lost: Mapping[str, str]
+
+
 def add_traffic(report: pb.Report, board: Blackboard, store: Store) -> None:
     """Adds what the meter counted: in all, and by site, round and step."""
+    started = store.times(board.job).started
+    whole = Stretch(ALL_ROUNDS, board.round_trips, started, board.hellos, board.lost)
+    _add_stretch(report, whole, board, store)
+
+
+def add_stages_traffic(report: pb.Report, board: Blackboard, store: Store) -> None:
+    """Adds the same to the report of each stage that finished, and so lost no site."""
+    end = StageStart(0, "", board.round + 1, board.round_trips)
+    finished = {n: s.report for n, s in enumerate(report.stages, 1) if s.HasField("report")}
+    for start, following in pairwise([*board.stages, end]):
+        if own := finished.get(start.number):
+            (before,) = store.traffic(board.job, ["job"], range(start.round))
+            stretch = Stretch(
+                rounds=range(start.round, following.round),
+                round_trips=following.round_trips - start.round_trips,
+                started=before.until,
+                hellos={site.name: board.hellos[site.name] for site in own.sites},
+                lost={},
+            )
+            _add_stretch(own, stretch, board, store)
+
+
+def _add_stretch(report: pb.Report, stretch: Stretch, board: Blackboard, store: Store) -> None:
     report.job = board.job
-    report.round_trips = board.round_trips
-    report.started = store.times(board.job).started
-    (total,) = store.traffic(board.job, by=["job"])
+    report.round_trips = stretch.round_trips
+    report.started = stretch.started
+    (total,) = store.traffic(board.job, ["job"], stretch.rounds)
     report.traffic.CopyFrom(total.traffic)
     report.seconds = total.until - report.started
-    steps = store.traffic(board.job, by=["round", "step"])
-    _add_sites(report, board, store)
-    _add_rounds(report, steps, store)
-    _add_progress(report, steps, board.history)
+    steps = store.traffic(board.job, ["round", "step"], stretch.rounds)
+    _add_sites(report, stretch, store)
+    _add_rounds(report, steps, stretch.rounds, store)
+    history = [
+        pb.Progress(round=point.round - stretch.rounds.start, step=point.step, error=point.error)
+        for point in board.history
+        if point.round in stretch.rounds
+    ]
+    _add_progress(report, steps, history)
 
 
-def _add_sites(report: pb.Report, board: Blackboard, store: Store) -> None:
+def _add_sites(report: pb.Report, stretch: Stretch, store: Store) -> None:
     """Gives every member a line, in order, whatever the kind of job had to say of it."""
-    traffic = {total.site: total.traffic for total in store.traffic(board.job, by=["site"])}
+    totals = store.traffic(report.job, ["site"], stretch.rounds)
+    traffic = {total.site: total.traffic for total in totals}
     reported = {site.name: site.SerializeToString() for site in report.sites}
     del report.sites[:]
-    for name, hello in board.hellos.items():
+    for name, hello in stretch.hellos.items():
         site = report.sites.add(name=name, rows=hello.rows, noise=hello.noise)
         site.MergeFromString(reported.get(name, b""))
         site.rows -= min(site.unlabelled_rows, site.rows)
         site.share_rows = str(hello.share_rows) if hello.HasField("share_rows") else "all"
         site.traffic.CopyFrom(traffic.get(name, pb.Traffic()))
         site.outcome.SetInParent()
-        if name in board.lost:
+        if name in stretch.lost:
             site.lost = True
-            site.outcome.reason = f"dropped from the job, as {board.lost[name]}"
+            site.outcome.reason = f"dropped from the job, as {stretch.lost[name]}"
 
 
-def _add_rounds(report: pb.Report, steps: list[TrafficTotal], store: Store) -> None:
+def _add_rounds(report: pb.Report, steps: list[TrafficTotal], rounds: range, store: Store) -> None:
     """Gives each round its time and its traffic, also by site and by step."""
     began = report.started
-    for total in store.traffic(report.job, by=["round"]):
+    for total in store.traffic(report.job, ["round"], rounds):
         while len(report.rounds) <= total.round:
             report.rounds.add(round=len(report.rounds), traffic=pb.Traffic())
         round_ = report.rounds[total.round]
         round_.traffic.CopyFrom(total.traffic)
         round_.seconds = total.until - began
         began = total.until
-    for total in store.traffic(report.job, by=["round", "site"]):
+    for total in store.traffic(report.job, ["round", "site"], rounds):
         report.rounds[total.round].by_site.add(name=total.site, traffic=total.traffic)
     for total in steps:
         round_ = report.rounds[total.round]

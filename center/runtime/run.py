@@ -15,7 +15,7 @@ from copac.center.runtime.dispatcher import Dispatcher, Timeouts
 from copac.center.runtime.journal import Journal
 from copac.center.runtime.meter import Meter, total_traffic
 from copac.center.runtime.outcomes import outcome_status
-from copac.center.runtime.report import add_traffic, note_changed_tables
+from copac.center.runtime.report import add_stages_traffic, add_traffic, note_changed_tables
 from copac.center.runtime.roster import Roster
 from copac.center.runtime.store import Store, StoreError
 from copac.center.sites import Sites
@@ -126,7 +126,10 @@ class Run:
         if self._board:
             status.estimate = self._board.estimate
             status.dropped.extend(sorted(self._board.lost))
-            if self._board.history:
+            if self._board.stages:
+                status.stage = self._board.stages[-1].title
+                status.round -= self._board.stages[-1].round
+            elif self._board.history:
                 status.error = self._board.history[-1].error
         if self._approval:
             status.unapproved.extend(sorted(self._approval.unapproved))
@@ -241,6 +244,7 @@ class Run:
         report.queries.extend(plan_in_words(report.plan, report.settings.privacy))
         note_changed_tables(report, self.hellos, store)
         add_traffic(report, self._board, store)
+        add_stages_traffic(report, self._board, store)
         return report
 
     async def _fail(self, error: CopacError) -> None:
@@ -257,6 +261,7 @@ class Run:
         self._journal.try_to_save()  # on a full disk, ending the job is what makes room
         status = self.status()
         status.state = state
+        status.stage = ""
         status.detail = detail
         status.bad_input = bad_input
         status.ended = time.time()

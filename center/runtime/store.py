@@ -41,6 +41,7 @@ CREATE TABLE players (site TEXT PRIMARY KEY, hello BLOB, joined REAL);
 """
 INSERT_TRAFFIC = f"INSERT INTO traffic VALUES (?, ?, ?, ?, ?, ?, ?{', ?' * len(COUNTS)})"
 SUMS = ", ".join(f"sum({name})" for name in COUNTS)
+ALL_ROUNDS = range(2**32)
 PAGE = 64  # entries read at a time
 
 StoreError = sqlite3.OperationalError
@@ -250,15 +251,22 @@ class Store:
         for site, up, down, *sums in self._db.execute(query, (job,)).fetchall():
             yield Reading(site, 0, 0, (up, down), _named_counts(sums))
 
-    def traffic(self, job: str, by: Sequence[str]) -> list[TrafficTotal]:
-        """Sums a job's traffic, grouped and sorted by some of "job", "site", "round" and "step"."""
+    def traffic(
+        self, job: str, by: Sequence[str], rounds: range = ALL_ROUNDS
+    ) -> list[TrafficTotal]:
+        """Sums a job's traffic, grouped and sorted by some of "job", "site", "round" and "step".
+
+        It takes these `rounds` alone, and numbers them from 0.
+        """
         columns = ", ".join(by)
         query = f"""
             SELECT max(time), {columns}, {SUMS} FROM traffic
-            WHERE job = ? GROUP BY {columns} ORDER BY {columns}"""
+            WHERE job = ? AND round >= ? AND round < ? GROUP BY {columns} ORDER BY {columns}"""
         totals = []
-        for until, *values in self._db.execute(query, (job,)):
+        for until, *values in self._db.execute(query, (job, rounds.start, rounds.stop)):
             group = dict(zip(by, values[: len(by)], strict=True))
+            if "round" in group:
+                group["round"] -= rounds.start
             traffic = pb.Traffic(**_named_counts(values[len(by) :]))
             totals.append(TrafficTotal(traffic, until, **group))
         return totals

@@ -179,6 +179,8 @@ class JobStatus(_message.Message):
     SKILL_FIELD_NUMBER: _builtins.int
     CUT_SHORT_FIELD_NUMBER: _builtins.int
     OVERALL_FIELD_NUMBER: _builtins.int
+    STAGE_FIELD_NUMBER: _builtins.int
+    FAILED_STAGES_FIELD_NUMBER: _builtins.int
     job: _builtins.str
     state: _builtins.str
     """"waiting", "running", "done", "failed" or "cancelled". A job that is held up by an absent
@@ -199,6 +201,8 @@ class JobStatus(_message.Message):
     skill: _report_pb2.Skill.ValueType
     """Once the job is done: as in its report, with its overall AUC, error and baseline."""
     cut_short: _builtins.bool
+    stage: _builtins.str
+    """The stage that is running, if the job has some, as in "odds (2 of 4)". The round is that stage's."""
     @_builtins.property
     def totals(self) -> _report_pb2.Traffic: ...
     @_builtins.property
@@ -227,6 +231,10 @@ class JobStatus(_message.Message):
 
     @_builtins.property
     def overall(self) -> _evidence_pb2.Figures: ...
+    @_builtins.property
+    def failed_stages(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The stages that failed, once the job is done. Its detail has the reasons."""
+
     def __init__(
         self,
         *,
@@ -252,10 +260,12 @@ class JobStatus(_message.Message):
         skill: _report_pb2.Skill.ValueType = ...,
         cut_short: _builtins.bool = ...,
         overall: _evidence_pb2.Figures | None = ...,
+        stage: _builtins.str = ...,
+        failed_stages: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_ended", b"_ended", "_error", b"_error", "_started", b"_started", "_submitted", b"_submitted", "ended", b"ended", "error", b"error", "overall", b"overall", "settings", b"settings", "started", b"started", "submitted", b"submitted", "totals", b"totals"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_ended", b"_ended", "_error", b"_error", "_started", b"_started", "_submitted", b"_submitted", "bad_input", b"bad_input", "cut_short", b"cut_short", "detail", b"detail", "dropped", b"dropped", "ended", b"ended", "error", b"error", "estimate", b"estimate", "job", b"job", "needs", b"needs", "overall", b"overall", "participants", b"participants", "round", b"round", "settings", b"settings", "sites", b"sites", "skill", b"skill", "started", b"started", "state", b"state", "step", b"step", "submitted", b"submitted", "totals", b"totals", "unapproved", b"unapproved", "uncertified", b"uncertified"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_ended", b"_ended", "_error", b"_error", "_started", b"_started", "_submitted", b"_submitted", "bad_input", b"bad_input", "cut_short", b"cut_short", "detail", b"detail", "dropped", b"dropped", "ended", b"ended", "error", b"error", "estimate", b"estimate", "failed_stages", b"failed_stages", "job", b"job", "needs", b"needs", "overall", b"overall", "participants", b"participants", "round", b"round", "settings", b"settings", "sites", b"sites", "skill", b"skill", "stage", b"stage", "started", b"started", "state", b"state", "step", b"step", "submitted", b"submitted", "totals", b"totals", "unapproved", b"unapproved", "uncertified", b"uncertified"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__ended: _TypeAlias = _typing.Literal["ended"]  # noqa: Y015
     _WhichOneofArgType__ended: _TypeAlias = _typing.Literal["_ended", b"_ended"]  # noqa: Y015

@@ -3,6 +3,7 @@
 import logging
 import re
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 
 from copac.common import limits, pb
@@ -26,7 +27,7 @@ from copac.player.runtime.approvals import Approvals
 from copac.player.runtime.exact_cohorts import CohortGuard
 from copac.player.runtime.ledger import JobLedger
 from copac.player.runtime.local_site import LocalSite
-from copac.player.runtime.plans import check_plans
+from copac.player.runtime.plans import check_plans, takes_part
 from copac.player.runtime.stage import OutOfTurnError, Stage
 from copac.player.runtime.state import StateError
 from copac.player.tables.trained import TrainedRows
@@ -116,6 +117,8 @@ class SiteJob:
             self._start_job(post)
         elif isinstance(post, pb.OpenStage):
             self._open_later_stage(post)
+        elif self._start.stages and not self._stage_number and not isinstance(post, pb.Introduce):
+            raise OutOfTurnError(post)  # the site has consented to the stages' terms alone
         else:
             self._stage.handle(envelope)
 
@@ -134,6 +137,7 @@ class SiteJob:
         assert self._guards
         self._stage_number = post.number
         terms = deepcopy(self._start.stages[post.number - 1])
+        require(takes_part(self._site.name, terms), "this site takes no part in that stage")
         terms.sites = post.sites
         if post.HasField("model_file") and not terms.settings.model_file:
             terms.settings.model_file = post.model_file
@@ -145,6 +149,8 @@ class SiteJob:
         """Gives a stage a gate and fresh state. The job's own terms are those of stage 0."""
         site = self._site
         settings = settings_from_wire(start.settings)
+        if start.stages:  # only they have budgets: the job itself asks for nothing but a key
+            settings = replace(settings, privacy="exact")
         if self._ledger is None:
             self._ledger = site.state.ledger(self._job, site.source.fingerprint)
         if self._guards is None:
@@ -153,7 +159,9 @@ class SiteJob:
             gate = Gate(self._guards, start.plan, settings, self._stage_number)
         except InputError as error:  # the stage needs more rows or privacy than the site has left
             raise site.policy.refusal(str(error)) from error
-        name = f"{self._job}.{self._stage_number}" if self._stage_number else self._job
+        name = self._job
+        if self._stage_number:
+            name += f".{start.name or self._stage_number}"
         cohorts = CohortGuard(site, settings, name)
         if not start.stages:  # a job that has some reads no rows of its own
             cohorts.open()

@@ -42,7 +42,8 @@ function score(job, error) {
   return job.settings.task === "regress" ? short(error) : `${short(100 * error)}%`;
 }
 
-function method({ kind, family, strategy, learner, epsilon, sensitivity }) {
+function method({ kind, family, strategy, learner, epsilon, sensitivity, study }) {
+  if (study) return `study${study.title && ` “${study.title}”`}: ${names(study.analyses.map(({ name }) => name))}`;
   if (kind && kind !== "train") return family ? `${family} ${kind}` : kind;
   const usesLearner = ["personalized", "centralized"].includes(strategy);
   const target = epsilon == null ? "" : `, to an error of ${short(100 * epsilon)}%`;
@@ -86,9 +87,10 @@ function showCurve(job) {
 }
 
 // A job is a plain "done" only if it kept every site, met its target and beat a constant guess.
-function verdict({ state, dropped, uncertified, unapproved, skill }) {
+function verdict({ state, dropped, uncertified, unapproved, skill, failed_stages: failed }) {
   if (state === "waiting" && unapproved.length) return "awaiting approval";
   if (state !== "done") return state;
+  if (failed.length) return "analysis failed";
   const shortfalls = [dropped.length && "site dropped", uncertified.length && "target missed", SHORTFALLS[skill]];
   return shortfalls.filter(Boolean).join(", ") || state;
 }
@@ -99,9 +101,10 @@ function findings({ auc, rmse, error, baseline_error: baseline }) {
   return `${auc ? `AUC ${short(auc.value)}. ` : ""}${rmse ? "RMSE" : "Error"} ${print(rmse?.value ?? error)}${guess}.`;
 }
 
-function details({ job, needs, detail, participants, dropped, uncertified, unapproved, overall, cut_short: cutShort }) {
+function details({ job, stage, needs, detail, participants, dropped, uncertified, unapproved, overall, cut_short: cutShort }) {
   const met = `${count(participants.length - uncertified.length)} of ${count(participants.length)}`;
   return [
+    stage && `Analysis ${stage}.`,
     unapproved.length ? `Awaiting approval at ${names(unapproved)}.` : detail,
     ...needs,
     unapproved.length && `Someone there must run "copac pending", and then "copac approve ${job}".`,
