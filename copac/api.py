@@ -1,7 +1,6 @@
 """`copac.train` and its siblings: the whole system on one machine."""
 
 import os
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -16,14 +15,15 @@ from copac.common.settings.site import SiteOptions, check_name
 from copac.local.cluster import OnStatus, Participant, run_files, run_job
 from copac.local.distances import read_distances
 from copac.local.exclusions import narrow_to_own_columns
+from copac.local.naming import FRAMES_NEED_NAMES, name_files
 from copac.local.workers import SiteFile
+from copac.player.tables.database import is_url
 from copac.player.tables.table import load
 from copac.player.tables.table_source import TableSource
 from copac.predictor import Predictor, model_text
 from copac.reports.page.render import compile_templates
 from copac.result import Result, check_writable
 
-FRAMES_NEED_NAMES = "give data frames in a mapping, from each site's name to its frame"
 SITE_OPTIONS = set(fields_of(SiteOptions))
 
 Tables: TypeAlias = Mapping[str, Any] | Iterable[str | os.PathLike[str]]
@@ -41,9 +41,10 @@ def train(
 ) -> Result:
     """Learns a model for each site, and certifies its error.
 
-    `tables` maps each site's name to a path or a data frame; a list of paths names the sites by
-    their files. `options` are the job and site options of `copac train`, with underscores. A site
-    option applies to all sites, or may be a mapping from some sites' names to their values.
+    `tables` maps each site's name to a path, a data frame, or a database's URL that has a `query`;
+    a list of paths names the sites by their files. `options` are the job and site options of
+    `copac train`, with underscores. A site option applies to all sites, or may be a mapping from
+    some sites' names to their values.
     """
     return run_kind("train", tables, label, out, in_process, on_status, **options)
 
@@ -134,6 +135,8 @@ def site_options(name: str, sites: Mapping[str, Any], given: Mapping[str, Any]) 
     """Picks one site's options. Each given value is for all sites, or a mapping by site."""
     own = {}
     for key, value in given.items():
+        if key == "query" and isinstance(value, str):  # it is not for the files beside them
+            value = {site: value for site, table in sites.items() if is_url(table)} or value
         if not isinstance(value, Mapping):
             own[key] = value
             continue
@@ -154,24 +157,6 @@ def name_tables(tables: Tables) -> dict[str, Any]:
     if isinstance(tables, str | os.PathLike):
         return name_files([tables])
     return name_files(tables)
-
-
-def name_files(paths: Iterable[str | os.PathLike[str]]) -> dict[str, Path]:
-    """Names a site after each file's stem, or after as much of its path as tells them apart."""
-    try:
-        files = [Path(path).absolute() for path in paths]
-    except TypeError:
-        raise InputError(FRAMES_NEED_NAMES) from None
-    for path, count in Counter(path.resolve() for path in files).items():
-        if count > 1:
-            raise InputError(f"{path} is given twice")
-    stems = [Path(path.name.removesuffix(".gz")).stem for path in files]
-    with_suffix = [path.name for path in files]
-    with_folder = [f"{path.parent.name}-{path.name}" for path in files]
-    for names in (stems, with_suffix, with_folder):
-        if len({name.casefold() for name in names}) == len(files):
-            return dict(zip(names, files, strict=True))
-    raise InputError("sites are named after their files, so give the files different names")
 
 
 def check_sites(named: Mapping[str, Any]) -> None:

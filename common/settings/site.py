@@ -48,6 +48,9 @@ class SiteOptions(Options):
             "FILE", "Masks and noise come from it. [default: one that is made once]", is_file=True
         ),
     ] = None
+    query: Annotated[
+        str | None, Option("SQL", "Selects the table, where a database's URL stands for a file.")
+    ] = None
     encoding: Annotated[
         str | None, Option("NAME", "Such as cp1251, for text that is not Unicode or Windows-1252.")
     ] = None

@@ -1,13 +1,13 @@
 """The commands that run the whole system on one machine."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 from typer import Argument, Exit, Option
 
-from copac.cli.options import Given, Label, Out, options_for, site_options
+from copac.cli.options import Given, Label, Model, Out, options_for, site_options
 from copac.common.errors import InputError
 from copac.common.settings.evaluate import EvaluateSettings
 from copac.common.settings.train import TrainSettings
@@ -16,7 +16,10 @@ if TYPE_CHECKING:
     from copac.result import Result
 
 
-Files = Annotated[list[Path], Argument(metavar="FILE", help="One table for each site.")]
+Files = Annotated[
+    list[str],
+    Argument(metavar="FILE", help="One table for each site: a file, or [NAME=]URL with --query."),
+]
 Dictionaries = Annotated[
     list[str] | None,
     Option(metavar="[NAME=]FILE", help="TOML that says how columns are read; repeatable."),
@@ -50,15 +53,16 @@ def train(
       copac train north.csv south.csv --label disease --epsilon 0.1 --out out
     """
     from copac import api
+    from copac.local.naming import name_files
 
-    site["noise"] = noise_by_site(noise or [], list(api.name_files(files)))
+    site["noise"] = noise_by_site(noise or [], list(name_files(files)))
     run_here(api.train, files, out, dictionary, label=label, in_process=in_process, **site, **job)
 
 
 @options_for(EvaluateSettings)
 @site_options
 def evaluate(
-    model_file: Annotated[Path, Argument(metavar="MODEL", help="A model file of any release.")],
+    model_file: Model,
     files: Files,
     label: Label,
     out: Out,
@@ -81,17 +85,18 @@ def evaluate(
 
 def run_here(
     run: Callable[..., "Result"],
-    files: list[Path],
+    files: list[str],
     out: Path,
     dictionary: list[str] | None,
     **options: Any,
 ) -> NoReturn:
     """Runs a job by its Python function, prints its report, and exits with its status."""
-    from copac import api
+    from copac.local.naming import name_files
     from copac.reports import terminal
     from copac.reports.data import exit_status
 
-    tables = api.name_files(files)
+    tables = name_files(files)
+    options["query"] = queries_by_site(options.get("query", []), tables)
     dictionaries = files_by_site(dictionary or [], list(tables))
     with terminal.progress() as show:
         result = run(tables, out=out, on_status=show, dictionary=dictionaries, **options)
@@ -129,6 +134,27 @@ def files_by_site(options: list[str], sites: list[str]) -> dict[str, str]:
             for name in sites:
                 files.setdefault(name, option)
     return files
+
+
+def queries_by_site(options: list[str], tables: Mapping[str, Any]) -> dict[str, str]:
+    """Reads SQL and NAME=SQL. A site's own query wins over the one for all databases."""
+    from copac.player.tables.database import is_url
+
+    queries: dict[str | None, str] = {}
+    for option in options:
+        name, _, sql = option.partition("=")
+        is_named = bool(sql) and (name in tables or len(name.split()) == 1)
+        key = name if is_named else None
+        if key in queries:  # also where COPAC_QUERY was split at the ends of its lines
+            raise InputError(
+                "--query is given twice for one site; in COPAC_QUERY, each is one line"
+            )
+        queries[key] = sql if is_named else option
+    own = {name: sql for name, sql in queries.items() if name is not None}
+    if None not in queries:
+        return own
+    databases = [name for name, table in tables.items() if is_url(table)]
+    return dict.fromkeys(databases or tables, queries[None]) | own  # a file refuses a query
 
 
 def noise_by_site(options: list[str], sites: list[str]) -> dict[str, float]:

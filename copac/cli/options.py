@@ -1,14 +1,16 @@
 """The options that several commands share."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias
 
-from typer import Option
+from typer import Argument, Option
 
+from copac.common.errors import InputError
 from copac.common.settings.base import JobSettings
 from copac.common.settings.jobs import all_job_options
 from copac.common.settings.options import Field, fields_of, flag
@@ -18,12 +20,23 @@ Command: TypeAlias = Callable[..., None]
 Given: TypeAlias = dict[str, Any]
 """The options of a group that the user gave, by name."""
 
+
+def refuse_url(model: Path) -> Path:
+    """Refuses a database in a model's place, where an error would quote its password."""
+    if re.search(r"[\w+]{2}:/", str(model)):
+        raise InputError("the model file comes first, before a database's URL")
+    return model
+
+
 Label = Annotated[
     str, Option(metavar="COL", help="The column to predict: its name, or its place from 1.")
 ]
 Center = Annotated[str, Option(metavar="ADDR", help="The center's address, as HOST:PORT.")]
 Certs = Annotated[
     Path | None, Option(metavar="KIT", help="A kit from `copac certs`, for mutual TLS.")
+]
+Model = Annotated[
+    Path, Argument(metavar="MODEL", help="A model file of any release.", callback=refuse_url)
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Out = Annotated[Path, Option(metavar="DIR", help="The folder to write to.")]
@@ -90,4 +103,8 @@ def options_for(settings: type[JobSettings]) -> Callable[[Command], Command]:
 options_of_any_job = option_group("job", all_job_options())
 SITE = fields_of(SiteOptions)
 # `SiteOptions.parse` reads --share-rows, which may be a number or a word.
-site_options = option_group("site", SITE | {"share_rows": replace(SITE["share_rows"], type=str)})
+ONE_SITE = SITE | {"share_rows": replace(SITE["share_rows"], type=str)}
+QUERY = replace(SITE["query"].option, metavar="[NAME=]SQL")
+QUERIES = replace(SITE["query"], type=tuple, option=QUERY)
+one_site_options = option_group("site", ONE_SITE)
+site_options = option_group("site", ONE_SITE | {"query": QUERIES})  # for a command of many sites

@@ -7,20 +7,24 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from copac.cli.options import Given, Json, Label, site_options
+from copac.cli.options import SITE, Given, Json, Label, Model, one_site_options
 from copac.common.errors import InputError
 from copac.common.settings.site import SiteOptions
 from copac.common.settings.train import TrainSettings
 
 Table = Annotated[
-    Path, Argument(metavar="FILE", help="A table: CSV, a workbook, Parquet, SPSS, Stata or SAS.")
+    str,
+    Argument(
+        metavar="FILE",
+        help="A table: CSV, a workbook, Parquet, SPSS, Stata, SAS, or a URL with --query.",
+    ),
 ]
-Model = Annotated[Path, Argument(metavar="MODEL", help="A model file.")]
 
 
 def predict(
     model: Model,
     file: Table,
+    query: Annotated[str | None, Option(metavar="SQL", help=SITE["query"].option.help)] = None,
     encoding: Annotated[
         str | None, Option(metavar="NAME", help="The text encoding, if it is an unusual one.")
     ] = None,
@@ -40,11 +44,14 @@ def predict(
     Example:
       copac predict out/models/north.json new.csv > predictions.csv
     """
+    from copac.local.naming import split_name
+    from copac.player.tables.database import located
     from copac.predictor import load
     from copac.reports.predictions import as_csv
 
+    table = located(split_name(file)[1], query)
     for text in as_csv(
-        load(model), file, encoding=encoding, dictionary=dictionary, ignore_units=ignore_units
+        load(model), table, encoding=encoding, dictionary=dictionary, ignore_units=ignore_units
     ):
         sys.stdout.buffer.write(text.encode())
 
@@ -72,7 +79,7 @@ def export(
     write_onnx(load(model), onnx)
 
 
-@site_options
+@one_site_options
 def inspect(
     file: Table,
     label: Label,
@@ -89,10 +96,12 @@ def inspect(
     Example:
       copac inspect north.csv --label disease
     """
+    from copac.local.naming import name_files, split_name
     from copac.reports.inspection import describe, print_description
 
     options = SiteOptions.parse({"label": label, **site})
-    description = describe(file, options, TrainSettings(task=task, seed=seed))
+    (name,) = name_files([file])
+    description = describe(name, split_name(file)[1], options, TrainSettings(task=task, seed=seed))
     if as_json:
         print(json.dumps(description, indent=1))
     else:

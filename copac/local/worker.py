@@ -11,13 +11,13 @@ from typing import NoReturn
 
 from threadpoolctl import threadpool_limits
 
-from copac.common.errors import InputError
+from copac.common.errors import CopacError, InputError
 from copac.common.net.channels import dial
 from copac.common.net.tasks import until_first
 from copac.common.settings.base import JobSettings
 from copac.common.settings.site import SiteOptions
 from copac.local.kept import Kept
-from copac.local.workers import BAD_INPUT, SiteFile
+from copac.local.workers import BAD_INPUT, FAILED, SiteFile
 from copac.player.privacy.policy import Policy
 from copac.player.runtime.connection import stay_connected
 from copac.player.runtime.player import Player
@@ -36,15 +36,15 @@ def main() -> None:
         for site in orders["sites"]:
             file = SiteFile(site["name"], site["path"], SiteOptions(**site["options"]))
             players.append(make_player(settings, file))
-    except InputError as error:
-        exit_with(BAD_INPUT, json.dumps(str(error)))
+    except CopacError as error:
+        exit_with(BAD_INPUT if isinstance(error, InputError) else FAILED, json.dumps(str(error)))
     connect = partial(dial, orders["address"])
     with threadpool_limits(1):
         asyncio.run(until_first(*(stay_connected(player, connect) for player in players)))
 
 
 def make_player(settings: JobSettings, site: SiteFile) -> Player:
-    """Reads a site's file, and makes a player that keeps its state in memory."""
+    """Reads a site's table, and makes a player that keeps its state in memory."""
     source = TableSource(site.name, load(site.path, site.options), site.options)
     policy = Policy.local(site.options, settings)
     return Player(site.name, source, site.options, State(), None, policy)

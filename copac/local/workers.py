@@ -1,8 +1,8 @@
 """Starts and supervises the player processes of `copac train`.
 
 A worker reads its sites from one line of JSON. When its input ends, which it also does if the
-parent is killed, it prints what its sites kept, and exits. On bad input it prints the message
-instead.
+parent is killed, it prints what its sites kept, and exits. If it cannot read a table, it prints
+the message instead.
 """
 
 import asyncio
@@ -11,7 +11,7 @@ import os
 import sys
 from asyncio.subprocess import PIPE, Process
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Self
 
 from copac.common.errors import CopacError, InputError
@@ -20,12 +20,13 @@ from copac.local.kept import Kept
 
 MOST_WORKERS = 16
 BAD_INPUT = 2  # a worker's exit status when a table or an option is at fault
+FAILED = 3  # and when something else is, such as a database that is down
 
 
 @dataclass(frozen=True)
 class SiteFile:
     name: str
-    path: str
+    path: str = field(repr=False)  # or a database's URL, which may hold a password
     options: SiteOptions
 
 
@@ -87,6 +88,8 @@ async def read_output(process: Process) -> Kept:
     status = await process.wait()
     if status == BAD_INPUT:
         raise InputError(json.loads(text))
+    if status == FAILED:
+        raise CopacError(json.loads(text))
     if status != 0:
         raise CopacError(f"a player's process stopped with status {status}")
     return Kept.loads(text)

@@ -1,7 +1,6 @@
 """What `copac inspect` shows: how a table is read, and the offer that the site would make."""
 
 import logging
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from copac.common.phrases import counted, listed
 from copac.common.settings.site import SiteOptions
 from copac.common.settings.train import TrainSettings
 from copac.player.privacy.offer import name_common
+from copac.player.tables.database import located
 from copac.player.tables.table import load
 from copac.player.tables.table_source import TableSource
 from copac.reports.terminal import print_table, say
@@ -20,13 +20,13 @@ from copac.reports.terminal import print_table, say
 log = logging.getLogger(__name__)
 
 
-def describe(path: Path, options: SiteOptions, settings: TrainSettings) -> dict[str, Any]:
-    site = Path(path.name.removesuffix(".gz")).stem
-    source = TableSource(site, load(path, options), options)
+def describe(site: str, data: Any, options: SiteOptions, settings: TrainSettings) -> dict[str, Any]:
+    data = located(data, options.query)
+    source = TableSource(site, load(data, options), options)
     cohort, dependence = source.cohort(settings), source.dependence(settings)
     for note in cohort.notes:
         if note not in source.table.notes:  # the reader has logged its own
-            log.warning("%s: %s", path, note)
+            log.warning("%s: %s", data, note)
     offer = name_common(source.offer(settings, MISSING - 1), options.min_group, np.zeros_like)
     columns = [column(cohort.columns[s.column.name], s) for s in offer.columns]
     return {

@@ -4,7 +4,6 @@ import csv
 import io
 import logging
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 from copac.common.arrays import Array
@@ -14,7 +13,7 @@ from copac.predictor import Predictor
 log = logging.getLogger(__name__)
 
 
-def as_csv(predictor: Predictor, table: Path, **options: Any) -> Iterator[str]:
+def as_csv(predictor: Predictor, table: Any, **options: Any) -> Iterator[str]:
     """Yields the CSV text in chunks. An invalid table raises before the first."""
     if predictor.lacking:
         log.warning("%s", predictor.lacking)

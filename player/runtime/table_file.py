@@ -1,11 +1,13 @@
-"""A player's table as a file that may be edited between jobs."""
+"""A player's table, as a file or a database's query, which may change between jobs."""
 
 import hashlib
 import logging
+import os
 from pathlib import Path
 
 from copac.common.errors import InputError
 from copac.common.settings.site import SiteOptions
+from copac.player.tables.database import UnreachableError, WatchedDatabase, is_url
 from copac.player.tables.table import load
 from copac.player.tables.table_source import TableSource
 
@@ -13,30 +15,43 @@ log = logging.getLogger(__name__)
 
 
 class TableFile:
-    def __init__(self, name: str, path: Path, options: SiteOptions) -> None:
-        self._name, self._path, self._options = name, path, options
+    def __init__(self, name: str, data: str | os.PathLike[str], options: SiteOptions) -> None:
+        self._name, self._options = name, options
+        self._data = WatchedDatabase(data, options.query) if is_url(data) else Path(data)
         self._read()
 
     def current(self) -> TableSource:
         """Returns the table as it is now, read again if it or its dictionary has changed."""
         try:
-            if self._digests() != self._digests_read:
+            if self._has_changed():
                 self._read()
                 log.info("table read again", extra={"site": self._name, "rows": self.source.rows})
-        except InputError as error:
-            # The error may quote a cell, so it stays in the site's own log.
+        except (InputError, UnreachableError) as error:
+            # The error may quote a cell or name a host, so it stays in the site's own log.
             log.warning("cannot read the table", extra={"site": self._name, "reason": error})
-            raise InputError("its table cannot be read just now: see its player's log") from None
+            is_down = isinstance(error, UnreachableError)
+            fault = "its database cannot be reached" if is_down else "its table cannot be read"
+            raise InputError(f"{fault} just now: see its player's log") from None
         return self.source
 
-    def _read(self) -> None:
-        digests, table = self._digests(), load(self._path, self._options)
-        if self._digests() != digests:
-            raise InputError(f"{self._path} changed while it was being read")
-        self.source, self._digests_read = TableSource(self._name, table, self._options), digests
+    def _has_changed(self) -> bool:
+        if self._file_digests() != self._files_read:
+            return True
+        return isinstance(self._data, WatchedDatabase) and self._data.digest() != self._rows_read
 
-    def _digests(self) -> list[bytes]:
-        return [digest(Path(path)) for path in (self._path, self._options.dictionary) if path]
+    def _read(self) -> None:
+        digests, table = self._file_digests(), load(self._data, self._options)
+        if self._file_digests() != digests:
+            raise InputError(f"{self._data} changed while it was being read")
+        self.source, self._files_read = TableSource(self._name, table, self._options), digests
+        # A query sees one state of its database, so its digest is taken in the same reading.
+        self._rows_read = self._data.digest_read if isinstance(self._data, WatchedDatabase) else 0
+
+    def _file_digests(self) -> list[bytes]:
+        files = [self._data] if isinstance(self._data, Path) else []
+        if self._options.dictionary:
+            files.append(Path(self._options.dictionary))
+        return [digest(path) for path in files]
 
 
 def digest(path: Path) -> bytes:

@@ -11,6 +11,7 @@ from copac.common.data.dictionary import Declared, read_dictionary
 from copac.common.errors import InputError
 from copac.common.phrases import listed
 from copac.common.settings.site import SiteOptions
+from copac.player.tables.database import located
 from copac.player.tables.identifiers import hints_at_id, named_as_id
 from copac.player.tables.label import check_label
 from copac.player.tables.reading.inference import Want
@@ -75,7 +76,8 @@ class Table:
 
 
 def load(data: Any, options: SiteOptions) -> Table:
-    """Loads a site's table from a path or a data frame."""
+    """Loads a site's table from a path, a database's URL or a data frame."""
+    data = located(data, options.query)
     dictionary = read_dictionary(options.dictionary)
     expected = [options.label] if options.label else []  # it helps to find the header
     with opened(data, expected, options.encoding, dictionary) as sheet:

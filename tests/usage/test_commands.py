@@ -17,8 +17,8 @@ import psutil
 import pytest
 
 import copac
-from copac.api import name_files
 from copac.cli.local import noise_by_site
+from copac.local.naming import name_files
 from tests import harness
 from tests.processes import free_port, until
 

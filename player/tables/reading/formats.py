@@ -23,6 +23,7 @@ GZIP = b"\x1f\x8b"
 ZIP = b"PK\x03\x04"
 OLE = b"\xd0\xcf\x11\xe0"  # the container of an .xls workbook
 PARQUET = b"PAR1"
+SQLITE = b"SQLite format 3"
 WORKBOOK_PARTS = {"[Content_Types].xml", "mimetype"}
 FOLDER_OR_HIDDEN = re.compile(r"/$|(^|/)(\.|__MACOSX/)")
 # By the ending of the name of pyreadstat's reader.
@@ -42,7 +43,6 @@ UNREAD = {
     "a MATLAB file": rb"MATLAB \d\.\d MAT",
     "a NumPy file": rb"\x93NUMPY",
     "a Python pickle": rb"\x80[\x02-\x05]",
-    "an SQLite database": rb"SQLite format 3",
     "a DuckDB database": rb".{8}DUCK[\0-\x7f]\0",
     "an Access database": rb".{4}Standard (Jet|ACE) DB",
     "a PDF document": rb"%PDF-",
@@ -65,7 +65,7 @@ def file_sheet(path: Path, wanted: Sequence[str], encoding: str | None, stack: E
     file = unpacked(given, stack)
     start = first_bytes(file)
     package = recognise(start, STATISTICS)
-    if file is not given and (package or start.startswith((PARQUET, ZIP, OLE, GZIP))):
+    if file is not given and (package or start.startswith((PARQUET, ZIP, OLE, GZIP, SQLITE))):
         raise InputError("it is an archive of a file that is not text; unpack it")
     if package:
         return statistics_sheet(file, package, encoding)
@@ -73,6 +73,8 @@ def file_sheet(path: Path, wanted: Sequence[str], encoding: str | None, stack: E
         return parquet_sheet(path.expanduser())
     if start.startswith((ZIP, OLE)):
         return workbook_sheet(file, wanted)
+    if start.startswith(SQLITE):
+        raise InputError(f"it is an SQLite database; give it as sqlite:///{path}, with --query")
     if name := recognise(start, UNREAD):
         raise InputError(f"it is {name}, which copac does not read; export the table as CSV")
     rows = stack.enter_context(closing(TextRows(file, encoding)))

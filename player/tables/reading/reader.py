@@ -17,6 +17,7 @@ from copac.common.data.cells import Cells, Numbers, Texts
 from copac.common.data.dictionary import Declared, Dictionary, advice, read_dictionary
 from copac.common.errors import InputError
 from copac.common.settings.site import SiteOptions
+from copac.player.tables.database import Database, UnreachableError, located
 from copac.player.tables.reading.assumptions import IN_HOURS, notes_on_empty_words
 from copac.player.tables.reading.column import ColumnReader
 from copac.player.tables.reading.formats import file_sheet
@@ -25,6 +26,7 @@ from copac.player.tables.reading.inference import Want
 from copac.player.tables.reading.marks import marked
 from copac.player.tables.reading.notation import LARGEST, TableHints
 from copac.player.tables.reading.notes import LONGEST_QUOTE, CellError, Note
+from copac.player.tables.reading.records import records_sheet
 from copac.player.tables.reading.sheet import Sheet
 from copac.player.tables.reading.totals import TotalsFilter
 from copac.player.tables.reading.values import is_no_number, numbers
@@ -39,22 +41,25 @@ def opened(
     encoding: str | None,
     dictionary: Dictionary,
 ) -> Iterator[Sheet]:
-    """Opens a path or a data frame as a sheet.
+    """Opens a path, a database or a data frame as a sheet.
 
     Errors inside the block, and the notes that are logged after it, name the table. They may
     quote a cell, so they must stay at the site.
     """
-    is_path = isinstance(data, str | os.PathLike)
-    if not is_path and not (hasattr(data, "iloc") and hasattr(data, "columns")):
-        raise InputError(f"a table is a path or a pandas data frame, not {type(data).__name__}")
-    origin = str(data) if is_path else "the data frame"
+    is_frame = hasattr(data, "iloc") and hasattr(data, "columns")
+    if not is_frame and not isinstance(data, str | os.PathLike | Database):
+        kind = type(data).__name__
+        raise InputError(f"a table is a path, a database's URL or a pandas data frame, not {kind}")
+    origin = "the data frame" if is_frame else str(data)
     aliases = [alias for name in wanted if name in dictionary for alias in dictionary[name].names]
     try:
         with ExitStack() as stack:
-            if is_path:
-                sheet = file_sheet(Path(data), [*wanted, *aliases], encoding, stack)
-            else:
+            if is_frame:
                 sheet = frame_sheet(data)
+            elif isinstance(data, Database):
+                sheet = records_sheet(*stack.enter_context(data.results()))
+            else:
+                sheet = file_sheet(Path(data), [*wanted, *aliases], encoding, stack)
             sheet.declare(dictionary)
             yield sheet
     except (gzip.BadGzipFile, EOFError, zlib.error):
@@ -65,6 +70,8 @@ def opened(
         raise InputError(f"{origin}: {error.strerror or error}") from None
     except InputError as error:
         raise InputError(f"{origin}: {error}") from None
+    except UnreachableError as error:
+        raise UnreachableError(f"{origin}: {error}") from None
     for note in sheet.notes:
         log.warning("%s: %s", origin, note)
 
@@ -72,6 +79,7 @@ def opened(
 def names_in(data: Any, options: SiteOptions, names: Collection[str]) -> set[str]:
     """Returns those of the names that are columns of the table."""
     dictionary = read_dictionary(options.dictionary)
+    data = located(data, options.query)
     with opened(data, [options.label], options.encoding, dictionary) as sheet:
         sheet.notes.clear()  # they are logged when the table is read
         return {name for name in names if sheet.places(name)}
@@ -84,8 +92,6 @@ def read(sheet: Sheet, wants: Mapping[int, Want]) -> dict[int, Cells]:
     code_readers = {}  # these read columns with value labels (1 = male) again, as bare codes
     for j, want in wants.items():
         declared = sheet.declared.get(j, Declared())
-        if j in sheet.durations:
-            sheet.notes.append(Note(f"column {titles[j]!r}: {IN_HOURS}", column=titles[j]))
         if j in sheet.value_labels and want is not Want.KEY:
             labels = sheet.value_labels[j]
             code_readers[j] = ColumnReader(titles[j], Want.ANY, declared, hints)
@@ -102,6 +108,8 @@ def read(sheet: Sheet, wants: Mapping[int, Want]) -> dict[int, Cells]:
     for j in wants:
         reader = readers.pop(j)  # so that its store is freed before the next is finished
         columns[j] = reader.finish()
+        if j in sheet.durations:
+            sheet.notes.append(Note(f"column {titles[j]!r}: {IN_HOURS}", column=titles[j]))
         sheet.notes += reader.notes.found
         empty_words.append((titles[j], reader.empty_words))
     sheet.notes += notes_on_empty_words(empty_words)
