@@ -154,10 +154,10 @@ class RelaySums:
             return math.inf
         return self.job.budget.left / self._round_trip_bytes - PARAMS.reserved_round_trips
 
-    def take_privacy(self, kind: str, part: float) -> float:
+    def take_privacy(self, kind: str, part: float, most: float = 1) -> float:
         """Takes a part of what a kind of model has left of the privacy budget, and returns it."""
         left = self.privacy_by_kind.get(kind, 0)
-        share = left * min(part, 1)
+        share = min(left * min(part, 1), most)
         self.privacy_by_kind[kind] = left - share
         return share
 

@@ -50,10 +50,12 @@ class TreesParameters:
     noised_fewest_leaves: int = 4
     noised_checks: int = 6  # of the steering loss, after the one at the start
     noised_patience: int = 3  # checks without progress
-    # While a model keeps this share of a constant one's loss, the labels are mostly chance. More
-    # leaves would teach it nothing, and each is an equation in the labels for an attacker.
+    # Until a model is shown to have less than this share of a constant one's loss, the labels may
+    # be mostly chance. More leaves, or less noise, would then teach it little, and would help an
+    # attacker to solve for the labels.
     uncertain_loss: float = 0.7
     uncertain_leaves: int = 8
+    uncertain_privacy: float = 0.2  # of a step's share of the budget; the rest may go unspent
     # The Hessian shares a row's bound with the gradient, and is multiplied by this in the sum.
     class_hessian_scale: float = 1.0
     quantity_hessian_scale: float = 0.4
@@ -75,7 +77,8 @@ class RelayTrees:
         self.rows = sums.rows
         self.noise = 0.0  # in the last step's sums
         self._forest = Forest(self.family.constant)
-        self._uncertain = False  # whether the noised labels are mostly chance
+        self._uncertain = self._sites.noised  # whether the noised labels may be mostly chance
+        self._whole_privacy = sums.privacy_by_kind["trees"]
         self._awaiting_values: list[Shape] = []
 
         self._shapes: ShapeSource = CenterShapes(sums) if self._sites.noised else GrownShapes(sums)
@@ -141,7 +144,8 @@ class RelayTrees:
             step = await self._ordinary_step(trees)
         metrics = await self._sums.read_metrics(question)
         if metrics and self._forest.trees and self._sites.noised:
-            self._uncertain = metrics.loss > PARAMS.uncertain_loss * self.family.constant_loss
+            learnable_below = PARAMS.uncertain_loss * self.family.constant_loss
+            self._uncertain = metrics.loss + metrics.noise > learnable_below
         return step._replace(metrics=metrics)
 
     async def metrics(self) -> Metrics | None:
@@ -201,9 +205,7 @@ class RelayTrees:
             equalized=sites.noised,
         )
         self._awaiting_values = shapes
-        # Each tree gets an equal part of what is left of the privacy budget.
-        part = max(len(shapes) / max(self._trees_to_go, 1), least_privacy)
-        share = self._sums.take_privacy("trees", part)
+        share = self._take_privacy(len(shapes), least_privacy)
         bound = self._row_bound
         if sites.noised:  # the noise is set by the length of all that a row adds
             bound *= math.sqrt(len(shapes))
@@ -216,6 +218,18 @@ class RelayTrees:
         hessians = totals[:, 1]
         hessians /= self._hessian_scale
         return np.split(totals.transpose(1, 0, 2), np.cumsum(sizes[:-1]), axis=1)
+
+    def _take_privacy(self, trees: int, least_part: float) -> float:
+        """Takes a step's share of the budget. Each tree gets an equal part of what is left.
+
+        While the labels may be mostly chance, a tree gets only some of its part of the whole.
+        """
+        part_of_rest = max(trees / max(self._trees_to_go, 1), least_part)
+        if not self._uncertain:
+            return self._sums.take_privacy("trees", part_of_rest)
+        part_of_whole = max(trees / self._params.trees, least_part)
+        most = PARAMS.uncertain_privacy * part_of_whole * self._whole_privacy
+        return self._sums.take_privacy("trees", part_of_rest, most)
 
 
 def exact_boosting(sums: RelaySums, most_trees: int) -> Boosting:
