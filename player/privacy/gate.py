@@ -205,7 +205,9 @@ class Gate:
             if self._budget.noised:  # the low bits of the noise would tell of the value under it
                 step = charge.deviation / OWN_GRID
                 noised = step * np.rint(noised / step)
-            return pb.Numbers(values=noised.clip(-LARGEST_NUMBER, LARGEST_NUMBER).ravel().tolist())
+            numbers = noised.clip(-LARGEST_NUMBER, LARGEST_NUMBER).astype(np.float32)
+            settled = self._guards.accountant.settle(numbers.tobytes())
+            return pb.Numbers(values=np.frombuffer(settled, np.float32).tolist())
 
         sites = self._guards.masks.sites
         require(sites > 0, "a sum came before its subset")
@@ -241,7 +243,9 @@ class Gate:
 
     def _release_rows(self, release: RowSample) -> Message:
         """Lets through the rows that `--share-rows` allows."""
-        return self._guards.allowance.share(release.split, release.draw)
+        sample = self._guards.allowance.share(release.split, release.draw)
+        self._guards.accountant.record_rows(sample.SerializeToString(deterministic=True))
+        return sample
 
     def _release_figure(self, release: SiteFigure) -> Message:
         """Passes a message as it is, or empty if it describes too few subjects."""
@@ -278,7 +282,8 @@ class Gate:
         agreed = masks.tables + masks.subset + history
         noise = self._guards.accountant.noise_for_sum(values, charge, agreed, masks.roster)
         words = fixed_point.encode(masks.weight * values + noise, post.grid)
-        words += masks.mask(len(words), history)
+        settled = self._guards.accountant.settle(words.tobytes())
+        words = np.frombuffer(settled, np.uint64) + masks.mask(len(words), history)
         return pb.Addend(words=fixed_point.pack(words, post.grid.bits))
 
 
