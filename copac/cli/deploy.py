@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option, Typer
 
-from copac.cli.options import Center, Certs, Given, Out, site_options
+from copac.cli.options import Center, Certs, Given, Out, one_site_options
 from copac.common.errors import InputError
 from copac.common.phrases import counted
 from copac.common.protocol.levels import PRIVACY_LIMIT
@@ -62,10 +62,10 @@ def center(
     run_center(listen, http, state, certs, Timeouts(grace, step_timeout))
 
 
-@site_options
+@one_site_options
 def player(
     center: Center,
-    data: Annotated[Path, Option(metavar="FILE", help="The site's table.")],
+    data: Annotated[str, Option(metavar="FILE|URL", help="The site's table, or its database.")],
     state: State,
     site: Given,
     label: Annotated[

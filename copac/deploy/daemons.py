@@ -110,7 +110,7 @@ def run_center(
 def run_player(
     address: str,
     name: str | None,
-    data: Path,
+    data: str,
     options: SiteOptions,
     policy: Policy,
     state: Path,

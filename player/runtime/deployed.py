@@ -1,4 +1,4 @@
-"""Puts a deployed player together from its table's file and its state folder."""
+"""Puts a deployed player together from its table and its state folder."""
 
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -16,7 +16,7 @@ from copac.player.runtime.table_migration import migrate_table
 
 
 def open_player(
-    name: str, data: Path, options: SiteOptions, policy: Policy, folder: Path
+    name: str, data: str | Path, options: SiteOptions, policy: Policy, folder: Path
 ) -> Player:
     """Opens a player on its state folder. Raises if that may have forgotten what has left."""
     with ExitStack() as on_error:
