@@ -119,10 +119,10 @@ def labels_or_codes(cohort: Cohort, name: str, column: pb.Column) -> Cells:
     if codes is None:
         return labelled
     if column.kind == pb.KIND_TEXT:
-        by_labels, by_codes = count_known(labelled, column), count_known(codes, column)
-        if by_labels == by_codes:  # as yes and no match 1 and 0
-            return codes if all(map(NUMBER.fullmatch, column.categories)) else labelled
-        return labelled if by_labels > by_codes else codes
+        # No count of rows may decide this, or one row could change how all are read.
+        could_be_codes = all(map(NUMBER.fullmatch, column.categories))
+        are_labels = isinstance(labelled, Texts) and set(column.categories) <= set(labelled.words)
+        return codes if could_be_codes and not are_labels else labelled
     if isinstance(labelled, Texts) and isinstance(codes, Numbers) and is_flag(column):
         # The model had 0 and 1. A file with 1 and 2 for yes and no cannot have its codes.
         has_other_codes = 2 in codes.values and 0 not in codes.values
@@ -137,10 +137,6 @@ def notes_on_codes(cohort: Cohort, name: str, taken: Cells) -> list[Note]:
         return []
     text = "its codes are taken, and not their labels, as the model has no such categories"
     return [Note(f"column {name!r}: {text}", column=name)]
-
-
-def count_known(cells: Cells, column: pb.Column) -> int:
-    return int(np.count_nonzero(~np.isnan(encode(cells, column, ALL))))
 
 
 def in_kind(name: str, cells: Cells, column: pb.Column, declared: Declared) -> Cells:
