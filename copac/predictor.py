@@ -16,6 +16,7 @@ from copac.common.data.rows import Rows
 from copac.common.errors import InputError
 from copac.common.families import family_of
 from copac.common.models.file import ModelFile
+from copac.player.tables.database import located
 from copac.player.tables.new_rows import read_new_rows
 
 BLOCK_CELLS = 250_000  # of a design matrix, that are predicted at once
@@ -115,14 +116,15 @@ class Predictor:
         encoding: str | None = None,
         dictionary: str | os.PathLike[str] | None = None,
         ignore_units: bool = False,
+        query: str | None = None,
     ) -> Iterator[Rows]:
         """Yields the table's rows, few enough at a time for their design matrix to stay small.
 
         A `dictionary` is read in place of the one that the model file carries. A table that is
-        plainly in other units is refused, unless `ignore_units`.
+        plainly in other units is refused, unless `ignore_units`. A database's URL needs a `query`.
         """
         schema = self.file.schema
-        x = read_new_rows(table, self.file, encoding, dictionary, ignore_units)
+        x = read_new_rows(located(table, query), self.file, encoding, dictionary, ignore_units)
         step = max(1, BLOCK_CELLS // (schema.stored_features + schema.outputs))
         for some in np.split(x, range(step, len(x), step)):
             yield Rows(schema, some, np.full(len(some), -1))
