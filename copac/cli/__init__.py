@@ -56,6 +56,7 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     simulate.simulate,
     deploy.center,
     deploy.player,
+    deploy.health,
     jobs.run,
     jobs.status,
     jobs.watch,
