@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from copac.center.job import BudgetSpentError
+from copac.center.jobs.cohort import cohort_plan
 from copac.center.kinds import KINDS, HasStages
 from copac.center.registry import discover
 from copac.center.sites import SiteLostError, Sites
@@ -43,7 +44,9 @@ def check(settings: JobSettings, is_stage: bool = False) -> tuple[JobSettings, p
 
 
 def plan_for(settings: JobSettings) -> pb.Plan:
-    return plan(KINDS[settings.kind].plan(settings), each=[pb.Introduce])
+    kind = KINDS[settings.kind]
+    cohort = pb.Plan() if isinstance(kind, HasStages) else cohort_plan(settings)
+    return plan(kind.plan(settings), cohort, each=[pb.Introduce])
 
 
 def opening(settings: JobSettings, sites: int = 0, is_stage: bool = False) -> pb.Start:
