@@ -101,7 +101,19 @@ def threshold(flagged: pb.Flagged, whole: pb.Figures) -> dict[str, Any]:
         "specificity": ratio(true_negatives, whole.rows - whole.events),
         "ppv": ratio(flagged.events, flagged.rows),
         "npv": ratio(true_negatives, whole.rows - flagged.rows),
+        "net_benefit": net_benefit(flagged.rows, flagged.events, whole.rows, flagged.threshold),
+        "net_benefit_all": net_benefit(whole.rows, whole.events, whole.rows, flagged.threshold),
     }
+
+
+def net_benefit(treated: int, events: int, rows: int, risk: float) -> float | None:
+    """Returns the events among the treated, less the others at the odds of `risk`, for each row.
+
+    See Vickers and Elkin (2006). Treating nobody has a net benefit of 0.
+    """
+    if rows <= 0 or risk >= 1:
+        return None
+    return single_precision((events - (treated - events) * risk / (1 - risk)) / rows)
 
 
 def estimate(figures: pb.Figures, name: str) -> dict[str, Any] | None:

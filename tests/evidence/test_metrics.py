@@ -51,6 +51,9 @@ def test_each_site_and_the_whole_agree_with_scikit_learn(trained, sizes, kind):
         flagged = risks >= line["threshold"]
         assert line["sensitivity"] == pytest.approx(metrics.recall_score(pooled.event, flagged))
         assert line["ppv"] == pytest.approx(metrics.precision_score(pooled.event, flagged))
+        worth = np.where(pooled.event, 1, -line["threshold"] / (1 - line["threshold"]))
+        assert line["net_benefit"] == pytest.approx((worth * flagged).mean(), abs=1e-6)
+        assert line["net_benefit_all"] == pytest.approx(worth.mean(), abs=1e-5)
     ends = np.cumsum([point["rows"] for point in report["calibration"]])
     groups = np.split(np.c_[risks, pooled.event][risks.argsort()], ends[:-1])
     for point, group in zip(report["calibration"], groups, strict=True):
