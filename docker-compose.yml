@@ -33,8 +33,8 @@ x-player: &player
     COPAC_STATE: /state
     COPAC_PRIVACY_LIMIT:  # the host's, if it sets one
   healthcheck:
-    test: [CMD, test, -e, /state/connected]
-    interval: 5s
+    test: [CMD, copac, health]
+    interval: 10s
     start_period: 30s
 
 services:
