@@ -4,9 +4,11 @@ WORKDIR /src
 RUN python -m venv --without-pip /opt/copac
 
 # The dependencies come first, so that a change to the source does not fetch them again.
+# DRIVERS are for a site whose table is in a database.
+ARG DRIVERS="psycopg[binary]"
 COPY pyproject.toml constraints.txt ./
 RUN python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" > requirements.txt \
- && python -m pip --python /opt/copac/bin/python install -r requirements.txt -c constraints.txt \
+ && python -m pip --python /opt/copac/bin/python install -r requirements.txt sqlalchemy $DRIVERS -c constraints.txt \
  && find /opt/copac -type d -name tests -prune -exec rm -r {} +
 
 COPY . .

@@ -1,5 +1,6 @@
 """Loads a kit: a folder with its holder's certificate and key, and the trusted CA certificate."""
 
+import os
 import ssl
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -94,7 +95,7 @@ class Kit:
             issuer = x509.load_pem_x509_certificate(authority)
             issued = x509.load_pem_x509_certificate(certificate)
             public_key = load_pem_private_key(key, None).public_key()
-            mode = (folder / KEY).stat().st_mode
+            key_file = (folder / KEY).stat()
         except OSError as error:
             raise InputError(
                 f"cannot read {error.filename}: {error.strerror}. "
@@ -102,7 +103,7 @@ class Kit:
             ) from None
         except (ValueError, TypeError):
             raise InputError(f"the kit {folder} is damaged: copy or issue it again") from None
-        if UNIX and mode & 0o077:  # Windows keeps its permissions elsewhere
+        if UNIX and _is_exposed(key_file):  # Windows keeps its permissions elsewhere
             raise InputError(f"other users can read {folder / KEY}: run `chmod -R go= {folder}`")
         if public_key != issued.public_key():
             raise InputError(f"{folder / KEY} is not the key of the certificate beside it")
@@ -140,3 +141,12 @@ class Kit:
         if not crl.is_signature_valid(signer):  # type: ignore[arg-type]
             raise InputError(f"{path} is from another authority")
         return {entry.serial_number for entry in crl}
+
+
+def _is_exposed(key_file: os.stat_result) -> bool:
+    """Whether a key is open to others than its owner.
+
+    Root may lend a key to a user through its group, as Kubernetes does when it mounts a Secret.
+    """
+    is_lent = key_file.st_uid == 0 and os.geteuid() != 0
+    return bool(key_file.st_mode & (0o037 if is_lent else 0o077))

@@ -68,6 +68,7 @@ def test_health_fails_when_the_center_is_stuck():
 
     with serve_http(ANY_PORT, stuck, lambda: "secret") as address:
         assert get(address, "/healthz").status == 503
+        assert get(address, "/livez").status == 503
 
 
 @pytest.mark.parametrize("path", GUARDED)

@@ -1,5 +1,6 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 from cryptography import x509
@@ -8,7 +9,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, load_pem_priv
 
 from copac.common.errors import InputError
 from copac.common.net.address import Address, is_loopback
-from copac.common.net.kit import Kit
+from copac.common.net.kit import Kit, _is_exposed
 from copac.deploy.certs import Authority, fingerprint, write_request
 from tests.processes import until
 
@@ -241,3 +242,18 @@ def test_an_authority_and_a_list_without_a_number_keep_working(authority):
     Authority(authority.folder).revoke("south")
     assert revoked(authority) == serials
     assert extension(revocation_list(authority), x509.CRLNumber).crl_number == 1
+
+
+@pytest.mark.parametrize(
+    ("owner", "user", "mode", "exposed"),
+    [
+        (0, 10001, 0o440, False),
+        (0, 10001, 0o460, True),
+        (0, 10001, 0o444, True),
+        (0, 0, 0o640, True),
+        (10001, 10001, 0o640, True),
+    ],
+)
+def test_only_root_may_lend_a_key_to_a_group(monkeypatch, owner, user, mode, exposed):
+    monkeypatch.setattr("os.geteuid", lambda: user)
+    assert _is_exposed(SimpleNamespace(st_uid=owner, st_mode=mode)) == exposed

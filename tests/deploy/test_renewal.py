@@ -64,6 +64,7 @@ def test_a_center_whose_certificate_has_expired_is_not_healthy(authority):
     with serve_http(ANY_PORT, pb.StatusResponse, lambda: "", credentials) as web:
         assert get(web, "/healthz").status == 200
         against(kit, scenario)
+        assert get(web, "/livez").status == 200
         response = get(web, "/healthz")
         assert response.status == 503 and "'center' expired" in response.text
         authority.issue("center")

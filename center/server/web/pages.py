@@ -73,9 +73,9 @@ class Pages:
         # A page elsewhere can point its own name at this address, but cannot change the header.
         if not (is_loopback(host) or (kit and host in kit.identity.hosts)):
             return Page(b"That is not a name of this center.\n", status=HTTPStatus.FORBIDDEN)
-        if path == "/healthz":
+        if path in ("/healthz", "/livez"):
             self._status()  # times out if the center's event loop is stuck
-            fault = kit.untimely() if kit else None
+            fault = kit.untimely() if kit and path == "/healthz" else None
             if fault:
                 return Page(f"{fault}\n".encode(), status=HTTPStatus.SERVICE_UNAVAILABLE)
             return Page(b"ok\n")

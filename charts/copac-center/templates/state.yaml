@@ -1,0 +1,1 @@
+{{ include "copac-center.claim" (list $ "state" .Values.state) }}

@@ -1,0 +1,1 @@
+{{ include "copac-site.claim" (list $ "state" .Values.state) }}
