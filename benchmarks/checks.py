@@ -22,8 +22,9 @@ import copac
 from benchmarks.dependent_tables import CASES, FRESH, Case, patients
 from copac.common.arrays import Random
 from copac.common.settings.site import SiteOptions
-from copac.player.tables.cohort import Cohort, make_cohort
+from copac.player.tables.cohort import Cohort
 from copac.player.tables.dependence import Dependence, check_independence
+from copac.player.tables.making import make_cohort
 from copac.player.tables.recipe import Recipe
 from copac.player.tables.screening import screen
 from copac.player.tables.table import load

@@ -29,8 +29,8 @@ class Predictor:
         self.file = file
         self.certificate = file.certificate
         schema = file.schema
-        self.feature_names_in_ = np.array([column.name for column in schema.columns], object)
-        self.n_features_in_ = len(schema.columns)
+        self.feature_names_in_ = np.array([column.name for column in file.inputs], object)
+        self.n_features_in_ = len(file.inputs)
         self._scoring = family_of(schema).scoring
         self._estimator_type = self._scoring.estimator_type
         self._labels = typed(schema.classes, schema.wire.label.quoted)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from copac.center.jobs.cohort import KINDS, check_cohort, count_cohort
 from copac.center.jobs.labels import check_categories, check_labels
 from copac.center.jobs.spelling import reconcile
 from copac.center.sites import Sites
@@ -24,7 +25,6 @@ from copac.common.settings.base import JobSettings
 OUTCOME_BYTES = 800  # the most that it takes to finish at a site
 NAMING_SHARE = 0.12  # of a strict job's privacy budget, to find the common categories
 POSITION_DIGITS = 4  # the most in the name of a column that is known only by its position
-KINDS = {pb.KIND_NUMBER: "numbers", pb.KIND_DATE: "dates", pb.KIND_TEXT: "text"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,13 +47,20 @@ class Agreement:
     label: AgreedColumn | None = None  # unset in a job that has none
     notes: list[str] = field(default_factory=list)
     left_empty: list[pb.LeftEmpty] = field(default_factory=list)  # as being in other units
+    sources: list[pb.Column] = field(default_factory=list)  # that `--derive` reads
+    cohort: list[pb.CohortStep] = field(default_factory=list)  # the rows left after each step
 
 
 async def agree_on_columns(sites: Sites, settings: JobSettings, cuts: int = 0) -> Agreement:
     """Asks each site for its offer, and merges them. Raises where they cannot be merged."""
     sites.budget.spend(OUTCOME_BYTES * len(sites))
     share = NAMING_SHARE if settings.privacy == "strict" else 0
-    return merge_offers(await sites.each(pb.Summarize(cuts=cuts), pb.Offer, check_offer, share))
+    sources = await check_cohort(sites, settings)
+    offers = await sites.each(pb.Summarize(cuts=cuts), pb.Offer, check_offer, share)
+    cohort = await count_cohort(sites, settings, offers)
+    agreement = merge_offers({site: offers[site] for site in sites})
+    agreement.sources, agreement.cohort = sources, cohort
+    return agreement
 
 
 def check_offer(site: str, offer: pb.Offer) -> None:

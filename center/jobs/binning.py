@@ -20,6 +20,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from copac.center.jobs.agreement import AgreedColumn
+from copac.center.jobs.cohort import most_rows
 from copac.center.jobs.cuts import histogram_cuts, model_cuts, with_spare_cuts
 from copac.center.jobs.distribution import Distribution, Histogram
 from copac.center.jobs.units import OtherUnit, find_other_units, left_empty
@@ -201,7 +202,7 @@ class Binning:
         self._random = random
         self._most_cuts = most_cuts
         self._survives_loss = survives_loss  # a pass that loses a site is asked of the rest again
-        self._rows = sum(offer.training_rows for offer in offers.values())
+        self._rows = sum(map(most_rows, offers.values()))
         self._subjects = sum(
             offer.training_rows / (offer.rows_per_subject or 1) for offer in offers.values()
         )

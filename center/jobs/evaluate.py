@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from copac.center.jobs.agreement import NAMING_SHARE, OUTCOME_BYTES, check_offer, open_shared_names
 from copac.center.jobs.closing import PLAN as CLOSING
 from copac.center.jobs.closing import Closing
+from copac.center.jobs.cohort import check_cohort, count_cohort
 from copac.center.jobs.labels import event_class
 from copac.center.jobs.noised_closing import NoisedClosing, closing_plan
 from copac.center.kinds import KINDS
@@ -80,6 +81,7 @@ class Evaluate:
         report = pb.Report(
             columns=[column.name for column in file.schema.columns], classes=file.schema.classes
         )
+        await check_cohort(sites, settings)
         if sites.noised:
             await evaluate_under_noise(report, sites, settings, file)
             return report
@@ -88,6 +90,7 @@ class Evaluate:
         with sites.budget.prepaid():
             asked = sites.each(pb.Evaluate(), pb.Outcome)
             offers = await sites.each(pb.SummarizeSubgroups(), pb.Offer, check_offer)
+            report.cohort.extend(await count_cohort(sites, settings, offers))
         add_sites(report, await asked, offers)
         names = subgroups(offers, settings.by)
         sites.next_round()
@@ -110,6 +113,7 @@ async def evaluate_under_noise(
         records = sites.each(pb.HasRecord(), pb.Verdict)
         offers = await sites.each(pb.SummarizeSubgroups(), pb.Offer, check_offer, naming_share)
         names = subgroups(offers, settings.by)
+        report.cohort.extend(await count_cohort(sites, settings, offers))
         await check_tables(sites, schema)
         sizes = await subject_sizes(sites, offers)
         sites.next_round()

@@ -35,11 +35,11 @@ async def agree_on_schema(
     simulated = all(offer.endless for offer in agreement.offers.values())
     if simulated or not label.column.categories:
         columns = await bin_columns(sites, binning, agreement, label)
-        return Schema(pb.Schema(columns=columns, label=label.column, task=settings.task))
+        return Schema(schema_of(columns, agreement, settings))
 
     class_counts, noise = binning.count_classes(label.column)  # sent with the first histograms
     columns = await bin_columns(sites, binning, agreement, label)
-    wire = pb.Schema(columns=columns, label=label.column, task=settings.task)
+    wire = schema_of(columns, agreement, settings)
     try:
         counts = (await class_counts).clip(1)
     except SiteLostError:
@@ -53,6 +53,17 @@ async def agree_on_schema(
             "They were left out."
         )
     return Schema(wire)
+
+
+def schema_of(columns: list[pb.Column], agreement: Agreement, settings: TrainSettings) -> pb.Schema:
+    assert agreement.label
+    return pb.Schema(
+        columns=columns,
+        label=agreement.label.column,
+        task=settings.task,
+        derive=settings.derive,
+        sources=agreement.sources,
+    )
 
 
 async def bin_columns(

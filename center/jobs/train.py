@@ -43,7 +43,12 @@ class Train:
         return noised_plan(queries, settings)
 
     async def run(self, sites: Sites, settings: TrainSettings) -> pb.Report:
-        job = await set_up(sites, settings)
+        job, cohort = await set_up(sites, settings)
+        report = await self._learn(job, sites, settings)
+        report.cohort.extend(cohort)
+        return report
+
+    async def _learn(self, job: Job, sites: Sites, settings: TrainSettings) -> pb.Report:
         coded_as_one = class_coded_as_one(member.offer for member in job.members.values())
         wire = job.schema.wire
         positive = event_class(wire.label, settings.positive, wire.shares, coded_as_one)
@@ -98,7 +103,8 @@ def noised_plan(learning: pb.Plan, settings: TrainSettings) -> pb.Plan:
     return plan(kept, closing_plan(classes), each=each)
 
 
-async def set_up(sites: Sites, settings: TrainSettings) -> Job:
+async def set_up(sites: Sites, settings: TrainSettings) -> tuple[Job, list[pb.CohortStep]]:
+    """Agrees on the schema. Also returns the rows that were left after each step of the cohort."""
     hellos, cuts = sites.hellos, MISSING - 1
     if settings.max_bytes:
         # A cut takes about twenty bytes, up and down; the grid gets a sixth of the budget.
@@ -131,7 +137,7 @@ async def set_up(sites: Sites, settings: TrainSettings) -> Job:
             job.noised_tests[site] = SiteTests(settings, len(hellos), outline, offers[site], noise)
     for finish in job.finish.values():
         finish.choose = method.sites_choose
-    return job
+    return job, agreement.cohort
 
 
 async def run_strategy(job: Job) -> None:

@@ -7,6 +7,7 @@ from copy import deepcopy
 from copac.center.job import BudgetSpentError
 from copac.center.jobs.agreement import AgreedColumn, Agreement, agree_on_columns
 from copac.center.jobs.binning import Binning
+from copac.center.jobs.cohort import most_rows
 from copac.center.jobs.distribution import Distribution
 from copac.center.jobs.labels import class_coded_as_one, named_event
 from copac.center.jobs.units import OtherUnit
@@ -30,6 +31,7 @@ class WholeTables:
         self.sites = sites
         self.settings = settings
         self.offers = agreement.offers
+        self.cohort = agreement.cohort
         self.notes = [f"Left out {gap}." for gap in agreement.gaps] + agreement.notes
         self.other_units: list[OtherUnit] = []
         self.min_group = max(offer.min_group for offer in self.offers.values())
@@ -49,6 +51,10 @@ class WholeTables:
     def rows(self, site: str) -> int:
         return self.offers[site].training_rows
 
+    def rows_margin(self, site: str) -> float:
+        """Returns the 95% margin of `rows`, which is 0 unless a filter's count is noised."""
+        return self.offers[site].rows_margin
+
     def subjects(self, site: str) -> int:
         offer = self.offers[site]
         return round(offer.training_rows / (offer.rows_per_subject or 1))
@@ -56,6 +62,11 @@ class WholeTables:
     @property
     def total_rows(self) -> int:
         return sum(self.rows(site) for site in self.included)
+
+    @property
+    def most_rows(self) -> int:
+        """A number that the rows of all sites do not pass, for a sum's grid to have room for."""
+        return sum(most_rows(self.offers[site]) for site in self.included)
 
     @property
     def total_subjects(self) -> int:
@@ -164,4 +175,5 @@ class WholeTables:
             site.unlabelled_rows = offer.unlabelled_rows
             site.outcome.notes.extend(offer.notes)
         report.notes.extend(self.notes)
+        report.cohort.extend(self.cohort)
         return report

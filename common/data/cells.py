@@ -70,12 +70,15 @@ class Texts:
 
     codes: Ints  # places in `words`, -1 where the cell is empty
     words: tuple[str, ...]  # as spelled, no two folding alike; none if they were too many to keep
+    # Set if a job's expression made the words. Only the first so many are in the table's outline,
+    # and the others must have no say in how those are understood.
+    in_outline: int | None = None
 
     def __len__(self) -> int:
         return len(self.codes)
 
     def __getitem__(self, rows: Ints | Mask | slice) -> "Texts":
-        return Texts(self.codes[rows], self.words)
+        return Texts(self.codes[rows], self.words, self.in_outline)
 
     @property
     def filled(self) -> Mask:

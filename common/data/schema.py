@@ -138,7 +138,7 @@ def places_in(words: Sequence[str], cells: Texts) -> Ints:
     place = {normalize_text(word): i for i, word in enumerate(words)}
     found = [place.get(normalize_text(word), -1) for word in cells.words]
     answers = yes_and_no(words)
-    for meaning, own_place in yes_and_no(cells.words).items():
+    for meaning, own_place in yes_and_no(cells.words[: cells.in_outline]).items():
         found[own_place] = answers.get(meaning, found[own_place])
     return np.array([*found, -1]).take(np.minimum(cells.codes, len(found)))
 

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import json
 from base64 import b64encode
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,12 @@ from google.protobuf.json_format import ParseDict, ParseError
 from google.protobuf.message import Message
 
 from copac.common import pb
+from copac.common.data.cells import normalize_name
 from copac.common.data.dictionary import Dictionary, parse
 from copac.common.data.schema import Schema
 from copac.common.errors import InputError, require
+from copac.common.expressions.derivations import Derivation, parse_derivations
+from copac.common.expressions.ordering import needed_for
 from copac.common.families import family_of
 from copac.common.models.migrations import migrate
 from copac.common.models.model import Model, model_from_wire
@@ -39,6 +43,26 @@ class ModelFile:
         default_factory=dict
     )  # how the site's new rows are read
     trainers: tuple[str, ...] = ()  # the `trainer` of each site of its job; none in format 1
+
+    @cached_property
+    def derivations(self) -> list[Derivation]:
+        """Those of its job's `--derive` that the model's columns need, in order."""
+        every = parse_derivations(self.schema.wire.derive)
+        return needed_for(every, [column.name for column in self.schema.columns])[0]
+
+    @cached_property
+    def inputs(self) -> list[pb.Column]:
+        """The columns that it reads from a table: its own, and the sources of the derived ones."""
+        if not self.derivations:
+            return self.schema.columns
+        _, names = needed_for(self.derivations, [column.name for column in self.schema.columns])
+        _, sources = needed_for(self.derivations, [each.name for each in self.derivations])
+        # An expression must find a column in the kind that it had in training.
+        known = {normalize_name(column.name): column for column in self.schema.columns}
+        kinds = {normalize_name(column.name): column for column in self.schema.wire.sources}
+        for name in sources:
+            known[normalize_name(name)] = kinds.get(normalize_name(name), pb.Column(name=name))
+        return [known[normalize_name(name)] for name in names]
 
     def dumps(self) -> str:
         content: dict[str, Any] = {
@@ -67,6 +91,7 @@ class ModelFile:
                 migrate(content)
                 schema = Schema(ParseDict(content["schema"], pb.Schema()))
                 family_of(schema)
+                parse_derivations(schema.wire.derive)
                 model = model_from_wire(ParseDict(content["parameters"], pb.Model()), schema)
                 dictionary = parse(dict(content.get("dictionary", {})))
                 proof, trainers = dict(content["certificate"]), content.get("trainers", ())
@@ -87,6 +112,10 @@ def certificate(
     # These are in the report: the same job on the same rows must give the same file.
     for name in ("earlier_jobs", "notes", *TERMS, *NOISED, *EVALUATION):
         del figures[name]
+    assumptions = [INDEPENDENT, KNOWN_NOISE] if clean else [INDEPENDENT]
+    assumptions += [f"The rows that the model meets satisfy: {each}" for each in settings.where]
+    if settings.first:
+        assumptions.append(f"Each of those is its subject's row with the least {settings.first}.")
     return {
         "site": site,
         "epsilon": settings.epsilon,
@@ -94,7 +123,7 @@ def certificate(
         "sensitivity": settings.sensitivity,
         "noise": noise,
         **figures,
-        "assumptions": [INDEPENDENT, KNOWN_NOISE] if clean else [INDEPENDENT],
+        "assumptions": assumptions,
     }
 
 

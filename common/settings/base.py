@@ -1,8 +1,10 @@
 """The options that every kind of job takes, and those that several share."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, ClassVar
 
+from copac.common.expressions.derivations import parse_derivations, parse_filters
 from copac.common.settings.options import Option, Options
 
 LEVELS = ("exact", "standard", "strict")  # of privacy, the weakest first
@@ -74,3 +76,12 @@ class JobSettings(Options):
         tuple[str, ...], Option("COL", "A column to use; repeatable. [default: all]", 46)
     ] = ()
     drop: Annotated[tuple[str, ...], Option("COL", "A column to leave out; repeatable.", 53)] = ()
+
+    def __post_init__(self) -> None:
+        """Takes `derive` as a mapping from names too, and raises for a mistake in an expression."""
+        given: object = self.derive
+        if isinstance(given, Mapping):
+            object.__setattr__(self, "derive", [f"{name} = {sql}" for name, sql in given.items()])
+        super().__post_init__()
+        parse_derivations(self.derive)
+        parse_filters(self.where)

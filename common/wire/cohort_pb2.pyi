@@ -64,7 +64,7 @@ class CohortOutline(_message.Message):
     UNKNOWN_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def sources(self) -> _containers.RepeatedCompositeFieldContainer[_schema_pb2.Column]:
-        """The table's columns that --derive and --where read, with only their names and kinds."""
+        """The table's columns that --derive reads, with only their names and kinds."""
 
     @_builtins.property
     def unknown(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:

@@ -109,6 +109,8 @@ class Schema(_message.Message):
     LABEL_FIELD_NUMBER: _builtins.int
     TASK_FIELD_NUMBER: _builtins.int
     SHARES_FIELD_NUMBER: _builtins.int
+    DERIVE_FIELD_NUMBER: _builtins.int
+    SOURCES_FIELD_NUMBER: _builtins.int
     task: _builtins.str
     """The --task, which names the loss and so what a model's scores mean. For `regress`, a
     prediction is the label's center plus its scale times the score.
@@ -123,6 +125,14 @@ class Schema(_message.Message):
     def shares(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """About what share of the training rows each class has."""
 
+    @_builtins.property
+    def derive(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The job's --derive, each as NAME=EXPR. New rows get their derived columns from these."""
+
+    @_builtins.property
+    def sources(self) -> _containers.RepeatedCompositeFieldContainer[Global___Column]:
+        """The names and kinds of the table's own columns that those read."""
+
     def __init__(
         self,
         *,
@@ -130,10 +140,12 @@ class Schema(_message.Message):
         label: Global___Column | None = ...,
         task: _builtins.str = ...,
         shares: _abc.Iterable[_builtins.float] | None = ...,
+        derive: _abc.Iterable[_builtins.str] | None = ...,
+        sources: _abc.Iterable[Global___Column] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["label", b"label"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "label", b"label", "shares", b"shares", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "derive", b"derive", "label", b"label", "shares", b"shares", "sources", b"sources", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -236,6 +248,7 @@ class Offer(_message.Message):
     ENDLESS_FIELD_NUMBER: _builtins.int
     ROWS_PER_SUBJECT_FIELD_NUMBER: _builtins.int
     COHORT_UNKNOWN_FIELD_NUMBER: _builtins.int
+    ROWS_MARGIN_FIELD_NUMBER: _builtins.int
     MIN_GROUP_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
     training_rows: _builtins.int
@@ -249,8 +262,10 @@ class Offer(_message.Message):
     """Training rows for each subject, on average."""
     cohort_unknown: _builtins.bool
     """The sizes are those of the whole table: under noise, only the site's own label has its count
-    of empty cells in the outline.
+    of empty cells in the outline, and no filter has its count of rows.
     """
+    rows_margin: _builtins.float
+    """Set by the center where it has put a noised count in place of those sizes: its 95% margin."""
     min_group: _builtins.int
     """The site's --min-group."""
     @_builtins.property
@@ -278,12 +293,13 @@ class Offer(_message.Message):
         endless: _builtins.bool = ...,
         rows_per_subject: _builtins.float = ...,
         cohort_unknown: _builtins.bool = ...,
+        rows_margin: _builtins.float = ...,
         min_group: _builtins.int = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["label", b"label"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate_rows", b"certificate_rows", "cohort_unknown", b"cohort_unknown", "columns", b"columns", "endless", b"endless", "label", b"label", "min_group", b"min_group", "notes", b"notes", "rows_per_subject", b"rows_per_subject", "steering_rows", b"steering_rows", "training_rows", b"training_rows", "unlabelled_rows", b"unlabelled_rows", "withheld", b"withheld"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate_rows", b"certificate_rows", "cohort_unknown", b"cohort_unknown", "columns", b"columns", "endless", b"endless", "label", b"label", "min_group", b"min_group", "notes", b"notes", "rows_margin", b"rows_margin", "rows_per_subject", b"rows_per_subject", "steering_rows", b"steering_rows", "training_rows", b"training_rows", "unlabelled_rows", b"unlabelled_rows", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

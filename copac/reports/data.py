@@ -1,5 +1,6 @@
 """The report as plain data: what `report.json` holds."""
 
+import math
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any, TypeAlias
@@ -33,6 +34,7 @@ def report_data(report: pb.Report) -> Report:
         "date": started.isoformat(timespec="seconds") if report.started else None,
         "settings": {name: settings[name] for name in ("kind", *fields_of(SETTINGS[kind]))},
         **presentation(kind).data(report),
+        "cohort": [cohort_step(step) for step in report.cohort],
         "sites": sites,
         "rounds": [round_data(round_) for round_ in report.rounds],
         "totals": {
@@ -46,6 +48,14 @@ def report_data(report: pb.Report) -> Report:
         "plan": plan_data(report.queries),
         "notes": list(report.notes),
     }
+
+
+def cohort_step(step: pb.CohortStep) -> dict[str, Any]:
+    """Gives the rows left after a step, or None if they are withheld; under noise, a margin too."""
+    found = {"step": step.step, "rows": round(step.rows) if step.HasField("rows") else None}
+    if step.HasField("margin"):
+        found["margin"] = math.ceil(step.margin)
+    return found
 
 
 def total(counts: Iterable[int | None]) -> int | None:

@@ -148,3 +148,10 @@ FORMATS = (
     counted,
 )
 FILTERS: dict[str, Callable[..., str]] = {each.__name__: each for each in FORMATS}
+
+
+def rows_left(step: Mapping[str, Any]) -> str:
+    """Writes the count of a step of the cohort, with its margin if it is noised."""
+    if step["rows"] is None:
+        return "withheld"
+    return f"{step['rows']:,} ± {step['margin']:,}" if "margin" in step else f"{step['rows']:,}"

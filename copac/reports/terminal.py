@@ -17,10 +17,11 @@ from copac.common.phrases import counted, joined
 from copac.reports import disclosure
 from copac.reports.data import Report
 from copac.reports.kinds import presentation
-from copac.reports.numbers import bound, duration, figure, percent, size
+from copac.reports.numbers import bound, duration, figure, percent, rows_left, size
 
 LOG_SECONDS = 5  # between lines of progress, where they cannot overwrite each other
 LINE_WIDTH = 100
+STEP_WIDTH = 76  # of a step of the cohort, which report.json has in full
 TRAFFIC_HEADER = ("rows sent", "up", "down")
 
 
@@ -86,6 +87,7 @@ def progress_line(status: pb.JobStatus) -> str:
 def print_report(report: Report, site_reports: Mapping[str, Report] | None = None) -> None:
     """Prints the consortium's report, and for a local job what the sites' own reports add."""
     kind = presentation(report["kind"])
+    print_cohort(report.get("cohort", []))
     kind.show(report)
     for line in remarks(report):
         say(line)
@@ -100,6 +102,19 @@ def print_report(report: Report, site_reports: Mapping[str, Report] | None = Non
         f"In all: {counted(totals['rows_sent'], 'row')} sent, {traffic} in "
         f"{counted(totals['messages'], 'message')}, {duration(totals['seconds'])}."
     )
+
+
+def print_cohort(steps: Sequence[Mapping[str, Any]]) -> None:
+    """Prints the rows left after each step, if the job has any filter."""
+    if len(steps) > 1:
+        rows = [[shortened(s["step"]), rows_left(s)] for s in steps]
+        print_table(["cohort", "rows left"], rows)
+        print()
+
+
+def shortened(step: str) -> str:
+    line = " ".join(step.split())
+    return line if len(line) <= STEP_WIDTH else line[: STEP_WIDTH - 3] + "..."
 
 
 def remarks(report: Report) -> list[str]:

@@ -25,13 +25,14 @@ from copac.player.jobs.site import given
 from copac.player.jobs.whole_table import table_of
 from copac.player.privacy.offer import public_notes
 from copac.player.privacy.releases import Names, Outline, SiteFigure, Sum
-from copac.player.tables.cohort import ALL, Cohort, categories
+from copac.player.tables.cohort import ALL, Cohort
 from copac.player.tables.dependence import Dependence
+from copac.player.tables.making import categories
 from copac.player.tables.model_input import FEWEST_ROWS, Tolerance, check_present, fit_to_model
 from copac.player.tables.reading.notes import Note
 from copac.player.tables.split import salted_sums, scramble
 from copac.player.tables.subjects import first_rows
-from copac.player.tables.table_source import TableSource
+from copac.player.tables.table_source import TableSource, check_not_empty
 from copac.player.tables.training_rows import check_label_values
 
 
@@ -69,6 +70,7 @@ def examine(context: Context, post: pb.Examine) -> Evaluation:
     positive = given(post, "positive")
     require(positive is None or positive < len(schema.classes), "the event is no class")
 
+    source.add_model(model_digest(post.model_file), schema.wire)
     cohort, differences = cohort_for(source, settings, file, least)
     check_label_values(cohort, schema)
     dependence = source.dependence(settings, schema.task)
@@ -100,7 +102,7 @@ def examine(context: Context, post: pb.Examine) -> Evaluation:
 
 @handles(pb.SummarizeSubgroups, on=Evaluation)
 def summarize_subgroups(evaluation: Evaluation, post: pb.SummarizeSubgroups) -> Names:
-    """Describes the whole table, so that the job's label cannot ask of a row."""
+    """Describes the whole table, so that under noise no label or filter can ask of a row."""
     context, cohort = evaluation.held_out.context, evaluation.cohort
     settings = context.settings_as(EvaluateSettings)
     source = table_of(context)
@@ -109,9 +111,12 @@ def summarize_subgroups(evaluation: Evaluation, post: pb.SummarizeSubgroups) -> 
     subjects = len(table) if table.subjects is None else len(first_rows(table.subjects))
     offer = pb.Offer(training_rows=len(table), rows_per_subject=len(table) / subjects)
     if settings.by is not None:
-        whole = Cohort(table, ALL, {settings.by: by_column(cohort, settings.by)})
-        offer = source.describe_columns(whole, np.arange(len(table)), None, settings)
-    is_known = evaluation.held_out.exact or source.has_own_label(cohort)
+        name, cells = by_column(source, settings)
+        is_filtered = evaluation.held_out.exact and cohort.filters
+        described = Cohort(table, cohort.places if is_filtered else ALL, {name: cells})
+        offer = source.describe_columns(described, np.arange(len(described)), None, settings)
+    offer.min_group = least
+    is_known = evaluation.held_out.exact or (source.has_own_label(cohort) and not cohort.filters)
     offer.unlabelled_rows = cohort.unlabelled if is_known else 0
     lacking = check_present(cohort, evaluation.file, needed=())
     if not evaluation.held_out.exact:  # or else the outcome has these
@@ -173,9 +178,10 @@ def subgroups(evaluation: Evaluation, post: pb.Subgroups) -> HeldOut:
     whole, cohort = evaluation.held_out, evaluation.cohort
     names = list(post.names)
     require(len(names) <= SUBGROUPS and not whole.subgroups, "the subgroups are out of place")
-    by = whole.context.settings_as(EvaluateSettings).by
-    if by is not None:
-        places = places_in(names, by_column(cohort, by)[cohort.places])
+    settings = whole.context.settings_as(EvaluateSettings)
+    if settings.by is not None:
+        _, cells = by_column(table_of(whole.context), settings)
+        places = places_in(names, cells[cohort.places])
         whole.in_subgroup = places[:, None] == np.arange(len(names))
         whole.subgroups = {name: whole.part(places == i) for i, name in enumerate(names)}
     keep_own_report(whole, evaluation.outcome)
@@ -193,16 +199,19 @@ def end_evaluation(evaluation: Evaluation, post: pb.EndEvaluation) -> Outline:
     return Outline(pb.Done())
 
 
-def by_column(cohort: Cohort, by: str) -> Texts:
-    """Returns the categories of `--by`, in all the rows of the cohort's table."""
-    return categories(cohort.table, cohort.table.find(by, "--by"), "--by")
+def by_column(source: TableSource, settings: EvaluateSettings) -> tuple[str, Texts]:
+    """Returns the name of `--by`, and its categories in all the rows of the table."""
+    (name,) = source.check_names(settings).subgroups
+    return name, categories(source.cohort(settings).table, name)
 
 
 def cohort_for(
     source: TableSource, settings: EvaluateSettings, file: ModelFile, min_group: int
 ) -> tuple[Cohort, list[Note]]:
     """Returns the labelled rows as the model takes them, and notes on how they differ."""
-    cohort = source.cohort(settings, file.schema.task)
+    cohort = source.cohort(settings)
+    if settings.privacy == "exact":
+        check_not_empty(cohort)
     tolerance = Tolerance(
         fewest_rows=max(min_group, FEWEST_ROWS),
         believed=[name for name in cohort.columns if cohort.declared(name).scale],

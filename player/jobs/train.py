@@ -17,10 +17,10 @@ from copac.player.tables.table_source import TableSource
 
 @handles(pb.Agree, on=Context)
 def agree(context: Context, post: pb.Agree) -> Site:
-    require(
-        post.schema.task == context.settings_as(TrainSettings).task and post.model in MODELS,
-        "other terms",
-    )
+    settings = context.settings_as(TrainSettings)
+    require(post.schema.task == settings.task and post.model in MODELS, "other terms")
+    # The model file will carry these, and an evaluation of it will need no approval.
+    require(tuple(post.schema.derive) == settings.derive, "other terms")
     schema = Schema(with_left_empty(post.schema, post.left_empty, context.name))
     site = Site(context, schema, post.model)
     if context.trained and isinstance(context.source, TableSource):

@@ -56,11 +56,14 @@ def make_offer(
 
     def summary(name: str) -> pb.Summary:
         cells, declared = cohort.columns[name], cohort.declared(name)
-        return summarize(name, cells[rows], declared, subjects, suspected, min_group)
+        if cohort.table.outline(name):
+            return cohort.table.derived[name].summary(name, cells)
+        found = summarize(name, cells[rows], declared, subjects, suspected, min_group)
+        if name != cohort.label_name:
+            found.other_kind = other_kind(cells)
+        return found
 
-    for name in sorted(cohort.features, key=normalize_text):
-        offer.columns.append(summary(name))
-        offer.columns[-1].other_kind = other_kind(cohort.columns[name])
+    offer.columns.extend(map(summary, sorted(cohort.features, key=normalize_text)))
     if cohort.label_name:
         offer.label.CopyFrom(summary(cohort.label_name))
         offer.label.coded_as_one = cohort.coded_as_one(cohort.label_name) or ""

@@ -18,8 +18,9 @@ from copac.common.settings.site import SiteOptions
 from copac.player.privacy.near_tables import keyed, nearly_equal, sketch_of
 from copac.player.runtime.exact_cohorts import subjects_key
 from copac.player.runtime.state import State
-from copac.player.tables.cohort import Cohort, make_cohort
+from copac.player.tables.cohort import Cohort
 from copac.player.tables.dependence import check_independence
+from copac.player.tables.making import make_cohort
 from copac.player.tables.recipe import Recipe
 from copac.player.tables.split import combined, salted_sums, scramble
 from copac.player.tables.subjects import renumbered

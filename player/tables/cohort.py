@@ -1,15 +1,15 @@
 """A job's cohort: the rows and columns that it takes from a table, and their values as numbers.
 
-Training, describing, regression, evaluation and prediction all get their rows here.
+Training, describing, regression, evaluation and prediction all get theirs from `make_cohort`.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from copac.common import limits, pb
+from copac.common import pb
 from copac.common.arrays import Array, Floats, Ints
 from copac.common.data.cells import (
     SERIAL_1970,
@@ -18,18 +18,14 @@ from copac.common.data.cells import (
     Texts,
     as_categories,
     find_name,
-    looks_typed,
 )
 from copac.common.data.dictionary import Declared
 from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema, places_in
 from copac.common.errors import InputError
-from copac.player.tables.label import check_label, notes_on_null_codes, without_null_codes
+from copac.player.tables.derived import DerivedTable
 from copac.player.tables.numbered_categories import notes_on_numbered_categories
 from copac.player.tables.reading.notes import Note
-from copac.player.tables.reading.reader import as_numbers
-from copac.player.tables.recipe import Recipe
-from copac.player.tables.table import Table
 
 Which = Ints | slice  # some of a cohort's rows
 ALL = slice(None)
@@ -38,14 +34,35 @@ NO_COLUMNS = Schema(pb.Schema(columns=[pb.Column(kind=pb.KIND_TEXT)]))
 
 @dataclass(frozen=True, eq=False)
 class Cohort:
-    table: Table
+    table: DerivedTable
     places: Ints | slice  # of its rows in the table
-    columns: dict[str, Cells]  # the label among them
+    all_rows: dict[str, Cells]  # its columns, the label among them, in every row of the table
     label_name: str | None = None
     label_notes: tuple[Note, ...] = ()
+    # For each row of the table, how many of the job's filters it passed; unset if there are none.
+    filters_passed: Ints | None = None
+    filters: int = 0  # each `--where`, and then `--first`
 
     def __len__(self) -> int:
-        return len(next(iter(self.columns.values())))
+        return len(self.table) if isinstance(self.places, slice) else len(self.places)
+
+    @cached_property
+    def columns(self) -> dict[str, Cells]:
+        if isinstance(self.places, slice):
+            return self.all_rows
+        return {name: cells[self.places] for name, cells in self.all_rows.items()}
+
+    @cached_property
+    def whole(self) -> "Cohort":
+        """The same columns in every row of the table, whatever the filters and the label."""
+        if isinstance(self.places, slice):
+            return self
+        return replace(self, places=ALL, filters_passed=None, filters=0)
+
+    @property
+    def is_aimed(self) -> bool:
+        """Whether a filter or an expression has a say in which rows it has."""
+        return bool(self.filters) or self.label_name in self.table.derived
 
     @property
     def label(self) -> Cells:
@@ -59,8 +76,10 @@ class Cohort:
 
     @property
     def unlabelled(self) -> int:
-        """How many of the table's rows were left out for want of a label."""
-        return len(self.table) - len(self)
+        """How many rows passed the filters, and were left out for want of a label."""
+        if self.filters_passed is None:
+            return len(self.table) - len(self)
+        return int(np.count_nonzero(self.filters_passed == self.filters)) - len(self)
 
     @cached_property
     def subjects(self) -> Ints | None:
@@ -71,24 +90,27 @@ class Cohort:
     def withheld(self) -> dict[str, str]:
         """The columns that stay at the site, each with the reason."""
         withheld = self.table.screening.withheld
-        return {n: withheld[n].reason for n in sorted(withheld) if n not in self.columns}
+        return {n: withheld[n].reason for n in sorted(withheld) if n not in self.all_rows}
 
     @cached_property
     def notes(self) -> list[Note]:
         """The notes on how the table, and the columns in use, were read."""
         notes = [note for note in self.table.notes if self._concerns(note)]
         notes += self.label_notes
-        for name, cells in self.features.items():
-            if name not in self.table.codes:  # or else the file's labels have had their say
+        for name, cells in self.whole.features.items():
+            # A file's labels, or an expression, have had their say on what the numbers are.
+            if name not in self.table.codes and name not in self.table.derived:
                 notes += notes_on_numbered_categories(name, cells, self.declared(name))
         return notes
 
     def _concerns(self, note: Note) -> bool:
         if note.column is None:
             return True
-        if note.column not in self.columns:
+        if any(note.column in derived.sources for derived in self.table.derived.values()):
+            return True
+        if note.column not in self.all_rows or note.column in self.table.derived:
             return False
-        return isinstance(self.columns[note.column], Numbers) or not note.only_as_numbers
+        return isinstance(self.all_rows[note.column], Numbers) or not note.only_as_numbers
 
     def codes(self, name: str) -> Cells | None:
         """Returns the codes behind a column's value labels, if its file has such labels."""
@@ -96,7 +118,7 @@ class Cohort:
 
     def coded_as_one(self, name: str) -> str | None:
         """Returns the label that the file gives to 1, in a labelled column of 0 and 1."""
-        cells, codes = self.columns[name], self.codes(name)
+        cells, codes = self.all_rows[name], self.table.codes.get(name)
         if not isinstance(cells, Texts) or not isinstance(codes, Numbers):
             return None
         ones = cells.codes[cells.filled & (codes.values == 1)]
@@ -106,9 +128,9 @@ class Cohort:
 
     def own_name(self, name: str) -> str | None:
         """Returns an agreed column's name as this site spells it, or None if it lacks that."""
-        if name in self.columns:
+        if name in self.all_rows:
             return name
-        names = list(self.columns)
+        names = list(self.all_rows)
         return next((names[j] for j in find_name(name, names)), None)
 
     def declared(self, name: str) -> Declared:
@@ -172,74 +194,6 @@ class Cohort:
 
     def subjects_of(self, rows: Which) -> Ints | None:
         return None if self.subjects is None else self.subjects[rows]
-
-
-def make_cohort(table: Table, recipe: Recipe) -> Cohort:
-    """Takes from a table what a recipe asks for."""
-    columns = {} if recipe.columns else dict(table.columns)
-    for name in recipe.columns:
-        found = table.find(name, "--columns")
-        columns[found] = offered(table, found, "--columns")
-    for option, given in recipe.quantities:
-        if given:
-            found = table.find(given, option)
-            columns[found] = quantity(table, found, option)
-    for option, given in recipe.categories:
-        if given:
-            found = table.find(given, option)
-            columns[found] = categories(table, found, option)
-    if recipe.label is None:
-        return Cohort(table, ALL, columns)
-
-    name = table.find(recipe.label, "--label")
-    columns[name] = label = read_label(table, name, recipe.label_has_classes)
-    if len(columns) == 1 and not recipe.columns:
-        raise InputError(f"it has no column to learn from{table.screening.hint()}")
-    notes = notes_on_null_codes(name, table.usable[name], label)
-    if recipe.keeps_unlabelled or label.filled.all():
-        return Cohort(table, ALL, columns, name, notes)
-    places = np.flatnonzero(label.filled)
-    return Cohort(table, places, {n: cells[places] for n, cells in columns.items()}, name, notes)
-
-
-def read_label(table: Table, name: str, has_classes: bool) -> Cells:
-    declared = table.declared.get(name, Declared())
-    if has_classes:
-        classes = as_categories(offered(table, name, "--label"))
-        if classes is None or len(classes.words) > limits.CLASSES:
-            raise InputError(
-                f"the label {name!r} has more than {limits.CLASSES} different values; if it is a "
-                "quantity, use --task regress, or --family linear"
-            )
-        label: Cells = without_null_codes(classes, declared)
-    else:
-        label = quantity(table, name, "--label")
-    check_label(name, label, declared)
-    return label
-
-
-def offered(table: Table, name: str, option: str) -> Cells:
-    """Returns a column that an option names. Raises if it is withheld."""
-    if name not in table.columns:
-        reason = table.screening.withheld[name].reason
-        raise InputError(f"{option} {name!r} stays at the site, as {reason}: see --keep")
-    return table.columns[name]
-
-
-def quantity(table: Table, name: str, option: str) -> Numbers:
-    """Returns a column as numbers. Naming it as a quantity outweighs a guess that it is codes."""
-    cells = table.usable[name] if name in table.usable else offered(table, name, option)
-    if isinstance(cells, Texts) and name in table.codes and not looks_typed(cells.words):
-        cells = table.codes[name]  # the labels only name its numbers
-    if isinstance(cells, Texts):
-        return as_numbers(name, cells, table.declared.get(name, Declared()))
-    return cells
-
-
-def categories(table: Table, name: str, option: str) -> Texts:
-    if (cells := as_categories(offered(table, name, option))) is None:
-        raise too_many_values(name)
-    return cells
 
 
 def too_many_values(name: str) -> InputError:

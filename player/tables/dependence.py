@@ -5,8 +5,8 @@ This is a guess. It may withhold or widen a bound, and changes no count or estim
 
 import math
 import shlex
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -73,6 +73,15 @@ RULES = DependenceRules()
 class Dependence:
     warning: str | None = None  # why the rows may not be independent, which forbids a bound
     sets: Ints | None = None  # numbers the sets of rows that may each be one subject's
+    repeats: int = 0  # the table's rows that are in the set of an earlier one
+
+    def within(self, places: Ints | slice, rows: int, others: Ints | slice) -> "Dependence":
+        """Carries a verdict on some `places` among a table's `rows` over to `others` of them."""
+        if self.sets is None:
+            return self
+        sets = count_sets(self.sets) + np.arange(rows)
+        sets[places] = self.sets
+        return replace(self, sets=sets[others])
 
     @property
     def copies(self) -> Ints | None:
@@ -83,23 +92,40 @@ class Dependence:
     def notes(self) -> list[Note]:
         if self.copies is None:
             return []
-        return [Note(FEW_COPIES, len(self.copies) - count_sets(self.copies), "row")]
+        return [Note(FEW_COPIES, self.repeats, "row")]
 
 
 def check_independence(cohort: Cohort, options: SiteOptions) -> Dependence:
     """Looks for repeated subjects that no option declares, and for a column that is the label."""
+    return check_restating(cohort, check_subjects(cohort, options), cohort.features)
+
+
+def label_and_features(cohort: Cohort) -> tuple[Cells, dict[str, Cells]]:
     labelled = cohort.label_name and cohort.label.filled.all()
     label = cohort.label if labelled else Numbers(np.zeros(len(cohort)))
-    features = {name: cohort.features[name] for name in sorted(cohort.features, key=normalize_text)}
-    found = Dependence()
-    if not options.independent_rows:
-        if suspect := suspected_id(cohort, label):
-            sets = None if suspect.ids is None else subjects_of(suspect.ids[cohort.places])
-            found = Dependence(suspect.warning, if_many(sets))
-        elif cohort.subjects is None and features:
-            found = look_for_twins([*features.values()], label)
+    features = cohort.features
+    return label, {name: features[name] for name in sorted(features, key=normalize_text)}
+
+
+def check_subjects(cohort: Cohort, options: SiteOptions) -> Dependence:
+    """Looks for repeated subjects that no option declares."""
+    if options.independent_rows:
+        return Dependence()
+    label, features = label_and_features(cohort)
+    if suspect := suspected_id(cohort, label):
+        sets = None if suspect.ids is None else subjects_of(suspect.ids[cohort.places])
+        return Dependence(suspect.warning, if_many(sets))
+    if cohort.subjects is None and features:
+        return look_for_twins([*features.values()], label)
+    return Dependence()
+
+
+def check_restating(cohort: Cohort, found: Dependence, used: Collection[str]) -> Dependence:
+    """Adds a warning to a verdict that has none, if one of the `used` columns is the label."""
     if found.warning:
         return found
+    label, features = label_and_features(cohort)
+    features = {name: cells for name, cells in features.items() if name in used}
     if name := restating_column(cohort, features, label):
         warning = (
             f"column {name!r} restates the label, one to one; if it is known only after the "
@@ -143,7 +169,7 @@ def look_for_twins(columns: Sequence[Cells], label: Cells) -> Dependence:
         return Dependence(OVERSAMPLED, if_many(equal))
     if count_sets(sets) < (1 - RULES.most_copies) * len(sets):
         return Dependence(REPEATS, if_many(sets))
-    return Dependence(sets=sets)
+    return Dependence(sets=sets, repeats=len(sets) - count_sets(sets))
 
 
 def near_twins_warning(

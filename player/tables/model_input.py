@@ -24,9 +24,11 @@ from copac.common.data.dictionary import Declared, advice, values_line
 from copac.common.data.input_checks import Counts, blank_column, other_units
 from copac.common.data.units import are_far, thinned
 from copac.common.errors import InputError
+from copac.common.expressions.operations import Type
 from copac.common.models.file import ModelFile
 from copac.common.phrases import listed
 from copac.player.tables.cohort import ALL, Cohort, encode
+from copac.player.tables.derived import KINDS, DerivedColumn
 from copac.player.tables.reading.notes import LONGEST_QUOTE, CellError, Note
 from copac.player.tables.reading.reader import as_numbers
 
@@ -67,6 +69,7 @@ def fit_to_model(
 ) -> tuple[Cohort, list[Note]]:
     """Returns the cohort with its columns in the model's kinds, and notes on how it differs."""
     notes = check_present(cohort, file, tolerance.needed)
+    whole = cohort.whole  # how a column is read must not depend on which rows a filter leaves
     converted = {}
     for column in file.schema.columns:
         name = cohort.own_name(column.name)
@@ -77,12 +80,15 @@ def fit_to_model(
             notes.append(Note(f"column {name!r} is taken as empty, as {reason}", column=name))
             continue
         declared = cohort.declared(name)
-        cells = labels_or_codes(cohort, name, column)
-        notes += notes_on_codes(cohort, name, cells)
-        cells = in_kind(name, cells, column, declared)
+        cells = labels_or_codes(whole, name, column)
+        notes += notes_on_codes(whole, name, cells)
+        if name in cohort.table.derived:
+            check_derived_kind(name, cohort.table.derived[name], column)
+        else:
+            cells = in_kind(name, cells, column, declared)
         converted[name] = cells
         try:
-            note = compare(name, cells, column, declared, tolerance)
+            note = compare(name, cells[cohort.places], column, declared, tolerance)
         except InputError as error:
             if tolerance.stops:
                 raise
@@ -93,10 +99,20 @@ def fit_to_model(
             notes.append(replace(note, text=f"column {name!r}: {note.text}", column=name))
     if cohort.label_name and file.schema.classes:
         classes = pb.Column(kind=pb.KIND_TEXT, categories=file.schema.classes)
-        label = labels_or_codes(cohort, cohort.label_name, classes)
-        notes += notes_on_codes(cohort, cohort.label_name, label)
-        converted[cohort.label_name] = as_categories(label) or cohort.label
-    return replace(cohort, columns=cohort.columns | converted), notes
+        label = labels_or_codes(whole, cohort.label_name, classes)
+        notes += notes_on_codes(whole, cohort.label_name, label)
+        converted[cohort.label_name] = as_categories(label) or whole.label
+    return replace(cohort, all_rows=cohort.all_rows | converted), notes
+
+
+def check_derived_kind(name: str, derived: DerivedColumn, column: pb.Column) -> None:
+    """Raises if an expression gives text where the model has numbers, or dates, or the reverse."""
+    kind = derived.term.type
+    if kind is Type.NULL or KINDS[kind] == column.kind:
+        return
+    is_category = kind is Type.NUMBER and column.kind == pb.KIND_TEXT
+    if not is_category and not (kind is Type.BOOLEAN and column.kind == pb.KIND_NUMBER):
+        raise InputError(f"the expression for {name!r} gives {kind}, unlike the model's column")
 
 
 def check_present(cohort: Cohort, file: ModelFile, needed: Collection[str]) -> list[Note]:

@@ -7,13 +7,15 @@ from typing import Any
 
 from copac.common import pb
 from copac.common.arrays import Floats
-from copac.common.data.cells import normalize_text
+from copac.common.data.cells import find_name, normalize_text
 from copac.common.data.dictionary import read_dictionary
 from copac.common.data.schema import Schema
 from copac.common.errors import InputError
+from copac.common.expressions.ordering import needed_for
 from copac.common.models.file import ModelFile
 from copac.common.phrases import listed
-from copac.player.tables.cohort import make_cohort
+from copac.player.tables.cohort import Cohort
+from copac.player.tables.making import make_cohort
 from copac.player.tables.model_input import FEWEST_ROWS, Tolerance, fit_to_model, is_flag
 from copac.player.tables.reading.inference import Want
 from copac.player.tables.reading.notes import Note
@@ -41,8 +43,8 @@ def read_new_rows(
         entries = read_dictionary(os.fspath(dictionary))
     else:  # that a column may be empty was said of the site's table, and of no other
         entries = {n: replace(entry, may_be_empty=False) for n, entry in file.dictionary.items()}
-    with opened(data, [column.name for column in columns], encoding, entries) as sheet:
-        table = read_model_columns(sheet, file.schema)
+    with opened(data, [column.name for column in file.inputs], encoding, entries) as sheet:
+        table = read_model_columns(sheet, file)
         # The model's own factors were for its site's table, and vouch for no other.
         scaled = {name: entry.scale for name, entry in table.declared.items() if entry.scale}
         tolerance = Tolerance(
@@ -52,7 +54,7 @@ def read_new_rows(
             remedy=", or give --ignore-units to go on",
         )
         try:
-            cohort, notes = fit_to_model(make_cohort(table, Recipe()), file, tolerance)
+            cohort, notes = fit_to_model(with_derived(table, file), file, tolerance)
         except InputError as error:
             if sheet.headed:
                 raise
@@ -61,13 +63,24 @@ def read_new_rows(
         return cohort.matrix(columns)
 
 
-def read_model_columns(sheet: Sheet, schema: Schema) -> Table:
-    """Reads those of a model's columns that a sheet has, each in the model's kind.
+def with_derived(table: Table, file: ModelFile) -> Cohort:
+    """Returns every row, with the columns that the model derives."""
+    _, sources = needed_for(file.derivations, [derivation.name for derivation in file.derivations])
+    lacking = [name for name in sources if not find_name(name, list(table.columns))]
+    if lacking or not table.columns:
+        names = lacking or [column.name for column in file.inputs]
+        raise InputError(f"it lacks columns that the model needs: {listed(names, 30)}")
+    derive = tuple(derivation.written for derivation in file.derivations)
+    return make_cohort(table, Recipe(derive=derive))
+
+
+def read_model_columns(sheet: Sheet, file: ModelFile) -> Table:
+    """Reads those of a model's inputs that a sheet has, each in the model's kind.
 
     The kinds settle what a few rows could not, such as whether `042` is a number or a code.
     """
-    places = locate(sheet, schema)
-    wants = {j: Want.ANY if is_flag(c) else WANTS[c.kind] for j, c in places.items()}
+    places = locate(sheet, file)
+    wants = {j: want_for(column) for j, column in places.items()}
     cells = read(sheet, wants)
     return Table(
         {column.name: cells[j] for j, column in places.items()},
@@ -76,8 +89,16 @@ def read_model_columns(sheet: Sheet, schema: Schema) -> Table:
     )
 
 
-def locate(sheet: Sheet, schema: Schema) -> dict[int, pb.Column]:
-    """Returns the model's columns by their places in the sheet."""
+def want_for(column: pb.Column) -> Want:
+    """A column of 0 and 1 may be spelled as no and yes. An expression's source has no scale."""
+    if not column.kind or (column.scale and is_flag(column)):
+        return Want.ANY
+    return WANTS[column.kind]
+
+
+def locate(sheet: Sheet, file: ModelFile) -> dict[int, pb.Column]:
+    """Returns the model's inputs by their places in the sheet."""
+    schema = file.schema
     if not sheet.headed and lacks_label(sheet, schema):
         label = int(schema.wire.label.name)
         positions = range(1, len(sheet.names) + 2)
@@ -85,7 +106,7 @@ def locate(sheet: Sheet, schema: Schema) -> dict[int, pb.Column]:
     titles = sheet.titles()
     by_title = {normalize_text(title): j for j, title in enumerate(titles)}
     places: dict[int, pb.Column] = {}
-    for column in schema.columns:
+    for column in file.inputs:
         key = normalize_text(column.name)
         found = [by_title[key]] if key in by_title else sheet.places(column.name)
         if len(found) > 1:

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from copac.common.arrays import random_source
-from copac.common.data.cells import NUMBER, Texts
+from copac.common.data.cells import NUMBER, Cells, Texts
 from copac.common.data.dictionary import advice
 from copac.common.errors import InputError
+from copac.common.expressions.operations import Type
 from copac.player.tables.closeness import TWINS, is_closer
 from copac.player.tables.cohort import Cohort
 
@@ -23,24 +24,32 @@ class NumberedClasses:
 CLASSES = NumberedClasses()
 
 
-def check_unordered(cohort: Cohort, label: Texts) -> None:
-    """Refuses a label of many numbers as classes, unless it is declared or shown to be classes."""
-    name = cohort.label_name or ""
+def check_unordered(cohort: Cohort) -> None:
+    """Refuses a label of many numbers as classes, unless it is declared or shown to be classes.
+
+    It reads the table's own rows and columns, so no filter or expression has a say.
+    """
+    name, label = cohort.label_name or "", cohort.whole.label
+    assert isinstance(label, Texts)
     entry = cohort.declared(name)
-    if entry.type == "text" or entry.categories:
+    derived = cohort.table.derived.get(name)
+    if entry.type == "text" or entry.categories or (derived and derived.term.type is Type.TEXT):
         return
-    numbers = sum(bool(NUMBER.fullmatch(word)) for word in label.words)
-    if numbers <= CLASSES.most_numbers or len(label.words) - numbers > CLASSES.most_words:
+    words = label.words[: label.in_outline]
+    numbers = sum(bool(NUMBER.fullmatch(word)) for word in words)
+    if numbers <= CLASSES.most_numbers or len(words) - numbers > CLASSES.most_words:
         return
-    if not are_unordered(cohort, label):
-        line = advice(name, 'type = "text"')
+    others = [cells for n, cells in cohort.table.original.columns.items() if n != name]
+    columns = [cells[label.filled] for cells in others[: TWINS.most_columns]]
+    if derived or not are_unordered(columns, label[label.filled]):
+        remedy = "CAST it to TEXT" if derived else advice(name, 'type = "text"')
         raise InputError(
             f"the label {name!r} has more than {CLASSES.most_numbers} different numbers; if it is "
-            f"a quantity, use --task regress, and if they are classes, {line}"
+            f"a quantity, use --task regress, and if they are classes, {remedy}"
         )
 
 
-def are_unordered(cohort: Cohort, label: Texts) -> bool:
+def are_unordered(columns: list[Cells], label: Texts) -> bool:
     """Tells whether rows of one value are alike, and those of the next no more than any others.
 
     Each sampled row is compared with three others: one with its own value, one with the next
@@ -59,7 +68,6 @@ def are_unordered(cohort: Cohort, label: Texts) -> bool:
     next_levels = levels[paired] + 1
     following = sample[starts[next_levels] + random.integers(sizes[next_levels])]
     strangers = random.choice(sample, len(paired))
-    columns = list(cohort.features.values())[: TWINS.most_columns]
     show_classes = sum(is_closer(cells, rows, same, following) for cells in columns)
     show_order = sum(is_closer(cells, rows, following, strangers) for cells in columns)
     return show_classes > show_order + 1  # one column may merely recode the label

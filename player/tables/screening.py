@@ -68,6 +68,8 @@ class Screening:
     suspect: Suspect | None = None
     # Withheld columns that repeat. They are ids too, if their rows share a job's label.
     repeating: dict[str, Cells] = field(default_factory=dict)
+    # The cells of the columns that a guess withheld. `--first` may order a subject's rows by one.
+    identifiers: dict[str, Cells] = field(default_factory=dict)
 
     def hint(self) -> str:
         """Ends a message about a table that has too few columns."""
@@ -99,6 +101,7 @@ def screen(
         reason = "rows that share its value are alike, as one subject's"
         found.withheld.setdefault(likeliest, Withheld(reason))
         ids.append(likeliest)
+    found.identifiers = {name: columns[name] for name in found.withheld}
 
     if group is not None:
         if has_gaps(group):

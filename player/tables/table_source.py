@@ -3,32 +3,37 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
-from copac.common import pb
+from copac.common import limits, pb
 from copac.common.arrays import Array, Ints
-from copac.common.data.cells import Texts
+from copac.common.data.cells import Texts, as_categories
 from copac.common.data.rows import Rows
-from copac.common.data.schema import Schema
+from copac.common.data.schema import Schema, places_in
 from copac.common.errors import InputError, require
 from copac.common.phrases import counted
 from copac.common.settings.base import JobSettings
+from copac.common.settings.evaluate import EvaluateSettings
 from copac.common.settings.site import SiteOptions
 from copac.common.settings.train import TrainSettings
-from copac.player.privacy.offer import make_offer, public_notes, seal_uncommon
-from copac.player.tables.cohort import ALL, Cohort, make_cohort
-from copac.player.tables.dependence import Dependence, check_independence
+from copac.player.privacy.offer import make_offer, name_common, public_notes, seal_uncommon
+from copac.player.tables.cohort import ALL, Cohort
+from copac.player.tables.dependence import Dependence
+from copac.player.tables.derived import derived_table
+from copac.player.tables.making import Names, make_cohort
 from copac.player.tables.ordered import check_unordered
+from copac.player.tables.possible_values import Values
 from copac.player.tables.reading.notes import CellError
 from copac.player.tables.recipe import Recipe, recipe_for
+from copac.player.tables.scope import Scope
 from copac.player.tables.source import LocalTerms, Splits
 from copac.player.tables.split import STEERING_SHARE, Parts, combined, salted_sums, scramble, split
 from copac.player.tables.subjects import renumbered
 from copac.player.tables.table import Table
 from copac.player.tables.training_rows import local_terms, training_splits
+from copac.player.tables.verdicts import Verdicts, own_label
 
 log = logging.getLogger(__name__)
 
@@ -46,49 +51,94 @@ class TableSource:
         self._options = options
         # A job asks for each of these several times, and the next job often for the same.
         self._cohort = lru_cache(1)(self._make_cohort)
-        self._dependence = lru_cache(2)(lambda cohort: check_independence(cohort, options))
         self._parts = lru_cache(1)(self._split)
+        self._verdicts = Verdicts(options)
+        self._models: dict[str | None, pb.Schema] = {}  # of evaluations, by their files' digests
+
+    def add_model(self, digest: str, schema: pb.Schema) -> None:
+        """Keeps the schema of a model that is to be evaluated, on which that cohort depends."""
+        self._models.pop(digest, None)
+        self._models[digest] = schema
+        if len(self._models) > limits.JOBS_AT_A_SITE:
+            del self._models[next(iter(self._models))]
+
+    def recipe(self, settings: JobSettings, task: str = "classify") -> Recipe:
+        """Returns a job's recipe. The `task` stands in for a model that has yet to come."""
+        model = pb.Schema(task=task)
+        if isinstance(settings, EvaluateSettings):
+            model = self._models.get(settings.model_file, model)
+        return recipe_for(settings, self._options.label, model)
 
     def cohort(self, settings: JobSettings, task: str = "classify") -> Cohort:
-        """Returns a job's cohort. An evaluation gives the `task` of its model."""
-        return self._cohort(recipe_for(settings, self._options.label, task))
+        return self._cohort(self.recipe(settings, task))
+
+    def check_names(self, settings: JobSettings, model: pb.Schema | None = None) -> Names:
+        """Raises for any mistake in a job's names and expressions that the outline alone shows."""
+        if model is None:
+            return Names(self.table, self.recipe(settings))
+        return Names(self.table, recipe_for(settings, self._options.label, model))
 
     def dependence(self, settings: JobSettings, task: str = "classify") -> Dependence:
-        return self._dependence(self.cohort(settings, task))
+        return self._dependence(self.cohort(settings, task), self.recipe(settings, task))
+
+    def _dependence(self, cohort: Cohort, recipe: Recipe) -> Dependence:
+        if recipe.takes_table_as_it_is:
+            return self._verdicts.on(cohort)
+        return self._verdicts.on_table_of(cohort, recipe)
 
     def offer(self, settings: JobSettings, cuts: int) -> pb.Offer:
         """Describes the columns that a job uses, and the sizes of its parts."""
         cohort = self.cohort(settings)
-        if not isinstance(settings, TrainSettings):
-            return self._offer(cohort, np.arange(len(cohort)), settings)
-        if isinstance(cohort.label, Texts):
-            check_unordered(cohort, cohort.label)
+        if isinstance(settings, TrainSettings) and isinstance(cohort.label, Texts):
+            check_unordered(cohort)
         if settings.privacy != "exact":
             return self._outline(settings)
+        if not isinstance(settings, TrainSettings):
+            return self._offer(cohort, np.arange(len(cohort)), settings)
+        check_not_empty(cohort)
         parts = self._parts(settings)
         offer = self._offer(cohort, parts.training, settings)
         offer.steering_rows, offer.certificate_rows = len(parts.steering), len(parts.certificate)
         return offer
 
-    def _outline(self, settings: TrainSettings) -> pb.Offer:
-        """Describes the whole table, so that neither the seed nor the label can ask of a row."""
-        cohort = whole = self.cohort(settings)
-        if cohort.unlabelled:
-            recipe = recipe_for(settings, self._options.label)
-            whole = make_cohort(self.table, replace(recipe, keeps_unlabelled=True))
-        offer = self._offer(whole, np.arange(len(whole)), settings)
-        offer.cohort_unknown = not self.has_own_label(cohort)
+    def _outline(self, settings: JobSettings) -> pb.Offer:
+        """Describes the whole table, so that no seed, label or filter can ask of a row."""
+        cohort, recipe = self.cohort(settings), self.recipe(settings)
+        offer = self._offer(cohort.whole, np.arange(len(self.table)), settings)
+        needs_label = recipe.label is not None and not recipe.keeps_unlabelled
+        offer.cohort_unknown = recipe.filters or (needs_label and not self.has_own_label(cohort))
         offer.unlabelled_rows = 0 if offer.cohort_unknown else cohort.unlabelled
         rows = len(self.table) - offer.unlabelled_rows
-        offer.steering_rows = round(rows * STEERING_SHARE)
-        offer.certificate_rows = round(rows * settings.holdout)
+        if isinstance(settings, TrainSettings):
+            offer.steering_rows = round(rows * STEERING_SHARE)
+            offer.certificate_rows = round(rows * settings.holdout)
         offer.training_rows = rows - offer.steering_rows - offer.certificate_rows
         return offer
 
     def has_own_label(self, cohort: Cohort) -> bool:
         """Returns whether a job's label is the one that the site's own `--label` names."""
-        own = self._options.label
-        return bool(own) and cohort.label_name == self.table.find(own, "--label")
+        is_derived = cohort.label_name in cohort.table.derived
+        return not is_derived and cohort.label_name == (own_label(self.table, self._options) or "")
+
+    def _common_values(self, name: str, privacy: str) -> Values | None:
+        """Returns the values of a column that the outline names, as `--by` would show them."""
+        column = self.table.columns[name]
+        cells = as_categories(column)
+        if cells is None:
+            return None
+        alone = Cohort(derived_table(Scope(self.table, ()), None), ALL, {name: cells})
+        sets = self._verdicts.sets_in(self.table)
+        settings = JobSettings(privacy=privacy)
+        offer = self.describe_columns(alone, np.arange(len(cells)), sets, settings)
+        if privacy == "strict" and not offer.columns[0].declared:
+            return None  # only a noised count may name them
+        words = (
+            name_common(offer, self._options.min_group, np.zeros_like).columns[0].column.categories
+        )
+        if isinstance(column, Texts):
+            return list(words)
+        is_named = places_in(words, cells) >= 0
+        return [float(value) for value in np.unique(column.values[is_named])]
 
     def describe_columns(
         self, cohort: Cohort, rows: Ints, sets: Ints | None, settings: JobSettings
@@ -103,7 +153,7 @@ class TableSource:
         return offer
 
     def _offer(self, cohort: Cohort, rows: Ints, settings: JobSettings) -> pb.Offer:
-        dependence = self._dependence(cohort)
+        dependence = self._dependence(cohort, self.recipe(settings))
         offer = self.describe_columns(cohort, rows, dependence.sets, settings)
         offer.notes.extend(public_notes(cohort, dependence, settings, self._options.min_group))
         return offer
@@ -117,7 +167,9 @@ class TableSource:
             rows = rows[:BINNED]
         if label:  # which may have another name at each site
             require(len(schema.columns) == 1, "a histogram has several labels")
-            cohort = Cohort(self.table, cohort.places, {schema.columns[0].name: cohort.label})
+            cohort = Cohort(
+                cohort.table, cohort.places, {schema.columns[0].name: cohort.whole.label}
+            )
         return cohort.unlabelled_rows(schema, rows)
 
     def open(self, settings: TrainSettings, schema: Schema) -> Splits:
@@ -149,8 +201,11 @@ class TableSource:
             raise InputError(f"{error.public}; the site's own log has the remedy") from None
 
     def _make_cohort(self, recipe: Recipe) -> Cohort:
+        common_values = None
+        if recipe.privacy != "exact":
+            common_values = partial(self._common_values, privacy=recipe.privacy)
         with self.keeping_cells_private():
-            cohort = make_cohort(self.table, recipe)
+            cohort = make_cohort(self.table, recipe, common_values)
         if cohort.unlabelled:
             rows = counted(cohort.unlabelled, "row")
             log.warning("%s: left out %s with no label", self._name, rows)
@@ -162,3 +217,9 @@ class TableSource:
         return split(
             cohort.features, cohort.label, cohort.subjects, settings, self._name, min_group
         )
+
+
+def check_not_empty(cohort: Cohort) -> None:
+    """Stops an exact job that owes each site a model or a figure. Never call it under noise."""
+    if not len(cohort):
+        raise InputError("none of its rows with a label is left by the job's filters")

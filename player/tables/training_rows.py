@@ -6,8 +6,8 @@ import numpy as np
 
 from copac.common import pb
 from copac.common.arrays import Ints
-from copac.common.data.cells import Cells, Numbers, Texts, as_categories, normalize_text
-from copac.common.data.dictionary import Dictionary
+from copac.common.data.cells import Cells, Numbers, Texts, as_categories, find_name, normalize_text
+from copac.common.data.dictionary import Declared, Dictionary
 from copac.common.data.schema import Schema, places_in
 from copac.common.families import family_of
 from copac.common.settings.train import TrainSettings
@@ -99,13 +99,13 @@ def respelled_cells(cells: Cells, column: pb.Column) -> Cells:
     texts = as_categories(cells) if column.kind == pb.KIND_TEXT else None
     if texts is None:
         return cells
-    places = places_in(column.categories, Texts(np.arange(len(texts.words)), texts.words))
+    places = places_in(column.categories, replace(texts, codes=np.arange(len(texts.words))))
     words = tuple(
         column.categories[place] if place >= 0 else word
         for place, word in zip(places, texts.words, strict=True)
     )
     same = [*map(normalize_text, words)] == [*map(normalize_text, texts.words)]
-    return texts if same else Texts(texts.codes, words)
+    return texts if same else replace(texts, words=words)
 
 
 def by_plain_name(columns: dict[str, Cells]) -> dict[str, Cells]:
@@ -122,10 +122,13 @@ def unseen_first(parts: Parts, copies: Ints) -> tuple[Ints, int]:
 
 def model_dictionary(cohort: Cohort, schema: Schema) -> Dictionary:
     """Returns the entries by which new rows are to be read, under the agreed names."""
-    return {
-        column.name: replace(cohort.declared(column.name), categories=None, range=None)
-        for column in schema.columns
-    }
+    entries = {column.name: cohort.declared(column.name) for column in schema.columns}
+    original = cohort.table.original
+    names = list(original.columns)
+    for source in schema.wire.sources:
+        for place in find_name(source.name, names):
+            entries[source.name] = original.declared.get(names[place], Declared())
+    return {name: replace(entry, categories=None, range=None) for name, entry in entries.items()}
 
 
 def own_spellings(cohort: Cohort, schema: Schema) -> tuple[str, ...]:

@@ -41,6 +41,7 @@ def _fill(template: str, report: dict[str, Any], variables: dict[str, Any]) -> s
         "event": event(report),
         "axis": charts.Axis.covering,
         "figure": numbers.figure,
+        "rows_left": numbers.rows_left,
         "column_blocks": column_blocks,
         "group_headings": group_headings,
     }

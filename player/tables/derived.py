@@ -1,0 +1,172 @@
+"""A table with a job's derived columns, and what may be said of those under noise."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
+
+import numpy as np
+
+from copac.common import pb
+from copac.common.data.cells import (
+    MOST_CATEGORIES,
+    Cells,
+    Numbers,
+    Texts,
+    normalize_text,
+)
+from copac.common.expressions.operations import Type
+from copac.common.expressions.terms import Term
+from copac.player.tables.possible_values import CommonValues, PossibleValues, Values
+from copac.player.tables.scope import Scope
+from copac.player.tables.table import Table
+
+KINDS = {
+    Type.NUMBER: pb.KIND_NUMBER,
+    Type.DATE: pb.KIND_DATE,
+    Type.TEXT: pb.KIND_TEXT,
+    Type.BOOLEAN: pb.KIND_TEXT,
+    Type.NULL: pb.KIND_UNSPECIFIED,
+}
+
+
+@dataclass(frozen=True)
+class DerivedOutline:
+    """All that is said of a derived column under noise. No row has a say in it."""
+
+    categories: tuple[str, ...] | None  # unset if neither its expression nor the outline tells
+    has_more: bool  # it could take more values than a column may name
+    is_flag: bool  # it can be only 0 or 1
+
+
+@dataclass(frozen=True)
+class DerivedColumn:
+    term: Term
+    sources: frozenset[str]  # the table's own columns that it is made from
+    outline: DerivedOutline | None  # unset in an exact job
+
+    def summary(self, name: str, cells: Cells) -> pb.Summary:
+        """Describes the column under noise, as the text or numbers that the job takes it for."""
+        assert self.outline
+        if isinstance(cells, Texts):
+            words = sorted(self.outline.categories or (), key=normalize_text)
+            kind = pb.KIND_TEXT if words else pb.KIND_UNSPECIFIED
+            return pb.Summary(
+                column=pb.Column(name=name, kind=kind, categories=words), declared=True
+            )
+        is_boolean = self.term.type is Type.BOOLEAN
+        return pb.Summary(
+            column=pb.Column(
+                name=name, kind=pb.KIND_NUMBER if is_boolean else KINDS[self.term.type]
+            ),
+            whole=self.term.whole or is_boolean,
+            other_kind=pb.KIND_TEXT if self.outline.is_flag else pb.KIND_UNSPECIFIED,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class DerivedTable(Table):
+    """Every row of a table, with the derived columns beside its own or in their place."""
+
+    derived: dict[str, DerivedColumn] = field(default_factory=dict)
+    original: Table = field(kw_only=True)
+
+    def sources(self, name: str) -> frozenset[str]:
+        """Returns the original columns behind a column, which may be just itself."""
+        return self.derived[name].sources if name in self.derived else frozenset([name])
+
+    def outline(self, name: str) -> DerivedOutline | None:
+        """Returns the outline of a column that was derived under noise, and else None."""
+        return self.derived[name].outline if name in self.derived else None
+
+
+def derived_table(
+    scope: Scope, common_values: CommonValues | None, as_categories: Sequence[str] = ()
+) -> DerivedTable:
+    """Works out the derived columns. Under noise, `common_values` gives the table's outline.
+
+    `as_categories` names the columns that the job takes as categories, even if they are numbers.
+    """
+    table = scope.table
+    columns = {name: table.columns[name] for name, key in scope.keys.items() if key == name}
+    own = {*columns, *table.screening.withheld} - scope.derived.keys()
+    derived = {}
+    outliner = None if common_values is None else Outliner(scope, common_values)
+    for name, key in scope.derived.items():
+        term = scope.definitions[key]
+        outline = outliner.outline(term, name in as_categories) if outliner else None
+        derived[name] = DerivedColumn(term, scope.sources(term), outline)
+        columns[name] = as_column(scope.cells(key), outline)
+
+    withheld = {name: why for name, why in table.screening.withheld.items() if name in own}
+    parts = {each.name: getattr(table, each.name) for each in fields(Table)}
+    parts |= {
+        "columns": columns,
+        "declared": {name: entry for name, entry in table.declared.items() if name in own},
+        "screening": replace(table.screening, withheld=withheld),
+        "typed_as_text": table.typed_as_text & own,
+        "codes": {name: codes for name, codes in table.codes.items() if name in own},
+    }
+    return DerivedTable(**parts, derived=derived, original=table)
+
+
+class Outliner:
+    """Makes the outlines of derived columns."""
+
+    def __init__(self, scope: Scope, common_values: CommonValues) -> None:
+        self._with_outline = PossibleValues(scope, common_values)
+        self._by_expression = PossibleValues(scope, lambda name: None)
+
+    def outline(self, term: Term, as_categories: bool) -> DerivedOutline:
+        values = self._by_expression.of(term)
+        is_flag = term.type is Type.BOOLEAN or (values is not None and set(values) <= {0.0, 1.0})
+        if values is None and (as_categories or term.type is Type.TEXT):
+            values = self._with_outline.of(term)
+        if values is None:
+            return DerivedOutline(None, has_more=False, is_flag=False)
+        words = distinct_words(spelled(values))
+        return DerivedOutline(words[:MOST_CATEGORIES], len(words) > MOST_CATEGORIES, is_flag)
+
+
+def spelled(values: Values) -> list[str]:
+    """Writes values as the names of categories."""
+    return [v if isinstance(v, str) else np.format_float_positional(v, trim="-") for v in values]
+
+
+def distinct_words(words: Sequence[str]) -> tuple[str, ...]:
+    """Keeps the first of the spellings that fold alike, and none that is blank."""
+    by_form: dict[str, str] = {}
+    for word in words:
+        by_form.setdefault(normalize_text(word), word.strip())
+    by_form.pop("", None)
+    return tuple(by_form.values())
+
+
+def as_column(cells: Cells, outline: DerivedOutline | None) -> Cells:
+    """Returns an expression's values as a table holds a column."""
+    if isinstance(cells, Texts):
+        return folded(cells, None if outline is None else outline.categories or ())
+    if outline is None:
+        return cells
+    if not outline.categories:  # no row may decide whether the numbers are few enough to name
+        return replace(cells, written=nameless(cells))
+    values, places = np.unique(cells.values[cells.filled], return_inverse=True)
+    codes = np.full(len(cells), -1, np.int32)
+    codes[cells.filled] = places
+    written = Texts(codes, tuple(spelled(values.tolist())))
+    return replace(cells, written=folded(written, outline.categories))
+
+
+def nameless(cells: Numbers) -> Texts:
+    """Returns numbers as text whose words were too many to keep."""
+    return Texts(cells.filled.astype(np.int8) - 1, ())
+
+
+def folded(cells: Texts, named: Sequence[str] | None) -> Texts:
+    """Makes one word of the spellings that fold alike, and puts those of the outline first.
+
+    The others stay, as another site may name them.
+    """
+    words = distinct_words([*(named or ()), *sorted(cells.words)])
+    place_of = {normalize_text(word): place for place, word in enumerate(words)}
+    places = [place_of.get(normalize_text(word), -1) for word in cells.words]
+    codes = np.array([*places, -1], np.int32)[cells.codes]
+    return Texts(codes, words, None if named is None else len(named))
