@@ -14,6 +14,7 @@ from copac.common.protocol.convert import settings_to_wire
 from copac.common.settings.base import JobSettings
 from copac.common.settings.regression import RegressionSettings
 from copac.common.settings.train import TrainSettings
+from copac.common.stats.suppression import is_small
 from copac.player.jobs.regression import Formula
 from copac.player.privacy.keystream import derive
 from copac.player.privacy.near_tables import keyed, nearly_equal, sketch_of
@@ -50,7 +51,11 @@ class CohortGuard:
             return []
         if not isinstance(self._settings, RegressionSettings):
             return [self._sketch(cohort.places)]
-        complete = np.all([cells.filled for cells in cohort.columns.values()], axis=0)
+        names = list(cohort.columns)
+        if self._settings.missing == "indicator":
+            needed = (cohort.label_name, self._settings.time, self._settings.exposure)
+            names = [own for name in needed if name and (own := cohort.own_name(name))]
+        complete = np.all([cohort.columns[name].filled for name in names], axis=0)
         return [self._sketch(_places(cohort, complete))]
 
     def is_near(self, sketch: bytes) -> bool:
@@ -62,9 +67,25 @@ class CohortGuard:
         repeat = "SELECT 1 FROM cohorts WHERE answered AND terms = ? AND sketch = ?"
         if db.execute(repeat, (self._terms, sketch)).fetchone():
             return False
+        if self._singles_out():
+            return True
         others = "SELECT DISTINCT sketch FROM cohorts WHERE answered AND (stage, terms) != (?, ?)"
         earlier = db.execute(others, (self._stage, self._terms)).fetchall()
         return any(nearly_equal(old, sketch, self._site.options.min_group) for (old,) in earlier)
+
+    def _singles_out(self) -> bool:
+        """Returns whether a cohort keeps just a few subjects, or `--where` leaves just a few out.
+
+        That is as near to no rows, or to the whole table, as one cohort can be to another.
+        """
+        cohort = self._cohort()
+        if cohort is None or not cohort.is_aimed:
+            return False
+        groups = [cohort.places]
+        if cohort.filters_passed is not None:
+            groups.append(np.flatnonzero(cohort.filters_passed < len(self._settings.where)))
+        sizes = [cohort.whole.unlabelled_rows(rows=rows).count for rows in groups]
+        return bool(is_small(np.array(sizes), self._site.options.min_group).any())
 
     def open(self) -> None:
         """Admits the stage's cohort, or raises. A regression's is admitted by `observe`."""
@@ -84,6 +105,12 @@ class CohortGuard:
                 kept = kept & (formula.term(term) == 0)
         self._admit(self._sketch(_places(formula.cohort, kept)))
 
+    def observe_model(self) -> None:
+        """Admits an evaluation's rows again, as they may depend on what its model derives."""
+        cohort = self._cohort() if self._is_on else None
+        if cohort is not None:
+            self._admit(self._sketch(cohort.places))
+
     def _admit(self, sketch: bytes) -> None:
         """Records a cohort: a refused one too, so that the next such job can wait for approval."""
         refused = self._is_refused(sketch)
@@ -102,10 +129,16 @@ class CohortGuard:
         return not self._site.policy.near_tables and self.is_near(sketch)
 
     def _refusal(self) -> InputError:
+        min_group = self._site.options.min_group
+        if self._singles_out():
+            return self._site.policy.refusal(
+                f"its filters keep, or leave out, fewer than {counted(min_group, 'subject')} "
+                "here, whom exact figures would give away: widen them"
+            )
         advice = "wait for more changes"
         if isinstance(self._settings, TrainSettings):
             advice = f"run it at --privacy standard, or {advice}"
-        words = near_table_words(self._site.options.min_group)
+        words = near_table_words(min_group)
         return self._site.policy.refusal(f"{words}: {advice}")
 
     def _cohort(self) -> Cohort | None:

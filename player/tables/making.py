@@ -52,7 +52,7 @@ class Names:
         self.first = self._find(recipe.first, "--first") if recipe.first else None
         if self.first:
             check_first(self.scope, self.first)
-        self.columns = [self._offered(name, "--columns") for name in recipe.columns]
+        self.columns = [self._offered(name, by) for by, name in recipe.columns]
         self.categories = {self._offered(name, by): by for by, name in recipe.categories if name}
         self.quantities = {self._usable(name, by): by for by, name in recipe.quantities if name}
         self.subgroups = [self._offered(recipe.subgroups, "--by")] if recipe.subgroups else []

@@ -25,7 +25,7 @@ class Recipe:
     keeps_unlabelled: bool = False  # rows with no label stay
     quantities: tuple[tuple[str, str | None], ...] = ()
     categories: tuple[tuple[str, str | None], ...] = ()
-    columns: tuple[str, ...] = ()  # the other columns to use; all, if it is empty
+    columns: tuple[tuple[str, str], ...] = ()  # the other columns to use; all, if it is empty
     subgroups: str | None = None  # an evaluation's `--by`, which its model may take as numbers
     drop: tuple[str, ...] = ()
     derive: tuple[str, ...] = ()
@@ -52,7 +52,7 @@ def recipe_for(
     An evaluation's recipe depends on the schema of its `model`.
     """
     recipe = Recipe(
-        columns=settings.columns,
+        columns=tuple(("--columns", name) for name in settings.columns),
         drop=settings.drop,
         derive=settings.derive,
         where=settings.where,
@@ -94,6 +94,8 @@ def with_parts(
             return replace(
                 labelled(settings.family or ""),
                 quantities=(("--time", settings.time), ("--exposure", settings.exposure)),
+                categories=tuple((v.option, v.column) for v in settings.variables if v.is_factor),
+                columns=tuple((v.option, v.column) for v in settings.variables) or recipe.columns,
                 fits_label=True,
             )
     return recipe
