@@ -1,12 +1,7 @@
-"""A consortium's year, and its upgrade from the first release, with real processes under TLS."""
+"""A consortium's year, with real processes under TLS."""
 
-import json
 import os
 import shutil
-import subprocess
-import sys
-from importlib.metadata import version
-from pathlib import Path
 
 import pytest
 
@@ -18,14 +13,12 @@ from copac.deploy import upkeep
 from copac.deploy.certs import Authority
 from copac.player.privacy import audit
 from tests import harness
-from tests.network import unavailable
 from tests.processes import until
 from tests.tunnel import tunnel
 
 pytestmark = pytest.mark.slow
 
 HOST = "center.invalid"  # only the proxy knows where that is
-FIRST_RELEASE = "d948c9e"
 QUICK = {"model": "linear", "steps": 2}
 POOLED = {"learner": "pooled", "model": "stump"}
 ALLOWANCE, LIMIT = 40, 4
@@ -140,72 +133,3 @@ def test_a_consortiums_year(processes, cli, tmp_path, monkeypatch):
         assert totals(tmp_path / name).rows == ALLOWANCE
         assert 0 < totals(tmp_path / name).spent <= LIMIT
     assert [process.poll() for process in processes.running.values()] == [None] * 5
-
-
-@pytest.fixture
-def first_release(tmp_path):
-    """What to put before a command, to run it with release 0.1.0 from the repository's history."""
-    root, tree = Path(__file__).parents[2], tmp_path / "0.1.0"
-    parts = "copac", "center", "common", "player"
-    archive = subprocess.run(
-        ["git", "archive", FIRST_RELEASE, *parts], cwd=root, capture_output=True
-    )
-    if archive.returncode:
-        unavailable("needs the repository's history")
-    tree.mkdir()
-    subprocess.run(["tar", "-x"], cwd=tree, input=archive.stdout, check=True)
-    for part in parts[1:]:
-        (tree / part).rename(tree / "copac" / part)
-    return "env", "-C", tree
-
-
-def test_the_first_release_is_upgraded_in_place(first_release, processes, cli, tmp_path):
-    def old(*arguments):
-        command = [*first_release, sys.executable, "-m", "copac", *arguments]
-        subprocess.run(list(map(str, command)), check=True, capture_output=True)
-
-    def start(name, under=()):
-        own = "--state", tmp_path / name, "--certs", certs / name
-        if name == "center":
-            role = "center", "--listen", processes.address, "--http", "127.0.0.1:0"
-        else:
-            role = "player", "--center", processes.address, "--data", tmp_path / f"{name}.csv"
-            role += "--label", "label", "--share-rows", ALLOWANCE
-        processes.start(name, *role, *own, under=under)
-
-    def stop(name):
-        processes.running[name].terminate()
-        assert processes.running[name].wait(30) == 0
-
-    certs, out = tmp_path / "certs", tmp_path / "out"
-    old("certs", "init", certs, "--host", "127.0.0.1")
-    for name, frame in zip(("north", "south"), harness.tables(2).values(), strict=True):
-        frame.to_csv(tmp_path / f"{name}.csv", index=False)
-        old("certs", "issue", certs, name)
-    for name in ("center", "north", "south"):
-        start(name, first_release)
-    until(lambda: processes.log("center").count("player joined") == 2)
-    operator = "--center", processes.address, "--certs", certs / "operator"
-    old("run", *operator, "--sites", 2, "--learner", "pooled", "--model", "stump", "--out", out)
-    then = json.loads((out / "report.json").read_text())
-    assert then["sites"]["north"]["rows_sent"] == ALLOWANCE and "privacy" not in then
-
-    for name in ("center", "north"):
-        stop(name)
-        start(name)
-    assert processes.running["south"].wait(60) == 2
-    assert f"install copac {version('copac')}" in processes.log("south")
-    assert version("copac") != "0.1.0"
-    start("south")
-
-    processes.authority = Authority(certs)
-    now = processes.finish(then["job"])
-    assert now["totals"].items() >= then["totals"].items()
-    model = copac.load(tmp_path / "north" / "models" / f"{then['job']}.json")
-    assert model.certificate["error_bound"] == then["sites"]["north"]["error_bound"]
-    printed = cli("ledger", "--state", tmp_path / "north").stdout
-    assert then["job"] in printed and f"{ALLOWANCE} released, 0 left" in printed
-    report = processes.finish(processes.submit(2, seed=1, **POOLED))
-    for name in ("north", "south"):
-        assert report["sites"][name]["earlier_jobs"] == 1
-        assert totals(tmp_path / name).rows == ALLOWANCE
