@@ -14,6 +14,7 @@ import statsmodels.api as sm
 
 import copac
 
+MIN_GROUP = 5
 QUARTILES = {"lower_quartile": 0.25, "median": 0.5, "upper_quartile": 0.75}
 
 
@@ -49,7 +50,9 @@ def reference_fit(rows, report, **fitting):
 def regression_gap(rows, report, **fitting):
     """Returns the largest difference from statsmodels in an estimate or error, in its errors."""
     used, fit = reference_fit(rows, report, **fitting)
-    assert (report["rows_used"], report["rows_left_out"]) == (used, len(rows) - used)
+    left_out = len(rows) - used
+    assert report["rows_used"] == used
+    assert report["rows_left_out"] == (None if 0 < left_out < MIN_GROUP else left_out)
     found = [(c["estimate"], c["se"]) for c in report["coefficients"] if c["estimate"] is not None]
     expected = np.column_stack([fit.params, fit.bse])[: len(found)]
     return float((np.abs(found - expected) / expected[:, 1:]).max())

@@ -251,7 +251,17 @@ class Family(ABC):
         """Returns what a regression reports beside its coefficients."""
         return pb.Regression(events=label_total)
 
-    def cautions(self, result: pb.Regression) -> list[str]:
+    @classmethod
+    def saturated_log_likelihood(cls, label: Floats) -> float:
+        """Returns the constant that the loss of these rows leaves out of their log-likelihood."""
+        return 0.0
+
+    def log_likelihood(self, loss: float, rows: int, saturated: float) -> float | None:
+        """Returns the log-likelihood of a fit with this loss, if the family has one."""
+        return saturated - loss / self.nominal_dispersion
+
+    @classmethod
+    def cautions(cls, result: pb.Regression) -> list[str]:
         """Returns notes on whatever makes a fit doubtful under this family."""
         return []
 

@@ -1,5 +1,7 @@
 """The linear family: least squares, for a quantity."""
 
+import math
+
 import numpy as np
 
 from copac.common.arrays import Array, Floats
@@ -22,3 +24,8 @@ class Gaussian(Quantity):
 
     def deviance(self, y: Array, mean: Floats) -> Floats:
         return np.asarray(np.square(y - mean))
+
+    def log_likelihood(self, loss: float, rows: int, saturated: float) -> float:
+        """Returns that of normal errors, at the likeliest variance."""
+        variance = 2 * loss / self.nominal_dispersion / rows
+        return -rows / 2 * (math.log(2 * math.pi * variance) + 1)

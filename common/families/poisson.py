@@ -42,9 +42,19 @@ class Poisson(Quantity):
     def summary(self, label_total: float, dispersion: float) -> pb.Regression:
         return pb.Regression(events=label_total, dispersion=dispersion)
 
-    def cautions(self, result: pb.Regression) -> list[str]:
+    @classmethod
+    def saturated_log_likelihood(cls, label: Floats) -> float:
+        from scipy.special import gammaln, xlogy
+
+        return float((xlogy(label, label) - label - gammaln(label + 1)).sum())
+
+    def log_likelihood(self, loss: float, rows: int, saturated: float) -> float:
+        return saturated - loss / self.nominal_dispersion
+
+    @classmethod
+    def cautions(cls, result: pb.Regression) -> list[str]:
         # Standard errors that allow for subjects allow for this too.
-        if result.HasField("subjects") or result.dispersion <= self.overdispersed:
+        if result.HasField("subjects") or result.dispersion <= cls.overdispersed:
             return []
         return [
             f"The counts vary {result.dispersion:.2g} times as much as Poisson's do, so the "

@@ -100,3 +100,6 @@ class Quantity(Family):
 
     def summary(self, label_total: float, dispersion: float) -> pb.Regression:
         return pb.Regression(dispersion=dispersion)
+
+    def log_likelihood(self, loss: float, rows: int, saturated: float) -> float | None:
+        return None  # a link and a variance give only a quasi-likelihood

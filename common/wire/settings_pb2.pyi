@@ -60,6 +60,9 @@ class Settings(_message.Message):
     FAMILY_FIELD_NUMBER: _builtins.int
     EXPOSURE_FIELD_NUMBER: _builtins.int
     SITE_INTERCEPTS_FIELD_NUMBER: _builtins.int
+    FORMULA_FIELD_NUMBER: _builtins.int
+    MISSING_FIELD_NUMBER: _builtins.int
+    MERGE_RARE_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
     """train, evaluate, describe or regression."""
     label: _builtins.str
@@ -122,6 +125,12 @@ class Settings(_message.Message):
     """poisson: the time at risk, or whatever else the rate is per."""
     site_intercepts: _builtins.bool
     """Give each site an intercept of its own."""
+    formula: _builtins.str
+    """The outcome and the terms, as in `died ~ arm * sex + spline(age, 3)`."""
+    missing: _builtins.str
+    """complete leaves out a row with an empty cell; indicator gives such cells a term."""
+    merge_rare: _builtins.int
+    """Merge the categories with fewer than N complete rows."""
     @_builtins.property
     def derive(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Make a column from a row's other cells, in SQL; repeatable."""
@@ -181,10 +190,13 @@ class Settings(_message.Message):
         family: _builtins.str | None = ...,
         exposure: _builtins.str | None = ...,
         site_intercepts: _builtins.bool = ...,
+        formula: _builtins.str | None = ...,
+        missing: _builtins.str | None = ...,
+        merge_rare: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_by", b"_by", "_constants", b"_constants", "_delta", b"_delta", "_epsilon", b"_epsilon", "_exposure", b"_exposure", "_family", b"_family", "_first", b"_first", "_fit_at", b"_fit_at", "_holdout", b"_holdout", "_kind", b"_kind", "_label", b"_label", "_learner", b"_learner", "_max_bytes", b"_max_bytes", "_model", b"_model", "_model_file", b"_model_file", "_positive", b"_positive", "_privacy", b"_privacy", "_privacy_epsilon", b"_privacy_epsilon", "_radius", b"_radius", "_sample", b"_sample", "_scaling", b"_scaling", "_seed", b"_seed", "_sensitivity", b"_sensitivity", "_similarity", b"_similarity", "_step_size", b"_step_size", "_steps", b"_steps", "_strategy", b"_strategy", "_task", b"_task", "_time", b"_time", "by", b"by", "constants", b"constants", "delta", b"delta", "distances", b"distances", "epsilon", b"epsilon", "exposure", b"exposure", "family", b"family", "first", b"first", "fit_at", b"fit_at", "holdout", b"holdout", "kind", b"kind", "label", b"label", "learner", b"learner", "max_bytes", b"max_bytes", "model", b"model", "model_file", b"model_file", "positive", b"positive", "privacy", b"privacy", "privacy_epsilon", b"privacy_epsilon", "radius", b"radius", "sample", b"sample", "scaling", b"scaling", "seed", b"seed", "sensitivity", b"sensitivity", "similarity", b"similarity", "step_size", b"step_size", "steps", b"steps", "strategy", b"strategy", "task", b"task", "time", b"time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_by", b"_by", "_constants", b"_constants", "_delta", b"_delta", "_epsilon", b"_epsilon", "_exposure", b"_exposure", "_family", b"_family", "_first", b"_first", "_fit_at", b"_fit_at", "_formula", b"_formula", "_holdout", b"_holdout", "_kind", b"_kind", "_label", b"_label", "_learner", b"_learner", "_max_bytes", b"_max_bytes", "_merge_rare", b"_merge_rare", "_missing", b"_missing", "_model", b"_model", "_model_file", b"_model_file", "_positive", b"_positive", "_privacy", b"_privacy", "_privacy_epsilon", b"_privacy_epsilon", "_radius", b"_radius", "_sample", b"_sample", "_scaling", b"_scaling", "_seed", b"_seed", "_sensitivity", b"_sensitivity", "_similarity", b"_similarity", "_step_size", b"_step_size", "_steps", b"_steps", "_strategy", b"_strategy", "_task", b"_task", "_time", b"_time", "by", b"by", "constants", b"constants", "delta", b"delta", "distances", b"distances", "epsilon", b"epsilon", "exposure", b"exposure", "family", b"family", "first", b"first", "fit_at", b"fit_at", "formula", b"formula", "holdout", b"holdout", "kind", b"kind", "label", b"label", "learner", b"learner", "max_bytes", b"max_bytes", "merge_rare", b"merge_rare", "missing", b"missing", "model", b"model", "model_file", b"model_file", "positive", b"positive", "privacy", b"privacy", "privacy_epsilon", b"privacy_epsilon", "radius", b"radius", "sample", b"sample", "scaling", b"scaling", "seed", b"seed", "sensitivity", b"sensitivity", "similarity", b"similarity", "step_size", b"step_size", "steps", b"steps", "strategy", b"strategy", "task", b"task", "time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_by", b"_by", "_constants", b"_constants", "_delta", b"_delta", "_epsilon", b"_epsilon", "_exposure", b"_exposure", "_family", b"_family", "_first", b"_first", "_fit_at", b"_fit_at", "_holdout", b"_holdout", "_kind", b"_kind", "_label", b"_label", "_learner", b"_learner", "_max_bytes", b"_max_bytes", "_model", b"_model", "_model_file", b"_model_file", "_positive", b"_positive", "_privacy", b"_privacy", "_privacy_epsilon", b"_privacy_epsilon", "_radius", b"_radius", "_sample", b"_sample", "_scaling", b"_scaling", "_seed", b"_seed", "_sensitivity", b"_sensitivity", "_similarity", b"_similarity", "_step_size", b"_step_size", "_steps", b"_steps", "_strategy", b"_strategy", "_task", b"_task", "_time", b"_time", "by", b"by", "columns", b"columns", "constants", b"constants", "delta", b"delta", "derive", b"derive", "distances", b"distances", "drop", b"drop", "epsilon", b"epsilon", "exposure", b"exposure", "family", b"family", "first", b"first", "fit_at", b"fit_at", "holdout", b"holdout", "kind", b"kind", "label", b"label", "learner", b"learner", "max_bytes", b"max_bytes", "model", b"model", "model_file", b"model_file", "positive", b"positive", "privacy", b"privacy", "privacy_epsilon", b"privacy_epsilon", "radius", b"radius", "sample", b"sample", "scaling", b"scaling", "seed", b"seed", "sensitivity", b"sensitivity", "similarity", b"similarity", "site_intercepts", b"site_intercepts", "step_size", b"step_size", "steps", b"steps", "strategy", b"strategy", "task", b"task", "time", b"time", "unseen", b"unseen", "where", b"where"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_by", b"_by", "_constants", b"_constants", "_delta", b"_delta", "_epsilon", b"_epsilon", "_exposure", b"_exposure", "_family", b"_family", "_first", b"_first", "_fit_at", b"_fit_at", "_formula", b"_formula", "_holdout", b"_holdout", "_kind", b"_kind", "_label", b"_label", "_learner", b"_learner", "_max_bytes", b"_max_bytes", "_merge_rare", b"_merge_rare", "_missing", b"_missing", "_model", b"_model", "_model_file", b"_model_file", "_positive", b"_positive", "_privacy", b"_privacy", "_privacy_epsilon", b"_privacy_epsilon", "_radius", b"_radius", "_sample", b"_sample", "_scaling", b"_scaling", "_seed", b"_seed", "_sensitivity", b"_sensitivity", "_similarity", b"_similarity", "_step_size", b"_step_size", "_steps", b"_steps", "_strategy", b"_strategy", "_task", b"_task", "_time", b"_time", "by", b"by", "columns", b"columns", "constants", b"constants", "delta", b"delta", "derive", b"derive", "distances", b"distances", "drop", b"drop", "epsilon", b"epsilon", "exposure", b"exposure", "family", b"family", "first", b"first", "fit_at", b"fit_at", "formula", b"formula", "holdout", b"holdout", "kind", b"kind", "label", b"label", "learner", b"learner", "max_bytes", b"max_bytes", "merge_rare", b"merge_rare", "missing", b"missing", "model", b"model", "model_file", b"model_file", "positive", b"positive", "privacy", b"privacy", "privacy_epsilon", b"privacy_epsilon", "radius", b"radius", "sample", b"sample", "scaling", b"scaling", "seed", b"seed", "sensitivity", b"sensitivity", "similarity", b"similarity", "site_intercepts", b"site_intercepts", "step_size", b"step_size", "steps", b"steps", "strategy", b"strategy", "task", b"task", "time", b"time", "unseen", b"unseen", "where", b"where"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__by: _TypeAlias = _typing.Literal["by"]  # noqa: Y015
     _WhichOneofArgType__by: _TypeAlias = _typing.Literal["_by", b"_by"]  # noqa: Y015
@@ -202,6 +214,8 @@ class Settings(_message.Message):
     _WhichOneofArgType__first: _TypeAlias = _typing.Literal["_first", b"_first"]  # noqa: Y015
     _WhichOneofReturnType__fit_at: _TypeAlias = _typing.Literal["fit_at"]  # noqa: Y015
     _WhichOneofArgType__fit_at: _TypeAlias = _typing.Literal["_fit_at", b"_fit_at"]  # noqa: Y015
+    _WhichOneofReturnType__formula: _TypeAlias = _typing.Literal["formula"]  # noqa: Y015
+    _WhichOneofArgType__formula: _TypeAlias = _typing.Literal["_formula", b"_formula"]  # noqa: Y015
     _WhichOneofReturnType__holdout: _TypeAlias = _typing.Literal["holdout"]  # noqa: Y015
     _WhichOneofArgType__holdout: _TypeAlias = _typing.Literal["_holdout", b"_holdout"]  # noqa: Y015
     _WhichOneofReturnType__kind: _TypeAlias = _typing.Literal["kind"]  # noqa: Y015
@@ -212,6 +226,10 @@ class Settings(_message.Message):
     _WhichOneofArgType__learner: _TypeAlias = _typing.Literal["_learner", b"_learner"]  # noqa: Y015
     _WhichOneofReturnType__max_bytes: _TypeAlias = _typing.Literal["max_bytes"]  # noqa: Y015
     _WhichOneofArgType__max_bytes: _TypeAlias = _typing.Literal["_max_bytes", b"_max_bytes"]  # noqa: Y015
+    _WhichOneofReturnType__merge_rare: _TypeAlias = _typing.Literal["merge_rare"]  # noqa: Y015
+    _WhichOneofArgType__merge_rare: _TypeAlias = _typing.Literal["_merge_rare", b"_merge_rare"]  # noqa: Y015
+    _WhichOneofReturnType__missing: _TypeAlias = _typing.Literal["missing"]  # noqa: Y015
+    _WhichOneofArgType__missing: _TypeAlias = _typing.Literal["_missing", b"_missing"]  # noqa: Y015
     _WhichOneofReturnType__model: _TypeAlias = _typing.Literal["model"]  # noqa: Y015
     _WhichOneofArgType__model: _TypeAlias = _typing.Literal["_model", b"_model"]  # noqa: Y015
     _WhichOneofReturnType__model_file: _TypeAlias = _typing.Literal["model_file"]  # noqa: Y015
@@ -261,6 +279,8 @@ class Settings(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__fit_at) -> _WhichOneofReturnType__fit_at | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__formula) -> _WhichOneofReturnType__formula | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__holdout) -> _WhichOneofReturnType__holdout | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__kind) -> _WhichOneofReturnType__kind | None: ...
@@ -270,6 +290,10 @@ class Settings(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__learner) -> _WhichOneofReturnType__learner | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_bytes) -> _WhichOneofReturnType__max_bytes | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__merge_rare) -> _WhichOneofReturnType__merge_rare | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__missing) -> _WhichOneofReturnType__missing | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__model) -> _WhichOneofReturnType__model | None: ...
     @_typing.overload

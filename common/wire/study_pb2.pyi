@@ -368,7 +368,9 @@ Global___BaselineCounts: _TypeAlias = BaselineCounts  # noqa: Y015
 
 @_typing.final
 class SetFormula(_message.Message):
-    """The columns of a regression. Its cases are the rows that have a value in all of them."""
+    """The columns of a regression. Its cases are the rows that have an outcome, and unless
+    `--missing indicator` is given a value in every column.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -408,9 +410,7 @@ Global___SetFormula: _TypeAlias = SetFormula  # noqa: Y015
 
 @_typing.final
 class CountCases(_message.Message):
-    """The reply has the cases, and then for each column its empty cells in all rows, and for text the
-    cases with each category and with any other.
-    """
+    """The reply has each column's empty cells in all rows, and then the cases in each bin of each column."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -426,45 +426,80 @@ class CountCases(_message.Message):
 Global___CountCases: _TypeAlias = CountCases  # noqa: Y015
 
 @_typing.final
-class SetTerms(_message.Message):
+class Term(_message.Message):
+    """A product, with a part for each of some columns."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     @_typing.final
-    class Term(_message.Message):
+    class Part(_message.Message):
+        """With neither bins nor knots, it is the column's number, and 0 where that is empty."""
+
         DESCRIPTOR: _descriptor.Descriptor
 
         COLUMN_FIELD_NUMBER: _builtins.int
-        CATEGORY_FIELD_NUMBER: _builtins.int
+        BINS_FIELD_NUMBER: _builtins.int
+        KNOTS_FIELD_NUMBER: _builtins.int
+        KNOT_FIELD_NUMBER: _builtins.int
         column: _builtins.int
-        category: _builtins.int
-        """For text. One past the last category stands for all others."""
+        knot: _builtins.int
+        @_builtins.property
+        def bins(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+            """It is 1 in these bins. Text has a bin for each category and one for all others, and numbers
+            have one. The bin after those is of the empty cells.
+            """
+
+        @_builtins.property
+        def knots(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+            """It is the natural cubic spline that is 1 at one of these knots, and 0 at the others."""
+
         def __init__(
             self,
             *,
             column: _builtins.int = ...,
-            category: _builtins.int | None = ...,
+            bins: _abc.Iterable[_builtins.int] | None = ...,
+            knots: _abc.Iterable[_builtins.float] | None = ...,
+            knot: _builtins.int = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _typing.Literal["_category", b"_category", "category", b"category"]  # noqa: Y015
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["_category", b"_category", "category", b"category", "column", b"column"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["bins", b"bins", "column", b"column", "knot", b"knot", "knots", b"knots"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-        _WhichOneofReturnType__category: _TypeAlias = _typing.Literal["category"]  # noqa: Y015
-        _WhichOneofArgType__category: _TypeAlias = _typing.Literal["_category", b"_category"]  # noqa: Y015
-        def WhichOneof(self, oneof_group: _WhichOneofArgType__category) -> _WhichOneofReturnType__category | None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    PARTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Term.Part]: ...
+    def __init__(
+        self,
+        *,
+        parts: _abc.Iterable[Global___Term.Part] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["parts", b"parts"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Term: _TypeAlias = Term  # noqa: Y015
+
+@_typing.final
+class SetTerms(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
     TERMS_FIELD_NUMBER: _builtins.int
     WITHOUT_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def terms(self) -> _containers.RepeatedCompositeFieldContainer[Global___SetTerms.Term]: ...
+    def terms(self) -> _containers.RepeatedCompositeFieldContainer[Global___Term]: ...
     @_builtins.property
-    def without(self) -> _containers.RepeatedCompositeFieldContainer[Global___SetTerms.Term]:
+    def without(self) -> _containers.RepeatedCompositeFieldContainer[Global___Term]:
         """Rows with one of these are left out."""
 
     def __init__(
         self,
         *,
-        terms: _abc.Iterable[Global___SetTerms.Term] | None = ...,
-        without: _abc.Iterable[Global___SetTerms.Term] | None = ...,
+        terms: _abc.Iterable[Global___Term] | None = ...,
+        without: _abc.Iterable[Global___Term] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
@@ -475,19 +510,50 @@ class SetTerms(_message.Message):
 Global___SetTerms: _TypeAlias = SetTerms  # noqa: Y015
 
 @_typing.final
-class TermMoments(_message.Message):
-    """The reply has, in digits: the cases, their subjects, 1 if there are any, the total exposure,
-    and the sums and then the sums of squares of each term and of the outcome.
+class CountCells(_message.Message):
+    """The reply counts the subjects with a row that is left out, and then for each cell those with a
+    case in which it is not 0.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    CELLS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def cells(self) -> _containers.RepeatedCompositeFieldContainer[Global___Term]: ...
     def __init__(
         self,
+        *,
+        cells: _abc.Iterable[Global___Term] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cells", b"cells"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CountCells: _TypeAlias = CountCells  # noqa: Y015
+
+@_typing.final
+class TermMoments(_message.Message):
+    """The reply has, in digits: the cases, their subjects, 1 if there are any, the total exposure, the
+    saturated log-likelihood, and the sums and then the sums of squares of each term and the outcome.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CENTERS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def centers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """What to take from each of those first. With none, all are 0."""
+
+    def __init__(
+        self,
+        *,
+        centers: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["centers", b"centers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -565,6 +631,7 @@ class StudyPost(_message.Message):
     STANDARDIZE_FIELD_NUMBER: _builtins.int
     DERIVATIVES_FIELD_NUMBER: _builtins.int
     COUNT_OUTCOMES_FIELD_NUMBER: _builtins.int
+    COUNT_CELLS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def conclude(self) -> Global___Conclude: ...
     @_builtins.property
@@ -593,6 +660,8 @@ class StudyPost(_message.Message):
     def derivatives(self) -> Global___Derivatives: ...
     @_builtins.property
     def count_outcomes(self) -> Global___CountOutcomes: ...
+    @_builtins.property
+    def count_cells(self) -> Global___CountCells: ...
     def __init__(
         self,
         *,
@@ -610,12 +679,13 @@ class StudyPost(_message.Message):
         standardize: Global___Standardize | None = ...,
         derivatives: Global___Derivatives | None = ...,
         count_outcomes: Global___CountOutcomes | None = ...,
+        count_cells: Global___CountCells | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "conclude", b"conclude", "count_cases", b"count_cases", "count_outcomes", b"count_outcomes", "cross_tab", b"cross_tab", "derivatives", b"derivatives", "exact_moments", b"exact_moments", "follow_up", b"follow_up", "moments", b"moments", "next_digits", b"next_digits", "set_formula", b"set_formula", "set_terms", b"set_terms", "site_baseline", b"site_baseline", "standardize", b"standardize", "term_moments", b"term_moments"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "conclude", b"conclude", "count_cases", b"count_cases", "count_cells", b"count_cells", "count_outcomes", b"count_outcomes", "cross_tab", b"cross_tab", "derivatives", b"derivatives", "exact_moments", b"exact_moments", "follow_up", b"follow_up", "moments", b"moments", "next_digits", b"next_digits", "set_formula", b"set_formula", "set_terms", b"set_terms", "site_baseline", b"site_baseline", "standardize", b"standardize", "term_moments", b"term_moments"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "conclude", b"conclude", "count_cases", b"count_cases", "count_outcomes", b"count_outcomes", "cross_tab", b"cross_tab", "derivatives", b"derivatives", "exact_moments", b"exact_moments", "follow_up", b"follow_up", "moments", b"moments", "next_digits", b"next_digits", "set_formula", b"set_formula", "set_terms", b"set_terms", "site_baseline", b"site_baseline", "standardize", b"standardize", "term_moments", b"term_moments"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "conclude", b"conclude", "count_cases", b"count_cases", "count_cells", b"count_cells", "count_outcomes", b"count_outcomes", "cross_tab", b"cross_tab", "derivatives", b"derivatives", "exact_moments", b"exact_moments", "follow_up", b"follow_up", "moments", b"moments", "next_digits", b"next_digits", "set_formula", b"set_formula", "set_terms", b"set_terms", "site_baseline", b"site_baseline", "standardize", b"standardize", "term_moments", b"term_moments"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["conclude", "cross_tab", "moments", "exact_moments", "next_digits", "follow_up", "site_baseline", "set_formula", "count_cases", "set_terms", "term_moments", "standardize", "derivatives", "count_outcomes"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["conclude", "cross_tab", "moments", "exact_moments", "next_digits", "follow_up", "site_baseline", "set_formula", "count_cases", "set_terms", "term_moments", "standardize", "derivatives", "count_outcomes", "count_cells"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
@@ -944,6 +1014,55 @@ class Regression(_message.Message):
         @_typing.overload
         def WhichOneof(self, oneof_group: _WhichOneofArgType__se) -> _WhichOneofReturnType__se | None: ...
 
+    @_typing.final
+    class JointTest(_message.Message):
+        """Wald's test that all the coefficients of one effect are zero."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        TERM_FIELD_NUMBER: _builtins.int
+        CHI2_FIELD_NUMBER: _builtins.int
+        DF_FIELD_NUMBER: _builtins.int
+        P_FIELD_NUMBER: _builtins.int
+        term: _builtins.str
+        chi2: _builtins.float
+        df: _builtins.int
+        p: _builtins.float
+        def __init__(
+            self,
+            *,
+            term: _builtins.str = ...,
+            chi2: _builtins.float = ...,
+            df: _builtins.int = ...,
+            p: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["chi2", b"chi2", "df", b"df", "p", b"p", "term", b"term"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class Spline(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        COLUMN_FIELD_NUMBER: _builtins.int
+        KNOTS_FIELD_NUMBER: _builtins.int
+        column: _builtins.str
+        @_builtins.property
+        def knots(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+        def __init__(
+            self,
+            *,
+            column: _builtins.str = ...,
+            knots: _abc.Iterable[_builtins.float] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["column", b"column", "knots", b"knots"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     LABEL_FIELD_NUMBER: _builtins.int
     POSITIVE_FIELD_NUMBER: _builtins.int
     ROWS_USED_FIELD_NUMBER: _builtins.int
@@ -952,6 +1071,11 @@ class Regression(_message.Message):
     SUBJECTS_FIELD_NUMBER: _builtins.int
     DISPERSION_FIELD_NUMBER: _builtins.int
     COEFFICIENTS_FIELD_NUMBER: _builtins.int
+    TESTS_FIELD_NUMBER: _builtins.int
+    LOG_LIKELIHOOD_FIELD_NUMBER: _builtins.int
+    COVARIANCE_FIELD_NUMBER: _builtins.int
+    SPLINES_FIELD_NUMBER: _builtins.int
+    FEW_LEFT_OUT_FIELD_NUMBER: _builtins.int
     label: _builtins.str
     positive: _builtins.str
     rows_used: _builtins.int
@@ -961,8 +1085,19 @@ class Regression(_message.Message):
     """Set if some have several rows, for which the standard errors then allow."""
     dispersion: _builtins.float
     """linear: the residual variance. poisson: Pearson's statistic over its degrees of freedom."""
+    log_likelihood: _builtins.float
+    few_left_out: _builtins.bool
+    """`rows_left_out` is withheld, as those rows are of a small group."""
     @_builtins.property
     def coefficients(self) -> _containers.RepeatedCompositeFieldContainer[Global___Regression.Coefficient]: ...
+    @_builtins.property
+    def tests(self) -> _containers.RepeatedCompositeFieldContainer[Global___Regression.JointTest]: ...
+    @_builtins.property
+    def covariance(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Of the coefficients that have an estimate, row after row."""
+
+    @_builtins.property
+    def splines(self) -> _containers.RepeatedCompositeFieldContainer[Global___Regression.Spline]: ...
     def __init__(
         self,
         *,
@@ -974,15 +1109,22 @@ class Regression(_message.Message):
         subjects: _builtins.int | None = ...,
         dispersion: _builtins.float | None = ...,
         coefficients: _abc.Iterable[Global___Regression.Coefficient] | None = ...,
+        tests: _abc.Iterable[Global___Regression.JointTest] | None = ...,
+        log_likelihood: _builtins.float | None = ...,
+        covariance: _abc.Iterable[_builtins.float] | None = ...,
+        splines: _abc.Iterable[Global___Regression.Spline] | None = ...,
+        few_left_out: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_dispersion", b"_dispersion", "_events", b"_events", "_positive", b"_positive", "_subjects", b"_subjects", "dispersion", b"dispersion", "events", b"events", "positive", b"positive", "subjects", b"subjects"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_dispersion", b"_dispersion", "_events", b"_events", "_log_likelihood", b"_log_likelihood", "_positive", b"_positive", "_subjects", b"_subjects", "dispersion", b"dispersion", "events", b"events", "log_likelihood", b"log_likelihood", "positive", b"positive", "subjects", b"subjects"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_dispersion", b"_dispersion", "_events", b"_events", "_positive", b"_positive", "_subjects", b"_subjects", "coefficients", b"coefficients", "dispersion", b"dispersion", "events", b"events", "label", b"label", "positive", b"positive", "rows_left_out", b"rows_left_out", "rows_used", b"rows_used", "subjects", b"subjects"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_dispersion", b"_dispersion", "_events", b"_events", "_log_likelihood", b"_log_likelihood", "_positive", b"_positive", "_subjects", b"_subjects", "coefficients", b"coefficients", "covariance", b"covariance", "dispersion", b"dispersion", "events", b"events", "few_left_out", b"few_left_out", "label", b"label", "log_likelihood", b"log_likelihood", "positive", b"positive", "rows_left_out", b"rows_left_out", "rows_used", b"rows_used", "splines", b"splines", "subjects", b"subjects", "tests", b"tests"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__dispersion: _TypeAlias = _typing.Literal["dispersion"]  # noqa: Y015
     _WhichOneofArgType__dispersion: _TypeAlias = _typing.Literal["_dispersion", b"_dispersion"]  # noqa: Y015
     _WhichOneofReturnType__events: _TypeAlias = _typing.Literal["events"]  # noqa: Y015
     _WhichOneofArgType__events: _TypeAlias = _typing.Literal["_events", b"_events"]  # noqa: Y015
+    _WhichOneofReturnType__log_likelihood: _TypeAlias = _typing.Literal["log_likelihood"]  # noqa: Y015
+    _WhichOneofArgType__log_likelihood: _TypeAlias = _typing.Literal["_log_likelihood", b"_log_likelihood"]  # noqa: Y015
     _WhichOneofReturnType__positive: _TypeAlias = _typing.Literal["positive"]  # noqa: Y015
     _WhichOneofArgType__positive: _TypeAlias = _typing.Literal["_positive", b"_positive"]  # noqa: Y015
     _WhichOneofReturnType__subjects: _TypeAlias = _typing.Literal["subjects"]  # noqa: Y015
@@ -991,6 +1133,8 @@ class Regression(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__dispersion) -> _WhichOneofReturnType__dispersion | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__events) -> _WhichOneofReturnType__events | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__log_likelihood) -> _WhichOneofReturnType__log_likelihood | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__positive) -> _WhichOneofReturnType__positive | None: ...
     @_typing.overload

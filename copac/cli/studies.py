@@ -44,11 +44,13 @@ def describe(
 @site_options
 def regression(
     files: Files,
-    label: Annotated[str, Option(metavar="COL", help="The outcome; for cox, the event.")],
     family: Annotated[str, Option(metavar="NAME", help=FAMILY.help)],
     out: Out,
     site: Given,
     job: Given,
+    label: Annotated[
+        str | None, Option(metavar="COL", help="Without --formula: the outcome, or cox's event.")
+    ] = None,
     dictionary: Dictionaries = None,
     in_process: InProcess = False,
 ) -> None:
@@ -57,8 +59,8 @@ def regression(
     \b
     Example:
       copac regression north.csv south.csv --label disease --family logistic --out out
-      copac regression north.csv south.csv --label died --family cox --time days \\
-        --columns age --columns arm --out out
+      copac regression north.csv south.csv --family cox --time days \\
+        --formula "died ~ factor(stage, ref='II') * arm + spline(age, 3)" --out out
     """
     from copac import api
 

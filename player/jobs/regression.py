@@ -1,12 +1,11 @@
 """A regression at a site: its complete rows, and a column of numbers for each term."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from copac.common import limits, pb
-from copac.common.arrays import Array, Floats, Mask
+from copac.common.arrays import Floats, Ints, Mask
 from copac.common.data.dictionary import advice
+from copac.common.data.terms import Covariate, empty_bin, term_values
 from copac.common.errors import InputError, require
 from copac.common.settings.regression import RegressionSettings
 from copac.player.jobs.handlers import Context, handles
@@ -17,30 +16,13 @@ from copac.player.tables.cohort import Cohort
 from copac.player.tables.subjects import renumbered
 
 
-@dataclass(frozen=True)
-class Covariate:
-    """One column of a regression, in all of the cohort's rows."""
-
-    column: pb.Column
-    values: Array  # numbers, or for text the bins that `Cohort.bins` gives
-    empty: Mask
-
-    @staticmethod
-    def of(cohort: Cohort, column: pb.Column) -> "Covariate":
-        if column.kind == pb.KIND_TEXT:
-            bins = cohort.bins(column.name, column.categories)
-            return Covariate(column, bins, bins > len(column.categories))
-        values = cohort.values(column)
-        return Covariate(column, values, np.isnan(values))
-
-
 class Formula:
     """The columns of a regression in all rows, and which rows have a value in each."""
 
     def __init__(self, context: Context, post: pb.SetFormula) -> None:
         self.settings = context.settings_as(RegressionSettings)
         self.cohort = cohort = cohort_of(context)
-        self.covariates = [Covariate.of(cohort, column) for column in post.columns]
+        self.covariates = [covariate_of(cohort, column) for column in post.columns]
         if post.HasField("event"):
             self.label = cohort.events(post.event)
         else:
@@ -51,14 +33,26 @@ class Formula:
             exposure = not_negative(cohort, post.exposure)
             self.exposure = np.where(exposure > 0, exposure, np.nan)
         empty = [np.isnan(v) for v in (self.label, self.time, self.exposure) if v is not None]
-        empty += [covariate.empty for covariate in self.covariates]
+        if self.settings.missing == "complete":
+            empty += [covariate.empty for covariate in self.covariates]
         self.complete: Mask = ~np.any(empty, axis=0)
+        self.used = self.complete  # until `SetTerms` leaves out the rows of some categories
 
-    def term(self, term: pb.SetTerms.Term) -> Array:
-        """Returns a term's value in each row: a number, or whether the row has a category."""
-        require(term.column < len(self.covariates), "a term names no column")
-        values = self.covariates[term.column].values
-        return np.asarray(values == term.category) if term.HasField("category") else values
+    @property
+    def subjects(self) -> Ints:
+        """Each row's subject."""
+        subjects = self.cohort.subjects
+        return np.arange(len(self.cohort)) if subjects is None else subjects
+
+    def term(self, term: pb.Term) -> Floats:
+        """Returns a term's value in each row."""
+        return term_values(self.covariates, term)
+
+
+def covariate_of(cohort: Cohort, column: pb.Column) -> Covariate:
+    if column.kind == pb.KIND_TEXT:
+        return Covariate(column, cohort.bins(column.name, column.categories))
+    return Covariate.of_numbers(column, cohort.values(column))
 
 
 def not_negative(cohort: Cohort, column: pb.Column) -> Floats:
@@ -78,12 +72,10 @@ def set_formula(context: Context, post: pb.SetFormula) -> Formula:
 
 @handles(pb.CountCases, on=Formula)
 def count_cases(formula: Formula, post: pb.CountCases) -> Sum:
-    counts = [formula.complete.sum()]
+    counts = [covariate.empty.sum() for covariate in formula.covariates]
     for covariate in formula.covariates:
-        counts.append(covariate.empty.sum())
-        if covariate.column.kind == pb.KIND_TEXT:
-            bins = len(covariate.column.categories) + 1
-            counts.extend(np.bincount(covariate.values[formula.complete], minlength=bins))
+        bins = covariate.bins[formula.complete]
+        counts.extend(np.bincount(bins, minlength=empty_bin(covariate.column) + 1))
     return exact_sum(formula.cohort.unlabelled_rows(), np.array(counts, float))
 
 
@@ -93,13 +85,25 @@ def set_terms(formula: Formula, post: pb.SetTerms) -> Design:
     cohort, kept = formula.cohort, formula.complete
     for term in post.without:
         kept = kept & (formula.term(term) == 0)
-    subjects = np.arange(len(cohort)) if cohort.subjects is None else cohort.subjects
+    formula.used = kept
     return Design.of(
         formula.settings,
-        x=np.column_stack([formula.term(term)[kept] for term in post.terms]).astype(float),
+        x=np.column_stack([formula.term(term)[kept] for term in post.terms]),
         label=formula.label[kept],
         time=None if formula.time is None else formula.time[kept],
         exposure=None if formula.exposure is None else formula.exposure[kept],
-        subjects=renumbered(subjects[kept]),
+        subjects=renumbered(formula.subjects[kept]),
         rows=cohort.unlabelled_rows(),
     )
+
+
+@handles(pb.CountCells, on=Formula)
+def count_cells(formula: Formula, post: pb.CountCells) -> Sum:
+    subjects = formula.cohort.subjects
+
+    def count(rows: Mask) -> int:
+        return int(rows.sum()) if subjects is None else len(np.unique(subjects[rows]))
+
+    counts = [count(formula.used & (formula.term(cell) != 0)) for cell in post.cells]
+    totals = np.array([count(~formula.used), *counts], float)
+    return exact_sum(formula.cohort.unlabelled_rows(), totals)

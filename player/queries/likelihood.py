@@ -48,10 +48,15 @@ class Design:
 def term_moments(design: Design, post: pb.TermMoments) -> Sum:
     """Sums each term and the label, and their squares."""
     rows = design.complete
-    label = family_named(design.settings.family).label_of(rows.y)
+    family = family_named(design.settings.family)
+    label = family.label_of(rows.y)
     values = np.column_stack([rows.x, label])
+    if post.centers:
+        require(len(post.centers) == values.shape[1], "wrong number of centers")
+        values -= post.centers
     sites = 1 if len(rows) else 0
-    counts = [len(rows), rows.count, sites, design.total_exposure]
+    saturated = family.saturated_log_likelihood(label)
+    counts = [len(rows), rows.count, sites, design.total_exposure, saturated]
     squares = np.einsum("ij,ij->j", values, values)
     sums = np.concatenate([counts, values.sum(axis=0), squares])
     return exact_sum(design.all_rows, sums, FOR_ANY_UNITS)

@@ -122,6 +122,20 @@ def test_a_label_with_a_decimal_comma_is_a_number(tmp_path):
     assert regression_gap(pooled(frames), fit(tmp_path.glob("*.csv"), "linear")) < 1e-3
 
 
+def test_numbers_that_vary_only_in_their_last_digits_are_not_taken_for_constant():
+    frames = changed(trial(), change=lambda t: t.change + 1e8, crp=lambda t: t.crp + 1e8)
+    expected, found = terms(fit(trial(), "linear"))["crp"], terms(fit(frames, "linear"))["crp"]
+    assert found["estimate"] == pytest.approx(expected["estimate"], rel=1e-5)
+    assert found["se"] == pytest.approx(expected["se"], rel=1e-5)
+
+
+def test_a_ratio_that_no_double_holds_is_written_by_its_logarithm(tmp_path):
+    report = fit(changed(trial(), age=lambda t: t.age + 1e5), out=tmp_path)
+    assert terms(report)["(intercept)"]["ratio"] is None
+    page = (tmp_path / "report.html").read_text()
+    assert "exp(-" in page and "∞" not in page
+
+
 def test_rare_categories_are_pooled_or_left_out_and_never_named():
     frames = changed(trial(), crp=lambda t: t.crp.fillna(1))
     frames["north"].loc[:2, "stage"] = "secret"

@@ -1,26 +1,26 @@
 """Fits a regression's terms by Newton's method on exact masked sums."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from copac.center.jobs.exact_sums import exact_total
+from copac.center.jobs.regression.inference import Estimates
+from copac.center.jobs.regression.specification import Specification
+from copac.center.jobs.regression.terms import INTERCEPT, Term
 from copac.center.sites import Sites
 from copac.common import pb
 from copac.common.arrays import Floats
 from copac.common.errors import InputError
-from copac.common.families import by_name, family_named
+from copac.common.families import family_named
 from copac.common.families.family import Family, Label
 from copac.common.fitting.newton import Newton, Quadratic
 from copac.common.fitting.solver import minimize
 from copac.common.phrases import counted, listed
 from copac.common.protocol.digits import FOR_ANY_UNITS, FOR_STANDARD_UNITS, from_digits
-from copac.common.protocol.plan import plan
 from copac.common.settings.regression import RegressionSettings
-
-FAMILY_OPTIONS = ("time", "exposure", "positive")  # which only some families take
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,10 @@ class RegressionParams:
     rows_per_parameter: int = 10
     # With fewer subjects, standard errors that allow for their repeated rows get a note.
     few_subjects: int = 40
-    # A variance under this share of the mean square is only rounding.
-    least_variance: float = 1e-14
+    # A variance under this share of the mean square has lost too many digits, and is asked again.
+    imprecise_variance: float = 1e-8
+    # A standard deviation under this share of the mean is only rounding.
+    least_deviation: float = 1e-13
     # The columns restate the label if they leave under this share of its variance.
     least_residual_variance: float = 1e-10
     # Newton's method takes so many steps at most. A far outlier can need dozens.
@@ -41,16 +43,6 @@ PARAMS = RegressionParams()
 
 
 @dataclass(frozen=True)
-class Term:
-    name: str
-    wire: pb.SetTerms.Term
-    reference: str | None = None
-
-
-INTERCEPT = Term("(intercept)", pb.SetTerms.Term())
-
-
-@dataclass(frozen=True)
 class Sample:
     """The complete rows of all sites. The last mean and variance are the label's."""
 
@@ -58,6 +50,7 @@ class Sample:
     subjects: int
     sites: int
     total_exposure: float
+    saturated: float  # the log-likelihood of a model that fits every row exactly
     label_total: float
     means: Floats
     variances: Floats
@@ -66,21 +59,6 @@ class Sample:
     def scales(self) -> Floats:
         """The standard deviations; 1 for what does not vary."""
         return np.where(self.variances > 0, np.sqrt(self.variances), 1)
-
-
-def plan_fit(settings: RegressionSettings) -> pb.Plan:
-    """Returns the queries of a fit. Raises if the options do not suit the family."""
-    family = family_named(settings.family)
-    for option in FAMILY_OPTIONS:
-        given = getattr(settings, option) not in (None, "")
-        if not given and option in family.required_options:
-            raise InputError(f"--family {family.name} needs --{option}")
-        if given and option not in family.options:
-            takers = [name for name, other in by_name().items() if option in other.options]
-            raise InputError(
-                f"--{option} needs --family {' or '.join(takers)}, and no other family takes it"
-            )
-    return plan(sums=(pb.TermMoments, pb.Derivatives))
 
 
 def check_size(rows: int, parameters: int, remark: str = "") -> None:
@@ -94,14 +72,10 @@ def check_size(rows: int, parameters: int, remark: str = "") -> None:
 
 
 async def fit_terms(
-    sites: Sites,
-    settings: RegressionSettings,
-    terms: list[Term],
-    label: str,
-    positive: str | None,
-    notes: list[str],
-) -> pb.Regression:
-    """Fits the terms that the sites have been told, and adds any cautions to the notes."""
+    sites: Sites, settings: RegressionSettings, terms: list[Term], model: Specification
+) -> tuple[pb.Regression, Estimates]:
+    """Fits the terms that the sites have been told. The result has all but the coefficients."""
+    label, positive = model.label, model.positive
     kind = family_named(settings.family)
     sample = await measure_sample(sites, len(terms))
     shared_intercept = kind.shares_intercept(settings.site_intercepts)
@@ -127,40 +101,42 @@ async def fit_terms(
     if sample.subjects < sample.rows:
         result.subjects = sample.subjects
     covariance, freedom = await covariance_of(sites, family, fit, sample, residual_freedom)
-    notes += cautions(family, result, parameters)
+    log_likelihood = family.log_likelihood(fit.current.loss, sample.rows, sample.saturated)
+    result.MergeFrom(pb.Regression(log_likelihood=log_likelihood))
 
     matrix, shift = to_own_units(family, sample, shared_intercept)
-    estimates = matrix @ fit.point + shift
-    errors = np.sqrt((matrix @ covariance @ matrix.T).diagonal())
-    for j, term in enumerate(terms):
-        line = result.coefficients.add(term=term.name, reference=term.reference)
-        if j in fit.aliased:
-            sources = [terms[i] for i in sorted(fit.aliased[j])]
-            line.reason, note = explain_aliased(term, sources, shared_intercept)
-            notes.append(note)
-        else:
-            line.MergeFrom(wald(estimates[j], errors[j], freedom))
-    return result
+    values = matrix @ fit.point + shift
+    covariance = matrix @ covariance @ matrix.T
+    return result, Estimates(terms, values, covariance, freedom, fit.aliased, withheld={})
 
 
 async def measure_sample(sites: Sites, terms: int) -> Sample:
     """Asks for the size of the sample, and for the moments of each term and of the label."""
-    columns = terms + 1
-    sums = from_digits(await exact_total(sites, pb.TermMoments(), 4 + 2 * columns, FOR_ANY_UNITS))
-    counts, totals, squares = np.split(sums, [4, 4 + columns])
-    rows, subjects, contributing_sites, total_exposure = counts.tolist()
-    means = totals / max(round(rows), 1)
-    mean_squares = squares / max(round(rows), 1)
-    variances = mean_squares - means**2
-    variances[variances <= PARAMS.least_variance * mean_squares] = 0
+    sample = await moments_about(sites, np.zeros(terms + 1))
+    if (sample.variances < PARAMS.imprecise_variance * sample.means**2).any():
+        again = await moments_about(sites, sample.means)
+        sample = replace(sample, means=again.means, variances=again.variances)
+    is_constant = sample.variances <= (PARAMS.least_deviation * sample.means) ** 2
+    return replace(sample, variances=np.where(is_constant, 0, sample.variances))
+
+
+async def moments_about(sites: Sites, centers: Floats) -> Sample:
+    """Measures the sample. A variance is precise only if its center is near its mean."""
+    columns = len(centers)
+    query = pb.TermMoments(centers=centers.tolist() if centers.any() else ())
+    sums = from_digits(await exact_total(sites, query, 5 + 2 * columns, FOR_ANY_UNITS))
+    counts, totals, squares = np.split(sums, [5, 5 + columns])
+    rows, subjects, contributing_sites, total_exposure, saturated = counts.tolist()
+    shifts = totals / max(round(rows), 1)
     return Sample(
         rows=round(rows),
         subjects=round(subjects),
         sites=round(contributing_sites),
         total_exposure=total_exposure,
+        saturated=saturated,
         label_total=totals[-1],
-        means=means,
-        variances=variances,
+        means=centers + shifts,
+        variances=squares / max(round(rows), 1) - shifts**2,
     )
 
 
@@ -185,19 +161,14 @@ async def derivatives_at(sites: Sites, points: Floats, by_subject: bool = False)
 
 async def maximize_likelihood(sites: Sites, terms: list[Term], start: Floats) -> Newton:
     """Runs Newton's method to its end. Raises if there is no finite estimate."""
-
-    def precedence(j: int) -> tuple[bool, bool]:
-        # A number gives way to the categories that it follows from, which keep their meaning.
-        return terms[j] is not INTERCEPT, terms[j].reference is None
-
-    fit = Newton(start, order=sorted(range(len(terms)), key=precedence))
+    fit = Newton(start, order=sorted(range(len(terms)), key=lambda j: terms[j].precedence))
     await minimize(partial(derivatives_at, sites), fit, PARAMS.max_steps)
     if not fit.converged:
         names = [terms[j].name for j in fit.diverging() if terms[j] is not INTERCEPT]
         raise InputError(
             f"there is no finite estimate, because of separation by {listed(names)}: some rows' "
             "outcome follows from it without exception, as in a category with no event. Leave the "
-            "column out, or merge its categories with --dictionary"
+            "column out, or merge its categories with --merge-rare, --derive or --dictionary"
         )
     if all(j in fit.aliased or term is INTERCEPT for j, term in enumerate(terms)):
         raise InputError("no column varies among the complete rows that the fit compares")
@@ -243,31 +214,7 @@ def to_own_units(family: Family, sample: Sample, intercept: bool) -> tuple[Float
     return matrix, shift
 
 
-def wald(estimate: float, error: float, freedom: float) -> pb.Regression.Coefficient:
-    """Returns a 95% interval and a two-sided p-value, from Student's t or its normal limit."""
-    from scipy.special import stdtr, stdtrit
-
-    margin = error * stdtrit(freedom, 0.975)
-    return pb.Regression.Coefficient(
-        estimate=estimate,
-        se=error,
-        low=estimate - margin,
-        high=estimate + margin,
-        p=2 * stdtr(freedom, -abs(estimate / error)),
-    )
-
-
-def explain_aliased(term: Term, sources: list[Term], shared_intercept: bool) -> tuple[str, str]:
-    """Returns why a term that is a combination of others has no estimate, and a note on that."""
-    names = [source.name for source in sources if source is not INTERCEPT]
-    if names:
-        reason = f"it follows from {listed(names)}"
-        return reason, f"{term.name!r} is collinear and has no estimate: {reason}."
-    reason = "it does not vary" if shared_intercept else "it does not vary within a site"
-    return reason, f"{term.name!r} has no estimate: {reason}."
-
-
-def cautions(family: Family, result: pb.Regression, parameters: int) -> list[str]:
+def cautions(settings: RegressionSettings, result: pb.Regression, parameters: int) -> list[str]:
     """Returns notes on whatever makes the estimates or their intervals doubtful."""
     notes = []
     if result.HasField("events") and result.events < PARAMS.rows_per_parameter * parameters:
@@ -281,4 +228,4 @@ def cautions(family: Family, result: pb.Regression, parameters: int) -> list[str
         if result.subjects < PARAMS.few_subjects:
             note += f" With under {PARAMS.few_subjects} subjects they may be too small."
         notes.append(note)
-    return notes + family.cautions(result)
+    return notes + family_named(settings.family).cautions(result)

@@ -1,10 +1,12 @@
 """How a regression is shown."""
 
 import math
+import re
 from typing import Any, NamedTuple
 
 from copac.common import pb
 from copac.common.families import family_named
+from copac.common.formula import parse_formula
 from copac.common.phrases import category, counted
 from copac.common.protocol.convert import plain
 from copac.reports.data import Report, event
@@ -38,6 +40,10 @@ class RegressionPresentation(Presentation):
         for line in found["coefficients"]:
             for key, ratio_key in RATIOS.items():
                 line[ratio_key] = ratio(line[key]) if family.link.gives_ratios else None
+        found["covariance"] = covariance_matrix(report.regression)
+        found["splines"] = {spline["column"]: spline["knots"] for spline in found["splines"]}
+        if found.pop("few_left_out"):
+            found["rows_left_out"] = None
         return {"family": family.name, "measure": family.measure, **found}
 
     def show(self, report: Report) -> None:
@@ -49,7 +55,10 @@ class RegressionPresentation(Presentation):
         )
         print_table(["term", report["measure"], "95% interval", "p"], rows)
         print()
-        say(meaning(report))
+        if tests := joint_test_lines(report):
+            print_table(["joint test", "chi-squared", "df", "p"], tests)
+            print()
+        say(f"{meaning(report)} {likelihood(report)}")
 
     def view(self, report: Report) -> dict[str, Any]:
         lines = table_lines(report)
@@ -61,6 +70,8 @@ class RegressionPresentation(Presentation):
             "events_are": events_are(report),
             "lines": lines,
             "span": span,
+            "test_lines": joint_test_lines(report),
+            "likelihood": likelihood(report),
         }
 
     def files(self, report: Report) -> dict[str, str]:
@@ -71,9 +82,18 @@ class RegressionPresentation(Presentation):
 PRESENTATIONS["regression"] = RegressionPresentation()
 
 
+def covariance_matrix(found: pb.Regression) -> list[list[float | None]] | None:
+    """Returns a row and a column for each coefficient. Those with no estimate are null."""
+    if not found.covariance:
+        return None
+    values = iter(found.covariance)
+    estimated = [line.HasField("estimate") for line in found.coefficients]
+    return [[next(values) if row and column else None for column in estimated] for row in estimated]
+
+
 def ratio(log: float | None) -> float | None:
-    """Returns a coefficient's exponential, if there is one and it is finite."""
-    if log is None or log >= LARGEST_LOG:
+    """Returns a coefficient's exponential, if there is one and a double holds it."""
+    if log is None or abs(log) >= LARGEST_LOG:
         return None
     return math.exp(log)
 
@@ -96,7 +116,9 @@ def rows_used(report: Report) -> str:
     used = counted(report["rows_used"], "complete row")
     if report["events"] is not None:
         used += f" with {counted(round(report['events']), 'event')} ({events_are(report)})"
-    return f"It used {used}, and left out {counted(report['rows_left_out'], 'row')}."
+    left_out = report["rows_left_out"]
+    rows = "the rows of a few subjects" if left_out is None else counted(left_out, "row")
+    return f"It used {used}, and left out {rows}."
 
 
 def meaning(report: Report) -> str:
@@ -110,7 +132,38 @@ def meaning(report: Report) -> str:
     ]
     if settings["exposure"]:
         sentences.append(f"Rates are per unit of {settings['exposure']}.")
+    if report["splines"]:
+        sentences.append("A spline's terms compare its value at each knot with that at the first.")
+    if has_interaction(report):
+        sentences.append(
+            "An interaction's term is the change in one variable's term with the other variable. "
+            "Their own terms hold where the other is zero, or at its reference."
+        )
     return " ".join(sentences)
+
+
+def has_interaction(report: Report) -> bool:
+    formula = report["settings"]["formula"]
+    return bool(formula) and any(len(effect) > 1 for effect in parse_formula(formula).effects)
+
+
+def likelihood(report: Report) -> str:
+    """Gives the log-likelihood in a sentence, if the fit has one."""
+    if report["log_likelihood"] is None:
+        return ""
+    return f"The log-likelihood is {written(report['log_likelihood'], -2)}."
+
+
+def joint_test_lines(report: Report) -> list[tuple[str, str, str, str]]:
+    """Writes the joint tests, unless each is of one term and so only repeats that term's p."""
+    tests = report["tests"]
+    if all(test["df"] == 1 for test in tests):
+        return []
+    return [(t["term"], written(t["chi2"], -2), str(t["df"]), p_value(t["p"])) for t in tests]
+
+
+def p_value(p: float) -> str:
+    return "<0.001" if p < 0.001 else written(p, -3)
 
 
 def table_lines(report: Report) -> list[TermLine]:
@@ -118,14 +171,17 @@ def table_lines(report: Report) -> list[TermLine]:
 
 
 def term_title(term: str, columns: list[str]) -> str:
-    """Writes a category's term, which the report has as COLUMN=WORD, to be read."""
+    """Writes a term to be read. The report has COLUMN=WORD, and a colon in an interaction."""
     if term in columns:
         return term
-    # A column's name may hold the sign too, so the longest that fits is the one.
-    for column in sorted(columns, key=len, reverse=True):
-        if term.startswith(f"{column}="):
-            return category(column, term.removeprefix(f"{column}="))
-    return term
+    # A column's name may hold either sign too, so the longest that fits is the one.
+    names = sorted([*columns, *(f"spline({column})" for column in columns)], key=len, reverse=True)
+    any_name = "|".join(map(re.escape, names))
+    titles = []
+    for part in re.split(f":(?=(?:{any_name})(?:[=:]|$))", term):
+        found = None if part in columns else re.fullmatch(f"({any_name})=(.*)", part, re.DOTALL)
+        titles.append(category(*found.groups()) if found else part)
+    return " × ".join(titles)
 
 
 def table_line(found: dict[str, Any], report: Report) -> TermLine:
@@ -134,9 +190,12 @@ def table_line(found: dict[str, Any], report: Report) -> TermLine:
     reference = found["reference"]
     if found["estimate"] is None:
         return TermLine(term, reference, NOTHING, "no estimate", NOTHING, None)
-    keys = RATIOS.values() if shows_ratios(report) else RATIOS.keys()
-    value, low, high = (math.inf if found[key] is None else found[key] for key in keys)
-    value_text, low_text, high_text = coefficient(value, low, high)
-    p = "<0.001" if found["p"] < 0.001 else written(found["p"], -3)
+    ends = [found[key] for key in (RATIOS.values() if shows_ratios(report) else RATIOS)]
+    if None in ends:  # a ratio is too far from 1 to write out
+        logs = coefficient(*(found[key] for key in RATIOS))
+        value_text, low_text, high_text = (f"exp({log})" for log in logs)
+    else:
+        value_text, low_text, high_text = coefficient(*ends)
+    p = p_value(found["p"])
     marks = None if term == INTERCEPT else (found["estimate"], found["low"], found["high"])
     return TermLine(term, reference, value_text, f"{low_text} to {high_text}", p, marks)

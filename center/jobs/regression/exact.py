@@ -1,0 +1,134 @@
+"""A regression on exact masked sums, which equals the fit to the pooled rows."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from copac.center.jobs.exact_sums import exact_total
+from copac.center.jobs.outcomes import Outcomes
+from copac.center.jobs.regression.coding import EMPTY, OTHER, Coder, count_bins, split_counts
+from copac.center.jobs.regression.fit import cautions, check_size, fit_terms
+from copac.center.jobs.regression.inference import add_estimates
+from copac.center.jobs.regression.specification import Specification, find_ranges
+from copac.center.jobs.regression.terms import Coding, Term, cells_of, expand, rests_on
+from copac.center.jobs.whole_tables import WholeTables
+from copac.common import pb
+from copac.common.formula import Variable
+from copac.common.phrases import joined, listed
+from copac.common.protocol.plan import plan
+from copac.common.settings.regression import RegressionSettings
+from copac.common.stats.suppression import is_small
+
+
+def exact_plan(settings: RegressionSettings) -> pb.Plan:
+    outcomes = [pb.CountOutcomes] if settings.time else []
+    return plan(sums=[pb.CountCases, pb.CountCells, pb.TermMoments, pb.Derivatives, *outcomes])
+
+
+async def fit_exactly(
+    tables: WholeTables, model: Specification, settings: RegressionSettings
+) -> pb.Regression:
+    sites = tables.sites
+    # One site alone has nothing to compare its units with.
+    measurements = model.measurements if len(sites) > 1 else []
+    distributions = await find_ranges(tables, [*measurements, *model.without_knots])
+    if settings.time:
+        query = pb.CountOutcomes(time=model.post.time, event=model.post.event)
+        outcomes = await Outcomes.exact(tables, query)
+        outcomes.check()
+        tables.notes += outcomes.notes("The fit")
+
+    def is_too_few(word: str, rows: float) -> bool:
+        return word in (OTHER, EMPTY) and bool(is_small(rows, tables.min_group))
+
+    sites.tell(model.post)
+    coder = Coder(is_too_few, settings.merge_rare, distributions)
+    codings, terms = await choose_terms(tables, model, coder, settings)
+    without = [Term((part,)).wire for part in coder.left_out.values()]
+    sites.tell(pb.SetTerms(terms=[term.wire for term in terms], without=without))
+
+    cells = cells_of(model.effects, codings)
+    asked = exact_total(sites, pb.CountCells(cells=[cell.wire for cell in cells]), len(cells) + 1)
+    result, estimates = await fit_terms(sites, settings, terms, model)
+    subjects_left_out, *subjects = (await asked).tolist()
+    small = [c for c, n in zip(cells, subjects, strict=True) if is_small(n, tables.min_group)]
+    estimates = replace(estimates, withheld=withhold(estimates.terms, small, codings, tables))
+    add_estimates(result, estimates, tables.notes)
+    tables.notes += cautions(settings, result, len(estimates.terms) - len(estimates.aliased))
+    for column, knots in coder.knots.items():
+        result.splines.add(column=column, knots=knots)
+    set_rows_left_out(result, tables, subjects_left_out)
+    return result
+
+
+async def choose_terms(
+    tables: WholeTables, model: Specification, coder: Coder, settings: RegressionSettings
+) -> tuple[dict[Variable, Coding], list[Term]]:
+    """Counts the categories, and returns how each variable is coded, and the terms."""
+    columns = model.post.columns
+    totals = await exact_total(tables.sites, pb.CountCases(), len(columns) + count_bins(columns))
+    empty_cells = {c.name: round(n) for c, n in zip(columns, totals, strict=False) if n}
+    counts = split_counts(columns, totals[len(columns) :])
+    complete_rows = round(counts[0].counts.sum())
+
+    remark = ""
+    if empty_cells and settings.missing == "complete":
+        where = emptiest_columns(empty_cells, tables.min_group)
+        remark = f"; rows with an empty cell are left out: {where}"
+    check_size(complete_rows, 0, remark)
+    codings = model.code(coder, counts)
+    for part in coder.left_out.values():
+        what = "an empty cell in" if part.name.endswith(EMPTY) else "a rare category of"
+        tables.notes.append(f"Left out the few rows with {what} {columns[part.column].name!r}.")
+    tables.notes += coder.notes
+    if remark:
+        tables.notes.append(f"Rows with an empty cell were left out. These are in {where}.")
+    terms = expand(model.effects, codings)
+    check_size(complete_rows, len(terms), remark)
+    return codings, terms
+
+
+def emptiest_columns(empty_cells: dict[str, int], min_group: int) -> str:
+    """Names the columns with the most empty cells, each with their number unless that is small."""
+    phrases = []
+    for name in sorted(empty_cells, key=lambda name: (-empty_cells[name], name)):
+        count = empty_cells[name]
+        number = f"fewer than {min_group}" if is_small(count, min_group) else f"{count:,}"
+        phrases.append(f"{name!r} ({number})")
+    return joined(phrases, 5)
+
+
+def withhold(
+    terms: Sequence[Term],
+    small_cells: list[Term],
+    codings: Mapping[Variable, Coding],
+    tables: WholeTables,
+) -> dict[int, str]:
+    """Returns the places of the coefficients that would describe a small group, with the reason."""
+    reason = f"it would describe fewer than {tables.min_group} subjects"
+    withheld = {
+        j: reason
+        for j, term in enumerate(terms)
+        if any(rests_on(term, cell, codings) for cell in small_cells)
+    }
+    if withheld:
+        tables.notes.append(
+            f"Fewer than {tables.min_group} subjects have {listed([c.name for c in small_cells])}, "
+            "so the estimates that rest on them are withheld, with their joint tests. "
+            "--merge-rare or --derive can merge categories."
+        )
+    return withheld
+
+
+def set_rows_left_out(result: pb.Regression, tables: WholeTables, subjects: float) -> None:
+    """Counts the rows that the fit did not use, unless they are of a small group.
+
+    `subjects` counts those that have such a row with a label.
+    """
+    offers = tables.offers.values()
+    subjects += sum(math.ceil(o.unlabelled_rows / (o.rows_per_subject or 1)) for o in offers)
+    if is_small(subjects, tables.min_group):
+        result.few_left_out = True
+    else:
+        held = sum(offer.training_rows + offer.unlabelled_rows for offer in offers)
+        result.rows_left_out = held - result.rows_used
