@@ -47,8 +47,11 @@ class ByteBudget(Protocol):
 class Board(Protocol):
     """Carries a job's posts to its sites, and their replies back."""
 
-    told: bytes  # a digest of all that was told, but for the keys, which differ in each job
     estimate: str  # what the job is expected to cost, for its status
+
+    @property
+    def told(self) -> bytes:
+        """A digest of all that was told, but for the keys, which differ in each job."""
 
     @property
     def hellos(self) -> Mapping[str, pb.Hello]:
@@ -67,6 +70,9 @@ class Board(Protocol):
     def next_round(self) -> None: ...
 
     def next_step(self) -> None: ...
+
+    def begin_stage(self, number: int, title: str) -> None:
+        """Starts a round, from which on the traffic is a stage's and the status has its title."""
 
     def record_error(self, error: float) -> None:
         """Records a steering error, for the job's status and its report."""

@@ -1,10 +1,12 @@
 """The kinds of job, by name. Each file in `center/jobs/` that defines one enters it here."""
 
+from collections.abc import Sequence
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from copac.center.sites import Sites
 from copac.common import pb
 from copac.common.settings.base import JobSettings
+from copac.common.settings.study import Analysis
 
 S = TypeVar("S", bound=JobSettings, contravariant=True)
 
@@ -21,8 +23,8 @@ class JobKind(Protocol[S]):
 class HasStages(Protocol):
     """A kind of job that runs others as its stages: see `stages.py`."""
 
-    def stages(self, settings: Any) -> list[JobSettings]:
-        """The settings of each stage that the job may run, in order."""
+    def stages(self, settings: Any) -> Sequence[Analysis]:
+        """Returns the stages that the job may run, in order."""
 
 
 KINDS: dict[str, JobKind[Any]] = {}

@@ -1,5 +1,6 @@
 """Checks a job's settings, makes the post that opens it, and runs its kind."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from copac.center.job import BudgetSpentError
@@ -15,6 +16,7 @@ from copac.common.protocol.levels import job_mu
 from copac.common.protocol.plan import plan, sends_rows, strictest
 from copac.common.settings.base import LEVELS, PRIVACY_EPSILON, JobSettings
 from copac.common.settings.evaluate import EvaluateSettings
+from copac.common.settings.study import Analysis, StudySettings, in_analysis
 
 
 def check(settings: JobSettings, is_stage: bool = False) -> tuple[JobSettings, pb.Plan]:
@@ -25,6 +27,9 @@ def check(settings: JobSettings, is_stage: bool = False) -> tuple[JobSettings, p
     discover()
     if isinstance(settings, EvaluateSettings) and settings.model_file is None and not is_stage:
         raise InputError("--kind evaluate needs --model-file MODEL")
+    if isinstance(settings, StudySettings):
+        levels = [_stage_terms(stage).settings.privacy for stage in stages_of(settings)]
+        return replace(settings, privacy=min(levels, key=LEVELS.index)), plan_for(settings)
     queries = plan_for(settings)
     strictest_level = strictest(queries)
     level = settings.privacy or min(strictest_level, "standard", key=LEVELS.index)
@@ -54,8 +59,19 @@ def opening(settings: JobSettings, sites: int = 0, is_stage: bool = False) -> pb
     settings, queries = check(settings, is_stage)
     terms = without_model(settings_to_wire(settings))
     terms.ClearField("distances")  # they stay at the center
-    stages = [opening(stage, is_stage=True) for stage in stages_of(settings)]
+    if terms.HasField("study"):
+        terms.study.ClearField("analyses")  # the stages have them
+    stages = [_stage_terms(stage) for stage in stages_of(settings)]
     return pb.Start(settings=terms, sites=sites, plan=queries, stages=stages)
+
+
+def _stage_terms(stage: Analysis) -> pb.Start:
+    try:
+        terms = opening(stage.settings, is_stage=True)
+    except InputError as error:
+        raise in_analysis(stage.name, error) if stage.name else error from None
+    terms.MergeFrom(pb.Start(name=stage.name, members=stage.sites, model_from=stage.model_from))
+    return terms
 
 
 async def run(sites: Sites, settings: JobSettings) -> pb.Report:
@@ -67,10 +83,7 @@ async def run(sites: Sites, settings: JobSettings) -> pb.Report:
         await sites.exchange_keys(job_mu(settings))
         report = await KINDS[settings.kind].run(sites, settings)
     except BudgetSpentError:
-        raise InputError(
-            f"--max-bytes {settings.max_bytes} does not cover agreeing on the columns and "
-            "reporting back; raise it"
-        ) from None
+        raise too_few_bytes(settings) from None
     except SiteLostError:
         reasons = [f"{site}, as {reason}" for site, reason in sites.lost.items()]
         which = "a" if sites else "every"
@@ -78,7 +91,14 @@ async def run(sites: Sites, settings: JobSettings) -> pb.Report:
     return with_terms(report, settings, start.plan)
 
 
-def stages_of(settings: JobSettings) -> list[JobSettings]:
+def too_few_bytes(settings: JobSettings) -> InputError:
+    return InputError(
+        f"--max-bytes {settings.max_bytes} does not cover agreeing on the columns and "
+        "reporting back; raise it"
+    )
+
+
+def stages_of(settings: JobSettings) -> Sequence[Analysis]:
     kind = KINDS[settings.kind]
     return kind.stages(settings) if isinstance(kind, HasStages) else []
 

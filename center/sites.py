@@ -6,8 +6,7 @@ queued, in one round trip. Steering rows are a site's validation rows.
 """
 
 import math
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Set
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias, TypeVar
 
@@ -19,6 +18,7 @@ from copac.center.board import Board, ByteBudget, ExpectedReplies
 from copac.center.privacy_budget import PrivacyBudget
 from copac.center.round_trips import Algorithm, RoundTrips
 from copac.center.sent_models import SentModels
+from copac.center.stage_board import StageBoard
 from copac.common import pb
 from copac.common.arrays import Floats
 from copac.common.errors import CopacError, require
@@ -75,9 +75,7 @@ class SharedState:
     aggregation: Aggregation
     privacy: PrivacyBudget
 
-    def __init__(self, board: Board, members: Set[str] | None = None) -> None:
-        self.members = members  # of a stage; unset for the job as a whole
-        self.until_end = ExitStack()  # of a stage
+    def __init__(self, board: Board) -> None:
         self.round_trips = RoundTrips(board)
         self.models = SentModels(board, OWN)
 
@@ -315,8 +313,7 @@ class Sites(Mapping[str, float]):
     @property
     def hellos(self) -> Mapping[str, pb.Hello]:
         """What each site of the job said when it joined, whether or not it was lost since."""
-        members, hellos = self._shared.members, self._board.hellos
-        return hellos if members is None else {s: h for s, h in hellos.items() if s in members}
+        return self._board.hellos
 
     @property
     def lost(self) -> Mapping[str, str]:
@@ -361,21 +358,17 @@ class Sites(Mapping[str, float]):
         self._shared.aggregation = Aggregation(self._board, keys)
         self._shared.privacy = PrivacyBudget(keys, mu)
 
-    @contextmanager
-    def stage(self, opening: pb.OpenStage, mu: float) -> Iterator["Sites"]:
+    def stage(self, opening: pb.OpenStage, mu: float, title: str) -> "Sites":
         """Opens a stage at these sites, with no models sent yet and a privacy budget of `mu`."""
-        shared = SharedState(self._board, members=set(self))
+        self._board.begin_stage(opening.number, title)
+        board = StageBoard(self._board, set(self))
+        shared = SharedState(board)
         shared.aggregation = self._shared.aggregation
         shared.privacy = PrivacyBudget(self, mu)
-        members = Sites(self._board, dict.fromkeys(self, 1), shared)
+        members = Sites(board, dict.fromkeys(self, 1), shared)
         members.tell(opening)
-        with shared.until_end:
-            yield members
+        return members
 
     def close(self) -> None:
         """Makes the next round trip the last. Its bytes must have been set aside."""
-        if self._shared.members is None:
-            self._board.close()
-        else:  # only a stage ends
-            self._board.withdraw()
-            self._shared.until_end.enter_context(self.budget.prepaid())
+        self._board.close()

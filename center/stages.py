@@ -4,50 +4,47 @@ Each has fresh state at the sites and a privacy budget of its own, as a job woul
 consent to all of them at once, so a kind of job lists them beforehand in its `stages`.
 """
 
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from copac.center import launch
+from copac.center.job import BudgetSpentError
 from copac.center.kinds import KINDS
 from copac.center.sites import Sites
 from copac.common import pb
 from copac.common.protocol.convert import model_digest
 from copac.common.protocol.levels import job_mu
-from copac.common.settings.base import JobSettings
+from copac.common.protocol.plan import plan_in_words
 from copac.common.settings.evaluate import EvaluateSettings
-from copac.common.settings.train import TrainSettings
+from copac.common.settings.study import Analysis
 
 
-class Stages:
-    """Runs the stages that a job has listed, in that order."""
+async def run_stage(
+    sites: Sites, stages: Sequence[Analysis], number: int, model_file: str | None = None
+) -> pb.Report:
+    """Runs the stage with a number, counted from 1, which must be higher than the last one's.
 
-    def __init__(self, planned: list[JobSettings]) -> None:
-        self._planned = planned
-        self._number = 0
-
-    async def fit(self, sites: Sites) -> pb.Report:
-        """Runs the next stage, which trains. Its report has the `shared_model`."""
-        settings = self._next()
-        assert isinstance(settings, TrainSettings)
-        return await self._run(sites, settings, pb.OpenStage())
-
-    async def evaluate(self, sites: Sites, model_file: str) -> pb.Report:
-        """Runs the next stage, which measures a model that an earlier one may have made."""
-        settings = self._next()
+    `model_file` is for an evaluation of a model that an earlier stage has made.
+    """
+    stage = stages[number - 1]
+    settings = stage.settings
+    opening = pb.OpenStage(number=number, sites=len(sites))
+    if model_file is not None:
         assert isinstance(settings, EvaluateSettings)
-        opening = pb.OpenStage(model_file=model_digest(model_file))
-        return await self._run(sites, replace(settings, model_file=model_file), opening)
+        settings = replace(settings, model_file=model_file)
+        opening.model_file = model_digest(model_file)
+    settings, queries = launch.check(settings)
 
-    async def run(self, sites: Sites) -> pb.Report:
-        """Runs the next stage, of any kind."""
-        return await self._run(sites, self._next(), pb.OpenStage())
-
-    def _next(self) -> JobSettings:
-        self._number += 1
-        return self._planned[self._number - 1]
-
-    async def _run(self, sites: Sites, settings: JobSettings, opening: pb.OpenStage) -> pb.Report:
-        settings, queries = launch.check(settings)
-        opening.MergeFrom(pb.OpenStage(number=self._number, sites=len(sites)))
-        with sites.stage(opening, job_mu(settings)) as members:
-            report = await KINDS[settings.kind].run(members, settings)
-        return launch.with_terms(report, settings, queries)
+    title = f"{stage.name or settings.kind} ({number} of {len(stages)})"
+    members = sites.stage(opening, job_mu(settings), title)
+    sites.budget.total = settings.max_bytes or math.inf
+    try:
+        report = await KINDS[settings.kind].run(members, settings)
+    except BudgetSpentError:
+        raise launch.too_few_bytes(settings) from None
+    finally:
+        sites.withdraw()
+        sites.budget.total = math.inf
+    report.queries.extend(plan_in_words(queries, settings.privacy))
+    return launch.with_terms(report, settings, queries)

@@ -7,19 +7,23 @@ from copac.common.errors import CopacError, InputError
 
 if TYPE_CHECKING:
     from copac.api import describe, evaluate, regression, train
+    from copac.deploy.remote import connect
     from copac.predictor import load
     from copac.result import Result
     from copac.simulation.run import simulate
+    from copac.studies.local import study
 
 __all__ = [
     "CopacError",
     "InputError",
     "Result",
+    "connect",
     "describe",
     "evaluate",
     "load",
     "regression",
     "simulate",
+    "study",
     "train",
 ]
 
@@ -29,6 +33,8 @@ _MODULES = {
     "evaluate": "api",
     "regression": "api",
     "train": "api",
+    "connect": "deploy.remote",
+    "study": "studies.local",
     "load": "predictor",
     "Result": "result",
     "simulate": "simulation.run",

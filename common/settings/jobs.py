@@ -11,11 +11,12 @@ from copac.common.settings.describe import DescribeSettings
 from copac.common.settings.evaluate import EvaluateSettings
 from copac.common.settings.options import Field, Option, fields_of, flag, one_of
 from copac.common.settings.regression import RegressionSettings
+from copac.common.settings.study import StudySettings
 from copac.common.settings.train import TrainSettings
 
+ANALYSIS_SETTINGS = (TrainSettings, EvaluateSettings, DescribeSettings, RegressionSettings)
 SETTINGS: dict[str, type[JobSettings]] = {
-    settings.kind: settings
-    for settings in (TrainSettings, EvaluateSettings, DescribeSettings, RegressionSettings)
+    settings.kind: settings for settings in (*ANALYSIS_SETTINGS, StudySettings)
 }
 KIND = Field(
     "kind", str, False, "train", Option("NAME", "train, evaluate, describe or regression.", 18)

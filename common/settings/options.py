@@ -1,6 +1,6 @@
 """How an option is declared, and how a value is checked against its declaration."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields
 from numbers import Real
 from types import NoneType, UnionType
@@ -81,6 +81,18 @@ def fields_of(settings: type[Options]) -> dict[str, Field]:
         types = get_args(hint) if isinstance(hint, UnionType) else (get_origin(hint) or hint,)
         found[field.name] = Field(field.name, types[0], NoneType in types, field.default, option)
     return found
+
+
+def changed_options(
+    values: Mapping[str, Any], settings: type[Options]
+) -> Iterator[tuple[str, Any]]:
+    """Yields each option that differs from its default, once for each of its values."""
+    for name, field in fields_of(settings).items():
+        value = values.get(name, field.default)
+        if field.type is tuple:
+            yield from ((name, each) for each in value)
+        elif value != field.default:
+            yield name, value
 
 
 def flag(name: str) -> str:

@@ -20,7 +20,25 @@ package copac.v1;
 
 // Each field is the job option of the same name. One left unset takes its default.
 message Settings {{
-{fields}}}
+{fields}  // Of a study, which has no other option of its own.
+  Study study = 100;
+}}
+
+message Study {{
+  string title = 1;
+  // Of the study file's text.
+  string digest = 2;
+  repeated Analysis analyses = 3;
+}}
+
+message Analysis {{
+  string name = 1;
+  Settings settings = 2;
+  // With none, all of the job's sites take part.
+  repeated string sites = 3;
+  // The earlier analysis whose shared model it evaluates.
+  string model_from = 4;
+}}
 
 message Distances {{
   repeated string sites = 1;

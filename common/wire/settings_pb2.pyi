@@ -63,6 +63,7 @@ class Settings(_message.Message):
     FORMULA_FIELD_NUMBER: _builtins.int
     MISSING_FIELD_NUMBER: _builtins.int
     MERGE_RARE_FIELD_NUMBER: _builtins.int
+    STUDY_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
     """train, evaluate, describe or regression."""
     label: _builtins.str
@@ -151,6 +152,10 @@ class Settings(_message.Message):
     def distances(self) -> Global___Distances:
         """all-for-*: a CSV matrix of known distances between sites."""
 
+    @_builtins.property
+    def study(self) -> Global___Study:
+        """Of a study, which has no other option of its own."""
+
     def __init__(
         self,
         *,
@@ -193,10 +198,11 @@ class Settings(_message.Message):
         formula: _builtins.str | None = ...,
         missing: _builtins.str | None = ...,
         merge_rare: _builtins.int | None = ...,
+        study: Global___Study | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_by", b"_by", "_constants", b"_constants", "_delta", b"_delta", "_epsilon", b"_epsilon", "_exposure", b"_exposure", "_family", b"_family", "_first", b"_first", "_fit_at", b"_fit_at", "_formula", b"_formula", "_holdout", b"_holdout", "_kind", b"_kind", "_label", b"_label", "_learner", b"_learner", "_max_bytes", b"_max_bytes", "_merge_rare", b"_merge_rare", "_missing", b"_missing", "_model", b"_model", "_model_file", b"_model_file", "_positive", b"_positive", "_privacy", b"_privacy", "_privacy_epsilon", b"_privacy_epsilon", "_radius", b"_radius", "_sample", b"_sample", "_scaling", b"_scaling", "_seed", b"_seed", "_sensitivity", b"_sensitivity", "_similarity", b"_similarity", "_step_size", b"_step_size", "_steps", b"_steps", "_strategy", b"_strategy", "_task", b"_task", "_time", b"_time", "by", b"by", "constants", b"constants", "delta", b"delta", "distances", b"distances", "epsilon", b"epsilon", "exposure", b"exposure", "family", b"family", "first", b"first", "fit_at", b"fit_at", "formula", b"formula", "holdout", b"holdout", "kind", b"kind", "label", b"label", "learner", b"learner", "max_bytes", b"max_bytes", "merge_rare", b"merge_rare", "missing", b"missing", "model", b"model", "model_file", b"model_file", "positive", b"positive", "privacy", b"privacy", "privacy_epsilon", b"privacy_epsilon", "radius", b"radius", "sample", b"sample", "scaling", b"scaling", "seed", b"seed", "sensitivity", b"sensitivity", "similarity", b"similarity", "step_size", b"step_size", "steps", b"steps", "strategy", b"strategy", "task", b"task", "time", b"time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_by", b"_by", "_constants", b"_constants", "_delta", b"_delta", "_epsilon", b"_epsilon", "_exposure", b"_exposure", "_family", b"_family", "_first", b"_first", "_fit_at", b"_fit_at", "_formula", b"_formula", "_holdout", b"_holdout", "_kind", b"_kind", "_label", b"_label", "_learner", b"_learner", "_max_bytes", b"_max_bytes", "_merge_rare", b"_merge_rare", "_missing", b"_missing", "_model", b"_model", "_model_file", b"_model_file", "_positive", b"_positive", "_privacy", b"_privacy", "_privacy_epsilon", b"_privacy_epsilon", "_radius", b"_radius", "_sample", b"_sample", "_scaling", b"_scaling", "_seed", b"_seed", "_sensitivity", b"_sensitivity", "_similarity", b"_similarity", "_step_size", b"_step_size", "_steps", b"_steps", "_strategy", b"_strategy", "_task", b"_task", "_time", b"_time", "by", b"by", "constants", b"constants", "delta", b"delta", "distances", b"distances", "epsilon", b"epsilon", "exposure", b"exposure", "family", b"family", "first", b"first", "fit_at", b"fit_at", "formula", b"formula", "holdout", b"holdout", "kind", b"kind", "label", b"label", "learner", b"learner", "max_bytes", b"max_bytes", "merge_rare", b"merge_rare", "missing", b"missing", "model", b"model", "model_file", b"model_file", "positive", b"positive", "privacy", b"privacy", "privacy_epsilon", b"privacy_epsilon", "radius", b"radius", "sample", b"sample", "scaling", b"scaling", "seed", b"seed", "sensitivity", b"sensitivity", "similarity", b"similarity", "step_size", b"step_size", "steps", b"steps", "strategy", b"strategy", "study", b"study", "task", b"task", "time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_by", b"_by", "_constants", b"_constants", "_delta", b"_delta", "_epsilon", b"_epsilon", "_exposure", b"_exposure", "_family", b"_family", "_first", b"_first", "_fit_at", b"_fit_at", "_formula", b"_formula", "_holdout", b"_holdout", "_kind", b"_kind", "_label", b"_label", "_learner", b"_learner", "_max_bytes", b"_max_bytes", "_merge_rare", b"_merge_rare", "_missing", b"_missing", "_model", b"_model", "_model_file", b"_model_file", "_positive", b"_positive", "_privacy", b"_privacy", "_privacy_epsilon", b"_privacy_epsilon", "_radius", b"_radius", "_sample", b"_sample", "_scaling", b"_scaling", "_seed", b"_seed", "_sensitivity", b"_sensitivity", "_similarity", b"_similarity", "_step_size", b"_step_size", "_steps", b"_steps", "_strategy", b"_strategy", "_task", b"_task", "_time", b"_time", "by", b"by", "columns", b"columns", "constants", b"constants", "delta", b"delta", "derive", b"derive", "distances", b"distances", "drop", b"drop", "epsilon", b"epsilon", "exposure", b"exposure", "family", b"family", "first", b"first", "fit_at", b"fit_at", "formula", b"formula", "holdout", b"holdout", "kind", b"kind", "label", b"label", "learner", b"learner", "max_bytes", b"max_bytes", "merge_rare", b"merge_rare", "missing", b"missing", "model", b"model", "model_file", b"model_file", "positive", b"positive", "privacy", b"privacy", "privacy_epsilon", b"privacy_epsilon", "radius", b"radius", "sample", b"sample", "scaling", b"scaling", "seed", b"seed", "sensitivity", b"sensitivity", "similarity", b"similarity", "site_intercepts", b"site_intercepts", "step_size", b"step_size", "steps", b"steps", "strategy", b"strategy", "task", b"task", "time", b"time", "unseen", b"unseen", "where", b"where"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_by", b"_by", "_constants", b"_constants", "_delta", b"_delta", "_epsilon", b"_epsilon", "_exposure", b"_exposure", "_family", b"_family", "_first", b"_first", "_fit_at", b"_fit_at", "_formula", b"_formula", "_holdout", b"_holdout", "_kind", b"_kind", "_label", b"_label", "_learner", b"_learner", "_max_bytes", b"_max_bytes", "_merge_rare", b"_merge_rare", "_missing", b"_missing", "_model", b"_model", "_model_file", b"_model_file", "_positive", b"_positive", "_privacy", b"_privacy", "_privacy_epsilon", b"_privacy_epsilon", "_radius", b"_radius", "_sample", b"_sample", "_scaling", b"_scaling", "_seed", b"_seed", "_sensitivity", b"_sensitivity", "_similarity", b"_similarity", "_step_size", b"_step_size", "_steps", b"_steps", "_strategy", b"_strategy", "_task", b"_task", "_time", b"_time", "by", b"by", "columns", b"columns", "constants", b"constants", "delta", b"delta", "derive", b"derive", "distances", b"distances", "drop", b"drop", "epsilon", b"epsilon", "exposure", b"exposure", "family", b"family", "first", b"first", "fit_at", b"fit_at", "formula", b"formula", "holdout", b"holdout", "kind", b"kind", "label", b"label", "learner", b"learner", "max_bytes", b"max_bytes", "merge_rare", b"merge_rare", "missing", b"missing", "model", b"model", "model_file", b"model_file", "positive", b"positive", "privacy", b"privacy", "privacy_epsilon", b"privacy_epsilon", "radius", b"radius", "sample", b"sample", "scaling", b"scaling", "seed", b"seed", "sensitivity", b"sensitivity", "similarity", b"similarity", "site_intercepts", b"site_intercepts", "step_size", b"step_size", "steps", b"steps", "strategy", b"strategy", "study", b"study", "task", b"task", "time", b"time", "unseen", b"unseen", "where", b"where"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__by: _TypeAlias = _typing.Literal["by"]  # noqa: Y015
     _WhichOneofArgType__by: _TypeAlias = _typing.Literal["_by", b"_by"]  # noqa: Y015
@@ -328,6 +334,66 @@ class Settings(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__time) -> _WhichOneofReturnType__time | None: ...
 
 Global___Settings: _TypeAlias = Settings  # noqa: Y015
+
+@_typing.final
+class Study(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TITLE_FIELD_NUMBER: _builtins.int
+    DIGEST_FIELD_NUMBER: _builtins.int
+    ANALYSES_FIELD_NUMBER: _builtins.int
+    title: _builtins.str
+    digest: _builtins.str
+    """Of the study file's text."""
+    @_builtins.property
+    def analyses(self) -> _containers.RepeatedCompositeFieldContainer[Global___Analysis]: ...
+    def __init__(
+        self,
+        *,
+        title: _builtins.str = ...,
+        digest: _builtins.str = ...,
+        analyses: _abc.Iterable[Global___Analysis] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["analyses", b"analyses", "digest", b"digest", "title", b"title"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Study: _TypeAlias = Study  # noqa: Y015
+
+@_typing.final
+class Analysis(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    SETTINGS_FIELD_NUMBER: _builtins.int
+    SITES_FIELD_NUMBER: _builtins.int
+    MODEL_FROM_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    model_from: _builtins.str
+    """The earlier analysis whose shared model it evaluates."""
+    @_builtins.property
+    def settings(self) -> Global___Settings: ...
+    @_builtins.property
+    def sites(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """With none, all of the job's sites take part."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        settings: Global___Settings | None = ...,
+        sites: _abc.Iterable[_builtins.str] | None = ...,
+        model_from: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["settings", b"settings"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model_from", b"model_from", "name", b"name", "settings", b"settings", "sites", b"sites"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Analysis: _TypeAlias = Analysis  # noqa: Y015
 
 @_typing.final
 class Distances(_message.Message):

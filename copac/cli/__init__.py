@@ -11,7 +11,7 @@ from typing import Any
 
 import typer
 
-from copac.cli import deploy, jobs, local, simulate, site, studies, tables
+from copac.cli import deploy, jobs, local, simulate, site, studies, study, tables
 from copac.common.errors import CopacError, InputError
 from copac.common.system import UNIX
 
@@ -49,6 +49,7 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     local.evaluate,
     studies.describe,
     studies.regression,
+    study.study,
     tables.predict,
     tables.export,
     tables.inspect,

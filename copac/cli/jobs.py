@@ -2,30 +2,35 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 from typer import Argument, Exit, Option
 
 from copac.cli.options import Center, Certs, Given, Json, options_of_any_job
+from copac.common.errors import InputError
 from copac.common.phrases import joined
 
 if TYPE_CHECKING:
-    from copac.deploy.client import Operator
+    from copac.deploy.remote import RemoteCenter
+    from copac.result import Result
 
 JobId = Annotated[str, Argument(metavar="JOB", help="The id that `run` and `status` print.")]
 ReportOut = Annotated[Path | None, Option(metavar="DIR", help="A folder for the report.")]
+SiteCount = Annotated[
+    int | None, Option(metavar="K", help="Wait for this many players, then take all there are.")
+]
+SiteNames = Annotated[
+    list[str] | None,
+    Option("--site", metavar="NAME", help="Take only the sites named; repeatable."),
+]
 
 
 @options_of_any_job
 def run(
     center: Center,
     job: Given,
-    sites: Annotated[
-        int | None, Option(metavar="K", help="Wait for this many players, then take all there are.")
-    ] = None,
-    site: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Take only the sites named; repeatable.")
-    ] = None,
+    sites: SiteCount = None,
+    site: SiteNames = None,
     more: Annotated[list[str] | None, Argument(metavar="NAME", help="More sites.")] = None,
     detach: Annotated[bool, Option("--detach", help="Print the job's id and return.")] = False,
     out: ReportOut = None,
@@ -39,31 +44,32 @@ def run(
       copac run --center 127.0.0.1:7070 --site north south --out out
       copac run --center 127.0.0.1:7070 --sites 4 --kind describe --by sex --out out
     """
-    import asyncio
-
     from copac.api import checked_settings
-    from copac.common import limits
-    from copac.common.errors import InputError
-    from copac.common.settings.options import within
-    from copac.deploy.client import Operator
+    from copac.deploy.remote import RemoteCenter, SiteChoice
     from copac.result import check_writable
 
-    by_count = sites is not None and not site and not more
-    by_name = sites is None and bool(site)
-    if not (by_count or by_name):
-        raise InputError("give either --sites K or --site NAME...")
-    names = [*(site or ()), *(more or ())]
-    within("--sites", sites or len(names), 1, limits.SITES)
+    choice = SiteChoice.of(chosen_sites(sites, site, more))
     if detach and out:
         raise InputError("--detach writes no report: get it later with `copac watch JOB --out DIR`")
     if out:
         check_writable(out)
-    operator = Operator(center, certs)
-    job_id = asyncio.run(operator.submit(checked_settings(job), sites or 0, names))
+    remote = RemoteCenter(center, certs)
+    job_id = remote.submit(checked_settings(job), choice)
     if detach:
         print(job_id)
     else:
-        follow(operator, job_id, out)
+        follow(remote, job_id, out)
+
+
+def chosen_sites(
+    count: int | None, named: list[str] | None, more: list[str] | None
+) -> int | list[str]:
+    """Reads `--sites K`, or `--site NAME` with any names that follow it."""
+    if count is not None and not named and not more:
+        return count
+    if count is None and named:
+        return [*named, *(more or ())]
+    raise InputError("give either --sites K or --site NAME...")
 
 
 def watch(center: Center, job: JobId, out: ReportOut = None, certs: Certs = None) -> None:
@@ -73,9 +79,9 @@ def watch(center: Center, job: JobId, out: ReportOut = None, certs: Certs = None
     Example:
       copac watch --center 127.0.0.1:7070 4f2a9c01b7d3 --out out
     """
-    from copac.deploy.client import Operator
+    from copac.deploy.remote import RemoteCenter
 
-    follow(Operator(center, certs), job, out)
+    follow(RemoteCenter(center, certs), job, out)
 
 
 def status(center: Center, job: JobId = "", as_json: Json = False, certs: Certs = None) -> None:
@@ -112,21 +118,18 @@ def cancel(center: Center, job: JobId, certs: Certs = None) -> None:
     print(f"Job {job} is {asyncio.run(Operator(center, certs).cancel(job)).state}.")
 
 
-def follow(operator: "Operator", job: str, out: Path | None) -> None:
+def follow(center: "RemoteCenter", job: str, out: Path | None) -> None:
     """Shows a job's progress, prints its report, and exits with its status."""
-    import asyncio
-
-    from copac.common.errors import CopacError
     from copac.reports import terminal
     from copac.reports.data import exit_status
-    from copac.result import finished
 
-    try:
-        with terminal.progress() as show:
-            result = finished(asyncio.run(operator.follow(job, show)))
-    except KeyboardInterrupt:
-        raise CopacError(f"job {job} goes on: see `copac watch` and `copac cancel`") from None
+    with terminal.progress() as show:
+        result = center.follow(job, show)
     report = result.report
+    if report["kind"] == "study":
+        if out:
+            result.save(out)
+        exit_with_study(result, out)
     terminal.print_report(report)
     terminal.say(f"Sites that took part: {joined(list(report['sites']), most=50)}.")
     if report["kind"] == "train":
@@ -137,3 +140,39 @@ def follow(operator: "Operator", job: str, out: Path | None) -> None:
         result.save(out)
         print(f"Open {out / 'report.html'} for the full report.")
     raise Exit(exit_status(report))
+
+
+def exit_with_study(study: "Result", out: Path | None) -> NoReturn:
+    """Prints each analysis's report and where the files are, and exits with the study's status."""
+    from copac.reports import terminal
+    from copac.reports.data import exit_status
+    from copac.reports.word import can_write_word
+
+    for name, result in study.analyses.items():
+        report = result.report
+        terminal.say(f"Analysis {name}, at {joined(list(report['sites']), most=50)}")
+        print()
+        terminal.print_report(report, result.site_reports)
+        if result.site_reports and out:
+            print(f"Each site's own report is in {out / name / 'sites'}. Do not publish it.")
+        elif report["kind"] in ("train", "evaluate"):
+            kept = "model and report" if report["kind"] == "train" else "report"
+            print(
+                f"Each player keeps its own {kept} in its state folder, as {report['job']}.{name}."
+            )
+        print()
+
+    reports = study.report["analyses"]
+    failures = {name: each for name, each in reports.items() if name not in study.analyses}
+    terminal.say(f"Analyses that finished: {len(study.analyses)} of {len(reports)}.")
+    for name, failure in failures.items():
+        terminal.say(f"- {name} failed: {failure['reason']}.")
+    if out and can_write_word():
+        print(f"Open {out / 'study.html'} for the study, and {out / 'tables.docx'} for its tables.")
+    elif out:
+        print(f"Open {out / 'study.html'} for the study.")
+        print("For its tables in Word, install the extra docx, and run this again.")
+    if failures:
+        raise Exit(2 if all(failure["bad_input"] for failure in failures.values()) else 1)
+    done = study.analyses.values()
+    raise Exit(max(exit_status(each.report, each.site_reports.values()) for each in done))

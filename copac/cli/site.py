@@ -37,14 +37,16 @@ def approve(
     \b
     Example:
       copac approve 4f2a9c01b7d3 --state state"""
-    from copac.deploy.site import print_terms
+    from copac.deploy.site import site_name
+    from copac.deploy.terms import print_terms
     from copac.deploy.upkeep import visiting_site
     from copac.player.runtime.approvals import Approvals
 
     with visiting_site(state) as opened:
         request = Approvals(opened).approve(job, share_rows)
+        site = site_name(opened)
     print(f"Approved job {job}, on these terms and no others.")
-    print_terms(request)
+    print_terms(request, site)
     if request.share_rows:
         print(f"\nIn this job the site has --share-rows {request.share_rows}.")
 

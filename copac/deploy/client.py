@@ -37,6 +37,10 @@ INPUT_ERRORS = (
 )
 
 
+def new_job_id() -> str:
+    return secrets.token_hex(6)
+
+
 class Operator:
     """Submits, follows and cancels the jobs of one center."""
 
@@ -49,10 +53,11 @@ class Operator:
         request = pb.StatusRequest(job=job)
         return await self._call(lambda center: center.Status(request, timeout=CALL_SECONDS))
 
-    async def submit(self, settings: JobSettings, sites: int = 0, names: Sequence[str] = ()) -> str:
+    async def submit(
+        self, settings: JobSettings, sites: int = 0, names: Sequence[str] = (), job: str = ""
+    ) -> str:
         """Queues a job for so many sites, or for the named ones, and returns its id."""
-        # With the id chosen here, a second try cannot queue the job twice.
-        job = secrets.token_hex(6)
+        job = job or new_job_id()  # with the id chosen here, a second try cannot queue it twice
         request = pb.SubmitRequest(
             settings=settings_to_wire(settings), sites=sites, names=names, job=job
         )

@@ -3,7 +3,6 @@
 A stored job may be from an earlier release, and name queries and options that this one lacks.
 """
 
-from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime
 from pathlib import Path
 
@@ -11,26 +10,19 @@ from copac.common import pb
 from copac.common.errors import InputError
 from copac.common.net.expiry import moment
 from copac.common.phrases import counted, joined
-from copac.common.protocol.convert import settings_from_wire
 from copac.common.protocol.guarantee import guarantee_in_words
 from copac.common.protocol.needs import Need
-from copac.common.protocol.plan import QUERIES, gets_noise, sends_rows
-from copac.common.settings.base import JobSettings
-from copac.common.settings.options import fields_of, flag
+from copac.common.protocol.plan import QUERIES
 from copac.common.settings.train import TrainSettings
+from copac.deploy.terms import print_guarantee, print_terms
 from copac.player.privacy import audit
 from copac.player.privacy.audit import LogSummary
-from copac.player.privacy.budget import job_cost
 from copac.player.privacy.queries import unknown_queries
 from copac.player.runtime.approvals import Approvals, Request
 from copac.player.runtime.state import State
 from copac.reports.numbers import NOTHING, size
 from copac.reports.terminal import print_table, say
 
-WARNINGS_BY_SITES = {
-    1: "This site is alone in the job, so no mask hides its sums from the center.",
-    2: "With two sites, each can work out the other's part of a total.",
-}
 JOB_COLUMNS = ["job", "began", "kind", "privacy", "consent", "rows", "sent", "spent"]
 
 
@@ -43,7 +35,7 @@ def print_pending(state: State) -> None:
         if fault:
             _print_unreadable_terms(request, fault)
         else:
-            print_terms(request)
+            print_terms(request, site_name(state))
             rows = " --share-rows N" if Need.ROWS in request.needs else ""
             print(f"\nTo approve it: copac approve {request.job} --state {state.folder}{rows}")
         print(f"To reject it:  copac reject {request.job} --state {state.folder}\n")
@@ -52,81 +44,17 @@ def print_pending(state: State) -> None:
     print_balance(state)
 
 
+def site_name(state: State) -> str:
+    """Returns the name under which the site's player was last asked to run a study."""
+    return bytes(state.fact("name") or b"").decode()
+
+
 def _print_unreadable_terms(request: Request, fault: str) -> None:
     settings = request.terms.start.settings
     sites = request.terms.sites
     say(f"Kind: {settings.kind}. Privacy: {settings.privacy}. Sites: {joined(sites, len(sites))}.")
     say(f"It cannot be approved, as {fault}. The operator can submit it again.")
     print()
-
-
-def print_terms(request: Request) -> None:
-    """Prints what a job would do at this site. Its terms must be readable."""
-    start, sites = request.terms.start, request.terms.sites
-    say(f"Sites: {joined(sites, len(sites))}. {WARNINGS_BY_SITES.get(len(sites), '')}")
-    for number, stage in enumerate(start.stages or [start], 1):
-        if start.stages:
-            print(f"\nStage {number} of {len(start.stages)}")
-        _print_stage(stage)
-    print()
-    _print_guarantee(start)
-    granted = request.needs.values()
-    _print_list("Beyond this site's policy, and granted to this job by approval", granted)
-
-
-def _print_guarantee(start: pb.Start) -> None:
-    stages = start.stages or [start]
-    has_rows = any(sends_rows(stage.plan) for stage in stages)
-    say(" ".join(guarantee_in_words([stage.settings for stage in stages], has_rows)))
-
-
-def _print_stage(stage: pb.Start) -> None:
-    plan = stage.plan
-    settings = settings_from_wire(stage.settings)
-    sums = [QUERIES[name] for name in plan.sums]
-    each = [QUERIES[name] for name in plan.each]
-    cost = job_cost(settings)
-
-    def is_noised(query: pb.Query) -> bool:
-        return gets_noise(query, plan, settings.privacy)
-
-    options = " ".join(_changed_options(settings)) or "the defaults"
-    spending = f" It spends up to {cost:.3g} of the --privacy-limit." if cost else ""
-    say(f"Kind: {settings.kind}. Options: {options}.")
-    say(f"Privacy: {settings.privacy}.{spending}")
-    say(f"Rows: {'whole rows leave the site' if sends_rows(plan) else 'none leaves'}.")
-
-    noised_sums = [query for query in sums if is_noised(query)]
-    exact_sums = [query for query in sums if not is_noised(query)]
-    _print_list("The center may learn, as noised totals", _texts(noised_sums))
-    _print_list("The center may learn, as exact totals over the sites", _texts(exact_sums))
-    _print_list("The center may learn, of this site alone", _texts(each))
-
-
-def _print_list(title: str, lines: Collection[str]) -> None:
-    if lines:
-        print(f"\n{title}:")
-    for line in lines:
-        say(f"- {line}.")
-
-
-def _texts(queries: Iterable[pb.Query]) -> list[str]:
-    """Returns what the queries say that they release, without repeats."""
-    return list(dict.fromkeys(query.text for query in queries))
-
-
-def _changed_options(settings: JobSettings) -> Iterator[str]:
-    """Yields the options that differ from the defaults, as the operator would write them."""
-    for name, field in fields_of(type(settings)).items():
-        value = getattr(settings, name)
-        if value == field.default or name == "privacy":  # which has a line of its own
-            continue
-        if value is True:
-            yield flag(name)
-            continue
-        values = value if isinstance(value, tuple) else (value,)
-        for each in values:
-            yield f"{flag(name)} {each!r:.200}"  # quoted, so that it cannot steer the terminal
 
 
 def print_balance(state: State) -> None:
@@ -231,7 +159,7 @@ def print_job(state: State, folder: Path, job: str) -> None:
         say(f"- {text}: {counted(count, 'time')}, {size(summary.bytes[query])}.")
     start = state.start_of(job)
     if start and not any(unknown_queries(terms.plan) for terms in (start, *start.stages)):
-        _print_guarantee(start)
+        print_guarantee(start, site_name(state))
     if summary.refusal:
         say(f"The player refused to go on: {summary.refusal}.")
     if path:

@@ -9,12 +9,14 @@ from google.protobuf.message import Message
 
 from copac.common import limits, pb
 from copac.common.errors import InputError, require
+from copac.common.phrases import listed
 from copac.common.protocol.convert import settings_from_wire
 from copac.common.protocol.needs import Need
 from copac.common.protocol.plan import sends_rows
 from copac.common.settings.base import JobSettings
 from copac.common.settings.evaluate import EvaluateSettings
 from copac.common.settings.site import check_name
+from copac.common.settings.study import in_analysis
 from copac.common.settings.train import shows_rows_to_sites
 from copac.player.privacy.budget import job_cost, passes_limit
 from copac.player.privacy.policy import ANY_EPSILON, LARGEST_LIMIT
@@ -26,7 +28,7 @@ from copac.player.runtime.approvals import (
 )
 from copac.player.runtime.exact_cohorts import foresees_near_table, near_table_words
 from copac.player.runtime.local_site import LocalSite
-from copac.player.runtime.plans import check_plans
+from copac.player.runtime.plans import check_plans, stages_at
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +51,8 @@ def awaited(
     """
     known = approvals.get(job)
     check_not_rejected(known)
+    if is_new or proposal.starting:
+        _check_study(site, proposal)
     if site.policy.approve == "auto":
         return None
     terms = pb.Proposal(start=proposal.start, sites=proposal.sites)
@@ -88,6 +92,16 @@ def _check_terms(job: str, terms: pb.Proposal) -> None:
     check_plans(terms.start)
 
 
+def _check_study(site: LocalSite, proposal: pb.Proposal) -> None:
+    """Raises on a mistake in any analysis, so that nobody approves a study that cannot end."""
+    if proposal.start.stages:  # the site's commands need it to tell which stages are its own
+        site.state.set_facts(name=site.name.encode())
+    for stage in proposal.start.stages:
+        if absent := sorted(set(stage.members) - set(proposal.sites)):
+            fault = f"it names {listed(absent)}, and the job's sites are {listed(proposal.sites)}"
+            raise in_analysis(stage.name, InputError(fault))
+
+
 def check_not_rejected(request: Request | None) -> None:
     if request and request.rejection is not None:
         reason = f" ({request.rejection})" if request.rejection else ""
@@ -107,9 +121,10 @@ def check_approved(request: Request | None, post: Message) -> None:
 def needs(site: LocalSite, start: pb.Start) -> dict[str, str]:
     """Returns each `Need` that a job has beyond the site's standing policy, with plain words."""
     found: dict[str, str] = {}
-    for terms in (start, *start.stages):
+    own_terms = stages_at(site.name, start)
+    for terms in own_terms:
         found |= _stage_needs(site, terms)
-    stages = [settings_from_wire(terms.settings) for terms in start.stages or [start]]
+    stages = [settings_from_wire(terms.settings) for terms in own_terms]
     if foresees_near_table(site, stages):
         found[Need.NEAR_TABLE] = near_table_words(site.options.min_group).capitalize()
     cost = sum(map(job_cost, stages))
@@ -163,7 +178,7 @@ def check_within_policy(site: LocalSite, start: pb.Start) -> None:
     """
     takes_expressions = site.policy.approve == "auto" or site.policy.expressions
     takes_any_model = site.policy.approve == "auto" or site.policy.foreign_models
-    for terms in (start, *start.stages):
+    for terms in stages_at(site.name, start):
         settings = settings_from_wire(terms.settings)
         site.policy.check(settings)
         if not takes_any_model and _has_foreign_model(site, settings):

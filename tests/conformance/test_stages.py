@@ -9,12 +9,13 @@ import copac
 from copac.center import launch, registry
 from copac.center.kinds import KINDS
 from copac.center.runtime.store import Store
-from copac.center.stages import Stages
+from copac.center.stages import run_stage
 from copac.common import pb
 from copac.common.errors import CopacError
 from copac.common.settings.base import JobSettings
 from copac.common.settings.evaluate import EvaluateSettings
 from copac.common.settings.jobs import SETTINGS
+from copac.common.settings.study import Analysis
 from copac.common.settings.train import TrainSettings
 from copac.player.privacy.policy import Policy
 from tests import harness
@@ -35,13 +36,13 @@ class LeaveOut:
 
     def stages(self, settings):
         fit = TrainSettings(model="linear", steps=4, privacy=settings.privacy)
-        return [fit, EvaluateSettings(privacy=settings.privacy)] * SITES
+        return [Analysis(fit), Analysis(EvaluateSettings(privacy=settings.privacy))] * SITES
 
     async def run(self, sites, settings):
-        stages, self.reports = Stages(self.stages(settings)), []
-        for site in sites:
-            fitted = await stages.fit(sites.only(sites.keys() - {site}))
-            tested = await stages.evaluate(sites.only([site]), fitted.shared_model)
+        stages, self.reports = self.stages(settings), []
+        for fold, site in enumerate(sites):
+            fitted = await run_stage(sites.only(sites.keys() - {site}), stages, 2 * fold + 1)
+            tested = await run_stage(sites.only([site]), stages, 2 * fold + 2, fitted.shared_model)
             self.reports.append((fitted, tested))
         return pb.Report()
 
@@ -77,7 +78,7 @@ def test_each_stage_is_charged_by_itself():
 
 def test_a_site_checks_every_stage_before_the_first(kind, monkeypatch):
     planned = kind.stages(LeaveOutSettings(privacy="standard"))
-    planned[-2] = replace(planned[-2], privacy="exact")
+    planned[-2] = Analysis(replace(planned[-2].settings, privacy="exact"))
     monkeypatch.setattr(kind, "stages", lambda settings: planned)
     group = harness.players(SITES, policy=Policy(bytes(32), privacy_limit=20))
     with pytest.raises(CopacError, match="accepts nothing weaker"):

@@ -4,14 +4,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from copac.common import pb
+from copac.common.data.cells import find_name
 from copac.common.phrases import category
 from copac.common.protocol.convert import plain
 from copac.reports.baseline import LINES, Cell, Line, Stratum, count, table_lines, value
 from copac.reports.data import Report, event
 from copac.reports.kinds import PRESENTATIONS, Presentation
-from copac.reports.numbers import NOTHING, figure, percent
+from copac.reports.numbers import NOTHING, figure, percent, written
 from copac.reports.page.study_charts import survival_chart
 from copac.reports.predictions import spreadsheet
+from copac.reports.standardised import largest_difference
 from copac.reports.terminal import print_table, say
 
 OF_NUMBERS = ("mean", "sd", "lower_quartile", "median", "upper_quartile")
@@ -30,13 +32,16 @@ class Description(Presentation):
             "overall": [*map(plain, found.overall.survival)],
             "groups": {group.name: [*map(plain, group.survival)] for group in found.groups},
         }
+        overall = stratum_data(found.overall)
+        groups = {group.name: stratum_data(group) for group in found.groups}
         return {
             "label": found.event.column or None,
             "positive": found.event.positive or None,
             "min_group": found.min_group or None,
             "baseline": {
-                "overall": stratum_data(found.overall),
-                "groups": {group.name: stratum_data(group) for group in found.groups},
+                "overall": overall,
+                "groups": groups,
+                "smd": differences(overall, [*groups.values()], report.settings.by),
                 "sites": {site.name: stratum_data(site) for site in found.sites},
             },
             "survival": curves if found.HasField("event") else None,
@@ -99,6 +104,14 @@ def stratum_data(stratum: pb.Description.Stratum) -> Stratum:
     return {"rows": plain(stratum.rows), "columns": columns}
 
 
+def differences(overall: Stratum, groups: list[Stratum], by: str) -> dict[str, float | None]:
+    """Returns each column's standardised difference between the groups, if there are several."""
+    if len(groups) < 2:
+        return {}
+    columns = [name for name in overall["columns"] if not find_name(by, [name])]
+    return {name: largest_difference(groups, name) for name in columns}
+
+
 def scoped(parts: dict[str, Any]) -> Iterator[tuple[str, str, Any]]:
     yield "overall", "", parts["overall"]
     for scope in ("group", "site"):
@@ -115,6 +128,8 @@ def baseline_records(report: Report) -> Iterator[list[Any]]:
             found += [(name, "count", w, n) for w, n in figures.get("categories", {}).items()]
         for *keys, statistic in found:
             yield [*scope, *keys, *(statistic and statistic[key] for key in STATISTIC)]
+    for name, smd in report["baseline"]["smd"].items():
+        yield ["overall", "", name, "smd", "", smd, None, None]
 
 
 def titled(report: Report, part: str) -> list[tuple[str, Any]]:
@@ -128,11 +143,27 @@ def tables(
 ) -> dict[str, tuple[list[str], list[Line]]]:
     """Returns the headings and the lines of the baseline table, and of the one by site."""
     overall, sites = report["baseline"]["overall"], report["baseline"]["sites"]
-    names, strata = zip(("All", overall), *groups, strict=True)
-    found = {"baseline": ([*names], [*table_lines(strata, overall, report["settings"]["by"])])}
+    found = {"baseline": baseline_table(report, groups)}
     if 1 < len(sites) <= most_sites:
         found["by_site"] = [*sites], [*table_lines([*sites.values()], overall)]
     return found
+
+
+def baseline_table(
+    report: Report, groups: list[tuple[str, Stratum]]
+) -> tuple[list[str], list[Line]]:
+    """Returns its headings and lines. Each column's first line ends with its SMD, if it has one."""
+    overall, smd = report["baseline"]["overall"], report["baseline"]["smd"]
+    names, strata = zip(("All", overall), *groups, strict=True)
+    lines = [*table_lines(strata, overall, report["settings"]["by"])]
+    if not smd:
+        return [*names], lines
+    for line in lines:
+        text = ""
+        if line.column and line.what:
+            text = NOTHING if smd[line.column] is None else written(smd[line.column], -3)
+        line.cells.append(Cell(text))
+    return [*names, "SMD"], lines
 
 
 def printed(line: Line) -> Iterator[list[str]]:
@@ -178,6 +209,12 @@ def survival_lines(
 def legend(report: Report) -> list[str]:
     level = report["privacy"]["level"]
     shares = "Percentages are of all rows, empty cells included."
+    if report["baseline"]["smd"]:
+        which = "the" if len(report["baseline"]["groups"]) == 2 else "the largest"
+        shares += (
+            f" SMD is {which} standardised mean difference between two groups, from the figures "
+            "shown; that of categories is for all of them together."
+        )
     if level == "exact":
         least = f"{report['min_group']} subjects (--min-group)"
         if not report["min_group"]:

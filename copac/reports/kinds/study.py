@@ -1,0 +1,91 @@
+"""How a study is shown."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from copac.common import pb
+from copac.common.protocol.guarantee import guarantee_in_words
+from copac.common.settings.jobs import SETTINGS
+from copac.common.settings.options import changed_options, flag
+from copac.reports.data import Report, report_data
+from copac.reports.kinds import PRESENTATIONS, Presentation
+from copac.reports.manuscript import finished_analyses, manuscript_tables, privacy_statements
+from copac.reports.page.render import templates
+from copac.reports.page.wide_tables import column_blocks
+
+KINDS_IN_WORDS = {
+    "describe": "A description",
+    "regression": "A regression",
+    "train": "A model, trained",
+    "evaluate": "A model, evaluated",
+}
+
+
+class StudyPresentation(Presentation):
+    template = "study.html"
+
+    def data(self, report: pb.Report) -> dict[str, Any]:
+        analyses = {
+            stage.name: report_data(stage.report)
+            if stage.HasField("report")
+            else failure_data(stage.kind, stage.failure, stage.bad_input)
+            for stage in report.stages
+        }
+        return study_data(report.settings.study.title, analyses)
+
+    def view(self, report: Report) -> dict[str, Any]:
+        finished = finished_analyses(report)
+        return {
+            "finished": finished,
+            "kinds": KINDS_IN_WORDS,
+            "date": max((each["date"] or "" for each in finished.values()), default=""),
+            "together": joint_guarantee(finished),
+            "options": {name: written_options(each) for name, each in finished.items()},
+            "site_names": sorted({site for each in finished.values() for site in each["sites"]}),
+            "tables": manuscript_tables(report),
+            "statements": privacy_statements(report),
+            "column_blocks": column_blocks,
+        }
+
+
+PRESENTATIONS["study"] = StudyPresentation()
+
+
+def study_page(study: Report) -> str:
+    """Returns `study.html`, whose links lead to the analyses' folders beside it."""
+    kind = PRESENTATIONS["study"]
+    return templates().get_template(kind.template).render(study | kind.view(study), files_at="")
+
+
+def written_options(report: Report) -> list[str]:
+    """Returns the options of an analysis that differ from the defaults, as a command takes them."""
+    changed = changed_options(report["settings"], SETTINGS[report["kind"]])
+    return [
+        flag(name) if value is True or name == "distances" else f"{flag(name)} {value}"
+        for name, value in changed
+    ]
+
+
+def joint_guarantee(reports: Mapping[str, Report]) -> str:
+    """States the guarantee of several analyses together, if each of them has one."""
+    levels = [report["privacy"] for report in reports.values()]
+    if len(levels) < 2 or not all(privacy["differential"] for privacy in levels):
+        return ""
+    terms = [pb.Settings(privacy=p["level"], privacy_epsilon=p["epsilon"]) for p in levels]
+    return " ".join(guarantee_in_words(terms))
+
+
+def study_data(title: str, analyses: Mapping[str, Report]) -> Report:
+    """Returns a study's report, which has each analysis's own report or else its failure."""
+    is_whole = all(analysis["state"] == "done" for analysis in analyses.values())
+    return {
+        "kind": "study",
+        "state": "done" if is_whole else "failed",
+        "title": title,
+        "analyses": dict(analyses),
+    }
+
+
+def failure_data(kind: str, reason: str, bad_input: bool) -> Report:
+    """Returns what stands in a study's report for an analysis that did not finish."""
+    return {"kind": kind, "state": "failed", "reason": reason, "bad_input": bad_input}
