@@ -13,14 +13,14 @@ from copac.common.settings.jobs import SETTINGS, job_settings
 from copac.common.settings.options import fields_of, flag
 from copac.common.settings.site import SiteOptions, check_name
 from copac.local.cluster import OnStatus, Participant, run_files, run_job
-from copac.local.distances import read_distances
 from copac.local.exclusions import narrow_to_own_columns
+from copac.local.job_files import with_files_read
 from copac.local.naming import FRAMES_NEED_NAMES, name_files
 from copac.local.workers import SiteFile
 from copac.player.tables.database import is_url
 from copac.player.tables.table import load
 from copac.player.tables.table_source import TableSource
-from copac.predictor import Predictor, model_text
+from copac.predictor import Predictor
 from copac.reports.page.render import compile_templates
 from copac.result import Result, check_writable
 
@@ -69,11 +69,18 @@ def describe(tables: Tables, label: str | None = None, **options: Any) -> Result
     return run_kind("describe", tables, label or "", label=label, **options)
 
 
-def regression(tables: Tables, label: str | int, family: str, **options: Any) -> Result:
+def regression(
+    tables: Tables, label: str | int | None = None, family: str | None = None, **options: Any
+) -> Result:
     """Fits a logistic, linear, poisson or cox regression to all sites' complete rows.
 
-    The other arguments are as for `train`, with the options of `copac regression`.
+    It needs a `family`, and a `label` or a `formula`. The other arguments are as for `train`, with
+    the options of `copac regression`.
     """
+    if options.get("formula") is not None:
+        return run_kind("regression", tables, "", label=label, family=family, **options)
+    if label is None:
+        raise InputError("a regression needs --formula, or --label")
     return run_kind("regression", tables, label, family=family, **options)
 
 
@@ -121,13 +128,7 @@ def run_kind(
 
 def checked_settings(given: Mapping[str, Any]) -> JobSettings:
     """Makes a job's settings from a user's options, and reads the files that they name."""
-    if isinstance(given.get("distances"), str | os.PathLike):
-        given = {**given, "distances": read_distances(Path(given["distances"]))}
-    model = given.get("model_file")
-    if model is not None:
-        text = model.file.dumps() if isinstance(model, Predictor) else model_text(model)
-        given = {**given, "model_file": text}
-    settings, _ = launch.check(job_settings(**given))
+    settings, _ = launch.check(job_settings(**with_files_read(given)))
     return settings
 
 
