@@ -77,6 +77,8 @@ def progress_line(status: pb.JobStatus) -> str:
         return f"Job {status.job}: {status.detail}"
     totals = status.totals
     parts = [f"Round {status.round}, step {status.step}" if status.round else "Agreeing on columns"]
+    if status.stage:
+        parts[0] = f"Analysis {status.stage}: {parts[0].lower()}"
     if status.HasField("error"):
         write = percent if has_classes(status.settings.task) else figure
         parts.append(f"steering error {write(status.error)}")
