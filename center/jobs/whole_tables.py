@@ -1,15 +1,20 @@
 """What `describe` and `regression` share: the columns of unsplit tables, and the job's end."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from copy import deepcopy
+from itertools import compress
+
+import numpy as np
 
 from copac.center.job import BudgetSpentError
 from copac.center.jobs.agreement import AgreedColumn, Agreement, agree_on_columns
 from copac.center.jobs.binning import Binning
-from copac.center.jobs.cohort import most_rows
+from copac.center.jobs.cohort import Z, most_rows
 from copac.center.jobs.distribution import Distribution
 from copac.center.jobs.labels import class_coded_as_one, named_event
+from copac.center.jobs.margins import Noise
 from copac.center.jobs.units import OtherUnit
 from copac.center.sites import SiteLostError, Sites
 from copac.common import pb
@@ -19,6 +24,7 @@ from copac.common.errors import CopacError, InputError
 from copac.common.phrases import joined, listed
 from copac.common.protocol.plan import plan
 from copac.common.settings.base import JobSettings
+from copac.common.stats.suppression import hidden_parts
 
 WHOLE_TABLES = plan(sums=[pb.Histogram], each=[pb.Summarize, pb.CountSides, pb.Conclude])
 RANGE_CUTS = 100  # of each column of numbers
@@ -51,9 +57,21 @@ class WholeTables:
     def rows(self, site: str) -> int:
         return self.offers[site].training_rows
 
-    def rows_margin(self, site: str) -> float:
-        """Returns the 95% margin of `rows`, which is 0 unless a filter's count is noised."""
-        return self.offers[site].rows_margin
+    def rows_noise(self, sites: Iterable[str]) -> Noise:
+        """Returns the noise in some sites' `rows` together: none, unless a filter chose them."""
+        return Noise(math.hypot(*(self.offers[site].rows_margin for site in sites)) / Z)
+
+    def published_rows(self) -> dict[str, pb.Statistic]:
+        """Returns each site's rows. Those that a filter left are noised, or withheld if few."""
+        found = {site: pb.Statistic(value=self.rows(site)) for site in self.included}
+        if len(self.cohort) > 1 and self.sites.noised:
+            for site, rows in found.items():
+                rows.margin = math.ceil(self.rows_noise([site]).margin)
+        elif len(self.cohort) > 1:
+            subjects = np.array([self.subjects(site) for site in found], float)
+            for site in compress(self.included, hidden_parts(subjects, self.min_group)):
+                found[site].Clear()
+        return found
 
     def subjects(self, site: str) -> int:
         offer = self.offers[site]

@@ -31,7 +31,7 @@ from copac.player.tables.making import categories
 from copac.player.tables.model_input import FEWEST_ROWS, Tolerance, check_present, fit_to_model
 from copac.player.tables.reading.notes import Note
 from copac.player.tables.split import salted_sums, scramble
-from copac.player.tables.subjects import first_rows
+from copac.player.tables.subjects import first_rows, in_sets_with
 from copac.player.tables.table_source import TableSource, check_not_empty
 from copac.player.tables.training_rows import check_label_values
 
@@ -79,7 +79,7 @@ def examine(context: Context, post: pb.Examine) -> Evaluation:
     places = one_row_a_subject(cohort, settings.seed)
     tested = replace(rows[places], subjects=None)
     held_out = HeldOut(context, file.model, rows, positive, tested=tested)
-    was_trained_on = in_sets_with(overlap.equal, cohort.subjects)[places]
+    was_trained_on = overlap.equal[places]
 
     outcome = held_out.terms()
     outcome.rows_tested = len(rows)
@@ -93,7 +93,7 @@ def examine(context: Context, post: pb.Examine) -> Evaluation:
         fresh = None if outcome.reason else fresh_rows(was_trained_on, dependence, places)
         outcome.MergeFrom(finish_evaluation(held_out, fresh))
     # Noise can hide a few near copies from the center's test, so its bound must allow for them.
-    may_have_trained = in_sets_with(overlap.alike, cohort.subjects)[places]
+    may_have_trained = overlap.alike[places]
     excess = overlap.excess[places]
     return Evaluation(
         held_out, file, cohort, outcome, overlap.has_record, places, may_have_trained, excess
@@ -235,11 +235,6 @@ def one_row_a_subject(cohort: Cohort, seed: int) -> Ints:
         return np.arange(len(cohort))
     order = scramble(salted_sums(cohort.columns, seed, "evaluate")).argsort(kind="stable")
     return np.asarray(order[first_rows(cohort.subjects[order])])
-
-
-def in_sets_with(marked: Mask, sets: Ints | None) -> Mask:
-    """Returns which rows share a set with a marked row."""
-    return marked if sets is None else np.isin(sets, sets[marked])
 
 
 def fresh_rows(was_trained_on: Mask, dependence: Dependence, places: Ints) -> Mask:

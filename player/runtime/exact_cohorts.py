@@ -177,8 +177,8 @@ def foresees_near_table(site: LocalSite, stages: Sequence[JobSettings]) -> bool:
 
 def near_table_words(min_group: int) -> str:
     return (
-        "the rows that it uses here differ from those of an earlier exact job in fewer than "
-        f"{counted(min_group, 'subject')}, whom the two would give away"
+        "the rows that it uses here differ from those of an earlier exact job, or by a filter from "
+        f"all rows or none, in fewer than {counted(min_group, 'subject')}, whom it would expose"
     )
 
 

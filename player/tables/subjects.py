@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from copac.common.arrays import Array, Ints
+from copac.common.arrays import Array, Ints, Mask
 from copac.common.data.cells import Cells, Texts
 
 
@@ -26,3 +26,8 @@ def renumbered(keys: Array) -> Ints:
 def first_rows(subjects: Ints) -> Ints:
     """Returns the place of each subject's first row."""
     return np.unique(subjects, return_index=True)[1]
+
+
+def in_sets_with(marked: Mask, sets: Ints | None) -> Mask:
+    """Returns which rows share a set with a marked row."""
+    return marked if sets is None else np.isin(sets, sets[marked])

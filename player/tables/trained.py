@@ -27,8 +27,9 @@ from copac.common.storage.private import private_folder, write_private
 from copac.player.privacy.keystream import derive, keyed_hashes
 from copac.player.privacy.secret import load_secret
 from copac.player.tables.closeness import stir
-from copac.player.tables.cohort import Cohort
+from copac.player.tables.cohort import ALL, Cohort
 from copac.player.tables.split import scramble
+from copac.player.tables.subjects import in_sets_with
 from copac.player.tables.trained_migration import convert
 
 log = logging.getLogger(__name__)
@@ -38,6 +39,7 @@ KEPT_JOBS = 200  # the latest
 EXACT, BY_BINS, BY_WIDE_BINS = 0, 1, 2
 HASHES = 3
 WIDE_BINS = 16
+RATES = "rates-"
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ OVERLAP = OverlapTest()
 
 @dataclass(frozen=True)
 class Overlap:
-    equal: Mask  # the rows that equal one of the training job's, by copy or by coincidence
+    equal: Mask  # the rows whose subject has one of the training job's, by copy or by coincidence
     alike: Mask  # those, and the near copies, such as rows that were rounded since
     trained: bool | None  # whether more are alike than chance explains; unset if nobody can tell
     has_record: bool  # whether a table with no overlap could be told from one with some
@@ -67,7 +69,8 @@ class Records:
     """The files `trained/JOB/TRAINER-DIGEST` of one folder.
 
     A name goes on with the places of any columns that the hashes leave out, as in `-3-7`. The
-    hashes are keyed, so without the secret a record cannot be tested for a known row.
+    hashes are keyed, so without the secret a record cannot be tested for a known row. Where a job
+    chose the rows, `rates-NAME` has how often the whole table's hashes match by chance.
     """
 
     def __init__(self, folder: Path, secret: bytes) -> None:
@@ -78,12 +81,22 @@ class Records:
     def keyed(self, row_hashes: Array) -> Array:
         return keyed_hashes(self._key, row_hashes)
 
-    def store(self, job_lineage: str, site: str, ignored: Sequence[int], row_hashes: Array) -> None:
+    def store(
+        self,
+        job_lineage: str,
+        site: str,
+        ignored: Sequence[int],
+        row_hashes: Array,
+        chances: Floats | None = None,
+    ) -> None:
         """Writes a record, and forgets those of the oldest jobs."""
         content = self.keyed(row_hashes).tobytes()
         name = "-".join([site, derive(self._key, content).hex()[:8], *map(str, ignored)])
         private_folder(private_folder(self._root.parent) / self._root.name)
-        write_private(private_folder(self._folder(job_lineage)) / name, content)
+        folder = private_folder(self._folder(job_lineage))
+        if chances is not None:
+            write_private(folder / f"{RATES}{name}", chances.astype("<f8").tobytes())
+        write_private(folder / name, content)
         with suppress(OSError):  # another player is at it too
             by_age = sorted(self._root.iterdir(), key=lambda path: -path.stat().st_mtime)
             for old in by_age[KEPT_JOBS:]:
@@ -124,12 +137,18 @@ class TrainedRows:
         A column that was left empty is left out, as it may come back in the right unit.
         """
         ignored = [j for j, column in enumerate(schema.columns) if column.left_empty]
-        row_hashes = hashes(schema, cohort, ignored)
+        chances = None
+        if cohort.is_aimed:
+            # An evaluation subtracts these from each row, so they must not tell the cohort's size.
+            of_table = hashes(schema, cohort.whole, ignored)
+            row_hashes, chances = of_table[cohort.places], chance_rates(of_table)
+        else:
+            row_hashes = hashes(schema, cohort, ignored)
         records = self._records()
         if not records:
             return
         try:
-            records[0].store(lineage(schema), trainer(site), ignored, row_hashes)
+            records[0].store(lineage(schema), trainer(site), ignored, row_hashes, chances)
         except (OSError, InputError) as error:
             log.warning("`evaluate` will not know which rows trained this model: %s", error)
 
@@ -138,24 +157,27 @@ class TrainedRows:
 
         A player answers for its own past alone. The local commands may be given any site's file.
         """
-        equal = np.zeros(len(cohort), bool)
-        alike = np.zeros(len(cohort), bool)
+        # A subject may have trained the model with a row that this job's filters leave out.
+        searched = cohort.whole if cohort.filters and cohort.subjects is not None else cohort
+        own = ALL if searched is cohort else cohort.places
+        equal = np.zeros(len(searched), bool)
+        alike = np.zeros(len(searched), bool)
         trained = False
         excesses = []
         recorded_trainers = set()
         for records in self._records():
-            contents: dict[tuple[int, ...], bytes] = defaultdict(bytes)  # by the columns left out
+            paths: dict[tuple[int, ...], list[Path]] = defaultdict(list)  # by the columns left out
             for path in records.paths(lineage(file.schema)):
                 its_trainer, _, *left_out = path.name.split("-")
                 recorded_trainers.add(its_trainer)
-                contents[tuple(map(int, left_out))] += path.read_bytes()
-            for ignored, content in contents.items():
-                old = np.frombuffer(content, "<u4").reshape(-1, HASHES)
-                new = records.keyed(hashes(file.schema, cohort, ignored))
+                paths[tuple(map(int, left_out))].append(path)
+            for ignored, some in paths.items():
+                old, chances = read_records(some)
+                new = records.keyed(hashes(file.schema, searched, ignored))
                 matches = np.column_stack([np.isin(new[:, k], old[:, k]) for k in range(HASHES)])
-                chances = np.array([highest_chance_rate(old[:, k]) for k in range(HASHES)])
                 equal |= matches[:, EXACT]
                 alike |= matches[:, chances < OVERLAP.rare_chance].any(axis=1)
+                matches = matches[own]
                 trained |= any(map(beyond_chance, matches.T, chances))
                 excesses.append(matches - chances)
 
@@ -165,7 +187,24 @@ class TrainedRows:
         has_all_records = bool(file.trainers) and needed <= recorded_trainers
         known = trained if trained or has_all_records else None
         excess = np.max(excesses, axis=0) if excesses else np.zeros((len(cohort), HASHES))
-        return Overlap(equal, equal | alike, known, has_all_records, excess)
+        equal, alike = (
+            in_sets_with(rows, searched.subjects)[own] for rows in (equal, equal | alike)
+        )
+        return Overlap(equal, alike, known, has_all_records, excess)
+
+
+def read_records(paths: Sequence[Path]) -> tuple[Array, Floats]:
+    """Returns some records' hashes, and the rate at which a new row may match each by chance."""
+    old = np.frombuffer(b"".join(path.read_bytes() for path in paths), "<u4").reshape(-1, HASHES)
+    of_tables = [path.with_name(RATES + path.name) for path in paths]
+    if not all(path.exists() for path in of_tables):
+        return old, chance_rates(old)
+    rates = np.array([np.frombuffer(path.read_bytes(), "<f8") for path in of_tables])
+    return old, np.minimum(rates.sum(axis=0), (1 + rates.max(axis=0)) / 2)
+
+
+def chance_rates(old: Array) -> Floats:
+    return np.array([highest_chance_rate(old[:, k]) for k in range(HASHES)])
 
 
 def beyond_chance(matches: Mask, chance: float) -> bool:
