@@ -161,6 +161,25 @@ def test_a_figure_that_the_noise_drowns_is_given_as_a_word(tmp_path):
     assert "<span>too</span> <span>noisy</span>" in (tmp_path / "report.html").read_text()
 
 
+def test_a_tail_with_no_variance_gets_a_mean_and_no_sd():
+    shapes = {name: margins.OTHER[name] for name in ("Pareto 1.5", "log-logistic 3")}
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({name: draw(random, 30_000) for name, draw in shapes.items()})
+    found = describe({"a": frame}, "standard").report["baseline"]["overall"]["columns"]
+    assert found["Pareto 1.5"]["mean"] and found["log-logistic 3"]["sd"]
+    assert (found["Pareto 1.5"]["sd"], found["Pareto 1.5"]["reason"]) == (None, "too noisy")
+
+
+def test_a_constant_column_gets_no_mean_beside_its_value():
+    constants = {"dose": 2.35, "offset": -1234.5678, "rate": 0.1}
+    frames = {
+        site: pd.DataFrame(constants, index=range(200)).assign(x=range(200)) for site in "abc"
+    }
+    found = describe(frames, "standard").report["baseline"]["overall"]["columns"]
+    for name, value in constants.items():
+        assert found[name]["mean"] is None and covered(found[name]["median"], value)
+
+
 def test_a_far_cluster_that_the_tails_miss_takes_the_mean_away():
     extent = ValueRange(
         5, Tail(2, 25, 0.2, 1.5, 2.5), Tail(2, 25, 0.2, 1.5, 2.5), sd=1, whole=False

@@ -68,6 +68,8 @@ def set_moments(
     mean = column.center + column.scale * u
     figures.mean.CopyFrom(moved(mean, margin, float(np.clip(mean, *extent.reached))))
     figures.caps.extend(extent.caps)
+    if extent.lacks_variance:
+        return
 
     # The variance of u is (v + 1) / 2 − u². These are its slopes in the two sums and the divisor.
     slopes = np.array([2 * u, 1 / 2, v / 2 - 2 * u**2]) / values

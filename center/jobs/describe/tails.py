@@ -34,6 +34,12 @@ class Extrapolating:
     # It is visible up to where the rows beyond are a clear count, and at least so many.
     fewest_visible_rows: float = 20
     heaviest_index: float = 1  # past which a distribution has no mean
+    # Past this index it has no variance. That is believed only of a side with so many times its
+    # outermost visible rows, since near the median even a light tail looks as heavy.
+    index_without_variance: float = 0.5
+    long_tail_ratio: float = 100
+    # If one bin beside the median has this share of the rows, they may all have one value in it.
+    unresolved_share: float = 0.75
     # Values are capped where this share of those rows is expected beyond. That is about as many as
     # the noise, so what the cap takes and the noise that it brings are of a size.
     capped_share: float = 0.2
@@ -57,6 +63,7 @@ class Tail:
     # The ends of the last bin that clearly has rows in it or beyond.
     reached: float = 0
     last_edge: float = 0
+    lacks_variance: bool = False
 
     @property
     def capped_rows(self) -> float:
@@ -101,6 +108,11 @@ class ValueRange:
     @property
     def visible_width(self) -> float:
         return self.lower.visible + self.upper.visible
+
+    @property
+    def lacks_variance(self) -> bool:
+        """Whether a tail is so heavy that its largest value, which is unseen, decides the SD."""
+        return self.lower.lacks_variance or self.upper.lacks_variance
 
     def lost_sum(self) -> float:
         """Returns how far the caps may move the values' sum. The two pull in opposite ways."""
@@ -204,7 +216,10 @@ class TailHistogram:
             tails[side] = self._tail(distances[: bins + 1], own[:bins])
             places.append(side * np.minimum(distances[:bins], tails[side].visible))
             weights.append(own[:bins])
-        sd = weighted_sd(np.concatenate(places), np.concatenate(weights))
+        rows = np.concatenate(weights)
+        if rows[1:].max(initial=0) > EXTRAPOLATING.unresolved_share * rows.sum():
+            tails = dict.fromkeys(tails, Tail())  # no number is known to lie within their range
+        sd = weighted_sd(np.concatenate(places), rows)
         return ValueRange(self._median, tails[DOWN], tails[UP], sd, self._distribution.whole)
 
     def _bins_in_use(self, distances: Floats, counts: Floats, side: int) -> int:
@@ -240,12 +255,14 @@ class TailHistogram:
 
         last_bin = np.flatnonzero(rows_beyond >= self._visible_rows)[-1]
         to_first_value = 0.5 if self._distribution.whole else 0
+        is_long = rows > EXTRAPOLATING.long_tail_ratio * outer_rows
         return Tail(
             visible=visible,
             rows_beyond=outer_rows,
             index=min(index, EXTRAPOLATING.heaviest_index),
             reached=distances[last_bin] + to_first_value,
             last_edge=distances[last_bin + 1],
+            lacks_variance=bool(is_long and index > EXTRAPOLATING.index_without_variance),
         )
 
 
