@@ -9,6 +9,8 @@ from copac.common.arrays import Floats
 from copac.common.data.rows import Rows
 from copac.common.families.family import Family
 
+MOST_NOISE_SHOWN = 0.05
+
 
 @dataclass(frozen=True)
 class Metrics:
@@ -25,6 +27,11 @@ class Metrics:
         if not rows:
             return Metrics(0, 0, 0)
         return Metrics(rows, loss / rows, error / rows)
+
+    @property
+    def has_clear_error(self) -> bool:
+        """Whether the error is worth showing: its noise is small, and could not be all of it."""
+        return self.noise <= min(MOST_NOISE_SHOWN, self.error)
 
     def reaches(self, epsilon: float | None) -> bool:
         """Returns whether the error is below ε by two standard errors."""

@@ -120,14 +120,20 @@ def class_figures(
     guessed_wrong = totals.guessed_wrong
     if classes == 2 and noise == EXACT and rows < PARAMS.guessing_rows * sites:
         guessed_wrong = min(totals.events, rows - totals.events)
-    return pb.Figures(
+    worst_guess = 1 - 1 / classes  # the error of guessing the commonest of equal classes
+    baseline_error = round(guessed_wrong) / round(rows)
+    figures = pb.Figures(
         rows=round(rows),
         error=round(totals.wrong) / round(rows),
-        baseline_error=round(guessed_wrong) / round(rows),
+        baseline_error=baseline_error if noise == EXACT else min(baseline_error, worst_guess),
         baseline_margin=Z * math.hypot(noise.wrong, noise.guessed_wrong) / rows,
-        log_loss=mean_loss(totals, noise, "loss"),
-        brier=mean_loss(totals, noise, "second_loss", most=largest_brier),
     )
+    # A loss is too noisy to give if its margin reaches from a perfect model's to a blind one's.
+    if Z * noise.loss / rows <= math.log(classes):
+        figures.log_loss.CopyFrom(mean_loss(totals, noise, "loss"))
+    if Z * noise.second_loss / rows <= worst_guess * largest_brier / 2:
+        figures.brier.CopyFrom(mean_loss(totals, noise, "second_loss", most=largest_brier))
+    return figures
 
 
 def quantity_figures(

@@ -20,9 +20,15 @@ class RiskGroupParams:
     clear_events: float = 2  # standard deviations of noise that a count must pass to be described
     # A group's mean risk by its bins is off by about this share, as it misses the thinnest ones.
     binned_risk_error: float = 0.3
+    # The rows that its bins miss lie about this share of its range of risks from the others.
+    missed_distance: float = 0.5
+    most_hidden_auc: float = 0.1  # no AUC is given if such rows could raise it by more
+    widest_auc_interval: float = 0.7  # or if its interval is wider than this
+    widest_slope_margin: float = 1  # no slope is given if true risks would get a wider margin
 
 
 PARAMS = RiskGroupParams()
+NO_AUC = "the rows are too few, or too alike in risk, for an AUC"
 
 Spread: TypeAlias = Callable[[Floats, Floats], tuple[Floats, Floats]]
 
@@ -73,6 +79,13 @@ class RiskGroups:
         return np.asarray(self.rows * middles + self.positions * widths)
 
     @cached_property
+    def missed(self) -> Floats:
+        """The share of each group's rows that its bins lack, since thin bins are lost in noise."""
+        if not self.noise:
+            return np.zeros(len(self.rows))
+        return (1 - self.ranking.by_group(self.ranking.rows) / self.rows).clip(0)
+
+    @cached_property
     def risks(self) -> Floats:
         """Each group's mean risk: by its sum, or by its bins as far as noise blurs the sum."""
         ranking = self.ranking
@@ -82,6 +95,7 @@ class RiskGroups:
         binned = np.where(binned_rows > 0, binned, middles)
         noise_variance = (self.noise * widths / self.rows) ** 2
         binned_variance = (PARAMS.binned_risk_error * np.minimum(binned, 1 - binned)) ** 2
+        binned_variance += (PARAMS.missed_distance * self.missed * widths) ** 2
         weight = noise_variance / (noise_variance + binned_variance)
         risks = weight * binned + (1 - weight) * self.expected / self.rows
         return np.asarray(risks.clip(middles - widths / 2, middles + widths / 2))
@@ -154,16 +168,16 @@ class RiskGroups:
         Within a group, events are taken to follow the calibration slope that the groups show.
         """
         if len(self.rows) < 2:
-            return pb.Figures(reason="the rows are too few, or too alike in risk, for an AUC")
+            return pb.Figures(reason=NO_AUC)
         effect = self.design_effect
-        scores = logit(self.risks)
-        events = self.events / effect
-        slope = measures.calibration_slope(
-            scores, self.rows / effect, events.sum(), float(events @ scores), self.noise / effect
-        )
+        slope = self._slope(self.events)
         spread = self._spreader(1 if slope is None else slope.value)
         rows, possible_events = spread(*self.whole)
-        figures = pb.Figures(calibration_slope=slope)
+        checked_slope = self._checked_slope(slope)
+        hidden = self._hidden_auc()
+        if hidden > PARAMS.most_hidden_auc:
+            return pb.Figures(calibration_slope=checked_slope, reason=NO_AUC)
+        figures = pb.Figures(calibration_slope=checked_slope)
         for estimate, value_of, with_interval in (
             (figures.auc, measures.auc_value, measures.auc),
             (
@@ -180,7 +194,47 @@ class RiskGroups:
             around.MergeFrom(pb.Estimate(low=min(around.low, value), high=max(around.high, value)))
             around.value = value
             estimate.CopyFrom(widened(around, noise, highest=1))
+            estimate.high = min(estimate.high + hidden, 1)
+        if figures.auc.high - figures.auc.low > PARAMS.widest_auc_interval:
+            return pb.Figures(calibration_slope=checked_slope, reason=NO_AUC)
         return figures
+
+    def _slope(self, events: Floats) -> pb.Estimate | None:
+        """Returns the calibration slope that so many events in each group would give."""
+        effect, scores = self.design_effect, logit(self.risks)
+        return measures.calibration_slope(
+            scores,
+            self.rows / effect,
+            events.sum() / effect,
+            float(events @ scores) / effect,
+            self.noise / effect,
+        )
+
+    def _checked_slope(self, slope: pb.Estimate | None) -> pb.Estimate | None:
+        """Widens a slope's interval towards 1 by the margin that true risks would have.
+
+        A false event or two, among risks near 0, flatten the slope and also narrow Wald's interval.
+        The margin of true risks rests on no label, so it also decides whether a slope is given.
+        """
+        if_true = self._slope(self.rows * self.risks)
+        if slope is None or if_true is None:
+            return None
+        margin = if_true.high - if_true.value
+        if margin > PARAMS.widest_slope_margin:
+            return None
+        high = max(slope.high, min(slope.value + margin, 1))
+        return pb.Estimate(value=slope.value, low=slope.low, high=high)
+
+    def _hidden_auc(self) -> float:
+        """Returns by about how much the rows that the bins lack could raise the AUC.
+
+        Their order is unknown within their group, which matters as far as its risks differ.
+        """
+        rows, events = self.whole
+        others = rows - events
+        _, widths = self.ranking.risk_ranges
+        shares_of_pairs = events * others / max(events.sum() * others.sum(), 1)
+        return float(shares_of_pairs @ (self.missed * widths))
 
     def _spreader(self, slope: float) -> Spread:
         """Returns a function that spreads each group's rows and events over its bins."""

@@ -93,12 +93,19 @@ def _no_better_than_guessing(report: Report) -> str:
     return "is no better than always guessing"
 
 
+def _error_with_margin(report: Report) -> str:
+    """Writes the error of a model of classes, with its noise if that is a point or more."""
+    error = f"{_about(report)}{percent(report['error'])}"
+    margin = report.get("error_margin") or 0
+    return f"{error} (±{written(100 * margin, 0)} points of noise)" if margin >= 0.01 else error
+
+
 def _error_beside_guessing(report: Report) -> str:
     error = _error(report)
     guess = report["baseline_error"]
     if report["classes"]:
         return (
-            f"The model errs on {_about(report)}{percent(error)}, "
+            f"The model errs on {_error_with_margin(report)}, "
             f"where always guessing errs on {percent(guess)}"
         )
     return (
@@ -205,7 +212,7 @@ def _overall(report: Report) -> str:
         metric = f"the AUC for {event(report)} is {interval(metrics['auc'])}"
     else:
         metric = f"the log loss for {label} is {_if_known(metrics['log_loss'])}"
-    sentence = f"On {rows}, {metric}, and the error is {_about(report)}{percent(report['error'])}"
+    sentence = f"On {rows}, {metric}, and the error is {_error_with_margin(report)}"
     if guess is not None:
         sentence += f"; always guessing a site's commonest class errs on {percent(guess)}"
     return sentence
