@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -15,6 +16,7 @@ from copac.common.settings.site import SiteOptions, check_name
 from copac.local.cluster import OnStatus, Participant, run_files, run_job
 from copac.local.exclusions import narrow_to_own_columns
 from copac.local.job_files import with_files_read
+from copac.local.labels import is_derived
 from copac.local.naming import FRAMES_NEED_NAMES, name_files
 from copac.local.workers import SiteFile
 from copac.player.tables.database import is_url
@@ -106,6 +108,8 @@ def run_kind(
     settings = checked_settings({**for_job, "kind": kind})
     for_sites = {key: value for key, value in options.items() if key in SITE_OPTIONS}
     for_sites["label"] = own_label
+    if is_derived(own_label, settings):  # no table has it when it is read
+        settings, for_sites["label"] = replace(settings, label=str(own_label)), ""
     sites = {name: site_options(name, named, for_sites) for name in sorted(named)}
     sites = narrow_to_own_columns(named, sites)
     if out is not None:

@@ -40,7 +40,8 @@ class TableFile:
         return isinstance(self._data, WatchedDatabase) and self._data.digest() != self._rows_read
 
     def _read(self) -> None:
-        digests, table = self._file_digests(), load(self._data, self._options)
+        digests = self._file_digests()
+        table = load(self._data, self._options, needs_label=False)
         if self._file_digests() != digests:
             raise InputError(f"{self._data} changed while it was being read")
         self.source, self._files_read = TableSource(self._name, table, self._options), digests

@@ -1,7 +1,8 @@
 """Loads a site's table: its typed columns, its subjects, and the columns that stay at the site."""
 
 import hashlib
-from dataclasses import dataclass, field
+import logging
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -20,6 +21,8 @@ from copac.player.tables.reading.reader import opened, read
 from copac.player.tables.reading.sheet import Sheet
 from copac.player.tables.screening import Screening, Withheld, screen
 from copac.player.tables.subjects import subjects_of
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,12 +78,21 @@ class Table:
         return digest.digest()
 
 
-def load(data: Any, options: SiteOptions) -> Table:
-    """Loads a site's table from a path, a database's URL or a data frame."""
+def load(data: Any, options: SiteOptions, needs_label: bool = True) -> Table:
+    """Loads a site's table from a path, a database's URL or a data frame.
+
+    A player does not need its own label, since each job may name or derive one.
+    """
     data = located(data, options.query)
     dictionary = read_dictionary(options.dictionary)
     expected = [options.label] if options.label else []  # it helps to find the header
     with opened(data, expected, options.encoding, dictionary) as sheet:
+        if options.label and not needs_label:
+            try:
+                sheet.find(options.label, "--label")
+            except InputError as error:
+                log.warning("%s; so each job must name its label", error)
+                options = replace(options, label="")
         table = from_sheet(sheet, options)
         if options.label:  # a fault in the site's own label shows now, and not in its first job
             name = table.find(options.label, "--label")

@@ -67,10 +67,9 @@ def list_sites(contents: Contents, found: pb.Description) -> None:
     tables = contents.tables
     with_figures = {stratum.name: stratum for stratum in found.sites}
     strata = []
-    for site in tables.included:
+    for site, rows in tables.published_rows().items():
         source = found.overall if len(tables.included) == 1 else with_figures.get(site)
         columns = (source or contents.stratum()).columns
-        rows = pb.Statistic(value=tables.rows(site))
         strata.append(pb.Description.Stratum(name=site, rows=rows, columns=columns))
     found.ClearField("sites")
     found.sites.extend(strata)

@@ -177,7 +177,7 @@ class NoisedDescription:
         overall = StratumCounts(
             stratum=found.overall,
             rows=self._tables.total_rows,
-            rows_noise=Noise(0),
+            rows_noise=self._tables.rows_noise(self._tables.included),
             counts=by_column(counts.sum(axis=0), columns),
             noise=noise.of_total(groups),
         )
@@ -227,7 +227,7 @@ class NoisedDescription:
             own = StratumCounts(
                 stratum=found.sites[-1],
                 rows=self._tables.rows(site),
-                rows_noise=Noise(0),
+                rows_noise=self._tables.rows_noise([site]),
                 counts=by_column(counts[site], columns),
                 noise=noises[site],
             )

@@ -49,6 +49,8 @@ class NoisedCounts:
     def __init__(self, overall: StratumCounts, min_group: int) -> None:
         self._min_group = min_group
         self._rows = overall.stratum.rows.value = overall.rows
+        if overall.rows_noise.deviation:
+            overall.stratum.rows.margin = math.ceil(overall.rows_noise.margin)
         self._pooled = []  # each column's parts
         for column in range(len(overall.counts)):
             counts = overall.parts(column)

@@ -57,12 +57,13 @@ class NoisedSums:
         sums = NoisedSums(tables, cap)
         (kept,) = await sums.pooled(pb.CrossTab(), (1,), 1, share)
         lost = tables.total_rows - kept + sums.pooled_noise(1, share).margin
+        lost += tables.rows_noise(tables.included).margin
         return NoisedSums(tables, cap, max(lost, 0))
 
     def pooled(
         self, query: Message, shape: tuple[int, ...], bound: float, share: float
     ) -> Question[Floats]:
-        rows = self.tables.total_rows
+        rows = self.tables.most_rows
         return self.tables.sites.sum(query, shape, bound, rows, 1, share, self.subject_rows)
 
     def pooled_noise(self, bound: float, share: float) -> Noise:
