@@ -1,5 +1,6 @@
 """The closing figures as plain data. Whatever is withheld or unknown is None."""
 
+import math
 from typing import Any
 
 from copac.common import pb
@@ -37,9 +38,20 @@ def pooled_data(figures: pb.Figures, classes: bool) -> dict[str, Any]:
         **figures_data(figures, classes),
         "held_out_rows": optional(figures, "rows"),
         "error": optional(figures, "error"),
+        "error_margin": error_margin(figures),
         "calibration": [calibration(point) for point in figures.calibration] or None,
         "thresholds": [threshold(flagged, figures) for flagged in figures.thresholds] or None,
     }
+
+
+def error_margin(figures: pb.Figures) -> float | None:
+    """Returns how far noise may have moved the error, 19 times in 20.
+
+    The baseline's margin is that of a difference between two such errors.
+    """
+    if not (figures.noised and figures.HasField("error")):
+        return None
+    return single_precision(figures.baseline_margin / math.sqrt(2))
 
 
 def figures_data(figures: pb.Figures, classes: bool) -> dict[str, Any]:
