@@ -48,6 +48,8 @@ class Stage:
             self._states[type(new_state)] = new_state
         if isinstance(post, pb.SetFormula | pb.SetTerms):
             self._cohorts.observe(post, self.state(Formula))
+        if isinstance(post, pb.Examine):
+            self._cohorts.observe_model()
 
     def state(self, kind: type[T]) -> T:
         """Returns the handlers' state of a class, which a post must have made."""
