@@ -125,6 +125,9 @@ class Blackboard:
         if any(site_entries[0].replied.HasField("too_large") for site_entries in entries.values()):
             self.budget.total = 0
             raise BudgetSpentError
+        firsts = {site: site_entries[0].replied for site, site_entries in entries.items()}
+        if refusals := {s: r.refusal.reason for s, r in firsts.items() if r.HasField("refusal")}:
+            raise refused(refusals)
 
     def _charge_queries(self) -> Expected:
         """Charges the queued queries to the budget, or withdraws them if it is too small."""
@@ -182,7 +185,10 @@ class Blackboard:
     def _recall(self, queries: int) -> list[pb.Entry]:
         """Reads one site's answer to so many queries from the log."""
         first = self._journal.recall()
-        if first.HasField("dropped") or first.replied.HasField("too_large"):
+        if first.HasField("dropped") or first.replied.WhichOneof("body") in (
+            "too_large",
+            "refusal",
+        ):
             return [first]
         return [first, *(self._journal.recall() for _ in range(queries - 1))]
 
@@ -195,6 +201,9 @@ class Blackboard:
         first = answer.replies[0] if answer.replies else pb.Reply()
         if first.HasField("too_large") and self.budget.total < math.inf:
             return [pb.Entry(replied=first, sites=[site])]
+        if first.refusal.bad_input and self.stages:  # it leaves this stage, and stays for the next
+            refusal = pb.Refusal(reason=first.refusal.reason[:REASON_LENGTH], bad_input=True)
+            return [pb.Entry(replied=pb.Reply(refusal=refusal), sites=[site])]
         if first.HasField("refusal"):
             return self._drop(site, f"it refused to go on: {first.refusal.reason[:REASON_LENGTH]}")
         try:

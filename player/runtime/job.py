@@ -58,6 +58,7 @@ class SiteJob:
         self._stage_number = 0
         self._bounds = 0  # that its stages have given so far
         self._stage: Stage | None = None  # from its `Start` to its end
+        self._stage_refusal: str | None = None  # why the site has left the open stage
         self.outbox = Outbox(audit)
         self.cursor = 0  # the position of the last batch that it worked through
         self.ended = False
@@ -105,6 +106,8 @@ class SiteJob:
                 self.outbox.end_batch(self._guards.accountant)
             except OverLimitError as error:
                 raise self._site.policy.refusal(str(error)) from error
+        if self._stage_refusal:
+            self.outbox.refuse(self._stage_refusal, bad_input=True)
 
     def _handle_post(self, envelope: pb.Post) -> None:
         require(is_finite(envelope), "a post holds a number that is not finite")
@@ -115,12 +118,29 @@ class SiteJob:
             if not isinstance(post, pb.Start):
                 raise OutOfTurnError(post)
             self._start_job(post)
-        elif isinstance(post, pb.OpenStage):
-            self._open_later_stage(post)
-        elif self._start.stages and not self._stage_number and not isinstance(post, pb.Introduce):
+        elif self._stage_number or isinstance(post, pb.OpenStage):
+            self._handle_in_stage(envelope, self._stage)
+        elif self._start.stages and not isinstance(post, pb.Introduce):
             raise OutOfTurnError(post)  # the site has consented to the stages' terms alone
         else:
             self._stage.handle(envelope)
+
+    def _handle_in_stage(self, envelope: pb.Post, stage: Stage) -> None:
+        """Handles a post of one of several stages. Bad input ends that stage, and not the job."""
+        post = unwrap(envelope)
+        is_for_masks = isinstance(post, pb.Members | pb.Proofs | pb.Subset)  # later stages need it
+        try:
+            if isinstance(post, pb.OpenStage):
+                self._stage_refusal = None
+                self._open_later_stage(post)
+            elif self._stage_refusal is None or is_for_masks:
+                stage.handle(envelope)
+        except StateError:
+            raise
+        except InputError as error:
+            facts = {"site": self._site.name, "job": self._job, "reason": error}
+            log.info("stage refused", extra=facts)
+            self._stage_refusal = str(error)
 
     def _start_job(self, start: pb.Start) -> None:
         require(re.fullmatch(limits.JOB_ID, self._job) and start.sites, "the job's terms are wrong")
