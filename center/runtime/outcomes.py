@@ -36,13 +36,24 @@ def why_in_doubt(report: pb.Report) -> str:
     return " ".join(f"In doubt at {joined(names)}: {reason}." for reason, names in sites_of.items())
 
 
+def unknown_target(report: pb.Report) -> str:
+    """Says where to look, if noise keeps from the center whether --sensitivity was met."""
+    if not (report.settings.sensitivity and any(site.outcome.noised for site in report.sites)):
+        return ""
+    return (
+        "Only each site knows whether it met --sensitivity: see its own report, "
+        f"reports/{report.job}.html in its player's state folder."
+    )
+
+
 def outcome_status(report: pb.Report) -> pb.JobStatus:
     """Returns the fields of a job's status that say how it turned out."""
     failed = [stage for stage in report.stages if stage.HasField("failure")]
     failures = [f"Analysis {stage.name!r} failed: {stage.failure}." for stage in failed]
+    caveats = [why_in_doubt(report), unknown_target(report)]
     status = pb.JobStatus(
         uncertified=missed_target(report),
-        detail=" ".join(failures) or why_in_doubt(report),
+        detail=" ".join(failures) or " ".join(filter(None, caveats)),
         failed_stages=[stage.name for stage in failed],
         skill=report.skill,
         cut_short=report.cut_short,

@@ -112,6 +112,12 @@ def test_a_sensitivity_that_no_site_reaches_is_a_missed_target(capsys):
     assert words(report, "errors").count("no threshold") == 2
 
 
+def test_under_noise_the_status_says_where_a_sensitivity_is_judged():
+    report, status = run(harness.players(2), sensitivity=0.999, model="linear", steps=2)
+    assert not status.jobs[0].uncertified
+    assert f"see its own report, reports/{report['job']}.html" in status.jobs[0].detail
+
+
 def test_a_job_that_lost_all_but_one_site_claims_no_masks(capsys):
     report, _ = run(harness.players(2), Timeouts(grace=0.1), lose="site1", steps=10)
     for text in said(report, capsys):
