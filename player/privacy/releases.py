@@ -25,6 +25,7 @@ class Sum:
     groups: Ints | None = None
     size: int = 0  # how many groups there are
     by_subject: bool = False  # a subject's rows together weigh 1, even where there is no noise
+    whole_subjects: bool = False  # the bound is on a subject's rows together, however many
     more: "tuple[Sum, ...]" = ()  # further sums of the same rows; one bound covers them all
 
     @staticmethod
@@ -55,8 +56,10 @@ class Sum:
             return self.rows.subject_weights if has_subjects and self.by_subject else None
         with np.errstate(all="ignore"):
             norms = np.sqrt(sum(part._squared_norms() for part in self.parts))
+        if self.whole_subjects and self.rows.subjects is not None:
+            norms = np.bincount(self.rows.subjects, norms)[self.rows.subjects]
         weights: Floats = np.nan_to_num(bound / np.maximum(norms, bound))
-        if has_subjects:
+        if has_subjects and not self.whole_subjects:
             weights = weights * np.minimum(subject_rows * self.rows.subject_weights, 1)
         return weights
 
