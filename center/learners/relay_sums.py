@@ -227,7 +227,7 @@ class RelaySums:
         if fit is self.leader and not self.joined:
             error = fit.metrics.error if fit.metrics.rows else None
             self.job.best = Learned(fit.model, error, noised=self.sites.noised)
-            if error is not None:
+            if error is not None and fit.metrics.has_clear_error:
                 self.sites.record_error(self.job.family.reported_error(error))
 
     @property
