@@ -77,7 +77,9 @@ class RelayTrees:
         self.rows = sums.rows
         self.noise = 0.0  # in the last step's sums
         self._forest = Forest(self.family.constant)
-        self._uncertain = self._sites.noised  # whether the noised labels may be mostly chance
+        # Whether the noised labels may be mostly chance. Classes, of which an attacker has only a
+        # few to choose from, are taken to be so from the start.
+        self._uncertain = self._sites.noised and self.family.categorical
         self._whole_privacy = sums.privacy_by_kind["trees"]
         self._awaiting_values: list[Shape] = []
 
