@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from copac.common import pb
+from copac.common.expressions.derivations import parse_derivations
 from copac.common.phrases import joined
 from copac.common.protocol.convert import settings_from_wire
 from copac.common.protocol.guarantee import guarantee_in_words
@@ -12,7 +13,7 @@ from copac.common.settings.options import changed_options, flag
 from copac.player.privacy.budget import job_cost
 from copac.player.runtime.approvals import Request
 from copac.player.runtime.plans import stages_at, takes_part
-from copac.reports.terminal import say
+from copac.reports.terminal import printable, say
 
 WARNINGS_BY_SITES = {
     1: "This site is alone in {}, so no mask hides its sums from the center.",
@@ -116,9 +117,8 @@ def _print_cohort(settings: JobSettings) -> None:
 
 def _cohort_sentences(settings: JobSettings) -> list[str]:
     sentences = []
-    for derived in settings.derive:
-        name, _, expression = derived.partition("=")
-        sentences.append(f"It makes the column {name.strip()!r} from: {expression.strip()}")
+    for derived in parse_derivations(settings.derive):
+        sentences.append(f"It makes the column {derived.name!r} from: {derived.expression.text}")
     sentences += [f"It keeps the rows where: {condition}" for condition in settings.where]
     if settings.first:
         sentences.append(f"Of each subject, it keeps the row with the least {settings.first!r}")
@@ -146,7 +146,10 @@ def _print_list(title: str, lines: Collection[str]) -> None:
     if lines:
         print(f"\n{title}:")
     for line in lines:
-        say(f"- {line}.")
+        first, *more = f"{line}.".split("\n")  # as an expression may have several
+        say(f"- {first}")
+        for rest in more:
+            print(f"    {printable(rest)}")
 
 
 def _texts(queries: Iterable[str]) -> list[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from copac.common.phrases import joined
 from copac.reports import disclosure, summary
@@ -14,6 +14,7 @@ from copac.reports.numbers import NOTHING, counted, decimals, percent, span
 from copac.reports.terminal import listed_once
 
 Reports: TypeAlias = Mapping[str, Report]  # by the name of each analysis
+Step: TypeAlias = dict[str, Any]  # of a report's `cohort`
 
 
 @dataclass(frozen=True)
@@ -55,26 +56,29 @@ def _of_kind(reports: Reports, *kinds: str) -> dict[str, Report]:
 
 def flow_tables(reports: Reports) -> Iterator[ManuscriptTable]:
     """Yields a table for each list of steps, with a column for each analysis that has them."""
-    by_steps: dict[tuple[str, ...], dict[str, list[float | None]]] = {}
+    by_steps: dict[tuple[str, ...], dict[str, list[Step]]] = {}
     for name, report in reports.items():
-        flow = report.get("cohort") or [_all_rows(report)]
-        steps = tuple(step["step"] for step in flow)
-        by_steps.setdefault(steps, {})[name] = [step["rows"] for step in flow]
-    for steps, counts in by_steps.items():
-        rows = [TableRow("Sites", [Cell(counted(len(reports[name]["sites"]))) for name in counts])]
-        for place, step in enumerate(steps):
-            title = step if place else step.capitalize()
-            rows.append(TableRow(title, [_count(own[place]) for own in counts.values()]))
-        notes = ["Each line gives the rows that were left after that step."]
-        noised = [name for name in counts if reports[name]["privacy"]["level"] != "exact"]
-        if noised and len(steps) > 1:
-            notes.append(f"The counts of {joined(noised)} carry random noise.")
-        if any(None in own for own in counts.values()):
-            notes.append(f"A dash ({NOTHING}) is a count that is withheld.")
-        yield ManuscriptTable("Patient flow", ["Step", *counts], rows, list(counts), notes)
+        flow = report["cohort"] or [_all_rows(report)]
+        by_steps.setdefault(tuple(step["step"] for step in flow), {})[name] = flow
+    for titles, flows in by_steps.items():
+        rows = [TableRow("Sites", [_count(len(reports[name]["sites"])) for name in flows])]
+        for place, title in enumerate(titles):
+            cells = [_rows_left(flow[place]) for flow in flows.values()]
+            rows.append(TableRow(" ".join(title.split()) if place else title.capitalize(), cells))
+        steps = [step for flow in flows.values() for step in flow]
+        notes = ["Each step's line gives the rows that were left after it."]
+        if any("margin" in step for step in steps):
+            notes.append("A count with ± carries random noise, and that is its 95% margin.")
+        if any(step["rows"] is None for step in steps):
+            notes.append(f"A dash ({NOTHING}) is a count that would give a small group away.")
+        yield ManuscriptTable("Patient flow", ["Step", *flows], rows, list(flows), notes)
 
 
-def _all_rows(report: Report) -> dict[str, object]:
+def _rows_left(step: Step) -> Cell:
+    return Cell(_count(step["rows"]).text, f"±{step['margin']:,}" if "margin" in step else "")
+
+
+def _all_rows(report: Report) -> Step:
     rows = sum(site["rows"] + site["unlabelled_rows"] for site in report["sites"].values())
     return {"step": "all rows", "rows": rows}
 
@@ -85,7 +89,7 @@ def _count(rows: float | None) -> Cell:
 
 def description_tables(name: str, report: Report) -> Iterator[ManuscriptTable]:
     by = report["settings"]["by"]
-    headings, lines = describe.baseline_table(report, describe.titled(report, "baseline"))
+    headings, lines = describe.baseline_table(report, [*report["baseline"]["groups"].items()])
     rows = []
     for line in lines:
         if line.column and line.what:
@@ -170,7 +174,8 @@ def _metric_rows(parts: list[Report]) -> Iterator[TableRow]:
 
 def _performance_notes(name: str, report: Report) -> Iterator[str]:
     noise = ", with random noise" if report["noised"] else ""
-    yield f"{name}, at {joined(list(report['sites']))}{noise}: {summary.headline(report)}."
+    yield f"Analysis {name} ran at {joined(list(report['sites']))}{noise}."
+    yield f"{summary.headline(report)}."
     reasons = {site: [own["reason"]] for site, own in report["sites"].items() if own["reason"]}
     yield from (line.removeprefix("- ") for line in listed_once(reasons))
 

@@ -5,6 +5,7 @@ from io import BytesIO
 from typing import TYPE_CHECKING
 
 from copac.common.phrases import joined
+from copac.reports.baseline import Cell
 from copac.reports.data import Report
 from copac.reports.manuscript import ManuscriptTable, manuscript_tables
 from copac.reports.terminal import printable
@@ -18,9 +19,9 @@ TABLE_POINTS = 9
 NOTE_POINTS = 8
 MARGIN_CM = 2
 PAGE_CM = (21.0, 29.7)  # A4
-UPRIGHT_COLUMNS = 7  # with more in any table, the pages lie on their side
-WIDEST_COLUMN_CM = 3.2  # of figures; the rows' titles get the rest
-NARROWEST_TITLES_CM = 4
+LETTER_CM = 0.17  # about, at that size
+PADDING_CM = 0.4  # of a cell
+TITLES_CM = 3.5  # the least that is left for the rows' titles
 
 
 def can_write_word() -> bool:
@@ -42,7 +43,7 @@ def word_file(study: Report) -> bytes:
 
     section = document.sections[0]
     width, height = PAGE_CM
-    if any(len(table.headings) > UPRIGHT_COLUMNS for table in tables):
+    if any(sum(_figure_widths(table)) + TITLES_CM > width - 2 * MARGIN_CM for table in tables):
         section.orientation = WD_ORIENT.LANDSCAPE
         width, height = height, width
     section.page_width, section.page_height = Cm(width), Cm(height)
@@ -84,16 +85,30 @@ def _set_styles(document: "Document") -> None:
     caption.paragraph_format.keep_with_next = True
 
 
+def _text(cell: Cell) -> str:
+    return f"{cell.text} {cell.margin}".strip()
+
+
+def _figure_widths(table: ManuscriptTable) -> list[float]:
+    """Returns each column's centimetres, in which no figure and no word of its heading wraps."""
+    widths = []
+    for place, heading in enumerate(table.headings[1:]):
+        texts = [*heading.split(), *(_text(row.cells[place]) for row in table.rows)]
+        widths.append(PADDING_CM + LETTER_CM * (max(map(len, texts)) + 1))
+    return widths
+
+
 def _add_table(document: "Document", table: ManuscriptTable, width_cm: float) -> None:
     from docx.oxml import OxmlElement
     from docx.shared import Cm
 
     drawn = document.add_table(rows=0, cols=len(table.headings))
     drawn.autofit = False
-    figures = len(table.headings) - 1
-    each_cm = min(WIDEST_COLUMN_CM, (width_cm - NARROWEST_TITLES_CM) / figures)
-    for place, column in enumerate(drawn.columns):
-        column.width = Cm(each_cm if place else width_cm - figures * each_cm)
+    wanted = _figure_widths(table)
+    shrinking = min(1, (width_cm - TITLES_CM) / sum(wanted))
+    widths = [shrinking * each for each in wanted]
+    for column, each in zip(drawn.columns, [width_cm - sum(widths), *widths], strict=True):
+        column.width = Cm(each)
 
     style = document.styles["Table Text"].style_id
     last = heading = drawn.add_row()
@@ -101,8 +116,7 @@ def _add_table(document: "Document", table: ManuscriptTable, width_cm: float) ->
     heading._tr.get_or_add_trPr().append(OxmlElement("w:tblHeader"))  # repeated on each page
     for row in table.rows:
         last = drawn.add_row()
-        texts = [f"{cell.text} {cell.margin}".strip() for cell in row.cells]
-        _fill(last, [row.title, *texts], style, is_indented=row.is_indented)
+        _fill(last, [row.title, *map(_text, row.cells)], style, is_indented=row.is_indented)
     for cell in heading.cells:
         _rule(cell, "top", "bottom")
     for cell in last.cells:
@@ -120,8 +134,8 @@ def _fill(
     for place, cell in enumerate(row.cells):
         paragraph = cell.paragraphs[0]
         paragraph._p.style = style  # by its id, as a search by name for each cell is slow
-        if place < len(texts):  # XML cannot hold a control character
-            paragraph.add_run(printable(texts[place])).bold = is_bold or None
+        run = paragraph.add_run(printable(texts[place]))  # XML cannot hold a control character
+        run.bold = is_bold or None
         if place:
             paragraph.alignment = WD_ALIGN_PARAGRAPH.RIGHT
         elif is_indented:

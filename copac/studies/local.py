@@ -17,6 +17,7 @@ from copac.common.settings.study import Analysis, StudySettings, in_analysis
 from copac.local.cluster import OnStatus, Participant, run_job
 from copac.local.exclusions import narrow_to_own_columns
 from copac.player.privacy.secret import load_secret
+from copac.player.runtime.study_checks import check_columns
 from copac.player.tables.table import load
 from copac.player.tables.table_source import TableSource
 from copac.result import Result, failed_analysis
@@ -42,6 +43,12 @@ def study(
     if unknown := sorted(options.keys() - SITE_OPTIONS):
         raise InputError(f"{unknown[0]!r} is no option of a site: a job's options go in {file}")
     sites = _read_tables(settings, name_tables(tables), options)
+    for name, site in sites.items():
+        assert isinstance(site.source, TableSource)
+        try:
+            check_columns(site.source, name, settings.analyses)
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
     progress = Progress(
         settings, None if out is None else Path(out), lambda each: _sites_key(each, sites)
     )

@@ -16,7 +16,7 @@ from copac.common.protocol.plan import sends_rows
 from copac.common.settings.base import JobSettings
 from copac.common.settings.evaluate import EvaluateSettings
 from copac.common.settings.site import check_name
-from copac.common.settings.study import in_analysis
+from copac.common.settings.study import Analysis, in_analysis
 from copac.common.settings.train import shows_rows_to_sites
 from copac.player.privacy.budget import job_cost, passes_limit
 from copac.player.privacy.policy import ANY_EPSILON, LARGEST_LIMIT
@@ -29,6 +29,8 @@ from copac.player.runtime.approvals import (
 from copac.player.runtime.exact_cohorts import foresees_near_table, near_table_words
 from copac.player.runtime.local_site import LocalSite
 from copac.player.runtime.plans import check_plans, stages_at
+from copac.player.runtime.study_checks import check_columns
+from copac.player.tables.table_source import TableSource
 
 log = logging.getLogger(__name__)
 
@@ -51,8 +53,8 @@ def awaited(
     """
     known = approvals.get(job)
     check_not_rejected(known)
-    if is_new or proposal.starting:
-        _check_study(site, proposal)
+    if proposal.start.stages and (is_new or proposal.starting):
+        _check_stages(site, proposal)
     if site.policy.approve == "auto":
         return None
     terms = pb.Proposal(start=proposal.start, sites=proposal.sites)
@@ -92,14 +94,20 @@ def _check_terms(job: str, terms: pb.Proposal) -> None:
     check_plans(terms.start)
 
 
-def _check_study(site: LocalSite, proposal: pb.Proposal) -> None:
-    """Raises on a mistake in any analysis, so that nobody approves a study that cannot end."""
-    if proposal.start.stages:  # the site's commands need it to tell which stages are its own
-        site.state.set_facts(name=site.name.encode())
-    for stage in proposal.start.stages:
+def _check_stages(site: LocalSite, proposal: pb.Proposal) -> None:
+    """Raises on a mistake in any stage, so that nobody approves a study that cannot end."""
+    stages = proposal.start.stages
+    for stage in stages:
         if absent := sorted(set(stage.members) - set(proposal.sites)):
             fault = f"it names {listed(absent)}, and the job's sites are {listed(proposal.sites)}"
             raise in_analysis(stage.name, InputError(fault))
+    analyses = [
+        Analysis(settings_from_wire(s.settings), s.name, tuple(s.members), s.model_from)
+        for s in stages
+    ]
+    if isinstance(site.source, TableSource):
+        check_columns(site.source, site.name, analyses)
+    site.state.set_facts(name=site.name.encode())  # by which `pending` tells its own stages
 
 
 def check_not_rejected(request: Request | None) -> None:

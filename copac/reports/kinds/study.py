@@ -9,9 +9,14 @@ from copac.common.settings.jobs import SETTINGS
 from copac.common.settings.options import changed_options, flag
 from copac.reports.data import Report, report_data
 from copac.reports.kinds import PRESENTATIONS, Presentation
-from copac.reports.manuscript import finished_analyses, manuscript_tables, privacy_statements
+from copac.reports.manuscript import (
+    ManuscriptTable,
+    finished_analyses,
+    manuscript_tables,
+    privacy_statements,
+)
 from copac.reports.page.render import templates
-from copac.reports.page.wide_tables import column_blocks
+from copac.reports.page.wide_tables import Block, column_blocks
 
 KINDS_IN_WORDS = {
     "describe": "A description",
@@ -44,7 +49,7 @@ class StudyPresentation(Presentation):
             "site_names": sorted({site for each in finished.values() for site in each["sites"]}),
             "tables": manuscript_tables(report),
             "statements": privacy_statements(report),
-            "column_blocks": column_blocks,
+            "blocks_of": blocks_of,
         }
 
 
@@ -55,6 +60,12 @@ def study_page(study: Report) -> str:
     """Returns `study.html`, whose links lead to the analyses' folders beside it."""
     kind = PRESENTATIONS["study"]
     return templates().get_template(kind.template).render(study | kind.view(study), files_at="")
+
+
+def blocks_of(table: ManuscriptTable) -> list[Block]:
+    """Deals a table's columns into blocks that fit a sheet. A heading may wrap between words."""
+    headings = [heading.split() for heading in table.headings[1:]]
+    return column_blocks(headings, [row.cells for row in table.rows])
 
 
 def written_options(report: Report) -> list[str]:
