@@ -65,9 +65,10 @@ async def check_cohort(sites: Sites, settings: JobSettings) -> list[pb.Column]:
     if not needs_check(settings):
         return []
     outlines = await sites.each(pb.CheckCohort(), pb.CohortOutline)
+    unknown = [{each.column: each.reason for each in o.unknown} for o in outlines.values()]
     for name in settings.drop:
-        if all(name in outline.unknown for outline in outlines.values()):
-            raise InputError(next(iter(outlines.values())).unknown[name])
+        if all(name in at_a_site for at_a_site in unknown):
+            raise InputError(unknown[0][name])
 
     sources: dict[str, tuple[str, pb.Column]] = {}
     for site, outline in outlines.items():

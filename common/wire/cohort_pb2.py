@@ -26,7 +26,7 @@ from copac.common.wire import query_pb2 as copac_dot_common_dot_wire_dot_query__
 from copac.common.wire import schema_pb2 as copac_dot_common_dot_wire_dot_schema__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x63opac/common/wire/cohort.proto\x12\x08\x63opac.v1\x1a\x1d\x63opac/common/wire/query.proto\x1a\x1e\x63opac/common/wire/schema.proto\"b\n\x0b\x43heckCohort:S\x8a\xb5\x18O\n\rCohortOutline\x12>The names and types of the columns that the job\'s options name\"\x99\x01\n\rCohortOutline\x12!\n\x07sources\x18\x01 \x03(\x0b\x32\x10.copac.v1.Column\x12\x35\n\x07unknown\x18\x02 \x03(\x0b\x32$.copac.v1.CohortOutline.UnknownEntry\x1a.\n\x0cUnknownEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"x\n\x0b\x43ountCohort\x12\x16\n\x0e\x63ount_subjects\x18\x01 \x01(\x08:Q\x8a\xb5\x18M\n\x07Numbers\x12\x42How many rows are left after each step that chooses the job\'s rows\"r\n\nCohortPost\x12-\n\x0c\x63ount_cohort\x18\x01 \x01(\x0b\x32\x15.copac.v1.CountCohortH\x00\x12-\n\x0c\x63heck_cohort\x18\x02 \x01(\x0b\x32\x15.copac.v1.CheckCohortH\x00\x42\x06\n\x04\x62ody\"H\n\x0b\x43ohortReply\x12\x31\n\x0e\x63ohort_outline\x18\x01 \x01(\x0b\x32\x17.copac.v1.CohortOutlineH\x00\x42\x06\n\x04\x62ody\"V\n\nCohortStep\x12\x0c\n\x04step\x18\x01 \x01(\t\x12\x11\n\x04rows\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x13\n\x06margin\x18\x03 \x01(\x01H\x01\x88\x01\x01\x42\x07\n\x05_rowsB\t\n\x07_marginb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x63opac/common/wire/cohort.proto\x12\x08\x63opac.v1\x1a\x1d\x63opac/common/wire/query.proto\x1a\x1e\x63opac/common/wire/schema.proto\"b\n\x0b\x43heckCohort:S\x8a\xb5\x18O\n\rCohortOutline\x12>The names and types of the columns that the job\'s options name\"W\n\rCohortOutline\x12!\n\x07sources\x18\x01 \x03(\x0b\x32\x10.copac.v1.Column\x12#\n\x07unknown\x18\x02 \x03(\x0b\x32\x12.copac.v1.Withheld\"x\n\x0b\x43ountCohort\x12\x16\n\x0e\x63ount_subjects\x18\x01 \x01(\x08:Q\x8a\xb5\x18M\n\x07Numbers\x12\x42How many rows are left after each step that chooses the job\'s rows\"r\n\nCohortPost\x12-\n\x0c\x63ount_cohort\x18\x01 \x01(\x0b\x32\x15.copac.v1.CountCohortH\x00\x12-\n\x0c\x63heck_cohort\x18\x02 \x01(\x0b\x32\x15.copac.v1.CheckCohortH\x00\x42\x06\n\x04\x62ody\"H\n\x0b\x43ohortReply\x12\x31\n\x0e\x63ohort_outline\x18\x01 \x01(\x0b\x32\x17.copac.v1.CohortOutlineH\x00\x42\x06\n\x04\x62ody\"V\n\nCohortStep\x12\x0c\n\x04step\x18\x01 \x01(\t\x12\x11\n\x04rows\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x13\n\x06margin\x18\x03 \x01(\x01H\x01\x88\x01\x01\x42\x07\n\x05_rowsB\t\n\x07_marginb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,22 +35,18 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_CHECKCOHORT']._loaded_options = None
   _globals['_CHECKCOHORT']._serialized_options = b'\212\265\030O\n\rCohortOutline\022>The names and types of the columns that the job\'s options name'
-  _globals['_COHORTOUTLINE_UNKNOWNENTRY']._loaded_options = None
-  _globals['_COHORTOUTLINE_UNKNOWNENTRY']._serialized_options = b'8\001'
   _globals['_COUNTCOHORT']._loaded_options = None
   _globals['_COUNTCOHORT']._serialized_options = b'\212\265\030M\n\007Numbers\022BHow many rows are left after each step that chooses the job\'s rows'
   _globals['_CHECKCOHORT']._serialized_start=107
   _globals['_CHECKCOHORT']._serialized_end=205
-  _globals['_COHORTOUTLINE']._serialized_start=208
-  _globals['_COHORTOUTLINE']._serialized_end=361
-  _globals['_COHORTOUTLINE_UNKNOWNENTRY']._serialized_start=315
-  _globals['_COHORTOUTLINE_UNKNOWNENTRY']._serialized_end=361
-  _globals['_COUNTCOHORT']._serialized_start=363
-  _globals['_COUNTCOHORT']._serialized_end=483
-  _globals['_COHORTPOST']._serialized_start=485
-  _globals['_COHORTPOST']._serialized_end=599
-  _globals['_COHORTREPLY']._serialized_start=601
-  _globals['_COHORTREPLY']._serialized_end=673
-  _globals['_COHORTSTEP']._serialized_start=675
-  _globals['_COHORTSTEP']._serialized_end=761
+  _globals['_COHORTOUTLINE']._serialized_start=207
+  _globals['_COHORTOUTLINE']._serialized_end=294
+  _globals['_COUNTCOHORT']._serialized_start=296
+  _globals['_COUNTCOHORT']._serialized_end=416
+  _globals['_COHORTPOST']._serialized_start=418
+  _globals['_COHORTPOST']._serialized_end=532
+  _globals['_COHORTREPLY']._serialized_start=534
+  _globals['_COHORTREPLY']._serialized_end=606
+  _globals['_COHORTSTEP']._serialized_start=608
+  _globals['_COHORTSTEP']._serialized_end=694
 # @@protoc_insertion_point(module_scope)

@@ -40,26 +40,6 @@ Global___CheckCohort: _TypeAlias = CheckCohort  # noqa: Y015
 class CohortOutline(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    @_typing.final
-    class UnknownEntry(_message.Message):
-        DESCRIPTOR: _descriptor.Descriptor
-
-        KEY_FIELD_NUMBER: _builtins.int
-        VALUE_FIELD_NUMBER: _builtins.int
-        key: _builtins.str
-        value: _builtins.str
-        def __init__(
-            self,
-            *,
-            key: _builtins.str = ...,
-            value: _builtins.str = ...,
-        ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
-        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-        def WhichOneof(self, oneof_group: _Never) -> None: ...
-
     SOURCES_FIELD_NUMBER: _builtins.int
     UNKNOWN_FIELD_NUMBER: _builtins.int
     @_builtins.property
@@ -67,14 +47,14 @@ class CohortOutline(_message.Message):
         """The table's columns that --derive reads, with only their names and kinds."""
 
     @_builtins.property
-    def unknown(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """For each name of --drop that is no column here, a message that says so."""
+    def unknown(self) -> _containers.RepeatedCompositeFieldContainer[_schema_pb2.Withheld]:
+        """The names in --drop that are no column here, each with a message that says so."""
 
     def __init__(
         self,
         *,
         sources: _abc.Iterable[_schema_pb2.Column] | None = ...,
-        unknown: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        unknown: _abc.Iterable[_schema_pb2.Withheld] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...

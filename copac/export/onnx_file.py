@@ -1,6 +1,9 @@
 """A model file as an ONNX model: an input for each column, and one output."""
 
 import json
+import logging
+from copy import deepcopy
+from dataclasses import replace
 from functools import singledispatch
 from importlib.metadata import version
 from pathlib import Path
@@ -9,14 +12,20 @@ from typing import NamedTuple
 from onnx import ModelProto, helper
 
 from copac.common import pb
+from copac.common.data.cells import normalize_name
+from copac.common.data.schema import Schema
 from copac.common.errors import InputError
 from copac.common.families import family_of
+from copac.common.models.file import ModelFile
+from copac.common.phrases import listed
 from copac.common.stats.scoring import ClassScoring, Scoring
 from copac.common.storage.private import write_private
 from copac.export.columns import Columns
 from copac.export.graph import DOUBLE, FLOAT, STRING, Graph, Tensor
 from copac.export.models import probabilities, scores
 from copac.predictor import Predictor
+
+log = logging.getLogger(__name__)
 
 OPERATOR_SETS = {"": 20, "ai.onnx.ml": 3}
 INPUTS = {
@@ -50,9 +59,28 @@ def class_output(scoring: ClassScoring, predictor: Predictor, columns: Columns) 
     return Output("probabilities", ordered, scoring.classes)
 
 
+def with_derived_inputs(file: ModelFile) -> tuple[ModelFile, dict[str, str]]:
+    """Returns the file with its inputs' names, and the expression of each input that is derived.
+
+    ONNX cannot run SQL, so its caller works those out. One that replaced a column of the table
+    gets another name, so that nobody passes the table's own column by mistake.
+    """
+    by_name = {normalize_name(each.name): each.expression.text for each in file.derivations}
+    sources = {normalize_name(column.name) for column in file.inputs}
+    wire = deepcopy(file.schema.wire)
+    expressions = {}
+    for column in wire.columns:
+        name = normalize_name(column.name)
+        if name in by_name:
+            if name in sources:
+                column.name += " (derived)"
+            expressions[column.name] = by_name[name]
+    return replace(file, schema=Schema(wire)), expressions
+
+
 def to_onnx(predictor: Predictor) -> ModelProto:
     """Returns an ONNX model that predicts as this one does."""
-    file = predictor.file
+    file, expressions = with_derived_inputs(predictor.file)
     schema = file.schema
     names = [column.name for column in schema.columns]
     graph = Graph(names)
@@ -65,6 +93,8 @@ def to_onnx(predictor: Predictor) -> ModelProto:
     inputs = []
     for column in schema.columns:
         element, description = INPUTS[column.kind]
+        if column.name in expressions:
+            description = f"Derived, as {expressions[column.name]}. {description}"
         inputs.append(helper.make_tensor_value_info(column.name, element, ["rows", 1], description))
     outputs = [helper.make_tensor_value_info(name, DOUBLE, ["rows", output.width])]
     model = helper.make_model_gen_version(
@@ -74,6 +104,8 @@ def to_onnx(predictor: Predictor) -> ModelProto:
         producer_version=version("copac"),
     )
     facts = {"classes": predictor.classes_.tolist(), "certificate": file.certificate}
+    if expressions:
+        facts["derive"] = [derivation.written for derivation in predictor.file.derivations]
     helper.set_model_props(model, {key: json.dumps(value) for key, value in facts.items()})
     return model
 
@@ -83,3 +115,9 @@ def write_onnx(predictor: Predictor, path: Path) -> None:
         write_private(path, to_onnx(predictor).SerializeToString())
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
+    if derived := list(with_derived_inputs(predictor.file)[1]):
+        log.warning(
+            "ONNX runs no SQL, so its caller must work out the inputs %s; each input's "
+            "description has its expression, and the metadata `derive` has all steps",
+            listed(derived),
+        )

@@ -18,7 +18,8 @@ def check_cohort(context: Context, post: pb.CheckCohort) -> Outline:
     scope = names.scope
     read = {name for term in scope.definitions.values() for name in scope.sources(term)}
     sources = [pb.Column(name=name, kind=KINDS[scope.term(name).type]) for name in sorted(read)]
-    return Outline(pb.CohortOutline(sources=sources, unknown=names.unknown_drops))
+    unknown = [pb.Withheld(column=name, reason=why) for name, why in names.unknown_drops.items()]
+    return Outline(pb.CohortOutline(sources=sources, unknown=unknown))
 
 
 @handles(pb.CountCohort, on=Context)
@@ -29,6 +30,6 @@ def count_cohort(context: Context, post: pb.CountCohort) -> Sum:
     assert cohort.filters_passed is not None
     places = cohort.filters_passed.astype(np.intp)
     places[cohort.places] += 1
-    rows: Rows = cohort.whole.unlabelled_rows()
+    rows = cohort.whole.unlabelled_rows()
     weights = rows.subject_weights if post.count_subjects else np.ones(len(rows))
     return Sum(rows, weights[:, None], groups=places[None], size=cohort.filters + 2)

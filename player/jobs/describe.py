@@ -63,7 +63,7 @@ def moments(context: Context, post: pb.Moments) -> Sum:
     for j, column in enumerate(post.columns):
         u = ((cohort.values(column) - column.center) / column.scale).clip(-1, 1)
         terms[:, j] = np.nan_to_num(np.column_stack([u, 2 * u**2 - 1]))
-    terms_by_row = terms.reshape(len(cohort), -1)
+    terms_by_row = terms.reshape(len(cohort), 2 * len(post.columns))
     return Sum(cohort.unlabelled_rows(), terms_by_row, groups=groups, size=group_count)
 
 

@@ -154,7 +154,7 @@ def salted_sums(columns: Mapping[str, Cells], seed: int, *purpose: str) -> Array
 
 def combined(hashes: Array, subjects: Ints) -> Array:
     """Returns a hash of each subject, given those of its rows."""
-    totals = np.zeros(subjects.max() + 1, np.uint64)
+    totals = np.zeros(subjects.max(initial=-1) + 1, np.uint64)
     np.add.at(totals, subjects, hashes)
     return scramble(totals)
 

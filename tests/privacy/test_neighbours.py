@@ -25,6 +25,10 @@ from tests.privacy import neighbours
 
 SITE = "site0"
 LEVELS = {"standard": {}, "strict": {"privacy_epsilon": 8}}
+COHORT = {
+    "derive": ["ill = label = 'yes'", "shade = left(colour, 2)", "c = ln(c + 2)"],
+    "where": ["a > -1", "b < 1.5 OR b IS NULL"],
+}
 JOBS = {
     "linear": {"model": "linear", "steps": 2, "epsilon": 0.4},
     "relay": {"steps": 3, "sensitivity": 0.8},
@@ -40,6 +44,9 @@ JOBS = {
     "describe-visits": {"kind": "describe", "group": "patient"},
     "evaluate": {"kind": "evaluate", "by": "colour"},
     "evaluate-visits": {"kind": "evaluate", "group": "patient"},
+    "cohort": {**COHORT, "label": "ill", "model": "linear", "steps": 2},
+    "cohort-visits": {**COHORT, "kind": "describe", "group": "patient", "first": "days"},
+    "cohort-evaluate": {**COHORT, "kind": "evaluate", "by": "shade", "group": "patient"},
 }
 # Under noise, the gate lets the answers to these through only in a job that sends rows.
 ONLY_BESIDE_ROWS = {"Appraise", "Finish", "RankEvents", "Test", "WorthTesting"}
