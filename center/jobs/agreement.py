@@ -102,6 +102,8 @@ def merge_offers(offers: Mapping[str, pb.Offer]) -> Agreement:
         if len(summaries) < len(offers):
             agreed.column.optional = True
             agreed.column.gappy = True
+        if agreed.column.optional or any(summary.often_empty for summary in summaries.values()):
+            agreed.column.often_empty = True
         agreement.columns.append(agreed)
         agreement.notes += check_categories(columns_by_site(summaries))
     if offered and not agreement.columns:

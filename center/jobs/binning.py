@@ -29,6 +29,7 @@ from copac.common import pb
 from copac.common.arrays import Floats, Random
 from copac.common.data import units
 from copac.common.data.grid import magnitudes
+from copac.common.data.input_checks import OFTEN_EMPTY
 
 # Each query's grid is shifted by a random factor in this range, so that no question is ever put
 # to two subsets of the sites, whose totals would differ by one site's part.
@@ -126,6 +127,9 @@ class ColumnSearch:
     def update(self, histogram: Histogram) -> None:
         """Takes in a histogram. One that shows no range leaves the estimate as it was."""
         self.column.gappy = self.column.optional or histogram.shows_empty_cells()
+        if self.column.gappy and not self.column.often_empty:
+            rows = histogram.empty_cells + histogram.counts.sum()
+            self.column.often_empty = bool(histogram.empty_cells >= OFTEN_EMPTY * rows)
         self.last_cuts = histogram.cuts
         found = Distribution.from_histogram(histogram, self.whole)
         missed = histogram.misses_the_rows()

@@ -21,6 +21,7 @@ from copac.common.data.cells import NUMBER, normalize_text
 from copac.common.data.input_checks import (
     Counts,
     blank_column,
+    may_be_blank,
     other_units,
     unknown_categories,
     unknown_classes,
@@ -152,7 +153,7 @@ def first_fault(schema: Schema, by_column: Floats, noise: float) -> str | None:
     rows = by_column[-1].sum()
     *features, label = (Counts(rows, usual + odd, odd, noise) for usual, odd in by_column)
     for column, counts in zip(schema.columns, features, strict=True):
-        if counts.is_blank and not column.gappy:
+        if counts.is_blank and not may_be_blank(column):
             return blank_column(column.name)
         if column.kind == pb.KIND_TEXT and counts.is_lost(column.gappy):
             return unknown_categories(column.name, column.categories)

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from copac.common import pb
 from copac.common.data.dictionary import advice, values_line
 from copac.common.data.units import units_advice
 from copac.common.phrases import listed
 
 HANDFUL = 10  # rows, which are never refused for an empty or unknown column
 CLEAR = 3  # standard deviations of noise, by which a count must pass a limit
+OFTEN_EMPTY = 0.1  # from this share of empty cells in training, a model can do without a column
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,11 @@ class Counts:
         if self.filled <= HANDFUL:
             return False
         return self.odd_share_reaches(1) if gappy else self.is_mostly_odd
+
+
+def may_be_blank(column: pb.Column) -> bool:
+    """Tells whether a model met enough empty cells in a column to take a table of only those."""
+    return column.often_empty if column.HasField("often_empty") else column.gappy
 
 
 def blank_column(name: str) -> str:

@@ -56,6 +56,7 @@ class Column(_message.Message):
     QUOTED_FIELD_NUMBER: _builtins.int
     OPTIONAL_FIELD_NUMBER: _builtins.int
     LEFT_EMPTY_FIELD_NUMBER: _builtins.int
+    OFTEN_EMPTY_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     kind: Global___Kind.ValueType
     center: _builtins.float
@@ -71,6 +72,8 @@ class Column(_message.Message):
     """In one site's model file: that site's values seemed to be in other units, so its model was
     tuned and certified with this column empty, and goes on taking it as empty.
     """
+    often_empty: _builtins.bool
+    """Empty cells were so common in training that a table may have nothing else. If unset, `gappy`."""
     @_builtins.property
     def cuts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """Rising. A value's bin is the number of cuts below it."""
@@ -92,12 +95,15 @@ class Column(_message.Message):
         quoted: _builtins.bool = ...,
         optional: _builtins.bool = ...,
         left_empty: _builtins.bool = ...,
+        often_empty: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_often_empty", b"_often_empty", "often_empty", b"often_empty"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["categories", b"categories", "center", b"center", "cuts", b"cuts", "gappy", b"gappy", "kind", b"kind", "left_empty", b"left_empty", "name", b"name", "optional", b"optional", "quoted", b"quoted", "scale", b"scale"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_often_empty", b"_often_empty", "categories", b"categories", "center", b"center", "cuts", b"cuts", "gappy", b"gappy", "kind", b"kind", "left_empty", b"left_empty", "name", b"name", "often_empty", b"often_empty", "optional", b"optional", "quoted", b"quoted", "scale", b"scale"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__often_empty: _TypeAlias = _typing.Literal["often_empty"]  # noqa: Y015
+    _WhichOneofArgType__often_empty: _TypeAlias = _typing.Literal["_often_empty", b"_often_empty"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__often_empty) -> _WhichOneofReturnType__often_empty | None: ...
 
 Global___Column: _TypeAlias = Column  # noqa: Y015
 
@@ -160,6 +166,7 @@ class Summary(_message.Message):
     COLUMN_FIELD_NUMBER: _builtins.int
     OTHER_KIND_FIELD_NUMBER: _builtins.int
     COUNTS_FIELD_NUMBER: _builtins.int
+    OFTEN_EMPTY_FIELD_NUMBER: _builtins.int
     WHOLE_FIELD_NUMBER: _builtins.int
     DECLARED_FIELD_NUMBER: _builtins.int
     CODED_AS_ONE_FIELD_NUMBER: _builtins.int
@@ -167,6 +174,8 @@ class Summary(_message.Message):
     SEALED_FIELD_NUMBER: _builtins.int
     other_kind: Global___Kind.ValueType
     """What else the numbers could be: 0 and 1 could be no and yes, and serial numbers dates."""
+    often_empty: _builtins.bool
+    """At least a tenth of the cells are empty."""
     whole: _builtins.bool
     """Every number is a whole one."""
     declared: _builtins.bool
@@ -191,6 +200,7 @@ class Summary(_message.Message):
         column: Global___Column | None = ...,
         other_kind: Global___Kind.ValueType = ...,
         counts: _abc.Iterable[_builtins.int] | None = ...,
+        often_empty: _builtins.bool = ...,
         whole: _builtins.bool = ...,
         declared: _builtins.bool = ...,
         coded_as_one: _builtins.str = ...,
@@ -199,7 +209,7 @@ class Summary(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["column", b"column"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["coded_as_one", b"coded_as_one", "column", b"column", "counts", b"counts", "declared", b"declared", "other_kind", b"other_kind", "sealed", b"sealed", "unit_declared", b"unit_declared", "whole", b"whole"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["coded_as_one", b"coded_as_one", "column", b"column", "counts", b"counts", "declared", b"declared", "often_empty", b"often_empty", "other_kind", b"other_kind", "sealed", b"sealed", "unit_declared", b"unit_declared", "whole", b"whole"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -21,7 +21,7 @@ from copac.common.data.cells import (
     yes_and_no,
 )
 from copac.common.data.dictionary import Declared, advice, values_line
-from copac.common.data.input_checks import Counts, blank_column, other_units
+from copac.common.data.input_checks import Counts, blank_column, may_be_blank, other_units
 from copac.common.data.units import are_far, thinned
 from copac.common.errors import InputError
 from copac.common.expressions.operations import Type
@@ -192,7 +192,7 @@ def compare(
 def compare_blank(name: str, rows: int, column: pb.Column, declared: Declared) -> Note | None:
     if not Counts(rows, filled=0).is_blank:
         return None if column.gappy else Note("every cell is empty")
-    if column.gappy or declared.may_be_empty:
+    if may_be_blank(column) or declared.may_be_empty:
         return Note("every cell is empty")
     raise InputError(blank_column(name))
 
