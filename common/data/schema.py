@@ -11,6 +11,7 @@ from copac.common.arrays import Array, Floats, Ints, Mask, Matrix
 from copac.common.data.cells import (
     Texts,
     normalize_text,
+    truth,
     yes_and_no,
 )
 from copac.common.errors import require
@@ -138,6 +139,11 @@ def places_in(words: Sequence[str], cells: Texts) -> Ints:
     place = {normalize_text(word): i for i, word in enumerate(words)}
     found = [place.get(normalize_text(word), -1) for word in cells.words]
     answers = yes_and_no(words)
+    if answers and cells.in_outline is not None:  # each of the other words is taken by itself
+        for own_place in range(cells.in_outline, len(found)):
+            meaning = truth(cells.words[own_place])
+            if found[own_place] < 0 and meaning is not None:
+                found[own_place] = answers.get(meaning, -1)
     for meaning, own_place in yes_and_no(cells.words[: cells.in_outline]).items():
         found[own_place] = answers.get(meaning, found[own_place])
     return np.array([*found, -1]).take(np.minimum(cells.codes, len(found)))

@@ -141,7 +141,7 @@ class TypeChecker:
         raise self.expression.mistake(node.position, problem)
 
     def _finished(self, node: Node, term: Term) -> Term:
-        """Checks a literal such as DATE '2020-01-31', and allows for the text that `replace` can add."""
+        """Checks a literal such as DATE '2020-01-31', and allows for what `replace` can add."""
         quoted = term.arguments[0].quoted
         is_time = term.type in (Type.DATE, Type.INTERVAL)
         if node.kind == "cast" and is_time and quoted is not None and not has_value(term):

@@ -3,7 +3,6 @@
 import numpy as np
 
 from copac.common import pb
-from copac.common.data.rows import Rows
 from copac.common.errors import require
 from copac.player.jobs.handlers import Context, handles
 from copac.player.jobs.whole_table import cohort_of, table_of

@@ -58,7 +58,7 @@ def make_offer(
     def summary(name: str) -> pb.Summary:
         cells, declared = cohort.columns[name], cohort.declared(name)
         if cohort.table.outline(name):
-            return cohort.table.derived[name].summary(name, cells)
+            return cohort.table.derived[name].summary(name, isinstance(cells, Texts), rows)
         found = summarize(name, cells[rows], declared, subjects, suspected, min_group)
         if name != cohort.label_name:
             found.other_kind = other_kind(cells)

@@ -38,7 +38,7 @@ class Cohort:
     places: Ints | slice  # of its rows in the table
     all_rows: dict[str, Cells]  # its columns, the label among them, in every row of the table
     label_name: str | None = None
-    label_notes: tuple[Note, ...] = ()
+    recipe_notes: tuple[Note, ...] = ()  # on the job's label and expressions
     # For each row of the table, how many of the job's filters it passed; unset if there are none.
     filters_passed: Ints | None = None
     filters: int = 0  # each `--where`, and then `--first`
@@ -96,7 +96,7 @@ class Cohort:
     def notes(self) -> list[Note]:
         """The notes on how the table, and the columns in use, were read."""
         notes = [note for note in self.table.notes if self._concerns(note)]
-        notes += self.label_notes
+        notes += self.recipe_notes
         for name, cells in self.whole.features.items():
             # A file's labels, or an expression, have had their say on what the numbers are.
             if name not in self.table.codes and name not in self.table.derived:

@@ -19,6 +19,7 @@ from copac.common.data.cells import (
     Texts,
     as_categories,
     looks_typed,
+    normalize_text,
 )
 from copac.common.data.dictionary import Declared
 from copac.common.errors import InputError
@@ -28,7 +29,7 @@ from copac.common.expressions.terms import Term
 from copac.common.families import by_name, by_task
 from copac.common.phrases import listed
 from copac.player.tables.cohort import ALL, Cohort, too_many_values
-from copac.player.tables.derived import DerivedTable, derived_table, nameless
+from copac.player.tables.derived import DerivedTable, Outliner, derived_table, nameless
 from copac.player.tables.label import check_label, notes_on_null_codes, without_null_codes
 from copac.player.tables.possible_values import CommonValues
 from copac.player.tables.reading.notes import Note
@@ -96,51 +97,80 @@ class Names:
 
 
 def make_cohort(table: Table, recipe: Recipe, common_values: CommonValues | None = None) -> Cohort:
-    """Takes from a table what a recipe asks for. Under noise, `common_values` gives its outline."""
+    """Takes from a table what a recipe asks for. In a job, `common_values` gives its outline."""
     names = Names(table, recipe)
-    class_label = [names.label] if names.label and recipe.label_has_classes else []
-    with_categories = [*names.categories, *names.subgroups, *class_label]
-    derived = derived_table(names.scope, common_values, with_categories)
-    chosen = [name for name in names.columns or derived.columns if name not in names.dropped]
-    notes: list[Note] = []
-    if names.label and recipe.fits_label:
-        parts = {names.label, *names.quantities}
-        telling = telling_columns(derived, names.label, [n for n in chosen if n not in parts])
-        notes += notes_on_telling(telling, is_named=bool(names.columns))
-        chosen = [name for name in chosen if names.columns or name not in telling]
+    outliner = None
+    if recipe.privacy != "exact":
+        assert common_values
+        class_label = [names.label] if names.label and recipe.label_has_classes else []
+        as_text = [*names.categories, *names.subgroups, *class_label]
+        outliner = Outliner(names.scope, common_values, recipe.privacy, as_text)
+    derived = derived_table(names.scope, outliner)
 
-    columns = {name: derived.columns[name] for name in chosen}
-    columns |= {name: quantity(derived, name, by) for name, by in names.quantities.items()}
-    columns |= {name: categories(derived, name) for name in names.categories}
-    if names.label:
-        columns[names.label] = label = read_label(derived, names.label, recipe)
-        if len(columns) == 1 and not recipe.columns:
-            raise InputError(f"it has no column to learn from{table.screening.hint()}")
-        if names.label not in derived.derived:
-            notes += notes_on_null_codes(names.label, derived.usable[names.label], label)
-    if not columns:
-        raise InputError("--drop leaves no column")
-    if common_values is not None:
+    columns, notes = choose_columns(derived, names, recipe)
+    notes += notes_on_spellings(names.scope, common_values)
+    if outliner:
         subgroups = {name: categories(derived, name) for name in names.subgroups}
         notes += check_outlines(derived, columns | subgroups)
         if recipe.filters or names.label in derived.derived:
             columns = {name: with_fixed_categories(cells) for name, cells in columns.items()}
+    return choose_rows(Cohort(derived, ALL, columns, names.label, tuple(notes)), names, recipe)
 
-    cohort = Cohort(derived, ALL, columns, names.label, tuple(notes))
-    kept = np.ones(len(table), bool)
-    if recipe.filters:
-        passed = steps_passed(names.scope, names.conditions, names.first)
-        cohort = replace(
-            cohort, filters_passed=passed, filters=len(recipe.where) + bool(names.first)
-        )
-        kept = passed == cohort.filters
+
+def choose_columns(
+    table: DerivedTable, names: Names, recipe: Recipe
+) -> tuple[dict[str, Cells], list[Note]]:
+    """Returns the job's columns, each read for its part, and notes on those and on the label."""
+    chosen = [name for name in names.columns or table.columns if name not in names.dropped]
+    notes: list[Note] = []
+    if names.label and recipe.fits_label:
+        parts = {names.label, *names.quantities}
+        telling = telling_columns(table, names.label, [n for n in chosen if n not in parts])
+        notes += notes_on_telling(telling, is_named=bool(names.columns))
+        chosen = [name for name in chosen if names.columns or name not in telling]
+
+    columns = {name: table.columns[name] for name in chosen}
+    columns |= {name: quantity(table, name, by) for name, by in names.quantities.items()}
+    columns |= {name: categories(table, name) for name in names.categories}
+    if names.label:
+        columns[names.label] = label = read_label(table, names.label, recipe)
+        if len(columns) == 1 and not recipe.columns:
+            raise InputError(f"it has no column to learn from{table.screening.hint()}")
+        if names.label not in table.derived:
+            notes += notes_on_null_codes(names.label, table.usable[names.label], label)
+    if not columns:
+        raise InputError("--drop leaves no column")
+    return columns, notes
+
+
+def choose_rows(whole: Cohort, names: Names, recipe: Recipe) -> Cohort:
+    """Keeps the rows that pass the filters, and that have a label if the job needs one."""
+    kept = np.ones(len(whole), bool)
     if names.label and not recipe.keeps_unlabelled:
-        kept &= columns[names.label].filled
-    return (
-        cohort
-        if kept.all() and not recipe.filters
-        else replace(cohort, places=np.flatnonzero(kept))
-    )
+        kept = whole.label.filled
+    if not recipe.filters:
+        return whole if kept.all() else replace(whole, places=np.flatnonzero(kept))
+    passed = steps_passed(names.scope, names.conditions, names.first)
+    filters = len(recipe.where) + bool(names.first)
+    places = np.flatnonzero(kept & (passed == filters))
+    return replace(whole, places=places, filters_passed=passed, filters=filters)
+
+
+def notes_on_spellings(scope: Scope, common_values: CommonValues | None) -> Iterator[Note]:
+    """Points out a literal that misses a category by letter case or spacing, as SQL is exact."""
+    for name, literals in scope.compared:
+        cells = scope.table.columns[name]
+        forms = {normalize_text(literal): literal for literal in literals}
+        words = cells.words if isinstance(cells, Texts) else ()
+        for word in words:
+            literal = forms.get(normalize_text(word))
+            if literal is None or word in literals:
+                continue
+            if common_values is None or word in (common_values(name) or ()):
+                yield Note(
+                    f"an expression compares {name!r} with {literal!r}, which is not equal to "
+                    f"this table's {word!r}; list both spellings with IN, or use lower()"
+                )
 
 
 def telling_columns(table: DerivedTable, label: str, names: list[str]) -> list[str]:
@@ -175,7 +205,7 @@ def unknown_categories(name: str) -> InputError:
         f"under noise, the categories of {name!r} must follow from its expression and from those "
         "that the table's outline names, and they do not: spell them out with CASE, declare the "
         "`categories` of the columns that it reads in --dictionary, --drop it, or use --privacy "
-        "exact"
+        "strict or exact"
     )
 
 

@@ -59,7 +59,7 @@ def read_new_rows(
             if sheet.headed:
                 raise
             raise InputError(f"{error} (it has no header and {len(sheet.names)} columns)") from None
-        sheet.notes += notes
+        sheet.notes += [*cohort.recipe_notes, *notes]
         return cohort.matrix(columns)
 
 

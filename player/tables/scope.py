@@ -16,6 +16,7 @@ from copac.common.expressions.terms import Term, condition, typed
 from copac.player.tables.table import Table
 
 DERIVED = "\0"  # starts the key of a derived column, and no name in a table
+EQUALITIES = ("=", "<>", "IN", "NOT IN", "IS DISTINCT FROM", "IS NOT DISTINCT FROM")
 
 
 class Scope:
@@ -29,6 +30,8 @@ class Scope:
         self.table = table
         self.keys = {name: name for name in table.columns}  # by the columns' names
         self.definitions: dict[str, Term] = {}  # of the derived columns, by their keys
+        # Each of the table's own columns that is compared with some literals, and those.
+        self.compared: list[tuple[str, list[str]]] = []
         self._cells: dict[str, Cells] = dict(table.columns)  # by their keys
         self._terms: dict[str, Term] = {}  # that stand for the columns, by their keys
         for derivation in derivations:
@@ -37,6 +40,7 @@ class Scope:
     def _add(self, derivation: Derivation) -> None:
         expression = derivation.expression
         term = typed(expression, partial(self._column, expression))
+        self._note_comparisons(expression)
         key = f"{DERIVED}{len(self.definitions)}"
         self.definitions[key] = term
         self._terms[key] = Term(term.type, column=key, whole=term.whole, length=term.length)
@@ -51,7 +55,16 @@ class Scope:
         return {name: key for name, key in self.keys.items() if key in self.definitions}
 
     def condition(self, expression: Expression) -> Term:
-        return condition(expression, partial(self._column, expression))
+        term = condition(expression, partial(self._column, expression))
+        self._note_comparisons(expression)
+        return term
+
+    def _note_comparisons(self, expression: Expression) -> None:
+        for node in expression.tree.walk():
+            if node.kind == "operation" and node.text in EQUALITIES:
+                literals = [each.text for each in node.arguments if each.kind == "text"]
+                names = [self.find(each.text) for each in node.arguments if each.kind == "column"]
+                self.compared += [(name, literals) for name in names if self.keys[name] == name]
 
     def find(self, name: str) -> str:
         """Returns the name of the column that is meant, which may be a withheld one.

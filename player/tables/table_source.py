@@ -126,7 +126,7 @@ class TableSource:
         cells = as_categories(column)
         if cells is None:
             return None
-        alone = Cohort(derived_table(Scope(self.table, ()), None), ALL, {name: cells})
+        alone = Cohort(derived_table(Scope(self.table, ())), ALL, {name: cells})
         sets = self._verdicts.sets_in(self.table)
         settings = JobSettings(privacy=privacy)
         offer = self.describe_columns(alone, np.arange(len(cells)), sets, settings)
@@ -201,9 +201,7 @@ class TableSource:
             raise InputError(f"{error.public}; the site's own log has the remedy") from None
 
     def _make_cohort(self, recipe: Recipe) -> Cohort:
-        common_values = None
-        if recipe.privacy != "exact":
-            common_values = partial(self._common_values, privacy=recipe.privacy)
+        common_values = partial(self._common_values, privacy=recipe.privacy)
         with self.keeping_cells_private():
             cohort = make_cohort(self.table, recipe, common_values)
         if cohort.unlabelled:

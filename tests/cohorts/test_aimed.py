@@ -35,7 +35,10 @@ JOBS = {
     "train one class": {"where": f"{TARGET} OR elsewhere OR label = 'no'", **LINEAR},
     "train columns": {"derive": TELLING, **LINEAR},
     "train a quantity on one": {"where": f"{TARGET} OR elsewhere", "task": "regress", "label": "b"},
-    "train a label of one": {"derive": f"label = if({TARGET} OR elsewhere, label = 'yes', NULL)", **LINEAR},
+    "train a label of one": {
+        "derive": f"label = if({TARGET} OR elsewhere, label = 'yes', NULL)",
+        **LINEAR,
+    },
     "train an impossible count": {
         "derive": f"n = if({TARGET}, -1, visits)",
         "task": "poisson",
@@ -54,8 +57,6 @@ def with_target(frame):
 def cases():
     for job in JOBS:
         for level, group in (("standard", None), ("strict", "patient")):
-            if level == "strict" and "columns" in job:  # which has no names to derive from
-                continue
             marks = () if (job, level) in QUICK else pytest.mark.slow
             yield pytest.param(job, level, group, marks=marks)
 
@@ -81,7 +82,7 @@ def test_a_job_that_is_aimed_at_one_subject_passes_the_neighbour_test(job, level
     one, other = (neighbours.conduct(frames, SITE, t, held, options) for t in (held, without))
     assert not any(reply.HasField("refusal") for reply in one.replies)
     assert neighbours.faults(one, other) == []
-    assert level == "strict" or offers(one) == offers(other)
+    assert offers(one) == offers(other)  # at `strict` too, as every name is far from its threshold
 
 
 def test_no_filter_or_choice_of_columns_changes_the_outline():
@@ -116,6 +117,20 @@ def test_under_noise_categories_follow_from_the_expression_and_the_outline():
     assert named["initial"] == ["B", "G", "R"]
     assert named["never"] == ["giant", "usual"]
     assert named["often"][:3] == ["0", "1", "2"]
+
+
+def test_at_strict_noised_counts_name_the_categories_that_the_outline_cannot():
+    tables = {f"site{i}": with_target(table(i)) for i in range(2)}
+    tables["site0"]["smokes"] = np.where(tables["site0"].b > 0, "Y", "N")
+    tables["site1"]["smokes"] = np.where(tables["site1"].b > 0, "yes", "no")
+    group = [harness.player(name, frame) for name, frame in tables.items()]
+    derive = ["initial = left(colour, 1)", "smokes = trim(smokes)"]
+    job = {"kind": "describe", "privacy": "strict", "privacy_epsilon": 8, "derive": derive}
+    columns = harness.run(group, columns=["initial", "smokes"], **job)["baseline"]["overall"][
+        "columns"
+    ]
+    assert list(columns["initial"]["categories"]) == ["b", "g", "r", "(other)"]
+    assert columns["smokes"]["categories"]["(other)"]["value"] is None
 
 
 def test_a_later_evaluation_does_not_magnify_the_size_of_a_cohort(tmp_path):

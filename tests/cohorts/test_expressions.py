@@ -256,13 +256,14 @@ def test_input_past_a_limit_is_refused(derive, problem):
         cohorts(derive=derive)
 
 
-PIECES = [
-    *'age dose diag seen hiv patient_id rowid t cells c0 "ward name" 1 -1 0 1e308 0x1F'.split(),
-    *"( ) ( ) , . ; * + - / // % ^ || = < :: [ ] { } : ? $1 -> ' \" -- /* E'\\' $$ é".split(),
-    *"AND OR NOT IN IS NULL CASE WHEN THEN ELSE END AS CAST TEXT INT DATE INTERVAL LIKE".split(),
-    *"SELECT FROM OVER FILTER WHERE DISTINCT ORDER BY COLLATE lambda ALL EXISTS".split(),
-    *"sum( lag( read_text( repeat( error( left( ln( make_date( 'x' '' '%' '{0}'".split(),
-]
+TOKENS = r"""
+    age dose diag seen hiv patient_id rowid t cells c0 "ward name" 1 -1 0 1e308 0x1F
+    ( ) ( ) , . ; * + - / // % ^ || = < :: [ ] { } : ? $1 -> ' " -- /* E'\' $$ é
+    AND OR NOT IN IS NULL CASE WHEN THEN ELSE END AS CAST TEXT INT DATE INTERVAL LIKE
+    SELECT FROM OVER FILTER WHERE DISTINCT ORDER BY COLLATE lambda ALL EXISTS
+    sum( lag( read_text( repeat( error( left( ln( make_date( 'x' '' '%' '{0}'
+"""
+PIECES = TOKENS.split()
 ANY_LEAF = st.sampled_from([*(leaf for some in LEAVES.values() for leaf in some), "NULL", "1e300"])
 
 

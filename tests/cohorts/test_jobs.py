@@ -205,7 +205,6 @@ def test_the_columns_behind_a_derived_label_are_left_out_unless_named():
         ({"first": "encounter_id", "exclude": "encounter_id"}, "not one of the table's columns"),
         ({"by": "ward", "drop": "ward"}, "--by and --drop both name 'ward'"),
         ({"derive": "x = CAST(glucose AS TEXT)"}, "categories of 'x' must follow from"),
-        ({"derive": "x = left(diag, 1)", "privacy": "strict"}, "declare the `categories`"),
     ],
 )
 def test_a_mistake_stops_the_job_before_anything_is_spent(options, message):
@@ -215,6 +214,18 @@ def test_a_mistake_stops_the_job_before_anything_is_spent(options, message):
     with pytest.raises(CopacError, match=message):
         harness.run(group, kind="describe", **options)
     assert [member.state.totals.spent for member in group] == [0, 0]
+
+
+def test_a_literal_that_misses_a_common_category_by_its_case_gets_a_note():
+    frame = RAW["north"].copy()
+    frame.loc[0, "ward"] = "burns"
+    source = harness.source(frame, label="", group="patient")
+
+    def notes(where):
+        return " ".join(source.offer(DescribeSettings(privacy="standard", where=where), 0).notes)
+
+    assert "'Hospice', which is not equal to this table's 'hospice'" in notes("ward <> 'Hospice'")
+    assert "not equal" not in notes("ward IN ('Hospice', 'hospice')") + notes("ward = 'Burns'")
 
 
 def test_a_column_that_one_site_has_can_be_dropped():
