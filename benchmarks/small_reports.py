@@ -26,9 +26,7 @@ def patients(seed: object, rows: int, sharpness: float) -> pd.DataFrame:
     random = np.random.default_rng(seed)
     x = random.normal(size=(rows, 2))
     risks = 1 / (1 + np.exp(-sharpness * (x @ [1.2, -0.7] - 0.4)))
-    return pd.DataFrame(x.round(4), columns=["x", "y"]).assign(
-        event=1 * (random.random(rows) < risks)
-    )
+    return pd.DataFrame(x, columns=["x", "y"]).assign(event=1 * (random.random(rows) < risks))
 
 
 def measure(rows: int, sharpness: float, jobs: int) -> pd.DataFrame:

@@ -24,6 +24,8 @@ IF_A_QUANTITY = "; if it is a quantity, use --task regress"
 LEAST_SHARE_IN_CLASSES = 1 / 3
 # Names such as CNSR, os_censored and cens, but not census or license.
 CENSORING = re.compile(r"censor|cnsr|(?<![a-z])cens(?![a-z])", re.IGNORECASE)
+# Beside a time to the event, these flag censoring too: alive, is_living and event_free.
+NO_EVENT_YET = re.compile(r"alive|living|survived|survivor|(event|disease|relapse).?free", re.I)
 
 
 def find_class(classes: Sequence[str], word: str) -> int | None:
@@ -41,13 +43,14 @@ def class_coded_as_one(offers: Iterable[pb.Offer]) -> str | None:
 
 
 def named_event(
-    label: pb.Column, positive: str | None, coded_as_one: str | None = None
+    label: pb.Column, positive: str | None, coded_as_one: str | None = None, timed: bool = False
 ) -> str | None:
     """Returns the class that is the event: `--positive`, or else yes or 1 if the label is that.
 
     Of two other classes, 1 is the one that the sites' files code so. Returns None if nothing
     tells: training then takes the rarer class, and the other kinds of job ask. Raises if
-    `--positive` is no class, or is needed because the label plainly flags censoring.
+    `--positive` is no class, or is needed because the label plainly flags censoring. A
+    `timed` job is about the time until the event.
     """
     classes = list(label.categories)
     one = None
@@ -59,7 +62,9 @@ def named_event(
         one = None if place is None else classes[place]
 
     if positive is None:
-        if one is not None and CENSORING.search(f"{label.name} {one}"):
+        names = f"{label.name} {one}"
+        flags_censoring = CENSORING.search(names) or (timed and NO_EVENT_YET.search(names))
+        if one is not None and flags_censoring:
             zero = next((word for word in classes if word != one), "0")
             raise InputError(
                 f"the label {label.name!r} seems to flag censoring, so say which class is the "
@@ -88,6 +93,11 @@ def event_class(
     named = named_event(label, positive, coded_as_one)
     if named is not None:
         return find_class(classes, named)
+    if len(classes) == 2 and any(map(CENSORING.search, classes)):  # the rarer may be that one
+        raise InputError(
+            f"the label {label.name!r} is {listed(classes)}: say with --positive which of them is "
+            "the event"
+        )
     if len(classes) != 2:
         return None
     return 0 if shares and shares[0] < shares[1] else 1

@@ -55,6 +55,19 @@ class Outcomes:
                 "would be left. Give --time a column that holds their time of last follow-up too"
             )
 
+    def check_used(self, rows: float, events: float) -> None:
+        """Raises if a fit's complete rows have kept events, but hardly any censored row."""
+        censored, all_events = self.rows[TIMED, [CENSORED, EVENT]]
+        if not is_large(self.subjects[TIMED, CENSORED], self.min_group):
+            return
+        if (rows - events) * all_events < (1 - NEARLY_ALL) * censored * events:
+            event = self.query.event
+            raise InputError(
+                f"all or nearly all censored rows, whose {event.column!r} is not "
+                f"{event.positive!r}, have an empty cell, so only the events would be left. Leave "
+                "out the column that is filled only for the events, with --drop"
+            )
+
     def notes(self, analysis: str) -> list[str]:
         """Says how many rows an analysis leaves out for each reason, if it leaves out any."""
         time = self.query.time.name
