@@ -17,6 +17,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 import statsmodels.api as sm
 
 import copac
@@ -88,8 +89,18 @@ def command(*words):
     subprocess.run([*COPAC, *map(str, words)], check=True, capture_output=True)
 
 
+def processor_seconds():
+    """Returns the processor time so far of all the processes that this one has started."""
+    own = psutil.Process()
+    running = sum(sum(child.cpu_times()[:2]) for child in own.children())
+    return running + own.cpu_times().children_user + own.cpu_times().children_system
+
+
 def timed_study(files, folder):
-    """Returns the seconds from the command's launch to its end, less the wait for approvals."""
+    """Returns the seconds from the command's launch to its end, less the wait for approvals.
+
+    Also returns the processor time that the center, players and command took once it was approved.
+    """
     port, certs, sites = free_port(), folder / "certs", [file.stem for file in files]
     address = f"127.0.0.1:{port}"
     command("certs", "init", certs, "--host", "127.0.0.1")
@@ -119,9 +130,9 @@ def timed_study(files, folder):
         for site in sites:
             command("pending", "--state", folder / site)
             command("approve", center.status()["jobs"][0]["job"], "--state", folder / site)
-        approved = time.perf_counter()
+        approved, used = time.perf_counter(), processor_seconds()
         processes.wait(["operator"])
-        return asking + time.perf_counter() - approved
+        return asking + time.perf_counter() - approved, processor_seconds() - used
 
 
 def main():
@@ -129,12 +140,13 @@ def main():
     parser.add_argument("folder", type=Path)
     files = sorted(parser.parse_args().folder.glob("*.csv"))
     with tempfile.TemporaryDirectory() as folder:
-        seconds = timed_study(files, Path(folder))
+        seconds, used = timed_study(files, Path(folder))
         analyses = json.loads(Path(folder, "out", "report.json").read_text())["analyses"]
     for name, report in analyses.items():
         totals = report["totals"]
         print(f"{name}: {totals['seconds']:.1f} s in {totals['round_trips']} round trips")
     print(f"The command took {seconds:.1f} s, without the wait for approvals.")
+    print(f"Once it was approved, all processes together took {used:.1f} s of processor time.")
     fit, test = gaps(pooled_cohort(files), analyses["odds"])
     print(f"From statsmodels, in standard errors: the fit {fit:.1e}, the joint test {test:.1e}.")
 

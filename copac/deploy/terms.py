@@ -86,9 +86,18 @@ def _print_stages(start: pb.Start, site: str) -> None:
 
 
 def print_guarantee(start: pb.Start, site: str) -> None:
-    stages = stages_at(site, start)
-    has_rows = any(sends_rows(stage.plan) for stage in stages)
-    say(" ".join(guarantee_in_words([stage.settings for stage in stages], has_rows)))
+    """Prints what a job guarantees a site. Where its stages differ in that, it names them."""
+    groups: dict[tuple[bool, bool], list[pb.Start]] = {}
+    for stage in stages_at(site, start):
+        has_rows = sends_rows(stage.plan)
+        is_exact = has_rows or stage.settings.privacy == "exact"
+        groups.setdefault((has_rows, is_exact), []).append(stage)
+    for (has_rows, _), stages in groups.items():
+        sentences = guarantee_in_words([stage.settings for stage in stages], has_rows)
+        if len(groups) > 1:
+            names = [stage.name or stage.settings.kind for stage in stages]
+            sentences.insert(0, f"Taking {joined(names, len(names))} alone as one job:")
+        say(" ".join(sentences))
 
 
 def _print_options(stage: pb.Start) -> None:

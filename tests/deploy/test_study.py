@@ -106,6 +106,8 @@ def test_a_site_approves_once_and_pays_for_its_own_part(north, study):
     assert "Analysis 3 of 4, model: it trains a model" in shown
     assert "Analysis 4 of 4, external: this site takes no part in it." in shown
     assert "takes part in 3 of the 4, which spend up to 2 of the --privacy-limit" in shown
+    assert "Taking table1, model alone as one job: All that" in shown and "ε = 15.5" in shown
+    assert "Taking odds alone as one job: This job is exact" in shown
     assert "model file that no job has given" not in shown  # which only east is asked
     assert 1.5 < player.state.totals.spent <= 2
     assert [path.name for path in north.folder.glob("models/*")] == [f"{job}.model.json"]
