@@ -129,7 +129,8 @@ class WholeTables:
         """Returns which class of the label is the event: `--positive`, or else yes or 1."""
         column = self.column(self.label, "--label")
         classes = list(column.categories)
-        named = named_event(column, positive, class_coded_as_one(self.offers.values()))
+        timed = bool(getattr(self.settings, "time", None))
+        named = named_event(column, positive, class_coded_as_one(self.offers.values()), timed)
         if named is None:
             raise InputError(
                 f"the label {column.name!r} is {listed(classes)}: say with --positive which of "
