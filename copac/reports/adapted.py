@@ -1,0 +1,39 @@
+"""The report of `copac adapt`: a site's own report, with the given model's figures beside it."""
+
+from copac.common import pb
+from copac.reports import summary
+from copac.reports.data import Report, as_only_site
+from copac.reports.figures import figures_data
+from copac.reports.kinds.train import TITLES
+from copac.reports.numbers import interval
+from copac.reports.site_report import site_report_data
+from copac.reports.terminal import listed_once, print_table, say, site_remarks
+
+UNUSED_OPTIONS = ("learner", "model", "fit_at", "constants")  # of training
+
+
+def adapted_data(report: pb.Report, before: pb.Figures) -> Report:
+    """Returns what `report.json` holds. `before` is the given model on the same held-out rows."""
+    metrics = figures_data(before, bool(report.classes))["metrics"]
+    own = site_report_data(report)
+    own["settings"] |= dict.fromkeys(UNUSED_OPTIONS)
+    return own | {"before": {"metrics": metrics}}
+
+
+def print_adapted(own: Report) -> None:
+    report = as_only_site(own)
+    for line in (f"{summary.headline(report)}.", *summary.lead(report)):
+        say(line)
+    lines = [
+        [TITLES[name], interval(own["before"]["metrics"][name]), interval(estimate)]
+        for name, estimate in own["metrics"].items()
+        if estimate
+    ]
+    if lines:
+        print()
+        print_table(["on held-out rows", "as given (95% interval)", "adapted"], lines)
+        print()
+    if own["chosen"] == "shared":
+        say("The rows gave no reason to change the model, so it is as it was given.")
+    for line in listed_once({own["site"]: list(site_remarks(own))}):
+        say(line)
