@@ -4,8 +4,9 @@ PYTEST := $(BIN)/python -m pytest -q
 # An editable install has no bytecode, and under PYTHONDONTWRITEBYTECODE would never get any.
 COMPILE := $(BIN)/python -m compileall -q copac center common player
 WIRE := copac/common/wire
+LOWEST := .build/lowest
 
-.PHONY: demo test test-slow test-system check lint types imports proto proto-check tree \
+.PHONY: demo test test-slow test-system test-lowest check lint types imports proto proto-check tree \
 	bench audit reproduce pins
 
 demo: .venv/.installed
@@ -19,6 +20,19 @@ test-slow: .venv/.developing
 
 test-system: .venv/.developing
 	$(PYTEST) -m system -rs
+
+# Installs the lowest version of each dependency that pyproject.toml allows, and runs each kind of job.
+test-lowest:
+	rm -rf $(LOWEST) && $(PYTHON) -m venv $(LOWEST)
+	sed -n '/^dependencies = /,/^]/s/^ *"\(.*\)>=\(.*\)",$$/\1==\2/p' pyproject.toml > $(LOWEST)/pins.txt
+	$(LOWEST)/bin/pip install -q --no-compile -r $(LOWEST)/pins.txt -e .
+	cd $(LOWEST) && export PATH=$$PWD/bin:$$PATH XDG_DATA_HOME=$$PWD/data PYTHONDONTWRITEBYTECODE= && set -e; \
+		copac demo --out demo; \
+		copac predict demo/relay/shared.json demo/data/west.csv > predictions.csv; \
+		copac evaluate demo/relay/shared.json demo/data/*.csv --label disease --out evaluate; \
+		copac describe demo/data/*.csv --by disease --out describe; \
+		copac regression demo/data/*.csv --label disease --family logistic --out regression; \
+		copac certs init certs --host localhost
 
 check: lint types imports proto-check
 
