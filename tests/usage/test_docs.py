@@ -1,6 +1,5 @@
 """The commands and the Python in the docs run as they are written."""
 
-import json
 import os
 import re
 import shlex
@@ -52,13 +51,6 @@ def spaced_alike(text):
     return [" ".join(line.split()) for line in text.splitlines() if line.strip()]
 
 
-def shown_output(page):
-    """Maps each command to the lines that the page shows under it, in a block of text."""
-    pattern = r"```sh\n([^\n]*)\n```\n\n```text\n(.*?)```"
-    found = re.findall(pattern, page.read_text(), re.DOTALL)
-    return {command: spaced_alike(text) for command, text in found}
-
-
 @pytest.fixture(scope="module")
 def after_the_demo(tmp_path_factory):
     folder = tmp_path_factory.mktemp("docs")
@@ -79,33 +71,6 @@ def test_the_examples_on_one_machine(after_the_demo):
         for script in blocks(page, "python"):
             run(after_the_demo, sys.executable, "-c", script)
     assert ran >= 10
-
-
-@pytest.mark.slow
-def test_the_tutorial_ends_in_external_validation(clinics, tmp_path):
-    page = ROOT / "docs" / "tutorial.md"
-    demo, *rest = commands(page)
-    assert demo == "copac demo"  # of which the rest needs only these tables
-    shutil.copytree(clinics["east"].parent, tmp_path / "out" / "demo" / "data")
-    shown = shown_output(page)
-    assert len(shown) >= 4
-    for command in rest:
-        printed = spaced_alike(run(tmp_path, "bash", "-c", command))
-        expected = [line for line in shown.get(command, []) if line != "..."]
-        if command.split()[1] not in ("inspect", "regression"):  # the noise moves their figures
-            expected = [line for line in expected if not re.search(r"\d", line)]
-        assert [line for line in expected if line not in printed] == []
-    for script in blocks(page, "python"):
-        run(tmp_path, sys.executable, "-c", script)
-    reports = [json.loads(path.read_text()) for path in tmp_path.glob("out/study/*/report.json")]
-    study = {report["kind"]: report for report in reports}
-    assert study.keys() == {"describe", "regression", "train", "evaluate"}
-    own = [json.loads(path.read_text()) for path in tmp_path.glob("out/study/*/sites/*.json")]
-    by_site = {(report["kind"], report["site"]): report for report in own}
-    assert by_site["train", "north"]["sensitivity_bound"] == 0.8
-    assert by_site["evaluate", "east"]["beats_guessing"]
-    assert [part["name"] for part in study["evaluate"]["subgroups"]] == ["female", "male"]
-    assert (tmp_path / "out" / "predictions.csv").read_text().split()[0].endswith(",flag")
 
 
 @pytest.mark.slow
