@@ -191,6 +191,12 @@ def print_status(status: pb.StatusResponse) -> None:
 
 
 def print_sites_of(job: pb.JobStatus) -> None:
+    if job.settings.HasField("study"):
+        study = job.settings.study
+        names = joined([analysis.name for analysis in study.analyses])
+        title = f" {study.title!r}" if study.title else ""
+        now = f" It is at {job.stage}." if job.stage else ""
+        say(f"- {job.job} is the study{title}, of {names}.{now}")
     if job.participants:
         if not job.ended:
             verb = "runs at"
