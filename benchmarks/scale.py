@@ -1,6 +1,9 @@
 """One center with many players, and with many jobs in a row.
 
-python -m benchmarks.scale
+python -m benchmarks.scale [--real]
+
+Two thousand real players need far more processor time than their center. So without `--real`, each
+player that computes has many `Echo`s, which have names and connections of their own.
 """
 
 import asyncio
@@ -13,17 +16,20 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 import psutil
 
-from copac.common import pb
+from copac.common import limits, pb
 from copac.common.net.channels import dial
 from copac.common.net.tasks import until_first
+from copac.common.protocol.envelope import unwrap
 from copac.common.settings.site import SiteOptions
 from copac.common.settings.train import TrainSettings
 from copac.deploy.client import Operator
+from copac.player.privacy.masks import Masks
 from copac.player.privacy.policy import Policy
 from copac.player.runtime.connection import stay_connected
 from copac.player.runtime.player import Player
@@ -34,12 +40,14 @@ from copac.result import finished
 
 PROCESSES = 2
 ROWS, COLUMNS = 100, 5
+ECHOES = 50  # sites that repeat one player's answers
 
 
-def many_players(sites: int, steps: int = 5) -> dict[str, float]:
-    with cluster(sites) as (center, operator):
+def many_players(sites: int, settings: TrainSettings, echoes: bool = False) -> dict[str, float]:
+    with cluster(sites, echoes) as (center, operator):
         seen: dict[int, float] = {}  # the center's CPU time at each step of the first round
         waits: list[float] = []
+        cpu_waits: list[float] = []  # the center's CPU time during each, which other load spares
 
         def note(status: pb.JobStatus) -> None:
             if status.round == 1 and status.step:
@@ -47,13 +55,14 @@ def many_players(sites: int, steps: int = 5) -> dict[str, float]:
 
         async def keep_asking() -> pb.WatchResponse:
             while True:
-                asked = time.monotonic()
+                asked, cpu_before = time.monotonic(), cpu_seconds(center)
                 await operator.status()
                 waits.append(time.monotonic() - asked)
+                cpu_waits.append(cpu_seconds(center) - cpu_before)
                 await asyncio.sleep(0.25)
 
         async def job() -> None:
-            job = await operator.submit(TrainSettings(model="trees", steps=steps), sites)
+            job = await operator.submit(settings, sites)
             ends.append(await until_first(operator.follow(job, note), keep_asking()))
 
         ends: list[pb.WatchResponse] = []
@@ -65,6 +74,7 @@ def many_players(sites: int, steps: int = 5) -> dict[str, float]:
             "center's CPU a step, s": (seen[last] - seen[first]) / max(last - first, 1),
             "center's CPU in all, s": cpu_seconds(center),
             "slowest Status, s": max(waits),
+            "center's most CPU during one Status, s": max(cpu_waits),
             "center's peak, MB": peak_megabytes(center),
         }
 
@@ -83,7 +93,7 @@ def many_jobs(count: int = 200) -> dict[str, float]:
 
 
 @contextmanager
-def cluster(sites: int) -> Iterator[tuple[int, Operator]]:
+def cluster(sites: int, echoes: bool = False) -> Iterator[tuple[int, Operator]]:
     """The center's process id, and its operator."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -101,7 +111,7 @@ def cluster(sites: int) -> Iterator[tuple[int, Operator]]:
         assert center.stdout
         address = center.stdout.readline().split()[-1]
         for first in range(PROCESSES):
-            start("benchmarks.scale", address, first, sites)
+            start("benchmarks.scale", address, first, sites, int(echoes))
         yield center.pid, Operator(address)
 
 
@@ -114,10 +124,20 @@ def peak_megabytes(pid: int) -> float:
     return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
 
 
-def host_players(address: str, first: int, sites: int) -> None:
+def host_players(address: str, first: int, sites: int, echoes: int) -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    players = [small_site(number) for number in range(first, sites, PROCESSES)]
+    numbers = range(first, sites, PROCESSES)
+    if echoes:
+        # Copies of a mask would not cancel. The center cannot tell, and its work is the same.
+        patch.object(Masks, "mask", lambda _, count, history: np.zeros(count, np.uint64)).start()
+        players = [
+            echo
+            for start in range(0, len(numbers), ECHOES)
+            for echo in Echo.group(numbers[start : start + ECHOES])
+        ]
+    else:
+        players = [small_site(number) for number in numbers]
     connect = partial(dial, address)
     asyncio.run(until_first(*(stay_connected(player, connect) for player in players)))
 
@@ -130,10 +150,41 @@ def small_site(number: int) -> Player:
     return Player(name, source, options, State(), policy=Policy(bytes(32), privacy_limit=None))
 
 
+class Echo(Player):
+    """Gives a real player's answers under its own name."""
+
+    def __init__(self, number: int, real: Player, answers: list[pb.Answer]) -> None:
+        super().__init__(f"site{number:04}", real.source, real.options, State(), policy=real.policy)
+        self._real = real
+        self._answers = answers  # to each batch so far
+        self._batches = 0
+
+    @classmethod
+    def group(cls, numbers: range) -> list[Player]:
+        real = small_site(numbers[0])
+        answers: list[pb.Answer] = []
+        return [cls(number, real, answers) for number in numbers]
+
+    def answer(self, frame: pb.Frame) -> pb.Frame:
+        if self._batches == len(self._answers):
+            computed = self._real.answer(frame)
+            assert computed
+            self._answers.append(computed.answer)
+        reply = pb.Frame(
+            job=frame.job, position=frame.position, answer=self._answers[self._batches]
+        )
+        self._batches += 1
+        key = unwrap(reply.answer.replies[0])
+        if isinstance(key, pb.Key) and self.name != self._real.name:
+            key.public = self.key
+        return reply
+
+
 if __name__ == "__main__":
-    if len(sys.argv) > 1:
-        host_players(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))
+    if len(sys.argv) > 2:
+        host_players(sys.argv[1], *map(int, sys.argv[2:]))
     else:
-        for sites in (100, 1000):
-            print(sites, {name: round(value, 3) for name, value in many_players(sites).items()})
+        for sites in (100, limits.SITES):
+            measured = many_players(sites, TrainSettings(), echoes="--real" not in sys.argv)
+            print(sites, {name: round(value, 3) for name, value in measured.items()})
         print({name: round(value, 1) for name, value in many_jobs().items()})

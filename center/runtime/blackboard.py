@@ -15,8 +15,9 @@ from typing import NamedTuple, TypeAlias
 from copac.center.board import ExpectedReplies
 from copac.center.job import BudgetSpentError
 from copac.center.runtime.budget import FRAME_BYTES, MeteredBudget, framed_size
-from copac.center.runtime.dispatcher import Answer, Dispatcher
+from copac.center.runtime.dispatcher import Answer, Dispatcher, OpenBatch
 from copac.center.runtime.journal import Journal
+from copac.center.runtime.pacing import AlgorithmRunner, paced, then_pause
 from copac.common import pb
 from copac.common.errors import InputError, MalformedError, require
 from copac.common.phrases import joined
@@ -65,8 +66,9 @@ class Blackboard:
         self._journal = journal
         self._account = journal.account
         self._dispatcher = dispatcher
+        self.runner = AlgorithmRunner(len(self.hellos))
         self._queue: list[QueuedPost] = []  # posts that are not yet in the log
-        self._unsent = {site: pb.Frame(job=job) for site in self.hellos}  # posts that are
+        self._unsent = {site: OpenBatch() for site in self.hellos}  # posts that are
         self._closing = False
 
     @property
@@ -111,16 +113,19 @@ class Blackboard:
         self._closing = True
 
     async def flush(self) -> None:
+        await self.runner.on_center_loop(self._make_round_trip)
+
+    async def _make_round_trip(self) -> None:
         expected = self._charge_queries()
-        batches = self._log_posts(sorted(expected))
+        batches = await then_pause(lambda: self._log_posts(sorted(expected)))
         if batches:
             self.round_trips += 1
         if self._journal.replaying:
             await asyncio.sleep(0)  # Status keeps answering through a long replay
-            entries = {site: self._recall(len(expected[site])) for site in batches}
+            entries = {site: self._recall(len(expected[site])) async for site in paced(batches)}
         else:
             entries = await self._exchange(batches, expected)
-        for site, site_entries in entries.items():
+        async for site, site_entries in paced(entries.items()):
             self._take_replies(site, site_entries, expected[site])
         if any(site_entries[0].replied.HasField("too_large") for site_entries in entries.values()):
             self.budget.total = 0
@@ -134,10 +139,11 @@ class Blackboard:
         expected: Expected = defaultdict(list)
         bytes_down = bytes_up = 0.0
         for post, sites, replies in self._queue:
+            post_bytes = framed_size(post.ByteSize())
             for site in sites:
                 if replies and site not in self.lost:
                     expected[site].append(replies)
-                    bytes_down += framed_size(post.ByteSize())
+                    bytes_down += post_bytes
                     bytes_up += framed_size(replies.size)
         frames = FRAME_BYTES * len(expected)
         try:
@@ -147,7 +153,7 @@ class Blackboard:
             raise
         return expected
 
-    def _log_posts(self, asked: list[str]) -> dict[str, pb.Frame]:
+    def _log_posts(self, asked: list[str]) -> dict[str, OpenBatch]:
         """Moves the queued posts to the log, and returns a batch for each site that is asked."""
         for post, sites, replies in self._queue:
             entry = pb.Entry(sites=[site for site in sites if site not in self.lost])
@@ -157,27 +163,32 @@ class Blackboard:
             else:
                 entry.told.CopyFrom(post)
             position = self._journal.append(entry)
+            logged = entry.asked if replies else entry.told
             for site in entry.sites:
                 self._unsent[site].position = position
-                self._unsent[site].batch.posts.append(post)
+                self._unsent[site].posts.append(logged)
         self._queue = []
-        terms = pb.Batch(limit=self.budget.answer_limit(len(asked) or 1), last=self._closing)
+        limit = self.budget.answer_limit(len(asked) or 1)
         batches = {site: self._unsent[site] for site in asked}
-        for site, frame in batches.items():
-            frame.batch.MergeFrom(terms)
-            self._unsent[site] = pb.Frame(job=self.job)
+        for site, batch in batches.items():
+            batch.limit = limit
+            batch.last = self._closing
+            self._unsent[site] = OpenBatch()
         return batches
 
     async def _exchange(
-        self, batches: dict[str, pb.Frame], expected: Expected
+        self, batches: dict[str, OpenBatch], expected: Expected
     ) -> dict[str, list[pb.Entry]]:
         """Stores the log, sends the batches, and logs each site's answer in name order."""
         await self._journal.save()
         answers = await self._dispatcher.gather(batches, self._journal.try_to_save)
         if self.round == 0:
             check_consent(answers)
-        entries = {site: self._entries_for(site, answers[site], expected[site]) for site in batches}
-        for site_entries in entries.values():
+        entries = {
+            site: self._entries_for(site, answers.pop(site), expected[site])
+            async for site in paced(batches)
+        }
+        for site_entries in entries.values():  # with no pause, as a stop must save all or none
             for entry in site_entries:
                 self._journal.append(entry)
         return entries

@@ -117,11 +117,11 @@ class Center:
         if job:
             jobs = [self.job_status(job)]
         else:
-            live = [run.status() for run in self._runs.values()]
             ended = self.store.latest(LISTED_JOBS)
-            jobs = [status for status in ended if status.job not in self._runs] + live
+            jobs = [status for status in ended if status.job not in self._runs]
             for status in jobs:
                 status.ClearField("sites")
+            jobs += [run.status(by_site=False) for run in self._runs.values()]
         players = self._players()
         duplicates = [
             f"A second player tried to join as {player.name!r} on {moment(player.duplicate_time)}."
@@ -144,8 +144,7 @@ class Center:
         last = None
         run = self._runs.get(job)
         while run and not run.ended.is_set():
-            status = run.status()
-            status.ClearField("sites")
+            status = run.status(by_site=False)
             if status != last:
                 last = status
                 yield pb.WatchResponse(status=status)

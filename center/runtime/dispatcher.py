@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from copac.center.runtime.roster import Connection, Roster
@@ -23,6 +23,23 @@ class Timeouts:
     step: float = 3600  # seconds that it may take over one reply
 
 
+@dataclass
+class OpenBatch:
+    """The posts for one site. Sites share them, and each gets its own frame only as it is sent."""
+
+    posts: list[pb.Post] = field(default_factory=list)
+    position: int = 0  # of the last post
+    limit: int | None = None
+    last: bool = False
+
+    def frames(self, job: str, with_posts: bool = True) -> Iterator[pb.Frame]:
+        frame = pb.Frame(job=job, position=self.position)
+        frame.batch.CopyFrom(pb.Batch(limit=self.limit, last=self.last))
+        if with_posts:
+            frame.batch.posts.extend(self.posts)
+        yield frame
+
+
 class Dispatcher:
     """Makes one job's round trips. It resends what a site missed, or says why it is dropped."""
 
@@ -33,13 +50,13 @@ class Dispatcher:
         self._timeouts = timeouts
         self.hellos = store.members(job)
         self._began = time.monotonic()
-        self._asked: dict[str, pb.Frame] = {}  # the batch of each site that has yet to answer
+        self._asked: dict[str, OpenBatch] = {}  # the batch of each site that has yet to answer
         self._answers: dict[str, Answer] = {}
         self._complete = asyncio.Event()
         roster.listeners[job] = self._receive
 
     async def gather(
-        self, batches: Mapping[str, pb.Frame], meanwhile: Callable[[], None]
+        self, batches: Mapping[str, OpenBatch], meanwhile: Callable[[], None]
     ) -> dict[str, Answer]:
         """Sends batches that are in the store already, and waits for an answer to each.
 
@@ -52,7 +69,7 @@ class Dispatcher:
         for site, batch in batches.items():
             connection = self._roster.connections.get(site)
             if connection and self._job in connection.jobs and not connection.left:
-                connection.outbox.put_nowait([batch])
+                connection.outbox.put_nowait(batch.frames(self._job))
         while True:
             for site in list(self._asked):
                 self._check_on(site, deadline)
@@ -85,13 +102,10 @@ class Dispatcher:
             connection.jobs.add(self._job)
             connection.outbox.put_nowait(self._backlog(connection, self._asked[site]))
 
-    def _backlog(self, connection: Connection, question: pb.Frame) -> Iterator[pb.Frame]:
+    def _backlog(self, connection: Connection, question: OpenBatch) -> Iterator[pb.Frame]:
         """Yields the batches that a player has missed, and then the open one."""
         name = connection.hello.name
         cursor = connection.hello.cursors.get(self._job, 0)
-        if cursor == question.position:  # a batch with no posts asks for the last replies again
-            question = pb.Frame.FromString(question.SerializeToString())
-            question.batch.ClearField("posts")
         missed = pb.Frame(job=self._job)
         start = cursor if cursor <= question.position else 0
         for entry in self._store.entries(self._job, start, with_rows=True):
@@ -106,7 +120,8 @@ class Dispatcher:
                 missed.batch.answered = True
                 yield missed
                 missed = pb.Frame(job=self._job)
-        yield question
+        # A batch with no posts asks for the last replies again.
+        yield from question.frames(self._job, with_posts=cursor != question.position)
 
     def _receive(self, site: str, frame: pb.Frame) -> None:
         """Takes an answer. A late or repeated one is to no open question, and is passed over."""

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from copac.center.runtime.meter import Account
+from copac.center.runtime.pacing import then_pause
+from copac.center.runtime.rounding import differs_only_by_rounding
 from copac.center.runtime.store import Store, StoreError
 from copac.common import pb
 from copac.common.errors import CopacError
@@ -38,18 +40,24 @@ class Journal:
         return next(self._past)
 
     def append(self, entry: pb.Entry) -> int:
-        """Adds an entry at the current round and step, and returns its position."""
+        """Adds an entry at the current round and step, and returns its position.
+
+        In a replay the entry becomes the stored one, which is what the sites were sent.
+        """
         entry.position = self._position + 1
         entry.round = self.account.round
         entry.step = self.account.step
         if not self.replaying:
             self._position += 1
             self._unsaved.append(entry)
-        elif self.recall() != entry:
+            return entry.position
+        stored = self.recall()
+        if not differs_only_by_rounding(entry, stored):
             raise CopacError(
-                "the job cannot go on, as this center would not have written its log; "
-                "was copac or numpy upgraded while it ran? Submit it again"
+                "the job cannot go on, as this center would not have written its log; was copac "
+                "or numpy upgraded, or the center moved to another processor? Submit it again"
             )
+        entry.CopyFrom(stored)
         return entry.position
 
     def try_to_save(self) -> None:
@@ -62,7 +70,7 @@ class Journal:
         write = write or self._write
         while True:
             try:
-                write()
+                await then_pause(write)
             except StoreError as error:
                 if not self.trouble:
                     log.error("cannot write the store", extra={"job": self._job, "reason": error})

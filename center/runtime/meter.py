@@ -30,10 +30,12 @@ class Account:
         self.round = 0
         self.step = 0
         self.by_site: dict[str, Counter[str]] = {site: Counter() for site in sites}
+        self.total: Counter[str] = Counter()
         self._marks = {site: [0, 0] for site in self.by_site}  # the furthest, up and down
         self._unsaved: defaultdict[tuple[str, int, int], Counter[str]] = defaultdict(Counter)
         for reading in earlier:
             self.by_site[reading.site].update(reading.counts)
+            self.total.update(reading.counts)
             self._marks[reading.site] = list(reading.marks)
 
     def advance(self, site: str, direction: int, position: int, chunk: int) -> bool:
@@ -49,8 +51,8 @@ class Account:
         return True
 
     def add(self, site: str, direction: int, size: int, rows: int, first: bool) -> None:
-        """Counts one message, for its site and for the current step."""
-        for counts in (self.by_site[site], self._unsaved[site, self.round, self.step]):
+        """Counts one message, in all, for its site and for the current step."""
+        for counts in (self.total, self.by_site[site], self._unsaved[site, self.round, self.step]):
             counts["messages"] += 1
             counts["bytes_down" if direction == DOWN else "bytes_up"] += size
             if not first:
@@ -134,10 +136,3 @@ class Tap:
             if self._site in account.by_site:
                 return job
         return ""
-
-
-def total_traffic(parts: Iterable[Counter[str]]) -> pb.Traffic:
-    total: Counter[str] = Counter()
-    for counts in parts:
-        total.update(counts)
-    return pb.Traffic(**total)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from copac.center.runtime.blackboard import Blackboard, StageStart
+from copac.center.runtime.pacing import then_pause
 from copac.center.runtime.store import ALL_ROUNDS, Store, TrafficTotal
 from copac.common import pb
 from copac.common.phrases import joined
@@ -38,20 +39,20 @@ class Stretch:
     lost: Mapping[str, str]
 
 
-def add_traffic(report: pb.Report, board: Blackboard, store: Store) -> None:
+async def add_traffic(report: pb.Report, board: Blackboard, store: Store) -> None:
     """Adds what the meter counted: in all, and by site, round and step."""
     started = store.times(board.job).started
     whole = Stretch(ALL_ROUNDS, board.round_trips, started, board.hellos, board.lost)
-    _add_stretch(report, whole, board, store)
+    await _add_stretch(report, whole, board, store)
 
 
-def add_stages_traffic(report: pb.Report, board: Blackboard, store: Store) -> None:
+async def add_stages_traffic(report: pb.Report, board: Blackboard, store: Store) -> None:
     """Adds the same to the report of each stage that finished, and so lost no site."""
     end = StageStart(0, "", board.round + 1, board.round_trips)
     finished = {n: s.report for n, s in enumerate(report.stages, 1) if s.HasField("report")}
     for start, following in pairwise([*board.stages, end]):
         if own := finished.get(start.number):
-            (before,) = store.traffic(board.job, ["job"], range(start.round))
+            (before,) = await _traffic(store, board.job, ["job"], range(start.round))
             stretch = Stretch(
                 rounds=range(start.round, following.round),
                 round_trips=following.round_trips - start.round_trips,
@@ -59,19 +60,21 @@ def add_stages_traffic(report: pb.Report, board: Blackboard, store: Store) -> No
                 hellos={site.name: board.hellos[site.name] for site in own.sites},
                 lost={},
             )
-            _add_stretch(own, stretch, board, store)
+            await _add_stretch(own, stretch, board, store)
 
 
-def _add_stretch(report: pb.Report, stretch: Stretch, board: Blackboard, store: Store) -> None:
+async def _add_stretch(
+    report: pb.Report, stretch: Stretch, board: Blackboard, store: Store
+) -> None:
     report.job = board.job
     report.round_trips = stretch.round_trips
     report.started = stretch.started
-    (total,) = store.traffic(board.job, ["job"], stretch.rounds)
+    (total,) = await _traffic(store, board.job, ["job"], stretch.rounds)
     report.traffic.CopyFrom(total.traffic)
     report.seconds = total.until - report.started
-    steps = store.traffic(board.job, ["round", "step"], stretch.rounds)
-    _add_sites(report, stretch, store)
-    _add_rounds(report, steps, stretch.rounds, store)
+    steps = await _traffic(store, board.job, ["round", "step"], stretch.rounds)
+    await _add_sites(report, stretch, store)
+    await _add_rounds(report, steps, stretch.rounds, store)
     history = [
         pb.Progress(round=point.round - stretch.rounds.start, step=point.step, error=point.error)
         for point in board.history
@@ -80,9 +83,9 @@ def _add_stretch(report: pb.Report, stretch: Stretch, board: Blackboard, store: 
     _add_progress(report, steps, history)
 
 
-def _add_sites(report: pb.Report, stretch: Stretch, store: Store) -> None:
+async def _add_sites(report: pb.Report, stretch: Stretch, store: Store) -> None:
     """Gives every member a line, in order, whatever the kind of job had to say of it."""
-    totals = store.traffic(report.job, ["site"], stretch.rounds)
+    totals = await _traffic(store, report.job, ["site"], stretch.rounds)
     traffic = {total.site: total.traffic for total in totals}
     reported = {site.name: site.SerializeToString() for site in report.sites}
     del report.sites[:]
@@ -98,17 +101,19 @@ def _add_sites(report: pb.Report, stretch: Stretch, store: Store) -> None:
             site.outcome.reason = f"dropped from the job, as {stretch.lost[name]}"
 
 
-def _add_rounds(report: pb.Report, steps: list[TrafficTotal], rounds: range, store: Store) -> None:
+async def _add_rounds(
+    report: pb.Report, steps: list[TrafficTotal], rounds: range, store: Store
+) -> None:
     """Gives each round its time and its traffic, also by site and by step."""
     began = report.started
-    for total in store.traffic(report.job, ["round"], rounds):
+    for total in await _traffic(store, report.job, ["round"], rounds):
         while len(report.rounds) <= total.round:
             report.rounds.add(round=len(report.rounds), traffic=pb.Traffic())
         round_ = report.rounds[total.round]
         round_.traffic.CopyFrom(total.traffic)
         round_.seconds = total.until - began
         began = total.until
-    for total in store.traffic(report.job, ["round", "site"], rounds):
+    for total in await _traffic(store, report.job, ["round", "site"], rounds):
         report.rounds[total.round].by_site.add(name=total.site, traffic=total.traffic)
     for total in steps:
         round_ = report.rounds[total.round]
@@ -127,3 +132,7 @@ def _add_progress(report: pb.Report, steps: list[TrafficTotal], history: list[pb
     for point in history:
         sent = sent_by_step.get((point.round, point.step), sent)
         report.progress.add(round=point.round, step=point.step, error=point.error, bytes=sent)
+
+
+async def _traffic(store: Store, job: str, by: list[str], rounds: range) -> list[TrafficTotal]:
+    return await then_pause(lambda: store.traffic(job, by, rounds))

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from importlib.metadata import version
 
@@ -16,6 +16,7 @@ from copac.common.settings.site import check_name
 log = logging.getLogger(__name__)
 
 HELLO_SECONDS = 30  # how long a new stream may stay silent
+SENDING = 128  # frames that are on their way at once, which bounds memory and each turn of the loop
 
 
 class NameTakenError(CopacError):
@@ -77,6 +78,7 @@ class Roster:
         self._unfinished = unfinished
         self._starts = starts
         self._on_join = on_join
+        self._sending = asyncio.Semaphore(SENDING)
         self.connections: dict[str, Connection] = {}
         self.changed = asyncio.Event()  # set to wake the scheduler
         self.listeners: dict[str, Callable[[str, pb.Frame], None]] = {}  # for each job's answers
@@ -121,8 +123,9 @@ class Roster:
 
         async def write() -> None:
             while True:
-                for frame in await connection.outbox.get():
-                    await link.send(frame)
+                frames_due = iter(await connection.outbox.get())
+                while await self._send_next(link, frames_due):
+                    pass
 
         log.info("player joined", extra={"site": name})
         try:
@@ -134,6 +137,14 @@ class Roster:
             connection.close()
             self.changed.set()
             log.info("player left", extra={"site": name})
+
+    async def _send_next(self, link: FrameLink, frames: Iterator[pb.Frame]) -> bool:
+        """Makes and sends the next frame in its turn, and returns whether there was one."""
+        async with self._sending:
+            frame = next(frames, None)
+            if frame is not None:
+                await link.send(frame)
+            return frame is not None
 
     def _check(self, hello: pb.Hello) -> None:
         """Refuses a player whose hello is bad, whose name is taken, or who finds no room."""

@@ -13,7 +13,7 @@ from copac.center.runtime.blackboard import Blackboard, refused
 from copac.center.runtime.budget import MeteredBudget
 from copac.center.runtime.dispatcher import Dispatcher, Timeouts
 from copac.center.runtime.journal import Journal
-from copac.center.runtime.meter import Meter, total_traffic
+from copac.center.runtime.meter import Meter
 from copac.center.runtime.outcomes import outcome_status
 from copac.center.runtime.report import add_stages_traffic, add_traffic, note_changed_tables
 from copac.center.runtime.roster import Roster
@@ -103,14 +103,16 @@ class Run:
         try:
             await asyncio.wait_for(self.ended.wait(), CANCEL_SECONDS)
         except TimeoutError:
-            raise CopacError(
-                f"job {self._job} has stopped, but is {self._journal.trouble}"
-            ) from None
+            delay = self._journal.trouble or "still being erased from the store"
+            raise CopacError(f"job {self._job} has stopped, but is {delay}") from None
 
-    def status(self) -> pb.JobStatus:
+    def status(self, by_site: bool = True) -> pb.JobStatus:
         """Returns how the job stands, in a message that the caller may change."""
         if self._final_status:
-            return pb.JobStatus.FromString(self._final_status.SerializeToString())
+            status = pb.JobStatus.FromString(self._final_status.SerializeToString())
+            if not by_site:
+                status.ClearField("sites")
+            return status
         account = self._journal.account
         detail = self._journal.trouble or self._waiting_for()
         status = pb.JobStatus(
@@ -119,7 +121,7 @@ class Run:
             detail=detail,
             round=account.round,
             step=account.step,
-            totals=total_traffic(account.by_site.values()),
+            totals=pb.Traffic(**account.total),
             settings=self._request.settings,
             participants=self.hellos,
         )
@@ -136,8 +138,9 @@ class Run:
             status.needs.extend(self._approval.needs())
         status.MergeFrom(self._times)
         without_model(status.settings).ClearField("distances")
-        for name, counts in account.by_site.items():
-            status.sites.add(name=name, traffic=pb.Traffic(**counts))
+        if by_site:
+            for name, counts in account.by_site.items():
+                status.sites.add(name=name, traffic=pb.Traffic(**counts))
         return status
 
     def _interrupt(self, task: asyncio.Task[None]) -> None:
@@ -235,16 +238,17 @@ class Run:
         dispatcher = Dispatcher(job, self._roster, store, self._timeouts)
         self._board = Blackboard(job, self._journal, dispatcher, MeteredBudget(settings.max_bytes))
         self._meter[job] = self._journal.account
+        sites = Sites(self._board, dict.fromkeys(self.hellos, 1))
         try:
-            report = await launch.run(Sites(self._board, dict.fromkeys(self.hellos, 1)), settings)
+            report = await self._board.runner.run(partial(launch.run, sites, settings))
         finally:
             del self._meter[job]
             del self._roster.listeners[job]
         await self._journal.save()
         report.queries.extend(plan_in_words(report.plan, report.settings.privacy))
         note_changed_tables(report, self.hellos, store)
-        add_traffic(report, self._board, store)
-        add_stages_traffic(report, self._board, store)
+        await add_traffic(report, self._board, store)
+        await add_stages_traffic(report, self._board, store)
         return report
 
     async def _fail(self, error: CopacError) -> None:
@@ -268,6 +272,8 @@ class Run:
         if report:
             status.MergeFrom(outcome_status(report))
         await self._journal.save(partial(self._store.end_job, status, report))
+        while self._store.unerased():
+            await self._journal.save(self._store.erase_some)
         await self._journal.save(self._store.flush)
         log.info("job ended", extra={"job": self._job, "state": state, "detail": detail})
         self._final_status = status

@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, suppress
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -43,6 +44,8 @@ INSERT_TRAFFIC = f"INSERT INTO traffic VALUES (?, ?, ?, ?, ?, ?, ?{', ?' * len(C
 SUMS = ", ".join(f"sum({name})" for name in COUNTS)
 ALL_ROUNDS = range(2**32)
 PAGE = 64  # entries read at a time
+ERASED_AT_ONCE = 1000  # entries
+WHOLE_ENTRIES = "whole_entries_"  # before a job's id, the name of a table
 
 StoreError = sqlite3.OperationalError
 """What a full or failing disk raises."""
@@ -69,6 +72,7 @@ class Store:
 
     def __init__(self, folder: Path | None = None, owner: bool = True) -> None:
         self.path = folder / FILE if folder else None
+        self._players: dict[str, pb.Hello] | None = None  # as last read, since Status is frequent
         try:
             # A power cut may lose the last steps, which a replay repeats: no need to sync each.
             self._db = open_database(self.path, TABLES, FORMAT, MIGRATIONS, owner)
@@ -119,6 +123,7 @@ class Store:
                 "DELETE FROM players WHERE joined < ? AND site NOT IN (SELECT site FROM members)"
             )
             self._db.execute(query, (before,))
+        self._players = None
         (shrinks_itself,) = self._db.execute("PRAGMA auto_vacuum").fetchone()
         if not shrinks_itself:  # only a VACUUM can turn that on
             self._db.executescript("PRAGMA auto_vacuum = FULL; VACUUM;")
@@ -131,12 +136,15 @@ class Store:
         with self._db:
             query = "REPLACE INTO players VALUES (?, ?, ?)"
             self._db.execute(query, (hello.name, kept.SerializeToString(), time.time()))
+        self._players = None
 
     def players(self) -> dict[str, pb.Hello]:
         """Returns the players that joined most lately, as many as a center takes."""
-        query = "SELECT site, hello FROM players ORDER BY joined DESC LIMIT ?"
-        rows = self._db.execute(query, (limits.SITES,))
-        return {site: pb.Hello.FromString(data) for site, data in rows}
+        if self._players is None:
+            query = "SELECT site, hello FROM players ORDER BY joined DESC LIMIT ?"
+            rows = self._db.execute(query, (limits.SITES,))
+            self._players = {site: pb.Hello.FromString(data) for site, data in rows}
+        return dict(self._players)
 
     def add_job(self, request: pb.SubmitRequest) -> None:
         with self._db:
@@ -187,22 +195,38 @@ class Store:
         return {site: pb.Hello.FromString(data) for site, data in sorted(rows)}
 
     def end_job(self, status: pb.JobStatus, report: pb.Report | None) -> None:
-        """Stores a job's final status and its report, and erases its whole replies and rows."""
+        """Stores a job's final status and its report. Its replies are then due to be erased."""
         job = status.job
         stored_report = report.SerializeToString() if report else None
         finishers = [site.name for site in report.sites if not site.lost] if report else []
         with self._db:
             query = "UPDATE jobs SET status = ?, report = ? WHERE id = ?"
             self._db.execute(query, (status.SerializeToString(), stored_report, job))
-            self._db.execute(f"DROP TABLE IF EXISTS {_whole_entries(job)}")
             self._db.executemany(
                 "REPLACE INTO latest_hellos SELECT site, hello FROM members "
                 "WHERE job = ? AND site = ?",
                 ((job, site) for site in finishers),
             )
 
+    def unerased(self) -> list[str]:
+        """Names the tables that still hold whole replies and rows of a job that has ended."""
+        query = """SELECT name FROM sqlite_master WHERE name GLOB :prefix || '*'
+            EXCEPT SELECT :prefix || id FROM jobs WHERE status IS NULL"""
+        return [name for (name,) in self._db.execute(query, {"prefix": WHOLE_ENTRIES})]
+
+    def erase_some(self) -> None:
+        """Erases a part of each of those tables, small enough not to hold up the center."""
+        for table in self.unerased():
+            last = f"SELECT position FROM {table} ORDER BY position DESC LIMIT ?"
+            with self._db:
+                query = f"DELETE FROM {table} WHERE position IN ({last})"
+                if self._db.execute(query, (ERASED_AT_ONCE,)).rowcount < ERASED_AT_ONCE:
+                    self._db.execute(f"DROP TABLE {table}")
+
     def flush(self) -> None:
-        """Empties the write-ahead log, where erased rows would live on, into the main file."""
+        """Erases all that is due, and empties the write-ahead log, where it would live on."""
+        while self.unerased():
+            self.erase_some()
         busy, *_ = self._db.execute("PRAGMA main.wal_checkpoint(TRUNCATE)").fetchone()
         if busy:
             raise StoreError("another process is reading the store")
@@ -225,9 +249,10 @@ class Store:
     def append(self, job: str, entries: Sequence[pb.Entry], readings: Sequence[Reading]) -> None:
         """Stores entries and the meter's readings, in one transaction."""
         now = time.time()
+        apart = _whole_entries(job)
         with self._db:
             for entry in entries:
-                self._insert_entry(job, entry)
+                self._insert_entry(job, apart, entry)
             rows = (_traffic_row(job, reading, now) for reading in readings)
             self._db.executemany(INSERT_TRAFFIC, rows)
 
@@ -271,14 +296,15 @@ class Store:
             totals.append(TrafficTotal(traffic, until, **group))
         return totals
 
-    def _insert_entry(self, job: str, entry: pb.Entry) -> None:
+    def _insert_entry(self, job: str, apart: str, entry: pb.Entry) -> None:
         """Stores an entry without its rows or its reply's content, and apart from that, whole."""
-        kept = without_rows(entry) if rows_in(entry) else entry
         if self.path and entry.HasField("replied"):  # a store in memory ends with its job
-            kept = pb.Entry.FromString(kept.SerializeToString())
+            kept = deepcopy(entry)
             kept.replied.CopyFrom(erased(entry.replied))
+        else:
+            kept = without_rows(entry) if rows_in(entry) else entry
         if kept is not entry:
-            query = f"INSERT INTO {_whole_entries(job)} VALUES (?, ?)"
+            query = f"INSERT INTO {apart} VALUES (?, ?)"
             self._db.execute(query, (entry.position, entry.SerializeToString()))
         query = "INSERT INTO entries VALUES (?, ?, ?)"
         self._db.execute(query, (job, entry.position, kept.SerializeToString()))
@@ -307,7 +333,7 @@ def _whole_entries(job: str) -> str:
     table, it moves rows between pages and leaves copies behind, which deleting them would miss.
     """
     require(re.fullmatch(limits.JOB_ID, job), "a job's id is not twelve hexadecimal digits")
-    return f"whole_entries_{job}"
+    return WHOLE_ENTRIES + job
 
 
 def _traffic_row(job: str, reading: Reading, now: float) -> tuple[str | float, ...]:

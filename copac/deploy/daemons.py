@@ -7,6 +7,7 @@ import resource
 import secrets
 import signal
 import sqlite3
+import sys
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -37,6 +38,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 STATUS_SECONDS = 10  # a center that takes longer over its status is not healthy
+SWITCH_SECONDS = 0.001  # for which an algorithm's thread may keep the event loop waiting each time
 
 
 def run_center(
@@ -52,6 +54,7 @@ def run_center(
     http_address = Address.parse(http)
     credentials = _credentials(listen, certs)
     _allow_open_files(2 * limits.SITES + 1024)
+    sys.setswitchinterval(SWITCH_SECONDS)
 
     async def serve() -> None:
         loop = asyncio.get_running_loop()

@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+from copac.center.runtime.center import Center
 from copac.center.runtime.store import Store
 from copac.common import pb
 
@@ -23,7 +24,8 @@ def reply(job, position, draws):
 
 
 @pytest.mark.parametrize("seed", range(50))
-def test_replies_are_erased_when_jobs_interleave(seed, tmp_path):
+def test_replies_are_erased_when_jobs_interleave(seed, tmp_path, monkeypatch):
+    monkeypatch.setattr("copac.center.runtime.store.ERASED_AT_ONCE", 10 + 3 * seed)
     draws = random.Random(seed)
     written = {ENDING: [], RUNNING: []}
     with closing(Store(tmp_path)) as store:
@@ -39,3 +41,15 @@ def test_replies_are_erased_when_jobs_interleave(seed, tmp_path):
         store.flush()
         assert contents(tmp_path).count(MARKS[ENDING]) == 0
         assert list(store.entries(RUNNING, with_rows=True)) == written[RUNNING]
+
+
+def test_an_erasure_that_a_crash_cut_short_is_finished_at_the_next_start(tmp_path):
+    with closing(Store(tmp_path)) as store:
+        store.add_job(pb.SubmitRequest(job=ENDING))
+        store.start_job(ENDING, [pb.Hello(name="a")])
+        store.append(ENDING, [reply(ENDING, 1, random.Random(0))], [])
+        store.end_job(pb.JobStatus(job=ENDING, state="cancelled"), None)
+    assert MARKS[ENDING] in contents(tmp_path)
+    with closing(Store(tmp_path)) as store:
+        Center(store)
+        assert MARKS[ENDING] not in contents(tmp_path)

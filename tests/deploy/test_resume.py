@@ -1,12 +1,16 @@
 """A player or a center resumes a job on a machine that computes other last bits."""
 
+import asyncio
 import platform
 from contextlib import closing
 
 import numpy as np
 import pytest
 
+from copac.center.runtime.store import Store
+from copac.center.sites import Sites
 from copac.common import pb
+from copac.common.errors import CopacError
 from copac.player.privacy import keystream
 from copac.player.privacy.allowance import Allowance
 from copac.player.privacy.releases import Sum
@@ -93,6 +97,37 @@ def test_a_replay_that_draws_other_rows_is_refused_and_the_first_cause_stays(nor
         assert member.answer(batch) is None
     (refusal,) = harness.replies(member.answer(last))
     assert "gave another answer than before" in refusal.reason
+
+
+@pytest.mark.parametrize(("error", "goes_on"), [(1e-11, True), (0.1, False)])
+def test_a_center_goes_on_if_its_posts_differ_only_by_rounding(monkeypatch, error, goes_on):
+    settings = {"kind": "regression", "family": "logistic", "columns": ["a", "b"]}
+    expected = harness.run(harness.players(2), **settings)["coefficients"]
+
+    def ask(self, query, *terms, real=Sites.sum):
+        if isinstance(query, pb.Derivatives):
+            query.coefficients[:] = [value * (1 + error) for value in query.coefficients]
+        return real(self, query, *terms)
+
+    def derivatives_asked(store, job):
+        return len(harness.messages(store.entries(job, with_rows=True), "asked", pb.Derivatives))
+
+    async def with_a_restart(store, group):
+        async with harness.bench(*group, store=store) as running:
+            job = running.submit(2, **settings)
+            while derivatives_asked(store, job) < 3:
+                await asyncio.sleep(0)
+        monkeypatch.setattr(Sites, "sum", ask)
+        async with harness.bench(*group, store=store) as running:
+            return await running.finish(job)
+
+    restarted = with_a_restart(Store(), harness.players(2))
+    if goes_on:
+        found = [term["estimate"] for term in asyncio.run(restarted)["coefficients"]]
+        assert found == pytest.approx([term["estimate"] for term in expected], rel=1e-6)
+    else:
+        with pytest.raises(CopacError, match="would not have written its log"):
+            asyncio.run(restarted)
 
 
 @pytest.fixture
