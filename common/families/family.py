@@ -225,6 +225,11 @@ class Family(ABC):
             hessian=x.T @ (x * hessian),
         )
 
+    def gradient_scales(self, scores: Floats) -> Floats:
+        """Returns the usual size of each row's gradient, whatever its label, for bounding it."""
+        _, hessian = self.row_derivatives(np.zeros(len(scores)), scores)
+        return np.sqrt(hessian)
+
     def unclipped_losses(self, y: Array, scores: Floats) -> Floats:
         """Returns the `row_losses` without any limit that protects training from one row."""
         return self.row_losses(y, scores)
@@ -269,7 +274,7 @@ class Family(ABC):
     def baseline_sentence(cls, site_intercepts: bool, time: str | None) -> str:
         """Says, for a report, what the coefficients are measured from."""
         if site_intercepts:
-            return "Each site has its own intercept, which stays at the site."
+            return "Each site has its own intercept, which is not reported."
         return (
             "All sites share the intercept, which is no comparison but the value where every "
             "term is zero; --site-intercepts adjusts for the site."

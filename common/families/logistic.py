@@ -78,6 +78,9 @@ class Logistic(Family):
         label_part = 1 - 2 * clean.min(axis=1, keepdims=True)  # (p − 1)² in the place of p²
         return np.asarray(np.sqrt(squares + label_part))
 
+    def gradient_scales(self, scores: Floats) -> Floats:
+        return self.gradient_norms(scores)  # which no gradient passes
+
     def residuals(self, y: Array, scores: Floats) -> Floats:
         return self._residuals(y, output_probabilities(scores))
 

@@ -39,6 +39,10 @@ class Poisson(Quantity):
         ratio = np.where(y > 0, y / mean, 1)
         return np.asarray(2 * (y * np.log(ratio) - y + mean))
 
+    def gradient_scales(self, scores: Floats) -> Floats:
+        """Allows for one event more than the standard deviation, which is less for a rare one."""
+        return np.asarray(np.sqrt(self.predict(scores) + 1)[:, None] / self.scale)
+
     def summary(self, label_total: float, dispersion: float) -> pb.Regression:
         return pb.Regression(events=label_total, dispersion=dispersion)
 

@@ -614,6 +614,210 @@ class Derivatives(_message.Message):
 Global___Derivatives: _TypeAlias = Derivatives  # noqa: Y015
 
 @_typing.final
+class CountBins(_message.Message):
+    """The queries of a regression under noise follow.
+
+    The reply has the cases in each bin of each of these columns of `SetFormula`.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COLUMNS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def columns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        columns: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CountBins: _TypeAlias = CountBins  # noqa: Y015
+
+@_typing.final
+class CountUsed(_message.Message):
+    """The reply counts the rows in use whose outcome is not above 0, and those whose outcome is. Then
+    come the rows that are left out: as incomplete, and for an impossible count or exposure.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CountUsed: _TypeAlias = CountUsed  # noqa: Y015
+
+@_typing.final
+class SetPoint(_message.Message):
+    """Later sums are at these coefficients, of the intercepts and then the terms."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INTERCEPTS_FIELD_NUMBER: _builtins.int
+    COEFFICIENTS_FIELD_NUMBER: _builtins.int
+    WHITENING_FIELD_NUMBER: _builtins.int
+    LABEL_CENTER_FIELD_NUMBER: _builtins.int
+    LABEL_SCALE_FIELD_NUMBER: _builtins.int
+    label_center: _builtins.float
+    label_scale: _builtins.float
+    @_builtins.property
+    def intercepts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The site that each intercept is for. With no name, it is for all."""
+
+    @_builtins.property
+    def coefficients(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def whitening(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """A matrix with a row for each coefficient. The sums are of the terms times this."""
+
+    def __init__(
+        self,
+        *,
+        intercepts: _abc.Iterable[_builtins.str] | None = ...,
+        coefficients: _abc.Iterable[_builtins.float] | None = ...,
+        whitening: _abc.Iterable[_builtins.float] | None = ...,
+        label_center: _builtins.float = ...,
+        label_scale: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["coefficients", b"coefficients", "intercepts", b"intercepts", "label_center", b"label_center", "label_scale", b"label_scale", "whitening", b"whitening"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SetPoint: _TypeAlias = SetPoint  # noqa: Y015
+
+@_typing.final
+class CountSizes(_message.Message):
+    """The reply counts the subjects in the bins of common/protocol/sizes.py, by their reach: the length
+    that their score would have, if their residuals were of usual size.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OF_RESIDUALS_FIELD_NUMBER: _builtins.int
+    of_residuals: _builtins.bool
+    """They are counted by their score's length over their reach instead."""
+    def __init__(
+        self,
+        *,
+        of_residuals: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["of_residuals", b"of_residuals"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CountSizes: _TypeAlias = CountSizes  # noqa: Y015
+
+@_typing.final
+class Weighting(_message.Message):
+    """A subject is weighted so that its reach, and the trace of its Hessian, are within these."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REACH_FIELD_NUMBER: _builtins.int
+    CURVATURE_FIELD_NUMBER: _builtins.int
+    reach: _builtins.float
+    curvature: _builtins.float
+    def __init__(
+        self,
+        *,
+        reach: _builtins.float = ...,
+        curvature: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["curvature", b"curvature", "reach", b"reach"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Weighting: _TypeAlias = Weighting  # noqa: Y015
+
+@_typing.final
+class Scores(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WEIGHTING_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def weighting(self) -> Global___Weighting: ...
+    def __init__(
+        self,
+        *,
+        weighting: Global___Weighting | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["weighting", b"weighting"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["weighting", b"weighting"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Scores: _TypeAlias = Scores  # noqa: Y015
+
+@_typing.final
+class Curvature(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WEIGHTING_FIELD_NUMBER: _builtins.int
+    SHORTFALL_FIELD_NUMBER: _builtins.int
+    shortfall: _builtins.bool
+    """A subject of weight w counts for w(1 - w) instead."""
+    @_builtins.property
+    def weighting(self) -> Global___Weighting: ...
+    def __init__(
+        self,
+        *,
+        weighting: Global___Weighting | None = ...,
+        shortfall: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["weighting", b"weighting"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["shortfall", b"shortfall", "weighting", b"weighting"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Curvature: _TypeAlias = Curvature  # noqa: Y015
+
+@_typing.final
+class ScoreSquares(_message.Message):
+    """The reply is the sum of the squared lengths of the subjects' weighted scores."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WEIGHTING_FIELD_NUMBER: _builtins.int
+    LARGEST_RESIDUAL_FIELD_NUMBER: _builtins.int
+    largest_residual: _builtins.float
+    """If set, it is the sum of their outer products instead, with residuals clipped at this."""
+    @_builtins.property
+    def weighting(self) -> Global___Weighting: ...
+    def __init__(
+        self,
+        *,
+        weighting: Global___Weighting | None = ...,
+        largest_residual: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_largest_residual", b"_largest_residual", "largest_residual", b"largest_residual", "weighting", b"weighting"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_largest_residual", b"_largest_residual", "largest_residual", b"largest_residual", "weighting", b"weighting"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__largest_residual: _TypeAlias = _typing.Literal["largest_residual"]  # noqa: Y015
+    _WhichOneofArgType__largest_residual: _TypeAlias = _typing.Literal["_largest_residual", b"_largest_residual"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__largest_residual) -> _WhichOneofReturnType__largest_residual | None: ...
+
+Global___ScoreSquares: _TypeAlias = ScoreSquares  # noqa: Y015
+
+@_typing.final
 class StudyPost(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -632,6 +836,13 @@ class StudyPost(_message.Message):
     DERIVATIVES_FIELD_NUMBER: _builtins.int
     COUNT_OUTCOMES_FIELD_NUMBER: _builtins.int
     COUNT_CELLS_FIELD_NUMBER: _builtins.int
+    COUNT_BINS_FIELD_NUMBER: _builtins.int
+    COUNT_USED_FIELD_NUMBER: _builtins.int
+    SET_POINT_FIELD_NUMBER: _builtins.int
+    COUNT_SIZES_FIELD_NUMBER: _builtins.int
+    SCORES_FIELD_NUMBER: _builtins.int
+    CURVATURE_FIELD_NUMBER: _builtins.int
+    SCORE_SQUARES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def conclude(self) -> Global___Conclude: ...
     @_builtins.property
@@ -662,6 +873,20 @@ class StudyPost(_message.Message):
     def count_outcomes(self) -> Global___CountOutcomes: ...
     @_builtins.property
     def count_cells(self) -> Global___CountCells: ...
+    @_builtins.property
+    def count_bins(self) -> Global___CountBins: ...
+    @_builtins.property
+    def count_used(self) -> Global___CountUsed: ...
+    @_builtins.property
+    def set_point(self) -> Global___SetPoint: ...
+    @_builtins.property
+    def count_sizes(self) -> Global___CountSizes: ...
+    @_builtins.property
+    def scores(self) -> Global___Scores: ...
+    @_builtins.property
+    def curvature(self) -> Global___Curvature: ...
+    @_builtins.property
+    def score_squares(self) -> Global___ScoreSquares: ...
     def __init__(
         self,
         *,
@@ -680,12 +905,19 @@ class StudyPost(_message.Message):
         derivatives: Global___Derivatives | None = ...,
         count_outcomes: Global___CountOutcomes | None = ...,
         count_cells: Global___CountCells | None = ...,
+        count_bins: Global___CountBins | None = ...,
+        count_used: Global___CountUsed | None = ...,
+        set_point: Global___SetPoint | None = ...,
+        count_sizes: Global___CountSizes | None = ...,
+        scores: Global___Scores | None = ...,
+        curvature: Global___Curvature | None = ...,
+        score_squares: Global___ScoreSquares | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "conclude", b"conclude", "count_cases", b"count_cases", "count_cells", b"count_cells", "count_outcomes", b"count_outcomes", "cross_tab", b"cross_tab", "derivatives", b"derivatives", "exact_moments", b"exact_moments", "follow_up", b"follow_up", "moments", b"moments", "next_digits", b"next_digits", "set_formula", b"set_formula", "set_terms", b"set_terms", "site_baseline", b"site_baseline", "standardize", b"standardize", "term_moments", b"term_moments"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "conclude", b"conclude", "count_bins", b"count_bins", "count_cases", b"count_cases", "count_cells", b"count_cells", "count_outcomes", b"count_outcomes", "count_sizes", b"count_sizes", "count_used", b"count_used", "cross_tab", b"cross_tab", "curvature", b"curvature", "derivatives", b"derivatives", "exact_moments", b"exact_moments", "follow_up", b"follow_up", "moments", b"moments", "next_digits", b"next_digits", "score_squares", b"score_squares", "scores", b"scores", "set_formula", b"set_formula", "set_point", b"set_point", "set_terms", b"set_terms", "site_baseline", b"site_baseline", "standardize", b"standardize", "term_moments", b"term_moments"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "conclude", b"conclude", "count_cases", b"count_cases", "count_cells", b"count_cells", "count_outcomes", b"count_outcomes", "cross_tab", b"cross_tab", "derivatives", b"derivatives", "exact_moments", b"exact_moments", "follow_up", b"follow_up", "moments", b"moments", "next_digits", b"next_digits", "set_formula", b"set_formula", "set_terms", b"set_terms", "site_baseline", b"site_baseline", "standardize", b"standardize", "term_moments", b"term_moments"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "conclude", b"conclude", "count_bins", b"count_bins", "count_cases", b"count_cases", "count_cells", b"count_cells", "count_outcomes", b"count_outcomes", "count_sizes", b"count_sizes", "count_used", b"count_used", "cross_tab", b"cross_tab", "curvature", b"curvature", "derivatives", b"derivatives", "exact_moments", b"exact_moments", "follow_up", b"follow_up", "moments", b"moments", "next_digits", b"next_digits", "score_squares", b"score_squares", "scores", b"scores", "set_formula", b"set_formula", "set_point", b"set_point", "set_terms", b"set_terms", "site_baseline", b"site_baseline", "standardize", b"standardize", "term_moments", b"term_moments"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["conclude", "cross_tab", "moments", "exact_moments", "next_digits", "follow_up", "site_baseline", "set_formula", "count_cases", "set_terms", "term_moments", "standardize", "derivatives", "count_outcomes", "count_cells"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["conclude", "cross_tab", "moments", "exact_moments", "next_digits", "follow_up", "site_baseline", "set_formula", "count_cases", "set_terms", "term_moments", "standardize", "derivatives", "count_outcomes", "count_cells", "count_bins", "count_used", "set_point", "count_sizes", "scores", "curvature", "score_squares"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
@@ -1076,6 +1308,8 @@ class Regression(_message.Message):
     COVARIANCE_FIELD_NUMBER: _builtins.int
     SPLINES_FIELD_NUMBER: _builtins.int
     FEW_LEFT_OUT_FIELD_NUMBER: _builtins.int
+    ROWS_MARGIN_FIELD_NUMBER: _builtins.int
+    NOISE_SHARE_FIELD_NUMBER: _builtins.int
     label: _builtins.str
     positive: _builtins.str
     rows_used: _builtins.int
@@ -1088,6 +1322,10 @@ class Regression(_message.Message):
     log_likelihood: _builtins.float
     few_left_out: _builtins.bool
     """`rows_left_out` is withheld, as those rows are of a small group."""
+    rows_margin: _builtins.float
+    """Under noise: what the counts of rows are within, 19 times in 20."""
+    noise_share: _builtins.float
+    """And the largest share that the noise has of a coefficient's variance."""
     @_builtins.property
     def coefficients(self) -> _containers.RepeatedCompositeFieldContainer[Global___Regression.Coefficient]: ...
     @_builtins.property
@@ -1114,10 +1352,12 @@ class Regression(_message.Message):
         covariance: _abc.Iterable[_builtins.float] | None = ...,
         splines: _abc.Iterable[Global___Regression.Spline] | None = ...,
         few_left_out: _builtins.bool = ...,
+        rows_margin: _builtins.float | None = ...,
+        noise_share: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_dispersion", b"_dispersion", "_events", b"_events", "_log_likelihood", b"_log_likelihood", "_positive", b"_positive", "_subjects", b"_subjects", "dispersion", b"dispersion", "events", b"events", "log_likelihood", b"log_likelihood", "positive", b"positive", "subjects", b"subjects"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_dispersion", b"_dispersion", "_events", b"_events", "_log_likelihood", b"_log_likelihood", "_noise_share", b"_noise_share", "_positive", b"_positive", "_rows_margin", b"_rows_margin", "_subjects", b"_subjects", "dispersion", b"dispersion", "events", b"events", "log_likelihood", b"log_likelihood", "noise_share", b"noise_share", "positive", b"positive", "rows_margin", b"rows_margin", "subjects", b"subjects"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_dispersion", b"_dispersion", "_events", b"_events", "_log_likelihood", b"_log_likelihood", "_positive", b"_positive", "_subjects", b"_subjects", "coefficients", b"coefficients", "covariance", b"covariance", "dispersion", b"dispersion", "events", b"events", "few_left_out", b"few_left_out", "label", b"label", "log_likelihood", b"log_likelihood", "positive", b"positive", "rows_left_out", b"rows_left_out", "rows_used", b"rows_used", "splines", b"splines", "subjects", b"subjects", "tests", b"tests"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_dispersion", b"_dispersion", "_events", b"_events", "_log_likelihood", b"_log_likelihood", "_noise_share", b"_noise_share", "_positive", b"_positive", "_rows_margin", b"_rows_margin", "_subjects", b"_subjects", "coefficients", b"coefficients", "covariance", b"covariance", "dispersion", b"dispersion", "events", b"events", "few_left_out", b"few_left_out", "label", b"label", "log_likelihood", b"log_likelihood", "noise_share", b"noise_share", "positive", b"positive", "rows_left_out", b"rows_left_out", "rows_margin", b"rows_margin", "rows_used", b"rows_used", "splines", b"splines", "subjects", b"subjects", "tests", b"tests"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__dispersion: _TypeAlias = _typing.Literal["dispersion"]  # noqa: Y015
     _WhichOneofArgType__dispersion: _TypeAlias = _typing.Literal["_dispersion", b"_dispersion"]  # noqa: Y015
@@ -1125,8 +1365,12 @@ class Regression(_message.Message):
     _WhichOneofArgType__events: _TypeAlias = _typing.Literal["_events", b"_events"]  # noqa: Y015
     _WhichOneofReturnType__log_likelihood: _TypeAlias = _typing.Literal["log_likelihood"]  # noqa: Y015
     _WhichOneofArgType__log_likelihood: _TypeAlias = _typing.Literal["_log_likelihood", b"_log_likelihood"]  # noqa: Y015
+    _WhichOneofReturnType__noise_share: _TypeAlias = _typing.Literal["noise_share"]  # noqa: Y015
+    _WhichOneofArgType__noise_share: _TypeAlias = _typing.Literal["_noise_share", b"_noise_share"]  # noqa: Y015
     _WhichOneofReturnType__positive: _TypeAlias = _typing.Literal["positive"]  # noqa: Y015
     _WhichOneofArgType__positive: _TypeAlias = _typing.Literal["_positive", b"_positive"]  # noqa: Y015
+    _WhichOneofReturnType__rows_margin: _TypeAlias = _typing.Literal["rows_margin"]  # noqa: Y015
+    _WhichOneofArgType__rows_margin: _TypeAlias = _typing.Literal["_rows_margin", b"_rows_margin"]  # noqa: Y015
     _WhichOneofReturnType__subjects: _TypeAlias = _typing.Literal["subjects"]  # noqa: Y015
     _WhichOneofArgType__subjects: _TypeAlias = _typing.Literal["_subjects", b"_subjects"]  # noqa: Y015
     @_typing.overload
@@ -1136,7 +1380,11 @@ class Regression(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__log_likelihood) -> _WhichOneofReturnType__log_likelihood | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__noise_share) -> _WhichOneofReturnType__noise_share | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__positive) -> _WhichOneofReturnType__positive | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__rows_margin) -> _WhichOneofReturnType__rows_margin | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__subjects) -> _WhichOneofReturnType__subjects | None: ...
 

@@ -7,6 +7,7 @@ from copac.common.arrays import Floats, Ints, Mask
 from copac.common.data.dictionary import advice
 from copac.common.data.terms import Covariate, empty_bin, term_values
 from copac.common.errors import InputError, require
+from copac.common.families import family_named
 from copac.common.settings.regression import RegressionSettings
 from copac.player.jobs.handlers import Context, handles
 from copac.player.jobs.whole_table import cohort_of
@@ -27,15 +28,20 @@ class Formula:
             self.label = cohort.events(post.event)
         else:
             self.label = cohort.values(post.quantity)
-        self.time = not_negative(cohort, post.time) if post.HasField("time") else None
+        self.site = context.name
+        self.impossible: Mask = np.zeros(len(cohort), bool)  # the rows with a negative amount
+        if self.settings.privacy != "exact":
+            lowest = family_named(self.settings.family).link.lowest_mean
+            self.impossible |= self.label < lowest
+        self.time = self._amount(post.time) if post.HasField("time") else None
         self.exposure = None
         if post.HasField("exposure"):
-            exposure = not_negative(cohort, post.exposure)
+            exposure = self._amount(post.exposure)
             self.exposure = np.where(exposure > 0, exposure, np.nan)
         empty = [np.isnan(v) for v in (self.label, self.time, self.exposure) if v is not None]
         if self.settings.missing == "complete":
             empty += [covariate.empty for covariate in self.covariates]
-        self.complete: Mask = ~np.any(empty, axis=0)
+        self.complete: Mask = ~np.any([self.impossible, *empty], axis=0)
         self.used = self.complete  # until `SetTerms` leaves out the rows of some categories
 
     @property
@@ -48,21 +54,22 @@ class Formula:
         """Returns a term's value in each row."""
         return term_values(self.covariates, term)
 
+    def _amount(self, column: pb.Column) -> Floats:
+        """Returns a time or an exposure. A negative one raises, but under noise is only counted."""
+        values = self.cohort.values(column)
+        if self.settings.privacy == "exact" and (values < 0).any():
+            raise InputError(
+                f"column {column.name!r} has a negative value; if it is a code for no value, "
+                f"{advice(column.name, 'missing = [...]')}"
+            )
+        self.impossible |= values < 0
+        return values
+
 
 def covariate_of(cohort: Cohort, column: pb.Column) -> Covariate:
     if column.kind == pb.KIND_TEXT:
         return Covariate(column, cohort.bins(column.name, column.categories))
     return Covariate.of_numbers(column, cohort.values(column))
-
-
-def not_negative(cohort: Cohort, column: pb.Column) -> Floats:
-    values = cohort.values(column)
-    if (values < 0).any():
-        raise InputError(
-            f"column {column.name!r} has a negative value; if it is a code for no value, "
-            f"{advice(column.name, 'missing = [...]')}"
-        )
-    return values
 
 
 @handles(pb.SetFormula, on=Context)
@@ -88,6 +95,7 @@ def set_terms(formula: Formula, post: pb.SetTerms) -> Design:
     formula.used = kept
     return Design.of(
         formula.settings,
+        formula.site,
         x=np.column_stack([formula.term(term)[kept] for term in post.terms]),
         label=formula.label[kept],
         time=None if formula.time is None else formula.time[kept],
@@ -107,3 +115,24 @@ def count_cells(formula: Formula, post: pb.CountCells) -> Sum:
     counts = [count(formula.used & (formula.term(cell) != 0)) for cell in post.cells]
     totals = np.array([count(~formula.used), *counts], float)
     return exact_sum(formula.cohort.unlabelled_rows(), totals)
+
+
+@handles(pb.CountBins, on=Formula)
+def count_bins(formula: Formula, post: pb.CountBins) -> Sum:
+    require(all(j < len(formula.covariates) for j in post.columns), "a query names no column")
+    require(len(post.columns) > 0, "a query names no column")
+    places, size = [], 0
+    for covariate in (formula.covariates[j] for j in post.columns):
+        places.append(size + covariate.bins)
+        size += empty_bin(covariate.column) + 1
+    rows = formula.cohort.unlabelled_rows()
+    terms = formula.complete[:, None].astype(float)
+    return Sum(rows, terms, groups=np.array(places), size=size)
+
+
+@handles(pb.CountUsed, on=Formula)
+def count_used(formula: Formula, post: pb.CountUsed) -> Sum:
+    has_event = formula.label > 0
+    places = np.select([formula.used, formula.impossible], [has_event.astype(np.intp), 3], 2)
+    rows = formula.cohort.unlabelled_rows()
+    return Sum(rows, np.ones((len(rows), 1)), groups=places, size=4)

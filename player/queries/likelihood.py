@@ -21,6 +21,7 @@ class Design:
     """A site's complete rows, with a column of `x` for each term of the regression."""
 
     settings: RegressionSettings
+    site: str
     complete: Rows  # their subjects are numbered from 0
     total_exposure: float  # the number of rows, where there is no exposure
     all_rows: Rows  # of the site, which the gate counts subjects in
@@ -29,6 +30,7 @@ class Design:
     @staticmethod
     def of(
         settings: RegressionSettings,
+        site: str,
         x: Floats,
         label: Floats,
         time: Floats | None,
@@ -37,11 +39,13 @@ class Design:
         rows: Rows,
     ) -> "Design":
         family = family_named(settings.family)
-        family.check_label(label, settings.label or "LABEL")
+        if settings.privacy == "exact":  # under noise, no refusal may depend on a row
+            family.check_label(label, settings.label or "LABEL")
         complete = Rows(rows.schema, x, family.outcome(label, time), subjects)
         if exposure is None:
-            return Design(settings, complete, len(complete), rows)
-        return Design(settings, replace(complete, offset=np.log(exposure)), exposure.sum(), rows)
+            return Design(settings, site, complete, len(complete), rows)
+        complete = replace(complete, offset=np.log(exposure))
+        return Design(settings, site, complete, exposure.sum(), rows)
 
 
 @handles(pb.TermMoments, on=Design)

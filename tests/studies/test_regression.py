@@ -231,7 +231,7 @@ def test_a_column_that_almost_separates_has_its_estimate():
         ({}, {"family": "linear", "label": "arm"}, "should hold numbers"),
         ({}, {"columns": ["agee"]}, "--columns names 'agee'"),
         ({}, {"columns": ["died"]}, "two parts"),
-        ({}, {"privacy": "standard"}, "regression needs --privacy exact"),
+        ({}, {"privacy": "standard", "family": "cox"}, "cox needs --privacy exact"),
         ({}, {"time": "months"}, "no other family takes it"),
         ({}, {"positive": "dead"}, "is no class of 'died'"),
         ({}, {"max_bytes": 9000}, "does not cover"),

@@ -1,6 +1,7 @@
-"""A regression on all complete rows of all sites."""
+"""A regression on all complete rows of all sites: exact, unless `--privacy` asks for noise."""
 
 from copac.center.jobs.regression.exact import exact_plan, fit_exactly
+from copac.center.jobs.regression.noised import NOISED_PLAN, fit_under_noise
 from copac.center.jobs.regression.specification import specify
 from copac.center.jobs.whole_tables import WHOLE_TABLES, WholeTables
 from copac.center.kinds import KINDS
@@ -18,7 +19,14 @@ FAMILY_OPTIONS = ("time", "exposure", "positive")  # which only some families ta
 class Regression:
     def plan(self, settings: RegressionSettings) -> pb.Plan:
         check_options(settings)
-        return plan(WHOLE_TABLES, exact_plan(settings))
+        if settings.privacy in (None, "exact"):
+            return plan(WHOLE_TABLES, exact_plan(settings))
+        if family_named(settings.family).task is None:
+            raise InputError(
+                f"--family {settings.family} needs --privacy exact: its likelihood ties each row "
+                "to the others, so no noise can hide one"
+            )
+        return plan(WHOLE_TABLES, NOISED_PLAN)
 
     async def run(self, sites: Sites, settings: RegressionSettings) -> pb.Report:
         tables = await WholeTables.agree(sites, settings)
@@ -26,7 +34,8 @@ class Regression:
             tables.notes.append(f"The fit does not correct for the --noise of {joined(noisy)}.")
         model = specify(tables, settings)
         with tables.needing_all():
-            result = await fit_exactly(tables, model, settings)
+            fit = fit_under_noise if sites.noised else fit_exactly
+            result = await fit(tables, model, settings)
         columns = [column.name for column in model.post.columns]
         return await tables.conclude(pb.Report(regression=result, columns=columns))
 

@@ -10,7 +10,7 @@ from copac.center.jobs.regression.coding import EMPTY, OTHER, Coder, count_bins,
 from copac.center.jobs.regression.fit import cautions, check_size, fit_terms
 from copac.center.jobs.regression.inference import add_estimates
 from copac.center.jobs.regression.specification import Specification, find_ranges
-from copac.center.jobs.regression.terms import Coding, Term, cells_of, expand, rests_on
+from copac.center.jobs.regression.terms import Coding, ModelTerm, cells_of, expand, rests_on
 from copac.center.jobs.whole_tables import WholeTables
 from copac.common import pb
 from copac.common.formula import Variable
@@ -31,7 +31,7 @@ async def fit_exactly(
     sites = tables.sites
     # One site alone has nothing to compare its units with.
     measurements = model.measurements if len(sites) > 1 else []
-    distributions = await find_ranges(tables, [*measurements, *model.without_knots])
+    distributions = await find_ranges(tables, model, [*measurements, *model.without_knots])
     if settings.time:
         query = pb.CountOutcomes(time=model.post.time, event=model.post.event)
         outcomes = await Outcomes.exact(tables, query)
@@ -44,7 +44,7 @@ async def fit_exactly(
     sites.tell(model.post)
     coder = Coder(is_too_few, settings.merge_rare, distributions)
     codings, terms = await choose_terms(tables, model, coder, settings)
-    without = [Term((part,)).wire for part in coder.left_out.values()]
+    without = [ModelTerm((part,)).wire for part in coder.left_out.values()]
     sites.tell(pb.SetTerms(terms=[term.wire for term in terms], without=without))
 
     cells = cells_of(model.effects, codings)
@@ -63,7 +63,7 @@ async def fit_exactly(
 
 async def choose_terms(
     tables: WholeTables, model: Specification, coder: Coder, settings: RegressionSettings
-) -> tuple[dict[Variable, Coding], list[Term]]:
+) -> tuple[dict[Variable, Coding], list[ModelTerm]]:
     """Counts the categories, and returns how each variable is coded, and the terms."""
     columns = model.post.columns
     totals = await exact_total(tables.sites, pb.CountCases(), len(columns) + count_bins(columns))
@@ -99,8 +99,8 @@ def emptiest_columns(empty_cells: dict[str, int], min_group: int) -> str:
 
 
 def withhold(
-    terms: Sequence[Term],
-    small_cells: list[Term],
+    terms: Sequence[ModelTerm],
+    small_cells: list[ModelTerm],
     codings: Mapping[Variable, Coding],
     tables: WholeTables,
 ) -> dict[int, str]:

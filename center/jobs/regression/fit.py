@@ -9,7 +9,7 @@ import numpy as np
 from copac.center.jobs.exact_sums import exact_total
 from copac.center.jobs.regression.inference import Estimates
 from copac.center.jobs.regression.specification import Specification
-from copac.center.jobs.regression.terms import INTERCEPT, Term
+from copac.center.jobs.regression.terms import INTERCEPT, ModelTerm
 from copac.center.sites import Sites
 from copac.common import pb
 from copac.common.arrays import Floats
@@ -72,7 +72,7 @@ def check_size(rows: int, parameters: int, remark: str = "") -> None:
 
 
 async def fit_terms(
-    sites: Sites, settings: RegressionSettings, terms: list[Term], model: Specification
+    sites: Sites, settings: RegressionSettings, terms: list[ModelTerm], model: Specification
 ) -> tuple[pb.Regression, Estimates]:
     """Fits the terms that the sites have been told. The result has all but the coefficients."""
     label, positive = model.label, model.positive
@@ -159,7 +159,7 @@ async def derivatives_at(sites: Sites, points: Floats, by_subject: bool = False)
     return found
 
 
-async def maximize_likelihood(sites: Sites, terms: list[Term], start: Floats) -> Newton:
+async def maximize_likelihood(sites: Sites, terms: list[ModelTerm], start: Floats) -> Newton:
     """Runs Newton's method to its end. Raises if there is no finite estimate."""
     fit = Newton(start, order=sorted(range(len(terms)), key=lambda j: terms[j].precedence))
     await minimize(partial(derivatives_at, sites), fit, PARAMS.max_steps)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from copac.center.jobs.regression.terms import INTERCEPT, Term
+from copac.center.jobs.regression.terms import INTERCEPT, ModelTerm
 from copac.common import pb
 from copac.common.arrays import Floats
 from copac.common.phrases import listed
@@ -17,7 +17,7 @@ from copac.common.phrases import listed
 class Estimates:
     """The coefficients in the columns' own units."""
 
-    terms: Sequence[Term]
+    terms: Sequence[ModelTerm]
     values: Floats
     covariance: Floats
     freedom: float  # of the covariance; infinite if it counts as known
@@ -82,7 +82,9 @@ def joint_test(effect: str, estimates: Estimates, places: list[int]) -> pb.Regre
     return pb.Regression.JointTest(term=effect, chi2=chi2, df=df, p=p)
 
 
-def explain_aliased(term: Term, sources: list[Term], shared_intercept: bool) -> tuple[str, str]:
+def explain_aliased(
+    term: ModelTerm, sources: list[ModelTerm], shared_intercept: bool
+) -> tuple[str, str]:
     """Returns why a term that is a combination of others has no estimate, and a note on that."""
     names = [source.name for source in sources if source is not INTERCEPT]
     if names:

@@ -87,10 +87,13 @@ def column_of(variable: Variable, tables: WholeTables) -> pb.Column:
     return column
 
 
-async def find_ranges(tables: WholeTables, columns: list[pb.Column]) -> dict[str, Distribution]:
+async def find_ranges(
+    tables: WholeTables, model: Specification, columns: list[pb.Column]
+) -> dict[str, Distribution]:
     """Returns the distributions of some columns. Raises if a site has one in other units."""
     found = await tables.share_ranges(list({column.name: column for column in columns}.values()))
+    measured = {column.name for column in model.measurements}
     for unit in tables.other_units:
-        if unit.odd:
+        if unit.odd and unit.column in measured:
             raise InputError(f"{unit.site}: {unit.text()}")
     return found

@@ -27,7 +27,7 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Term:
+class ModelTerm:
     """A product of parts. The intercept has none."""
 
     parts: tuple[Part, ...]
@@ -52,7 +52,7 @@ class Term:
         return len(self.parts), not any(part.bins for part in self.parts)
 
 
-INTERCEPT = Term(())
+INTERCEPT = ModelTerm(())
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Coding:
         return self.parts if self.baseline is None else (self.baseline, *self.parts)
 
 
-def expand(effects: Sequence[Effect], codings: Mapping[Variable, Coding]) -> list[Term]:
+def expand(effects: Sequence[Effect], codings: Mapping[Variable, Coding]) -> list[ModelTerm]:
     """Returns the terms of all effects, which come in rising order.
 
     In an interaction, a factor is compared with its reference only if the model has that
@@ -93,22 +93,22 @@ def expand(effects: Sequence[Effect], codings: Mapping[Variable, Coding]) -> lis
         raise InputError(
             f"a regression takes 1 to {limits.TERMS} terms, and the columns give {count:,}"
         )
-    terms: dict[str, Term] = {}  # by name, as a number and its spline share their empty cells
+    terms: dict[str, ModelTerm] = {}  # by name, as a number and its spline share their empty cells
     for effect, parts in zip(effects, choices, strict=True):
         name = ":".join(codings[variable].name for variable in effect)
         for chosen in product(*parts):
-            term = Term(chosen, name)
+            term = ModelTerm(chosen, name)
             terms.setdefault(term.name, term)
     return list(terms.values())
 
 
-def cells_of(effects: Sequence[Effect], codings: Mapping[Variable, Coding]) -> list[Term]:
+def cells_of(effects: Sequence[Effect], codings: Mapping[Variable, Coding]) -> list[ModelTerm]:
     """Returns a term for each combination of categories in each effect, the references included."""
     combinations = (product(*(codings[v].all_parts for v in effect)) for effect in effects)
-    return [Term(parts) for of_effect in combinations for parts in of_effect]
+    return [ModelTerm(parts) for of_effect in combinations for parts in of_effect]
 
 
-def rests_on(term: Term, cell: Term, codings: Mapping[Variable, Coding]) -> bool:
+def rests_on(term: ModelTerm, cell: ModelTerm, codings: Mapping[Variable, Coding]) -> bool:
     """Returns whether a term's coefficient is a contrast that takes in a cell's rows.
 
     It does if the term has all of the cell's parts but its references, and no other variable.

@@ -118,6 +118,9 @@ def rows_used(report: Report) -> str:
         used += f" with {counted(round(report['events']), 'event')} ({events_are(report)})"
     left_out = report["rows_left_out"]
     rows = "the rows of a few subjects" if left_out is None else counted(left_out, "row")
+    if report["rows_margin"] is not None:
+        margin = f"{report['rows_margin']:,.0f}"
+        return f"It used about {used}, and left out about {rows}; noise moves these by ±{margin}."
     return f"It used {used}, and left out {rows}."
 
 
@@ -132,6 +135,11 @@ def meaning(report: Report) -> str:
     ]
     if settings["exposure"]:
         sentences.append(f"Rates are per unit of {settings['exposure']}.")
+    if report["noise_share"] is not None:
+        sentences.append(
+            "The intervals allow for the privacy noise, which makes up at most "
+            f"{report['noise_share']:.0%} of an estimate's variance."
+        )
     if report["splines"]:
         sentences.append("A spline's terms compare its value at each knot with that at the first.")
     if has_interaction(report):
