@@ -152,6 +152,7 @@ def _result_of(report: pb.Report) -> Result:
     results = {}
     for stage in report.stages:
         if stage.HasField("report"):
+            stage.report.notes.extend(report.notes)  # such as that a table has changed
             results[stage.name] = _result_of(stage.report)
         else:
             results[stage.name] = failed_analysis(stage.kind, stage.failure, stage.bad_input)

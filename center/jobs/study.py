@@ -1,5 +1,6 @@
 """A study: each of its analyses runs as a stage, and one that fails does not stop the others."""
 
+import logging
 from collections.abc import Mapping, Sequence
 
 from copac.center.kinds import KINDS
@@ -9,6 +10,8 @@ from copac.center.stages import run_stage
 from copac.common import pb
 from copac.common.errors import CopacError, InputError
 from copac.common.settings.study import Analysis, StudySettings, check_analyses
+
+log = logging.getLogger(__name__)
 
 
 class Study:
@@ -31,6 +34,9 @@ class Study:
             except CopacError as error:
                 ending.failure = str(error)
                 ending.bad_input = isinstance(error, InputError)
+            except Exception as error:  # a bug must not lose the analyses that finished
+                log.exception("unexpected error")
+                ending.failure = f"the center met a {type(error).__name__}: see its log"
             else:
                 models[analysis.name] = ending.report.shared_model
         return report

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, SupportsIndex, TypeAlias
 
 from copac.api import Folder, checked_settings
 from copac.common import limits, pb
@@ -46,8 +46,8 @@ class SiteChoice:
         given = site if sites is None else sites
         if given is None:
             return cls(count=1)
-        if isinstance(given, int):
-            choice = cls(count=given)
+        if isinstance(given, SupportsIndex):
+            choice = cls(count=int(given))
         else:
             choice = cls(names=tuple(sorted(set(map(check_name, as_names(given))))))
         within("--sites", choice.count or len(choice.names), 1, limits.SITES)
@@ -207,6 +207,7 @@ class RemoteCenter:
         """Returns whether the center knows a job, and has it in one of these states."""
         if not job:
             return False
+        self.status()  # so that a wrong kit is not taken for an unknown job
         try:
             return self.status(job)["jobs"][0]["state"] in states
         except InputError:  # it was never submitted, or has been pruned

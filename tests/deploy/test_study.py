@@ -9,6 +9,7 @@ import pytest
 
 import copac
 from copac.center import launch
+from copac.center.kinds import KINDS
 from copac.center.runtime.dispatcher import Timeouts
 from copac.center.runtime.store import Store
 from copac.common import pb
@@ -184,7 +185,11 @@ def test_the_center_checks_a_study_as_its_file_is_checked(study):
         run(backwards)
 
 
-@pytest.mark.parametrize("broken", [TOO_FEW_BYTES, NOT_COUNTS], ids=["center", "sites"])
+@pytest.mark.parametrize(
+    "broken",
+    [pytest.param(TOO_FEW_BYTES, marks=pytest.mark.slow), NOT_COUNTS],
+    ids=["center", "sites"],
+)
 def test_after_a_failure_and_a_restart_of_everything_the_rest_finishes(
     study, on_one_machine, broken
 ):
@@ -204,6 +209,15 @@ def test_after_a_failure_and_a_restart_of_everything_the_rest_finishes(
     assert findings(report) == findings(on_one_machine)
     assert report["analyses"]["broken"]["bad_input"] and not status.dropped
     assert status.failed_stages == ["broken"] and "'broken' failed" in status.detail
+
+
+def test_a_bug_in_one_analysis_loses_no_other(study, monkeypatch, no_unexpected_error):
+    settings = study()
+    monkeypatch.setattr(KINDS["train"], "run", lambda *_: 1 / 0)
+    analyses = run(settings)["analyses"]
+    assert [each["state"] for each in analyses.values()] == ["done", "done", "failed", "failed"]
+    assert analyses["external"]["reason"] == "analysis 'model' gave no model to evaluate"
+    assert no_unexpected_error.pop().exc_info[0] is ZeroDivisionError
 
 
 def test_a_site_that_stays_away_costs_only_the_analyses_that_need_it(study):
