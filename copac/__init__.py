@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from copac.common.errors import CopacError, InputError
 
 if TYPE_CHECKING:
+    from copac.adapting import adapt
     from copac.api import describe, evaluate, regression, train
     from copac.deploy.remote import connect
     from copac.predictor import load
@@ -17,6 +18,7 @@ __all__ = [
     "CopacError",
     "InputError",
     "Result",
+    "adapt",
     "connect",
     "describe",
     "evaluate",
@@ -29,6 +31,7 @@ __all__ = [
 
 # Imported on first use, so that `copac --help` loads neither numpy nor gRPC.
 _MODULES = {
+    "adapt": "adapting",
     "describe": "api",
     "evaluate": "api",
     "regression": "api",

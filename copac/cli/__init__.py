@@ -11,7 +11,7 @@ from typing import Any
 
 import typer
 
-from copac.cli import deploy, jobs, local, simulate, site, studies, study, tables
+from copac.cli import adapt, deploy, jobs, local, simulate, site, studies, study, tables
 from copac.common.errors import CopacError, InputError
 from copac.common.system import UNIX
 
@@ -50,6 +50,7 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     studies.describe,
     studies.regression,
     study.study,
+    adapt.adapt,
     tables.predict,
     tables.export,
     tables.inspect,
