@@ -61,7 +61,9 @@ def set_point(design: Design, post: pb.SetPoint) -> Point:
         scores = family.with_offset(rows, x @ np.array(post.coefficients)[:, None])
         gradients, hessians = family.row_derivatives(rows.y, scores)
         squares = row_squares(z)[:, None]
-        parts: Floats = np.hstack([squares * family.gradient_scales(scores) ** 2, squares * hessians])
+        parts: Floats = np.hstack(
+            [squares * family.gradient_scales(scores) ** 2, squares * hessians]
+        )
         parts = np.hstack([parts, z * gradients])
         overflowed = ~np.isfinite(row_squares(parts))  # such a row counts for nothing
     for values in (z, hessians, parts):

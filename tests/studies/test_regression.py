@@ -200,6 +200,17 @@ def test_a_far_outlier_is_no_separation(shape, site_intercepts):
     assert found["se"] == pytest.approx(expected.bse["marker"], rel=1e-3)
 
 
+@pytest.mark.parametrize("code", [999_999_999, 99_999_999_999])
+def test_a_cell_of_many_nines_is_no_separation(code):
+    frames = changed(trial(north=900, south=700), age=lambda t: t.age / 12)
+    expected = terms(fit(frames, columns=["age", "arm"]))["age"]
+    far = frames["north"][:1].assign(age=code, died=1)
+    frames["north"] = pd.concat([frames["north"], far], ignore_index=True)
+    found = terms(fit(frames, columns=["age", "arm"]))["age"]
+    assert found["estimate"] == pytest.approx(expected["estimate"], rel=1e-4)
+    assert found["se"] == pytest.approx(expected["se"], rel=1e-3)
+
+
 def test_a_far_outlier_that_has_the_first_event_leaves_the_hazard_ratios_as_they_are():
     frames = trial(north=900, south=700)
     expected = terms(fit(frames, "cox", columns=["age", "arm"]))["age"]

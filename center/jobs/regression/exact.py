@@ -45,11 +45,14 @@ async def fit_exactly(
     coder = Coder(is_too_few, settings.merge_rare, distributions)
     codings, terms = await choose_terms(tables, model, coder, settings)
     without = [ModelTerm((part,)).wire for part in coder.left_out.values()]
-    sites.tell(pb.SetTerms(terms=[term.wire for term in terms], without=without))
+    design = pb.SetTerms(terms=[term.wire for term in terms], without=without)
+    sites.tell(design)
 
     cells = cells_of(model.effects, codings)
     asked = exact_total(sites, pb.CountCells(cells=[cell.wire for cell in cells]), len(cells) + 1)
-    result, estimates = await fit_terms(sites, settings, terms, model)
+    result, estimates = await fit_terms(sites, settings, terms, design, model)
+    if settings.time:
+        outcomes.check_used(result.rows_used, result.events)
     subjects_left_out, *subjects = (await asked).tolist()
     small = [c for c, n in zip(cells, subjects, strict=True) if is_small(n, tables.min_group)]
     estimates = replace(estimates, withheld=withhold(estimates.terms, small, codings, tables))

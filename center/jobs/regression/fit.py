@@ -72,9 +72,13 @@ def check_size(rows: int, parameters: int, remark: str = "") -> None:
 
 
 async def fit_terms(
-    sites: Sites, settings: RegressionSettings, terms: list[ModelTerm], model: Specification
+    sites: Sites,
+    settings: RegressionSettings,
+    terms: list[ModelTerm],
+    design: pb.SetTerms,
+    model: Specification,
 ) -> tuple[pb.Regression, Estimates]:
-    """Fits the terms that the sites have been told. The result has all but the coefficients."""
+    """Fits the terms that `design` has told the sites. The result has all but the coefficients."""
     label, positive = model.label, model.positive
     kind = family_named(settings.family)
     sample = await measure_sample(sites, len(terms))
@@ -86,12 +90,16 @@ async def fit_terms(
     kind.check_moments(sample.means[-1], sample.variances[-1], label, positive)
 
     sites.next_round()
-    sites.tell(pb.Standardize(centers=sample.means.tolist(), scales=sample.scales.tolist()))
     family = kind(Label(sample.means[-1], sample.scales[-1]))
     start = np.zeros(len(terms))
     if shared_intercept:  # start from the model with no other term
         start[0] = family.score_of(sample.label_total / sample.total_exposure)
-    fit = await maximize_likelihood(sites, terms, start)
+    fit = await maximize_likelihood(sites, terms, sample, start)
+    if not fit.converged and shared_intercept:
+        sample = centered_by_curvature(sample, fit.current.hessian)
+        sites.tell(design)  # which puts the terms back in their own units
+        fit = await maximize_likelihood(sites, terms, sample, start)
+    check_fit(fit, terms)
 
     parameters = len(terms) - len(fit.aliased)
     residual_freedom = sample.rows - parameters - own_intercepts
@@ -159,20 +167,38 @@ async def derivatives_at(sites: Sites, points: Floats, by_subject: bool = False)
     return found
 
 
-async def maximize_likelihood(sites: Sites, terms: list[ModelTerm], start: Floats) -> Newton:
-    """Runs Newton's method to its end. Raises if there is no finite estimate."""
+async def maximize_likelihood(
+    sites: Sites, terms: list[ModelTerm], sample: Sample, start: Floats
+) -> Newton:
+    """Runs Newton's method to its end, in the sample's standard units."""
+    sites.tell(pb.Standardize(centers=sample.means.tolist(), scales=sample.scales.tolist()))
     fit = Newton(start, order=sorted(range(len(terms)), key=lambda j: terms[j].precedence))
     await minimize(partial(derivatives_at, sites), fit, PARAMS.max_steps)
+    return fit
+
+
+def centered_by_curvature(sample: Sample, hessian: Floats) -> Sample:
+    """Moves each term's center to its mean among the rows that a fit has yet to predict exactly.
+
+    A value such as 999999999 drags a term's mean so far from the other rows that, in double
+    precision, they cannot be told from the intercept. That would pass for separation.
+    """
+    shifts = np.nan_to_num(hessian[0, 1:] / hessian[0, 0]) * sample.scales[:-1]
+    return replace(sample, means=sample.means + np.r_[shifts, 0])
+
+
+def check_fit(fit: Newton, terms: list[ModelTerm]) -> None:
+    """Raises if there is no finite estimate, or nothing to estimate."""
     if not fit.converged:
         names = [terms[j].name for j in fit.diverging() if terms[j] is not INTERCEPT]
         raise InputError(
             f"there is no finite estimate, because of separation by {listed(names)}: some rows' "
             "outcome follows from it without exception, as in a category with no event. Leave the "
-            "column out, or merge its categories with --merge-rare, --derive or --dictionary"
+            "column out, or merge its categories with --merge-rare, --derive or --dictionary. A "
+            "value a billion times beyond a column's others can look the same: declare it missing"
         )
     if all(j in fit.aliased or term is INTERCEPT for j, term in enumerate(terms)):
         raise InputError("no column varies among the complete rows that the fit compares")
-    return fit
 
 
 async def covariance_of(
