@@ -15,6 +15,7 @@ LARGEST_EXPONENT = 300.0  # far beyond any fit, and its exponential can still be
 class Link:
     """A function g, with g(mean) = the linear predictor."""
 
+    name: str
     apply: Callable[[Floats], Floats]  # g
     inverse: Callable[[Floats], Floats]
     slope: Callable[[Floats], Floats | float]  # the inverse's derivative, given the mean
@@ -29,6 +30,7 @@ class Link:
 
 
 IDENTITY = Link(
+    name="identity",
     apply=lambda mean: mean,
     inverse=lambda predictor: predictor,
     slope=lambda mean: 1.0,
@@ -37,6 +39,7 @@ IDENTITY = Link(
     gives_ratios=False,
 )
 LOG = Link(
+    name="log",
     apply=np.log,
     inverse=lambda predictor: np.exp(predictor.clip(-LARGEST_EXPONENT, LARGEST_EXPONENT)),
     slope=lambda mean: mean,
@@ -45,6 +48,7 @@ LOG = Link(
     gives_ratios=True,
 )
 LOGIT = Link(
+    name="logit",
     apply=lambda mean: np.log(mean) - np.log1p(-mean),
     inverse=logistic,
     slope=lambda mean: mean * (1 - mean),

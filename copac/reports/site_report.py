@@ -16,6 +16,7 @@ CENTERS_KEYS = (
     "plan",
     "progress",
     "distances",
+    "equation",
     "neighbours",
     "share_rows",
 )

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from copac.common import pb
-from copac.common.models.file import EVALUATION
+from copac.common.models.file import EVALUATION, ModelFile
 from copac.common.phrases import counted
 from copac.common.protocol.convert import plain
-from copac.reports import summary
+from copac.reports import equation, summary
 from copac.reports.data import ROWS_USED, Report, best_of_jobs_bound, event, matrix
 from copac.reports.figures import figures_data, overall_data
 from copac.reports.kinds import PRESENTATIONS, Presentation
@@ -28,6 +28,7 @@ from copac.reports.terminal import listed_once, print_table, say
 
 Columns = dict[str, Callable[[dict[str, Any]], str]]
 
+MOST_EQUATION_TERMS = 200  # on the page
 TITLES = {
     "auc": "AUC",
     "average_precision": "Average precision",
@@ -123,6 +124,7 @@ class Training(Presentation):
             "cut_short": report.cut_short,
             "progress": [plain(point) for point in report.progress],
             "distances": matrix(report.distances),
+            "equation": shared_equation(report),
         }
 
     def site_data(self, site: pb.SiteReport, report: pb.Report) -> dict[str, Any]:
@@ -194,10 +196,24 @@ class Training(Presentation):
             "by_class": by_class(sites, report["classes"]),
             "curve": charts.curve(report["progress"]),
             "similarity": charts.similarity(report["distances"]),
+            "equation_meaning": report.get("equation") and equation.meaning(report["equation"]),
+            "most_equation_terms": MOST_EQUATION_TERMS,
         }
+
+    def files(self, report: Report) -> dict[str, str]:
+        if not report.get("equation"):
+            return {}
+        return {"equation.csv": equation.equation_file(report["equation"])}
 
 
 PRESENTATIONS["train"] = Training()
+
+
+def shared_equation(report: pb.Report) -> equation.Equation | None:
+    """Returns the equation of the shared model of `--model linear`, unless that is a vote."""
+    if report.settings.model != "linear" or not report.shared_model:
+        return None
+    return equation.equation_of(ModelFile.loads(report.shared_model))
 
 
 def measured(report: Report) -> Columns:
