@@ -2,6 +2,7 @@
 
 import re
 from functools import cache
+from itertools import chain, product
 
 import duckdb
 import numpy as np
@@ -11,9 +12,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from copac.common import limits
-from copac.common.data.cells import Texts, normalize_text
+from copac.common.data.cells import Numbers, Texts, normalize_text
 from copac.common.errors import InputError
-from copac.common.expressions.operations import OPERATIONS
+from copac.common.expressions.operations import CASTS, DATE_PARTS, DAY_PARTS, OPERATIONS, Type
+from copac.common.expressions.database import text_literal
+from copac.common.expressions.evaluation import evaluate
+from copac.common.expressions.terms import Term, applied
 from copac.common.settings.describe import DescribeSettings
 from tests import harness
 
@@ -308,3 +312,41 @@ def test_any_text_is_refused_in_plain_words_or_sees_one_row(examples):
             assert plain(reversed_site().cohort(job).columns["x"]) == whole[:9:-1]
 
     check()
+
+
+@pytest.mark.slow
+def test_no_cell_can_make_an_operation_raise():
+    """A refusal would tell of that cell."""
+    awkward = {
+        Type.NUMBER: Numbers(np.array([0, -1, 0.5, 13, 2**31 - 1, -(2**31), 3e9, 1e37, np.nan])),
+        Type.DATE: Numbers(np.array([0, 0.5, -8e5, 1e8, -1e8, 1e30, np.nan]), date=True),
+        Type.TEXT: Texts(np.arange(-1, 7), ("", "a", "é😀\0", "infinity", "1e999", "9 years", "\\")),
+        Type.BOOLEAN: Texts(np.arange(-1, 2), ("false", "true")),
+    }
+    literals = {
+        Type.QUOTED: ["", "a"],
+        Type.LIKE_PATTERN: ["%\\_"],
+        Type.REGEX: ["", "(a)|."],
+        Type.DATE_PART: [*DATE_PARTS, *DAY_PARTS],
+    }
+    for signature in chain(*OPERATIONS.values(), *CASTS.values()):
+        kinds = [Type.TEXT if kind in (Type.SAME, Type.WRITTEN) else kind for kind in signature.takes]
+        kinds = [Type.NUMBER if kind is Type.INTERVAL else kind for kind in kinds]
+        varying = [place for place, kind in enumerate(kinds) if kind in awkward]
+        if not varying:
+            continue
+        picks = np.array(list(product(*(range(len(awkward[kinds[p]])) for p in varying))))
+        columns = {str(p): awkward[kinds[p]][rows] for p, rows in zip(varying, picks.T, strict=True)}
+        choices = [
+            [Term(kind, column=str(place))]
+            if kind in awkward
+            else [Term(Type.TEXT, text_literal(text)) for text in literals[kind]]
+            for place, kind in enumerate(kinds)
+        ]
+        for arguments in map(list, product(*choices)):
+            if Type.INTERVAL in signature.takes:
+                arguments[-1] = applied(OPERATIONS["to_months"][0], arguments[-1:])
+            term = applied(signature, arguments)
+            if term.type is Type.INTERVAL:
+                term = applied(OPERATIONS["IS NULL"][0], [term])
+            assert len(evaluate(term, columns, len(picks))) == len(picks), signature
