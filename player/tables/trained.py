@@ -169,6 +169,8 @@ class TrainedRows:
             paths: dict[tuple[int, ...], list[Path]] = defaultdict(list)  # by the columns left out
             for path in records.paths(lineage(file.schema)):
                 its_trainer, _, *left_out = path.name.split("-")
+                if file.trainers and its_trainer not in file.trainers:
+                    continue  # that site adapted the model later, into a file of its own
                 recorded_trainers.add(its_trainer)
                 paths[tuple(map(int, left_out))].append(path)
             for ignored, some in paths.items():
