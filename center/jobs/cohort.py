@@ -15,12 +15,11 @@ from copac.common import pb
 from copac.common.arrays import Floats
 from copac.common.data.cells import normalize_name
 from copac.common.errors import InputError
+from copac.common.protocol.cohort_steps import ALL_ROWS, LABELLED, filter_names
 from copac.common.protocol.plan import plan
 from copac.common.settings.base import JobSettings
 from copac.common.stats.suppression import is_small
 
-ALL_ROWS = "all rows"
-LABELLED = "has a label"
 KINDS = {pb.KIND_NUMBER: "numbers", pb.KIND_DATE: "dates", pb.KIND_TEXT: "text"}
 FRACTION_STEP = 2**-20  # the precision of a count of subjects, in which a row may be a fraction
 Z = 1.96  # standard deviations in a 95% margin
@@ -44,7 +43,7 @@ COUNTING = CohortCounting()
 def cohort_plan(settings: JobSettings) -> pb.Plan:
     """Returns the queries that a job of any kind needs for the options that choose its cohort."""
     checks = plan(each=[pb.CheckCohort] if needs_check(settings) else [])
-    if not step_names(settings):
+    if not filter_names(settings):
         return checks
     if settings.privacy == "exact":
         return plan(checks, sums=[pb.CountCohort])
@@ -53,11 +52,6 @@ def cohort_plan(settings: JobSettings) -> pb.Plan:
 
 def needs_check(settings: JobSettings) -> bool:
     return bool(settings.derive or settings.where or settings.first or settings.drop)
-
-
-def step_names(settings: JobSettings) -> list[str]:
-    first = [f"each subject's first row by {settings.first}"] if settings.first else []
-    return [*settings.where, *first]
 
 
 async def check_cohort(sites: Sites, settings: JobSettings) -> list[pb.Column]:
@@ -92,7 +86,7 @@ async def count_cohort(
 
     Under noise, it also puts each site's count in its offer, which had the whole table's.
     """
-    names = step_names(settings)
+    names = filter_names(settings)
     if not names:
         rows = sum(sites.hellos[site].rows for site in sites)
         return [pb.CohortStep(step=ALL_ROWS, rows=rows)] if rows else []
@@ -147,7 +141,7 @@ def shown_steps(subjects: Floats, least: int) -> list[bool]:
 async def noised_steps(
     sites: Sites, settings: JobSettings, offers: Mapping[str, pb.Offer]
 ) -> list[pb.CohortStep]:
-    names = step_names(settings)
+    names = filter_names(settings)
     mean_rows = max(offer.rows_per_subject for offer in offers.values())
     cap = math.ceil(COUNTING.cap * mean_rows) if mean_rows > 1 else 1
     share = COUNTING.rows_share

@@ -47,7 +47,9 @@ def check_first(scope: Scope, name: str) -> None:
             f"--first {name!r} names the subjects: give a column that orders their rows"
         )
     if isinstance(cells, Texts) and not cells.words:
-        raise InputError(f"--first {name!r} has no values, or too many different words to order by")
+        raise InputError(
+            f"--first {name!r} has no values, or too many different words to order by: see --keep"
+        )
 
 
 def sort_keys(scope: Scope, name: str) -> Floats:

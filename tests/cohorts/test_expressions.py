@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 from copac.common import limits
 from copac.common.data.cells import Numbers, Texts, normalize_text
 from copac.common.errors import InputError
-from copac.common.expressions.operations import CASTS, DATE_PARTS, DAY_PARTS, OPERATIONS, Type
 from copac.common.expressions.database import text_literal
 from copac.common.expressions.evaluation import evaluate
+from copac.common.expressions.operations import CASTS, DATE_PARTS, DAY_PARTS, OPERATIONS, Type
 from copac.common.expressions.terms import Term, applied
 from copac.common.settings.describe import DescribeSettings
 from tests import harness
@@ -320,7 +320,9 @@ def test_no_cell_can_make_an_operation_raise():
     awkward = {
         Type.NUMBER: Numbers(np.array([0, -1, 0.5, 13, 2**31 - 1, -(2**31), 3e9, 1e37, np.nan])),
         Type.DATE: Numbers(np.array([0, 0.5, -8e5, 1e8, -1e8, 1e30, np.nan]), date=True),
-        Type.TEXT: Texts(np.arange(-1, 7), ("", "a", "é😀\0", "infinity", "1e999", "9 years", "\\")),
+        Type.TEXT: Texts(
+            np.arange(-1, 7), ("", "a", "é😀\0", "infinity", "1e999", "9 years", "\\")
+        ),
         Type.BOOLEAN: Texts(np.arange(-1, 2), ("false", "true")),
     }
     literals = {
@@ -330,13 +332,17 @@ def test_no_cell_can_make_an_operation_raise():
         Type.DATE_PART: [*DATE_PARTS, *DAY_PARTS],
     }
     for signature in chain(*OPERATIONS.values(), *CASTS.values()):
-        kinds = [Type.TEXT if kind in (Type.SAME, Type.WRITTEN) else kind for kind in signature.takes]
+        kinds = [
+            Type.TEXT if kind in (Type.SAME, Type.WRITTEN) else kind for kind in signature.takes
+        ]
         kinds = [Type.NUMBER if kind is Type.INTERVAL else kind for kind in kinds]
         varying = [place for place, kind in enumerate(kinds) if kind in awkward]
         if not varying:
             continue
         picks = np.array(list(product(*(range(len(awkward[kinds[p]])) for p in varying))))
-        columns = {str(p): awkward[kinds[p]][rows] for p, rows in zip(varying, picks.T, strict=True)}
+        columns = {
+            str(p): awkward[kinds[p]][rows] for p, rows in zip(varying, picks.T, strict=True)
+        }
         choices = [
             [Term(kind, column=str(place))]
             if kind in awkward

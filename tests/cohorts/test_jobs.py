@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import copac
-from copac.center.jobs.cohort import shown_steps
+from copac.center.jobs.cohort import Estimate, rows_left, shown_steps
 from copac.common import pb
 from copac.common.errors import CopacError, InputError
 from copac.common.expressions.derivations import parse_derivations
@@ -323,3 +323,12 @@ def test_the_command_line_prints_the_cohort_and_predicts_on_raw_files(cli, tmp_p
     assert done.returncode == 0 and "age >= 1.8" in done.stdout and "±" in done.stdout
     predicted = cli("predict", "out/models/north.json", "south.csv", cwd=tmp_path)
     assert len(predicted.stdout.splitlines()) == 1 + len(RAW["south"])
+
+
+@pytest.mark.parametrize("counts", [[300, 0, 40, 660], [0, 0, 999, 1]])
+def test_a_margin_covers_its_count_nineteen_times_in_twenty(counts):
+    random = np.random.default_rng(0)
+    estimates = [Estimate.of(counts + random.normal(0, 7, 4), 1000, 7, cap=1) for _ in range(2000)]
+    truth = rows_left(np.array(counts))
+    covered = np.mean([abs(e.rows - truth)[1:] <= e.margins[1:] for e in estimates], axis=0)
+    assert (abs(covered - 0.95) < 0.02).all()
