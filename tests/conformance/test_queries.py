@@ -37,6 +37,7 @@ def jobs():
     yield from ({"kind": "describe", "time": "a", "privacy": p} for p in ("exact", "standard"))
     yield {"task": "regress", "model": "linear", "privacy": "standard"}
     yield {"kind": "regression", "family": "logistic"}
+    yield {"kind": "regression", "family": "linear", "formula": "a ~ colour", "privacy": "standard"}
     yield from ({"kind": "describe", "where": "a > 0", "privacy": p} for p in ("exact", "standard"))
     yield {"model": "linear", "steps": 2, "label": "colour", "group": "c"}
     yield {"model": "linear", "steps": 2, "privacy": "exact", "unit": 10_000}

@@ -42,6 +42,20 @@ JOBS = {
     "centralized": {"strategy": "centralized", "model": "linear", "steps": 2},
     "describe": {"kind": "describe", "by": "colour", "time": "days"},
     "describe-visits": {"kind": "describe", "group": "patient"},
+    "regression": {"kind": "regression", "family": "logistic", "formula": "label ~ b + colour"},
+    "regression-counts": {
+        "kind": "regression",
+        "family": "poisson",
+        "formula": "visits ~ b + colour",
+        "exposure": "days",
+        "missing": "indicator",
+    },
+    "regression-visits": {
+        "kind": "regression",
+        "family": "linear",
+        "formula": "a ~ spline(b, 2)",
+        "group": "patient",
+    },
     "evaluate": {"kind": "evaluate", "by": "colour"},
     "evaluate-visits": {"kind": "evaluate", "group": "patient"},
     "cohort": {**COHORT, "label": "ill", "model": "linear", "steps": 2},
@@ -77,6 +91,7 @@ def awkward_neighbours(frame, group):
 
     for place in range(2):
         yield f"far values {place}", plus(frame.iloc[[place]], a=1e12, b=-1e9, visits=10**9)
+    yield "negative amounts", plus(frame.iloc[[1]], visits=-1, days=-1)
     yield "a new category", plus(frame.iloc[[2]], colour="mauve")
     yield "a duplicate", plus(frame.iloc[[3]])
     yield "empty cells", plus(frame.iloc[[4]], b=np.nan, colour=None, days=np.nan)
