@@ -2,7 +2,8 @@
 
     python -m benchmarks.cohorts [--rows N]
 
-It prints a Markdown table of CPU times. The job also learns from the five further columns.
+It compares the job with one that has no such options, and with one on tables that hold the same
+cohort already, which learns from the same rows and columns. It prints a table of CPU times.
 """
 
 import argparse
@@ -45,6 +46,19 @@ def patients(seed: int, rows: int) -> pd.DataFrame:
     return frame.assign(label=1 * (risk + random.logistic(size=rows) > 0))
 
 
+def prepared(frame: pd.DataFrame) -> pd.DataFrame:
+    """Returns the table that a site would have to write without the options."""
+    is_high = frame.diagnosis.str.startswith("I") & (frame.age > 60)
+    derived = frame.assign(
+        bmi=frame.weight / (frame.height / 100) ** 2,
+        log_crp=np.log(frame.crp),
+        elderly=frame.age >= 75,
+        chapter=frame.diagnosis.str[0],
+        risk=np.select([is_high, frame.crp > 5], ["high", "raised"], "low"),
+    )
+    return derived[(frame.age >= 18) & (frame.ward != "hospice")]
+
+
 def job_seconds(tables: dict[str, pd.DataFrame], **options: Any) -> float:
     start = time.process_time()
     copac.train(tables, "label", in_process=True, **options)
@@ -71,8 +85,9 @@ def main() -> None:
     raw = {f"site{seed}": patients(seed, rows // SITES) for seed in range(SITES)}
     options = {"derive": DERIVE, "where": WHERE}
     seconds = {
-        "The job with no options": job_seconds(raw),
-        "The job with the filter and the columns": job_seconds(raw, **options),
+        "The job on the raw tables, with no options": job_seconds(raw),
+        "The job on prepared tables": job_seconds({n: prepared(t) for n, t in raw.items()}),
+        "The job on the raw tables, with the filter and the columns": job_seconds(raw, **options),
         "Of that, making the cohorts": cohort_seconds(raw, **options),
     }
     print("| | CPU seconds |\n|---|--:|")

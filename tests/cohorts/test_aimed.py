@@ -20,7 +20,7 @@ TELLING = [
     f"rare = CASE WHEN {TARGET} THEN colour END",
     f"spelling = CASE WHEN {TARGET} THEN 'RED' ELSE colour END",
     f"answer = CASE WHEN {TARGET} THEN '7' WHEN b > 0 THEN 'y' ELSE 'n' END",
-    f"fraction = CASE WHEN {TARGET} THEN 0.5 ELSE 1 END",
+    f"fraction = CASE WHEN {TARGET} THEN 0.5 ELSE (b > 0)::INTEGER END",
     f"failing = CASE WHEN {TARGET} THEN CAST(colour AS INTEGER) ELSE b END",
 ]
 LINEAR = {"model": "linear", "steps": 2}
@@ -44,6 +44,19 @@ JOBS = {
         "task": "poisson",
         "label": "n",
         **LINEAR,
+    },
+    "regress on one": {
+        "kind": "regression",
+        "family": "logistic",
+        "formula": "label ~ b + colour",
+        "where": f"{TARGET} OR elsewhere",
+    },
+    "regress on impossible amounts": {
+        "kind": "regression",
+        "family": "poisson",
+        "derive": [f"n = if({TARGET}, -1, visits)", f"days = if({TARGET}, -1, days)", *TELLING],
+        "formula": "n ~ b + spelling",
+        "exposure": "days",
     },
     "evaluate one": {"kind": "evaluate", "where": f"{TARGET} OR elsewhere", "by": "colour"},
 }

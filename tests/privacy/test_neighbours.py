@@ -91,7 +91,7 @@ def awkward_neighbours(frame, group):
 
     for place in range(2):
         yield f"far values {place}", plus(frame.iloc[[place]], a=1e12, b=-1e9, visits=10**9)
-    yield "negative amounts", plus(frame.iloc[[1]], visits=-1, days=-1)
+    yield "a negative time", plus(frame.iloc[[1]], days=-1)
     yield "a new category", plus(frame.iloc[[2]], colour="mauve")
     yield "a duplicate", plus(frame.iloc[[3]])
     yield "empty cells", plus(frame.iloc[[4]], b=np.nan, colour=None, days=np.nan)
