@@ -55,6 +55,7 @@ class SentModels:
             models=[self.send(member, sites) for member in blend.members],
             weights=blend.weights.tolist(),
             bias=blend.bias.tolist(),
+            rates=None if blend.rates is None else blend.rates.tolist(),
         )
 
     def _voters(self, vote: Vote, sites: Set[str]) -> pb.Voters:

@@ -8,9 +8,11 @@ from typing import Any
 
 from copac.api import Folder
 from copac.center.jobs.evaluate import event_of
+from copac.center.jobs.follow_up import notes_on_competing
 from copac.center.jobs.train import check_method
 from copac.center.registry import discover
 from copac.common.errors import InputError
+from copac.common.models.evaluated import as_evaluated
 from copac.common.models.file import ModelFile
 from copac.common.settings.adapt import JOB_OPTIONS, SITE_OPTIONS
 from copac.common.settings.evaluate import EvaluateSettings
@@ -29,6 +31,7 @@ from copac.reports.data import Report
 from copac.reports.site_report import site_report_files
 from copac.result import check_writable, write_whole, writing_to
 
+OUTCOME = ("time", "horizon", "positive")  # the options that say what a model of times predicts
 UNNAMED = "site"  # a data frame has no file to be named after
 
 
@@ -75,6 +78,11 @@ def adapt(
         ((name, table),) = name_files([table]).items()
 
     for_job = {key: value for key, value in options.items() if key in JOB_OPTIONS}
+    if file.schema.survival:
+        for_job["time"] = for_job.get("time") or file.schema.survival.time
+    file = as_evaluated(
+        file, EvaluateSettings(**{key: for_job[key] for key in OUTCOME if key in for_job})
+    )
     settings = TrainSettings(label=str(label), task=file.schema.task, privacy="exact", **for_job)
     discover()
     check_method(settings)
@@ -82,6 +90,7 @@ def adapt(
         model_file=text,
         label=settings.label,
         positive=settings.positive,
+        time=settings.time,
         derive=settings.derive,
         where=settings.where,
         first=settings.first,
@@ -97,6 +106,8 @@ def adapt(
     trained = TrainedRows(None, load_secret(None))
     rows = load_table(table, site)
     made = adapting.adapt(check_name(name), rows, site, file, choice, settings, positive, trained)
+    competing = notes_on_competing(str(label), file.schema.wire.survival)
+    made.report.sites[0].outcome.notes.extend(note.rstrip(".") for note in competing)
     adapted = Adapted(made.model_file, adapted_data(made.report, made.before))
     if out is not None:
         adapted.save(out)

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, NoReturn
@@ -16,6 +17,7 @@ from copac.common.data.rows import Rows
 from copac.common.errors import InputError
 from copac.common.families import family_of
 from copac.common.models.file import ModelFile
+from copac.common.stats.survival_scoring import SurvivalScoring
 from copac.player.tables.database import located
 from copac.player.tables.new_rows import read_new_rows
 
@@ -36,6 +38,7 @@ class Predictor:
         self._labels = typed(schema.classes, schema.wire.label.quoted)
         self.order = self._labels.argsort()  # sklearn.metrics assumes sorted classes
         self.classes_ = self._labels[self.order]
+        self.horizons_ = np.array(schema.wire.survival.horizons)
 
     def predict(self, table: Any, **options: Any) -> Array:
         """Returns each row's class, or a quantity's mean. The options are those of `blocks`."""
@@ -47,6 +50,13 @@ class Predictor:
         if not len(self._labels):
             raise InputError("a regression has no probabilities")
         return each_block(self.file.model.proba, self.blocks(table, **options))[:, self.order]
+
+    def predict_risk(self, table: Any, **options: Any) -> Floats:
+        """Returns each row's chance of the event, with a column for each of `horizons_`."""
+        if not isinstance(self._scoring, SurvivalScoring):
+            raise InputError("only a model that was trained with --time has risks by a horizon")
+        risks = partial(self._scoring.risks, self.file.model)
+        return each_block(risks, self.blocks(table, **options))
 
     def flag(self, table: Any, **options: Any) -> Array:
         """Returns 1 where a row's risk reaches the threshold that `--sensitivity` set, else 0."""

@@ -9,13 +9,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from copac.common import pb
+from copac.common.data.rows import Rows
 from copac.common.errors import InputError
 from copac.common.models.file import ModelFile, trainer
 from copac.common.models.model import Linear
+from copac.common.models.survival import without_baseline
+from copac.common.phrases import listed
 from copac.common.settings.base import JobSettings
 from copac.common.settings.evaluate import EvaluateSettings
 from copac.common.settings.site import SiteOptions
 from copac.common.settings.train import TrainSettings
+from copac.common.stats.hazard import has_outcome
 from copac.player.finish.held_out import HeldOut
 from copac.player.jobs.evaluate import check_classes, cohort_for
 from copac.player.jobs.handlers import Context
@@ -115,8 +119,15 @@ def adapt(
         plan=pb.Plan(),
         chance=lambda: None,
     )
-    check_classes(source.cohort(settings).rows(file.schema), stops=True)
-    site = Site(context, file.schema, "linear" if isinstance(file.model, Linear) else "auto")
+    rows = source.cohort(settings).rows(file.schema)
+    check_classes(rows, stops=True)
+    if file.schema.survival:
+        check_outcomes(rows, file.schema.survival)
+    site = Site(
+        context,
+        file.schema,
+        "linear" if isinstance(without_baseline(file.model), Linear) else "auto",
+    )
     site.models[GIVEN] = file.model
     # With no list of its trainers, a file must stay one of which no record is known to be whole.
     trainers = sorted({*file.trainers, trainer(name)}) if file.trainers else []
@@ -130,6 +141,16 @@ def adapt(
     report.sites[0].outcome.notes.extend(note.public(1) for note in source.differences)
     before = HeldOut(context, file.model, held_out.rows, positive).figures_alone(shuffled=0)
     return Adaptation(model_files[0], report, before)
+
+
+def check_outcomes(rows: Rows, survival: pb.Survival) -> None:
+    """Raises if most rows lack a time or an event, or if only the events have a time."""
+    is_known = has_outcome(rows.y)
+    if is_known.mean() < 1 / 2 or (not is_known.all() and rows.y[is_known, 1].all()):
+        raise InputError(
+            f"too many rows have no time in {survival.time!r}, or a label that is none of "
+            f"{listed([survival.event, *survival.others])}; a censored row needs its time too"
+        )
 
 
 def check_took_no_part(name: str, file: ModelFile, trained: bool | None, unseen: bool) -> None:

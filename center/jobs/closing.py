@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from copac.center.job import BudgetSpentError
 from copac.center.jobs.pool import Pool, PoolTerms
+from copac.center.jobs.survival_pool import EXACT_PLAN, pool_for
 from copac.center.sites import SiteLostError, Sites
 from copac.common import pb
 from copac.common.data.schema import Schema
@@ -11,17 +12,18 @@ from copac.common.errors import require
 from copac.common.families import family_of
 from copac.common.phrases import joined
 from copac.common.protocol.plan import plan
+from copac.common.settings.survival import SURVIVAL
 from copac.common.stats import measures
 from copac.common.stats.conclusions import conclude, missing_reason
-
-PLAN = plan(sums=(pb.CountScores, pb.CountEvents, pb.SumLosses, pb.RankEvents), each=[pb.Appraise])
 
 # A site's own figures take at most so many bytes.
 FIGURES_BYTES = 250
 CLASS_BYTES = 24  # more for each class, besides its name
+HORIZON_BYTES = 130  # and for each horizon
 # Its part of the sums takes about so many.
 TOTALS_BYTES = 350
 RANKING_BYTES = 3600  # more where there is an event
+SURVIVAL_BYTES = 16_000  # or where there is a time
 COLUMN_BYTES = 8  # more for each column
 SUMS_SHARE = 0.15  # of --max-bytes, past which the sums are not worth their bytes
 ALONE_BYTES = 1000  # the most for a subgroup's figures from a single site
@@ -30,6 +32,13 @@ NO_ROOM = "--max-bytes left no room for the sums"
 COVERING = (
     "some of its metrics are withheld, as the total less them would show another site's few events"
 )
+
+
+def exact_closing_plan(task: str) -> pb.Plan:
+    always = plan(sums=[pb.SumLosses], each=[pb.Appraise])
+    if task == SURVIVAL:
+        return plan(always, EXACT_PLAN)
+    return plan(always, sums=[pb.CountScores, pb.CountEvents, pb.RankEvents])
 
 
 class Closing:
@@ -44,10 +53,13 @@ class Closing:
         self._overall = overall  # whether figures over all sites are wanted
         self._budget = sites.budget
         class_bytes = sum(CLASS_BYTES + len(name.encode()) for name in schema.classes)
-        self._budget.spend(len(sites) * (FIGURES_BYTES + class_bytes))
+        horizon_bytes = HORIZON_BYTES * len(schema.wire.survival.horizons)
+        self._budget.spend(len(sites) * (FIGURES_BYTES + class_bytes + horizon_bytes))
         site_bytes = TOTALS_BYTES + COLUMN_BYTES * len(schema.columns)
         if positive is not None:
             site_bytes += RANKING_BYTES
+        if schema.survival:
+            site_bytes += SURVIVAL_BYTES
         affordable = len(sites) * site_bytes <= SUMS_SHARE * self._budget.left
         self._sum_bytes = len(sites) * site_bytes if overall and affordable else 0
         self._budget.spend(self._sum_bytes)
@@ -88,9 +100,12 @@ class Closing:
             shuffled=measures.shuffled_share(self._schema, rows, len(counted)),
         )
         if len(counted) == 1:  # no mask would cover a sum, so the site works out everything
-            self._budget.spend(len(subgroups) * ALONE_BYTES)
+            horizons = len(self._schema.wire.survival.horizons)
+            self._budget.spend(len(subgroups) * ALONE_BYTES * (1 + horizons))
             return {site: pb.Appraise(alone=True, shuffled=terms.shuffled) for site in counted}
-        await add_pooled(report, Pool(self._sites.only(counted), self._schema, terms), subgroups)
+        await add_pooled(
+            report, pool_for(self._sites.only(counted), self._schema, terms), subgroups
+        )
         # The center has seen a total even where the report withholds it.
         cover = covering_site(counted)
         return {} if cover is None else {cover: pb.Appraise(cover=True)}
@@ -114,7 +129,7 @@ class Closing:
                 continue
             post = posts[site.name]
             site.figures.CopyFrom(own[site.name])
-            has_event = self._positive is not None
+            has_event = self._positive is not None or bool(self._schema.survival)
             site.figures.reason = COVERING if post.cover else missing_reason(site, has_event)
             if post.alone:
                 report.overall.CopyFrom(site.figures)
@@ -124,6 +139,7 @@ class Closing:
     def _check(self, site: str, figures: pb.Figures) -> None:
         parts: list[pb.CalibrationPoint | pb.Flagged] = [*figures.calibration, *figures.thresholds]
         require(len(figures.importance) in (0, len(self._schema.columns)), "wrong figures")
+        require(all(len(c.times) == len(c.survival) for c in figures.curves), "wrong figures")
         require(all(part.rows and part.events <= part.rows for part in parts), "wrong figures")
 
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from copac.center.jobs.agreement import NAMING_SHARE, OUTCOME_BYTES, check_offer, open_shared_names
-from copac.center.jobs.closing import PLAN as CLOSING
-from copac.center.jobs.closing import Closing
+from copac.center.jobs.closing import Closing, exact_closing_plan
 from copac.center.jobs.cohort import check_cohort, count_cohort
+from copac.center.jobs.follow_up import check_outcomes
 from copac.center.jobs.labels import event_class
 from copac.center.jobs.noised_closing import NoisedClosing, closing_plan
 from copac.center.kinds import KINDS
@@ -29,11 +29,14 @@ from copac.common.data.input_checks import (
 from copac.common.data.schema import Schema
 from copac.common.data.units import FAR
 from copac.common.errors import InputError
+from copac.common.families import by_task
 from copac.common.limits import SUBGROUPS
+from copac.common.models.evaluated import as_evaluated
 from copac.common.models.file import ModelFile
 from copac.common.phrases import joined
 from copac.common.protocol.plan import plan
 from copac.common.settings.evaluate import EvaluateSettings
+from copac.common.settings.survival import SURVIVAL
 from copac.common.stats.conclusions import ALL_EQUAL, conclude, soundness
 from copac.common.stats.noised_errors import NoisedErrors
 
@@ -56,14 +59,16 @@ PARAMS = EvaluationParams()
 
 class Evaluate:
     def plan(self, settings: EvaluateSettings) -> pb.Plan:
-        kinds_of_label = [True, False]  # whether it has classes; a stage's model may not exist yet
+        tasks = sorted(by_task())  # a stage's model may not exist yet
         if settings.model_file is not None:
-            file = ModelFile.loads(settings.model_file)
+            file = as_evaluated(ModelFile.loads(settings.model_file), settings)
             event_of(file, settings)
-            kinds_of_label = [bool(file.schema.classes)]
+            tasks = [file.schema.task]
         always = plan(sums=[pb.CountSubgroups] if settings.by else [], each=[pb.SummarizeSubgroups])
+        if SURVIVAL in tasks:
+            always = plan(always, sums=[pb.CountOutcomes])
         if settings.privacy == "exact":
-            return plan(always, CLOSING, each=[pb.Evaluate])
+            return plan(always, *map(exact_closing_plan, tasks), each=[pb.Evaluate])
         each = [
             pb.HasRecord,
             pb.CountOddCells,
@@ -71,11 +76,11 @@ class Evaluate:
             pb.CountEvaluated,
             pb.EndEvaluation,
         ]
-        return plan(always, *map(closing_plan, kinds_of_label), sums=[pb.CountSubjects], each=each)
+        return plan(always, *map(closing_plan, tasks), sums=[pb.CountSubjects], each=each)
 
     async def run(self, sites: Sites, settings: EvaluateSettings) -> pb.Report:
         text = settings.model_file or ""
-        file = ModelFile.loads(text)
+        file = as_evaluated(ModelFile.loads(text), settings)
         positive = event_of(file, settings)
         sites.tell(pb.Examine(model_file=text, positive=positive))
         sites.budget.spend(OUTCOME_BYTES * len(sites))
@@ -92,6 +97,8 @@ class Evaluate:
             asked = sites.each(pb.Evaluate(), pb.Outcome)
             offers = await sites.each(pb.SummarizeSubgroups(), pb.Offer, check_offer)
             report.cohort.extend(await count_cohort(sites, settings, offers))
+            if file.schema.survival:
+                report.notes.extend(await check_outcomes(sites, offers, file.schema.wire))
         add_sites(report, await asked, offers)
         names = subgroups(offers, settings.by)
         sites.next_round()
@@ -116,6 +123,8 @@ async def evaluate_under_noise(
         names = subgroups(offers, settings.by)
         report.cohort.extend(await count_cohort(sites, settings, offers))
         await check_tables(sites, schema)
+        if schema.survival:
+            report.notes.extend(await check_outcomes(sites, offers, schema.wire))
         sizes = await subject_sizes(sites, offers)
         sites.next_round()
         outcomes = await outlines
@@ -124,7 +133,8 @@ async def evaluate_under_noise(
             await add_errors(outcomes, sites, settings.delta / len(sites.hellos))
     add_sites(report, {site: outcomes[site] for site in sites}, offers)
     sites.tell(pb.Subgroups(names=names))
-    await NoisedClosing(sites, schema, positive, sizes).run(report, sites, settings.delta, names)
+    closing = NoisedClosing(sites, schema, positive, sizes)
+    await closing.run(report, sites, settings.delta, names, [file.model])
     for site in report.sites:
         if not site.outcome.HasField("trained_on"):
             site.outcome.ClearField("rmse_low")
@@ -224,6 +234,8 @@ def add_sites(
 
 def event_of(file: ModelFile, settings: EvaluateSettings) -> int | None:
     """Returns the place of the event: `--positive`, or else the event of the model's training."""
+    if file.schema.survival:
+        return None
     classes, trained_for = file.schema.classes, file.certificate.get("positive")
     if settings.positive is None and trained_for in classes:
         return classes.index(trained_for)

@@ -3,21 +3,27 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from copac.center.job import BudgetSpentError
 from copac.center.jobs.closing import NO_ROOM, SUMS_SHARE, add_pooled, note_left_out, reason_for
-from copac.center.jobs.pool import Pool, PoolTerms
+from copac.center.jobs.pool import PoolTerms
+from copac.center.jobs.survival_pool import NOISED_PLAN, pool_for
 from copac.center.noised_tests import too_few_rows
 from copac.center.sites import SiteLostError, Sites
 from copac.center.sizes import SubjectSizes
 from copac.common import pb
 from copac.common.data.schema import Schema
-from copac.common.families import family_of
+from copac.common.families import family_of, has_classes
+from copac.common.models.model import Model
 from copac.common.protocol.plan import plan
+from copac.common.settings.survival import SURVIVAL
 from copac.common.stats import measures
 from copac.common.stats.measures import Totals
 from copac.common.stats.scoring import RESIDUALS, QuantityScoring
 
 SUM_BYTES = 1600  # about the most that the sums take for a site
+SURVIVAL_BYTES = 3000  # more for the time to an event
 SIMULATED_ROWS = 2**24
 NO_ROWS = "no site has held-out rows on which a model from the center may be measured"
 
@@ -35,9 +41,11 @@ class ClosingParams:
 PARAMS = ClosingParams()
 
 
-def closing_plan(has_classes: bool) -> pb.Plan:
+def closing_plan(task: str) -> pb.Plan:
     always = plan(sums=[pb.SumLosses], each=[pb.ReadOutline])
-    if has_classes:
+    if task == SURVIVAL:
+        return plan(always, NOISED_PLAN)
+    if has_classes(task):
         return plan(always, sums=[pb.CountScores, pb.CountEvents])
     return plan(always, sums=[pb.CountResiduals], each=[pb.MeasureError])
 
@@ -53,14 +61,22 @@ class NoisedClosing:
         self._sizes = sizes
         self._subject_rows = sizes.cap(PARAMS.most_rows_lost)
         self._budget = sites.budget
-        affordable = len(sites) * SUM_BYTES <= SUMS_SHARE * self._budget.left
-        self._sum_bytes = len(sites) * SUM_BYTES if affordable else 0
+        wanted = len(sites) * (SUM_BYTES + (SURVIVAL_BYTES if schema.survival else 0))
+        self._sum_bytes = wanted if wanted <= SUMS_SHARE * self._budget.left else 0
         self._budget.spend(self._sum_bytes)
 
     async def run(
-        self, report: pb.Report, sites: Sites, delta: float, subgroups: Sequence[str] = ()
+        self,
+        report: pb.Report,
+        sites: Sites,
+        delta: float,
+        subgroups: Sequence[str] = (),
+        models: Sequence[Model] = (),
     ) -> None:
-        """Adds the figures over these sites to a report; and for a quantity, each site's RMSE."""
+        """Adds the figures over these sites to a report; and for a quantity, each site's RMSE.
+
+        The risks by a horizon follow from the baselines of the sites' `models`.
+        """
         if not sites or not self._sum_bytes:
             report.overall.reason = NO_ROOM if sites else NO_ROWS
             return
@@ -80,7 +96,9 @@ class NoisedClosing:
             report.overall.reason = NO_ROWS
             return
 
-        pool = Pool(sites, self._schema, self._pool_terms(sites, outcomes, unit))
+        own_rates = [model.rates for model in models if model.rates is not None]
+        rates = np.mean(own_rates, axis=0) if own_rates else None
+        pool = pool_for(sites, self._schema, self._pool_terms(sites, outcomes, unit), rates)
         left = sites.privacy_left(pb.PART_HELD_OUT)
         subgroups_share = PARAMS.subgroups_share * left if subgroups else 0
         await add_pooled(report, pool, subgroups, left - subgroups_share, subgroups_share)

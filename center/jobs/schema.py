@@ -1,8 +1,9 @@
 """Completes the agreed columns to a schema for training: cuts, scales and the classes' shares."""
 
+from copac.center.jobs import follow_up
 from copac.center.jobs.agreement import AgreedColumn, Agreement
 from copac.center.jobs.binning import Binning
-from copac.center.jobs.distribution import ESTIMATING
+from copac.center.jobs.distribution import ESTIMATING, Distribution
 from copac.center.jobs.labels import check_classes
 from copac.center.jobs.units import left_empty
 from copac.center.sites import SiteLostError, Sites
@@ -33,12 +34,14 @@ async def agree_on_schema(
 
     binning = Binning(sites, agreement.offers, random_source(settings.seed, "grid"), cuts)
     simulated = all(offer.endless for offer in agreement.offers.values())
+    if settings.time:
+        return await survival_schema(sites, binning, agreement, settings)
     if simulated or not label.column.categories:
-        columns = await bin_columns(sites, binning, agreement, label)
+        columns, _ = await bin_columns(sites, binning, agreement, label)
         return Schema(schema_of(columns, agreement, settings))
 
     class_counts, noise = binning.count_classes(label.column)  # sent with the first histograms
-    columns = await bin_columns(sites, binning, agreement, label)
+    columns, _ = await bin_columns(sites, binning, agreement, label)
     wire = schema_of(columns, agreement, settings)
     try:
         counts = (await class_counts).clip(1)
@@ -55,6 +58,34 @@ async def agree_on_schema(
     return Schema(wire)
 
 
+async def survival_schema(
+    sites: Sites, binning: Binning, agreement: Agreement, settings: TrainSettings
+) -> Schema:
+    """Returns the schema for the time to an event. The time is binned too, but is no feature."""
+    assert agreement.label
+    survival = follow_up.agree_on_event(agreement, settings)
+    outcome = pb.Schema(label=pb.Column(name=agreement.label.column.name), survival=survival)
+    agreement.notes += await follow_up.check_outcomes(sites, agreement.offers, outcome)
+    columns, ranges = await bin_columns(sites, binning, agreement, agreement.label)
+    for unit in binning.other_units:
+        if unit.column == survival.time and unit.odd:
+            raise InputError(f"{unit.site}: {unit.text()}")
+    if survival.time not in ranges:
+        remedy = ": add rows, or use --privacy exact" if sites.noised else ""
+        raise InputError(f"the tables have too few rows to find the range of --time{remedy}")
+    features = [column for column in columns if column.name != survival.time]
+    if not features:
+        raise InputError("there is no column to learn from, besides --time and --label")
+    times = ranges[survival.time]
+    agreement.notes += await follow_up.add_baseline(
+        sites, agreement.offers, survival, times, settings
+    )
+    wire = schema_of(features, agreement, settings)
+    wire.label.CopyFrom(outcome.label)
+    wire.survival.CopyFrom(survival)
+    return Schema(wire)
+
+
 def schema_of(columns: list[pb.Column], agreement: Agreement, settings: TrainSettings) -> pb.Schema:
     assert agreement.label
     return pb.Schema(
@@ -68,10 +99,10 @@ def schema_of(columns: list[pb.Column], agreement: Agreement, settings: TrainSet
 
 async def bin_columns(
     sites: Sites, binning: Binning, agreement: Agreement, label: AgreedColumn
-) -> list[pb.Column]:
-    """Finds the range of each number. Returns the columns, less those with too few rows for it."""
+) -> tuple[list[pb.Column], dict[str, Distribution]]:
+    """Returns the columns, less those with too few rows for a range, and each number's range."""
     numbers = [agreed for agreed in agreement.columns if needs_range(agreed.column)]
-    await binning.find_ranges(numbers, label if needs_range(label.column) else None)
+    ranges = await binning.find_ranges(numbers, label if needs_range(label.column) else None)
     agreement.left_empty = left_empty(binning.other_units)
     for unit in binning.other_units:
         consequence = ", so it is left empty here" if unit.odd else ""
@@ -85,7 +116,7 @@ async def bin_columns(
     if without_range:
         reason = "too few rows have a value for its range to be found"
         agreement.notes.append(f"Left out {names}: {reason}.")
-    return columns
+    return columns, ranges
 
 
 def needs_range(column: pb.Column) -> bool:

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Mapping
 
 from copac.center.job import BudgetSpentError, Job, Member
+from copac.center.jobs import follow_up
 from copac.center.jobs.agreement import agree_on_columns
-from copac.center.jobs.closing import PLAN as CLOSING
-from copac.center.jobs.closing import Closing
+from copac.center.jobs.closing import Closing, exact_closing_plan
 from copac.center.jobs.cost import paper_cost
 from copac.center.jobs.labels import class_coded_as_one, event_class
 from copac.center.jobs.noised_closing import NoisedClosing, closing_plan
@@ -36,10 +36,12 @@ class Train:
     def plan(self, settings: TrainSettings) -> pb.Plan:
         check_method(settings)
         queries = plan(training_plan(settings), sizes_plan(settings))
+        if settings.time:
+            queries = plan(queries, follow_up.PLAN)
         if settings.fit_at == "players" and not sends_rows(queries):
             raise InputError("--fit-at players needs a learner that sends rows, such as adaboost")
         if has_exact_figures(queries, settings.privacy):
-            return plan(queries, CLOSING)
+            return plan(queries, exact_closing_plan(settings.task))
         return noised_plan(queries, settings)
 
     async def run(self, sites: Sites, settings: TrainSettings) -> pb.Report:
@@ -51,7 +53,9 @@ class Train:
     async def _learn(self, job: Job, sites: Sites, settings: TrainSettings) -> pb.Report:
         coded_as_one = class_coded_as_one(member.offer for member in job.members.values())
         wire = job.schema.wire
-        positive = event_class(wire.label, settings.positive, wire.shares, coded_as_one)
+        positive = None
+        if not settings.time:
+            positive = event_class(wire.label, settings.positive, wire.shares, coded_as_one)
         if settings.sensitivity and positive is None:
             raise InputError("with more than two classes, --sensitivity needs --positive CLASS")
         # Simulated sites know their true errors, and their bytes are what is being studied.
@@ -100,7 +104,7 @@ def noised_plan(learning: pb.Plan, settings: TrainSettings) -> pb.Plan:
     kept = pb.Plan(sums=learning.sums, each=set(learning.each) - exact_only)
     classes = has_classes(settings.task)
     each = [pb.CountErrors, pb.Settle] if classes else [pb.Settle]
-    return plan(kept, closing_plan(classes), each=each)
+    return plan(kept, closing_plan(settings.task), each=each)
 
 
 async def set_up(sites: Sites, settings: TrainSettings) -> tuple[Job, list[pb.CohortStep]]:
@@ -174,7 +178,8 @@ async def finish_under_noise(
     outcomes = {site: noised_outcome(job, site, site in models) for site in sites}
     result = report(job, outcomes, trainers)
     with_own_model = any(models[site] is OWN for site in measured)  # only if it is simulated
-    await closing.run(result, sites.only(()) if with_own_model else measured, job.settings.delta)
+    measured = sites.only(()) if with_own_model else measured
+    await closing.run(result, measured, job.settings.delta, models=list(models.values()))
 
     endings = {site: pb.Settle(finish=job.finish[site], passed=site in passed) for site in sites}
     for site, ending in endings.items():
@@ -276,14 +281,16 @@ def check_method(settings: TrainSettings) -> None:
     if settings.model not in models:
         raise InputError(f"{named} cannot fit --model {settings.model}: use {' or '.join(models)}")
     if not has_classes(settings.task):
-        task = f"--task {settings.task}"
+        task = "--time" if settings.time else f"--task {settings.task}"
         if not regresses:
             raise InputError(f"{task} needs --strategy personalized with --learner relay, or none")
         if settings.model in ("stump", "tree"):
             raise InputError(f"{task} fits no single tree: use --model auto, trees or linear")
         if settings.epsilon is not None:
             raise InputError(f"{task} gives estimates, not certificates: drop --epsilon")
-        if settings.sensitivity is not None or settings.positive is not None:
+        if settings.time and settings.sensitivity is not None:
+            raise InputError("--time gives risks, and sets no threshold: drop --sensitivity")
+        if not settings.time and (settings.sensitivity, settings.positive) != (None, None):
             raise InputError(f"{task} has no events: drop --sensitivity and --positive")
     for name in ("epsilon", "sensitivity"):
         if getattr(settings, name) is not None and not settings.holdout:

@@ -6,6 +6,7 @@
 3. Find the weights of their blend on the steering rows, the validation rows (`blending.py`).
 4. Under noise, correct the blend's mean where the sums' bounds have biased it (`levelling.py`).
 5. With exact sums, let the steering rows join the training rows, and take a few last steps.
+6. For the time to an event, fit the baseline hazard in place of step 4 (`baseline_hazard.py`).
 """
 
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from typing import Protocol
 import numpy as np
 
 from copac.center.job import Goal, Job, Learned
+from copac.center.learners.baseline_hazard import with_fitted_baseline
 from copac.center.learners.blending import Prior, stack
 from copac.center.learners.levelling import excess_scores, level_is_biased
 from copac.center.learners.relay_choice import choose_models
@@ -79,7 +81,9 @@ def relay_plan(settings: TrainSettings) -> pb.Plan:
     if settings.privacy == "exact":  # under noise, the center makes the shapes and takes the steps
         parts.append(plan(sums=[pb.TrainNetwork], each=[pb.GrowTree]))
     else:
-        parts.append(plan(sums=[pb.ResidualTotal]))
+        parts.append(plan(sums=[] if settings.time else [pb.ResidualTotal]))
+    if settings.time:
+        parts.append(plan(sums=[pb.SumHazards]))
     return plan(*parts)
 
 
@@ -113,13 +117,15 @@ async def relay(job: Job, mixture: Sites, goal: Goal) -> Learned:
 
     blended = await find_blend(sums)
     # Above -1, the round trips that are kept in reserve still allow one more.
-    if mean_privacy and sums.round_trips_left > -1:
+    if mean_privacy and sums.round_trips_left > -1 and not job.schema.survival:
         excess = await excess_scores(sums, blended.model(sums), mean_privacy)
         blended = BlendWeights(blended.weights, blended.bias - excess)
     if will_join and not sums.lost_a_site:  # the totals before and after would show its part
         await join_steering_rows(sums, fitters, blended)
 
     model = blended.model(sums)
+    if job.schema.survival and sums.round_trips_left > -1:
+        model = await with_fitted_baseline(sums, model, mean_privacy)
     sums.sites.send(model)
     effort_helps = not mixture.noised and (still_improving or best.reaches(sums.target_error))
     return Learned(

@@ -36,6 +36,7 @@ class Schema:
         require(all(share > 0 for share in wire.shares), "a class has no share")
         require(len(wire.shares) in (0, len(self.classes)), "shares do not match the classes")
         self.task = wire.task or ("classify" if self.classes else "regress")
+        self.survival = wire.survival if wire.HasField("survival") else None
         self.outputs = len(self.classes) if len(self.classes) > 2 else 1
 
     @cached_property
@@ -147,6 +148,14 @@ def places_in(words: Sequence[str], cells: Texts) -> Ints:
     for meaning, own_place in yes_and_no(cells.words[: cells.in_outline]).items():
         found[own_place] = answers.get(meaning, found[own_place])
     return np.array([*found, -1]).take(np.minimum(cells.codes, len(found)))
+
+
+def event_query(survival: pb.Survival, label: str) -> pb.Event:
+    """Returns which cells of a label are the event. Beside two classes, a third tells nothing."""
+    event = pb.Event(column=label, positive=survival.event)
+    if len(survival.others) < 2:
+        event.negative = next(iter(survival.others), "0")
+    return event
 
 
 def check_column(column: pb.Column) -> None:

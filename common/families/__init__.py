@@ -4,8 +4,9 @@ A new family is a file in this folder, with a subclass of `Family` under `@regis
 """
 
 from copac.common.data.schema import Schema
-from copac.common.errors import InputError, MalformedError
+from copac.common.errors import InputError, MalformedError, require
 from copac.common.families.family import FAMILIES, Family, Label
+from copac.common.families.survival import PiecewiseExponential
 from copac.common.plugins import import_all
 from copac.common.settings.options import one_of
 
@@ -18,7 +19,8 @@ def by_name() -> dict[str, type[Family]]:
 
 def by_task() -> dict[str, type[Family]]:
     """Returns the families that models can be trained under, by their `--task`."""
-    return {family.task: family for family in by_name().values() if family.task}
+    families: list[type[Family]] = [*by_name().values(), PiecewiseExponential]
+    return {family.task: family for family in families if family.task}
 
 
 def family_named(name: str | None) -> type[Family]:
@@ -43,6 +45,9 @@ def family_of(schema: Schema, noise: float = 0.0) -> Family:
         shares=tuple(schema.wire.shares),
         noise=noise,
     )
+    if family is PiecewiseExponential:
+        return PiecewiseExponential(label, schema.wire.survival)
+    require(not schema.survival, "the task does not suit the label")
     return family(label)
 
 

@@ -28,6 +28,7 @@ PROBABILITY_MARGIN = 1e-9  # the nearest that a probability comes to 0 or 1
 
 class Model(ABC):
     depth = 0  # of the votes and blends within it
+    rates: Floats | None = None  # of a baseline hazard that replaces the schema's
 
     @abstractmethod
     def scores(self, rows: Rows) -> Floats:
@@ -124,8 +125,15 @@ class Network(Model):
 class Blend(Model):
     """A bias plus a weighted sum of models' margins. A blend of one model calibrates it."""
 
-    def __init__(self, members: Sequence[Model], weights: ArrayLike, bias: ArrayLike) -> None:
+    def __init__(
+        self,
+        members: Sequence[Model],
+        weights: ArrayLike,
+        bias: ArrayLike,
+        rates: Floats | None = None,
+    ) -> None:
         require(members, "a blend has no member")
+        self.rates = rates
         self.members = tuple(members)
         self.weights = np.array(weights, np.float32)
         self.bias = np.array(bias, np.float32)
@@ -142,6 +150,8 @@ class Blend(Model):
     def to_wire(self) -> pb.Model:
         members = [member.to_wire() for member in self.members]
         wire = pb.Blend(members=members, weights=self.weights.tolist(), bias=self.bias.tolist())
+        if self.rates is not None:
+            wire.rates.extend(self.rates.tolist())
         return pb.Model(blend=wire)
 
 
@@ -223,12 +233,21 @@ def model_from_wire(wire: pb.Model, schema: Schema, depth: int = 0) -> Model:
             require(depth < limits.VOTE_DEPTH, "a blend is out of place")
             members = [model_from_wire(member, schema, depth + 1) for member in wire.blend.members]
             weights = checked(wire.blend.weights, len(members))
-            return Blend(members, weights, checked(wire.blend.bias, schema.outputs))
+            bias = checked(wire.blend.bias, schema.outputs)
+            return Blend(members, weights, bias, checked_rates(wire.blend.rates, schema))
         case "vote":
             require(depth < limits.VOTE_DEPTH and schema.classes, "a vote is out of place")
             members = [model_from_wire(member, schema, depth + 1) for member in wire.vote.members]
             return Vote(members, checked(wire.vote.weights, len(members)))
     raise MalformedError("a model has no parameters")
+
+
+def checked_rates(values: Sequence[float], schema: Schema) -> Floats | None:
+    """Returns a blend's own baseline hazard, if it has one."""
+    if not values:
+        return None
+    require(min(values) > 0, "a hazard is not positive")
+    return checked(values, len(schema.wire.survival.rates))
 
 
 def checked(values: Sequence[float], *shape: int) -> Floats:

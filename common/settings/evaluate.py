@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from copac.common.settings.base import By, Delta, JobSettings, Positive
+from copac.common.settings.base import By, Delta, JobSettings, Positive, Time
 from copac.common.settings.options import Option
+from copac.common.settings.survival import Horizons, parse_horizons
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,13 @@ class EvaluateSettings(JobSettings):
     ] = None
     by: By = None
     positive: Positive = None
+    time: Time = None
+    horizon: Horizons = ()
     delta: Delta = 0.05
     unseen: Annotated[
         bool, Option("", "Declare that no row trained the model, where no record shows it.", 32)
     ] = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        parse_horizons(self.horizon)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from copac.common.errors import InputError
-from copac.common.settings.base import Delta, JobSettings, Positive
+from copac.common.settings.base import Delta, JobSettings, Positive, Time
 from copac.common.settings.options import Option
+from copac.common.settings.survival import SURVIVAL, Horizons, parse_horizons
 
 ROW_MODELS = ("auto", "stump", "tree", "trees", "linear")  # those that can be fitted to sent rows
 MODELS = (*ROW_MODELS, "network")
@@ -44,6 +45,8 @@ class TrainSettings(JobSettings):
         str, Option("NAME", "classify, regress, or another family, such as poisson.", 4)
     ] = "classify"
     positive: Positive = None
+    time: Time = None
+    horizon: Horizons = ()
     epsilon: Annotated[
         float | None,
         Option(
@@ -134,6 +137,18 @@ class TrainSettings(JobSettings):
             choices=("standard", "none"),
         ),
     ] = "standard"
+
+    def __post_init__(self) -> None:
+        """Takes `--time` for the task, and raises for a mistake in the options that go with it."""
+        super().__post_init__()
+        if parse_horizons(self.horizon) and not self.time:
+            raise InputError("--horizon needs --time")
+        if self.task == SURVIVAL and not self.time:
+            raise InputError(f"--task {SURVIVAL} needs --time")
+        if self.time and self.task not in (TrainSettings.task, SURVIVAL):
+            raise InputError(f"--time predicts the time to an event: drop --task {self.task}")
+        if self.time:
+            object.__setattr__(self, "task", SURVIVAL)
 
 
 def shows_rows_to_sites(settings: JobSettings) -> bool:

@@ -28,6 +28,11 @@ def conclude(report: pb.Report, schema: Schema, positive: int | None) -> None:
     report.label = schema.wire.label.name
     if positive is not None:
         report.positive = schema.classes[positive]
+    if schema.survival:
+        report.positive = schema.survival.event
+        report.overall.time = schema.survival.time
+        if not report.overall.horizons:
+            report.overall.horizons.extend(pb.Horizon(time=t) for t in schema.survival.horizons)
     for figures in report.subgroups:
         if not figures.rows and not figures.reason:
             figures.reason = SMALL_SUBGROUP
@@ -45,6 +50,8 @@ def missing_reason(site: pb.SiteReport, has_event: bool) -> str:
         what = "the event" if has_event else "its commonest class"
         return f"its own metrics need {least} held-out rows with {what} and {least} without"
     figures = site.figures
+    if figures.reason or figures.HasField("c_index"):
+        return figures.reason
     if figures.rows and figures.HasField("events") and figures.events in (0, figures.rows):
         return "AUC needs held-out rows with and without the event"
     return ""

@@ -368,7 +368,8 @@ def importance(figures: pb.Figures, rises: Floats, unit: float) -> list[float]:
 
 def drop_intervals(figures: pb.Figures) -> None:
     """Leaves each metric its value alone."""
-    for _, value in figures.ListFields():
+    parts: list[pb.Figures | pb.Horizon] = [figures, *figures.horizons]
+    for _, value in (field for part in parts for field in part.ListFields()):
         if isinstance(value, pb.Estimate):
             value.ClearField("low")
             value.ClearField("high")

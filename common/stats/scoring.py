@@ -11,9 +11,9 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 
 from copac.common import pb
-from copac.common.arrays import Array, Floats
+from copac.common.arrays import Array, Floats, Mask
 from copac.common.data.rows import Rows
-from copac.common.stats import bounds, measures, suppression
+from copac.common.stats import bounds, measures, ranking, suppression
 from copac.common.stats.measures import EXACT, Totals
 
 LEAST_PROBABILITY = np.finfo(float).eps  # as in scikit-learn's log loss
@@ -38,6 +38,8 @@ CLIPPING = ClippingParams()
 
 class Predicts(Protocol):
     """A fitted model, as far as scoring needs it."""
+
+    rates: Floats | None
 
     def predict(self, rows: Rows) -> Array: ...
 
@@ -92,6 +94,20 @@ class Scoring(ABC):
         sums = {name: float(values.sum()) for name, values in terms.items()}
         sums["guessed_wrong"] = self.own_guess_loss(rows, unit)
         return Totals(rows=len(rows), subject_rows=(1 / rows.subject_weights).sum(), **sums)
+
+    def measurable(self, rows: Rows) -> Mask:
+        """Returns which rows have an outcome to measure a model by."""
+        return np.ones(len(rows), bool)
+
+    def ranking_scores(self, model: Predicts, rows: Rows, positive: int | None) -> Floats:
+        """Returns the scores by which rows are ranked: for classes, the event's log-odds."""
+        return ranking.logit(model.proba(rows)[:, positive or 0])
+
+    def local_figures(
+        self, model: Predicts, rows: Rows, least: int, design_effect: float, curves: bool
+    ) -> pb.Figures:
+        """Returns any figures of one site's rows that do not follow from their `totals`."""
+        return pb.Figures()
 
     def gain_variance(self, model: Predicts, other: Predicts, rows: Rows) -> float:
         """Returns the variance that a model expects of its total gain over another, or else 0."""

@@ -5,6 +5,7 @@ The closing figures: how well the sites' models do on held-out rows, at each and
 
 from collections import abc as _abc
 from copac.common.wire import certify_pb2 as _certify_pb2
+from copac.common.wire import schema_pb2 as _schema_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -448,6 +449,159 @@ class RankEvents(_message.Message):
 Global___RankEvents: _TypeAlias = RankEvents  # noqa: Y015
 
 @_typing.final
+class CountFollowUp(_message.Message):
+    """The reply has, for each interval, the subjects that are censored in it and those with the event."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SURVIVAL_FIELD_NUMBER: _builtins.int
+    CUTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def survival(self) -> _schema_pb2.Survival:
+        """Only its time and its classes are set."""
+
+    @_builtins.property
+    def cuts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    def __init__(
+        self,
+        *,
+        survival: _schema_pb2.Survival | None = ...,
+        cuts: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["survival", b"survival"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cuts", b"cuts", "survival", b"survival"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CountFollowUp: _TypeAlias = CountFollowUp  # noqa: Y015
+
+@_typing.final
+class OutcomeGrid(_message.Message):
+    """Bins of scores and intervals of time, each of which includes its upper cut."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SCORE_CUTS_FIELD_NUMBER: _builtins.int
+    TIME_CUTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def score_cuts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def time_cuts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    def __init__(
+        self,
+        *,
+        score_cuts: _abc.Iterable[_builtins.float] | None = ...,
+        time_cuts: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["score_cuts", b"score_cuts", "time_cuts", b"time_cuts"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___OutcomeGrid: _TypeAlias = OutcomeGrid  # noqa: Y015
+
+@_typing.final
+class CountTimes(_message.Message):
+    """The reply has the censored rows and the events between the `SurvivalScoring.fine_times`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SUBGROUP_FIELD_NUMBER: _builtins.int
+    subgroup: _builtins.str
+    def __init__(
+        self,
+        *,
+        subgroup: _builtins.str | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_subgroup", b"_subgroup", "subgroup", b"subgroup"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_subgroup", b"_subgroup", "subgroup", b"subgroup"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__subgroup: _TypeAlias = _typing.Literal["subgroup"]  # noqa: Y015
+    _WhichOneofArgType__subgroup: _TypeAlias = _typing.Literal["_subgroup", b"_subgroup"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__subgroup) -> _WhichOneofReturnType__subgroup | None: ...
+
+Global___CountTimes: _TypeAlias = CountTimes  # noqa: Y015
+
+@_typing.final
+class CountByRisk(_message.Message):
+    """The reply has the grid's counts; and if there are centers, each group's scores less its center."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SUBGROUP_FIELD_NUMBER: _builtins.int
+    GRID_FIELD_NUMBER: _builtins.int
+    CENTERS_FIELD_NUMBER: _builtins.int
+    subgroup: _builtins.str
+    @_builtins.property
+    def grid(self) -> Global___OutcomeGrid: ...
+    @_builtins.property
+    def centers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    def __init__(
+        self,
+        *,
+        subgroup: _builtins.str | None = ...,
+        grid: Global___OutcomeGrid | None = ...,
+        centers: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_subgroup", b"_subgroup", "grid", b"grid", "subgroup", b"subgroup"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_subgroup", b"_subgroup", "centers", b"centers", "grid", b"grid", "subgroup", b"subgroup"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__subgroup: _TypeAlias = _typing.Literal["subgroup"]  # noqa: Y015
+    _WhichOneofArgType__subgroup: _TypeAlias = _typing.Literal["_subgroup", b"_subgroup"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__subgroup) -> _WhichOneofReturnType__subgroup | None: ...
+
+Global___CountByRisk: _TypeAlias = CountByRisk  # noqa: Y015
+
+@_typing.final
+class RankTimes(_message.Message):
+    """The reply has the `PooledOutcomes.sums` of common/stats/survival_ranks.py."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SUBGROUP_FIELD_NUMBER: _builtins.int
+    FINE_FIELD_NUMBER: _builtins.int
+    BY_SCORE_FIELD_NUMBER: _builtins.int
+    BY_TIME_FIELD_NUMBER: _builtins.int
+    COARSE_FIELD_NUMBER: _builtins.int
+    TABLE_FIELD_NUMBER: _builtins.int
+    subgroup: _builtins.str
+    @_builtins.property
+    def fine(self) -> Global___OutcomeGrid:
+        """The totals along each axis of a fine grid, and in each cell of a coarse one."""
+
+    @_builtins.property
+    def by_score(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def by_time(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def coarse(self) -> Global___OutcomeGrid: ...
+    @_builtins.property
+    def table(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        subgroup: _builtins.str | None = ...,
+        fine: Global___OutcomeGrid | None = ...,
+        by_score: _abc.Iterable[_builtins.int] | None = ...,
+        by_time: _abc.Iterable[_builtins.int] | None = ...,
+        coarse: Global___OutcomeGrid | None = ...,
+        table: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_subgroup", b"_subgroup", "coarse", b"coarse", "fine", b"fine", "subgroup", b"subgroup"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_subgroup", b"_subgroup", "by_score", b"by_score", "by_time", b"by_time", "coarse", b"coarse", "fine", b"fine", "subgroup", b"subgroup", "table", b"table"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__subgroup: _TypeAlias = _typing.Literal["subgroup"]  # noqa: Y015
+    _WhichOneofArgType__subgroup: _TypeAlias = _typing.Literal["_subgroup", b"_subgroup"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__subgroup) -> _WhichOneofReturnType__subgroup | None: ...
+
+Global___RankTimes: _TypeAlias = RankTimes  # noqa: Y015
+
+@_typing.final
 class Appraise(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -580,6 +734,110 @@ class Flagged(_message.Message):
 Global___Flagged: _TypeAlias = Flagged  # noqa: Y015
 
 @_typing.final
+class RiskPoint(_message.Message):
+    """A group of rows with like risks by a horizon."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ROWS_FIELD_NUMBER: _builtins.int
+    PREDICTED_FIELD_NUMBER: _builtins.int
+    OBSERVED_FIELD_NUMBER: _builtins.int
+    rows: _builtins.int
+    predicted: _builtins.float
+    @_builtins.property
+    def observed(self) -> Global___Estimate:
+        """By Kaplan and Meier's estimate."""
+
+    def __init__(
+        self,
+        *,
+        rows: _builtins.int = ...,
+        predicted: _builtins.float = ...,
+        observed: Global___Estimate | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["observed", b"observed"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["observed", b"observed", "predicted", b"predicted", "rows", b"rows"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RiskPoint: _TypeAlias = RiskPoint  # noqa: Y015
+
+@_typing.final
+class Horizon(_message.Message):
+    """How good the risks by one time are."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TIME_FIELD_NUMBER: _builtins.int
+    AUC_FIELD_NUMBER: _builtins.int
+    BRIER_FIELD_NUMBER: _builtins.int
+    OBSERVED_EXPECTED_FIELD_NUMBER: _builtins.int
+    OBSERVED_FIELD_NUMBER: _builtins.int
+    CALIBRATION_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    time: _builtins.float
+    reason: _builtins.str
+    """Why it has no figures."""
+    @_builtins.property
+    def auc(self) -> Global___Estimate: ...
+    @_builtins.property
+    def brier(self) -> Global___Estimate: ...
+    @_builtins.property
+    def observed_expected(self) -> Global___Estimate: ...
+    @_builtins.property
+    def observed(self) -> Global___Estimate: ...
+    @_builtins.property
+    def calibration(self) -> _containers.RepeatedCompositeFieldContainer[Global___RiskPoint]: ...
+    def __init__(
+        self,
+        *,
+        time: _builtins.float = ...,
+        auc: Global___Estimate | None = ...,
+        brier: Global___Estimate | None = ...,
+        observed_expected: Global___Estimate | None = ...,
+        observed: Global___Estimate | None = ...,
+        calibration: _abc.Iterable[Global___RiskPoint] | None = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["auc", b"auc", "brier", b"brier", "observed", b"observed", "observed_expected", b"observed_expected"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["auc", b"auc", "brier", b"brier", "calibration", b"calibration", "observed", b"observed", "observed_expected", b"observed_expected", "reason", b"reason", "time", b"time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Horizon: _TypeAlias = Horizon  # noqa: Y015
+
+@_typing.final
+class RiskCurve(_message.Message):
+    """The Kaplan-Meier curve of a group of rows with like risks."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ROWS_FIELD_NUMBER: _builtins.int
+    TIMES_FIELD_NUMBER: _builtins.int
+    SURVIVAL_FIELD_NUMBER: _builtins.int
+    rows: _builtins.int
+    @_builtins.property
+    def times(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def survival(self) -> _containers.RepeatedCompositeFieldContainer[Global___Estimate]: ...
+    def __init__(
+        self,
+        *,
+        rows: _builtins.int = ...,
+        times: _abc.Iterable[_builtins.float] | None = ...,
+        survival: _abc.Iterable[Global___Estimate] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["rows", b"rows", "survival", b"survival", "times", b"times"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RiskCurve: _TypeAlias = RiskCurve  # noqa: Y015
+
+@_typing.final
 class Figures(_message.Message):
     """Whatever is unknown or withheld is unset."""
 
@@ -608,6 +866,10 @@ class Figures(_message.Message):
     NOISED_FIELD_NUMBER: _builtins.int
     BASELINE_MARGIN_FIELD_NUMBER: _builtins.int
     DESIGN_EFFECT_FIELD_NUMBER: _builtins.int
+    C_INDEX_FIELD_NUMBER: _builtins.int
+    HORIZONS_FIELD_NUMBER: _builtins.int
+    CURVES_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
     rows: _builtins.int
     events: _builtins.int
     error: _builtins.float
@@ -622,6 +884,8 @@ class Figures(_message.Message):
     """How far under the baseline an error must be shown to be, so that noise cannot explain it."""
     design_effect: _builtins.float
     """By how much the intervals multiply a variance, as subjects have several rows. Unset, by 1."""
+    time: _builtins.str
+    """In the figures over all sites: the column of times."""
     @_builtins.property
     def auc(self) -> Global___Estimate: ...
     @_builtins.property
@@ -656,6 +920,14 @@ class Figures(_message.Message):
     def at_threshold(self) -> Global___Flagged:
         """With --sensitivity: the rows that the site's threshold flags. It misses the other events."""
 
+    @_builtins.property
+    def c_index(self) -> Global___Estimate:
+        """For the time to an event. The curves go from the lowest risks to the highest."""
+
+    @_builtins.property
+    def horizons(self) -> _containers.RepeatedCompositeFieldContainer[Global___Horizon]: ...
+    @_builtins.property
+    def curves(self) -> _containers.RepeatedCompositeFieldContainer[Global___RiskCurve]: ...
     def __init__(
         self,
         *,
@@ -682,10 +954,14 @@ class Figures(_message.Message):
         noised: _builtins.bool = ...,
         baseline_margin: _builtins.float = ...,
         design_effect: _builtins.float | None = ...,
+        c_index: Global___Estimate | None = ...,
+        horizons: _abc.Iterable[Global___Horizon] | None = ...,
+        curves: _abc.Iterable[Global___RiskCurve] | None = ...,
+        time: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_baseline_error", b"_baseline_error", "_design_effect", b"_design_effect", "_error", b"_error", "_events", b"_events", "_rows", b"_rows", "at_threshold", b"at_threshold", "auc", b"auc", "average_precision", b"average_precision", "baseline_error", b"baseline_error", "brier", b"brier", "calibration_slope", b"calibration_slope", "design_effect", b"design_effect", "error", b"error", "events", b"events", "gain", b"gain", "log_loss", b"log_loss", "mae", b"mae", "observed_expected", b"observed_expected", "rmse", b"rmse", "rows", b"rows"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_baseline_error", b"_baseline_error", "_design_effect", b"_design_effect", "_error", b"_error", "_events", b"_events", "_rows", b"_rows", "at_threshold", b"at_threshold", "auc", b"auc", "average_precision", b"average_precision", "baseline_error", b"baseline_error", "brier", b"brier", "c_index", b"c_index", "calibration_slope", b"calibration_slope", "design_effect", b"design_effect", "error", b"error", "events", b"events", "gain", b"gain", "log_loss", b"log_loss", "mae", b"mae", "observed_expected", b"observed_expected", "rmse", b"rmse", "rows", b"rows"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_baseline_error", b"_baseline_error", "_design_effect", b"_design_effect", "_error", b"_error", "_events", b"_events", "_rows", b"_rows", "at_threshold", b"at_threshold", "auc", b"auc", "average_precision", b"average_precision", "baseline_error", b"baseline_error", "baseline_margin", b"baseline_margin", "brier", b"brier", "calibration", b"calibration", "calibration_slope", b"calibration_slope", "class_errors", b"class_errors", "design_effect", b"design_effect", "error", b"error", "events", b"events", "gain", b"gain", "importance", b"importance", "log_loss", b"log_loss", "mae", b"mae", "noised", b"noised", "observed_expected", b"observed_expected", "reason", b"reason", "rmse", b"rmse", "rows", b"rows", "subgroup", b"subgroup", "thresholds", b"thresholds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_baseline_error", b"_baseline_error", "_design_effect", b"_design_effect", "_error", b"_error", "_events", b"_events", "_rows", b"_rows", "at_threshold", b"at_threshold", "auc", b"auc", "average_precision", b"average_precision", "baseline_error", b"baseline_error", "baseline_margin", b"baseline_margin", "brier", b"brier", "c_index", b"c_index", "calibration", b"calibration", "calibration_slope", b"calibration_slope", "class_errors", b"class_errors", "curves", b"curves", "design_effect", b"design_effect", "error", b"error", "events", b"events", "gain", b"gain", "horizons", b"horizons", "importance", b"importance", "log_loss", b"log_loss", "mae", b"mae", "noised", b"noised", "observed_expected", b"observed_expected", "reason", b"reason", "rmse", b"rmse", "rows", b"rows", "subgroup", b"subgroup", "thresholds", b"thresholds", "time", b"time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__baseline_error: _TypeAlias = _typing.Literal["baseline_error"]  # noqa: Y015
     _WhichOneofArgType__baseline_error: _TypeAlias = _typing.Literal["_baseline_error", b"_baseline_error"]  # noqa: Y015
@@ -734,6 +1010,10 @@ class EvidencePost(_message.Message):
     COUNT_OVERLAP_FIELD_NUMBER: _builtins.int
     END_EVALUATION_FIELD_NUMBER: _builtins.int
     COUNT_ODD_CELLS_FIELD_NUMBER: _builtins.int
+    COUNT_FOLLOW_UP_FIELD_NUMBER: _builtins.int
+    COUNT_TIMES_FIELD_NUMBER: _builtins.int
+    COUNT_BY_RISK_FIELD_NUMBER: _builtins.int
+    RANK_TIMES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def hold_out(self) -> Global___HoldOut: ...
     @_builtins.property
@@ -774,6 +1054,14 @@ class EvidencePost(_message.Message):
     def end_evaluation(self) -> Global___EndEvaluation: ...
     @_builtins.property
     def count_odd_cells(self) -> Global___CountOddCells: ...
+    @_builtins.property
+    def count_follow_up(self) -> Global___CountFollowUp: ...
+    @_builtins.property
+    def count_times(self) -> Global___CountTimes: ...
+    @_builtins.property
+    def count_by_risk(self) -> Global___CountByRisk: ...
+    @_builtins.property
+    def rank_times(self) -> Global___RankTimes: ...
     def __init__(
         self,
         *,
@@ -797,12 +1085,16 @@ class EvidencePost(_message.Message):
         count_overlap: Global___CountOverlap | None = ...,
         end_evaluation: Global___EndEvaluation | None = ...,
         count_odd_cells: Global___CountOddCells | None = ...,
+        count_follow_up: Global___CountFollowUp | None = ...,
+        count_times: Global___CountTimes | None = ...,
+        count_by_risk: Global___CountByRisk | None = ...,
+        rank_times: Global___RankTimes | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["appraise", b"appraise", "body", b"body", "count_evaluated", b"count_evaluated", "count_events", b"count_events", "count_odd_cells", b"count_odd_cells", "count_overlap", b"count_overlap", "count_residuals", b"count_residuals", "count_scores", b"count_scores", "count_subgroups", b"count_subgroups", "end_evaluation", b"end_evaluation", "evaluate", b"evaluate", "examine", b"examine", "has_record", b"has_record", "hold_out", b"hold_out", "measure_error", b"measure_error", "measure_model", b"measure_model", "rank_events", b"rank_events", "read_outline", b"read_outline", "subgroups", b"subgroups", "sum_losses", b"sum_losses", "summarize_subgroups", b"summarize_subgroups"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["appraise", b"appraise", "body", b"body", "count_by_risk", b"count_by_risk", "count_evaluated", b"count_evaluated", "count_events", b"count_events", "count_follow_up", b"count_follow_up", "count_odd_cells", b"count_odd_cells", "count_overlap", b"count_overlap", "count_residuals", b"count_residuals", "count_scores", b"count_scores", "count_subgroups", b"count_subgroups", "count_times", b"count_times", "end_evaluation", b"end_evaluation", "evaluate", b"evaluate", "examine", b"examine", "has_record", b"has_record", "hold_out", b"hold_out", "measure_error", b"measure_error", "measure_model", b"measure_model", "rank_events", b"rank_events", "rank_times", b"rank_times", "read_outline", b"read_outline", "subgroups", b"subgroups", "sum_losses", b"sum_losses", "summarize_subgroups", b"summarize_subgroups"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["appraise", b"appraise", "body", b"body", "count_evaluated", b"count_evaluated", "count_events", b"count_events", "count_odd_cells", b"count_odd_cells", "count_overlap", b"count_overlap", "count_residuals", b"count_residuals", "count_scores", b"count_scores", "count_subgroups", b"count_subgroups", "end_evaluation", b"end_evaluation", "evaluate", b"evaluate", "examine", b"examine", "has_record", b"has_record", "hold_out", b"hold_out", "measure_error", b"measure_error", "measure_model", b"measure_model", "rank_events", b"rank_events", "read_outline", b"read_outline", "subgroups", b"subgroups", "sum_losses", b"sum_losses", "summarize_subgroups", b"summarize_subgroups"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["appraise", b"appraise", "body", b"body", "count_by_risk", b"count_by_risk", "count_evaluated", b"count_evaluated", "count_events", b"count_events", "count_follow_up", b"count_follow_up", "count_odd_cells", b"count_odd_cells", "count_overlap", b"count_overlap", "count_residuals", b"count_residuals", "count_scores", b"count_scores", "count_subgroups", b"count_subgroups", "count_times", b"count_times", "end_evaluation", b"end_evaluation", "evaluate", b"evaluate", "examine", b"examine", "has_record", b"has_record", "hold_out", b"hold_out", "measure_error", b"measure_error", "measure_model", b"measure_model", "rank_events", b"rank_events", "rank_times", b"rank_times", "read_outline", b"read_outline", "subgroups", b"subgroups", "sum_losses", b"sum_losses", "summarize_subgroups", b"summarize_subgroups"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["hold_out", "count_scores", "sum_losses", "rank_events", "appraise", "examine", "evaluate", "subgroups", "count_subgroups", "measure_model", "read_outline", "measure_error", "count_residuals", "count_events", "summarize_subgroups", "has_record", "count_evaluated", "count_overlap", "end_evaluation", "count_odd_cells"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["hold_out", "count_scores", "sum_losses", "rank_events", "appraise", "examine", "evaluate", "subgroups", "count_subgroups", "measure_model", "read_outline", "measure_error", "count_residuals", "count_events", "summarize_subgroups", "has_record", "count_evaluated", "count_overlap", "end_evaluation", "count_odd_cells", "count_follow_up", "count_times", "count_by_risk", "rank_times"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 

@@ -424,6 +424,27 @@ class ResidualTotal(_message.Message):
 Global___ResidualTotal: _TypeAlias = ResidualTotal  # noqa: Y015
 
 @_typing.final
+class SumHazards(_message.Message):
+    """The reply has the events in each interval of the baseline, and then those that the model expects."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    model: _builtins.int
+    def __init__(
+        self,
+        *,
+        model: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SumHazards: _TypeAlias = SumHazards  # noqa: Y015
+
+@_typing.final
 class TrialMetrics(_message.Message):
     """The reply is laid out as for Metrics."""
 
@@ -528,6 +549,7 @@ class RelayPost(_message.Message):
     JOIN_FIELD_NUMBER: _builtins.int
     BLEND_SUMS_FIELD_NUMBER: _builtins.int
     RESIDUAL_TOTAL_FIELD_NUMBER: _builtins.int
+    SUM_HAZARDS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def begin(self) -> Global___Begin: ...
     @_builtins.property
@@ -562,6 +584,8 @@ class RelayPost(_message.Message):
     def blend_sums(self) -> Global___BlendSums: ...
     @_builtins.property
     def residual_total(self) -> Global___ResidualTotal: ...
+    @_builtins.property
+    def sum_hazards(self) -> Global___SumHazards: ...
     def __init__(
         self,
         *,
@@ -582,12 +606,13 @@ class RelayPost(_message.Message):
         join: Global___Join | None = ...,
         blend_sums: Global___BlendSums | None = ...,
         residual_total: Global___ResidualTotal | None = ...,
+        sum_hazards: Global___SumHazards | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["add_tree", b"add_tree", "begin", b"begin", "begin_network", b"begin_network", "blend_sums", b"blend_sums", "body", b"body", "find_residuals", b"find_residuals", "gradient", b"gradient", "grow_tree", b"grow_tree", "hessian", b"hessian", "join", b"join", "keep_model", b"keep_model", "leaf_sums", b"leaf_sums", "move_network", b"move_network", "network_gradient", b"network_gradient", "residual_sums", b"residual_sums", "residual_total", b"residual_total", "train_network", b"train_network", "trial_metrics", b"trial_metrics"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["add_tree", b"add_tree", "begin", b"begin", "begin_network", b"begin_network", "blend_sums", b"blend_sums", "body", b"body", "find_residuals", b"find_residuals", "gradient", b"gradient", "grow_tree", b"grow_tree", "hessian", b"hessian", "join", b"join", "keep_model", b"keep_model", "leaf_sums", b"leaf_sums", "move_network", b"move_network", "network_gradient", b"network_gradient", "residual_sums", b"residual_sums", "residual_total", b"residual_total", "sum_hazards", b"sum_hazards", "train_network", b"train_network", "trial_metrics", b"trial_metrics"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["add_tree", b"add_tree", "begin", b"begin", "begin_network", b"begin_network", "blend_sums", b"blend_sums", "body", b"body", "find_residuals", b"find_residuals", "gradient", b"gradient", "grow_tree", b"grow_tree", "hessian", b"hessian", "join", b"join", "keep_model", b"keep_model", "leaf_sums", b"leaf_sums", "move_network", b"move_network", "network_gradient", b"network_gradient", "residual_sums", b"residual_sums", "residual_total", b"residual_total", "train_network", b"train_network", "trial_metrics", b"trial_metrics"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["add_tree", b"add_tree", "begin", b"begin", "begin_network", b"begin_network", "blend_sums", b"blend_sums", "body", b"body", "find_residuals", b"find_residuals", "gradient", b"gradient", "grow_tree", b"grow_tree", "hessian", b"hessian", "join", b"join", "keep_model", b"keep_model", "leaf_sums", b"leaf_sums", "move_network", b"move_network", "network_gradient", b"network_gradient", "residual_sums", b"residual_sums", "residual_total", b"residual_total", "sum_hazards", b"sum_hazards", "train_network", b"train_network", "trial_metrics", b"trial_metrics"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["begin", "gradient", "grow_tree", "leaf_sums", "add_tree", "keep_model", "trial_metrics", "find_residuals", "residual_sums", "hessian", "begin_network", "network_gradient", "train_network", "move_network", "join", "blend_sums", "residual_total"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["begin", "gradient", "grow_tree", "leaf_sums", "add_tree", "keep_model", "trial_metrics", "find_residuals", "residual_sums", "hessian", "begin_network", "network_gradient", "train_network", "move_network", "join", "blend_sums", "residual_total", "sum_hazards"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 

@@ -117,6 +117,7 @@ class Schema(_message.Message):
     SHARES_FIELD_NUMBER: _builtins.int
     DERIVE_FIELD_NUMBER: _builtins.int
     SOURCES_FIELD_NUMBER: _builtins.int
+    SURVIVAL_FIELD_NUMBER: _builtins.int
     task: _builtins.str
     """The --task, which names the loss and so what a model's scores mean. For `regress`, a
     prediction is the label's center plus its scale times the score.
@@ -139,6 +140,10 @@ class Schema(_message.Message):
     def sources(self) -> _containers.RepeatedCompositeFieldContainer[Global___Column]:
         """The names and kinds of the table's own columns that those read."""
 
+    @_builtins.property
+    def survival(self) -> Global___Survival:
+        """With --time. The label then has no categories."""
+
     def __init__(
         self,
         *,
@@ -148,14 +153,75 @@ class Schema(_message.Message):
         shares: _abc.Iterable[_builtins.float] | None = ...,
         derive: _abc.Iterable[_builtins.str] | None = ...,
         sources: _abc.Iterable[Global___Column] | None = ...,
+        survival: Global___Survival | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["label", b"label"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["label", b"label", "survival", b"survival"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "derive", b"derive", "label", b"label", "shares", b"shares", "sources", b"sources", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "derive", b"derive", "label", b"label", "shares", b"shares", "sources", b"sources", "survival", b"survival", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Schema: _TypeAlias = Schema  # noqa: Y015
+
+@_typing.final
+class Survival(_message.Message):
+    """The time to an event that may be censored."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TIME_FIELD_NUMBER: _builtins.int
+    EVENT_FIELD_NUMBER: _builtins.int
+    OTHERS_FIELD_NUMBER: _builtins.int
+    WHOLE_FIELD_NUMBER: _builtins.int
+    CUTS_FIELD_NUMBER: _builtins.int
+    RATES_FIELD_NUMBER: _builtins.int
+    HORIZONS_FIELD_NUMBER: _builtins.int
+    QUANTILES_FIELD_NUMBER: _builtins.int
+    EVENT_SHARE_FIELD_NUMBER: _builtins.int
+    time: _builtins.str
+    """The column of times."""
+    event: _builtins.str
+    """The label's class that is the event, and its other classes, which are censored."""
+    whole: _builtins.bool
+    """The times are whole numbers."""
+    event_share: _builtins.float
+    """About what share of the training rows has the event."""
+    @_builtins.property
+    def others(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def cuts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """The baseline hazard has a rate up to each cut, and one after the last."""
+
+    @_builtins.property
+    def rates(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def horizons(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """The times by which risks are given."""
+
+    @_builtins.property
+    def quantiles(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Of the training rows' times, about evenly spaced in rank."""
+
+    def __init__(
+        self,
+        *,
+        time: _builtins.str = ...,
+        event: _builtins.str = ...,
+        others: _abc.Iterable[_builtins.str] | None = ...,
+        whole: _builtins.bool = ...,
+        cuts: _abc.Iterable[_builtins.float] | None = ...,
+        rates: _abc.Iterable[_builtins.float] | None = ...,
+        horizons: _abc.Iterable[_builtins.float] | None = ...,
+        quantiles: _abc.Iterable[_builtins.float] | None = ...,
+        event_share: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cuts", b"cuts", "event", b"event", "event_share", b"event_share", "horizons", b"horizons", "others", b"others", "quantiles", b"quantiles", "rates", b"rates", "time", b"time", "whole", b"whole"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Survival: _TypeAlias = Survival  # noqa: Y015
 
 @_typing.final
 class Summary(_message.Message):

@@ -40,6 +40,8 @@ class Settings(_message.Message):
     MODEL_FIELD_NUMBER: _builtins.int
     TASK_FIELD_NUMBER: _builtins.int
     POSITIVE_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    HORIZON_FIELD_NUMBER: _builtins.int
     EPSILON_FIELD_NUMBER: _builtins.int
     DELTA_FIELD_NUMBER: _builtins.int
     SENSITIVITY_FIELD_NUMBER: _builtins.int
@@ -56,7 +58,6 @@ class Settings(_message.Message):
     MODEL_FILE_FIELD_NUMBER: _builtins.int
     BY_FIELD_NUMBER: _builtins.int
     UNSEEN_FIELD_NUMBER: _builtins.int
-    TIME_FIELD_NUMBER: _builtins.int
     FAMILY_FIELD_NUMBER: _builtins.int
     EXPOSURE_FIELD_NUMBER: _builtins.int
     SITE_INTERCEPTS_FIELD_NUMBER: _builtins.int
@@ -88,6 +89,8 @@ class Settings(_message.Message):
     """classify, regress, or another family, such as poisson."""
     positive: _builtins.str
     """The class of the label that counts as an event."""
+    time: _builtins.str
+    """The time until the event, or until the end of follow-up."""
     epsilon: _builtins.float
     """Stop once every site is certified at this error."""
     delta: _builtins.float
@@ -118,8 +121,6 @@ class Settings(_message.Message):
     """Give the figures for each category of this column too."""
     unseen: _builtins.bool
     """Declare that no row trained the model, where no record shows it."""
-    time: _builtins.str
-    """The time until the event, or until the end of follow-up."""
     family: _builtins.str
     """logistic, linear, poisson or cox."""
     exposure: _builtins.str
@@ -149,6 +150,10 @@ class Settings(_message.Message):
         """A column to leave out; repeatable."""
 
     @_builtins.property
+    def horizon(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """With --time: give the risk by this time; repeatable. [default: round ones]"""
+
+    @_builtins.property
     def distances(self) -> Global___Distances:
         """all-for-*: a CSV matrix of known distances between sites."""
 
@@ -175,6 +180,8 @@ class Settings(_message.Message):
         model: _builtins.str | None = ...,
         task: _builtins.str | None = ...,
         positive: _builtins.str | None = ...,
+        time: _builtins.str | None = ...,
+        horizon: _abc.Iterable[_builtins.str] | None = ...,
         epsilon: _builtins.float | None = ...,
         delta: _builtins.float | None = ...,
         sensitivity: _builtins.float | None = ...,
@@ -191,7 +198,6 @@ class Settings(_message.Message):
         model_file: _builtins.str | None = ...,
         by: _builtins.str | None = ...,
         unseen: _builtins.bool = ...,
-        time: _builtins.str | None = ...,
         family: _builtins.str | None = ...,
         exposure: _builtins.str | None = ...,
         site_intercepts: _builtins.bool = ...,
@@ -202,7 +208,7 @@ class Settings(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_by", b"_by", "_constants", b"_constants", "_delta", b"_delta", "_epsilon", b"_epsilon", "_exposure", b"_exposure", "_family", b"_family", "_first", b"_first", "_fit_at", b"_fit_at", "_formula", b"_formula", "_holdout", b"_holdout", "_kind", b"_kind", "_label", b"_label", "_learner", b"_learner", "_max_bytes", b"_max_bytes", "_merge_rare", b"_merge_rare", "_missing", b"_missing", "_model", b"_model", "_model_file", b"_model_file", "_positive", b"_positive", "_privacy", b"_privacy", "_privacy_epsilon", b"_privacy_epsilon", "_radius", b"_radius", "_sample", b"_sample", "_scaling", b"_scaling", "_seed", b"_seed", "_sensitivity", b"_sensitivity", "_similarity", b"_similarity", "_step_size", b"_step_size", "_steps", b"_steps", "_strategy", b"_strategy", "_task", b"_task", "_time", b"_time", "by", b"by", "constants", b"constants", "delta", b"delta", "distances", b"distances", "epsilon", b"epsilon", "exposure", b"exposure", "family", b"family", "first", b"first", "fit_at", b"fit_at", "formula", b"formula", "holdout", b"holdout", "kind", b"kind", "label", b"label", "learner", b"learner", "max_bytes", b"max_bytes", "merge_rare", b"merge_rare", "missing", b"missing", "model", b"model", "model_file", b"model_file", "positive", b"positive", "privacy", b"privacy", "privacy_epsilon", b"privacy_epsilon", "radius", b"radius", "sample", b"sample", "scaling", b"scaling", "seed", b"seed", "sensitivity", b"sensitivity", "similarity", b"similarity", "step_size", b"step_size", "steps", b"steps", "strategy", b"strategy", "study", b"study", "task", b"task", "time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_by", b"_by", "_constants", b"_constants", "_delta", b"_delta", "_epsilon", b"_epsilon", "_exposure", b"_exposure", "_family", b"_family", "_first", b"_first", "_fit_at", b"_fit_at", "_formula", b"_formula", "_holdout", b"_holdout", "_kind", b"_kind", "_label", b"_label", "_learner", b"_learner", "_max_bytes", b"_max_bytes", "_merge_rare", b"_merge_rare", "_missing", b"_missing", "_model", b"_model", "_model_file", b"_model_file", "_positive", b"_positive", "_privacy", b"_privacy", "_privacy_epsilon", b"_privacy_epsilon", "_radius", b"_radius", "_sample", b"_sample", "_scaling", b"_scaling", "_seed", b"_seed", "_sensitivity", b"_sensitivity", "_similarity", b"_similarity", "_step_size", b"_step_size", "_steps", b"_steps", "_strategy", b"_strategy", "_task", b"_task", "_time", b"_time", "by", b"by", "columns", b"columns", "constants", b"constants", "delta", b"delta", "derive", b"derive", "distances", b"distances", "drop", b"drop", "epsilon", b"epsilon", "exposure", b"exposure", "family", b"family", "first", b"first", "fit_at", b"fit_at", "formula", b"formula", "holdout", b"holdout", "kind", b"kind", "label", b"label", "learner", b"learner", "max_bytes", b"max_bytes", "merge_rare", b"merge_rare", "missing", b"missing", "model", b"model", "model_file", b"model_file", "positive", b"positive", "privacy", b"privacy", "privacy_epsilon", b"privacy_epsilon", "radius", b"radius", "sample", b"sample", "scaling", b"scaling", "seed", b"seed", "sensitivity", b"sensitivity", "similarity", b"similarity", "site_intercepts", b"site_intercepts", "step_size", b"step_size", "steps", b"steps", "strategy", b"strategy", "study", b"study", "task", b"task", "time", b"time", "unseen", b"unseen", "where", b"where"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_by", b"_by", "_constants", b"_constants", "_delta", b"_delta", "_epsilon", b"_epsilon", "_exposure", b"_exposure", "_family", b"_family", "_first", b"_first", "_fit_at", b"_fit_at", "_formula", b"_formula", "_holdout", b"_holdout", "_kind", b"_kind", "_label", b"_label", "_learner", b"_learner", "_max_bytes", b"_max_bytes", "_merge_rare", b"_merge_rare", "_missing", b"_missing", "_model", b"_model", "_model_file", b"_model_file", "_positive", b"_positive", "_privacy", b"_privacy", "_privacy_epsilon", b"_privacy_epsilon", "_radius", b"_radius", "_sample", b"_sample", "_scaling", b"_scaling", "_seed", b"_seed", "_sensitivity", b"_sensitivity", "_similarity", b"_similarity", "_step_size", b"_step_size", "_steps", b"_steps", "_strategy", b"_strategy", "_task", b"_task", "_time", b"_time", "by", b"by", "columns", b"columns", "constants", b"constants", "delta", b"delta", "derive", b"derive", "distances", b"distances", "drop", b"drop", "epsilon", b"epsilon", "exposure", b"exposure", "family", b"family", "first", b"first", "fit_at", b"fit_at", "formula", b"formula", "holdout", b"holdout", "horizon", b"horizon", "kind", b"kind", "label", b"label", "learner", b"learner", "max_bytes", b"max_bytes", "merge_rare", b"merge_rare", "missing", b"missing", "model", b"model", "model_file", b"model_file", "positive", b"positive", "privacy", b"privacy", "privacy_epsilon", b"privacy_epsilon", "radius", b"radius", "sample", b"sample", "scaling", b"scaling", "seed", b"seed", "sensitivity", b"sensitivity", "similarity", b"similarity", "site_intercepts", b"site_intercepts", "step_size", b"step_size", "steps", b"steps", "strategy", b"strategy", "study", b"study", "task", b"task", "time", b"time", "unseen", b"unseen", "where", b"where"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__by: _TypeAlias = _typing.Literal["by"]  # noqa: Y015
     _WhichOneofArgType__by: _TypeAlias = _typing.Literal["_by", b"_by"]  # noqa: Y015

@@ -1,4 +1,4 @@
-"""A model file as an ONNX model: an input for each column, and one output."""
+"""A model file as an ONNX model: an input for each column, and its outputs."""
 
 import json
 import logging
@@ -18,7 +18,9 @@ from copac.common.errors import InputError
 from copac.common.families import family_of
 from copac.common.models.file import ModelFile
 from copac.common.phrases import listed
+from copac.common.stats.hazard import LARGEST_SCORE
 from copac.common.stats.scoring import ClassScoring, Scoring
+from copac.common.stats.survival_scoring import SurvivalScoring
 from copac.common.storage.private import write_private
 from copac.export.columns import Columns
 from copac.export.graph import DOUBLE, FLOAT, STRING, Graph, Tensor
@@ -42,21 +44,33 @@ class Output(NamedTuple):
 
 
 @singledispatch
-def output_of(scoring: Scoring, predictor: Predictor, columns: Columns) -> Output:
+def outputs_of(scoring: Scoring, predictor: Predictor, columns: Columns) -> list[Output]:
     """Adds the family's inverse link to a model's scores, as `Family.predict` applies it."""
     op = columns.graph.op
     family = family_of(columns.schema)
     scaled = op("Mul", scores(predictor.file.model, columns), family.unit)
     linear_predictor = op("Add", scaled, family.origin)
-    return Output("prediction", op(family.link.onnx_inverse, linear_predictor), 1)
+    return [Output("prediction", op(family.link.onnx_inverse, linear_predictor), 1)]
 
 
-@output_of.register
-def class_output(scoring: ClassScoring, predictor: Predictor, columns: Columns) -> Output:
+@outputs_of.register
+def class_output(scoring: ClassScoring, predictor: Predictor, columns: Columns) -> list[Output]:
     """Gives each class's probability, in the order of `Predictor.classes_`."""
     found = probabilities(predictor.file.model, columns)
     ordered = columns.graph.op("Gather", found, predictor.order, axis=1)
-    return Output("probabilities", ordered, scoring.classes)
+    return [Output("probabilities", ordered, scoring.classes)]
+
+
+@outputs_of.register
+def risk_outputs(scoring: SurvivalScoring, predictor: Predictor, columns: Columns) -> list[Output]:
+    """Gives the hazard ratio, and the risk by each horizon, under the names that `predict` has."""
+    op, model = columns.graph.op, predictor.file.model
+    ratios = op("Exp", op("Clip", scores(model, columns), -LARGEST_SCORE, LARGEST_SCORE))
+    outputs = [Output("prediction", ratios, 1)]
+    hazards = scoring.baseline(model).cumulative(scoring.horizons)
+    for name, hazard in zip(scoring.risk_names, hazards, strict=True):
+        outputs.append(Output(name, op("Sub", 1.0, op("Exp", op("Mul", ratios, -hazard))), 1))
+    return outputs
 
 
 def with_derived_inputs(file: ModelFile) -> tuple[ModelFile, dict[str, str]]:
@@ -84,11 +98,13 @@ def to_onnx(predictor: Predictor) -> ModelProto:
     schema = file.schema
     names = [column.name for column in schema.columns]
     graph = Graph(names)
-    output = output_of(family_of(schema).scoring, predictor, Columns(graph, file))
-    name = output.name
-    while name in names:  # inputs and outputs share their names
-        name += "_"
-    graph.nodes.append(helper.make_node("Identity", [output.tensor], [name]))
+    outputs = []
+    for output in outputs_of(family_of(schema).scoring, predictor, Columns(graph, file)):
+        name = output.name
+        while name in names:  # inputs and outputs share their names
+            name += "_"
+        graph.nodes.append(helper.make_node("Identity", [output.tensor], [name]))
+        outputs.append(helper.make_tensor_value_info(name, DOUBLE, ["rows", output.width]))
 
     inputs = []
     for column in schema.columns:
@@ -96,7 +112,6 @@ def to_onnx(predictor: Predictor) -> ModelProto:
         if column.name in expressions:
             description = f"Derived, as {expressions[column.name]}. {description}"
         inputs.append(helper.make_tensor_value_info(column.name, element, ["rows", 1], description))
-    outputs = [helper.make_tensor_value_info(name, DOUBLE, ["rows", output.width])]
     model = helper.make_model_gen_version(
         helper.make_graph(graph.nodes, schema.wire.label.name, inputs, outputs, graph.constants),
         opset_imports=[helper.make_opsetid(*entry) for entry in OPERATOR_SETS.items()],

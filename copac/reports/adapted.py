@@ -7,6 +7,7 @@ from copac.reports.figures import figures_data
 from copac.reports.kinds.train import TITLES
 from copac.reports.numbers import interval
 from copac.reports.site_report import site_report_data
+from copac.reports.survival import HORIZON_TITLES, survival_data
 from copac.reports.terminal import listed_once, print_table, say, site_remarks
 
 UNUSED_OPTIONS = ("learner", "model", "fit_at", "constants")  # of training
@@ -14,10 +15,10 @@ UNUSED_OPTIONS = ("learner", "model", "fit_at", "constants")  # of training
 
 def adapted_data(report: pb.Report, before: pb.Figures) -> Report:
     """Returns what `report.json` holds. `before` is the given model on the same held-out rows."""
-    metrics = figures_data(before, bool(report.classes))["metrics"]
+    given = figures_data(before, bool(report.classes)) | survival_data(before, report)
     own = site_report_data(report)
     own["settings"] |= dict.fromkeys(UNUSED_OPTIONS)
-    return own | {"before": {"metrics": metrics}}
+    return own | {"before": {key: given[key] for key in ("metrics", "horizons") if key in given}}
 
 
 def print_adapted(own: Report) -> None:
@@ -29,6 +30,14 @@ def print_adapted(own: Report) -> None:
         for name, estimate in own["metrics"].items()
         if estimate
     ]
+    for given, adapted in zip(
+        own["before"].get("horizons", ()), own.get("horizons", ()), strict=True
+    ):
+        lines += [
+            [f"{title} by {adapted['time']}", interval(given[name]), interval(adapted[name])]
+            for name, title in HORIZON_TITLES.items()
+            if adapted[name]
+        ]
     if lines:
         print()
         print_table(["on held-out rows", "as given (95% interval)", "adapted"], lines)

@@ -11,6 +11,8 @@ from copac.common.families import family_of
 from copac.common.models.file import ModelFile
 from copac.common.models.model import Blend, Linear, Model
 from copac.common.phrases import category
+from copac.common.settings.survival import written_time
+from copac.common.stats.survival_scoring import SurvivalScoring
 from copac.reports.predictions import spreadsheet
 
 Equation: TypeAlias = dict[str, Any]
@@ -46,11 +48,19 @@ def equation_of(file: ModelFile) -> Equation | None:
     terms: list[EquationTerm] = []
     for outcome, of_outcome in zip(outcomes, family.unit * weights.T, strict=True):
         terms += terms_of(schema, outcome, of_outcome, family.origin)
-    return {
+    equation: Equation = {
         "link": SOFTMAX if schema.outputs > 1 else family.link.name,
         "derive": [derivation.written for derivation in file.derivations],
         "terms": [term._asdict() for term in terms],
     }
+    if isinstance(family.scoring, SurvivalScoring):
+        times = family.scoring.horizons
+        hazards = family.scoring.baseline(file.model).cumulative(times)
+        equation["baseline"] = [
+            {"time": time, "cumulative_hazard": hazard}
+            for time, hazard in zip(times.tolist(), hazards.tolist(), strict=True)
+        ]
+    return equation
 
 
 def linear_weights(model: Model) -> Floats | None:
@@ -97,6 +107,12 @@ def terms_of(schema: Schema, outcome: str, weights: Floats, origin: float) -> li
 
 def meaning(equation: Equation) -> str:
     """Says how to get a prediction from the sum of the terms."""
+    if "baseline" in equation:
+        hazards = ", ".join(
+            f"{point['cumulative_hazard']:.6g} by {written_time(point['time'])}"
+            for point in equation["baseline"]
+        )
+        return f"The hazard ratio is exp(s). The risk is 1 − exp(−H exp(s)), where H is {hazards}."
     return MEANINGS[equation["link"]].format(equation["terms"][0]["outcome"])
 
 

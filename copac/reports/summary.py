@@ -3,7 +3,7 @@
 from typing import Any, TypeAlias
 
 from copac.common.phrases import counted, joined
-from copac.reports import calibration
+from copac.reports import calibration, survival
 from copac.reports.data import Report, event, is_own
 from copac.reports.numbers import at_least, bound, exact, figure, interval, percent, size, written
 
@@ -33,6 +33,8 @@ def _caveat(report: Report) -> str | None:
     if report["skill"] == "in doubt":
         figures = "figures" if is_own(report) else "figures over all sites"
         return f"Some rows may not be independent, so the {figures} have no interval"
+    if "time" in report:
+        return None
     no_better = report["skill"] == "no better than guessing"
     if report["skill"] is None and _has_both_errors(report):
         no_better = _error(report) >= report["baseline_error"]
@@ -44,6 +46,8 @@ def _caveat(report: Report) -> str | None:
 
 def _finding(report: Report) -> str:
     """Returns the strongest thing that the job showed."""
+    if "time" in report:
+        return survival.finding(report)
     sites = _sites(report)
     flagging = _having("threshold", sites)
     if flagging:
@@ -203,6 +207,8 @@ def _overall(report: Report) -> str:
     rows = _about(report) + counted(report["held_out_rows"], "row")
     if report["kind"] == "train":
         rows += " held out"
+    if "time" in report:
+        return survival.overall(report, rows)
     if not report["classes"]:
         return (
             f"On {rows}, the RMSE for {label} is {_if_known(metrics['rmse'])}; "
@@ -273,6 +279,8 @@ def helped(report: Report) -> str | None:
     sentences = []
     if report["gain"]:
         loss = "log loss" if report["classes"] else "squared error"
+        if "time" in report:
+            loss = "log-likelihood"
         where = "at this site" if is_own(report) else "over all sites"
         sentences.append(
             f"{ANSWERS[report['together']]}: {where}, the gain in {loss} on learning alone "

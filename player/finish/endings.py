@@ -7,9 +7,11 @@ from copac.common import pb
 from copac.common.arrays import Mask
 from copac.common.models.model import Model
 from copac.common.stats.scoring import ClassScoring, QuantityScoring, Scoring
+from copac.common.stats.survival_scoring import SurvivalScoring
 from copac.player.finish.estimate import estimate, estimate_error
 from copac.player.finish.held_out import HeldOut
 from copac.player.finish.outcome import bound_error, certify
+from copac.player.finish.survival import estimate_survival, evaluate_survival
 from copac.player.jobs.site import Site
 
 
@@ -22,6 +24,7 @@ class Ending:
 ENDINGS: dict[type[Scoring], Ending] = {
     ClassScoring: Ending(certify, bound_error),
     QuantityScoring: Ending(estimate, estimate_error),
+    SurvivalScoring: Ending(estimate_survival, evaluate_survival),
 }
 
 

@@ -50,10 +50,16 @@ class HeldOut:
 
     @cached_property
     def scores(self) -> Floats:
-        return ranking.logit(self.risks)
+        return self.scoring.ranking_scores(self.model, self.rows, self.positive)
+
+    @cached_property
+    def measurable(self) -> Mask:
+        return self.scoring.measurable(self.rows)
 
     @cached_property
     def events(self) -> Mask:
+        if self.rows.schema.survival:
+            return np.asarray(self.rows.y[:, 1] > 0)
         return np.asarray(self.rows.y == self.positive)
 
     @property
@@ -136,7 +142,7 @@ class HeldOut:
         unshuffled = self.scoring.losses(self.model, rows, unit).sum()
         return np.append(count, np.concatenate(totals) - unshuffled)
 
-    def figures(self) -> pb.Figures:
+    def figures(self, curves: bool = False) -> pb.Figures:
         """Returns the site's own figures. With too few rows or events, there are none."""
         if not self.describable:
             return pb.Figures()
@@ -145,6 +151,8 @@ class HeldOut:
         effect = totals.design_effect
         if effect > 1:
             figures.design_effect = effect
+        local = self.scoring.local_figures(self.model, self.rows, self.least, effect, curves)
+        figures.MergeFrom(local)
         figures.class_errors.extend(class_errors(self.rows, self.model, self.least))
         # Each site's verdict on its gain is one of many, which must all hold at once.
         gain = measures.paired_gain(totals, measures.RISK / self.context.sites)
@@ -170,7 +178,7 @@ class HeldOut:
 
     def figures_alone(self, shuffled: float) -> pb.Figures:
         """Returns the site's figures with the tables, and the importance on a share of the rows."""
-        figures = self.figures()
+        figures = self.figures(curves=True)
         if figures.rows:
             figures.MergeFrom(self._tables(figures.design_effect or 1))
             rises = self.shuffled_losses(shuffled)

@@ -42,7 +42,9 @@ def keep_own_report(held_out: HeldOut, outcome: pb.Outcome) -> None:
     dependence = source.dependence(context.settings, task)
     min_group = context.options.min_group
     site.outcome.notes.extend(public_notes(cohort, dependence, context.settings, min_group))
-    site.figures.reason = missing_reason(site, held_out.positive is not None)
+    site.figures.reason = missing_reason(
+        site, held_out.positive is not None or bool(schema.survival)
+    )
     report.overall.CopyFrom(site.figures)
     for name, part in held_out.subgroups.items():
         report.subgroups.append(part.figures_alone(shuffled=0))

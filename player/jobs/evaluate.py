@@ -13,6 +13,7 @@ from copac.common.data.schema import places_in
 from copac.common.data.units import are_beyond
 from copac.common.errors import InputError, require
 from copac.common.limits import SUBGROUPS
+from copac.common.models.evaluated import as_evaluated
 from copac.common.models.file import ModelFile
 from copac.common.protocol.convert import model_digest
 from copac.common.settings.evaluate import EvaluateSettings
@@ -65,7 +66,7 @@ def examine(context: Context, post: pb.Examine) -> Evaluation:
     require(agreed, "the model is not the one in the job's terms")
     if not isinstance(source, TableSource) or context.trained is None:
         raise InputError("evaluate needs a table at each site")
-    file = ModelFile.loads(post.model_file)
+    file = as_evaluated(ModelFile.loads(post.model_file), settings)
     schema = file.schema
     positive = given(post, "positive")
     require(positive is None or positive < len(schema.classes), "the event is no class")
@@ -191,7 +192,7 @@ def subgroups(evaluation: Evaluation, post: pb.Subgroups) -> HeldOut:
 @handles(pb.CountSubgroups, on=HeldOut)
 def count_subgroups(whole: HeldOut, post: pb.CountSubgroups) -> Sum:
     require(whole.subgroups, "the subgroups are out of place")
-    return Sum(whole.rows, whole.in_subgroup.astype(float))
+    return Sum(whole.rows, (whole.in_subgroup & whole.measurable[:, None]).astype(float))
 
 
 @handles(pb.EndEvaluation, on=Evaluation)

@@ -63,6 +63,8 @@ def suppress_rare_cells(rows: Rows, min_group: int) -> Rows:
         kept = y >= 0
         rows = rows[kept]
         y = y[kept]
+    elif rows.schema.survival:
+        y = rows.y
     else:
         label = rows.schema.wire.label
         y = _clipped(rows.y, label.center, label.scale)

@@ -1,5 +1,7 @@
 """The closing figures of a job that trains or evaluates a model."""
 
+from typing import TypeAlias
+
 import numpy as np
 
 from copac.common import pb
@@ -12,7 +14,18 @@ from copac.player.privacy.releases import SiteFigure, Sum, exact_sum
 
 EXACT_ONLY = "exact figures were asked for under noise"
 # Taken from the total, these would leave the losses and the events of a site that withholds them.
-ADDITIVE = ("log_loss", "brier", "observed_expected", "events", "baseline_error")
+ADDITIVE = ("log_loss", "brier", "observed_expected", "events", "baseline_error", "horizons")
+
+OfSubgroup: TypeAlias = (
+    pb.CountScores
+    | pb.CountEvents
+    | pb.SumLosses
+    | pb.RankEvents
+    | pb.Appraise
+    | pb.CountTimes
+    | pb.CountByRisk
+    | pb.RankTimes
+)
 
 
 @handles(pb.CountScores, on=HeldOut)
@@ -20,13 +33,16 @@ def count_scores(whole: HeldOut, post: pb.CountScores) -> Sum:
     """Counts the rows in each coarse bin of scores; or given those totals, in each fine one."""
     part = part_of(whole, post)
     require(len(post.coarse) in (0, len(ranking.COARSE) - 1), "an array has the wrong size")
-    require(part.positive is not None and not part.pooled, "scores are counted out of turn")
+    has_event = part.positive is not None or part.rows.schema.survival
+    require(has_event and not part.pooled, "scores are counted out of turn")
     require(post.bins <= ranking.PARAMS.fine_bins, "scores are counted too finely")
     part.edges = ranking.COARSE
     if post.coarse:
         part.edges = ranking.refine(np.array(post.coarse, float), post.bins)
     bins = ranking.bins_of(part.scores, part.edges)
-    return Sum(part.rows, np.ones((len(bins), 1)), groups=bins, size=len(part.edges) - 1)
+    return Sum(
+        part.rows, part.measurable[:, None].astype(float), groups=bins, size=len(part.edges) - 1
+    )
 
 
 @handles(pb.CountEvents, on=HeldOut)
@@ -133,7 +149,7 @@ def blur(figures: pb.Figures) -> None:
 
 def part_of(
     whole: HeldOut,
-    post: pb.CountScores | pb.CountEvents | pb.SumLosses | pb.RankEvents | pb.Appraise,
+    post: OfSubgroup,
 ) -> HeldOut:
     """Returns the subgroup that a post names, or else all rows."""
     if not post.HasField("subgroup"):

@@ -10,7 +10,7 @@ from copac.common.arrays import Array, Floats
 from copac.common.data.rows import Rows
 from copac.common.errors import require
 from copac.common.fitting.metrics import metric_terms
-from copac.common.models.model import Blend, Model, Vote, checked, model_from_wire
+from copac.common.models.model import Blend, Model, Vote, checked, checked_rates, model_from_wire
 from copac.player.finish.choice import fit_own
 from copac.player.jobs.handlers import handles
 from copac.player.jobs.site import OWN, Site, given
@@ -43,7 +43,8 @@ def from_recipe(site: Site, recipe: pb.Recipe) -> Blend:
     """Builds a blend of models that the site holds."""
     members = [site.model(number) for number in recipe.models]
     bias = checked(recipe.bias, site.schema.outputs)
-    blend = Blend(members, checked(recipe.weights, len(members)), bias)
+    rates = checked_rates(recipe.rates, site.schema)
+    blend = Blend(members, checked(recipe.weights, len(members)), bias, rates)
     require(blend.depth <= limits.VOTE_DEPTH, "a blend is out of place")
     return blend
 

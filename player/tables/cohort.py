@@ -21,8 +21,9 @@ from copac.common.data.cells import (
 )
 from copac.common.data.dictionary import Declared
 from copac.common.data.rows import Rows
-from copac.common.data.schema import Schema, places_in
+from copac.common.data.schema import Schema, event_query, places_in
 from copac.common.errors import InputError
+from copac.common.stats.hazard import LEFT_OUT
 from copac.player.tables.derived import DerivedTable
 from copac.player.tables.numbered_categories import notes_on_numbered_categories
 from copac.player.tables.reading.notes import Note
@@ -176,8 +177,17 @@ class Cohort:
             return np.array([1, 0, np.nan, np.nan])[bins]
         return np.array([1, 0, np.nan])[self.bins(event.column, [event.positive])]
 
+    def follow_up(self, survival: pb.Survival) -> Floats:
+        """Returns each row's time and event. A row that lacks either is `LEFT_OUT` of all sums."""
+        time = self.values(pb.Column(name=survival.time, kind=pb.KIND_NUMBER))
+        event = self.events(event_query(survival, self.label_name or ""))
+        is_known = np.isfinite(time) & (time >= 0) & ~np.isnan(event)
+        return np.where(is_known[:, None], np.column_stack([time, event]), LEFT_OUT)
+
     def labels(self, schema: Schema, rows: Which = ALL) -> Array:
         """Returns each row's place among the agreed classes, or -1; or else its quantity."""
+        if schema.survival:
+            return self.follow_up(schema.survival)[rows]
         if isinstance(self.label, Texts):
             return places_in(schema.classes, self.label[rows])
         return self.label.values[rows]

@@ -62,6 +62,9 @@ class Names:
             find = self._offered if recipe.label_has_classes else self._usable
             self.label = find(recipe.label, "--label")
 
+        if self.quantities.get(self.label or "") == "--time":
+            raise InputError(f"--time and --label both name {self.label!r}")
+
         self.dropped = set()
         self.unknown_drops = {}  # each with its message; another site may have such a column
         for name in recipe.drop:
@@ -125,7 +128,8 @@ def choose_columns(
     notes: list[Note] = []
     if names.label and recipe.fits_label:
         parts = {names.label, *names.quantities}
-        telling = telling_columns(table, names.label, [n for n in chosen if n not in parts])
+        outcome = [names.label, *(name for name, by in names.quantities.items() if by == "--time")]
+        telling = telling_columns(table, outcome, [n for n in chosen if n not in parts])
         notes += notes_on_telling(telling, is_named=bool(names.columns))
         chosen = [name for name in chosen if names.columns or name not in telling]
 
@@ -173,9 +177,9 @@ def notes_on_spellings(scope: Scope, common_values: CommonValues | None) -> Iter
                 )
 
 
-def telling_columns(table: DerivedTable, label: str, names: list[str]) -> list[str]:
-    """Returns the columns that are made from a column that the label is made from."""
-    return [name for name in names if table.sources(name) & table.sources(label)]
+def telling_columns(table: DerivedTable, outcome: list[str], names: list[str]) -> list[str]:
+    """Returns the columns that are made from a column that the label or its time is made from."""
+    return [n for n in names if any(table.sources(n) & table.sources(part) for part in outcome)]
 
 
 def notes_on_telling(names: list[str], is_named: bool) -> Iterator[Note]:

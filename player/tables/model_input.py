@@ -97,12 +97,20 @@ def fit_to_model(
             continue
         if note:
             notes.append(replace(note, text=f"column {name!r}: {note.text}", column=name))
-    if cohort.label_name and file.schema.classes:
-        classes = pb.Column(kind=pb.KIND_TEXT, categories=file.schema.classes)
-        label = labels_or_codes(whole, cohort.label_name, classes)
-        notes += notes_on_codes(whole, cohort.label_name, label)
-        converted[cohort.label_name] = as_categories(label) or whole.label
+    survival = file.schema.survival
+    classes = [survival.event, *survival.others] if survival else file.schema.classes
+    if cohort.label_name and classes:
+        cohort, label_notes = with_classes(cohort, classes)
+        notes += label_notes
     return replace(cohort, all_rows=cohort.all_rows | converted), notes
+
+
+def with_classes(cohort: Cohort, classes: list[str]) -> tuple[Cohort, list[Note]]:
+    """Returns the cohort with its label's codes in place of its words, if the classes are codes."""
+    whole, name = cohort.whole, cohort.label_name or ""
+    label = labels_or_codes(whole, name, pb.Column(kind=pb.KIND_TEXT, categories=classes))
+    columns = cohort.all_rows | {name: as_categories(label) or whole.label}
+    return replace(cohort, all_rows=columns), notes_on_codes(whole, name, label)
 
 
 def check_derived_kind(name: str, derived: DerivedColumn, column: pb.Column) -> None:

@@ -74,13 +74,20 @@ def with_parts(
             raise InputError("this job needs --label, which neither it nor the site was given")
         return replace(recipe, label=name, label_has_classes=has_classes(family), family=family)
 
+    def timed(time: str, default: str | None = own_label) -> Recipe:
+        return replace(labelled("classify", default), quantities=(("--time", time),))
+
     match settings:
+        case TrainSettings(time=str(time)):
+            return replace(timed(time), fits_label=True)
         case TrainSettings():
             return replace(labelled(settings.task), fits_label=True)
         case EvaluateSettings():
             derived = [derivation.name for derivation in parse_derivations(model.derive)]
             is_derived = find_name(model.label.name, derived)
-            recipe = labelled(model.task, model.label.name if is_derived else own_label)
+            default = model.label.name if is_derived else own_label
+            time = settings.time or model.survival.time
+            recipe = timed(time, default) if time else labelled(model.task, default)
             derive = with_models_derivations(settings, model, recipe.label or "")
             return replace(recipe, derive=derive, subgroups=settings.by)
         case DescribeSettings():
@@ -112,7 +119,7 @@ def with_models_derivations(
         *(derivation.name for derivation in own),
         *column_names(parse_filters(settings.where)),
         *settings.columns,
-        *(label, settings.by, settings.first),
+        *(label, settings.by, settings.first, settings.time or model.survival.time),
     ]
     needed, _ = needed_for(every, filter(None, named))
     return tuple(derivation.written for derivation in needed)

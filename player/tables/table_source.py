@@ -172,6 +172,9 @@ class TableSource:
             )
         return cohort.unlabelled_rows(schema, rows)
 
+    def training_places(self, settings: TrainSettings) -> Ints:
+        return self._parts(settings).training
+
     def open(self, settings: TrainSettings, schema: Schema) -> Splits:
         cohort, dependence = self.cohort(settings), self.dependence(settings)
         parts, min_group = self._parts(settings), self._options.min_group

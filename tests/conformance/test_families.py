@@ -13,12 +13,14 @@ import onnxruntime
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from lifelines import KaplanMeierFitter
+from lifelines.utils import concordance_index
 
 import copac
 from copac.common import pb
 from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
-from copac.common.families import by_name, family_named, family_of
+from copac.common.families import by_name, by_task, family_named, family_of
 from copac.common.families.family import FAMILIES, Label
 from copac.common.families.links import LOG
 from copac.common.families.quantity import Quantity
@@ -54,8 +56,9 @@ def with_gamma(monkeypatch):
 
 @dataclass(frozen=True)
 class Reference:
-    draw: Callable  # labels, given a random source and a signal between about −1 and 1
-    fit: Callable  # given the rows and their terms
+    # Labels, given a random source and a signal between about −1 and 1; or times and their events.
+    draw: Callable
+    fit: Callable | None = None  # of a regression, given the rows and their terms
 
 
 def glm(family):
@@ -70,7 +73,13 @@ def events(random, signal):
     return 1 * (random.logistic(size=len(signal)) < 8 * signal)
 
 
+def censored_times(random, signal):
+    time, end = random.exponential(np.exp(-3 * signal)), random.uniform(0, 6, len(signal))
+    return np.column_stack([np.minimum(time, end).round(4), time < end])
+
+
 REFERENCES = {
+    "survival": Reference(censored_times),
     "logistic": Reference(events, glm(sm.families.Binomial())),
     "linear": Reference(lambda r, signal: r.normal(20 * signal, 4), glm(sm.families.Gaussian())),
     "poisson": Reference(
@@ -85,9 +94,10 @@ REFERENCES = {
         lambda rows, x: sm.PHReg(rows.time, x, rows.label, strata=rows.site, ties="efron").fit(),
     ),
 }
-ALL = {**by_name(), Gamma.name: Gamma}
+REGRESSIONS = {**by_name(), Gamma.name: Gamma}
+ALL = REGRESSIONS | {family.name: family for family in by_task().values()}
 TRAINED = [name for name, family in ALL.items() if family.task]
-every_family = pytest.mark.parametrize("name", ALL)
+every_family = pytest.mark.parametrize("name", REGRESSIONS)
 every_task = pytest.mark.parametrize("name", TRAINED)
 
 
@@ -95,11 +105,16 @@ def table(name, seed, rows=1000, curved=False):
     random = np.random.default_rng(seed)
     x = random.uniform(-1, 1, (rows, 3)).round(3)
     signal = 1 - 2 * np.abs(x[:, 0]) if curved else (x[:, 0] - x[:, 1]) / 1.5
-    return pd.DataFrame(x, columns=list("abc")).assign(label=REFERENCES[name].draw(random, signal))
+    frame, drawn = pd.DataFrame(x, columns=list("abc")), REFERENCES[name].draw(random, signal)
+    if drawn.ndim == 2:
+        return frame.assign(time=drawn[:, 0], label=drawn[:, 1].astype(int))
+    return frame.assign(label=drawn)
 
 
 def train(name, curved=False, **options):
     tables = {f"s{i}": table(name, i, curved=curved) for i in range(2)}
+    if "time" in tables["s0"]:
+        options |= {"time": "time", "horizon": 1}
     return copac.train(tables, "label", task=ALL[name].task, in_process=True, **options)
 
 
@@ -110,7 +125,11 @@ def schema_of(name, classes=2):
     categories = "abc"[:classes] if ALL[name].categorical else ()
     label = pb.Column(categories=categories, center=3, scale=2)
     column = pb.Column(name="x", kind=pb.KIND_NUMBER, scale=1)
-    return Schema(pb.Schema(columns=[column], label=label, task=ALL[name].task))
+    wire = pb.Schema(columns=[column], label=label, task=ALL[name].task)
+    if name == "survival":
+        times = {"cuts": [1, 2], "quantiles": [1, 3], "horizons": [1]}
+        wire.survival.CopyFrom(pb.Survival(**times, rates=[0.5, 0.2, 0.3], event_share=0.6))
+    return Schema(wire)
 
 
 def labels(name, random, count, classes=2):
@@ -141,6 +160,8 @@ def test_the_derivatives_are_those_of_the_loss(name, classes, noise):
         if family.categorical:
             each = [np.full(40, label) for label in range(classes)]
             expected = sum(np.exp(-family.row_losses(c, scores)) * curvature(c) for c in each)
+        elif y.ndim == 2:  # the curvature does not depend on the event
+            expected = curvature(y)
         else:
             expected = curvature(family.predict(scores))
         assert hessian[:, j] == pytest.approx(expected, abs=1e-6)
@@ -276,7 +297,9 @@ def test_an_unknown_family_or_task_is_refused_with_the_known_ones():
     with pytest.raises(copac.InputError, match="cox, gamma, linear, logistic, poisson, not 'beta'"):
         family_named("beta")
     frames = {"a": table("cox", 0, 100)}
-    with pytest.raises(copac.InputError, match="classify, gamma, poisson, regress, not 'linear'"):
+    with pytest.raises(
+        copac.InputError, match="classify, gamma, poisson, regress, survival, not 'linear'"
+    ):
         copac.train(frames, "label", task="linear", in_process=True)
     with pytest.raises(copac.InputError, match=r"for regression only.*--family cox"):
         copac.train(frames, "label", task="cox", in_process=True)
@@ -304,6 +327,13 @@ def test_every_kind_of_model_is_fitted_alone_and_together(name, strategy, privac
         fitted.append(result.shared)
     for each in fitted:
         predictions = each.predict(fresh)
+        if "time" in fresh:
+            assert each.score(fresh, fresh[["time", "label"]]) > 0.76
+            followed = KaplanMeierFitter().fit(fresh.time, fresh.label)
+            assert each.predict_risk(fresh).mean() == pytest.approx(
+                1 - followed.predict(1), rel=0.1
+            )
+            continue
         most = 0.6 if ALL[name].categorical else 0.3
         assert np.mean((predictions - fresh.label) ** 2) < most * fresh.label.var()
         assert abs(predictions.mean() - fresh.label.mean()) < 0.1 * fresh.label.std()
@@ -360,6 +390,9 @@ def test_a_saved_model_is_evaluated_predicts_and_runs_in_onnx_runtime(name, kind
     report = copac.evaluate(model, parts, "label", privacy="exact", in_process=True).report
     if ALL[name].categorical:
         assert report["error"] == pytest.approx(np.mean(predictions != fresh.label))
+    elif "time" in fresh:
+        c_index = concordance_index(fresh.time, -predictions, fresh.label)
+        assert report["metrics"]["c_index"]["value"] == pytest.approx(c_index, abs=0.001)
     else:
         rmse = np.sqrt(np.mean((predictions - fresh.label) ** 2))
         assert report["metrics"]["rmse"]["value"] == pytest.approx(rmse, rel=1e-5)
@@ -368,11 +401,14 @@ def test_a_saved_model_is_evaluated_predicts_and_runs_in_onnx_runtime(name, kind
     written = list(csv.DictReader(io.StringIO("".join(as_csv(model, tmp_path / "new.csv")))))
     written = pd.DataFrame(written).astype(float)
     assert written.prediction.to_numpy() == pytest.approx(predictions)
-    if not ALL[name].categorical:
+    if not ALL[name].categorical and "time" not in fresh:
         assert written.low.min() >= ALL[name].link.lowest_mean
         assert fresh.label.between(written.low, written.high).mean() > 0.88
 
     session = onnxruntime.InferenceSession(to_onnx(model).SerializeToString())
-    (exported,) = session.run(None, {c: fresh[[c]].to_numpy(np.float32) for c in "abc"})
+    exported, *risks = session.run(None, {c: fresh[[c]].to_numpy(np.float32) for c in "abc"})
     expected = model.predict_proba(fresh) if ALL[name].categorical else predictions[:, None]
     np.testing.assert_allclose(exported, expected, rtol=1e-5, atol=1e-4)
+    assert len(risks) == ("time" in fresh)
+    for risk in risks:
+        np.testing.assert_allclose(risk[:, 0], written.risk_1, atol=1e-5)

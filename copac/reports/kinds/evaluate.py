@@ -1,5 +1,6 @@
 """How an evaluation is shown: as a training job is, without the learning."""
 
+from functools import partial
 from typing import Any
 
 from copac.common import pb
@@ -9,6 +10,7 @@ from copac.reports.figures import pooled_data
 from copac.reports.kinds import PRESENTATIONS
 from copac.reports.kinds.train import TITLES, Columns, Training, measured, print_columns, wording
 from copac.reports.numbers import NOTHING, counted, interval, percent
+from copac.reports.survival import survival_data
 
 
 class EvaluationPresentation(Training):
@@ -18,7 +20,10 @@ class EvaluationPresentation(Training):
 
     def data(self, report: pb.Report) -> dict[str, Any]:
         classes = bool(report.classes)
-        parts = [{"name": p.subgroup, **pooled_data(p, classes)} for p in report.subgroups]
+        parts = [
+            {"name": p.subgroup, **pooled_data(p, classes), **survival_data(p, report)}
+            for p in report.subgroups
+        ]
         return super().data(report) | {"subgroups": parts}
 
     def site_data(self, site: pb.SiteReport, report: pb.Report) -> dict[str, Any]:
@@ -35,15 +40,13 @@ class EvaluationPresentation(Training):
         super().show(report)
         if not report["subgroups"]:
             return
-        if report["positive"]:
-            first, second = "auc", "observed_expected"
-        else:
-            first, second = wording(report).subgroup_metrics
+        names = wording(report).subgroup_metrics
+        if report["positive"] and report["classes"]:
+            names = ("auc", "observed_expected")
         columns: Columns = {
             "rows": lambda part: counted(part["held_out_rows"]),
             f"with {event(report)}": lambda part: counted(part["events"]),
-            TITLES[first]: lambda part: interval(part["metrics"][first]),
-            TITLES[second]: lambda part: interval(part["metrics"][second]),
+            **{TITLES[name]: partial(metric, name) for name in names},
             "error": lambda part: percent(part["error"]),
             "": lambda part: "withheld" if part["metrics_reason"] else NOTHING,
         }
@@ -52,6 +55,10 @@ class EvaluationPresentation(Training):
             report["settings"]["by"], {p["name"]: p for p in report["subgroups"]}, columns
         )
         print()
+
+
+def metric(name: str, part: dict[str, Any]) -> str:
+    return interval(part["metrics"][name])
 
 
 PRESENTATIONS["evaluate"] = EvaluationPresentation()

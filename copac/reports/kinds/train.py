@@ -8,7 +8,7 @@ from copac.common import pb
 from copac.common.models.file import EVALUATION, ModelFile
 from copac.common.phrases import counted
 from copac.common.protocol.convert import plain
-from copac.reports import equation, summary
+from copac.reports import equation, summary, survival
 from copac.reports.data import ROWS_USED, Report, best_of_jobs_bound, event, matrix
 from copac.reports.figures import figures_data, overall_data
 from copac.reports.kinds import PRESENTATIONS, Presentation
@@ -30,6 +30,7 @@ Columns = dict[str, Callable[[dict[str, Any]], str]]
 
 MOST_EQUATION_TERMS = 200  # on the page
 TITLES = {
+    "c_index": "Harrell's C",
     "auc": "AUC",
     "average_precision": "Average precision",
     "log_loss": "Log loss",
@@ -70,7 +71,7 @@ class Wording:
 
     columns: Columns  # of what a site found
     guess: str  # what a model without features would always answer
-    subgroup_metrics: tuple[str, str]  # where there is no event to rank
+    subgroup_metrics: tuple[str, ...]  # where there is no event to rank
     caveats: tuple[str, ...] = ()
 
 
@@ -106,8 +107,21 @@ FOR_A_QUANTITY = Wording(
 )
 
 
+FOR_A_TIME = Wording(
+    columns={
+        "events": lambda s: NOTHING if s["events"] is None else counted(s["events"]),
+        "Harrell's C": lambda s: interval(s["metrics"]["c_index"]),
+    },
+    guess="baseline",
+    subgroup_metrics=("c_index",),
+    caveats=(survival.CAVEAT,),
+)
+
+
 def wording(report: Report) -> Wording:
     """Returns the wording for a report, which has its label's classes but not its family."""
+    if "time" in report:
+        return FOR_A_TIME
     return FOR_CLASSES if report["classes"] else FOR_A_QUANTITY
 
 
@@ -120,6 +134,7 @@ class Training(Presentation):
     def data(self, report: pb.Report) -> dict[str, Any]:
         return {
             **overall_data(report),
+            **survival.survival_data(report.overall, report),
             "noised": any(site.outcome.noised for site in report.sites),
             "cut_short": report.cut_short,
             "progress": [plain(point) for point in report.progress],
@@ -138,6 +153,7 @@ class Training(Presentation):
             **outcome,
             **dict.fromkeys(unknown),
             **figures_data(site.figures, bool(report.classes)),
+            **survival.survival_data(site.figures, report),
             "class_errors": [plain(entry) for entry in site.figures.class_errors],
             "best_of_jobs_bound": best_of_jobs_bound(site.outcome),
             "noise": site.noise,
@@ -158,6 +174,11 @@ class Training(Presentation):
         if lines:
             print_table(["over all sites", "value (95% interval)"], lines)
             print()
+        if any(horizon["observed"] for horizon in report.get("horizons", ())):
+            print_table(*survival.horizon_table(report))
+            print()
+        if "time" in report:
+            say(" ".join(survival.horizon_remarks(report)))
         say(meaning(report))
         if answer := summary.helped(report):
             say(f"Did working together help? {answer}")
@@ -187,6 +208,7 @@ class Training(Presentation):
     def view(self, report: Report) -> dict[str, Any]:
         sites = read(report)
         return {
+            **(survival.view(report) if "time" in report else {}),
             "sites": sites,
             "headline": summary.headline(report),
             "lead": summary.lead(report),
@@ -250,7 +272,7 @@ def meaning(report: Report) -> str:
     sentences = list(wording(report).caveats)
     if report["noised"] and report["skill"] != "in doubt" and is_measured(report):
         sentences.append("Bounds and intervals allow for the noise.")
-    if report["positive"]:
+    if report["positive"] and report["classes"]:
         sentences.append(f"Risks, AUC and thresholds are for the event {event(report)}.")
     if any(site["baseline_error"] is not None for site in sites):
         guess = wording(report).guess
