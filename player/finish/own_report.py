@@ -7,6 +7,7 @@ from copac.common.stats import measures
 from copac.common.stats.conclusions import conclude, missing_reason
 from copac.player.finish.held_out import HeldOut
 from copac.player.privacy.offer import public_notes
+from copac.player.tables.own_steps import own_steps
 from copac.player.tables.table_source import TableSource
 
 
@@ -26,6 +27,7 @@ def keep_own_report(held_out: HeldOut, outcome: pb.Outcome) -> None:
         settings=without_model(settings_to_wire(context.settings)),
         columns=[column.name for column in schema.columns],
         classes=schema.classes,
+        cohort=own_steps(cohort, context.settings),
         job_sites=context.sites,
         plan=context.plan,
         queries=plan_in_words(context.plan, context.settings.privacy),
