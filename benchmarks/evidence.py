@@ -1,6 +1,6 @@
 """Checks the closing figures against the truth over simulated jobs, for docs/evidence.md.
 
-python -m benchmarks.evidence [--parts coverage noise promises agreement] [--jobs N]
+python -m benchmarks.evidence [--parts coverage noise promises adapting agreement] [--jobs N]
 """
 
 import argparse
@@ -172,6 +172,24 @@ def promises(jobs: int) -> str:
     return table(["What happens", "How often"], lines)
 
 
+def adapting(jobs: int) -> str:
+    """Adapts a model of sites with 8% events on 500 rows of a site with 24%."""
+    consortium = tables(0, 2500, "amount", intercept=-3.2)
+    shared = copac.train(consortium, "event", model="linear", **JOB).shared
+    fresh = patients((0, 99), FRESH)
+    ratios, false_bounds = [], 0
+    for seed in range(jobs):
+        rows = patients((seed, 98), 500).drop(columns="amount")
+        adapted = copac.adapt(shared, rows, "event", seed=seed, independent_rows=True)
+        risks = adapted.model.predict_proba(fresh)[:, 1]
+        ratios.append(fresh.event.sum() / risks.sum())
+        false_bounds += ((risks > 0.5) != fresh.event).mean() > adapted.report["error_bound"]
+    before = fresh.event.sum() / shared.predict_proba(fresh)[:, 1].sum()
+    within = sum(0.8 <= ratio <= 1.25 for ratio in ratios)
+    header = ["Observed over expected, as given", "Adapted: within 0.8 to 1.25", "False bounds"]
+    return table(header, [[f"{before:.2f}", f"{within} of {jobs}", f"{false_bounds} of {jobs}"]])
+
+
 def agreement(jobs: int) -> str:
     model, lines = rare_events(0), []
     for rows in (170, 600, 5000):
@@ -182,7 +200,7 @@ def agreement(jobs: int) -> str:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (coverage, noise, promises, agreement)}
+    parts = {part.__name__: part for part in (coverage, noise, promises, adapting, agreement)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--jobs", type=int, default=JOBS)
