@@ -58,6 +58,13 @@ JOBS = {
         "formula": "n ~ b + spelling",
         "exposure": "days",
     },
+    "train a time on one": {"where": f"{TARGET} OR elsewhere", "time": "days", "steps": 2},
+    "train an impossible time": {"derive": f"t = if({TARGET}, -1, days)", "time": "t", **LINEAR},
+    "evaluate a time on one": {
+        "kind": "evaluate",
+        "where": f"{TARGET} OR elsewhere",
+        "time": "days",
+    },
     "evaluate one": {"kind": "evaluate", "where": f"{TARGET} OR elsewhere", "by": "colour"},
 }
 QUICK = {("describe one", "standard"), ("describe columns", "standard")}
@@ -84,7 +91,7 @@ def offers(conduct):
 def test_a_job_that_is_aimed_at_one_subject_passes_the_neighbour_test(job, level, group):
     settings = {**JOBS[job], "privacy": level, "privacy_epsilon": 8 if level == "strict" else None}
     if settings.get("kind") == "evaluate":
-        settings["model_file"] = foreign_model()
+        settings["model_file"] = foreign_model(settings.get("time"))
     without = table(0, group).assign(elsewhere=0)
     tables = {f"site{i}": table(i, group).assign(elsewhere=1) for i in (1, 2)}
     held = with_target(without)

@@ -36,6 +36,7 @@ def jobs():
     yield {"learner": "hard-rows", "model": "linear", "steps": 2, "noise": 0.1}
     yield from ({"kind": "describe", "time": "a", "privacy": p} for p in ("exact", "standard"))
     yield {"task": "regress", "model": "linear", "privacy": "standard"}
+    yield from ({"time": "a", "model": "linear", "privacy": p} for p in ("exact", "standard"))
     yield {"kind": "regression", "family": "logistic"}
     yield {"kind": "regression", "family": "linear", "formula": "a ~ colour", "privacy": "standard"}
     yield from ({"kind": "describe", "where": "a > 0", "privacy": p} for p in ("exact", "standard"))

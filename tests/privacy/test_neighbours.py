@@ -40,6 +40,9 @@ JOBS = {
     "other-units": {"model": "linear", "other_units": True},
     "local": {"strategy": "local", "model": "linear"},
     "centralized": {"strategy": "centralized", "model": "linear", "steps": 2},
+    "time": {"time": "days", "steps": 2, "horizon": 50},
+    "time-visits": {"time": "days", "group": "patient", "model": "trees", "steps": 2},
+    "time-evaluate": {"kind": "evaluate", "time": "days", "by": "colour"},
     "describe": {"kind": "describe", "by": "colour", "time": "days"},
     "describe-visits": {"kind": "describe", "group": "patient"},
     "regression": {"kind": "regression", "family": "logistic", "formula": "label ~ b + colour"},
@@ -95,6 +98,7 @@ def awkward_neighbours(frame, group):
     yield "a new category", plus(frame.iloc[[2]], colour="mauve")
     yield "a duplicate", plus(frame.iloc[[3]])
     yield "empty cells", plus(frame.iloc[[4]], b=np.nan, colour=None, days=np.nan)
+    yield "a negative time", plus(frame.iloc[[0]], days=-3)
     yield "a new class", plus(frame.iloc[[0]], label="perhaps")
     yield "no label", plus(frame.iloc[[0]], label=None)
     yield "the last event", plus(frame.iloc[[0]], label="yes", days=frame.days.max() + 1)
@@ -103,9 +107,9 @@ def awkward_neighbours(frame, group):
 
 
 @cache
-def foreign_model():
+def foreign_model(time=None):
     group = [harness.player(f"site{i}", table(i + 50)) for i in range(2)]
-    harness.run(group, model="linear", privacy="exact")
+    harness.run(group, model="linear", privacy="exact", time=time)
     return group[0].state.latest_model
 
 
@@ -118,7 +122,7 @@ def record(job, level):
     if settings.pop("other_units", False):
         tables[SITE]["days"] *= 24
     if settings.get("kind") == "evaluate":
-        settings["model_file"] = foreign_model()
+        settings["model_file"] = foreign_model(settings.get("time"))
     return tables[SITE], options, neighbours.posts_of(tables, settings, options)
 
 
