@@ -4,7 +4,7 @@ python -m benchmarks.margins [--rows 500 20000] [--secrets 40] [--shapes usual|o
 
 Each job has three sites, new rows and a new secret, and describes all shapes of column at once,
 with one shape of times to event. The estimator's parameters were chosen on shapes like the usual
-ones. Of the others, "3% far off" and "Pareto 1.5" each showed a fault that was then mended.
+ones. Of the others, "3% far off" and "Pareto 1.5" showed faults that were then mended.
 """
 
 import argparse

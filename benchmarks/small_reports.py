@@ -40,8 +40,11 @@ def measure(rows: int, sharpness: float, jobs: int) -> pd.DataFrame:
     for job in range(jobs):
         sites = {f"s{i}": patients((3, job, i), rows // 2, sharpness) for i in range(2)}
         report = copac.evaluate(model, sites, "event", **JOB).report
-        found = report["metrics"]
-        line = {name: misses(found[name], true[name]) if found[name] else None for name in METRICS}
+        line = dict.fromkeys(METRICS)
+        for name in METRICS:
+            found = report["metrics"][name]
+            if found and found["low"] is not None:
+                line[name] = misses(found, true[name])
         lines.append(line | {DISTRUSTED: "cannot be trusted" in verdict(report)})
     return pd.DataFrame(lines, dtype=float)
 

@@ -77,6 +77,7 @@ def test_a_model_and_its_predictions_are_those_of_the_file(north):
     assert backwards[::-1] == pytest.approx(model.predict_proba(file), abs=1e-6)
 
 
+@pytest.mark.slow
 def test_a_command_takes_files_and_databases_together(north, cli, tmp_path):
     url = f"sqlite:///{north}"
     queries = ["--query", EVERYTHING, "--query", f"young={EVERYTHING} WHERE age<=60;"]

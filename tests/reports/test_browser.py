@@ -211,7 +211,7 @@ def test_the_live_page_follows_a_job(browser, processes, cli, hostile_tables, tm
         both_show("waiting")
 
         for number, (name, table) in enumerate(hostile_tables.items()):
-            site = ("--name", name, "--data", table, "--label", "disease")
+            site = ("--name", name, "--data", table, "--label", "disease", "--privacy", "exact")
             state = ("--center", processes.address, "--state", tmp_path / f"site{number}")
             processes.start(f"site{number}", "player", *site, *state)
         expect(page.locator("#attendance")).to_have_text("4 of 4 connected")
@@ -224,7 +224,8 @@ def test_the_live_page_follows_a_job(browser, processes, cli, hostile_tables, tm
 
         # The paper's hundreds of rounds keep this job going for as long as the test looks at it.
         endless = ("--strategy", "centralized", "--constants", "paper", "--epsilon", 0.01)
-        job = operate("run", "--sites", 4, "--detach", *endless)
+        # Under noise, so many rounds would leave no steering error clear enough to draw.
+        job = operate("run", "--sites", 4, "--detach", "--privacy", "exact", *endless)
         expect(page.locator("#jobs th")).to_have_text([job, first])
         for each in pages.values():
             expect(each.locator("#curve")).to_be_visible()

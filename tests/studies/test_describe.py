@@ -161,6 +161,7 @@ def test_a_figure_that_the_noise_drowns_is_given_as_a_word(tmp_path):
     assert "<span>too</span> <span>noisy</span>" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_tail_with_no_variance_gets_a_mean_and_no_sd():
     shapes = {name: margins.OTHER[name] for name in ("Pareto 1.5", "log-logistic 3")}
     random = np.random.default_rng(0)

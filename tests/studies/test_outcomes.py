@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import copac
-from copac.center.jobs.labels import named_event
+from copac.center.jobs.labels import event_class, named_event
 from copac.common import pb
 from tests.studies.trial import changed, trial
 
@@ -57,6 +57,29 @@ def test_a_job_stops_if_nearly_all_censored_rows_lack_a_time(job):
     frames = changed(trial(), months=lambda t: t.months.where((t.died == 1) | (t.index % 25 == 0)))
     with pytest.raises(copac.InputError, match=r"nearly all censored rows.*no time in 'months'"):
         run(job, frames)
+
+
+def test_a_fit_stops_if_an_empty_predictor_takes_the_censored_rows():
+    job = {"label": "died", "family": "cox", "time": "months", "columns": ["age"]}
+    only_events = changed(trial(), age=lambda t: t.age.where((t.died == 1) | (t.index % 25 == 0)))
+    with pytest.raises(copac.InputError, match=r"nearly all censored rows.*have an empty cell"):
+        copac.regression(only_events, in_process=True, **job)
+    at_random = changed(trial(), age=lambda t: t.age.where(t.index % 12 == 0))
+    assert copac.regression(at_random, in_process=True, **job).report["rows_used"]
+
+
+def test_being_alive_is_no_event_of_a_curve():
+    frames = changed(trial(), alive=lambda t: 1 - t.died)
+    with pytest.raises(copac.InputError, match="seems to flag censoring"):
+        run("exact", frames, "alive")
+    assert named_event(pb.Column(name="alive", categories=["0", "1"]), None) == "1"
+
+
+def test_training_does_not_take_a_rare_class_of_censored_rows_for_the_event():
+    label = pb.Column(name="status", categories=["Censored", "Dead"])
+    with pytest.raises(copac.InputError, match="say with --positive"):
+        event_class(label, None, [0.2, 0.8])
+    assert event_class(label, "dead", [0.2, 0.8]) == 1
 
 
 def test_a_curve_says_which_rows_it_left_out():
