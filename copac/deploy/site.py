@@ -13,6 +13,7 @@ from copac.common.phrases import counted, joined
 from copac.common.protocol.guarantee import guarantee_in_words
 from copac.common.protocol.needs import Need
 from copac.common.protocol.plan import QUERIES
+from copac.common.settings.study import StudySettings
 from copac.common.settings.train import TrainSettings
 from copac.deploy.terms import print_guarantee, print_terms
 from copac.player.privacy import audit
@@ -128,13 +129,18 @@ def _consent(request: Request | None, summary: LogSummary) -> str:
     """Returns one word for how a job came to run, or not to."""
     if request and request.rejection is not None:
         return "rejected"
-    if summary.refusal:
+    if summary.refusal and not _is_study_that_began(summary):
         return "refused"
     if request and request.approved:
         return "approved"
     if request is None or summary.replies:
         return "auto"
     return "waiting" if request.waiting else "withdrawn"
+
+
+def _is_study_that_began(summary: LogSummary) -> bool:
+    """Returns whether a refusal in a job was of one analysis, and not of the job's terms."""
+    return summary.settings.get("kind") == StudySettings.kind and bool(summary.replies)
 
 
 def print_job(state: State, folder: Path, job: str) -> None:
@@ -160,7 +166,9 @@ def print_job(state: State, folder: Path, job: str) -> None:
     start = state.start_of(job)
     if start and not any(unknown_queries(terms.plan) for terms in (start, *start.stages)):
         print_guarantee(start, site_name(state))
-    if summary.refusal:
+    if summary.refusal and _is_study_that_began(summary):
+        say(f"The player refused an analysis: {summary.refusal}.")
+    elif summary.refusal:
         say(f"The player refused to go on: {summary.refusal}.")
     if path:
         print(f"Every reply is in {path}.")

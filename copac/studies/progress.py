@@ -5,6 +5,7 @@ import json
 import logging
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
+from importlib.metadata import version
 from pathlib import Path
 
 from copac.common.errors import InputError
@@ -44,10 +45,12 @@ class Progress:
         self._study = study
         self._folder = folder
         self._keys: dict[str, str] = {}
+        release = version("copac")  # another may have written its reports otherwise
         for analysis in study.analyses:
             wire = settings_to_wire(analysis.settings).SerializeToString(deterministic=True)
             source = self._keys.get(analysis.model_from)
-            self._keys[analysis.name] = _digest(wire, analysis.sites, sites_key(analysis), source)
+            sites = analysis.sites, sites_key(analysis)
+            self._keys[analysis.name] = _digest(release, wire, sites, source)
         self._record = StudyRecord(_digest(study.digest, self._keys))
         self._results: dict[str, Result] = {}
         self.kept: list[str] = []  # the analyses that an earlier run finished

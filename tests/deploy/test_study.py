@@ -211,6 +211,18 @@ def test_after_a_failure_and_a_restart_of_everything_the_rest_finishes(
     assert status.failed_stages == ["broken"] and "'broken' failed" in status.detail
 
 
+def test_the_ledger_does_not_call_a_study_refused_for_one_analysis(north, study):
+    async def job():
+        async with harness.bench(north(privacy="exact"), *players("east", "south")) as running:
+            job = submit(running, study('privacy = "exact"\n' + NOT_COUNTS))
+            await running.finish(job)
+            return job
+
+    job = asyncio.run(job())
+    assert "study exact auto" in at_site(north, "ledger")
+    assert "The player refused an analysis: " in at_site(north, "ledger", job)
+
+
 def test_a_bug_in_one_analysis_loses_no_other(study, monkeypatch, no_unexpected_error):
     settings = study()
     monkeypatch.setattr(KINDS["train"], "run", lambda *_: 1 / 0)

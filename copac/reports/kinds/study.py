@@ -21,8 +21,8 @@ from copac.reports.page.wide_tables import Block, column_blocks
 KINDS_IN_WORDS = {
     "describe": "A description",
     "regression": "A regression",
-    "train": "A model, trained",
-    "evaluate": "A model, evaluated",
+    "train": "The training of a model",
+    "evaluate": "The evaluation of a model",
 }
 
 
