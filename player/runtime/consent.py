@@ -57,6 +57,8 @@ def awaited(
         _check_stages(site, proposal)
     if site.policy.approve == "auto":
         return None
+    if is_new and not proposal.start.stages:
+        _check_expressions(site, settings_from_wire(proposal.start.settings))
     terms = pb.Proposal(start=proposal.start, sites=proposal.sites)
     # Just before the start, what the job needs is worked out again: the table may have changed.
     if known and known.terms == terms and not known.ended and not (proposal.starting or is_new):
@@ -108,6 +110,14 @@ def _check_stages(site: LocalSite, proposal: pb.Proposal) -> None:
     if isinstance(site.source, TableSource):
         check_columns(site.source, site.name, analyses)
     site.state.set_facts(name=site.name.encode())  # by which `pending` tells its own stages
+
+
+def _check_expressions(site: LocalSite, settings: JobSettings) -> None:
+    """Raises on a mistake in a job with expressions, so that nobody approves it in vain."""
+    lacks_model = isinstance(settings, EvaluateSettings)  # whose derived columns it may name
+    has_expressions = settings.derive or settings.where
+    if has_expressions and not lacks_model and isinstance(site.source, TableSource):
+        site.source.check_names(settings)
 
 
 def check_not_rejected(request: Request | None) -> None:
