@@ -150,7 +150,7 @@ def has_valley(offsets: Floats, shift: float) -> bool:
 def are_far(values: Floats, column: pb.Column) -> bool:
     """Tells whether the values lie beyond a model's cuts: far beyond, or as another unit would."""
     own = log_sizes(values)
-    cuts = log_sizes(np.array(list(column.cuts)))
+    cuts = log_sizes(known_range(column))
     if column.kind != pb.KIND_NUMBER or not len(own) or len(cuts) < FEWEST:
         return False
     low, middle, high = quantiles(own, 1 - FAR.beyond, 0.5, FAR.beyond)
@@ -188,9 +188,20 @@ def interquartile(rising: Floats) -> float:
     return float(np.ptp(quantiles(rising, 0.25, 0.75)))
 
 
+def known_range(column: pb.Column) -> Floats:
+    """Returns a model's cuts, of which the first reaches down to the values that it set apart.
+
+    A first cut of 1.5 among whole numbers shows that training had values of 1, and maybe mostly so.
+    """
+    cuts = np.array(list(column.cuts))
+    if len(cuts) and cuts[0] > 1 and cuts[0] % 1 == 0.5:
+        cuts[0] -= 0.75
+    return cuts
+
+
 def are_beyond(values: Floats, column: pb.Column) -> Mask:
     """Marks the values whose size lies beyond a model's cuts, as `are_far` asks of most."""
-    cuts = np.exp(log_sizes(np.array(list(column.cuts))))
+    cuts = np.exp(log_sizes(known_range(column)))
     if column.kind != pb.KIND_NUMBER or len(cuts) < FEWEST:
         return np.zeros(len(values), bool)
     least = cuts.min()

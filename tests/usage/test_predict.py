@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 
 import copac
+from copac.common import pb
+from copac.common.data.units import are_beyond, are_far
 from copac.common.errors import InputError
 from tests.harness import table
 
@@ -187,3 +189,10 @@ def test_inspect_shows_what_would_leave(cli, tmp_path):
     assert "1 rare withheld" in plain
     assert "No bound will be given" in plain
     assert "secret" not in plain + done.stdout
+
+
+def test_a_table_that_mostly_has_the_least_whole_number_is_in_no_other_unit():
+    column = pb.Column(kind=pb.KIND_NUMBER, name="day", cuts=np.arange(1.5, 60))
+    days = np.r_[np.ones(380), np.arange(2, 22)]
+    assert not are_far(days, column) and not are_beyond(days, column).any()
+    assert are_far(days / 24, column)
