@@ -4,6 +4,7 @@ from copac.center.jobs import follow_up
 from copac.center.jobs.agreement import AgreedColumn, Agreement
 from copac.center.jobs.binning import Binning
 from copac.center.jobs.distribution import ESTIMATING, Distribution
+from copac.center.jobs.empty_cells import EmptyCells
 from copac.center.jobs.labels import check_classes
 from copac.center.jobs.units import left_empty
 from copac.center.sites import SiteLostError, Sites
@@ -102,7 +103,9 @@ async def bin_columns(
 ) -> tuple[list[pb.Column], dict[str, Distribution]]:
     """Returns the columns, less those with too few rows for a range, and each number's range."""
     numbers = [agreed for agreed in agreement.columns if needs_range(agreed.column)]
+    empty_cells = EmptyCells(sites, agreement.offers, [c.column for c in agreement.columns])
     ranges = await binning.find_ranges(numbers, label if needs_range(label.column) else None)
+    await empty_cells.mark()
     agreement.left_empty = left_empty(binning.other_units)
     for unit in binning.other_units:
         consequence = ", so it is left empty here" if unit.odd else ""
