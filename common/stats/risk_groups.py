@@ -22,7 +22,7 @@ class RiskGroupParams:
     binned_risk_error: float = 0.3
     # The rows that its bins miss lie about this share of its range of risks from the others.
     missed_distance: float = 0.5
-    most_hidden_auc: float = 0.1  # no AUC is given if such rows could raise it by more
+    most_hidden_auc: float = 0.3  # no AUC is given if such rows could raise it by more
     widest_auc_interval: float = 0.7  # or if its interval is wider than this
     widest_slope_margin: float = 1  # no slope is given if true risks would get a wider margin
 
@@ -194,6 +194,7 @@ class RiskGroups:
             around.MergeFrom(pb.Estimate(low=min(around.low, value), high=max(around.high, value)))
             around.value = value
             estimate.CopyFrom(widened(around, noise, highest=1))
+            estimate.value = min(estimate.value + hidden / 2, 1)
             estimate.high = min(estimate.high + hidden, 1)
         if figures.auc.high - figures.auc.low > PARAMS.widest_auc_interval:
             return pb.Figures(calibration_slope=checked_slope, reason=NO_AUC)
