@@ -2,8 +2,8 @@
 
 python -m benchmarks.noised_regression [--gusto FILE] [--rows N...] [--outcome NAME...] [--jobs N]
 
-Each job is a whole one, in this process, on new rows with simulated outcomes. The columns are those
-of patients in GUSTO-I, or without `--gusto` simulated ones. Both give 13 terms.
+Each job is a whole one, in this process, on newly simulated outcomes. Every 20 jobs get new rows:
+patients of GUSTO-I, or without `--gusto` simulated ones. Both give 13 terms.
 """
 
 import argparse
@@ -18,6 +18,11 @@ import statsmodels.api as sm
 from scipy.special import expit, ndtr
 
 import copac
+from copac.common.settings.regression import RegressionSettings
+from copac.common.settings.site import SiteOptions
+from copac.local.cluster import Participant, run_job
+from copac.player.tables.table import load
+from copac.player.tables.table_source import TableSource
 
 # Each term's true coefficient.
 GUSTO = {
@@ -59,6 +64,8 @@ FAMILIES = {
     "poisson": "poisson",
     "negative-binomial": "poisson",
 }
+JOBS_ON_A_TABLE = 20  # as reading a table takes longer than a job
+EXACT_FIT_EVERY = 5  # jobs
 VISITS = 4  # of a subject, on average, in the repeated outcomes
 
 
@@ -93,72 +100,95 @@ def design(frame, terms):
     return np.column_stack([np.ones(len(frame)), *map(values, list(terms)[1:])]).astype(float)
 
 
-def simulate(outcome, rows, columns, truth, random):
-    """Returns a table with an outcome `y` whose mean follows the true coefficients."""
+def draw_rows(outcome, rows, columns, truth, random):
     frame = columns(rows, random).reset_index(drop=True)
-    chance = random.normal(size=rows)
-    if outcome.startswith("repeated"):  # a subject's rows share its columns but one, and its luck
+    if outcome.startswith("repeated"):  # a subject's rows share all its columns but one
         subjects = np.sort(random.integers(rows // VISITS, size=rows))
         varying = list(truth)[1]
         frame = frame.iloc[subjects].reset_index(drop=True).assign(**{varying: frame[varying]})
         frame["patient"] = [f"p{subject}" for subject in subjects]
-        chance = (chance + random.normal(size=rows)[subjects]) / np.sqrt(2)
+    if FAMILIES[outcome] == "poisson":
+        frame["years"] = random.uniform(2, 30, rows).round(1)
+    return frame
+
+
+def draw_outcome(outcome, frame, truth, random):
+    """Returns an outcome whose mean follows the true coefficients."""
+    chance = random.normal(size=len(frame))
+    if "patient" in frame:  # half of its variance is the subject's
+        of_subject = random.normal(size=len(frame))[pd.factorize(frame.patient)[0]]
+        chance = (chance + of_subject) / np.sqrt(2)
     predictor = design(frame, truth) @ np.array(list(truth.values()))
     if FAMILIES[outcome] == "logistic":
-        y = 1 * (ndtr(chance) < expit(predictor))
-    elif outcome == "lognormal":
-        y = predictor + np.exp(1.25 * chance) - np.exp(1.25**2 / 2)
-    elif FAMILIES[outcome] == "linear":
-        y = predictor + chance
-    else:
-        frame["years"] = random.uniform(2, 30, rows).round(1)
-        mean = frame.years * np.exp(predictor)
-        y = random.poisson(mean if outcome == "poisson" else random.gamma(1, mean))
-    return frame.assign(y=np.round(y, 4))
+        return 1 * (ndtr(chance) < expit(predictor))
+    if outcome == "lognormal":
+        return np.round(predictor + np.exp(1.25 * chance) - np.exp(1.25**2 / 2), 4)
+    if FAMILIES[outcome] == "linear":
+        return np.round(predictor + chance, 4)
+    mean = frame.years * np.exp(predictor)
+    return random.poisson(mean if outcome == "poisson" else random.gamma(1, mean))
 
 
-def exact_widths(outcome, frame, truth):
+def exact_widths(outcome, frame, label, truth):
     """Returns the widths of statsmodels' intervals, by the sandwich where the model's are wrong."""
     options = {"cov_type": "HC0"} if outcome == "negative-binomial" else {}
     if "patient" in frame:
         options = {"cov_type": "cluster", "cov_kwds": {"groups": pd.factorize(frame.patient)[0]}}
     kinds = {"logistic": "Binomial", "linear": "Gaussian", "poisson": "Poisson"}
     family = getattr(sm.families, kinds[FAMILIES[outcome]])()
-    model = sm.GLM(frame.y.to_numpy(), design(frame, truth), family, exposure=frame.get("years"))
+    y = frame[label].to_numpy()
+    model = sm.GLM(y, design(frame, truth), family, exposure=frame.get("years"))
     low, high = np.asarray(model.fit(start_params=list(truth.values()), **options).conf_int()).T
     return high - low
 
 
-def run_job(outcome, frame, truth, sites, **options):
-    """Returns each term's estimate and the ends of its interval; NaN where it has none."""
-    site_of = (pd.factorize(frame.patient)[0] if "patient" in frame else frame.index) % sites
-    report = copac.regression(
-        {f"site{i}": frame[site_of == i] for i in range(sites)},
-        "y",
-        FAMILIES[outcome],
-        exposure="years" if "years" in frame else None,
-        in_process=True,
-        **({"group": "patient"} if "patient" in frame else {"independent_rows": True}),
-        **options,
-    ).report
-    lines = pd.DataFrame(report["coefficients"]).set_index("term")
-    return lines.reindex(list(truth))[["estimate", "low", "high"]].to_numpy(float).T
+def sites_of(frame, count):
+    """Deals a table's subjects to some sites, each of which reads its rows."""
+    repeats = "patient" in frame
+    options = SiteOptions(
+        label="", group="patient" if repeats else None, independent_rows=not repeats
+    )
+    site_of = (pd.factorize(frame.patient)[0] if repeats else frame.index) % count
+    tables = {f"site{i}": load(frame[site_of == i], options) for i in range(count)}
+    return {n: Participant(TableSource(n, table, options), options) for n, table in tables.items()}
+
+
+def jobs(outcome, rows, columns, truth, given):
+    """Yields each job's table, its sites and its label."""
+    for first in range(0, given.jobs, JOBS_ON_A_TABLE):
+        random = np.random.default_rng([given.seed, first])
+        frame = draw_rows(outcome, rows, columns, truth, random)
+        labels = [f"y{job}" for job in range(first, min(first + JOBS_ON_A_TABLE, given.jobs))]
+        frame = frame.assign(**{y: draw_outcome(outcome, frame, truth, random) for y in labels})
+        sites = sites_of(frame, given.sites)
+        for label in labels:
+            yield frame, sites, label
 
 
 def measure(outcome, rows, columns, truth, given):
     values, started = np.array(list(truth.values())), time.process_time()
+    names = dict.fromkeys(term.split("=")[0] for term in list(truth)[1:])
     covered, ratios, errors, refusals = [], [], [], Counter()
-    for job in range(given.jobs):
-        frame = simulate(outcome, rows, columns, truth, np.random.default_rng([given.seed, job]))
+    for job, (frame, sites, label) in enumerate(jobs(outcome, rows, columns, truth, given)):
+        settings = RegressionSettings(
+            family=FAMILIES[outcome],
+            formula=f"{label} ~ {' + '.join(names)}",
+            exposure="years" if "years" in frame else None,
+            privacy=given.privacy,
+            seed=job,
+        )
         try:
-            estimate, low, high = run_job(outcome, frame, truth, given.sites, privacy=given.privacy)
+            report = run_job(sites, settings, "memory").report
         except copac.InputError as error:
             refusals[re.sub(r"[\d,]{2,}", "N", str(error))[:100]] += 1
             continue
+        # A term that has no estimate counts as not covered.
+        lines = pd.DataFrame(report["coefficients"]).set_index("term").reindex(list(truth))
+        estimate, low, high = lines[["estimate", "low", "high"]].to_numpy(float).T
         covered.append((low <= values) & (values <= high))
         errors.append((estimate - values) / (high - low) * 2 * 1.96)
-        if job < given.widths:
-            ratios.append((high - low) / exact_widths(outcome, frame, truth))
+        if job % EXACT_FIT_EVERY == 0:
+            ratios.append((high - low) / exact_widths(outcome, frame, label, truth))
     line = f"{outcome}, {rows:,} rows: {refusals.total()} of {given.jobs} refused"
     if ratios:
         coverage, widths = np.mean(covered, axis=0), np.nanmean(ratios, axis=0)
@@ -178,7 +208,6 @@ def main():
     parser.add_argument("--rows", type=int, nargs="+", default=[2000, 5000, 28000])
     parser.add_argument("--outcome", choices=FAMILIES, nargs="+", default=["logistic"])
     parser.add_argument("--privacy", default="standard")
-    parser.add_argument("--widths", type=int, default=50, help="jobs that get an exact fit too")
     for option, default in (("--jobs", 200), ("--sites", 4), ("--seed", 1)):
         parser.add_argument(option, type=int, default=default)
     given = parser.parse_args()

@@ -102,7 +102,8 @@ def test_the_intervals_cover_the_truth(outcome):
     truth, errors = simulation.SIMULATED, []
     for seed in range(12):
         random = np.random.default_rng(seed)
-        frame = simulation.simulate(outcome, 6000, simulation.simulated_columns, truth, random)
+        frame = simulation.draw_rows(outcome, 6000, simulation.simulated_columns, truth, random)
+        frame["y"] = simulation.draw_outcome(outcome, frame, truth, random)
         report = run(
             {f"site{i}": frame[i::3] for i in range(3)},
             family=simulation.FAMILIES[outcome],

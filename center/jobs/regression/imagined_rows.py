@@ -22,6 +22,9 @@ class Imagining:
     rows: int = 4000  # that follow the histograms
     even_rows: int = 4000  # in which all categories are as likely, so that every cell has some
     even_weight: float = 0.01  # of those together
+    # Noise can fill a far bin. So numbers stay within so many times the range between their tails.
+    tail_share: float = 0.05
+    farthest: float = 4
     unseen_share: float = 0.03  # of the rows are given another value, where noise shows only one
 
 
@@ -76,6 +79,10 @@ def draw_numbers(distribution: Distribution, rows: int, random: Random) -> Float
     numbers = distribution.quantiles(random.permutation(np.arange(0.5, rows)) / rows)
     if distribution.whole:
         numbers = np.rint(numbers)
+    low, high = np.quantile(numbers, [IMAGINING.tail_share, 1 - IMAGINING.tail_share])
+    if low < high and not distribution.is_sparse():
+        reach = IMAGINING.farthest * (high - low)
+        numbers = numbers.clip(low - reach, high + reach)
     if np.count_nonzero(distribution.counts) == 1 and distribution.single_valued.all():
         step = 1 if distribution.whole else max(abs(distribution.mean()), 1)
         numbers += step * (random.random(rows) < IMAGINING.unseen_share)

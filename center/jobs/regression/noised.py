@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -130,6 +130,11 @@ async def find_all_ranges(tables: WholeTables, model: Specification) -> dict[str
     """Returns the distribution of each number in the model, or raises."""
     every = (*model.post.columns, model.post.quantity, model.post.exposure)
     numbers = [column for column in every if column.kind in (pb.KIND_NUMBER, pb.KIND_DATE)]
+    for column in numbers:
+        # The outlines tell of a column of 0 and 1, so no noise need suggest values far from those.
+        agreed = tables.columns[column.name]
+        if all(summary.other_kind == pb.KIND_TEXT for summary in agreed.summaries.values()):
+            tables.columns[column.name] = replace(agreed, declared_range=(0, 1))
     distributions = await find_ranges(tables, model, numbers)
     if unknown := [column.name for column in numbers if column.name not in distributions]:
         raise InputError(
@@ -190,8 +195,8 @@ async def count_used(tables: WholeTables) -> tuple[UsedRows, UsedRows]:
     return subjects, await count(sizes.cap(PARAMS.most_rows_lost))
 
 
-def check_size(subjects: float, parameters: int) -> None:
-    if subjects < PARAMS.subjects_per_parameter * parameters:
+def check_size(subjects: float, parameters: int, noise: float = 0) -> None:
+    if subjects < max(PARAMS.subjects_per_parameter * parameters, CLEAR.unexpected * noise):
         raise InputError(
             f"about {counted(max(round(subjects), 0), 'subject')} with a complete row are too few "
             f"for true intervals under noise. {ADVICE}"
@@ -208,7 +213,7 @@ def check_sample(
             f"there are negative values in {' or '.join(map(repr, names))}; if they are codes for "
             "no value, put `missing = [...]` in --dictionary"
         )
-    check_size(min(subjects.used, rows.used), parameters)
+    check_size(min(subjects.used, rows.used), parameters, subjects.noise.of_total(2).deviation)
     rarer = min(rows.with_event, rows.without_event) if kind.categorical else rows.with_event
     if kind.link.gives_ratios and rarer < PARAMS.events_per_parameter * parameters:
         which = "with" if rarer == rows.with_event else "without"
@@ -305,7 +310,7 @@ def summary(
     tables: WholeTables,
 ) -> pb.Regression:
     """Returns what the fit reports beside its coefficients. Every count is a noised one."""
-    held = sum(offer.training_rows + offer.unlabelled_rows for offer in tables.offers.values())
+    held = tables.total_rows + sum(tables.offers[site].unlabelled_rows for site in tables.included)
     used = min(round(rows.used), held)
     result = pb.Regression(
         label=model.label,
