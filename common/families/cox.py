@@ -60,6 +60,7 @@ class Cox(Family):
         scores = self.with_offset(rows, rows.x @ coefficients[:, None])[:, 0]
         loss = 0.0
         gradients = np.zeros_like(rows.x)
+        residuals = np.zeros_like(rows.x)
         hessian = np.zeros((len(coefficients), len(coefficients)))
         left = np.arange(len(rows))  # the rows that are still at risk
         while is_event[left].any():
@@ -72,16 +73,15 @@ class Cox(Family):
                 part = efron(rows.x[left], time[left], events, weights[left], relative)
                 loss += part.loss
                 gradients[left] += part.row_gradients
+                assert part.event_residuals is not None
+                residuals[left] += part.event_residuals
                 hessian += part.hessian
             left = left[time[left] > end]
-        return Likelihood(float(loss), 0.0, gradients, hessian)
+        return Likelihood(float(loss), 0.0, gradients, hessian, residuals)
 
     @classmethod
     def baseline_sentence(cls, site_intercepts: bool, time: str | None) -> str:
-        return (
-            f"Each site has its own baseline hazard over {time}, and ties are by Efron's method. "
-            "Proportional hazards are assumed, not tested."
-        )
+        return f"Each site has its own baseline hazard over {time}, and ties are by Efron's method."
 
 
 def efron(x: Floats, time: Floats, is_event: Mask, weights: Floats, scores: Floats) -> Likelihood:
@@ -119,8 +119,9 @@ def efron(x: Floats, time: Floats, is_event: Mask, weights: Floats, scores: Floa
     expected_means = risks * cumulative[:, 1:]
 
     tied_means = group_sums(means, event_times, times)[tied_times] / ties[tied_times, None]
-    gradients = expected * x - expected_means
-    gradients[is_event] -= weights[is_event, None] * (x[is_event] - tied_means)
+    residuals = np.zeros_like(x)
+    residuals[is_event] = weights[is_event, None] * (x[is_event] - tied_means)
+    gradients = expected * x - expected_means - residuals
     loss = (event_weights * np.log(totals)).sum() - weights[is_event] @ scores[is_event]
     hessian = x.T @ (expected * x) - means.T @ (event_weights * means)
-    return Likelihood(float(loss), 0.0, gradients, hessian)
+    return Likelihood(float(loss), 0.0, gradients, hessian, residuals)

@@ -35,6 +35,8 @@ class Likelihood:
     pearson: float  # Pearson's statistic, in the units of the loss
     row_gradients: Floats  # of shape (rows, terms)
     hessian: Floats
+    # cox: Schoenfeld's residuals, shaped like `row_gradients`, with 0 for a row that has no event.
+    event_residuals: Floats | None = None
 
 
 class Family(ABC):

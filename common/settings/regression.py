@@ -40,6 +40,9 @@ class RegressionSettings(JobSettings):
         int | None,
         Option("N", "Merge the categories with fewer than N complete rows.", 72, within=(1, 2**31)),
     ] = None
+    by_site: Annotated[
+        bool, Option("", "Also give each site's own estimates, and how much they differ.", 73)
+    ] = False
 
     def __post_init__(self) -> None:
         """Checks the formula, and takes its outcome for the label."""

@@ -614,6 +614,121 @@ class Derivatives(_message.Message):
 Global___Derivatives: _TypeAlias = Derivatives  # noqa: Y015
 
 @_typing.final
+class Schoenfeld(_message.Message):
+    """The reply has, in digits, sums over the events: of g², and of g times each term's Schoenfeld
+    residual. g is the event's rank in time among the site's events, from -1/2 to 1/2.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COEFFICIENTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def coefficients(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    def __init__(
+        self,
+        *,
+        coefficients: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["coefficients", b"coefficients"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Schoenfeld: _TypeAlias = Schoenfeld  # noqa: Y015
+
+@_typing.final
+class FitAlone(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Cell(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        CELL_FIELD_NUMBER: _builtins.int
+        TERMS_FIELD_NUMBER: _builtins.int
+        @_builtins.property
+        def cell(self) -> Global___Term: ...
+        @_builtins.property
+        def terms(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+            """The places of the terms whose estimates rest on its rows."""
+
+        def __init__(
+            self,
+            *,
+            cell: Global___Term | None = ...,
+            terms: _abc.Iterable[_builtins.int] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "terms", b"terms"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    CELLS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def cells(self) -> _containers.RepeatedCompositeFieldContainer[Global___FitAlone.Cell]: ...
+    def __init__(
+        self,
+        *,
+        cells: _abc.Iterable[Global___FitAlone.Cell] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cells", b"cells"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FitAlone: _TypeAlias = FitAlone  # noqa: Y015
+
+@_typing.final
+class OwnEstimates(_message.Message):
+    """In standard units, and without the intercept."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Line(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        VALUE_FIELD_NUMBER: _builtins.int
+        VARIANCE_FIELD_NUMBER: _builtins.int
+        IS_SMALL_FIELD_NUMBER: _builtins.int
+        value: _builtins.float
+        variance: _builtins.float
+        """0 if the term has no estimate."""
+        is_small: _builtins.bool
+        """It has none because it would describe a small group."""
+        def __init__(
+            self,
+            *,
+            value: _builtins.float = ...,
+            variance: _builtins.float = ...,
+            is_small: _builtins.bool = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["is_small", b"is_small", "value", b"value", "variance", b"variance"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    TERMS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def terms(self) -> _containers.RepeatedCompositeFieldContainer[Global___OwnEstimates.Line]: ...
+    def __init__(
+        self,
+        *,
+        terms: _abc.Iterable[Global___OwnEstimates.Line] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["terms", b"terms"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___OwnEstimates: _TypeAlias = OwnEstimates  # noqa: Y015
+
+@_typing.final
 class CountBins(_message.Message):
     """The queries of a regression under noise follow.
 
@@ -843,6 +958,8 @@ class StudyPost(_message.Message):
     SCORES_FIELD_NUMBER: _builtins.int
     CURVATURE_FIELD_NUMBER: _builtins.int
     SCORE_SQUARES_FIELD_NUMBER: _builtins.int
+    SCHOENFELD_FIELD_NUMBER: _builtins.int
+    FIT_ALONE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def conclude(self) -> Global___Conclude: ...
     @_builtins.property
@@ -887,6 +1004,10 @@ class StudyPost(_message.Message):
     def curvature(self) -> Global___Curvature: ...
     @_builtins.property
     def score_squares(self) -> Global___ScoreSquares: ...
+    @_builtins.property
+    def schoenfeld(self) -> Global___Schoenfeld: ...
+    @_builtins.property
+    def fit_alone(self) -> Global___FitAlone: ...
     def __init__(
         self,
         *,
@@ -912,12 +1033,14 @@ class StudyPost(_message.Message):
         scores: Global___Scores | None = ...,
         curvature: Global___Curvature | None = ...,
         score_squares: Global___ScoreSquares | None = ...,
+        schoenfeld: Global___Schoenfeld | None = ...,
+        fit_alone: Global___FitAlone | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "conclude", b"conclude", "count_bins", b"count_bins", "count_cases", b"count_cases", "count_cells", b"count_cells", "count_outcomes", b"count_outcomes", "count_sizes", b"count_sizes", "count_used", b"count_used", "cross_tab", b"cross_tab", "curvature", b"curvature", "derivatives", b"derivatives", "exact_moments", b"exact_moments", "follow_up", b"follow_up", "moments", b"moments", "next_digits", b"next_digits", "score_squares", b"score_squares", "scores", b"scores", "set_formula", b"set_formula", "set_point", b"set_point", "set_terms", b"set_terms", "site_baseline", b"site_baseline", "standardize", b"standardize", "term_moments", b"term_moments"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "conclude", b"conclude", "count_bins", b"count_bins", "count_cases", b"count_cases", "count_cells", b"count_cells", "count_outcomes", b"count_outcomes", "count_sizes", b"count_sizes", "count_used", b"count_used", "cross_tab", b"cross_tab", "curvature", b"curvature", "derivatives", b"derivatives", "exact_moments", b"exact_moments", "fit_alone", b"fit_alone", "follow_up", b"follow_up", "moments", b"moments", "next_digits", b"next_digits", "schoenfeld", b"schoenfeld", "score_squares", b"score_squares", "scores", b"scores", "set_formula", b"set_formula", "set_point", b"set_point", "set_terms", b"set_terms", "site_baseline", b"site_baseline", "standardize", b"standardize", "term_moments", b"term_moments"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "conclude", b"conclude", "count_bins", b"count_bins", "count_cases", b"count_cases", "count_cells", b"count_cells", "count_outcomes", b"count_outcomes", "count_sizes", b"count_sizes", "count_used", b"count_used", "cross_tab", b"cross_tab", "curvature", b"curvature", "derivatives", b"derivatives", "exact_moments", b"exact_moments", "follow_up", b"follow_up", "moments", b"moments", "next_digits", b"next_digits", "score_squares", b"score_squares", "scores", b"scores", "set_formula", b"set_formula", "set_point", b"set_point", "set_terms", b"set_terms", "site_baseline", b"site_baseline", "standardize", b"standardize", "term_moments", b"term_moments"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "conclude", b"conclude", "count_bins", b"count_bins", "count_cases", b"count_cases", "count_cells", b"count_cells", "count_outcomes", b"count_outcomes", "count_sizes", b"count_sizes", "count_used", b"count_used", "cross_tab", b"cross_tab", "curvature", b"curvature", "derivatives", b"derivatives", "exact_moments", b"exact_moments", "fit_alone", b"fit_alone", "follow_up", b"follow_up", "moments", b"moments", "next_digits", b"next_digits", "schoenfeld", b"schoenfeld", "score_squares", b"score_squares", "scores", b"scores", "set_formula", b"set_formula", "set_point", b"set_point", "set_terms", b"set_terms", "site_baseline", b"site_baseline", "standardize", b"standardize", "term_moments", b"term_moments"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["conclude", "cross_tab", "moments", "exact_moments", "next_digits", "follow_up", "site_baseline", "set_formula", "count_cases", "set_terms", "term_moments", "standardize", "derivatives", "count_outcomes", "count_cells", "count_bins", "count_used", "set_point", "count_sizes", "scores", "curvature", "score_squares"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["conclude", "cross_tab", "moments", "exact_moments", "next_digits", "follow_up", "site_baseline", "set_formula", "count_cases", "set_terms", "term_moments", "standardize", "derivatives", "count_outcomes", "count_cells", "count_bins", "count_used", "set_point", "count_sizes", "scores", "curvature", "score_squares", "schoenfeld", "fit_alone"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
@@ -928,18 +1051,22 @@ class StudyReply(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     BASELINE_COUNTS_FIELD_NUMBER: _builtins.int
+    OWN_ESTIMATES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def baseline_counts(self) -> Global___BaselineCounts: ...
+    @_builtins.property
+    def own_estimates(self) -> Global___OwnEstimates: ...
     def __init__(
         self,
         *,
         baseline_counts: Global___BaselineCounts | None = ...,
+        own_estimates: Global___OwnEstimates | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["baseline_counts", b"baseline_counts", "body", b"body"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["baseline_counts", b"baseline_counts", "body", b"body", "own_estimates", b"own_estimates"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline_counts", b"baseline_counts", "body", b"body"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline_counts", b"baseline_counts", "body", b"body", "own_estimates", b"own_estimates"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["baseline_counts"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["baseline_counts", "own_estimates"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
@@ -1174,6 +1301,58 @@ class Description(_message.Message):
 Global___Description: _TypeAlias = Description  # noqa: Y015
 
 @_typing.final
+class RandomEffects(_message.Message):
+    """As in common/stats/meta_analysis.py."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VALUE_FIELD_NUMBER: _builtins.int
+    SE_FIELD_NUMBER: _builtins.int
+    LOW_FIELD_NUMBER: _builtins.int
+    HIGH_FIELD_NUMBER: _builtins.int
+    PREDICTION_LOW_FIELD_NUMBER: _builtins.int
+    PREDICTION_HIGH_FIELD_NUMBER: _builtins.int
+    TAU2_FIELD_NUMBER: _builtins.int
+    I2_FIELD_NUMBER: _builtins.int
+    HETEROGENEITY_P_FIELD_NUMBER: _builtins.int
+    value: _builtins.float
+    se: _builtins.float
+    low: _builtins.float
+    high: _builtins.float
+    prediction_low: _builtins.float
+    prediction_high: _builtins.float
+    tau2: _builtins.float
+    i2: _builtins.float
+    heterogeneity_p: _builtins.float
+    def __init__(
+        self,
+        *,
+        value: _builtins.float = ...,
+        se: _builtins.float = ...,
+        low: _builtins.float = ...,
+        high: _builtins.float = ...,
+        prediction_low: _builtins.float | None = ...,
+        prediction_high: _builtins.float | None = ...,
+        tau2: _builtins.float = ...,
+        i2: _builtins.float = ...,
+        heterogeneity_p: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_prediction_high", b"_prediction_high", "_prediction_low", b"_prediction_low", "prediction_high", b"prediction_high", "prediction_low", b"prediction_low"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_prediction_high", b"_prediction_high", "_prediction_low", b"_prediction_low", "heterogeneity_p", b"heterogeneity_p", "high", b"high", "i2", b"i2", "low", b"low", "prediction_high", b"prediction_high", "prediction_low", b"prediction_low", "se", b"se", "tau2", b"tau2", "value", b"value"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__prediction_high: _TypeAlias = _typing.Literal["prediction_high"]  # noqa: Y015
+    _WhichOneofArgType__prediction_high: _TypeAlias = _typing.Literal["_prediction_high", b"_prediction_high"]  # noqa: Y015
+    _WhichOneofReturnType__prediction_low: _TypeAlias = _typing.Literal["prediction_low"]  # noqa: Y015
+    _WhichOneofArgType__prediction_low: _TypeAlias = _typing.Literal["_prediction_low", b"_prediction_low"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__prediction_high) -> _WhichOneofReturnType__prediction_high | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__prediction_low) -> _WhichOneofReturnType__prediction_low | None: ...
+
+Global___RandomEffects: _TypeAlias = RandomEffects  # noqa: Y015
+
+@_typing.final
 class Regression(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1275,6 +1454,56 @@ class Regression(_message.Message):
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     @_typing.final
+    class AcrossSites(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        @_typing.final
+        class Site(_message.Message):
+            DESCRIPTOR: _descriptor.Descriptor
+
+            NAME_FIELD_NUMBER: _builtins.int
+            ESTIMATE_FIELD_NUMBER: _builtins.int
+            name: _builtins.str
+            @_builtins.property
+            def estimate(self) -> Global___Regression.Coefficient: ...
+            def __init__(
+                self,
+                *,
+                name: _builtins.str = ...,
+                estimate: Global___Regression.Coefficient | None = ...,
+            ) -> None: ...
+            _HasFieldArgType: _TypeAlias = _typing.Literal["estimate", b"estimate"]  # noqa: Y015
+            def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+            _ClearFieldArgType: _TypeAlias = _typing.Literal["estimate", b"estimate", "name", b"name"]  # noqa: Y015
+            def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+            def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+        TERM_FIELD_NUMBER: _builtins.int
+        SITES_FIELD_NUMBER: _builtins.int
+        SUMMARY_FIELD_NUMBER: _builtins.int
+        term: _builtins.str
+        @_builtins.property
+        def sites(self) -> _containers.RepeatedCompositeFieldContainer[Global___Regression.AcrossSites.Site]:
+            """Those that have an estimate."""
+
+        @_builtins.property
+        def summary(self) -> Global___RandomEffects:
+            """Unset with fewer than two."""
+
+        def __init__(
+            self,
+            *,
+            term: _builtins.str = ...,
+            sites: _abc.Iterable[Global___Regression.AcrossSites.Site] | None = ...,
+            summary: Global___RandomEffects | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["summary", b"summary"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["sites", b"sites", "summary", b"summary", "term", b"term"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
     class Spline(_message.Message):
         DESCRIPTOR: _descriptor.Descriptor
 
@@ -1310,6 +1539,8 @@ class Regression(_message.Message):
     FEW_LEFT_OUT_FIELD_NUMBER: _builtins.int
     ROWS_MARGIN_FIELD_NUMBER: _builtins.int
     NOISE_SHARE_FIELD_NUMBER: _builtins.int
+    PROPORTIONAL_HAZARDS_FIELD_NUMBER: _builtins.int
+    ACROSS_SITES_FIELD_NUMBER: _builtins.int
     label: _builtins.str
     positive: _builtins.str
     rows_used: _builtins.int
@@ -1336,6 +1567,12 @@ class Regression(_message.Message):
 
     @_builtins.property
     def splines(self) -> _containers.RepeatedCompositeFieldContainer[Global___Regression.Spline]: ...
+    @_builtins.property
+    def proportional_hazards(self) -> _containers.RepeatedCompositeFieldContainer[Global___Regression.JointTest]:
+        """cox: the tests that a hazard ratio does not change with time."""
+
+    @_builtins.property
+    def across_sites(self) -> _containers.RepeatedCompositeFieldContainer[Global___Regression.AcrossSites]: ...
     def __init__(
         self,
         *,
@@ -1354,10 +1591,12 @@ class Regression(_message.Message):
         few_left_out: _builtins.bool = ...,
         rows_margin: _builtins.float | None = ...,
         noise_share: _builtins.float | None = ...,
+        proportional_hazards: _abc.Iterable[Global___Regression.JointTest] | None = ...,
+        across_sites: _abc.Iterable[Global___Regression.AcrossSites] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_dispersion", b"_dispersion", "_events", b"_events", "_log_likelihood", b"_log_likelihood", "_noise_share", b"_noise_share", "_positive", b"_positive", "_rows_margin", b"_rows_margin", "_subjects", b"_subjects", "dispersion", b"dispersion", "events", b"events", "log_likelihood", b"log_likelihood", "noise_share", b"noise_share", "positive", b"positive", "rows_margin", b"rows_margin", "subjects", b"subjects"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_dispersion", b"_dispersion", "_events", b"_events", "_log_likelihood", b"_log_likelihood", "_noise_share", b"_noise_share", "_positive", b"_positive", "_rows_margin", b"_rows_margin", "_subjects", b"_subjects", "coefficients", b"coefficients", "covariance", b"covariance", "dispersion", b"dispersion", "events", b"events", "few_left_out", b"few_left_out", "label", b"label", "log_likelihood", b"log_likelihood", "noise_share", b"noise_share", "positive", b"positive", "rows_left_out", b"rows_left_out", "rows_margin", b"rows_margin", "rows_used", b"rows_used", "splines", b"splines", "subjects", b"subjects", "tests", b"tests"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_dispersion", b"_dispersion", "_events", b"_events", "_log_likelihood", b"_log_likelihood", "_noise_share", b"_noise_share", "_positive", b"_positive", "_rows_margin", b"_rows_margin", "_subjects", b"_subjects", "across_sites", b"across_sites", "coefficients", b"coefficients", "covariance", b"covariance", "dispersion", b"dispersion", "events", b"events", "few_left_out", b"few_left_out", "label", b"label", "log_likelihood", b"log_likelihood", "noise_share", b"noise_share", "positive", b"positive", "proportional_hazards", b"proportional_hazards", "rows_left_out", b"rows_left_out", "rows_margin", b"rows_margin", "rows_used", b"rows_used", "splines", b"splines", "subjects", b"subjects", "tests", b"tests"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__dispersion: _TypeAlias = _typing.Literal["dispersion"]  # noqa: Y015
     _WhichOneofArgType__dispersion: _TypeAlias = _typing.Literal["_dispersion", b"_dispersion"]  # noqa: Y015

@@ -5,6 +5,7 @@ import numpy as np
 from copac.common import limits, pb
 from copac.common.arrays import Floats, Ints, Mask
 from copac.common.data.dictionary import advice
+from copac.common.data.rows import Rows
 from copac.common.data.terms import Covariate, empty_bin, term_values
 from copac.common.errors import InputError, require
 from copac.common.families import family_named
@@ -29,6 +30,7 @@ class Formula:
         else:
             self.label = cohort.values(post.quantity)
         self.site = context.name
+        self.min_group = context.options.min_group
         self.impossible: Mask = np.zeros(len(cohort), bool)  # the rows with a negative amount
         if self.settings.privacy != "exact":
             lowest = family_named(self.settings.family).link.lowest_mean
@@ -53,6 +55,14 @@ class Formula:
     def term(self, term: pb.Term) -> Floats:
         """Returns a term's value in each row."""
         return term_values(self.covariates, term)
+
+    def count_subjects(self, rows: Mask) -> int:
+        subjects = self.cohort.subjects
+        return int(rows.sum()) if subjects is None else len(np.unique(subjects[rows]))
+
+    def subjects_with(self, cell: pb.Term) -> int:
+        """Counts the subjects that have a row in use in which a product is not 0."""
+        return self.count_subjects(self.used & (self.term(cell) != 0))
 
     def _amount(self, column: pb.Column) -> Floats:
         """Returns a time or an exposure. A negative one raises, but under noise is only counted."""
@@ -93,27 +103,35 @@ def set_terms(formula: Formula, post: pb.SetTerms) -> Design:
     for term in post.without:
         kept = kept & (formula.term(term) == 0)
     formula.used = kept
-    return Design.of(
-        formula.settings,
-        formula.site,
+
+    settings, family = formula.settings, family_named(formula.settings.family)
+    label = formula.label[kept]
+    if settings.privacy == "exact":  # under noise, no refusal may depend on a row
+        family.check_label(label, settings.label or "LABEL")
+    exposure = None if formula.exposure is None else formula.exposure[kept]
+    all_rows = cohort.unlabelled_rows()
+    complete = Rows(
+        all_rows.schema,
         x=np.column_stack([formula.term(term)[kept] for term in post.terms]),
-        label=formula.label[kept],
-        time=None if formula.time is None else formula.time[kept],
-        exposure=None if formula.exposure is None else formula.exposure[kept],
+        y=family.outcome(label, None if formula.time is None else formula.time[kept]),
         subjects=renumbered(formula.subjects[kept]),
-        rows=cohort.unlabelled_rows(),
+        offset=None if exposure is None else np.log(exposure),
+    )
+    return Design(
+        settings=settings,
+        site=formula.site,
+        complete=complete,
+        total_exposure=len(complete) if exposure is None else exposure.sum(),
+        all_rows=all_rows,
+        min_group=formula.min_group,
+        subjects_with=formula.subjects_with,
     )
 
 
 @handles(pb.CountCells, on=Formula)
 def count_cells(formula: Formula, post: pb.CountCells) -> Sum:
-    subjects = formula.cohort.subjects
-
-    def count(rows: Mask) -> int:
-        return int(rows.sum()) if subjects is None else len(np.unique(subjects[rows]))
-
-    counts = [count(formula.used & (formula.term(cell) != 0)) for cell in post.cells]
-    totals = np.array([count(~formula.used), *counts], float)
+    counts = [formula.subjects_with(cell) for cell in post.cells]
+    totals = np.array([formula.count_subjects(~formula.used), *counts], float)
     return exact_sum(formula.cohort.unlabelled_rows(), totals)
 
 

@@ -1,15 +1,16 @@
 """A regression's fit at a site: sums over its complete rows, and their likelihood."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from copac.common import pb
-from copac.common.arrays import Floats, Ints, group_sums
+from copac.common.arrays import group_sums
 from copac.common.data.rows import Rows
 from copac.common.errors import MalformedError, require
 from copac.common.families import family_named
-from copac.common.families.family import Family, Label
+from copac.common.families.family import Family, Label, Likelihood
 from copac.common.protocol.digits import FOR_ANY_UNITS, FOR_STANDARD_UNITS
 from copac.common.settings.regression import RegressionSettings
 from copac.player.jobs.handlers import handles
@@ -25,27 +26,9 @@ class Design:
     complete: Rows  # their subjects are numbered from 0
     total_exposure: float  # the number of rows, where there is no exposure
     all_rows: Rows  # of the site, which the gate counts subjects in
+    min_group: int
+    subjects_with: Callable[[pb.Term], int]  # counts those with a complete row in a cell
     family: Family | None = None  # once the center has given the label's mean and scale
-
-    @staticmethod
-    def of(
-        settings: RegressionSettings,
-        site: str,
-        x: Floats,
-        label: Floats,
-        time: Floats | None,
-        exposure: Floats | None,
-        subjects: Ints,
-        rows: Rows,
-    ) -> "Design":
-        family = family_named(settings.family)
-        if settings.privacy == "exact":  # under noise, no refusal may depend on a row
-            family.check_label(label, settings.label or "LABEL")
-        complete = Rows(rows.schema, x, family.outcome(label, time), subjects)
-        if exposure is None:
-            return Design(settings, site, complete, len(complete), rows)
-        complete = replace(complete, offset=np.log(exposure))
-        return Design(settings, site, complete, exposure.sum(), rows)
 
 
 @handles(pb.TermMoments, on=Design)
@@ -81,15 +64,20 @@ def standardize(design: Design, post: pb.Standardize) -> None:
     design.complete = replace(rows, x=x)
 
 
-@handles(pb.Derivatives, on=Design)
-def derivatives(design: Design, post: pb.Derivatives) -> Sum:
-    """Sums the log-likelihood and its derivatives at some coefficients."""
-    rows, coefficients = design.complete, np.array(post.coefficients)
+def likelihood_at(design: Design, coefficients: Sequence[float]) -> Likelihood:
+    rows = design.complete
     if design.family is None:
         raise MalformedError("the terms are not in standard units yet")
     require(len(coefficients) == rows.x.shape[1], "wrong number of coefficients")
     with np.errstate(all="ignore"):  # a step that overshoots is told by its log-likelihood
-        found = design.family.likelihood(rows, coefficients, design.settings.site_intercepts)
+        point = np.array(coefficients)
+        return design.family.likelihood(rows, point, design.settings.site_intercepts)
+
+
+@handles(pb.Derivatives, on=Design)
+def derivatives(design: Design, post: pb.Derivatives) -> Sum:
+    """Sums the log-likelihood and its derivatives at some coefficients."""
+    rows, found = design.complete, likelihood_at(design, post.coefficients)
     matrix = found.hessian
     if post.by_subject:
         assert rows.subjects is not None
@@ -97,6 +85,21 @@ def derivatives(design: Design, post: pb.Derivatives) -> Sum:
         matrix = gradients.T @ gradients
     # The reply is of the log-likelihood, which is minus the loss.
     gradient = -found.row_gradients.sum(axis=0)
-    triangle = matrix[np.triu_indices(len(coefficients))]
+    triangle = matrix[np.triu_indices(len(matrix))]
     sums = np.concatenate([[-found.loss, found.pearson], gradient, triangle])
+    return exact_sum(design.all_rows, sums, FOR_STANDARD_UNITS)
+
+
+@handles(pb.Schoenfeld, on=Design)
+def schoenfeld(design: Design, post: pb.Schoenfeld) -> Sum:
+    """Sums the events' residuals, each times its rank in time. Tied events share their ranks."""
+    residuals = likelihood_at(design, post.coefficients).event_residuals
+    if residuals is None:
+        raise MalformedError("the regression has no events in time")
+    times, label = design.complete.y.T
+    event_times = times[label > 0]
+    in_order = np.sort(event_times)
+    ranks = (in_order.searchsorted(event_times) + in_order.searchsorted(event_times, "right")) / 2
+    centered = (ranks - len(in_order) / 2) / max(len(in_order), 1)
+    sums = np.r_[centered @ centered, centered @ residuals[label > 0]]
     return exact_sum(design.all_rows, sums, FOR_STANDARD_UNITS)

@@ -21,6 +21,8 @@ class Regression:
         check_options(settings)
         if settings.privacy in (None, "exact"):
             return plan(WHOLE_TABLES, exact_plan(settings))
+        if settings.by_site:
+            raise InputError("--by-site needs --privacy exact: a site's own fit is no noised sum")
         if family_named(settings.family).task is None:
             raise InputError(
                 f"--family {settings.family} needs --privacy exact: its likelihood ties each row "

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from copac.center.jobs.exact_sums import exact_total
 from copac.center.jobs.outcomes import Outcomes
+from copac.center.jobs.regression.by_site import add_sites
 from copac.center.jobs.regression.coding import EMPTY, OTHER, Coder, count_bins, split_counts
 from copac.center.jobs.regression.fit import cautions, check_size, fit_terms
 from copac.center.jobs.regression.inference import add_estimates
@@ -21,8 +22,11 @@ from copac.common.stats.suppression import is_small
 
 
 def exact_plan(settings: RegressionSettings) -> pb.Plan:
-    outcomes = [pb.CountOutcomes] if settings.time else []
-    return plan(sums=[pb.CountCases, pb.CountCells, pb.TermMoments, pb.Derivatives, *outcomes])
+    of_times = [pb.CountOutcomes, pb.Schoenfeld] if settings.time else []
+    return plan(
+        sums=[pb.CountCases, pb.CountCells, pb.TermMoments, pb.Derivatives, *of_times],
+        each=[pb.FitAlone] if settings.by_site else [],
+    )
 
 
 async def fit_exactly(
@@ -50,13 +54,17 @@ async def fit_exactly(
 
     cells = cells_of(model.effects, codings)
     asked = exact_total(sites, pb.CountCells(cells=[cell.wire for cell in cells]), len(cells) + 1)
-    result, estimates = await fit_terms(sites, settings, terms, design, model)
+    result, estimates, units = await fit_terms(sites, settings, terms, design, model)
     if settings.time:
         outcomes.check_used(result.rows_used, result.events)
     subjects_left_out, *subjects = (await asked).tolist()
     small = [c for c, n in zip(cells, subjects, strict=True) if is_small(n, tables.min_group)]
     estimates = replace(estimates, withheld=withhold(estimates.terms, small, codings, tables))
     add_estimates(result, estimates, tables.notes)
+    if estimates.withheld:
+        del result.proportional_hazards[:]  # which would tell when a small group's events were
+    if settings.by_site:
+        await add_sites(result, sites, terms, units, cells, codings)
     tables.notes += cautions(settings, result, len(estimates.terms) - len(estimates.aliased))
     for column, knots in coder.knots.items():
         result.splines.add(column=column, knots=knots)

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from copac.center.jobs.exact_sums import exact_total
+from copac.center.jobs.regression.hazards import hazard_tests
 from copac.center.jobs.regression.inference import Estimates
 from copac.center.jobs.regression.specification import Specification
 from copac.center.jobs.regression.terms import INTERCEPT, ModelTerm
@@ -77,8 +78,11 @@ async def fit_terms(
     terms: list[ModelTerm],
     design: pb.SetTerms,
     model: Specification,
-) -> tuple[pb.Regression, Estimates]:
-    """Fits the terms that `design` has told the sites. The result has all but the coefficients."""
+) -> tuple[pb.Regression, Estimates, Floats]:
+    """Fits the terms that `design` has told the sites.
+
+    The result has all but the coefficients. Last comes what takes each term out of standard units.
+    """
     label, positive = model.label, model.positive
     kind = family_named(settings.family)
     sample = await measure_sample(sites, len(terms))
@@ -112,10 +116,14 @@ async def fit_terms(
     log_likelihood = family.log_likelihood(fit.current.loss, sample.rows, sample.saturated)
     result.MergeFrom(pb.Regression(log_likelihood=log_likelihood))
 
+    if settings.time and sample.subjects == sample.rows:
+        result.proportional_hazards.extend(await hazard_tests(sites, terms, fit, result.events))
+
     matrix, shift = to_own_units(family, sample, shared_intercept)
     values = matrix @ fit.point + shift
     covariance = matrix @ covariance @ matrix.T
-    return result, Estimates(terms, values, covariance, freedom, fit.aliased, withheld={})
+    estimates = Estimates(terms, values, covariance, freedom, fit.aliased, withheld={})
+    return result, estimates, family.unit / sample.scales[:-1]
 
 
 async def measure_sample(sites: Sites, terms: int) -> Sample:

@@ -9,17 +9,24 @@ from copac.common.families import family_named
 from copac.common.formula import parse_formula
 from copac.common.phrases import category, counted
 from copac.common.protocol.convert import plain
+from copac.reports import across_sites
+from copac.reports.across_sites import LARGEST_LOG, written_ends
 from copac.reports.data import Report, event
 from copac.reports.kinds import PRESENTATIONS, Presentation
-from copac.reports.numbers import NOTHING, coefficient, written
+from copac.reports.numbers import NOTHING, written
 from copac.reports.page.study_charts import Span
 from copac.reports.predictions import spreadsheet
 from copac.reports.terminal import print_table, say
 
-LARGEST_LOG = 700  # whose exponential is still a double
 RATIOS = {"estimate": "ratio", "low": "ratio_low", "high": "ratio_high"}
 INTERCEPT = "(intercept)"
 FIELDS = ("term", "estimate", "se", "low", "high", "p", *RATIOS.values(), "reference", "reason")
+HAZARDS = "A small p suggests that the hazard ratio changes with time, and so is only an average."
+BY_SITE = (
+    "Each site fitted the model alone, and the mean is a random-effects one. I² is the share of "
+    "the sites' spread that chance does not explain. A site has no estimate where it has too few "
+    "rows or events, or where one would give a small group away."
+)
 
 
 class TermLine(NamedTuple):
@@ -42,6 +49,7 @@ class RegressionPresentation(Presentation):
                 line[ratio_key] = ratio(line[key]) if family.link.gives_ratios else None
         found["covariance"] = covariance_matrix(report.regression)
         found["splines"] = {spline["column"]: spline["knots"] for spline in found["splines"]}
+        found["across_sites"] = across_sites.across_sites_data(report)
         if found.pop("few_left_out"):
             found["rows_left_out"] = None
         return {"family": family.name, "measure": family.measure, **found}
@@ -58,6 +66,14 @@ class RegressionPresentation(Presentation):
         if tests := joint_test_lines(report):
             print_table(["joint test", "chi-squared", "df", "p"], tests)
             print()
+        if tests := hazard_test_lines(report):
+            print_table(["proportional hazards", "chi-squared", "df", "p"], tests)
+            say(HAZARDS)
+            print()
+        if by_site := by_site_lines(report):
+            print_table(across_sites.SUMMARY_HEADINGS, [[t, *cells] for t, cells, _ in by_site])
+            say(BY_SITE)
+            print()
         say(f"{meaning(report)} {likelihood(report)}")
 
     def view(self, report: Report) -> dict[str, Any]:
@@ -71,6 +87,10 @@ class RegressionPresentation(Presentation):
             "lines": lines,
             "span": span,
             "test_lines": joint_test_lines(report),
+            "hazard_lines": hazard_test_lines(report),
+            "hazards_meaning": HAZARDS,
+            "by_site_lines": by_site_lines(report),
+            "by_site_meaning": BY_SITE,
             "likelihood": likelihood(report),
         }
 
@@ -133,6 +153,8 @@ def meaning(report: Report) -> str:
         "number, or for a category against its reference.",
         family.baseline_sentence(settings["site_intercepts"], settings["time"]),
     ]
+    if settings["time"] and not report["proportional_hazards"]:
+        sentences.append("Proportional hazards are assumed, not tested.")
     if settings["exposure"]:
         sentences.append(f"Rates are per unit of {settings['exposure']}.")
     if report["noise_share"] is not None:
@@ -167,7 +189,30 @@ def joint_test_lines(report: Report) -> list[tuple[str, str, str, str]]:
     tests = report["tests"]
     if all(test["df"] == 1 for test in tests):
         return []
-    return [(t["term"], written(t["chi2"], -2), str(t["df"]), p_value(t["p"])) for t in tests]
+    return [(test["term"], *written_test(test)) for test in tests]
+
+
+def hazard_test_lines(report: Report) -> list[tuple[str, str, str, str]]:
+    tests = report["proportional_hazards"]
+    return [(term_title(test["term"], report["columns"]), *written_test(test)) for test in tests]
+
+
+def written_test(test: dict[str, Any]) -> tuple[str, str, str]:
+    return written(test["chi2"], -2), str(test["df"]), p_value(test["p"])
+
+
+def by_site_lines(report: Report) -> list[tuple[str, list[str], list[tuple[str, str]]]]:
+    """Writes each term of `--by-site`: its title, its summary, and each site's estimate."""
+    data, as_ratios = report["across_sites"], shows_ratios(report)
+    terms = next(iter(data["sites"].values())) if data else ()
+    return [
+        (
+            term_title(term, report["columns"]),
+            across_sites.summary_cells(data, term, as_ratios),
+            across_sites.site_lines(data, term, as_ratios),
+        )
+        for term in terms
+    ]
 
 
 def p_value(p: float) -> str:
@@ -198,12 +243,8 @@ def table_line(found: dict[str, Any], report: Report) -> TermLine:
     reference = found["reference"]
     if found["estimate"] is None:
         return TermLine(term, reference, NOTHING, "no estimate", NOTHING, None)
-    ends = [found[key] for key in (RATIOS.values() if shows_ratios(report) else RATIOS)]
-    if None in ends:  # a ratio is too far from 1 to write out
-        logs = coefficient(*(found[key] for key in RATIOS))
-        value_text, low_text, high_text = (f"exp({log})" for log in logs)
-    else:
-        value_text, low_text, high_text = coefficient(*ends)
+    ends = found["estimate"], found["low"], found["high"]
+    value_text, low_text, high_text = written_ends(ends, shows_ratios(report))
     p = p_value(found["p"])
-    marks = None if term == INTERCEPT else (found["estimate"], found["low"], found["high"])
+    marks = None if term == INTERCEPT else ends
     return TermLine(term, reference, value_text, f"{low_text} to {high_text}", p, marks)
