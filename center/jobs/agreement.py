@@ -102,7 +102,7 @@ def merge_offers(offers: Mapping[str, pb.Offer]) -> Agreement:
         if len(summaries) < len(offers):
             agreed.column.optional = True
             agreed.column.gappy = True
-        if agreed.column.optional or any(summary.often_empty for summary in summaries.values()):
+        if any(not summary.column.kind for summary in summaries.values()) or agreed.column.optional:
             agreed.column.often_empty = True
         agreement.columns.append(agreed)
         agreement.notes += check_categories(columns_by_site(summaries))

@@ -16,7 +16,6 @@ from copac.common.data.cells import (
     normalize_text,
 )
 from copac.common.data.dictionary import Declared
-from copac.common.data.input_checks import OFTEN_EMPTY
 from copac.common.data.rows import subject_counts
 from copac.common.data.schema import MISSING
 from copac.common.phrases import counted
@@ -62,8 +61,6 @@ def make_offer(
         found = summarize(name, cells[rows], declared, subjects, suspected, min_group)
         if name != cohort.label_name:
             found.other_kind = other_kind(cells)
-            if isinstance(settings, TrainSettings) and len(rows):
-                found.often_empty = bool(1 - cells.filled[rows].mean() >= OFTEN_EMPTY)
         return found
 
     offer.columns.extend(map(summary, sorted(cohort.features, key=normalize_text)))

@@ -23,8 +23,8 @@ def patients(seed, often_empty):
 
 
 @pytest.mark.parametrize("privacy", ["standard", "exact"])
-def test_a_blank_column_stops_a_job_unless_it_was_often_empty_at_some_site(privacy):
-    sites = {"a": patients(0, often_empty=0), "b": patients(1, often_empty=0.15)}
+def test_a_blank_column_stops_a_job_unless_it_was_often_empty(privacy):
+    sites = {"a": patients(0, often_empty=0), "b": patients(1, often_empty=0.3)}
     model = copac.train(sites, "ill", model="linear", steps=2, privacy=privacy, **JOB).shared
     new = patients(2, often_empty=1)
     assert len(model.predict(new)) == 1500
