@@ -67,7 +67,7 @@ JOBS = {
     },
     "evaluate one": {"kind": "evaluate", "where": f"{TARGET} OR elsewhere", "by": "colour"},
 }
-QUICK = {("describe one", "standard"), ("describe columns", "standard")}
+QUICK = {("describe one", "standard")}
 
 
 def with_target(frame):

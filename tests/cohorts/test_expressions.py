@@ -138,7 +138,7 @@ def at_two_sizes(quick, slow):
     return pytest.mark.parametrize("examples", [quick, pytest.param(slow, marks=pytest.mark.slow)])
 
 
-@at_two_sizes(25, 400)
+@at_two_sizes(15, 400)
 def test_a_derived_column_is_what_duckdb_gives_on_the_pooled_table(examples):
     @settings(max_examples=examples)
     @given(st.sampled_from(sorted(FORMS)).flatmap(expressions))

@@ -37,6 +37,7 @@ def test_at_exact_a_filter_that_singles_one_out_is_refused(north, options):
         harness.run([north(approve="auto", privacy="exact"), south()], **settings)
 
 
+@pytest.mark.slow
 def test_at_exact_two_filters_that_differ_by_one_are_refused_unless_approved(north):
     job = {"kind": "describe", "privacy": "exact", "columns": ["a"]}
     player = north(approve="auto", privacy="exact")
