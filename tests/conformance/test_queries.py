@@ -37,7 +37,8 @@ def jobs():
     yield from ({"kind": "describe", "time": "a", "privacy": p} for p in ("exact", "standard"))
     yield {"task": "regress", "model": "linear", "privacy": "standard"}
     yield from ({"time": "a", "model": "linear", "privacy": p} for p in ("exact", "standard"))
-    yield {"kind": "regression", "family": "logistic"}
+    yield {"kind": "regression", "family": "logistic", "by_site": True}
+    yield {"kind": "regression", "family": "cox", "derive": "t=abs(c)", "time": "t", "columns": "b"}
     yield {"kind": "regression", "family": "linear", "formula": "a ~ colour", "privacy": "standard"}
     yield from ({"kind": "describe", "where": "a > 0", "privacy": p} for p in ("exact", "standard"))
     yield {"model": "linear", "steps": 2, "label": "colour", "group": "c"}
