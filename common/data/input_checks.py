@@ -56,8 +56,8 @@ def may_be_blank(column: pb.Column) -> bool:
 
 def blank_column(name: str) -> str:
     return (
-        f"column {name!r} is empty in every row, and was not seen to be often empty in training; if it really is "
-        f"unknown here, {advice(name, 'may_be_empty = true')}"
+        f"column {name!r} is empty in every row, and was not seen to be often empty in training; "
+        f"if it really is unknown here, {advice(name, 'may_be_empty = true')}"
     )
 
 
