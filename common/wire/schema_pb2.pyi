@@ -232,7 +232,6 @@ class Summary(_message.Message):
     COLUMN_FIELD_NUMBER: _builtins.int
     OTHER_KIND_FIELD_NUMBER: _builtins.int
     COUNTS_FIELD_NUMBER: _builtins.int
-    OFTEN_EMPTY_FIELD_NUMBER: _builtins.int
     WHOLE_FIELD_NUMBER: _builtins.int
     DECLARED_FIELD_NUMBER: _builtins.int
     CODED_AS_ONE_FIELD_NUMBER: _builtins.int
@@ -240,8 +239,6 @@ class Summary(_message.Message):
     SEALED_FIELD_NUMBER: _builtins.int
     other_kind: Global___Kind.ValueType
     """What else the numbers could be: 0 and 1 could be no and yes, and serial numbers dates."""
-    often_empty: _builtins.bool
-    """At least a tenth of the cells are empty."""
     whole: _builtins.bool
     """Every number is a whole one."""
     declared: _builtins.bool
@@ -266,7 +263,6 @@ class Summary(_message.Message):
         column: Global___Column | None = ...,
         other_kind: Global___Kind.ValueType = ...,
         counts: _abc.Iterable[_builtins.int] | None = ...,
-        often_empty: _builtins.bool = ...,
         whole: _builtins.bool = ...,
         declared: _builtins.bool = ...,
         coded_as_one: _builtins.str = ...,
@@ -275,7 +271,7 @@ class Summary(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["column", b"column"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["coded_as_one", b"coded_as_one", "column", b"column", "counts", b"counts", "declared", b"declared", "often_empty", b"often_empty", "other_kind", b"other_kind", "sealed", b"sealed", "unit_declared", b"unit_declared", "whole", b"whole"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["coded_as_one", b"coded_as_one", "column", b"column", "counts", b"counts", "declared", b"declared", "other_kind", b"other_kind", "sealed", b"sealed", "unit_declared", b"unit_declared", "whole", b"whole"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
