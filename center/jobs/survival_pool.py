@@ -36,7 +36,7 @@ TABLE_BOUND = math.hypot(1, OFFSET_SCALE * LARGEST_OFFSET)
 class NoisedTableParams:
     subjects_share: float = 0.1  # of the budget, to see how many rows a subject has
     # The noise in all cells together has at most this share of the variance of the rows.
-    noise_share: float = 0.4
+    noise_share: float = 0.25
     fewest_parts: int = 4  # groups of like risk, or intervals
     most_parts: int = 32
 

@@ -49,6 +49,9 @@ class RelayLinearParams:
     # A row's curvature is clipped at this many times the mean. Most rows' is near the mean, and a
     # lower bound means less noise.
     curvature_bound: float = 4.0
+    # For the time to an event, the prior lets the scores have at least this standard deviation.
+    # With few events, noise hides the evidence for that, and all risks would come out alike.
+    least_hazard_spread: float = 1.0
 
 
 PARAMS = RelayLinearParams()
@@ -83,7 +86,10 @@ class RelayLinear:
         """Spends the model's share of the privacy budget on a fixed number of steps."""
         sums = self._sums
         steps = min(self._steps, PARAMS.noised_steps * min(sums.job.schema.outputs, 2))
-        rule = KalmanNewton(self._start, sums.job.family, sums.rows)
+        most_ridge = math.inf
+        if sums.job.schema.survival:
+            most_ridge = sums.job.schema.features / PARAMS.least_hazard_spread**2
+        rule = KalmanNewton(self._start, sums.job.family, sums.rows, most_ridge)
         objective = NoisedObjective(sums, rule, steps)
         if sums.round_trips_left >= 1:
             await minimize(objective, rule, steps, stop=lambda: sums.round_trips_left < 1)

@@ -87,7 +87,10 @@ class KalmanNewton:
     The rule never ends by itself, and its result is `trial`.
     """
 
-    def __init__(self, start: Floats, family: Family, rows: float) -> None:
+    def __init__(
+        self, start: Floats, family: Family, rows: float, most_ridge: float = math.inf
+    ) -> None:
+        self._ridges = RIDGES[: RIDGES.searchsorted(most_ridge, "right")]
         self.trial: Floats = start.astype(float)
         self._previous = self.trial
         self._rows = rows
@@ -135,7 +138,7 @@ class KalmanNewton:
         # Minus the gradient at weights of zero is the curvature times the true weights, plus the
         # labels' own chance, plus the noise that the filter has left.
         observed = curvatures * weights - hessian.to_eigenbasis(centred_gradient)
-        signals = curvatures**2 / RIDGES[:, None, None]
+        signals = curvatures**2 / self._ridges[:, None, None]
         variances = signals + curvatures + self._variance
         best = (observed**2 / variances + np.log(variances)).sum(axis=(1, 2)).argmin()
         posterior = observed / curvatures * signals[best] / variances[best]

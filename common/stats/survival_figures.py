@@ -41,6 +41,7 @@ class SurvivalFigureParams:
     calibration_points: int = 10
     curves: int = 3
     clear_count: float = 2  # standard deviations of noise that a count must pass to be described
+    most_c_error: float = 0.2  # under noise, C and AUC are not given beyond this standard error
     # Variances are found from so many random changes of the table, each this much of a typical one.
     changes: int = 200
     change_size: float = 1e-4
@@ -140,7 +141,8 @@ class OutcomeTable:
         varied = self._metrics()
         values = exact or SurvivalMetrics._make(each[0] for each in varied)
         errors = SurvivalMetrics._make(map(standard_error, varied))
-        ranks = exact is not None or len(self._group_rows) > 1
+        is_precise = len(self._group_rows) > 1 and errors.c_index < PARAMS.most_c_error
+        ranks = exact is not None or is_precise
         if ranks:
             figures.c_index.CopyFrom(share(values.c_index.item(), errors.c_index.item(), events))
         for h, end in enumerate(self.grid.horizon_ends):
