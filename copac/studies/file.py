@@ -174,6 +174,8 @@ def _value(field: Field, value: Any) -> Any:
         if not all(isinstance(each, str) and "=" not in name for name, each in value.items()):
             raise InputError('derive must be a table such as { old = "age >= 65" }')
         return tuple(f"{name}={expression}" for name, expression in value.items())
+    if field.name == "horizon":  # whose numbers the job's settings check
+        return as_names(value if isinstance(value, list) else [value])
     wanted = str if field.option.is_file else field.type
     if not _is_of_type(value, wanted):
         raise InputError(f"{field.name} must be {TYPES[wanted]}, not {value!r:.60}")
