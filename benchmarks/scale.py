@@ -7,6 +7,7 @@ player that computes has many `Echo`s, which have names and connections of their
 """
 
 import asyncio
+import math
 import resource
 import subprocess
 import sys
@@ -66,12 +67,16 @@ def many_players(sites: int, settings: TrainSettings, echoes: bool = False) -> d
             ends.append(await until_first(operator.follow(job, note), keep_asking()))
 
         ends: list[pb.WatchResponse] = []
+        while sum(player.connected for player in asyncio.run(operator.status()).players) < sites:
+            time.sleep(1)
+        joined = cpu_seconds(center)
         asyncio.run(job())
         report = finished(ends[0]).report
         first, last = min(seen), max(seen)
         return {
             "sites with a model": sum(not site["lost"] for site in report["sites"].values()),
             "center's CPU a step, s": (seen[last] - seen[first]) / max(last - first, 1),
+            "center's CPU until all have joined, s": joined,
             "center's CPU in all, s": cpu_seconds(center),
             "slowest Status, s": max(waits),
             "center's most CPU during one Status, s": max(cpu_waits),
@@ -139,7 +144,7 @@ def host_players(address: str, first: int, sites: int, echoes: int) -> None:
     else:
         players = [small_site(number) for number in numbers]
     connect = partial(dial, address)
-    asyncio.run(until_first(*(stay_connected(player, connect) for player in players)))
+    asyncio.run(until_first(*(stay_connected(player, connect, math.inf) for player in players)))
 
 
 def small_site(number: int) -> Player:

@@ -11,6 +11,7 @@ from contextlib import suppress
 from copac.center import launch
 from copac.center.runtime.dispatcher import Timeouts
 from copac.center.runtime.meter import Meter
+from copac.center.runtime.pacing import MANY_SITES
 from copac.center.runtime.pruning import answer_requests
 from copac.center.runtime.roster import Roster
 from copac.center.runtime.run import Run
@@ -29,6 +30,7 @@ LISTED_JOBS = 20  # ended jobs that Status lists
 POLL_SECONDS = 0.1  # how often Watch and Subscribe look for news
 LAST_POSITION = 2**62  # a cursor is cut to this, as SQLite's integers are signed
 RESCHEDULE_SECONDS = 0.5  # how soon a site that one job dropped is offered to the others
+GATHER_SECONDS = 0.1  # between passes over many sites, so that a crowd which joins costs few passes
 
 
 class UnknownJobError(InputError):
@@ -169,6 +171,8 @@ class Center:
             self.roster.changed.clear()
             self.store.check_present()
             self._schedule()
+            if len(self.roster.connections) >= MANY_SITES:
+                await asyncio.sleep(GATHER_SECONDS)
             with suppress(TimeoutError):
                 async with asyncio.timeout(RESCHEDULE_SECONDS):
                     await self.roster.changed.wait()

@@ -33,11 +33,14 @@ class OpenBatch:
     last: bool = False
 
     def frames(self, job: str, with_posts: bool = True) -> Iterator[pb.Frame]:
+        """Yields the one frame, and keeps no reference to it, which would outlast its sending."""
+        yield self._frame(job, self.posts if with_posts else [])
+
+    def _frame(self, job: str, posts: list[pb.Post]) -> pb.Frame:
         frame = pb.Frame(job=job, position=self.position)
         frame.batch.CopyFrom(pb.Batch(limit=self.limit, last=self.last))
-        if with_posts:
-            frame.batch.posts.extend(self.posts)
-        yield frame
+        frame.batch.posts.extend(posts)
+        return frame
 
 
 class Dispatcher:

@@ -11,7 +11,7 @@ Work: TypeAlias = Callable[[], Coroutine[Any, Any, T]]
 
 SLICE_SECONDS = 0.01  # of work, after which other tasks get their turn
 LONG_SECONDS = 0.1  # of work that cannot be divided, after which they get as much
-THREAD_SITES = 50  # a job with fewer computes so briefly that a thread would only slow it
+MANY_SITES = 50  # with fewer, the center computes so briefly that a thread would only slow it
 
 
 async def paced(items: Iterable[T]) -> AsyncIterator[T]:
@@ -41,7 +41,7 @@ class AlgorithmRunner:
     """
 
     def __init__(self, sites: int) -> None:
-        self._has_thread = sites >= THREAD_SITES
+        self._has_thread = sites >= MANY_SITES
         self._center_loop = asyncio.get_running_loop()
         self._round_trip: asyncio.Task[None] | None = None  # the latest
         self._stopped = False

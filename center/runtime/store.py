@@ -136,7 +136,10 @@ class Store:
         with self._db:
             query = "REPLACE INTO players VALUES (?, ?, ?)"
             self._db.execute(query, (hello.name, kept.SerializeToString(), time.time()))
-        self._players = None
+        if self._players is not None:
+            self._players[hello.name] = kept
+            if len(self._players) > limits.SITES:  # reading them again leaves out the oldest
+                self._players = None
 
     def players(self) -> dict[str, pb.Hello]:
         """Returns the players that joined most lately, as many as a center takes."""

@@ -17,7 +17,7 @@ QUICK = {"model": "linear", "steps": 3}
 @pytest.fixture
 def threaded(monkeypatch):
     """From its call on, two sites are many."""
-    return lambda: monkeypatch.setattr(pacing, "THREAD_SITES", 2)
+    return lambda: monkeypatch.setattr(pacing, "MANY_SITES", 2)
 
 
 def test_it_gives_the_same_models_through_a_restart(threaded):
