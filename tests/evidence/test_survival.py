@@ -232,6 +232,22 @@ def test_the_columns_behind_a_derived_time_are_no_features():
     assert evaluate(result.shared, fresh).report["metrics"]["c_index"]["value"] > 0.7
 
 
+def test_a_study_file_trains_and_validates_a_model_of_times(tmp_path):
+    (path := tmp_path / "study.toml").write_text(
+        'title = "Times"\n'
+        '[analyses.model]\nkind = "train"\nlabel = "died"\ntime = "days"\nhorizon = [100, 200.5]\n'
+        'model = "linear"\nsite = ["a", "b"]\n'
+        '[analyses.external]\nkind = "evaluate"\nlabel = "died"\nmodel_from = "model"\n'
+        'site = ["c"]\n'
+    )
+    tables = {name: table(i) for i, name in enumerate("abc")}
+    copac.study(path, tables, out=tmp_path / "out", in_process=True)
+    report = json.loads((tmp_path / "out" / "external" / "report.json").read_text())
+    assert report["metrics"]["c_index"]["low"] > 0.6
+    assert [horizon["time"] for horizon in report["horizons"]] == [100, 200.5]
+    assert "Harrell" in (tmp_path / "out" / "study.html").read_text()
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
