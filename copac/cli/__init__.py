@@ -3,6 +3,7 @@
 import gc
 import io
 import os
+import re
 import signal
 import sys
 from collections.abc import Callable
@@ -11,9 +12,12 @@ from typing import Any
 
 import typer
 
-from copac.cli import adapt, deploy, jobs, local, simulate, site, studies, study, tables
+from copac.cli import adapt, deploy, jobs, local, simulate, site, statistics, study, tables
 from copac.common.errors import CopacError, InputError
 from copac.common.system import UNIX
+
+# An error may quote a URL that was given in place of a file.
+URL_PASSWORD = re.compile(r"(:/+[^\s:/@]*:)\S+@")
 
 app = typer.Typer(
     help="""Several sites learn together; each gets a model, a bound on its error, and an account
@@ -47,8 +51,8 @@ def interruptible(command: Callable[..., None]) -> Callable[..., None]:
 COMMANDS: tuple[Callable[..., None], ...] = (
     local.train,
     local.evaluate,
-    studies.describe,
-    studies.regression,
+    statistics.describe,
+    statistics.regression,
     study.study,
     adapt.adapt,
     tables.predict,
@@ -89,7 +93,7 @@ def main() -> None:
     try:
         root(prog_name="copac")
     except (CopacError, OSError) as error:
-        print(f"copac: {error}", file=sys.stderr)
+        print("copac:", URL_PASSWORD.sub(r"\1***@", str(error)), file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
     finally:
         gc.freeze()  # which spares Python a last search for garbage

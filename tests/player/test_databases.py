@@ -207,6 +207,11 @@ def test_a_url_is_shown_without_its_password_or_refused(marks, escaped):
         assert str(Database(url, EVERYTHING)) == "postgresql://host:1/db"
 
 
+def test_a_database_in_a_studys_place_is_shown_without_its_password(cli, tmp_path):
+    done = cli("study", "postgresql://me:hunter2@127.0.0.1/db", "a.csv", "--out", tmp_path)
+    assert done.returncode == 2 and "me:***@127.0.0.1" in done.stderr
+
+
 def test_a_database_in_the_models_place_is_not_quoted(cli):
     done = cli("predict", "postgresql://me:hunter2@127.0.0.1/db", "model.json")
     assert done.returncode == 2 and "model file comes first" in done.stderr

@@ -1,4 +1,4 @@
-"""The commands that give a study's tables from whole files on one machine."""
+"""The commands that describe whole files, or fit a regression to them, on one machine."""
 
 from typing import Annotated
 
