@@ -22,6 +22,11 @@ BLOCK = 30_000  # cells that are binned at a time, within the processor's cache
 DENSE = 300  # features, beyond which a design matrix of mostly zeros is sparse
 
 
+def task_of(schema: pb.Schema) -> str:
+    """Returns a schema's `--task`. One that names none has the usual task for its label."""
+    return schema.task or ("classify" if schema.label.categories else "regress")
+
+
 class Schema:
     def __init__(self, wire: pb.Schema) -> None:
         require(0 < len(wire.columns) <= limits.COLUMNS, "wrong number of columns")
@@ -35,7 +40,7 @@ class Schema:
         self.cuts = [np.array(column.cuts, np.float32) for column in self.columns]
         require(all(share > 0 for share in wire.shares), "a class has no share")
         require(len(wire.shares) in (0, len(self.classes)), "shares do not match the classes")
-        self.task = wire.task or ("classify" if self.classes else "regress")
+        self.task = task_of(wire)
         self.survival = wire.survival if wire.HasField("survival") else None
         self.outputs = len(self.classes) if len(self.classes) > 2 else 1
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from copac.common import pb
 from copac.common.data.cells import find_name
+from copac.common.data.schema import task_of
 from copac.common.errors import InputError
 from copac.common.expressions.derivations import column_names, parse_derivations, parse_filters
 from copac.common.expressions.ordering import merged, needed_for
@@ -87,7 +88,7 @@ def with_parts(
             is_derived = find_name(model.label.name, derived)
             default = model.label.name if is_derived else own_label
             time = settings.time or model.survival.time
-            recipe = timed(time, default) if time else labelled(model.task, default)
+            recipe = timed(time, default) if time else labelled(task_of(model), default)
             derive = with_models_derivations(settings, model, recipe.label or "")
             return replace(recipe, derive=derive, subgroups=settings.by)
         case DescribeSettings():

@@ -51,8 +51,9 @@ def test_neither_a_crash_nor_a_repeat_changes_a_result_or_spends_more(kind, priv
         ]
 
     def outcome(report, states):
-        assert report["metrics"]["log_loss"]
-        return report["metrics"], [(s.latest_model, s.totals.spent) for s in states.values()]
+        figures = report["metrics"], report["calibration"]
+        assert report["calibration"]  # at `strict`, noise can outweigh any one of the metrics
+        return figures, [(s.latest_model, s.totals.spent) for s in states.values()]
 
     job = {"privacy": privacy, **QUICK}
     if kind == "evaluate":
