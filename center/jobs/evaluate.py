@@ -51,7 +51,9 @@ class EvaluationParams:
     overlap_share: float = 0.1
     errors_share: float = 0.2
     # A table trained the model if its matches pass chance by so many deviations of the noise.
-    clear_overlap: float = 3
+    clear_overlap: float = 4
+    # A bound needs so many deviations' worth of rows that are like none that trained it.
+    fewest_fresh: float = 3
 
 
 PARAMS = EvaluationParams()
@@ -214,7 +216,7 @@ def error_outcome(outline: pb.Outcome, counts: Floats, noise: float, risk: float
         return pb.Outcome(reason=too_few_rows(outline.min_group))
     if outline.reason:
         return pb.Outcome(error=every.error)
-    if fresh.rows < max(outline.min_group, PARAMS.clear_overlap * noise):
+    if fresh.rows < max(outline.min_group, PARAMS.fewest_fresh * noise):
         return pb.Outcome(error=every.error, reason=ALL_EQUAL)
     outcome, without = (each.outcome(risk, outline.earlier_jobs) for each in (every, fresh))
     outcome.error_bound = max(outcome.error_bound, without.error_bound)

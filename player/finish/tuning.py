@@ -5,6 +5,7 @@ approximation (MacKay, 1992). That weighs the rows by their curvature: for a rar
 """
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -94,16 +95,18 @@ def likely_change(problem: Problem, odds: float) -> tuple[Floats, float]:
     best_change = change
     best_gain = 0.0
     fitted = None  # the place among `RIDGES` of the one that `change` was fitted with
-    for _ in range(PARAMS.rounds):
-        gains = log_bayes_factors(problem, change, float(unchanged))
-        # The approximation is good only at the ridge that `change` was fitted with.
-        if fitted is not None and gains[fitted] > max(best_gain, least_gain):
-            best_change = change
-            best_gain = float(gains[fitted])
-        if gains.max() <= least_gain / 2 or gains.argmax() == fitted:
-            break
-        fitted = int(gains.argmax())
-        change = problem.solve(RIDGES[fitted], change)
+    # A far label can make the Hessian singular in floating point. The best change so far stands.
+    with suppress(np.linalg.LinAlgError, ArithmeticError):
+        for _ in range(PARAMS.rounds):
+            gains = log_bayes_factors(problem, change, float(unchanged))
+            # The approximation is good only at the ridge that `change` was fitted with.
+            if fitted is not None and gains[fitted] > max(best_gain, least_gain):
+                best_change = change
+                best_gain = float(gains[fitted])
+            if gains.max() <= least_gain / 2 or gains.argmax() == fitted:
+                break
+            fitted = int(gains.argmax())
+            change = problem.solve(RIDGES[fitted], change)
     return best_change / (1 + odds * math.exp(-best_gain)), best_gain
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from copac.common import pb
-from copac.common.arrays import Floats, Ints, Mask
+from copac.common.arrays import Ints, Mask
 from copac.common.data.cells import Texts
 from copac.common.data.input_checks import Counts, unknown_classes
 from copac.common.data.rows import Rows
@@ -18,9 +18,10 @@ from copac.common.models.file import ModelFile
 from copac.common.protocol.convert import model_digest
 from copac.common.settings.evaluate import EvaluateSettings
 from copac.common.stats.conclusions import soundness
+from copac.common.stats.scoring import ClassScoring
 from copac.player.finish.endings import finish_evaluation
 from copac.player.finish.held_out import HeldOut
-from copac.player.finish.own_report import keep_own_report
+from copac.player.finish.own_report import keep_own_report, site_only_work
 from copac.player.jobs.handlers import Context, handles
 from copac.player.jobs.site import given
 from copac.player.jobs.whole_table import table_of
@@ -34,6 +35,7 @@ from copac.player.tables.reading.notes import Note
 from copac.player.tables.split import salted_sums, scramble
 from copac.player.tables.subjects import first_rows, in_sets_with
 from copac.player.tables.table_source import TableSource, check_not_empty
+from copac.player.tables.trained import Matches
 from copac.player.tables.training_rows import check_label_values
 
 
@@ -45,16 +47,19 @@ class Evaluation:
     file: ModelFile
     cohort: Cohort
     outcome: pb.Outcome  # exact
-    has_record: bool  # of the rows that trained the model
-    # The rest is for the one row of each subject.
-    places: Ints  # in the cohort
-    may_have_trained: Mask  # whether any of its rows is a near copy of one that trained the model
-    excess_matches: Floats  # see `Overlap.excess`
+    places: Ints  # in the cohort, of the one row of each subject
+    matches: Matches | None  # of the cohort's rows, under noise
 
     @property
     def tested(self) -> Rows:
         assert self.held_out.tested is not None
         return self.held_out.tested
+
+    @property
+    def noised_matches(self) -> Matches:
+        require(self.matches, "noised figures were asked for in an exact job")
+        assert self.matches
+        return self.matches
 
 
 @handles(pb.Examine, on=Context)
@@ -75,30 +80,35 @@ def examine(context: Context, post: pb.Examine) -> Evaluation:
     cohort, differences = cohort_for(source, settings, file, least)
     check_label_values(cohort, schema)
     dependence = source.dependence(settings, schema.task)
-    overlap = context.trained.overlap(context.name, file, cohort)
     rows = cohort.rows(schema, np.arange(len(cohort)))
     places = one_row_a_subject(cohort, settings.seed)
     tested = replace(rows[places], subjects=None)
     held_out = HeldOut(context, file.model, rows, positive, tested=tested)
-    was_trained_on = overlap.equal[places]
 
     outcome = held_out.terms()
     outcome.rows_tested = len(rows)
     outcome.earlier_jobs = context.earlier_jobs
-    outcome.MergeFrom(soundness(overlap.trained, settings.unseen, dependence.warning))
-    outcome.notes.extend(check_classes(rows, stops=held_out.exact))
-    outcome.notes.extend(note.public(least) for note in (*differences, *dependence.notes))
-    if len(tested) < least:
-        outcome.reason = f"with fewer than {least} rows (--min-group), no figure may leave the site"
-    else:
-        fresh = None if outcome.reason else fresh_rows(was_trained_on, dependence, places)
-        outcome.MergeFrom(finish_evaluation(held_out, fresh))
-    # Noise can hide a few near copies from the center's test, so its bound must allow for them.
-    may_have_trained = overlap.alike[places]
-    excess = overlap.excess[places]
-    return Evaluation(
-        held_out, file, cohort, outcome, overlap.has_record, places, may_have_trained, excess
-    )
+    with site_only_work(context):
+        overlap = context.trained.overlap(context.name, file, cohort)
+        outcome.MergeFrom(soundness(overlap.trained, settings.unseen, dependence.warning))
+        outcome.notes.extend(check_classes(rows, stops=held_out.exact))
+        outcome.notes.extend(note.public(least) for note in (*differences, *dependence.notes))
+        if len(tested) < least:
+            outcome.reason = (
+                f"with fewer than {least} rows (--min-group), no figure may leave the site"
+            )
+        else:
+            was_trained_on = overlap.equal[places]
+            fresh = None if outcome.reason else fresh_rows(was_trained_on, dependence, places)
+            outcome.MergeFrom(finish_evaluation(held_out, fresh))
+    if held_out.exact:
+        return Evaluation(held_out, file, cohort, outcome, places, None)
+
+    matches = context.trained.matches(context.name, file, cohort)
+    may_bound = (matches.has_record or settings.unseen) and not dependence.warning
+    if may_bound and isinstance(held_out.scoring, ClassScoring):
+        context.count_bound()
+    return Evaluation(held_out, file, cohort, outcome, places, matches)
 
 
 @handles(pb.SummarizeSubgroups, on=Evaluation)
@@ -115,7 +125,8 @@ def summarize_subgroups(evaluation: Evaluation, post: pb.SummarizeSubgroups) -> 
         name, cells = by_column(source, settings)
         is_filtered = evaluation.held_out.exact and cohort.filters
         described = Cohort(table, cohort.places if is_filtered else ALL, {name: cells})
-        offer = source.describe_columns(described, np.arange(len(described)), None, settings)
+        sets = source.suspected_sets(described.places)
+        offer = source.describe_columns(described, np.arange(len(described)), sets, settings)
     offer.min_group = least
     is_known = evaluation.held_out.exact or (source.has_own_label(cohort) and not cohort.filters)
     offer.unlabelled_rows = cohort.unlabelled if is_known else 0
@@ -134,7 +145,7 @@ def evaluate(evaluation: Evaluation, post: pb.Evaluate) -> SiteFigure:
 
 @handles(pb.HasRecord, on=Evaluation)
 def has_record(evaluation: Evaluation, post: pb.HasRecord) -> Outline:
-    return Outline(pb.Verdict(passed=evaluation.has_record))
+    return Outline(pb.Verdict(passed=evaluation.noised_matches.has_record))
 
 
 @handles(pb.CountOddCells, on=Evaluation)
@@ -161,7 +172,7 @@ def count_odd_cells(evaluation: Evaluation, post: pb.CountOddCells) -> Sum:
 
 @handles(pb.CountOverlap, on=Evaluation)
 def count_overlap(evaluation: Evaluation, post: pb.CountOverlap) -> Sum:
-    return Sum(evaluation.tested, evaluation.excess_matches)
+    return Sum(evaluation.tested, evaluation.noised_matches.excess[evaluation.places])
 
 
 @handles(pb.CountEvaluated, on=Evaluation)
@@ -170,7 +181,9 @@ def count_evaluated(evaluation: Evaluation, post: pb.CountEvaluated) -> Sum:
     require(rows.schema.classes, "a quantity has no errors to count")
     wrong = evaluation.held_out.model.wrong(rows)
     terms = np.column_stack([wrong, ~wrong]).astype(float)
-    return Sum(rows, terms, groups=evaluation.may_have_trained.astype(np.intp), size=2)
+    # Noise can hide a few near copies from the center's test, so its bound must allow for them.
+    may_have_trained = evaluation.noised_matches.alike[evaluation.places]
+    return Sum(rows, terms, groups=may_have_trained.astype(np.intp), size=2)
 
 
 @handles(pb.Subgroups, on=Evaluation)

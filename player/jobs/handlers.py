@@ -41,6 +41,8 @@ class Context:
     plan: pb.Plan
     chance: Callable[[], Chance | None]
     trained: "TrainedRows | None" = None
+    # Under noise, counts the job among later ones' `earlier_jobs`. No row may decide on the call.
+    count_bound: Callable[[], None] = lambda: None
 
     def settings_as(self, kind: type[S]) -> S:
         """Returns the job's settings. Raises if a post came that is for another kind of job."""

@@ -199,6 +199,7 @@ class SiteJob:
             plan=start.plan,
             chance=gate.chance,
             trained=TrainedRows(site.state.folder, site.policy.secret),
+            count_bound=self._count_bound,
         )
         self._stage = Stage(context, gate, cohorts)
 
@@ -219,12 +220,16 @@ class SiteJob:
             state.note_given(file.dumps(), at_center.dumps())
 
     def _keep_report(self, name: str, report: pb.Report) -> None:
-        """Stores the site's own report, and counts its bound among those on this table."""
-        assert self._ledger
-        if any(site.outcome.HasField("error_bound") for site in report.sites):
-            self._bounds += 1
-            self._ledger.record_bounds(self._bounds)
+        """Stores the site's own report. If its figures left too, a bound among them is counted."""
+        has_bound = any(site.outcome.HasField("error_bound") for site in report.sites)
+        if has_bound and has_exact_figures(report.plan, report.settings.privacy):
+            self._count_bound()
         self._site.state.keep_report(name, report)
+
+    def _count_bound(self) -> None:
+        assert self._ledger
+        self._bounds += 1
+        self._ledger.record_bounds(self._bounds)
 
     def _make_guards(self, start: pb.Start, ledger: JobLedger) -> JobGuards:
         site = self._site

@@ -140,6 +140,11 @@ class TableSource:
         is_named = places_in(words, cells) >= 0
         return [float(value) for value in np.unique(column.values[is_named])]
 
+    def suspected_sets(self, places: Ints | slice) -> Ints | None:
+        """Numbers the rows at these places that may be one subject's, though no option says so."""
+        sets = self._verdicts.sets_in(self.table)
+        return None if sets is None else sets[places]
+
     def describe_columns(
         self, cohort: Cohort, rows: Ints, sets: Ints | None, settings: JobSettings
     ) -> pb.Offer:

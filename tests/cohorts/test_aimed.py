@@ -45,6 +45,18 @@ JOBS = {
         "label": "n",
         **LINEAR,
     },
+    "train a huge count": {
+        "derive": f"n = if({TARGET}, 1e15, visits)",
+        "task": "poisson",
+        "label": "n",
+        **LINEAR,
+    },
+    "train a huge quantity": {
+        "derive": f"n = if({TARGET}, 9e37, b)",
+        "task": "regress",
+        "label": "n",
+        **LINEAR,
+    },
     "regress on one": {
         "kind": "regression",
         "family": "logistic",
@@ -162,7 +174,7 @@ def test_a_later_evaluation_does_not_magnify_the_size_of_a_cohort(tmp_path):
         trained = TrainedRows(tmp_path / str(rows), bytes(32))
         where = f"a < {np.sort(frame.a)[rows]}"
         trained.add(SITE, file.schema, source.cohort(TrainSettings(where=where)))
-        excess.append(trained.overlap(SITE, file, whole).excess[:, 0].sum())
+        excess.append(trained.matches(SITE, file, whole).excess[:, 0].sum())
     assert excess[1] - excess[0] == pytest.approx(1, abs=0.01)
 
 

@@ -54,9 +54,9 @@ def posts_of(tables, settings, options):
     return group[0].frames
 
 
-def conduct(frames, name, table, outline_of, options):
+def conduct(frames, name, table, outline_of, options, state=None):
     """Replays frames to a site that holds `table`, and has the keyed digest of another."""
-    member = harness.player(name, table, **options)
+    member = harness.player(name, table, state, **options)
     outline = harness.source(outline_of, name, **options)
     member.source.fingerprint = outline.fingerprint
     found = Conduct()

@@ -54,7 +54,7 @@ def test_the_record_of_trained_rows_says_nothing_without_the_secret(tmp_path):
     member = harness.player("site0", frame, State(tmp_path))
     harness.run([member], model="linear")
     file, cohort = ModelFile.loads(member.state.latest_model), harness.cohort(frame)
-    (record,) = tmp_path.glob("trained/*/*")
+    (record,) = tmp_path.glob("trained/*/[0-9a-f]*")
     stored = np.frombuffer(record.read_bytes(), "<u4")
     assert not np.isin(hashes(Schema(file.schema.wire), cohort, ()), stored).any()
 
