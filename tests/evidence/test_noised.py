@@ -72,7 +72,9 @@ def test_no_figure_is_impossible(trained, rows, privacy):
             highest = 1 if name in ("auc", "average_precision", "brier") else np.inf
             assert not found or lowest <= found["low"] <= found["value"] <= found["high"] <= highest
         for line in (*(report["thresholds"] or ()), *(report["calibration"] or ())):
-            assert all(0 <= (value or 0) <= 1 for key, value in line.items() if key != "rows")
+            for key in line.keys() - {"rows"}:
+                lowest = -np.inf if key.startswith("net_benefit") else 0
+                assert lowest <= (line[key] or 0) <= 1
 
 
 def test_subgroups_under_noise(trained):
