@@ -218,7 +218,7 @@ def check_quoted(term: Term, wanted: Type) -> None:
         raise MismatchError(f"wants {wanted}")
     if wanted is Type.DATE_PART:
         parts = DATE_PARTS + DAY_PARTS
-        if term.quoted.lower().removesuffix("s") not in parts:
+        if term.quoted.lower() not in (*parts, *(f"{part}s" for part in DATE_PARTS)):
             raise MismatchError(f"wants one of {', '.join(parts)}")
     if wanted is Type.LIKE_PATTERN and term.quoted.count("%") > MOST_WILDCARDS:
         raise MismatchError(f"takes a pattern with at most {MOST_WILDCARDS} of %")

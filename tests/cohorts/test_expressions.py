@@ -204,6 +204,8 @@ def test_an_operation_that_fails_on_a_row_is_null_there_and_nowhere_else():
         ("age old", 5, "an operator is missing"),
         ("diag >= 390", 1, "mixes a number with text"),
         ("seen > '2020-13-01'", 1, "wants a date"),
+        ("date_trunc('isodows', seen) IS NULL", 1, "wants one of year"),
+        ("date_part('dayofweeks', seen) = 1", 1, "wants one of year"),
         ("age + 1", 1, "should be true or false"),
         ("lenght(diag) > 1", 1, "the nearest is 'length'"),
         ("regexp_matches(diag, '(')", 1, "regular expression"),
