@@ -441,8 +441,14 @@ class Term(_message.Message):
         BINS_FIELD_NUMBER: _builtins.int
         KNOTS_FIELD_NUMBER: _builtins.int
         KNOT_FIELD_NUMBER: _builtins.int
+        IS_ZERO_FIELD_NUMBER: _builtins.int
+        IS_UNUSUAL_FIELD_NUMBER: _builtins.int
         column: _builtins.int
         knot: _builtins.int
+        is_zero: _builtins.bool
+        """Only in a cell, whose subjects are counted: it has the rows where the number is 0,"""
+        is_unusual: _builtins.bool
+        """or those where it is other than its commonest value in the site's rows in use."""
         @_builtins.property
         def bins(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
             """It is 1 in these bins. Text has a bin for each category and one for all others, and numbers
@@ -460,10 +466,12 @@ class Term(_message.Message):
             bins: _abc.Iterable[_builtins.int] | None = ...,
             knots: _abc.Iterable[_builtins.float] | None = ...,
             knot: _builtins.int = ...,
+            is_zero: _builtins.bool = ...,
+            is_unusual: _builtins.bool = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["bins", b"bins", "column", b"column", "knot", b"knot", "knots", b"knots"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["bins", b"bins", "column", b"column", "is_unusual", b"is_unusual", "is_zero", b"is_zero", "knot", b"knot", "knots", b"knots"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1541,6 +1549,7 @@ class Regression(_message.Message):
     NOISE_SHARE_FIELD_NUMBER: _builtins.int
     PROPORTIONAL_HAZARDS_FIELD_NUMBER: _builtins.int
     ACROSS_SITES_FIELD_NUMBER: _builtins.int
+    MIN_GROUP_FIELD_NUMBER: _builtins.int
     label: _builtins.str
     positive: _builtins.str
     rows_used: _builtins.int
@@ -1557,6 +1566,8 @@ class Regression(_message.Message):
     """Under noise: what the counts of rows are within, 19 times in 20."""
     noise_share: _builtins.float
     """And the largest share that the noise has of a coefficient's variance."""
+    min_group: _builtins.int
+    """In an exact fit, the largest --min-group of the sites."""
     @_builtins.property
     def coefficients(self) -> _containers.RepeatedCompositeFieldContainer[Global___Regression.Coefficient]: ...
     @_builtins.property
@@ -1593,10 +1604,11 @@ class Regression(_message.Message):
         noise_share: _builtins.float | None = ...,
         proportional_hazards: _abc.Iterable[Global___Regression.JointTest] | None = ...,
         across_sites: _abc.Iterable[Global___Regression.AcrossSites] | None = ...,
+        min_group: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_dispersion", b"_dispersion", "_events", b"_events", "_log_likelihood", b"_log_likelihood", "_noise_share", b"_noise_share", "_positive", b"_positive", "_rows_margin", b"_rows_margin", "_subjects", b"_subjects", "dispersion", b"dispersion", "events", b"events", "log_likelihood", b"log_likelihood", "noise_share", b"noise_share", "positive", b"positive", "rows_margin", b"rows_margin", "subjects", b"subjects"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_dispersion", b"_dispersion", "_events", b"_events", "_log_likelihood", b"_log_likelihood", "_min_group", b"_min_group", "_noise_share", b"_noise_share", "_positive", b"_positive", "_rows_margin", b"_rows_margin", "_subjects", b"_subjects", "dispersion", b"dispersion", "events", b"events", "log_likelihood", b"log_likelihood", "min_group", b"min_group", "noise_share", b"noise_share", "positive", b"positive", "rows_margin", b"rows_margin", "subjects", b"subjects"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_dispersion", b"_dispersion", "_events", b"_events", "_log_likelihood", b"_log_likelihood", "_noise_share", b"_noise_share", "_positive", b"_positive", "_rows_margin", b"_rows_margin", "_subjects", b"_subjects", "across_sites", b"across_sites", "coefficients", b"coefficients", "covariance", b"covariance", "dispersion", b"dispersion", "events", b"events", "few_left_out", b"few_left_out", "label", b"label", "log_likelihood", b"log_likelihood", "noise_share", b"noise_share", "positive", b"positive", "proportional_hazards", b"proportional_hazards", "rows_left_out", b"rows_left_out", "rows_margin", b"rows_margin", "rows_used", b"rows_used", "splines", b"splines", "subjects", b"subjects", "tests", b"tests"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_dispersion", b"_dispersion", "_events", b"_events", "_log_likelihood", b"_log_likelihood", "_min_group", b"_min_group", "_noise_share", b"_noise_share", "_positive", b"_positive", "_rows_margin", b"_rows_margin", "_subjects", b"_subjects", "across_sites", b"across_sites", "coefficients", b"coefficients", "covariance", b"covariance", "dispersion", b"dispersion", "events", b"events", "few_left_out", b"few_left_out", "label", b"label", "log_likelihood", b"log_likelihood", "min_group", b"min_group", "noise_share", b"noise_share", "positive", b"positive", "proportional_hazards", b"proportional_hazards", "rows_left_out", b"rows_left_out", "rows_margin", b"rows_margin", "rows_used", b"rows_used", "splines", b"splines", "subjects", b"subjects", "tests", b"tests"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__dispersion: _TypeAlias = _typing.Literal["dispersion"]  # noqa: Y015
     _WhichOneofArgType__dispersion: _TypeAlias = _typing.Literal["_dispersion", b"_dispersion"]  # noqa: Y015
@@ -1604,6 +1616,8 @@ class Regression(_message.Message):
     _WhichOneofArgType__events: _TypeAlias = _typing.Literal["_events", b"_events"]  # noqa: Y015
     _WhichOneofReturnType__log_likelihood: _TypeAlias = _typing.Literal["log_likelihood"]  # noqa: Y015
     _WhichOneofArgType__log_likelihood: _TypeAlias = _typing.Literal["_log_likelihood", b"_log_likelihood"]  # noqa: Y015
+    _WhichOneofReturnType__min_group: _TypeAlias = _typing.Literal["min_group"]  # noqa: Y015
+    _WhichOneofArgType__min_group: _TypeAlias = _typing.Literal["_min_group", b"_min_group"]  # noqa: Y015
     _WhichOneofReturnType__noise_share: _TypeAlias = _typing.Literal["noise_share"]  # noqa: Y015
     _WhichOneofArgType__noise_share: _TypeAlias = _typing.Literal["_noise_share", b"_noise_share"]  # noqa: Y015
     _WhichOneofReturnType__positive: _TypeAlias = _typing.Literal["positive"]  # noqa: Y015
@@ -1618,6 +1632,8 @@ class Regression(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__events) -> _WhichOneofReturnType__events | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__log_likelihood) -> _WhichOneofReturnType__log_likelihood | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__min_group) -> _WhichOneofReturnType__min_group | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__noise_share) -> _WhichOneofReturnType__noise_share | None: ...
     @_typing.overload

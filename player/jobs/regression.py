@@ -9,6 +9,7 @@ from copac.common.data.rows import Rows
 from copac.common.data.terms import Covariate, empty_bin, term_values
 from copac.common.errors import InputError, require
 from copac.common.families import family_named
+from copac.common.formula import HIGHEST_ORDER
 from copac.common.settings.regression import RegressionSettings
 from copac.player.jobs.handlers import Context, handles
 from copac.player.jobs.whole_table import cohort_of
@@ -61,8 +62,24 @@ class Formula:
         return int(rows.sum()) if subjects is None else len(np.unique(subjects[rows]))
 
     def subjects_with(self, cell: pb.Term) -> int:
-        """Counts the subjects that have a row in use in which a product is not 0."""
-        return self.count_subjects(self.used & (self.term(cell) != 0))
+        """Counts the subjects that have a row in use in a cell."""
+        require(0 < len(cell.parts) <= HIGHEST_ORDER, "a cell has a wrong number of parts")
+        rows = self.used
+        for part in cell.parts:
+            rows = rows & self._rows_with(part)
+        return self.count_subjects(rows)
+
+    def _rows_with(self, part: pb.Term.Part) -> Mask:
+        """Returns the rows that one part of a cell takes in."""
+        values = self.term(pb.Term(parts=[part]))
+        if not (part.is_zero or part.is_unusual):
+            return np.asarray(values != 0)
+        filled = ~self.covariates[part.column].empty
+        if part.is_zero:
+            return np.asarray(filled & (values == 0))
+        distinct, counts = np.unique(values[self.used & filled], return_counts=True)
+        commonest = distinct[counts.argmax()] if len(distinct) else 0
+        return np.asarray(filled & (values != commonest))
 
     def _amount(self, column: pb.Column) -> Floats:
         """Returns a time or an exposure. A negative one raises, but under noise is only counted."""

@@ -271,22 +271,37 @@ def test_rare_categories_are_merged_on_request():
     assert terms(report)["ward=(other)"]["estimate"] == pytest.approx(expected.params["ward[T.d]"])
 
 
-@pytest.mark.parametrize(
-    ("reference_arm", "withheld"),
-    [("control", {"arm=drug:ward=b"}), ("drug", {"ward=b", "arm=control:ward=b"})],
-)
-def test_no_estimate_describes_a_small_cell_of_an_interaction(reference_arm, withheld):
+@pytest.mark.parametrize("reference_arm", ["control", "drug"])
+def test_a_small_cell_of_an_interaction_is_refused(reference_arm):
     def ward(frame):
         return np.where((frame.arm == "control") & (frame.index % 2 == 0), "b", "a")
 
     frames = changed(FRAMES, ward=ward)
     frames["north"].loc[(frames["north"].arm == "drug").idxmax(), "ward"] = "b"
-    report = fit(f"factor(arm, ref='{reference_arm}') * ward", "linear", frames)
-    lines = terms(report)
-    assert {name for name, line in lines.items() if line["estimate"] is None} == withheld
-    assert "arm:ward" not in joint_tests(report)
-    assert report["covariance"][-1] == [None] * 4
-    assert "Fewer than 5 subjects have 'arm=drug:ward=b'" in report["notes"][0]
+    with pytest.raises(copac.InputError, match=r"fewer than 5 subjects .* 'arm=drug:ward=b', and"):
+        fit(f"factor(arm, ref='{reference_arm}') * ward", "linear", frames)
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd", "named"),
+    [(0, 1, "'rare'"), (1, 0, "'rare=0'"), (1, 2, r"'rare=\(not its commonest value\)'")],
+)
+def test_a_number_that_sets_a_few_subjects_apart_is_refused(usual, odd, named):
+    frames = changed(FRAMES, rare=usual)
+    frames["north"].loc[:3, "rare"] = odd
+    with pytest.raises(copac.InputError, match=f"have {named}, and .*--drop"):
+        fit("rare", "linear", frames)
+    frames["south"].loc[0, "rare"] = odd
+    expected = sm.OLS.from_formula("change ~ rare", pooled(frames)).fit().params["rare"]
+    assert terms(fit("rare", "linear", frames))["rare"]["estimate"] == pytest.approx(expected)
+
+
+def test_a_small_cell_of_two_flags_is_refused_and_a_few_zeros_of_a_measurement_are_not():
+    frames = changed(FRAMES, flag=lambda t: 1 * ((t.smoker == 0) | (t.index % 2 == 0)))
+    frames["north"].loc[frames["north"].smoker.idxmin(), ["flag", "age"]] = 0
+    with pytest.raises(copac.InputError, match="have 'smoker=0:flag=0', and"):
+        fit("smoker * flag", "linear", frames)
+    assert len(terms(fit("smoker + flag + age", "linear", frames))) == 4
 
 
 def test_a_few_rows_that_are_left_out_are_not_counted(tmp_path):

@@ -1,8 +1,7 @@
 """A regression on exact masked sums, which equals the fit to the pooled rows."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 
 from copac.center.jobs.exact_sums import exact_total
 from copac.center.jobs.outcomes import Outcomes
@@ -11,9 +10,10 @@ from copac.center.jobs.regression.coding import EMPTY, OTHER, Coder, count_bins,
 from copac.center.jobs.regression.fit import cautions, check_size, fit_terms
 from copac.center.jobs.regression.inference import add_estimates
 from copac.center.jobs.regression.specification import Specification, find_ranges
-from copac.center.jobs.regression.terms import Coding, ModelTerm, cells_of, expand, rests_on
+from copac.center.jobs.regression.terms import Coding, ModelTerm, cells_of, expand
 from copac.center.jobs.whole_tables import WholeTables
 from copac.common import pb
+from copac.common.errors import InputError
 from copac.common.formula import Variable
 from copac.common.phrases import joined, listed
 from copac.common.protocol.plan import plan
@@ -52,17 +52,16 @@ async def fit_exactly(
     design = pb.SetTerms(terms=[term.wire for term in terms], without=without)
     sites.tell(design)
 
-    cells = cells_of(model.effects, codings)
+    cells = cells_of(model.effects, codings, flag_columns(tables, model))
     asked = exact_total(sites, pb.CountCells(cells=[cell.wire for cell in cells]), len(cells) + 1)
     result, estimates, units = await fit_terms(sites, settings, terms, design, model)
     if settings.time:
         outcomes.check_used(result.rows_used, result.events)
     subjects_left_out, *subjects = (await asked).tolist()
     small = [c for c, n in zip(cells, subjects, strict=True) if is_small(n, tables.min_group)]
-    estimates = replace(estimates, withheld=withhold(estimates.terms, small, codings, tables))
+    check_cells(small, tables.min_group)
+    result.min_group = tables.min_group
     add_estimates(result, estimates, tables.notes)
-    if estimates.withheld:
-        del result.proportional_hazards[:]  # which would tell when a small group's events were
     if settings.by_site:
         await add_sites(result, sites, terms, units, cells, codings)
     tables.notes += cautions(settings, result, len(estimates.terms) - len(estimates.aliased))
@@ -109,26 +108,29 @@ def emptiest_columns(empty_cells: dict[str, int], min_group: int) -> str:
     return joined(phrases, 5)
 
 
-def withhold(
-    terms: Sequence[ModelTerm],
-    small_cells: list[ModelTerm],
-    codings: Mapping[Variable, Coding],
-    tables: WholeTables,
-) -> dict[int, str]:
-    """Returns the places of the coefficients that would describe a small group, with the reason."""
-    reason = f"it would describe fewer than {tables.min_group} subjects"
-    withheld = {
-        j: reason
-        for j, term in enumerate(terms)
-        if any(rests_on(term, cell, codings) for cell in small_cells)
-    }
-    if withheld:
-        tables.notes.append(
-            f"Fewer than {tables.min_group} subjects have {listed([c.name for c in small_cells])}, "
-            "so the estimates that rest on them are withheld, with their joint tests. "
-            "--merge-rare or --derive can merge categories."
+def flag_columns(tables: WholeTables, model: Specification) -> set[int]:
+    """Returns the places of the columns in which no site has a number but 0 and 1."""
+    flags = set()
+    for place, column in enumerate(model.post.columns):
+        summaries = tables.columns[column.name].summaries.values()
+        if all(s.other_kind == pb.KIND_TEXT for s in summaries if s.column.kind == pb.KIND_NUMBER):
+            flags.add(place)
+    return flags
+
+
+def check_cells(small_cells: Sequence[ModelTerm], min_group: int) -> None:
+    """Raises if the terms set a small group apart.
+
+    To withhold its coefficient would not do. The others describe all rows but the group's, so with
+    a mean of all rows they give the group's away.
+    """
+    if small_cells:
+        raise InputError(
+            f"fewer than {min_group} subjects (--min-group) have "
+            f"{listed([cell.name for cell in small_cells])}, and the estimates would give them "
+            "away. Merge categories with --merge-rare or --derive, or leave the term out of "
+            "--formula or its column out with --drop; only the sites can lower --min-group"
         )
-    return withheld
 
 
 def set_rows_left_out(result: pb.Regression, tables: WholeTables, subjects: float) -> None:

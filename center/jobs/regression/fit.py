@@ -122,7 +122,7 @@ async def fit_terms(
     matrix, shift = to_own_units(family, sample, shared_intercept)
     values = matrix @ fit.point + shift
     covariance = matrix @ covariance @ matrix.T
-    estimates = Estimates(terms, values, covariance, freedom, fit.aliased, withheld={})
+    estimates = Estimates(terms, values, covariance, freedom, fit.aliased)
     return result, estimates, family.unit / sample.scales[:-1]
 
 

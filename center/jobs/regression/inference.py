@@ -22,7 +22,6 @@ class Estimates:
     covariance: Floats
     freedom: float  # of the covariance; infinite if it counts as known
     aliased: Mapping[int, list[int]]  # each with the terms that it is a combination of
-    withheld: Mapping[int, str]  # each with the reason
 
 
 def add_estimates(result: pb.Regression, estimates: Estimates, notes: list[str]) -> None:
@@ -38,15 +37,12 @@ def add_estimates(result: pb.Regression, estimates: Estimates, notes: list[str])
             notes.append(note)
             continue
         by_effect[term.effect].append(j)
-        if j in estimates.withheld:
-            line.reason = estimates.withheld[j]
-            continue
         error = math.sqrt(estimates.covariance[j, j])
         line.MergeFrom(wald(estimates.values[j], error, estimates.freedom))
         shown.append(j)
     result.covariance.extend(estimates.covariance[np.ix_(shown, shown)].ravel().tolist())
     for effect, places in by_effect.items():
-        if effect and estimates.withheld.keys().isdisjoint(places):
+        if effect:
             result.tests.append(joint_test(effect, estimates, places))
 
 

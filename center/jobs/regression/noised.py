@@ -297,7 +297,6 @@ def in_own_units(
         covariance=family.unit**2 * solution.covariance[hidden:, hidden:],
         freedom=solution.freedom,
         aliased={j - hidden: [i - hidden for i in on if i >= hidden] for j, on in aliased.items()},
-        withheld={},
     )
 
 

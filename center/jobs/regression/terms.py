@@ -1,7 +1,7 @@
 """Turns the effects of a formula into terms, each of which gets a coefficient."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -20,10 +20,19 @@ class Part:
     knots: tuple[float, ...] = ()
     knot: int = 0
     reference: str | None = None  # what it is compared with
+    is_zero: bool = False  # in a cell: the rows where a number is 0
+    is_unusual: bool = False  # in a cell: those where it is not its site's commonest value
 
     @property
     def wire(self) -> pb.Term.Part:
-        return pb.Term.Part(column=self.column, bins=self.bins, knots=self.knots, knot=self.knot)
+        return pb.Term.Part(
+            column=self.column,
+            bins=self.bins,
+            knots=self.knots,
+            knot=self.knot,
+            is_zero=self.is_zero,
+            is_unusual=self.is_unusual,
+        )
 
 
 @dataclass(frozen=True)
@@ -102,9 +111,25 @@ def expand(effects: Sequence[Effect], codings: Mapping[Variable, Coding]) -> lis
     return list(terms.values())
 
 
-def cells_of(effects: Sequence[Effect], codings: Mapping[Variable, Coding]) -> list[ModelTerm]:
-    """Returns a term for each combination of categories in each effect, the references included."""
-    combinations = (product(*(codings[v].all_parts for v in effect)) for effect in effects)
+def cells_of(
+    effects: Sequence[Effect], codings: Mapping[Variable, Coding], flags: Container[int]
+) -> list[ModelTerm]:
+    """Returns a term for each combination of categories in each effect, the references included.
+
+    A number can set a few rows apart as a category does. So one of only 0 and 1, whose column is
+    among `flags`, has a cell for its zeros too, and any other has one for its unusual values.
+    """
+
+    def parts_of(variable: Variable) -> tuple[Part, ...]:
+        parts = codings[variable].all_parts
+        if not parts or parts[0].bins:
+            return parts
+        name, column = variable.column, parts[0].column
+        if column in flags:
+            return (*parts, Part(f"{name}=0", column, is_zero=True))
+        return (*parts, Part(f"{name}=(not its commonest value)", column, is_unusual=True))
+
+    combinations = (product(*map(parts_of, effect)) for effect in effects)
     return [ModelTerm(parts) for of_effect in combinations for parts in of_effect]
 
 
@@ -114,6 +139,6 @@ def rests_on(term: ModelTerm, cell: ModelTerm, codings: Mapping[Variable, Coding
     It does if the term has all of the cell's parts but its references, and no other variable.
     """
     baselines = {coding.baseline for coding in codings.values()}
-    needed = {part for part in cell.parts if part not in baselines}
+    needed = {p for p in cell.parts if not (p in baselines or p.is_zero or p.is_unusual)}
     columns = {part.column for part in cell.parts}
     return needed <= set(term.parts) and all(part.column in columns for part in term.parts)
