@@ -19,6 +19,7 @@ from copac.predictor import Predictor
 from copac.reports.data import Report, report_data
 from copac.reports.files import data_files
 from copac.reports.kinds.study import failure_data, study_data, study_page
+from copac.reports.near_analyses import Differences
 from copac.reports.page.render import render
 from copac.reports.site_report import site_report_files
 from copac.reports.word import can_write_word, word_file
@@ -163,9 +164,12 @@ def failed_analysis(kind: str, reason: str, bad_input: bool) -> Result:
     return Result(failure_data(kind, reason, bad_input))
 
 
-def study_result(title: str, results: Mapping[str, Result]) -> Result:
+def study_result(
+    title: str, results: Mapping[str, Result], differences: Differences | None = None
+) -> Result:
     """Joins the results and the failures of a study's analyses."""
-    report = study_data(title, {name: result.report for name, result in results.items()})
+    reports = {name: result.report for name, result in results.items()}
+    report = study_data(title, reports, differences)
     done = {name: result for name, result in results.items() if result.report["state"] == "done"}
     return Result(report, analyses=done)
 

@@ -37,6 +37,12 @@ class AgreedColumn:
     declared_range: tuple[float, float] | None = None  # spans those of the sites' dictionaries
 
 
+def is_flag(agreed: AgreedColumn) -> bool:
+    """Returns whether a column's numbers are all 0 or 1, at every site that has any."""
+    with_values = [summary for summary in agreed.summaries.values() if summary.column.kind]
+    return all(summary.other_kind == pb.KIND_TEXT for summary in with_values)
+
+
 @dataclass
 class Agreement:
     """The columns that the sites have agreed on, as far as their types and categories go."""

@@ -223,6 +223,11 @@ def resize(offer: pb.Offer, rows: float, margin: float, rows_per_subject: float)
     offer.cohort_unknown = False
 
 
+def shown_unlabelled(offer: pb.Offer) -> int:
+    """Returns the rows without a label that a report may count at a site."""
+    return 0 if offer.few_unlabelled else offer.unlabelled_rows
+
+
 def most_rows(offer: pb.Offer) -> int:
     """Returns a number that a site's training rows do not pass, though their count is noised."""
     return offer.training_rows + math.ceil(COUNTING.room * offer.rows_margin)

@@ -7,6 +7,7 @@ from copac.center.job import BudgetSpentError, Job, Member
 from copac.center.jobs import follow_up
 from copac.center.jobs.agreement import agree_on_columns
 from copac.center.jobs.closing import Closing, exact_closing_plan
+from copac.center.jobs.cohort import shown_unlabelled
 from copac.center.jobs.cost import paper_cost
 from copac.center.jobs.labels import class_coded_as_one, event_class
 from copac.center.jobs.noised_closing import NoisedClosing, closing_plan
@@ -246,7 +247,7 @@ def report(job: Job, outcomes: Mapping[str, pb.Outcome], trainers: tuple[str, ..
             name=name,
             outcome=outcomes.get(name, lost_outcome(job)),
             withheld=offer.withheld,
-            unlabelled_rows=offer.unlabelled_rows,
+            unlabelled_rows=shown_unlabelled(offer),
             neighbours=job.neighbours.get(name, ()),
         )
         site.outcome.notes.extend(offer.notes)

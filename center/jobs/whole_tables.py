@@ -11,7 +11,7 @@ import numpy as np
 from copac.center.job import BudgetSpentError
 from copac.center.jobs.agreement import AgreedColumn, Agreement, agree_on_columns
 from copac.center.jobs.binning import Binning
-from copac.center.jobs.cohort import Z, most_rows
+from copac.center.jobs.cohort import Z, most_rows, shown_unlabelled
 from copac.center.jobs.distribution import Distribution
 from copac.center.jobs.labels import class_coded_as_one, named_event
 from copac.center.jobs.margins import Noise
@@ -191,7 +191,7 @@ class WholeTables:
         for name in self.sites.hellos:
             offer = self.offers.get(name, pb.Offer())
             site = report.sites.add(name=name, withheld=offer.withheld)
-            site.unlabelled_rows = offer.unlabelled_rows
+            site.unlabelled_rows = shown_unlabelled(offer)
             site.outcome.notes.extend(offer.notes)
         report.notes.extend(self.notes)
         report.cohort.extend(self.cohort)

@@ -317,6 +317,7 @@ class Offer(_message.Message):
     CERTIFICATE_ROWS_FIELD_NUMBER: _builtins.int
     WITHHELD_FIELD_NUMBER: _builtins.int
     UNLABELLED_ROWS_FIELD_NUMBER: _builtins.int
+    FEW_UNLABELLED_FIELD_NUMBER: _builtins.int
     ENDLESS_FIELD_NUMBER: _builtins.int
     ROWS_PER_SUBJECT_FIELD_NUMBER: _builtins.int
     COHORT_UNKNOWN_FIELD_NUMBER: _builtins.int
@@ -328,6 +329,8 @@ class Offer(_message.Message):
     steering_rows: _builtins.int
     certificate_rows: _builtins.int
     unlabelled_rows: _builtins.int
+    few_unlabelled: _builtins.bool
+    """Those are of fewer than --min-group subjects, whom the job chose, so no report may count them."""
     endless: _builtins.bool
     """A simulated source draws as many rows as it is asked for; the counts above are its defaults."""
     rows_per_subject: _builtins.float
@@ -362,6 +365,7 @@ class Offer(_message.Message):
         certificate_rows: _builtins.int = ...,
         withheld: _abc.Iterable[Global___Withheld] | None = ...,
         unlabelled_rows: _builtins.int = ...,
+        few_unlabelled: _builtins.bool = ...,
         endless: _builtins.bool = ...,
         rows_per_subject: _builtins.float = ...,
         cohort_unknown: _builtins.bool = ...,
@@ -371,7 +375,7 @@ class Offer(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["label", b"label"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate_rows", b"certificate_rows", "cohort_unknown", b"cohort_unknown", "columns", b"columns", "endless", b"endless", "label", b"label", "min_group", b"min_group", "notes", b"notes", "rows_margin", b"rows_margin", "rows_per_subject", b"rows_per_subject", "steering_rows", b"steering_rows", "training_rows", b"training_rows", "unlabelled_rows", b"unlabelled_rows", "withheld", b"withheld"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate_rows", b"certificate_rows", "cohort_unknown", b"cohort_unknown", "columns", b"columns", "endless", b"endless", "few_unlabelled", b"few_unlabelled", "label", b"label", "min_group", b"min_group", "notes", b"notes", "rows_margin", b"rows_margin", "rows_per_subject", b"rows_per_subject", "steering_rows", b"steering_rows", "training_rows", b"training_rows", "unlabelled_rows", b"unlabelled_rows", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -8,6 +8,7 @@ from copac.common.phrases import joined
 from copac.reports.baseline import Cell
 from copac.reports.data import Report
 from copac.reports.manuscript import ManuscriptTable, manuscript_tables
+from copac.reports.near_analyses import near_warnings
 from copac.reports.terminal import printable
 
 if TYPE_CHECKING:
@@ -53,6 +54,8 @@ def word_file(study: Report) -> bytes:
     for name, analysis in study["analyses"].items():
         if analysis["state"] != "done":
             document.add_paragraph(f"Analysis {name} failed, and so has no table here.")
+    for warning in near_warnings(study):
+        document.add_paragraph().add_run(warning).bold = True
     for number, table in enumerate(tables, 1):
         caption = f"Table {number}. {table.title} ({joined(table.analyses)})"
         document.add_paragraph(printable(caption), style="Caption")

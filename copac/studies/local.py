@@ -23,6 +23,7 @@ from copac.player.tables.table_source import TableSource
 from copac.result import Result, failed_analysis
 from copac.studies.file import read_study
 from copac.studies.progress import Progress
+from copac.studies.used_rows import UsedRows
 
 
 def study(
@@ -43,8 +44,10 @@ def study(
     if unknown := sorted(options.keys() - SITE_OPTIONS):
         raise InputError(f"{unknown[0]!r} is no option of a site: a job's options go in {file}")
     sites = _read_tables(settings, name_tables(tables), options)
+    sources = {}
     for name, site in sites.items():
         assert isinstance(site.source, TableSource)
+        sources[name] = site.source
         try:
             check_columns(site.source, name, settings.analyses)
         except InputError as error:
@@ -52,6 +55,7 @@ def study(
     progress = Progress(
         settings, None if out is None else Path(out), lambda each: _sites_key(each, sites)
     )
+    used = UsedRows(sources)
     for number, planned in enumerate(settings.analyses, 1):
         if planned.name not in progress.kept:
             shown = _naming_stage(
@@ -61,7 +65,9 @@ def study(
             progress.add(
                 analysis.name, _run(analysis, _members(analysis, sites), in_process, shown)
             )
-    return progress.end()
+        report = progress.report_of(planned.name)
+        used.add(planned.name, progress.with_model(planned).settings, report)
+    return progress.end(used.differences)
 
 
 def _read_tables(

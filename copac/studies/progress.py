@@ -13,6 +13,8 @@ from copac.common.phrases import joined
 from copac.common.protocol.convert import settings_to_wire
 from copac.common.settings.evaluate import EvaluateSettings
 from copac.common.settings.study import Analysis, StudySettings
+from copac.reports.data import Report
+from copac.reports.near_analyses import Differences, near_warnings
 from copac.reports.terminal import printable
 from copac.result import Result, check_writable, study_result, write_whole
 
@@ -99,12 +101,17 @@ class Progress:
         self._record.finished[name] = self._keys[name]
         self._save_record()
 
-    def end(self) -> Result:
+    def report_of(self, name: str) -> Report:
+        return self._results[name].report
+
+    def end(self, differences: Differences | None = None) -> Result:
         """Joins the analyses, and writes the study's own files."""
         results = {each.name: self._results[each.name] for each in self._study.analyses}
         self._record.is_whole = len(self._record.finished) == len(results)
         self._save_record()
-        result = study_result(self._study.title, results)
+        result = study_result(self._study.title, results, differences)
+        for warning in near_warnings(result.report):
+            log.warning("%s", warning)
         if self._folder:
             result.save_summary(self._folder)
         return result

@@ -47,6 +47,7 @@ def make_offer(
         training_rows=len(rows),
         rows_per_subject=len(rows) / people if people else 1,
         unlabelled_rows=cohort.unlabelled,
+        few_unlabelled=settings.privacy == "exact" and cohort.has_few_unlabelled(min_group),
         withheld=[pb.Withheld(column=c, reason=reason) for c, reason in cohort.withheld.items()],
         min_group=min_group,
     )

@@ -26,7 +26,7 @@ from copac.player.runtime.approvals import (
     lets_rows_leave,
     parse_share_rows,
 )
-from copac.player.runtime.exact_cohorts import foresees_near_table, near_table_words
+from copac.player.runtime.exact_cohorts import foreseen_near_tables
 from copac.player.runtime.local_site import LocalSite
 from copac.player.runtime.plans import check_plans, stages_at
 from copac.player.runtime.study_checks import check_columns
@@ -142,10 +142,10 @@ def needs(site: LocalSite, start: pb.Start) -> dict[str, str]:
     own_terms = stages_at(site.name, start)
     for terms in own_terms:
         found |= _stage_needs(site, terms)
-    stages = [settings_from_wire(terms.settings) for terms in own_terms]
-    if foresees_near_table(site, stages):
-        found[Need.NEAR_TABLE] = near_table_words(site.options.min_group).capitalize()
-    cost = sum(map(job_cost, stages))
+    stages = [(terms.name, settings_from_wire(terms.settings)) for terms in own_terms]
+    if words := foreseen_near_tables(site, stages):
+        found[Need.NEAR_TABLE] = words
+    cost = sum(job_cost(settings) for _, settings in stages)
     limit = site.policy.privacy_limit
     if cost > 0 and passes_limit(site.state.totals.spent + cost, limit):
         found[Need.LIMIT] = f"It can take the privacy spent past --privacy-limit {limit:g}"

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 
 from copac.common import pb
 from copac.common.arrays import Ints, Mask
 from copac.common.errors import InputError
-from copac.common.phrases import counted
+from copac.common.phrases import counted, listed
 from copac.common.protocol.convert import settings_to_wire
 from copac.common.settings.base import JobSettings
 from copac.common.settings.regression import RegressionSettings
@@ -47,16 +47,7 @@ class CohortGuard:
         if met_before:
             return met_before
         cohort = self._cohort()
-        if cohort is None:
-            return []
-        if not isinstance(self._settings, RegressionSettings):
-            return [self._sketch(cohort.places)]
-        names = list(cohort.columns)
-        if self._settings.missing == "indicator":
-            needed = (cohort.label_name, self._settings.time, self._settings.exposure)
-            names = [own for name in needed if name and (own := cohort.own_name(name))]
-        complete = np.all([cohort.columns[name].filled for name in names], axis=0)
-        return [self._sketch(_places(cohort, complete))]
+        return [] if cohort is None else [self._sketch(likely_places(cohort, self._settings))]
 
     def is_near(self, sketch: bytes) -> bool:
         """Returns whether a cohort is nearly one of which another stage gave exact figures.
@@ -74,18 +65,21 @@ class CohortGuard:
         return any(nearly_equal(old, sketch, self._site.options.min_group) for (old,) in earlier)
 
     def _singles_out(self) -> bool:
-        """Returns whether a cohort keeps just a few subjects, or `--where` leaves just a few out.
+        """Returns whether a job keeps just a few subjects, or its expressions leave just a few out.
 
         That is as near to no rows, or to the whole table, as one cohort can be to another.
         """
         cohort = self._cohort()
         if cohort is None or not cohort.is_aimed:
             return False
+        min_group = self._site.options.min_group
         groups = [cohort.places]
         if cohort.filters_passed is not None:
             groups.append(np.flatnonzero(cohort.filters_passed < len(self._settings.where)))
         sizes = [cohort.whole.unlabelled_rows(rows=rows).count for rows in groups]
-        return bool(is_small(np.array(sizes), self._site.options.min_group).any())
+        if cohort.label_name in cohort.table.derived and cohort.has_few_unlabelled(min_group):
+            return True
+        return bool(is_small(np.array(sizes), min_group).any())
 
     def open(self) -> None:
         """Admits the stage's cohort, or raises. A regression's is admitted by `observe`."""
@@ -132,8 +126,9 @@ class CohortGuard:
         min_group = self._site.options.min_group
         if self._singles_out():
             return self._site.policy.refusal(
-                f"its filters keep, or leave out, fewer than {counted(min_group, 'subject')} "
-                "here, whom exact figures would give away: widen them"
+                "its filters or its derived label keep, or leave out, fewer than "
+                f"{counted(min_group, 'subject')} here, whom exact figures would give away: "
+                "widen them"
             )
         advice = "wait for more changes"
         if isinstance(self._settings, TrainSettings):
@@ -142,13 +137,8 @@ class CohortGuard:
         return self._site.policy.refusal(f"{words}: {advice}")
 
     def _cohort(self) -> Cohort | None:
-        """Returns the stage's cohort, or None if the table has none, so that the stage fails."""
         source = self._site.source
-        if isinstance(source, TableSource):
-            for task in ("classify", "regress"):  # an evaluation's model has yet to come
-                with suppress(InputError):
-                    return source.cohort(self._settings, task)
-        return None
+        return foreseen_cohort(source, self._settings) if isinstance(source, TableSource) else None
 
     def _sketch(self, places: Ints | slice) -> bytes:
         source = self._site.source
@@ -158,27 +148,61 @@ class CohortGuard:
         )
 
 
-def foresees_near_table(site: LocalSite, stages: Sequence[JobSettings]) -> bool:
-    """Returns whether a stage's cohort is likely to be near an earlier job's or stage's."""
-    by_stage = []
-    for settings in stages:
+def foreseen_cohort(source: TableSource, settings: JobSettings) -> Cohort | None:
+    """Returns a stage's cohort, or None if the table has none, so that the stage fails."""
+    for task in ("classify", "regress"):  # an evaluation's model has yet to come
+        with suppress(InputError):
+            return source.cohort(settings, task)
+    return None
+
+
+def likely_places(cohort: Cohort, settings: JobSettings) -> Ints | slice:
+    """Returns where the rows that a stage is likely to use lie in its table."""
+    if not isinstance(settings, RegressionSettings):
+        return cohort.places
+    names = list(cohort.columns)
+    if settings.missing == "indicator":
+        needed = (cohort.label_name, settings.time, settings.exposure)
+        names = [own for name in needed if name and (own := cohort.own_name(name))]
+    return _places(cohort, np.all([cohort.columns[name].filled for name in names], axis=0))
+
+
+def foreseen_near_tables(site: LocalSite, stages: Sequence[tuple[str, JobSettings]]) -> str:
+    """Says which stages' cohorts are likely to be near an earlier job's or each other's, if any.
+
+    Each stage comes with its name, which is empty in a job that is no study.
+    """
+    min_group = site.options.min_group
+    near, foreseen = [], []
+    for name, settings in stages:
         guard = CohortGuard(site, settings)
         sketches = guard.foreseen()
+        foreseen.append((name, sketches))
         if any(map(guard.is_near, sketches)):
-            return True
-        by_stage.append(sketches)
-    return any(
-        nearly_equal(one, other, site.options.min_group)
-        for earlier, later in combinations(by_stage, 2)
-        for one in earlier
-        for other in later
-    )
+            near.append(name)
+    pairs = [
+        f"{first!r} and {second!r}"
+        for (first, earlier), (second, later) in combinations(foreseen, 2)
+        if any(nearly_equal(one, other, min_group) for one, other in product(earlier, later))
+    ]
+    sentences = []
+    if near:
+        where = f"in {listed(near, len(near))}, " if any(near) else ""
+        sentences.append(where + near_table_words(min_group))
+    if pairs:
+        sentences.append(
+            f"these analyses use rows here that differ in fewer than "
+            f"{counted(min_group, 'subject')}, whom the two together would expose: "
+            + "; ".join(pairs)
+        )
+    return ". ".join(sentence[0].upper() + sentence[1:] for sentence in sentences)
 
 
 def near_table_words(min_group: int) -> str:
     return (
-        "the rows that it uses here differ from those of an earlier exact job, or by a filter from "
-        f"all rows or none, in fewer than {counted(min_group, 'subject')}, whom it would expose"
+        "the rows that it uses here differ from those of an earlier exact job or analysis, or by "
+        f"an expression from all rows or none, in fewer than {counted(min_group, 'subject')}, whom "
+        "it would expose"
     )
 
 

@@ -24,6 +24,7 @@ from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema, event_query, places_in
 from copac.common.errors import InputError
 from copac.common.stats.hazard import LEFT_OUT
+from copac.common.stats.suppression import is_small
 from copac.player.tables.derived import DerivedTable
 from copac.player.tables.numbered_categories import notes_on_numbered_categories
 from copac.player.tables.reading.notes import Note
@@ -81,6 +82,17 @@ class Cohort:
         if self.filters_passed is None:
             return len(self.table) - len(self)
         return int(np.count_nonzero(self.filters_passed == self.filters)) - len(self)
+
+    def has_few_unlabelled(self, min_group: int) -> bool:
+        """Returns whether the job chose the rows that have no label, and they are a small group."""
+        if not self.is_aimed:
+            return False
+        left_out = np.ones(len(self.table), bool)
+        if self.filters_passed is not None:
+            left_out = self.filters_passed == self.filters
+        left_out[self.places] = False
+        subjects = self.whole.unlabelled_rows(rows=np.flatnonzero(left_out)).count
+        return bool(is_small(subjects, min_group))
 
     @cached_property
     def subjects(self) -> Ints | None:

@@ -4,6 +4,8 @@ import pytest
 
 from copac.common import pb
 from copac.common.errors import CopacError, InputError
+from copac.common.settings.describe import DescribeSettings
+from copac.player.runtime.exact_cohorts import foreseen_near_tables
 from tests import harness
 from tests.deploy.test_approval import approved_run, south
 from tests.deploy.test_routine import consent
@@ -29,6 +31,7 @@ def test_a_filter_waits_and_the_center_is_not_told_whom_it_selects(north, privac
         {"where": ONLY_ONE},
         {"where": f"NOT ({ONLY_ONE})"},
         {"kind": "train", "derive": f"label = if({ONLY_ONE}, label, NULL)"},
+        {"kind": "train", "derive": f"label = if({ONLY_ONE}, NULL, label)"},
     ],
 )
 def test_at_exact_a_filter_that_singles_one_out_is_refused(north, options):
@@ -47,3 +50,10 @@ def test_at_exact_two_filters_that_differ_by_one_are_refused_unless_approved(nor
     player = north(approve="routine", privacy="exact")
     shown, report = approved_run(north, player, where=ONE_FEWER, **job)
     assert "fewer than 5 subjects" in " ".join(shown.split()) and report["cohort"][1]["rows"]
+
+
+def test_the_need_names_the_analyses_whose_rows_are_nearly_equal(north):
+    filters = {"adults": ADULTS, "all": (), "fewer": ONE_FEWER, "one": ONLY_ONE}
+    stages = [(name, DescribeSettings(privacy="exact", where=w)) for name, w in filters.items()]
+    words = foreseen_near_tables(north(approve="routine", privacy="exact")._site(), stages)
+    assert words.startswith("In 'one', the rows") and words.endswith(": 'adults' and 'fewer'")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from copac.center.jobs.agreement import AgreedColumn
+from copac.center.jobs.agreement import is_flag
 from copac.center.jobs.outcomes import Outcomes
 from copac.center.jobs.whole_tables import WholeTables
 from copac.common import limits, pb
@@ -68,12 +68,6 @@ class Contents:
                 for word in (*column.categories, OTHER):
                     figures.categories.add(name=word)
         return stratum
-
-
-def is_flag(agreed: AgreedColumn) -> bool:
-    """Returns whether a column's numbers are all 0 or 1, at every site that has any."""
-    with_values = [summary for summary in agreed.summaries.values() if summary.column.kind]
-    return all(summary.other_kind == pb.KIND_TEXT for summary in with_values)
 
 
 def figures_of(stratum: pb.Description.Stratum, name: str) -> pb.Description.Figures:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from copac.center.jobs.agreement import is_flag
 from copac.center.jobs.exact_sums import exact_total
 from copac.center.jobs.outcomes import Outcomes
 from copac.center.jobs.regression.by_site import add_sites
@@ -110,12 +111,8 @@ def emptiest_columns(empty_cells: dict[str, int], min_group: int) -> str:
 
 def flag_columns(tables: WholeTables, model: Specification) -> set[int]:
     """Returns the places of the columns in which no site has a number but 0 and 1."""
-    flags = set()
-    for place, column in enumerate(model.post.columns):
-        summaries = tables.columns[column.name].summaries.values()
-        if all(s.other_kind == pb.KIND_TEXT for s in summaries if s.column.kind == pb.KIND_NUMBER):
-            flags.add(place)
-    return flags
+    columns = enumerate(model.post.columns)
+    return {place for place, column in columns if is_flag(tables.columns[column.name])}
 
 
 def check_cells(small_cells: Sequence[ModelTerm], min_group: int) -> None:

@@ -15,6 +15,7 @@ from copac.reports.manuscript import (
     manuscript_tables,
     privacy_statements,
 )
+from copac.reports.near_analyses import Differences, near_analyses, near_warnings
 from copac.reports.page.render import templates
 from copac.reports.page.wide_tables import Block, column_blocks
 
@@ -47,6 +48,7 @@ class StudyPresentation(Presentation):
             "together": joint_guarantee(finished),
             "options": {name: written_options(each) for name, each in finished.items()},
             "site_names": sorted({site for each in finished.values() for site in each["sites"]}),
+            "near_warnings": near_warnings(report),
             "tables": manuscript_tables(report),
             "statements": privacy_statements(report),
             "blocks_of": blocks_of,
@@ -86,7 +88,9 @@ def joint_guarantee(reports: Mapping[str, Report]) -> str:
     return " ".join(guarantee_in_words(terms))
 
 
-def study_data(title: str, analyses: Mapping[str, Report]) -> Report:
+def study_data(
+    title: str, analyses: Mapping[str, Report], differences: Differences | None = None
+) -> Report:
     """Returns a study's report, which has each analysis's own report or else its failure."""
     is_whole = all(analysis["state"] == "done" for analysis in analyses.values())
     return {
@@ -94,6 +98,7 @@ def study_data(title: str, analyses: Mapping[str, Report]) -> Report:
         "state": "done" if is_whole else "failed",
         "title": title,
         "analyses": dict(analyses),
+        "near_analyses": near_analyses(analyses, differences),
     }
 
 
