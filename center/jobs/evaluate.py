@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from copac.center.jobs.agreement import NAMING_SHARE, OUTCOME_BYTES, check_offer, open_shared_names
 from copac.center.jobs.closing import Closing, exact_closing_plan
-from copac.center.jobs.cohort import check_cohort, count_cohort
+from copac.center.jobs.cohort import check_cohort, count_cohort, shown_unlabelled
 from copac.center.jobs.follow_up import check_outcomes
 from copac.center.jobs.labels import event_class
 from copac.center.jobs.noised_closing import NoisedClosing, closing_plan
@@ -230,7 +230,7 @@ def add_sites(
 ) -> None:
     for name, outcome in outcomes.items():
         offer = offers[name]
-        site = report.sites.add(name=name, outcome=outcome, unlabelled_rows=offer.unlabelled_rows)
+        site = report.sites.add(name=name, outcome=outcome, unlabelled_rows=shown_unlabelled(offer))
         site.outcome.notes.extend(offer.notes)
 
 

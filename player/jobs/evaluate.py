@@ -130,6 +130,7 @@ def summarize_subgroups(evaluation: Evaluation, post: pb.SummarizeSubgroups) -> 
     offer.min_group = least
     is_known = evaluation.held_out.exact or (source.has_own_label(cohort) and not cohort.filters)
     offer.unlabelled_rows = cohort.unlabelled if is_known else 0
+    offer.few_unlabelled = evaluation.held_out.exact and cohort.has_few_unlabelled(least)
     lacking = check_present(cohort, evaluation.file, needed=())
     if not evaluation.held_out.exact:  # or else the outcome has these
         offer.notes.extend(note.public(least) for note in lacking)
