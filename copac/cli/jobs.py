@@ -122,6 +122,7 @@ def follow(center: "RemoteCenter", job: str, out: Path | None) -> None:
     """Shows a job's progress, prints its report, and exits with its status."""
     from copac.reports import terminal
     from copac.reports.data import exit_status
+    from copac.reports.near_analyses import near_warnings
 
     with terminal.progress() as show:
         result = center.follow(job, show)
@@ -129,6 +130,8 @@ def follow(center: "RemoteCenter", job: str, out: Path | None) -> None:
     if report["kind"] == "study":
         if out:
             result.save(out)
+        for warning in near_warnings(report):
+            terminal.say(warning)
         exit_with_study(result, out)
     terminal.print_report(report)
     terminal.say(f"Sites that took part: {joined(list(report['sites']), most=50)}.")

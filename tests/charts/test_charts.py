@@ -248,8 +248,7 @@ def test_the_containers_run_a_job_through_a_kill_of_the_center(api, node):
     assert players["east"].passes("liveness")
     center = node.run(template(api, "statefulset", "center"))
     finish(operator)
-    offered = "".join(path.read_text() for path in east.glob("audit/*"))
-    assert '"glucose"' in offered and '"age"' not in offered and '"bmi"' not in offered
+    assert "Used 'age', 'bmi', which east did not offer" in operator.log()
     (model,) = east.glob("models/*.json")
     assert model.stem in players["west"].container.exec_run(["copac", "ledger"]).output.decode()
 
