@@ -12,6 +12,7 @@ import pytest
 from hypothesis import settings
 
 os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # or else ONNX Runtime tries to report to its makers
 
 # Every test's noise comes from one known secret, which is kept out of the user's own data folder.
 DATA = Path(tempfile.mkdtemp(prefix="copac-tests-"))
