@@ -19,8 +19,8 @@ FAMILIES = {
 }
 
 
-def run(frames, group=None, policy=harness.LOCAL, **settings):
-    options = {"policy": policy, "group": group, "label": ""}
+def run(frames, group=None, policy=harness.LOCAL, dictionary=None, **settings):
+    options = {"policy": policy, "group": group, "label": "", "dictionary": dictionary}
     players = [harness.player(site, frame, **options) for site, frame in frames.items()]
     return harness.run(players, kind="regression", **{"privacy": "standard", **settings})
 
@@ -98,7 +98,9 @@ def test_a_subjects_rows_are_not_taken_for_independent():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("outcome", ["logistic", "lognormal", "negative-binomial"])
-def test_the_intervals_cover_the_truth(outcome):
+def test_the_intervals_cover_the_truth(outcome, tmp_path):
+    dictionary = tmp_path / "dictionary.toml"
+    dictionary.write_text("[y]\nmissing = []\n")  # a lone count such as 99 would stop the job
     truth, errors = simulation.SIMULATED, []
     for seed in range(12):
         random = np.random.default_rng(seed)
@@ -108,6 +110,7 @@ def test_the_intervals_cover_the_truth(outcome):
             {f"site{i}": frame[i::3] for i in range(3)},
             family=simulation.FAMILIES[outcome],
             label="y",
+            dictionary=dictionary,
             exposure="years" if "years" in frame else None,
         )
         errors.append(
