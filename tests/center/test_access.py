@@ -82,6 +82,7 @@ async def refusal(call):
     return caught.value.code(), caught.value.details()
 
 
+@pytest.mark.slow
 def test_each_intruder_is_refused_with_a_reason_while_a_job_runs(
     authority, stranger, processes, clinics, cli
 ):
@@ -214,6 +215,7 @@ def test_health_and_reflection_answer_any_valid_kit(authority):
     against(authority.kit("center"), scenario)
 
 
+@pytest.mark.slow
 def test_open_streams_end_when_a_certificate_is_revoked_or_runs_out(authority):
     async def scenario(address):
         job = await Operator(address, authority.kit("operator")).submit(TrainSettings(), 9)

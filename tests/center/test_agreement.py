@@ -197,6 +197,7 @@ def test_files_train_as_they_were_published(shared):
     assert rooms.features["Temperature"].values[0] == 23.7
 
 
+@pytest.mark.slow
 def test_noise_gives_no_column_a_range_that_would_refuse_its_own_table():
     for seed in range(10):
         random = np.random.default_rng(seed)

@@ -108,6 +108,7 @@ JOBS = st.sampled_from(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(JOBS, st.integers(2, 12), st.floats(0, 1), st.integers(0, 255))
 def test_a_garbled_reply_never_ends_the_job(options, turn, place, byte):
@@ -118,6 +119,7 @@ def test_a_garbled_reply_never_ends_the_job(options, turn, place, byte):
     assert sites["site0"]["error_bound"] is not None
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(JOBS, st.integers(2, 12), st.floats(0, 1), st.integers(0, 255))
 def test_a_garbled_post_never_ends_a_player(options, turn, place, byte):

@@ -49,6 +49,7 @@ def undisturbed(name):
     return harness.models(group), report, store.last_position(report["job"])
 
 
+@pytest.mark.slow
 @settings(max_examples=20)
 @given(
     st.sampled_from(list(JOBS)),

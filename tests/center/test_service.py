@@ -21,6 +21,7 @@ from copac.common.wire.center_pb2_grpc import CenterStub
 from tests import harness
 
 
+@pytest.mark.slow
 def test_an_operators_day(processes, clinics, cli, tmp_path):
     processes.center()
     center = ("--center", processes.address)

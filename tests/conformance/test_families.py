@@ -358,6 +358,7 @@ def test_counts_that_are_mostly_zero_get_their_mean_and_intervals_that_follow_it
     assert widths[fresh.a > 0.5].mean() > 2 * widths[fresh.a < -0.5].mean()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["linear", "trees"])
 def test_a_quantitys_unit_and_origin_make_no_difference(model):
     def error(unit, origin, seed):

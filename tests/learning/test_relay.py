@@ -345,6 +345,7 @@ def test_a_mostly_zero_cost_keeps_its_mean_under_noise():
     assert 0.92 < result.shared.predict(rows).mean() / rows.label.mean() < 1.08
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("level", ["exact", "standard"])
 def test_an_amount_with_few_rows_at_each_site_gets_its_own_risk(level):
     def claims(seed, rows):
@@ -396,6 +397,7 @@ def test_risks_are_for_rows_when_the_subjects_at_risk_come_back():
         assert 0.9 < fresh.label.mean() / model.predict_proba(fresh)[:, 1].mean() < 1.1
 
 
+@pytest.mark.slow
 def test_a_site_boosts_on_where_only_its_own_rows_show_a_pattern():
     def local_ring(t):
         return line(t) ^ ((t.a - 1) ** 2 + t.c**2 < 0.8)

@@ -188,6 +188,7 @@ print(*result.models["site0"].predict(frame))
 """
 
 
+@pytest.mark.slow
 def test_python_and_the_command_give_the_same_predictions(cli, folder):
     environment = os.environ | {"COPAC_STEPS": "9", "COPAC_EPSILON": ""}
     trained = cli(*(TRAIN + "site1.csv").split(), cwd=folder, env=environment)
@@ -225,6 +226,7 @@ print(sorted({"numpy", "grpc", "google.protobuf", "asyncio", "duckdb"} & sys.mod
     assert done.stdout == "[]\n[]\n"
 
 
+@pytest.mark.slow
 def test_jobs_on_data_frames_end_without_a_traceback(capfd):
     for _ in range(15):
         copac.train(harness.tables(4, 100), "label", strategy="local", model="stump")
