@@ -11,15 +11,33 @@ from functools import wraps
 from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
 from copac.cli import adapt, deploy, jobs, local, simulate, site, statistics, study, tables
 from copac.common.errors import CopacError, InputError
 from copac.common.system import UNIX
 
 # An error may quote a URL that was given in place of a file.
-URL_PASSWORD = re.compile(r"(:/+[^\s:/@]*:)\S+@")
+URL_PASSWORD = re.compile(r"(:/+[^\s:/@]*:)\S+(?=@)|([?&]password=)\S+")
+
+
+def without_passwords(message: str) -> str:
+    return URL_PASSWORD.sub(r"\1\2***", message)
+
+
+class Commands(TyperGroup):
+    """Keeps passwords out of the errors of usage, which quote the arguments."""
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except typer.TyperException as error:
+            error.message = without_passwords(error.message)
+            raise
+
 
 app = typer.Typer(
+    cls=Commands,
     help="""Several sites learn together; each gets a model, a bound on its error, and an account
     of what left it. Options can also be set as COPAC_* environment variables.
 
@@ -93,7 +111,7 @@ def main() -> None:
     try:
         root(prog_name="copac")
     except (CopacError, OSError) as error:
-        print("copac:", URL_PASSWORD.sub(r"\1***@", str(error)), file=sys.stderr)
+        print("copac:", without_passwords(str(error)), file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
     finally:
         gc.freeze()  # which spares Python a last search for garbage

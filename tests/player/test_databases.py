@@ -212,6 +212,13 @@ def test_a_database_in_a_studys_place_is_shown_without_its_password(cli, tmp_pat
     assert done.returncode == 2 and "me:***@127.0.0.1" in done.stderr
 
 
+@pytest.mark.parametrize("url", ["me:hunter2@127.0.0.1/db", "me@127.0.0.1/db?password=hunter2"])
+def test_a_surplus_database_is_shown_without_its_password(cli, url):
+    done = cli("inspect", "a.csv", f"postgresql://{url}", "--label", "y")
+    assert done.returncode == 2 and "extra argument" in done.stderr
+    assert "***" in done.stderr and "hunter2" not in done.stderr
+
+
 def test_a_database_in_the_models_place_is_not_quoted(cli):
     done = cli("predict", "postgresql://me:hunter2@127.0.0.1/db", "model.json")
     assert done.returncode == 2 and "model file comes first" in done.stderr
