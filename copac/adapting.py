@@ -8,7 +8,7 @@ from typing import Any
 
 from copac.api import Folder
 from copac.center.jobs.evaluate import event_of
-from copac.center.jobs.follow_up import notes_on_competing
+from copac.center.jobs.labels import notes_on_competing
 from copac.center.jobs.train import check_method
 from copac.center.registry import discover
 from copac.common.errors import InputError
@@ -106,7 +106,8 @@ def adapt(
     trained = TrainedRows(None, load_secret(None))
     rows = load_table(table, site)
     made = adapting.adapt(check_name(name), rows, site, file, choice, settings, positive, trained)
-    competing = notes_on_competing(str(label), file.schema.wire.survival)
+    survival = file.schema.wire.survival
+    competing = notes_on_competing(str(label), survival.event, survival.others)
     made.report.sites[0].outcome.notes.extend(note.rstrip(".") for note in competing)
     adapted = Adapted(made.model_file, adapted_data(made.report, made.before))
     if out is not None:

@@ -167,7 +167,7 @@ def first_fault(schema: Schema, by_column: Floats, noise: float) -> str | None:
     for column, counts in zip(schema.columns, features, strict=True):
         if counts.is_blank and not may_be_blank(column):
             return blank_column(column.name)
-        if column.kind == pb.KIND_TEXT and counts.is_lost(column.gappy):
+        if column.kind == pb.KIND_TEXT and counts.is_lost(column):
             return unknown_categories(column.name, column.categories)
         if column.kind != pb.KIND_TEXT and counts.odd_share_reaches(FAR.beyond):
             return other_units(column.name)

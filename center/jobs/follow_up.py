@@ -1,7 +1,7 @@
 """Agrees on the terms of the time to an event: the event, intervals, rates and horizons."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from copac.center.jobs.agreement import AgreedColumn, Agreement
 from copac.center.jobs.distribution import Distribution
 from copac.center.jobs.exact_sums import FRACTION_STEP
-from copac.center.jobs.labels import class_coded_as_one, named_event
+from copac.center.jobs.labels import class_coded_as_one, named_event, notes_on_competing
 from copac.center.jobs.margins import CLEAR, Noise
 from copac.center.jobs.outcomes import SHAPE, TIMED, UNKNOWN, Outcomes
 from copac.center.sites import Sites
@@ -91,17 +91,6 @@ def agree_on_event(agreement: Agreement, settings: TrainSettings) -> pb.Survival
     return pb.Survival(time=time.column.name, event=event, others=others, whole=time.whole)
 
 
-def notes_on_competing(label: str, survival: pb.Survival) -> list[str]:
-    if len(survival.others) < 2:
-        return []
-    return [
-        f"The label {label!r} has several classes besides the event {survival.event!r}: "
-        f"{listed(survival.others)}. They all count as censored. If one is an event that competes, "
-        "such as death from another cause, the risks are those of a world without it, and so are "
-        "higher than the shares that will be seen."
-    ]
-
-
 async def check_outcomes(
     sites: Sites, offers: Mapping[str, pb.Offer], schema: pb.Schema
 ) -> list[str]:
@@ -125,7 +114,7 @@ async def check_outcomes(
             f"in most rows the label is none of {listed([survival.event, *survival.others])}: "
             "recode it with --derive, or with `values` in --dictionary"
         )
-    return outcomes.notes("The job") + notes_on_competing(label, survival)
+    return outcomes.notes("The job") + notes_on_competing(label, survival.event, survival.others)
 
 
 def rows_at_most(sites: Sites) -> int:
@@ -157,8 +146,13 @@ async def add_baseline(
     survival.event_share = min(events / max(counts.sum(), 1), 1)
     cuts, rates = rough_hazard(ends, counts, noise, least)
     survival.cuts[:], survival.rates[:] = cuts.tolist(), rates.tolist()
+    return add_times(survival, times, settings.horizon)
+
+
+def add_times(survival: pb.Survival, times: Distribution, horizons: Sequence[str]) -> list[str]:
+    """Gives `survival` its quantiles, and these horizons or else round ones. Returns notes."""
     survival.quantiles[:] = quantiles(times, PARAMS.quantiles, survival).tolist()
-    survival.horizons[:] = parse_horizons(settings.horizon) or round_horizons(times, survival)
+    survival.horizons[:] = parse_horizons(horizons) or round_horizons(times, survival)
     return [
         f"Hardly any row was followed until {written_time(horizon)}, so the risks by then assume "
         "that the last hazard goes on."

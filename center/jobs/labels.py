@@ -83,6 +83,18 @@ def named_event(
     return positive  # the sites named only one class, and the event may be too rare to name
 
 
+def notes_on_competing(label: str, event: str, others: Sequence[str]) -> list[str]:
+    """Names the classes that count as censored, if there are several."""
+    if len(others) < 2:
+        return []
+    return [
+        f"The label {label!r} has several classes besides the event {event!r}: "
+        f"{listed(list(others), 20)}. They all count as censored. If one is an event that "
+        "competes, such as death from another cause, the risks are those of a world without it, "
+        "and so are higher than the shares that will be seen."
+    ]
+
+
 def event_class(
     label: pb.Column, positive: str | None, shares: Sequence[float], coded_as_one: str | None = None
 ) -> int | None:

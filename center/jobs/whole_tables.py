@@ -13,7 +13,7 @@ from copac.center.jobs.agreement import AgreedColumn, Agreement, agree_on_column
 from copac.center.jobs.binning import Binning
 from copac.center.jobs.cohort import Z, most_rows, shown_unlabelled
 from copac.center.jobs.distribution import Distribution
-from copac.center.jobs.labels import class_coded_as_one, named_event
+from copac.center.jobs.labels import class_coded_as_one, named_event, notes_on_competing
 from copac.center.jobs.margins import Noise
 from copac.center.jobs.units import OtherUnit
 from copac.center.sites import SiteLostError, Sites
@@ -38,6 +38,8 @@ class WholeTables:
         self.settings = settings
         self.offers = agreement.offers
         self.cohort = agreement.cohort
+        self.sources = agreement.sources
+        self.with_ranges: dict[str, pb.Column] = {}  # the columns whose ranges have been shared
         self.notes = [f"Left out {gap}." for gap in agreement.gaps] + agreement.notes
         self.other_units: list[OtherUnit] = []
         self.min_group = max(offer.min_group for offer in self.offers.values())
@@ -126,7 +128,10 @@ class WholeTables:
         return first
 
     def event(self, positive: str | None) -> pb.Event:
-        """Returns which class of the label is the event: `--positive`, or else yes or 1."""
+        """Returns which class of the label is the event: `--positive`, or else yes or 1.
+
+        With `--time`, it adds a note on any classes that may compete with the event.
+        """
         column = self.column(self.label, "--label")
         classes = list(column.categories)
         timed = bool(getattr(self.settings, "time", None))
@@ -137,9 +142,18 @@ class WholeTables:
                 "them is the event"
             )
         event = pb.Event(column=column.name, positive=named)
-        if positive is None and is_yes_no(classes):
-            event.negative = next((word for word in classes if word != named), "0")
+        others = self.other_classes(event)
+        # Beside a time, a third class too rare to name must not pass for censoring unremarked.
+        if (positive is None and is_yes_no(classes)) or (timed and len(others) == 1):
+            event.negative = next(iter(others), "0")
+        if timed:
+            self.notes += notes_on_competing(column.name, named, others)
         return event
+
+    def other_classes(self, event: pb.Event) -> list[str]:
+        """Returns the label's named classes, but for the event."""
+        classes = self.columns[event.column].column.categories
+        return [word for word in classes if word != event.positive]
 
     async def share_ranges(self, columns: Sequence[pb.Column]) -> dict[str, Distribution]:
         """Finds the ranges of some numbers, and the sites that seem to use `other_units` for them.
@@ -156,6 +170,7 @@ class WholeTables:
         found = await binning.find_ranges(copies)
         if not self.sites.noised and len(self.sites) < len(self.included):
             raise SiteLostError
+        self.with_ranges |= {copy.column.name: copy.column for copy in copies}
         self.included = list(self.sites)
         self.other_units = binning.other_units
         for unit in self.other_units:

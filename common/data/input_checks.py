@@ -39,14 +39,15 @@ class Counts:
     def is_mostly_odd(self) -> bool:
         return self.odd > self.filled / 2 + self.margin
 
-    def is_lost(self, gappy: bool) -> bool:
+    def is_lost(self, column: pb.Column) -> bool:
         """Returns whether too few cells have one of the model's categories.
 
         Rare categories were empty in training too, so a gappy column may well have many others.
         """
         if self.filled <= HANDFUL:
             return False
-        return self.odd_share_reaches(1) if gappy else self.is_mostly_odd
+        met_others = column.gappy or column.takes_others
+        return self.odd_share_reaches(1) if met_others else self.is_mostly_odd
 
 
 def may_be_blank(column: pb.Column) -> bool:

@@ -155,6 +155,13 @@ def places_in(words: Sequence[str], cells: Texts) -> Ints:
     return np.array([*found, -1]).take(np.minimum(cells.codes, len(found)))
 
 
+def is_unknown(values: Floats, column: pb.Column) -> Mask:
+    """Marks the values, as `Rows.x` has them, of the cells that are empty or no named category."""
+    if column.takes_others:
+        return np.asarray(~(values < len(column.categories) - 1))
+    return np.isnan(values)
+
+
 def event_query(survival: pb.Survival, label: str) -> pb.Event:
     """Returns which cells of a label are the event. Beside two classes, a third tells nothing."""
     event = pb.Event(column=label, positive=survival.event)
@@ -167,6 +174,7 @@ def check_column(column: pb.Column) -> None:
     cuts = np.array(column.cuts)
     require(column.kind in (pb.KIND_NUMBER, pb.KIND_DATE, pb.KIND_TEXT), "a column has no kind")
     require(len(cuts) < MISSING and len(column.categories) <= MISSING, "too many bins")
+    require(column.categories or not column.takes_others, "a column has no category")
     require(np.isfinite(cuts).all() and (np.diff(cuts) > 0).all(), "cuts do not rise")
     scaled = math.isfinite(column.center) and 0 < column.scale < math.inf
     require(scaled or column.kind == pb.KIND_TEXT, "a column has no scale")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,6 +10,9 @@ from copac.common import pb
 from copac.common.arrays import Floats, Ints, Mask
 from copac.common.errors import MalformedError, require
 from copac.common.formula import HIGHEST_ORDER, SPLINE_TERMS
+
+if TYPE_CHECKING:
+    from scipy.interpolate import CubicSpline
 
 
 def empty_bin(column: pb.Column) -> int:
@@ -30,6 +34,13 @@ class Covariate:
     @staticmethod
     def of_numbers(column: pb.Column, numbers: Floats) -> "Covariate":
         return Covariate(column, np.isnan(numbers) * empty_bin(column), numbers)
+
+    @staticmethod
+    def of_values(column: pb.Column, values: Floats) -> "Covariate":
+        """Takes a column as `Rows.x` has it, with each word as its category's place."""
+        if column.kind != pb.KIND_TEXT:
+            return Covariate.of_numbers(column, values)
+        return Covariate(column, np.nan_to_num(values, nan=empty_bin(column)).astype(np.intp))
 
     @property
     def empty(self) -> Mask:
@@ -58,16 +69,21 @@ def term_values(covariates: Sequence[Covariate], term: pb.Term) -> Floats:
     return first
 
 
-def spline_basis(x: Floats, knots: Floats, knot: int) -> Floats:
-    """Evaluates the natural cubic spline that is 1 at one of the knots, and 0 at the others.
+def cardinal_spline(knots: Floats, knot: int) -> "CubicSpline":
+    """Returns the natural cubic spline that is 1 at one of the knots, and 0 at the others.
 
-    It is linear beyond the outer knots. In this cardinal basis (Wood, 2017, section 5.3.1), without
-    the first knot's function, a coefficient compares its knot with the first.
+    In this cardinal basis (Wood, 2017, section 5.3.1), without the first knot's function, a
+    coefficient compares its knot with the first.
     """
     from scipy.interpolate import CubicSpline
 
     require(len(knots) - 1 in SPLINE_TERMS and knot < len(knots), "a wrong number of knots")
     require(np.isfinite(knots).all() and (np.diff(knots) > 0).all(), "knots do not rise")
-    spline = CubicSpline(knots, np.eye(len(knots))[knot], bc_type="natural")
+    return CubicSpline(knots, np.eye(len(knots))[knot], bc_type="natural")
+
+
+def spline_basis(x: Floats, knots: Floats, knot: int) -> Floats:
+    """Evaluates a `cardinal_spline`, which goes on as a line beyond the outer knots."""
+    spline = cardinal_spline(knots, knot)
     inside = x.clip(knots[0], knots[-1])
     return np.asarray(spline(inside) + (x - inside) * spline(inside, 1))

@@ -24,7 +24,7 @@ class Cox(Family):
     link = LOG
     categorical = True
     measure = "hazard ratio"
-    options = ("time", "positive")
+    options = ("time", "horizon", "positive")
     required_options = ("time",)
     has_intercept = False
 

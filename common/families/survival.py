@@ -37,7 +37,8 @@ class PiecewiseExponential(Family):
 
     def __init__(self, label: Label, survival: pb.Survival) -> None:
         super().__init__(label)
-        check(survival)
+        check_hazard(survival)
+        require(0 < survival.event_share <= 1, "the share of events is wrong")
         self.baseline = BaselineHazard.of(survival)
         self.scoring = SurvivalScoring(survival)
         self.constant = np.zeros(1)
@@ -73,7 +74,7 @@ class PiecewiseExponential(Family):
         return np.full((len(scores), 1), math.hypot(self.usual_gradient, hessian_scale))
 
 
-def check(wire: pb.Survival) -> None:
+def check_hazard(wire: pb.Survival) -> None:
     """Raises unless a peer's or a file's terms give a hazard and times to measure it at."""
     for times in (wire.cuts, wire.quantiles, wire.horizons):
         steps = np.diff([0, *times])
@@ -82,4 +83,3 @@ def check(wire: pb.Survival) -> None:
     require(wire.quantiles and 0 < len(wire.horizons) <= MOST_HORIZONS, "the times are wrong")
     require(len(wire.rates) == len(wire.cuts) + 1, "the hazard has the wrong size")
     require(all(0 < rate < math.inf for rate in wire.rates), "a hazard is not positive")
-    require(0 < wire.event_share <= 1, "the share of events is wrong")

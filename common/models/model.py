@@ -1,6 +1,6 @@
 """Fitted models: plain arrays that predict, checked whenever they arrive.
 
-Parameters are held as float32, so a model predicts the same before and after it travels.
+Parameters are held as they travel, mostly as float32, so a model predicts the same everywhere.
 """
 
 from abc import ABC, abstractmethod
@@ -15,12 +15,14 @@ from copac.common import limits, pb
 from copac.common.arrays import Array, Floats, Mask
 from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
+from copac.common.data.terms import Covariate, term_values
 from copac.common.errors import MalformedError, require
 from copac.common.families import family_of
 from copac.common.families.logistic import FLOOR, log_odds, probabilities
 from copac.common.models.grove import Grove, groves
 from copac.common.models.layers import Layers
 from copac.common.models.shape import Shape
+from copac.common.stats.hazard import LARGEST_SCORE
 
 CACHED_TREES = 20  # a forest with so many trees keeps its scores with the rows
 PROBABILITY_MARGIN = 1e-9  # the nearest that a probability comes to 0 or 1
@@ -65,6 +67,45 @@ class Linear(Model):
 
     def to_wire(self) -> pb.Model:
         return pb.Model(linear=pb.Linear(weights=self.weights.ravel().tolist()))
+
+
+class TermSum(Model):
+    """A regression's terms, each times its coefficient. A typical row has the score 0.
+
+    The coefficients are in the columns' own units, and so are held in double precision.
+    """
+
+    def __init__(
+        self, terms: Sequence[pb.Term], coefficients: ArrayLike, typical: ArrayLike
+    ) -> None:
+        self.terms = tuple(terms)
+        self.coefficients = np.array(coefficients, float)
+        self.typical = np.array(typical, float)  # a value for each column, as `Rows.x` has it
+
+    def scores(self, rows: Rows) -> Floats:
+        columns = rows.schema.columns
+        stand_ins = np.where([column.gappy for column in columns], np.nan, self.typical)
+        x = np.where(np.isnan(rows.x), stand_ins, rows.x)
+        with np.errstate(all="ignore"):  # no cell may make a site fail
+            scores = np.nan_to_num(self._total(columns, x) - self.origin(columns))
+        return np.asarray(scores.clip(-LARGEST_SCORE, LARGEST_SCORE)[:, None])
+
+    def origin(self, columns: Sequence[pb.Column]) -> float:
+        """Returns the typical row's sum of terms."""
+        return float(self._total(columns, self.typical[None])[0])
+
+    def _total(self, columns: Sequence[pb.Column], x: Floats) -> Floats:
+        covariates = [Covariate.of_values(column, x[:, j]) for j, column in enumerate(columns)]
+        total = np.zeros(len(x))
+        for term, coefficient in zip(self.terms, self.coefficients, strict=True):
+            total += coefficient * term_values(covariates, term)
+        return total
+
+    def to_wire(self) -> pb.Model:
+        coefficients, typical = self.coefficients.tolist(), self.typical.tolist()
+        return pb.Model(
+            terms=pb.TermSum(terms=self.terms, coefficients=coefficients, typical=typical)
+        )
 
 
 class Tree:
@@ -220,6 +261,8 @@ def model_from_wire(wire: pb.Model, schema: Schema, depth: int = 0) -> Model:
     match wire.WhichOneof("kind"):
         case "linear":
             return Linear(checked(wire.linear.weights, schema.features, schema.outputs))
+        case "terms":
+            return checked_terms(wire.terms, schema)
         case "forest":
             trees = []
             for tree in wire.forest.trees:
@@ -240,6 +283,17 @@ def model_from_wire(wire: pb.Model, schema: Schema, depth: int = 0) -> Model:
             members = [model_from_wire(member, schema, depth + 1) for member in wire.vote.members]
             return Vote(members, checked(wire.vote.weights, len(members)))
     raise MalformedError("a model has no parameters")
+
+
+def checked_terms(wire: pb.TermSum, schema: Schema) -> TermSum:
+    require(schema.survival and 0 < len(wire.terms) <= limits.TERMS, "terms are out of place")
+    typical = checked(wire.typical, len(schema.columns))
+    is_category = (typical >= 0) & (typical < schema.bin_counts) & (typical % 1 == 0)
+    require(is_category[schema.text].all(), "a typical category is unknown")
+    model = TermSum(wire.terms, checked(wire.coefficients, len(wire.terms)), typical)
+    with np.errstate(all="ignore"):
+        require(np.isfinite(model.origin(schema.columns)), "the terms are not finite")
+    return model
 
 
 def checked_rates(values: Sequence[float], schema: Schema) -> Floats | None:

@@ -7,6 +7,7 @@ from copac.common.errors import InputError
 from copac.common.formula import Variable, parse_formula
 from copac.common.settings.base import JobSettings, Positive, Time
 from copac.common.settings.options import Option
+from copac.common.settings.survival import Horizons, parse_horizons
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,7 @@ class RegressionSettings(JobSettings):
 
     family: Annotated[str | None, Option("NAME", "logistic, linear, poisson or cox.", 44)] = None
     time: Time = None
+    horizon: Horizons = ()
     exposure: Annotated[
         str | None,
         Option("COL", "poisson: the time at risk, or whatever else the rate is per.", 45),
@@ -47,6 +49,7 @@ class RegressionSettings(JobSettings):
     def __post_init__(self) -> None:
         """Checks the formula, and takes its outcome for the label."""
         super().__post_init__()
+        parse_horizons(self.horizon)
         if self.formula is None:
             return
         outcome = parse_formula(self.formula).outcome.column

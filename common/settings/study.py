@@ -9,7 +9,9 @@ from copac.common.errors import InputError
 from copac.common.phrases import listed
 from copac.common.settings.base import JobSettings
 from copac.common.settings.evaluate import EvaluateSettings
+from copac.common.settings.regression import RegressionSettings
 from copac.common.settings.site import check_name
+from copac.common.settings.survival import SURVIVAL
 from copac.common.settings.train import TrainSettings
 
 ANALYSES = 50  # in one study
@@ -79,14 +81,23 @@ def check_analysis(analysis: Analysis, earlier: Sequence[Analysis]) -> None:
 
 
 def _check_model_source(name: str, earlier: Sequence[Analysis]) -> None:
-    trainings = {a.name: a.settings for a in earlier if isinstance(a.settings, TrainSettings)}
+    trainings = {a.name: a.settings for a in earlier if model_task(a.settings)}
     if name not in trainings:
         choices = f": {listed(list(trainings))}" if trainings else ", and there is none"
         raise InputError(
-            f"model_from = {name[:60]!r} must name an earlier analysis that trains{choices}"
+            f"model_from = {name[:60]!r} must name an earlier analysis that trains, or a Cox "
+            f"regression{choices}"
         )
-    if trainings[name].strategy == "local":
+    source = trainings[name]
+    if isinstance(source, TrainSettings) and source.strategy == "local":
         raise InputError(f'model_from = {name!r} has strategy = "local", and so no shared model')
+
+
+def model_task(settings: JobSettings) -> str | None:
+    """Returns the task of the model that a job gives, if it gives one."""
+    if isinstance(settings, RegressionSettings) and settings.time:
+        return SURVIVAL
+    return settings.task if isinstance(settings, TrainSettings) else None
 
 
 def in_analysis(name: str, error: Exception) -> InputError:

@@ -223,6 +223,106 @@ class Blend(_message.Message):
 Global___Blend: _TypeAlias = Blend  # noqa: Y015
 
 @_typing.final
+class Term(_message.Message):
+    """A product, with a part for each of some columns."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Part(_message.Message):
+        """With neither bins nor knots, it is the column's number, and 0 where that is empty."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        COLUMN_FIELD_NUMBER: _builtins.int
+        BINS_FIELD_NUMBER: _builtins.int
+        KNOTS_FIELD_NUMBER: _builtins.int
+        KNOT_FIELD_NUMBER: _builtins.int
+        IS_ZERO_FIELD_NUMBER: _builtins.int
+        IS_UNUSUAL_FIELD_NUMBER: _builtins.int
+        column: _builtins.int
+        knot: _builtins.int
+        is_zero: _builtins.bool
+        """Only in a cell, whose subjects are counted: it has the rows where the number is 0,"""
+        is_unusual: _builtins.bool
+        """or those where it is other than its commonest value in the site's rows in use."""
+        @_builtins.property
+        def bins(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+            """It is 1 in these bins. Text has a bin for each category and one for all others, and numbers
+            have one. The bin after those is of the empty cells.
+            """
+
+        @_builtins.property
+        def knots(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+            """It is the natural cubic spline that is 1 at one of these knots, and 0 at the others."""
+
+        def __init__(
+            self,
+            *,
+            column: _builtins.int = ...,
+            bins: _abc.Iterable[_builtins.int] | None = ...,
+            knots: _abc.Iterable[_builtins.float] | None = ...,
+            knot: _builtins.int = ...,
+            is_zero: _builtins.bool = ...,
+            is_unusual: _builtins.bool = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["bins", b"bins", "column", b"column", "is_unusual", b"is_unusual", "is_zero", b"is_zero", "knot", b"knot", "knots", b"knots"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    PARTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Term.Part]: ...
+    def __init__(
+        self,
+        *,
+        parts: _abc.Iterable[Global___Term.Part] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["parts", b"parts"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Term: _TypeAlias = Term  # noqa: Y015
+
+@_typing.final
+class TermSum(_message.Message):
+    """A regression's terms, over the schema's columns. A typical row has the score 0."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TERMS_FIELD_NUMBER: _builtins.int
+    COEFFICIENTS_FIELD_NUMBER: _builtins.int
+    TYPICAL_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def terms(self) -> _containers.RepeatedCompositeFieldContainer[Global___Term]: ...
+    @_builtins.property
+    def coefficients(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def typical(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """For each column, a number or a category's place. It stands in for an empty cell, unless the
+        column is `gappy`.
+        """
+
+    def __init__(
+        self,
+        *,
+        terms: _abc.Iterable[Global___Term] | None = ...,
+        coefficients: _abc.Iterable[_builtins.float] | None = ...,
+        typical: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["coefficients", b"coefficients", "terms", b"terms", "typical", b"typical"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TermSum: _TypeAlias = TermSum  # noqa: Y015
+
+@_typing.final
 class Model(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -231,6 +331,7 @@ class Model(_message.Message):
     VOTE_FIELD_NUMBER: _builtins.int
     NETWORK_FIELD_NUMBER: _builtins.int
     BLEND_FIELD_NUMBER: _builtins.int
+    TERMS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def forest(self) -> Global___Forest: ...
     @_builtins.property
@@ -241,6 +342,8 @@ class Model(_message.Message):
     def network(self) -> Global___Network: ...
     @_builtins.property
     def blend(self) -> Global___Blend: ...
+    @_builtins.property
+    def terms(self) -> Global___TermSum: ...
     def __init__(
         self,
         *,
@@ -249,12 +352,13 @@ class Model(_message.Message):
         vote: Global___Vote | None = ...,
         network: Global___Network | None = ...,
         blend: Global___Blend | None = ...,
+        terms: Global___TermSum | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["blend", b"blend", "forest", b"forest", "kind", b"kind", "linear", b"linear", "network", b"network", "vote", b"vote"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["blend", b"blend", "forest", b"forest", "kind", b"kind", "linear", b"linear", "network", b"network", "terms", b"terms", "vote", b"vote"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["blend", b"blend", "forest", b"forest", "kind", b"kind", "linear", b"linear", "network", b"network", "vote", b"vote"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blend", b"blend", "forest", b"forest", "kind", b"kind", "linear", b"linear", "network", b"network", "terms", b"terms", "vote", b"vote"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["forest", "linear", "vote", "network", "blend"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["forest", "linear", "vote", "network", "blend", "terms"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 

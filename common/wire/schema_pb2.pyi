@@ -57,6 +57,7 @@ class Column(_message.Message):
     OPTIONAL_FIELD_NUMBER: _builtins.int
     LEFT_EMPTY_FIELD_NUMBER: _builtins.int
     OFTEN_EMPTY_FIELD_NUMBER: _builtins.int
+    TAKES_OTHERS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     kind: Global___Kind.ValueType
     center: _builtins.float
@@ -74,6 +75,8 @@ class Column(_message.Message):
     """
     often_empty: _builtins.bool
     """Empty cells were so common in training that a table may have nothing else. If unset, `gappy`."""
+    takes_others: _builtins.bool
+    """The last category stands for any other word, which then does not count as an empty cell."""
     @_builtins.property
     def cuts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """Rising. A value's bin is the number of cuts below it."""
@@ -96,10 +99,11 @@ class Column(_message.Message):
         optional: _builtins.bool = ...,
         left_empty: _builtins.bool = ...,
         often_empty: _builtins.bool | None = ...,
+        takes_others: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_often_empty", b"_often_empty", "often_empty", b"often_empty"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_often_empty", b"_often_empty", "categories", b"categories", "center", b"center", "cuts", b"cuts", "gappy", b"gappy", "kind", b"kind", "left_empty", b"left_empty", "name", b"name", "often_empty", b"often_empty", "optional", b"optional", "quoted", b"quoted", "scale", b"scale"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_often_empty", b"_often_empty", "categories", b"categories", "center", b"center", "cuts", b"cuts", "gappy", b"gappy", "kind", b"kind", "left_empty", b"left_empty", "name", b"name", "often_empty", b"often_empty", "optional", b"optional", "quoted", b"quoted", "scale", b"scale", "takes_others", b"takes_others"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__often_empty: _TypeAlias = _typing.Literal["often_empty"]  # noqa: Y015
     _WhichOneofArgType__often_empty: _TypeAlias = _typing.Literal["_often_empty", b"_often_empty"]  # noqa: Y015

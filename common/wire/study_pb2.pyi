@@ -4,6 +4,7 @@ isort:skip_file
 The jobs that read whole tables, `describe` and `regression`: their posts and their findings."""
 
 from collections import abc as _abc
+from copac.common.wire import model_pb2 as _model_pb2
 from copac.common.wire import schema_pb2 as _schema_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -426,88 +427,22 @@ class CountCases(_message.Message):
 Global___CountCases: _TypeAlias = CountCases  # noqa: Y015
 
 @_typing.final
-class Term(_message.Message):
-    """A product, with a part for each of some columns."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    @_typing.final
-    class Part(_message.Message):
-        """With neither bins nor knots, it is the column's number, and 0 where that is empty."""
-
-        DESCRIPTOR: _descriptor.Descriptor
-
-        COLUMN_FIELD_NUMBER: _builtins.int
-        BINS_FIELD_NUMBER: _builtins.int
-        KNOTS_FIELD_NUMBER: _builtins.int
-        KNOT_FIELD_NUMBER: _builtins.int
-        IS_ZERO_FIELD_NUMBER: _builtins.int
-        IS_UNUSUAL_FIELD_NUMBER: _builtins.int
-        column: _builtins.int
-        knot: _builtins.int
-        is_zero: _builtins.bool
-        """Only in a cell, whose subjects are counted: it has the rows where the number is 0,"""
-        is_unusual: _builtins.bool
-        """or those where it is other than its commonest value in the site's rows in use."""
-        @_builtins.property
-        def bins(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-            """It is 1 in these bins. Text has a bin for each category and one for all others, and numbers
-            have one. The bin after those is of the empty cells.
-            """
-
-        @_builtins.property
-        def knots(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-            """It is the natural cubic spline that is 1 at one of these knots, and 0 at the others."""
-
-        def __init__(
-            self,
-            *,
-            column: _builtins.int = ...,
-            bins: _abc.Iterable[_builtins.int] | None = ...,
-            knots: _abc.Iterable[_builtins.float] | None = ...,
-            knot: _builtins.int = ...,
-            is_zero: _builtins.bool = ...,
-            is_unusual: _builtins.bool = ...,
-        ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["bins", b"bins", "column", b"column", "is_unusual", b"is_unusual", "is_zero", b"is_zero", "knot", b"knot", "knots", b"knots"]  # noqa: Y015
-        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-        def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-    PARTS_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Term.Part]: ...
-    def __init__(
-        self,
-        *,
-        parts: _abc.Iterable[Global___Term.Part] | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["parts", b"parts"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Term: _TypeAlias = Term  # noqa: Y015
-
-@_typing.final
 class SetTerms(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     TERMS_FIELD_NUMBER: _builtins.int
     WITHOUT_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def terms(self) -> _containers.RepeatedCompositeFieldContainer[Global___Term]: ...
+    def terms(self) -> _containers.RepeatedCompositeFieldContainer[_model_pb2.Term]: ...
     @_builtins.property
-    def without(self) -> _containers.RepeatedCompositeFieldContainer[Global___Term]:
+    def without(self) -> _containers.RepeatedCompositeFieldContainer[_model_pb2.Term]:
         """Rows with one of these are left out."""
 
     def __init__(
         self,
         *,
-        terms: _abc.Iterable[Global___Term] | None = ...,
-        without: _abc.Iterable[Global___Term] | None = ...,
+        terms: _abc.Iterable[_model_pb2.Term] | None = ...,
+        without: _abc.Iterable[_model_pb2.Term] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
@@ -527,11 +462,11 @@ class CountCells(_message.Message):
 
     CELLS_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def cells(self) -> _containers.RepeatedCompositeFieldContainer[Global___Term]: ...
+    def cells(self) -> _containers.RepeatedCompositeFieldContainer[_model_pb2.Term]: ...
     def __init__(
         self,
         *,
-        cells: _abc.Iterable[Global___Term] | None = ...,
+        cells: _abc.Iterable[_model_pb2.Term] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
@@ -646,6 +581,35 @@ class Schoenfeld(_message.Message):
 Global___Schoenfeld: _TypeAlias = Schoenfeld  # noqa: Y015
 
 @_typing.final
+class Exposures(_message.Message):
+    """The reply has, in digits, three numbers for each interval of the schema's baseline hazard: the
+    cases' events, those that the model expects, and the events with each of a subject's n cases as
+    1/n. Last comes the number of cases. The site records that its rows trained the model.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SCHEMA_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def schema(self) -> _schema_pb2.Schema: ...
+    @_builtins.property
+    def model(self) -> _model_pb2.Model: ...
+    def __init__(
+        self,
+        *,
+        schema: _schema_pb2.Schema | None = ...,
+        model: _model_pb2.Model | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "schema", b"schema"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "schema", b"schema"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Exposures: _TypeAlias = Exposures  # noqa: Y015
+
+@_typing.final
 class FitAlone(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -656,7 +620,7 @@ class FitAlone(_message.Message):
         CELL_FIELD_NUMBER: _builtins.int
         TERMS_FIELD_NUMBER: _builtins.int
         @_builtins.property
-        def cell(self) -> Global___Term: ...
+        def cell(self) -> _model_pb2.Term: ...
         @_builtins.property
         def terms(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
             """The places of the terms whose estimates rest on its rows."""
@@ -664,7 +628,7 @@ class FitAlone(_message.Message):
         def __init__(
             self,
             *,
-            cell: Global___Term | None = ...,
+            cell: _model_pb2.Term | None = ...,
             terms: _abc.Iterable[_builtins.int] | None = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell"]  # noqa: Y015
@@ -968,6 +932,7 @@ class StudyPost(_message.Message):
     SCORE_SQUARES_FIELD_NUMBER: _builtins.int
     SCHOENFELD_FIELD_NUMBER: _builtins.int
     FIT_ALONE_FIELD_NUMBER: _builtins.int
+    EXPOSURES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def conclude(self) -> Global___Conclude: ...
     @_builtins.property
@@ -1016,6 +981,8 @@ class StudyPost(_message.Message):
     def schoenfeld(self) -> Global___Schoenfeld: ...
     @_builtins.property
     def fit_alone(self) -> Global___FitAlone: ...
+    @_builtins.property
+    def exposures(self) -> Global___Exposures: ...
     def __init__(
         self,
         *,
@@ -1043,12 +1010,13 @@ class StudyPost(_message.Message):
         score_squares: Global___ScoreSquares | None = ...,
         schoenfeld: Global___Schoenfeld | None = ...,
         fit_alone: Global___FitAlone | None = ...,
+        exposures: Global___Exposures | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "conclude", b"conclude", "count_bins", b"count_bins", "count_cases", b"count_cases", "count_cells", b"count_cells", "count_outcomes", b"count_outcomes", "count_sizes", b"count_sizes", "count_used", b"count_used", "cross_tab", b"cross_tab", "curvature", b"curvature", "derivatives", b"derivatives", "exact_moments", b"exact_moments", "fit_alone", b"fit_alone", "follow_up", b"follow_up", "moments", b"moments", "next_digits", b"next_digits", "schoenfeld", b"schoenfeld", "score_squares", b"score_squares", "scores", b"scores", "set_formula", b"set_formula", "set_point", b"set_point", "set_terms", b"set_terms", "site_baseline", b"site_baseline", "standardize", b"standardize", "term_moments", b"term_moments"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "conclude", b"conclude", "count_bins", b"count_bins", "count_cases", b"count_cases", "count_cells", b"count_cells", "count_outcomes", b"count_outcomes", "count_sizes", b"count_sizes", "count_used", b"count_used", "cross_tab", b"cross_tab", "curvature", b"curvature", "derivatives", b"derivatives", "exact_moments", b"exact_moments", "exposures", b"exposures", "fit_alone", b"fit_alone", "follow_up", b"follow_up", "moments", b"moments", "next_digits", b"next_digits", "schoenfeld", b"schoenfeld", "score_squares", b"score_squares", "scores", b"scores", "set_formula", b"set_formula", "set_point", b"set_point", "set_terms", b"set_terms", "site_baseline", b"site_baseline", "standardize", b"standardize", "term_moments", b"term_moments"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "conclude", b"conclude", "count_bins", b"count_bins", "count_cases", b"count_cases", "count_cells", b"count_cells", "count_outcomes", b"count_outcomes", "count_sizes", b"count_sizes", "count_used", b"count_used", "cross_tab", b"cross_tab", "curvature", b"curvature", "derivatives", b"derivatives", "exact_moments", b"exact_moments", "fit_alone", b"fit_alone", "follow_up", b"follow_up", "moments", b"moments", "next_digits", b"next_digits", "schoenfeld", b"schoenfeld", "score_squares", b"score_squares", "scores", b"scores", "set_formula", b"set_formula", "set_point", b"set_point", "set_terms", b"set_terms", "site_baseline", b"site_baseline", "standardize", b"standardize", "term_moments", b"term_moments"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "conclude", b"conclude", "count_bins", b"count_bins", "count_cases", b"count_cases", "count_cells", b"count_cells", "count_outcomes", b"count_outcomes", "count_sizes", b"count_sizes", "count_used", b"count_used", "cross_tab", b"cross_tab", "curvature", b"curvature", "derivatives", b"derivatives", "exact_moments", b"exact_moments", "exposures", b"exposures", "fit_alone", b"fit_alone", "follow_up", b"follow_up", "moments", b"moments", "next_digits", b"next_digits", "schoenfeld", b"schoenfeld", "score_squares", b"score_squares", "scores", b"scores", "set_formula", b"set_formula", "set_point", b"set_point", "set_terms", b"set_terms", "site_baseline", b"site_baseline", "standardize", b"standardize", "term_moments", b"term_moments"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["conclude", "cross_tab", "moments", "exact_moments", "next_digits", "follow_up", "site_baseline", "set_formula", "count_cases", "set_terms", "term_moments", "standardize", "derivatives", "count_outcomes", "count_cells", "count_bins", "count_used", "set_point", "count_sizes", "scores", "curvature", "score_squares", "schoenfeld", "fit_alone"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["conclude", "cross_tab", "moments", "exact_moments", "next_digits", "follow_up", "site_baseline", "set_formula", "count_cases", "set_terms", "term_moments", "standardize", "derivatives", "count_outcomes", "count_cells", "count_bins", "count_used", "set_point", "count_sizes", "scores", "curvature", "score_squares", "schoenfeld", "fit_alone", "exposures"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 

@@ -106,6 +106,8 @@ def run_here(
     page = out / "report.html"
     if result.model_files:
         print(f"Models are in {out / 'models'}; open {page} for the full report.")
+    elif result.shared_file:
+        print(f"The model is {out / 'shared.json'}; open {page} for the full report.")
     else:
         print(f"Open {page} for the full report.")
     raise Exit(exit_status(result.report, result.site_reports.values()))

@@ -13,6 +13,7 @@ from copac.common.data.schema import CLIP, places_in
 from copac.common.models.file import ModelFile
 from copac.export.graph import Graph, Tensor
 from copac.player.tables.reading.notation import LARGEST
+from copac.player.tables.reading.values import EMPTY
 
 NAN = np.float32("nan")
 # Spaces and invisible marks, which may stand around any letter of a word.
@@ -32,6 +33,8 @@ class Columns:
             declared = file.dictionary[names[places[0]]] if places else Declared()
             if column.kind == pb.KIND_TEXT:
                 found = category(graph, column, spellings(column, declared))
+                if column.takes_others:
+                    found = with_others(graph, column, declared, found)
             else:
                 found = number(graph, column, declared)
             if column.left_empty:
@@ -83,6 +86,19 @@ def category(graph: Graph, column: pb.Column, words: dict[int, list[str]]) -> Te
         matches = op("RegexFullMatch", column.name, pattern=pattern(some))
         found = op("Where", matches, np.float32(place), found)
     return found
+
+
+def with_others(graph: Graph, column: pb.Column, declared: Declared, places: Tensor) -> Tensor:
+    """Gives the last category to the cells that have none, but are not empty."""
+    op = graph.op
+    empty = pattern(empty_spellings(declared))
+    is_filled = op("Not", op("RegexFullMatch", column.name, pattern=empty))
+    last = np.float32(len(column.categories) - 1)
+    return op("Where", op("And", op("IsNaN", places), is_filled), last, places)
+
+
+def empty_spellings(declared: Declared) -> set[str]:
+    return EMPTY | {old for old, new in respellings(declared).items() if not new}
 
 
 def spellings(column: pb.Column, declared: Declared) -> dict[int, list[str]]:

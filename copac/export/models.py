@@ -2,21 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import singledispatch
+from functools import partial, reduce, singledispatch
 from typing import Any
 
 import numpy as np
 from onnx import TensorProto
 
+from copac.common import pb
 from copac.common.data.rows import INPUT_CLIP
 from copac.common.data.schema import Schema
+from copac.common.data.terms import cardinal_spline, empty_bin
 from copac.common.errors import InputError
 from copac.common.families.logistic import FLOOR
-from copac.common.models.model import Blend, Forest, Linear, Model, Network, Tree, Vote
+from copac.common.models.model import Blend, Forest, Linear, Model, Network, TermSum, Tree, Vote
 from copac.common.models.router import right_children
 from copac.common.models.shape import Shape, Split
+from copac.common.stats.hazard import LARGEST_SCORE
 from copac.export.columns import Columns
-from copac.export.graph import Tensor
+from copac.export.graph import Graph, Tensor
 
 
 @singledispatch
@@ -40,6 +43,50 @@ def class_scores(model: Model, columns: Columns) -> Tensor:
 @scores.register
 def linear(model: Linear, columns: Columns) -> Tensor:
     return columns.graph.op("MatMul", columns.design, model.weights.astype(float))
+
+
+@scores.register
+def terms(model: TermSum, columns: Columns) -> Tensor:
+    op = columns.graph.op
+    values = []
+    for column, encoded, typical in zip(
+        columns.schema.columns, columns.encoded, model.typical.tolist(), strict=True
+    ):
+        x = columns.graph.double(encoded)
+        values.append(x if column.gappy else op("Where", op("IsNaN", x), typical, x))
+    products = []
+    for term, coefficient in zip(model.terms, model.coefficients.tolist(), strict=True):
+        parts = [part_values(part, values[part.column], columns) for part in term.parts]
+        products.append(op("Mul", reduce(partial(op, "Mul"), parts), coefficient))
+    total = op("Sub", op("Sum", *products), model.origin(columns.schema.columns))
+    return op("Clip", total, -LARGEST_SCORE, LARGEST_SCORE)
+
+
+def part_values(part: pb.Term.Part, x: Tensor, columns: Columns) -> Tensor:
+    """Adds one part of a term, as `Covariate.part` gives it."""
+    op = columns.graph.op
+    empty = op("IsNaN", x)
+    if part.bins:
+        bins = op("Where", empty, float(empty_bin(columns.schema.columns[part.column])), x)
+        if not columns.schema.text[part.column]:
+            bins = columns.graph.double(empty)
+        matches = columns.graph.double(op("Equal", bins, np.unique(part.bins).astype(float)))
+        return op("ReduceSum", matches, [1])
+    return op("Where", empty, 0.0, spline(part, x, columns.graph) if part.knots else x)
+
+
+def spline(part: pb.Term.Part, x: Tensor, graph: Graph) -> Tensor:
+    """Adds a natural spline: a line, a cube from each knot on, and a new slope after the last."""
+    op, knots = graph.op, np.array(part.knots)
+    curve = cardinal_spline(knots, part.knot)
+    first_slope, last_slope = curve(knots[[0, -1]], 1).tolist()
+    past_knots = op("Max", op("Sub", op("Min", x, knots[-1]), knots[:-1]), 0.0)
+    return op(
+        "Sum",
+        op("Add", op("Mul", op("Sub", x, knots[0]), first_slope), curve(knots[0])),
+        op("MatMul", op("Pow", past_knots, 3.0), np.diff(curve.c[0], prepend=0)[:, None]),
+        op("Mul", op("Max", op("Sub", x, knots[-1]), 0.0), last_slope - first_slope),
+    )
 
 
 @scores.register

@@ -109,6 +109,8 @@ def to_onnx(predictor: Predictor) -> ModelProto:
     inputs = []
     for column in schema.columns:
         element, description = INPUTS[column.kind]
+        if column.takes_others:
+            description = "A category. One that the model does not know counts as (other)."
         if column.name in expressions:
             description = f"Derived, as {expressions[column.name]}. {description}"
         inputs.append(helper.make_tensor_value_info(column.name, element, ["rows", 1], description))

@@ -137,6 +137,8 @@ def _ruled_out(common: Entries, own: Entries, allowed: set[str], model_from: str
         names.add("privacy_epsilon")
     if options.get("family", "cox") != "cox" and "family" in allowed:
         names.add("time")
+    if "model_file" not in allowed and ("time" in names or "time" not in options):
+        names.add("horizon")
     if model_from:
         names.add("model_file")
     return names

@@ -9,7 +9,7 @@ from copac.common.arrays import Ints, Mask
 from copac.common.data.cells import Texts
 from copac.common.data.input_checks import Counts, unknown_classes
 from copac.common.data.rows import Rows
-from copac.common.data.schema import places_in
+from copac.common.data.schema import is_unknown, places_in
 from copac.common.data.units import are_beyond
 from copac.common.errors import InputError, require
 from copac.common.limits import SUBGROUPS
@@ -162,7 +162,7 @@ def count_odd_cells(evaluation: Evaluation, post: pb.CountOddCells) -> Sum:
             declared = cohort.declared(name)
             filled = cohort.columns[name].filled[evaluation.places]
             if not declared.may_be_empty:
-                odd = filled & np.isnan(values)
+                odd = filled & is_unknown(values, column)
                 usual = filled
             if not declared.scale:
                 odd = odd | are_beyond(values, column)

@@ -6,17 +6,24 @@ from copac.common import limits, pb
 from copac.common.arrays import Floats, Ints, Mask
 from copac.common.data.dictionary import advice
 from copac.common.data.rows import Rows
+from copac.common.data.schema import Schema
 from copac.common.data.terms import Covariate, empty_bin, term_values
-from copac.common.errors import InputError, require
+from copac.common.errors import InputError, MalformedError, require
 from copac.common.families import family_named
+from copac.common.families.survival import check_hazard
 from copac.common.formula import HIGHEST_ORDER
+from copac.common.models.model import model_from_wire
+from copac.common.protocol.digits import FOR_ANY_UNITS
 from copac.common.settings.regression import RegressionSettings
+from copac.common.stats.hazard import BaselineHazard
 from copac.player.jobs.handlers import Context, handles
 from copac.player.jobs.whole_table import cohort_of
 from copac.player.privacy.releases import Sum, exact_sum
 from copac.player.queries.likelihood import Design
 from copac.player.tables.cohort import Cohort
 from copac.player.tables.subjects import renumbered
+
+BLOCK_ROWS = 10_000  # whose times at risk are laid out by interval at once
 
 
 class Formula:
@@ -31,6 +38,7 @@ class Formula:
         else:
             self.label = cohort.values(post.quantity)
         self.site = context.name
+        self.trained = context.trained
         self.min_group = context.options.min_group
         self.impossible: Mask = np.zeros(len(cohort), bool)  # the rows with a negative amount
         if self.settings.privacy != "exact":
@@ -150,6 +158,31 @@ def count_cells(formula: Formula, post: pb.CountCells) -> Sum:
     counts = [formula.subjects_with(cell) for cell in post.cells]
     totals = np.array([formula.count_subjects(~formula.used), *counts], float)
     return exact_sum(formula.cohort.unlabelled_rows(), totals)
+
+
+@handles(pb.Exposures, on=Formula)
+def exposures(formula: Formula, post: pb.Exposures) -> Sum:
+    """Sums what a baseline hazard is fitted from, and records the rows that trained the model."""
+    schema, cohort = Schema(post.schema), formula.cohort
+    if schema.survival is None or formula.time is None:
+        raise MalformedError("the regression has no events in time")
+    check_hazard(schema.survival)
+    model, baseline = model_from_wire(post.model, schema), BaselineHazard.of(schema.survival)
+    used = np.flatnonzero(formula.used)
+    rows = cohort.unlabelled_rows(schema, used)
+    y = np.column_stack([formula.time[used], formula.label[used]])
+    scores = model.scores(rows)[:, 0]
+
+    intervals = len(baseline.rates)
+    totals = np.zeros(2 * intervals)
+    for start in range(0, len(y), BLOCK_ROWS):
+        block = slice(start, start + BLOCK_ROWS)
+        totals += baseline.by_interval(y[block], scores[block]).sum(axis=0)
+    places = baseline.cuts.searchsorted(y[:, 0])
+    subjects = np.bincount(places, y[:, 1] * rows.subject_weights, intervals)
+    if formula.trained:
+        formula.trained.add(formula.site, schema, cohort)
+    return exact_sum(cohort.unlabelled_rows(), np.r_[totals, subjects, len(y)], FOR_ANY_UNITS)
 
 
 @handles(pb.CountBins, on=Formula)

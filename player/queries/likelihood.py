@@ -58,9 +58,11 @@ def standardize(design: Design, post: pb.Standardize) -> None:
     require(len(centers) == len(scales) == rows.x.shape[1] + 1, "wrong number of scales")
     require((scales > 0).all(), "a scale is not positive")
     design.family = family_named(settings.family)(Label(centers[-1], scales[-1]))
-    x = (rows.x - centers[:-1]) / scales[:-1]
     if design.family.shares_intercept(settings.site_intercepts):
-        x = np.column_stack([np.ones(len(x)), x])
+        x = np.column_stack([np.ones(len(rows)), (rows.x - centers[:-1]) / scales[:-1]])
+    else:
+        # The site's own intercept or baseline takes up any shift, and no far value drags a median.
+        x = (rows.x - (np.median(rows.x, axis=0) if len(rows) else 0)) / scales[:-1]
     design.complete = replace(rows, x=x)
 
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from copac.common import pb
 from copac.common.errors import InputError
+from copac.common.settings.base import JobSettings
 from copac.common.settings.evaluate import EvaluateSettings
-from copac.common.settings.study import Analysis, in_analysis
-from copac.common.settings.train import TrainSettings
+from copac.common.settings.study import Analysis, in_analysis, model_task
 from copac.player.tables.table_source import TableSource
 
 
@@ -18,7 +18,7 @@ def check_columns(source: TableSource, site: str, analyses: Sequence[Analysis]) 
     models = {
         analysis.name: _foreseen_schema(analysis.settings)
         for analysis in analyses
-        if isinstance(analysis.settings, TrainSettings)
+        if model_task(analysis.settings)
     }
     for analysis in analyses:
         model = models.get(analysis.model_from) if analysis.model_from else None
@@ -31,7 +31,7 @@ def check_columns(source: TableSource, site: str, analyses: Sequence[Analysis]) 
             raise in_analysis(analysis.name, error) from None
 
 
-def _foreseen_schema(settings: TrainSettings) -> pb.Schema:
+def _foreseen_schema(settings: JobSettings) -> pb.Schema:
     """Returns as much of a model's schema as the settings that will train it tell."""
     label = pb.Column(name=settings.label or "")
-    return pb.Schema(task=settings.task, label=label, derive=settings.derive)
+    return pb.Schema(task=model_task(settings) or "", label=label, derive=settings.derive)

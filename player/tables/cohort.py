@@ -233,4 +233,6 @@ def encode(cells: Cells, column: pb.Column, rows: Which) -> Floats:
         return np.full(len(cells), np.nan)[rows]
     # In a column of numbers, no and yes are 0 and 1.
     places = places_in(column.categories if column.kind == pb.KIND_TEXT else "01", words[rows])
+    if column.takes_others:
+        places = np.where((places < 0) & words[rows].filled, len(column.categories) - 1, places)
     return np.where(places < 0, np.nan, places)

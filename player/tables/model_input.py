@@ -22,6 +22,7 @@ from copac.common.data.cells import (
 )
 from copac.common.data.dictionary import Declared, advice, values_line
 from copac.common.data.input_checks import Counts, blank_column, may_be_blank, other_units
+from copac.common.data.schema import is_unknown
 from copac.common.data.units import are_far, thinned
 from copac.common.errors import InputError
 from copac.common.expressions.operations import Type
@@ -208,13 +209,14 @@ def compare_blank(name: str, rows: int, column: pb.Column, declared: Declared) -
 def compare_categories(
     name: str, cells: Cells, column: pb.Column, declared: Declared
 ) -> Note | None:
-    is_unknown = cells.filled & np.isnan(encode(cells, column, ALL))
-    unknown, filled = int(is_unknown.sum()), int(cells.filled.sum())
+    is_odd = cells.filled & is_unknown(encode(cells, column, ALL), column)
+    unknown, filled = int(is_odd.sum()), int(cells.filled.sum())
     if not unknown:
         return None
-    if Counts(len(cells), filled, unknown).is_lost(column.gappy) and not declared.may_be_empty:
-        raise lost_column(name, cells[is_unknown], column, wholly=unknown == filled)
-    return Note("{} with a category that the model does not know taken as empty", unknown)
+    if Counts(len(cells), filled, unknown).is_lost(column) and not declared.may_be_empty:
+        raise lost_column(name, cells[is_odd], column, wholly=unknown == filled)
+    taken_as = "(other)" if column.takes_others else "empty"
+    return Note("{} with a category that the model does not know taken as " + taken_as, unknown)
 
 
 def lost_column(name: str, unknown: Cells, column: pb.Column, wholly: bool) -> CellError:

@@ -200,13 +200,36 @@ def test_a_far_outlier_is_no_separation(shape, site_intercepts):
     assert found["se"] == pytest.approx(expected.bse["marker"], rel=1e-3)
 
 
-@pytest.mark.parametrize("code", [999_999_999, 99_999_999_999])
-def test_a_cell_of_many_nines_is_no_separation(code):
+WITH_EACH_INTERCEPT = [{}, {"site_intercepts": True}, {"family": "cox"}]
+
+
+def with_row(frames, **cells):
+    added = frames["north"][:1].assign(**cells)
+    return frames | {"north": pd.concat([frames["north"], added], ignore_index=True)}
+
+
+@pytest.mark.parametrize("job", WITH_EACH_INTERCEPT)
+def test_a_cell_too_far_out_for_any_fit_is_named(job):
+    frames = with_row(trial(north=300, south=200), age=1e16, died=1, months=0.5)
+    with pytest.raises(copac.InputError, match="some value of 'age' lies so far beyond"):
+        fit(frames, columns=["age", "arm"], **job)
+
+
+def test_a_far_cell_is_not_taken_for_collinearity():
+    frames = trial(north=300, south=200)
+    with pytest.raises(copac.InputError, match="some value of 'age' lies so far beyond"):
+        fit(with_row(frames, age=1e9, died=0, months=0.5), "cox", columns=["age", "arm"])
+    with pytest.raises(copac.InputError, match="lies so far beyond"):
+        fit(with_row(frames, age=99_999_999, years=99_999_999), columns=["age", "years"])
+
+
+@pytest.mark.parametrize("job", WITH_EACH_INTERCEPT)
+@pytest.mark.parametrize("code", [pytest.param(999_999_999, marks=pytest.mark.slow), 10**11 - 1])
+def test_a_cell_of_many_nines_is_no_separation(code, job):
     frames = changed(trial(north=900, south=700), age=lambda t: t.age / 12)
-    expected = terms(fit(frames, columns=["age", "arm"]))["age"]
-    far = frames["north"][:1].assign(age=code, died=1)
-    frames["north"] = pd.concat([frames["north"], far], ignore_index=True)
-    found = terms(fit(frames, columns=["age", "arm"]))["age"]
+    expected = terms(fit(frames, columns=["age", "arm"], **job))["age"]
+    frames = with_row(frames, age=code, died=1, months=0.5)
+    found = terms(fit(frames, columns=["age", "arm"], **job))["age"]
     assert found["estimate"] == pytest.approx(expected["estimate"], rel=1e-4)
     assert found["se"] == pytest.approx(expected["se"], rel=1e-3)
 

@@ -13,7 +13,7 @@ from copac.common.phrases import joined
 from copac.common.protocol.plan import plan
 from copac.common.settings.regression import RegressionSettings
 
-FAMILY_OPTIONS = ("time", "exposure", "positive")  # which only some families take
+FAMILY_OPTIONS = ("time", "horizon", "exposure", "positive")  # which only some families take
 
 
 class Regression:
@@ -36,10 +36,12 @@ class Regression:
             tables.notes.append(f"The fit does not correct for the --noise of {joined(noisy)}.")
         model = specify(tables, settings)
         with tables.needing_all():
-            fit = fit_under_noise if sites.noised else fit_exactly
-            result = await fit(tables, model, settings)
-        columns = [column.name for column in model.post.columns]
-        return await tables.conclude(pb.Report(regression=result, columns=columns))
+            if sites.noised:
+                report = pb.Report(regression=await fit_under_noise(tables, model, settings))
+            else:
+                report = await fit_exactly(tables, model, settings)
+        report.columns.extend(column.name for column in model.post.columns)
+        return await tables.conclude(report)
 
 
 KINDS["regression"] = Regression()
@@ -49,7 +51,7 @@ def check_options(settings: RegressionSettings) -> None:
     """Raises if the options do not suit the family."""
     family = family_named(settings.family)
     for option in FAMILY_OPTIONS:
-        given = getattr(settings, option) not in (None, "")
+        given = getattr(settings, option) not in (None, "", ())
         if not given and option in family.required_options:
             raise InputError(f"--family {family.name} needs --{option}")
         if given and option not in family.options:

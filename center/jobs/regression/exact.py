@@ -7,9 +7,17 @@ from copac.center.jobs.agreement import is_flag
 from copac.center.jobs.exact_sums import exact_total
 from copac.center.jobs.outcomes import Outcomes
 from copac.center.jobs.regression.by_site import add_sites
-from copac.center.jobs.regression.coding import EMPTY, OTHER, Coder, count_bins, split_counts
+from copac.center.jobs.regression.coding import (
+    EMPTY,
+    OTHER,
+    Coder,
+    ColumnCounts,
+    count_bins,
+    split_counts,
+)
 from copac.center.jobs.regression.fit import cautions, check_size, fit_terms
 from copac.center.jobs.regression.inference import add_estimates
+from copac.center.jobs.regression.model_file import cox_model_file
 from copac.center.jobs.regression.specification import Specification, find_ranges
 from copac.center.jobs.regression.terms import Coding, ModelTerm, cells_of, expand
 from copac.center.jobs.whole_tables import WholeTables
@@ -23,7 +31,7 @@ from copac.common.stats.suppression import is_small
 
 
 def exact_plan(settings: RegressionSettings) -> pb.Plan:
-    of_times = [pb.CountOutcomes, pb.Schoenfeld] if settings.time else []
+    of_times = [pb.CountOutcomes, pb.Schoenfeld, pb.Exposures] if settings.time else []
     return plan(
         sums=[pb.CountCases, pb.CountCells, pb.TermMoments, pb.Derivatives, *of_times],
         each=[pb.FitAlone] if settings.by_site else [],
@@ -32,10 +40,12 @@ def exact_plan(settings: RegressionSettings) -> pb.Plan:
 
 async def fit_exactly(
     tables: WholeTables, model: Specification, settings: RegressionSettings
-) -> pb.Regression:
+) -> pb.Report:
     sites = tables.sites
     # One site alone has nothing to compare its units with.
     measurements = model.measurements if len(sites) > 1 else []
+    if settings.time:  # the model file has the range of each number and date
+        measurements = [c for c in (*model.post.columns, model.post.time) if c.kind != pb.KIND_TEXT]
     distributions = await find_ranges(tables, model, [*measurements, *model.without_knots])
     if settings.time:
         query = pb.CountOutcomes(time=model.post.time, event=model.post.event)
@@ -48,14 +58,14 @@ async def fit_exactly(
 
     sites.tell(model.post)
     coder = Coder(is_too_few, settings.merge_rare, distributions)
-    codings, terms = await choose_terms(tables, model, coder, settings)
+    counts, codings, terms = await choose_terms(tables, model, coder, settings)
     without = [ModelTerm((part,)).wire for part in coder.left_out.values()]
     design = pb.SetTerms(terms=[term.wire for term in terms], without=without)
     sites.tell(design)
 
     cells = cells_of(model.effects, codings, flag_columns(tables, model))
     asked = exact_total(sites, pb.CountCells(cells=[cell.wire for cell in cells]), len(cells) + 1)
-    result, estimates, units = await fit_terms(sites, settings, terms, design, model)
+    result, estimates, units = await fit_terms(tables, settings, terms, design, model)
     if settings.time:
         outcomes.check_used(result.rows_used, result.events)
     subjects_left_out, *subjects = (await asked).tolist()
@@ -69,13 +79,19 @@ async def fit_exactly(
     for column, knots in coder.knots.items():
         result.splines.add(column=column, knots=knots)
     set_rows_left_out(result, tables, subjects_left_out)
-    return result
+    report = pb.Report(regression=result)
+    if settings.time:
+        times = distributions.get(model.post.time.name)
+        report.shared_model = await cox_model_file(
+            tables, model, settings, counts, codings, estimates, times
+        )
+    return report
 
 
 async def choose_terms(
     tables: WholeTables, model: Specification, coder: Coder, settings: RegressionSettings
-) -> tuple[dict[Variable, Coding], list[ModelTerm]]:
-    """Counts the categories, and returns how each variable is coded, and the terms."""
+) -> tuple[list[ColumnCounts], dict[Variable, Coding], list[ModelTerm]]:
+    """Returns the categories' counts, how each variable is coded, and the terms."""
     columns = model.post.columns
     totals = await exact_total(tables.sites, pb.CountCases(), len(columns) + count_bins(columns))
     empty_cells = {c.name: round(n) for c, n in zip(columns, totals, strict=False) if n}
@@ -96,7 +112,7 @@ async def choose_terms(
         tables.notes.append(f"Rows with an empty cell were left out. These are in {where}.")
     terms = expand(model.effects, codings)
     check_size(complete_rows, len(terms), remark)
-    return codings, terms
+    return counts, codings, terms
 
 
 def emptiest_columns(empty_cells: dict[str, int], min_group: int) -> str:

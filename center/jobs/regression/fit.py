@@ -7,10 +7,12 @@ from functools import partial
 import numpy as np
 
 from copac.center.jobs.exact_sums import exact_total
+from copac.center.jobs.regression.far_values import check_far_values
 from copac.center.jobs.regression.hazards import hazard_tests
 from copac.center.jobs.regression.inference import Estimates
 from copac.center.jobs.regression.specification import Specification
 from copac.center.jobs.regression.terms import INTERCEPT, ModelTerm
+from copac.center.jobs.whole_tables import WholeTables
 from copac.center.sites import Sites
 from copac.common import pb
 from copac.common.arrays import Floats
@@ -73,7 +75,7 @@ def check_size(rows: int, parameters: int, remark: str = "") -> None:
 
 
 async def fit_terms(
-    sites: Sites,
+    tables: WholeTables,
     settings: RegressionSettings,
     terms: list[ModelTerm],
     design: pb.SetTerms,
@@ -83,7 +85,7 @@ async def fit_terms(
 
     The result has all but the coefficients. Last comes what takes each term out of standard units.
     """
-    label, positive = model.label, model.positive
+    sites, label, positive = tables.sites, model.label, model.positive
     kind = family_named(settings.family)
     sample = await measure_sample(sites, len(terms))
     shared_intercept = kind.shares_intercept(settings.site_intercepts)
@@ -103,7 +105,7 @@ async def fit_terms(
         sample = centered_by_curvature(sample, fit.current.hessian)
         sites.tell(design)  # which puts the terms back in their own units
         fit = await maximize_likelihood(sites, terms, sample, start)
-    check_fit(fit, terms)
+    await check_fit(tables, model, fit, terms, sample)
 
     parameters = len(terms) - len(fit.aliased)
     residual_freedom = sample.rows - parameters - own_intercepts
@@ -195,17 +197,23 @@ def centered_by_curvature(sample: Sample, hessian: Floats) -> Sample:
     return replace(sample, means=sample.means + np.r_[shifts, 0])
 
 
-def check_fit(fit: Newton, terms: list[ModelTerm]) -> None:
+async def check_fit(
+    tables: WholeTables, model: Specification, fit: Newton, terms: list[ModelTerm], sample: Sample
+) -> None:
     """Raises if there is no finite estimate, or nothing to estimate."""
+    slopes = [term for term in terms if term is not INTERCEPT]
+    growing = [] if fit.converged else [terms[j] for j in fit.diverging() if terms[j] in slopes]
+    aliased = [terms[j] for j in fit.aliased]
+    deviations = zip(slopes, sample.scales[:-1].tolist(), strict=True)
+    await check_far_values(tables, model, {t: d for t, d in deviations if t in growing + aliased})
     if not fit.converged:
-        names = [terms[j].name for j in fit.diverging() if terms[j] is not INTERCEPT]
         raise InputError(
-            f"there is no finite estimate, because of separation by {listed(names)}: some rows' "
-            "outcome follows from it without exception, as in a category with no event. Leave the "
-            "column out, or merge its categories with --merge-rare, --derive or --dictionary. A "
-            "value a billion times beyond a column's others can look the same: declare it missing"
+            "there is no finite estimate, because of separation by "
+            f"{listed([term.name for term in growing])}: some rows' outcome follows from it "
+            "without exception, as in a category with no event. Leave the column out, or merge "
+            "its categories with --merge-rare, --derive or --dictionary"
         )
-    if all(j in fit.aliased or term is INTERCEPT for j, term in enumerate(terms)):
+    if all(term in aliased for term in slopes):
         raise InputError("no column varies among the complete rows that the fit compares")
 
 
