@@ -64,6 +64,27 @@ class Numbers:
         return ~np.isnan(self.values)
 
 
+class SomeNumbers(Numbers):
+    """Some rows of a column of numbers. It looks them up each time, and so holds no copy."""
+
+    _whole: Numbers
+    _places: Ints
+
+    def __init__(self, whole: Numbers, places: Ints) -> None:
+        written = None if whole.written is None else whole.written[places]
+        vars(self).update(vars(whole), written=written, _whole=whole, _places=places)
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __getitem__(self, rows: Ints | Mask | slice) -> Numbers:
+        return self._whole[self._places[rows]]
+
+    @property
+    def values(self) -> Floats:
+        return self._whole.values[self._places]
+
+
 @dataclass(frozen=True, eq=False)
 class Texts:
     """A column of text, as its distinct words and each cell's place among them."""

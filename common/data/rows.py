@@ -1,9 +1,9 @@
 """Labelled rows under a schema, and their form on the wire."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from copac.common import limits, pb
 from copac.common.arrays import Array, Floats, Ints, Mask, Matrix
+from copac.common.data.blocks import ALL, Deferred, Which, are_kept, spans
 from copac.common.data.schema import Schema
 from copac.common.errors import MalformedError, require
 
@@ -19,9 +20,14 @@ INPUT_CLIP = 5.0  # standard deviations, at which a network's inputs are clipped
 
 @dataclass(frozen=True, eq=False)
 class Rows:
+    """Rows whose cells may still lie in a site's table.
+
+    `x`, `design` and `inputs` take several times the memory of `bins`. So where the rows may be
+    many, ask for those of their `blocks`.
+    """
+
     schema: Schema
-    # Float32 of shape (rows, columns), from `Schema.encode`; in a regression, its terms as doubles.
-    x: Floats
+    cells: Floats | Deferred  # which give `x`
     # A class's place, with -1 for a withheld class; a quantity; or a family's several columns.
     y: Array
     subjects: Ints | None = None  # unset when every row is its own subject
@@ -34,7 +40,7 @@ class Rows:
     def __getitem__(self, which: slice | Ints | Mask) -> "Rows":
         rows = Rows(
             self.schema,
-            self.x[which],
+            vars(self).get("x", self.cells)[which],
             self.y[which],
             subjects=None if self.subjects is None else self.subjects[which],
             weights=None if self.weights is None else self.weights[which],
@@ -45,7 +51,57 @@ class Rows:
             vars(rows)["bins"] = np.ascontiguousarray(self.bins[:, which])
         if "design" in vars(self):
             vars(rows)["design"] = self.design[which]
+        for model, scores in vars(self).get("scored", {}).items():
+            rows.scored[model] = scores[which]
         return rows
+
+    @property
+    def width(self) -> int:
+        return int(self.cells.shape[1])
+
+    def with_x(self, change: Callable[[Floats], Floats]) -> "Rows":
+        """Returns the rows with a change that takes each line of `x` by itself."""
+        source = self.cells
+        if not isinstance(source, Deferred):
+            return replace(self, cells=change(source))
+        compute = source.compute
+        return replace(self, cells=Deferred.of(lambda at: change(compute(at)), source.places))
+
+    def blocks(self) -> "Iterable[tuple[Which, Rows]]":
+        """Yields the rows in blocks, each with its places here. No subject is in two blocks."""
+        if len(self._spans) == 1:
+            return [(ALL, self)]
+        if are_kept(len(self), self.width):
+            return self._kept_blocks
+        return map(self._block, self._spans)
+
+    @cached_property
+    def _spans(self) -> Sequence[Which]:
+        plain = spans(len(self), self.width)
+        if self.subjects is None or len(plain) == 1:
+            return plain
+        order = self.subjects.argsort(kind="stable").astype(np.int32)
+        return [order[span] for span in spans(len(self), self.width, self.subjects[order])]
+
+    @cached_property
+    def _kept_blocks(self) -> "list[tuple[Which, Rows]]":
+        return [self._block(which) for which in self._spans]
+
+    def _block(self, which: Which) -> "tuple[Which, Rows]":
+        return which, self[which]
+
+    def by_blocks(self, of_block: "Callable[[Rows], Array]") -> Array:
+        """Returns a function's result for each row, and calls it on one block at a time."""
+        results = None
+        for which, block in self.blocks():
+            found = of_block(block)
+            if block is self:
+                return found
+            if results is None:
+                results = np.empty((len(self), *found.shape[1:]), found.dtype)
+            results[which] = found
+        assert results is not None
+        return results
 
     def total(self, values: Floats) -> float:
         """Returns the weighted sum of a number for each row."""
@@ -59,8 +115,17 @@ class Rows:
         return np.asarray(self.y < 0)
 
     @cached_property
+    def x(self) -> Floats:
+        """Single precision, of shape (rows, columns); in a regression, its terms as doubles."""
+        return self.cells.values() if isinstance(self.cells, Deferred) else self.cells
+
+    @cached_property
     def bins(self) -> Array:
-        return self.schema.bins(self.x)
+        bins = np.empty((self.width, len(self)), np.uint8)
+        for span in spans(len(self), self.width):
+            block = self if span.stop - span.start == len(self) else self[span]
+            bins[:, span] = self.schema.bins(block.x)
+        return bins
 
     @cached_property
     def design(self) -> Matrix:
@@ -84,8 +149,9 @@ class Rows:
     @cached_property
     def subject_weights(self) -> Floats:
         """What each row weighs if each subject's rows together weigh 1."""
-        subjects = np.arange(len(self)) if self.subjects is None else self.subjects
-        _, which, sizes = np.unique(subjects, return_inverse=True, return_counts=True)
+        if self.subjects is None:
+            return np.ones(len(self))
+        _, which, sizes = np.unique(self.subjects, return_inverse=True, return_counts=True)
         return np.asarray(1 / sizes[which])
 
     def counts(self, groups: Ints, size: int) -> Ints:
@@ -112,7 +178,7 @@ class Rows:
         subjects = [part.subjects for part in parts if part.subjects is not None]
         return Rows(
             parts[0].schema,
-            np.concatenate([part.x for part in parts]),
+            joined_cells(parts),
             np.concatenate([part.y for part in parts]),
             subjects=np.concatenate(subjects) if subjects else None,
             weights=joined([part.weights for part in parts], 1.0),
@@ -139,6 +205,14 @@ class Rows:
             require((known | np.isnan(x[j])).all(), "a category is unknown")
         require(np.isin(y, range(len(schema.classes))).all(), "a class is unknown")
         return Rows(schema, x.T, y.astype(np.intp))
+
+
+def joined_cells(parts: Sequence[Rows]) -> Floats | Deferred:
+    """Joins the rows' cells, which stay deferred if they all come from one table."""
+    deferred = [part.cells for part in parts if isinstance(part.cells, Deferred)]
+    if len(deferred) == len(parts) and len({cells.compute for cells in deferred}) == 1:
+        return replace(deferred[0], places=np.concatenate([cells.places for cells in deferred]))
+    return np.concatenate([part.x for part in parts])
 
 
 def inflate(data: bytes, size: int, wbits: int = zlib.MAX_WBITS) -> bytes:

@@ -1,13 +1,15 @@
 """Cox's proportional hazards, for the time to an event. Each site is a stratum."""
 
+from collections.abc import Iterator
 from typing import NoReturn
 
 import numpy as np
 
-from copac.common.arrays import Array, Floats, Mask, group_sums
+from copac.common.arrays import Array, Floats, Ints, group_sums
+from copac.common.data.blocks import spans
 from copac.common.data.rows import Rows
 from copac.common.errors import MalformedError
-from copac.common.families.family import Family, Likelihood, register
+from copac.common.families.family import Family, LikelihoodPart, register
 from copac.common.families.links import LARGEST_EXPONENT, LOG
 
 NO_ROW_LOSS = "the partial likelihood ties each row to the others, so no row has a loss of its own"
@@ -48,80 +50,106 @@ class Cox(Family):
     def row_derivatives(self, y: Array, scores: Floats) -> NoReturn:
         raise TypeError(NO_ROW_LOSS)
 
-    def likelihood(self, rows: Rows, coefficients: Floats, own_intercept: bool) -> Likelihood:
-        """Evaluates the partial likelihood.
+    def likelihood_parts(
+        self, rows: Rows, coefficients: Floats, own_intercept: bool
+    ) -> Iterator[LikelihoodPart]:
+        """Evaluates the partial likelihood, in blocks of rows from the earliest to the latest.
 
-        Risks are taken relative to the highest, beside which a far outlier's would leave the others
-        nothing. So they are scaled anew for the times after the last row with a high risk has left.
+        A block's risks are taken relative to the highest of those that are then at risk.
         """
-        time = rows.y[:, 0]
-        is_event = self.label_of(rows.y) > 0
-        weights = np.ones(len(rows)) if rows.weights is None else rows.weights
-        scores = self.with_offset(rows, rows.x @ coefficients[:, None])[:, 0]
-        loss = 0.0
-        gradients = np.zeros_like(rows.x)
-        residuals = np.zeros_like(rows.x)
-        hessian = np.zeros((len(coefficients), len(coefficients)))
-        left = np.arange(len(rows))  # the rows that are still at risk
-        while is_event[left].any():
-            relative = scores[left] - scores[left].max()
-            end = time[left][relative > -LARGEST_EXPONENT].max(initial=-np.inf)
-            if end == -np.inf:  # the scores have overflowed
-                return Likelihood(np.inf, 0.0, gradients, hessian)
-            events = is_event[left] & (time[left] <= end)
-            if events.any():
-                part = efron(rows.x[left], time[left], events, weights[left], relative)
-                loss += part.loss
-                gradients[left] += part.row_gradients
-                assert part.event_residuals is not None
-                residuals[left] += part.event_residuals
-                hessian += part.hessian
-            left = left[time[left] > end]
-        return Likelihood(float(loss), 0.0, gradients, hessian, residuals)
+        scores = rows.by_blocks(
+            lambda block: self.with_offset(block, block.x @ coefficients[:, None])[:, 0]
+        )
+        if not np.isfinite(scores).all():  # they have overflowed
+            nothing = np.zeros((rows.width, rows.width))
+            yield LikelihoodPart(slice(0), np.inf, 0.0, nothing[:0], nothing, nothing[:0])
+            return
+        blocks, highest = in_time_order(rows, scores)
+        # Each takes a sum from one block's units to the next one's, or back.
+        factors = np.exp(np.diff(highest, append=highest[-1:]))
+
+        later = np.zeros((len(blocks), 1 + rows.width))  # the moments of all later blocks' rows
+        for i in reversed(range(1, len(blocks))):
+            moments = risk_moments(rows[blocks[i]], scores[blocks[i]] - highest[i])
+            later[i - 1] = factors[i - 1] * (later[i] + moments.sum(axis=0))
+        earlier = np.zeros(1 + rows.width)
+        for i, which in enumerate(blocks):
+            part, hazard = efron(which, rows[which], scores[which] - highest[i], earlier, later[i])
+            earlier = factors[i] * hazard
+            yield part
 
     @classmethod
     def baseline_sentence(cls, site_intercepts: bool, time: str | None) -> str:
         return f"Each site has its own baseline hazard over {time}, and ties are by Efron's method."
 
 
-def efron(x: Floats, time: Floats, is_event: Mask, weights: Floats, scores: Floats) -> Likelihood:
-    """Evaluates the partial likelihood of some events, with Efron's (1977) correction for ties.
+def in_time_order(rows: Rows, scores: Floats) -> tuple[list[Ints], Floats]:
+    """Cuts rows into blocks by their times. Returns those, and the highest score from each on.
+
+    Tied events stay together, and come before the rows that are censored at their time. A block
+    also ends once a far outlier has left, beside whose risk the others would be nothing.
+    """
+    if not len(rows):
+        return [], np.zeros(0)
+    time, is_event = rows.y[:, 0], rows.y[:, 1] > 0
+    order = np.lexsort((~is_event, time)).astype(np.int32)
+    may_start = np.r_[True, (np.diff(time[order]) > 0) | ~is_event[order[1:]]]
+    ties = may_start.cumsum(dtype=np.int32)
+    highest = np.maximum.accumulate(scores[order[::-1]])[::-1]
+    levels = (highest[0] - highest[may_start]) // LARGEST_EXPONENT
+    falls = ties.searchsorted(2 + np.flatnonzero(np.diff(levels)))
+    starts = np.union1d([span.start for span in spans(len(rows), rows.width, ties)], falls)
+    return np.split(order, starts[1:]), highest[starts]
+
+
+def risk_moments(rows: Rows, scores: Floats) -> Floats:
+    """Returns each row's risk, and then its terms times that."""
+    risks = np.exp(scores) if rows.weights is None else rows.weights * np.exp(scores)
+    return np.column_stack([risks, risks[:, None] * rows.x])
+
+
+def efron(
+    which: Ints, rows: Rows, scores: Floats, earlier: Floats, later: Floats
+) -> tuple[LikelihoodPart, Floats]:
+    """Evaluates one block's partial likelihood, with Efron's (1977) correction for ties.
 
     The l-th of d events at one time, from 0, has a risk set in which those d each count as 1 − l/d.
-    It has their mean weight.
+    It has their mean weight. `later` sums the `risk_moments` of later blocks. `earlier` sums the
+    hazards of earlier ones, and is returned with this block's added.
     """
-    risks = (weights * np.exp(scores))[:, None]
+    x, time, is_event = rows.x, rows.y[:, 0], rows.y[:, 1] > 0
+    weights = np.ones(len(rows)) if rows.weights is None else rows.weights
 
-    # Times are replaced by their ranks, and the events are taken in the order of their times.
+    # Times are replaced by their ranks.
     distinct, row_times = np.unique(time, return_inverse=True)
     times = len(distinct)
-    tied_times = row_times[is_event]
-    event_times = np.sort(tied_times)
-    ties = np.bincount(tied_times, minlength=times)
+    event_times = row_times[is_event]
+    ties = np.bincount(event_times, minlength=times)
     place_in_tie = np.arange(len(event_times)) - event_times.searchsorted(event_times)
     removed = (place_in_tie / ties[event_times])[:, None]  # l/d
-    tied_weights = np.bincount(tied_times, weights[is_event], times)
+    tied_weights = np.bincount(event_times, weights[is_event], times)
     event_weights = (tied_weights[event_times] / ties[event_times])[:, None]
 
     # Each event's risk set has a total risk, and a mean row.
-    moments = np.hstack([risks, risks * x])
-    at_risk = group_sums(moments, row_times, times)[::-1].cumsum(axis=0)[::-1]
-    tied = group_sums(moments[is_event], tied_times, times)
+    moments = risk_moments(rows, scores)
+    at_risk = later + group_sums(moments, row_times, times)[::-1].cumsum(axis=0)[::-1]
+    tied = group_sums(moments[is_event], event_times, times)
     risk_sets = at_risk[event_times] - removed * tied[event_times]
     totals = risk_sets[:, :1]
     means = risk_sets[:, 1:] / totals
 
     # Each row has its expected events, and the same sum with each risk set's mean in it.
     hazards = event_weights * np.hstack([1 / totals, means / totals])
-    cumulative = group_sums(hazards, event_times, times).cumsum(axis=0)[row_times]
-    cumulative[is_event] -= group_sums(removed * hazards, event_times, times)[tied_times]
-    expected = risks * cumulative[:, :1]
-    expected_means = risks * cumulative[:, 1:]
+    by_time = earlier + group_sums(hazards, event_times, times).cumsum(axis=0)
+    cumulative = by_time[row_times]
+    cumulative[is_event] -= group_sums(removed * hazards, event_times, times)[event_times]
+    expected = moments[:, :1] * cumulative[:, :1]
+    expected_means = moments[:, :1] * cumulative[:, 1:]
 
-    tied_means = group_sums(means, event_times, times)[tied_times] / ties[tied_times, None]
+    tied_means = group_sums(means, event_times, times)[event_times] / ties[event_times, None]
     residuals = np.zeros_like(x)
     residuals[is_event] = weights[is_event, None] * (x[is_event] - tied_means)
     gradients = expected * x - expected_means - residuals
     loss = (event_weights * np.log(totals)).sum() - weights[is_event] @ scores[is_event]
     hessian = x.T @ (expected * x) - means.T @ (event_weights * means)
-    return Likelihood(float(loss), 0.0, gradients, hessian, residuals)
+    return LikelihoodPart(which, float(loss), 0.0, gradients, hessian, residuals), by_time[-1]

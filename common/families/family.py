@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar, TypeVar
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from copac.common import pb
 from copac.common.arrays import Array, Floats
+from copac.common.data.blocks import Which
 from copac.common.data.rows import Rows
 from copac.common.data.schema import CLIP
 from copac.common.errors import InputError
@@ -33,6 +35,17 @@ class Likelihood:
 
     loss: float
     pearson: float  # Pearson's statistic, in the units of the loss
+    gradient: Floats
+    hessian: Floats
+
+
+@dataclass(frozen=True)
+class LikelihoodPart:
+    """What one block of rows adds to a `Likelihood`. No row is in two parts."""
+
+    which: Which
+    loss: float
+    pearson: float
     row_gradients: Floats  # of shape (rows, terms)
     hessian: Floats
     # cox: Schoenfeld's residuals, shaped like `row_gradients`, with 0 for a row that has no event.
@@ -209,23 +222,40 @@ class Family(ABC):
         With its `own_intercept` this is the profile likelihood. That gives the same estimates and
         errors as a term for each site, whose derivatives would be sums over that site alone.
         """
-        x = rows.x
-        scores = x @ coefficients[:, None]
+        loss = pearson = 0.0
+        gradient, hessian = np.zeros(rows.width), np.zeros((rows.width, rows.width))
+        for part in self.likelihood_parts(rows, coefficients, own_intercept):
+            loss += part.loss
+            pearson += part.pearson
+            gradient += part.row_gradients.sum(axis=0)
+            hessian += part.hessian
+        return Likelihood(loss, pearson, gradient, hessian)
+
+    def likelihood_parts(
+        self, rows: Rows, coefficients: Floats, own_intercept: bool
+    ) -> Iterator[LikelihoodPart]:
+        """Yields the parts of `likelihood`; none if the rows say nothing of any coefficient."""
+        intercept, center = 0.0, np.zeros(rows.width)
         if own_intercept:
-            intercept = self.best_intercept(rows, scores)
-            if intercept is None:
-                return no_information(x)
-            scores = scores + intercept
-        gradient, hessian = self.derivatives(rows, scores)
-        if own_intercept and hessian.any():
-            x = x - hessian[:, 0] @ x / hessian.sum()
-        losses = self.unclipped_losses(rows.y, self.with_offset(rows, scores))
-        return Likelihood(
-            loss=rows.total(losses),
-            pearson=float((gradient**2 / hessian.clip(1e-200)).sum()),
-            row_gradients=x * gradient,
-            hessian=x.T @ (x * hessian),
-        )
+            scores = rows.by_blocks(lambda block: block.x @ coefficients[:, None])
+            best = self.best_intercept(rows, scores)
+            if best is None:
+                return
+            intercept = best
+            weights = self.derivatives(rows, scores + intercept)[1][:, 0]
+            if weights.any():
+                center = sum(weights[at] @ block.x for at, block in rows.blocks()) / weights.sum()
+        for which, block in rows.blocks():
+            scores = block.x @ coefficients[:, None] + intercept
+            gradient, hessian = self.derivatives(block, scores)
+            x = block.x - center
+            yield LikelihoodPart(
+                which,
+                loss=block.total(self.unclipped_losses(block.y, self.with_offset(block, scores))),
+                pearson=float((gradient**2 / hessian.clip(1e-200)).sum()),
+                row_gradients=x * gradient,
+                hessian=x.T @ (x * hessian),
+            )
 
     def gradient_scales(self, scores: Floats) -> Floats:
         """Returns the usual size of each row's gradient, whatever its label, for bounding it."""
@@ -286,12 +316,6 @@ class Family(ABC):
     def shares_intercept(cls, site_intercepts: bool) -> bool:
         """Returns whether a regression's first coefficient is an intercept that all sites share."""
         return cls.has_intercept and not site_intercepts
-
-
-def no_information(x: Floats) -> Likelihood:
-    """Returns the likelihood of rows that say nothing of any coefficient."""
-    terms = x.shape[1]
-    return Likelihood(0.0, 0.0, np.zeros_like(x), np.zeros((terms, terms)))
 
 
 FAMILIES: dict[str, type[Family]] = {}

@@ -58,12 +58,20 @@ class Model(ABC):
         return np.asarray(self.predict(rows) != rows.y)
 
 
+def kept_scores(model: Model, rows: Rows, compute: Callable[[Rows], Floats]) -> Floats:
+    """Returns a model's scores, which stay with the rows so as not to be worked out again."""
+    if model not in rows.scored:
+        rows.scored[model] = compute(rows)
+    return rows.scored[model].copy()
+
+
 class Linear(Model):
     def __init__(self, weights: ArrayLike) -> None:
         self.weights = np.array(weights, np.float32)  # (schema.features, schema.outputs)
 
     def scores(self, rows: Rows) -> Floats:
-        return np.asarray(rows.design @ self.weights.astype(float))
+        weights = self.weights.astype(float)
+        return rows.by_blocks(lambda block: np.asarray(block.design @ weights))
 
     def to_wire(self) -> pb.Model:
         return pb.Model(linear=pb.Linear(weights=self.weights.ravel().tolist()))
@@ -83,6 +91,9 @@ class TermSum(Model):
         self.typical = np.array(typical, float)  # a value for each column, as `Rows.x` has it
 
     def scores(self, rows: Rows) -> Floats:
+        return rows.by_blocks(self._scores)
+
+    def _scores(self, rows: Rows) -> Floats:
         columns = rows.schema.columns
         stand_ins = np.where([column.gappy for column in columns], np.nan, self.typical)
         x = np.where(np.isnan(rows.x), stand_ins, rows.x)
@@ -122,9 +133,7 @@ class Forest(Model):
     def scores(self, rows: Rows) -> Floats:
         if len(self.trees) < CACHED_TREES:
             return self._scores(rows)
-        if self not in rows.scored:
-            rows.scored[self] = self._scores(rows)
-        return rows.scored[self].copy()
+        return kept_scores(self, rows, self._scores)
 
     def _scores(self, rows: Rows) -> Floats:
         scores = np.tile(self.base.astype(float), (len(rows), 1))
@@ -151,6 +160,9 @@ class Network(Model):
         self.matrices = layers.matrices(self.weights)
 
     def scores(self, rows: Rows) -> Floats:
+        return rows.by_blocks(self._scores)
+
+    def _scores(self, rows: Rows) -> Floats:
         _, layer_outputs = self.layers.forward(self.matrices, rows.inputs)
         return layer_outputs[-1].astype(float)
 
@@ -185,6 +197,9 @@ class Blend(Model):
         return self.members == (model,) and self.weights[0] > 0 and not self.bias.any()
 
     def scores(self, rows: Rows) -> Floats:
+        return kept_scores(self, rows, lambda rows: rows.by_blocks(self._scores))
+
+    def _scores(self, rows: Rows) -> Floats:
         pairs = zip(self.weights.tolist(), self.members, strict=True)
         return np.asarray(self.bias + sum(weight * m.margins(rows) for weight, m in pairs))
 

@@ -4,6 +4,7 @@ Each family names its `Scoring`, so nothing that reports on a model asks what th
 """
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
@@ -90,8 +91,10 @@ class Scoring(ABC):
 
     def totals(self, model: Predicts, rows: Rows, positive: int | None, unit: float) -> Totals:
         """Returns the exact sums from which the `figures` follow."""
-        terms = self.row_terms(model, rows, positive, unit)
-        sums = {name: float(values.sum()) for name, values in terms.items()}
+        sums: dict[str, float] = defaultdict(float)
+        for _, block in rows.blocks():
+            for name, values in self.row_terms(model, block, positive, unit).items():
+                sums[name] += float(values.sum())
         sums["guessed_wrong"] = self.own_guess_loss(rows, unit)
         return Totals(rows=len(rows), subject_rows=(1 / rows.subject_weights).sum(), **sums)
 
@@ -223,7 +226,8 @@ class ClassScoring(Scoring):
         commonest = np.bincount(rows.y[rows.y >= 0], minlength=1).argmax()
         is_event = np.asarray(rows.y == positive)
         parts = (rows.y != commonest, is_event, ~is_event)
-        return not any(0 < rows[part].count < least for part in parts) and rows.count >= least
+        counts = (rows.counts(part.astype(np.intp), 2)[1] for part in parts)
+        return not any(0 < count < least for count in counts) and rows.count >= least
 
     def beats_guessing(self, report: pb.Report) -> list[bool]:
         overall = report.overall

@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from copac.common import pb
-from copac.common.arrays import Floats, Mask, group_sums, random_source
+from copac.common.arrays import Floats, Mask, random_source
+from copac.common.data.blocks import Which
 from copac.common.data.rows import Rows
 from copac.common.families import family_of
 from copac.common.models.model import Model
@@ -17,9 +18,11 @@ from copac.common.stats.measures import Totals
 from copac.common.stats.risk_groups import RiskGroups
 from copac.common.stats.scoring import Scoring, noised_limits
 from copac.player.jobs.handlers import Context
+from copac.player.privacy.releases import Sum
 from copac.player.privacy.small_groups import reportable
 
 SHUFFLED_CELLS = 2_000_000  # that are predicted at once
+MOST_RANKS = 200_000  # with more rows than this, neighbouring scores count as tied
 
 
 @dataclass(eq=False)
@@ -46,11 +49,12 @@ class HeldOut:
     @cached_property
     def risks(self) -> Floats:
         """Each row's predicted probability of the event."""
-        return self.model.proba(self.rows)[:, self.positive or 0]
+        return self.rows.by_blocks(lambda rows: self.model.proba(rows)[:, self.positive or 0])
 
     @cached_property
     def scores(self) -> Floats:
-        return self.scoring.ranking_scores(self.model, self.rows, self.positive)
+        scoring, model = self.scoring, self.model
+        return self.rows.by_blocks(lambda rows: scoring.ranking_scores(model, rows, self.positive))
 
     @cached_property
     def measurable(self) -> Mask:
@@ -107,9 +111,8 @@ class HeldOut:
             gain_variance=scoring.gain_variance(self.model, self.own, rows),
         )
 
-    def clipped_terms(self, unit: float, subject_rows: int) -> Floats:
+    def clipped_terms(self, rows: Rows, unit: float, subject_rows: int) -> Floats:
         """Returns what each row adds to the noised totals, as a share of each one's limit."""
-        rows = self.rows
         terms = self.scoring.row_terms(self.model, rows, self.positive, unit)
         terms |= {"rows": np.ones(len(rows)), "subject_rows": 1 / rows.subject_weights}
         limits = noised_limits(self.scoring, unit, subject_rows)
@@ -191,17 +194,28 @@ class HeldOut:
             return pb.Figures()
         edges = ranking.refine(ranking.histogram(self.scores, ranking.COARSE))
         ranked = ranking.Ranking(edges, ranking.histogram(self.scores, edges), self.least)
-        groups, terms = ranked.row_terms(self.risks, self.events)
-        others, events, positions = group_sums(terms, groups, len(ranked.starts)).T
+        others, events, positions = self.ranked_sum(ranked).total().T
         return RiskGroups(ranked, others, events, positions, design_effect=design_effect).tables()
 
+    def ranked_sum(self, ranked: ranking.Ranking) -> Sum:
+        """Returns what the rows add to their groups of scores."""
+
+        def of_block(which: Which, rows: Rows) -> Sum:
+            groups, terms = ranked.row_terms(self.risks[which], self.events[which])
+            return Sum(rows, terms, groups=groups[None], size=len(ranked.starts))
+
+        return Sum.by_blocks(self.rows, of_block)
+
     def _rank_figures(self, design_effect: float) -> pb.Figures:
-        _, ranks = np.unique(self.risks, return_inverse=True)
-        rows = np.bincount(ranks) / design_effect
-        events = np.bincount(ranks, self.events) / design_effect
+        ordered, of_events = np.sort(self.risks), np.sort(self.risks[self.events])
+        edges = np.unique(ordered[:: math.ceil(len(ordered) / MOST_RANKS)])
+        starts = ordered.searchsorted(edges)
+        counts = np.diff(starts, append=len(ordered))
+        rows = counts / design_effect
+        events = np.diff(of_events.searchsorted(edges), append=len(of_events)) / design_effect
         slope = measures.calibration_slope(
-            self.scores,
-            rows=np.full(len(ranks), 1 / design_effect),
+            ranking.logit(np.add.reduceat(ordered, starts) / counts),
+            rows=rows,
             events=float(events.sum()),
             event_scores=float(self.scores[self.events].sum() / design_effect),
         )

@@ -6,7 +6,9 @@ from copy import deepcopy
 import numpy as np
 
 from copac.common import pb
+from copac.common.data.blocks import Which
 from copac.common.data.grid import magnitudes
+from copac.common.data.rows import Rows
 from copac.common.data.schema import MISSING, Schema
 from copac.common.errors import require
 from copac.common.protocol.subjects import STEPS, SUBJECT_ROWS
@@ -54,8 +56,13 @@ def histogram(context: Context, post: pb.Histogram) -> Sum:
     rows = context.source.rows_to_bin(context.settings, schema, post.label)
     sizes = np.array(schema.bin_counts, np.int32)[:, None] + 1
     starts = sizes.cumsum(dtype=np.int32)[:, None] - sizes
-    places = starts + np.where(rows.bins == MISSING, sizes - 1, rows.bins)
-    return Sum(rows, np.ones((len(rows), 1)), groups=places, size=int(sizes.sum()), by_subject=True)
+
+    def of_block(_: Which, block: Rows) -> Sum:
+        places = starts + np.where(block.bins == MISSING, sizes - 1, block.bins)
+        ones = np.ones((len(block), 1))
+        return Sum(block, ones, groups=places, size=int(sizes.sum()), by_subject=True)
+
+    return Sum.by_blocks(rows, of_block)
 
 
 def with_left_empty(schema: pb.Schema, left_empty: Iterable[pb.LeftEmpty], site: str) -> pb.Schema:
@@ -90,7 +97,9 @@ def count_rows(context: Context, post: pb.CountRows) -> Sum:
 
 @handles(pb.CountSubjects, on=Context)
 def count_subjects(context: Context, post: pb.CountSubjects) -> Sum:
-    rows = cohort_of(context).unlabelled_rows()
-    sizes = 1 / rows.subject_weights  # each row's subject has so many
-    reached = (sizes[:, None] - (SUBJECT_ROWS - STEPS)) / STEPS
-    return Sum(rows, reached.clip(0, 1), by_subject=True)
+    def of_block(_: Which, block: Rows) -> Sum:
+        sizes = 1 / block.subject_weights  # each row's subject has so many
+        reached = (sizes[:, None] - (SUBJECT_ROWS - STEPS)) / STEPS
+        return Sum(block, reached.clip(0, 1), by_subject=True)
+
+    return Sum.by_blocks(cohort_of(context).unlabelled_rows(), of_block)

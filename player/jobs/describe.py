@@ -3,10 +3,15 @@
 `study.proto` gives the layout of each reply.
 """
 
+from collections.abc import Callable
+from itertools import accumulate
+
 import numpy as np
 
 from copac.common import limits, pb
 from copac.common.arrays import Floats, Ints, group_sums
+from copac.common.data.blocks import ALL, Which
+from copac.common.data.rows import Rows
 from copac.common.errors import require
 from copac.common.protocol.digits import FOR_ANY_UNITS
 from copac.common.stats import radix
@@ -15,7 +20,7 @@ from copac.player.jobs.handlers import Context, handles
 from copac.player.jobs.outcomes import counts
 from copac.player.jobs.whole_table import cohort_of
 from copac.player.privacy.releases import SiteFigure, Sum, exact_sum
-from copac.player.tables.cohort import Cohort
+from copac.player.tables.cohort import Cohort, encoder
 
 WITHHELD = -1  # in place of a count
 
@@ -29,13 +34,20 @@ def grouped(cohort: Cohort, by: pb.Column) -> tuple[Ints, int]:
     return cohort.bins(by.name, by.categories).clip(max=categories), categories + 1
 
 
-def binned(cohort: Cohort, column: pb.Column) -> tuple[Ints, int]:
-    """Returns each row's bin, and how many bins there are. The last is for empty cells."""
+def binner(cohort: Cohort, column: pb.Column) -> tuple[Callable[[Which], Ints], int]:
+    """Returns what gives rows' bins, and how many bins there are. The last is for empty cells."""
     if column.kind == pb.KIND_TEXT:
-        return cohort.bins(column.name, column.categories), len(column.categories) + 2
-    values = cohort.values(column).astype(np.float32)
+        size = len(column.categories) + 2
+        bins = cohort.bins(column.name, column.categories)
+        return lambda rows: bins[rows], size
+    encode = encoder(cohort.cells(column), column)
     cuts = np.array(column.cuts, np.float32)
-    return np.where(np.isnan(values), len(cuts) + 1, cuts.searchsorted(values)), len(cuts) + 2
+
+    def bins_of(rows: Which) -> Ints:
+        values = encode(rows).astype(np.float32)
+        return np.where(np.isnan(values), len(cuts) + 1, cuts.searchsorted(values))
+
+    return bins_of, len(cuts) + 2
 
 
 @handles(pb.CrossTab, on=Context)
@@ -43,14 +55,19 @@ def cross_tab(context: Context, post: pb.CrossTab) -> Sum:
     """Counts each group's rows, and those in each bin of each column."""
     cohort = cohort_of(context)
     groups, group_count = grouped(cohort, post.by)
-    places = np.zeros((1 + len(post.columns), len(cohort)), np.int32)
-    width = 1  # of one group's part of the reply, which starts with its rows
-    for line, column in zip(places[1:], post.columns, strict=True):
-        bins, size = binned(cohort, column)
-        line[:] = width + bins
-        width += size
-    places += groups * width
-    return counts(cohort, places, group_count * width, post.count_subjects)
+    binners = [binner(cohort, column) for column in post.columns]
+    # One group's part of the reply starts with its rows.
+    *starts, width = accumulate((size for _, size in binners), initial=1)
+
+    def of_block(which: Which, block: Rows) -> Sum:
+        places = np.zeros((1 + len(binners), len(block)), np.intp)
+        for line, start, (bins_of, _) in zip(places[1:], starts, binners, strict=True):
+            line[:] = bins_of(which)
+            line += start
+        places += groups[which] * width
+        return counts(block, places, group_count * width, post.count_subjects)
+
+    return Sum.by_blocks(cohort.unlabelled_rows(), of_block)
 
 
 @handles(pb.Moments, on=Context)
@@ -59,12 +76,17 @@ def moments(context: Context, post: pb.Moments) -> Sum:
     require(post.columns and all(c.scale > 0 for c in post.columns), "a column has no scale")
     cohort = cohort_of(context)
     groups, group_count = grouped(cohort, post.by)
-    terms = np.empty((len(cohort), len(post.columns), 2), np.float32)
-    for j, column in enumerate(post.columns):
-        u = ((cohort.values(column) - column.center) / column.scale).clip(-1, 1)
-        terms[:, j] = np.nan_to_num(np.column_stack([u, 2 * u**2 - 1]))
-    terms_by_row = terms.reshape(len(cohort), 2 * len(post.columns))
-    return Sum(cohort.unlabelled_rows(), terms_by_row, groups=groups, size=group_count)
+    encoders = [encoder(cohort.cells(column), column) for column in post.columns]
+
+    def of_block(which: Which, block: Rows) -> Sum:
+        terms = np.empty((len(block), 2 * len(post.columns)), np.float32)
+        for j, (column, encode) in enumerate(zip(post.columns, encoders, strict=True)):
+            u = ((encode(which) - column.center) / column.scale).clip(-1, 1)
+            terms[:, 2 * j], terms[:, 2 * j + 1] = u, 2 * u**2 - 1
+        terms[np.isnan(terms)] = 0
+        return Sum(block, terms, groups=groups[None, which], size=group_count)
+
+    return Sum.by_blocks(cohort.unlabelled_rows(), of_block)
 
 
 @handles(pb.ExactMoments, on=Context)
@@ -113,7 +135,7 @@ def follow_up(context: Context, post: pb.FollowUp) -> Sum:
     width = 3 * (len(edges) + 1) + 1
     usable = (time >= 0) & ~np.isnan(event)
     places = groups * width + np.where(usable, 3 * intervals + ending, width - 1)
-    return counts(cohort, places[None], group_count * width, post.count_subjects)
+    return counts(cohort.unlabelled_rows(), places[None], group_count * width, post.count_subjects)
 
 
 @handles(pb.SiteBaseline, on=Context)
@@ -125,7 +147,8 @@ def site_baseline(context: Context, post: pb.SiteBaseline) -> SiteFigure:
     reply = pb.BaselineCounts()
     for column in post.columns:
         require(not column.cuts, "a site's own table has no ranges")
-        bins, size = binned(cohort, column)
+        bins_of, size = binner(cohort, column)
+        bins = bins_of(ALL)
         subjects = np.bincount(bins, rows.subject_weights, minlength=size).astype(float)
         hidden = hidden_parts(subjects, least)
         line = reply.columns.add()

@@ -6,6 +6,7 @@ import numpy as np
 
 from copac.common import pb
 from copac.common.arrays import Ints, Mask
+from copac.common.data.blocks import places_up_to
 from copac.common.data.cells import Texts
 from copac.common.data.input_checks import Counts, unknown_classes
 from copac.common.data.rows import Rows
@@ -80,9 +81,9 @@ def examine(context: Context, post: pb.Examine) -> Evaluation:
     cohort, differences = cohort_for(source, settings, file, least)
     check_label_values(cohort, schema)
     dependence = source.dependence(settings, schema.task)
-    rows = cohort.rows(schema, np.arange(len(cohort)))
+    rows = cohort.rows(schema)
     places = one_row_a_subject(cohort, settings.seed)
-    tested = replace(rows[places], subjects=None)
+    tested = rows if rows.subjects is None else replace(rows[places], subjects=None)
     held_out = HeldOut(context, file.model, rows, positive, tested=tested)
 
     outcome = held_out.terms()
@@ -152,7 +153,11 @@ def has_record(evaluation: Evaluation, post: pb.HasRecord) -> Outline:
 @handles(pb.CountOddCells, on=Evaluation)
 def count_odd_cells(evaluation: Evaluation, post: pb.CountOddCells) -> Sum:
     """Counts each column's usual and odd cells. What the dictionary allows counts as usual."""
-    rows, cohort = evaluation.tested, evaluation.cohort
+    cohort, places = evaluation.cohort, evaluation.places
+    return Sum.by_blocks(evaluation.tested, lambda at, rows: odd_cells(cohort, places[at], rows))
+
+
+def odd_cells(cohort: Cohort, places: Ints, rows: Rows) -> Sum:
     terms = []
     for column, values in zip(rows.schema.columns, rows.x.T, strict=True):
         name = cohort.own_name(column.name)
@@ -160,7 +165,7 @@ def count_odd_cells(evaluation: Evaluation, post: pb.CountOddCells) -> Sum:
         odd = ~usual
         if name is not None and not column.left_empty:
             declared = cohort.declared(name)
-            filled = cohort.columns[name].filled[evaluation.places]
+            filled = cohort.columns[name][places].filled
             if not declared.may_be_empty:
                 odd = filled & is_unknown(values, column)
                 usual = filled
@@ -247,7 +252,7 @@ def check_classes(rows: Rows, stops: bool) -> list[str]:
 def one_row_a_subject(cohort: Cohort, seed: int) -> Ints:
     """Picks each subject's row with the lowest hash, which no other subject has a say in."""
     if cohort.subjects is None:
-        return np.arange(len(cohort))
+        return places_up_to(len(cohort))
     order = scramble(salted_sums(cohort.columns, seed, "evaluate")).argsort(kind="stable")
     return np.asarray(order[first_rows(cohort.subjects[order])])
 

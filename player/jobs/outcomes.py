@@ -6,6 +6,7 @@ import numpy as np
 
 from copac.common import pb
 from copac.common.arrays import Ints
+from copac.common.data.rows import Rows
 from copac.common.errors import require
 from copac.common.settings.evaluate import EvaluateSettings
 from copac.common.settings.train import TrainSettings
@@ -13,13 +14,11 @@ from copac.common.stats.hazard import MOST_CUTS, has_outcome
 from copac.player.jobs.handlers import Context, handles
 from copac.player.jobs.whole_table import cohort_of, table_of
 from copac.player.privacy.releases import Sum
-from copac.player.tables.cohort import Cohort
 from copac.player.tables.model_input import with_classes
 
 
-def counts(cohort: Cohort, places: Ints, size: int, count_subjects: bool) -> Sum:
+def counts(rows: Rows, places: Ints, size: int, count_subjects: bool) -> Sum:
     """Returns `size` counts. Each line of `places` gives every row one count that it adds to."""
-    rows = cohort.unlabelled_rows()
     weights = rows.subject_weights if count_subjects else np.ones(len(rows))
     return Sum(rows, weights[:, None], groups=places, size=size)
 
@@ -38,7 +37,7 @@ def count_outcomes(context: Context, post: pb.CountOutcomes) -> Sum:
         cohort, _ = with_classes(cohort, [event.positive, event.negative or event.positive])
     outcome = np.nan_to_num(cohort.events(event), nan=2).astype(np.intp)
     places = 3 * kind_of_time + outcome
-    return counts(cohort, places[None], 3 * 3, post.count_subjects)
+    return counts(cohort.unlabelled_rows(), places[None], 3 * 3, post.count_subjects)
 
 
 @handles(pb.CountFollowUp, on=Context)

@@ -1,9 +1,13 @@
 """A regression at a site: its complete rows, and a column of numbers for each term."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
 import numpy as np
 
 from copac.common import limits, pb
 from copac.common.arrays import Floats, Ints, Mask
+from copac.common.data.blocks import ALL, Deferred, Which, places_up_to, spans
 from copac.common.data.dictionary import advice
 from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
@@ -20,10 +24,22 @@ from copac.player.jobs.handlers import Context, handles
 from copac.player.jobs.whole_table import cohort_of
 from copac.player.privacy.releases import Sum, exact_sum
 from copac.player.queries.likelihood import Design
-from copac.player.tables.cohort import Cohort
+from copac.player.tables.cohort import Cohort, encoder
 from copac.player.tables.subjects import renumbered
 
-BLOCK_ROWS = 10_000  # whose times at risk are laid out by interval at once
+
+@dataclass(frozen=True)
+class Covariates(Sequence[Covariate]):
+    """A regression's columns in some rows. Each is read from the table when it is asked for."""
+
+    readers: Sequence[Callable[[Which], Covariate]]
+    rows: Which
+
+    def __len__(self) -> int:
+        return len(self.readers)
+
+    def __getitem__(self, place: int) -> Covariate:  # type: ignore[override]
+        return self.readers[place](self.rows)
 
 
 class Formula:
@@ -32,7 +48,7 @@ class Formula:
     def __init__(self, context: Context, post: pb.SetFormula) -> None:
         self.settings = context.settings_as(RegressionSettings)
         self.cohort = cohort = cohort_of(context)
-        self.covariates = [covariate_of(cohort, column) for column in post.columns]
+        self.covariates = Covariates([reader_of(cohort, column) for column in post.columns], ALL)
         if post.HasField("event"):
             self.label = cohort.events(post.event)
         else:
@@ -50,16 +66,11 @@ class Formula:
             exposure = self._amount(post.exposure)
             self.exposure = np.where(exposure > 0, exposure, np.nan)
         empty = [np.isnan(v) for v in (self.label, self.time, self.exposure) if v is not None]
-        if self.settings.missing == "complete":
-            empty += [covariate.empty for covariate in self.covariates]
         self.complete: Mask = ~np.any([self.impossible, *empty], axis=0)
+        if self.settings.missing == "complete":
+            for covariate in self.covariates:
+                self.complete &= ~covariate.empty
         self.used = self.complete  # until `SetTerms` leaves out the rows of some categories
-
-    @property
-    def subjects(self) -> Ints:
-        """Each row's subject."""
-        subjects = self.cohort.subjects
-        return np.arange(len(self.cohort)) if subjects is None else subjects
 
     def term(self, term: pb.Term) -> Floats:
         """Returns a term's value in each row."""
@@ -101,10 +112,12 @@ class Formula:
         return values
 
 
-def covariate_of(cohort: Cohort, column: pb.Column) -> Covariate:
+def reader_of(cohort: Cohort, column: pb.Column) -> Callable[[Which], Covariate]:
     if column.kind == pb.KIND_TEXT:
-        return Covariate(column, cohort.bins(column.name, column.categories))
-    return Covariate.of_numbers(column, cohort.values(column))
+        bins = cohort.bins(column.name, column.categories)
+        return lambda rows: Covariate(column, bins[rows])
+    encode = encoder(cohort.cells(column), column)
+    return lambda rows: Covariate.of_numbers(column, encode(rows))
 
 
 @handles(pb.SetFormula, on=Context)
@@ -135,11 +148,16 @@ def set_terms(formula: Formula, post: pb.SetTerms) -> Design:
         family.check_label(label, settings.label or "LABEL")
     exposure = None if formula.exposure is None else formula.exposure[kept]
     all_rows = cohort.unlabelled_rows()
+
+    def terms_at(rows: Ints) -> Floats:
+        covariates = replace(formula.covariates, rows=rows.astype(np.intp))
+        return np.array([term_values(covariates, term) for term in post.terms]).T
+
     complete = Rows(
         all_rows.schema,
-        x=np.column_stack([formula.term(term)[kept] for term in post.terms]),
+        cells=Deferred.of(terms_at, places_up_to(len(cohort))[kept]),
         y=family.outcome(label, None if formula.time is None else formula.time[kept]),
-        subjects=renumbered(formula.subjects[kept]),
+        subjects=None if cohort.subjects is None else renumbered(cohort.subjects[kept]),
         offset=None if exposure is None else np.log(exposure),
     )
     return Design(
@@ -175,8 +193,7 @@ def exposures(formula: Formula, post: pb.Exposures) -> Sum:
 
     intervals = len(baseline.rates)
     totals = np.zeros(2 * intervals)
-    for start in range(0, len(y), BLOCK_ROWS):
-        block = slice(start, start + BLOCK_ROWS)
+    for block in spans(len(y), intervals):
         totals += baseline.by_interval(y[block], scores[block]).sum(axis=0)
     places = baseline.cuts.searchsorted(y[:, 0])
     subjects = np.bincount(places, y[:, 1] * rows.subject_weights, intervals)
@@ -189,13 +206,17 @@ def exposures(formula: Formula, post: pb.Exposures) -> Sum:
 def count_bins(formula: Formula, post: pb.CountBins) -> Sum:
     require(all(j < len(formula.covariates) for j in post.columns), "a query names no column")
     require(len(post.columns) > 0, "a query names no column")
-    places, size = [], 0
-    for covariate in (formula.covariates[j] for j in post.columns):
-        places.append(size + covariate.bins)
-        size += empty_bin(covariate.column) + 1
-    rows = formula.cohort.unlabelled_rows()
-    terms = formula.complete[:, None].astype(float)
-    return Sum(rows, terms, groups=np.array(places), size=size)
+
+    def of_block(which: Which, rows: Rows) -> Sum:
+        covariates = replace(formula.covariates, rows=which)
+        places, size = [], 0
+        for covariate in (covariates[j] for j in post.columns):
+            places.append(size + covariate.bins)
+            size += empty_bin(covariate.column) + 1
+        terms = formula.complete[which, None].astype(float)
+        return Sum(rows, terms, groups=np.array(places), size=size)
+
+    return Sum.by_blocks(formula.cohort.unlabelled_rows(), of_block)
 
 
 @handles(pb.CountUsed, on=Formula)

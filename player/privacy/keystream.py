@@ -5,6 +5,7 @@ from cryptography.hazmat.primitives import hashes, hmac
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from copac.common.arrays import Array, Floats, Mask
+from copac.common.data.blocks import spans
 
 ZERO_NONCE = bytes(16)  # each key gives one stream only
 
@@ -27,10 +28,13 @@ def words(key: bytes, count: int) -> Array:
 
 def keyed_hashes(key: bytes, values: Array) -> Array:
     """Maps 32-bit words to others, by a function that only a key's holder can compute."""
-    blocks = np.zeros((values.size, 4), "<u4")
-    blocks[:, 0] = values.ravel()
     cipher = Cipher(algorithms.AES(key), modes.ECB()).encryptor()  # equal words must stay equal
-    return np.frombuffer(cipher.update(blocks.tobytes()), "<u4")[::4].reshape(values.shape)
+    hashed = values.astype("<u4", order="C").ravel()
+    for span in spans(len(hashed)):
+        blocks = np.zeros((len(hashed[span]), 4), "<u4")
+        blocks[:, 0] = hashed[span]
+        hashed[span] = np.frombuffer(cipher.update(blocks.tobytes()), "<u4")[::4]
+    return hashed.reshape(values.shape)
 
 
 def uniform(key: bytes, count: int) -> Floats:

@@ -1,5 +1,6 @@
 """What a query's handler may hand to the gate."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -8,6 +9,7 @@ from google.protobuf.message import Message
 
 from copac.common import pb
 from copac.common.arrays import Floats, Ints, Matrix, group_sums, row_squares
+from copac.common.data.blocks import ALL, Which
 from copac.common.data.rows import Rows
 from copac.common.protocol.digits import to_digits
 from copac.player.tables.source import RowPart
@@ -27,6 +29,15 @@ class Sum:
     by_subject: bool = False  # a subject's rows together weigh 1, even where there is no noise
     whole_subjects: bool = False  # the bound is on a subject's rows together, however many
     more: "tuple[Sum, ...]" = ()  # further sums of the same rows; one bound covers them all
+    of_block: "Callable[[Which, Rows], Sum] | None" = None  # if set, it stands for all the above
+
+    @staticmethod
+    def by_blocks(rows: Rows, of_block: "Callable[[Which, Rows], Sum]") -> "Sum":
+        """Returns a sum whose terms are too wide to hold for all rows at once.
+
+        `of_block` makes it for one of the rows' blocks, given its places among them.
+        """
+        return Sum(rows, np.empty((0, 0)), of_block=of_block)
 
     @staticmethod
     def of(first: "Sum", *more: "Sum") -> "Sum":
@@ -44,6 +55,30 @@ class Sum:
         Given a bound, no row's part has a greater Euclidean norm, and a subject with more than
         `subject_rows` rows is scaled down to count for that many.
         """
+        has_row_terms = self.of_block or len(self.terms) == len(self.rows)
+        blocks = self.rows.blocks() if has_row_terms else [(ALL, self.rows)]
+        totals = (self._block(*block)._block_total(bound, subject_rows) for block in blocks)
+        return np.asarray(sum(totals))
+
+    def _block(self, which: Which, rows: Rows) -> "Sum":
+        """Returns the sum of one block. It has whole subjects, so it is bounded by itself."""
+        if self.of_block:
+            block = self.of_block(which, rows)
+            # The gate must see a row's only group, as it may have to hide the small ones.
+            assert all(part.groups is None or part.groups.ndim > 1 for part in block.parts)
+            return block
+        if rows is self.rows:
+            return self
+        return replace(
+            self,
+            rows=rows,
+            terms=self.terms[which],
+            design=None if self.design is None else self.design[which],
+            groups=None if self.groups is None else self.groups[..., which],
+            more=tuple(part._block(which, rows) for part in self.more),
+        )
+
+    def _block_total(self, bound: float | None, subject_rows: int) -> Floats:
         weights = self._row_weights(bound, subject_rows)
         if not self.more:
             return self._weighted_total(weights)
@@ -57,7 +92,8 @@ class Sum:
         with np.errstate(all="ignore"):
             norms = np.sqrt(sum(part._squared_norms() for part in self.parts))
         if self.whole_subjects and self.rows.subjects is not None:
-            norms = np.bincount(self.rows.subjects, norms)[self.rows.subjects]
+            _, subjects = np.unique(self.rows.subjects, return_inverse=True)
+            norms = np.bincount(subjects, norms)[subjects]
         weights: Floats = np.nan_to_num(bound / np.maximum(norms, bound))
         if has_subjects and not self.whole_subjects:
             weights = weights * np.minimum(subject_rows * self.rows.subject_weights, 1)

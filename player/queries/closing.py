@@ -52,8 +52,7 @@ def count_events(whole: HeldOut, post: pb.CountEvents) -> Sum:
     require(len(post.fine) == len(part.edges) - 1, "an array has the wrong size")
     require(not part.pooled and post.least >= part.least, "events are counted too finely")
     part.pooled = ranking.Ranking(part.edges, np.array(post.fine), post.least)
-    groups, terms = part.pooled.row_terms(part.risks, part.events)
-    return Sum(part.rows, terms, groups=groups, size=len(part.pooled.starts))
+    return part.ranked_sum(part.pooled)
 
 
 @handles(pb.CountResiduals, on=HeldOut)
@@ -80,7 +79,10 @@ def sum_losses(whole: HeldOut, post: pb.SumLosses) -> Sum:
     part = part_of(whole, post)
     require(post.unit > 0 and 0 <= post.shuffled <= 1, "losses are asked for on wrong terms")
     if not part.exact:
-        return Sum(part.rows, part.clipped_terms(post.unit, post.subject_rows))
+        return Sum.by_blocks(
+            part.rows,
+            lambda _, rows: Sum(rows, part.clipped_terms(rows, post.unit, post.subject_rows)),
+        )
     sums = [np.array(part.totals(post.unit), float)]
     if post.shuffled:
         sums.append(part.shuffled_losses(post.shuffled, post.unit))

@@ -3,6 +3,8 @@
 import numpy as np
 
 from copac.common import pb
+from copac.common.data.blocks import Which
+from copac.common.data.rows import Rows
 from copac.common.errors import require
 from copac.common.fitting.network import NETWORK, Adam, initial, train_round
 from copac.common.models.layers import Layers
@@ -34,16 +36,19 @@ def move_network(state: NetworkTraining, post: pb.MoveNetwork) -> None:
 @handles(pb.NetworkGradient, on=NetworkTraining)
 def network_gradient(state: NetworkTraining, post: pb.NetworkGradient) -> Sum:
     """Gives each row's gradient in each layer as an outer product, so that it can be clipped."""
-    rows = state.fit.training
     network = state.fit.begun_network
-    inputs, outputs = network.layers.forward(network.matrices, rows.inputs)
-    score_gradient, _ = state.fit.site.family.derivatives(rows, outputs[-1])
-    output_gradients = network.layers.backward(network.matrices, outputs, score_gradient)
-    by_layer = [
-        Sum(rows, gradient, design=layer_inputs)
-        for gradient, layer_inputs in zip(output_gradients, inputs, strict=True)
-    ]
-    return Sum.of(*by_layer)
+
+    def of_block(_: Which, rows: Rows) -> Sum:
+        inputs, outputs = network.layers.forward(network.matrices, rows.inputs)
+        score_gradient = state.fit.site.family.derivatives(rows, outputs[-1])[0]
+        output_gradients = network.layers.backward(network.matrices, outputs, score_gradient)
+        by_layer = [
+            Sum(rows, gradient, design=layer_inputs)
+            for gradient, layer_inputs in zip(output_gradients, inputs, strict=True)
+        ]
+        return Sum.of(*by_layer)
+
+    return Sum.by_blocks(state.fit.training, of_block)
 
 
 @handles(pb.TrainNetwork, on=NetworkTraining)

@@ -1,11 +1,9 @@
 """A site's own fit of a regression, for `--by-site`."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from copac.common import pb
-from copac.common.arrays import Floats, group_sums
+from copac.common.arrays import Floats
 from copac.common.data.rows import Rows
 from copac.common.errors import MalformedError, require
 from copac.common.families.family import Family, Likelihood
@@ -14,7 +12,7 @@ from copac.common.fitting.solver import minimize_locally
 from copac.common.stats.suppression import is_small
 from copac.player.jobs.handlers import handles
 from copac.player.privacy.releases import SiteFigure
-from copac.player.queries.likelihood import Design
+from copac.player.queries.likelihood import Design, gradient_squares
 
 ROWS_PER_PARAMETER = 10  # that a site needs for a fit of its own
 MOST_STEPS = 80
@@ -28,13 +26,13 @@ def fit_alone(design: Design, post: pb.FitAlone) -> SiteFigure:
         raise MalformedError("the terms are not in standard units yet")
     require(design.settings.by_site, "the job did not ask for each site's estimates")
     if family.shares_intercept(design.settings.site_intercepts):
-        rows = replace(rows, x=rows.x[:, 1:])
-    size = rows.x.shape[1]
+        rows = rows.with_x(lambda x: x[:, 1:])
+    size = rows.width
     reply = pb.OwnEstimates(terms=[pb.OwnEstimates.Line()] * size)
 
     has_event = family.label_of(rows.y) > 0
-    groups = [rows, rows[has_event], rows[~has_event]] if family.link.gives_ratios else [rows]
-    if is_small(np.array([group.count for group in groups]), design.min_group).any():
+    sizes = [rows.count, *rows.counts(has_event.astype(np.intp), 2)]
+    if is_small(np.array(sizes if family.link.gives_ratios else sizes[:1]), design.min_group).any():
         for line in reply.terms:
             line.is_small = True
         return SiteFigure(reply)
@@ -62,9 +60,9 @@ def own_estimates(family: Family, rows: Rows) -> dict[int, tuple[float, float]]:
 
     def quadratics(points: Floats) -> list[Quadratic]:
         found = map(likelihood, points)
-        return [Quadratic(f.loss, f.row_gradients.sum(axis=0), f.hessian, f.pearson) for f in found]
+        return [Quadratic(f.loss, f.gradient, f.hessian, f.pearson) for f in found]
 
-    size = rows.x.shape[1]
+    size = rows.width
     fit = Newton(np.zeros(size), range(size))
     minimize_locally(quadratics, fit, MOST_STEPS)
     if not fit.converged:
@@ -72,10 +70,9 @@ def own_estimates(family: Family, rows: Rows) -> dict[int, tuple[float, float]]:
     freedom = len(rows) - (size - len(fit.aliased)) - family.has_intercept
     covariance = fit.inverse_hessian * family.nominal_dispersion
     if rows.subjects is not None and rows.count < len(rows):
-        scores = group_sums(likelihood(fit.point).row_gradients, rows.subjects, rows.count)
-        influences = scores @ fit.inverse_hessian
+        squares = gradient_squares(family.likelihood_parts(rows, fit.point, True), rows)
         correction = rows.count / (rows.count - 1) * (len(rows) - 1) / freedom
-        covariance = influences.T @ influences * correction
+        covariance = fit.inverse_hessian @ squares @ fit.inverse_hessian * correction
     elif family.estimates_dispersion:
         covariance = fit.inverse_hessian * fit.current.pearson / freedom
     # A term that another follows from here would stand for both.

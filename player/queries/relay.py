@@ -11,6 +11,7 @@ import numpy as np
 
 from copac.common import limits, pb
 from copac.common.arrays import Floats, Matrix, dense, row_squares
+from copac.common.data.blocks import Which
 from copac.common.data.rows import Rows
 from copac.common.errors import MalformedError, require
 from copac.common.fitting.booster import Booster
@@ -83,13 +84,13 @@ class LinearTerms(NamedTuple):
     design: Matrix
 
 
-def linear_terms(fit: RelayFit, post: pb.Gradient) -> LinearTerms:
+def linear_terms(fit: RelayFit, post: pb.Gradient, rows: Rows) -> LinearTerms:
     """Moves the linear model to the post's weights, and differentiates each row's loss there."""
     family = fit.site.family
     fit.weights = checked(post.weights, *fit.weights.shape)
-    design = fit.training.design
+    design = rows.design
     scores = design @ fit.weights
-    gradient, hessian = family.derivatives(fit.training, scores)
+    gradient, hessian = family.derivatives(rows, scores)
     if post.center:
         require(isinstance(design, np.ndarray), "a sparse table has no center")
         design = design - checked(post.center, len(fit.weights))
@@ -103,19 +104,26 @@ def linear_terms(fit: RelayFit, post: pb.Gradient) -> LinearTerms:
 
 @handles(pb.Gradient, on=RelayFit)
 def gradient(fit: RelayFit, post: pb.Gradient) -> Sum:
-    terms = linear_terms(fit, post)
-    return Sum(fit.training, terms.gradient, terms.design)
+    def of_block(_: Which, rows: Rows) -> Sum:
+        terms = linear_terms(fit, post, rows)
+        return Sum(rows, terms.gradient, terms.design)
+
+    return Sum.by_blocks(fit.training, of_block)
 
 
 @handles(pb.Hessian, on=RelayFit)
 def hessian(fit: RelayFit, post: pb.Hessian) -> Sum:
     features = fit.site.schema.features
     require(post.diagonal or features <= limits.HESSIAN_FEATURES, "a Hessian is too large")
-    terms = linear_terms(fit, post.at)
-    curvatures = terms.hessian.sum(axis=1, keepdims=True)
-    if post.diagonal:
-        return Sum(fit.training, curvatures, terms.design * terms.design)
-    return Sum(fit.training, dense(terms.design) * curvatures, terms.design)
+
+    def of_block(_: Which, rows: Rows) -> Sum:
+        terms = linear_terms(fit, post.at, rows)
+        curvatures = terms.hessian.sum(axis=1, keepdims=True)
+        if post.diagonal:
+            return Sum(rows, curvatures, terms.design * terms.design)
+        return Sum(rows, dense(terms.design) * curvatures, terms.design)
+
+    return Sum.by_blocks(fit.training, of_block)
 
 
 @handles(pb.TrialMetrics, on=RelayFit)

@@ -4,12 +4,15 @@ A weight depends on the subject's terms and fitted values, and never on its outc
 weighted scores have a mean of zero at the true coefficients, as the scores themselves have.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
 from copac.common import limits, pb
 from copac.common.arrays import Floats, group_sums, row_squares
+from copac.common.data.blocks import are_kept
 from copac.common.data.rows import Rows
 from copac.common.errors import require
 from copac.common.families import family_named
@@ -18,11 +21,12 @@ from copac.common.protocol.sizes import EDGES, size_bins
 from copac.player.jobs.handlers import handles
 from copac.player.privacy.releases import Sum
 from copac.player.queries.likelihood import Design
+from copac.player.tables.subjects import renumbered
 
 
 @dataclass(frozen=True)
-class Point:
-    """The complete rows at some coefficients, in the center's whitened terms z."""
+class Block:
+    """A block of the complete rows at some coefficients, in the center's whitened terms z."""
 
     rows: Rows  # whose `x` is z
     hessians: Floats  # of each row's loss, in its linear predictor
@@ -42,10 +46,21 @@ class Point:
         return np.asarray(np.sqrt(row_squares(self.subjects.x)) / self.reaches.clip(1e-150))
 
 
+@dataclass(frozen=True)
+class Point:
+    """The complete rows, and what works a block of them out at some coefficients."""
+
+    rows: Rows
+    block: Callable[[Rows], Block]
+
+    def sum(self, of_block: Callable[[Block], Sum]) -> Sum:
+        return Sum.by_blocks(self.rows, lambda _, rows: of_block(self.block(rows)))
+
+
 @handles(pb.SetPoint, on=Design)
 def set_point(design: Design, post: pb.SetPoint) -> Point:
     rows = design.complete
-    size = len(post.intercepts) + rows.x.shape[1]
+    size = len(post.intercepts) + rows.width
     require(len(post.coefficients) == size, "wrong number of coefficients")
     require(0 < len(post.whitening) <= size**2 <= 4 * limits.TERMS**2, "a wrong whitening")
     require(len(post.whitening) % size == 0 and post.label_scale > 0, "a wrong whitening")
@@ -53,61 +68,77 @@ def set_point(design: Design, post: pb.SetPoint) -> Point:
     require(kind.task is not None, "the family's loss is no sum over rows")
     family = kind(Label(post.label_center, post.label_scale))
     ones = [name in ("", design.site) for name in post.intercepts]
-    x = np.column_stack([np.tile(ones, (len(rows), 1)), rows.x])
+    whitening = np.reshape(post.whitening, (size, -1))
+    coefficients = np.array(post.coefficients)[:, None]
 
-    assert rows.subjects is not None
-    with np.errstate(all="ignore"):
-        z = x @ np.reshape(post.whitening, (size, -1))
-        scores = family.with_offset(rows, x @ np.array(post.coefficients)[:, None])
-        gradients, hessians = family.row_derivatives(rows.y, scores)
-        squares = row_squares(z)[:, None]
-        parts: Floats = np.hstack(
-            [squares * family.gradient_scales(scores) ** 2, squares * hessians]
+    def block(rows: Rows) -> Block:
+        x = np.column_stack([np.tile(ones, (len(rows), 1)), rows.x])
+        with np.errstate(all="ignore"):
+            z = x @ whitening
+            scores = family.with_offset(rows, x @ coefficients)
+            gradients, hessians = family.row_derivatives(rows.y, scores)
+            squares = row_squares(z)[:, None]
+            reaches = squares * family.gradient_scales(scores) ** 2
+            parts: Floats = np.hstack([reaches, squares * hessians, z * gradients])
+            overflowed = ~np.isfinite(row_squares(parts))  # such a row counts for nothing
+        for values in (z, hessians, parts):
+            values[overflowed] = 0
+        subjects = None if rows.subjects is None else renumbered(rows.subjects)
+        if subjects is not None:
+            parts = group_sums(parts, subjects, rows.count)
+        return Block(
+            rows=Rows(rows.schema, z, rows.y, subjects),
+            hessians=hessians[:, 0],
+            subjects=Rows(rows.schema, parts[:, 2:], np.zeros(len(parts))),
+            reaches=np.sqrt(parts[:, 0]),
+            curvatures=parts[:, 1],
         )
-        parts = np.hstack([parts, z * gradients])
-        overflowed = ~np.isfinite(row_squares(parts))  # such a row counts for nothing
-    for values in (z, hessians, parts):
-        values[overflowed] = 0
-    has_repeats = rows.count < len(rows)
-    if has_repeats:
-        parts = group_sums(parts, rows.subjects, rows.count)
-    return Point(
-        rows=Rows(rows.schema, z, rows.y, rows.subjects if has_repeats else None),
-        hessians=hessians[:, 0],
-        subjects=Rows(rows.schema, parts[:, 2:], np.zeros(len(parts))),
-        reaches=np.sqrt(parts[:, 0]),
-        curvatures=parts[:, 1],
-    )
+
+    return Point(rows, cache(block) if are_kept(len(rows), rows.width) else block)
 
 
 @handles(pb.CountSizes, on=Point)
 def count_sizes(point: Point, post: pb.CountSizes) -> Sum:
-    bins = size_bins(point.residuals if post.of_residuals else point.reaches)
-    return Sum(point.subjects, np.ones((len(bins), 1)), groups=bins, size=len(EDGES))
+    def of_block(block: Block) -> Sum:
+        bins = size_bins(block.residuals if post.of_residuals else block.reaches)
+        return Sum(block.subjects, np.ones((len(bins), 1)), groups=bins[None], size=len(EDGES))
+
+    return point.sum(of_block)
 
 
 @handles(pb.Scores, on=Point)
 def scores(point: Point, post: pb.Scores) -> Sum:
-    return Sum(point.subjects, point.subjects.x * point.weights(post.weighting)[:, None])
+    def of_block(block: Block) -> Sum:
+        return Sum(block.subjects, block.subjects.x * block.weights(post.weighting)[:, None])
+
+    return point.sum(of_block)
 
 
 @handles(pb.Curvature, on=Point)
 def curvature(point: Point, post: pb.Curvature) -> Sum:
-    weights, rows = point.weights(post.weighting), point.rows
-    if post.shortfall:
-        weights = weights * (1 - weights)
-    if rows.subjects is not None:
-        weights = weights[rows.subjects]
-    terms = rows.x * (weights * point.hessians)[:, None]
-    return Sum(rows, terms, design=rows.x, whole_subjects=True)
+    def of_block(block: Block) -> Sum:
+        weights, rows = block.weights(post.weighting), block.rows
+        if post.shortfall:
+            weights = weights * (1 - weights)
+        if rows.subjects is not None:
+            weights = weights[rows.subjects]
+        terms = rows.x * (weights * block.hessians)[:, None]
+        return Sum(rows, terms, design=rows.x, whole_subjects=True)
+
+    return point.sum(of_block)
 
 
 @handles(pb.ScoreSquares, on=Point)
 def score_squares(point: Point, post: pb.ScoreSquares) -> Sum:
-    weights = point.weights(post.weighting)
-    if not post.HasField("largest_residual"):
-        return Sum(point.subjects, row_squares(point.subjects.x * weights[:, None])[:, None])
-    require(post.largest_residual > 0, "a limit is not positive")
-    weights = weights / np.maximum(point.residuals / post.largest_residual, 1)
-    weighted = point.subjects.x * weights[:, None]
-    return Sum(point.subjects, weighted, design=weighted)
+    has_limit = post.HasField("largest_residual")
+    require(not has_limit or post.largest_residual > 0, "a limit is not positive")
+
+    def of_block(block: Block) -> Sum:
+        weights = block.weights(post.weighting)
+        if not has_limit:
+            return Sum(block.subjects, row_squares(block.subjects.x * weights[:, None])[:, None])
+        weights = weights / np.maximum(block.residuals / post.largest_residual, 1)
+        weighted = block.subjects.x * weights[:, None]
+        return Sum(block.subjects, weighted, design=weighted)
+
+    return point.sum(of_block)

@@ -104,8 +104,8 @@ def is_closer(cells: Cells, rows: Ints, twins: Ints, others: Ints) -> bool:
 
 def difference(cells: Cells, rows: Ints, others: Ints) -> Floats:
     """Returns how far pairs of cells differ: by 1 or 0 for text, and by 0 if a number is empty."""
-    values = raw_values(cells)
-    steps = np.nan_to_num(np.abs(values[rows].astype(float) - values[others]))
+    steps = raw_values(cells[rows]).astype(float) - raw_values(cells[others])
+    steps = np.nan_to_num(np.abs(steps))
     return np.asarray(np.sign(steps) if isinstance(cells, Texts) else steps)
 
 

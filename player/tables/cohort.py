@@ -3,18 +3,21 @@
 Training, describing, regression, evaluation and prediction all get theirs from `make_cohort`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from copac.common import pb
 from copac.common.arrays import Array, Floats, Ints
+from copac.common.data.blocks import ALL as ALL
+from copac.common.data.blocks import Deferred, Which, places_up_to
 from copac.common.data.cells import (
     SERIAL_1970,
     Cells,
     Numbers,
+    SomeNumbers,
     Texts,
     as_categories,
     find_name,
@@ -29,8 +32,7 @@ from copac.player.tables.derived import DerivedTable
 from copac.player.tables.numbered_categories import notes_on_numbered_categories
 from copac.player.tables.reading.notes import Note
 
-Which = Ints | slice  # some of a cohort's rows
-ALL = slice(None)
+Encoder = Callable[[Which], Floats]
 NO_COLUMNS = Schema(pb.Schema(columns=[pb.Column(kind=pb.KIND_TEXT)]))
 
 
@@ -50,9 +52,13 @@ class Cohort:
 
     @cached_property
     def columns(self) -> dict[str, Cells]:
-        if isinstance(self.places, slice):
+        places = self.places
+        if isinstance(places, slice):
             return self.all_rows
-        return {name: cells[self.places] for name, cells in self.all_rows.items()}
+        return {
+            name: SomeNumbers(cells, places) if isinstance(cells, Numbers) else cells[places]
+            for name, cells in self.all_rows.items()
+        }
 
     @cached_property
     def whole(self) -> "Cohort":
@@ -164,15 +170,16 @@ class Cohort:
 
         Empty cells are NaN, and so are words that are not among the column's categories.
         """
-        return encode(self.cells(column), column, rows)
+        return encoder(self.cells(column), column)(rows)
 
     def matrix(self, columns: Sequence[pb.Column], rows: Which = ALL) -> Floats:
         """Returns some columns' values as models take them: in single precision."""
-        count = len(range(len(self))[rows]) if isinstance(rows, slice) else len(rows)
-        x = np.empty((count, len(columns)), np.float32, order="F")
-        for j, column in enumerate(columns):
-            x[:, j] = self.values(column, rows)
-        return x
+        return self._deferred(columns, rows).values()
+
+    def _deferred(self, columns: Sequence[pb.Column], rows: Which) -> Deferred:
+        encoders = [encoder(self.cells(column), column) for column in columns]
+        places = places_up_to(len(self))[rows] if isinstance(rows, slice) else rows
+        return Deferred(partial(encoded, encoders), places, len(columns))
 
     def bins(self, name: str, categories: Sequence[str]) -> Ints:
         """Returns each cell's bin: those of the categories, one for other words, one for empty."""
@@ -180,7 +187,8 @@ class Cohort:
         if cells is None:
             raise too_many_values(name)
         places, other = places_in(categories, cells), len(categories)
-        return np.where(places >= 0, places, np.where(cells.filled, other, other + 1))
+        bins = np.where(places >= 0, places, np.where(cells.filled, other, other + 1))
+        return bins.astype(np.int32)
 
     def events(self, event: pb.Event) -> Floats:
         """Returns 1 for an event, 0 for none, and NaN where the label does not tell."""
@@ -202,17 +210,17 @@ class Cohort:
             return self.follow_up(schema.survival)[rows]
         if isinstance(self.label, Texts):
             return places_in(schema.classes, self.label[rows])
-        return self.label.values[rows]
+        return self.label[rows].values
 
     def rows(self, schema: Schema, rows: Which = ALL) -> Rows:
         """Returns rows in the agreed schema, with their labels and their subjects."""
-        x = self.matrix(schema.columns, rows)
-        return Rows(schema, x, self.labels(schema, rows), self.subjects_of(rows))
+        cells = self._deferred(schema.columns, rows)
+        return Rows(schema, cells, self.labels(schema, rows), self.subjects_of(rows))
 
     def unlabelled_rows(self, schema: Schema = NO_COLUMNS, rows: Which = ALL) -> Rows:
         """Returns rows to count or add up. With no schema, they have only their subjects."""
-        x = self.matrix([] if schema is NO_COLUMNS else schema.columns, rows)
-        return Rows(schema, x, np.zeros(len(x)), self.subjects_of(rows))
+        cells = self._deferred([] if schema is NO_COLUMNS else schema.columns, rows)
+        return Rows(schema, cells, np.zeros(len(cells.places), np.int8), self.subjects_of(rows))
 
     def subjects_of(self, rows: Which) -> Ints | None:
         return None if self.subjects is None else self.subjects[rows]
@@ -222,17 +230,31 @@ def too_many_values(name: str) -> InputError:
     return InputError(f"column {name!r} should hold a few categories, and has many values")
 
 
-def encode(cells: Cells, column: pb.Column, rows: Which) -> Floats:
-    """Returns cells as numbers in a column's agreed kind, which may not be their own."""
+def encoded(encoders: Sequence[Encoder], rows: Ints) -> Floats:
+    x = np.empty((len(rows), len(encoders)), np.float32, order="F")
+    rows = rows.astype(np.intp, copy=False)  # or else each column would convert them
+    for j, encode in enumerate(encoders):
+        x[:, j] = encode(rows)
+    return x
+
+
+def encoder(cells: Cells, column: pb.Column) -> Encoder:
+    """Returns what gives cells as numbers in a column's agreed kind, which may not be their own."""
     if isinstance(cells, Numbers) and column.kind != pb.KIND_TEXT:
-        is_serial_number = column.kind == pb.KIND_DATE and not cells.date
-        return cells.values[rows] - SERIAL_1970 if is_serial_number else cells.values[rows]
+        if column.kind == pb.KIND_DATE and not cells.date:
+            return lambda rows: cells[rows].values - SERIAL_1970
+        return lambda rows: cells[rows].values
     words = as_categories(cells)
     if words is None or column.kind == pb.KIND_DATE:
         # The sites agree on such a column only if this one has next to no values in it.
-        return np.full(len(cells), np.nan)[rows]
+        return lambda rows: np.full(len(cells[rows]), np.nan)
     # In a column of numbers, no and yes are 0 and 1.
-    places = places_in(column.categories if column.kind == pb.KIND_TEXT else "01", words[rows])
-    if column.takes_others:
-        places = np.where((places < 0) & words[rows].filled, len(column.categories) - 1, places)
-    return np.where(places < 0, np.nan, places)
+    categories = list(column.categories if column.kind == pb.KIND_TEXT else "01")
+
+    def encode(rows: Which) -> Floats:
+        places = places_in(categories, words[rows])
+        if column.takes_others:
+            places = np.where((places < 0) & words[rows].filled, len(categories) - 1, places)
+        return np.where(places < 0, np.nan, places)
+
+    return encode

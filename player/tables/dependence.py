@@ -199,11 +199,10 @@ def find_copies(columns: Sequence[Cells]) -> Ints | None:
     _, firsts, sizes = np.unique(sets, return_index=True, return_counts=True)
     if (sizes > 1).mean() < RULES.fewest_copies:
         return None
-    values = [raw_values(cells) for cells in columns]
-    if agreement(sets) < RULES.excess * math.prod(map(agreement, values)):
+    if agreement(sets) < RULES.excess * math.prod(agreement(raw_values(c)) for c in columns):
         return None
     pairs = len(firsts) ** 2 / 2
-    coincidences = pairs * math.prod(agreement(each[firsts]) for each in values)
+    coincidences = pairs * math.prod(agreement(raw_values(cells[firsts])) for cells in columns)
     return None if coincidences > RULES.coincidences else sets
 
 

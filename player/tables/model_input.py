@@ -28,7 +28,7 @@ from copac.common.errors import InputError
 from copac.common.expressions.operations import Type
 from copac.common.models.file import ModelFile
 from copac.common.phrases import listed
-from copac.player.tables.cohort import ALL, Cohort, encode
+from copac.player.tables.cohort import ALL, Cohort, encoder
 from copac.player.tables.derived import KINDS, DerivedColumn
 from copac.player.tables.reading.notes import LONGEST_QUOTE, CellError, Note
 from copac.player.tables.reading.reader import as_numbers
@@ -165,7 +165,7 @@ def notes_on_codes(cohort: Cohort, name: str, taken: Cells) -> list[Note]:
 
 
 def in_kind(name: str, cells: Cells, column: pb.Column, declared: Declared) -> Cells:
-    """Returns cells that `encode` can give in the model's kind, or raises."""
+    """Returns cells that an `encoder` can give in the model's kind, or raises."""
     if column.kind == pb.KIND_TEXT or not cells.filled.any():
         return cells
     if isinstance(cells, Texts) and column.kind == pb.KIND_NUMBER:
@@ -209,7 +209,7 @@ def compare_blank(name: str, rows: int, column: pb.Column, declared: Declared) -
 def compare_categories(
     name: str, cells: Cells, column: pb.Column, declared: Declared
 ) -> Note | None:
-    is_odd = cells.filled & is_unknown(encode(cells, column, ALL), column)
+    is_odd = cells.filled & is_unknown(encoder(cells, column)(ALL), column)
     unknown, filled = int(is_odd.sum()), int(cells.filled.sum())
     if not unknown:
         return None
@@ -244,7 +244,7 @@ def lost_column(name: str, unknown: Cells, column: pb.Column, wholly: bool) -> C
 def compare_units(
     name: str, cells: Numbers, column: pb.Column, tolerance: Tolerance
 ) -> Note | None:
-    values = thinned(encode(cells, column, ALL))
+    values = thinned(encoder(cells, column)(ALL))
     distances = np.abs(values - column.center) / column.scale
     if len(cells) == 1 and distances[0] <= INPUT.ordinary:
         return None

@@ -129,13 +129,14 @@ class Neighbours:
 
     def are_interpolated(self, columns: Sequence[Cells], label: Cells) -> bool:
         """Tells whether one class's rows lie on lines between others, as SMOTE places them."""
-        numbers = [c.values for c in columns[: TWINS.most_columns] if isinstance(c, Numbers)]
-        fractions = [values for values in numbers if (values[self.probes] % 1 > 0).any()]
+        numbers = [c for c in columns[: TWINS.most_columns] if isinstance(c, Numbers)]
+        fractions = [cells for cells in numbers if (cells[self.probes].values % 1 > 0).any()]
         if len(fractions) < LINES.columns or isinstance(label, Numbers):
             return False
         near = self.near[:, : LINES.neighbours]
         # The axes are the probe, its neighbour and the column.
-        steps = np.stack([v[near] - v[self.probes, None] for v in fractions], axis=2)
+        probes = self.probes[:, None]
+        steps = np.stack([c[near].values - c[probes].values for c in fractions], axis=2)
         steps = np.nan_to_num(steps)
         steps[np.count_nonzero(steps, axis=2) < LINES.columns] = 0
         steps /= lengths(steps, axes=(0, 1))  # so that each column has the same spread

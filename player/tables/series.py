@@ -56,7 +56,7 @@ def without_sort_keys(columns: Sequence[Cells], rows: Ints, nexts: Ints) -> list
     while len(rows):
         one_way = {}
         for cells in unsorted:
-            steps = raw_values(cells)[nexts] - raw_values(cells)[rows]
+            steps = raw_values(cells[nexts]) - raw_values(cells[rows])
             if not ((steps > 0).any() and (steps < 0).any()):
                 one_way[cells] = steps
         if not one_way:

@@ -53,7 +53,7 @@ def split_by_hash(
     subject = np.arange(len(hashes)) if subjects is None else renumbered(subjects)
     of_subjects = told_apart(combined(hashes, subject), settings.seed, site)[subject]
     limits = [settings.holdout, settings.holdout + STEERING_SHARE]
-    order = scramble(scramble(of_subjects) + hashes).argsort(kind="stable")
+    order = scramble(scramble(of_subjects) + hashes).argsort(kind="stable").astype(np.int32)
     part = np.digitize(of_subjects[order] / 2**64, limits)
     certificate = order[part == CERTIFICATE]
     certificate = certificate[np.sort(first_rows(subject[certificate]))]
@@ -89,7 +89,7 @@ def split_by_rank(
     """
     count = len(next(iter(features.values())))
     random = random_source(settings.seed, "split", count)
-    rows = random.permutation(count)
+    rows = random.permutation(count).astype(np.int32)
     hashes = row_hashes(features, settings.seed)[rows]
     subject, is_first = np.arange(count), np.ones(count, bool)
     if subjects is not None:

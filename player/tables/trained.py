@@ -7,7 +7,6 @@ training happened: in a player's state, or for the local commands in the user's 
 import hashlib
 import io
 import logging
-import math
 import shutil
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -21,6 +20,7 @@ import numpy as np
 
 from copac.common import pb
 from copac.common.arrays import Array, Floats, Ints, Mask
+from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
 from copac.common.errors import InputError
 from copac.common.models.file import ModelFile, trainer
@@ -256,7 +256,7 @@ class TrainedRows:
         """
         searched, own = rows_to_search(cohort)
         alike = np.zeros(len(searched), bool)
-        excesses = []
+        excesses: list[tuple[Mask, Floats]] = []  # each row's matches, and the rates by chance
         found = list(self._paths(file))
         has_record = self._has_all(site, file, found)
         for records, paths in found:
@@ -266,7 +266,7 @@ class TrainedRows:
                 if table.digest == digest:
                     taken = ~was_left_out(records, table, searched)
                     alike |= taken
-                    excesses.append(np.tile(taken[own, None].astype(float), HASHES))
+                    excesses.append((taken[own, None], np.zeros(HASHES)))
                 elif derived_places(file.schema, cohort) <= set(table.ignored):
                     by_ignored[table.ignored].append(table)
                 else:  # the job derives a column that was recorded as it was read
@@ -282,8 +282,10 @@ class TrainedRows:
                 # With the derived columns left out, a common hash may be all that shows a copy.
                 telling = (chances < OVERLAP.rare_chance) | any(t.has_derived for t in tables)
                 alike |= matches[:, EXACT] | matches[:, telling].any(axis=1)
-                excesses.append(matches[own] - chances)
-        excess = np.max(excesses, axis=0) if excesses else np.zeros((len(cohort), HASHES))
+                excesses.append((matches[own], chances))
+        excess = np.full((len(cohort), HASHES), -np.inf if excesses else 0, np.float32)
+        for matched, chances in excesses:
+            np.maximum(excess, matched - chances.astype(np.float32), out=excess)
         return Matches(in_sets_with(alike, searched.subjects)[own], has_record, excess)
 
     def _paths(self, file: ModelFile) -> Iterator[tuple[Records, list[Path]]]:
@@ -369,15 +371,19 @@ def hashes(schema: Schema, cohort: Cohort, ignored: Collection[int]) -> Array:
 
     Optional columns are left out, since the same rows may come back with or without them.
     """
-    keys = np.zeros((HASHES, len(cohort)), np.uint64)
-    for j, column in enumerate(shared_columns(schema)):
-        if column.optional or j in ignored:
-            continue
-        alone = Schema(pb.Schema(columns=[column]))
-        x = cohort.matrix([column])
-        values = np.where(np.isnan(x[:, 0]), np.inf, x[:, 0] + 0)  # one NaN, and one zero
-        bins = alone.bins(x)[0]
-        width = 1 if alone.text[0] else math.ceil(alone.bin_counts[0] / WIDE_BINS)
+    columns = enumerate(shared_columns(schema))
+    hashed = [column for j, column in columns if not column.optional and j not in ignored]
+    if not hashed:
+        return np.zeros((len(cohort), HASHES), "<u4")
+    return cohort.unlabelled_rows(Schema(pb.Schema(columns=hashed))).by_blocks(block_hashes)
+
+
+def block_hashes(rows: Rows) -> Array:
+    schema = rows.schema
+    widths = np.where(schema.text, 1, np.ceil(schema.bin_counts / WIDE_BINS)).astype(np.uint8)
+    keys = np.zeros((HASHES, len(rows)), np.uint64)
+    for x, bins, width in zip(rows.x.T, rows.bins, widths, strict=True):
+        values = np.where(np.isnan(x), np.inf, x + 0)  # one NaN, and one zero
         stir(keys)
         keys[EXACT] += values.astype(np.float32).view(np.uint32)
         keys[BY_BINS] += bins

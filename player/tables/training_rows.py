@@ -39,7 +39,8 @@ def training_splits(
     if dependence.copies is not None:
         certificate, unseen = unseen_first(parts, dependence.copies)
     check_label_values(cohort, schema)
-    labels = cohort.labels(schema)
+    all_rows = cohort.rows(schema)
+    labels = all_rows.y
     if schema.classes:
         if settings.privacy == "exact":  # under noise, no row may have a say in another's class
             subjects = cohort.subjects_of(training)
@@ -48,7 +49,7 @@ def training_splits(
 
     def laid_out(rows: Ints) -> RowPart:
         places = rows if isinstance(cohort.places, slice) else cohort.places[rows]
-        return RowPart(replace(cohort.rows(schema, rows), y=labels[rows]), places)
+        return RowPart(all_rows[rows], places)
 
     held_out = None
     if cohort.subjects is not None:

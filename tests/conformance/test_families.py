@@ -178,8 +178,7 @@ def regression_rows(name, random, count=60):
 
 
 def summed(likelihood):
-    gradient = likelihood.row_gradients.sum(axis=0)
-    return np.r_[likelihood.loss, gradient, likelihood.hessian.ravel()]
+    return np.r_[likelihood.loss, likelihood.gradient, likelihood.hessian.ravel()]
 
 
 @every_family
@@ -193,7 +192,7 @@ def test_the_derivatives_in_the_coefficients_are_those_of_the_likelihood(name, o
             summed(family.likelihood(rows, at + d, own_intercept)) for d in (step, -step)
         )
         slopes = (above - below) / 2e-5
-        assert found.row_gradients[:, j].sum() == pytest.approx(slopes[0], rel=1e-6)
+        assert found.gradient[j] == pytest.approx(slopes[0], rel=1e-6)
         if name != "gamma":  # whose link is not canonical, so its Hessian is only the expected one
             assert found.hessian[j] == pytest.approx(slopes[1:4], rel=1e-5, abs=1e-6)
 
@@ -216,11 +215,11 @@ def test_a_weight_is_so_many_copies_of_a_row(name, own_intercept):
 @every_family
 def test_an_offset_is_a_term_whose_coefficient_is_one(name):
     family, rows = regression_rows(name, np.random.default_rng(2))
-    as_term = replace(rows, x=np.column_stack([rows.x, rows.offset]), offset=None)
+    as_term = replace(rows, cells=np.column_stack([rows.x, rows.offset]), offset=None)
     found = family.likelihood(rows, np.array([0.3, -0.2, 0.1]), False)
     expected = family.likelihood(as_term, np.array([0.3, -0.2, 0.1, 1 / family.unit]), False)
     assert found.loss == pytest.approx(expected.loss)
-    assert found.row_gradients == pytest.approx(expected.row_gradients[:, :3])
+    assert found.gradient == pytest.approx(expected.gradient[:3])
 
 
 @every_task
