@@ -5,6 +5,7 @@ subset's members. The masks cancel in the total, so the center learns nothing el
 """
 
 from collections.abc import Iterable, Mapping
+from copy import copy
 
 from google.protobuf.message import Message
 
@@ -36,6 +37,13 @@ class Aggregation:
         self._last_subset: dict[str, pb.Subset] = {}  # that each site was told
         self._proofs_sent: dict[str, set[int]] = {}  # the places whose signed keys each site has
         self._serial = 0
+
+    def for_fold(self, board: Board) -> "Aggregation":
+        """Returns the aggregation of a fold, which has the job's keys and a subset of its own."""
+        fold = copy(self)
+        fold._board = board
+        fold._last_subset = {}
+        return fold
 
     def next_serial(self) -> int:
         """Returns a new number for a sum, so that no mask is used twice."""

@@ -4,6 +4,7 @@ The count only lets algorithms plan: each site enforces its own. The parts of a 
 different subjects, and so each has a whole budget.
 """
 
+import math
 from collections.abc import Iterable
 
 from copac.common.protocol.parts import PARTS, Part, paying_parts
@@ -12,8 +13,11 @@ SPENDABLE = 0.999  # of a budget: a little is kept back, since shares are rounde
 
 
 class PrivacyBudget:
-    def __init__(self, sites: Iterable[str], mu: float) -> None:
-        self.mu = mu  # of Gaussian differential privacy; infinite if the job's sums are exact
+    def __init__(self, sites: Iterable[str], mu: float, part: float = 1) -> None:
+        """Opens a `part` of a stage's budget `mu`. Shares are then of that part."""
+        self.stage_mu = mu  # of Gaussian differential privacy; infinite if the sums are exact
+        self.part = part
+        self.mu = mu * math.sqrt(part)
         self._left = {site: dict.fromkeys(PARTS, SPENDABLE) for site in sites}
 
     def left(self, sites: Iterable[str], part: Part) -> float:

@@ -7,6 +7,7 @@ queued, in one round trip. Steering rows are a site's validation rows.
 
 import math
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from copy import copy
 from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias, TypeVar
 
@@ -15,6 +16,7 @@ from google.protobuf.message import Message
 
 from copac.center.aggregation import Aggregation, check_key
 from copac.center.board import Board, ByteBudget, ExpectedReplies
+from copac.center.fold_board import FoldBoard
 from copac.center.privacy_budget import PrivacyBudget
 from copac.center.round_trips import Algorithm, RoundTrips
 from copac.center.sent_models import SentModels
@@ -223,8 +225,8 @@ class Sites(Mapping[str, float]):
     async def run_together(
         self,
         algorithms: Mapping[str, Algorithm],
-        on_finish: Callable[[str], None],
-        on_round_trip: Callable[[float], None],
+        on_finish: Callable[[str], None] = lambda name: None,
+        on_round_trip: Callable[[float], None] = lambda size: None,
     ) -> None:
         """Runs several algorithms in shared round trips: see `RoundTrips.share`."""
         await self._shared.round_trips.share(algorithms, on_finish, on_round_trip)
@@ -281,11 +283,21 @@ class Sites(Mapping[str, float]):
         posts = dict.fromkeys(self, query) if isinstance(query, Message) else query
         for site, post in posts.items():
             self._shared.privacy.spend(site, share, QUERIES[type(post).__name__].part)
-        return pb.Post(
-            terms=pb.Terms(
-                bound=bound, share=share, subject_rows=subject_rows if subject_rows > 1 else 0
-            )
+        terms = pb.Terms(
+            bound=bound,
+            share=share * self._shared.privacy.part,
+            subject_rows=subject_rows if subject_rows > 1 else 0,
         )
+        return pb.Post(terms=terms)
+
+    def with_privacy(self, part: float) -> "Sites":
+        """Returns these sites with a part of the stage's privacy budget, as if it were the whole.
+
+        The parts that one site is given must add up to at most 1.
+        """
+        shared = copy(self._shared)
+        shared.privacy = PrivacyBudget(self, self._shared.privacy.stage_mu, part)
+        return Sites(self._board, self._weights, shared)
 
     # Models
 
@@ -368,6 +380,17 @@ class Sites(Mapping[str, float]):
         members = Sites(board, dict.fromkeys(self, 1), shared)
         members.tell(opening)
         return members
+
+    def fold(self, number: int) -> "Sites":
+        """Returns these sites as one fold sees them, with no models sent yet.
+
+        Folds may `run_together`, and each may run algorithms together within itself.
+        """
+        board = FoldBoard(self._board, number, self._shared.round_trips)
+        shared = SharedState(board)
+        shared.aggregation = self._shared.aggregation.for_fold(board)
+        shared.privacy = self._shared.privacy
+        return Sites(board, dict.fromkeys(self, 1), shared)
 
     def close(self) -> None:
         """Makes the next round trip the last. Its bytes must have been set aside."""

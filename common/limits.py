@@ -8,6 +8,7 @@ WORKBOOK_BYTES = 512 * 1024 * 1024
 SPARSE_CELLS = 5_000_000  # the extent of a worksheet that is nine tenths empty
 LINE_LENGTH = 1_000_000
 SITES = 2000
+VALIDATED_SITES = 100  # each has a fit of its own, in which all the others take part
 COLUMNS = 2000
 GROUPS = 20  # of a description
 TERMS = 300  # of a regression

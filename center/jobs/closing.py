@@ -1,6 +1,7 @@
 """The closing figures: masked sums over all sites, and where they are exact, each site's own."""
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 
 from copac.center.job import BudgetSpentError
 from copac.center.jobs.pool import Pool, PoolTerms
@@ -50,6 +51,7 @@ class Closing:
         self._sites = sites
         self._schema = schema
         self._positive = positive
+        self._check = partial(check_figures, schema)
         self._overall = overall  # whether figures over all sites are wanted
         self._budget = sites.budget
         class_bytes = sum(CLASS_BYTES + len(name.encode()) for name in schema.classes)
@@ -136,11 +138,12 @@ class Closing:
                 for question in questions:
                     report.subgroups.append((await question)[site.name])
 
-    def _check(self, site: str, figures: pb.Figures) -> None:
-        parts: list[pb.CalibrationPoint | pb.Flagged] = [*figures.calibration, *figures.thresholds]
-        require(len(figures.importance) in (0, len(self._schema.columns)), "wrong figures")
-        require(all(len(c.times) == len(c.survival) for c in figures.curves), "wrong figures")
-        require(all(part.rows and part.events <= part.rows for part in parts), "wrong figures")
+
+def check_figures(schema: Schema, site: str, figures: pb.Figures) -> None:
+    parts: list[pb.CalibrationPoint | pb.Flagged] = [*figures.calibration, *figures.thresholds]
+    require(len(figures.importance) in (0, len(schema.columns)), "wrong figures")
+    require(all(len(c.times) == len(c.survival) for c in figures.curves), "wrong figures")
+    require(all(part.rows and part.events <= part.rows for part in parts), "wrong figures")
 
 
 def note_left_out(report: pb.Report, counted: Collection[str]) -> None:

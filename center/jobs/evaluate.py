@@ -10,7 +10,7 @@ from copac.center.jobs.closing import Closing, exact_closing_plan
 from copac.center.jobs.cohort import check_cohort, count_cohort, shown_unlabelled
 from copac.center.jobs.follow_up import check_outcomes
 from copac.center.jobs.labels import event_class
-from copac.center.jobs.noised_closing import NoisedClosing, closing_plan
+from copac.center.jobs.noised_closing import NoisedClosing, alone_plan, closing_plan
 from copac.center.kinds import KINDS
 from copac.center.noised_tests import too_few_rows
 from copac.center.sites import Sites
@@ -78,7 +78,8 @@ class Evaluate:
             pb.CountEvaluated,
             pb.EndEvaluation,
         ]
-        return plan(always, *map(closing_plan, tasks), sums=[pb.CountSubjects], each=each)
+        closing = [*map(closing_plan, tasks), *map(alone_plan, tasks)]
+        return plan(always, *closing, sums=[pb.CountSubjects], each=each)
 
     async def run(self, sites: Sites, settings: EvaluateSettings) -> pb.Report:
         text = settings.model_file or ""
@@ -136,6 +137,7 @@ async def evaluate_under_noise(
     add_sites(report, {site: outcomes[site] for site in sites}, offers)
     sites.tell(pb.Subgroups(names=names))
     closing = NoisedClosing(sites, schema, positive, sizes)
+    await closing.add_each_site(report, sites, file.model)
     await closing.run(report, sites, settings.delta, names, [file.model])
     for site in report.sites:
         if not site.outcome.HasField("trained_on"):

@@ -1,7 +1,9 @@
 """The closing figures under noise, which are about the models that the center sent."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -35,6 +37,8 @@ class ClosingParams:
     residuals_share: float = 0.1  # to find where a quantity's residuals are clipped
     site_error_share: float = 0.3
     subgroups_share: float = 0.6
+    each_site_share: float = 0.35  # in an evaluation, for the summary across sites
+    each_site_rows: int = 100  # a site with fewer is not asked for that, as noise would hide all
     most_rows_lost: float = 0.01  # the share of the rows that a cap on a subject's may leave out
 
 
@@ -48,6 +52,12 @@ def closing_plan(task: str) -> pb.Plan:
     if has_classes(task):
         return plan(always, sums=[pb.CountScores, pb.CountEvents])
     return plan(always, sums=[pb.CountResiduals], each=[pb.MeasureError])
+
+
+def alone_plan(task: str) -> pb.Plan:
+    """Returns the plan of `figures_alone`. A sum over one site is that site's own reply."""
+    sums = closing_plan(task).sums
+    return pb.Plan(sums=sums, each=sums)
 
 
 class NoisedClosing:
@@ -86,7 +96,8 @@ class NoisedClosing:
         try:
             unit = 1.0
             if isinstance(scoring, QuantityScoring):
-                unit = await self._clipping_unit(sites, scoring)
+                left = sites.privacy_left(pb.PART_HELD_OUT)
+                unit = await self._clipping_unit(sites, scoring, left)
                 share = PARAMS.site_error_share * sites.privacy_left(pb.PART_HELD_OUT)
                 errors = await sites.numbers(pb.MeasureError(unit=unit), 2, bound=1, share=share)
         except (SiteLostError, BudgetSpentError) as error:
@@ -110,8 +121,41 @@ class NoisedClosing:
                 noise = sites.own_noise(1, share)
                 add_rmse(outcomes[site], Totals(loss + rest, loss), noise, pool.totals, unit, delta)
 
-    async def _clipping_unit(self, sites: Sites, scoring: QuantityScoring) -> float:
-        share = PARAMS.residuals_share * sites.privacy_left(pb.PART_HELD_OUT)
+    async def add_each_site(self, report: pb.Report, sites: Sites, model: Model) -> None:
+        """Adds each site's own figures, if two or more could stand in a summary across sites."""
+        asked = [
+            site
+            for site in report.sites
+            if site.name in sites
+            and not site.outcome.in_doubt
+            and sites.hellos[site.name].rows >= PARAMS.each_site_rows
+        ]
+        # These take about the bytes that were set aside for the figures over all sites.
+        if len(asked) < 2 or not 0 < self._sum_bytes <= SUMS_SHARE * self._budget.left:
+            return
+        share = PARAMS.each_site_share * sites.privacy_left(pb.PART_HELD_OUT)
+
+        async def add(site: pb.SiteReport) -> None:
+            with suppress(SiteLostError):
+                alone = sites.only([site.name])
+                site.all_rows.CopyFrom(await self.figures_alone(alone, site.outcome, share, model))
+
+        await sites.run_together({site.name: partial(add, site) for site in asked})
+
+    async def figures_alone(
+        self, site: Sites, outline: pb.Outcome, share: float, model: Model
+    ) -> pb.Figures:
+        """Returns one site's own figures, from noised sums that spend this share of its budget."""
+        scoring = family_of(self._schema).scoring
+        unit = 1.0
+        if isinstance(scoring, QuantityScoring):
+            unit = await self._clipping_unit(site, scoring, share)
+            share *= 1 - PARAMS.residuals_share
+        terms = self._pool_terms(site, dict.fromkeys(site, outline), unit)
+        return await pool_for(site, self._schema, terms, model.rates).figures(share)
+
+    async def _clipping_unit(self, sites: Sites, scoring: QuantityScoring, budget: float) -> float:
+        share = PARAMS.residuals_share * budget
         cap = self._subject_rows
         query = pb.CountResiduals()
         counts = await sites.sum(query, RESIDUALS.shape, 1, most_rows(sites), 1, share, cap)

@@ -10,8 +10,9 @@ from copac.center.jobs.closing import Closing, exact_closing_plan
 from copac.center.jobs.cohort import shown_unlabelled
 from copac.center.jobs.cost import paper_cost
 from copac.center.jobs.labels import class_coded_as_one, event_class
-from copac.center.jobs.noised_closing import NoisedClosing, closing_plan
+from copac.center.jobs.noised_closing import NoisedClosing, alone_plan, closing_plan
 from copac.center.jobs.schema import agree_on_schema
+from copac.center.jobs.validation import check_validation, leave_each_out
 from copac.center.kinds import KINDS
 from copac.center.learners.calibration import calibrate
 from copac.center.methods import LEARNERS, STRATEGIES, training_plan
@@ -26,6 +27,7 @@ from copac.common.models.file import ModelFile, trainer
 from copac.common.models.model import Model
 from copac.common.phrases import joined
 from copac.common.protocol.plan import has_exact_figures, plan, sends_rows
+from copac.common.protocol.validation import FOLDS_PART, check_site_count, validation_in_words
 from copac.common.settings.options import one_of
 from copac.common.settings.train import TrainSettings
 from copac.common.stats.conclusions import NO_HOLDOUT, conclude
@@ -36,6 +38,8 @@ OWN_MODEL = "its model is its own, so its figures are only in its own report, at
 class Train:
     def plan(self, settings: TrainSettings) -> pb.Plan:
         check_method(settings)
+        if settings.validate:
+            check_validation(settings)
         queries = plan(training_plan(settings), sizes_plan(settings))
         if settings.time:
             queries = plan(queries, follow_up.PLAN)
@@ -43,9 +47,17 @@ class Train:
             raise InputError("--fit-at players needs a learner that sends rows, such as adaboost")
         if has_exact_figures(queries, settings.privacy):
             return plan(queries, exact_closing_plan(settings.task))
+        if settings.validate:
+            queries = plan(queries, alone_plan(settings.task))
         return noised_plan(queries, settings)
 
     async def run(self, sites: Sites, settings: TrainSettings) -> pb.Report:
+        if settings.validate:
+            check_site_count(len(sites))
+            if not all(hello.rows for hello in sites.hellos.values()):
+                raise InputError("--validate sites needs a table at each site")
+            sites.announce(" ".join(validation_in_words(settings.privacy or "", len(sites))))
+            sites = sites.with_privacy(1 - FOLDS_PART)
         job, cohort = await set_up(sites, settings)
         report = await self._learn(job, sites, settings)
         report.cohort.extend(cohort)
@@ -81,6 +93,7 @@ class Train:
         job.sites.withdraw()
         if job.sites.round == 0:
             job.sites.next_round()
+        left_out = await leave_each_out(job, positive) if settings.validate else {}
         packed = bytes.fromhex("".join(trainers))
         terms = pb.Finish(budget_spent=job.truncated, positive=positive, trainers=packed)
         if job.shared:
@@ -88,11 +101,14 @@ class Train:
         for finish in job.finish.values():
             finish.MergeFrom(terms)
         if isinstance(closing, NoisedClosing):
-            return await finish_under_noise(job, closing, positive, trainers)
-        with job.budget.prepaid():
-            result = report(job, await sites.each(job.finish, pb.Outcome), trainers)
-            sites.tell(pb.HoldOut(told=sites.told))
-        await closing.run(result)
+            result = await finish_under_noise(job, closing, positive, trainers)
+        else:
+            with job.budget.prepaid():
+                result = report(job, await sites.each(job.finish, pb.Outcome), trainers)
+                sites.tell(pb.HoldOut(told=sites.told))
+            await closing.run(result)
+        for site in result.sites:
+            site.MergeFrom(pb.SiteReport(all_rows=left_out.get(site.name)))
         return result
 
 

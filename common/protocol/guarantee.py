@@ -60,14 +60,12 @@ def guarantee_in_words(
 def _job_parameters(stages: Sequence[pb.Settings]) -> str:
     if len(stages) == 1 and stages[0].privacy == "strict":
         return _parameters(stages[0].privacy_epsilon or PRIVACY_EPSILON, levels.DELTAS["strict"])
-    each = [levels.level_mu(stage.privacy, stage.privacy_epsilon) for stage in stages]
+    each = [levels.level_mu(s.privacy, s.privacy_epsilon, bool(s.validate)) for s in stages]
     return _parameters_of(math.hypot(*each))
 
 
 def _parameters_of(mu: float) -> str:
-    delta = levels.DELTAS["standard"]
-    rounded_up = math.ceil(10 * levels.epsilon_for(mu, delta)) / 10
-    return _parameters(rounded_up, delta)
+    return _parameters(levels.stated_epsilon(mu), levels.DELTAS["standard"])
 
 
 def _parameters(epsilon: float, delta: float) -> str:

@@ -8,11 +8,12 @@ import math
 from functools import cache
 from statistics import NormalDist
 
+from copac.common.protocol.validation import FOLDS_PART
 from copac.common.settings.base import PRIVACY_EPSILON, JobSettings
+from copac.common.settings.train import has_folds
 
 STANDARD_MU = 2.0
 PRIVACY_LIMIT = 2  # a player's default, in standard jobs; `make audit` shows what more give away
-STANDARD_EPSILON = 10.0  # what that μ gives at the standard level's δ
 DELTAS = {"standard": 1e-5, "strict": 1e-6}
 NAMING_PART = 0.5  # the part of strict's δ that covers naming a category of one subject
 LARGEST_MU = 64.0  # above the μ of any ε that a job can ask for
@@ -22,16 +23,24 @@ LARGEST_EXPONENT = 700  # that double precision holds
 
 def job_mu(settings: JobSettings) -> float:
     """Returns the μ of all of a job's noised answers together; infinite if they are exact."""
-    return level_mu(settings.privacy, settings.privacy_epsilon)
+    return level_mu(settings.privacy, settings.privacy_epsilon, has_folds(settings))
 
 
-def level_mu(level: str | None, epsilon: float | None) -> float:
-    """Returns the μ of a job with this `--privacy` and `--privacy-epsilon`."""
+def level_mu(level: str | None, epsilon: float | None, with_folds: bool = False) -> float:
+    """Returns the μ of a job with this `--privacy` and `--privacy-epsilon`.
+
+    A standard job's folds have a budget beside its own. A strict job's are within its ε.
+    """
     if level == "exact":
         return math.inf
     if level == "strict":
         return mu_for(epsilon or PRIVACY_EPSILON, (1 - NAMING_PART) * DELTAS["strict"])
-    return STANDARD_MU
+    return STANDARD_MU / math.sqrt(1 - FOLDS_PART) if with_folds else STANDARD_MU
+
+
+def stated_epsilon(mu: float) -> float:
+    """Returns the ε that a μ gives at the standard level's δ, rounded up to a tenth."""
+    return math.ceil(10 * epsilon_for(mu, DELTAS["standard"])) / 10
 
 
 def deviation(bound: float, share: float, mu: float) -> float:

@@ -72,6 +72,15 @@ class TrainSettings(JobSettings):
         float,
         Option("SHARE", "Rows kept to certify on; 0 gives no guarantee.", 21, within=(0, 0.8)),
     ] = 0.2
+    validate: Annotated[
+        str | None,
+        Option(
+            "WHAT",
+            "sites: also test each site on a model of all the others.",
+            90,
+            choices=("sites",),
+        ),
+    ] = None
     fit_at: Annotated[
         str,
         Option(
@@ -149,6 +158,11 @@ class TrainSettings(JobSettings):
             raise InputError(f"--time predicts the time to an event: drop --task {self.task}")
         if self.time:
             object.__setattr__(self, "task", SURVIVAL)
+
+
+def has_folds(settings: JobSettings) -> bool:
+    """Whether a job also leaves each site out in turn."""
+    return isinstance(settings, TrainSettings) and settings.validate is not None
 
 
 def shows_rows_to_sites(settings: JobSettings) -> bool:

@@ -72,6 +72,33 @@ class HoldOut(_message.Message):
 Global___HoldOut: _TypeAlias = HoldOut  # noqa: Y015
 
 @_typing.final
+class TestLeftOut(_message.Message):
+    """In a fold: the closing queries that follow are about this model, on all of the site's rows."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    POSITIVE_FIELD_NUMBER: _builtins.int
+    model: _builtins.int
+    positive: _builtins.int
+    """The place of the class that is the event."""
+    def __init__(
+        self,
+        *,
+        model: _builtins.int = ...,
+        positive: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "positive", b"positive"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "model", b"model", "positive", b"positive"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__positive: _TypeAlias = _typing.Literal["positive"]  # noqa: Y015
+    _WhichOneofArgType__positive: _TypeAlias = _typing.Literal["_positive", b"_positive"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__positive) -> _WhichOneofReturnType__positive | None: ...
+
+Global___TestLeftOut: _TypeAlias = TestLeftOut  # noqa: Y015
+
+@_typing.final
 class Examine(_message.Message):
     """Opens an evaluation, with the file whose digest is in the job's settings."""
 
@@ -1014,6 +1041,7 @@ class EvidencePost(_message.Message):
     COUNT_TIMES_FIELD_NUMBER: _builtins.int
     COUNT_BY_RISK_FIELD_NUMBER: _builtins.int
     RANK_TIMES_FIELD_NUMBER: _builtins.int
+    TEST_LEFT_OUT_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def hold_out(self) -> Global___HoldOut: ...
     @_builtins.property
@@ -1062,6 +1090,8 @@ class EvidencePost(_message.Message):
     def count_by_risk(self) -> Global___CountByRisk: ...
     @_builtins.property
     def rank_times(self) -> Global___RankTimes: ...
+    @_builtins.property
+    def test_left_out(self) -> Global___TestLeftOut: ...
     def __init__(
         self,
         *,
@@ -1089,12 +1119,13 @@ class EvidencePost(_message.Message):
         count_times: Global___CountTimes | None = ...,
         count_by_risk: Global___CountByRisk | None = ...,
         rank_times: Global___RankTimes | None = ...,
+        test_left_out: Global___TestLeftOut | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["appraise", b"appraise", "body", b"body", "count_by_risk", b"count_by_risk", "count_evaluated", b"count_evaluated", "count_events", b"count_events", "count_follow_up", b"count_follow_up", "count_odd_cells", b"count_odd_cells", "count_overlap", b"count_overlap", "count_residuals", b"count_residuals", "count_scores", b"count_scores", "count_subgroups", b"count_subgroups", "count_times", b"count_times", "end_evaluation", b"end_evaluation", "evaluate", b"evaluate", "examine", b"examine", "has_record", b"has_record", "hold_out", b"hold_out", "measure_error", b"measure_error", "measure_model", b"measure_model", "rank_events", b"rank_events", "rank_times", b"rank_times", "read_outline", b"read_outline", "subgroups", b"subgroups", "sum_losses", b"sum_losses", "summarize_subgroups", b"summarize_subgroups"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["appraise", b"appraise", "body", b"body", "count_by_risk", b"count_by_risk", "count_evaluated", b"count_evaluated", "count_events", b"count_events", "count_follow_up", b"count_follow_up", "count_odd_cells", b"count_odd_cells", "count_overlap", b"count_overlap", "count_residuals", b"count_residuals", "count_scores", b"count_scores", "count_subgroups", b"count_subgroups", "count_times", b"count_times", "end_evaluation", b"end_evaluation", "evaluate", b"evaluate", "examine", b"examine", "has_record", b"has_record", "hold_out", b"hold_out", "measure_error", b"measure_error", "measure_model", b"measure_model", "rank_events", b"rank_events", "rank_times", b"rank_times", "read_outline", b"read_outline", "subgroups", b"subgroups", "sum_losses", b"sum_losses", "summarize_subgroups", b"summarize_subgroups", "test_left_out", b"test_left_out"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["appraise", b"appraise", "body", b"body", "count_by_risk", b"count_by_risk", "count_evaluated", b"count_evaluated", "count_events", b"count_events", "count_follow_up", b"count_follow_up", "count_odd_cells", b"count_odd_cells", "count_overlap", b"count_overlap", "count_residuals", b"count_residuals", "count_scores", b"count_scores", "count_subgroups", b"count_subgroups", "count_times", b"count_times", "end_evaluation", b"end_evaluation", "evaluate", b"evaluate", "examine", b"examine", "has_record", b"has_record", "hold_out", b"hold_out", "measure_error", b"measure_error", "measure_model", b"measure_model", "rank_events", b"rank_events", "rank_times", b"rank_times", "read_outline", b"read_outline", "subgroups", b"subgroups", "sum_losses", b"sum_losses", "summarize_subgroups", b"summarize_subgroups"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["appraise", b"appraise", "body", b"body", "count_by_risk", b"count_by_risk", "count_evaluated", b"count_evaluated", "count_events", b"count_events", "count_follow_up", b"count_follow_up", "count_odd_cells", b"count_odd_cells", "count_overlap", b"count_overlap", "count_residuals", b"count_residuals", "count_scores", b"count_scores", "count_subgroups", b"count_subgroups", "count_times", b"count_times", "end_evaluation", b"end_evaluation", "evaluate", b"evaluate", "examine", b"examine", "has_record", b"has_record", "hold_out", b"hold_out", "measure_error", b"measure_error", "measure_model", b"measure_model", "rank_events", b"rank_events", "rank_times", b"rank_times", "read_outline", b"read_outline", "subgroups", b"subgroups", "sum_losses", b"sum_losses", "summarize_subgroups", b"summarize_subgroups", "test_left_out", b"test_left_out"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["hold_out", "count_scores", "sum_losses", "rank_events", "appraise", "examine", "evaluate", "subgroups", "count_subgroups", "measure_model", "read_outline", "measure_error", "count_residuals", "count_events", "summarize_subgroups", "has_record", "count_evaluated", "count_overlap", "end_evaluation", "count_odd_cells", "count_follow_up", "count_times", "count_by_risk", "rank_times"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["hold_out", "count_scores", "sum_losses", "rank_events", "appraise", "examine", "evaluate", "subgroups", "count_subgroups", "measure_model", "read_outline", "measure_error", "count_residuals", "count_events", "summarize_subgroups", "has_record", "count_evaluated", "count_overlap", "end_evaluation", "count_odd_cells", "count_follow_up", "count_times", "count_by_risk", "rank_times", "test_left_out"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 

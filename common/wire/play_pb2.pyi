@@ -41,8 +41,13 @@ class Post(_message.Message):
     EVIDENCE_FIELD_NUMBER: _builtins.int
     STUDY_FIELD_NUMBER: _builtins.int
     COHORT_FIELD_NUMBER: _builtins.int
+    FOLD_FIELD_NUMBER: _builtins.int
     TERMS_FIELD_NUMBER: _builtins.int
     GRID_FIELD_NUMBER: _builtins.int
+    fold: _builtins.int
+    """Under --validate sites: the fold that the post belongs to, from 1. Each has its own models and
+    its own subset at a site. Unset, it belongs to the job itself.
+    """
     @_builtins.property
     def setup(self) -> _setup_pb2.SetupPost: ...
     @_builtins.property
@@ -76,12 +81,13 @@ class Post(_message.Message):
         evidence: _evidence_pb2.EvidencePost | None = ...,
         study: _study_pb2.StudyPost | None = ...,
         cohort: _cohort_pb2.CohortPost | None = ...,
+        fold: _builtins.int = ...,
         terms: _query_pb2.Terms | None = ...,
         grid: _query_pb2.Grid | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "certify", b"certify", "cohort", b"cohort", "evidence", b"evidence", "filtering", b"filtering", "grid", b"grid", "relay", b"relay", "sampling", b"sampling", "setup", b"setup", "study", b"study", "terms", b"terms"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "certify", b"certify", "cohort", b"cohort", "evidence", b"evidence", "filtering", b"filtering", "grid", b"grid", "relay", b"relay", "sampling", b"sampling", "setup", b"setup", "study", b"study", "terms", b"terms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "certify", b"certify", "cohort", b"cohort", "evidence", b"evidence", "filtering", b"filtering", "fold", b"fold", "grid", b"grid", "relay", b"relay", "sampling", b"sampling", "setup", b"setup", "study", b"study", "terms", b"terms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["setup", "certify", "sampling", "relay", "filtering", "evidence", "study", "cohort"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015

@@ -109,6 +109,7 @@ class SiteReport(_message.Message):
     NEIGHBOURS_FIELD_NUMBER: _builtins.int
     FIGURES_FIELD_NUMBER: _builtins.int
     SHARE_ROWS_FIELD_NUMBER: _builtins.int
+    ALL_ROWS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     rows: _builtins.int
     lost: _builtins.bool
@@ -127,6 +128,12 @@ class SiteReport(_message.Message):
     def neighbours(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def figures(self) -> _evidence_pb2.Figures: ...
+    @_builtins.property
+    def all_rows(self) -> _evidence_pb2.Figures:
+        """For the summary across sites: the figures, on all its rows, of the model that was learned
+        without it, or under noise of the model that is evaluated.
+        """
+
     def __init__(
         self,
         *,
@@ -141,10 +148,11 @@ class SiteReport(_message.Message):
         neighbours: _abc.Iterable[_builtins.str] | None = ...,
         figures: _evidence_pb2.Figures | None = ...,
         share_rows: _builtins.str | None = ...,
+        all_rows: _evidence_pb2.Figures | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_share_rows", b"_share_rows", "figures", b"figures", "outcome", b"outcome", "share_rows", b"share_rows", "traffic", b"traffic"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_share_rows", b"_share_rows", "all_rows", b"all_rows", "figures", b"figures", "outcome", b"outcome", "share_rows", b"share_rows", "traffic", b"traffic"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_share_rows", b"_share_rows", "figures", b"figures", "lost", b"lost", "name", b"name", "neighbours", b"neighbours", "noise", b"noise", "outcome", b"outcome", "rows", b"rows", "share_rows", b"share_rows", "traffic", b"traffic", "unlabelled_rows", b"unlabelled_rows", "withheld", b"withheld"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_share_rows", b"_share_rows", "all_rows", b"all_rows", "figures", b"figures", "lost", b"lost", "name", b"name", "neighbours", b"neighbours", "noise", b"noise", "outcome", b"outcome", "rows", b"rows", "share_rows", b"share_rows", "traffic", b"traffic", "unlabelled_rows", b"unlabelled_rows", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__share_rows: _TypeAlias = _typing.Literal["share_rows"]  # noqa: Y015
     _WhichOneofArgType__share_rows: _TypeAlias = _typing.Literal["_share_rows", b"_share_rows"]  # noqa: Y015

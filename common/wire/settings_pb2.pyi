@@ -46,6 +46,7 @@ class Settings(_message.Message):
     DELTA_FIELD_NUMBER: _builtins.int
     SENSITIVITY_FIELD_NUMBER: _builtins.int
     HOLDOUT_FIELD_NUMBER: _builtins.int
+    VALIDATE_FIELD_NUMBER: _builtins.int
     FIT_AT_FIELD_NUMBER: _builtins.int
     CONSTANTS_FIELD_NUMBER: _builtins.int
     STEPS_FIELD_NUMBER: _builtins.int
@@ -100,6 +101,8 @@ class Settings(_message.Message):
     """Set thresholds that flag at least this share of events."""
     holdout: _builtins.float
     """Rows kept to certify on; 0 gives no guarantee."""
+    validate: _builtins.str
+    """sites: also test each site on a model of all the others."""
     fit_at: _builtins.str
     """center, or players: rows are broadcast and no model is sent."""
     constants: _builtins.str
@@ -189,6 +192,7 @@ class Settings(_message.Message):
         delta: _builtins.float | None = ...,
         sensitivity: _builtins.float | None = ...,
         holdout: _builtins.float | None = ...,
+        validate: _builtins.str | None = ...,
         fit_at: _builtins.str | None = ...,
         constants: _builtins.str | None = ...,
         steps: _builtins.int | None = ...,
@@ -210,9 +214,9 @@ class Settings(_message.Message):
         by_site: _builtins.bool = ...,
         study: Global___Study | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_by", b"_by", "_constants", b"_constants", "_delta", b"_delta", "_epsilon", b"_epsilon", "_exposure", b"_exposure", "_family", b"_family", "_first", b"_first", "_fit_at", b"_fit_at", "_formula", b"_formula", "_holdout", b"_holdout", "_kind", b"_kind", "_label", b"_label", "_learner", b"_learner", "_max_bytes", b"_max_bytes", "_merge_rare", b"_merge_rare", "_missing", b"_missing", "_model", b"_model", "_model_file", b"_model_file", "_positive", b"_positive", "_privacy", b"_privacy", "_privacy_epsilon", b"_privacy_epsilon", "_radius", b"_radius", "_sample", b"_sample", "_scaling", b"_scaling", "_seed", b"_seed", "_sensitivity", b"_sensitivity", "_similarity", b"_similarity", "_step_size", b"_step_size", "_steps", b"_steps", "_strategy", b"_strategy", "_task", b"_task", "_time", b"_time", "by", b"by", "constants", b"constants", "delta", b"delta", "distances", b"distances", "epsilon", b"epsilon", "exposure", b"exposure", "family", b"family", "first", b"first", "fit_at", b"fit_at", "formula", b"formula", "holdout", b"holdout", "kind", b"kind", "label", b"label", "learner", b"learner", "max_bytes", b"max_bytes", "merge_rare", b"merge_rare", "missing", b"missing", "model", b"model", "model_file", b"model_file", "positive", b"positive", "privacy", b"privacy", "privacy_epsilon", b"privacy_epsilon", "radius", b"radius", "sample", b"sample", "scaling", b"scaling", "seed", b"seed", "sensitivity", b"sensitivity", "similarity", b"similarity", "step_size", b"step_size", "steps", b"steps", "strategy", b"strategy", "study", b"study", "task", b"task", "time", b"time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_by", b"_by", "_constants", b"_constants", "_delta", b"_delta", "_epsilon", b"_epsilon", "_exposure", b"_exposure", "_family", b"_family", "_first", b"_first", "_fit_at", b"_fit_at", "_formula", b"_formula", "_holdout", b"_holdout", "_kind", b"_kind", "_label", b"_label", "_learner", b"_learner", "_max_bytes", b"_max_bytes", "_merge_rare", b"_merge_rare", "_missing", b"_missing", "_model", b"_model", "_model_file", b"_model_file", "_positive", b"_positive", "_privacy", b"_privacy", "_privacy_epsilon", b"_privacy_epsilon", "_radius", b"_radius", "_sample", b"_sample", "_scaling", b"_scaling", "_seed", b"_seed", "_sensitivity", b"_sensitivity", "_similarity", b"_similarity", "_step_size", b"_step_size", "_steps", b"_steps", "_strategy", b"_strategy", "_task", b"_task", "_time", b"_time", "_validate", b"_validate", "by", b"by", "constants", b"constants", "delta", b"delta", "distances", b"distances", "epsilon", b"epsilon", "exposure", b"exposure", "family", b"family", "first", b"first", "fit_at", b"fit_at", "formula", b"formula", "holdout", b"holdout", "kind", b"kind", "label", b"label", "learner", b"learner", "max_bytes", b"max_bytes", "merge_rare", b"merge_rare", "missing", b"missing", "model", b"model", "model_file", b"model_file", "positive", b"positive", "privacy", b"privacy", "privacy_epsilon", b"privacy_epsilon", "radius", b"radius", "sample", b"sample", "scaling", b"scaling", "seed", b"seed", "sensitivity", b"sensitivity", "similarity", b"similarity", "step_size", b"step_size", "steps", b"steps", "strategy", b"strategy", "study", b"study", "task", b"task", "time", b"time", "validate", b"validate"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_by", b"_by", "_constants", b"_constants", "_delta", b"_delta", "_epsilon", b"_epsilon", "_exposure", b"_exposure", "_family", b"_family", "_first", b"_first", "_fit_at", b"_fit_at", "_formula", b"_formula", "_holdout", b"_holdout", "_kind", b"_kind", "_label", b"_label", "_learner", b"_learner", "_max_bytes", b"_max_bytes", "_merge_rare", b"_merge_rare", "_missing", b"_missing", "_model", b"_model", "_model_file", b"_model_file", "_positive", b"_positive", "_privacy", b"_privacy", "_privacy_epsilon", b"_privacy_epsilon", "_radius", b"_radius", "_sample", b"_sample", "_scaling", b"_scaling", "_seed", b"_seed", "_sensitivity", b"_sensitivity", "_similarity", b"_similarity", "_step_size", b"_step_size", "_steps", b"_steps", "_strategy", b"_strategy", "_task", b"_task", "_time", b"_time", "by", b"by", "by_site", b"by_site", "columns", b"columns", "constants", b"constants", "delta", b"delta", "derive", b"derive", "distances", b"distances", "drop", b"drop", "epsilon", b"epsilon", "exposure", b"exposure", "family", b"family", "first", b"first", "fit_at", b"fit_at", "formula", b"formula", "holdout", b"holdout", "horizon", b"horizon", "kind", b"kind", "label", b"label", "learner", b"learner", "max_bytes", b"max_bytes", "merge_rare", b"merge_rare", "missing", b"missing", "model", b"model", "model_file", b"model_file", "positive", b"positive", "privacy", b"privacy", "privacy_epsilon", b"privacy_epsilon", "radius", b"radius", "sample", b"sample", "scaling", b"scaling", "seed", b"seed", "sensitivity", b"sensitivity", "similarity", b"similarity", "site_intercepts", b"site_intercepts", "step_size", b"step_size", "steps", b"steps", "strategy", b"strategy", "study", b"study", "task", b"task", "time", b"time", "unseen", b"unseen", "where", b"where"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_by", b"_by", "_constants", b"_constants", "_delta", b"_delta", "_epsilon", b"_epsilon", "_exposure", b"_exposure", "_family", b"_family", "_first", b"_first", "_fit_at", b"_fit_at", "_formula", b"_formula", "_holdout", b"_holdout", "_kind", b"_kind", "_label", b"_label", "_learner", b"_learner", "_max_bytes", b"_max_bytes", "_merge_rare", b"_merge_rare", "_missing", b"_missing", "_model", b"_model", "_model_file", b"_model_file", "_positive", b"_positive", "_privacy", b"_privacy", "_privacy_epsilon", b"_privacy_epsilon", "_radius", b"_radius", "_sample", b"_sample", "_scaling", b"_scaling", "_seed", b"_seed", "_sensitivity", b"_sensitivity", "_similarity", b"_similarity", "_step_size", b"_step_size", "_steps", b"_steps", "_strategy", b"_strategy", "_task", b"_task", "_time", b"_time", "_validate", b"_validate", "by", b"by", "by_site", b"by_site", "columns", b"columns", "constants", b"constants", "delta", b"delta", "derive", b"derive", "distances", b"distances", "drop", b"drop", "epsilon", b"epsilon", "exposure", b"exposure", "family", b"family", "first", b"first", "fit_at", b"fit_at", "formula", b"formula", "holdout", b"holdout", "horizon", b"horizon", "kind", b"kind", "label", b"label", "learner", b"learner", "max_bytes", b"max_bytes", "merge_rare", b"merge_rare", "missing", b"missing", "model", b"model", "model_file", b"model_file", "positive", b"positive", "privacy", b"privacy", "privacy_epsilon", b"privacy_epsilon", "radius", b"radius", "sample", b"sample", "scaling", b"scaling", "seed", b"seed", "sensitivity", b"sensitivity", "similarity", b"similarity", "site_intercepts", b"site_intercepts", "step_size", b"step_size", "steps", b"steps", "strategy", b"strategy", "study", b"study", "task", b"task", "time", b"time", "unseen", b"unseen", "validate", b"validate", "where", b"where"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__by: _TypeAlias = _typing.Literal["by"]  # noqa: Y015
     _WhichOneofArgType__by: _TypeAlias = _typing.Literal["_by", b"_by"]  # noqa: Y015
@@ -278,6 +282,8 @@ class Settings(_message.Message):
     _WhichOneofArgType__task: _TypeAlias = _typing.Literal["_task", b"_task"]  # noqa: Y015
     _WhichOneofReturnType__time: _TypeAlias = _typing.Literal["time"]  # noqa: Y015
     _WhichOneofArgType__time: _TypeAlias = _typing.Literal["_time", b"_time"]  # noqa: Y015
+    _WhichOneofReturnType__validate: _TypeAlias = _typing.Literal["validate"]  # noqa: Y015
+    _WhichOneofArgType__validate: _TypeAlias = _typing.Literal["_validate", b"_validate"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__by) -> _WhichOneofReturnType__by | None: ...
     @_typing.overload
@@ -342,6 +348,8 @@ class Settings(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__task) -> _WhichOneofReturnType__task | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__time) -> _WhichOneofReturnType__time | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__validate) -> _WhichOneofReturnType__validate | None: ...
 
 Global___Settings: _TypeAlias = Settings  # noqa: Y015
 

@@ -8,6 +8,7 @@ from copac.common.phrases import joined
 from copac.common.protocol.convert import settings_from_wire
 from copac.common.protocol.guarantee import guarantee_in_words
 from copac.common.protocol.plan import QUERIES, gets_noise, sends_rows
+from copac.common.protocol.validation import validation_in_words
 from copac.common.settings.base import JobSettings
 from copac.common.settings.options import changed_options, flag
 from copac.player.privacy.budget import job_cost
@@ -39,7 +40,7 @@ def print_terms(request: Request, site: str) -> None:
     if start.stages:
         _print_stages(start, site)
     else:
-        _print_options(start)
+        _print_options(start, start.sites)
         _print_cohort(settings_from_wire(start.settings))
         _print_releases([start])
     print()
@@ -72,7 +73,7 @@ def _print_stages(start: pb.Start, site: str) -> None:
             say(f"Sites: {joined(members, len(members))}. {_warning(members, 'it')}")
         if stage.model_from:
             say(f"The center says that the model is the one from analysis {stage.model_from!r}.")
-        _print_options(stage)
+        _print_options(stage, len(stage.members) or start.sites)
         if not have_one_cohort:
             _print_cohort(settings_from_wire(stage.settings))
     _print_releases(own)
@@ -100,7 +101,7 @@ def print_guarantee(start: pb.Start, site: str) -> None:
         say(" ".join(sentences))
 
 
-def _print_options(stage: pb.Start) -> None:
+def _print_options(stage: pb.Start, sites: int) -> None:
     settings = settings_from_wire(stage.settings)
     cost = job_cost(settings)
     options = " ".join(_written_options(settings)) or "the defaults"
@@ -108,6 +109,8 @@ def _print_options(stage: pb.Start) -> None:
     say(f"Kind: {settings.kind}. Options: {options}.")
     say(f"Privacy: {settings.privacy}.{spending}")
     say(f"Rows: {'whole rows leave the site' if sends_rows(stage.plan) else 'none leaves'}.")
+    if stage.settings.validate:
+        say(" ".join(validation_in_words(stage.settings.privacy, sites)))
 
 
 def _written_options(settings: JobSettings) -> Iterator[str]:

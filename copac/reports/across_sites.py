@@ -1,14 +1,25 @@
-"""A regression's estimates at each site, and their random-effects summary, as data and as text."""
+"""Each site's estimate of one thing, and their random-effects summary: as a table and as a plot.
+
+The thing is a term of a regression, or a model's metric (`site_metrics.py`).
+"""
 
 import math
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
 
 from copac.common import pb
 from copac.common.protocol.convert import plain
 from copac.reports.numbers import NOTHING, coefficient
+from copac.reports.page.study_charts import Span
+
+Ends: TypeAlias = tuple[float, float, float]  # an estimate, and the ends of its interval
+Estimate: TypeAlias = dict[str, Any]
 
 LARGEST_LOG = 700  # whose exponential is still a double
-SUMMARY_HEADINGS = ("term", "sites", "mean (95% interval)", "range at a new site", "I²")
+SUMMARY_HEADINGS = ("sites", "mean (95% interval)", "range at a new site", "I²")
+TRACK_WIDTH = 41  # characters, of a plot in the terminal
 
 
 def summary_key(term: str) -> str:
@@ -32,7 +43,7 @@ def across_sites_data(report: pb.Report) -> dict[str, Any] | None:
     return data
 
 
-def written_ends(logs: tuple[float, float, float], as_ratios: bool) -> tuple[str, str, str]:
+def written_ends(logs: Ends, as_ratios: bool) -> tuple[str, str, str]:
     """Writes an estimate and its interval. A ratio that no double holds keeps its logarithm."""
     if not as_ratios:
         return coefficient(*logs)
@@ -42,27 +53,87 @@ def written_ends(logs: tuple[float, float, float], as_ratios: bool) -> tuple[str
     return value, low, high
 
 
-def with_interval(found: dict[str, Any] | None, as_ratios: bool) -> str:
-    if found is None:
-        return NOTHING
-    value, low, high = written_ends((found["value"], found["low"], found["high"]), as_ratios)
-    return f"{value} ({low} to {high})"
+@dataclass(frozen=True)
+class Display:
+    """How one kind of estimate is written and drawn."""
+
+    write: Callable[[Ends], tuple[str, ...]]
+    span: Callable[[Sequence[float]], Span]  # the axis that covers some places
+    place: Callable[[float], float] = float  # of a value, on that axis
+    reference: float | None = None  # a place that gets a line
 
 
-def site_lines(data: dict[str, Any], term: str, as_ratios: bool) -> list[tuple[str, str]]:
-    """Writes each site's estimate of a term."""
-    return [(site, with_interval(own[term], as_ratios)) for site, own in data["sites"].items()]
+def term_display(as_ratios: bool) -> Display:
+    span = Span.of_ratios if as_ratios else Span.of_differences
+    return Display(partial(written_ends, as_ratios=as_ratios), span, reference=0)
 
 
-def summary_cells(data: dict[str, Any], term: str, as_ratios: bool) -> list[str]:
-    """Writes a term's cells under the `SUMMARY_HEADINGS` after the first."""
-    sites = str(sum(own[term] is not None for own in data["sites"].values()))
-    found = data[summary_key(term)]
-    if found is None:
-        return [sites, NOTHING, NOTHING, NOTHING]
-    expected = NOTHING
-    if found["prediction_low"] is not None:
-        ends = found["value"], found["prediction_low"], found["prediction_high"]
-        _, low, high = written_ends(ends, as_ratios)
-        expected = f"{low} to {high}"
-    return [sites, with_interval(found, as_ratios), expected, f"{found['i2']:.0%}"]
+class ForestLine(NamedTuple):
+    name: str
+    text: str = NOTHING
+    marks: Ends | None = None  # places on the axis
+
+
+@dataclass(frozen=True)
+class ForestPlot:
+    title: str
+    span: Span
+    reference: float | None
+    sites: list[ForestLine]
+    mean: ForestLine
+    new_site: ForestLine
+    cells: list[str]  # under the `SUMMARY_HEADINGS`
+
+    def terminal_rows(self) -> list[list[str]]:
+        """Draws the plot in characters, with the ends of its axis as the last row."""
+        kinds = [*((line, "-o") for line in self.sites), (self.mean, "=O"), (self.new_site, "~~")]
+        rows = [[line.name, line.text, self._track(line.marks, *pen)] for line, pen in kinds]
+        first, last = (self.span.label(self.span.ticks[end]) for end in (0, -1))
+        return [*rows, ["", "", first + last.rjust(TRACK_WIDTH - len(first))]]
+
+    def _track(self, marks: Ends | None, band: str, dot: str) -> str:
+        def column(place: float) -> int:
+            return round(self.span.at(place) / 100 * (TRACK_WIDTH - 1))
+
+        track = [" "] * TRACK_WIDTH
+        if self.reference is not None:
+            track[column(self.reference)] = "|"
+        if marks:
+            value, low, high = map(column, marks)
+            track[low : high + 1] = band * (high + 1 - low)
+            track[value] = dot
+        return "".join(track)
+
+
+def forest_plot(
+    title: str, by_site: Mapping[str, Estimate | None], summary: Estimate | None, display: Display
+) -> ForestPlot:
+    """Lays out the sites' estimates, their mean, and the range to expect at a new site."""
+
+    def line(name: str, found: Estimate | None, prefix: str = "") -> ForestLine:
+        if found is None or found[f"{prefix}low"] is None:
+            return ForestLine(name)
+        ends = found["value"], found[f"{prefix}low"], found[f"{prefix}high"]
+        value, low, high = display.write(ends)
+        text = f"{low} to {high}" if prefix else f"{value} ({low} to {high})"
+        middle, left, right = map(display.place, ends)
+        return ForestLine(name, text, (middle, left, right))
+
+    sites = [line(name, found) for name, found in by_site.items()]
+    mean, new_site = line("mean", summary), line("a new site", summary, "prediction_")
+    places = [place for each in (*sites, mean) for place in each.marks or ()]
+    if new_site.marks:  # with few sites it is so wide that it must run off the axis
+        reach = (max(places) - min(places)) / 2
+        low, high = min(places) - reach, max(places) + reach
+        places += [min(max(place, low), high) for place in new_site.marks]
+    if display.reference is not None:
+        places.append(display.reference)
+    count = sum(each.marks is not None for each in sites)
+    cells = [str(count), mean.text, new_site.text, f"{summary['i2']:.0%}" if summary else NOTHING]
+    span = display.span(places or [0])
+    return ForestPlot(title, span, display.reference, sites, mean, new_site, cells)
+
+
+def term_plot(data: dict[str, Any], term: str, title: str, as_ratios: bool) -> ForestPlot:
+    by_site = {site: own[term] for site, own in data["sites"].items()}
+    return forest_plot(title, by_site, data[summary_key(term)], term_display(as_ratios))

@@ -3,8 +3,7 @@
 from copac.common import pb
 from copac.reports import summary
 from copac.reports.data import Report, as_only_site
-from copac.reports.figures import figures_data
-from copac.reports.kinds.train import TITLES
+from copac.reports.figures import TITLES, figures_data
 from copac.reports.numbers import interval
 from copac.reports.site_report import site_report_data
 from copac.reports.survival import HORIZON_TITLES, survival_data

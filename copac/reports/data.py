@@ -8,8 +8,7 @@ from typing import Any, TypeAlias
 from copac.common import pb
 from copac.common.phrases import category
 from copac.common.protocol.convert import plain
-from copac.common.protocol.levels import DELTAS, STANDARD_EPSILON, job_mu
-from copac.common.settings.base import JobSettings
+from copac.common.protocol.levels import DELTAS, level_mu, stated_epsilon
 from copac.common.settings.jobs import SETTINGS
 from copac.common.settings.options import fields_of
 from copac.reports.disclosure import is_private, plan_data
@@ -45,7 +44,7 @@ def report_data(report: pb.Report) -> Report:
         },
         "columns": list(report.columns),
         "privacy": privacy(report),
-        "plan": plan_data(report.queries),
+        "plan": plan_data(report),
         "notes": list(report.notes),
     }
 
@@ -74,8 +73,8 @@ def privacy(report: pb.Report) -> dict[str, Any]:
     found = {"level": level, "differential": is_private(report)}
     if level is None or not any(query.noised for query in report.queries):
         return found | {"mu": None, "epsilon": None, "delta": None}
-    mu = job_mu(JobSettings(privacy=level, privacy_epsilon=settings.privacy_epsilon or None))
-    epsilon = settings.privacy_epsilon or STANDARD_EPSILON
+    mu = level_mu(level, settings.privacy_epsilon, bool(settings.validate))
+    epsilon = settings.privacy_epsilon or stated_epsilon(mu)
     return found | {"mu": mu, "epsilon": epsilon, "delta": DELTAS[level]}
 
 

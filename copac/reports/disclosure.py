@@ -1,22 +1,27 @@
 """How a job's queries left the sites, and what its level of privacy does and does not promise."""
 
 import math
-from collections.abc import Iterable
 from statistics import NormalDist
 from typing import Any
 
 from copac.common import pb
 from copac.common.protocol.guarantee import ROWS, TRUST, guarantee_in_words
 from copac.common.protocol.levels import PRIVACY_LIMIT, STANDARD_MU
+from copac.common.protocol.validation import validation_in_words
 from copac.reports.numbers import figure
 
 LISTS = ("sums", "each", "masked", "closing_sums", "noised", "in_the_clear")
 
 
-def plan_data(queries: Iterable[pb.PlannedQuery]) -> dict[str, list[str]]:
-    """Lists the words of a job's queries as `sums` and `each`, and again by what protects them."""
+def plan_data(report: pb.Report) -> dict[str, list[str]]:
+    """Lists the words of a job's queries as `sums` and `each`, and again by what protects them.
+
+    Under `--validate sites`, `validation` says what the further fits cost and reveal.
+    """
     lists: dict[str, list[str]] = {name: [] for name in LISTS}
-    for query in queries:
+    if report.settings.validate:
+        lists["validation"] = validation_in_words(report.settings.privacy, len(report.sites))
+    for query in report.queries:
         for name in ("sums" if query.summed else "each", _protection(query)):
             if query.text not in lists[name]:
                 lists[name].append(query.text)
@@ -38,7 +43,7 @@ def statement(report: dict[str, Any]) -> list[str]:
     opening = f"Privacy was {privacy['level']}"
     if privacy["differential"]:
         first = f"{opening}: each site sent only its table's outline and sums with noise."
-        guarantee = _differential_privacy(report["privacy"])
+        guarantee = guarantee_in_words([privacy_terms(report)])
     elif report["totals"]["rows_sent"]:
         first = f"{opening}, but rows left the sites."
         guarantee = [ROWS]
@@ -50,7 +55,7 @@ def statement(report: dict[str, Any]) -> list[str]:
     else:
         first = f"{opening}, but the sites sent exact figures of their rows."
         guarantee = ["So this job has no differential privacy, and rests on trust in the analyst."]
-    return [first, *guarantee, *_limits_of_masks(report)]
+    return [first, *guarantee, *_limits_of_masks(report), *report["plan"].get("validation", ())]
 
 
 def strength(mu: float) -> list[str]:
@@ -80,9 +85,12 @@ def _survivors(report: dict[str, Any]) -> list[str]:
     return [name for name, site in report["sites"].items() if not site["lost"]]
 
 
-def _differential_privacy(privacy: dict[str, Any]) -> list[str]:
-    terms = pb.Settings(privacy=privacy["level"], privacy_epsilon=privacy["epsilon"])
-    return guarantee_in_words([terms])
+def privacy_terms(report: dict[str, Any]) -> pb.Settings:
+    """Returns those of a job's settings that decide its guarantee."""
+    privacy, validate = report["privacy"], report["settings"].get("validate")
+    return pb.Settings(
+        privacy=privacy["level"], privacy_epsilon=privacy["epsilon"], validate=validate
+    )
 
 
 def _limits_of_masks(report: dict[str, Any]) -> list[str]:

@@ -9,6 +9,17 @@ from copac.common.stats import bounds
 from copac.common.stats.measures import METRICS, QUANTITY_METRICS, RISK
 
 LOSSES = ("log_loss", "brier", "rmse", "mae")
+TITLES = {
+    "c_index": "Harrell's C",
+    "auc": "AUC",
+    "average_precision": "Average precision",
+    "log_loss": "Log loss",
+    "brier": "Brier score",
+    "observed_expected": "Observed / expected",
+    "calibration_slope": "Calibration slope",
+    "rmse": "RMSE",
+    "mae": "MAE",
+}
 SKILLS = {
     pb.SKILL_NONE: "no better than guessing",
     pb.SKILL_RANKS: "ranks risk only",

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from copac.common.phrases import joined
-from copac.reports import disclosure, summary
+from copac.reports import disclosure, site_metrics, summary
+from copac.reports.across_sites import SUMMARY_HEADINGS
 from copac.reports.baseline import Cell
 from copac.reports.data import Report, event
+from copac.reports.figures import TITLES
 from copac.reports.kinds import describe, regression
-from copac.reports.kinds.train import TITLES
 from copac.reports.numbers import NOTHING, counted, decimals, percent, span
 from copac.reports.terminal import listed_once
 
@@ -132,7 +133,7 @@ def regression_tables(name: str, report: Report) -> Iterator[ManuscriptTable]:
 
 
 def performance_tables(reports: Reports) -> Iterator[ManuscriptTable]:
-    """Yields one table of all models, and one for each evaluation that has subgroups."""
+    """Yields one table of all models, and for each its summary across sites and its subgroups."""
     notes = [
         "Intervals are 95%. A training analysis is measured on its sites' held-out rows, and an "
         "evaluation on all rows of its sites."
@@ -144,6 +145,14 @@ def performance_tables(reports: Reports) -> Iterator[ManuscriptTable]:
     yield ManuscriptTable("Performance", ["Measure", *reports], rows, list(reports), notes)
 
     for name, report in reports.items():
+        if plots := site_metrics.plots(report):
+            yield ManuscriptTable(
+                site_metrics.heading(report),
+                ["Measure", *(text[0].upper() + text[1:] for text in SUMMARY_HEADINGS)],
+                [TableRow(plot.title, [*map(Cell, plot.cells)]) for plot in plots],
+                [name],
+                [site_metrics.meaning(report)],
+            )
         if parts := report.get("subgroups"):
             yield ManuscriptTable(
                 f"Performance, by {report['settings']['by']}",

@@ -17,6 +17,7 @@ CENTERS_KEYS = (
     "progress",
     "distances",
     "equation",
+    "across_sites",
     "neighbours",
     "share_rows",
 )

@@ -227,7 +227,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         for cell, width in zip(line, widths, strict=True):
             padding = " " * (width - cell_len(cell))
             cells.append(padding + cell if cells else cell + padding)
-        print("  ".join(cells))
+        print("  ".join(cells).rstrip())
 
 
 def say(text: str) -> None:

@@ -36,6 +36,7 @@ class HeldOut:
     own: Model | None = None  # of the site's rows alone
     threshold: float | None = None  # the risk at which the site's model file flags a row
     tested: Rows | None = None  # for a noised error: a random row of each subject
+    by_class: bool = True  # whether its figures have the error in each class
     # The pooled scores, as far as the center has told them.
     edges: Floats = field(default_factory=lambda: ranking.COARSE)
     pooled: ranking.Ranking | None = None
@@ -156,7 +157,8 @@ class HeldOut:
             figures.design_effect = effect
         local = self.scoring.local_figures(self.model, self.rows, self.least, effect, curves)
         figures.MergeFrom(local)
-        figures.class_errors.extend(class_errors(self.rows, self.model, self.least))
+        if self.by_class:
+            figures.class_errors.extend(class_errors(self.rows, self.model, self.least))
         # Each site's verdict on its gain is one of many, which must all hold at once.
         gain = measures.paired_gain(totals, measures.RISK / self.context.sites)
         if self.positive is not None:

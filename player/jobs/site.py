@@ -1,5 +1,7 @@
 """All that the site's half of an algorithm sees of a training job."""
 
+from copy import copy
+
 from google.protobuf.message import Message
 
 from copac.common.arrays import random_source
@@ -42,6 +44,16 @@ class Site:
         # Whether its held-out figures, and the verdicts of its tests, may leave with no noise.
         self.exact_figures = has_exact_figures(context.plan, self.settings.privacy)
         self.held_out: HeldOut | None = None  # of the model that the center's figures are about
+        self.in_fold = False
+
+    def for_fold(self) -> "Site":
+        """Returns the site as one fold sees it: with the same rows, and no models yet."""
+        fold = copy(self)
+        fold.in_fold = True
+        fold.random = random_source(self.settings.seed, "site", self.context.name)
+        fold.models = {}
+        fold.held_out = None
+        return fold
 
     def described(self, rows: Rows, query: type[Message]) -> Rows:
         """Returns the rows to answer a query from: without rare cells, if it is read exactly."""

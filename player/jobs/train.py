@@ -65,6 +65,7 @@ def settle(site: Site, post: pb.Settle) -> Outline:
 
 def keep_model(site: Site, ending: pb.Settle) -> tuple[HeldOut, pb.Outcome]:
     """Settles on the site's model, and stores its file and the site's own report."""
+    require(not site.in_fold, "a fold gives no model to keep")
     context, post = site.context, ending.finish
     delivered = [site.model(number) for number in post.models]
     positive = given(post, "positive")

@@ -11,6 +11,7 @@ The site applies these rules whatever the center asks.
 
 import math
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import assert_never
 
@@ -110,6 +111,14 @@ class Gate:
         self._has_exact_figures = has_exact_figures(plan, settings.privacy)
         guards.accountant.open_stage(self._budget.full_cost)
 
+    def for_fold(self) -> "Gate":
+        """Returns a gate with this one's plan, budget and keys, and its own subset and history."""
+        guards = self._guards
+        require(guards.masks.roster, "a fold came before the members")
+        gate = copy(self)
+        gate._guards = replace(guards, masks=copy(guards.masks), history=guards.history.for_fold())
+        return gate
+
     def _check_plan(self) -> None:
         check_known(self._plan)
         level = self._settings.privacy
@@ -194,7 +203,9 @@ class Gate:
 
     def _release_sum(self, release: Sum, post: pb.Post, query: pb.Query) -> Message:
         """Bounds each subject's part, adds noise, and masks it if it is part of a total."""
-        charge = self._budget.spend(post.terms, query.part)
+        reads_all_rows = post.fold and query.part == pb.PART_HELD_OUT  # as a site that is left out
+        part = pb.PART_UNSPECIFIED if reads_all_rows else query.part
+        charge = self._budget.spend(post.terms, part)
         if self._budget.noised:
             values = release.total(post.terms.bound, max(post.terms.subject_rows, 1))
         else:

@@ -27,6 +27,10 @@ class PostHistory:
         self._digest = hashlib.sha256(self._start + serialized).digest()
         self._digest_at_agreement = self._digest
 
+    def for_fold(self) -> "PostHistory":
+        """Returns a history that starts from the agreed schema. A fold's posts bear its number."""
+        return PostHistory(self._digest_at_agreement)
+
     def add_told(self, post: Message, serialized: bytes) -> None:
         """Adds a post that is not a query to the digest."""
         if isinstance(post, pb.Begin | pb.HoldOut):

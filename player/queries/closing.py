@@ -34,9 +34,10 @@ def count_scores(whole: HeldOut, post: pb.CountScores) -> Sum:
     part = part_of(whole, post)
     require(len(post.coarse) in (0, len(ranking.COARSE) - 1), "an array has the wrong size")
     has_event = part.positive is not None or part.rows.schema.survival
-    require(has_event and not part.pooled, "scores are counted out of turn")
+    # Exact counts in two groupings could differ by a few rows. Noised ones are each charged.
+    require(has_event and not (part.pooled and part.exact), "scores are counted out of turn")
     require(post.bins <= ranking.PARAMS.fine_bins, "scores are counted too finely")
-    part.edges = ranking.COARSE
+    part.edges, part.pooled = ranking.COARSE, None
     if post.coarse:
         part.edges = ranking.refine(np.array(post.coarse, float), post.bins)
     bins = ranking.bins_of(part.scores, part.edges)

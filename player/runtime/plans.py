@@ -80,7 +80,10 @@ def _fits(query: str, settings: JobSettings) -> bool:
     if settings.privacy not in LEVELS[: LEVELS.index(strictest(alone)) + 1]:
         return False
     if sends_rows(alone):
-        return isinstance(settings, TrainSettings) and settings.learner != TrainSettings.learner
+        # Beside rows the folds' figures would be exact, which their terms would not say.
+        if not isinstance(settings, TrainSettings) or settings.validate:
+            return False
+        return settings.learner != TrainSettings.learner
     return True
 
 

@@ -7,8 +7,10 @@ from copac.common import pb
 from copac.common.errors import MalformedError, require
 from copac.common.plugins import import_all
 from copac.common.protocol.envelope import unwrap
+from copac.common.settings.train import has_folds
 from copac.player.jobs.handlers import HANDLERS, Context
 from copac.player.jobs.regression import Formula
+from copac.player.jobs.site import Site
 from copac.player.privacy.gate import Gate
 from copac.player.privacy.queries import is_query
 from copac.player.runtime.exact_cohorts import CohortGuard
@@ -21,12 +23,31 @@ T = TypeVar("T")
 class Stage:
     """Holds the handlers' state, and a gate with the stage's own plan, settings and budget."""
 
-    def __init__(self, context: Context, gate: Gate, cohorts: CohortGuard) -> None:
+    def __init__(self, first_state: Context | Site, gate: Gate, cohorts: CohortGuard) -> None:
         self._gate = gate
         self._cohorts = cohorts
-        self._states: dict[type, object] = {Context: context}  # one of each class
+        self._states: dict[type, object] = {type(first_state): first_state}  # one of each class
+        self._folds: dict[int, Stage] = {}  # by number
 
     def handle(self, envelope: pb.Post) -> None:
+        stage = self._fold(envelope.fold) if envelope.fold else self
+        stage._dispatch(envelope)
+
+    def _fold(self, number: int) -> "Stage":
+        """Returns a fold, which starts from the agreed schema and spends this stage's budget.
+
+        Folds may ask one exact question of several subsets, which shows a site's own sum. So only
+        a job whose terms say so may have any.
+        """
+        if number not in self._folds:
+            context = self.state(Context)
+            require(has_folds(context.settings), "a fold came in a job without --validate")
+            require(number <= context.sites and Site in self._states, "a fold came out of turn")
+            site = self.state(Site).for_fold()
+            self._folds[number] = Stage(site, self._gate.for_fold(), self._cohorts)
+        return self._folds[number]
+
+    def _dispatch(self, envelope: pb.Post) -> None:
         if self._gate.observe(envelope):
             return
         post = unwrap(envelope)

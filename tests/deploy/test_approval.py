@@ -329,3 +329,24 @@ def test_the_ledger_shows_a_job_whose_log_names_a_deleted_query(north):
     assert job in listed and at_site(north, "ledger") == listed
     shown = at_site(north, "ledger", job)
     assert "Replies to AskTheOldWay" in shown and shown.count(" time") == lines
+
+
+@pytest.mark.parametrize(
+    ("privacy", "words"),
+    [
+        ("exact", "the center can work out each site's own sums"),
+        ("standard", "It spends up to 2 of the --privacy-limit"),
+    ],
+)
+def test_the_terms_say_what_a_validation_costs_and_reveals(north, privacy, words):
+    player = north(approve="manual")
+    others = harness.players(2)
+
+    async def job():
+        async with harness.bench(player, *others) as running:
+            job = running.submit(3, privacy=privacy, validate="sites")
+            await eventually(lambda: running.center.job_status(job).unapproved == ["north"])
+            return at_site(north, "pending")
+
+    shown = asyncio.run(job())
+    assert words in shown and "adds 3 fits" in shown and "3 times the bytes" in shown

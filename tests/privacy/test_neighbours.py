@@ -42,6 +42,8 @@ JOBS = {
     "centralized": {"strategy": "centralized", "model": "linear", "steps": 2},
     "time": {"time": "days", "steps": 2, "horizon": 50},
     "time-visits": {"time": "days", "group": "patient", "model": "trees", "steps": 2},
+    "validate": {"validate": "sites", "model": "linear", "steps": 1},
+    "validate-visits": {"validate": "sites", "time": "days", "group": "patient", "steps": 1},
     "time-evaluate": {"kind": "evaluate", "time": "days", "by": "colour"},
     "describe": {"kind": "describe", "by": "colour", "time": "days"},
     "describe-visits": {"kind": "describe", "group": "patient"},

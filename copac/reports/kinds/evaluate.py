@@ -6,9 +6,9 @@ from typing import Any
 from copac.common import pb
 from copac.common.protocol.convert import plain
 from copac.reports.data import Report, event
-from copac.reports.figures import pooled_data
+from copac.reports.figures import TITLES, pooled_data
 from copac.reports.kinds import PRESENTATIONS
-from copac.reports.kinds.train import TITLES, Columns, Training, measured, print_columns, wording
+from copac.reports.kinds.train import Columns, Training, measured, print_columns, wording
 from copac.reports.numbers import NOTHING, counted, interval, percent
 from copac.reports.survival import survival_data
 
@@ -25,6 +25,11 @@ class EvaluationPresentation(Training):
             for p in report.subgroups
         ]
         return super().data(report) | {"subgroups": parts}
+
+    def figures_by_site(self, report: pb.Report) -> dict[str, pb.Figures]:
+        if report.settings.privacy != "exact":
+            return super().figures_by_site(report)
+        return {site.name: site.figures for site in report.sites if len(report.sites) > 1}
 
     def site_data(self, site: pb.SiteReport, report: pb.Report) -> dict[str, Any]:
         return super().site_data(site, report) | {"trained_on": plain(site.outcome)["trained_on"]}

@@ -70,8 +70,9 @@ class RegressionPresentation(Presentation):
             print_table(["proportional hazards", "chi-squared", "df", "p"], tests)
             say(HAZARDS)
             print()
-        if by_site := by_site_lines(report):
-            print_table(across_sites.SUMMARY_HEADINGS, [[t, *cells] for t, cells, _ in by_site])
+        if plots := by_site_plots(report):
+            summaries = [[plot.title, *plot.cells] for plot in plots]
+            print_table(["term", *across_sites.SUMMARY_HEADINGS], summaries)
             say(BY_SITE)
             print()
         say(f"{meaning(report)} {likelihood(report)}")
@@ -89,7 +90,7 @@ class RegressionPresentation(Presentation):
             "test_lines": joint_test_lines(report),
             "hazard_lines": hazard_test_lines(report),
             "hazards_meaning": HAZARDS,
-            "by_site_lines": by_site_lines(report),
+            "by_site_plots": by_site_plots(report),
             "by_site_meaning": BY_SITE,
             "likelihood": likelihood(report),
         }
@@ -201,16 +202,11 @@ def written_test(test: dict[str, Any]) -> tuple[str, str, str]:
     return written(test["chi2"], -2), str(test["df"]), p_value(test["p"])
 
 
-def by_site_lines(report: Report) -> list[tuple[str, list[str], list[tuple[str, str]]]]:
-    """Writes each term of `--by-site`: its title, its summary, and each site's estimate."""
+def by_site_plots(report: Report) -> list[across_sites.ForestPlot]:
     data, as_ratios = report["across_sites"], shows_ratios(report)
     terms = next(iter(data["sites"].values())) if data else ()
     return [
-        (
-            term_title(term, report["columns"]),
-            across_sites.summary_cells(data, term, as_ratios),
-            across_sites.site_lines(data, term, as_ratios),
-        )
+        across_sites.term_plot(data, term, term_title(term, report["columns"]), as_ratios)
         for term in terms
     ]
 

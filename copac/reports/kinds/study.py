@@ -8,6 +8,7 @@ from copac.common.protocol.guarantee import guarantee_in_words
 from copac.common.settings.jobs import SETTINGS
 from copac.common.settings.options import changed_options, flag
 from copac.reports.data import Report, report_data
+from copac.reports.disclosure import privacy_terms
 from copac.reports.kinds import PRESENTATIONS, Presentation
 from copac.reports.manuscript import (
     ManuscriptTable,
@@ -84,8 +85,7 @@ def joint_guarantee(reports: Mapping[str, Report]) -> str:
     levels = [report["privacy"] for report in reports.values()]
     if len(levels) < 2 or not all(privacy["differential"] for privacy in levels):
         return ""
-    terms = [pb.Settings(privacy=p["level"], privacy_epsilon=p["epsilon"]) for p in levels]
-    return " ".join(guarantee_in_words(terms))
+    return " ".join(guarantee_in_words([privacy_terms(report) for report in reports.values()]))
 
 
 def study_data(

@@ -8,9 +8,9 @@ from copac.common import pb
 from copac.common.models.file import EVALUATION, ModelFile
 from copac.common.phrases import counted
 from copac.common.protocol.convert import plain
-from copac.reports import equation, summary, survival
+from copac.reports import equation, site_metrics, summary, survival
 from copac.reports.data import ROWS_USED, Report, best_of_jobs_bound, event, matrix
-from copac.reports.figures import figures_data, overall_data
+from copac.reports.figures import TITLES, figures_data, overall_data
 from copac.reports.kinds import PRESENTATIONS, Presentation
 from copac.reports.numbers import (
     NOTHING,
@@ -29,17 +29,6 @@ from copac.reports.terminal import listed_once, print_table, say
 Columns = dict[str, Callable[[dict[str, Any]], str]]
 
 MOST_EQUATION_TERMS = 200  # on the page
-TITLES = {
-    "c_index": "Harrell's C",
-    "auc": "AUC",
-    "average_precision": "Average precision",
-    "log_loss": "Log loss",
-    "brier": "Brier score",
-    "observed_expected": "Observed / expected",
-    "calibration_slope": "Calibration slope",
-    "rmse": "RMSE",
-    "mae": "MAE",
-}
 
 TRAFFIC: Columns = {
     "rows sent": lambda s: counted(s["rows_sent"]),
@@ -140,7 +129,12 @@ class Training(Presentation):
             "progress": [plain(point) for point in report.progress],
             "distances": matrix(report.distances),
             "equation": shared_equation(report),
+            "across_sites": site_metrics.across_sites_data(report, self.figures_by_site(report)),
         }
+
+    def figures_by_site(self, report: pb.Report) -> dict[str, pb.Figures]:
+        """Returns the figures on all of each site's rows, which the summary across sites is of."""
+        return {site.name: site.all_rows for site in report.sites if site.HasField("all_rows")}
 
     def site_data(self, site: pb.SiteReport, report: pb.Report) -> dict[str, Any]:
         outcome = plain(site.outcome)
@@ -182,6 +176,7 @@ class Training(Presentation):
         say(meaning(report))
         if answer := summary.helped(report):
             say(f"Did working together help? {answer}")
+        site_metrics.show(report)
 
     def show_own(self, report: Report, site_reports: Mapping[str, Report]) -> None:
         side_by_side = report | {"sites": site_reports, "noised": False}
@@ -209,6 +204,7 @@ class Training(Presentation):
         sites = read(report)
         return {
             **(survival.view(report) if "time" in report else {}),
+            **site_metrics.view(report),
             "sites": sites,
             "headline": summary.headline(report),
             "lead": summary.lead(report),

@@ -14,7 +14,7 @@ MOST_STEPS = 6
 
 @dataclass(frozen=True)
 class Span:
-    """An axis on the link's scale that has zero among its evenly spaced ticks."""
+    """An axis with evenly spaced ticks. One of ratios holds their logarithms."""
 
     ticks: tuple[float, ...]
     ratios: bool
@@ -24,7 +24,7 @@ class Span:
         """Covers the ratios, or as far as a millionfold either way."""
         limit = 3 * math.log(FACTORS[-1])
         logs = [min(max(value, -limit), limit) for value in logs]
-        spans = [cls(multiples(logs, math.log(factor)), True) for factor in FACTORS]
+        spans = [cls(multiples([0, *logs], math.log(factor)), True) for factor in FACTORS]
         for span in spans:
             if len(span.ticks) <= MOST_STEPS + 1:
                 return span
@@ -32,7 +32,11 @@ class Span:
 
     @classmethod
     def of_differences(cls, values: Sequence[float]) -> "Span":
-        step = Axis.covering([max(0, *values) - min(0, *values)]).ticks[1]
+        return cls.of_values([0, *values])
+
+    @classmethod
+    def of_values(cls, values: Sequence[float]) -> "Span":
+        step = Axis.covering([max(values) - min(values)]).ticks[1]
         return cls(multiples(values, step), False)
 
     def at(self, value: float) -> float:
@@ -44,9 +48,9 @@ class Span:
 
 
 def multiples(values: Sequence[float], step: float) -> tuple[float, ...]:
-    """Returns the multiples of a step that cover zero and the values."""
-    first = math.floor(min(0, *values) / step)
-    last = math.ceil(max(0, *values) / step)
+    """Returns the multiples of a step that cover the values."""
+    first = math.floor(min(values) / step)
+    last = math.ceil(max(values) / step)
     return tuple(step * i for i in range(first, max(last, first + 1) + 1))
 
 
