@@ -176,7 +176,7 @@ def heading(report: Report) -> str:
 def meaning(report: Report) -> str:
     if report["kind"] != "train":
         return f"{EVALUATED} {SUMMARY}"
-    return " ".join([LEFT_OUT, SUMMARY, NOISIER] if report["noised"] else [LEFT_OUT, SUMMARY])
+    return " ".join([LEFT_OUT, NOISIER, SUMMARY] if report["noised"] else [LEFT_OUT, SUMMARY])
 
 
 def reasons(report: Report) -> dict[str, str]:

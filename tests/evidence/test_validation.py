@@ -4,6 +4,7 @@ import asyncio
 import json
 import math
 from copy import deepcopy
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -15,9 +16,13 @@ from benchmarks.validation import statsmodels_summary, without
 from copac.center.runtime.store import Store
 from copac.common import pb
 from copac.common.errors import CopacError, InputError
+from copac.common.net.kit import Kit
+from copac.common.protocol import subsets
 from copac.common.protocol.convert import settings_to_wire
 from copac.common.protocol.envelope import unwrap
+from copac.deploy.certs import Authority
 from copac.player.privacy.policy import Policy
+from copac.player.privacy.signer import Signer
 from copac.player.runtime.player import Player
 from copac.reports import site_metrics
 from copac.reports.page.render import render
@@ -123,7 +128,7 @@ def test_the_ledger_charges_what_the_report_states(privacy, epsilon, spent):
     assert report["privacy"]["epsilon"] == (epsilon or 15.5)
     assert spent is None or stated == pytest.approx(spent)
     for member in group:
-        assert 0.85 * stated < member.state.totals.spent <= stated
+        assert 0.95 * stated < member.state.totals.spent <= stated
 
 
 @cache
@@ -332,3 +337,26 @@ def test_a_study_validates_beside_other_analyses(tmp_path):
 def test_a_standard_error_follows_from_the_interval(ends, error):
     estimate = dict(zip(("value", "low", "high"), ends, strict=True))
     assert site_metrics.LOGIT.standard_error(estimate) == pytest.approx(error)
+
+
+@pytest.mark.slow
+def test_under_tls_a_fold_gets_the_signed_keys_of_new_neighbours(tmp_path, monkeypatch):
+    monkeypatch.setattr(subsets, "ALL_PAIRS", 4)
+    authority = Authority.create(tmp_path, ["localhost"])
+
+    def signing(name, frame):
+        kit = Kit.load(authority.issue(name))
+        policy = replace(harness.LOCAL, signer=Signer(lambda: kit))
+        return harness.player(name, frame, kind=Recorder, policy=policy)
+
+    group = [signing(name, frame) for name, frame in harness.tables(12).items()]
+    report = harness.run(group, privacy="exact", **QUICK)
+    assert report["across_sites"]["auc"]["sites"] == 12
+    assert report["across_sites"]["auc"]["low"] > 0.8  # so the masks cancelled
+    posts = [post for frame in group[0].frames for post in frame.batch.posts]
+    assert any(post.fold and isinstance(unwrap(post), pb.Proofs) for post in posts)
+
+
+def test_simulated_sites_are_refused():
+    with pytest.raises(InputError, match="needs a table at each site"):
+        copac.simulate("thresholds", validate="sites")

@@ -147,7 +147,7 @@ def evidence(tmp_path_factory):
     model = copac.train(events, "event", sensitivity=0.8, out=out / "flags", **job).shared
     fresh = {name: patients(i + 1, 600).assign(ward=HOSTILE * 150) for i, name in enumerate(names)}
     copac.evaluate(model, fresh, "event", by="ward", out=out / "subgroups", **JOB)
-    copac.train(amounts, "amount", task="regress", out=out / "margins", **job)
+    copac.train(amounts, "amount", task="regress", validate="sites", out=out / "margins", **job)
     for frame in amounts.values():
         frame["amount"] = [f"grade {round(1.5 * max(-4, min(x, 3.3)))}" for x in frame.amount]
     copac.train(amounts, "amount", out=out / "classes", **job)
@@ -175,6 +175,9 @@ def test_the_evidence_is_all_on_the_screen(browser, evidence, job, width, tmp_pa
             assert page.locator("#classes tbody th").all_inner_texts() == missed
             parts = [part["name"] for part in report.get("subgroups", ())]
             assert page.locator("#subgroups tbody th").all_inner_texts() == parts
+            if across := report.get("across_sites"):
+                drawn = page.locator("#across-sites > .forest tbody th").all_inner_texts()
+                assert drawn == [*across["sites"], "Mean", "Range at a new site"]
 
 
 def test_a_thousand_sites_scroll_on_screen_and_are_all_printed(browser, tmp_path):
