@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.special import expit, logit, ndtri
-from scipy.stats import t as student
 from sklearn.metrics import roc_auc_score
 from statsmodels.stats.meta_analysis import combine_effects
 
@@ -37,13 +36,11 @@ def statsmodels_summary(across_sites: dict[str, Any]) -> dict[str, float]:
     found = combine_effects(values, variances, method_re="pm", atol=1e-10)
     mean, se = found.mean_effect_re, found.sd_eff_w_re
     margin = ndtri(0.975) * se
-    reach = student.ppf(0.975, len(values) - 2) * np.sqrt(found.tau2 + se**2)
     return {
         "value": expit(mean),
         "low": expit(mean - margin),
         "high": expit(mean + margin),
-        "prediction_low": expit(mean - reach),
-        "prediction_high": expit(mean + reach),
+        "tau2": found.tau2,
         "i2": max(found.i2, 0),
     }
 

@@ -54,7 +54,8 @@ class HeldOutReplay:
         self.targets = targets
         self.predictions = predictions
         self.positive = 1  # the class that is the event
-        self.edges = ranking.COARSE  # of the bins in which scores were last counted
+        # Of the bins in which each set of sites last counted its scores.
+        self.edges: dict[tuple[str, ...], Floats] = {}
 
     @property
     def event_risks(self) -> Floats:
@@ -82,14 +83,16 @@ class HeldOutReplay:
     def _scores(self, total: view.Total) -> Iterator[Sums]:
         """Reads counts that ignore the label, and still show which rows were held out."""
         query = total.query
-        self.edges = ranking.COARSE
+        edges = ranking.COARSE
         if query.coarse:
-            self.edges = ranking.refine(np.array(query.coarse, float), query.bins)
-        bins = ranking.bins_of(ranking.logit(self.event_risks), self.edges)
+            edges = ranking.refine(np.array(query.coarse, float), query.bins)
+        self.edges[tuple(total.weights)] = edges
+        bins = ranking.bins_of(ranking.logit(self.event_risks), edges)
         return self._columns(total, [np.ones((len(bins), 1))] * 2, bins)
 
     def _events(self, total: view.Total) -> Iterator[Sums]:
-        ranked = ranking.Ranking(self.edges, np.array(total.query.fine), total.query.least)
+        edges = self.edges[tuple(total.weights)]
+        ranked = ranking.Ranking(edges, np.array(total.query.fine), total.query.least)
         risks = self.event_risks
         by_label = []
         for label in (0, 1):

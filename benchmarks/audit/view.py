@@ -27,7 +27,7 @@ def read(entries: Sequence[pb.Entry]) -> Iterator[object]:
     replies = _replies_by_question(entries)
     mu = levels.job_mu(settings_from_wire(unwrap(entries[0].told).settings))
     names: list[str] = []
-    weights: dict[str, float] = {}
+    last_subset: dict[str, dict[str, float]] = {}  # that each site was told, with its weights
     for entry in entries:
         if entry.HasField("told"):
             post = unwrap(entry.told)
@@ -36,8 +36,10 @@ def read(entries: Sequence[pb.Entry]) -> Iterator[object]:
             elif isinstance(post, pb.Subset):
                 by_place = subsets.from_wire(post, len(names))
                 weights = {names[place]: weight for place, weight in by_place.items()}
+                last_subset |= dict.fromkeys(entry.sites, weights)
             yield post
         elif entry.asked.HasField("grid"):
+            weights = last_subset[entry.sites[0]]
             if replies[entry.position].keys() == weights.keys():
                 addends = [reply.addend.words for reply in replies[entry.position].values()]
                 yield _total(entry.asked, addends, weights, mu)

@@ -28,7 +28,8 @@ def random_effects(estimates: Floats, variances: Floats) -> RandomEffects:
 
     τ² is Paule and Mandel's: the weights 1 / (variance + τ²) bring Q down to its k − 1 degrees of
     freedom. The range for a new site is the mean ± t(k − 2) √(τ² + se²), after Higgins, Thompson
-    and Spiegelhalter.
+    and Spiegelhalter. There τ² is at least the standard error that it would have if it were 0. A
+    few sites often hide a smaller one, and the range would then miss up to one new site in six.
     """
     from scipy.optimize import brentq
     from scipy.special import chdtrc, ndtri, stdtrit
@@ -49,7 +50,8 @@ def random_effects(estimates: Floats, variances: Floats) -> RandomEffects:
     margin = float(ndtri(0.975)) * se
     prediction_low = prediction_high = None
     if freedom > 1:
-        reach = float(stdtrit(freedom - 1, 0.975)) * math.sqrt(tau2 + se**2)
+        least_tau2 = math.sqrt(2 * len(estimates) / freedom / (variances**-2.0).sum())
+        reach = float(stdtrit(freedom - 1, 0.975)) * math.sqrt(max(tau2, least_tau2) + se**2)
         prediction_low, prediction_high = value - reach, value + reach
     return RandomEffects(
         value=value,

@@ -25,10 +25,27 @@ def test_the_summary_equals_statsmodels(pairs):
         expected = combine_effects(estimates, variances)
     assert found.value == pytest.approx(expected.mean_effect_re, abs=1e-3)
     assert found.tau2 == pytest.approx(expected.tau2, abs=1e-3)
-    assert found.i2 == pytest.approx(max(expected.i2, 0), abs=1e-3)
+    i2 = expected.i2 if expected.q > len(pairs) - 1 else 0  # its Q can round to just under 0
+    assert found.i2 == pytest.approx(i2, abs=1e-3)
     np.testing.assert_allclose((found.low, found.high), expected.conf_int()[1], atol=1e-3)
     if len(pairs) > 2:
         assert found.prediction_low < found.low and found.high < found.prediction_high
+
+
+@pytest.mark.parametrize("tau2", [0.25, 0.5, 3])
+def test_the_range_holds_a_new_sites_value_even_if_the_sites_differ_little(tau2):
+    random, covered = np.random.default_rng(0), []
+    for _ in range(400):
+        variances = random.uniform(0.6, 3, 10)
+        found = random_effects(random.normal(0, np.sqrt(variances + tau2)), variances)
+        new = random.normal(0, np.sqrt(tau2), 20)
+        covered.append((found.prediction_low < new) & (new < found.prediction_high))
+    assert np.mean(covered) > 0.9
+
+
+def test_where_sites_clearly_differ_the_range_is_the_usual_one():
+    found = random_effects(np.array([-2.0, 0, 2]), np.ones(3))  # τ² = 3, and se² = 4 / 3
+    assert found.prediction_high == pytest.approx(12.7062 * np.sqrt(3 + 4 / 3), rel=1e-5)
 
 
 @pytest.mark.parametrize("family", ["logistic", "linear", "poisson", "cox"])
