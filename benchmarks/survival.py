@@ -1,6 +1,9 @@
 """Measures models of the time to an event.
 
 python -m benchmarks.survival accuracy [CASE...]   Harrell's C and O/E on the public cases
+python -m benchmarks.survival breast               `breast.toml`: Harrell's C on the German trial
+python -m benchmarks.survival peers [CASE...]      exact metrics, beside scikit-survival's
+python -m benchmarks.survival log_rank [JOBS]      how often the log-rank test finds a difference
 python -m benchmarks.survival coverage [JOBS]      how often the default intervals hold the truth
 python -m benchmarks.survival speed [CASE...]      CPU time, beside a yes-or-no label's
 """
@@ -16,6 +19,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from lifelines import KaplanMeierFitter
+from lifelines.statistics import multivariate_logrank_test
 from lifelines.utils import concordance_index
 from sklearn.metrics import roc_auc_score
 
@@ -25,6 +29,7 @@ from benchmarks.cases import Tables, read_case, write_case
 CASES = ("support", "flchain", "flamby-brca")
 LEVELS = ("exact", "standard")
 SEEDS = 3
+BREAST = Path(__file__).with_name("breast.toml")
 HORIZONS = (3, 8)  # of the simulated times
 
 
@@ -61,6 +66,78 @@ def accuracy(*cases: str) -> None:
             print(
                 f"{name}, {level}: {own[0]:.3f} {own[1]:.2f}; {of_shared[0]:.3f} {of_shared[1]:.2f}"
             )
+
+
+def breast() -> None:
+    found = defaultdict(list)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        files = sorted(write_case("breast", folder).glob("*/*.csv"))
+        for seed in range(SEEDS):
+            study = folder / BREAST.name
+            study.write_text(f"seed = {seed}\n{BREAST.read_text()}")
+            analyses = copac.study(study, files, in_process=True).analyses
+            for model in ("cox", "auto"):
+                report = analyses[f"{model}_external"].report
+                ratio = report["horizons"][-1]["observed_expected"]["value"]
+                found[model].append([report["metrics"]["c_index"]["value"], ratio])
+    for model, figures in found.items():
+        (mean, ratio), (lowest, _) = np.mean(figures, axis=0), np.min(figures, axis=0)
+        print(f"{model}: C {mean:.3f}, at least {lowest:.3f}; O/E by five years {ratio:.2f}")
+
+
+def peers(*cases: str) -> None:
+    """Prints how far an exact evaluation is from scikit-survival, which must be installed."""
+    from sksurv import metrics
+    from sksurv.util import Surv
+
+    for name in cases or CASES:
+        train, test = public_case(name, 0)
+        rows = pd.concat(test.values())
+        # Horizons lie between two days, as scikit-survival takes a tie with one for no control.
+        horizons = (np.floor(rows.time.quantile([0.25, 0.5])) + 0.5).tolist()
+        job = {"privacy": "exact", "in_process": True}
+        model = copac.train(train, "label", time="time", horizon=horizons, **job).shared
+        report = copac.evaluate(model, test, "label", **job).report
+        y = Surv.from_arrays(rows.label == 1, rows.time)
+        ratios, risks = model.predict(rows), model.predict_risk(rows)
+        expected = {
+            "auc": metrics.cumulative_dynamic_auc(y, y, ratios, horizons)[0],
+            "brier": metrics.brier_score(y, y, 1 - risks, horizons)[1],
+        }
+        c_index = metrics.concordance_index_censored(y["event"], y["time"], ratios)[0]
+        gaps = {"C": abs(report["metrics"]["c_index"]["value"] - c_index)}
+        for key, values in expected.items():
+            pairs = zip(report["horizons"], values, strict=True)
+            gaps[key] = max(abs(found[key]["value"] - v) for found, v in pairs if found[key])
+        print(f"{name}:", ", ".join(f"{key} {gap:.4f}" for key, gap in gaps.items()))
+
+
+def two_arms(random: np.random.Generator, rows: int, ratio: float) -> pd.DataFrame:
+    """Draws a trial whose smaller arm has this hazard ratio, and is followed for longer."""
+    is_treated = random.random(rows) < 1 / 3
+    event = random.exponential(np.where(is_treated, 10 / ratio, 10))
+    end = random.uniform(0, np.where(is_treated, 40, 25))
+    arm = np.where(is_treated, "drug", "control")
+    return pd.DataFrame(
+        {"arm": arm, "time": np.minimum(event, end).round(2), "label": 1 * (event < end)}
+    )
+
+
+def log_rank(jobs: str = "400", rows: str = "500") -> None:
+    random = np.random.default_rng(0)
+    print(f"{jobs} jobs, of 3 sites with {rows} rows: the share with p under 0.05")
+    for ratio in (1, 0.8):
+        found = []
+        for seed in range(int(jobs)):
+            tables = {site: two_arms(random, int(rows), ratio) for site in "abc"}
+            job = {"time": "time", "by": "arm", "seed": seed, "independent_rows": True}
+            test = copac.describe(tables, "label", in_process=True, **job).report["survival"]
+            pooled = pd.concat(tables.values())
+            exact = multivariate_logrank_test(pooled.time, pooled.arm, pooled.label)
+            found.append([test["log_rank"]["p"] < 0.05, exact.p_value < 0.05])
+        noised, without_noise = np.mean(found, axis=0)
+        print(f"hazard ratio {ratio}: {noised:.1%} by default, {without_noise:.1%} without noise")
 
 
 def simulated(random: np.random.Generator, rows: int) -> pd.DataFrame:
@@ -126,5 +203,5 @@ def speed(*cases: str) -> None:
 
 
 if __name__ == "__main__":
-    commands: dict[str, Any] = {"accuracy": accuracy, "coverage": coverage, "speed": speed}
-    commands[sys.argv[1]](*sys.argv[2:])
+    commands: list[Any] = [accuracy, breast, peers, log_rank, coverage, speed]
+    {command.__name__: command for command in commands}[sys.argv[1]](*sys.argv[2:])

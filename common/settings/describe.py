@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from copac.common.settings.base import By, JobSettings, Positive, Time
+from copac.common.settings.survival import Horizons
 
 
 @dataclass(frozen=True)
@@ -11,4 +12,5 @@ class DescribeSettings(JobSettings):
 
     by: By = None
     time: Time = None
+    horizon: Horizons = ()
     positive: Positive = None

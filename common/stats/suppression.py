@@ -98,20 +98,22 @@ def hide_smallest(sizes: Array, hidden: Mask) -> bool:
     return len(shown) > 0
 
 
-def shown_times(sizes: Floats, wanted: Mask, least: int) -> Mask:
+def shown_times(sizes: Floats, wanted: Mask, least: int, first: Mask | None = None) -> Mask:
     """Returns at which times a running total may be shown, for a whole and for each of its parts.
 
     `sizes` has a row for each part: what it gains up to each time, and then after the last.
     `wanted` and the result have a row for the whole and then for each part, and a column for each
     time. The final totals count as known. No two totals that are shown differ by a small group,
-    nor do those of the whole less the parts shown.
+    nor do those of the whole less the parts shown. The times marked as `first` are decided first,
+    and the others give way to them.
     """
     parts, steps = sizes.shape
     totals = np.column_stack([np.zeros(parts), sizes.cumsum(axis=1)])
     known = np.ones((1 + parts, 1), bool)
     shown = np.hstack([known, wanted & wanted[0], known])
-    for time in range(1, steps):
-        others = [other for other in (*range(time), steps) if shown[0, other]]
+    order = sorted(range(1, steps), key=lambda time: first is None or not first[time - 1])
+    for turn, time in enumerate(order):
+        others = [other for other in (0, *order[:turn], steps) if shown[0, other]]
         gains = [np.abs(totals[:, time] - totals[:, other]) for other in others]
         if any(is_small(gain.sum(), least) for gain in gains):
             shown[:, time] = False

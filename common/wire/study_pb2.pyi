@@ -1242,11 +1242,35 @@ class Description(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class Test(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        CHI2_FIELD_NUMBER: _builtins.int
+        DF_FIELD_NUMBER: _builtins.int
+        P_FIELD_NUMBER: _builtins.int
+        chi2: _builtins.float
+        df: _builtins.int
+        p: _builtins.float
+        def __init__(
+            self,
+            *,
+            chi2: _builtins.float = ...,
+            df: _builtins.int = ...,
+            p: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["chi2", b"chi2", "df", b"df", "p", b"p"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     OVERALL_FIELD_NUMBER: _builtins.int
     GROUPS_FIELD_NUMBER: _builtins.int
     SITES_FIELD_NUMBER: _builtins.int
     EVENT_FIELD_NUMBER: _builtins.int
     MIN_GROUP_FIELD_NUMBER: _builtins.int
+    LOG_RANK_FIELD_NUMBER: _builtins.int
     min_group: _builtins.int
     """The largest of the sites' --min-group."""
     @_builtins.property
@@ -1257,6 +1281,10 @@ class Description(_message.Message):
     def sites(self) -> _containers.RepeatedCompositeFieldContainer[Global___Description.Stratum]: ...
     @_builtins.property
     def event(self) -> Global___Event: ...
+    @_builtins.property
+    def log_rank(self) -> Global___Description.Test:
+        """That the named groups have one curve."""
+
     def __init__(
         self,
         *,
@@ -1265,10 +1293,11 @@ class Description(_message.Message):
         sites: _abc.Iterable[Global___Description.Stratum] | None = ...,
         event: Global___Event | None = ...,
         min_group: _builtins.int | None = ...,
+        log_rank: Global___Description.Test | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_min_group", b"_min_group", "event", b"event", "min_group", b"min_group", "overall", b"overall"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_min_group", b"_min_group", "event", b"event", "log_rank", b"log_rank", "min_group", b"min_group", "overall", b"overall"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_group", b"_min_group", "event", b"event", "groups", b"groups", "min_group", b"min_group", "overall", b"overall", "sites", b"sites"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_group", b"_min_group", "event", b"event", "groups", b"groups", "log_rank", b"log_rank", "min_group", b"min_group", "overall", b"overall", "sites", b"sites"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__min_group: _TypeAlias = _typing.Literal["min_group"]  # noqa: Y015
     _WhichOneofArgType__min_group: _TypeAlias = _typing.Literal["_min_group", b"_min_group"]  # noqa: Y015

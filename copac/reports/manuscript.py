@@ -106,7 +106,17 @@ def description_tables(name: str, report: Report) -> Iterator[ManuscriptTable]:
             [report["settings"]["time"], *(group for group, _ in curves)],
             [TableRow(time, cells) for time, cells in describe.survival_lines(curves)],
             [name],
-            ["These are Kaplan–Meier estimates, with 95% intervals."],
+            [
+                "These are Kaplan–Meier estimates, with 95% intervals.",
+                *filter(None, [describe.log_rank(report)]),
+            ],
+        )
+        yield ManuscriptTable(
+            "Rows still at risk after each time",
+            [report["settings"]["time"], *(group for group, _ in curves)],
+            [TableRow(*line) for line in describe.survival_lines(curves, at_risk=True)],
+            [name],
+            [],
         )
 
 

@@ -155,3 +155,7 @@ def rows_left(step: Mapping[str, Any]) -> str:
     if step["rows"] is None:
         return "withheld"
     return f"{step['rows']:,} ± {step['margin']:,}" if "margin" in step else f"{step['rows']:,}"
+
+
+def p_value(p: float) -> str:
+    return "<0.001" if p < 0.001 else written(p, -3)

@@ -5,6 +5,8 @@ import pytest
 import statsmodels.api as sm
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from lifelines import CoxPHFitter
+from lifelines.statistics import proportional_hazard_test
 from statsmodels.stats.meta_analysis import combine_effects
 
 import copac
@@ -102,6 +104,25 @@ def test_the_test_of_proportional_hazards_equals_that_from_statsmodels_residuals
     found = hazard_tests(frames)
     np.testing.assert_allclose([found[name]["chi2"] for name in x], chi2, rtol=1e-4)
     assert found["(all terms)"]["df"] == 2 and found["(all terms)"]["p"] > 0.01
+
+
+@pytest.mark.parametrize(("sites", "has_ties"), [(1, False), (len(FRAMES), True)])
+def test_the_test_of_proportional_hazards_equals_lifelines(sites, has_ties):
+    frames = dict(list(FRAMES.items())[:sites])
+    if not has_ties:
+        frames = changed(frames, months=lambda t: t.months + t.index / 1024)
+    rows = pooled(frames)[["age", "smoker", "months", "died", "SITE"]]
+
+    def within_sites(times, events, weights):  # lifelines' own ranks run on from site to site
+        by_site = times.where(events).groupby(rows.SITE)
+        return (by_site.rank() - 0.5) / by_site.transform("count")
+
+    transform = within_sites if has_ties else "rank"
+    model = CoxPHFitter().fit(rows, "months", "died", strata="SITE")
+    expected = proportional_hazard_test(model, rows, transform).summary
+    found = hazard_tests(frames)
+    for name, line in expected.iterrows():
+        assert found[name]["chi2"] == pytest.approx(line.test_statistic, abs=0.003)
 
 
 def test_hazards_that_cross_are_found():

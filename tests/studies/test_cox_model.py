@@ -12,6 +12,7 @@ from scipy.interpolate import CubicSpline
 
 import copac
 from benchmarks.studies import pooled
+from benchmarks.survival import BREAST
 from copac.common.models.file import ModelFile, digest, written
 from copac.export.onnx_file import to_onnx
 from tests.studies.trial import changed, site, trial
@@ -170,3 +171,16 @@ def test_a_file_with_impossible_terms_is_refused(fitted, change):
     content["parameters"]["terms"] |= change
     with pytest.raises(copac.InputError, match="is damaged"):
         ModelFile.loads(json.dumps(content | {"sha256": digest(written(content))}))
+
+
+@pytest.mark.slow
+def test_one_study_file_develops_on_rotterdam_and_validates_on_the_german_trial(case):
+    analyses = copac.study(BREAST, case("breast").glob("*/*.csv"), in_process=True).analyses
+    trial = pd.read_csv(case("breast") / "test" / "gbsg.csv")
+    sizes = pd.cut(trial["size"], [0, 20, 50, 999], labels=["<=20", "20-50", ">50"]).astype(str)
+    for name in ("cox", "auto"):
+        report = analyses[f"{name}_external"].report
+        ratios = analyses[name].shared.predict(trial.assign(size=sizes))
+        expected = concordance_index(trial.rfstime, -ratios, trial.status)
+        assert report["metrics"]["c_index"]["value"] == pytest.approx(expected, abs=0.003)
+        assert expected > 0.65 and report["sites"]["gbsg"]["trained_on"] is False

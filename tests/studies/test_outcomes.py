@@ -96,3 +96,23 @@ def test_a_curve_says_which_rows_it_left_out():
     for note, rows in ((no_time, 100), (no_label, 80)):
         count, margin = note.split()[4:6]
         assert abs(int(count) - rows) <= int(margin.lstrip("±"))
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_an_event_that_may_compete_is_never_taken_for_censoring_unremarked(job):
+    def causes(frame):
+        return np.where(frame.died, np.where(frame.age > 60, "cancer", "stroke"), "alive")
+
+    frames = changed(trial(), died=causes)
+    with pytest.raises(copac.InputError, match="say with --positive"):
+        run(job, frames)
+    notes = run(job, frames, positive="cancer")["notes"]
+    assert any("'alive', 'stroke'" in note and "competes" in note for note in notes)
+
+
+@pytest.mark.parametrize("job", ["exact", "cox"])
+def test_a_third_class_too_rare_to_name_is_left_out_and_counted(job):
+    frames = changed(trial(), died=lambda t: t.died.map({0: "alive", 1: "cancer"}))
+    frames["north"].loc[:2, "died"] = "stroke"
+    notes = run(job, frames, positive="cancer")["notes"]
+    assert any("fewer than 5 subjects with nothing in 'died' to tell" in note for note in notes)

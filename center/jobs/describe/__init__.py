@@ -1,4 +1,4 @@
-"""A description of all sites' rows: the baseline table, and Kaplan–Meier curves.
+"""A description of all sites' rows: the baseline table, and Kaplan–Meier curves with their test.
 
 `exact.py` and `noised.py` each fill in the description as their sums arrive. So if a site is lost
 late, the figures so far are whole, and are given.
@@ -15,12 +15,15 @@ from copac.common.errors import InputError
 from copac.common.phrases import joined
 from copac.common.protocol.plan import plan
 from copac.common.settings.describe import DescribeSettings
+from copac.common.settings.survival import parse_horizons
 
 
 class Describe:
     def plan(self, settings: DescribeSettings) -> pb.Plan:
         if settings.positive is not None and not settings.time:
             raise InputError("--positive needs --time")
+        if parse_horizons(settings.horizon) and not settings.time:
+            raise InputError("--horizon needs --time")
         baseline = exact.PLAN if settings.privacy == "exact" else noised.PLAN
         curves = [pb.CountOutcomes, pb.FollowUp] if settings.time else []
         return plan(WHOLE_TABLES, baseline, sums=curves)
@@ -89,6 +92,7 @@ def withhold_other_units(contents: Contents, found: pb.Description) -> None:
             figures.reason = "units differ"
             if column is contents.time:
                 stratum.ClearField("survival")
+                found.ClearField("log_rank")
         line = advice(column.name, "scale = FACTOR")
         tables.notes.append(
             f"{column.name!r} has no pooled figures, as it seems to be in other units at "

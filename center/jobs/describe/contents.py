@@ -14,6 +14,7 @@ from copac.common import limits, pb
 from copac.common.arrays import Floats
 from copac.common.errors import InputError
 from copac.common.settings.describe import DescribeSettings
+from copac.common.settings.survival import parse_horizons
 
 TYPES = {pb.KIND_NUMBER: "number", pb.KIND_DATE: "date", pb.KIND_TEXT: "text"}
 QUARTILES = {"lower_quartile": 0.25, "median": 0.5, "upper_quartile": 0.75}
@@ -29,6 +30,7 @@ class Contents:
         self.sites = tables.sites
         self.time = tables.quantity(settings.time, "--time") if settings.time else None
         self.event = tables.event(settings.positive) if settings.time else None
+        self.horizons = parse_horizons(settings.horizon)
         for agreed in tables.columns.values():
             if is_flag(agreed) and agreed.column is not self.time:
                 agreed.column.kind = pb.KIND_TEXT
@@ -46,6 +48,10 @@ class Contents:
     def groups(self) -> list[str]:
         """The names of the groups that the sites answer for. With no `--by` there is one."""
         return [*self.by.categories, REST] if self.by else [REST]
+
+    @property
+    def has_whole_times(self) -> bool:
+        return self.time is not None and self.tables.columns[self.time.name].whole
 
     @property
     def rows_in_a_group(self) -> float:

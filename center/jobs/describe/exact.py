@@ -50,9 +50,9 @@ async def describe(contents: Contents, found: pb.Description) -> None:
     columns = await add_counts(contents, found)
     if contents.numbers:
         values = count_values(contents, columns)
-        horizon = await add_numbers(contents, [found.overall, *found.groups], values)
+        last_time = await add_numbers(contents, [found.overall, *found.groups], values)
         if contents.time:
-            await add_exact_curves(contents, [found.overall, *found.groups], horizon)
+            await add_exact_curves(contents, found, last_time)
     if len(tables.included) > 1:
         await add_sites(contents, found, columns)
 

@@ -60,13 +60,13 @@ async def add_numbers(
     for stratum, column in places:
         for share in QUARTILES.values():
             ranks.update(neighbours(stratum, column, share * (counts[stratum, column] - 1)))
-    horizon = None
+    last_time = None
     if contents.time:
         column = contents.numbers.index(contents.time)
         times = int(counts[0, column])
         beyond = max(least, math.ceil(CURVES.share_beyond * times))
-        horizon = Rank(0, column, max(times - beyond, 0))
-        ranks.add(horizon)
+        last_time = Rank(0, column, max(times - beyond, 0))
+        ranks.add(last_time)
     found = await select(contents, ranks, digits_needed(means[described], deviations[described]))
 
     # A mean describes only the rows that differ, where most have the median's value.
@@ -91,7 +91,7 @@ async def add_numbers(
                 position = share * (count - 1)
                 low, high = (found[rank].value for rank in neighbours(stratum, column, position))
                 getattr(figures, name).value = low + (position % 1) * (high - low)
-    return found[horizon].value if horizon else 0
+    return found[last_time].value if last_time else 0
 
 
 def neighbours(stratum: int, column: int, position: float) -> tuple[Rank, Rank]:

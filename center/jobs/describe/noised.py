@@ -109,8 +109,7 @@ class NoisedDescription:
         if contents.time:
             times = self._distributions.get(contents.time.name)
             share = WEIGHTS.curves * self._unit_share
-            strata = [found.overall, *found.groups]
-            await add_noised_curves(contents, strata, times, self._sums, share)
+            await add_noised_curves(contents, found, times, self._sums, share)
         if self._described_sites:
             counts.set_sites(await self._add_sites(found))
 

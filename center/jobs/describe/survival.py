@@ -10,7 +10,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from copac.center.jobs.describe.contents import Contents, with_total
+from copac.center.jobs.describe import log_rank
+from copac.center.jobs.describe.contents import Contents
+from copac.center.jobs.describe.intervals import (
+    CENSORED_INSIDE,
+    EVENTS,
+    SIMULATIONS,
+    by_interval,
+    entering,
+    follow_up,
+)
 from copac.center.jobs.describe.sums import NoisedSums
 from copac.center.jobs.distribution import Distribution
 from copac.center.jobs.exact_sums import exact_counts
@@ -19,9 +28,7 @@ from copac.common import pb
 from copac.common.arrays import Floats, Ints, Mask, Random, random_source
 from copac.common.stats.suppression import is_large, is_small, shown_times
 
-EVENTS, CENSORED_INSIDE, CENSORED_AT_END = range(3)  # the counts of an interval
 Z = 1.959964  # standard errors on each side of a 95% interval
-SIMULATIONS = 400  # of the noise, to find how far it moves a curve
 WIDEST_INTERVAL = 50  # on the log-log scale, where it is from 0 to 1 already
 
 
@@ -37,29 +44,41 @@ class Curves:
     noised_intervals: float = 0.25
     most_noised_intervals: int = 200
     # Under noise a curve goes on to at least this share of the time that those rows pass.
-    least_horizon: float = 0.8
+    least_end: float = 0.8
 
 
 CURVES = Curves()
 
 
 class Grid:
-    """The round times that a curve is given at, from 0, and last its end, rounded down."""
+    """The times that a curve is given at: round ones from 0, its end rounded down, and horizons.
 
-    def __init__(self, horizon: float, whole: bool) -> None:
+    A horizon takes the place of a round time that is near it.
+    """
+
+    def __init__(self, last: float, whole: bool, horizons: Sequence[float] = ()) -> None:
         self._whole = whole
-        third_digit = 10.0 ** (math.floor(math.log10(horizon)) - 2)
-        end = math.floor(horizon / third_digit + 1e-4) * third_digit
+        third_digit = 10.0 ** (math.floor(math.log10(last)) - 2)
+        end = math.floor(last / third_digit + 1e-4) * third_digit
         unit = 10.0 ** math.floor(math.log10(end / CURVES.most_steps))
         if whole:
             end = max(math.floor(end), 1)
             unit = max(unit, 1)
         step = next(unit * m for m in (1, 2, 5, 10) if CURVES.most_steps * unit * m >= end)
-        times = [*np.arange(0, end - step / 2, step), end]
-        self.times: Floats = np.array([float(f"{time:.6g}") for time in times])
+        horizons = [time for time in horizons if time < log_rank.LARGEST_TIME]
+        usual = [float(f"{time:.6g}") for time in (*np.arange(step, end - step / 2, step), end)]
+        near = [time for time in horizons if time <= end]
+        usual = [time for time in usual if all(abs(time - h) >= step / 2 for h in near)]
+        times = np.array([0, *horizons, *usual], float)
+        _, distinct = np.unique(times.astype(np.float32), return_index=True)
+        self.times: Floats = times[distinct]
+        self.is_horizon: Mask = np.isin(self.times, horizons)
+        # A point needs rows in its last interval. Past the end, those must last until the point.
+        self._before_late = np.nextafter(self.times[self.times > end].astype(np.float32), 0)
 
     def edges(self, between: Floats) -> Floats:
         """Returns the ends of the intervals: the grid's times, and any of these between them."""
+        between = np.append(between, self._before_late)
         if self._whole:
             between = np.floor(between)
         between = between[(between > 0) & (between < self.times[-1])]
@@ -70,33 +89,14 @@ class Grid:
         return edges.searchsorted(self.times.astype(np.float32))
 
 
-def grid_for(contents: Contents, horizon: float) -> Grid | None:
+def grid_for(contents: Contents, last: float) -> Grid | None:
     """Returns the curves' grid, or else notes why there is no curve."""
     assert contents.time
-    if horizon > 0:
-        return Grid(horizon, contents.tables.columns[contents.time.name].whole)
+    if last > 0:
+        return Grid(last, contents.has_whole_times, contents.horizons)
     reason = f"too few rows have {contents.time.name!r} above 0"
     contents.tables.notes.append(f"There is no curve: {reason}.")
     return None
-
-
-def follow_up(contents: Contents, edges: Floats) -> tuple[pb.FollowUp, tuple[int, int]]:
-    """Returns the query for the counts in some intervals, and the shape of its reply."""
-    query = pb.FollowUp(
-        time=contents.time, event=contents.event, edges=edges.tolist(), by=contents.by
-    )
-    return query, (len(contents.groups), 3 * (len(edges) + 1) + 1)
-
-
-def by_interval(reply: Floats) -> Floats:
-    """Returns a `FollowUp`'s counts by stratum, interval and kind, without the rows left out."""
-    return with_total(reply[:, :-1].reshape(len(reply), -1, 3))
-
-
-def entering(counts: Floats) -> Floats:
-    """Returns the rows at risk at the start of each interval: those that leave in it or later."""
-    leaving = counts.sum(axis=-1)
-    return np.asarray(np.flip(np.flip(leaving, -1).cumsum(axis=-1), -1))
 
 
 def in_steps(by_intervals: Floats, ends: Ints) -> Floats:
@@ -144,18 +144,19 @@ def point_at(time: float, survival: float, margin: float, variance: float) -> pb
     )
 
 
-async def add_exact_curves(
-    contents: Contents, strata: Sequence[pb.Description.Stratum], horizon: float
-) -> None:
-    """Gives a curve to the stratum of all rows, and then to each group."""
-    grid = grid_for(contents, horizon)
+async def add_exact_curves(contents: Contents, found: pb.Description, last: float) -> None:
+    """Gives a curve up to the time `last` to all rows and to each group, and tests the groups."""
+    strata = [found.overall, *found.groups]
+    grid = grid_for(contents, last)
     if grid is None:
         return
     edges = grid.edges(np.linspace(grid.times[:-1], grid.times[1:], CURVES.exact_intervals + 1))
     ends = grid.ends(edges)
     query, shape = follow_up(contents, edges)
     reply = await exact_counts(contents.tables, query, *shape)
-    has_point, has_at_risk = publishable(reply.subjects, ends, contents.tables.min_group)
+    has_point, has_at_risk = publishable(
+        reply.subjects, ends, contents.tables.min_group, grid.is_horizon
+    )
 
     for s, counts in enumerate(by_interval(reply.rows)):
         survivals = kaplan_meier(counts)
@@ -171,34 +172,38 @@ async def add_exact_curves(
             if has_at_risk[s, step]:
                 point.at_risk.value = counts[end + 1 :].sum()
             strata[s].survival.append(point)
+    if log_rank.is_testable(contents):
+        await log_rank.add_exact_test(contents, found, edges, reply.rows)
 
 
-def publishable(subjects: Floats, ends: Ints, least: int) -> tuple[Mask, Mask]:
+def publishable(subjects: Floats, ends: Ints, least: int, first: Mask) -> tuple[Mask, Mask]:
     """Returns at which times each stratum may show a point, and the rows at risk as well.
 
     Two points differ by the events between them, and two counts at risk by the censored rows too.
+    Where one of two times must be withheld, those marked as `first` are kept.
     """
     counts = by_interval(subjects)
     enough_at_risk = is_large(entering(counts)[:, ends], least)
     events = in_steps(counts[1:, :, EVENTS], ends)
-    has_point = shown_times(events, enough_at_risk, least)
+    has_point = shown_times(events, enough_at_risk, least, first)
 
     censored = in_steps(counts[1:, :, CENSORED_INSIDE:].sum(axis=-1), ends)
     # A stratum's rows less those at risk would show a small group that was left out.
     left_out = subjects[:, -1]
     censored[:, 0] += np.where(is_small(left_out, least), left_out, 0)
-    return has_point, shown_times(censored, has_point, least)
+    return has_point, shown_times(censored, has_point, least, first)
 
 
 async def add_noised_curves(
     contents: Contents,
-    strata: Sequence[pb.Description.Stratum],
+    found: pb.Description,
     times: Distribution | None,
     sums: NoisedSums,
     share: float,
 ) -> None:
-    """Gives a curve to the stratum of all rows, and then to each group."""
-    grid = grid_for(contents, noised_horizon(times) if times else 0)
+    """Gives a curve to all rows and to each group, and tests the groups."""
+    strata = [found.overall, *found.groups]
+    grid = grid_for(contents, noised_end(times) if times else 0)
     if grid is None or times is None:
         return
     noise = sums.pooled_noise(1, share)
@@ -209,16 +214,18 @@ async def add_noised_curves(
     # The intervals hold equal numbers of rows, so they are short where times are bunched.
     edges = grid.edges(times.quantiles(np.linspace(0, 1, int(intervals) + 2)))
     query, shape = follow_up(contents, edges)
-    counts = by_interval(await sums.pooled(query, shape, 1, share))
+    reply = await sums.pooled(query, shape, 1, share)
     random = random_source(contents.tables.settings.seed, "curves")
     noises = [noise.of_total(len(contents.groups))] + [noise] * len(contents.groups)
-    for stratum, own, own_noise in zip(strata, counts, noises, strict=True):
+    for stratum, own, own_noise in zip(strata, by_interval(reply), noises, strict=True):
         if stratum.rows.value:
             curve = NoisedCurve(own, own_noise, contents.tables.min_group)
             stratum.survival.extend(curve.points(grid, edges, stratum.rows.value, random))
+    if log_rank.is_testable(contents):
+        log_rank.add_noised_test(contents, found, reply, noise, random)
 
 
-def noised_horizon(times: Distribution) -> float:
+def noised_end(times: Distribution) -> float:
     """Returns a time that some rows are followed to.
 
     Often many rows end at once, at the last time. So this is the start of the bin that holds the
@@ -228,7 +235,7 @@ def noised_horizon(times: Distribution) -> float:
     start = float(times.edges[max(int(times.edges.searchsorted(late)) - 1, 0)])
     if times.whole:
         start += 0.5  # the first whole number in the bin
-    return max(start, CURVES.least_horizon * late)
+    return max(start, CURVES.least_end * late)
 
 
 @dataclass(frozen=True)

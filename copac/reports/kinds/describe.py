@@ -1,16 +1,17 @@
 """How a description is shown."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from copac.common import pb
 from copac.common.data.cells import find_name
-from copac.common.phrases import category
+from copac.common.phrases import category, counted
 from copac.common.protocol.convert import plain
+from copac.common.settings.survival import parse_horizons, written_time
 from copac.reports.baseline import LINES, Cell, Line, Stratum, count, table_lines, value
 from copac.reports.data import Report, event
 from copac.reports.kinds import PRESENTATIONS, Presentation
-from copac.reports.numbers import NOTHING, figure, percent, written
+from copac.reports.numbers import NOTHING, figure, p_value, percent, written
 from copac.reports.page.study_charts import survival_chart
 from copac.reports.predictions import spreadsheet
 from copac.reports.standardised import largest_difference
@@ -21,6 +22,7 @@ STATISTIC = ("value", "margin", "at_most")
 # With more sites than these, their figures are only in the files.
 PRINTED_SITES = 6
 DRAWN_SITES = 60
+NO_RISK = f"A dash ({NOTHING}) means that too few rows were followed for so long, or had the event."
 
 
 class Description(Presentation):
@@ -31,6 +33,7 @@ class Description(Presentation):
         curves = {
             "overall": [*map(plain, found.overall.survival)],
             "groups": {group.name: [*map(plain, group.survival)] for group in found.groups},
+            "log_rank": plain(found.log_rank) if found.HasField("log_rank") else None,
         }
         overall = stratum_data(found.overall)
         groups = {group.name: stratum_data(group) for group in found.groups}
@@ -45,6 +48,9 @@ class Description(Presentation):
                 "sites": {site.name: stratum_data(site) for site in found.sites},
             },
             "survival": curves if found.HasField("event") else None,
+            "horizons": [
+                risks_by(time, curves) for time in parse_horizons(report.settings.horizon)
+            ],
         }
 
     def show(self, report: Report) -> None:
@@ -53,12 +59,15 @@ class Description(Presentation):
             print()
         if named := curves(report):
             say(f"Share without the event ({event(report)}), by Kaplan–Meier, with 95% intervals:")
-            rows = (
-                [time, *(f"{c.text} {c.margin}".strip() for c in cells)]
-                for time, cells in survival_lines(named)
-            )
-            print_table([report["settings"]["time"], *(name for name, _ in named)], rows)
-            print()
+            print_by_time(report, survival_lines(named))
+            say("Rows still at risk after each time:")
+            print_by_time(report, survival_lines(named, at_risk=True))
+            if report["horizons"]:
+                say(f"Risk of the event by each horizon, with 95% intervals. {NO_RISK}")
+                print_by_time(report, horizon_lines(report))
+            if test := log_rank(report):
+                say(test)
+                print()
         say(" ".join(legend(report)))
         if len(report["baseline"]["sites"]) > PRINTED_SITES:
             say("Each site's figures are in the full report.")
@@ -74,6 +83,9 @@ class Description(Presentation):
             "chart": named and survival_chart(named[1:] or named),
             "survival_lines": [*survival_lines(named)],
             "at_risk": [*survival_lines(named, at_risk=True)],
+            "horizon_lines": [*horizon_lines(report)],
+            "no_risk": NO_RISK,
+            "log_rank": log_rank(report),
         }
 
     def files(self, report: Report) -> dict[str, str]:
@@ -102,6 +114,19 @@ def stratum_data(stratum: pb.Description.Stratum) -> Stratum:
             own = {"categories": {each["name"]: each["count"] for each in figures["categories"]}}
         columns[figures["name"]] = {"type": figures["type"], "empty": figures["empty"], **own}
     return {"rows": plain(stratum.rows), "columns": columns}
+
+
+def risks_by(time: float, curves: dict[str, Any]) -> dict[str, Any]:
+    """Returns the share with the event by a horizon, in all rows and in each group."""
+
+    def risk(points: list[dict[str, Any]]) -> dict[str, float] | None:
+        for p in points:
+            if p["time"] == time:
+                return {"value": 1 - p["survival"], "low": 1 - p["high"], "high": 1 - p["low"]}
+        return None
+
+    groups = {name: risk(points) for name, points in curves["groups"].items()}
+    return {"time": time, "observed": risk(curves["overall"]), "groups": groups}
 
 
 def differences(overall: Stratum, groups: list[Stratum], by: str) -> dict[str, float | None]:
@@ -198,12 +223,46 @@ def survival_lines(
             return count(point["at_risk"])
         if point["time"] == 0 and point["survival"] == 1:
             return Cell(percent(1))
-        interval = f"({percent(point['low'])} to {percent(point['high'])})"
-        return Cell(percent(point["survival"]), interval)
+        return share_cell(point["survival"], point["low"], point["high"])
 
     by_time = [{point["time"]: point for point in points} for _, points in named]
     for time in sorted(set().union(*by_time)):
         yield figure(time), [cell(points.get(time)) for points in by_time]
+
+
+def share_cell(value: float, low: float, high: float) -> Cell:
+    return Cell(percent(value), f"({percent(low)} to {percent(high)})")
+
+
+def horizon_lines(report: Report) -> Iterator[tuple[str, list[Cell]]]:
+    """Yields each horizon, with a cell for every one of `curves`."""
+    for horizon in report.get("horizons", ()):
+        groups = [
+            risk for name, risk in horizon["groups"].items() if report["survival"]["groups"][name]
+        ]
+        cells = [share_cell(**r) if r else Cell(NOTHING) for r in (horizon["observed"], *groups)]
+        yield written_time(horizon["time"]), cells
+
+
+def print_by_time(report: Report, lines: Iterable[tuple[str, list[Cell]]]) -> None:
+    rows = ([time, *(f"{c.text} {c.margin}".strip() for c in cells)] for time, cells in lines)
+    print_table([report["settings"]["time"], *(name for name, _ in curves(report))], rows)
+    print()
+
+
+def log_rank(report: Report) -> str:
+    """Gives the test in a sentence, if there is one."""
+    test = (report["survival"] or {}).get("log_rank")
+    if not test:
+        return ""
+    p = f"p = {p_value(test['p'])}".replace("= <", "< ")
+    text = (
+        f"The log-rank test of the named groups gives χ² = {written(test['chi2'], -2)} on "
+        f"{counted(test['df'], 'degree')} of freedom, and {p}."
+    )
+    if report["privacy"]["level"] != "exact":
+        text += " It allows for the noise, and so finds a difference less often than an exact one."
+    return text
 
 
 def legend(report: Report) -> list[str]:

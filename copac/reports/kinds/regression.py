@@ -13,7 +13,7 @@ from copac.reports import across_sites
 from copac.reports.across_sites import LARGEST_LOG, written_ends
 from copac.reports.data import Report, event
 from copac.reports.kinds import PRESENTATIONS, Presentation
-from copac.reports.numbers import NOTHING, written
+from copac.reports.numbers import NOTHING, p_value, written
 from copac.reports.page.study_charts import Span
 from copac.reports.predictions import spreadsheet
 from copac.reports.terminal import print_table, say
@@ -209,10 +209,6 @@ def by_site_plots(report: Report) -> list[across_sites.ForestPlot]:
         across_sites.term_plot(data, term, term_title(term, report["columns"]), as_ratios)
         for term in terms
     ]
-
-
-def p_value(p: float) -> str:
-    return "<0.001" if p < 0.001 else written(p, -3)
 
 
 def table_lines(report: Report) -> list[TermLine]:

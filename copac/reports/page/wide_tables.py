@@ -17,7 +17,7 @@ class Widths:
 
     sheet: int = 72  # A4, less its margins and the lines' headings
     phone: int = 38  # 360 pixels, less the same
-    narrowest: int = 9  # of a column
+    narrowest: int = 9  # of a column whose cells wrap
     letter: float = 0.85  # of a heading, whose type is smaller
     widest_heading: int = 24  # a longer one wraps
     gap: int = 2  # between columns
@@ -53,10 +53,14 @@ def column_blocks(headings: Sequence[Sequence[str]], rows: Sequence[Sequence[Cel
             blocks[-1].append(column)
         else:
             blocks.append([column])
+    if len(blocks) > 1 and len(blocks[-1]) == 1 and len(blocks[-2]) > 2:
+        blocks[-1].insert(0, blocks[-2].pop())  # a column alone, such as the SMD, has no meaning
     return [Block(columns, fits_phone=total(columns) <= WIDTHS.phone) for columns in blocks]
 
 
 def _width(heading: Sequence[str], cells: Sequence[Cell]) -> int:
     parts = [min(round(WIDTHS.letter * cell_len(part)), WIDTHS.widest_heading) for part in heading]
-    words = [len(word) for cell in cells for word in f"{cell.text} {cell.margin}".split()]
-    return max(WIDTHS.narrowest, *parts, *words) + WIDTHS.gap
+    texts = [f"{cell.text} {cell.margin}".strip() for cell in cells]
+    words = [len(word) for text in texts for word in text.split()]
+    narrowest = min(WIDTHS.narrowest, max(map(len, texts), default=0))
+    return max(narrowest, *parts, *words) + WIDTHS.gap
