@@ -8,14 +8,14 @@ from typing import Any
 
 from copac.api import Folder
 from copac.center.jobs.evaluate import event_of
-from copac.center.jobs.labels import notes_on_competing
+from copac.center.jobs.labels import check_sensitivity, notes_on_competing
 from copac.center.jobs.train import check_method
 from copac.center.registry import discover
-from copac.common.errors import InputError
 from copac.common.models.evaluated import as_evaluated
 from copac.common.models.file import ModelFile
 from copac.common.settings.adapt import JOB_OPTIONS, SITE_OPTIONS
 from copac.common.settings.evaluate import EvaluateSettings
+from copac.common.settings.options import fields_of, split_options
 from copac.common.settings.site import SiteOptions, check_name
 from copac.common.settings.train import TrainSettings
 from copac.local.job_files import with_files_read
@@ -31,7 +31,6 @@ from copac.reports.data import Report
 from copac.reports.site_report import site_report_files
 from copac.result import check_writable, write_whole, writing_to
 
-OUTCOME = ("time", "horizon", "positive")  # the options that say what a model of times predicts
 UNNAMED = "site"  # a data frame has no file to be named after
 
 
@@ -66,9 +65,7 @@ def adapt(
 
     `options` are those of `copac adapt`, with underscores.
     """
-    unknown = sorted(options.keys() - {*JOB_OPTIONS, *SITE_OPTIONS})
-    if unknown:
-        raise InputError(f"there is no option {unknown[0]!r}")
+    for_job, for_site = split_options(options, JOB_OPTIONS, SITE_OPTIONS)
     if out is not None:
         check_writable(Path(out))
     text = with_files_read({"model_file": model})["model_file"]
@@ -77,31 +74,18 @@ def adapt(
     if isinstance(table, str | os.PathLike):
         ((name, table),) = name_files([table]).items()
 
-    for_job = {key: value for key, value in options.items() if key in JOB_OPTIONS}
     if file.schema.survival:
         for_job["time"] = for_job.get("time") or file.schema.survival.time
-    file = as_evaluated(
-        file, EvaluateSettings(**{key: for_job[key] for key in OUTCOME if key in for_job})
-    )
-    settings = TrainSettings(label=str(label), task=file.schema.task, privacy="exact", **for_job)
+    for_job |= {"label": str(label), "privacy": "exact"}
+    for_evaluation = {name: for_job[name] for name in for_job.keys() & fields_of(EvaluateSettings)}
+    choice = EvaluateSettings(model_file=text, unseen=unseen, **for_evaluation)
+    file = as_evaluated(file, choice)
+    settings = TrainSettings(task=file.schema.task, **for_job)
     discover()
     check_method(settings)
-    choice = EvaluateSettings(
-        model_file=text,
-        label=settings.label,
-        positive=settings.positive,
-        time=settings.time,
-        derive=settings.derive,
-        where=settings.where,
-        first=settings.first,
-        unseen=unseen,
-        privacy="exact",
-    )
     positive = event_of(file, choice)
-    if settings.sensitivity and positive is None:
-        raise InputError("with more than two classes, --sensitivity needs --positive CLASS")
+    check_sensitivity(settings.sensitivity, positive)
 
-    for_site = {key: value for key, value in options.items() if key in SITE_OPTIONS}
     site = SiteOptions.parse({"label": "" if is_derived(label, choice) else label, **for_site})
     trained = TrainedRows(None, load_secret(None))
     rows = load_table(table, site)

@@ -11,7 +11,7 @@ from copac.common import limits
 from copac.common.errors import InputError
 from copac.common.settings.base import JobSettings
 from copac.common.settings.jobs import SETTINGS, job_settings
-from copac.common.settings.options import fields_of, flag
+from copac.common.settings.options import fields_of, flag, split_options
 from copac.common.settings.site import SiteOptions, check_name
 from copac.local.cluster import OnStatus, Participant, run_files, run_job
 from copac.local.exclusions import narrow_to_own_columns
@@ -97,16 +97,11 @@ def run_kind(
     **options: Any,
 ) -> Result:
     """Runs one job of any kind, with a site for each table that is read with its `own_label`."""
-    job_options = set(fields_of(SETTINGS[kind]))
-    unknown = sorted(options.keys() - SITE_OPTIONS - job_options)
-    if unknown:
-        raise InputError(f"there is no option {unknown[0]!r}")
+    for_job, for_sites = split_options(options, fields_of(SETTINGS[kind]), SITE_OPTIONS)
     named = name_tables(tables)
     check_sites(named)
 
-    for_job = {key: value for key, value in options.items() if key in job_options}
     settings = checked_settings({**for_job, "kind": kind})
-    for_sites = {key: value for key, value in options.items() if key in SITE_OPTIONS}
     for_sites["label"] = own_label
     if is_derived(own_label, settings):  # no table has it when it is read
         settings, for_sites["label"] = replace(settings, label=str(own_label)), ""

@@ -57,14 +57,15 @@ class SourceForModel(TableSource):
         trained: TrainedRows,
     ) -> None:
         super().__init__(name, table, options)
-        plain = TableSource(name, table, options)
-        plain.add_model(choice.model_file or "", file.schema.wire)
-        self._fitted, self.differences = cohort_for(plain, choice, file, options.min_group)
+        self.add_model(choice.model_file or "", file.schema.wire)
+        self._fitted, self.differences = cohort_for(self, choice, file, options.min_group)
         self.overlap = trained.overlap(name, file, self._fitted)
-        self._verdict = plain.dependence(choice)
+        self._verdict = super().dependence(choice)
 
     def cohort(self, settings: JobSettings, task: str = "classify") -> Cohort:
-        return self._fitted
+        """Returns the evaluation's own cohort; for training, that one in the model's kinds."""
+        is_evaluation = isinstance(settings, EvaluateSettings)
+        return super().cohort(settings, task) if is_evaluation else self._fitted
 
     def dependence(self, settings: JobSettings, task: str = "classify") -> Dependence:
         """Also takes for copies the few rows that equal some that trained the model."""

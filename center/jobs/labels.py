@@ -115,6 +115,12 @@ def event_class(
     return 0 if shares and shares[0] < shares[1] else 1
 
 
+def check_sensitivity(sensitivity: float | None, event: int | None) -> None:
+    """Raises if a threshold is asked for, and no class is the event."""
+    if sensitivity and event is None:
+        raise InputError("with more than two classes, --sensitivity needs --positive CLASS")
+
+
 def check_classes(label: pb.Column, share_in_classes: float = 1.0) -> None:
     """Refuses a label with too few or too many classes, or one that seems to be a quantity.
 

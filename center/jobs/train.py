@@ -9,7 +9,7 @@ from copac.center.jobs.agreement import agree_on_columns
 from copac.center.jobs.closing import Closing, exact_closing_plan
 from copac.center.jobs.cohort import shown_unlabelled
 from copac.center.jobs.cost import paper_cost
-from copac.center.jobs.labels import class_coded_as_one, event_class
+from copac.center.jobs.labels import check_sensitivity, class_coded_as_one, event_class
 from copac.center.jobs.noised_closing import NoisedClosing, alone_plan, closing_plan
 from copac.center.jobs.schema import agree_on_schema
 from copac.center.jobs.validation import check_validation, leave_each_out
@@ -69,8 +69,7 @@ class Train:
         positive = None
         if not settings.time:
             positive = event_class(wire.label, settings.positive, wire.shares, coded_as_one)
-        if settings.sensitivity and positive is None:
-            raise InputError("with more than two classes, --sensitivity needs --positive CLASS")
+        check_sensitivity(settings.sensitivity, positive)
         # Simulated sites know their true errors, and their bytes are what is being studied.
         simulated = all(member.offer.endless for member in job.members.values())
         trainers = () if simulated else tuple(sorted(map(trainer, job.members)))

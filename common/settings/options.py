@@ -1,6 +1,6 @@
 """How an option is declared, and how a value is checked against its declaration."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields
 from numbers import Real
 from types import NoneType, UnionType
@@ -120,3 +120,11 @@ def between(option: str, value: float | None, low: float, high: float, hint: str
 def within(option: str, value: float | None, low: float, high: float) -> None:
     if value is not None and not low <= value <= high:
         raise InputError(f"{option} must be from {low} to {high:,.12g}, not {value}")
+
+
+def split_options(options: Mapping[str, Any], *groups: Container[str]) -> list[dict[str, Any]]:
+    """Returns the options that each group names. Raises for one that is in none."""
+    for name in sorted(options):
+        if not any(name in group for group in groups):
+            raise InputError(f"there is no option {name!r}")
+    return [{name: options[name] for name in options if name in group} for group in groups]

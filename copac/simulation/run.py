@@ -9,7 +9,7 @@ from copac.common import limits
 from copac.common.arrays import random_source
 from copac.common.errors import InputError
 from copac.common.models.file import ModelFile
-from copac.common.settings.options import fields_of, within
+from copac.common.settings.options import fields_of, split_options, within
 from copac.common.settings.site import SiteOptions
 from copac.common.settings.train import TrainSettings
 from copac.common.stats import bounds
@@ -79,10 +79,7 @@ def sources_of(world: World, noise: float | Sequence[float] = 0.0) -> list[Simul
 
 def settings_for(world: World, options: Mapping[str, Any]) -> TrainSettings:
     """Makes a job's settings from the user's options and the world's defaults."""
-    allowed = fields_of(TrainSettings).keys() - {"label"}
-    unknown = sorted(options.keys() - allowed)
-    if unknown:
-        raise InputError(f"there is no option {unknown[0]!r}")
+    split_options(options, fields_of(TrainSettings).keys() - {"label"})
     task = world.settings.get("task", TrainSettings.task)
     if options.get("task", task) != task:
         raise InputError(f"this scenario's task is to {task}: drop --task")

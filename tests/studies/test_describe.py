@@ -17,6 +17,7 @@ from copac.center.jobs.describe.survival import Grid, NoisedCurve
 from copac.center.jobs.describe.tails import Tail, ValueRange
 from copac.center.jobs.margins import Noise
 from copac.common.stats import radix
+from copac.reports.page.render import render
 from tests.studies.trial import changed, trial
 
 CURVES = {"time": "months", "label": "died"}
@@ -257,3 +258,13 @@ def test_refusals_name_their_cause(options, message):
 def test_keys_sort_as_their_values_do(values):
     keys = np.sort(radix.to_keys(np.array(values)))
     assert [radix.from_key(int(key)) for key in keys] == sorted(values)
+
+
+@pytest.mark.parametrize("groups", [2, 4, 5, 6, 11])
+def test_the_standardised_differences_have_no_table_of_their_own(groups):
+    frames = changed(
+        trial(north=600), treatment=lambda t: "regimen " + (t.index % groups).astype(str)
+    )
+    page = render(describe(frames, by="treatment", columns=["age", "stage"]).report)
+    (heading,) = (h for h in re.findall("<thead>.*?</thead>", page, re.DOTALL) if "SMD" in h)
+    assert "regimen" in heading

@@ -82,7 +82,7 @@ async def add_exact_test(
 def finer_edges(edges: Floats, counts: Floats, whole: bool) -> Floats | None:
     """Splits each interval that has an event and another row. Returns None if none can be split.
 
-    A fuller one gets more pieces. Those with no event are joined, as the order within them does not matter.
+    A fuller one gets more pieces. Those with no event are joined, as their order does not matter.
     """
     has_event = counts[:, EVENTS] > 0
     starts = np.r_[0, edges].astype(float)
