@@ -4,7 +4,7 @@ The center works out every held-out figure of its report from these, so they tel
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
@@ -65,9 +65,8 @@ class HeldOutReplay:
         if isinstance(total.query, pb.CountErrors):
             yield from self._errors(total)
         elif isinstance(total.query, pb.CountEvaluated):
-            # It counts new rows apart from those that trained the model. The two are added up.
-            values = total.values.reshape(2, 2).sum(axis=0)
-            yield from self._errors(replace(total, values=values, noise=np.sqrt(2) * total.noise))
+            # The rows are new, so each count after the first is of the right ones.
+            yield from self._errors(total, right_counts=total.values.size - 1)
         elif isinstance(total.query, pb.CountScores):
             yield from self._scores(total)
         elif isinstance(total.query, pb.CountEvents):
@@ -75,9 +74,12 @@ class HeldOutReplay:
         elif isinstance(total.query, pb.SumLosses):
             yield from self._losses(total)
 
-    def _errors(self, total: view.Total) -> Iterator[Sums]:
+    def _errors(self, total: view.Total, right_counts: int = 1) -> Iterator[Sums]:
         predicted = self.predictions.predict(self.targets.rows)
-        by_label = [np.column_stack([predicted != label, predicted == label]) for label in (0, 1)]
+        by_label = [
+            np.column_stack([predicted != label, *[predicted == label] * right_counts])
+            for label in (0, 1)
+        ]
         return self._columns(total, by_label)
 
     def _scores(self, total: view.Total) -> Iterator[Sums]:

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from copac.center.jobs.agreement import NAMING_SHARE, OUTCOME_BYTES, check_offer, open_shared_names
 from copac.center.jobs.closing import Closing, exact_closing_plan
@@ -39,19 +39,17 @@ from copac.common.settings.evaluate import EvaluateSettings
 from copac.common.settings.survival import SURVIVAL
 from copac.common.stats.conclusions import ALL_EQUAL, conclude, soundness
 from copac.common.stats.noised_errors import NoisedErrors
-
-HASHES = 3  # by which a site matches its rows with those that trained a model
+from copac.common.stats.noised_overlap import CHANCE_BOUND, EVALUATED_BOUND, HASHES, NoisedOverlap
 
 
 @dataclass(frozen=True)
 class EvaluationParams:
-    """How an evaluation under noise spends its privacy budget, and judges an overlap."""
+    """How an evaluation under noise spends its privacy budget."""
 
     checks_share: float = 0.1
     overlap_share: float = 0.1
     errors_share: float = 0.2
-    # A table trained the model if its matches pass chance by so many deviations of the noise.
-    clear_overlap: float = 4
+    pairs_share: float = 0.05  # in its place, for a model that has no errors to count
     # A bound needs so many deviations' worth of rows that are like none that trained it.
     fewest_fresh: float = 3
 
@@ -121,7 +119,7 @@ async def evaluate_under_noise(
     naming_share = NAMING_SHARE if settings.privacy == "strict" else 0
     with sites.budget.prepaid():
         outlines = sites.each(pb.ReadOutline(task=schema.task), pb.Outcome)
-        records = sites.each(pb.HasRecord(), pb.Verdict)
+        records = sites.each(pb.HasRecord(), pb.RecordOutline)
         offers = await sites.each(pb.SummarizeSubgroups(), pb.Offer, check_offer, naming_share)
         names = subgroups(offers, settings.by)
         report.cohort.extend(await count_cohort(sites, settings, offers))
@@ -131,9 +129,14 @@ async def evaluate_under_noise(
         sizes = await subject_sizes(sites, offers)
         sites.next_round()
         outcomes = await outlines
-        await add_soundness(outcomes, sites, await records, settings.unseen)
-        if schema.classes:
-            await add_errors(outcomes, sites, settings.delta / len(sites.hellos))
+        overlaps = await count_overlaps(sites, await records, schema)
+        for site, overlap in overlaps.items():
+            outcome = outcomes[site]
+            outcome.MergeFrom(soundness(overlap.trained, settings.unseen, outcome.reason or None))
+            outcome.noised = True
+            if schema.classes:
+                risk = settings.delta / len(sites.hellos)
+                outcome.MergeFrom(error_outcome(outcome, overlap, risk))
     add_sites(report, {site: outcomes[site] for site in sites}, offers)
     sites.tell(pb.Subgroups(names=names))
     closing = NoisedClosing(sites, schema, positive, sizes)
@@ -176,54 +179,48 @@ def first_fault(schema: Schema, by_column: Floats, noise: float) -> str | None:
     return unknown_classes(schema.classes) if label.is_mostly_odd else None
 
 
-async def add_soundness(
-    outcomes: Mapping[str, pb.Outcome],
-    sites: Sites,
-    records: Mapping[str, pb.Verdict],
-    unseen: bool,
-) -> None:
-    """Adds to each outline whether the site's rows trained the model, and may give a bound."""
-    bound, share = math.sqrt(HASHES), PARAMS.overlap_share
-    excesses = await sites.numbers(pb.CountOverlap(), HASHES, bound=bound, share=share)
-    for site, excess in excesses.items():
-        trained = None
-        if excess.max() > PARAMS.clear_overlap * sites.own_noise(bound, share):
-            trained = True
-        elif records[site].passed:
-            trained = False
-        outcome = outcomes[site]
-        outcome.MergeFrom(soundness(trained, unseen, outcome.reason or None))
-        outcome.noised = True
+async def count_overlaps(
+    sites: Sites, records: Mapping[str, pb.RecordOutline], schema: Schema
+) -> dict[str, NoisedOverlap]:
+    """Has each site count the model's errors, and its subjects that may have trained it."""
+    chance_share = PARAMS.overlap_share
+    share = PARAMS.errors_share if schema.classes else PARAMS.pairs_share
+    asked = sites.numbers(pb.CountOverlap(), 1 + HASHES, bound=CHANCE_BOUND, share=chance_share)
+    counts = await sites.numbers(
+        pb.CountEvaluated(), 2 + HASHES, bound=EVALUATED_BOUND, share=share
+    )
+    chances = await asked
+    return {
+        site: NoisedOverlap(
+            record=records[site],
+            wrong=counts[site][0],
+            right=counts[site][1],
+            unpaired=counts[site][2:],
+            noise=sites.own_noise(EVALUATED_BOUND, share),
+            recorded=chances[site][0],
+            within=chances[site][1:],
+            chance_noise=sites.own_noise(CHANCE_BOUND, chance_share),
+        )
+        for site in counts
+    }
 
 
-async def add_errors(outcomes: Mapping[str, pb.Outcome], sites: Sites, risk: float) -> None:
-    """Adds each site's error; and unless its outcome has a reason against one, a bound."""
-    share = PARAMS.errors_share
-    counts = await sites.numbers(pb.CountEvaluated(), 2, 2, bound=1, share=share)
-    for site, by_overlap in counts.items():
-        noise = sites.own_noise(1, share)
-        outcomes[site].MergeFrom(error_outcome(outcomes[site], by_overlap, noise, risk))
+def error_outcome(outline: pb.Outcome, overlap: NoisedOverlap, risk: float) -> pb.Outcome:
+    """Returns a site's error; and unless its outline has a reason against one, a bound.
 
-
-def error_outcome(outline: pb.Outcome, counts: Floats, noise: float, risk: float) -> pb.Outcome:
-    """Returns a site's error, given its wrong and right rows among the new and the known ones.
-
-    The known rows are either coincidences or copies, so the bound holds with them and without.
-    An overlap too small to show through the noise therefore cannot make it false.
+    The bound counts every wrong subject, but no right one that may have trained the model. An
+    overlap too small to show through the noise therefore cannot make it false.
     """
-    wrong, right = counts.sum(axis=0)
-    every = NoisedErrors(wrong, right, math.sqrt(2) * noise, outline.repeated_rows)
-    fresh = NoisedErrors(counts[0, 0], counts[0, 1], noise, outline.repeated_rows)
+    every = NoisedErrors(overlap.wrong, overlap.right, overlap.noise)
     if every.rows < outline.min_group:
         return pb.Outcome(reason=too_few_rows(outline.min_group))
     if outline.reason:
         return pb.Outcome(error=every.error)
-    if fresh.rows < max(outline.min_group, PARAMS.fewest_fresh * noise):
+    fresh = replace(every, right=overlap.fresh, repeated_rows=outline.repeated_rows)
+    if fresh.right < max(outline.min_group, PARAMS.fewest_fresh * overlap.noise):
         return pb.Outcome(error=every.error, reason=ALL_EQUAL)
-    outcome, without = (each.outcome(risk, outline.earlier_jobs) for each in (every, fresh))
-    outcome.error_bound = max(outcome.error_bound, without.error_bound)
-    if outline.earlier_jobs:
-        outcome.best_of_jobs_bound = max(outcome.best_of_jobs_bound, without.best_of_jobs_bound)
+    outcome = fresh.outcome(risk, outline.earlier_jobs)
+    outcome.error = every.error
     return outcome
 
 

@@ -173,9 +173,33 @@ class HasRecord(_message.Message):
 Global___HasRecord: _TypeAlias = HasRecord  # noqa: Y015
 
 @_typing.final
+class RecordOutline(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COMPLETE_FIELD_NUMBER: _builtins.int
+    SAME_TABLE_FIELD_NUMBER: _builtins.int
+    complete: _builtins.bool
+    """a table with no trained rows could be told from one with some"""
+    same_table: _builtins.bool
+    """the model was trained on this very table, or on a cohort of it"""
+    def __init__(
+        self,
+        *,
+        complete: _builtins.bool = ...,
+        same_table: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["complete", b"complete", "same_table", b"same_table"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RecordOutline: _TypeAlias = RecordOutline  # noqa: Y015
+
+@_typing.final
 class CountEvaluated(_message.Message):
-    """The reply has the subjects that the model gets wrong and right: first of those whose rows equal
-    none that trained it, and then of the others.
+    """The reply has the subjects that the model gets wrong, and those that it gets right. Then, for
+    each of three hashes, it has the right ones that cannot be paired with one that trained it.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -193,7 +217,9 @@ Global___CountEvaluated: _TypeAlias = CountEvaluated  # noqa: Y015
 
 @_typing.final
 class CountOverlap(_message.Message):
-    """The reply has, for each of three hashes, the subjects that match more than chance explains."""
+    """The reply has the subjects that trained the model. Then, for each of three hashes, it has the
+    pairs between two halves of those, plus the same for the subjects that the model gets right.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1136,18 +1162,22 @@ class EvidenceReply(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     FIGURES_FIELD_NUMBER: _builtins.int
+    RECORD_OUTLINE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def figures(self) -> Global___Figures: ...
+    @_builtins.property
+    def record_outline(self) -> Global___RecordOutline: ...
     def __init__(
         self,
         *,
         figures: Global___Figures | None = ...,
+        record_outline: Global___RecordOutline | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "figures", b"figures"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "figures", b"figures", "record_outline", b"record_outline"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "figures", b"figures"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "figures", b"figures", "record_outline", b"record_outline"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["figures"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["figures", "record_outline"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 

@@ -1,6 +1,7 @@
 """An evaluation at a site: a model file meets the whole table."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -13,12 +14,15 @@ from copac.common.data.rows import Rows
 from copac.common.data.schema import is_unknown, places_in
 from copac.common.data.units import are_beyond
 from copac.common.errors import InputError, require
+from copac.common.expressions.derivations import parse_derivations
+from copac.common.expressions.ordering import merged, needed_for
 from copac.common.limits import SUBGROUPS
 from copac.common.models.evaluated import as_evaluated
 from copac.common.models.file import ModelFile
 from copac.common.protocol.convert import model_digest
 from copac.common.settings.evaluate import EvaluateSettings
 from copac.common.stats.conclusions import soundness
+from copac.common.stats.noised_overlap import CHANCE_BOUND, EVALUATED_BOUND
 from copac.common.stats.scoring import ClassScoring
 from copac.player.finish.endings import finish_evaluation
 from copac.player.finish.held_out import HeldOut
@@ -27,7 +31,7 @@ from copac.player.jobs.handlers import Context, handles
 from copac.player.jobs.site import given
 from copac.player.jobs.whole_table import table_of
 from copac.player.privacy.offer import public_notes
-from copac.player.privacy.releases import Names, Outline, SiteFigure, Sum
+from copac.player.privacy.releases import BoundedCounts, Names, Outline, SiteFigure, Sum
 from copac.player.tables.cohort import ALL, Cohort
 from copac.player.tables.dependence import Dependence
 from copac.player.tables.making import categories
@@ -36,7 +40,8 @@ from copac.player.tables.reading.notes import Note
 from copac.player.tables.split import salted_sums, scramble
 from copac.player.tables.subjects import first_rows, in_sets_with
 from copac.player.tables.table_source import TableSource, check_not_empty
-from copac.player.tables.trained import Matches
+from copac.player.tables.trained import Comparison, subject_numbers
+from copac.player.tables.trained_pairs import HashedRows, pairs, pairs_by_chance
 from copac.player.tables.training_rows import check_label_values
 
 
@@ -49,7 +54,7 @@ class Evaluation:
     cohort: Cohort
     outcome: pb.Outcome  # exact
     places: Ints  # in the cohort, of the one row of each subject
-    matches: Matches | None  # of the cohort's rows, under noise
+    comparison: Comparison | None  # under noise
 
     @property
     def tested(self) -> Rows:
@@ -57,10 +62,24 @@ class Evaluation:
         return self.held_out.tested
 
     @property
-    def noised_matches(self) -> Matches:
-        require(self.matches, "noised figures were asked for in an exact job")
-        assert self.matches
-        return self.matches
+    def compared(self) -> Comparison:
+        require(self.comparison, "noised figures were asked for in an exact job")
+        assert self.comparison
+        return self.comparison
+
+    @cached_property
+    def is_right(self) -> Mask:
+        """Marks the tested rows that the model gets right. For a quantity, that is all."""
+        if not self.tested.schema.classes:
+            return np.ones(len(self.tested), bool)
+        return ~self.held_out.model.wrong(self.tested)
+
+    @cached_property
+    def right_subjects(self) -> HashedRows:
+        """All rows of the subjects whose tested row the model gets right."""
+        rows = self.compared.rows
+        right = subject_numbers(self.cohort)[self.places[self.is_right]]
+        return rows[np.isin(rows.subjects, right)]
 
 
 @handles(pb.Examine, on=Context)
@@ -105,11 +124,12 @@ def examine(context: Context, post: pb.Examine) -> Evaluation:
     if held_out.exact:
         return Evaluation(held_out, file, cohort, outcome, places, None)
 
-    matches = context.trained.matches(context.name, file, cohort)
-    may_bound = (matches.has_record or settings.unseen) and not dependence.warning
+    is_recoded = recodes_columns(settings, schema.wire)
+    comparison = context.trained.compare(context.name, file, cohort, is_recoded)
+    may_bound = (comparison.complete or settings.unseen) and not dependence.warning
     if may_bound and isinstance(held_out.scoring, ClassScoring):
         context.count_bound()
-    return Evaluation(held_out, file, cohort, outcome, places, matches)
+    return Evaluation(held_out, file, cohort, outcome, places, comparison)
 
 
 @handles(pb.SummarizeSubgroups, on=Evaluation)
@@ -147,7 +167,8 @@ def evaluate(evaluation: Evaluation, post: pb.Evaluate) -> SiteFigure:
 
 @handles(pb.HasRecord, on=Evaluation)
 def has_record(evaluation: Evaluation, post: pb.HasRecord) -> Outline:
-    return Outline(pb.Verdict(passed=evaluation.noised_matches.has_record))
+    compared = evaluation.compared
+    return Outline(pb.RecordOutline(complete=compared.complete, same_table=compared.same_table))
 
 
 @handles(pb.CountOddCells, on=Evaluation)
@@ -178,18 +199,18 @@ def odd_cells(cohort: Cohort, places: Ints, rows: Rows) -> Sum:
 
 @handles(pb.CountOverlap, on=Evaluation)
 def count_overlap(evaluation: Evaluation, post: pb.CountOverlap) -> Sum:
-    return Sum(evaluation.tested, evaluation.noised_matches.excess[evaluation.places])
+    recorded = evaluation.compared.recorded
+    by_chance = pairs_by_chance(recorded) + pairs_by_chance(evaluation.right_subjects)
+    counts = np.array([recorded.count, *by_chance], float)
+    return BoundedCounts(evaluation.tested, counts, sensitivity=CHANCE_BOUND)
 
 
 @handles(pb.CountEvaluated, on=Evaluation)
 def count_evaluated(evaluation: Evaluation, post: pb.CountEvaluated) -> Sum:
-    rows = evaluation.tested
-    require(rows.schema.classes, "a quantity has no errors to count")
-    wrong = evaluation.held_out.model.wrong(rows)
-    terms = np.column_stack([wrong, ~wrong]).astype(float)
-    # Noise can hide a few near copies from the center's test, so its bound must allow for them.
-    may_have_trained = evaluation.noised_matches.alike[evaluation.places]
-    return Sum(rows, terms, groups=may_have_trained.astype(np.intp), size=2)
+    right = np.count_nonzero(evaluation.is_right)
+    unpaired = right - pairs(evaluation.compared.recorded, evaluation.right_subjects)
+    counts = np.array([len(evaluation.tested) - right, right, *unpaired], float)
+    return BoundedCounts(evaluation.tested, counts, sensitivity=EVALUATED_BOUND)
 
 
 @handles(pb.Subgroups, on=Evaluation)
@@ -239,6 +260,17 @@ def cohort_for(
     )
     with source.keeping_cells_private():
         return fit_to_model(cohort, file, tolerance)
+
+
+def recodes_columns(settings: EvaluateSettings, model: pb.Schema) -> bool:
+    """Returns whether a job makes the model's columns in another way than its training did."""
+    of_model = parse_derivations(model.derive)
+    of_job = merged(of_model, parse_derivations(settings.derive))
+    names = [column.name for column in model.columns]
+    before, now = (
+        {each.written for each in needed_for(every, names)[0]} for every in (of_model, of_job)
+    )
+    return before != now
 
 
 def check_classes(rows: Rows, stops: bool) -> list[str]:

@@ -135,6 +135,19 @@ class ExactTotal(Sum):
     """Numbers that are added up already. No subject's part can be bounded, so noise cannot help."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class BoundedCounts(Sum):
+    """Counts that are no sum over rows, and that one subject moves by at most `sensitivity`.
+
+    No row can be clipped, so a smaller bound scales them all. `terms` has the counts.
+    """
+
+    sensitivity: float  # as a Euclidean norm
+
+    def total(self, bound: float | None = None, subject_rows: int = 1) -> Floats:
+        return self.terms * min((bound or self.sensitivity) / self.sensitivity, 1)
+
+
 @dataclass(frozen=True)
 class SiteFigure:
     """A message about the site, which the center reads as it is. It never leaves under noise."""

@@ -5,11 +5,10 @@ training happened: in a player's state, or for the local commands in the user's 
 """
 
 import hashlib
-import io
 import logging
 import shutil
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
@@ -25,23 +24,25 @@ from copac.common.data.schema import Schema
 from copac.common.errors import InputError
 from copac.common.models.file import ModelFile, trainer
 from copac.common.stats import bounds
+from copac.common.stats.noised_overlap import HASHES
 from copac.common.storage.private import private_folder, write_private
 from copac.player.privacy.keystream import derive, keyed_hashes
 from copac.player.privacy.secret import load_secret
 from copac.player.tables.closeness import stir
 from copac.player.tables.cohort import ALL, Cohort
-from copac.player.tables.split import salted_sums, scramble
+from copac.player.tables.split import scramble
 from copac.player.tables.subjects import in_sets_with
 from copac.player.tables.trained_migration import convert
+from copac.player.tables.trained_pairs import HashedRows
 
 log = logging.getLogger(__name__)
 
 KEPT_JOBS = 200  # the latest
 # A record has these three hashes of each row. They are part of its format.
 EXACT, BY_BINS, BY_WIDE_BINS = 0, 1, 2
-HASHES = 3
 WIDE_BINS = 16
-TABLE = "table-"
+ORIGIN = "origin-"
+DIGEST_BYTES = 32
 
 
 @dataclass(frozen=True)
@@ -65,44 +66,33 @@ class Overlap:
 
 
 @dataclass(frozen=True)
-class Matches:
-    """What the sums of an evaluation under noise may know of an overlap."""
+class Comparison:
+    """A table beside those that trained a model, of which only counts of pairs may leave."""
 
-    alike: Mask  # the rows whose subject may have trained the model
-    has_record: bool  # whether a table with no overlap could be told from one with some
-    # For each row and hash: 1 if it matches, less the highest rate that chance explains.
-    excess: Floats
+    recorded: HashedRows
+    rows: HashedRows  # of the table, numbered as `subject_numbers` does
+    complete: bool  # whether a table with no overlap could be told from one with some
+    same_table: bool = False  # each hash is then the subject's number, so none matches by chance
 
 
-class TableRecord(NamedTuple):
-    """The table that a training job took its cohort from, with no value that the job derived."""
+class Origin(NamedTuple):
+    """The table that a record's rows came from, and each one's subject there."""
 
     digest: bytes
-    ignored: tuple[int, ...]  # the places of the columns that the hashes leave out
-    has_derived: bool  # whether some of those were derived
-    row_hashes: Array  # of all its rows
-    left_out: Array  # a hash of all the cells, for each row of a subject outside the cohort
+    subjects: Ints
 
     def dumps(self) -> bytes:
-        content = io.BytesIO()
-        for part in (np.frombuffer(self.digest, np.uint8), *self[1:]):
-            np.save(content, np.asarray(part))
-        return content.getvalue()
+        return self.digest + self.subjects.astype("<u4").tobytes()
 
     @classmethod
-    def beside(cls, path: Path) -> "TableRecord":
-        """Reads the table of a record. Release 0.2.0 kept none, and always took a whole table."""
-        of_table = path.with_name(TABLE + path.name)
-        if not of_table.exists():
-            row_hashes = read_records([path])
-            return cls(path.name.encode(), ignored_in(path), False, row_hashes, np.zeros(0, "<u8"))
-        with of_table.open("rb") as file:
-            digest, ignored, has_derived, row_hashes, left_out = (
-                np.load(file) for _ in cls._fields
-            )
-        return cls(
-            digest.tobytes(), tuple(ignored.tolist()), bool(has_derived), row_hashes, left_out
-        )
+    def of(cls, record: Path) -> "Origin | None":
+        """Reads the file beside a record. Release 0.2.0 kept none."""
+        path = record.with_name(ORIGIN + record.name)
+        if not path.exists():
+            return None
+        content = path.read_bytes()
+        subjects = np.frombuffer(content, "<u4", offset=DIGEST_BYTES)
+        return cls(content[:DIGEST_BYTES], subjects.astype(np.intp))
 
 
 class Records:
@@ -110,7 +100,7 @@ class Records:
 
     A name goes on with the places of any columns that the hashes leave out, as in `-3-7`. The
     hashes are keyed, so without the secret a record cannot be tested for a known row. The file
-    `table-NAME` has its `TableRecord`.
+    `origin-NAME` has its `Origin`.
     """
 
     def __init__(self, folder: Path, secret: bytes) -> None:
@@ -125,39 +115,23 @@ class Records:
         """Returns a keyed digest of the table that a cohort was taken from."""
         return derive(self._key, "table", cohort.table.original.fingerprint)
 
-    def of_all_cells(self, cohort: Cohort) -> Array:
-        """Returns a keyed hash of each row of a cohort's table, as it was read."""
-        sums = salted_sums(cohort.table.original.usable, 0)
-        halves = self.keyed(sums.astype("<u8").view("<u4").reshape(-1, 2))
-        return np.ascontiguousarray(halves).view("<u8").ravel()
-
-    def left_out(self, cohort: Cohort) -> Array:
-        """Returns those hashes of the rows whose subjects have no row in a cohort."""
-        taken = np.zeros(len(cohort.table), bool)
-        taken[cohort.places] = True
-        taken = in_sets_with(taken, cohort.table.subjects)
-        if taken.all():
-            return np.zeros(0, "<u8")
-        of_rows = self.of_all_cells(cohort)
-        return np.setdiff1d(of_rows[~taken], of_rows[taken])
-
     def store(
         self,
         job_lineage: str,
         site: str,
         ignored: Sequence[int],
         row_hashes: Array,
-        table: TableRecord | None = None,
+        origin: Origin | None = None,
     ) -> None:
         """Writes a record, and forgets those of the oldest jobs."""
         content = self.keyed(row_hashes).tobytes()
-        of_table = table.dumps() if table else b""
-        digest = derive(self._key, content + of_table).hex()[:8]
+        of_origin = origin.dumps() if origin else b""
+        digest = derive(self._key, content + of_origin).hex()[:8]
         name = "-".join([site, digest, *map(str, ignored)])
         private_folder(private_folder(self._root.parent) / self._root.name)
         folder = private_folder(self._folder(job_lineage))
-        if table:
-            write_private(folder / f"{TABLE}{name}", of_table)
+        if origin:
+            write_private(folder / f"{ORIGIN}{name}", of_origin)
         write_private(folder / name, content)
         with suppress(OSError):  # another player is at it too
             by_age = sorted(self._root.iterdir(), key=lambda path: -path.stat().st_mtime)
@@ -202,19 +176,10 @@ class TrainedRows:
         records = next(iter(self._records()), None)
         if records is None:
             return
-        derived = derived_places(schema, cohort)
-        not_read = tuple(sorted({*ignored, *derived}))
-        of_table = hashes(schema, cohort.whole, not_read)
-        row_hashes = hashes(schema, cohort, ignored) if derived else of_table[cohort.places]
-        table = TableRecord(
-            digest=records.digest(cohort),
-            ignored=not_read,
-            has_derived=bool(derived),
-            row_hashes=records.keyed(of_table),
-            left_out=records.left_out(cohort),
-        )
+        row_hashes = hashes(schema, cohort, ignored)
+        origin = Origin(records.digest(cohort), subject_numbers(cohort))
         try:
-            records.store(lineage(schema), trainer(site), ignored, row_hashes, table)
+            records.store(lineage(schema), trainer(site), ignored, row_hashes, origin)
         except (OSError, InputError) as error:
             log.warning("`evaluate` will not know which rows trained this model: %s", error)
 
@@ -229,10 +194,7 @@ class TrainedRows:
         trained = False
         found = list(self._paths(file))
         for records, paths in found:
-            by_ignored = defaultdict(list)
-            for path in paths:
-                by_ignored[ignored_in(path)].append(path)
-            for ignored, some in by_ignored.items():
+            for ignored, some in by_ignored(paths).items():
                 old = read_records(some)
                 chances = chance_rates(old)
                 matches = matching(records.keyed(hashes(file.schema, searched, ignored)), old)
@@ -247,46 +209,37 @@ class TrainedRows:
         )
         return Overlap(equal, alike, known)
 
-    def matches(self, site: str, file: ModelFile, cohort: Cohort) -> Matches:
-        """Compares a table with those that trained a model, for sums that leave under noise.
+    def compare(self, site: str, file: ModelFile, cohort: Cohort, is_recoded: bool) -> Comparison:
+        """Sets a table beside those that trained a model, for counts that leave under noise.
 
-        An expression could give every row the features of one recorded subject, and a filter could
-        leave that subject alone in a record. So only tables are compared, as they were read. In
-        the very table that trained the model, a row matches if its own subject was in the cohort.
+        If the job derives the model's columns anew, a trained row may have other hashes.
         """
-        searched, own = rows_to_search(cohort)
-        alike = np.zeros(len(searched), bool)
-        excesses: list[tuple[Mask, Floats]] = []  # each row's matches, and the rates by chance
+        searched, _ = rows_to_search(cohort)
+        subjects = subject_numbers(searched)
         found = list(self._paths(file))
-        has_record = self._has_all(site, file, found)
+        origins = {path: Origin.of(path) for _, paths in found for path in paths}
+        complete = self._has_all(site, file, found)
+
+        digests = {records.digest(cohort) for records, _ in found}
+        if same := [o.subjects for o in origins.values() if o and o.digest in digests]:
+            trained = np.concatenate(same)
+            return Comparison(by_number(trained), by_number(subjects), complete, same_table=True)
+
+        usable = one_table_a_trainer(origins, is_grouped=cohort.subjects is not None)
+        tables = sorted({origin.digest for origin in usable.values()})
+        recorded, rows = [], []
         for records, paths in found:
-            by_ignored = defaultdict(list)
-            digest = records.digest(cohort)
-            for table in map(TableRecord.beside, paths):
-                if table.digest == digest:
-                    taken = ~was_left_out(records, table, searched)
-                    alike |= taken
-                    excesses.append((taken[own, None], np.zeros(HASHES)))
-                elif derived_places(file.schema, cohort) <= set(table.ignored):
-                    by_ignored[table.ignored].append(table)
-                else:  # the job derives a column that was recorded as it was read
-                    has_record = False
-            for ignored, tables in by_ignored.items():
+            for ignored, some in by_ignored([path for path in paths if path in usable]).items():
+                form = len(rows)  # hashes compare only under one key, and of the same columns
                 new = records.keyed(hashes(file.schema, searched, ignored))
-                matches = np.zeros(new.shape, bool)
-                for table in tables:
-                    taken = ~was_left_out(records, table, searched)
-                    matches |= matching(new, table.row_hashes) & taken[:, None]
-                distinct = {table.digest: table.row_hashes for table in tables}
-                chances = chance_rates(np.concatenate(list(distinct.values())))
-                # With the derived columns left out, a common hash may be all that shows a copy.
-                telling = (chances < OVERLAP.rare_chance) | any(t.has_derived for t in tables)
-                alike |= matches[:, EXACT] | matches[:, telling].any(axis=1)
-                excesses.append((matches[own], chances))
-        excess = np.full((len(cohort), HASHES), -np.inf if excesses else 0, np.float32)
-        for matched, chances in excesses:
-            np.maximum(excess, matched - chances.astype(np.float32), out=excess)
-        return Matches(in_sets_with(alike, searched.subjects)[own], has_record, excess)
+                rows.append(HashedRows(subjects, tagged(new, form)))
+                for path in some:
+                    digest, numbers = usable[path]
+                    numbers = tagged(numbers, tables.index(digest))
+                    recorded.append(HashedRows(numbers, tagged(read_records([path]), form)))
+        if len(usable) < len(origins) or (origins and is_recoded):
+            complete = False
+        return Comparison(joined(recorded), joined(rows), complete)
 
     def _paths(self, file: ModelFile) -> Iterator[tuple[Records, list[Path]]]:
         """Yields a model's records, but not those of a site that adapted it later."""
@@ -315,20 +268,55 @@ def rows_to_search(cohort: Cohort) -> tuple[Cohort, Ints | slice]:
     return cohort, ALL
 
 
-def was_left_out(records: Records, table: TableRecord, cohort: Cohort) -> Mask:
-    """Marks the rows that a training job's table held, and whose subjects its cohort did not."""
-    if not len(table.left_out):
-        return np.zeros(len(cohort), bool)
-    return np.isin(records.of_all_cells(cohort)[cohort.places], table.left_out)
+def subject_numbers(cohort: Cohort) -> Ints:
+    """Returns the number that each row's subject has in the whole table."""
+    if cohort.subjects is None:
+        return np.arange(len(cohort.table))[cohort.places]
+    return cohort.subjects
 
 
-def derived_places(schema: Schema, cohort: Cohort) -> set[int]:
-    """Returns the places of the hashed columns that a cohort has from expressions."""
-    return {
-        j
-        for j, column in enumerate(schema.columns)
-        if not column.optional and cohort.own_name(column.name) in cohort.table.derived
-    }
+def one_table_a_trainer(
+    origins: Mapping[Path, Origin | None], is_grouped: bool
+) -> dict[Path, Origin]:
+    """Returns the records in which no subject can appear as two: those of a site's latest table.
+
+    A record of 0.2.0 does not tell its subjects, so it serves only where each row is one.
+    """
+    known = {}
+    for path, origin in origins.items():
+        if origin:
+            known[path] = origin
+        elif not is_grouped:
+            known[path] = Origin(path.name.encode(), np.arange(len(read_records([path]))))
+    by_age = sorted(known, key=lambda path: path.stat().st_mtime)
+    latest = {trainer_in(path): known[path].digest for path in by_age}
+    return {path: o for path, o in known.items() if o.digest == latest[trainer_in(path)]}
+
+
+def by_number(subjects: Ints) -> HashedRows:
+    """Returns a row for each subject, with its number for every hash."""
+    distinct = np.unique(subjects)
+    return HashedRows(distinct, np.tile(distinct[:, None].astype(np.uint64), HASHES))
+
+
+def tagged(values: Array, tag: int) -> Array:
+    """Sets a tag above numbers of 32 bits, so that none equals one with another tag."""
+    return values.astype(np.uint64) + np.uint64(tag << 32)
+
+
+def joined(parts: Sequence[HashedRows]) -> HashedRows:
+    if not parts:
+        return by_number(np.zeros(0, np.intp))
+    subjects = np.concatenate([part.subjects for part in parts])
+    return HashedRows(subjects, np.concatenate([part.hashes for part in parts]))
+
+
+def by_ignored(paths: Sequence[Path]) -> dict[tuple[int, ...], list[Path]]:
+    """Groups records by the columns that their hashes leave out."""
+    groups = defaultdict(list)
+    for path in paths:
+        groups[ignored_in(path)].append(path)
+    return groups
 
 
 def trainer_in(path: Path) -> str:

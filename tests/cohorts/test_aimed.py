@@ -5,11 +5,9 @@ import pandas as pd
 import pytest
 
 from copac.common import pb
-from copac.common.models.file import ModelFile
 from copac.common.protocol.envelope import unwrap
 from copac.common.settings.describe import DescribeSettings
 from copac.common.settings.train import TrainSettings
-from copac.player.tables.trained import TrainedRows
 from tests import harness
 from tests.privacy import neighbours
 from tests.privacy.test_neighbours import SITE, foreign_model, table
@@ -163,19 +161,6 @@ def test_at_strict_noised_counts_name_the_categories_that_the_outline_cannot():
     ]
     assert list(columns["initial"]["categories"]) == ["b", "g", "r", "(other)"]
     assert columns["smokes"]["categories"]["(other)"]["value"] is None
-
-
-def test_a_later_evaluation_does_not_magnify_the_size_of_a_cohort(tmp_path):
-    frame, file = table(0), ModelFile.loads(foreign_model())
-    source = harness.source(frame, SITE, label="label")
-    whole = source.cohort(TrainSettings())
-    excess = []
-    for rows in (20, 21):
-        trained = TrainedRows(tmp_path / str(rows), bytes(32))
-        where = f"a < {np.sort(frame.a)[rows]}"
-        trained.add(SITE, file.schema, source.cohort(TrainSettings(where=where)))
-        excess.append(trained.matches(SITE, file, whole).excess[:, 0].sum())
-    assert excess[1] - excess[0] == pytest.approx(1, abs=0.01)
 
 
 def test_a_center_cannot_put_its_own_expressions_in_a_model_file():

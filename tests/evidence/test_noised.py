@@ -155,4 +155,6 @@ def test_a_few_rounded_rows_that_trained_a_model_are_not_counted_as_new(monkeypa
     monkeypatch.setitem(HANDLERS, pb.CountEvaluated, (state, recorded))
     mixed = pd.concat([known[:6].round(4), patients(300)])
     copac.evaluate(model, {"new": mixed}, "event", in_process=True)
-    assert counts[0].total().sum(axis=1).tolist() == [300, 6]
+    wrong, right, exactly, by_bins, _ = counts[0].total()
+    copies = (model.predict(mixed[:6]) == mixed.event[:6]).sum()
+    assert (wrong + right, exactly, by_bins) == (306, right, right - copies) and copies

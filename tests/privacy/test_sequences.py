@@ -2,20 +2,15 @@
 
 import json
 from contextlib import closing
-from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
-import pandas as pd
 import pytest
 
 import copac
-from copac.common.models.file import ModelFile, trainer
-from copac.common.settings.train import TrainSettings
 from copac.player.finish import own_report
 from copac.player.jobs import evaluate, train
 from copac.player.runtime.state import State
-from copac.player.tables.trained import TrainedRows
 from tests import harness
 from tests.cohorts.test_aimed import LINEAR, TARGET, with_target
 from tests.privacy import neighbours
@@ -76,23 +71,6 @@ def test_earlier_jobs_does_not_tell_whether_a_cohort_had_enough_rows(tmp_path):
     evaluation = {"kind": "evaluate", "model_file": foreign_model(), "unseen": True}
     aimed = {**evaluation, "where": f"{FOUR_ROWS} OR {TARGET}"}
     assert faults_in_turn(tmp_path, aimed, LINEAR) == []
-
-
-def test_in_another_table_only_cells_as_they_were_read_are_matched(tmp_path):
-    file = replace(ModelFile.loads(foreign_model()), trainers=(trainer("north"),))
-    trained = TrainedRows(tmp_path, bytes(32))
-
-    def cohort(frame, **options):
-        return harness.source(frame, SITE, **OPTIONS).cohort(TrainSettings(**options))
-
-    trained.add("north", file.schema, cohort(HELD, where="a > 0"))
-    grown = pd.concat([HELD, OTHER], ignore_index=True)
-    found = trained.matches("north", file, cohort(grown))
-    assert found.has_record
-    assert found.alike[: len(HELD)].tolist() == (HELD.a > 0).tolist()
-    assert found.alike[len(HELD) :].mean() < 0.2
-    recoded = trained.matches("north", file, cohort(grown, derive="a = 9.5"))
-    assert not recoded.has_record and not recoded.excess.any()
 
 
 def fail(*_):
