@@ -7,7 +7,7 @@ import re
 import secrets
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -170,7 +170,11 @@ def study_result(
     """Joins the results and the failures of a study's analyses."""
     reports = {name: result.report for name, result in results.items()}
     report = study_data(title, reports, differences)
-    done = {name: result for name, result in results.items() if result.report["state"] == "done"}
+    done = {
+        name: replace(results[name], report=shown)
+        for name, shown in report["analyses"].items()
+        if shown["state"] == "done"
+    }
     return Result(report, analyses=done)
 
 

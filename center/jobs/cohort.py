@@ -117,7 +117,7 @@ async def exact_steps(
         )
     if rows[-1] < rows[-2] and not is_small(subjects[-2] - subjects[-1], least):
         names = [*names, LABELLED]
-    shown = shown_steps(subjects[: len(names) + 1], least)
+    shown = shown_steps(subjects, least)
     return [
         pb.CohortStep(step=name, rows=count if is_shown else None)
         for name, count, is_shown in zip((ALL_ROWS, *names), rows, shown, strict=False)

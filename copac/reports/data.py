@@ -13,10 +13,9 @@ from copac.common.settings.jobs import SETTINGS
 from copac.common.settings.options import fields_of
 from copac.reports.disclosure import is_private, plan_data
 from copac.reports.kinds import presentation
+from copac.reports.small_counts import ROWS_USED, without_near_totals
 
 Report: TypeAlias = dict[str, Any]
-
-ROWS_USED = ("rows_trained", "rows_steered", "rows_tested")
 
 
 def report_data(report: pb.Report) -> Report:
@@ -26,7 +25,7 @@ def report_data(report: pb.Report) -> Report:
     settings = {**plain(report.settings), "distances": matrix(report.settings.distances)}
     started = datetime.fromtimestamp(report.started, UTC)
     used = [key for key in ROWS_USED if all(key in site for site in sites.values())]
-    return {
+    found = {
         "job": report.job,
         "kind": kind,
         "state": "done",
@@ -47,6 +46,8 @@ def report_data(report: pb.Report) -> Report:
         "plan": plan_data(report),
         "notes": list(report.notes),
     }
+    is_a_sites_own = report.job_sites > 0
+    return found if is_a_sites_own else without_near_totals(found)
 
 
 def cohort_step(step: pb.CohortStep) -> dict[str, Any]:

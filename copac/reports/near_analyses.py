@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping
 from itertools import combinations
 from typing import Any, TypeAlias
 
-from copac.common.settings.site import SiteOptions
+from copac.common.stats.suppression import is_small
 from copac.reports.data import Report
+from copac.reports.small_counts import min_group, rows_by_site, rows_used, sites_are_nested
 
 # Counts the subjects in whom two analyses differ at each site, or gives None if it cannot tell.
 Differences: TypeAlias = Callable[[str, str], list[int] | None]
@@ -25,7 +26,7 @@ def near_analyses(
     }
     found = []
     for (first, one), (second, other) in combinations(exact.items(), 2):
-        least = max(_min_group(one), _min_group(other))
+        least = max(min_group(one), min_group(other))
         by_site = differences(first, second) if differences else None
         if by_site is None:
             gaps = _gaps_in_counts(one, other)
@@ -33,7 +34,7 @@ def near_analyses(
             gaps = by_site
         else:
             gaps = [sum(by_site)]
-        if any(0 < gap < least for gap in gaps):
+        if any(is_small(gap, least) for gap in gaps):
             found.append({"analyses": [first, second], "min_group": least})
     return found
 
@@ -47,36 +48,14 @@ def near_warnings(study: Report) -> list[str]:
     ]
 
 
-def rows_used(report: Report) -> int:
-    """Returns the rows of all sites that an exact analysis rests on."""
-    if report["kind"] == "describe":
-        rows = report["baseline"]["overall"]["rows"]
-        return round(rows["value"]) if rows else 0
-    if report["kind"] == "regression":
-        return int(report["rows_used"])
-    parts = ("rows_trained", "rows_steered", "rows_tested")
-    return sum(report["totals"][part] or 0 for part in parts)
-
-
 def _gaps_in_counts(one: Report, other: Report) -> list[int]:
     """Returns how far two reports' counts are apart, if one's rows could be among the other's."""
-    sites, other_sites = set(one["sites"]), set(other["sites"])
-    if not (sites <= other_sites or other_sites <= sites):
+    if not sites_are_nested(one, other):
         return []
     gaps = [rows_used(one) - rows_used(other)]
     if one.get("subjects") and other.get("subjects"):
         gaps.append(one["subjects"] - other["subjects"])
     if one["kind"] == other["kind"] == "describe":
-        by_site, other_by_site = _rows_by_site(one), _rows_by_site(other)
+        by_site, other_by_site = rows_by_site(one), rows_by_site(other)
         gaps += [by_site[site] - other_by_site[site] for site in by_site if site in other_by_site]
     return [abs(gap) for gap in gaps]
-
-
-def _rows_by_site(description: Report) -> dict[str, int]:
-    strata = description["baseline"]["sites"]
-    return {site: round(each["rows"]["value"]) for site, each in strata.items() if each["rows"]}
-
-
-def _min_group(report: Report) -> int:
-    stated = [part.get("min_group") for part in (report, *report["sites"].values())]
-    return int(max(filter(None, stated), default=SiteOptions.min_group))

@@ -113,6 +113,9 @@ class Progress:
         for warning in near_warnings(result.report):
             log.warning("%s", warning)
         if self._folder:
+            for name, analysis in result.analyses.items():
+                if analysis.report["cohort"] != results[name].report["cohort"]:  # now withheld
+                    analysis.save(self._folder / name)
             result.save_summary(self._folder)
         return result
 

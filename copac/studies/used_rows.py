@@ -9,7 +9,7 @@ from copac.common.settings.base import JobSettings
 from copac.player.runtime.exact_cohorts import foreseen_cohort, likely_places
 from copac.player.tables.table_source import TableSource
 from copac.reports.data import Report
-from copac.reports.near_analyses import rows_used
+from copac.reports.small_counts import rows_used
 
 
 class UsedRows:

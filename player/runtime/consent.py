@@ -142,10 +142,9 @@ def needs(site: LocalSite, start: pb.Start) -> dict[str, str]:
     own_terms = stages_at(site.name, start)
     for terms in own_terms:
         found |= _stage_needs(site, terms)
-    stages = [(terms.name, settings_from_wire(terms.settings)) for terms in own_terms]
-    if words := foreseen_near_tables(site, stages):
+    if words := foreseen_near_tables(site, own_terms):
         found[Need.NEAR_TABLE] = words
-    cost = sum(job_cost(settings) for _, settings in stages)
+    cost = sum(job_cost(settings_from_wire(terms.settings)) for terms in own_terms)
     limit = site.policy.privacy_limit
     if cost > 0 and passes_limit(site.state.totals.spent + cost, limit):
         found[Need.LIMIT] = f"It can take the privacy spent past --privacy-limit {limit:g}"

@@ -10,7 +10,8 @@ from copac.common import pb
 from copac.common.arrays import Ints, Mask
 from copac.common.errors import InputError
 from copac.common.phrases import counted, listed
-from copac.common.protocol.convert import settings_to_wire
+from copac.common.protocol.convert import settings_from_wire, settings_to_wire
+from copac.common.protocol.plan import has_exact_figures, sends_rows
 from copac.common.settings.base import JobSettings
 from copac.common.settings.regression import RegressionSettings
 from copac.common.settings.train import TrainSettings
@@ -24,17 +25,20 @@ from copac.player.tables.table_source import TableSource
 
 
 class CohortGuard:
-    """Guards one stage. It is off unless the stage is exact and the site keeps accounts.
+    """Guards one stage. It is off unless the stage has exact figures and the site keeps accounts.
 
     Most stages' rows follow from their settings. A regression's are known only once the sites have
     agreed on columns and terms, so they are foreseen at first, and checked again then.
     """
 
-    def __init__(self, site: LocalSite, settings: JobSettings, stage: str = "") -> None:
+    def __init__(
+        self, site: LocalSite, settings: JobSettings, plan: pb.Plan, stage: str = ""
+    ) -> None:
         self._site = site
         self._settings = settings
+        self._sends_rows = sends_rows(plan)
         self._stage = stage  # its name, which is its job's id and its number
-        self._is_on = settings.privacy == "exact" and site.policy.keeps_accounts
+        self._is_on = has_exact_figures(plan, settings.privacy) and site.policy.keeps_accounts
         serialized = settings_to_wire(settings).SerializeToString(deterministic=True)
         self._terms = derive(site.key, "cohort", site.fingerprint, serialized)
 
@@ -131,7 +135,9 @@ class CohortGuard:
                 "widen them"
             )
         advice = "wait for more changes"
-        if isinstance(self._settings, TrainSettings):
+        if self._sends_rows:
+            advice = f"use --learner relay at --privacy standard, or {advice}"
+        elif isinstance(self._settings, TrainSettings):
             advice = f"run it at --privacy standard, or {advice}"
         words = near_table_words(min_group)
         return self._site.policy.refusal(f"{words}: {advice}")
@@ -167,15 +173,13 @@ def likely_places(cohort: Cohort, settings: JobSettings) -> Ints | slice:
     return _places(cohort, np.all([cohort.columns[name].filled for name in names], axis=0))
 
 
-def foreseen_near_tables(site: LocalSite, stages: Sequence[tuple[str, JobSettings]]) -> str:
-    """Says which stages' cohorts are likely to be near an earlier job's or each other's, if any.
-
-    Each stage comes with its name, which is empty in a job that is no study.
-    """
+def foreseen_near_tables(site: LocalSite, stages: Sequence[pb.Start]) -> str:
+    """Says which stages' cohorts are likely to be near an earlier job's or each other's, if any."""
     min_group = site.options.min_group
     near, foreseen = [], []
-    for name, settings in stages:
-        guard = CohortGuard(site, settings)
+    for stage in stages:
+        name = stage.name  # which is empty in a job that is no study
+        guard = CohortGuard(site, settings_from_wire(stage.settings), stage.plan)
         sketches = guard.foreseen()
         foreseen.append((name, sketches))
         if any(map(guard.is_near, sketches)):

@@ -182,7 +182,7 @@ class SiteJob:
         name = self._job
         if self._stage_number:
             name += f".{start.name or self._stage_number}"
-        cohorts = CohortGuard(site, settings, name)
+        cohorts = CohortGuard(site, settings, start.plan, name)
         if not start.stages:  # a job that has some reads no rows of its own
             cohorts.open()
         context = Context(

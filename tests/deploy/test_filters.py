@@ -4,6 +4,7 @@ import pytest
 
 from copac.common import pb
 from copac.common.errors import CopacError, InputError
+from copac.common.protocol.convert import settings_to_wire
 from copac.common.settings.describe import DescribeSettings
 from copac.player.runtime.exact_cohorts import foreseen_near_tables
 from tests import harness
@@ -54,6 +55,9 @@ def test_at_exact_two_filters_that_differ_by_one_are_refused_unless_approved(nor
 
 def test_the_need_names_the_analyses_whose_rows_are_nearly_equal(north):
     filters = {"adults": ADULTS, "all": (), "fewer": ONE_FEWER, "one": ONLY_ONE}
-    stages = [(name, DescribeSettings(privacy="exact", where=w)) for name, w in filters.items()]
+    stages = [
+        pb.Start(name=name, settings=settings_to_wire(DescribeSettings(privacy="exact", where=w)))
+        for name, w in filters.items()
+    ]
     words = foreseen_near_tables(north(approve="routine", privacy="exact")._site(), stages)
     assert words.startswith("In 'one', the rows") and words.endswith(": 'adults' and 'fewer'")

@@ -127,6 +127,18 @@ def test_a_deployed_player_gives_no_exact_figures_of_two_nearly_equal_tables(cha
     assert job(change(harness.table(0)), "exact" if allowed else "standard")["state"] == "done"
 
 
+def test_a_job_that_sends_rows_has_exact_figures_and_so_is_guarded_at_standard_too():
+    state, policy = State(), replace(DEPLOYED, privacy_limit=9)
+
+    def job(frame):
+        member = harness.player("a", frame, state, policy=policy, share_rows=None)
+        return harness.run([member], privacy="standard", learner="pooled", model="stump")
+
+    job(harness.table(0))
+    with pytest.raises(InputError, match=r"fewer than 5 subjects.*--learner relay"):
+        job(harness.table(0)[1:])
+
+
 def test_the_guard_recalls_every_exact_job_and_is_off_where_no_accounts_are_kept():
     def jobs(policy):
         state = State()

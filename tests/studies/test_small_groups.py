@@ -1,12 +1,14 @@
 """That exact results say when they differ by a small group, and count none that a job chose."""
 
 import json
+import re
 
 import docx
 import pytest
 
 import copac
 from copac.reports.near_analyses import near_analyses
+from copac.reports.small_counts import rows_used
 from tests.studies.small_study import written
 from tests.studies.trial import changed, trial
 
@@ -55,7 +57,52 @@ def test_the_few_rows_that_a_derived_label_leaves_out_are_not_counted(aimed_at, 
     options |= {"columns": ["change"], "in_process": True}
     trained = copac.train(FRAMES, "z", model="linear", steps=2, **options)
     fitted = copac.regression(FRAMES, "z", "logistic", **options)
-    left_out = len(FRAMES["north"].query("age > 80")) if counted else 0
+    left_out = len(FRAMES["north"].query("age > 80"))
+    expected = (200 - left_out, left_out) if counted else (None, None)
     for result in (trained, fitted):
         north = result.report["sites"]["north"]
-        assert (north["rows"], north["unlabelled_rows"]) == (200 - left_out, left_out)
+        assert (north["rows"], north["unlabelled_rows"]) == expected
+
+
+def totals(report):
+    """Every count that a reader could take the rows used from."""
+    sites = [site["rows"] for site in report["sites"].values()]
+    return [step["rows"] for step in report["cohort"]] + [None if None in sites else sum(sites)]
+
+
+EXACT = {"privacy": "exact", "in_process": True}
+ONE_UNLABELLED = {"derive": "z = if(age = 120, NULL, died = 1)", "columns": ["change"]}
+
+
+@pytest.mark.parametrize(
+    ("job", "options"),
+    [
+        ("regression", {"family": "linear", "formula": "change ~ crp"}),
+        ("regression", {"family": "linear", "formula": "change ~ crp", "where": "age > 60"}),
+        ("regression", {"family": "logistic", "label": "z", "where": "age > 60", **ONE_UNLABELLED}),
+        ("train", {"label": "z", "model": "linear", "steps": 2, **ONE_UNLABELLED}),
+        ("describe", {"columns": ["change"], "where": "age < 120"}),
+    ],
+)
+def test_no_subtraction_gives_the_one_row_that_a_job_left_out(job, options, tmp_path):
+    result = getattr(copac, job)(FRAMES, **options, **EXACT, out=tmp_path)
+    used = rows_used(result.report)
+    assert used + 1 in (400, sum(len(frame.query("age > 60")) for frame in FRAMES.values()))
+    assert used + 1 not in totals(result.report)
+    assert not re.search(rf">\s*{used + 1}\b", (tmp_path / "report.html").read_text())
+    assert all(own["rows"] for own in result.site_reports.values())
+
+
+def test_a_study_withholds_a_step_that_is_one_row_from_another_analysiss(tmp_path):
+    def two_steps(name, first, second):
+        return described(name, f'{first}", "{second}')
+
+    text = ALL + two_steps("one", "age > 60", "half = 0")
+    text += two_steps("other", "age > 60 AND age < 120", "half = 1 AND age > 70")
+    text += two_steps("far", "age > 50", "half = 0")
+    frames, out = changed(FRAMES, half=lambda t: t.index % 2), tmp_path / "out"
+    result = copac.study(written(tmp_path, text), frames, in_process=True, out=out)
+    for name, is_shown in ("one", False), ("other", False), ("far", True):
+        saved = json.loads((out / name / "report.json").read_text())
+        for report in (saved, result.analyses[name].report, result.report["analyses"][name]):
+            assert [step["rows"] is not None for step in report["cohort"]] == [True, is_shown, True]

@@ -19,6 +19,7 @@ from copac.reports.manuscript import (
 from copac.reports.near_analyses import Differences, near_analyses, near_warnings
 from copac.reports.page.render import templates
 from copac.reports.page.wide_tables import Block, column_blocks
+from copac.reports.small_counts import without_near_steps
 
 KINDS_IN_WORDS = {
     "describe": "A description",
@@ -97,7 +98,7 @@ def study_data(
         "kind": "study",
         "state": "done" if is_whole else "failed",
         "title": title,
-        "analyses": dict(analyses),
+        "analyses": without_near_steps(analyses),
         "near_analyses": near_analyses(analyses, differences),
     }
 
