@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import copac
+from benchmarks.small_reports import distrusted
 from copac.center.runtime.dispatcher import Timeouts
 from copac.common import pb
 from copac.reports import calibration
@@ -63,6 +64,40 @@ def test_a_bent_calibration_curve_is_not_trusted_for_its_slope(trained):
     bend = {"predicted": 0.43, "observed": 0.28, "low": 0.21, "high": 0.36}
     report = trained.report | {"calibration": [*trained.report["calibration"], bend]}
     assert "where they were about 43.0%, 28.0% was observed" in calibration.verdict(report)
+
+
+def with_normal_errors(report, random, slope=1.0, sites=8):
+    """Gives a report estimates whose errors are normal, with true 95% intervals."""
+
+    def estimate(true, error):
+        value = random.normal(true, error)
+        return {"value": value, "low": value - 1.96 * error, "high": value + 1.96 * error}
+
+    def metrics(error):
+        return {
+            "observed_expected": estimate(1, error),
+            "calibration_slope": estimate(slope, error),
+        }
+
+    groups = [{"predicted": 0.5, **estimate(0.5, 0.1)} for _ in range(10)]
+    return report | {
+        "metrics": metrics(0.15),
+        "calibration": [group | {"observed": group["value"]} for group in groups],
+        "sites": {f"s{i}": {"metrics": metrics(0.4)} for i in range(sites)},
+    }
+
+
+@pytest.mark.parametrize(("slope", "least", "most"), [(1, 0.025, 0.06), (0.5, 0.78, 1)])
+def test_true_risks_are_seldom_distrusted_and_wrong_ones_mostly(trained, slope, least, most):
+    random = np.random.default_rng(0)
+    reports = (with_normal_errors(trained.report, random, slope) for _ in range(2000))
+    assert least < np.mean(["cannot be" in calibration.verdict(r) for r in reports]) < most
+
+
+@pytest.mark.slow
+def test_the_verdict_on_real_evaluations():
+    assert distrusted(160, "True risks", 100, "exact") <= 8
+    assert distrusted(600, "A bent curve", 10, "exact") >= 7
 
 
 def test_whatever_speaks_of_events_names_the_class(trained, capsys):
