@@ -130,8 +130,8 @@ async def evaluate_under_noise(
         sites.next_round()
         outcomes = await outlines
         overlaps = await count_overlaps(sites, await records, schema)
-        for site, overlap in overlaps.items():
-            outcome = outcomes[site]
+        for name, overlap in overlaps.items():
+            outcome = outcomes[name]
             outcome.MergeFrom(soundness(overlap.trained, settings.unseen, outcome.reason or None))
             outcome.noised = True
             if schema.classes:

@@ -227,7 +227,8 @@ class TrainedRows:
 
         usable = one_table_a_trainer(origins, is_grouped=cohort.subjects is not None)
         tables = sorted({origin.digest for origin in usable.values()})
-        recorded, rows = [], []
+        recorded: list[HashedRows] = []
+        rows: list[HashedRows] = []
         for records, paths in found:
             for ignored, some in by_ignored([path for path in paths if path in usable]).items():
                 form = len(rows)  # hashes compare only under one key, and of the same columns

@@ -9,7 +9,7 @@ from copac.common.models.file import EVALUATION, ModelFile
 from copac.common.phrases import counted
 from copac.common.protocol.convert import plain
 from copac.reports import equation, site_metrics, summary, survival
-from copac.reports.data import ROWS_USED, Report, best_of_jobs_bound, event, matrix
+from copac.reports.data import Report, best_of_jobs_bound, event, matrix
 from copac.reports.figures import TITLES, figures_data, overall_data
 from copac.reports.kinds import PRESENTATIONS, Presentation
 from copac.reports.numbers import (
@@ -24,6 +24,7 @@ from copac.reports.numbers import (
 )
 from copac.reports.page import charts
 from copac.reports.page.sites import by_class, read
+from copac.reports.small_counts import ROWS_USED
 from copac.reports.terminal import listed_once, print_table, say
 
 Columns = dict[str, Callable[[dict[str, Any]], str]]
