@@ -7,7 +7,7 @@ WIRE := copac/common/wire
 LOWEST := .build/lowest
 
 .PHONY: demo test test-slow test-system test-lowest check lint types imports proto proto-check tree \
-	bench audit reproduce pins
+	bench audit reproduce pins stored
 
 demo: .venv/.installed
 	$(BIN)/copac demo
@@ -82,6 +82,9 @@ audit: .venv/.developing
 
 reproduce: .venv/.developing
 	$(BIN)/python -m benchmarks.reproduce
+
+stored: .venv/.developing
+	$(BIN)/python -m tests.stored.make $(VERSION)
 
 pins:
 	uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 \

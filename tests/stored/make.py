@@ -1,9 +1,9 @@
 """Stores this release's sample files, which every later release must open.
 
-    python -m tests.stored.make
+    python -m tests.stored.make [VERSION]
 
-Run it once, just before a release. It writes tests/stored/VERSION and VERSION-kinds, and
-overwrites nothing.
+It writes tests/stored/VERSION and VERSION-kinds, and never overwrites those. With no version it
+writes `unreleased` and `unreleased-kinds`, which the next run replaces, with a version or without.
 """
 
 import asyncio
@@ -12,7 +12,6 @@ import shutil
 import sys
 import tempfile
 from contextlib import closing
-from importlib.metadata import version
 from pathlib import Path
 
 import copac
@@ -29,6 +28,7 @@ JOBS = (
     {"model": "linear", "steps": 3},
 )
 ALLOWANCE = 30
+UNRELEASED = "unreleased"
 PASSING = "*.lock", "*-journal"
 
 
@@ -95,14 +95,20 @@ def kind_of(entry) -> str:
     body = entry.WhichOneof("body")
     if body == "archived":
         return entry.archived.kind
+    if body == "dropped":
+        return "Dropped"
     return type(unwrap(getattr(entry, body))).__name__
 
 
+def write_samples(folder: Path, release: str) -> None:
+    """Writes a release's samples in place of the unreleased ones."""
+    if release != UNRELEASED and (folder / release).exists():
+        sys.exit(f"{folder / release} exists, and a release's files are never rewritten")
+    for suffix, write in (("", make), ("-kinds", make_kinds)):
+        shutil.rmtree(folder / f"{UNRELEASED}{suffix}", ignore_errors=True)
+        write(folder / f"{release}{suffix}")
+        print(f"Wrote {folder / release}{suffix}.")
+
+
 if __name__ == "__main__":
-    release = version("copac")
-    for name, write in ((release, make), (f"{release}-kinds", make_kinds)):
-        target = Path(__file__).parent / name
-        if target.exists():
-            sys.exit(f"{target} exists, and a release's files are never rewritten")
-        write(target)
-        print(f"Wrote {target}.")
+    write_samples(Path(__file__).parent, sys.argv[1] if sys.argv[1:] else UNRELEASED)

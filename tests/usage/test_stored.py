@@ -1,4 +1,4 @@
-"""What a release stored opens, whole, in every later one. tests/stored/ is never rewritten."""
+"""What a release stored opens, whole, in every later one. A release's files are never rewritten."""
 
 import asyncio
 import json
@@ -19,6 +19,7 @@ from copac.center.runtime import migrations
 from copac.center.runtime.archive import FrozenMessages
 from copac.center.runtime.center import Center
 from copac.center.runtime.store import Store
+from copac.common import limits
 from copac.common.errors import CopacError
 from copac.common.protocol.plan import QUERIES
 from copac.common.settings.site import SiteOptions
@@ -118,7 +119,7 @@ def test_jobs_of_every_kind_are_watched_and_reported_as_they_were(sample, tmp_pa
         for job, then in expected.items():
             (update,) = collect(center.watch(job))
             report = finished(update).report
-            if report["kind"] == "evaluate":  # it has no noise, whatever its release claimed
+            if (sample, report["kind"]) == ("0.2.0-kinds", "evaluate"):  # it wrongly claimed noise
                 then["report"]["privacy"] |= {"mu": None, "epsilon": None, "delta": None}
             assert_holds(report, then["report"])
             assert "A public key" in render(report)
@@ -133,8 +134,11 @@ def test_after_an_upgrade_a_started_job_fails_and_a_queued_one_runs(sample, tmp_
     jobs = json.loads((STORED / sample / "expected.json").read_text())
 
     async def go_on(store):
+        # Under the same protocol it is taken up again, and finds other tables at its sites.
+        is_current = store.members(jobs["started"])["site0"].protocol == limits.PROTOCOL
+        reason = "changed table" if is_current else r"another release .* submit it again"
         async with harness.bench(*harness.players(3), store=store) as running:
-            with pytest.raises(CopacError, match=r"another release .* submit it again"):
+            with pytest.raises(CopacError, match=reason):
                 await running.finish(jobs["started"])
             return await running.finish(jobs["queued"])
 
