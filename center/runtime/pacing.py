@@ -10,7 +10,6 @@ T = TypeVar("T")
 Work: TypeAlias = Callable[[], Coroutine[Any, Any, T]]
 
 SLICE_SECONDS = 0.01  # of work, after which other tasks get their turn
-LONG_SECONDS = 0.1  # of work that cannot be divided, after which they get as much
 MANY_SITES = 50  # with fewer, the center computes so briefly that a thread would only slow it
 
 
@@ -25,11 +24,11 @@ async def paced(items: Iterable[T]) -> AsyncIterator[T]:
 
 
 async def then_pause(work: Callable[[], T]) -> T:
-    """Does work that cannot be divided. If that was long, other tasks then get as much time."""
+    """Does work that cannot be divided. If it took over a slice, other tasks then get as much time."""
     began = time.monotonic()
     result = work()
     seconds = time.monotonic() - began
-    if seconds > LONG_SECONDS:
+    if seconds > SLICE_SECONDS:
         await asyncio.sleep(seconds)
     return result
 

@@ -274,6 +274,7 @@ class Run:
         await self._journal.save(partial(self._store.end_job, status, report))
         while self._store.unerased():
             await self._journal.save(self._store.erase_some)
+            await asyncio.sleep(0)  # each part may be too short for a pause, and there are many
         await self._journal.save(self._store.flush)
         log.info("job ended", extra={"job": self._job, "state": state, "detail": detail})
         self._final_status = status
