@@ -30,7 +30,7 @@ def group_sums(terms: Floats, groups: Ints, size: int) -> Floats:
     if width <= 2:  # a pass for each column is then the faster way
         sums = np.column_stack([np.bincount(groups, column, size) for column in terms.T])
     else:
-        cells = (groups[:, None] * width + np.arange(width)).ravel()
+        cells = (groups[:, None].astype(np.intp) * width + np.arange(width)).ravel()
         sums = np.bincount(cells, terms.ravel(), size * width).reshape(size, width)
     return np.asarray(sums, float)  # of no rows, `bincount` gives integers
 

@@ -24,7 +24,7 @@ async def paced(items: Iterable[T]) -> AsyncIterator[T]:
 
 
 async def then_pause(work: Callable[[], T]) -> T:
-    """Does work that cannot be divided. If it took over a slice, other tasks then get as much time."""
+    """Does work that cannot be divided. If that was long, other tasks then get as much time."""
     began = time.monotonic()
     result = work()
     seconds = time.monotonic() - began

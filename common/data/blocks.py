@@ -61,6 +61,10 @@ class Deferred:
         return self.compute(self.places)
 
 
+def values_of(cells: Floats | Deferred) -> Floats:
+    return cells.values() if isinstance(cells, Deferred) else cells
+
+
 def places_up_to(count: int) -> Ints:
     """Returns the places of so many rows, in half the bytes that numpy would take."""
     return np.arange(count, dtype=np.int32)

@@ -1,7 +1,7 @@
 """Labelled rows under a schema, and their form on the wire."""
 
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,11 +11,12 @@ import numpy as np
 
 from copac.common import limits, pb
 from copac.common.arrays import Array, Floats, Ints, Mask, Matrix
-from copac.common.data.blocks import ALL, Deferred, Which, are_kept, spans
+from copac.common.data.blocks import ALL, Deferred, Which, are_kept, places_up_to, spans, values_of
 from copac.common.data.schema import Schema
 from copac.common.errors import MalformedError, require
 
 INPUT_CLIP = 5.0  # standard deviations, at which a network's inputs are clipped
+COLUMN_PASSES = 5  # over many rows, in which each of their columns is seen whole
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +104,24 @@ class Rows:
         assert results is not None
         return results
 
+    def _by_spans(self, of_x: Callable[[Floats], Array]) -> Array:
+        """Returns a view of all the rows, and never holds the cells of more than a block."""
+        first, *others = spans(len(self), self.width)
+        if not others:
+            return of_x(self.x)
+        found = of_x(self[first].x)
+        view = np.empty_like(found, shape=(len(self), found.shape[1]))
+        view[first] = found
+        for span in others:
+            view[span] = of_x(self[span].x)
+        return view
+
+    def each_column(self) -> Iterator[Floats]:
+        """Yields the columns of `x`. Of many rows, it holds only a few columns at a time."""
+        passes = 1 if are_kept(len(self), self.width) else COLUMN_PASSES
+        for some in np.array_split(np.arange(self.width), passes):
+            yield from self.by_blocks(lambda block, some=some: block.x[:, some]).T  # type: ignore[misc]
+
     def total(self, values: Floats) -> float:
         """Returns the weighted sum of a number for each row."""
         return float(values.sum(dtype=float) if self.weights is None else self.weights @ values)
@@ -117,19 +136,17 @@ class Rows:
     @cached_property
     def x(self) -> Floats:
         """Single precision, of shape (rows, columns); in a regression, its terms as doubles."""
-        return self.cells.values() if isinstance(self.cells, Deferred) else self.cells
+        return values_of(self.cells)
 
     @cached_property
     def bins(self) -> Array:
-        bins = np.empty((self.width, len(self)), np.uint8)
-        for span in spans(len(self), self.width):
-            block = self if span.stop - span.start == len(self) else self[span]
-            bins[:, span] = self.schema.bins(block.x)
-        return bins
+        return self._by_spans(lambda x: self.schema.bins(x).T).T
 
     @cached_property
     def design(self) -> Matrix:
-        return self.schema.design(self.x)
+        if self.schema.stored_features < self.schema.features:  # it is sparse
+            return self.schema.design(self.x)
+        return self._by_spans(self.schema.design)
 
     @cached_property
     def inputs(self) -> Matrix:
@@ -185,6 +202,16 @@ class Rows:
             offset=joined([part.offset for part in parts], 0.0),
         )
 
+    @staticmethod
+    def joined_bins(parts: Sequence["Rows"]) -> Array:
+        """Returns the parts' bins side by side. Many rows then keep no copy of their own."""
+        bins = np.hstack([part.bins for part in parts])
+        ends = np.cumsum([len(part) for part in parts])
+        for part, own in zip(parts, np.split(bins, ends[:-1], axis=1), strict=True):
+            if not are_kept(len(part), part.width):
+                vars(part)["bins"] = own
+        return bins
+
     def to_wire(self) -> pb.Rows:
         """Packs the cells with their bytes of equal rank together, which compresses better."""
         cells = np.vstack([self.x.T, self.y]).astype("<f4").ravel()
@@ -208,11 +235,22 @@ class Rows:
 
 
 def joined_cells(parts: Sequence[Rows]) -> Floats | Deferred:
-    """Joins the rows' cells, which stay deferred if they all come from one table."""
-    deferred = [part.cells for part in parts if isinstance(part.cells, Deferred)]
-    if len(deferred) == len(parts) and len({cells.compute for cells in deferred}) == 1:
-        return replace(deferred[0], places=np.concatenate([cells.places for cells in deferred]))
-    return np.concatenate([part.x for part in parts])
+    """Joins the rows' cells. Those of many rows stay where they are."""
+    ends = np.cumsum([len(part) for part in parts])
+    if are_kept(int(ends[-1]), parts[0].width):
+        return np.concatenate([part.x for part in parts])
+    sources = [part.cells for part in parts]
+    nothing = values_of(sources[0][:0])
+
+    def compute(places: Ints) -> Floats:
+        x = np.empty((len(places), nothing.shape[1]), nothing.dtype)
+        for cells, end in zip(sources, ends, strict=True):
+            start = end - cells.shape[0]
+            here = (start <= places) & (places < end)
+            x[here] = values_of(cells[places[here] - start])
+        return x
+
+    return Deferred.of(compute, places_up_to(int(ends[-1])))
 
 
 def inflate(data: bytes, size: int, wbits: int = zlib.MAX_WBITS) -> bytes:

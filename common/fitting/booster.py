@@ -41,7 +41,7 @@ class Booster:
         self._params = params
         self._random = random
         # These hold the training rows and then the steering rows, so one pass serves both.
-        self._bins = np.hstack([training.bins, steering.bins])
+        self._bins = Rows.joined_bins([training, steering])
         self._scores = np.vstack([start.scores(training), start.scores(steering)]).astype("f4")
         self._leaves: dict[Shape, Ints] = {}  # each row's, in the shapes that were last summed
         self._derivatives: tuple[Floats, Floats] | None = None
@@ -80,7 +80,7 @@ class Booster:
 
     def find_leaves(self, shapes: list[Shape]) -> list[Ints]:
         """Takes the shapes of the next trees, and returns each training row's leaf in each."""
-        leaves = router(shapes).leaves(self._bins).astype(np.intp)
+        leaves = router(shapes).leaves(self._bins)
         self._leaves = dict(zip(shapes, leaves, strict=True))
         return list(leaves[:, : len(self.training)])
 

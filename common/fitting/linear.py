@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from copac.common.arrays import Floats, Matrix, dense, row_squares
+from copac.common.data.blocks import spans
 from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
 from copac.common.families.family import Family
@@ -44,10 +45,11 @@ class Problem:
         """Returns the gradient, and one Hessian for all outputs; of a wide design, its diagonal."""
         slopes, curvatures = self.family.derivatives(self.rows, self.base + self.design @ weights)
         gradient = self.design.T @ slopes
-        scaled = self.design * np.sqrt(curvatures.mean(axis=1, keepdims=True))
+        roots = np.sqrt(curvatures.mean(axis=1, keepdims=True))
+        blocks = (self.design[span] * roots[span] for span in spans(*self.design.shape))
         if len(weights) > PARAMS.full_hessian_features:
-            return gradient, row_squares(scaled.T)
-        return gradient, dense(scaled.T @ scaled)
+            return gradient, np.asarray(sum(row_squares(scaled.T) for scaled in blocks))
+        return gradient, np.asarray(sum(dense(scaled.T @ scaled) for scaled in blocks))
 
     def solve(self, ridge: float, start: Floats) -> Floats:
         """Minimises the loss plus `ridge` times half the squared weights."""

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from copac.common.arrays import Floats, Random, random_source
+from copac.common.data.blocks import are_kept
 from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
 from copac.common.families import family_of
@@ -119,7 +120,10 @@ def train_round(
     adam.forget_momentum()
     if not len(rows):
         return network
-    for batch in random.integers(len(rows), size=(batches, NETWORK.batch_rows)):
+    draws = random.integers(len(rows), size=(batches, NETWORK.batch_rows))
+    if not are_kept(len(rows), rows.width):  # only the drawn rows' inputs are worked out
+        rows, draws = rows[draws.ravel()], np.arange(draws.size).reshape(draws.shape)
+    for batch in draws:
         inputs, outputs = layers.forward(network.matrices, rows.inputs[batch])
         score_gradient, _ = family.row_derivatives(rows.y[batch], outputs[-1])
         output_gradients = layers.backward(network.matrices, outputs, score_gradient)

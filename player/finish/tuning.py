@@ -10,13 +10,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from copac.common.arrays import Floats, dense
+from copac.common.arrays import Floats, dense, random_source
 from copac.common.data.rows import Rows
 from copac.common.families.family import Family
 from copac.common.fitting.linear import Problem, worth_a_linear_fit
 from copac.common.models.model import Forest, Linear, Model, blend
 
 RIDGES = 10 ** np.arange(5, -8.1, -0.25)  # from which a change's prior is picked
+MOST_ROWS = 300_000  # that a site goes on from the shared model with, which bounds its memory
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,11 @@ def tune(
 
     if slopes and (isinstance(model, Linear) or worth_a_linear_fit(rows.schema, len(rows))):
         center, scale = local_units(rows)
-        centred = rows.design - center if center.any() else rows.design
-        problem = Problem(rows, family, centred * (1 / scale), scores + shift)
+        design = rows.design * (1 / scale)
+        design = design if isinstance(design, np.ndarray) else design.tocsr()
+        if center.any():
+            design -= center / scale
+        problem = Problem(rows, family, design, scores + shift)
         change, slope_gain = likely_change(problem, odds)
         if slope_gain:
             change /= scale[:, None]
@@ -74,7 +78,13 @@ def is_clearly_better(other: Model, model: Model, rows: Rows, family: Family) ->
 
 
 def counted_rows(rows: Rows) -> Rows:
-    """Returns the rows that have a loss, with weights that add up to the number of subjects."""
+    """Returns the rows that have a loss, with weights that add up to the number of subjects.
+
+    Of very many rows, it always returns the same sample.
+    """
+    if len(rows) > MOST_ROWS:
+        drawn = random_source(0, "counted").choice(len(rows), MOST_ROWS, replace=False)
+        rows = rows[np.sort(drawn)]
     withheld = rows.withheld
     if withheld.any():
         rows = rows[~withheld]

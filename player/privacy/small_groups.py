@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from copac.common import pb
 from copac.common.arrays import Floats, Ints, Mask
+from copac.common.data.blocks import Deferred, places_up_to, values_of
 from copac.common.data.rows import Rows, subject_counts
 from copac.common.data.schema import CLIP
 from copac.common.stats import suppression
@@ -38,7 +40,7 @@ def reportable(rows: Rows, groups: Ints, size: int, min_group: int) -> Mask:
     A total less the groups shown gives away the rest. So if the rest is too small, the smallest
     group that would be shown is hidden with it: complementary suppression.
     """
-    cell_of_row = groups + 1  # cell 0 holds the rows of no group, and is never shown
+    cell_of_row = groups.astype(np.intp) + 1  # cell 0, never shown, holds the rows of no group
     counts = rows.counts(cell_of_row, size + 1).astype(float)
     hidden = ~suppression.is_large(counts, min_group)
     hidden[0] = True
@@ -61,7 +63,7 @@ def suppress_rare_cells(rows: Rows, min_group: int) -> Rows:
         y = np.where(is_common[rows.y], rows.y, -1)
         y = fold_rare_classes(y, rows.subjects, min_group)
         kept = y >= 0
-        rows = rows[kept]
+        rows = rows if kept.all() else rows[kept]
         y = y[kept]
     elif rows.schema.survival:
         y = rows.y
@@ -71,17 +73,34 @@ def suppress_rare_cells(rows: Rows, min_group: int) -> Rows:
     if not enough(rows, min_group):
         return rows[:0]
 
-    x = np.array(rows.x, order="F")
-    for cells, column, is_text in zip(x.T, rows.schema.columns, rows.schema.text, strict=True):
-        if is_text:
+    changes: list[tuple[Ints, Floats]] = []  # each column's few changed rows, and their values
+    for old, column in zip(rows.each_column(), rows.schema.columns, strict=True):
+        cells = old.copy()
+        if column.kind == pb.KIND_TEXT:
             suppress_words(cells, rows, min_group)
         else:
             # Values that the design matrix clips alike count as alike, but keep their own bins.
             clipped = _clipped(cells.astype(float), column.center, column.scale)
             suppressed = clipped.copy()
             suppress_numbers(suppressed, rows, min_group)
-            cells[:] = np.where(suppressed == clipped, cells, suppressed)
-    return Rows(rows.schema, x, y, rows.subjects)
+            np.copyto(cells, suppressed, where=suppressed != clipped)
+        changed = np.flatnonzero((cells != old) & ~(np.isnan(cells) & np.isnan(old)))
+        changes.append((changed, cells[changed]))
+    return Rows(rows.schema, _with_changes(rows.cells, changes), y, rows.subjects)
+
+
+def _with_changes(cells: Floats | Deferred, changes: list[tuple[Ints, Floats]]) -> Deferred:
+    """Returns the cells with new values in some rows of each column, and copies none."""
+
+    def compute(places: Ints) -> Floats:
+        x = np.array(values_of(cells[places]), order="F")
+        for column, (changed, values) in zip(x.T, changes, strict=True):
+            if len(changed):
+                here = np.isin(places, changed)
+                column[here] = values[changed.searchsorted(places[here])]
+        return x
+
+    return Deferred.of(compute, places_up_to(cells.shape[0]))
 
 
 def _clipped(values: Floats, center: float, scale: float) -> Floats:
@@ -113,9 +132,11 @@ def suppress_numbers(cells: Floats, rows: Rows, min_group: int) -> None:
     if not enough(rows, min_group, filled):
         cells[:] = np.nan
         return
-    values, groups = np.unique(cells[filled], return_inverse=True)
-    subjects = None if rows.subjects is None else rows.subjects[filled]
-    counts = subject_counts(groups, len(values), subjects)
+    counts: Ints
+    values, counts = np.unique(cells[filled], return_counts=True)
+    if rows.subjects is not None:
+        groups = values.searchsorted(cells[filled])
+        counts = subject_counts(groups, len(values), rows.subjects[filled])
     mode = values[counts.argmax()]
     usual = mode if counts.max() >= min_group else cells[filled].mean(dtype=float)
     if not enough(rows, min_group, filled & (cells != mode)):

@@ -3,6 +3,7 @@
 import numpy as np
 
 from copac.common import pb
+from copac.common.models.shape import router
 from copac.player.jobs.handlers import handles
 from copac.player.jobs.site import Site
 from copac.player.privacy.releases import Sum
@@ -24,8 +25,9 @@ class Residuals:
 def residual_sums(state: Residuals, post: pb.ResidualSums) -> Sum:
     rows = state.rows
     terms = np.column_stack([state.values, np.full(len(rows), post.count_scale)])
+    shapes = unpack_shapes(post.shapes, state.site.schema)
     by_shape = [
-        Sum(rows, terms, groups=shape.leaves(rows.bins), size=shape.size, by_subject=True)
-        for shape in unpack_shapes(post.shapes, state.site.schema)
+        Sum(rows, terms, groups=leaves, size=shape.size, by_subject=True)
+        for shape, leaves in zip(shapes, router(shapes).leaves(rows.bins), strict=True)
     ]
     return Sum.of(*by_shape)

@@ -209,7 +209,7 @@ class Cohort:
         if schema.survival:
             return self.follow_up(schema.survival)[rows]
         if isinstance(self.label, Texts):
-            return places_in(schema.classes, self.label[rows])
+            return places_in(schema.classes, self.label[rows]).astype(np.int32)
         return self.label[rows].values
 
     def rows(self, schema: Schema, rows: Which = ALL) -> Rows:

@@ -6,6 +6,7 @@ import numpy as np
 
 from copac.common import pb
 from copac.common.arrays import Ints
+from copac.common.data.blocks import are_kept
 from copac.common.data.cells import Cells, Numbers, Texts, as_categories, find_name, normalize_text
 from copac.common.data.dictionary import Declared, Dictionary
 from copac.common.data.schema import Schema, places_in
@@ -45,7 +46,11 @@ def training_splits(
         if settings.privacy == "exact":  # under noise, no row may have a say in another's class
             subjects = cohort.subjects_of(training)
             labels[training] = fold_rare_classes(labels[training], subjects, min_group)
-        training = training[labels[training] >= 0]
+        is_known = labels[training] >= 0
+        training = training if is_known.all() else training[is_known]
+    if settings.learner == TrainSettings.learner and not are_kept(len(training), all_rows.width):
+        # The relay takes them all in any order, and the table's is several times faster to read.
+        training = np.sort(training)
 
     def laid_out(rows: Ints) -> RowPart:
         places = rows if isinstance(cohort.places, slice) else cohort.places[rows]
