@@ -74,7 +74,7 @@ class Evaluation:
             return np.ones(len(self.tested), bool)
         return ~self.held_out.model.wrong(self.tested)
 
-    @cached_property
+    @property
     def right_subjects(self) -> HashedRows:
         """All rows of the subjects whose tested row the model gets right."""
         rows = self.compared.rows

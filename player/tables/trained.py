@@ -19,6 +19,7 @@ import numpy as np
 
 from copac.common import pb
 from copac.common.arrays import Array, Floats, Ints, Mask
+from copac.common.data.blocks import places_up_to
 from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
 from copac.common.errors import InputError
@@ -92,7 +93,7 @@ class Origin(NamedTuple):
             return None
         content = path.read_bytes()
         subjects = np.frombuffer(content, "<u4", offset=DIGEST_BYTES)
-        return cls(content[:DIGEST_BYTES], subjects.astype(np.intp))
+        return cls(content[:DIGEST_BYTES], subjects.astype(np.int32))
 
 
 class Records:
@@ -272,7 +273,7 @@ def rows_to_search(cohort: Cohort) -> tuple[Cohort, Ints | slice]:
 def subject_numbers(cohort: Cohort) -> Ints:
     """Returns the number that each row's subject has in the whole table."""
     if cohort.subjects is None:
-        return np.arange(len(cohort.table))[cohort.places]
+        return places_up_to(len(cohort.table))[cohort.places]
     return cohort.subjects
 
 
@@ -296,18 +297,20 @@ def one_table_a_trainer(
 
 def by_number(subjects: Ints) -> HashedRows:
     """Returns a row for each subject, with its number for every hash."""
-    distinct = np.unique(subjects)
-    return HashedRows(distinct, np.tile(distinct[:, None].astype(np.uint64), HASHES))
+    distinct = np.flatnonzero(np.bincount(subjects)).astype(np.uint32)
+    return HashedRows(distinct, np.broadcast_to(distinct[:, None], (len(distinct), HASHES)))
 
 
 def tagged(values: Array, tag: int) -> Array:
     """Sets a tag above numbers of 32 bits, so that none equals one with another tag."""
-    return values.astype(np.uint64) + np.uint64(tag << 32)
+    return values.astype(np.uint64) + np.uint64(tag << 32) if tag else values.astype(np.uint32)
 
 
 def joined(parts: Sequence[HashedRows]) -> HashedRows:
     if not parts:
         return by_number(np.zeros(0, np.intp))
+    if len(parts) == 1:
+        return parts[0]
     subjects = np.concatenate([part.subjects for part in parts])
     return HashedRows(subjects, np.concatenate([part.hashes for part in parts]))
 

@@ -6,30 +6,38 @@ row. To add or remove a subject of either table, with any number of rows, change
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from copac.common.arrays import Array, Ints, Mask
+from copac.common.data.blocks import spans
 from copac.player.tables.split import scramble
 
 
 @dataclass(frozen=True)
 class HashedRows:
     subjects: Ints  # of each row, in any numbering
-    hashes: Array  # of 64 bits, with a line for each row and a column for each kind of hash
+    hashes: Array  # unsigned, with a line for each row and a column for each kind of hash
 
     def __getitem__(self, rows: Mask) -> "HashedRows":
         return HashedRows(self.subjects[rows], self.hashes[rows])
 
-    @property
+    @cached_property
     def count(self) -> int:
         """The number of subjects."""
-        return len(np.unique(self.subjects))
+        return int(np.count_nonzero(np.diff(np.sort(self.subjects)))) + bool(len(self.subjects))
+
+    @property
+    def has_single_rows(self) -> bool:
+        return self.count == len(self.subjects)
 
 
 def pairs(one: HashedRows, other: HashedRows) -> Ints:
     """Returns for each kind of hash how many subjects can be paired, with none in two pairs."""
     kinds = zip(one.hashes.T, other.hashes.T, strict=True)
+    if one.has_single_rows and other.has_single_rows:  # which takes far less memory
+        return np.array([_common_count(a, b) for a, b in kinds])
     return np.array([_matching_size(one.subjects, a, other.subjects, b) for a, b in kinds])
 
 
@@ -39,15 +47,45 @@ def pairs_by_chance(rows: HashedRows) -> Ints:
     A subject's half follows from its own hashes, and its number among those with the same ones. So
     one subject more or fewer leaves what the halves hold of the others as it was.
     """
-    _, subjects = np.unique(rows.subjects, return_inverse=True)
-    contents = np.zeros(rows.count, np.uint64)
-    np.add.at(contents, subjects, scramble(scramble(rows.hashes).sum(axis=1, dtype=np.uint64)))
-    order = contents.argsort()
-    in_order = contents[order]
-    among_equals = np.arange(len(order)) - np.searchsorted(in_order, in_order)
-    contents[order] += among_equals.astype(np.uint64)
-    is_first = (scramble(contents) % 2 == 0)[subjects]
+    contents = np.empty(len(rows.subjects), np.uint64)
+    for span in spans(len(contents)):
+        contents[span] = scramble(scramble(rows.hashes[span].astype(np.uint64)).sum(axis=1))
+    if rows.has_single_rows:
+        is_first = _in_first_half(contents)
+    else:
+        _, subjects = np.unique(rows.subjects, return_inverse=True)
+        totals = np.zeros(rows.count, np.uint64)
+        np.add.at(totals, subjects, contents)
+        is_first = _in_first_half(totals)[subjects]
+    del contents
     return pairs(rows[is_first], rows[~is_first])
+
+
+def _in_first_half(contents: Array) -> Mask:
+    """Draws a half by each subject's content, and its number among equals. It sorts them."""
+    order = contents.argsort()
+    contents.sort()
+    is_first = np.empty(len(order), bool)
+    for span in spans(len(order)):
+        numbered = contents[span] + _among_equals(contents, span).astype(np.uint64)
+        is_first[order[span]] = scramble(numbered) % 2 == 0
+    return is_first
+
+
+def _among_equals(in_order: Array, span: slice) -> Ints:
+    """Returns how many sorted values before each in a span are equal to it."""
+    return np.arange(span.start, span.stop) - in_order.searchsorted(in_order[span])
+
+
+def _common_count(one: Array, other: Array) -> int:
+    """Returns how many values can be paired with an equal one of the others."""
+    kind = np.result_type(one, other)
+    one, other = (np.sort(each).astype(kind, copy=False) for each in (one, other))
+    paired = 0
+    for span in spans(len(one)):
+        equals = other.searchsorted(one[span], "right") - other.searchsorted(one[span])
+        paired += int(np.count_nonzero(_among_equals(one, span) < equals))
+    return paired
 
 
 def _matching_size(left: Ints, left_hashes: Array, right: Ints, right_hashes: Array) -> int:
