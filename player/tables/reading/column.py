@@ -20,8 +20,8 @@ from copac.common.data.cells import Cells, Numbers, Texts, fold_text, normalize_
 from copac.common.data.dictionary import Declared, advice
 from copac.common.errors import InputError
 from copac.player.tables.reading.assumptions import ColumnNotes
-from copac.player.tables.reading.codes import are_codes
-from copac.player.tables.reading.inference import TypeInference, Want
+from copac.player.tables.reading.codes import CODE_NAME, are_codes
+from copac.player.tables.reading.inference import DATE_NAME, TypeInference, Want
 from copac.player.tables.reading.notation import (
     COMMA,
     LARGEST,
@@ -85,7 +85,7 @@ class ColumnReader:
         """Adds a block's cells. `rows` has their numbers in the file, for messages."""
         is_first = isinstance(self._store, SpellingStore) and len(self._store) == 0
         if isinstance(cells, np.ndarray):
-            if is_first and self._want is Want.NUMBER and not self._declared.values:
+            if is_first and self._are_plain_numbers(cells):
                 self._store = ValueStore(NumberNotation(self._name, self._declared, self._hints))
             if isinstance(self._store, ValueStore) and self.is_plain:
                 self._store.add_numbers(rows, cells)
@@ -130,6 +130,17 @@ class ColumnReader:
         except InputError:  # `finish` raises it again, unless later rows settle it
             return None
         return (value, store.values()) if abs(value) < LARGEST else None
+
+    def _are_plain_numbers(self, cells: Floats) -> bool:
+        """Tells whether a typed column's first cells show its type with no need to spell them."""
+        if self._want is Want.NUMBER:
+            return not self._declared.values
+        may_be_other = CODE_NAME.search(self._name) or DATE_NAME.search(self._name)
+        if self._want is not Want.ANY or self._respellings or may_be_other:
+            return False
+        first = cells[: SPELLINGS.first_rows]
+        fractions = first[np.isfinite(first) & (first != np.rint(first))]
+        return len(np.unique(fractions)) >= SPELLINGS.to_infer
 
     def _respelled(self, cells: Raw) -> Sequence[str]:
         """Spells the cells out, with the dictionary's missing codes and other spellings applied."""
