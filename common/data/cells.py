@@ -71,8 +71,7 @@ class SomeNumbers(Numbers):
     _places: Ints
 
     def __init__(self, whole: Numbers, places: Ints) -> None:
-        written = None if whole.written is None else whole.written[places]
-        vars(self).update(vars(whole), written=written, _whole=whole, _places=places)
+        vars(self).update(vars(whole), _whole=whole, _places=places)
 
     def __len__(self) -> int:
         return len(self._places)
@@ -83,6 +82,11 @@ class SomeNumbers(Numbers):
     @property
     def values(self) -> Floats:
         return self._whole.values[self._places]
+
+    @property
+    def written(self) -> "Texts | None":
+        written = self._whole.written
+        return None if written is None else written[self._places]
 
 
 @dataclass(frozen=True, eq=False)

@@ -157,7 +157,10 @@ def as_texts(cells: Cells) -> Texts:
 
 def nameless(cells: Numbers) -> Texts:
     """Returns numbers as text whose words were too many to keep."""
-    return Texts(cells.filled.astype(np.int8) - 1, ())
+    filled = cells.filled
+    if filled.all():  # the codes then take no memory
+        return Texts(np.broadcast_to(np.int8(0), len(cells)), ())
+    return Texts(filled.astype(np.int8) - 1, ())
 
 
 def folded(cells: Texts, named: Sequence[str] | None) -> Texts:

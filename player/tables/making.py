@@ -12,6 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from copac.common import limits
+from copac.common.data.blocks import places_up_to
 from copac.common.data.cells import (
     MOST_CATEGORIES,
     Cells,
@@ -153,10 +154,10 @@ def choose_rows(whole: Cohort, names: Names, recipe: Recipe) -> Cohort:
     if names.label and not recipe.keeps_unlabelled:
         kept = whole.label.filled
     if not recipe.filters:
-        return whole if kept.all() else replace(whole, places=np.flatnonzero(kept))
+        return whole if kept.all() else replace(whole, places=places_up_to(len(kept))[kept])
     passed = steps_passed(names.scope, names.conditions, names.first)
     filters = len(recipe.where) + bool(names.first)
-    places = np.flatnonzero(kept & (passed == filters))
+    places = places_up_to(len(kept))[kept & (passed == filters)]
     return replace(whole, places=places, filters_passed=passed, filters=filters)
 
 
