@@ -111,7 +111,9 @@ def test_tables_copy_as_a_grid(browser, out, job):
             assert not re.search("[\u00a0\u00ad]", text)
     header, *lines = grids[0]
     if job == "describe":
-        assert header == ["Characteristic", "All", *(f"ward = {ward}" for ward in sorted(WARDS))]
+        *wards, last = (f"ward = {ward}" for ward in sorted(WARDS))
+        assert header == ["Characteristic", "All", *wards]  # dates and costs are too wide for more
+        assert grids[1][0] == ["Characteristic", last, "SMD"]
         assert {"age: mean (SD)", "arm: control", "arm: drug"} <= {line[0] for line in lines}
     elif job == "train":
         assert header[:3] == ["Site", "Rows", "Rows with died = 1"]
