@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from copac.common.arrays import Floats, Ints, group_sums
+from copac.common.data.blocks import spans
 from copac.common.stats.outcome_grid import (
     OutcomeGrid,
     cases,
@@ -94,6 +95,10 @@ class PooledOutcomes:
         """Returns a site's pairs, its Brier scores, and its risks in each group of scores."""
         own = self.fine.count(scores, y)
         pairs = self._pairs(own, self.counts) + self._pairs(self.counts, own)
+        blocks = (self._risk_sums(scores[at], y[at], risks[at]) for at in spans(len(y)))
+        return np.concatenate([pairs, np.asarray(sum(blocks))])
+
+    def _risk_sums(self, scores: Floats, y: Floats, risks: Floats) -> Floats:
         survival, weights = self._curve
         ends, intervals = self.fine.horizon_ends, self.fine.intervals(y)
         as_case = (y[:, 1] * weights[intervals])[:, None] * (1 - risks) ** 2
@@ -101,7 +106,7 @@ class PooledOutcomes:
         briers = self._rows * np.where(intervals[:, None] < ends, as_case, as_control).sum(axis=0)
         groups = self.coarse.score_cuts.searchsorted(scores)
         by_group = group_sums(risks, groups, self.coarse.shape[0])
-        return np.concatenate([pairs, briers, by_group.ravel()])
+        return np.concatenate([briers, by_group.ravel()])
 
     def metrics(self, sums: Floats) -> tuple[SurvivalMetrics, Floats]:
         """Returns the metrics and each group's total risks, given the total of all `sums`."""

@@ -119,7 +119,8 @@ class SurvivalScoring(Scoring):
     def local_figures(
         self, model: Predicts, rows: Rows, least: int, design_effect: float, curves: bool
     ) -> pb.Figures:
-        rows = rows[self.measurable(rows)]
+        measurable = self.measurable(rows)
+        rows = rows if measurable.all() else rows[measurable]
         scores = self.ranking_scores(model, rows, None)
         pooled = local_outcomes(scores, rows.y, self.horizons, least)
         return exact_figures(

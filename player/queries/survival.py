@@ -29,7 +29,10 @@ def sum_hazards(fit: RelayFit, post: pb.SumHazards) -> Sum:
     if survival is None:
         raise MalformedError(NO_TIMES)
     scores = fit.site.model(post.model).scores(rows)[:, 0]
-    return Sum(rows, BaselineHazard.of(survival).by_interval(rows.y, scores))
+    baseline = BaselineHazard.of(survival)
+    return Sum.by_blocks(
+        rows, lambda at, block: Sum(block, baseline.by_interval(block.y, scores[at]))
+    )
 
 
 @handles(pb.CountTimes, on=HeldOut)
@@ -79,4 +82,6 @@ def measured(part: HeldOut) -> tuple[SurvivalScoring, Rows, Floats]:
     """Returns the scoring, and the rows that have an outcome with their scores."""
     if not isinstance(part.scoring, SurvivalScoring):
         raise MalformedError(NO_TIMES)
+    if part.measurable.all():
+        return part.scoring, part.rows, part.scores
     return part.scoring, part.rows[part.measurable], part.scores[part.measurable]

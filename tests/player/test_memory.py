@@ -79,6 +79,7 @@ def peak_bytes(job):
             for privacy in ("standard", "exact")
         ),
         ("train", {"where": ["x5 > -2"]}),
+        ("train", {"task": "survival", "time": "x19"}),
         ("cox", {"privacy": "exact", "time": "x19"}),
     ],
     ids=str,
