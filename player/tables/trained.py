@@ -202,6 +202,11 @@ class TrainedRows:
                 equal |= matches[:, EXACT]
                 alike |= matches[:, chances < OVERLAP.rare_chance].any(axis=1)
                 trained |= any(map(beyond_chance, matches[own].T, chances))
+            # With few columns all rows match by chance, but the very same table is still known.
+            for origin in map(Origin.of, paths):
+                if origin and origin.digest == records.digest(cohort):
+                    was_used = np.isin(subject_numbers(cohort), origin.subjects)
+                    trained |= bool(2 * was_used.sum() > len(was_used))
 
         has_all_records = self._has_all(site, file, found)
         known = trained if trained or has_all_records else None

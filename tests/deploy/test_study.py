@@ -63,6 +63,20 @@ def run(settings, store=None):
     return asyncio.run(job())
 
 
+def test_a_cox_regression_hands_its_model_to_a_later_analysis(study):
+    report = run(
+        study(
+            'privacy = "exact"\nlabel = "label"\ntime = "t"\nhorizon = [1]\n'
+            'derive = { t = "abs(c)" }\n'
+            '[analyses.cox]\nkind = "regression"\nfamily = "cox"\nformula = "label ~ a + b"\n'
+            'site = ["north", "south"]\n'
+            '[analyses.external]\nkind = "evaluate"\nmodel_from = "cox"\nsite = ["east"]\n'
+        )
+    )
+    external = report["analyses"]["external"]
+    assert external["metrics"]["c_index"]["low"] > 0.5 and external["horizons"][0]["time"] == 1
+
+
 def findings(report):
     table1, odds, model, external = (report["analyses"][name] for name in NAMES)
     return table1["baseline"], odds["coefficients"], model["metrics"], external["metrics"]

@@ -109,6 +109,14 @@ def test_an_evaluation_measures_it_and_knows_the_rows_that_fitted_it(fitted, pri
     assert [result.report["sites"][name]["trained_on"] for name in tables] == [True, False]
 
 
+def test_the_table_that_fitted_a_model_of_few_columns_is_known():
+    model = cox(FRAMES, "died ~ age + arm", where="smoker = 1").shared
+    for where, is_trained_on in (("smoker = 1", True), ("smoker = 0", False)):
+        job = {"where": where, "privacy": "exact", "in_process": True}
+        report = copac.evaluate(model, {"north": FRAMES["north"]}, "died", **job).report
+        assert report["sites"]["north"]["trained_on"] is is_trained_on
+
+
 def test_a_column_in_other_units_or_other_words_is_refused(fitted):
     with pytest.raises(copac.InputError, match="'age' seems to be in other units"):
         fitted.shared.predict(NEW.assign(age=12 * NEW.age))
