@@ -18,7 +18,7 @@ class BlockSizes:
     cells: int = 400_000  # in a block, so that the arrays made from it stay near the processor
     fewest_rows: int = 2000  # or else a wide table would take too many calls
     most_rows: int = 50_000
-    kept_cells: int = 5_000_000  # rows with no more keep their blocks, and what was made of them
+    kept_cells: int = 3_000_000  # rows with no more keep their blocks, and what was made of them
 
 
 SIZES = BlockSizes()

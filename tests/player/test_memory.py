@@ -19,7 +19,9 @@ from copac.player.tables import closeness
 pytestmark = pytest.mark.slow
 
 FEW, MANY = 40_000, 120_000
-MOST_BYTES = 280  # for 20 numbers of 8 bytes; so ten million rows and the program fit in 3 GB
+# Beside the 160 bytes of a row's 20 numbers, which are mapped and so not traced. Ten million rows
+# and the program then fit in 3 GB.
+MOST_BYTES = 110
 
 
 @cache
@@ -89,4 +91,4 @@ def test_a_further_row_takes_few_bytes(kind, options):
     few()  # so that its modules are imported
     each_row = (peak_bytes(many) - peak_bytes(few)) / (MANY - FEW)
     print(f"{kind} {options}: {each_row:.0f} bytes a row")
-    assert 160 < each_row < MOST_BYTES
+    assert 0 < each_row < MOST_BYTES

@@ -1,8 +1,9 @@
 """The three ways in which a column's cells are kept while it is read, in 8 bytes a cell at most.
 
-Each grows an `array`, which numpy can view without a copy.
+Each grows one buffer, which numpy can view without a copy.
 """
 
+import mmap
 import unicodedata
 from array import array
 from collections import Counter, defaultdict
@@ -17,6 +18,8 @@ from copac.player.tables.reading.notation import LARGEST, Notation
 from copac.player.tables.reading.notes import quoted
 from copac.player.tables.reading.sheet import Raw
 from copac.player.tables.reading.values import EMPTY, is_no_number
+
+MAPPED = 10_000  # numbers, from which a column has pages of its own
 
 
 class SpellingStore:
@@ -72,13 +75,14 @@ class ValueStore:
 
     def __init__(self, notation: Notation) -> None:
         self.notation = notation
-        self._values = array("d")
+        self._room: Floats = np.empty(0)
+        self._count = 0
         self.empty_words: Counter[str] = Counter()  # cells such as `NA` and `not done`
         self.unreadable = 0  # cells that held any other word
         self.first_unreadable = ""
 
     def values(self) -> Floats:
-        return np.frombuffer(self._values, np.float64)
+        return self._room[: self._count]
 
     def add(self, rows: Sequence[int], words: Sequence[str]) -> None:
         self._append(self._checked(self.notation.parse(words), rows, words))
@@ -94,7 +98,12 @@ class ValueStore:
         self._append(self._checked(values, spellings.first_rows, words, counts)[spellings.codes()])
 
     def _append(self, values: Floats) -> None:
-        self._values.frombytes(values.tobytes())
+        end = self._count + len(values)
+        if end > len(self._room):
+            earlier, self._room = self.values(), room_for(max(end, 2 * len(self._room)))
+            self._room[: self._count] = earlier
+        self._room[self._count : end] = values
+        self._count = end
 
     def _checked(
         self, values: Floats, rows: Sequence[int], cells: Raw, counts: Sequence[int] | None = None
@@ -115,6 +124,17 @@ class ValueStore:
         else:
             self.unreadable += cells
             self.first_unreadable = self.first_unreadable or quoted(cell, row)
+
+
+def room_for(numbers: int) -> Floats:
+    """Returns an array to fill. A large one takes memory only where it is filled.
+
+    It also gives that back when it is outgrown. On the heap, the holes that growing columns leave
+    would come to half the table's size.
+    """
+    if numbers < MAPPED:
+        return np.empty(numbers)
+    return np.frombuffer(mmap.mmap(-1, 8 * numbers, access=mmap.ACCESS_COPY), np.float64)
 
 
 class HashStore:
