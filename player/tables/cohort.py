@@ -60,11 +60,13 @@ class Cohort:
             for name, cells in self.all_rows.items()
         }
 
-    @cached_property
+    @property
     def whole(self) -> "Cohort":
         """The same columns in every row of the table, whatever the filters and the label."""
-        if isinstance(self.places, slice):
-            return self
+        return self if isinstance(self.places, slice) else self._unfiltered
+
+    @cached_property
+    def _unfiltered(self) -> "Cohort":
         return replace(self, places=ALL, filters_passed=None, filters=0)
 
     @property
