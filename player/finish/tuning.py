@@ -10,14 +10,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from copac.common.arrays import Floats, dense, random_source
+from copac.common.arrays import Floats, Matrix, dense, random_source
 from copac.common.data.rows import Rows
 from copac.common.families.family import Family
 from copac.common.fitting.linear import Problem, worth_a_linear_fit
 from copac.common.models.model import Forest, Linear, Model, blend
 
 RIDGES = 10 ** np.arange(5, -8.1, -0.25)  # from which a change's prior is picked
-MOST_ROWS = 300_000  # that a site goes on from the shared model with, which bounds its memory
+MOST_ROWS = 250_000  # that a site goes on from the shared model with, which bounds its memory
 
 
 @dataclass(frozen=True)
@@ -48,11 +48,7 @@ def tune(
     evidence += shift_gain
 
     if slopes and (isinstance(model, Linear) or worth_a_linear_fit(rows.schema, len(rows))):
-        center, scale = local_units(rows)
-        design = rows.design * (1 / scale)
-        design = design if isinstance(design, np.ndarray) else design.tocsr()
-        if center.any():
-            design -= center / scale
+        design, center, scale = in_local_units(rows)
         problem = Problem(rows, family, design, scores + shift)
         change, slope_gain = likely_change(problem, odds)
         if slope_gain:
@@ -142,16 +138,20 @@ def log_bayes_factors(problem: Problem, change: Floats, unchanged: float) -> Flo
     return np.asarray(unchanged - changed - occam_factors)
 
 
-def local_units(rows: Rows) -> tuple[Floats, Floats]:
-    """Returns each feature's center and scale at this site, as the agreed scale may dwarf them."""
+def in_local_units(rows: Rows) -> tuple[Matrix, Floats, Floats]:
+    """Returns the design in this site's units, as the agreed scale may dwarf them, and those."""
+    design = replace(rows).design  # which no other rows keep, so it may change in place
     center = np.zeros(rows.schema.features)
     scale = np.ones(rows.schema.features)
-    if isinstance(rows.design, np.ndarray):  # a sparse one must keep its zeros
-        center[:-1] = rows.design[:, :-1].mean(axis=0)
     for span, text in zip(rows.schema.spans, rows.schema.text, strict=True):
         if text:
             continue
-        values = dense(rows.design[:, span.start : span.start + 1])
+        values = dense(design[:, span.start : span.start + 1])
         if np.ptp(values):
             scale[span.start] = values.std()
-    return center, scale
+    if not isinstance(design, np.ndarray):  # a sparse one must keep its zeros
+        return (design * (1 / scale)).tocsr(), center, scale
+    center[:-1] = design[:, :-1].mean(axis=0)
+    design -= center
+    design /= scale
+    return design, center, scale
