@@ -19,7 +19,7 @@ import numpy as np
 
 from copac.common import pb
 from copac.common.arrays import Array, Floats, Ints, Mask
-from copac.common.data.blocks import places_up_to
+from copac.common.data.blocks import places_up_to, spans
 from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
 from copac.common.errors import InputError
@@ -342,7 +342,13 @@ def read_records(paths: Sequence[Path]) -> Array:
 
 def matching(new: Array, old: Array) -> Mask:
     """Returns for each new row and hash whether some old row has the same."""
-    return np.column_stack([np.isin(new[:, k], old[:, k]) for k in range(HASHES)])
+    matches = np.zeros(new.shape, bool)
+    for k in range(HASHES if len(old) else 0):  # `np.isin` would take ten times the memory
+        known = np.sort(old[:, k])
+        for span in spans(len(new)):
+            sought = new[span, k]
+            matches[span, k] = known.take(known.searchsorted(sought), mode="clip") == sought
+    return matches
 
 
 def chance_rates(old: Array) -> Floats:
