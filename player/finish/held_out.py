@@ -204,9 +204,9 @@ class HeldOut:
 
         def of_block(which: Which, rows: Rows) -> Sum:
             groups, terms = ranked.row_terms(self.risks[which], self.events[which])
-            return Sum(rows, terms, groups=groups[None], size=len(ranked.starts))
+            return Sum(rows, terms, groups=groups, size=len(ranked.starts))
 
-        return Sum.by_blocks(self.rows, of_block)
+        return Sum.by_blocks(self.rows, of_block, is_grouped=True)
 
     def _rank_figures(self, design_effect: float) -> pb.Figures:
         ordered, of_events = np.sort(self.risks), np.sort(self.risks[self.events])

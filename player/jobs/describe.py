@@ -84,9 +84,9 @@ def moments(context: Context, post: pb.Moments) -> Sum:
             u = ((encode(which) - column.center) / column.scale).clip(-1, 1)
             terms[:, 2 * j], terms[:, 2 * j + 1] = u, 2 * u**2 - 1
         terms[np.isnan(terms)] = 0
-        return Sum(block, terms, groups=groups[None, which], size=group_count)
+        return Sum(block, terms, groups=groups[which], size=group_count)
 
-    return Sum.by_blocks(cohort.unlabelled_rows(), of_block)
+    return Sum.by_blocks(cohort.unlabelled_rows(), of_block, is_grouped=True)
 
 
 @handles(pb.ExactMoments, on=Context)

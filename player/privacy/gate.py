@@ -269,6 +269,7 @@ class Gate:
 
     def _exact_total(self, release: Sum, post: pb.Post) -> Floats:
         """Adds up a sum that gets no noise. Where no mask will hide it, small groups give 0."""
+        release = release.with_all_groups()
         if release.more:
             return np.concatenate([self._exact_total(part, post).ravel() for part in release.parts])
         rows = release.rows

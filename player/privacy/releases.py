@@ -30,14 +30,17 @@ class Sum:
     whole_subjects: bool = False  # the bound is on a subject's rows together, however many
     more: "tuple[Sum, ...]" = ()  # further sums of the same rows; one bound covers them all
     of_block: "Callable[[Which, Rows], Sum] | None" = None  # if set, it stands for all the above
+    is_grouped: bool = False  # `of_block` gives each row one group
 
     @staticmethod
-    def by_blocks(rows: Rows, of_block: "Callable[[Which, Rows], Sum]") -> "Sum":
+    def by_blocks(
+        rows: Rows, of_block: "Callable[[Which, Rows], Sum]", is_grouped: bool = False
+    ) -> "Sum":
         """Returns a sum whose terms are too wide to hold for all rows at once.
 
         `of_block` makes it for one of the rows' blocks, given its places among them.
         """
-        return Sum(rows, np.empty((0, 0)), of_block=of_block)
+        return Sum(rows, np.empty((0, 0)), of_block=of_block, is_grouped=is_grouped)
 
     @staticmethod
     def of(first: "Sum", *more: "Sum") -> "Sum":
@@ -48,6 +51,10 @@ class Sum:
     def parts(self) -> "tuple[Sum, ...]":
         """The sums that were joined into this one."""
         return (replace(self, more=()), *self.more)
+
+    def with_all_groups(self) -> "Sum":
+        """Returns the sum with each row's group in view, as it takes to hide the small ones."""
+        return self._block(ALL, self.rows) if self.is_grouped else self
 
     def total(self, bound: float | None = None, subject_rows: int = 1) -> Floats:
         """Adds up the rows.
@@ -64,8 +71,8 @@ class Sum:
         """Returns the sum of one block. It has whole subjects, so it is bounded by itself."""
         if self.of_block:
             block = self.of_block(which, rows)
-            # The gate must see a row's only group, as it may have to hide the small ones.
-            assert all(part.groups is None or part.groups.ndim > 1 for part in block.parts)
+            groupings = [part.groups for part in block.parts if part.groups is not None]
+            assert self.is_grouped == any(groups.ndim == 1 for groups in groupings)
             return block
         if rows is self.rows:
             return self

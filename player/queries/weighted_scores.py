@@ -53,8 +53,8 @@ class Point:
     rows: Rows
     block: Callable[[Rows], Block]
 
-    def sum(self, of_block: Callable[[Block], Sum]) -> Sum:
-        return Sum.by_blocks(self.rows, lambda _, rows: of_block(self.block(rows)))
+    def sum(self, of_block: Callable[[Block], Sum], is_grouped: bool = False) -> Sum:
+        return Sum.by_blocks(self.rows, lambda _, rows: of_block(self.block(rows)), is_grouped)
 
 
 @handles(pb.SetPoint, on=Design)
@@ -101,9 +101,9 @@ def set_point(design: Design, post: pb.SetPoint) -> Point:
 def count_sizes(point: Point, post: pb.CountSizes) -> Sum:
     def of_block(block: Block) -> Sum:
         bins = size_bins(block.residuals if post.of_residuals else block.reaches)
-        return Sum(block.subjects, np.ones((len(bins), 1)), groups=bins[None], size=len(EDGES))
+        return Sum(block.subjects, np.ones((len(bins), 1)), groups=bins, size=len(EDGES))
 
-    return point.sum(of_block)
+    return point.sum(of_block, is_grouped=True)
 
 
 @handles(pb.Scores, on=Point)

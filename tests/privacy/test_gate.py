@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from copac.common import pb
+from copac.common.data import blocks
 from copac.common.data.rows import Rows
 from copac.common.errors import CopacError
 from copac.common.protocol import subsets
@@ -68,6 +69,20 @@ def test_a_withheld_sum_does_not_keep_its_sign(guards, release):
     gate = Gate(guards, PLAN, TrainSettings(privacy="exact"), 0)
     withheld = sent(guards, gate, pb.Histogram(), release).values[-1]
     assert withheld == 0 and not np.signbit(withheld)
+
+
+def test_small_groups_are_withheld_from_a_sum_that_is_made_in_blocks(guards, monkeypatch):
+    monkeypatch.setattr(blocks, "SIZES", blocks.BlockSizes(cells=0, fewest_rows=7, most_rows=7))
+    groups = np.repeat([0, 1, 2], [40, 30, 2])
+    whole = minus_one_each(len(groups), groups=groups, size=3)
+
+    def of_block(which, rows):
+        return Sum(rows, whole.terms[which], groups=groups[which], size=3)
+
+    in_blocks = Sum.by_blocks(whole.rows, of_block, is_grouped=True)
+    gate = Gate(guards, PLAN, TrainSettings(privacy="exact"), 0)
+    assert in_blocks.total().ravel().tolist() == [-40, -30, -2]
+    assert sent(guards, gate, pb.Histogram(), in_blocks).values == [-40, 0, 0]
 
 
 def test_a_sum_of_held_out_rows_cannot_take_a_charge_off_the_ledger(guards, state):
