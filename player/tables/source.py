@@ -17,6 +17,8 @@ if TYPE_CHECKING:  # it reads files and dates, which no algorithm may import
 class RowPart:
     """Rows in a fixed random order. It records how many were used: the sample complexity.
 
+    The exception is a large table's training rows under the relay, which takes them all.
+
     A table's split gives all its rows however many are wanted, since the difference between two
     samples could be a few rows. The simulator's draws what is wanted.
     """

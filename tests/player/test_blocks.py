@@ -11,6 +11,7 @@ from copac.common.families.family import Label
 from copac.player.privacy import keystream
 from copac.player.privacy.releases import Sum
 from copac.player.queries.likelihood import gradient_squares
+from copac.player.tables import training_rows
 from tests import harness
 
 TINY = blocks.BlockSizes(cells=0, fewest_rows=70, most_rows=70, kept_cells=0)
@@ -96,10 +97,14 @@ def numbers_in(value):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("privacy", ["exact", "standard"])
-@pytest.mark.parametrize("kind", ["describe", "regression", "network", "linear", "evaluate"])
+@pytest.mark.parametrize(
+    "kind", ["describe", "regression", "network", "linear", "trees", "evaluate"]
+)
 def test_a_job_reports_the_same(kind, privacy, monkeypatch):
     # Noise follows from the last bits of what it hides.
     monkeypatch.setattr(keystream, "normal", lambda key, count: np.zeros(count))
+    # Many rows are taken in the table's order, from which a network would draw other batches.
+    monkeypatch.setattr(training_rows, "are_kept", lambda rows, width: False)
     options = {"privacy": privacy, "group": "patient", "in_process": True, "seed": 1}
     model = copac.train(frames(), "label", **options).shared if kind == "evaluate" else None
 
