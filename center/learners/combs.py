@@ -20,15 +20,14 @@ from copac.common.models.shape import Shape, Split
 
 @dataclass(frozen=True)
 class CombParameters:
-    first_step: int = 16  # of boosting, in which combs are tried
+    first_step: int = 12  # of boosting, in which combs are tried
     every: int = 3  # steps from one try to the next
     fewest_bins: int = 24  # of a column that gets a comb
     most_columns: int = 6
     most_values: int = 2000  # in all the leaves of a step
     privacy: float = 0.08  # a step's least part of what the trees have left of the budget
-    # A comb becomes a tree if its roughness is more than so many standard errors.
+    # A comb becomes a tree if its roughness is over so many standard errors, or later over none.
     first_roughness: float = 1.5
-    later_roughness: float = 0
 
 
 COMBS = CombParameters()
@@ -54,7 +53,7 @@ class Combs:
     def select(self, shapes: list[Shape], totals: list[Floats], noise: float) -> Step:
         """Returns a step of the combs that show an effect, and gives up the other columns."""
         first_try = self._step == COMBS.first_step
-        least = COMBS.first_roughness if first_try else COMBS.later_roughness
+        least = COMBS.first_roughness if first_try else 0
         kept = [i for i, sums in enumerate(totals) if roughness(sums, noise) > least]
         self._columns = [self._columns[i] for i in kept]
         rate = 1 / math.sqrt(len(kept) or 1)  # combs overlap little, and so take a high rate

@@ -27,6 +27,7 @@ from copac.center.registry import learner
 from copac.center.sites import Sites
 from copac.common import pb
 from copac.common.arrays import Floats
+from copac.common.fitting.network import NETWORK
 from copac.common.fitting.solver import MAX_STEPS
 from copac.common.models.model import Model, blend
 from copac.common.protocol.plan import plan
@@ -37,15 +38,13 @@ from copac.common.settings.train import TrainSettings
 class RelayParameters:
     trees: int = 300  # at most, and twice as many for each unit of the goal's effort
     most_tree_doublings: int = 3
-    blended_linear_steps: int = 40  # at most, for a linear model that is only one of several
     # With fewer bytes than this left for each site, the relay saves bytes and not round trips.
     ample_bytes: int = 400_000
     mean_privacy: float = 0.1  # the share of the privacy budget that corrects a biased mean
     # The prior on a blend is normal. Its mean gives a linear model more weight on few rows.
     linear_prior_rows: int = 1000  # with so many rows, twice the weight of another model
-    weight_deviation: float = 0.3
-    bias_deviation: float = 0.05
-    clipped_bias_deviation: float = 0.3  # for a quantity under noise
+    weight_deviation: float = 0.35
+    bias_deviation: float = 0.1
     exact_blend_steps: int = 4  # of Newton's method
     noised_blend_steps: int = 2
 
@@ -145,7 +144,7 @@ def clips_quantity(sums: RelaySums) -> bool:
 def most_linear_steps(job: Job, blended: bool) -> int:
     if job.settings.steps:
         return job.settings.steps
-    return PARAMS.blended_linear_steps if blended else MAX_STEPS
+    return NETWORK.rounds if blended else MAX_STEPS  # it must not outlast the others
 
 
 def most_trees(job: Job, goal: Goal) -> int:
@@ -174,11 +173,8 @@ async def find_blend(sums: RelaySums) -> BlendWeights:
     odds = np.ones(len(kinds))
     if "linear" in kinds:
         odds[kinds.index("linear")] += PARAMS.linear_prior_rows / sums.effective_rows
-    bias_deviation = (
-        PARAMS.clipped_bias_deviation if clips_quantity(sums) else PARAMS.bias_deviation
-    )
     steps = PARAMS.noised_blend_steps if sums.sites.noised else PARAMS.exact_blend_steps
-    prior = Prior(odds / odds.sum(), PARAMS.weight_deviation, bias_deviation, steps)
+    prior = Prior(odds / odds.sum(), PARAMS.weight_deviation, PARAMS.bias_deviation, steps)
     weights, bias = await stack(sums, [fits[kind].model for kind in kinds], prior)
     by_kind = {kind: weight for kind, weight in zip(kinds, weights, strict=True) if weight}
     return BlendWeights(by_kind, bias)

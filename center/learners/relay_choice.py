@@ -15,10 +15,7 @@ class ChoiceParameters:
 
     signal_for_trees: int = 800  # with less, only a linear model is fitted
     signal_for_network: int = 6000  # with less, no network is
-    linear_signal: int = 700  # the linear model's part of the budget is this over the signal,
-    least_linear_part: float = 0.06  # but at least this
-    most_linear_part: float = 0.5  # and at most this
-    network_part: float = 0.5  # of what the linear model leaves; the trees get the rest
+    network_part: float = 0.6  # of what the linear model leaves; the trees get the rest
     rows_for_network: int = 2000  # the fewest effective rows for one
     most_network_weights: int = 12_000
     measurement_cuts: int = 4  # a column with more cuts than this counts as a measurement
@@ -45,8 +42,8 @@ def choose_models(sums: RelaySums, privacy: float, allow_network: bool) -> dict[
     parts = {}
     rest = 1.0
     if worth_a_linear_fit(sums.job.schema, max(sums.training_rows.values())):
-        wanted = max(PARAMS.linear_signal / signal, PARAMS.least_linear_part)
-        parts["linear"] = min(wanted, PARAMS.most_linear_part)
+        # It gets half of the budget where trees are barely worth it, and less with more signal.
+        parts["linear"] = 1 / (1 + signal / PARAMS.signal_for_trees)
         rest -= parts["linear"]
     if allow_network and network_may_help(sums, signal):
         parts["trees"] = rest * (1 - PARAMS.network_part)

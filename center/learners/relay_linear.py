@@ -29,8 +29,6 @@ class RelayLinearParams:
     joined_steps: int = 6
     # The steering loss is measured once in so many steps, if there is another model to compare.
     steer_every: int = 8
-    # The fit is given up if even this share of its steering loss would be far behind.
-    hoped_loss_share: float = 0.9
     # After a site is lost, the fit goes on only if its last step moved some weight this far. Two
     # totals at nearly the same weights would differ by that site's part.
     long_step: float = 0.1
@@ -38,17 +36,16 @@ class RelayLinearParams:
     intercept_ridge: float = 0.1
 
     # Under noise:
-    # So many steps are taken, and twice as many for more than two classes.
-    noised_steps: int = 12
+    noised_steps: int = 24
     # At these steps the Hessian is asked for too.
-    hessian_steps: tuple[int, ...] = (0, 2, 5)
+    hessian_steps: tuple[int, ...] = (0, 4)
     # The Hessians get this share of the model's privacy budget.
-    hessian_share: float = 0.3
+    hessian_share: float = 0.2
     # With more features than this, only the Hessian's diagonal is asked for.
     full_hessian_features: int = 300
-    # A row's curvature is clipped at this many times the mean. Most rows' is near the mean, and a
-    # lower bound means less noise.
-    curvature_bound: float = 4.0
+    # A row's curvature is clipped at this share of the mean so far. A low bound means little noise,
+    # and errs on the soft side: noise stiffens a Hessian, which draws all risks towards the mean.
+    curvature_bound: float = 0.35
     # For the time to an event, the prior lets the scores have at least this standard deviation.
     # With few events, noise hides the evidence for that, and all risks would come out alike.
     least_hazard_spread: float = 1.0
@@ -85,7 +82,7 @@ class RelayLinear:
     async def _fit_noised(self) -> Floats:
         """Spends the model's share of the privacy budget on a fixed number of steps."""
         sums = self._sums
-        steps = min(self._steps, PARAMS.noised_steps * min(sums.job.schema.outputs, 2))
+        steps = min(self._steps, PARAMS.noised_steps)
         most_ridge = math.inf
         if sums.job.schema.survival:
             most_ridge = sums.job.schema.features / PARAMS.least_hazard_spread**2
@@ -141,8 +138,7 @@ class ExactObjective:
             gradient = None
         metrics = await sums.read_metrics(steering)
         if metrics:
-            hoped_loss = PARAMS.hoped_loss_share * metrics.loss
-            self.far_behind = sums.is_far_behind(hoped_loss, metrics.sites)
+            self.far_behind = sums.is_far_behind(metrics.loss, metrics.sites)
         return gradient
 
     def must_stop(self) -> bool:
@@ -188,10 +184,8 @@ class NoisedObjective:
         return gradient
 
     async def _update_hessian(self, at: pb.Gradient) -> None:
-        sums, family = self._sums, self._sums.job.family
-        usual = PARAMS.curvature_bound * self._rule.hessian.row_curvature
-        possible = family.sensitivity() * 2 * family.max_hessian
-        bound = self._radius**2 * min(usual, possible, 1)
+        sums = self._sums
+        bound = self._radius**2 * PARAMS.curvature_bound * self._rule.hessian.row_curvature
         size = sums.job.schema.features
         shape = (size,) if self._diagonal else (size, size)
         query = pb.Hessian(at=at, diagonal=self._diagonal)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from copac.center.learners.relay_sums import RelaySums
+from copac.center.learners.relay_sums import SUMS, RelaySums
 from copac.center.sites import SiteLostError
 from copac.common import pb
 from copac.common.arrays import Floats
@@ -32,7 +32,7 @@ from copac.common.protocol.packing import pack_numbers, unpack_numbers
 
 @dataclass(frozen=True)
 class RelayNetworkParameters:
-    momentum: float = 0.6  # at the center
+    momentum: float = 0.55  # at the center
 
     # With exact sums. `NetworkParameters` has the rest.
     many_outputs: int = 8  # with more classes than this, the layers are wider
@@ -40,18 +40,15 @@ class RelayNetworkParameters:
     most_change: int = 40  # of a weight in a round, in units of the learning rate
     change_grid_steps: int = 100  # to which a site's change is rounded, either side of zero
     rows_margin: float = 1.2  # the sum has room for this many times the training rows
-    joined_share: float = 0.2  # of the rounds, kept for after the steering rows have joined
 
     # Under noise.
-    noised_hidden: tuple[int, ...] = (64,)
-    noised_steps: int = 50
-    noised_checks: int = 5  # of the steering loss
-    noised_rate: float = 0.11
+    noised_hidden: tuple[int, ...] = (96,)
+    noised_rate: float = 0.25
     noised_weight_decay: float = 0.1  # in units of the rate
-    noised_square_decay: float = 0.95  # Adam's β₂
-    gradient_bound: float = 1.5  # each subject's gradient is clipped to this length
+    noised_square_decay: float = 0.8  # Adam's β₂
+    output_scale: float = 0.25  # of the last layer's gradient and steps, beside the first layer's
     # With fewer rows for each weight it would learn them by heart, and so takes shorter steps.
-    rows_per_weight: float = 3.5
+    rows_per_weight: float = 1.8
 
 
 PARAMS = RelayNetworkParameters()
@@ -78,8 +75,8 @@ class RelayNetwork:
         self._sites.tell(pb.BeginNetwork(hidden=hidden, periodic=layers.periodic, seed=seed))
         self._network = initial(sums.job.schema, layers, seed)
         self._taken = 0
-        self._steps = min(most_steps, PARAMS.noised_steps if self._sites.noised else NETWORK.rounds)
-        self._joined_steps = int(PARAMS.joined_share * self._steps) if will_join else 0
+        self._steps = min(most_steps, NETWORK.rounds)
+        self._joined_steps = int(SUMS.joined_share * self._steps) if will_join else 0
         self._velocity = np.zeros(layers.size)  # with exact sums
         self._adam = Adam(layers.size, PARAMS.momentum, PARAMS.noised_square_decay)  # under noise
 
@@ -87,13 +84,13 @@ class RelayNetwork:
         """Trains; or once the steering rows have joined, takes the last steps if they would pay."""
         if not self._sums.joined:
             await self._train(until=self._steps - self._joined_steps)
-        elif self._sums.fits["network"].truncated and self._taken < self._steps:
+        elif self._taken == self._steps - self._joined_steps < self._steps:  # it never stalled
             await self._train(until=self._steps)
 
     async def _train(self, until: int) -> None:
         """Takes steps until so many have been taken in all, or the steering loss stops falling."""
         sums = self._sums
-        check_every = math.ceil(self._steps / PARAMS.noised_checks) if self._sites.noised else 1
+        check_every = math.ceil(self._steps / SUMS.noised_checks) if self._sites.noised else 1
         rule = replace(
             STOPPING,
             target_error=sums.target_error,
@@ -147,7 +144,7 @@ class RelayNetwork:
         """Has each site train for a round, and returns the mean change with Nesterov's momentum."""
         rows = self._sums.rows
         sites = self._sites
-        rate = annealed(NETWORK.averaged_rate, self._taken, self._steps)
+        rate = annealed(NETWORK.rate, self._taken, self._steps)
         batches = batches_per_round(rows, len(sites))
         bound = rate * min(PARAMS.most_change, batches)
         total = await sites.sum(
@@ -166,12 +163,13 @@ class RelayNetwork:
         rows = self._sums.rows
         weights = self._network.weights
         gradient = await self._sums.sum(
-            pb.NetworkGradient(),
+            pb.NetworkGradient(output_scale=PARAMS.output_scale),
             shape=weights.shape,
-            bound=PARAMS.gradient_bound,
+            bound=1,
             step=0,
             share=self._sums.take_privacy("network", 1 / (self._steps - self._taken)),
         )
         direction = self._adam.direction(gradient) + PARAMS.noised_weight_decay * weights
+        self._network.layers.matrices(direction)[-1] *= PARAMS.output_scale
         rate = PARAMS.noised_rate * min(rows / PARAMS.rows_per_weight / len(weights), 1)
         return -annealed(rate, self._taken, self._steps) * direction

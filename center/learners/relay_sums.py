@@ -30,13 +30,18 @@ class SumsParameters:
     # may lose this share of all rows, in the sums that shape a model and in those that level it.
     fitting_rows_lost: float = 0.25
     levelling_rows_lost: float = 0.01
+    joined_share: float = 0.2  # of a model's steps, kept for after the steering rows have joined
     # Under `--max-bytes`:
     reserved_round_trips: float = 2.5  # for the last metrics and the blend
     cost_decay: float = 0.9  # in each step, of the memory of the dearest round trip
     # Under noise, the models are measured on the steering rows only so often.
     measurements: int = 16
+    noised_checks: int = 6  # of one model that grows by steps
     measurements_privacy: float = 0.5  # their part of those rows' budget; the blend has the rest
     max_row_loss: float = 3.0  # a steering row's loss is clipped to this
+    # Until some model has less than this share of a constant one's loss, the labels may be mostly
+    # chance.
+    uncertain_loss: float = 0.7
     # A model is dropped once its loss is this many times the best one's.
     exact_drop_ratio: float = 1.4
     noised_drop_ratio: float = 1.9  # higher, as the models' noises differ and cancel in a blend
@@ -44,7 +49,7 @@ class SumsParameters:
     drop_chance_margin: float = 3  # and this much loss over all steering rows together
 
 
-PARAMS = SumsParameters()
+SUMS = SumsParameters()
 
 
 class RelaySums:
@@ -64,7 +69,7 @@ class RelaySums:
         wanted = rows_wanted(job, mixture, goal)
         self.training_rows = rows_by_site(job, mixture, wanted)
         can_draw = any(members[site].can_draw for site in mixture)
-        self.can_draw_more = can_draw and wanted < PARAMS.most_drawn_rows
+        self.can_draw_more = can_draw and wanted < SUMS.most_drawn_rows
         mixture.tell({site: self._begin(site) for site in mixture})
 
         # Each site's rows are weighted so that it has its share of the mixture. The sums are then
@@ -76,15 +81,13 @@ class RelaySums:
         self.sites = mixture.subset({site: w * self.all_rows for site, w in weights.items()})
         # A cap is the most rows that one subject counts for. `rows` is what the cap leaves of
         # `all_rows`.
-        self.levelling_cap = job.subject_sizes.cap(PARAMS.levelling_rows_lost)
-        self._cap = job.subject_sizes.cap(PARAMS.fitting_rows_lost)
+        self.levelling_cap = job.subject_sizes.cap(SUMS.levelling_rows_lost)
+        self._cap = job.subject_sizes.cap(SUMS.fitting_rows_lost)
         if few_numbers:
             self._cap = self.levelling_cap
         self._counted_share = job.subject_sizes.kept_share(self._cap)
         self.rows = self.all_rows * self._counted_share
-        # Rare events carry less information: these are as many rows of balanced classes.
-        information = float(job.family.constant_hessian.sum()) / job.family.max_hessian
-        self.effective_rows = self.rows * min(information, 1)
+        self.effective_rows = self.rows * job.family.information
 
         # Under label noise, the first model to look good enough is likely to be flattered.
         self.target_error: float | None = None
@@ -97,18 +100,19 @@ class RelaySums:
         steering_part = goal.privacy if goal.last else goal.privacy / 2
         self.steering_privacy = steering_part * mixture.privacy_left(pb.PART_STEERING)
         self._measurement_privacy = (
-            PARAMS.measurements_privacy * self.steering_privacy / PARAMS.measurements
+            SUMS.measurements_privacy * self.steering_privacy / SUMS.measurements
         )
 
         self.fits: dict[str, MeasuredModel] = {}  # each kind's best model so far
         self.joined = False  # whether the steering rows have joined the training rows
+        self.uncertain = mixture.noised  # whether the labels may be mostly chance
         self._round_trip_bytes = 0.0
 
     def _begin(self, site: str) -> pb.Begin:
         rows = self.training_rows[site]
         return pb.Begin(
             training_rows=rows,
-            steering_rows=rows // PARAMS.training_per_steering_row,
+            steering_rows=rows // SUMS.training_per_steering_row,
             told=self.job.sites.told,
         )
 
@@ -132,7 +136,7 @@ class RelaySums:
         await self.sites.run_together(fits, self._pass_privacy_on, self._after_round_trip)
 
     def _after_round_trip(self, bytes_spent: float) -> None:
-        self._round_trip_bytes = max(PARAMS.cost_decay * self._round_trip_bytes, bytes_spent)
+        self._round_trip_bytes = max(SUMS.cost_decay * self._round_trip_bytes, bytes_spent)
         self._require_sites()
 
     @property
@@ -152,7 +156,7 @@ class RelaySums:
         """
         if not self._round_trip_bytes:
             return math.inf
-        return self.job.budget.left / self._round_trip_bytes - PARAMS.reserved_round_trips
+        return self.job.budget.left / self._round_trip_bytes - SUMS.reserved_round_trips
 
     def take_privacy(self, kind: str, part: float, most: float = 1) -> float:
         """Takes a part of what a kind of model has left of the privacy budget, and returns it."""
@@ -182,7 +186,7 @@ class RelaySums:
             return None
         self.steering_privacy -= share
         if share:
-            query.max_loss = PARAMS.max_row_loss
+            query.max_loss = SUMS.max_row_loss
         bound = self._metrics_bound
         step = bound * self.rows / METRIC_GRID_STEPS
         return self.sum(query, (3,), bound, step, share)
@@ -198,14 +202,19 @@ class RelaySums:
         noise = self.noise(self._metrics_bound, self._measurement_privacy)
         if noise:  # about how many rows steer is known, and a noised count would only blur it
             totals[0] = self.steering_rows
-        return replace(Metrics.of(totals), noise=noise / max(totals[0], 1), sites=len(self.sites))
+        metrics = replace(
+            Metrics.of(totals), noise=noise / max(totals[0], 1), sites=len(self.sites)
+        )
+        if metrics.loss + metrics.noise < SUMS.uncertain_loss * self.job.family.constant_loss:
+            self.uncertain = False
+        return metrics
 
     @property
     def steering_rows(self) -> float:
         """The weighted number of steering rows at the sites that are left."""
 
         def weighted_rows(site: str) -> float:
-            wanted = self.training_rows[site] // PARAMS.training_per_steering_row
+            wanted = self.training_rows[site] // SUMS.training_per_steering_row
             rows = self.job.members[site].rows(wanted, "steering")
             return self.sites[site] * self._counted_share * rows
 
@@ -216,8 +225,8 @@ class RelaySums:
         """The length of the longest vector of a count, a loss and an error that a row adds."""
         if not self.sites.noised:
             return CLIP**2
-        max_error = 1 if self.job.family.categorical else 2 * PARAMS.max_row_loss
-        return math.hypot(1, PARAMS.max_row_loss, max_error)
+        max_error = 1 if self.job.family.categorical else 2 * SUMS.max_row_loss
+        return math.hypot(1, SUMS.max_row_loss, max_error)
 
     # Comparing the models
 
@@ -249,9 +258,9 @@ class RelaySums:
         best = self.leader.metrics
         if not best.rows or best.sites != sites:  # the two losses cannot be compared
             return False
-        ratio = PARAMS.noised_drop_ratio if self.sites.noised else PARAMS.exact_drop_ratio
-        noise = PARAMS.drop_noise_margin * best.noise
-        return loss > ratio * (best.loss + noise) + noise + PARAMS.drop_chance_margin / best.rows
+        ratio = SUMS.noised_drop_ratio if self.sites.noised else SUMS.exact_drop_ratio
+        noise = SUMS.drop_noise_margin * best.noise
+        return loss > ratio * (best.loss + noise) + noise + SUMS.drop_chance_margin / best.rows
 
     def is_outdone(self, stopping: EarlyStopping) -> bool:
         """Tells whether a fit may as well stop: the goal is met, or it will never catch up."""
@@ -271,8 +280,8 @@ def rows_wanted(job: Job, mixture: Sites, goal: Goal) -> int:
 
 def rows_by_site(job: Job, mixture: Sites, wanted: int) -> dict[str, int]:
     """Returns each site's training rows: its share of those wanted, or all of its table."""
-    total = min(wanted, PARAMS.most_drawn_rows)
+    total = min(wanted, SUMS.most_drawn_rows)
     return {
-        site: job.members[site].rows(max(PARAMS.fewest_drawn_rows, math.ceil(share * total)))
+        site: job.members[site].rows(max(SUMS.fewest_drawn_rows, math.ceil(share * total)))
         for site, share in mixture.items()
     }

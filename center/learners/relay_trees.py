@@ -17,12 +17,13 @@ import numpy as np
 
 from copac.center.learners.combs import COMBS, Combs
 from copac.center.learners.relay_shapes import CenterShapes, GrownShapes, ShapeSource
-from copac.center.learners.relay_sums import RelaySums
+from copac.center.learners.relay_sums import SUMS, RelaySums
 from copac.center.sites import SiteLostError
 from copac.common import pb
 from copac.common.arrays import Floats
 from copac.common.fitting.boosting import Boosting, MeasuredModel, Step, boost
 from copac.common.fitting.early_stopping import EarlyStopping
+from copac.common.fitting.leaf_values import LEAF
 from copac.common.fitting.metrics import Metrics
 from copac.common.models.model import Forest, Tree
 from copac.common.models.shape import Shape
@@ -33,31 +34,23 @@ LEAF_GRID_STEP = 1 / 32  # to which exact sums are rounded: small against the le
 
 @dataclass(frozen=True)
 class TreesParameters:
-    ridge_rows: int = 30  # a shape flatters the sums of the site that grew it, so this is heavy
     most_trailing_values: int = 30_000  # in the leaves of a forest that is not the best model
-    trees_per_step: int = 10
-    last_rate: float = 0.6
-    joined_share: float = 0.15  # of the trees, kept for after the steering rows have joined
+    trees_per_step: int = 13
+    fewest_trees: int = 20
 
     # With exact sums. Few steering rows would not stop the trees in time, so the rows limit them.
     exact_rows_per_tree: int = 12
-    exact_fewest_trees: int = 30
     exact_check_every: int = 5  # trees
 
     # Under noise. The signal is the rows over the noise of one sum with the trees' whole budget.
-    noised_signal_per_tree: int = 30
-    noised_fewest_trees: int = 12
+    noised_signal_per_tree: int = 40
     noised_fewest_leaves: int = 4
-    noised_checks: int = 6  # of the steering loss, after the one at the start
-    noised_patience: int = 3  # checks without progress
-    # Until a model is shown to have less than this share of a constant one's loss, the labels may
-    # be mostly chance. More leaves, or less noise, would then teach it little, and would help an
-    # attacker to solve for the labels.
-    uncertain_loss: float = 0.7
+    noised_fewest_steps: int = 12  # in fewer, a wide last step may overshoot with none to mend it
+    # While the labels may be mostly chance, more leaves or less noise would teach the trees little,
+    # and would help an attacker to solve for the labels.
     uncertain_leaves: int = 8
     uncertain_privacy: float = 0.2  # of a step's share of the budget; the rest may go unspent
-    # The Hessian shares a row's bound with the gradient, and is multiplied by this in the sum.
-    class_hessian_scale: float = 1.0
+    # A quantity's Hessian shares a row's bound with the gradient, and is multiplied by this.
     quantity_hessian_scale: float = 0.4
 
 
@@ -77,9 +70,6 @@ class RelayTrees:
         self.rows = sums.rows
         self.noise = 0.0  # in the last step's sums
         self._forest = Forest(self.family.constant)
-        # Whether the noised labels may be mostly chance. Classes, of which an attacker has only a
-        # few to choose from, are taken to be so from the start.
-        self._uncertain = self._sites.noised and self.family.categorical
         self._whole_privacy = sums.privacy_by_kind["trees"]
         self._awaiting_values: list[Shape] = []
 
@@ -88,16 +78,14 @@ class RelayTrees:
 
         # `_row_bound` is the most that one row adds to one tree's sums.
         if self._sites.noised:
-            self._hessian_scale = PARAMS.quantity_hessian_scale
-            if self.family.categorical:
-                self._hessian_scale = PARAMS.class_hessian_scale
+            self._hessian_scale = 1.0 if self.family.categorical else PARAMS.quantity_hessian_scale
             self._row_bound = self.family.sensitivity(self._hessian_scale)
             params = noised_boosting(sums, self._row_bound, most_trees)
         else:
             self._hessian_scale = 1.0
             self._row_bound = self.family.max_gradient
             params = exact_boosting(sums, most_trees)
-        self._joined_trees = int(PARAMS.joined_share * params.trees) if will_join else 0
+        self._joined_trees = int(SUMS.joined_share * params.trees) if will_join else 0
         self._params = replace(
             params,
             trees=params.trees - self._joined_trees,
@@ -144,11 +132,7 @@ class RelayTrees:
         step = await self._comb_step(trees)
         if step is None:
             step = await self._ordinary_step(trees)
-        metrics = await self._sums.read_metrics(question)
-        if metrics and self._forest.trees and self._sites.noised:
-            learnable_below = PARAMS.uncertain_loss * self.family.constant_loss
-            self._uncertain = metrics.loss + metrics.noise > learnable_below
-        return step._replace(metrics=metrics)
+        return step._replace(metrics=await self._sums.read_metrics(question))
 
     async def metrics(self) -> Metrics | None:
         return await self._sums.read_metrics(self._sums.ask_metrics(pb.TrialMetrics(trees=True)))
@@ -174,7 +158,7 @@ class RelayTrees:
 
     async def _ordinary_step(self, trees: int) -> Step:
         leaves = self._params.leaves
-        if self._uncertain:
+        if self._sums.uncertain:
             leaves = min(leaves, PARAMS.uncertain_leaves)
         shapes = self._shapes.next_shapes(trees, leaves)
         totals = await self._sum_leaves(shapes)
@@ -227,7 +211,7 @@ class RelayTrees:
         While the labels may be mostly chance, a tree gets only some of its part of the whole.
         """
         part_of_rest = max(trees / max(self._trees_to_go, 1), least_part)
-        if not self._uncertain:
+        if not self._sums.uncertain:
             return self._sums.take_privacy("trees", part_of_rest)
         part_of_whole = max(trees / self._params.trees, least_part)
         most = PARAMS.uncertain_privacy * part_of_whole * self._whole_privacy
@@ -239,13 +223,12 @@ def exact_boosting(sums: RelaySums, most_trees: int) -> Boosting:
     trees = most_trees
     if not sums.can_draw_more:
         by_rows = int(sums.effective_rows / PARAMS.exact_rows_per_tree)
-        trees = min(trees, max(by_rows, PARAMS.exact_fewest_trees))
+        trees = min(trees, max(by_rows, PARAMS.fewest_trees))
     return Boosting(
         trees=trees,
-        ridge_rows=PARAMS.ridge_rows,
+        ridge_rows=LEAF.ridge_rows,
         trees_per_step=PARAMS.trees_per_step,
         check_every=PARAMS.exact_check_every,
-        last_rate=PARAMS.last_rate,
     )
 
 
@@ -253,17 +236,15 @@ def noised_boosting(sums: RelaySums, row_bound: float, most_trees: int) -> Boost
     """Returns the parameters for noised sums. The trees and their leaves grow with the signal."""
     signal = sums.rows / sums.noise(row_bound, sums.privacy_by_kind["trees"])
     trees = int(signal / PARAMS.noised_signal_per_tree)
-    trees = min(max(trees, PARAMS.noised_fewest_trees), most_trees)
-    check_every = math.ceil(trees / PARAMS.noised_checks)
+    trees = min(max(trees, PARAMS.fewest_trees), most_trees)
+    check_every = math.ceil(trees / SUMS.noised_checks)
     # With so many leaves, an average leaf's Hessian is as large as its noise.
     leaves = signal / trees**0.5 * sums.job.family.constant_hessian.mean()
     return Boosting(
         trees=trees,
         steps_without_steering=trees,
         leaves=int(np.clip(leaves, PARAMS.noised_fewest_leaves, Boosting.leaves)),
-        ridge_rows=PARAMS.ridge_rows,
-        trees_per_step=PARAMS.trees_per_step,
+        trees_per_step=min(PARAMS.trees_per_step, math.ceil(trees / PARAMS.noised_fewest_steps)),
         check_every=check_every,
-        patience=PARAMS.noised_patience * check_every,
-        last_rate=PARAMS.last_rate,
+        patience=trees // 2,
     )

@@ -27,10 +27,10 @@ from copac.common.protocol.plan import plan
 
 @dataclass(frozen=True)
 class SplitParameters:
-    privacy: float = 0.09  # the test's part of what is left of the budget
-    steps: int = 3  # each takes a round trip, and learns from those before which columns matter
-    shapes_per_step: int = 4
-    leaves: int = 8
+    privacy: float = 0.07  # the test's part of what is left of the budget
+    steps: int = 2  # each takes a round trip, and learns from those before which columns matter
+    shapes_per_step: int = 16
+    leaves: int = 4
     count_scale: float = 0.5  # what a subject adds to its leaf's count, beside a residual of 1
     like_correlation: float = 0.5  # effects that agree at least this well point the same way
     rows_per_noise: float = 5  # that a typical site needs in a leaf, for the test to be worth it

@@ -167,6 +167,11 @@ class Family(ABC):
         _, hessian = self.row_derivatives(np.zeros(1), self.constant[None])
         return np.asarray(hessian[0])
 
+    @property
+    def information(self) -> float:
+        """What a row is worth beside one of balanced classes, which is less if events are rare."""
+        return min(float(self.constant_hessian.sum()) / self.max_hessian, 1)
+
     def dispersion(self, mean_loss: float) -> float:
         """Returns what to divide a difference in loss by, to get one in log-likelihood."""
         return self.nominal_dispersion

@@ -10,9 +10,9 @@ from typing import NamedTuple, Protocol
 
 from copac.common.arrays import Floats
 from copac.common.families.family import Family
-from copac.common.fitting.damping import Damping
+from copac.common.fitting.damping import Damping, set_intercept_apart
 from copac.common.fitting.early_stopping import EarlyStopping, StoppingRule, beats
-from copac.common.fitting.leaf_values import newton_values, posterior_values
+from copac.common.fitting.leaf_values import newton_values, posterior_values, signal_shares
 from copac.common.fitting.metrics import Metrics
 from copac.common.models.model import Forest, Model, Tree
 from copac.common.models.shape import Shape
@@ -26,11 +26,11 @@ class Boosting(StoppingRule):
     every_column: bool = False  # whether each tree sees all columns, or a random part of them
     learning_rate: float | None = None  # unset, it rises evenly from a first rate to `last_rate`
     first_rate_scale: float = 2.0  # the first rate is this over the root of the number of trees
-    last_rate: float = 0.5
+    last_rate: float = 0.6
     ridge_rows: float = 0.0  # each leaf's ridge is the Hessian of so many average rows
     trees_per_step: int = 1  # at most; they are all fitted to the same gradient
     # A step may have one more tree for every so many in the forest: the first overlap the most.
-    trees_per_widening: int = 4
+    trees_per_widening: int = 2
 
 
 @dataclass(frozen=True)
@@ -122,10 +122,11 @@ async def boost(
             continue
 
         scheduled_rate = learning_rate(added, planned, params)
-        rate = step.rate or damping.damped(scheduled_rate, step.totals, sums.noise)
-        values = leaf_values(step, sums, dispersion, params)
+        totals, shift = set_intercept_apart(step.totals, sums.noise)
+        rate = step.rate or damping.damped(scheduled_rate, totals, sums.noise)
+        values = leaf_values(totals, sums, dispersion, params)
         for shape, shape_values in zip(step.shapes, values, strict=True):
-            trees.append(sums.add(shape, rate * shape_values))
+            trees.append(sums.add(shape, rate * shape_values + shift))
         added += len(step.shapes)
 
     if best is None:  # the forest was never measured, or every measurement was lost
@@ -139,11 +140,16 @@ def is_unbeatable(rival: Metrics, params: Boosting, family: Family) -> bool:
     return rival.reaches(params.target_error) or not beats(0, rival, family)
 
 
-def leaf_values(step: Step, sums: Sums, dispersion: float, params: Boosting) -> list[Floats]:
+def leaf_values(
+    totals: list[Floats], sums: Sums, dispersion: float, params: Boosting
+) -> list[Floats]:
     """Returns the values for each of a step's shapes, before the learning rate."""
     if sums.noise:
-        return posterior_values(step.totals, sums.noise, dispersion)
-    return [newton_values(each, sums.rows, dispersion, params.ridge_rows) for each in step.totals]
+        return posterior_values(totals, sums.noise, dispersion)
+    return [
+        signal_shares(each, dispersion) * newton_values(each, sums.rows, params.ridge_rows)
+        for each in totals
+    ]
 
 
 def learning_rate(added: int, planned: float, params: Boosting) -> float:

@@ -11,16 +11,29 @@ from dataclasses import dataclass
 import numpy as np
 
 from copac.common.arrays import Floats
-from copac.common.fitting.leaf_values import leaf_gains
+from copac.common.fitting.leaf_values import LEAF, leaf_gains
 
 
 @dataclass(frozen=True)
 class DampingParameters:
-    least_overlap: float = 0.06  # the share of their corrections that trees always have in common
     chance_rise: float = 1.1  # the factor by which the gain may rise in a step with no overshoot
 
 
 PARAMS = DampingParameters()
+
+
+def set_intercept_apart(trees: list[Floats], noise: float) -> tuple[list[Floats], Floats | float]:
+    """Takes the mean gradient out of the sums in some trees' leaves.
+
+    Also returns what each tree must add to all its leaves, so that together they correct it once.
+    """
+    if len(trees) == 1:
+        return trees, 0
+    whole = np.mean([totals.sum(axis=1, keepdims=True) for totals in trees], axis=0)
+    mean_gradient = whole[0] / (whole[1].clip(0) + LEAF.least_ridge + noise * len(trees))
+    centred = [np.stack([g - h.clip(0) * mean_gradient, h]) for g, h in trees]
+    # Several outputs all move at once, and so each goes less far.
+    return centred, -mean_gradient / len(trees) / min(mean_gradient.size, 2)
 
 
 class Damping:
@@ -35,5 +48,5 @@ class Damping:
             return rate
         gain = float(leaf_gains(totals, noise).mean())
         self._usual_gain = min(gain, PARAMS.chance_rise * self._usual_gain)
-        overlap = max(1 - self._usual_gain / gain, PARAMS.least_overlap)
+        overlap = 1 - self._usual_gain / gain
         return rate / (1 + rate * (len(trees) - 1) * overlap)

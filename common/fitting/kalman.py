@@ -14,17 +14,13 @@ RIDGES = 10 ** np.arange(-2, 3.1, 0.125)  # from which each step picks one
 @dataclass(frozen=True)
 class KalmanParams:
     # This share of a Newton step is taken, and half as much where there are several outputs.
-    damping: float = 0.8
+    damping: float = 0.33
     # This share of the last step is added, times the filter's gain.
-    momentum: float = 0.3
-    # A step changes a typical score by at most this, plus half of the largest weight.
-    max_score_change: float = 1.0
-    # The variance of the error in a predicted change of the gradient, over that change's square.
-    drift: float = 2.0
+    momentum: float = 0.4
     # Added to a Hessian's eigenvalues, in units of its noise times the root of its size.
-    noise_floor: float = 0.7
+    noise_floor: float = 0.25
     # Added to a diagonal entry of a Hessian, in units of its noise.
-    noise_margin: float = 2.0
+    noise_margin: float = 0.5
     # The least curvature that an average row is taken to have.
     least_curvature: float = 1e-4
 
@@ -112,18 +108,19 @@ class KalmanNewton:
 
         outputs = self.trial.shape[1]
         step = self._to_posterior_mean() * PARAMS.damping / min(outputs, 2)
-        # The quadratic model holds only near by.
+        # The quadratic model holds only near by, so a typical score may change only so far.
         score_change = np.sqrt(
             abs(np.vdot(step, self.hessian.times(step))) / self.hessian.intercept
         )
-        step /= max(1, score_change / (PARAMS.max_score_change + np.abs(self.trial).max() / 2))
+        step /= max(1, score_change / (1 + np.abs(self.trial).max() / 2))
         step += PARAMS.momentum * gain * (self.trial - self._previous)
         self._previous = self.trial
         self.trial = self.trial + step
 
         predicted_change = self.hessian.times(step)
         self._gradient += predicted_change
-        self._variance += PARAMS.drift * float(np.mean(predicted_change**2)) + 1e-12
+        # The prediction may be off by as much as its own size.
+        self._variance += float(np.mean(predicted_change**2)) + 1e-12
         return True
 
     def forget(self) -> None:

@@ -13,6 +13,9 @@ from copac.common.arrays import Floats
 @dataclass(frozen=True)
 class LeafParameters:
     least_ridge: float = 1.0  # added to each leaf's Hessian
+    # A shape flatters the rows that it was grown on, so the ridge in the relay and at its sites is
+    # the Hessian of so many average rows.
+    ridge_rows: int = 30
     largest_value: float = 4.0  # Newton's method overshoots where a leaf is confidently wrong
     # Under noise, the prior on a leaf's value is a mixture of normals with mean 0.
     normals: int = 8  # each has twice the standard deviation of the one before
@@ -21,27 +24,30 @@ class LeafParameters:
     noise_per_hessian: float = 50  # a noised Hessian is taken to be at least the noise over this
 
 
-PARAMS = LeafParameters()
+LEAF = LeafParameters()
 
 
 def leaf_gains(totals: Floats, noise: float) -> Floats:
     """Returns twice the fall in loss that a Newton step in each leaf would give: G² / (H + λ)."""
     gradient, hessian = totals
-    return np.asarray(gradient**2 / (hessian.clip(0) + PARAMS.least_ridge + noise))
+    return np.asarray(gradient**2 / (hessian.clip(0) + LEAF.least_ridge + noise))
 
 
-def newton_values(totals: Floats, rows: float, dispersion: float, ridge_rows: float) -> Floats:
+def newton_values(totals: Floats, rows: float, ridge_rows: float) -> Floats:
     """Returns each leaf's Newton step, −G / (H + λ), from exact sums over so many `rows`.
 
-    The ridge λ is the Hessian of `ridge_rows` average rows. The step is shrunk where chance alone
-    could give such a gradient.
+    The ridge λ is the Hessian of `ridge_rows` average rows.
     """
     gradient = totals[0]
     hessian = totals[1].clip(1e-12)
-    ridge = np.maximum(ridge_rows * hessian.sum(axis=0) / max(rows, 1), PARAMS.least_ridge)
-    step = (-gradient / (hessian + ridge)).clip(-PARAMS.largest_value, PARAMS.largest_value)
-    signal_share = gradient**2 / (gradient**2 + dispersion * hessian)
-    return np.asarray(signal_share * step)
+    ridge = np.maximum(ridge_rows * hessian.sum(axis=0) / max(rows, 1), LEAF.least_ridge)
+    return np.asarray(-gradient / (hessian + ridge)).clip(-LEAF.largest_value, LEAF.largest_value)
+
+
+def signal_shares(totals: Floats, dispersion: float) -> Floats:
+    """Returns what to shrink each leaf's step by, as chance alone could give a small gradient."""
+    gradient, hessian = totals
+    return np.asarray(gradient**2 / (gradient**2 + dispersion * hessian.clip(1e-12)))
 
 
 def posterior_values(trees: list[Floats], noise: float, dispersion: float) -> list[Floats]:
@@ -52,20 +58,20 @@ def posterior_values(trees: list[Floats], noise: float, dispersion: float) -> li
     shrinkage (Stephens, 2017). The arrays below have the shape (leaves, outputs, normals).
     """
     gradient, hessian = np.concatenate(trees, axis=1)[..., None]
-    hessian = np.maximum(hessian, noise / PARAMS.noise_per_hessian)
-    deviations = PARAMS.narrowest_normal * 2.0 ** np.arange(PARAMS.normals)
+    hessian = np.maximum(hessian, noise / LEAF.noise_per_hessian)
+    deviations = LEAF.narrowest_normal * 2.0 ** np.arange(LEAF.normals)
     signal_variance = np.square(hessian * deviations)
     variance = signal_variance + dispersion * hessian + noise**2
     log_likelihood = -(gradient**2 / variance + np.log(variance)) / 2
     likelihood = np.exp(log_likelihood - log_likelihood.max(axis=2, keepdims=True))
 
-    prior = np.ones(PARAMS.normals)
-    for _ in range(PARAMS.em_steps):
+    prior = np.ones(LEAF.normals)
+    for _ in range(LEAF.em_steps):
         posterior = likelihood * prior
         posterior /= posterior.sum(axis=2, keepdims=True)
         prior = posterior.sum(axis=(0, 1)) + 1
 
     values = -(posterior * signal_variance / variance * gradient / hessian).sum(axis=2)
-    values = values.clip(-PARAMS.largest_value, PARAMS.largest_value)
+    values = values.clip(-LEAF.largest_value, LEAF.largest_value)
     tree_ends = np.cumsum([totals.shape[1] for totals in trees[:-1]])
     return np.split(values, tree_ends)

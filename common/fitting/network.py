@@ -25,11 +25,10 @@ from copac.common.models.model import Network
 class NetworkParameters:
     hidden: tuple[int, ...] = (64, 32)  # the widths of the hidden layers
     # A layer's first weights have this standard deviation, over the root of its inputs.
-    hidden_gain: float = 1.4
-    periodic_output_gain: float = 0.5  # the output layer of a SiLU network starts at zero
+    hidden_gain: float = 1.7
+    periodic_output_gain: float = 0.8  # the output layer of a SiLU network starts at zero
     rounds: int = 30
-    averaged_rate: float = 0.02  # the learning rate at each site, when updates are averaged
-    alone_rate: float = 0.01  # and when a site trains alone
+    rate: float = 0.025  # the first learning rate
     weight_decay: float = 0.05  # in units of the learning rate
     batch_rows: int = 128
     passes: float = 1.5  # over the rows, in a round
@@ -67,8 +66,8 @@ def initial(schema: Schema, layers: Layers, seed: int) -> Network:
 
 
 def annealed(rate: float, step: int, steps: int) -> float:
-    """Holds a rate for half of the steps, and then lowers it evenly to zero."""
-    return rate * min(1, 2 * (1 - step / steps))
+    """Lowers a rate evenly to zero."""
+    return rate * (1 - step / steps)
 
 
 def batches_per_round(rows: float, sites: int) -> int:
@@ -148,6 +147,6 @@ def fit_network(training: Rows, steering: Rows, family: Family, random: Random) 
             best = network
         if converged or rounds == NETWORK.rounds:
             break
-        rate = annealed(NETWORK.alone_rate, rounds, NETWORK.rounds)
+        rate = annealed(NETWORK.rate, rounds, NETWORK.rounds)
         network = train_round(network, training, family, adam, batches, rate, random)
     return best

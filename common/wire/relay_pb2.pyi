@@ -272,12 +272,17 @@ class NetworkGradient(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    OUTPUT_SCALE_FIELD_NUMBER: _builtins.int
+    output_scale: _builtins.float
+    """The last layer's gradient is multiplied by this, and so takes less of each row's bound."""
     def __init__(
         self,
+        *,
+        output_scale: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["output_scale", b"output_scale"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -35,7 +35,7 @@ def estimate(site: Site, ending: pb.Settle) -> tuple[Model, HeldOut, pb.Outcome]
     own = None
     if enough(rows, least):
         training = site.training.take()
-        own = choice.own or fit_own(site, training, steering, training)[0]
+        own = choice.own or fit_own(site, training, steering, quickly=True)
         losses = scoring.losses(choice.model, rows, unit=1)
         outcome.rmse = np.sqrt(losses.mean())
         outcome.own_rmse = np.sqrt(scoring.losses(own, rows, unit=1).mean())

@@ -72,7 +72,7 @@ def certify(site: Site, ending: pb.Settle) -> tuple[Model, HeldOut, pb.Outcome]:
     if test and post.choose and not own:
         training = site.training.sample(0)
         if len(training):
-            own, _ = fit_own(site, training, site.steering.take(), training)
+            own = fit_own(site, training, site.steering.take(), quickly=True)
     if test and own:
         outcome.own_error = own.wrong(test.rows).mean()
     held_out = HeldOut(site.context, choice.model, certifier.with_other_rows(rows), positive, own)

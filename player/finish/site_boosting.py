@@ -1,91 +1,128 @@
 """Goes on from a model by boosting on a site's own rows, as far as cross-validation warrants.
 
-Each fold grows a forest on the rows of the other folds, and all add their trees in step. The
-result is the mean of the forests, cut where the folds' losses together were lowest. It stays at
-the site, and so no limit of privacy applies to it.
+Each fold grows trees on the rows of the other folds, and all add theirs in step. The folds' losses
+together tell how many steps pay. The shapes of those steps then get their leaves' values from all
+the rows. The result stays at the site, and so no limit of privacy applies to it.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from copac.common.arrays import Floats, Mask, Random, group_sums
+from copac.common.arrays import Floats, Ints, Mask, Random, group_sums
 from copac.common.data.rows import Rows
 from copac.common.families.family import Family
+from copac.common.fitting.boosting import Boosting
 from copac.common.fitting.grower import grow
-from copac.common.fitting.leaf_values import newton_values
+from copac.common.fitting.leaf_values import LEAF, newton_values
 from copac.common.models.model import Forest, Model, Tree, blend
+from copac.common.models.shape import Shape
+from copac.player.finish.tuning import is_evidence
 
 
 @dataclass(frozen=True)
 class SiteBoostingParameters:
     folds: int = 3
-    trees: int = 50  # in each fold, at most
+    trees: int = 100  # in each fold, at most
     leaves: int = 32
-    min_leaf: int = 5  # subjects
     # The rate rises by this with each tree, so a noisy table stops while it is low.
     rate_step: float = 0.05
     highest_rate: float = 0.4
-    ridge_rows: float = 30  # each leaf's ridge is the Hessian of so many average rows
-    patience: int = 3  # trees that do not lower the loss
-    least_gain: float = 2.0  # in log-likelihood, for the trees to be kept at all
+    extension: float = 1.25  # all the rows bear so many times the trees that a fold's do
+    patience: int = 3  # further trees that do not lower the loss
 
 
 PARAMS = SiteBoostingParameters()
 
 
 class Fold:
-    """A forest that is grown on all rows but some, which it is measured on."""
+    """Trees that are grown on all rows but some, which they are measured on."""
 
     def __init__(self, rows: Rows, held_out: Mask, scores: Floats, family: Family) -> None:
         self._family = family
         self._bins = rows.bins
         self._held_out = held_out
         self._training = rows[~held_out]
-        self._validation = rows[held_out]
+        self.validation = rows[held_out]
         self._scores = scores.copy()
-        self.trees: list[Tree] = []
+        self.shapes: list[Shape] = []
 
     @property
     def loss(self) -> float:
         """The total over the rows that are held out."""
-        return self._family.value(self._validation, self._scores[self._held_out])
+        return self._family.value(self.validation, self._scores[self._held_out])
 
-    def add_tree(self, dispersion: float, random: Random) -> None:
+    def add_tree(self, random: Random) -> None:
         rows = self._training
-        derivatives = self._family.derivatives(rows, self._scores[~self._held_out])
-        gradient, hessian = derivatives
-        shape = grow(rows, gradient, hessian, random, PARAMS.leaves, PARAMS.min_leaf)
+        gradient, hessian = self._family.derivatives(rows, self._scores[~self._held_out])
+        shape = grow(rows, gradient, hessian, random, PARAMS.leaves, min_leaf(self._family))
         leaves = shape.leaves(self._bins)
-        totals = [group_sums(terms, leaves[~self._held_out], shape.size) for terms in derivatives]
-        values = newton_values(np.array(totals), len(rows), dispersion, PARAMS.ridge_rows)
-        rate = min(PARAMS.rate_step * (len(self.trees) + 1), PARAMS.highest_rate)
-        self.trees.append(Tree(shape, rate * values))
-        self._scores += self.trees[-1].values[leaves]
+        values = leaf_values(gradient, hessian, leaves[~self._held_out], shape.size)
+        self._scores += rate(len(self.shapes)) * values[leaves]
+        self.shapes.append(shape)
 
 
-def boost_on(model: Model, rows: Rows, family: Family, random: Random) -> Model:
-    """Returns the model with trees added, or the model itself if they would not help."""
-    if rows.count < PARAMS.folds * PARAMS.min_leaf:
+def boost_on(
+    model: Model,
+    rows: Rows,
+    family: Family,
+    random: Random,
+    most_trees: int | None = None,
+    one_fold: bool = False,
+) -> Model:
+    """Returns the model with trees added, or the model itself if they would not help.
+
+    With `one_fold`, it is quicker and a little less accurate.
+    """
+    if rows.count < PARAMS.folds * min_leaf(family):
         return model
     subjects = np.arange(len(rows)) if rows.subjects is None else rows.subjects
     _, subject_of_row = np.unique(subjects, return_inverse=True)
     fold_of_row = random.permutation(rows.count)[subject_of_row] % PARAMS.folds
     scores = model.scores(rows)
-    folds = [Fold(rows, fold_of_row == i, scores, family) for i in range(PARAMS.folds)]
-
-    losses = [sum(fold.loss for fold in folds)]
-    best = 0  # the number of trees with the lowest loss
-    while len(losses) <= min(PARAMS.trees, best + PARAMS.patience):
-        dispersion = family.dispersion(losses[-1] / rows.count)
-        for fold in folds:
-            fold.add_tree(dispersion, random)
-        losses.append(sum(fold.loss for fold in folds))
-        best = int(np.argmin(losses))
-
-    before, after = family.negative_log_likelihood(np.array([losses[0], losses[best]]), rows.count)
-    if before - after < PARAMS.least_gain:
+    numbers = range(1 if one_fold else PARAMS.folds)
+    folds = [Fold(rows, fold_of_row == i, scores, family) for i in numbers]
+    steps = grow_folds(folds, family, random, most_trees or PARAMS.trees)
+    if not steps:
         return model
+
+    trees = []
+    for step in range(steps):
+        for fold in folds:
+            shape = fold.shapes[step]
+            leaves = shape.leaves(rows.bins)
+            values = leaf_values(*family.derivatives(rows, scores), leaves, shape.size)
+            trees.append(Tree(shape, rate(step) / len(folds) * values))
+            scores = scores + trees[-1].values[leaves]
     no_bias = np.zeros_like(family.constant)
-    added = Forest(no_bias, [tree for fold in folds for tree in fold.trees[:best]])
-    return blend([model, added], [1, 1 / PARAMS.folds], no_bias)
+    return blend([model, Forest(no_bias, trees)], [1, 1], no_bias)
+
+
+def grow_folds(folds: list[Fold], family: Family, random: Random, most_trees: int) -> int:
+    """Adds trees to the folds while their loss falls, and returns how many steps to keep."""
+    losses = [sum(fold.loss for fold in folds)]
+    steps = 0
+    while len(losses) <= min(most_trees, steps + PARAMS.patience):
+        for fold in folds:
+            fold.add_tree(random)
+        losses.append(sum(fold.loss for fold in folds))
+        steps = math.ceil(PARAMS.extension * np.argmin(losses))
+    measured = sum(fold.validation.count for fold in folds)
+    if not is_evidence(losses[0], min(losses), measured, family):
+        return 0
+    return min(steps, most_trees)
+
+
+def leaf_values(gradient: Floats, hessian: Floats, leaves: Ints, size: int) -> Floats:
+    totals = np.array([group_sums(terms, leaves, size) for terms in (gradient, hessian)])
+    return newton_values(totals, len(leaves), LEAF.ridge_rows)
+
+
+def min_leaf(family: Family) -> int:
+    """Returns the fewest subjects in a leaf, which are more where events are rare."""
+    return round(Boosting.min_leaf / family.information)
+
+
+def rate(step: int) -> float:
+    return min(PARAMS.rate_step * (step + 1), PARAMS.highest_rate)

@@ -41,7 +41,7 @@ def estimate_survival(site: Site, ending: pb.Settle) -> tuple[Model, HeldOut, pb
         rows = rows[:0]
     own = None
     if site.family.scoring.describable(rows, None, site.min_group):
-        alone = choice.own or fit_own(site, training, steering, training)[0]
+        alone = choice.own or fit_own(site, training, steering, quickly=True)
         own = with_own_baseline(alone, baseline, training)
     record_choice(outcome, site, choice.name)
     return choice.model, HeldOut(site.context, choice.model, rows, None, own), outcome

@@ -25,7 +25,7 @@ class TuningParams:
     prior_odds: float = 25.0  # against a site's differing from the shared model
     least_posterior_odds: float = 0.15  # for a change, under which it is not made at all
     rounds: int = 8  # of choosing the ridge and fitting again, at most
-    min_evidence: float = 1.0  # the log Bayes factor that a move to another model needs
+    min_evidence: float = 2.0  # the log Bayes factor that a move to another model needs
 
 
 PARAMS = TuningParams()
@@ -68,8 +68,13 @@ def is_clearly_better(other: Model, model: Model, rows: Rows, family: Family) ->
     rows = counted_rows(rows)
     if not len(rows):
         return False
-    losses = np.array([family.value(rows, each.scores(rows)) for each in (model, other)])
-    staying, moving = family.negative_log_likelihood(losses, rows.count)
+    staying, moving = (family.value(rows, each.scores(rows)) for each in (model, other))
+    return is_evidence(staying, moving, rows.count, family)
+
+
+def is_evidence(before: float, after: float, subjects: int, family: Family) -> bool:
+    """Tells whether a total loss on new rows has fallen by more than chance."""
+    staying, moving = family.negative_log_likelihood(np.array([before, after]), subjects)
     return bool(staying - moving > PARAMS.min_evidence)
 
 

@@ -69,14 +69,14 @@ def learn_alone(site: Site, post: pb.LearnAlone) -> None:
     require(site.exact_figures or is_simulated, "a site's own model was asked for under noise")
     count = given(post, "rows")
     training = site.training.sample(count)
-    if site.kind == "linear":  # which needs no steering rows
+    if site.kind != "network":  # only a network needs steering rows, to stop by
         steering = training[:0]
     elif count:
         wanted = max(PARAMS.fewest_steering_rows, count // PARAMS.training_per_steering_row)
         steering = site.steering.sample(wanted)
     else:
         steering = site.steering.sample(count)
-    site.models[OWN] = fit_own(site, training, steering, training)[0]
+    site.models[OWN] = fit_own(site, training, steering)
 
 
 @handles(pb.Metrics, on=Site)

@@ -42,6 +42,7 @@ def network_gradient(state: NetworkTraining, post: pb.NetworkGradient) -> Sum:
         inputs, outputs = network.layers.forward(network.matrices, rows.inputs)
         score_gradient = state.fit.site.family.derivatives(rows, outputs[-1])[0]
         output_gradients = network.layers.backward(network.matrices, outputs, score_gradient)
+        output_gradients[-1] *= post.output_scale
         by_layer = [
             Sum(rows, gradient, design=layer_inputs)
             for gradient, layer_inputs in zip(output_gradients, inputs, strict=True)

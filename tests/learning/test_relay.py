@@ -329,7 +329,7 @@ def test_the_default_job_matches_pooling_on_public_data(case, name, level, most)
     measured = measure(case(name), "label", privacy=level)
     assert measured["rows_sent"] == 0
     assert measured["loss"] <= most
-    assert name != "blobs" or (measured["megabytes"] < 3 and measured["round_trips"] <= 125)
+    assert name != "blobs" or (measured["megabytes"] < 2 and measured["round_trips"] <= 50)
 
 
 def test_a_mostly_zero_cost_keeps_its_mean_under_noise():

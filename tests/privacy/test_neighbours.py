@@ -211,7 +211,7 @@ def test_it_fails_if_a_noised_figure_is_of_a_sites_own_model(monkeypatch):
 
     def of_own_model(site, post):
         training, steering = site.training.take(), site.steering.take()
-        site.models[post.model] = fit_own(site, training, steering, training)[0]
+        site.models[post.model] = fit_own(site, training, steering)
         return real(site, post)
 
     monkeypatch.setitem(HANDLERS, pb.MeasureModel, (state, of_own_model))
