@@ -69,7 +69,10 @@ def run_job(
                 players.append(Player(name, site.source, site.options, state, None, policy))
             if transport == "grpc" and UNIX:
                 address = await stack.enter_async_context(private_address(center))
-                streams = [stay_connected(player, partial(dial, address)) for player in players]
+                # numpy lets other threads run, so the players share the machine's cores.
+                threads = stack.enter_context(ThreadPoolExecutor(os.cpu_count()))
+                connect = partial(dial, address)
+                streams = [stay_connected(player, connect, worker=threads) for player in players]
             else:
                 streams = [join_in_memory(center, player) for player in players]
             result = await run_to_end(center, settings, len(sites), on_status, *streams)
