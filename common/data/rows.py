@@ -177,7 +177,8 @@ class Rows:
 
     @staticmethod
     def none(schema: Schema) -> "Rows":
-        return Rows(schema, np.empty((0, len(schema.columns)), np.float32), np.empty(0, np.intp))
+        y = np.empty((0, 2)) if schema.survival else np.empty(0, np.intp)
+        return Rows(schema, np.empty((0, len(schema.columns)), np.float32), y)
 
     @staticmethod
     def concat(parts: Sequence["Rows"]) -> "Rows":

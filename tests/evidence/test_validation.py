@@ -237,13 +237,15 @@ def test_a_job_that_cannot_be_validated_gets_a_clear_error(options, message):
 
 
 @pytest.mark.slow
-def test_a_site_with_few_events_gives_no_exact_figures():
-    rare = TABLES["site0"].sort_values("label").drop(columns="days")
+@pytest.mark.parametrize(("options", "metric"), [({}, "auc"), ({"time": "days"}, "c_index")])
+def test_a_site_with_few_events_gives_no_exact_figures(options, metric):
+    rare = TABLES["site0"].sort_values("label")
     rare = rare[: (rare.label == "no").sum() + 3]
-    report = train(harness.tables() | {"rare": rare}, privacy="exact", **QUICK).report
+    tables = without(TABLES, "site0") | {"rare": rare}
+    report = train(tables, privacy="exact", **QUICK, **options).report
     own = report["across_sites"]["sites"]["rare"]
-    assert own["events"] is own["auc"] is own["brier"] is None and "too few" in own["reason"]
-    assert report["across_sites"]["auc"]["sites"] == 3
+    assert own["events"] is own[metric] is own.get("brier") is None and "too few" in own["reason"]
+    assert report["across_sites"][metric]["sites"] == 3
 
 
 @pytest.mark.slow
