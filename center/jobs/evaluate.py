@@ -152,8 +152,8 @@ async def evaluate_under_noise(
 
 
 async def check_tables(sites: Sites, schema: Schema) -> None:
-    """Raises if noised counts show that the model would lose a predictor, or most labels."""
-    columns = len(schema.columns) + 1  # with the label
+    """Raises if noised counts show that the model would lose a predictor, or most outcomes."""
+    columns = len(schema.columns) + (2 if schema.survival else 1)  # with the time and the label
     bound, share = math.sqrt(columns), PARAMS.checks_share
     counts = await sites.numbers(pb.CountOddCells(), columns, 2, bound=bound, share=share)
     sites_by_fault = defaultdict(list)
@@ -169,6 +169,8 @@ def first_fault(schema: Schema, by_column: Floats, noise: float) -> str | None:
     """Says what is wrong with one site's table, given each column's usual and odd cells."""
     rows = by_column[-1].sum()
     *features, label = (Counts(rows, usual + odd, odd, noise) for usual, odd in by_column)
+    if schema.survival and features.pop().odd_share_reaches(FAR.beyond):
+        return other_units(schema.survival.time)
     for column, counts in zip(schema.columns, features, strict=True):
         if counts.is_blank and not may_be_blank(column):
             return blank_column(column.name)

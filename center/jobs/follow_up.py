@@ -17,6 +17,7 @@ from copac.common import pb
 from copac.common.arrays import Floats
 from copac.common.data.cells import find_name
 from copac.common.data.schema import event_query
+from copac.common.data.units import TIME_QUANTILES
 from copac.common.errors import InputError
 from copac.common.phrases import listed
 from copac.common.protocol.plan import plan
@@ -35,7 +36,6 @@ class FollowUpParams:
     usual_share: float = 0.015  # to count the events in each interval
     most_share: float = 0.08  # on a small table, to bring the noise down to
     wanted_noise: float = 1 / 300  # of the subjects
-    quantiles: int = 48  # of the times, which the schema keeps
     # Events are counted in at most so many intervals, each with so many subjects and so many
     # standard deviations of noise.
     counted_intervals: int = 32
@@ -151,7 +151,7 @@ async def add_baseline(
 
 def add_times(survival: pb.Survival, times: Distribution, horizons: Sequence[str]) -> list[str]:
     """Gives `survival` its quantiles, and these horizons or else round ones. Returns notes."""
-    survival.quantiles[:] = quantiles(times, PARAMS.quantiles, survival).tolist()
+    survival.quantiles[:] = quantiles(times, TIME_QUANTILES, survival).tolist()
     survival.horizons[:] = parse_horizons(horizons) or round_horizons(times, survival)
     return [
         f"Hardly any row was followed until {written_time(horizon)}, so the risks by then assume "

@@ -17,6 +17,7 @@ from copac.common.data.dictionary import advice
 COMPARED = 20_000  # rows, which are plenty to tell a column's unit
 QUANTILES = 400  # that stand for all sites' values, so that `FEWEST` of them are 2% of the rows
 FEWEST = 8  # distinct values, and cuts, without which nothing is compared
+TIME_QUANTILES = 48  # of the times to an event, which a model keeps; equal ones count once
 ZERO = 1e-8  # a histogram places zero only so closely
 # Children and adults differ in these by any factor, so only those between their units count.
 KNOWN_FACTORS: dict[re.Pattern[str], list[float]] = {
@@ -52,6 +53,7 @@ class FarSigns:
     beyond: float = 0.9  # the share of the values that must lie beyond the cuts
     factor: float = 3  # by which their median must
     signed_factor: float = 20  # by which values of both signs must be under the cuts' median size
+    time_factor: float = 2  # by which times to an event must lie outside the model's quartiles
 
 
 UNITS = UnitSigns()
@@ -209,3 +211,15 @@ def are_beyond(values: Floats, column: pb.Column) -> Mask:
         least = np.median(cuts) / FAR.signed_factor
     sizes = np.abs(values)
     return np.asarray((sizes > cuts.max()) | ((sizes > ZERO) & (sizes < least)))
+
+
+def are_odd_times(times: Floats, survival: pb.Survival) -> Mask:
+    """Marks the times to an event that lie far outside the middle half of a model's own.
+
+    Each quartile is counted from the far end, so that tied quantiles can only widen that half.
+    """
+    known, three_quarters = survival.quantiles, 3 * TIME_QUANTILES // 4
+    low = known[max(len(known) - 1 - three_quarters, 0)]
+    high = known[min(three_quarters, len(known)) - 1]
+    is_short = (times > ZERO) & (times < low / FAR.time_factor)
+    return np.asarray(is_short | (times > high * FAR.time_factor))

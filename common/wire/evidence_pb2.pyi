@@ -236,8 +236,9 @@ Global___CountOverlap: _TypeAlias = CountOverlap  # noqa: Y015
 
 @_typing.final
 class CountOddCells(_message.Message):
-    """The reply has two numbers for each of the model's columns, and then for the label: the subjects
-    with a usual value, and those with an unknown category or a number beyond the model's cuts.
+    """The reply has two numbers for each of the model's columns, then for any time to an event, and
+    then for the label: the subjects with a usual value, and those with an unknown category or a
+    number beyond the model's cuts.
     """
 
     DESCRIPTOR: _descriptor.Descriptor

@@ -35,7 +35,14 @@ from copac.player.privacy.releases import BoundedCounts, Names, Outline, SiteFig
 from copac.player.tables.cohort import ALL, Cohort
 from copac.player.tables.dependence import Dependence
 from copac.player.tables.making import categories
-from copac.player.tables.model_input import FEWEST_ROWS, Tolerance, check_present, fit_to_model
+from copac.player.tables.model_input import (
+    FEWEST_ROWS,
+    Tolerance,
+    check_present,
+    check_times,
+    fit_to_model,
+    odd_times,
+)
 from copac.player.tables.reading.notes import Note
 from copac.player.tables.split import salted_sums, scramble
 from copac.player.tables.subjects import first_rows, in_sets_with
@@ -193,6 +200,9 @@ def odd_cells(cohort: Cohort, places: Ints, rows: Rows) -> Sum:
             if not declared.scale:
                 odd = odd | are_beyond(values, column)
         terms += [usual & ~odd, odd]
+    if survival := rows.schema.survival:
+        odd = odd_times(cohort, rows.y[:, 0], survival)
+        terms += [(rows.y[:, 0] > 0) & ~odd, odd]
     terms += [~rows.withheld, rows.withheld]
     return Sum(rows, np.column_stack(terms).astype(float))
 
@@ -259,7 +269,10 @@ def cohort_for(
         stops=settings.privacy == "exact",
     )
     with source.keeping_cells_private():
-        return fit_to_model(cohort, file, tolerance)
+        cohort, notes = fit_to_model(cohort, file, tolerance)
+    if file.schema.survival:
+        check_times(cohort, file.schema.survival, tolerance)
+    return cohort, notes
 
 
 def recodes_columns(settings: EvaluateSettings, model: pb.Schema) -> bool:

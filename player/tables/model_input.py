@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from copac.common import pb
+from copac.common.arrays import Floats, Mask
 from copac.common.data.cells import (
     NUMBER,
     Cells,
@@ -23,7 +24,7 @@ from copac.common.data.cells import (
 from copac.common.data.dictionary import Declared, advice, values_line
 from copac.common.data.input_checks import Counts, blank_column, may_be_blank, other_units
 from copac.common.data.schema import is_unknown
-from copac.common.data.units import are_far, thinned
+from copac.common.data.units import FAR, are_far, are_odd_times, thinned
 from copac.common.errors import InputError
 from copac.common.expressions.operations import Type
 from copac.common.models.file import ModelFile
@@ -104,6 +105,28 @@ def fit_to_model(
         cohort, label_notes = with_classes(cohort, classes)
         notes += label_notes
     return replace(cohort, all_rows=cohort.all_rows | converted), notes
+
+
+def check_times(cohort: Cohort, survival: pb.Survival, tolerance: Tolerance) -> None:
+    """Raises if the times to the event are dates, or seem to be in another unit than a model's."""
+    cells = cohort.cells(pb.Column(name=survival.time))
+    if isinstance(cells, Numbers) and cells.date:
+        raise InputError(
+            f"--time {survival.time!r} should hold numbers, and holds dates; --derive can make the "
+            "days between two dates"
+        )
+    times = cohort.follow_up(survival)[:, 0]
+    timed, odd = np.count_nonzero(times > 0), np.count_nonzero(odd_times(cohort, times, survival))
+    if tolerance.stops and timed >= tolerance.fewest_rows and odd >= FAR.beyond * timed:
+        raise InputError(other_units(survival.time))
+
+
+def odd_times(cohort: Cohort, times: Floats, survival: pb.Survival) -> Mask:
+    """Marks the times that suggest another unit, unless a scale or an expression has set theirs."""
+    name = cohort.own_name(survival.time) or survival.time
+    if cohort.declared(name).scale or name in cohort.table.derived:
+        return np.zeros(len(times), bool)
+    return are_odd_times(times, survival)
 
 
 def with_classes(cohort: Cohort, classes: list[str]) -> tuple[Cohort, list[Note]]:

@@ -224,6 +224,34 @@ def test_an_evaluation_refuses_a_label_that_is_coded_otherwise(trained):
         evaluate(trained.shared, rows)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("use", ["exact", "standard", "adapt"])
+def test_times_in_another_unit_than_the_models_are_refused(trained, use, tmp_path):
+    def run(rows, **options):
+        if use == "adapt":
+            return copac.adapt(trained.shared, rows, "died", **options)
+        return evaluate(trained.shared, rows, sites=1, privacy=use, **options)
+
+    rows = table(18, 1000)
+    for factor in (1 / 365, 1 / 30, 30):
+        with pytest.raises(copac.InputError, match="'days' seems to be in other units"):
+            run(rows.assign(days=rows.days * factor))
+    dates = pd.Timestamp("2020-01-01") + pd.to_timedelta(rows.days.round(), "D")
+    with pytest.raises(copac.InputError, match="holds dates"):
+        run(rows.assign(days=dates))
+    (tmp_path / "units.toml").write_text("days.scale = 1")
+    run(rows.assign(days=rows.days / 365), dictionary=tmp_path / "units.toml")
+    run(table(19, rate=5))
+
+
+def test_times_that_are_mostly_tied_are_like_their_own():
+    rows = table(20, 2000)
+    rows = rows.assign(
+        days=np.where(rows.days < 25, rows.days.round(), 365), died=1 * (rows.days < 25)
+    )
+    evaluate(train({"north": rows[::2]}).shared, rows[1::2], sites=1)
+
+
 def test_the_columns_behind_a_derived_time_are_no_features():
     tables = {name: table(i).rename(columns={"days": "raw"}) for i, name in enumerate("ab")}
     result = train(tables, derive="days = raw / 7")
