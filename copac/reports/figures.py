@@ -129,7 +129,7 @@ def threshold(flagged: pb.Flagged, whole: pb.Figures) -> dict[str, Any]:
     }
 
 
-def net_benefit(treated: int, events: int, rows: int, risk: float) -> float | None:
+def net_benefit(treated: int, events: float, rows: int, risk: float) -> float | None:
     """Returns the events among the treated, less the others at the odds of `risk`, for each row.
 
     See Vickers and Elkin (2006). Treating nobody has a net benefit of 0.

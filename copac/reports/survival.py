@@ -1,12 +1,14 @@
 """How the figures of a model of the time to an event are shown: as data, in words and in tables."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from copac.common import pb
 from copac.common.phrases import counted
 from copac.common.settings.survival import written_time
-from copac.reports.data import Report, event
-from copac.reports.figures import estimate, single_precision
+from copac.common.stats.ranking import THRESHOLDS
+from copac.reports.data import Report, event, is_own
+from copac.reports.figures import estimate, net_benefit, single_precision
 from copac.reports.numbers import NOTHING, decimals, interval, percent
 from copac.reports.page.study_charts import survival_chart
 
@@ -47,8 +49,34 @@ def horizon_data(horizon: pb.Horizon) -> dict[str, Any]:
         "time": plain_time(horizon.time),
         **{name: given(name) for name in (*HORIZON_TITLES, "observed")},
         "calibration": points or None,
+        "thresholds": decision_curve(horizon.calibration) or None,
         "reason": horizon.reason or None,
     }
+
+
+def decision_curve(groups: Sequence[pb.RiskPoint]) -> list[dict[str, float | None]]:
+    """Returns the net benefit of treating the groups whose mean risk is at least each round one.
+
+    A group's events are its rows times its Kaplan-Meier risk, which allows for censoring.
+    """
+
+    def totals(treated: Sequence[pb.RiskPoint]) -> tuple[int, float]:
+        return sum(g.rows for g in treated), sum(g.rows * g.observed.value for g in treated)
+
+    rows, events = totals(groups)
+    lines = []
+    for risk in sorted(THRESHOLDS.tolist()):
+        flagged, found = totals([group for group in groups if group.predicted >= risk])
+        if 0 < flagged < rows:
+            lines.append(
+                {
+                    "threshold": risk,
+                    "flagged": flagged / rows,
+                    "net_benefit": net_benefit(flagged, found, rows, risk),
+                    "net_benefit_all": net_benefit(rows, events, rows, risk),
+                }
+            )
+    return lines
 
 
 def curve_data(name: str, curve: pb.RiskCurve) -> dict[str, Any]:
@@ -84,6 +112,8 @@ def finding(report: Report) -> str:
         return f"The model ranks the time until {event(report)} with a Harrell's C of {value}"
     if report["kind"] == "evaluate":
         return "The sites have too few rows or events to show how the model does"
+    if is_own(report):
+        return "The site has too few held-out rows or events to show how well its model ranks"
     return "The models are trained, but how well they rank over all sites is not known"
 
 

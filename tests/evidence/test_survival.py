@@ -132,6 +132,23 @@ def test_curves_and_calibration_follow_the_predicted_risk(trained):
     assert "Kaplan–Meier curves by predicted risk" in render(report)
 
 
+def test_net_benefit_is_that_of_kaplan_meier_in_the_flagged_rows(trained):
+    rows = table(12, 3000)
+    report = evaluate(trained.shared, rows, horizon=300).report
+    risks = trained.shared.predict_risk(rows)[:, HORIZONS.index(300)]
+
+    def benefit(treated, risk):
+        spared = KaplanMeierFitter().fit(treated.days, treated.died).predict(300)
+        return len(treated) / len(rows) * (1 - spared - spared * risk / (1 - risk))
+
+    lines = report["horizons"][0]["thresholds"]
+    assert len(lines) >= 4 and 'id="net-benefit-1"' in render(report)
+    for line in lines:
+        risk = line["threshold"]
+        assert line["net_benefit"] == pytest.approx(benefit(rows[risks >= risk], risk), abs=0.015)
+        assert line["net_benefit_all"] == pytest.approx(benefit(rows, risk), abs=0.005 / (1 - risk))
+
+
 def test_the_reports_say_that_the_figures_are_estimates(trained, capsys):
     print_report(trained.report, trained.site_reports)
     printed = " ".join(capsys.readouterr().out.split())
@@ -179,6 +196,8 @@ def test_a_new_site_adapts_the_risks_to_its_own_rate(trained, tmp_path):
     assert adapted.report["before"]["horizons"][0]["observed_expected"]["low"] > 1
     with pytest.raises(copac.InputError, match="a censored row needs its time"):
         copac.adapt(trained.shared, fresh.assign(days=fresh.days.where(fresh.died == 1)), "died")
+    with pytest.raises(copac.InputError, match="no value above 0"):
+        copac.adapt(trained.shared, fresh.assign(days=0), "died")
 
 
 @pytest.mark.parametrize("privacy", ["exact", "standard"])
