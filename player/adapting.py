@@ -73,7 +73,8 @@ class SourceForModel(TableSource):
         if verdict.warning or not equal.any():
             return verdict
         sets = np.arange(len(equal)) if verdict.sets is None else verdict.sets
-        return replace(verdict, sets=np.where(in_sets_with(equal, sets), sets.max() + 1, sets))
+        sets = np.where(in_sets_with(equal, sets), sets.max() + 1, sets)
+        return replace(verdict, sets=sets, repeats=verdict.repeats + int(equal.sum()))
 
 
 class NoRows:
@@ -145,13 +146,15 @@ def adapt(
 
 
 def check_outcomes(rows: Rows, survival: pb.Survival) -> None:
-    """Raises if most rows lack a time or an event, or if only the events have a time."""
+    """Raises if most rows lack a time or an event, if only the events have a time, or all are 0."""
     is_known = has_outcome(rows.y)
     if is_known.mean() < 1 / 2 or (not is_known.all() and rows.y[is_known, 1].all()):
         raise InputError(
             f"too many rows have no time in {survival.time!r}, or a label that is none of "
             f"{listed([survival.event, *survival.others])}; a censored row needs its time too"
         )
+    if not (rows.y[:, 0] > 0).any():
+        raise InputError(f"--time {survival.time!r} has no value above 0")
 
 
 def check_took_no_part(name: str, file: ModelFile, trained: bool | None, unseen: bool) -> None:

@@ -48,6 +48,8 @@ def missing_reason(site: pb.SiteReport, has_event: bool) -> str:
     if site.outcome.few_events:
         least = site.outcome.min_group
         what = "the event" if has_event else "its commonest class"
+        if least < 2:  # no figure is withheld, but none can be worked out
+            return f"too few held-out rows have {what}, or lack it"
         return f"its own metrics need {least} held-out rows with {what} and {least} without"
     figures = site.figures
     if figures.reason or figures.HasField("c_index"):

@@ -52,6 +52,14 @@ def test_a_site_like_the_others_keeps_the_model(consortium):
     assert (adapted.model.predict_proba(fresh) == copac.load(shared).predict_proba(fresh)).all()
 
 
+def test_the_note_on_rows_that_equal_trained_ones_counts_them(consortium):
+    shared, tables = consortium
+    rows = table(5, 500)
+    rows.iloc[:1] = tables["north"].iloc[:1]
+    notes = copac.adapt(shared, rows, "event").report["notes"]
+    assert [note for note in notes if "1 row repeat" in note and "fewer" not in note], notes
+
+
 def test_rows_that_trained_the_model_get_no_certificate(consortium, monkeypatch, tmp_path):
     shared, tables = consortium
     with pytest.raises(copac.InputError, match="rows of this table trained the model"):
