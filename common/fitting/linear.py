@@ -1,5 +1,6 @@
 """Ridge-penalised linear models on rows that lie in one place."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -53,15 +54,21 @@ class Problem:
 
     def solve(self, ridge: float, start: Floats) -> Floats:
         """Minimises the loss plus `ridge` times half the squared weights."""
+        return with_ridge(self.derivatives, ridge, LBFGS(start, self.family, len(self.rows)))
 
-        def penalised(weights: Floats) -> Gradient:
-            gradient, hessian = self.derivatives(weights)
-            penalty = ridge if hessian.ndim == 1 else ridge * np.eye(len(hessian))
-            return Gradient(gradient + ridge * weights, hessian + penalty)
 
-        rule = LBFGS(start, self.family, len(self.rows))
-        minimize_locally(penalised, rule)
-        return rule.point
+def with_ridge(
+    derivatives: Callable[[Floats], tuple[Floats, Floats]], ridge: float, rule: LBFGS
+) -> Floats:
+    """Minimises a loss with this gradient and Hessian, plus `ridge` times half the squares."""
+
+    def penalised(weights: Floats) -> Gradient:
+        gradient, hessian = derivatives(weights)
+        penalty = ridge if hessian.ndim == 1 else ridge * np.eye(len(hessian))
+        return Gradient(gradient + ridge * weights, hessian + penalty)
+
+    minimize_locally(penalised, rule)
+    return rule.point
 
 
 def fit_linear(rows: Rows, family: Family) -> Linear:

@@ -1,13 +1,15 @@
 """What all-for-all and all-for-one need of a site besides gradients: how alike it is to others."""
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
 from copac.common import pb
 from copac.common.arrays import Floats, Matrix, dense
 from copac.common.data.rows import Rows
-from copac.common.fitting.linear import Problem
+from copac.common.fitting.lbfgs import LBFGS
+from copac.common.fitting.linear import Problem, with_ridge
 from copac.player.jobs.handlers import handles
 from copac.player.jobs.site import OWN, Site
 from copac.player.privacy.releases import SiteFigure
@@ -28,8 +30,9 @@ def describe(fit: RelayFit, post: pb.Describe) -> SiteFigure:
     site = fit.site
     rows = fit.training
     family = site.family
-    design = scaled_design(site, rows)
-    largest_eigenvalue = np.linalg.eigvalsh(dense(design.T @ design))[-1]
+    designs = (scaled_design(site, block) for _, block in rows.blocks())
+    gram = np.asarray(sum(dense(design.T @ design) for design in designs))
+    largest_eigenvalue = np.linalg.eigvalsh(gram)[-1]
     reply = pb.SiteSignature(smoothness=family.max_hessian * largest_eigenvalue, dispersion=1)
     own = site.models.get(OWN)
     if own and enough(rows, site.min_group):
@@ -50,8 +53,16 @@ def scaled_design(site: Site, rows: Rows) -> Matrix:
 
 def signature(site: Site, rows: Rows) -> Floats:
     """Returns a ridge regression on the rows; or their moments, the mean of label × features."""
-    problem = Problem(rows, site.family, scaled_design(site, rows))
+
+    def derivatives(weights: Floats) -> tuple[Floats, Floats]:
+        by_block = (
+            Problem(block, site.family, scaled_design(site, block)).derivatives(weights)
+            for _, block in rows.blocks()
+        )
+        return reduce(lambda a, b: (a[0] + b[0], a[1] + b[1]), by_block)
+
     origin = np.zeros((site.schema.features, site.schema.outputs))
     if site.settings.similarity == "moments":
-        return -problem.derivatives(origin)[0] / max(len(rows), 1)
-    return problem.solve(site.family.max_hessian * max(PARAMS.row_ridge * len(rows), 1), origin)
+        return -derivatives(origin)[0] / max(len(rows), 1)
+    ridge = site.family.max_hessian * max(PARAMS.row_ridge * len(rows), 1)
+    return with_ridge(derivatives, ridge, LBFGS(origin, site.family, len(rows)))

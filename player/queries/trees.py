@@ -33,9 +33,11 @@ def grow_tree(fit: RelayFit, post: pb.GrowTree) -> SiteFigure:
 
 def random_sides(bins: Ints, random: Random) -> Floats:
     """Returns ±1 for each row: its side of a random plane through the rows' center."""
-    centred = bins - bins.mean(axis=1, keepdims=True, dtype=np.float32)
-    standardized = centred / (centred.std(axis=1, keepdims=True) + 1e-3)
-    return np.asarray(np.sign(random.normal(size=len(bins)) @ standardized))
+    distances = np.zeros(bins.shape[1])
+    for column, direction in zip(bins, random.normal(size=len(bins)), strict=True):
+        centred = column - column.mean()
+        distances += direction / (centred.std() + 1e-3) * centred
+    return np.asarray(np.sign(distances))
 
 
 def unpack_shapes(packed: Sequence[bytes], schema: Schema) -> list[Shape]:

@@ -72,6 +72,13 @@ def peak_bytes(job):
         tracemalloc.stop()
 
 
+def check_a_further_row(few, many):
+    few()  # so that its modules are imported
+    each_row = (peak_bytes(many) - peak_bytes(few)) / (MANY - FEW)
+    print(f"{each_row:.0f} bytes a row")
+    assert 0 < each_row < MOST_BYTES
+
+
 @pytest.mark.parametrize(
     ("kind", "options"),
     [
@@ -81,14 +88,19 @@ def peak_bytes(job):
             for privacy in ("standard", "exact")
         ),
         ("train", {"where": ["x5 > -2"]}),
+        ("train", {"strategy": "all-for-all"}),
         ("train", {"task": "survival", "time": "x19"}),
         ("cox", {"privacy": "exact", "time": "x19"}),
     ],
     ids=str,
 )
 def test_a_further_row_takes_few_bytes(kind, options):
-    few, many = (prepared(kind, tables(rows), options) for rows in (FEW, MANY))
-    few()  # so that its modules are imported
-    each_row = (peak_bytes(many) - peak_bytes(few)) / (MANY - FEW)
-    print(f"{kind} {options}: {each_row:.0f} bytes a row")
-    assert 0 < each_row < MOST_BYTES
+    check_a_further_row(*(prepared(kind, tables(rows), options) for rows in (FEW, MANY)))
+
+
+def test_a_site_with_one_class_grows_trees_in_few_bytes():
+    def job(rows):
+        data = {**tables(rows), "large": tables(rows)["large"].assign(label="no")}
+        return prepared("train", data, {"privacy": "exact", "model": "trees"})
+
+    check_a_further_row(job(FEW), job(MANY))
