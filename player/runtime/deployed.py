@@ -13,6 +13,7 @@ from copac.player.runtime.recovery import check_ledgers, checked_secret
 from copac.player.runtime.state import LARGEST_COUNT, State
 from copac.player.runtime.table_file import TableFile
 from copac.player.runtime.table_migration import migrate_table
+from copac.player.tables.table_source import TableSource
 
 
 def open_player(
@@ -25,11 +26,10 @@ def open_player(
         policy = replace(policy, secret=checked_secret(state, folder, options.secret))
         _store_limits(state, options, policy)
         table = TableFile(name, data, options)
+        assert isinstance(table.source, TableSource)
         migrate_table(state, table.source, options, policy.secret)
         audit = AuditLog(folder, lambda: state.totals)
-        player = Player(
-            name, table.source, options, state, audit=audit, policy=policy, current=table.current
-        )
+        player = Player(name, table, options, state, audit=audit, policy=policy)
         on_error.pop_all()
     return player
 

@@ -1,7 +1,7 @@
 """A player: batches of posts in, replies out, whatever carries them."""
 
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 
 from copac.common import limits, pb
 from copac.common.errors import CopacError
@@ -17,6 +17,7 @@ from copac.player.runtime.job import SiteJob
 from copac.player.runtime.local_site import LocalSite
 from copac.player.runtime.recovery import check_starts
 from copac.player.runtime.state import State, StateError
+from copac.player.runtime.table_file import TableFile
 from copac.player.tables.source import Source
 
 log = logging.getLogger(__name__)
@@ -29,21 +30,20 @@ class Player:
 
     `handle` may run on another thread than `welcome` and `dismiss`, and alone writes the state.
     That is why `jobs` is copied before each loop over it.
-    `current` returns the site's table as it is now, where that can change between jobs.
+    A `TableFile` is checked for changes as each job starts.
     """
 
     def __init__(
         self,
         name: str,
-        source: Source,
+        source: Source | TableFile,
         options: SiteOptions,
         state: State,
         audit: Audit | None = None,
         policy: Policy | None = None,
-        current: Callable[[], Source] | None = None,
     ) -> None:
         self.name = check_name(name)
-        self.source = source
+        self._table = source
         self.options = options
         self.state = state
         self.audit = audit
@@ -53,7 +53,10 @@ class Player:
         self.jobs: dict[str, SiteJob] = {}  # the oldest first
         self.dismissed: set[str] = set()  # the jobs in which the center wants no more replies
         self._waiting: set[str] = set()  # the jobs that this process has found to need approval
-        self._current = current
+
+    @property
+    def source(self) -> Source:
+        return self._table.source if isinstance(self._table, TableFile) else self._table
 
     def hello(self) -> pb.Frame:
         """Returns the frame that opens a stream: who the site is, and how far it is in each job."""
@@ -107,9 +110,10 @@ class Player:
         try:
             if proposal.starting:
                 self.state.count_start()
-                if self._current:
-                    self.source = self._current()
                 self.jobs.pop(job, None)  # a center that was restored may start a job again
+                if isinstance(self._table, TableFile):
+                    self.jobs = dict(self._running_jobs())  # an ended one would keep the old table
+                    self._table.current()
             is_new = job not in self._waiting
             self._waiting.discard(job)
             request = consent.awaited(self._site(), self.approvals, job, proposal, is_new)
@@ -145,12 +149,14 @@ class Player:
 
     def _add_job(self, name: str) -> SiteJob:
         """Opens a job, and forgets those that have ended, and the oldest if there are too many."""
-        running = [(other, job) for other, job in self.jobs.copy().items() if not job.ended]
         room_for_others = limits.JOBS_AT_A_SITE - 1
-        jobs = dict(running[-room_for_others:])
+        jobs = dict(self._running_jobs()[-room_for_others:])
         new_job = SiteJob(name, self._site(), self.approvals, self.audit)
         self.jobs = jobs | {name: new_job}
         return new_job
+
+    def _running_jobs(self) -> list[tuple[str, SiteJob]]:
+        return [(name, job) for name, job in self.jobs.copy().items() if not job.ended]
 
     def _site(self) -> LocalSite:
         return LocalSite(
