@@ -321,11 +321,14 @@ def joined(parts: Sequence[HashedRows]) -> HashedRows:
 
 
 def by_ignored(paths: Sequence[Path]) -> dict[tuple[int, ...], list[Path]]:
-    """Groups records by the columns that their hashes leave out."""
+    """Groups records by the columns that their hashes leave out.
+
+    The groups are in the order of those columns, since the records' names depend on their rows.
+    """
     groups = defaultdict(list)
     for path in paths:
         groups[ignored_in(path)].append(path)
-    return groups
+    return dict(sorted(groups.items()))
 
 
 def trainer_in(path: Path) -> str:

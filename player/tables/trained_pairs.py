@@ -13,6 +13,7 @@ import numpy as np
 from copac.common.arrays import Array, Ints, Mask
 from copac.common.data.blocks import spans
 from copac.player.tables.split import scramble
+from copac.player.tables.subjects import first_rows
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,9 @@ def pairs(one: HashedRows, other: HashedRows) -> Ints:
 def pairs_by_chance(rows: HashedRows) -> Ints:
     """Returns the `pairs` between two halves of one table's subjects.
 
-    A subject's half follows from its own hashes, and its number among those with the same ones. So
-    one subject more or fewer leaves what the halves hold of the others as it was.
+    A subject's half follows from its own distinct hashes, and its number among those with the same
+    ones. So one subject more or fewer leaves what the halves hold of the others as it was, even if
+    it decides whether a second record repeats their rows.
     """
     contents = np.empty(len(rows.subjects), np.uint64)
     for span in spans(len(contents)):
@@ -55,7 +57,8 @@ def pairs_by_chance(rows: HashedRows) -> Ints:
     else:
         _, subjects = np.unique(rows.subjects, return_inverse=True)
         totals = np.zeros(rows.count, np.uint64)
-        np.add.at(totals, subjects, contents)
+        distinct = first_rows(contents + subjects.astype(np.uint64))
+        np.add.at(totals, subjects[distinct], contents[distinct])
         is_first = _in_first_half(totals)[subjects]
     del contents
     return pairs(rows[is_first], rows[~is_first])

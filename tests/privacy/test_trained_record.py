@@ -12,10 +12,12 @@ import pytest
 
 from benchmarks import overlap
 from copac.common import pb
+from copac.common.data.schema import Schema
 from copac.common.models.file import ModelFile, trainer
 from copac.common.settings.evaluate import EvaluateSettings
 from copac.common.settings.train import TrainSettings
 from copac.player.jobs import evaluate
+from copac.player.jobs.agreement import with_left_empty
 from copac.player.privacy.releases import BoundedCounts
 from copac.player.runtime.state import State
 from copac.player.tables.trained import Records, TrainedRows, hashes, lineage
@@ -142,6 +144,31 @@ def test_a_subject_of_several_records_counts_once(trained):
     trained.add(SITE, model().schema, cohort(old[:500]))
     found = trained.compare(SITE, model(), thrice, is_recoded=False)
     assert not found.complete and found.recorded.count in (500, (old.a > 0).sum())
+
+
+def moves_by_chance(folder, *jobs):
+    """Returns how far `pairs_by_chance` moves as each of some subjects leaves a coarse table."""
+    old = table(0).round(0).assign(mark=np.minimum(np.arange(600), 1))
+
+    def by_chance(frame, name):
+        trained = TrainedRows(folder / name, bytes(32))
+        for where, left_empty in jobs:
+            schema = Schema(with_left_empty(model().schema.wire, left_empty, SITE))
+            trained.add(SITE, schema, cohort(frame, where=where))
+        return pairs_by_chance(trained.compare(SITE, model(), cohort(table(1)), False).recorded)
+
+    whole = by_chance(old, "whole")
+    return np.abs([whole - by_chance(old.drop(n), str(n)) for n in range(5)])
+
+
+def test_a_second_record_that_differs_by_one_subject_moves_no_other(tmp_path):
+    """Without that subject the two records are equal, and are kept as one."""
+    assert moves_by_chance(tmp_path, ((), ()), ("mark > 0", ())).max() <= 1
+
+
+def test_the_order_of_the_records_names_moves_no_subject(tmp_path):
+    left_empty = [pb.LeftEmpty(site=SITE, column="c")]
+    assert moves_by_chance(tmp_path, ((), ()), ((), left_empty)).max() <= 1
 
 
 @pytest.mark.parametrize("group", [None, "patient"])
