@@ -127,6 +127,9 @@ def as_categories(cells: Cells) -> Texts | None:
         return cells
     if cells.written is not None:
         return cells.written
+    if isinstance(cells, SomeNumbers):  # so that a job's choice of rows cannot change the answer
+        whole = as_categories(cells._whole)
+        return None if whole is None else whole[cells._places]
     values = np.unique(cells.values[cells.filled])
     if len(values) > MOST_CATEGORIES or (cells.date and len(values)):
         return None

@@ -14,6 +14,7 @@ from copac.common.protocol.parts import PARTS, Part, paying_parts
 from copac.common.settings.base import JobSettings
 
 ROUNDING = 1e-6  # by which a total of costs may pass the limit
+SMALLEST_BOUND = 1e-18  # single precision holds its square, so a row's norm can be compared with it
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Budget:
         if not self.noised:
             return NO_NOISE
         require(terms.share > 0 and terms.bound > 0, "a query has no share of the privacy budget")
+        require(terms.bound >= SMALLEST_BOUND, "a query's bound is too small")
         payers = paying_parts(part)
         for payer in payers:
             self._shares[payer] += terms.share

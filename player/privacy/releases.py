@@ -14,6 +14,8 @@ from copac.common.data.rows import Rows
 from copac.common.protocol.digits import to_digits
 from copac.player.tables.source import RowPart
 
+TINY = float(np.finfo(np.float32).tiny)
+
 
 @dataclass(frozen=True)
 class Sum:
@@ -110,7 +112,8 @@ class Sum:
         """Returns the squared norm of what each row adds."""
         squares = row_squares(self.terms)
         if self.design is not None:
-            return squares * row_squares(self.design)
+            # A factor whose square has underflowed must not hide how long the other is.
+            return np.maximum(squares, TINY) * np.maximum(row_squares(self.design), TINY)
         if self.groups is not None:
             groups_of_a_row = len(np.atleast_2d(self.groups))
             return squares * groups_of_a_row

@@ -55,6 +55,8 @@ def term_moments(design: Design, post: pb.TermMoments) -> Sum:
 def standardize(design: Design, post: pb.Standardize) -> None:
     """Puts the terms in standard units, and gives the family the label's."""
     rows, settings = design.complete, design.settings
+    # One subject could move the site's median, and with it every row.
+    require(settings.privacy == "exact", "standard units were asked for under noise")
     centers, scales = np.array(post.centers), np.array(post.scales)
     require(design.family is None, "the terms are in standard units already")
     require(len(centers) == len(scales) == rows.width + 1, "wrong number of scales")

@@ -38,6 +38,7 @@ class Reservoir:
 
     def __init__(self, site: Site, post: pb.Reserve) -> None:
         require(0 <= post.weight <= 1 and site.schema.classes, "a reservoir is out of place")
+        require(site.exact_figures, "a reservoir was asked for under noise")
         self.site = site
         self.allowance = site.context.allowance
         self.training = at_least(site.training, post.training, site.min_group)

@@ -28,7 +28,7 @@ from copac.player.runtime.exact_cohorts import CohortGuard
 from copac.player.runtime.ledger import JobLedger
 from copac.player.runtime.local_site import LocalSite
 from copac.player.runtime.plans import check_plans, takes_part
-from copac.player.runtime.stage import OutOfTurnError, Stage
+from copac.player.runtime.stage import FOR_MASKS, OutOfTurnError, Stage
 from copac.player.runtime.state import StateError
 from copac.player.tables.trained import TrainedRows
 
@@ -128,12 +128,11 @@ class SiteJob:
     def _handle_in_stage(self, envelope: pb.Post, stage: Stage) -> None:
         """Handles a post of one of several stages. Bad input ends that stage, and not the job."""
         post = unwrap(envelope)
-        is_for_masks = isinstance(post, pb.Members | pb.Proofs | pb.Subset)  # later stages need it
         try:
             if isinstance(post, pb.OpenStage):
                 self._stage_refusal = None
                 self._open_later_stage(post)
-            elif self._stage_refusal is None or is_for_masks:
+            elif self._stage_refusal is None or isinstance(post, FOR_MASKS):
                 stage.handle(envelope)
         except StateError:
             raise

@@ -18,6 +18,7 @@ from copac.player.runtime.exact_cohorts import CohortGuard
 import_all("copac.player.jobs", "copac.player.queries")  # which registers the handlers
 
 T = TypeVar("T")
+FOR_MASKS = (pb.Members, pb.Proofs, pb.Subset)  # posts that later stages need too
 
 
 class Stage:
@@ -28,10 +29,16 @@ class Stage:
         self._cohorts = cohorts
         self._states: dict[type, object] = {type(first_state): first_state}  # one of each class
         self._folds: dict[int, Stage] = {}  # by number
+        self._has_settled = False
 
     def handle(self, envelope: pb.Post) -> None:
+        post = unwrap(envelope)
+        # To settle, the site has worked on its exact rows, and any later reply could show how.
+        in_turn = not self._has_settled or isinstance(post, FOR_MASKS)
+        require(in_turn, "a post came after the site had settled")
         stage = self._fold(envelope.fold) if envelope.fold else self
         stage._dispatch(envelope)
+        self._has_settled |= isinstance(post, pb.Settle)
 
     def _fold(self, number: int) -> "Stage":
         """Returns a fold, which starts from the agreed schema and spends this stage's budget.

@@ -75,6 +75,7 @@ JOBS = {
         "where": f"{TARGET} OR elsewhere",
         "time": "days",
     },
+    "validate on one": {"where": f"{TARGET} OR elsewhere", "validate": "sites", **LINEAR},
     "evaluate one": {"kind": "evaluate", "where": f"{TARGET} OR elsewhere", "by": "colour"},
 }
 QUICK = {("describe one", "standard")}

@@ -1,5 +1,6 @@
 """Replays a job's posts to a site whose table has one subject more or fewer."""
 
+import asyncio
 import math
 from collections import defaultdict
 from copy import deepcopy
@@ -10,8 +11,11 @@ import numpy as np
 
 from copac.common import pb
 from copac.common.protocol import levels
+from copac.common.protocol.convert import settings_to_wire
 from copac.common.protocol.envelope import unwrap
 from copac.common.protocol.plan import QUERIES
+from copac.common.settings.jobs import job_settings
+from copac.common.settings.study import StudySettings
 from copac.player.privacy import gate
 from copac.player.privacy.accountant import Accountant
 from copac.player.runtime.player import Player
@@ -50,7 +54,16 @@ class Recorder(Player):
 def posts_of(tables, settings, options):
     """Runs a job, and returns the frames that its first site got."""
     group = [harness.player(name, tables[name], kind=Recorder, **options) for name in tables]
-    harness.run(group, **settings)
+
+    async def job():
+        async with harness.bench(*group) as running:
+            kind = settings.get("kind")
+            chosen = StudySettings(analyses=settings["analyses"]) if kind == "study" else None
+            wire = settings_to_wire(chosen or job_settings(**settings))
+            request = pb.SubmitRequest(settings=wire, sites=len(group))
+            await running.finish(running.center.submit(request))
+
+    asyncio.run(job())
     return group[0].frames
 
 

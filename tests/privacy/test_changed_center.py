@@ -1,18 +1,26 @@
 """A site holds to its guarantee when a center sends what the documented commands never would."""
 
+from copy import deepcopy
+
 import numpy as np
 import pytest
 
 from copac.center import launch
 from copac.common import pb
+from copac.common.data.cells import MOST_CATEGORIES
 from copac.common.errors import CopacError
-from copac.common.protocol.envelope import wrap
+from copac.common.models.model import Forest
+from copac.common.protocol.envelope import unwrap, wrap
 from copac.common.protocol.plan import QUERIES
 from copac.common.settings.jobs import job_settings
+from copac.common.settings.train import TrainSettings
+from copac.player.privacy.budget import SMALLEST_BOUND
 from copac.player.privacy.policy import Policy
 from copac.player.runtime.player import Player
 from tests import harness
 from tests.harness import count_labels, scripted
+from tests.privacy import neighbours
+from tests.privacy.test_neighbours import SITE, TOLD_ONLY_WITHOUT_NOISE, recorded
 
 STANDARD = Policy(bytes(32), privacy_limit=20)
 
@@ -108,3 +116,76 @@ def test_the_steering_budget_spent_twice_is_charged_twice():
     assert "another question in this one's place" in reply(question(2)).reason
     assert isinstance(reply(question(2), job="1" * 12), pb.Numbers)
     assert member.state.totals.spent == 2
+
+
+def asked(query, bound=1):
+    post = wrap(query, pb.Post)
+    post.terms.CopyFrom(pb.Terms(bound=bound, share=0.1))
+    return post
+
+
+def conduct(frame, *posts):
+    """What a site does in a standard job of these posts, after it has agreed on the schema."""
+    queries = {type(unwrap(post)) for post in posts if isinstance(post, pb.Post)}
+    start = harness.start(queries, privacy="standard")
+    frames = [harness.batch(start, harness.agreement(), *posts)]
+    return neighbours.conduct(frames, SITE, frame, harness.table(0), {})
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("scale", [0, -1, 1e-25, 1e-15, 1e15, 3e38])
+@pytest.mark.parametrize("bound", [1e-35, 2 * SMALLEST_BOUND, 1, 3e38])
+def test_a_networks_gradient_is_clipped_at_any_scale(scale, bound):
+    """The hidden layer has no gradient at first, so a tiny scale makes a row's squares vanish."""
+    query = asked(pb.NetworkGradient(output_scale=scale), bound)
+    posts = pb.Begin(), pb.BeginNetwork(hidden=[4]), query
+    frame = harness.table(0)
+    row = harness.parts(harness.cohort(frame), privacy="standard", site=SITE).training[0]
+    one, other = (conduct(rows, *posts) for rows in (frame, frame.drop(row)))
+    assert neighbours.faults(one, other) == []
+    assert one.replies[0].HasField("refusal") == (bound < SMALLEST_BOUND)
+
+
+@pytest.mark.parametrize("name", sorted(TOLD_ONLY_WITHOUT_NOISE - {"Standardize"}))
+def test_a_post_that_lets_one_row_move_others_is_refused_under_noise(name):
+    (reply,) = conduct(harness.table(0), pb.Begin(), getattr(pb, name)()).replies
+    assert reply.HasField("refusal")
+
+
+@pytest.mark.slow
+def test_a_regression_under_noise_is_not_shifted_by_the_sites_median():
+    frame, options, frames = recorded("regression-sites", "standard")
+    frames = deepcopy(frames)
+    for each in frames:
+        names = [type(unwrap(post)) for post in each.batch.posts]
+        if pb.SetTerms in names:
+            standardize = wrap(pb.Standardize(centers=[0, 0], scales=[1, 1]), pb.Post)
+            each.batch.posts.insert(names.index(pb.SetTerms) + 1, standardize)
+    last = neighbours.conduct(frames, SITE, frame, frame, options).replies[-1]
+    assert "standard units were asked for under noise" in last.refusal.reason
+
+
+def test_no_reply_tells_what_a_site_did_when_it_settled():
+    """A site with --min-group held-out rows spends its δ, and would refuse a further test."""
+    frame = harness.table(0)
+    held_out = harness.parts(harness.cohort(frame), privacy="standard", site=SITE).certificate
+    constant = Forest(np.zeros(1)).to_wire()
+    settle = asked(pb.Settle(finish=pb.Finish(models=[1])))
+    posts = pb.SetModel(model=1, parameters=constant), settle, asked(pb.CountErrors(model=1))
+    five, four = (conduct(frame.drop(held_out[kept:]), *posts) for kept in (5, 4))
+    assert neighbours.faults(five, four) == []
+    assert "after the site had settled" in five.replies[-1].refusal.reason
+
+
+def test_the_choice_of_a_label_does_not_decide_whether_numbers_are_categories():
+    """The rows with this label have just as many values as may be categories, or one more."""
+
+    def filled(labelled):
+        frame = harness.table(0, 600).assign(a=np.arange(600.0) / 7)
+        frame.loc[labelled:, "colour"] = None
+        settings = TrainSettings(label="colour", privacy="standard")
+        cohort = harness.source(frame, label="label").cohort(settings)
+        column = pb.Column(name="a", kind=pb.KIND_TEXT, categories=["0", "1"])
+        return np.isfinite(cohort.values(column)).sum()
+
+    assert filled(MOST_CATEGORIES) == filled(MOST_CATEGORIES + 1)

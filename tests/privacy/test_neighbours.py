@@ -12,8 +12,11 @@ import pandas as pd
 import pytest
 
 from copac.common import pb
+from copac.common.data import blocks
 from copac.common.protocol.envelope import unwrap
 from copac.common.protocol.plan import QUERIES
+from copac.common.settings.jobs import SETTINGS, job_settings
+from copac.common.settings.study import Analysis
 from copac.common.settings.train import TrainSettings
 from copac.player.finish.choice import fit_own
 from copac.player.jobs import train
@@ -61,14 +64,25 @@ JOBS = {
         "formula": "a ~ spline(b, 2)",
         "group": "patient",
     },
+    "regression-sites": {
+        "kind": "regression",
+        "family": "linear",
+        "formula": "a ~ b",
+        "site_intercepts": True,
+    },
     "evaluate": {"kind": "evaluate", "by": "colour"},
     "evaluate-visits": {"kind": "evaluate", "group": "patient"},
     "cohort": {**COHORT, "label": "ill", "model": "linear", "steps": 2},
     "cohort-visits": {**COHORT, "kind": "describe", "group": "patient", "first": "days"},
     "cohort-evaluate": {**COHORT, "kind": "evaluate", "by": "shade", "group": "patient"},
+    "study": {"kind": "study"},
 }
 # Under noise, the gate lets the answers to these through only in a job that sends rows.
 ONLY_BESIDE_ROWS = {"Appraise", "Finish", "RankEvents", "Test", "WorthTesting"}
+# No job under noise is told these. `test_changed_center` shows that a site refuses them.
+TOLD_ONLY_WITHOUT_NOISE = {"Join", "LearnAlone", "Reserve", "Standardize"}
+# The one needs the state that `Reserve` makes, and the other reads no row.
+TOLD_ONLY_BESIDE_ROWS = {"CapWeights", "AddTrees"}
 QUICK = {("linear", "standard"), ("describe", "strict")}
 
 
@@ -125,7 +139,17 @@ def record(job, level):
         tables[SITE]["days"] *= 24
     if settings.get("kind") == "evaluate":
         settings["model_file"] = foreign_model(settings.get("time"))
+    if settings.get("kind") == "study":
+        settings["analyses"] = analyses(privacy=level, **LEVELS[level])
     return tables[SITE], options, neighbours.posts_of(tables, settings, options)
+
+
+def analyses(**level):
+    return (
+        Analysis(job_settings("describe", columns=["b"], **level), "baseline"),
+        Analysis(job_settings(model="linear", steps=1, **level), "model"),
+        Analysis(job_settings("evaluate", where="a > 0", **level), "test", model_from="model"),
+    )
 
 
 recorded = cache(record)
@@ -151,9 +175,28 @@ def cases():
 @pytest.mark.parametrize(("job", "level"), list(cases()))
 def test_one_subject_moves_only_noised_sums_and_within_their_bounds(job, level, monkeypatch):
     recorded(job, level)
-    if job != "linear":  # a site's tuning takes most of the time, and comes after its last sum
+    if job not in ("linear", "study"):  # a site's tuning is slow, and comes after its last sum
         monkeypatch.setattr(train, "keep_model", lambda *_: None)
     assert faults(*recorded(job, level)) == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "job", ["visits", "describe-visits", "regression-visits", "evaluate-visits"]
+)
+def test_a_subject_with_more_rows_than_a_block_is_bounded_as_a_whole(job, monkeypatch):
+    frame, options, frames = recorded(job, "standard")
+    small = blocks.BlockSizes(cells=0, fewest_rows=70, most_rows=70, kept_cells=0)
+    monkeypatch.setattr(blocks, "SIZES", small)
+    monkeypatch.setattr(train, "keep_model", lambda *_: None)
+    scattered = pd.concat([frame, frame[:200].assign(patient="new")]).sort_index(kind="stable")
+    own, theirs = (neighbours.conduct(frames, SITE, t, frame, options) for t in (frame, scattered))
+    assert not any(reply.HasField("refusal") for reply in own.replies)
+    assert neighbours.faults(own, theirs) == []
+
+
+def test_these_jobs_are_of_every_kind():
+    assert {job.get("kind", "train") for job in JOBS.values()} == SETTINGS.keys()
 
 
 @pytest.mark.slow
@@ -165,6 +208,9 @@ def test_these_jobs_ask_every_query_that_noise_allows(level):
         asked |= {type(unwrap(post)).__name__ for frame in frames for post in frame.batch.posts}
     possible = {name for name, query in QUERIES.items() if not (query.up_to or query.with_rows)}
     assert possible - asked == ONLY_BESIDE_ROWS
+    # A post that needs no reply can still change what later sums are made of.
+    told = {post.__name__ for post in HANDLERS} - QUERIES.keys()
+    assert told - asked == TOLD_ONLY_WITHOUT_NOISE | TOLD_ONLY_BESIDE_ROWS
 
 
 @pytest.mark.parametrize("level", LEVELS)

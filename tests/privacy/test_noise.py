@@ -96,6 +96,14 @@ def test_no_subject_moves_a_sum_by_more_than_the_bound(seed, form):
     assert 0 < max(np.linalg.norm(everyone - total(subjects != s)) for s in range(6)) <= 0.7001
 
 
+@pytest.mark.parametrize(("precision", "size"), [(np.float32, 1e-24), (np.float64, 1e-163)])
+def test_a_factor_whose_square_underflows_does_not_hide_a_long_row(precision, size):
+    small, large = (np.full((1, 1), value, precision) for value in (size, 1e-10 / size))
+    rows = Rows(None, small, np.zeros(1))
+    for terms, design in (small, large), (large, small):
+        assert Sum(rows, terms, design).total(1e-15).item() <= 1e-15
+
+
 def test_a_center_that_understates_the_bound_gets_clipped_rows():
     async def understated(sites):
         return await count_labels(sites, share=0.9, bound=0.01)
