@@ -47,6 +47,8 @@ class Predictor:
 
     def predict_proba(self, table: Any, **options: Any) -> Floats:
         """Returns a row for each of the table's, and a column for each of `classes_`."""
+        if self.file.schema.survival:
+            raise InputError("a model of the time to an event has no classes: use predict_risk")
         if not len(self._labels):
             raise InputError("a regression has no probabilities")
         return each_block(self.file.model.proba, self.blocks(table, **options))[:, self.order]

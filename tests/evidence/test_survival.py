@@ -157,6 +157,11 @@ def test_the_reports_say_that_the_figures_are_estimates(trained, capsys):
     assert trained.report["columns"] == ["a", "b", "c", "sex"]
 
 
+def test_asking_for_probabilities_points_to_the_risks(trained):
+    with pytest.raises(copac.InputError, match="use predict_risk"):
+        trained.shared.predict_proba(table(3, 5))
+
+
 def test_the_equation_gives_the_models_risks(trained):
     equation, row = trained.report["equation"], table(3, 1)
     values = {"(intercept)": 1, f"sex={row.sex[0]}": 1, **row.iloc[0]}
