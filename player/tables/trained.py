@@ -348,9 +348,12 @@ def matching(new: Array, old: Array) -> Mask:
     matches = np.zeros(new.shape, bool)
     for k in range(HASHES if len(old) else 0):  # `np.isin` would take ten times the memory
         known = np.sort(old[:, k])
+        order = new[:, k].argsort()  # in which a search stays within the processor's cache
         for span in spans(len(new)):
-            sought = new[span, k]
-            matches[span, k] = known.take(known.searchsorted(sought), mode="clip") == sought
+            rows = order[span]
+            sought = new[rows, k]
+            matches[rows, k] = known.take(known.searchsorted(sought), mode="clip") == sought
+        del known, order
     return matches
 
 
