@@ -17,7 +17,7 @@ from copac.common.fitting.linear import Problem, worth_a_linear_fit
 from copac.common.models.model import Forest, Linear, Model, blend
 
 RIDGES = 10 ** np.arange(5, -8.1, -0.25)  # from which a change's prior is picked
-MOST_ROWS = 250_000  # that a site goes on from the shared model with, which bounds its memory
+MOST_ROWS = 200_000  # that a site goes on from the shared model with, which bounds its memory
 
 
 @dataclass(frozen=True)
