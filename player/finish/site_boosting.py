@@ -16,6 +16,7 @@ from copac.common.families.family import Family
 from copac.common.fitting.boosting import Boosting
 from copac.common.fitting.grower import grow
 from copac.common.fitting.leaf_values import LEAF, newton_values
+from copac.common.fitting.linear import Problem
 from copac.common.models.model import Forest, Model, Tree, blend
 from copac.common.models.shape import Shape
 from copac.player.finish.tuning import is_evidence
@@ -31,6 +32,7 @@ class SiteBoostingParameters:
     highest_rate: float = 0.4
     extension: float = 1.25  # all the rows bear so many times the trees that a fold's do
     patience: int = 3  # further trees that do not lower the loss
+    level_ridge: float = 0.01  # keeps the best level finite at a site with no event
 
 
 PARAMS = SiteBoostingParameters()
@@ -44,14 +46,14 @@ class Fold:
         self._bins = rows.bins
         self._held_out = held_out
         self._training = rows[~held_out]
-        self.validation = rows[held_out]
+        self._validation = rows[held_out]
         self._scores = scores.copy()
         self.shapes: list[Shape] = []
 
     @property
     def loss(self) -> float:
         """The total over the rows that are held out."""
-        return self._family.value(self.validation, self._scores[self._held_out])
+        return self._family.value(self._validation, self._scores[self._held_out])
 
     def add_tree(self, random: Random) -> None:
         rows = self._training
@@ -83,8 +85,11 @@ def boost_on(
     scores = model.scores(rows)
     numbers = range(1 if one_fold else PARAMS.folds)
     folds = [Fold(rows, fold_of_row == i, scores, family) for i in numbers]
-    steps = grow_folds(folds, family, random, most_trees or PARAMS.trees)
-    if not steps:
+    steps, loss = grow_folds(folds, random, most_trees or PARAMS.trees)
+    # The level is for `tune` to move, under its prior. So the trees must gain more than it could.
+    measured = fold_of_row < len(folds)
+    levelled = loss_at_best_level(rows[measured], scores[measured], family)
+    if not is_evidence(levelled, loss, rows[measured].count, family):
         return model
 
     trees = []
@@ -99,8 +104,8 @@ def boost_on(
     return blend([model, Forest(no_bias, trees)], [1, 1], no_bias)
 
 
-def grow_folds(folds: list[Fold], family: Family, random: Random, most_trees: int) -> int:
-    """Adds trees to the folds while their loss falls, and returns how many steps to keep."""
+def grow_folds(folds: list[Fold], random: Random, most_trees: int) -> tuple[int, float]:
+    """Adds trees to the folds while their loss falls. Returns the steps to keep, and that loss."""
     losses = [sum(fold.loss for fold in folds)]
     steps = 0
     while len(losses) <= min(most_trees, steps + PARAMS.patience):
@@ -108,10 +113,13 @@ def grow_folds(folds: list[Fold], family: Family, random: Random, most_trees: in
             fold.add_tree(random)
         losses.append(sum(fold.loss for fold in folds))
         steps = math.ceil(PARAMS.extension * np.argmin(losses))
-    measured = sum(fold.validation.count for fold in folds)
-    if not is_evidence(losses[0], min(losses), measured, family):
-        return 0
-    return min(steps, most_trees)
+    return min(steps, most_trees), min(losses)
+
+
+def loss_at_best_level(rows: Rows, scores: Floats, family: Family) -> float:
+    """Returns the total loss once all scores are shifted alike, by what suits these rows best."""
+    problem = Problem(rows, family, np.ones((len(rows), 1)), scores)
+    return problem.value(problem.solve(PARAMS.level_ridge, np.zeros((1, scores.shape[1]))))
 
 
 def leaf_values(gradient: Floats, hessian: Floats, leaves: Ints, size: int) -> Floats:

@@ -86,3 +86,18 @@ def test_effort_is_not_doubled_for_a_goal_that_no_site_could_show():
     tables = {"a": plane(random, 120), "b": plane(random, 30)}
     report = train(tables, epsilon=0.01, learner="pooled", model="linear", share_rows="all").report
     assert len(report["rounds"]) <= 3
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_site_that_saw_no_event_keeps_a_real_risk(seed):
+    random = np.random.default_rng(seed)
+
+    def draw(rows):
+        frame = plane(random, rows)
+        return frame.assign(label=random.random(rows) < 0.03 * (1 + np.tanh(frame.a)))
+
+    tables = {f"s{i}": draw(200) for i in range(12)}
+    tables["s0"] = tables["s0"].assign(label=False)
+    result = train(tables, seed=seed)
+    # Six missing events are evidence of a lower rate, but not of one a hundred times lower.
+    assert result.models["s0"].predict_proba(draw(2000))[:, 1].mean() > 0.002
