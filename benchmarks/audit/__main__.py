@@ -34,8 +34,8 @@ from copac.result import Result
 
 ROOT = Path(__file__).parents[2]
 PUBLIC = ("stroke", "adult", "gusto", "blobs", "letter")
-SIZES = {None: 1, 2000: 2, 250: 6}  # the rows at each of four sites, with the seeds for that size
-REPEATS = {2000: 1, 250: 4}  # the same, for a whole limit's worth of jobs
+SIZES = {None: 1, 2000: 2, 250: 20}  # the rows at each of four sites, with the seeds for that size
+REPEATS = {2000: 1, 250: 12}  # the same, for a whole limit's worth of jobs
 PAIRS = 20  # of jobs that are subtracted, for each line of that table
 SECRETS = 5  # under which each strict job is run
 Case = tuple[Tables, Tables]  # to train on, and to test on

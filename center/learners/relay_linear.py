@@ -41,6 +41,8 @@ class RelayLinearParams:
     hessian_steps: tuple[int, ...] = (0, 4)
     # The Hessians get this share of the model's privacy budget.
     hessian_share: float = 0.2
+    # With fewer rows for each feature, a weak model's gradients cannot spend the whole budget.
+    ample_rows_per_feature: float = 300
     # With more features than this, only the Hessian's diagonal is asked for.
     full_hessian_features: int = 300
     # A row's curvature is clipped at this share of the mean so far. A low bound means little noise,
@@ -164,7 +166,8 @@ class NoisedObjective:
 
     async def __call__(self, weights: Floats) -> NoisyGradient | None:
         sums = self._sums
-        share = sums.take_privacy("linear", 1 / (self._steps - self._step))
+        most = self._most_privacy() / self._steps
+        share = sums.take_privacy("linear", 1 / (self._steps - self._step), most)
         bound = self._radius * sums.job.family.sensitivity()
         query = pb.Gradient(weights=weights.ravel().tolist(), radius=self._radius)
         if self._center.any():
@@ -182,6 +185,18 @@ class NoisedObjective:
             self._center, self._radius = center_and_radius(sums.job.schema, means)
         self._step += 1
         return gradient
+
+    def _most_privacy(self) -> float:
+        """Returns the largest share of the job's budget that all the gradients may spend.
+
+        Each feature's sum is an equation in the labels. Where there are few rows for each, and the
+        labels are mostly chance, less noise would help an attacker more than it helps the model.
+        """
+        sums = self._sums
+        if not sums.job.family.categorical:
+            return 1
+        rows_per_feature = sums.rows / sums.job.schema.features
+        return rows_per_feature * (1 + self._rule.score_variance) / PARAMS.ample_rows_per_feature
 
     async def _update_hessian(self, at: pb.Gradient) -> None:
         sums = self._sums

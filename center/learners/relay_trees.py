@@ -50,6 +50,7 @@ class TreesParameters:
     # and would help an attacker to solve for the labels.
     uncertain_leaves: int = 8
     uncertain_privacy: float = 0.2  # of a step's share of the budget; the rest may go unspent
+    uncertain_ample_rows: int = 4000  # fewer are easier to solve for, and get less in proportion
     # A quantity's Hessian shares a row's bound with the gradient, and is multiplied by this.
     quantity_hessian_scale: float = 0.4
 
@@ -214,7 +215,8 @@ class RelayTrees:
         if not self._sums.uncertain:
             return self._sums.take_privacy("trees", part_of_rest)
         part_of_whole = max(trees / self._params.trees, least_part)
-        most = PARAMS.uncertain_privacy * part_of_whole * self._whole_privacy
+        allowed = PARAMS.uncertain_privacy * min(self._sums.rows / PARAMS.uncertain_ample_rows, 1)
+        most = allowed * part_of_whole * self._whole_privacy
         return self._sums.take_privacy("trees", part_of_rest, most)
 
 

@@ -75,6 +75,10 @@ class CentredHessian:
         of_features = centred + np.outer(self.means, of_intercept)
         return np.asarray(np.vstack([of_features, of_intercept]) * self.output_shares)
 
+    def mean_square(self, weights: Floats) -> float:
+        """Returns about the mean square of the scores that these weights give the rows."""
+        return abs(float(np.vdot(weights, self.times(weights)))) / self.intercept
+
 
 class KalmanNewton:
     """A step rule in which a Kalman filter follows the gradient, so that its noise averages out.
@@ -109,9 +113,7 @@ class KalmanNewton:
         outputs = self.trial.shape[1]
         step = self._to_posterior_mean() * PARAMS.damping / min(outputs, 2)
         # The quadratic model holds only near by, so a typical score may change only so far.
-        score_change = np.sqrt(
-            abs(np.vdot(step, self.hessian.times(step))) / self.hessian.intercept
-        )
+        score_change = math.sqrt(self.hessian.mean_square(step))
         step /= max(1, score_change / (1 + np.abs(self.trial).max() / 2))
         step += PARAMS.momentum * gain * (self.trial - self._previous)
         self._previous = self.trial
@@ -122,6 +124,12 @@ class KalmanNewton:
         # The prediction may be off by as much as its own size.
         self._variance += float(np.mean(predicted_change**2)) + 1e-12
         return True
+
+    @property
+    def score_variance(self) -> float:
+        """About how much the scores of `trial` vary between rows."""
+        slopes = self.trial[:-1]
+        return self.hessian.mean_square(np.vstack([slopes, -self.hessian.means @ slopes]))
 
     def forget(self) -> None:
         self._variance = math.inf
