@@ -3,6 +3,7 @@
 import asyncio
 from functools import cache
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -142,18 +143,21 @@ def test_a_log_that_this_center_would_not_have_written_fails_the_job(monkeypatch
 @pytest.mark.parametrize("moment", [0.5, 0.93])
 def test_a_late_dropout_under_a_budget_costs_the_others_nothing(options, moment):
     options = options | {"model": "stump" if "learner" in options else "trees", "max_bytes": 40_000}
-    store = Store()
-    calm = harness.run(harness.players(rows=1000, share_rows=None), store, **options)
 
-    async def job():
+    async def with_dropout(position, seed):
         group = harness.players(rows=1000, share_rows=None)
         async with harness.bench(*group, timeouts=Timeouts(grace=0.1)) as running:
-            job = running.submit(3, **options)
-            await running.reach(job, moment * store.last_position(calm["job"]))
+            job = running.submit(3, seed=seed, **options)
+            await running.reach(job, position)
             await running.stop("site1")
             return await running.finish(job)
 
-    sites = asyncio.run(job())["sites"]
-    assert sites["site1"]["lost"]
-    for name in ("site0", "site2"):
-        assert sites[name]["error"] < calm["sites"][name]["error"] + 0.07
+    def costs(seed):
+        store = Store()
+        calm = harness.run(harness.players(rows=1000, share_rows=None), store, seed=seed, **options)
+        sites = asyncio.run(with_dropout(moment * store.last_position(calm["job"]), seed))["sites"]
+        assert sites["site1"]["lost"]
+        return [sites[name]["error"] - calm["sites"][name]["error"] for name in ("site0", "site2")]
+
+    # The models and their errors are noised, so one job says little.
+    assert np.mean([costs(seed) for seed in range(3)], axis=0).max() < 0.07
