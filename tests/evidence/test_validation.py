@@ -31,6 +31,7 @@ from copac.studies.file import read_study
 from tests import harness
 from tests.privacy.neighbours import Recorder
 
+AMPLE_ROWS = 2000  # at each site; on far fewer, a job leaves some of its budget unspent
 QUICK = {"validate": "sites", "model": "linear", "steps": 3}
 
 
@@ -122,7 +123,7 @@ def test_every_kind_of_label_is_summarised(label, options, metric, best, privacy
     [("standard", None, 2), pytest.param("strict", 3, None, marks=pytest.mark.slow)],
 )
 def test_the_ledger_charges_what_the_report_states(privacy, epsilon, spent):
-    group = harness.players(3, 600)
+    group = harness.players(3, AMPLE_ROWS)
     report = harness.run(group, privacy=privacy, **QUICK)
     stated = (report["privacy"]["mu"] / 2) ** 2
     assert report["privacy"]["epsilon"] == (epsilon or 15.5)
@@ -133,14 +134,15 @@ def test_the_ledger_charges_what_the_report_states(privacy, epsilon, spent):
 
 @cache
 def frames(privacy):
-    group = [harness.player(name, frame, kind=Recorder) for name, frame in harness.tables().items()]
+    tables = harness.tables(rows=AMPLE_ROWS)
+    group = [harness.player(name, frame, kind=Recorder) for name, frame in tables.items()]
     harness.run(group, privacy=privacy, **QUICK)
     return group[0].frames
 
 
 def refusal(privacy, change):
     """Replays a job's posts to a site with a change to each, and returns its reason to refuse."""
-    (member,) = harness.players(1)
+    (member,) = harness.players(1, AMPLE_ROWS)
     for frame in deepcopy(frames(privacy)):
         for post in frame.batch.posts:
             change(post)
