@@ -219,6 +219,8 @@ def blend(members: Sequence[Model], weights: ArrayLike, bias: Floats) -> Model:
             bias = bias + weight * member.bias
             for part, share in zip(member.members, member.weights.tolist(), strict=True):
                 parts[part] += weight * share
+        elif isinstance(member, Forest) and not member.trees:
+            bias = bias + weight * member.base
         else:
             parts[member] += weight
     parts = {part: weight for part, weight in parts.items() if weight}

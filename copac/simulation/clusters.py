@@ -1,6 +1,6 @@
 """Linear regression at groups of like sites."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,19 +14,20 @@ CLUSTERS = 4
 
 @dataclass(frozen=True)
 class LinearPopulation(Population):
-    """A linear outcome of standard normal features, with noise of variance 1."""
+    """A linear outcome of standard normal features, with normal noise."""
 
     dim: int
     coefficients: Floats
+    noise: float = 1.0  # its standard deviation
 
     def draw(self, count: int, random: Random) -> tuple[Floats, Array]:
         x = random.normal(size=(count, self.dim))
-        return x, x @ self.coefficients + random.normal(size=count)
+        return x, x @ self.coefficients + self.noise * random.normal(size=count)
 
     def true_error(self, model: Model, schema: Schema, count: int, random: Random) -> float:
         """Returns the squared error in excess of the noise's."""
         if not isinstance(model, Linear):
-            return super().true_error(model, schema, count, random) - 1
+            return Population.true_error(replace(self, noise=0), model, schema, count, random)
         true_weights = np.append(self.coefficients, 0)  # the intercept comes last
         return float(np.square(model.weights[:, 0] - true_weights).sum())
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from copac.common.errors import InputError
-from copac.common.models.model import Linear
+from copac.common.models.model import Blend, Forest, Linear, blend
 from copac.simulation import repeats
 from copac.simulation.run import build, simulate
 from copac.simulation.scenario import Population
@@ -24,6 +24,18 @@ def test_the_exact_error_of_a_linear_model_is_what_sampling_finds():
         model = Linear(weights[:, None])
         sampled = Population.true_error(cloud, model, schema, 100_000, random)
         assert cloud.true_error(model, schema, 0, random) == pytest.approx(sampled, abs=0.005)
+
+
+def test_the_excess_error_of_any_model_is_free_of_the_labels_noise():
+    job = simulate("clusters", sites=1, dim=3, strategy="local", sample=200)
+    schema = job.models["site0"].file.schema
+    (population,) = build("clusters", sites=1, dim=3).populations
+    right = Linear(np.append(population.coefficients, 0)[:, None])
+    shifted = blend([right, Forest(np.array([0.02]))], [1, 1], np.zeros(1))
+    assert isinstance(shifted, Linear)
+    random = np.random.default_rng(0)
+    for model in (shifted, Blend([shifted], [1], np.zeros(1))):
+        assert population.true_error(model, schema, 1000, random) == pytest.approx(4e-4, rel=0.01)
 
 
 def test_long_servedio_has_its_three_kinds_of_row():
