@@ -38,7 +38,7 @@ spec:
                   cd /backups
                   rm -rf partial
                   copac backup --state /state/center --out partial >/dev/null
-                  name=center-`date -u +%Y%m%dT%H%M%SZ`
+                  name=center-`date -u +%Y%m%dT%H%M%S.%3NZ`
                   mv -T partial "$name"
                   ls -d center-* | head -n -{{ int .Values.backup.keep }} | xargs -r rm -r
                   echo "Wrote $name."
