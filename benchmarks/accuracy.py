@@ -42,7 +42,10 @@ def measure(case: Path, label: str, **options: Any) -> dict[str, float]:
     result = copac.train(train, label, in_process=True, **options)
     models, totals = result.models, result.report["totals"]
     classes = next(iter(models.values())).classes_
-    guesses = [(m.predict_proba if len(classes) else m.predict)(test[s]) for s, m in models.items()]
+    guesses = [
+        (model.predict_proba if len(classes) else model.predict)(test[site], ignore_units=True)
+        for site, model in models.items()
+    ]
     labels = pd.concat(test[site][label] for site in models)
     site_errors = {
         f"error at {site}": score(guess, test[site][label], classes).error
