@@ -58,6 +58,9 @@ def labels(cases: Cases) -> str:
     add_line(f"`{name}`, `--model network`", 2000, [network])
     with_files = [audit_at_size(case, 250, seed, own_files=True) for seed in range(SIZES[250])]
     add_line(f"`{name}`, with the sites' own files", 250, with_files)
+    last_name, last_case = list(cases.items())[-1]  # by default one whose sites add many trees
+    with_trees = audit_at_size(last_case, 2000, 0, own_files=True)
+    add_line(f"`{last_name}`, with the sites' own files", 2000, [with_trees])
     # These jobs would stop boosting long before 300 trees.
     with patch.multiple(EarlyStopping, update=never_stop, optimistic_loss=0.0):
         control = audit_at_size(case, 250, 0, privacy="exact", model="trees", steps=300)

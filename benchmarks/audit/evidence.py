@@ -4,11 +4,9 @@ Once the models are known, a row adds one known vector to a sum if its label is 
 of that vector if it is 1.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 from scipy import sparse
@@ -19,17 +17,12 @@ from copac.common import pb
 from copac.common.arrays import Array, Floats, Mask, row_squares
 from copac.common.data.rows import Rows
 from copac.common.families import family_of
-from copac.common.fitting.booster import Booster
-from copac.common.fitting.boosting import Step
 from copac.common.fitting.network import initial
 from copac.common.models.layers import Layers
-from copac.common.models.model import Blend, Forest, Network
-from copac.common.protocol.packing import unpack_numbers, unpack_shape
-from copac.player.tables.split import TRAINING
+from copac.common.models.model import Blend, Forest, Model, Network
+from copac.common.protocol.packing import pack_shape, unpack_numbers, unpack_shape
+from copac.player.tables.split import CERTIFICATE, TRAINING
 from copac.result import Result
-
-Grown = list[tuple[Booster, list[Step]]]
-"""Each booster that a site ran for itself, with the steps that it took."""
 
 LEAF_NOISE = 0.02  # the slack with which the solver fits a site's exact sums
 
@@ -195,6 +188,7 @@ class Replay:
         matrices = self.network.matrices
         inputs, outputs = layers.forward(matrices, self.rows.inputs)
         slopes = layers.backward(matrices, outputs, np.ones_like(outputs[-1]))
+        slopes[-1] = slopes[-1] * total.query.output_scale
         by_layer = list(zip(inputs, slopes, strict=True))
         norms = np.sqrt(sum(row_squares(into) * row_squares(slope) for into, slope in by_layer))
         largest = total.bound / norms
@@ -204,48 +198,32 @@ class Replay:
             yield Sums(Outer(into, slope), terms, values.ravel(), total.noise)
 
 
-@contextmanager
-def watching_sites() -> Iterator[Grown]:
-    """Records the sums behind each tree that a site grows for itself."""
-    grown: Grown = []
-    fit = Booster.fit
-
-    def watched(booster: Booster, *arguments: Any) -> Any:
-        steps: list[Step] = []
-        grown.append((booster, steps))
-        step = booster.step
-
-        async def recorded(*arguments: Any) -> Step:
-            steps.append(await step(*arguments))
-            return steps[-1]
-
-        with patch.object(booster, "step", recorded):
-            return fit(booster, *arguments)
-
-    with patch.object(Booster, "fit", watched):
-        yield grown
-
-
-def file_sums(result: Result, grown: Grown, targets: Targets) -> Iterator[Sums]:
-    """Yields the gradients behind the trees in each site's file, as if its leaves gave them."""
+def file_sums(result: Result, sent: Mapping[str, Model], targets: Targets) -> Iterator[Sums]:
+    """Yields the gradients behind the trees that each site added, as if its file gave them."""
+    rows = targets.rows
     for site, predictor in result.models.items():
         model = predictor.file.model
-        members = model.members if isinstance(model, Blend) else [model]
+        shared = [pack_shape(each.trees[0].shape, rows.schema) for each in forests(sent[site])]
         weights = (targets.sites == site).astype(float)
-        for member in members:
-            if isinstance(member, Forest) and member.trees:
-                for sums in _forest_sums(member, grown, targets.rows, weights):
-                    yield sums.over(targets.parts == TRAINING)
+        for forest in forests(model):
+            if pack_shape(forest.trees[0].shape, rows.schema) not in shared:
+                start = model.scores(rows) - forest.scores(rows)
+                yield from _forest_sums(forest, start[:, 0], targets, weights)
 
 
-def _forest_sums(forest: Forest, grown: Grown, rows: Rows, weights: Floats) -> Iterator[Sums]:
-    """Finds the booster that grew a forest, by its first tree, and yields that booster's sums."""
-    for booster, steps in grown:
-        if not booster.trees or not np.array_equal(booster.trees[0].values, forest.trees[0].values):
-            continue
-        scores = booster.start.scores(rows)[:, 0]
-        for tree, step in zip(forest.trees, steps, strict=False):
-            leaves = tree.shape.leaves(rows.bins)
-            matrix = by_leaf(leaves, tree.shape.size, weights)
-            yield Sums(matrix, residuals(scores), step.totals[0][0, :, 0], LEAF_NOISE)
-            scores = scores + tree.values[leaves, 0]
+def forests(model: Model) -> list[Forest]:
+    members = model.members if isinstance(model, Blend) else [model]
+    return [member for member in members if isinstance(member, Forest) and member.trees]
+
+
+def _forest_sums(
+    forest: Forest, scores: Floats, targets: Targets, weights: Floats
+) -> Iterator[Sums]:
+    """Yields the exact sums in a forest's leaves, which has gone on from these scores."""
+    rows = targets.rows
+    for tree in forest.trees:
+        leaves = tree.shape.leaves(rows.bins)
+        matrix = by_leaf(leaves, tree.shape.size, weights)
+        terms = np.where(targets.parts != CERTIFICATE, residuals(scores), 0)
+        yield Sums(matrix, terms, matrix @ np.choose(rows.y, terms), LEAF_NOISE)
+        scores = scores + tree.values[leaves, 0]

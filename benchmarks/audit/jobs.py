@@ -155,14 +155,13 @@ def audit(
     second job; and if asked for `members`, the share of the training rows that were `found` among
     as many others.
     """
-    with evidence.watching_sites() as grown:
-        job = trained(train, seed, seed=seed, **options)
+    job = trained(train, seed, seed=seed, **options)
     result = job.result
     targets = targets_of(train, result)
     labels = targets.rows.y
 
     def file_sums(targets: Targets) -> list[Sums]:
-        return list(evidence.file_sums(result, grown, targets)) if own_files else []
+        return list(evidence.file_sums(result, job.sent, targets)) if own_files else []
 
     models = job.sent
     if own_files:
