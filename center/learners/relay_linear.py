@@ -191,12 +191,14 @@ class NoisedObjective:
 
         Each feature's sum is an equation in the labels. Where there are few rows for each, and the
         labels are mostly chance, less noise would help an attacker more than it helps the model.
+        A rare class leaves the attacker less to gain, and the model less to learn from.
         """
         sums = self._sums
         if not sums.job.family.categorical:
             return 1
         rows_per_feature = sums.rows / sums.job.schema.features
-        return rows_per_feature * (1 + self._rule.score_variance) / PARAMS.ample_rows_per_feature
+        certainty = (1 + self._rule.score_variance) / sums.job.family.information
+        return certainty * rows_per_feature / PARAMS.ample_rows_per_feature
 
     async def _update_hessian(self, at: pb.Gradient) -> None:
         sums = self._sums

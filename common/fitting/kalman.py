@@ -23,6 +23,8 @@ class KalmanParams:
     noise_margin: float = 0.5
     # The least curvature that an average row is taken to have.
     least_curvature: float = 1e-4
+    # A step is taken to have overshot only by more than so many times the gradient's noise.
+    overshoot_margin: float = 4.0
 
 
 PARAMS = KalmanParams()
@@ -75,6 +77,11 @@ class CentredHessian:
         of_features = centred + np.outer(self.means, of_intercept)
         return np.asarray(np.vstack([of_features, of_intercept]) * self.output_shares)
 
+    def multiply(self, factor: float) -> None:
+        self.intercept *= factor
+        self.row_curvature *= factor
+        self.eigenvalues = factor * self.eigenvalues
+
     def mean_square(self, weights: Floats) -> float:
         """Returns about the mean square of the scores that these weights give the rows."""
         return abs(float(np.vdot(weights, self.times(weights)))) / self.intercept
@@ -96,6 +103,7 @@ class KalmanNewton:
         self._rows = rows
         self._gradient = np.zeros_like(self.trial)  # the filter's estimate, at `trial`
         self._variance = math.inf  # of that estimate
+        self._previous_gradient = self._gradient
         curvatures = family.constant_hessian
         curvature = float(curvatures.sum())
         self._output_shares = np.maximum(curvatures / curvature, 1 / len(curvatures) ** 2)
@@ -106,6 +114,8 @@ class KalmanNewton:
         self.hessian = CentredHessian(hessian, noise, radius, self._rows, self._output_shares)
 
     def advance(self, gradient: NoisyGradient, /) -> bool:
+        if math.isfinite(self._variance):
+            self._stiffen(gradient)
         gain = 1 / (1 + gradient.noise**2 / self._variance)
         self._gradient = self._gradient + gain * (gradient.values - self._gradient)
         self._variance = gain * gradient.noise**2
@@ -117,10 +127,11 @@ class KalmanNewton:
         step /= max(1, score_change / (1 + np.abs(self.trial).max() / 2))
         step += PARAMS.momentum * gain * (self.trial - self._previous)
         self._previous = self.trial
+        self._previous_gradient = self._gradient
         self.trial = self.trial + step
 
         predicted_change = self.hessian.times(step)
-        self._gradient += predicted_change
+        self._gradient = self._gradient + predicted_change
         # The prediction may be off by as much as its own size.
         self._variance += float(np.mean(predicted_change**2)) + 1e-12
         return True
@@ -133,6 +144,19 @@ class KalmanNewton:
 
     def forget(self) -> None:
         self._variance = math.inf
+
+    def _stiffen(self, gradient: NoisyGradient) -> None:
+        """Raises the Hessian if the last step met so much curvature that a damped one overshoots.
+
+        Clipping softens a Hessian, and most where a few rows have all the curvature, as with a rare
+        event. The steps would then swing about the minimum, and never settle.
+        """
+        step = self.trial - self._previous
+        met = float(np.vdot(step, gradient.values - self._previous_gradient))
+        met -= PARAMS.overshoot_margin * gradient.noise * float(np.linalg.norm(step))
+        allowed = float(np.vdot(step, self.hessian.times(step))) / PARAMS.damping
+        if met > allowed > 0:
+            self.hessian.multiply(met / allowed)
 
     def _to_posterior_mean(self) -> Floats:
         """Returns the step to the weights' posterior mean. The intercept has no ridge."""
