@@ -47,7 +47,8 @@ async def excess_scores(sums: RelaySums, model: Model, share: float) -> Floats:
             bound = residual_bound(sums)
             (total,) = await sites.sum(query, (1,), bound, sums.all_rows, 0, share, cap)
             rows = sums.all_rows * sums.job.subject_sizes.kept_share(cap)
-            return np.array([family.excess_score(float(total / rows))])
+            noise = sites.noise(bound * cap, share)
+            return np.array([family.excess_score(float(total / rows), noise / rows)])
         bound = math.sqrt(min(outputs, 2))  # no row's gradient and Hessian are longer together
         totals = await sites.sum(query, (2, outputs), bound, sums.all_rows, 0, share, cap)
     except SiteLostError:

@@ -90,13 +90,11 @@ class Quantity(Family):
             np.sqrt(self.usual_residual**2 * hessian + (hessian_scale * hessian) ** 2)
         )
 
-    def excess_score(self, mean_residual: float) -> float:
+    def excess_score(self, mean_residual: float, noise: float) -> float:
         """Returns by how much a model's scores are too high, given the mean of its `residuals`."""
-        lowest = self.link.lowest_mean
-        predicted_mean = self.center + self.scale * mean_residual
-        if predicted_mean <= lowest:  # only noise can say so
-            return mean_residual
-        return self.score_of(predicted_mean)
+        # Nearer to the link's lowest mean, noise alone could call for a change of any size.
+        least = min(self.link.lowest_mean + self.scale * noise, self.center)
+        return self.score_of(max(self.center + self.scale * mean_residual, least))
 
     def summary(self, label_total: float, dispersion: float) -> pb.Regression:
         return pb.Regression(dispersion=dispersion)

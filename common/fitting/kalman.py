@@ -100,6 +100,7 @@ class KalmanNewton:
         self._ridges = RIDGES[: RIDGES.searchsorted(most_ridge, "right")]
         self.trial: Floats = start.astype(float)
         self._previous = self.trial
+        self._first_intercept = self.trial[-1]
         self._rows = rows
         self._gradient = np.zeros_like(self.trial)  # the filter's estimate, at `trial`
         self._variance = math.inf  # of that estimate
@@ -159,7 +160,7 @@ class KalmanNewton:
             self.hessian.multiply(met / allowed)
 
     def _to_posterior_mean(self) -> Floats:
-        """Returns the step to the weights' posterior mean. The intercept has no ridge."""
+        """Returns the step to the weights' posterior mean."""
         hessian, gradient = self.hessian, self._gradient
         curvatures = hessian.eigenvalues[:, None] * hessian.output_shares
         weights = hessian.to_eigenbasis(self.trial[:-1])
@@ -172,5 +173,15 @@ class KalmanNewton:
         best = (observed**2 / variances + np.log(variances)).sum(axis=(1, 2)).argmin()
         posterior = observed / curvatures * signals[best] / variances[best]
         slopes = hessian.from_eigenbasis(posterior - weights)
-        intercept = -gradient[-1] / (hessian.intercept * hessian.output_shares)
-        return np.vstack([slopes, intercept - hessian.means @ slopes])
+        return np.vstack([slopes, self._to_posterior_intercept() - hessian.means @ slopes])
+
+    def _to_posterior_intercept(self) -> Floats:
+        """Returns the step of the score at the features' means, under a unit ridge at its start.
+
+        With few events the noise outweighs them, and a free intercept would wander without limit.
+        """
+        curvature = self.hessian.intercept * self.hessian.output_shares
+        moved = self.trial[-1] + self.hessian.means @ self.trial[:-1] - self._first_intercept
+        observed = curvature * moved - self._gradient[-1]
+        posterior = observed * curvature / (curvature**2 + curvature + self._variance)
+        return np.asarray(posterior - moved)
