@@ -59,6 +59,14 @@ def rare_events(seed: int) -> list[float]:
     return [rate / model.predict_proba(fresh)[:, 1].mean() for model in models]
 
 
+def shared_level(seed: int) -> float:
+    """Returns observed over expected of the shared linear model of 3 sites of 4,000 rows."""
+    sites = {f"s{i}": patients((seed, i), 4000, -4.75) for i in range(3)}
+    fresh = patients((seed, 99), FRESH_ROWS, -4.75)
+    model = copac.train(sites, "label", model="linear", seed=seed, in_process=True).shared
+    return pd.concat(sites).label.mean() / model.predict_proba(fresh)[:, 1].mean()
+
+
 def predicted_costs(seed: int, paying: float) -> tuple[Tables, pd.DataFrame, np.ndarray]:
     """Returns 4 sites of 3,000 rows, fresh rows, and what the first site's model predicts."""
     sites = {f"s{i}": costs((seed, i), 3000, paying) for i in range(4)}
@@ -83,6 +91,7 @@ def mostly_zero(seed: int) -> float:
 MEASURES = {
     "Calibration slope, at 3 sites of 200 rows": slope,
     "A site's observed over expected, at 12 sites of 200 rows with 2% events": rare_events,
+    "The shared linear model's, at 3 sites of 4,000 rows with 2% events": shared_level,
     "RMSE over tuned LightGBM's, for a log-normal cost": heavy_tail,
     "Predicted over true mean, for a cost that is zero in 90% of rows": mostly_zero,
 }
