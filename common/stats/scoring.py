@@ -31,6 +31,7 @@ class ClippingParams:
     log_loss: float = 6  # which is that of a risk of 1 in 400
     guess_residual: float = 3  # in the label's standard deviations
     clear_count: float = 3  # standard deviations of noise, above which a bin of residuals is in use
+    lone_count: float = 4  # the same after an empty bin, since there are many that noise may lift
     residual_headroom: float = 1.4  # residuals are clipped at this times the highest such bin
 
 
@@ -306,7 +307,9 @@ class QuantityScoring(Scoring):
 
     def clipping_unit(self, counts: Floats, noise: float) -> float:
         """Returns a residual that few rows pass, given the noised counts in its bins."""
-        in_use = RESIDUALS[counts > CLIPPING.clear_count * noise]
+        clear = counts > CLIPPING.clear_count * noise
+        follows_clear = np.append(False, clear[:-1])
+        in_use = RESIDUALS[clear & (follows_clear | (counts > CLIPPING.lone_count * noise))]
         largest = CLIPPING.guess_residual
         if len(in_use):
             largest = CLIPPING.residual_headroom * in_use[-1]

@@ -11,6 +11,7 @@ from copac.common import pb
 from copac.common.errors import InputError
 from copac.common.stats import bounds
 from copac.common.stats.noised_errors import NoisedErrors
+from copac.common.stats.scoring import RESIDUALS, QuantityScoring
 from copac.player.jobs.handlers import HANDLERS
 from tests import harness
 
@@ -31,6 +32,16 @@ def test_the_bound_holds_with_noised_rows_and_memorised_copies(noise, copies):
     counts = np.c_[wrong, 100 - wrong + copies] + random.normal(0, noise, (150, 2))
     found = [NoisedErrors(*pair, noise, copies).bound(0.1) for pair in counts]
     assert np.mean(np.array(found) < 0.3) <= 0.15
+
+
+def test_noise_in_an_empty_bin_seldom_widens_the_clipping_of_residuals():
+    scoring = QuantityScoring(1, -np.inf, np.ones_like)
+    random = np.random.default_rng(0)
+    counts = np.bincount(RESIDUALS.searchsorted(np.linspace(0.01, 1, 600)), minlength=27)
+    noised = counts + random.normal(0, 3, (2000, len(counts)))
+    assert np.mean([scoring.clipping_unit(each, 3) > 2 for each in noised]) < 0.002
+    counts[RESIDUALS.searchsorted(7.9)] = 30  # far rows that are really there
+    assert scoring.clipping_unit(counts, 3) > 8
 
 
 def test_a_sites_own_model_is_within_the_reported_bound():
