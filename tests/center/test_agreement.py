@@ -121,11 +121,13 @@ def test_an_exclusion_may_name_a_column_of_one_site_only():
 
 @pytest.mark.parametrize("rows", [80, 300])
 @pytest.mark.parametrize("level", ["exact", "standard"])
-@pytest.mark.parametrize("spell", ["Qx{} Zed".format, lambda i: f"qx{chr(97 + i % 26)}{i // 26}"])
+@pytest.mark.parametrize(
+    "spell", ["Qxzvj{} Zed".format, lambda i: f"qxzvj{chr(97 + i % 26)}{i // 26}"]
+)
 def test_planted_values_never_leave(rows, spell, level):
     def planted(seed):
         frame = table(seed, rows)
-        frame.loc[[5, 6], "colour"] = "qxmauve"
+        frame.loc[[5, 6], "colour"] = "qxzvjmauve"
         frame.loc[7, "a"] = 987654.0
         return frame.assign(u=[*map(spell, range(rows))], v=[spell(i // 10) for i in range(rows)])
 
@@ -135,7 +137,8 @@ def test_planted_values_never_leave(rows, spell, level):
     said = (re.sub(r"(words|public|keys): .*", "", str(entry)) for entry in result.blackboard)
     seen = [*said, json.dumps(result.report), *result.model_files.values()]
     assert "colour" in seen[-1]
-    assert not any("qx" in text.lower() for text in seen)
+    # The marker is long, since packed shapes spell any two letters by chance.
+    assert not any("qxzvj" in text.lower() for text in seen)
     column = result.models["b"].file.schema.columns[0]
     assert max(*column.cuts, column.center, column.scale) < 8
     assert set(result.report["sites"]["a"]["withheld"]) == {"u", "v"}
