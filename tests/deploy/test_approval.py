@@ -118,7 +118,9 @@ def test_a_site_can_leave_a_job_that_it_approved(north):
             job = await proposed(running, model="trees", steps=3)
             at_site(north, "approve", job)
             await eventually(lambda: running.center.job_status(job).HasField("started"))
-            await running.reach(job, 25)
+            # A rejection while the sites still agree on their columns would fail the job.
+            while not (running.center.job_status(job).round or running.center.store.status(job)):
+                await asyncio.sleep(0)
             at_site(north, "reject", job)
             return (await running.finish(job))["sites"]
 
