@@ -21,12 +21,21 @@ print(flush=True)
 while True:
     server.sendto(*server.recvfrom(64))
 """
-# Prints the round trip of each of 1,000 datagrams that comes back.
+# Prints the round trip of each of 1,000 datagrams that comes back. The link can lose the ARP
+# exchange too, which holds every datagram for a second, so a greeting must come back first.
 PROBE = """
-import socket, sys, time
-client = socket.socket(type=socket.SOCK_DGRAM)
-client.connect((sys.argv[1], 7))
-client.settimeout(0.5)
+import contextlib, socket, sys, time
+def connected():
+    client = socket.socket(type=socket.SOCK_DGRAM)
+    client.connect((sys.argv[1], 7))
+    client.settimeout(0.5)
+    return client
+for _ in range(60):
+    with connected() as greeter, contextlib.suppress(OSError):
+        greeter.send(b"hello")
+        greeter.recv(64)
+        break
+client = connected()
 for _ in range(10):
     for _ in range(100):
         client.send(repr(time.time()).encode())
