@@ -122,6 +122,21 @@ def concordant_pairs(first: Floats, second: Floats, early: Floats | float) -> Fl
     return np.asarray((first[..., 1] * lower).sum(axis=(-2, -1)))
 
 
+def ordered_within(counts: Floats, early: Floats) -> Floats:
+    """Returns the concordant pairs that are gained, as higher risks fail earlier in an interval.
+
+    `concordant_pairs` takes either order of two events in one interval for as likely. But where
+    a score's hazard over the interval is λ, its events come λ/12 of it before the middle.
+    """
+    censored, events = counts[..., 0], counts[..., 1]
+    exposed = at_risk(censored + events) - early * censored - events / 2
+    hazards = (events / exposed.clip(LEAST_AT_RISK)).clip(0, 2)
+    leads = 2 * early * hazards / 12
+    lower = ranked_below(events, axis=-2)
+    higher = events.sum(axis=-2, keepdims=True) - lower
+    return np.asarray((events * leads * (lower - higher)).sum(axis=(-2, -1)))
+
+
 def cases(counts: Floats, weights: Floats, end: int) -> Floats:
     """Returns for each score the weighted events in the first so many intervals."""
     return np.asarray((counts[..., :end, 1] * weights[..., None, :end]).sum(axis=-1))

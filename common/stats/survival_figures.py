@@ -7,6 +7,7 @@ by their noise, and each figure's variance is that of its response to such chang
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ from copac.common.stats.outcome_grid import (
     even_starts,
     kaplan_meier,
     ordered_pairs,
+    ordered_within,
 )
 from copac.common.stats.survival_ranks import TINY, PooledOutcomes, SurvivalMetrics
 
@@ -91,11 +93,18 @@ class OutcomeTable:
     def _ungrouped(self, concordance: Floats) -> Floats:
         """Makes up for the pairs within a group, which the table takes for ties.
 
-        Where risk rises evenly with rank, groups with the shares p leave 1 − Σp³ of Somers' D.
+        Somers' D is about in proportion to the mean difference between two rows' scores. The
+        scores are taken to be normal, and each group to have its mean.
         """
 
         def kept(rows: Floats) -> float:
-            return max(1 - float(np.sum((rows / rows.sum()) ** 3)), TINY)
+            shares = rows[rows > 0] / rows[rows > 0].sum()
+            normal = NormalDist()
+            densities = [
+                normal.pdf(normal.inv_cdf(below))
+                for below in shares.cumsum()[:-1].clip(TINY, 1 - TINY)
+            ]
+            return max(float((shares[:-1] + shares[1:]) @ densities), TINY)
 
         if len(self._group_rows) == 1:
             return concordance
@@ -114,10 +123,11 @@ class OutcomeTable:
             aucs.append(ordered_pairs(events, others) / events.sum(axis=1).clip(TINY))
             briers.append(events @ (1 - risks) ** 2 + survival[:, end - 1] * (others @ risks**2))
         pairs = comparable_pairs(by_time, early).clip(TINY)
+        concordant = concordant_pairs(counts, counts, early) + ordered_within(counts, early)
         observed = 1 - survival[:, ends - 1]
         expected = rows @ self.risks.means / rows.sum(axis=1, keepdims=True)
         return SurvivalMetrics(
-            c_index=self._ungrouped(concordant_pairs(counts, counts, early) / pairs),
+            c_index=self._ungrouped(concordant / pairs),
             auc=self._ungrouped(np.column_stack(aucs)),
             # Risks that are right within a group lower its score by their variance.
             brier=np.column_stack(briers) - self.risks.variance,

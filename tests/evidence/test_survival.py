@@ -14,7 +14,8 @@ from sklearn.metrics import roc_auc_score
 import copac
 from copac.common.models.file import ModelFile, digest, written
 from copac.common.stats.hazard import BaselineHazard
-from copac.common.stats.outcome_grid import even_starts
+from copac.common.stats.outcome_grid import OutcomeGrid, even_starts
+from copac.common.stats.survival_figures import OutcomeTable, Risks
 from copac.reports.page.render import render
 from copac.reports.terminal import print_report
 
@@ -110,6 +111,25 @@ def test_noised_metrics_are_near_the_exact_ones(trained, privacy):
     for estimate, exact in zip(estimates(report), reference(trained.shared, rows), strict=True):
         assert estimate["low"] < exact < estimate["high"] < estimate["low"] + 0.25
     assert all(site["metrics"]["c_index"] is None for site in report["sites"].values())
+
+
+@pytest.mark.parametrize(
+    ("spread", "follow_up", "most"),
+    [(0.8, 1, 0.012), (1.5, 5, 0.012), (1.5, 0.2, 0.012), (2, 20, 0.02)],
+)
+def test_a_table_of_few_groups_and_periods_gives_harrells_c(spread, follow_up, most):
+    """The last case is the worst: in a period that nearly no row outlives, no order shows."""
+    random = np.random.default_rng(0)
+    scores = random.normal(0, spread, 10_000)
+    time, end = random.exponential(np.exp(-scores)), random.uniform(0, follow_up, len(scores))
+    y = np.column_stack([np.minimum(time, end), time < end])
+    thirds, horizons = [1 / 3, 2 / 3], np.median(y[:, 0], keepdims=True)
+    cuts = np.r_[np.quantile(y[:, 0], thirds), np.quantile(time[time < end], thirds), horizons]
+    grid = OutcomeGrid(np.quantile(scores, [0.25, 0.5, 0.75]), np.unique(cuts), horizons)
+    risks = Risks(np.full((4, 1), 0.5))
+    outcomes = OutcomeTable(grid, grid.count(scores, y), risks, np.ones(100), False, least=5)
+    exact = concordance_index(y[:, 0], -scores, y[:, 1])
+    assert outcomes.figures().c_index.value == pytest.approx(exact, abs=most)
 
 
 def test_curves_and_calibration_follow_the_predicted_risk(trained):
