@@ -7,7 +7,7 @@ it would have been shown whatever its held-out rows, and a union bound covers al
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from copac.center.sites import Question, SiteLostError, Sites
 from copac.common import pb
@@ -26,6 +26,10 @@ class NoisedTestParams:
     tests_share: float = 0.3  # for all tests before the last; the j-th gets 1 / (j (j + 1)) of it
     last_test_share: float = 0.3
     futility: float = 0.1  # the chance of passing over a good model, to save a test
+    # By chance, a site's own model may err on a few more held-out rows than the tested one. The
+    # bound leaves room for so many, and for fewer with more rows, where it is meant to be tight.
+    spare_errors: float = 2.0
+    tight_rows: int = 500
 
 
 PARAMS = NoisedTestParams()
@@ -108,12 +112,17 @@ class SiteTests:
             site.numbers(query, 2, bound=1, share=share), model, site.noise(1, share)
         )
 
-    def record(self, test: "PendingTest", counts: Floats, last: bool, part: float = 1) -> None:
-        """Takes in a test's counts. Its bound gets this `part` of the test's share of δ."""
+    def record(self, test: "PendingTest", counts: Floats, last: bool, replaceable: bool) -> None:
+        """Takes in a test's counts. The bound of a `replaceable` model leaves room for another."""
         wrong, right = counts.tolist()
         repeated, holdout = self.outline.repeated_rows, self._settings.holdout
         errors = NoisedErrors(wrong, right, test.noise, repeated, holdout)
-        share = part * self._shares.spend(last)
+        share = self._shares.spend(last)
+        if replaceable:
+            share *= SENT_MODEL_PART
+        if replaceable and self._limit is None:  # or the room could cost a certificate
+            spare = PARAMS.spare_errors * max(1 - self._rows / PARAMS.tight_rows, 0)
+            errors = replace(errors, spare=spare)
         self.latest = NoisedResult(test.model, errors, share, errors.bound(share))
         self._refuted |= self.latest.bound < self._noise
 
@@ -171,4 +180,4 @@ async def run_tests(
     for site, test in pending.items():
         with suppress(SiteLostError):
             counts = (await test.counts)[site]
-            tests[site].record(test, counts, last, SENT_MODEL_PART if site in replaceable else 1)
+            tests[site].record(test, counts, last, site in replaceable)

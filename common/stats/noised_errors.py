@@ -20,6 +20,7 @@ class NoisedErrors:
     noise: float  # its standard deviation
     repeated_rows: int = 0  # of the whole table: at most so many repeat another
     held_out_share: float = 1  # the chance that a row of the table is among those counted
+    spare: float = 0  # so many more errors would still be within the bound
 
     @property
     def rows(self) -> float:
@@ -37,7 +38,7 @@ class NoisedErrors:
         """
         rows_risk = ROWS_RISK_PART * risk
         fewest = self._fewest_independent_rows(rows_risk)
-        wrong = max(self.wrong + ROUNDING * self.noise, 0)
+        wrong = max(self.wrong + ROUNDING * self.noise, 0) + self.spare
         return max(
             bounds.noised_upper_bound(wrong, fewest, self.noise, risk - rows_risk), self.error
         )

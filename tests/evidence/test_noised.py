@@ -34,6 +34,13 @@ def test_the_bound_holds_with_noised_rows_and_memorised_copies(noise, copies):
     assert np.mean(np.array(found) < 0.3) <= 0.15
 
 
+@pytest.mark.parametrize(("wrong", "rows"), [(0, 25), (6, 60), (30, 200)])
+def test_a_bound_with_room_holds_a_model_that_errs_so_much_more(wrong, rows):
+    reported = NoisedErrors(wrong, rows - wrong, noise=0.1, spare=2).bound(0.01)
+    assert bounds.upper_bound(wrong + 2, rows, 0.02) < reported
+    assert reported < bounds.upper_bound(wrong + 3, rows, 0.01)
+
+
 def test_noise_in_an_empty_bin_seldom_widens_the_clipping_of_residuals():
     scoring = QuantityScoring(1, -np.inf, np.ones_like)
     random = np.random.default_rng(0)
