@@ -24,6 +24,7 @@ from lifelines.utils import concordance_index
 from sklearn.metrics import roc_auc_score
 
 import copac
+from benchmarks.audit.jobs import run
 from benchmarks.cases import Tables, read_case, write_case
 
 CASES = ("support", "flchain", "flamby-brca")
@@ -56,7 +57,7 @@ def accuracy(*cases: str) -> None:
             median = float(pd.concat(train.values()).time.median())
             for level in LEVELS:
                 job = {"time": "time", "horizon": median, "privacy": level, "seed": seed}
-                result = copac.train(train, "label", in_process=True, **job)
+                result = run(train, seed, **job)
                 shared = dict.fromkeys(test, result.shared)
                 found[level].append(
                     [on_test_rows(m, test, median) for m in (result.models, shared)]

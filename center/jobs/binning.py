@@ -71,6 +71,8 @@ class Spending:
     least_share: float = 1e-4
     # The least for columns that mostly hold one value, whose other rows are few.
     least_sparse_share: float = 0.025
+    # A label that mostly holds one value has its scale from the rest, taken to be this share.
+    sparse_label_rows: float = 0.05
     # No query spends more than one in so many parts of what is left.
     parts_of_the_rest: int = 3
     # Counting a class spends half of what a query of so many columns would.
@@ -107,6 +109,16 @@ class ColumnSearch:
 
     def is_sparse(self) -> bool:
         return self.distribution is not None and self.distribution.is_sparse()
+
+    def rows_to_part(self, subjects: float) -> float:
+        """Returns the subjects that a finer histogram has to fill its bins with.
+
+        In bins meant for all rows, noise would hide the few values of a mostly zero label. A
+        feature gets such bins all the same, as trees may yet tell them apart.
+        """
+        if self.distribution is None or not (self.is_label and self.is_sparse()):
+            return subjects
+        return float(self.distribution.counts.sum() - self.distribution.counts.max())
 
     def needs_another_pass(self, passes_done: int, passes_wanted: int) -> bool:
         if self.distribution is None or self.refuted or self.distribution.single_valued.all():
@@ -268,9 +280,9 @@ class Binning:
         query = pb.Histogram(label=batch[0].is_label, shift=self._random.uniform(*SHIFTS))
         query.left_empty.extend(left_empty(self.other_units))
         bound = math.sqrt(len(batch))  # a subject adds 1 to one count of each column
-        share = self._share(len(batch), batch[0].is_sparse())
+        share = self._share(len(batch), batch[0].is_sparse(), batch[0].is_label)
         noise = self._sites.noise(bound, share)
-        bins = self._bins(noise)
+        bins = self._bins(noise, batch[0].rows_to_part(self._subjects))
         all_cuts = []
         for search in batch:
             agreed = search.column
@@ -289,16 +301,18 @@ class Binning:
         total = self._sites.sum(query, (size,), bound, self._rows, COUNT_STEP, share)
         return HistogramQuery(batch, all_cuts, total, noise)
 
-    def _bins(self, noise: float) -> int:
-        """Returns how many bins the subjects fill clearly, at most as many as the model takes."""
+    def _bins(self, noise: float, subjects: float) -> int:
+        """Returns how many bins these subjects fill clearly, up to as many as the model takes."""
         subjects_in_a_bin = PASSES.deviations_in_a_bin * noise + PASSES.subjects_in_a_bin
-        bins = min(self._subjects / subjects_in_a_bin, self._most_cuts, PASSES.most_bins)
+        bins = min(subjects / subjects_in_a_bin, self._most_cuts, PASSES.most_bins)
         return int(max(bins, PASSES.fewest_bins))
 
-    def _share(self, columns: int, sparse: bool = False) -> float:
+    def _share(self, columns: int, sparse: bool = False, label: bool = False) -> float:
         """Returns the share of the privacy budget for a query of so many columns."""
         # Noise falls with the square root of the share. This is what the whole budget would leave.
         least_noise = self._sites.noise(math.sqrt(columns), 1) / max(self._subjects, 1)
+        if sparse and label:
+            least_noise /= SPENDING.sparse_label_rows
         share = max(
             min((least_noise / SPENDING.wanted_noise) ** 2, SPENDING.usual_share),
             min((least_noise / SPENDING.tolerable_noise) ** 2, SPENDING.most_share),

@@ -46,6 +46,7 @@ async def agree_on_schema(
     wire = schema_of(columns, agreement, settings)
     try:
         counts = (await class_counts).clip(1)
+        counts[:-1] = counts[:-1].clip(noise)  # a class that noise hides may have so many rows
     except SiteLostError:
         return Schema(wire)  # the classes then start out equally likely
     wire.shares.extend(class_shares(label.column, counts))

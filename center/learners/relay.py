@@ -17,7 +17,7 @@ import numpy as np
 from copac.center.job import Goal, Job, Learned
 from copac.center.learners.baseline_hazard import with_fitted_baseline
 from copac.center.learners.blending import Prior, stack
-from copac.center.learners.levelling import excess_scores, level_is_biased
+from copac.center.learners.levelling import excess_scores, level_is_unsure
 from copac.center.learners.relay_choice import choose_models
 from copac.center.learners.relay_linear import RelayLinear
 from copac.center.learners.relay_network import RelayNetwork
@@ -95,7 +95,7 @@ async def relay(job: Job, mixture: Sites, goal: Goal) -> Learned:
 
     privacy = goal.privacy * mixture.privacy_left(pb.PART_TRAINING)
     mean_privacy = 0.0
-    if level_is_biased(sums):
+    if level_is_unsure(sums):
         mean_privacy = PARAMS.mean_privacy * privacy
         privacy -= mean_privacy
     parts = choose_models(sums, privacy, allow_network=not few_bytes)

@@ -64,6 +64,9 @@ async def learn_for_group(job: Job, group: Sites, goal: Goal, bytes_share: float
         # Under noise the models before it were rough, and a site could prefer one only by chance.
         replaces_others = learned.noised and not learned.truncated
         job.deliver(learned.model, group, Delivery.ONLY if replaces_others else Delivery.FIRST)
+        if learned.noised:
+            for site, share in mixture.items():
+                job.finish[site].noised_share = share
         return learned.model
     job.truncated = True
     return None

@@ -11,6 +11,8 @@ from copac.common.data.schema import CLIP
 from copac.common.families.family import Family, Label
 from copac.common.stats.scoring import QuantityScoring
 
+OCTAVES = 10  # of size, in which a noised sum keeps the residuals apart
+
 
 class Quantity(Family):
     """Half the deviance of a link and a variance function (McCullagh and Nelder, 1989).
@@ -90,11 +92,16 @@ class Quantity(Family):
             np.sqrt(self.usual_residual**2 * hessian + (hessian_scale * hessian) ** 2)
         )
 
-    def excess_score(self, mean_residual: float, noise: float) -> float:
-        """Returns by how much a model's scores are too high, given the mean of its `residuals`."""
+    def excess_score(self, residual: float, prediction: float, noise: float) -> float:
+        """Returns by how much a model's scores are too high, given two means over the rows.
+
+        The means and their noise are in standard units, so the prediction's is from the center.
+        """
         # Nearer to the link's lowest mean, noise alone could call for a change of any size.
-        least = min(self.link.lowest_mean + self.scale * noise, self.center)
-        return self.score_of(max(self.center + self.scale * mean_residual, least))
+        least = self.link.lowest_mean + self.scale * noise
+        predicted = max(self.center + self.scale * prediction, least)
+        observed = max(predicted - self.scale * residual, least)
+        return self.score_of(predicted) - self.score_of(observed)
 
     def summary(self, label_total: float, dispersion: float) -> pb.Regression:
         return pb.Regression(dispersion=dispersion)

@@ -281,6 +281,7 @@ class Finish(_message.Message):
     POSITIVE_FIELD_NUMBER: _builtins.int
     TRAINERS_FIELD_NUMBER: _builtins.int
     SHARED_FIELD_NUMBER: _builtins.int
+    NOISED_SHARE_FIELD_NUMBER: _builtins.int
     choose: _builtins.bool
     """The site may prefer a model that it tuned or trained itself."""
     budget_spent: _builtins.bool
@@ -291,6 +292,8 @@ class Finish(_message.Message):
     """For the model file: two bytes of a digest of each site's name."""
     shared: _builtins.int
     """The consortium's model, if the sites ended in groups. Unset, it is the first of `models`."""
+    noised_share: _builtins.float
+    """The site's share of the rows behind the first of `models`, if that was learned under noise."""
     @_builtins.property
     def models(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The site keeps the one that passed a Test; or else the first, unless another steers better."""
@@ -304,10 +307,11 @@ class Finish(_message.Message):
         positive: _builtins.int | None = ...,
         trainers: _builtins.bytes = ...,
         shared: _builtins.int | None = ...,
+        noised_share: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "_shared", b"_shared", "positive", b"positive", "shared", b"shared"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "_shared", b"_shared", "budget_spent", b"budget_spent", "choose", b"choose", "models", b"models", "positive", b"positive", "shared", b"shared", "trainers", b"trainers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive", b"_positive", "_shared", b"_shared", "budget_spent", b"budget_spent", "choose", b"choose", "models", b"models", "noised_share", b"noised_share", "positive", b"positive", "shared", b"shared", "trainers", b"trainers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__positive: _TypeAlias = _typing.Literal["positive"]  # noqa: Y015
     _WhichOneofArgType__positive: _TypeAlias = _typing.Literal["_positive", b"_positive"]  # noqa: Y015

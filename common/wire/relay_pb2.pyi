@@ -409,20 +409,26 @@ Global___BlendSums: _TypeAlias = BlendSums  # noqa: Y015
 
 @_typing.final
 class ResidualTotal(_message.Message):
-    """The reply has the residuals' sum for each output and then, for classes, the Hessian's."""
+    """For classes, the reply has the gradient's sum for each output, and then the Hessian's. For a
+    quantity it has, for each octave, the sum of the residuals and that of the predictions.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
     MODEL_FIELD_NUMBER: _builtins.int
+    RADIUS_FIELD_NUMBER: _builtins.int
     model: _builtins.int
+    radius: _builtins.float
+    """A quantity's row is halved until it is within this. Its octave is how often that was."""
     def __init__(
         self,
         *,
         model: _builtins.int = ...,
+        radius: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "radius", b"radius"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

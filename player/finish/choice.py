@@ -4,18 +4,34 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
+from copac.common import pb
 from copac.common.arrays import random_source
 from copac.common.data.rows import Rows
+from copac.common.errors import require
 from copac.common.fitting.linear import constant_linear
 from copac.common.fitting.local import fit
 from copac.common.fitting.network import fit_network
-from copac.common.models.model import Forest, Model
+from copac.common.models.model import Forest, Model, blend
 from copac.player.finish import tuning
 from copac.player.finish.site_boosting import boost_on
-from copac.player.finish.tuning import counted_rows, is_clearly_better, tune
+from copac.player.finish.tuning import Fitted, counted_rows, is_clearly_better, tune
 from copac.player.jobs.site import Site
 
 SINGLE_TREES = ("stump", "tree")
+
+
+@dataclass(frozen=True)
+class ChoiceParameters:
+    # With more subjects, averaging gains too little to pay for a second forest in the model.
+    most_averaging_subjects: int = 2000
+    # With more subjects, a model that is fitted quickly does as well in that average.
+    most_careful_subjects: int = 500
+    own_row_worth: float = 2.0  # in rows that the shared model saw through noise
+
+
+PARAMS = ChoiceParameters()
 
 
 @dataclass(frozen=True)
@@ -25,18 +41,19 @@ class Choice:
     own: Model | None = None  # the best that it can do alone, if the choice took fitting that
 
 
-def choose(site: Site, delivered: Sequence[Model], steering: Rows, freely: bool) -> Choice:
-    """Picks among the delivered models; and if it may choose `freely`, tunes its pick.
+def choose(site: Site, delivered: Sequence[Model], steering: Rows, post: pb.Finish) -> Choice:
+    """Picks among the delivered models; and if the post lets it choose, tunes its pick.
 
     The steering rows are the site's validation rows.
     """
+    require(0 <= post.noised_share <= 1, "a share of the rows is not between 0 and 1")
     family = site.family
     # Where no model arrived and none may be chosen, all sites fall back on the same constant.
     shared = delivered[0] if delivered else Forest(family.constant)
     for other in delivered[1:]:
         if is_clearly_better(other, shared, steering, family):
             shared = other
-    if not freely:
+    if not post.choose:
         return Choice(shared, "shared")
 
     training = site.training.take()
@@ -45,43 +62,70 @@ def choose(site: Site, delivered: Sequence[Model], steering: Rows, freely: bool)
         return Choice(own, "own", own)
 
     rows = Rows.concat([training, steering])
-    tuned, evidence = tune(shared, rows, family, slopes=site.kind in ("auto", "linear"))
     if site.kind in ("network", *SINGLE_TREES):  # added trees would make it another kind of model
+        tuned = tune(shared, rows, family, slopes=False).model
         own = fit_own(site, training, steering)
         if is_clearly_better(own, tuned, steering, family):
             return Choice(own, "own", own)
         return Choice(tuned, "shared" if tuned is shared else "tuned", own)
-
-    # A site that the shared model misleads does better to start from nothing.
-    fresh, fresh_evidence = fresh_start(site, rows)
-    starts_afresh = fresh_evidence > evidence + math.log(tuning.PARAMS.prior_odds)
-    model = fresh if starts_afresh else tuned
-    if site.kind != "linear":
-        random = random_source(site.settings.seed, "tuning", site.context.name)
-        model = boost_on(model, counted_rows(rows), family, random)
-    if starts_afresh:
-        return Choice(model, "own")
-    return Choice(model, "shared" if model is shared else "tuned")
+    return weigh_against_own(site, shared, rows, post.noised_share)
 
 
-def fresh_start(site: Site, rows: Rows) -> tuple[Model, float]:
-    """Returns a linear model of these rows alone, or for trees a constant, and its log evidence."""
-    blank: Model = Forest(site.family.constant)
+def weigh_against_own(site: Site, shared: Model, rows: Rows, noised_share: float) -> Choice:
+    """Tunes the shared model, and sets it beside the one that the site learns alone.
+
+    A site that the shared model misleads keeps its own. Otherwise a small site averages the two if
+    the shared one saw its rows only through noise.
+    """
+    tuned = go_on_from(site, shared, rows)
+    quickly = rows.count > PARAMS.most_careful_subjects
+    own = start_afresh(site, rows, quickly)
+    if own.evidence > tuned.evidence + math.log(tuning.PARAMS.prior_odds):
+        model = start_afresh(site, rows).model if quickly else own.model
+        return Choice(model, "own", model)
+    model = tuned.model
+    if noised_share and 0 < rows.count <= PARAMS.most_averaging_subjects:
+        weight = own_weight(site, own.model, rows, noised_share)
+        model = blend([model, own.model], [1 - weight, weight], np.zeros_like(site.family.constant))
+    return Choice(model, "shared" if model is shared else "tuned", own.model)
+
+
+def own_weight(site: Site, own: Model, rows: Rows, noised_share: float) -> float:
+    """Returns the weight of a site's own model, which grows with its share of the rows.
+
+    It is nearly zero at a site with no event, whose own scores may be as low as they like. The
+    loss's curvature tells that, as it is about the number of events where those are rare.
+    """
+    counted = counted_rows(rows)
+    curvature = float(site.family.derivatives(counted, own.scores(counted))[1].sum())
+    odds = PARAMS.own_row_worth * noised_share * curvature / (curvature + 1)
+    return odds / (1 + odds)
+
+
+def go_on_from(site: Site, shared: Model, rows: Rows) -> Fitted:
+    """Returns the shared model with a linear correction and more trees, where those pay."""
+    tuned = tune(shared, rows, site.family, slopes=site.kind != "trees")
     if site.kind == "linear":
-        blank = constant_linear(site.schema, site.family)
-    return tune(blank, rows, site.family, odds=0, slopes=site.kind != "trees")
+        return tuned
+    random = random_source(site.settings.seed, "tuning", site.context.name)
+    return boost_on(tuned, counted_rows(rows), site.family, random)
+
+
+def start_afresh(site: Site, rows: Rows, quickly: bool = False) -> Fitted:
+    """Returns a linear model of these rows alone, with trees on top where those pay."""
+    family = site.family
+    if site.kind == "linear":
+        return tune(constant_linear(site.schema, family), rows, family, odds=0)
+    start = tune(Forest(family.constant), rows, family, odds=0, slopes=site.kind != "trees")
+    random = random_source(site.settings.seed, "own", site.context.name)
+    return boost_on(start, counted_rows(rows), family, random, site.settings.steps, quickly)
 
 
 def fit_own(site: Site, training: Rows, steering: Rows, quickly: bool = False) -> Model:
     """Returns the site's best model alone. For a comparison it may be fitted `quickly`."""
-    family = site.family
-    random = random_source(site.settings.seed, "own", site.context.name)
     if site.kind in SINGLE_TREES:
-        return fit(site.kind, training, noise=family.noise)
+        return fit(site.kind, training, noise=site.family.noise)
     if site.kind == "network":
-        return fit_network(training, steering, family, random)
-    rows = Rows.concat([training, steering])
-    start, _ = fresh_start(site, rows)
-    if site.kind == "linear":
-        return start
-    return boost_on(start, counted_rows(rows), family, random, site.settings.steps, quickly)
+        random = random_source(site.settings.seed, "own", site.context.name)
+        return fit_network(training, steering, site.family, random)
+    return start_afresh(site, Rows.concat([training, steering]), quickly).model

@@ -28,7 +28,7 @@ def estimate(site: Site, ending: pb.Settle) -> tuple[Model, HeldOut, pb.Outcome]
     delivered = [site.model(number) for number in post.models]
     steering = site.steering.take()
     rows = certifier.held_out()
-    choice = choose(site, delivered, steering, post.choose)
+    choice = choose(site, delivered, steering, post)
 
     outcome = pb.Outcome(reason=certifier.dependence)
     least = max(site.min_group, 2)
@@ -58,7 +58,7 @@ def estimate(site: Site, ending: pb.Settle) -> tuple[Model, HeldOut, pb.Outcome]
     if not outcome.HasField("margin"):
         spare = certifier.held_out(0)
         if len(spare) and isinstance(choice.model, Linear):
-            choice = choose(site, delivered, Rows.concat([steering, spare]), post.choose)
+            choice = choose(site, delivered, Rows.concat([steering, spare]), post)
     record_choice(outcome, site, choice.name)
     return choice.model, held_out, outcome
 

@@ -44,7 +44,7 @@ def certify(site: Site, ending: pb.Settle) -> tuple[Model, HeldOut, pb.Outcome]:
         choice = Choice(model, "own" if model is fitted_alone else "shared")
     else:
         steering = site.steering.sample(None if post.choose else 0)
-        choice = choose(site, delivered, steering, post.choose)
+        choice = choose(site, delivered, steering, post)
     if test is None and noised:
         reported = ending.error_bound if ending.HasField("error_bound") else 1
         choice, test = within_reported_bound(certifier, noised, choice, reported)

@@ -17,9 +17,9 @@ from copac.common.fitting.boosting import Boosting
 from copac.common.fitting.grower import grow
 from copac.common.fitting.leaf_values import LEAF, newton_values
 from copac.common.fitting.linear import Problem
-from copac.common.models.model import Forest, Model, Tree, blend
+from copac.common.models.model import Forest, Tree, blend
 from copac.common.models.shape import Shape
-from copac.player.finish.tuning import is_evidence
+from copac.player.finish.tuning import Fitted, is_evidence
 
 
 @dataclass(frozen=True)
@@ -66,31 +66,34 @@ class Fold:
 
 
 def boost_on(
-    model: Model,
+    start: Fitted,
     rows: Rows,
     family: Family,
     random: Random,
     most_trees: int | None = None,
     one_fold: bool = False,
-) -> Model:
-    """Returns the model with trees added, or the model itself if they would not help.
+) -> Fitted:
+    """Returns the model with trees added, or as it is if they would not help.
 
     With `one_fold`, it is quicker and a little less accurate.
     """
     if rows.count < PARAMS.folds * min_leaf(family):
-        return model
+        return start
     subjects = np.arange(len(rows)) if rows.subjects is None else rows.subjects
     _, subject_of_row = np.unique(subjects, return_inverse=True)
     fold_of_row = random.permutation(rows.count)[subject_of_row] % PARAMS.folds
-    scores = model.scores(rows)
+    scores = start.model.scores(rows)
     numbers = range(1 if one_fold else PARAMS.folds)
     folds = [Fold(rows, fold_of_row == i, scores, family) for i in numbers]
+    first_loss = sum(fold.loss for fold in folds)
     steps, loss = grow_folds(folds, random, most_trees or PARAMS.trees)
     # The level is for `tune` to move, under its prior. So the trees must gain more than it could.
     measured = fold_of_row < len(folds)
     levelled = loss_at_best_level(rows[measured], scores[measured], family)
     if not is_evidence(levelled, loss, rows[measured].count, family):
-        return model
+        return start
+    all_rows_losses = np.array([first_loss, loss]) / measured.mean()
+    before, after = family.negative_log_likelihood(all_rows_losses, rows.count)
 
     trees = []
     for step in range(steps):
@@ -101,7 +104,8 @@ def boost_on(
             trees.append(Tree(shape, rate(step) / len(folds) * values))
             scores = scores + trees[-1].values[leaves]
     no_bias = np.zeros_like(family.constant)
-    return blend([model, Forest(no_bias, trees)], [1, 1], no_bias)
+    model = blend([start.model, Forest(no_bias, trees)], [1, 1], no_bias)
+    return Fitted(model, start.evidence + before - after)
 
 
 def grow_folds(folds: list[Fold], random: Random, most_trees: int) -> tuple[int, float]:

@@ -60,7 +60,7 @@ def choose_with_baseline(
     baseline = scoring.baseline(delivered[0]) if delivered else family.baseline
     site.family = family.with_baseline(baseline)
     sent = {without_baseline(model): model for model in delivered}
-    choice = choose(site, list(sent), steering, post.choose)
+    choice = choose(site, list(sent), steering, post)
 
     unchanged = sent.get(choice.model)
     was_fitted = bool(delivered) and delivered[0].rates is not None and choice.name != "own"

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from copac.common.arrays import Floats, Matrix, dense, random_source
+from copac.common.arrays import Floats, Matrix, dense, random_source, row_squares
 from copac.common.data.rows import Rows
 from copac.common.families.family import Family
 from copac.common.fitting.linear import Problem, worth_a_linear_fit
@@ -24,6 +24,7 @@ MOST_ROWS = 200_000  # that a site goes on from the shared model with, which bou
 class TuningParams:
     prior_odds: float = 25.0  # against a site's differing from the shared model
     least_posterior_odds: float = 0.15  # for a change, under which it is not made at all
+    usual_change: float = 2.0  # the mean of an exponential prior on how far the scores move
     rounds: int = 8  # of choosing the ridge and fitting again, at most
     min_evidence: float = 2.0  # the log Bayes factor that a move to another model needs
 
@@ -31,16 +32,22 @@ class TuningParams:
 PARAMS = TuningParams()
 
 
+@dataclass(frozen=True)
+class Fitted:
+    model: Model
+    evidence: float  # the log-likelihood of a site's rows, less what fitting them flatters it by
+
+
 def tune(
     model: Model, rows: Rows, family: Family, odds: float = PARAMS.prior_odds, slopes: bool = True
-) -> tuple[Model, float]:
-    """Tunes the intercept, then adds a linear correction. Returns the model and its log evidence.
+) -> Fitted:
+    """Tunes the intercept, and then adds a linear correction.
 
     Each change has prior `odds` against it, and is weighed by its posterior probability.
     """
     rows = counted_rows(rows)
     if not len(rows):
-        return model, 0.0
+        return Fitted(model, 0.0)
     scores = model.scores(rows)
     evidence = -float(family.negative_log_likelihood(family.value(rows, scores), rows.count))
     intercept = np.ones((len(rows), 1))
@@ -54,13 +61,13 @@ def tune(
         if slope_gain:
             change /= scale[:, None]
             change[-1] -= center @ change
-            return blend([model, Linear(change)], [1, 1], shift), evidence + slope_gain
+            return Fitted(blend([model, Linear(change)], [1, 1], shift), evidence + slope_gain)
 
     if not shift_gain:
-        return model, evidence
+        return Fitted(model, evidence)
     if isinstance(model, Forest):
-        return Forest(model.base + shift, model.trees), evidence
-    return blend([model], [1], shift), evidence
+        return Fitted(Forest(model.base + shift, model.trees), evidence)
+    return Fitted(blend([model], [1], shift), evidence)
 
 
 def is_clearly_better(other: Model, model: Model, rows: Rows, family: Family) -> bool:
@@ -134,13 +141,17 @@ def log_bayes_factors(problem: Problem, change: Floats, unchanged: float) -> Flo
         gradient = axes.T @ gradient
         weights = axes.T @ change
     curvatures = curvatures.clip(0)[:, None]
-    loss_at_zero = problem.value(change) + np.vdot(curvatures * weights / 2 - gradient, weights)
+    loss = problem.value(change)
+    loss_at_zero = loss + np.vdot(curvatures * weights / 2 - gradient, weights)
     squared_slopes = np.square(curvatures * weights - gradient).sum(axis=1, keepdims=True)
     falls = (squared_slopes / (curvatures + RIDGES)).sum(axis=0) / 2
     penalised_losses = (loss_at_zero - falls).clip(0)
     changed = problem.family.negative_log_likelihood(penalised_losses, problem.rows.count)
     occam_factors = change.shape[1] / 2 * np.log1p(curvatures / RIDGES).sum(axis=0)
-    return np.asarray(unchanged - changed - occam_factors)
+    # A few events can be set apart by chance, and any size of change would then suit them.
+    dispersion = problem.family.dispersion(loss / len(problem.rows))
+    sizes = np.sqrt(row_squares(problem.design).mean() * dispersion / RIDGES)
+    return np.asarray(unchanged - changed - occam_factors - sizes / PARAMS.usual_change)
 
 
 def in_local_units(rows: Rows) -> tuple[Matrix, Floats, Floats]:

@@ -3,6 +3,8 @@
 import numpy as np
 
 from copac.common import pb
+from copac.common.errors import require
+from copac.common.families.quantity import OCTAVES, Quantity
 from copac.player.jobs.handlers import handles
 from copac.player.privacy.releases import Sum
 from copac.player.queries.models import from_recipe
@@ -41,10 +43,16 @@ def blend_sums(fit: RelayFit, post: pb.BlendSums) -> Sum:
 
 @handles(pb.ResidualTotal, on=RelayFit)
 def residual_total(fit: RelayFit, post: pb.ResidualTotal) -> Sum:
-    """Sums a model's residuals on the training rows, and for classes its Hessian too."""
+    """Sums a model's residuals on the training rows, beside its Hessian or its predictions."""
     rows = fit.training
     family = fit.site.family
     scores = family.with_offset(rows, fit.site.model(post.model).scores(rows))
-    if not family.categorical:
-        return Sum(rows, family.residuals(rows.y, scores))
-    return Sum(rows, np.hstack(family.row_derivatives(rows.y, scores)))
+    if not isinstance(family, Quantity):
+        return Sum(rows, np.hstack(family.row_derivatives(rows.y, scores)))
+    require(post.radius > 0, "a radius is not positive")
+    # A prediction in standard units is the residual of a label at its center.
+    labels = (rows.y, np.full(len(rows), family.center))
+    terms = np.hstack([family.residuals(label, scores) for label in labels])
+    _, octaves = np.frexp(np.hypot(*terms.T) / post.radius)
+    octaves = octaves.clip(0, OCTAVES - 1)
+    return Sum(rows, terms / 2.0 ** octaves[:, None], groups=octaves.astype(np.intp), size=OCTAVES)
