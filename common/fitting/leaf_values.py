@@ -12,7 +12,7 @@ from copac.common.arrays import Floats
 
 @dataclass(frozen=True)
 class LeafParameters:
-    least_ridge: float = 1.0  # added to each leaf's Hessian
+    least_ridge: float = 0.2  # added to each leaf's Hessian
     # A shape flatters the rows that it was grown on, so the ridge in the relay and at its sites is
     # the Hessian of so many average rows.
     ridge_rows: int = 30

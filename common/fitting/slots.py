@@ -17,7 +17,7 @@ BINS = np.arange(MISSING + 1)
 
 @dataclass(frozen=True)
 class SlotParameters:
-    ridge: float = 1.0  # added to a Hessian, in ranking categories and in a split's gain
+    ridge: float = 0.2  # added to a Hessian, in ranking categories and in a split's gain
     total_slots: int = 300  # of all columns together, beyond which neighbouring bins are merged
     fewest_slots: int = 16  # that a column may always have
 

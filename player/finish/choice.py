@@ -28,7 +28,7 @@ class ChoiceParameters:
     most_averaging_subjects: int = 2000
     # With more subjects, a model that is fitted quickly does as well in that average.
     most_careful_subjects: int = 500
-    own_row_worth: float = 2.0  # in rows that the shared model saw through noise
+    own_row_worth: float = 5.0  # in rows that the shared model saw through noise
 
 
 PARAMS = ChoiceParameters()
@@ -112,13 +112,25 @@ def go_on_from(site: Site, shared: Model, rows: Rows) -> Fitted:
 
 
 def start_afresh(site: Site, rows: Rows, quickly: bool = False) -> Fitted:
-    """Returns a linear model of these rows alone, with trees on top where those pay."""
+    """Returns a linear model of these rows alone, with trees on top where those pay.
+
+    A small site averages it with trees that start from a constant. With few rows, a linear model
+    can fit them so closely that it leaves the trees nothing to learn.
+    """
     family = site.family
     if site.kind == "linear":
         return tune(constant_linear(site.schema, family), rows, family, odds=0)
-    start = tune(Forest(family.constant), rows, family, odds=0, slopes=site.kind != "trees")
     random = random_source(site.settings.seed, "own", site.context.name)
-    return boost_on(start, counted_rows(rows), family, random, site.settings.steps, quickly)
+
+    def boosted(slopes: bool) -> Fitted:
+        start = tune(Forest(family.constant), rows, family, odds=0, slopes=slopes)
+        return boost_on(start, counted_rows(rows), family, random, site.settings.steps, quickly)
+
+    if site.kind == "trees" or rows.count > PARAMS.most_averaging_subjects:
+        return boosted(slopes=site.kind != "trees")
+    both = boosted(slopes=True), boosted(slopes=False)
+    mean = blend([each.model for each in both], [0.5, 0.5], np.zeros_like(family.constant))
+    return Fitted(mean, sum(each.evidence for each in both) / 2)
 
 
 def fit_own(site: Site, training: Rows, steering: Rows, quickly: bool = False) -> Model:

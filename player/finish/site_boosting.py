@@ -13,7 +13,6 @@ import numpy as np
 from copac.common.arrays import Floats, Ints, Mask, Random, group_sums
 from copac.common.data.rows import Rows
 from copac.common.families.family import Family
-from copac.common.fitting.boosting import Boosting
 from copac.common.fitting.grower import grow
 from copac.common.fitting.leaf_values import LEAF, newton_values
 from copac.common.fitting.linear import Problem
@@ -27,6 +26,7 @@ class SiteBoostingParameters:
     folds: int = 3
     trees: int = 100  # in each fold, at most
     leaves: int = 32
+    min_leaf: int = 2  # subjects
     # The rate rises by this with each tree, so a noisy table stops while it is low.
     rate_step: float = 0.05
     highest_rate: float = 0.4
@@ -133,7 +133,7 @@ def leaf_values(gradient: Floats, hessian: Floats, leaves: Ints, size: int) -> F
 
 def min_leaf(family: Family) -> int:
     """Returns the fewest subjects in a leaf, which are more where events are rare."""
-    return round(Boosting.min_leaf / family.information)
+    return round(PARAMS.min_leaf / family.information)
 
 
 def rate(step: int) -> float:
