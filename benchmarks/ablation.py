@@ -42,9 +42,7 @@ WITHOUT = {
     "The blend's leaning to the linear model": changed(
         "center.learners.relay.PARAMS", linear_prior_rows=0
     ),
-    "Dropping a model that trails": changed(
-        "center.learners.relay_sums.SUMS", noised_drop_ratio=1e9
-    ),
+    "Dropping a model that trails": changed("center.learners.relay_sums.SUMS", drop_ratio=1e9),
     "Momentum in the linear fit": changed("common.fitting.kalman.PARAMS", momentum=0),
     "Inherited splits": changed("common.fitting.shape_search.PARAMS", inherited=0),
     "Drawing columns by their gain": changed("common.fitting.shape_search.PARAMS", exploration=1e9),

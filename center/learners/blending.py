@@ -33,8 +33,6 @@ class BlendParams:
     # The quadratic model holds only near by, so a step raises or lowers a weight by at most these.
     max_rise: float = 3.0
     max_fall: float = 0.7
-    # Under noise, step t from 0 is divided by 1 + t times this, which averages the noise.
-    step_decay: float = 0.5
 
 
 PARAMS = BlendParams()
@@ -136,15 +134,12 @@ class BlendNewton:
         self.trial = start.copy()
         self._count = count
         self._noised = noised
-        self._steps = 0
 
     def advance(self, derivatives: BlendDerivatives, /) -> bool:
         step = self._constrained_minimum(derivatives) - self.trial
         changes = step[: self._count] / weight_unit(self.trial, self._count)
         excess = max(changes.max() / PARAMS.max_rise, -changes.min() / PARAMS.max_fall)
-        decay = 1 + PARAMS.step_decay * self._steps if self._noised else 1
-        self.trial = self.trial + step / max(excess, decay)
-        self._steps += 1
+        self.trial = self.trial + step / max(excess, 1)
         promised_gain = step @ derivatives.hessian @ step / 2
         return self._noised or bool(promised_gain >= PARAMS.tolerance)
 

@@ -35,8 +35,6 @@ class RelayNetworkParameters:
     momentum: float = 0.55  # at the center
 
     # With exact sums. `NetworkParameters` has the rest.
-    many_outputs: int = 8  # with more classes than this, the layers are wider
-    wide_hidden: tuple[int, ...] = (80, 48)
     most_change: int = 40  # of a weight in a round, in units of the learning rate
     change_grid_steps: int = 100  # to which a site's change is rounded, either side of zero
     rows_margin: float = 1.2  # the sum has room for this many times the training rows
@@ -45,7 +43,6 @@ class RelayNetworkParameters:
     noised_hidden: tuple[int, ...] = (96,)
     noised_rate: float = 0.25
     noised_weight_decay: float = 0.1  # in units of the rate
-    noised_square_decay: float = 0.8  # Adam's β₂
     output_scale: float = 0.25  # of the last layer's gradient and steps, beside the first layer's
     # With fewer rows for each weight it would learn them by heart, and so takes shorter steps.
     rows_per_weight: float = 1.8
@@ -59,8 +56,7 @@ def layers_for(sums: RelaySums) -> Layers:
     schema = sums.job.schema
     if sums.sites.noised:
         return Layers.of(schema, PARAMS.noised_hidden, periodic=True)
-    hidden = PARAMS.wide_hidden if schema.outputs > PARAMS.many_outputs else NETWORK.hidden
-    return Layers.of(schema, hidden, periodic=False)
+    return Layers.of(schema, NETWORK.hidden, periodic=False)
 
 
 class RelayNetwork:
@@ -78,7 +74,7 @@ class RelayNetwork:
         self._steps = min(most_steps, NETWORK.rounds)
         self._joined_steps = int(SUMS.joined_share * self._steps) if will_join else 0
         self._velocity = np.zeros(layers.size)  # with exact sums
-        self._adam = Adam(layers.size, PARAMS.momentum, PARAMS.noised_square_decay)  # under noise
+        self._adam = Adam(layers.size, PARAMS.momentum)  # under noise
 
     async def fit(self) -> None:
         """Trains; or once the steering rows have joined, takes the last steps if they would pay."""

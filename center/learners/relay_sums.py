@@ -43,10 +43,9 @@ class SumsParameters:
     # chance.
     uncertain_loss: float = 0.7
     # A model is dropped once its loss is this many times the best one's.
-    exact_drop_ratio: float = 1.4
-    noised_drop_ratio: float = 1.9  # higher, as the models' noises differ and cancel in a blend
-    drop_noise_margin: float = 2  # standard deviations of noise, allowed to each of the two losses
-    drop_chance_margin: float = 3  # and this much loss over all steering rows together
+    drop_ratio: float = 1.7
+    # Each loss is allowed so many standard deviations of noise, and the two so much in total.
+    drop_margin: float = 2
 
 
 SUMS = SumsParameters()
@@ -258,9 +257,8 @@ class RelaySums:
         best = self.leader.metrics
         if not best.rows or best.sites != sites:  # the two losses cannot be compared
             return False
-        ratio = SUMS.noised_drop_ratio if self.sites.noised else SUMS.exact_drop_ratio
-        noise = SUMS.drop_noise_margin * best.noise
-        return loss > ratio * (best.loss + noise) + noise + SUMS.drop_chance_margin / best.rows
+        noise = SUMS.drop_margin * best.noise
+        return loss > SUMS.drop_ratio * (best.loss + noise) + noise + SUMS.drop_margin / best.rows
 
     def is_outdone(self, stopping: EarlyStopping) -> bool:
         """Tells whether a fit may as well stop: the goal is met, or it will never catch up."""

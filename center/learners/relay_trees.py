@@ -43,7 +43,7 @@ class TreesParameters:
     exact_check_every: int = 5  # trees
 
     # Under noise. The signal is the rows over the noise of one sum with the trees' whole budget.
-    noised_signal_per_tree: int = 40
+    noised_signal_per_tree: int = 25
     noised_fewest_leaves: int = 4
     noised_fewest_steps: int = 12  # in fewer, a wide last step may overshoot with none to mend it
     # While the labels may be mostly chance, more leaves or less noise would teach the trees little,

@@ -15,7 +15,6 @@ class StoppingRule:
     steps_without_steering: int = 30  # how many are taken if there are no steering rows
     check_every: int = 1  # steps between two measurements of the steering loss
     patience: int = 30  # stop after so many steps without progress
-    steps_per_extra_patience: int = 5  # patience grows by 1 for every so many steps that paid
     progress_share: float = 0.005  # progress is a fall by this share of the loss, plus
     progress_floor: float = 5e-4  # this share of a constant model's loss
     # A later model counts as equal to the best while its loss is within both of these together:
@@ -71,7 +70,7 @@ class EarlyStopping:
 
         if self._rival and self.optimistic_loss > self._rival.loss:
             return True
-        patience = rule.patience + self._step_of_progress // rule.steps_per_extra_patience
+        patience = rule.patience
         if near_lowest and metrics.loss > lowest:  # so small a rise may be chance
             patience *= 2
         return steps - self._step_of_progress >= patience

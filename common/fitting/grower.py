@@ -21,7 +21,6 @@ class GrowerParameters:
     sample_rows: int = 3500  # that a tree sees on average, at most; `COUNT_BITS` must hold them
     floor_divisor: int = 8  # every row's odds of being drawn rise by the mean odds over this
     column_share: float = 0.7  # of the columns, that a tree sees
-    fewest_columns: int = 3
     most_columns: int = 200
     rare_share: float = 0.01  # of the sample, under which a category's rank would be mostly chance
     splits_at_once: int = 12  # numpy's cost is mostly per call
@@ -91,7 +90,7 @@ def sample_columns(count: int, every_column: bool, required: int | None, random:
     """Returns the columns that one tree sees, in order."""
     wanted = count
     if not every_column:
-        wanted = max(GROWER.fewest_columns, math.ceil(count * GROWER.column_share))
+        wanted = math.ceil(count * GROWER.column_share)
     keys = random.random(count)
     if required is not None and required >= 0:  # a tree of a single leaf has no first column
         keys[required] = -1

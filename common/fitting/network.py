@@ -26,7 +26,6 @@ class NetworkParameters:
     hidden: tuple[int, ...] = (64, 32)  # the widths of the hidden layers
     # A layer's first weights have this standard deviation, over the root of its inputs.
     hidden_gain: float = 1.7
-    periodic_output_gain: float = 0.8  # the output layer of a SiLU network starts at zero
     rounds: int = 30
     rate: float = 0.025  # the first learning rate
     weight_decay: float = 0.05  # in units of the learning rate
@@ -36,18 +35,13 @@ class NetworkParameters:
     most_batches: int = 256  # at all sites together, in a round
     most_sites_sharing: int = 8  # more sites than this do not lower each one's part of those
     patience: int = 5  # rounds without progress
-    chance_margin: float = 0.5  # see `StoppingRule`
     momentum: float = 0.9  # Adam's β₁
     square_decay: float = 0.99  # Adam's β₂
     stabiliser: float = 1e-3  # Adam's ε
 
 
 NETWORK = NetworkParameters()
-STOPPING = StoppingRule(
-    patience=NETWORK.patience,
-    chance_margin=NETWORK.chance_margin,
-    steps_without_steering=NETWORK.rounds,
-)
+STOPPING = StoppingRule(patience=NETWORK.patience, steps_without_steering=NETWORK.rounds)
 
 
 def initial(schema: Schema, layers: Layers, seed: int) -> Network:
@@ -59,8 +53,6 @@ def initial(schema: Schema, layers: Layers, seed: int) -> Network:
     input_counts = (len(schema.columns) + 1, *layers.widths[1:])
     for matrix, inputs in zip(hidden, input_counts, strict=False):
         matrix[:] = random.normal(0, NETWORK.hidden_gain / math.sqrt(inputs), matrix.shape)
-    output_gain = NETWORK.periodic_output_gain if layers.periodic else 0.0
-    output[:] = random.normal(0, output_gain / math.sqrt(len(output)), output.shape)
     output[-1] = family_of(schema).constant
     return network
 
@@ -80,16 +72,10 @@ def batches_per_round(rows: float, sites: int) -> int:
 class Adam:
     """Keeps running means of the gradient and of its square."""
 
-    def __init__(
-        self,
-        size: int,
-        momentum: float = NETWORK.momentum,
-        square_decay: float = NETWORK.square_decay,
-    ) -> None:
+    def __init__(self, size: int, momentum: float = NETWORK.momentum) -> None:
         self._mean = np.zeros(size, np.float32)
         self._square = np.zeros(size, np.float32)
         self._momentum = momentum
-        self._square_decay = square_decay
         self._steps = 0
 
     def forget_momentum(self) -> None:
@@ -99,7 +85,7 @@ class Adam:
         """Takes the next gradient, and returns the direction to step against."""
         self._steps += 1
         self._mean += (1 - self._momentum) * (gradient - self._mean)
-        newest_share = max(1 - self._square_decay, 1 / self._steps)
+        newest_share = max(1 - NETWORK.square_decay, 1 / self._steps)
         self._square += newest_share * (gradient**2 - self._square)
         return np.asarray(self._mean / (np.sqrt(self._square) + NETWORK.stabiliser))
 

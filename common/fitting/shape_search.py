@@ -2,9 +2,9 @@
 
 The shapes are oblivious trees, as in Maddock et al. (2022): all nodes of a level split alike. The
 sums in such a tree's leaves also give those of the tree without any one level, and so show what
-that level gained. A new shape inherits the best splits of two recent shapes that paid, with their
-cuts moved a little. That learns which columns act together, and where to cut them. Its other
-levels are new splits, on columns that are drawn by the gain that they have shown.
+that level gained. A new shape inherits the best splits of two recent shapes that paid. That
+learns which columns act together, and where to cut them. Its other levels are new splits, on
+columns that are drawn by the gain that they have shown.
 """
 
 from collections import deque
@@ -23,7 +23,6 @@ from copac.common.models.shape import Shape, Split
 class SearchParameters:
     memory: int = 100  # the recent shapes that it learns from
     inherited: float = 0.25  # the share of a shape's levels that each parent gives, on average
-    cut_shift: float = 0.1  # the standard deviation of an inherited cut's move, over all the cuts
     exploration: float = 0.1  # every column's odds rise by this share of the mean
     centrality: float = 2.5  # new cuts follow a beta distribution, with this for both parameters
 
@@ -85,19 +84,12 @@ class ShapeSearch:
             parent = self._tried[place]
             paid = [split for split, gain in zip(*parent, strict=True) if gain > 0]
             count = self._random.binomial(depth, PARAMS.inherited)
-            splits += [self._shifted(split) for split in paid[:count]]
+            splits += paid[:count]
         return list(dict.fromkeys(splits))[: depth - 1]
 
     def _draw(self, odds: Floats, count: int) -> list[int]:
         """Draws so many places, with replacement."""
         return list(self._random.choice(len(odds), count, p=odds / odds.sum()).tolist())
-
-    def _shifted(self, split: Split) -> Split:
-        if split.members is not None:
-            return split
-        cuts = int(self._cuts[split.column])
-        cut = round(self._random.normal(split.cut, PARAMS.cut_shift * cuts))
-        return split._replace(cut=min(max(cut, 0), cuts - 1))
 
     def _draw_split(self, column: int) -> Split:
         schema = self._schema

@@ -30,7 +30,6 @@ class SiteBoostingParameters:
     # The rate rises by this with each tree, so a noisy table stops while it is low.
     rate_step: float = 0.05
     highest_rate: float = 0.4
-    extension: float = 1.25  # all the rows bear so many times the trees that a fold's do
     patience: int = 3  # further trees that do not lower the loss
     level_ridge: float = 0.01  # keeps the best level finite at a site with no event
 
@@ -116,7 +115,8 @@ def grow_folds(folds: list[Fold], random: Random, most_trees: int) -> tuple[int,
         for fold in folds:
             fold.add_tree(random)
         losses.append(sum(fold.loss for fold in folds))
-        steps = math.ceil(PARAMS.extension * np.argmin(losses))
+        # All the rows bear more trees than those of a fold do, in proportion to their number.
+        steps = math.ceil(np.argmin(losses) * PARAMS.folds / (PARAMS.folds - 1))
     return min(steps, most_trees), min(losses)
 
 
