@@ -10,6 +10,7 @@ from copac.common import pb
 from copac.common.arrays import random_source
 from copac.common.data.rows import Rows
 from copac.common.errors import require
+from copac.common.families.family import Family
 from copac.common.fitting.linear import constant_linear
 from copac.common.fitting.local import fit
 from copac.common.fitting.network import fit_network
@@ -85,20 +86,21 @@ def weigh_against_own(site: Site, shared: Model, rows: Rows, noised_share: float
         return Choice(model, "own", model)
     model = tuned.model
     if noised_share and 0 < rows.count <= PARAMS.most_averaging_subjects:
-        weight = own_weight(site, own.model, rows, noised_share)
+        weight = own_weight(site.family, rows, noised_share)
         model = blend([model, own.model], [1 - weight, weight], np.zeros_like(site.family.constant))
     return Choice(model, "shared" if model is shared else "tuned", own.model)
 
 
-def own_weight(site: Site, own: Model, rows: Rows, noised_share: float) -> float:
+def own_weight(family: Family, rows: Rows, noised_share: float) -> float:
     """Returns the weight of a site's own model, which grows with its share of the rows.
 
-    It is nearly zero at a site with no event, whose own scores may be as low as they like. The
-    loss's curvature tells that, as it is about the number of events where those are rare.
+    It is zero where all labels are alike, as the own model's scores may then be as far out as
+    they like. The labels' sum of squares tells that: of a rare event, it is about their number.
     """
     counted = counted_rows(rows)
-    curvature = float(site.family.derivatives(counted, own.scores(counted))[1].sum())
-    odds = PARAMS.own_row_worth * noised_share * curvature / (curvature + 1)
+    residuals = family.residuals(counted.y, np.tile(family.constant, (len(counted), 1)))
+    squares = float(np.square(residuals - residuals.mean(axis=0)).sum())
+    odds = PARAMS.own_row_worth * noised_share * squares / (squares + 1)
     return odds / (1 + odds)
 
 

@@ -79,4 +79,4 @@ def test_averaging_does_not_lower_the_risks_of_a_site_with_no_event():
     with changed("player.finish.choice.PARAMS", most_averaging_subjects=0):
         plain = train(tables).models["none"]
     risks = [model.predict_proba(rare(99, 1000))[:, 1].mean() for model in (averaged, plain)]
-    assert 0.85 < risks[0] / risks[1] < 1
+    assert risks[0] == pytest.approx(risks[1])
