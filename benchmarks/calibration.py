@@ -59,9 +59,9 @@ def slope(seed: int) -> float:
     return float(np.mean(slopes))
 
 
-def rare_events(seed: int) -> list[float]:
-    """Returns observed over expected at 12 sites of 200 rows, net of their sample's event rate."""
-    sites = {f"s{i}": patients((seed, i), 200, -4.75) for i in range(12)}
+def rare_events(seed: int, rows: int = 200) -> list[float]:
+    """Returns observed over expected at sites of 2,400 rows in all, net of their event rate."""
+    sites = {f"s{i}": patients((seed, i), rows, -4.75) for i in range(2400 // rows)}
     fresh = patients((seed, 99), FRESH_ROWS, -4.75)
     rate = pd.concat(sites).label.mean()
     models = run(sites, seed, seed=seed).models.values()

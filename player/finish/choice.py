@@ -17,7 +17,13 @@ from copac.common.fitting.network import fit_network
 from copac.common.models.model import Forest, Model, blend
 from copac.player.finish import tuning
 from copac.player.finish.site_boosting import boost_on
-from copac.player.finish.tuning import Fitted, counted_rows, is_clearly_better, tune
+from copac.player.finish.tuning import (
+    Fitted,
+    counted_rows,
+    effective_events,
+    is_clearly_better,
+    tune,
+)
 from copac.player.jobs.site import Site
 
 SINGLE_TREES = ("stump", "tree")
@@ -94,13 +100,10 @@ def weigh_against_own(site: Site, shared: Model, rows: Rows, noised_share: float
 def own_weight(family: Family, rows: Rows, noised_share: float) -> float:
     """Returns the weight of a site's own model, which grows with its share of the rows.
 
-    It is zero where all labels are alike, as the own model's scores may then be as far out as
-    they like. The labels' sum of squares tells that: of a rare event, it is about their number.
+    It is small at a site with few events, whose own scores may be far out by chance.
     """
-    counted = counted_rows(rows)
-    residuals = family.residuals(counted.y, np.tile(family.constant, (len(counted), 1)))
-    squares = float(np.square(residuals - residuals.mean(axis=0)).sum())
-    odds = PARAMS.own_row_worth * noised_share * squares / (squares + 1)
+    events = effective_events(counted_rows(rows), family)
+    odds = PARAMS.own_row_worth * noised_share * events / (events + tuning.PARAMS.few_events)
     return odds / (1 + odds)
 
 

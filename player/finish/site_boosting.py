@@ -18,7 +18,8 @@ from copac.common.fitting.leaf_values import LEAF, newton_values
 from copac.common.fitting.linear import Problem
 from copac.common.models.model import Forest, Tree, blend
 from copac.common.models.shape import Shape
-from copac.player.finish.tuning import Fitted, is_evidence
+from copac.player.finish import tuning
+from copac.player.finish.tuning import Fitted, effective_events, is_evidence
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ def boost_on(
 
     With `one_fold`, it is quicker and a little less accurate.
     """
-    if rows.count < PARAMS.folds * min_leaf(family):
+    if effective_events(rows, family) < tuning.PARAMS.few_events:
         return start
     subjects = np.arange(len(rows)) if rows.subjects is None else rows.subjects
     _, subject_of_row = np.unique(subjects, return_inverse=True)

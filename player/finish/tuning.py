@@ -13,6 +13,7 @@ import numpy as np
 from copac.common.arrays import Floats, Matrix, dense, random_source, row_squares
 from copac.common.data.rows import Rows
 from copac.common.families.family import Family
+from copac.common.families.quantity import Quantity
 from copac.common.fitting.linear import Problem, worth_a_linear_fit
 from copac.common.models.model import Forest, Linear, Model, blend
 
@@ -26,6 +27,7 @@ class TuningParams:
     least_posterior_odds: float = 0.15  # for a change, under which it is not made at all
     usual_change: float = 2.0  # the mean of an exponential prior on how far the scores move
     rounds: int = 8  # of choosing the ridge and fitting again, at most
+    few_events: int = 8  # with fewer, chance alone may make a site's own trees look good
     min_evidence: float = 2.0  # the log Bayes factor that a move to another model needs
 
 
@@ -83,6 +85,17 @@ def is_evidence(before: float, after: float, subjects: int, family: Family) -> b
     """Tells whether a total loss on new rows has fallen by more than chance."""
     staying, moving = family.negative_log_likelihood(np.array([before, after]), subjects)
     return bool(staying - moving > PARAMS.min_evidence)
+
+
+def effective_events(rows: Rows, family: Family) -> float:
+    """Returns the labels' sum of squares, which for a rare event is about the number of events.
+
+    Of a quantity, every subject counts.
+    """
+    if isinstance(family, Quantity) or not len(rows):
+        return rows.count
+    residuals = family.residuals(rows.y, np.tile(family.constant, (len(rows), 1)))
+    return float(rows.count * residuals.var(axis=0).sum())
 
 
 def counted_rows(rows: Rows) -> Rows:

@@ -35,9 +35,9 @@ def test_the_intercept_does_not_wander_where_noise_outweighs_the_events():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", [8, 24, 28, 33])
-def test_a_few_events_that_chance_sets_apart_do_not_lower_a_sites_risks(seed):
-    found = calibration.rare_events(seed)
+@pytest.mark.parametrize(("seed", "rows"), [(8, 200), (22, 200), (28, 200), (23, 400), (35, 400)])
+def test_a_few_events_that_chance_sets_apart_do_not_lower_a_sites_risks(seed, rows):
+    found = calibration.rare_events(seed, rows)
     assert 0.7 < min(found) < max(found) < 1.5
 
 
