@@ -35,6 +35,8 @@ class RelayNetworkParameters:
     momentum: float = 0.55  # at the center
 
     # With exact sums. `NetworkParameters` has the rest.
+    many_outputs: int = 8  # with more classes than this, the layers are wider
+    wide_hidden: tuple[int, ...] = (80, 48)
     most_change: int = 40  # of a weight in a round, in units of the learning rate
     change_grid_steps: int = 100  # to which a site's change is rounded, either side of zero
     rows_margin: float = 1.2  # the sum has room for this many times the training rows
@@ -56,7 +58,8 @@ def layers_for(sums: RelaySums) -> Layers:
     schema = sums.job.schema
     if sums.sites.noised:
         return Layers.of(schema, PARAMS.noised_hidden, periodic=True)
-    return Layers.of(schema, NETWORK.hidden, periodic=False)
+    hidden = PARAMS.wide_hidden if schema.outputs > PARAMS.many_outputs else NETWORK.hidden
+    return Layers.of(schema, hidden, periodic=False)
 
 
 class RelayNetwork:
