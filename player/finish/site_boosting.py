@@ -28,6 +28,7 @@ class SiteBoostingParameters:
     trees: int = 100  # in each fold, at most
     leaves: int = 32
     min_leaf: int = 2  # subjects
+    min_leaf_of_times: int = 5  # as one early event can make a smaller leaf look good
     # The rate rises by this with each tree, so a noisy table stops while it is low.
     rate_step: float = 0.05
     highest_rate: float = 0.4
@@ -134,7 +135,8 @@ def leaf_values(gradient: Floats, hessian: Floats, leaves: Ints, size: int) -> F
 
 def min_leaf(family: Family) -> int:
     """Returns the fewest subjects in a leaf, which are more where events are rare."""
-    return round(PARAMS.min_leaf / family.information)
+    fewest = PARAMS.min_leaf_of_times if family.task == "survival" else PARAMS.min_leaf
+    return round(fewest / family.information)
 
 
 def rate(step: int) -> float:
