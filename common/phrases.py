@@ -24,3 +24,8 @@ def counted(count: int, thing: str = "") -> str:
 def category(column: str, word: str) -> str:
     """Names a column's category. The spaces keep a word such as ">8" apart from the sign."""
     return f"{column} = {word}"
+
+
+def printable(text: str) -> str:
+    """Escapes control characters, so that a name from another site cannot steer the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -44,8 +44,8 @@ def run(
       copac run --center 127.0.0.1:7070 --site north south --out out
       copac run --center 127.0.0.1:7070 --sites 4 --kind describe --by sex --out out
     """
-    from copac.api import checked_settings
     from copac.deploy.remote import RemoteCenter, SiteChoice
+    from copac.local.job import checked_settings
     from copac.result import check_writable
 
     choice = SiteChoice.of(chosen_sites(sites, site, more))
@@ -123,8 +123,9 @@ def follow(center: "RemoteCenter", job: str, out: Path | None) -> None:
     from copac.reports import terminal
     from copac.reports.data import exit_status
     from copac.reports.near_analyses import near_warnings
+    from copac.reports.progress import progress
 
-    with terminal.progress() as show:
+    with progress() as show:
         result = center.follow(job, show)
     report = result.report
     if report["kind"] == "study":

@@ -92,14 +92,21 @@ def run_here(
 ) -> NoReturn:
     """Runs a job by its Python function, prints its report, and exits with its status."""
     from copac.local.naming import name_files
-    from copac.reports import terminal
-    from copac.reports.data import exit_status
+    from copac.reports.progress import progress
 
     tables = name_files(files)
     options["query"] = queries_by_site(options.get("query", []), tables)
     dictionaries = files_by_site(dictionary or [], list(tables))
-    with terminal.progress() as show:
+    with progress() as show:
         result = run(tables, out=out, on_status=show, dictionary=dictionaries, **options)
+    show_result(result, out)
+
+
+def show_result(result: "Result", out: Path) -> NoReturn:
+    """Prints a job's report and where its files are, and exits with its status."""
+    from copac.reports import terminal
+    from copac.reports.data import exit_status
+
     terminal.print_report(result.report, result.site_reports)
     if result.site_reports:
         print(f"Each site's own report is in {out / 'sites'}. It is exact: do not publish it.")

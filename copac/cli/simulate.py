@@ -32,6 +32,7 @@ def simulate(
     """
     from copac.reports import terminal
     from copac.reports.data import exit_status
+    from copac.reports.progress import progress
     from copac.result import writing_to
     from copac.simulation import repeats, run
 
@@ -39,7 +40,7 @@ def simulate(
     with writing_to(out):  # fail now, not after the work
         pass
     first_seed = job.pop("seed", 0)
-    with terminal.progress() as show:
+    with progress() as show:
         run_job = partial(run.simulate, scenario, sites=sites, dim=dim, noise=noise, on_status=show)
         first = run_job(seed=first_seed, **job)
         jobs = [repeats.brief(first.report)]

@@ -42,7 +42,7 @@ def study(
     """
     from copac.deploy.remote import RemoteCenter
     from copac.local.naming import name_files
-    from copac.reports import terminal
+    from copac.reports.progress import progress
     from copac.studies.local import study as study_here
 
     if center is None:
@@ -51,7 +51,7 @@ def study(
         tables = name_files(more)
         site["query"] = queries_by_site(site.get("query", []), tables)
         site["dictionary"] = files_by_site(dictionary or [], list(tables))
-        with terminal.progress() as show:
+        with progress() as show:
             result = study_here(
                 file, tables, out=out, in_process=in_process, on_status=show, **site
             )
@@ -63,6 +63,6 @@ def study(
         if more and not named:
             raise InputError("give either the sites' tables or --center, not both")
         chosen = chosen_sites(sites, named, more)
-        with terminal.progress() as show:
+        with progress() as show:
             result = RemoteCenter(center, certs).study(file, chosen, out=out, on_status=show)
     exit_with_study(result, out)

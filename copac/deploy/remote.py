@@ -7,19 +7,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self, SupportsIndex, TypeAlias
 
-from copac.api import Folder, checked_settings
+from copac.api import Folder
 from copac.common import limits, pb
 from copac.common.errors import CopacError, InputError
-from copac.common.phrases import listed
+from copac.common.phrases import listed, printable
 from copac.common.protocol.convert import plain
 from copac.common.settings.base import JobSettings
 from copac.common.settings.options import as_names, fields_of, within
 from copac.common.settings.site import SiteOptions, check_name
 from copac.common.settings.study import Analysis, in_analysis
 from copac.deploy.client import Operator, new_job_id
-from copac.local.cluster import OnStatus, block_on
+from copac.local.hosting import OnStatus, block_on
+from copac.local.job import checked_settings
 from copac.predictor import Predictor
-from copac.reports.terminal import approval_steps, printable
+from copac.reports.progress import approval_steps
 from copac.result import Result, check_writable, finished
 from copac.studies.file import read_study
 from copac.studies.progress import Progress

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from copac.common import pb
 from copac.common.expressions.derivations import parse_derivations
-from copac.common.phrases import joined
+from copac.common.phrases import joined, printable
 from copac.common.protocol.convert import settings_from_wire
 from copac.common.protocol.guarantee import guarantee_in_words
 from copac.common.protocol.plan import QUERIES, gets_noise, sends_rows
@@ -14,7 +14,7 @@ from copac.common.settings.options import changed_options, flag
 from copac.player.privacy.budget import job_cost
 from copac.player.runtime.approvals import Request
 from copac.player.runtime.plans import stages_at, takes_part
-from copac.reports.terminal import printable, say
+from copac.reports.terminal import say
 
 WARNINGS_BY_SITES = {
     1: "This site is alone in {}, so no mask hides its sums from the center.",

@@ -8,6 +8,7 @@ from copac.common.phrases import counted
 from copac.local.clinics import write_clinics
 from copac.reports import terminal
 from copac.reports.numbers import bound, duration, percent, size
+from copac.reports.progress import progress
 from copac.result import Result, writing_to
 
 METHODS: dict[str, dict[str, Any]] = {
@@ -31,7 +32,7 @@ def run_demo(out: Path) -> None:
     )
     lines = []
     for method, options in METHODS.items():
-        with terminal.progress(f"{method}: ") as show:
+        with progress(f"{method}: ") as show:
             result = train(clinics, "disease", out=out / method, on_status=show, **options)
         lines.append([method, *figures(result)])
     header = ["method", "mean error", "worst bound", "rows sent", "bytes", "time"]

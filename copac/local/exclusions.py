@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 from copac.common.settings.site import SiteOptions
-from copac.player.tables.reading.reader import names_in
 
 
 def narrow_to_own_columns(
@@ -18,6 +17,8 @@ def narrow_to_own_columns(
     named = {name for options in sites.values() for name in (*options.exclude, *options.keep)}
     if not named:
         return dict(sites)
+    from copac.player.tables.reading.reader import names_in  # which only players need otherwise
+
     present = {site: names_in(tables[site], options, named) for site, options in sites.items()}
     present_anywhere = set().union(*present.values())
 

@@ -1,13 +1,14 @@
 """What the sites of a local job kept for themselves. None of it passes through the center."""
 
-import json
 from base64 import b64decode, b64encode
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Self
+from typing import TYPE_CHECKING, Any, Self
 
 from copac.common import pb
-from copac.player.runtime.player import Player
+
+if TYPE_CHECKING:
+    from copac.player.runtime.player import Player
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,7 @@ class Kept:
     reports: dict[str, pb.Report] = field(default_factory=dict)
 
     @classmethod
-    def by(cls, players: Iterable[Player]) -> Self:
+    def by(cls, players: Iterable["Player"]) -> Self:
         """Collects what some players kept of their latest job."""
         kept = cls()
         for player in players:
@@ -28,18 +29,19 @@ class Kept:
                 kept.reports[player.name] = player.state.latest_report
         return kept
 
-    def dumps(self) -> str:
+    def to_json(self) -> dict[str, Any]:
         reports = {
             name: b64encode(report.SerializeToString()).decode()
             for name, report in self.reports.items()
         }
-        return json.dumps({"models": self.models, "reports": reports})
+        return {"models": self.models, "reports": reports}
 
     @classmethod
-    def loads(cls, text: bytes) -> Self:
-        data = json.loads(text)
-        reports = {
-            name: pb.Report.FromString(b64decode(encoded))
-            for name, encoded in data["reports"].items()
-        }
-        return cls(data["models"], reports)
+    def from_json(cls, parts: Iterable[dict[str, Any]]) -> Self:
+        """Joins what the sites of several workers kept."""
+        kept = cls()
+        for part in parts:
+            kept.models.update(part["models"])
+            for name, encoded in part["reports"].items():
+                kept.reports[name] = pb.Report.FromString(b64decode(encoded))
+        return kept

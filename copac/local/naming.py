@@ -3,15 +3,39 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
+from copac.common import limits
 from copac.common.errors import InputError
+from copac.common.settings.site import check_name
 from copac.player.tables.database import is_url, parse_url
 
 FRAMES_NEED_NAMES = "give data frames in a mapping, from each site's name to its frame"
 NAMED = re.compile(r"([^=:/]+)=(.*)", re.DOTALL)
+
+
+Tables: TypeAlias = Mapping[str, Any] | Iterable[str | os.PathLike[str]]
+
+
+def name_tables(tables: Tables) -> dict[str, Any]:
+    """Returns each site's table by the site's name."""
+    if hasattr(tables, "iloc"):  # one pandas data frame
+        raise InputError(FRAMES_NEED_NAMES)
+    if isinstance(tables, Mapping):
+        return dict(tables)
+    if isinstance(tables, str | os.PathLike):
+        return name_files([tables])
+    return name_files(tables)
+
+
+def check_sites(named: Mapping[str, Any]) -> None:
+    """Checks the number of sites and their names."""
+    if not 1 <= len(named) <= limits.SITES:
+        raise InputError(f"a job takes 1 to {limits.SITES} sites, not {len(named)}")
+    if len({check_name(name).casefold() for name in named}) < len(named):
+        raise InputError("sites' names must differ in more than letter case")
 
 
 def name_files(tables: Iterable[Any]) -> dict[str, Any]:

@@ -1,26 +1,29 @@
 """Starts and supervises the player processes of `copac train`.
 
-A worker reads its sites from one line of JSON. When its input ends, which it also does if the
-parent is killed, it prints what its sites kept, and exits. If it cannot read a table, it prints
-the message instead.
+One process imports the player's code, and then forks into a worker for each core. Each worker
+reads its sites from a socket, as one line of JSON. When that input ends, which it also does if the
+center's process is killed, it answers with what its sites kept, and exits. If it cannot read a
+table, it answers with the message instead.
 """
 
 import asyncio
 import json
 import os
+import signal
+import socket
+import subprocess
 import sys
-from asyncio.subprocess import PIPE, Process
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, field
-from typing import Self
+from typing import Any
 
 from copac.common.errors import CopacError, InputError
 from copac.common.settings.site import SiteOptions
-from copac.local.kept import Kept
 
 MOST_WORKERS = 16
-BAD_INPUT = 2  # a worker's exit status when a table or an option is at fault
-FAILED = 3  # and when something else is, such as a database that is down
+# What it imports and learns is many small objects in few cycles, so garbage is seldom sought.
+PROGRAM = "import gc; gc.set_threshold(100_000); from copac.local.worker import main; main()"
 
 
 @dataclass(frozen=True)
@@ -30,66 +33,79 @@ class SiteFile:
     options: SiteOptions
 
 
+@contextmanager
+def start_workers(sites: int) -> Iterator[list[socket.socket]]:
+    """Starts the workers for so many sites, and gives a socket to each. Its end kills them."""
+    with ExitStack() as stack:
+        pairs = [socket.socketpair() for _ in range(min(sites, os.cpu_count() or 1, MOST_WORKERS))]
+        ours = [stack.enter_context(near) for near, _ in pairs]
+        theirs = [stack.enter_context(far) for _, far in pairs]
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-c", PROGRAM, *(str(far.fileno()) for far in theirs)],
+            stdin=subprocess.DEVNULL,
+            pass_fds=[far.fileno() for far in theirs],
+            env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
+            start_new_session=True,  # Ctrl-C goes to this process, which stops them
+        )
+        stack.callback(kill_group, process)
+        for far in theirs:
+            far.close()
+        yield ours
+
+
+def kill_group(leader: subprocess.Popen[bytes]) -> None:
+    with suppress(ProcessLookupError, PermissionError):  # macOS refuses once all have exited
+        os.killpg(leader.pid, signal.SIGKILL)
+    leader.wait()
+
+
 class Workers:
-    """Shares the sites among a process for each core, and kills those when its block ends."""
+    """The workers, once they have their sites."""
 
-    def __init__(self, sites: list[SiteFile], address: str, privacy: str | None) -> None:
-        count = min(len(sites), os.cpu_count() or 1, MOST_WORKERS)
-        self._shares = [sites[i::count] for i in range(count)]
-        self._orders = {"address": address, "privacy": privacy}
-        self._processes: list[Process] = []
-        self._outputs: list[asyncio.Task[Kept]] = []
+    def __init__(self) -> None:
+        self._writers: list[asyncio.StreamWriter] = []
+        self._answers: list[asyncio.Task[dict[str, Any]]] = []
 
-    async def __aenter__(self) -> Self:
-        command = [sys.executable, "-P", "-m", "copac.local.worker"]
-        for share in self._shares:
-            process = await asyncio.create_subprocess_exec(
-                *command,
-                stdin=PIPE,
-                stdout=PIPE,
-                env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
-                start_new_session=True,  # Ctrl-C goes to the parent, which stops them
-            )
-            self._processes.append(process)
-            self._outputs.append(asyncio.create_task(read_output(process)))
-            config = {**self._orders, "sites": [asdict(site) for site in share]}
-            assert process.stdin
-            process.stdin.write(json.dumps(config).encode() + b"\n")
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        for process in self._processes:
-            if process.returncode is None:
-                with suppress(ProcessLookupError):
-                    process.kill()
-        await asyncio.gather(*self._outputs, return_exceptions=True)
+    @classmethod
+    @asynccontextmanager
+    async def holding(
+        cls, sockets: list[socket.socket], sites: list[SiteFile], address: str, privacy: str | None
+    ) -> AsyncIterator["Workers"]:
+        """Shares the sites among the workers, whose players then dial the center's address."""
+        workers = cls()
+        with ExitStack() as stack:
+            for i, connection in enumerate(sockets):
+                reader, writer = await asyncio.open_connection(sock=connection)
+                workers._writers.append(stack.enter_context(closing(writer)))
+                workers._answers.append(asyncio.create_task(read_answer(reader)))
+                share = [asdict(site) for site in sites[i :: len(sockets)]]
+                orders = {"address": address, "privacy": privacy, "sites": share}
+                writer.write(json.dumps(orders).encode() + b"\n")
+            try:
+                yield workers
+            finally:
+                for answer in workers._answers:
+                    answer.cancel()
+                await asyncio.gather(*workers._answers, return_exceptions=True)
 
     async def watch(self) -> None:
         """Raises as soon as a worker stops."""
-        done, _ = await asyncio.wait(self._outputs, return_when=asyncio.FIRST_COMPLETED)
+        done, _ = await asyncio.wait(self._answers, return_when=asyncio.FIRST_COMPLETED)
         done.pop().result()
 
-    async def stop(self) -> Kept:
-        """Tells the workers to stop, and returns what their sites kept."""
-        for process in self._processes:
-            assert process.stdin
-            process.stdin.close()
-        kept = Kept()
-        for part in await asyncio.gather(*self._outputs):
-            kept.models.update(part.models)
-            kept.reports.update(part.reports)
-        return kept
+    async def stop(self) -> list[dict[str, Any]]:
+        """Tells the workers to stop, and returns what the sites of each kept."""
+        for writer in self._writers:
+            writer.write_eof()
+        return await asyncio.gather(*self._answers)
 
 
-async def read_output(process: Process) -> Kept:
+async def read_answer(reader: asyncio.StreamReader) -> dict[str, Any]:
     """Waits for a worker to exit, and returns what its sites kept or raises its error."""
-    assert process.stdout
-    text = await process.stdout.read()
-    status = await process.wait()
-    if status == BAD_INPUT:
-        raise InputError(json.loads(text))
-    if status == FAILED:
-        raise CopacError(json.loads(text))
-    if status != 0:
-        raise CopacError(f"a player's process stopped with status {status}")
-    return Kept.loads(text)
+    try:
+        answer: dict[str, Any] = json.loads(await reader.read())
+    except (ValueError, ConnectionError):
+        raise CopacError("a player's process stopped; it may have run out of memory") from None
+    if "error" in answer:
+        raise (InputError if answer["bad_input"] else CopacError)(answer["error"])
+    return answer

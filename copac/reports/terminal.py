@@ -1,89 +1,22 @@
-"""What the commands print for a person: live progress, and tables."""
+"""What the commands print for a person once a job has ended."""
 
-import sys
 import textwrap
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from rich.cells import cell_len
-from rich.console import Console
-from rich.text import Text
 
 from copac.common import pb
-from copac.common.families import has_classes
-from copac.common.phrases import counted, joined
+from copac.common.phrases import counted, joined, printable
 from copac.reports import disclosure
 from copac.reports.data import Report
 from copac.reports.kinds import presentation
-from copac.reports.numbers import bound, duration, figure, percent, rows_left, size
+from copac.reports.numbers import bound, duration, rows_left, size
+from copac.reports.progress import approval_steps
 
-LOG_SECONDS = 5  # between lines of progress, where they cannot overwrite each other
 LINE_WIDTH = 100
 STEP_WIDTH = 76  # of a step of the cohort, which report.json has in full
 TRAFFIC_HEADER = ("rows sent", "up", "down")
-
-
-@contextmanager
-def progress(title: str = "") -> Iterator[Callable[[pb.JobStatus], None]]:
-    """Yields a function that shows a job's status: by a spinner, or in a log by a line at times."""
-    console = Console(stderr=True)
-    next_line_due = time.monotonic() + 1
-    last_estimate = ""
-    last_detail = ""
-    last_steps: list[str] = []
-
-    def show(status: pb.JobStatus) -> None:
-        nonlocal next_line_due, last_estimate, last_detail, last_steps
-        line = title + printable(progress_line(status))
-        if status.estimate != last_estimate:
-            last_estimate = status.estimate
-            print(status.estimate, file=sys.stderr)
-        steps = approval_steps(status)
-        if steps and steps != last_steps:
-            print(*map(printable, steps), sep="\n", file=sys.stderr)
-        last_steps = steps
-        if console.is_terminal:
-            spinner.update(Text(line))
-            return
-        due = time.monotonic() > next_line_due or status.detail != last_detail
-        if due and status.state in ("waiting", "running"):
-            next_line_due = time.monotonic() + LOG_SECONDS
-            last_detail = status.detail
-            print(line, file=sys.stderr)
-
-    # This spinner is plain ASCII, which every terminal has.
-    with console.status(f"{title}Starting", spinner="line") as spinner:
-        yield show
-
-
-def approval_steps(status: pb.JobStatus) -> list[str]:
-    """Returns lines that say who must do what for a job that waits for approval."""
-    if status.state != "waiting" or not status.unapproved:
-        return []
-    sites = joined(status.unapproved)
-    return [
-        f"Job {status.job} needs approval at {sites}.",
-        *status.needs,
-        "Someone there must read its terms and approve it, with the player's state folder as DIR:",
-        "  copac pending --state DIR",
-        f"  copac approve {status.job} --state DIR",
-    ]
-
-
-def progress_line(status: pb.JobStatus) -> str:
-    if status.detail:
-        return f"Job {status.job}: {status.detail}"
-    totals = status.totals
-    parts = [f"Round {status.round}, step {status.step}" if status.round else "Agreeing on columns"]
-    if status.stage:
-        parts[0] = f"Analysis {status.stage}: {parts[0].lower()}"
-    if status.HasField("error"):
-        write = percent if has_classes(status.settings.task) else figure
-        parts.append(f"steering error {write(status.error)}")
-    parts.append(f"{counted(totals.rows_sent, 'row')} sent")
-    return ", ".join([*parts, size(totals.bytes_up + totals.bytes_down)])
 
 
 def print_report(report: Report, site_reports: Mapping[str, Report] | None = None) -> None:
@@ -239,8 +172,3 @@ def say(text: str) -> None:
                 printable(text), LINE_WIDTH, subsequent_indent=indent, break_on_hyphens=False
             )
         )
-
-
-def printable(text: str) -> str:
-    """Escapes control characters, so that a name from another site cannot steer the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

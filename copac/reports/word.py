@@ -4,12 +4,11 @@ from importlib.util import find_spec
 from io import BytesIO
 from typing import TYPE_CHECKING
 
-from copac.common.phrases import joined
+from copac.common.phrases import joined, printable
 from copac.reports.baseline import Cell
 from copac.reports.data import Report
 from copac.reports.manuscript import ManuscriptTable, manuscript_tables
 from copac.reports.near_analyses import near_warnings
-from copac.reports.terminal import printable
 
 if TYPE_CHECKING:
     from docx.document import Document

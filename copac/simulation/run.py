@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
-from copac.api import checked_settings
 from copac.common import limits
 from copac.common.arrays import random_source
 from copac.common.errors import InputError
@@ -13,7 +12,9 @@ from copac.common.settings.options import fields_of, split_options, within
 from copac.common.settings.site import SiteOptions
 from copac.common.settings.train import TrainSettings
 from copac.common.stats import bounds
-from copac.local.cluster import OnStatus, Participant, run_job
+from copac.local.cluster import Participant, run_job
+from copac.local.hosting import OnStatus
+from copac.local.job import checked_settings
 from copac.result import Result
 from copac.simulation.scenario import World, find, site_names
 from copac.simulation.source import PLENTY, SimulatedSource

@@ -9,13 +9,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from copac.api import SITE_OPTIONS, Folder, Tables, check_sites, name_tables, site_options
+from copac.api import Folder
 from copac.common import pb
 from copac.common.errors import CopacError, InputError
 from copac.common.phrases import listed
 from copac.common.settings.study import Analysis, StudySettings, in_analysis
-from copac.local.cluster import OnStatus, Participant, run_job
+from copac.local.cluster import Participant, run_job
 from copac.local.exclusions import narrow_to_own_columns
+from copac.local.hosting import OnStatus
+from copac.local.job import SITE_OPTIONS, site_options
+from copac.local.naming import Tables, check_sites, name_tables
 from copac.player.privacy.secret import load_secret
 from copac.player.runtime.study_checks import check_columns
 from copac.player.tables.table import load

@@ -9,13 +9,12 @@ from importlib.metadata import version
 from pathlib import Path
 
 from copac.common.errors import InputError
-from copac.common.phrases import joined
+from copac.common.phrases import joined, printable
 from copac.common.protocol.convert import settings_to_wire
 from copac.common.settings.evaluate import EvaluateSettings
 from copac.common.settings.study import Analysis, StudySettings
 from copac.reports.data import Report
 from copac.reports.near_analyses import Differences, near_warnings
-from copac.reports.terminal import printable
 from copac.result import Result, check_writable, study_result, write_whole
 
 log = logging.getLogger(__name__)

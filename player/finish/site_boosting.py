@@ -49,7 +49,7 @@ class Fold:
         self._training = rows[~held_out]
         self._validation = rows[held_out]
         self._scores = scores.copy()
-        self.shapes: list[Shape] = []
+        self.trees: list[tuple[Shape, Ints]] = []  # each with the leaves of all the rows
 
     @property
     def loss(self) -> float:
@@ -62,8 +62,8 @@ class Fold:
         shape = grow(rows, gradient, hessian, random, PARAMS.leaves, min_leaf(self._family))
         leaves = shape.leaves(self._bins)
         values = leaf_values(gradient, hessian, leaves[~self._held_out], shape.size)
-        self._scores += rate(len(self.shapes)) * values[leaves]
-        self.shapes.append(shape)
+        self._scores += rate(len(self.trees)) * values.take(leaves, axis=0)
+        self.trees.append((shape, leaves.astype(np.uint8)))
 
 
 def boost_on(
@@ -99,11 +99,10 @@ def boost_on(
     trees = []
     for step in range(steps):
         for fold in folds:
-            shape = fold.shapes[step]
-            leaves = shape.leaves(rows.bins)
+            shape, leaves = fold.trees[step]
             values = leaf_values(*family.derivatives(rows, scores), leaves, shape.size)
             trees.append(Tree(shape, rate(step) / len(folds) * values))
-            scores = scores + trees[-1].values[leaves]
+            scores = scores + trees[-1].values.take(leaves, axis=0)
     no_bias = np.zeros_like(family.constant)
     model = blend([start.model, Forest(no_bias, trees)], [1, 1], no_bias)
     return Fitted(model, start.evidence + before - after)

@@ -17,7 +17,7 @@ from copac.common.data.schema import Schema
 from copac.common.errors import InputError
 from copac.common.net.channels import dial
 from copac.common.protocol.envelope import unwrap
-from copac.local.cluster import private_address
+from copac.local.hosting import private_address
 from copac.player.privacy.allowance import Allowance
 from copac.player.runtime.connection import stay_connected
 from copac.player.runtime.player import Player

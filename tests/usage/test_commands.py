@@ -125,6 +125,20 @@ def test_an_interrupted_train_leaves_no_process(folder, how):
     assert until(lambda: not left_behind(folder), 10)
 
 
+def test_a_worker_that_dies_ends_the_job_and_the_other_workers(folder):
+    endless = "site1.csv --learner smoothboost --model stump --share-rows all --steps 1000000"
+    command = [sys.executable, "-m", "copac", *(TRAIN + endless).split()]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, cwd=folder) as train:
+        try:
+            assert any("Round" in line for line in train.stderr)
+            psutil.Process(train.pid).children(recursive=True)[-1].kill()
+            assert train.wait(30) == 1
+        finally:
+            train.kill()
+        assert "a player's process stopped" in train.stderr.read()
+    assert until(lambda: not left_behind(folder), 10)
+
+
 @pytest.mark.parametrize(
     ("options", "advice"),
     [
