@@ -29,7 +29,7 @@ from benchmarks.unseen import UNSEEN, write_any_case
 PAGE = Path(__file__).parents[1] / "docs" / "relay.md"
 SUITE = ("adult", "avila", "blobs", "gusto", "heart", "letter", "magic", "stroke")
 SMALL = ("chess", "pendigits", "satimage", "spambase")
-OTHERS = ("flamby-heart", "friedman", "rivals")
+OTHERS = ("digits", "flamby-heart", "friedman", "parkinsons", "rivals", "tumours")
 QUANTITIES = ("friedman", "parkinsons", "visits")
 TABLES = {"accuracy": SUITE, "small": SMALL, "unseen": UNSEEN, "others": OTHERS}  # of the page
 LEVELS = ["exact", "default"]

@@ -1,7 +1,8 @@
 """A dozen cases on which no constant of the learner was tuned.
 
-Seven are made from the public tables beside the checkout. The others come with scikit-learn and
-statsmodels. Each is dealt to sites, with 30% of each site's rows kept for testing.
+Nine are made from the public tables beside the checkout, and the others come with statsmodels. Each
+is dealt to sites, with 30% of each site's rows kept for testing. So are two of scikit-learn's
+tables, which did help in tuning.
 """
 
 from collections.abc import Callable
@@ -13,14 +14,15 @@ import pandas as pd
 
 from benchmarks.cases import WRITER, write_case
 
-WRITTEN = ("embolism", "letter26", "parkinsons", "shuttle")  # by the writer of the public cases
+WRITTEN = ("embolism", "letter26", "shuttle")  # by the writer of the public cases
 SITES = 4
 TEST_SHARE = 0.3
+DATA = WRITER.parent / "data"
 
 
 def deaths(name: str, years: int) -> pd.DataFrame:
     """Labels who died within so many years, among those who were followed for that long."""
-    table = pd.read_csv(WRITER.parent / "data" / f"{name}.csv.gz")
+    table = pd.read_csv(DATA / f"{name}.csv.gz")
     died = table.pop(table.columns[-1]) == 1
     early = table.pop("time") <= 365 * years
     return table.assign(label=(died & early).astype(int))[died | ~early]
@@ -42,21 +44,49 @@ def from_statsmodels(name: str, label: str, positive: bool = False) -> pd.DataFr
 
 
 def skin() -> pd.DataFrame:
-    table = pd.read_csv(WRITER.parent / "data" / "skin.csv.gz").drop_duplicates()
+    table = pd.read_csv(DATA / "skin.csv.gz").drop_duplicates()
     return table.rename(columns={table.columns[-1]: "label"})
+
+
+def claims() -> pd.DataFrame:
+    """Labels the motor policies with a claim, in the first 30,000."""
+    table = pd.read_csv(DATA / "bemtpl97.csv.gz", nrows=30_000)
+    claimed = table.pop("nclaims") > 0
+    return table.assign(label=claimed.astype(int))
+
+
+def readmissions() -> pd.DataFrame:
+    """Labels who came back to hospital after their first stay."""
+    table = pd.read_csv(DATA / "diabetes130.csv.gz", na_values="?", low_memory=False)
+    table = table.drop_duplicates("patient_nbr").drop(columns=["encounter_id", "patient_nbr"])
+    came_back = table.pop("readmitted") != "NO"
+    return table.assign(label=came_back.astype(int))
+
+
+def wines() -> pd.DataFrame:
+    """Labels the wines that were scored 6 or more."""
+    files = sorted(DATA.glob("as-published/winequality-*.csv"))
+    table = pd.concat(pd.read_csv(file, sep=";") for file in files).drop_duplicates()
+    good = table.pop("quality") >= 6
+    return table.assign(label=good.astype(int))
 
 
 TABLES: dict[str, Callable[[], pd.DataFrame]] = {
     "affairs": partial(from_statsmodels, "fair", "affairs", positive=True),
-    "digits": partial(from_scikit_learn, "digits"),
+    "claims": claims,
     "election": partial(from_statsmodels, "anes96", "vote", positive=True),
     "flchain-5y": partial(deaths, "flchain", 5),
+    "readmissions": readmissions,
     "skin-distinct": skin,
     "support-1y": partial(deaths, "support2", 1),
-    "tumours": partial(from_scikit_learn, "breast_cancer"),
     "visits": partial(from_statsmodels, "randhie", "mdvis"),
+    "wines": wines,
 }
 UNSEEN = tuple(sorted([*TABLES, *WRITTEN]))
+TABLES |= {
+    "digits": partial(from_scikit_learn, "digits"),
+    "tumours": partial(from_scikit_learn, "breast_cancer"),
+}
 
 
 def write_any_case(name: str, folder: Path, seed: int) -> Path:
