@@ -26,6 +26,7 @@ from benchmarks.accuracy import PAGE, QUANTITIES, measure
 from benchmarks.audit.jobs import secret_file
 from benchmarks.reproduce.pages import fill, table
 from benchmarks.unseen import UNSEEN, write_any_case
+from copac.common.fitting.shape_search import ShapeSearch
 
 
 def changed(parameters: str, **values: float) -> Any:
@@ -42,10 +43,14 @@ WITHOUT = {
     "The blend's leaning to the linear model": changed(
         "center.learners.relay.PARAMS", linear_prior_rows=0
     ),
-    "Dropping a model that trails": changed("center.learners.relay_sums.SUMS", drop_ratio=1e9),
+    "Leaving a model that trails out of the blend": changed(
+        "center.learners.relay_sums.SUMS", far_behind=1e9
+    ),
     "Momentum in the linear fit": changed("common.fitting.kalman.PARAMS", momentum=0),
-    "Inherited splits": changed("common.fitting.shape_search.PARAMS", inherited=0),
-    "Drawing columns by their gain": changed("common.fitting.shape_search.PARAMS", exploration=1e9),
+    "Inherited splits": patch.object(ShapeSearch, "_inherit", lambda *_: []),
+    "Drawing columns by their gain": patch.object(
+        ShapeSearch, "_column_odds", lambda search: 1.0 * (search._cuts > 0)
+    ),
     "Combs": changed("center.learners.combs.COMBS", first_step=10**9),
     "Damping of a step's trees": changed("common.fitting.damping.PARAMS", chance_rise=1e9),
     "The search for groups": changed("center.strategies.group_split.PARAMS", rows_per_noise=1e9),

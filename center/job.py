@@ -97,6 +97,7 @@ class Job:
         self.family = family_of(schema)
         self.random = random_source(settings.seed, "center")
         self.subject_sizes = SubjectSizes()
+        self.varying_share = 1.0  # of the rows, whose label is not a value that most rows have
         self.received = ReceivedRows(schema, members)
         self.best: Learned | None = None  # of the running learner, should the budget end it
         self.finish = {site: pb.Finish() for site in members}  # the post that ends each site's job

@@ -11,6 +11,8 @@ from copac.common.protocol.parts import PARTS, Part, paying_parts
 
 SPENDABLE = 0.999  # of a budget: a little is kept back, since shares are rounded as they travel
 
+SIDE_SHARE = 0.08  # of a job's budget, for each small step beside the fitting of its model
+
 
 class PrivacyBudget:
     def __init__(self, sites: Iterable[str], mu: float, part: float = 1) -> None:

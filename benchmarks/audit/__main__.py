@@ -24,7 +24,7 @@ from benchmarks.audit.jobs import audit, dealt, gains_over_jobs, run, subtract
 from benchmarks.cases import WRITER, Tables, read_case, write_case
 from benchmarks.reproduce.pages import fill, table
 from copac.common import pb
-from copac.common.fitting.boosting import EarlyStopping
+from copac.common.fitting.early_stopping import EarlyStopping
 from copac.common.fitting.metrics import Metrics
 from copac.common.phrases import counted
 from copac.common.protocol.envelope import unwrap
@@ -62,7 +62,7 @@ def labels(cases: Cases) -> str:
     with_trees = audit_at_size(last_case, 2000, 0, own_files=True)
     add_line(f"`{last_name}`, with the sites' own files", 2000, [with_trees])
     # These jobs would stop boosting long before 300 trees.
-    with patch.multiple(EarlyStopping, update=never_stop, optimistic_loss=0.0):
+    with patch.object(EarlyStopping, "update", never_stop):
         control = audit_at_size(case, 250, 0, privacy="exact", model="trees", steps=300)
     del control["held_out"], control["evaluated"]  # only their noised sums are read
     add_line(f"`{name}`, 300 exact trees", 250, [control])
@@ -98,9 +98,8 @@ def audit_at_size(case: Case, rows: int | None, seed: int, **options: Any) -> di
     return audit(train, test, seed, **options)
 
 
-def never_stop(stopping: EarlyStopping, trees: int, now: Metrics) -> bool:
-    stopping.best_step = min(trees, 30)
-    stopping.latest = now
+def never_stop(stopping: EarlyStopping, now: Metrics, update: Any = EarlyStopping.update) -> bool:
+    update(stopping, now)
     return False
 
 

@@ -55,6 +55,7 @@ class Agreement:
     left_empty: list[pb.LeftEmpty] = field(default_factory=list)  # as being in other units
     sources: list[pb.Column] = field(default_factory=list)  # that `--derive` reads
     cohort: list[pb.CohortStep] = field(default_factory=list)  # the rows left after each step
+    varying_share: float = 1.0  # of the rows, whose label is not a value that most rows have
 
 
 async def agree_on_columns(sites: Sites, settings: JobSettings, cuts: int = 0) -> Agreement:

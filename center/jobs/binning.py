@@ -118,7 +118,7 @@ class ColumnSearch:
         """
         if self.distribution is None or not (self.is_label and self.is_sparse()):
             return subjects
-        return float(self.distribution.counts.sum() - self.distribution.counts.max())
+        return self.distribution.varying_rows()
 
     def needs_another_pass(self, passes_done: int, passes_wanted: int) -> bool:
         if self.distribution is None or self.refuted or self.distribution.single_valued.all():

@@ -145,6 +145,10 @@ class Distribution:
         """Returns whether most rows have one value, which leaves few to show where the rest lie."""
         return bool((self._holds_most_rows() & self.single_valued).any())
 
+    def varying_rows(self) -> float:
+        """Returns the rows that do not have the one value of most rows; all, if there is none."""
+        return float(self.counts.sum() - (self.counts.max() if self.is_sparse() else 0))
+
     def cuts_in_wide_bin(self) -> Floats:
         """Returns even cuts in the bin whose width adds most to the variance, if that is much."""
         within = np.where(self.single_valued, 0, self.counts * np.diff(self.edges) ** 2 / 12)

@@ -107,6 +107,8 @@ async def bin_columns(
     empty_cells = EmptyCells(sites, agreement.offers, [c.column for c in agreement.columns])
     ranges = await binning.find_ranges(numbers, label if needs_range(label.column) else None)
     await empty_cells.mark()
+    if of_label := ranges.get(label.column.name):
+        agreement.varying_share = max(of_label.varying_rows(), 1) / max(of_label.counts.sum(), 1)
     agreement.left_empty = left_empty(binning.other_units)
     for unit in binning.other_units:
         consequence = ", so it is left empty here" if unit.odd else ""

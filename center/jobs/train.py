@@ -151,6 +151,7 @@ async def set_up(sites: Sites, settings: TrainSettings) -> tuple[Job, list[pb.Co
     job = Job(sites, settings, schema, {s: Member(o, hellos[s].noise) for s, o in offers.items()})
     job.notes += agreement.notes
     job.subject_sizes = sizes
+    job.varying_share = agreement.varying_share
     if outlines:
         for site, outline in (await outlines).items():
             noise = hellos[site].noise

@@ -17,22 +17,16 @@ from copac.common.fitting.solver import minimize
 from copac.common.models.model import Blend, Model
 
 EXACT_BOUND = 1e4  # on a row's part in an exact sum
-EXACT_STEP = 1e-4  # of that sum's grid
 
 
 @dataclass(frozen=True)
 class BlendParams:
     # Under noise, a row weighs less once each member's score is about this large.
     score_radius: float = 2.5
-    # With exact sums, another step must promise this gain in log-likelihood.
-    tolerance: float = 0.1
     # A member with a smaller weight is left out, unless it is the last.
     least_weight: float = 0.04
-    # The last member keeps this weight, and so its order of the rows.
-    least_last_weight: float = 1e-3
-    # The quadratic model holds only near by, so a step raises or lowers a weight by at most these.
-    max_rise: float = 3.0
-    max_fall: float = 0.7
+    # The quadratic model holds only near by, so a step changes a weight by at most this factor.
+    most_change: float = 4.0
 
 
 PARAMS = BlendParams()
@@ -51,7 +45,7 @@ class Prior:
 async def stack(sums: RelaySums, members: Sequence[Model], prior: Prior) -> tuple[Floats, Floats]:
     """Returns the most probable weights and bias, by Newton's method. No weight is negative."""
     objective = BlendObjective(sums, members, prior)
-    rule = BlendNewton(objective.prior_mean, len(members), sums.sites.noised)
+    rule = BlendNewton(objective.prior_mean, len(members))
     await minimize(objective, rule, prior.steps, stop=lambda: objective.cut_off)
     weights = rule.trial[: len(members)]
     weights[weights < min(PARAMS.least_weight, weights.max())] = 0
@@ -102,8 +96,9 @@ class BlendObjective:
         at = sites.recipe(Blend(self._members, point[:count], self.bias(point)))
         query = pb.BlendSums(at=at, radius=self._radius, unit=unit)
         shape = (len(point), len(point) + 1)
+        step = sums.fine_step(self._bound)
         try:
-            totals = await sums.sum(query, shape, self._bound, EXACT_STEP, self._share)
+            totals = await sums.sum(query, shape, self._bound, step, self._share)
         except SiteLostError:
             self.cut_off = not sites.noised
             return None
@@ -130,18 +125,17 @@ class BlendObjective:
 class BlendNewton:
     """A step rule that keeps the first `count` entries from being negative. It ends at `trial`."""
 
-    def __init__(self, start: Floats, count: int, noised: bool) -> None:
+    def __init__(self, start: Floats, count: int) -> None:
         self.trial = start.copy()
         self._count = count
-        self._noised = noised
 
     def advance(self, derivatives: BlendDerivatives, /) -> bool:
         step = self._constrained_minimum(derivatives) - self.trial
         changes = step[: self._count] / weight_unit(self.trial, self._count)
-        excess = max(changes.max() / PARAMS.max_rise, -changes.min() / PARAMS.max_fall)
+        most_rise, most_fall = PARAMS.most_change - 1, 1 - 1 / PARAMS.most_change
+        excess = max(changes.max() / most_rise, -changes.min() / most_fall)
         self.trial = self.trial + step / max(excess, 1)
-        promised_gain = step @ derivatives.hessian @ step / 2
-        return self._noised or bool(promised_gain >= PARAMS.tolerance)
+        return True
 
     def forget(self) -> None:
         """Does nothing, as a step uses no earlier derivatives."""
@@ -161,7 +155,8 @@ class BlendNewton:
             kept = np.flatnonzero(free[: self._count])
             smallest = kept[point[kept].argmin()]
             if point[smallest] >= PARAMS.least_weight or len(kept) == 1:
-                point[smallest] = max(point[smallest], PARAMS.least_last_weight)
+                least = PARAMS.least_weight * weight_unit(self.trial, self._count)
+                point[smallest] = max(point[smallest], least)  # which keeps the rows' order
                 return point
             free[smallest] = False
 

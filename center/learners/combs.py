@@ -13,6 +13,7 @@ import numpy as np
 from copac.common.arrays import Floats
 from copac.common.data.schema import Schema
 from copac.common.fitting.boosting import Step
+from copac.common.fitting.metrics import SIGNIFICANT
 from copac.common.models.model import Tree
 from copac.common.models.router import LEAF, parts_of
 from copac.common.models.shape import Shape, Split
@@ -23,11 +24,7 @@ class CombParameters:
     first_step: int = 12  # of boosting, in which combs are tried
     every: int = 3  # steps from one try to the next
     fewest_bins: int = 24  # of a column that gets a comb
-    most_columns: int = 6
     most_values: int = 2000  # in all the leaves of a step
-    privacy: float = 0.08  # a step's least part of what the trees have left of the budget
-    # A comb becomes a tree if its roughness is over so many standard errors, or later over none.
-    first_roughness: float = 1.5
 
 
 COMBS = CombParameters()
@@ -53,7 +50,7 @@ class Combs:
     def select(self, shapes: list[Shape], totals: list[Floats], noise: float) -> Step:
         """Returns a step of the combs that show an effect, and gives up the other columns."""
         first_try = self._step == COMBS.first_step
-        least = COMBS.first_roughness if first_try else 0
+        least = SIGNIFICANT if first_try else 0  # standard errors
         kept = [i for i, sums in enumerate(totals) if roughness(sums, noise) > least]
         self._columns = [self._columns[i] for i in kept]
         rate = 1 / math.sqrt(len(kept) or 1)  # combs overlap little, and so take a high rate
@@ -72,7 +69,7 @@ def candidate_columns(schema: Schema, trees: Sequence[Tree]) -> list[int]:
         if COMBS.fewest_bins <= bins <= leaves_left:
             columns.append(column)
             leaves_left -= bins
-    return columns[: COMBS.most_columns]
+    return columns
 
 
 def comb(schema: Schema, column: int) -> Shape:

@@ -12,30 +12,50 @@ from dataclasses import dataclass
 import numpy as np
 
 from copac.center.learners.relay_sums import RelaySums
+from copac.center.privacy_budget import SIDE_SHARE
 from copac.center.sites import SiteLostError
 from copac.common import pb
 from copac.common.arrays import Floats
 from copac.common.families.logistic import output_probabilities
-from copac.common.families.quantity import OCTAVES, Quantity
+from copac.common.families.quantity import SIZE_BANDS, Quantity
+from copac.common.fitting.metrics import SIGNIFICANT
 from copac.common.models.model import Model
 
 
 @dataclass(frozen=True)
 class LevellingParameters:
     rare_information: float = 0.25  # a row has less where under about 7% of the rows are events
-    # A typical residual is taken to be at least this, in standard deviations of the label.
-    least_typical_residual: float = 0.1
-    least_first_octave: float = 3.0  # in standard deviations of the label
+    chance_per_noise: float = 4.0  # the labels' own chance is to be so many times the noise
+    first_band: float = 3.0  # in standard deviations of the label
 
 
 PARAMS = LevellingParameters()
 
 
-def level_is_unsure(sums: RelaySums) -> bool:
-    """Tells whether noised sums clip a quantity, cap a subject's rows, or seek a rare event."""
+def levelling_share(sums: RelaySums, privacy: float) -> float:
+    """Returns the part of this share of the budget that the level needs, which is often none.
+
+    It needs some if noised sums clip a quantity, cap a subject's rows, or seek a rare event. With
+    very few events it gets up to half, as little else can be learned from them.
+    """
     family = sums.job.family
     rare = family.information < PARAMS.rare_information
-    return sums.sites.noised and (not family.categorical or sums.levelling_cap > 1 or rare)
+    if not sums.sites.noised or (family.categorical and sums.levelling_cap == 1 and not rare):
+        return 0
+    chance = math.sqrt(sums.all_rows * family.constant_hessian.sum())
+    noise = sums.sites.noise(sums.levelling_cap * event_size(sums), share=1)
+    needed = (PARAMS.chance_per_noise * noise / chance) ** 2
+    return min(max(needed, SIDE_SHARE * privacy), privacy / 2)
+
+
+def event_size(sums: RelaySums) -> float:
+    """Returns about the largest residual of the rows that make up the label's mean.
+
+    An amount that is mostly zero has few such rows, which lie many standard deviations out.
+    """
+    if sums.job.family.categorical:
+        return 1
+    return PARAMS.first_band / math.sqrt(sums.job.varying_share)
 
 
 async def excess_scores(sums: RelaySums, model: Model, share: float) -> Floats:
@@ -71,27 +91,26 @@ async def excess_for_classes(sums: RelaySums, query: pb.ResidualTotal, share: fl
 async def excess_for_quantity(
     sums: RelaySums, family: Quantity, query: pb.ResidualTotal, share: float
 ) -> Floats:
-    """Returns the score's excess, from sums in octaves of the residuals' size.
-
-    An octave's noise is in proportion to its size, so no bound need be known beforehand. The
-    octaves are added up to one past the last that clearly has rows.
-    """
+    """Returns the score's excess, from sums of the residuals and of the predictions."""
     sites, cap = sums.sites, sums.levelling_cap
-    query.radius = radius = first_octave(sums)
-    totals = await sites.sum(query, (OCTAVES, 2), radius, sums.all_rows, 0, share, cap)
+    query.radius = radius = PARAMS.first_band
+    totals = await sites.sum(query, (2, SIZE_BANDS), radius, sums.all_rows, 0, share, cap)
     noise = sites.noise(radius * cap, share)
-    # A far octave is unlikely to have rows, and its noise is large, so it must be the clearer.
-    octaves = np.arange(OCTAVES)
-    clear = octaves[np.abs(totals[:, 0]) > noise * (3 + octaves) / 2]
-    sizes = 2.0 ** octaves[: clear.max(initial=0) + 2]
     rows = sums.all_rows * sums.job.subject_sizes.kept_share(cap)
-    residual, prediction = sizes @ totals[: len(sizes)] / rows
-    noise *= math.hypot(*sizes) / rows
-    return np.array([family.excess_score(residual, prediction, noise)])
+    residual, residual_noise = total_of_bands(totals[0], noise)
+    prediction, _ = total_of_bands(totals[1], noise)
+    return np.array(
+        [family.excess_score(residual / rows, prediction / rows, residual_noise / rows)]
+    )
 
 
-def first_octave(sums: RelaySums) -> float:
-    """Returns a size that grows with the rows, so that its noise stays under their own chance."""
-    metrics = sums.leader.metrics
-    typical = max(math.sqrt(metrics.error), PARAMS.least_typical_residual) if metrics.rows else 1
-    return max(typical * math.sqrt(sums.rows) / sums.levelling_cap / 4, PARAMS.least_first_octave)
+def total_of_bands(totals: Floats, noise: float) -> tuple[float, float]:
+    """Adds up sums in bands of size, to one past the last that clearly has rows.
+
+    It also returns the total's noise. A band's noise is in proportion to its size, so no bound need
+    be known beforehand. A far band is unlikely to have rows, and so must be the clearer.
+    """
+    bands = np.arange(len(totals))
+    clear = bands[np.abs(totals) > noise * (SIGNIFICANT + bands / 2)]
+    sizes = 2.0 ** bands[: clear.max(initial=0) + 2]
+    return float(sizes @ totals[: len(sizes)]), noise * math.hypot(*sizes)

@@ -2,7 +2,7 @@
 
 1. Choose the kinds of model to fit, and divide the privacy budget among them (`relay_choice.py`).
 2. Fit them all at once, from sums over the sites (`relay_linear.py`, `relay_trees.py` and
-   `relay_network.py`). One that falls far behind the best stops early.
+   `relay_network.py`).
 3. Find the weights of their blend on the steering rows, the validation rows (`blending.py`).
 4. Under noise, correct the blend's mean where the sums' bounds have biased it (`levelling.py`).
 5. With exact sums, let the steering rows join the training rows, and take a few last steps.
@@ -17,7 +17,7 @@ import numpy as np
 from copac.center.job import Goal, Job, Learned
 from copac.center.learners.baseline_hazard import with_fitted_baseline
 from copac.center.learners.blending import Prior, stack
-from copac.center.learners.levelling import excess_scores, level_is_unsure
+from copac.center.learners.levelling import excess_scores, levelling_share
 from copac.center.learners.relay_choice import choose_models
 from copac.center.learners.relay_linear import RelayLinear
 from copac.center.learners.relay_network import RelayNetwork
@@ -27,8 +27,8 @@ from copac.center.registry import learner
 from copac.center.sites import Sites
 from copac.common import pb
 from copac.common.arrays import Floats
-from copac.common.fitting.network import NETWORK
-from copac.common.fitting.solver import MAX_STEPS
+from copac.common.fitting.boosting import Boosting
+from copac.common.fitting.solver import MAX_STEPS, ROUNDS
 from copac.common.models.model import Model, blend
 from copac.common.protocol.plan import plan
 from copac.common.settings.train import TrainSettings
@@ -36,17 +36,13 @@ from copac.common.settings.train import TrainSettings
 
 @dataclass(frozen=True)
 class RelayParameters:
-    trees: int = 300  # at most, and twice as many for each unit of the goal's effort
-    most_tree_doublings: int = 3
     # With fewer bytes than this left for each site, the relay saves bytes and not round trips.
     ample_bytes: int = 400_000
-    mean_privacy: float = 0.1  # the share of the privacy budget that corrects a biased mean
     # The prior on a blend is normal. Its mean gives a linear model more weight on few rows.
     linear_prior_rows: int = 1000  # with so many rows, twice the weight of another model
     weight_deviation: float = 0.35
     bias_deviation: float = 0.1
-    exact_blend_steps: int = 4  # of Newton's method
-    noised_blend_steps: int = 2
+    blend_steps: int = 4  # of Newton's method; half as many under noise, as they share a budget
 
 
 PARAMS = RelayParameters()
@@ -94,10 +90,8 @@ async def relay(job: Job, mixture: Sites, goal: Goal) -> Learned:
     will_join = goal.last and not (mixture.noised or few_bytes or job.settings.steps)
 
     privacy = goal.privacy * mixture.privacy_left(pb.PART_TRAINING)
-    mean_privacy = 0.0
-    if level_is_unsure(sums):
-        mean_privacy = PARAMS.mean_privacy * privacy
-        privacy -= mean_privacy
+    mean_privacy = levelling_share(sums, privacy)
+    privacy -= mean_privacy
     parts = choose_models(sums, privacy, allow_network=not few_bytes)
     sums.privacy_by_kind = {kind: privacy * part for kind, part in parts.items()}
 
@@ -107,7 +101,7 @@ async def relay(job: Job, mixture: Sites, goal: Goal) -> Learned:
     if "trees" in parts:
         fitters["trees"] = RelayTrees(sums, most_trees(job, goal), will_join, few_bytes)
     if "network" in parts:
-        fitters["network"] = RelayNetwork(sums, job.settings.steps or MAX_STEPS, will_join)
+        fitters["network"] = RelayNetwork(sums, job.settings.steps or ROUNDS, will_join)
     await sums.fit_together({kind: fitter.fit for kind, fitter in fitters.items()})
 
     best = sums.leader.metrics
@@ -144,25 +138,18 @@ def clips_quantity(sums: RelaySums) -> bool:
 def most_linear_steps(job: Job, blended: bool) -> int:
     if job.settings.steps:
         return job.settings.steps
-    return NETWORK.rounds if blended else MAX_STEPS  # it must not outlast the others
+    return ROUNDS if blended else MAX_STEPS  # it must not outlast the others
 
 
 def most_trees(job: Job, goal: Goal) -> int:
-    if job.settings.steps:
-        return job.settings.steps
-    doublings = min(goal.effort, PARAMS.most_tree_doublings)
-    return int(PARAMS.trees * 2**doublings)
+    return job.settings.steps or Boosting.trees * (1 + goal.effort)
 
 
 async def find_blend(sums: RelaySums) -> BlendWeights:
     """Weighs the models that are not far behind the best one, by stacking on the steering rows."""
     fits = sums.fits
     no_bias = 0 * sums.job.family.constant
-    kinds = [
-        kind
-        for kind, fit in fits.items()
-        if not sums.is_far_behind(fit.metrics.loss, fit.metrics.sites)
-    ]
+    kinds = [kind for kind, fit in fits.items() if not sums.is_far_behind(fit.metrics)]
     good_enough = sums.leader.metrics.reaches(sums.target_error)
     reserve_spent = sums.round_trips_left < -1
     if good_enough or reserve_spent:
@@ -173,7 +160,7 @@ async def find_blend(sums: RelaySums) -> BlendWeights:
     odds = np.ones(len(kinds))
     if "linear" in kinds:
         odds[kinds.index("linear")] += PARAMS.linear_prior_rows / sums.effective_rows
-    steps = PARAMS.noised_blend_steps if sums.sites.noised else PARAMS.exact_blend_steps
+    steps = PARAMS.blend_steps // 2 if sums.sites.noised else PARAMS.blend_steps
     prior = Prior(odds / odds.sum(), PARAMS.weight_deviation, PARAMS.bias_deviation, steps)
     weights, bias = await stack(sums, [fits[kind].model for kind in kinds], prior)
     by_kind = {kind: weight for kind, weight in zip(kinds, weights, strict=True) if weight}

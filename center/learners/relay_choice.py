@@ -19,7 +19,6 @@ class ChoiceParameters:
     rows_for_network: int = 2000  # the fewest effective rows for one
     most_network_weights: int = 12_000
     measurement_cuts: int = 4  # a column with more cuts than this counts as a measurement
-    measurement_share: float = 0.5  # of the features, the least for a network under noise
 
 
 PARAMS = ChoiceParameters()
@@ -62,6 +61,6 @@ def network_may_help(sums: RelaySums, signal: float) -> bool:
         return False
     # A network gains most on measurements, and under noise it must be likely to earn its part.
     measurements = sum(len(cuts) > PARAMS.measurement_cuts for cuts in schema.cuts)
-    if sums.sites.noised and measurements / schema.features < PARAMS.measurement_share:
+    if sums.sites.noised and measurements < schema.features - measurements:
         return False
     return layers_for(sums).size <= PARAMS.most_network_weights

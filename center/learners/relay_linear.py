@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from copac.center.learners.relay_sums import RelaySums
+from copac.center.learners.relay_sums import SUMS, RelaySums
 from copac.center.sites import SiteLostError
 from copac.common import pb
 from copac.common.arrays import Floats
@@ -14,37 +14,27 @@ from copac.common.data.schema import CLIP, Schema
 from copac.common.fitting.boosting import MeasuredModel
 from copac.common.fitting.kalman import KalmanNewton, NoisyGradient
 from copac.common.fitting.lbfgs import LBFGS, Gradient
-from copac.common.fitting.linear import constant_linear
+from copac.common.fitting.leaf_values import LEAF
+from copac.common.fitting.linear import LINEAR, constant_linear
 from copac.common.fitting.metrics import Metrics
-from copac.common.fitting.solver import minimize
+from copac.common.fitting.solver import ROUNDS, minimize
 from copac.common.models.model import Linear
-
-GRADIENT_STEPS = 2**31 - 2**21  # of an exact grid, either side of zero
 
 
 @dataclass(frozen=True)
 class RelayLinearParams:
     # With exact sums:
-    # So many more steps are taken once the steering (validation) rows have joined the others.
-    joined_steps: int = 6
-    # The steering loss is measured once in so many steps, if there is another model to compare.
-    steer_every: int = 8
     # After a site is lost, the fit goes on only if its last step moved some weight this far. Two
     # totals at nearly the same weights would differ by that site's part.
     long_step: float = 0.1
-    # The intercept has this share of the others' ridge, which leaves it nearly free.
-    intercept_ridge: float = 0.1
 
     # Under noise:
-    noised_steps: int = 24
     # At these steps the Hessian is asked for too.
     hessian_steps: tuple[int, ...] = (0, 4)
     # The Hessians get this share of the model's privacy budget.
     hessian_share: float = 0.2
     # With fewer rows for each feature, a weak model's gradients cannot spend the whole budget.
     ample_rows_per_feature: float = 300
-    # With more features than this, only the Hessian's diagonal is asked for.
-    full_hessian_features: int = 300
     # A row's curvature is clipped at this share of the mean so far. A low bound means little noise,
     # and errs on the soft side: noise stiffens a Hessian, which draws all risks towards the mean.
     curvature_bound: float = 0.35
@@ -76,15 +66,15 @@ class RelayLinear:
         sums, steps = self._sums, self._steps
         if sums.joined:
             self._lbfgs.forget()
-            steps = PARAMS.joined_steps
+            steps = int(SUMS.joined_share * ROUNDS)
         objective = ExactObjective(sums, self._start)
         converged = await minimize(objective, self._lbfgs, steps, objective.must_stop)
-        return not (converged or objective.far_behind or objective.cut_off)
+        return not (converged or objective.cut_off)
 
     async def _fit_noised(self) -> Floats:
         """Spends the model's share of the privacy budget on a fixed number of steps."""
         sums = self._sums
-        steps = min(self._steps, PARAMS.noised_steps)
+        steps = min(self._steps, ROUNDS)
         most_ridge = math.inf
         if sums.job.schema.survival:
             most_ridge = sums.job.schema.features / PARAMS.least_hazard_spread**2
@@ -111,21 +101,14 @@ class ExactObjective:
     def __init__(self, sums: RelaySums, start: Floats) -> None:
         self._sums = sums
         self._start = start
-        self._steps = 0
-        self.far_behind = False  # whether another kind of model is far ahead
         self.cut_off = False  # whether the loss of a site has ended the fit
         self._last_summed: Floats | None = None  # the weights of the last total that was read
 
     async def __call__(self, weights: Floats) -> Gradient | None:
         sums = self._sums
-        self._steps += 1
         bound = CLIP * sums.job.family.max_gradient
-        grid_step = bound * sums.rows / GRADIENT_STEPS
         query = pb.Gradient(weights=weights.ravel().tolist())
-        question = sums.sum(query, weights.shape, bound, grid_step)
-        steering = None
-        if sums.fits and self._steps % PARAMS.steer_every == 0:
-            steering = sums.ask_metrics(pb.TrialMetrics())
+        question = sums.sum(query, weights.shape, bound, sums.fine_step(bound))
         moved = weights - self._start
         try:
             gradient = Gradient(await question + ridges(moved)[:, None] * moved)
@@ -138,13 +121,10 @@ class ExactObjective:
             else:  # nothing has been read, so the strategy can start again without that site
                 raise
             gradient = None
-        metrics = await sums.read_metrics(steering)
-        if metrics:
-            self.far_behind = sums.is_far_behind(metrics.loss, metrics.sites)
         return gradient
 
     def must_stop(self) -> bool:
-        return self.far_behind or self.cut_off or self._sums.round_trips_left < 1
+        return self.cut_off or self._sums.round_trips_left < 1
 
 
 class NoisedObjective:
@@ -159,7 +139,7 @@ class NoisedObjective:
         self._steps = steps
         self._step = 0
         schema = sums.job.schema
-        self._diagonal = schema.features > PARAMS.full_hessian_features
+        self._diagonal = schema.features > LINEAR.full_hessian_features
         self._center, self._radius = center_and_radius(schema, np.zeros(schema.features))
         hessians = sum(step < steps for step in PARAMS.hessian_steps)
         self._hessian_share = sums.take_privacy("linear", PARAMS.hessian_share) / hessians
@@ -232,4 +212,4 @@ def uncentred(totals: Floats, center: Floats) -> Floats:
 def ridges(weights: Floats) -> Floats:
     """Returns each feature's ridge, whose strength is estimated from the weights' own size."""
     ridge = weights.size / (weights.shape[1] + np.vdot(weights, weights))
-    return np.append(np.full(len(weights) - 1, ridge), PARAMS.intercept_ridge * min(ridge, 1))
+    return np.append(np.full(len(weights) - 1, ridge), min(ridge, LEAF.least_ridge))

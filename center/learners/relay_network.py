@@ -5,8 +5,7 @@ part in such an update is bounded, so under noise the center takes each step, on
 (Abadi et al., 2016).
 """
 
-import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,12 +18,13 @@ from copac.common.fitting.early_stopping import EarlyStopping
 from copac.common.fitting.metrics import Metrics
 from copac.common.fitting.network import (
     NETWORK,
-    STOPPING,
     Adam,
     annealed,
     batches_per_round,
+    exact_layers,
     initial,
 )
+from copac.common.fitting.solver import ROUNDS
 from copac.common.models.layers import Layers
 from copac.common.models.model import Network
 from copac.common.protocol.packing import pack_numbers, unpack_numbers
@@ -32,19 +32,11 @@ from copac.common.protocol.packing import pack_numbers, unpack_numbers
 
 @dataclass(frozen=True)
 class RelayNetworkParameters:
-    momentum: float = 0.55  # at the center
-
     # With exact sums. `NetworkParameters` has the rest.
-    many_outputs: int = 8  # with more classes than this, the layers are wider
-    wide_hidden: tuple[int, ...] = (80, 48)
-    most_change: int = 40  # of a weight in a round, in units of the learning rate
     change_grid_steps: int = 100  # to which a site's change is rounded, either side of zero
-    rows_margin: float = 1.2  # the sum has room for this many times the training rows
 
     # Under noise.
-    noised_hidden: tuple[int, ...] = (96,)
     noised_rate: float = 0.25
-    noised_weight_decay: float = 0.1  # in units of the rate
     output_scale: float = 0.25  # of the last layer's gradient and steps, beside the first layer's
     # With fewer rows for each weight it would learn them by heart, and so takes shorter steps.
     rows_per_weight: float = 1.8
@@ -57,9 +49,8 @@ def layers_for(sums: RelaySums) -> Layers:
     """Returns the network's layers: one of sines under noise, and otherwise two of SiLU units."""
     schema = sums.job.schema
     if sums.sites.noised:
-        return Layers.of(schema, PARAMS.noised_hidden, periodic=True)
-    hidden = PARAMS.wide_hidden if schema.outputs > PARAMS.many_outputs else NETWORK.hidden
-    return Layers.of(schema, hidden, periodic=False)
+        return Layers.of(schema, [sum(NETWORK.hidden)], periodic=True)
+    return exact_layers(schema)
 
 
 class RelayNetwork:
@@ -74,30 +65,29 @@ class RelayNetwork:
         self._sites.tell(pb.BeginNetwork(hidden=hidden, periodic=layers.periodic, seed=seed))
         self._network = initial(sums.job.schema, layers, seed)
         self._taken = 0
-        self._steps = min(most_steps, NETWORK.rounds)
+        self._steps = min(most_steps, ROUNDS)
         self._joined_steps = int(SUMS.joined_share * self._steps) if will_join else 0
         self._velocity = np.zeros(layers.size)  # with exact sums
-        self._adam = Adam(layers.size, PARAMS.momentum)  # under noise
+        self._adam = Adam(layers.size)  # under noise
 
     async def fit(self) -> None:
         """Trains; or once the steering rows have joined, takes the last steps if they would pay."""
         if not self._sums.joined:
             await self._train(until=self._steps - self._joined_steps)
-        elif self._taken == self._steps - self._joined_steps < self._steps:  # it never stalled
+        elif self._taken < self._steps and self._was_still_improving():
             await self._train(until=self._steps)
+
+    def _was_still_improving(self) -> bool:
+        """Tells whether training ran out of steps, with its last network the best."""
+        best = self._sums.fits["network"]
+        return best.truncated and best.model is self._network
 
     async def _train(self, until: int) -> None:
         """Takes steps until so many have been taken in all, or the steering loss stops falling."""
         sums = self._sums
-        check_every = math.ceil(self._steps / SUMS.noised_checks) if self._sites.noised else 1
-        rule = replace(
-            STOPPING,
-            target_error=sums.target_error,
-            steps_without_steering=self._steps,
-            patience=max(STOPPING.patience, 2 * check_every),
-        )
-        stopping = EarlyStopping(rule, sums.job.family)
-        done = False
+        check_every = sums.check_every(self._steps)
+        stopping = EarlyStopping(sums.job.family, sums.target_error)
+        done = measured = False
         while not done:
             # One round trip measures the network as it is, and finds its next change.
             last = self._taken >= until or sums.round_trips_left < 1
@@ -107,11 +97,12 @@ class RelayNetwork:
             metrics = await sums.read_metrics(question)
 
             if metrics:
+                measured = True
                 # The best model goes on through a plateau, since the falling rate will end it.
-                stalled = stopping.update(self._taken, metrics) and not sums.leads("network")
-                done = stalled or sums.is_outdone(stopping)
-            best_so_far = metrics is not None and stopping.best_step == self._taken
-            never_measured = last and stopping.best_step is None
+                stalled = stopping.update(metrics) and not sums.leads("network")
+                done = stalled or sums.goal_is_met
+            best_so_far = metrics is not None and stopping.latest_is_best
+            never_measured = last and not measured
             if best_so_far or never_measured:
                 self._sites.tell(pb.KeepModel(model=self._sites.number(self._network)))
                 sums.record_best(
@@ -137,25 +128,25 @@ class RelayNetwork:
             return await self._averaged_step()
         except SiteLostError:
             # It coasts, so that the next exact total is taken a whole step from the last.
-            return PARAMS.momentum * self._velocity
+            return NETWORK.momentum * self._velocity
 
     async def _averaged_step(self) -> Floats:
         """Has each site train for a round, and returns the mean change with Nesterov's momentum."""
         rows = self._sums.rows
         sites = self._sites
         rate = annealed(NETWORK.rate, self._taken, self._steps)
-        batches = batches_per_round(rows, len(sites))
-        bound = rate * min(PARAMS.most_change, batches)
+        batches = batches_per_round(rows / len(sites))
+        bound = rate * batches
         total = await sites.sum(
             pb.TrainNetwork(steps=batches, rate=rate),
             shape=self._velocity.shape,
             bound=bound,
-            rows=PARAMS.rows_margin * rows,
+            rows=rows + rows / SUMS.training_per_steering_row,  # as those may have joined
             step=bound * rows / (PARAMS.change_grid_steps * len(sites)),
         )
         change = total / rows
-        self._velocity = PARAMS.momentum * self._velocity + change
-        return change + PARAMS.momentum * self._velocity
+        self._velocity = NETWORK.momentum * self._velocity + change
+        return change + NETWORK.momentum * self._velocity
 
     async def _gradient_step(self) -> Floats:
         """Returns Adam's step on the noised sum of the rows' clipped gradients."""
@@ -168,7 +159,7 @@ class RelayNetwork:
             step=0,
             share=self._sums.take_privacy("network", 1 / (self._steps - self._taken)),
         )
-        direction = self._adam.direction(gradient) + PARAMS.noised_weight_decay * weights
+        direction = self._adam.direction(gradient) + NETWORK.weight_decay * weights
         self._network.layers.matrices(direction)[-1] *= PARAMS.output_scale
         rate = PARAMS.noised_rate * min(rows / PARAMS.rows_per_weight / len(weights), 1)
         return -annealed(rate, self._taken, self._steps) * direction

@@ -14,10 +14,11 @@ from copac.common import pb
 from copac.common.arrays import Floats
 from copac.common.data.schema import CLIP
 from copac.common.fitting.boosting import MeasuredModel
-from copac.common.fitting.early_stopping import EarlyStopping
 from copac.common.fitting.metrics import Metrics
+from copac.common.fitting.solver import ROUNDS
 
-METRIC_GRID_STEPS = 2**39 - 2**29  # either side of zero, so that exact metrics take 40 bits
+KINDS = ("linear", "trees", "network")
+GRID_STEPS = 2**39 - 2**29  # either side of zero, so that an exact sum takes 40 bits
 
 
 @dataclass(frozen=True)
@@ -32,30 +33,22 @@ class SumsParameters:
     levelling_rows_lost: float = 0.01
     joined_share: float = 0.2  # of a model's steps, kept for after the steering rows have joined
     # Under `--max-bytes`:
-    reserved_round_trips: float = 2.5  # for the last metrics and the blend
-    cost_decay: float = 0.9  # in each step, of the memory of the dearest round trip
-    # Under noise, the models are measured on the steering rows only so often.
-    measurements: int = 16
-    noised_checks: int = 6  # of one model that grows by steps
-    measurements_privacy: float = 0.5  # their part of those rows' budget; the blend has the rest
+    reserved_round_trips: int = 3  # for the last metrics and the blend
+    # Under noise, a model is measured on the steering rows only so often. Those measurements get
+    # half of the rows' budget, and the blend has the rest.
+    noised_checks: int = 5
     max_row_loss: float = 3.0  # a steering row's loss is clipped to this
     # Until some model has less than this share of a constant one's loss, the labels may be mostly
     # chance.
     uncertain_loss: float = 0.7
-    # A model is dropped once its loss is this many times the best one's.
-    drop_ratio: float = 1.7
-    # Each loss is allowed so many standard deviations of noise, and the two so much in total.
-    drop_margin: float = 2
+    far_behind: float = 1.7  # a model with this many times the best one's loss is not blended
 
 
 SUMS = SumsParameters()
 
 
 class RelaySums:
-    """Holds what the relay's models share: the rows, the round trips, and the budgets.
-
-    A model's kind is "linear", "trees" or "network".
-    """
+    """Holds what the relay's models share: the rows, the round trips, and the budgets."""
 
     def __init__(self, job: Job, mixture: Sites, goal: Goal, few_numbers: bool = False) -> None:
         """Starts a fit at the mixture's sites.
@@ -98,9 +91,7 @@ class RelaySums:
         # If later models will need the steering rows too, this fit takes only half its part.
         steering_part = goal.privacy if goal.last else goal.privacy / 2
         self.steering_privacy = steering_part * mixture.privacy_left(pb.PART_STEERING)
-        self._measurement_privacy = (
-            SUMS.measurements_privacy * self.steering_privacy / SUMS.measurements
-        )
+        self._measurement_privacy = self.steering_privacy / 2 / (len(KINDS) * SUMS.noised_checks)
 
         self.fits: dict[str, MeasuredModel] = {}  # each kind's best model so far
         self.joined = False  # whether the steering rows have joined the training rows
@@ -123,6 +114,10 @@ class RelaySums:
         """Asks for a total over the rows, each of which adds at most `bound`: see `Sites.sum`."""
         return self.sites.sum(query, shape, bound, self.all_rows, step, share, self._cap)
 
+    def fine_step(self, bound: float) -> float:
+        """Returns the step of a grid on which an exact `sum` loses next to nothing."""
+        return bound * self.rows / GRID_STEPS
+
     def noise(self, bound: float, share: float) -> float:
         """Returns the standard deviation of the noise in each number of a `sum`; 0 if exact."""
         return self.sites.noise(bound * self._cap, share)
@@ -135,7 +130,7 @@ class RelaySums:
         await self.sites.run_together(fits, self._pass_privacy_on, self._after_round_trip)
 
     def _after_round_trip(self, bytes_spent: float) -> None:
-        self._round_trip_bytes = max(SUMS.cost_decay * self._round_trip_bytes, bytes_spent)
+        self._round_trip_bytes = bytes_spent
         self._require_sites()
 
     @property
@@ -149,7 +144,7 @@ class RelaySums:
 
     @property
     def round_trips_left(self) -> float:
-        """How many more round trips `--max-bytes` allows, by what those so far have cost.
+        """How many more round trips `--max-bytes` allows, by what the last one cost.
 
         A few are kept in reserve, and this is negative once they are being used.
         """
@@ -174,6 +169,10 @@ class RelaySums:
 
     # Measuring a model on the steering rows
 
+    def check_every(self, steps: int) -> int:
+        """Returns how many of a model's steps lie between two of its measurements."""
+        return max(math.ceil(steps / (SUMS.noised_checks if self.sites.noised else ROUNDS)), 1)
+
     def ask_metrics(self, query: pb.TrialMetrics) -> Question[Floats] | None:
         """Asks for a model's metrics, unless the steering rows have joined or spent their budget.
 
@@ -187,8 +186,7 @@ class RelaySums:
         if share:
             query.max_loss = SUMS.max_row_loss
         bound = self._metrics_bound
-        step = bound * self.rows / METRIC_GRID_STEPS
-        return self.sum(query, (3,), bound, step, share)
+        return self.sum(query, (3,), bound, self.fine_step(bound), share)
 
     async def read_metrics(self, question: Question[Floats] | None) -> Metrics | None:
         """Returns the metrics that were asked for; None if none were, or a site was lost."""
@@ -252,21 +250,17 @@ class RelaySums:
         """Tells whether this kind's best model is the best of all."""
         return kind in self.fits and self.fits[kind] is self.leader
 
-    def is_far_behind(self, loss: float, sites: int) -> bool:
-        """Tells whether a loss, measured at so many sites, is too far behind to add to a blend."""
+    def is_far_behind(self, metrics: Metrics) -> bool:
+        """Tells whether a model with these metrics is too far behind to add to a blend."""
         best = self.leader.metrics
-        if not best.rows or best.sites != sites:  # the two losses cannot be compared
+        if not best.rows or best.sites != metrics.sites:  # the two losses cannot be compared
             return False
-        noise = SUMS.drop_margin * best.noise
-        return loss > SUMS.drop_ratio * (best.loss + noise) + noise + SUMS.drop_margin / best.rows
+        return metrics.loss > SUMS.far_behind * (best.loss + best.margin(self.job.family))
 
-    def is_outdone(self, stopping: EarlyStopping) -> bool:
-        """Tells whether a fit may as well stop: the goal is met, or it will never catch up."""
-        if not self.fits:
-            return False
-        if self.leader.metrics.reaches(self.target_error):
-            return True
-        return self.is_far_behind(stopping.optimistic_loss, stopping.latest.sites)
+    @property
+    def goal_is_met(self) -> bool:
+        """Whether some model is good enough, so that the others may as well stop."""
+        return bool(self.fits) and self.leader.metrics.reaches(self.target_error)
 
 
 def rows_wanted(job: Job, mixture: Sites, goal: Goal) -> int:

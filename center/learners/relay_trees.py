@@ -15,16 +15,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from copac.center.learners.combs import COMBS, Combs
+from copac.center.learners.combs import Combs
 from copac.center.learners.relay_shapes import CenterShapes, GrownShapes, ShapeSource
 from copac.center.learners.relay_sums import SUMS, RelaySums
+from copac.center.privacy_budget import SIDE_SHARE
 from copac.center.sites import SiteLostError
 from copac.common import pb
 from copac.common.arrays import Floats
 from copac.common.fitting.boosting import Boosting, MeasuredModel, Step, boost
-from copac.common.fitting.early_stopping import EarlyStopping
 from copac.common.fitting.leaf_values import LEAF
 from copac.common.fitting.metrics import Metrics
+from copac.common.fitting.solver import ROUNDS
 from copac.common.models.model import Forest, Tree
 from copac.common.models.shape import Shape
 from copac.common.protocol.packing import pack_numbers, pack_shape, unpack_numbers
@@ -35,17 +36,10 @@ LEAF_GRID_STEP = 1 / 32  # to which exact sums are rounded: small against the le
 @dataclass(frozen=True)
 class TreesParameters:
     most_trailing_values: int = 30_000  # in the leaves of a forest that is not the best model
-    trees_per_step: int = 13
-    fewest_trees: int = 20
-
-    # With exact sums. Few steering rows would not stop the trees in time, so the rows limit them.
-    exact_rows_per_tree: int = 12
-    exact_check_every: int = 5  # trees
-
-    # Under noise. The signal is the rows over the noise of one sum with the trees' whole budget.
-    noised_signal_per_tree: int = 25
-    noised_fewest_leaves: int = 4
-    noised_fewest_steps: int = 12  # in fewer, a wide last step may overshoot with none to mend it
+    # A forest has a tree for every so many rows, as few steering rows would not stop it in time.
+    rows_per_tree: int = 12
+    # Under noise, the signal is the rows over the noise of one sum with the trees' whole budget.
+    signal_per_tree: int = 25
     # While the labels may be mostly chance, more leaves or less noise would teach the trees little,
     # and would help an attacker to solve for the labels.
     uncertain_leaves: int = 8
@@ -87,12 +81,16 @@ class RelayTrees:
             self._row_bound = self.family.max_gradient
             params = exact_boosting(sums, most_trees)
         self._joined_trees = int(SUMS.joined_share * params.trees) if will_join else 0
-        self._params = replace(
-            params,
-            trees=params.trees - self._joined_trees,
-            trees_per_step=1 if few_bytes else params.trees_per_step,
-            target_error=sums.target_error,
-        )
+        # The trees are spread over the rounds, but a forest larger than usual takes more steps.
+        self._trees_per_step = max(min(params.trees, Boosting.trees) / ROUNDS, 1)
+        if few_bytes:
+            self._trees_per_step = 1
+        params = replace(params, target_error=sums.target_error)
+        self._params = self._with_trees(params, params.trees - self._joined_trees)
+
+    def _with_trees(self, params: Boosting, trees: int) -> Boosting:
+        steps = round(trees / self._trees_per_step)
+        return replace(params, trees=trees, steps=steps, check_every=self._sums.check_every(steps))
 
     async def fit(self) -> None:
         """Boosts; or once the steering rows have joined, adds the last trees if they would pay."""
@@ -100,7 +98,8 @@ class RelayTrees:
         if self._sums.joined:
             if not self._was_still_improving():
                 return
-            params = replace(params, trees=self._joined_trees, learning_rate=params.last_rate)
+            params = replace(params, learning_rate=params.last_rate)
+            params = self._with_trees(params, self._joined_trees)
         self._sums.fits["trees"] = await boost(self, self._forest, params)
 
     def _was_still_improving(self) -> bool:
@@ -120,13 +119,14 @@ class RelayTrees:
         """The trees that `--max-bytes` still allows, counting only one for each round trip."""
         return self._sums.round_trips_left
 
-    def is_outdone(self, stopping: EarlyStopping) -> bool:
+    @property
+    def is_outdone(self) -> bool:
         # With many classes a tree takes many bytes, and only the best model may spend so many.
         values = sum(tree.values.size for tree in self._forest.trees)
         trailing = bool(self._sums.fits) and not self._sums.leads("trees")
         if trailing and values > PARAMS.most_trailing_values:
             return True
-        return self._sums.is_outdone(stopping)
+        return self._sums.goal_is_met
 
     async def step(self, trees: int, with_metrics: bool) -> Step:
         question = self._sums.ask_metrics(pb.TrialMetrics(trees=True)) if with_metrics else None
@@ -177,7 +177,7 @@ class RelayTrees:
         # Combs may all be rejected, and the last share of the budget must give trees.
         if not shapes or self._trees_to_go <= trees:
             return None
-        totals = await self._sum_leaves(shapes, least_privacy=COMBS.privacy)
+        totals = await self._sum_leaves(shapes, least_privacy=SIDE_SHARE)
         return self._combs.select(shapes, totals, self.noise)
 
     async def _sum_leaves(self, shapes: list[Shape], least_privacy: float = 0) -> list[Floats]:
@@ -222,31 +222,22 @@ class RelayTrees:
 
 def exact_boosting(sums: RelaySums, most_trees: int) -> Boosting:
     """Returns the parameters for exact sums. On tables, the number of trees grows with the rows."""
-    trees = most_trees
-    if not sums.can_draw_more:
-        by_rows = int(sums.effective_rows / PARAMS.exact_rows_per_tree)
-        trees = min(trees, max(by_rows, PARAMS.fewest_trees))
-    return Boosting(
-        trees=trees,
-        ridge_rows=LEAF.ridge_rows,
-        trees_per_step=PARAMS.trees_per_step,
-        check_every=PARAMS.exact_check_every,
-    )
+    wanted = most_trees if sums.can_draw_more else sums.effective_rows / PARAMS.rows_per_tree
+    return Boosting(trees=planned_trees(wanted, most_trees), ridge_rows=LEAF.ridge_rows)
 
 
 def noised_boosting(sums: RelaySums, row_bound: float, most_trees: int) -> Boosting:
     """Returns the parameters for noised sums. The trees and their leaves grow with the signal."""
     signal = sums.rows / sums.noise(row_bound, sums.privacy_by_kind["trees"])
-    trees = int(signal / PARAMS.noised_signal_per_tree)
-    trees = min(max(trees, PARAMS.fewest_trees), most_trees)
-    check_every = math.ceil(trees / SUMS.noised_checks)
+    trees = planned_trees(signal / PARAMS.signal_per_tree, most_trees)
     # With so many leaves, an average leaf's Hessian is as large as its noise.
     leaves = signal / trees**0.5 * sums.job.family.constant_hessian.mean()
     return Boosting(
         trees=trees,
-        steps_without_steering=trees,
-        leaves=int(np.clip(leaves, PARAMS.noised_fewest_leaves, Boosting.leaves)),
-        trees_per_step=min(PARAMS.trees_per_step, math.ceil(trees / PARAMS.noised_fewest_steps)),
-        check_every=check_every,
-        patience=trees // 2,
+        leaves=int(np.clip(leaves, 2, Boosting.leaves)),
     )
+
+
+def planned_trees(wanted: float, most: int) -> int:
+    """Returns the trees of a forest, which has at least one for each round if it may."""
+    return min(max(int(wanted), ROUNDS), most)

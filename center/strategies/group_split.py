@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from copac.center.job import Job
+from copac.center.privacy_budget import SIDE_SHARE
 from copac.center.sites import Sites
 from copac.common import pb
 from copac.common.arrays import Floats, Mask
@@ -27,7 +28,6 @@ from copac.common.protocol.plan import plan
 
 @dataclass(frozen=True)
 class SplitParameters:
-    privacy: float = 0.07  # the test's part of what is left of the budget
     steps: int = 2  # each takes a round trip, and learns from those before which columns matter
     shapes_per_step: int = 16
     leaves: int = 4
@@ -39,7 +39,6 @@ class SplitParameters:
 PARAMS = SplitParameters()
 SPLIT_PLAN = plan(each=[pb.ResidualSums])
 STEP_BOUND = math.hypot(1, PARAMS.count_scale) * math.sqrt(PARAMS.shapes_per_step)
-CLUSTERING_STEPS = 10  # at most
 
 
 @dataclass(frozen=True)
@@ -77,7 +76,7 @@ class LeafEffects:
 
 
 def step_share(sites: Sites) -> float:
-    return PARAMS.privacy * sites.privacy_left(pb.PART_TRAINING) / PARAMS.steps
+    return SIDE_SHARE * sites.privacy_left(pb.PART_TRAINING) / PARAMS.steps
 
 
 def groups_can_show(job: Job, sites: Sites) -> bool:
@@ -153,7 +152,9 @@ def two_means(effects: LeafEffects) -> Mask:
     departures = (effects.residuals - effects.counts * effects.means) / np.sqrt(effects.rows)
     axes, _, _ = np.linalg.svd(departures.reshape(len(departures), -1), full_matrices=False)
     side: Mask = axes[:, 0] > 0
-    for _ in range(CLUSTERING_STEPS):
+    tried = set()
+    while side.tobytes() not in tried:
+        tried.add(side.tobytes())
         side = effects.misfit(effects.of(side).means) < effects.misfit(effects.of(~side).means)
     return side
 

@@ -4,23 +4,13 @@
 first learn a rough model together, which is the job's shared model.
 """
 
-from dataclasses import dataclass
-
 from copac.center.job import Delivery, Goal, Job
 from copac.center.methods import learn
+from copac.center.privacy_budget import SIDE_SHARE
 from copac.center.sites import Sites
 from copac.center.strategies.group_split import find_groups, groups_can_show
 from copac.common.models.model import Model
 from copac.common.phrases import joined
-
-
-@dataclass(frozen=True)
-class GroupsParameters:
-    # Where there are groups, the model for all sites gets this part of the budgets that are left.
-    shared_part: float = 0.08
-
-
-PARAMS = GroupsParameters()
 
 
 async def learn_in_groups(job: Job, sites: Sites) -> None:
@@ -30,8 +20,8 @@ async def learn_in_groups(job: Job, sites: Sites) -> None:
         named = "; ".join(joined(sorted(group)) for group in sorted(groups, key=sorted))
         job.note(f"The sites label differently, so they learned in groups: {named}.")
         job.note("The figures are of each group's model. `shared.json` is a rough one for all.")
-        rough = Goal(last=True, privacy=PARAMS.shared_part)
-        job.shared = await learn_for_group(job, sites, rough, PARAMS.shared_part)
+        rough = Goal(last=True, privacy=SIDE_SHARE)
+        job.shared = await learn_for_group(job, sites, rough, SIDE_SHARE)
         # A site that is alone goes on from that model by itself.
         groups = [group for group in groups if len(group) > 1]
     for i, group in enumerate(groups):
@@ -48,7 +38,7 @@ async def groups_of(job: Job, sites: Sites) -> list[Sites]:
     if not groups_can_show(job, sites):
         job.note("The sites have too few rows, at this level of privacy, to look for groups.")
         return [sites]
-    with job.budget.keeping((1 - PARAMS.shared_part) * job.budget.left):
+    with job.budget.keeping((1 - SIDE_SHARE) * job.budget.left):
         return await find_groups(job, sites)
     return [sites]
 

@@ -11,7 +11,7 @@ from copac.common.data.schema import CLIP
 from copac.common.families.family import Family, Label
 from copac.common.stats.scoring import QuantityScoring
 
-OCTAVES = 10  # of size, in which a noised sum keeps the residuals apart
+SIZE_BANDS = 10  # each twice as wide as the last, in which a noised sum keeps the residuals apart
 
 
 class Quantity(Family):

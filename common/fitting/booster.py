@@ -8,10 +8,9 @@ from copac.common.arrays import Floats, Ints, Random, group_sums
 from copac.common.data.rows import Rows
 from copac.common.families.family import Family
 from copac.common.fitting.boosting import Boosting, MeasuredModel, Step, boost
-from copac.common.fitting.early_stopping import EarlyStopping
 from copac.common.fitting.grower import grow
 from copac.common.fitting.metrics import Metrics, measure
-from copac.common.models.model import Forest, Model, Tree
+from copac.common.models.model import Forest, Tree
 from copac.common.models.router import parts_of
 from copac.common.models.shape import Shape, router
 
@@ -99,18 +98,15 @@ class Booster:
         self.training = training
         self._derivatives = None
 
-    def fit(self, rival: Model | None = None) -> Model:
-        """Boosts on these rows alone, and returns the best forest or else the `rival`."""
-        to_beat = None
-        if rival:
-            scores = rival.scores(self.steering)
-            to_beat = MeasuredModel(rival, measure(self.steering, self.family, scores))
+    def fit(self) -> Forest:
+        """Boosts on these rows alone, and returns the best forest."""
         # `boost` is a coroutine for the relay's sake. Nothing here waits, so it needs no event
         # loop, and ends on its first turn.
         try:
-            boost(self, self.start, self._params, to_beat).send(None)
+            boost(self, self.start, self._params).send(None)
         except StopIteration as end:
             best: MeasuredModel = end.value
+            assert isinstance(best.model, Forest)
             return best.model
         raise AssertionError("a local fit waited for something")
 
@@ -118,6 +114,7 @@ class Booster:
 
     noise = 0.0
     trees_left = math.inf
+    is_outdone = False
 
     async def step(self, trees: int, with_metrics: bool) -> Step:
         gradient, hessian = self.derivatives
@@ -128,9 +125,6 @@ class Booster:
 
     async def metrics(self) -> Metrics:
         return measure(self.steering, self.family, self.steering_scores)
-
-    def is_outdone(self, stopping: EarlyStopping) -> bool:
-        return False
 
     def keep(self, fit: MeasuredModel) -> None:
         """Does nothing, as no budget can end a local fit early."""

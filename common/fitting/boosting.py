@@ -4,6 +4,7 @@ The loop never sees a row. In each step its `Sums` give it some shapes, which ar
 leaf values, and the sums of the loss's derivatives in their leaves. It gives the leaves values.
 """
 
+import itertools
 import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
@@ -11,7 +12,7 @@ from typing import NamedTuple, Protocol
 from copac.common.arrays import Floats
 from copac.common.families.family import Family
 from copac.common.fitting.damping import Damping, set_intercept_apart
-from copac.common.fitting.early_stopping import EarlyStopping, StoppingRule, beats
+from copac.common.fitting.early_stopping import PATIENCE, EarlyStopping
 from copac.common.fitting.leaf_values import newton_values, posterior_values, signal_shares
 from copac.common.fitting.metrics import Metrics
 from copac.common.models.model import Forest, Model, Tree
@@ -19,18 +20,20 @@ from copac.common.models.shape import Shape
 
 
 @dataclass(frozen=True, kw_only=True)
-class Boosting(StoppingRule):
+class Boosting:
     trees: int = 300  # at most
     leaves: int = 64  # in a tree, at most
-    min_leaf: int = 5  # the fewest subjects in a leaf
+    min_leaf: int = 1  # the fewest subjects in a leaf
     every_column: bool = False  # whether each tree sees all columns, or a random part of them
     learning_rate: float | None = None  # unset, it rises evenly from a first rate to `last_rate`
     first_rate_scale: float = 2.0  # the first rate is this over the root of the number of trees
-    last_rate: float = 0.6
+    last_rate: float = 0.4
     ridge_rows: float = 0.0  # each leaf's ridge is the Hessian of so many average rows
-    trees_per_step: int = 1  # at most; they are all fitted to the same gradient
-    # A step may have one more tree for every so many in the forest: the first overlap the most.
-    trees_per_widening: int = 2
+    # The trees are spread over so many steps. Those of one step are fitted to the same gradient.
+    steps: int | None = None  # unset, each has a step of its own
+    check_every: int = 1  # steps between two measurements of the steering loss
+    patience: int = PATIENCE
+    target_error: float | None = None  # stop once the steering error is surely below this
 
 
 @dataclass(frozen=True)
@@ -63,8 +66,9 @@ class Sums(Protocol):
     def trees_left(self) -> float:
         """How many more trees the limit on bytes allows."""
 
-    def is_outdone(self, stopping: EarlyStopping) -> bool:
-        """Tells whether another model, which is being fitted meanwhile, leaves nothing to gain."""
+    @property
+    def is_outdone(self) -> bool:
+        """Whether another model, which is being fitted meanwhile, leaves nothing to gain."""
 
     async def step(self, trees: int, with_metrics: bool) -> Step:
         """Returns up to so many new shapes with their sums, and if asked the forest's metrics."""
@@ -79,39 +83,27 @@ class Sums(Protocol):
         """Takes note of a forest that is the best so far."""
 
 
-async def boost(
-    sums: Sums, start: Forest, params: Boosting, rival: MeasuredModel | None = None
-) -> MeasuredModel:
-    """Adds trees to `start` until the steering loss stops falling, and returns the best forest.
-
-    A `rival`, such as a linear model, is returned instead unless the forest clearly beats it.
-    """
+async def boost(sums: Sums, start: Forest, params: Boosting) -> MeasuredModel:
+    """Adds trees to `start` until the steering loss stops falling, and returns the best forest."""
     family = sums.family
-    if rival and is_unbeatable(rival.metrics, params, family):
-        return rival
-    stopping = EarlyStopping(params, family, rival.metrics if rival else None)
+    stopping = EarlyStopping(family, params.target_error, params.patience)
     damping = Damping()
     trees = list(start.trees)
-    best = rival
+    best = None
     added = 0
-    next_check = 0
     dispersion = 1.0
     converged = False
-    while True:
+    for taken in itertools.count():
         planned = min(params.trees, added + sums.trees_left)
-        widest = 1 + len(trees) // params.trees_per_widening
-        wanted = int(min(params.trees_per_step, widest, planned - added))
-        check_due = added >= next_check
-        if check_due:
-            next_check = added + params.check_every
+        wanted = trees_in_step(int(planned) - added, taken, params)
         if wanted > 0:
-            step = await sums.step(wanted, check_due)
+            step = await sums.step(wanted, with_metrics=taken % params.check_every == 0)
         else:
             step = Step([], [], await sums.metrics())
 
         if step.metrics:
-            converged = stopping.update(added, step.metrics) or sums.is_outdone(stopping)
-            if stopping.best_step == added:
+            converged = stopping.update(step.metrics) or sums.is_outdone
+            if stopping.latest_is_best:
                 best = MeasuredModel(Forest(start.base, trees), step.metrics)
                 sums.keep(best)
             if step.metrics.rows:
@@ -135,9 +127,12 @@ async def boost(
     return replace(best, truncated=not converged)
 
 
-def is_unbeatable(rival: Metrics, params: Boosting, family: Family) -> bool:
-    """Tells whether a rival is good enough, or so good that no loss would clearly beat it."""
-    return rival.reaches(params.target_error) or not beats(0, rival, family)
+def trees_in_step(trees_to_go: int, steps_taken: int, params: Boosting) -> int:
+    """Returns an even share of the trees to go, but at most twice a usual step's."""
+    if not params.steps:
+        return min(trees_to_go, 1)
+    share = trees_to_go / max(params.steps - steps_taken, 1)
+    return math.ceil(min(share, 2 * params.trees / params.steps))
 
 
 def leaf_values(
@@ -145,7 +140,7 @@ def leaf_values(
 ) -> list[Floats]:
     """Returns the values for each of a step's shapes, before the learning rate."""
     if sums.noise:
-        return posterior_values(totals, sums.noise, dispersion)
+        return posterior_values(totals, sums.noise, dispersion, not sums.family.categorical)
     return [
         signal_shares(each, dispersion) * newton_values(each, sums.rows, params.ridge_rows)
         for each in totals

@@ -12,7 +12,8 @@ import numpy as np
 
 from copac.common.arrays import Array, Floats, Ints, Random
 from copac.common.data.rows import Rows, subject_counts
-from copac.common.fitting.slots import SLOTS, Slots
+from copac.common.fitting.leaf_values import LEAF
+from copac.common.fitting.slots import Slots
 from copac.common.models.shape import Shape
 
 
@@ -22,8 +23,6 @@ class GrowerParameters:
     floor_divisor: int = 8  # every row's odds of being drawn rise by the mean odds over this
     column_share: float = 0.7  # of the columns, that a tree sees
     most_columns: int = 200
-    rare_share: float = 0.01  # of the sample, under which a category's rank would be mostly chance
-    splits_at_once: int = 12  # numpy's cost is mostly per call
 
 
 GROWER = GrowerParameters()
@@ -31,8 +30,8 @@ GROWER = GrowerParameters()
 # A row's gradient, Hessian and a count of 1 share one 64-bit integer, in that order from the top,
 # so that one pass sums all three.
 GRADIENT_BITS = 32
-HESSIAN_BITS = 19
 COUNT_BITS = 13
+HESSIAN_BITS = GRADIENT_BITS - COUNT_BITS
 
 
 def grow(
@@ -45,7 +44,7 @@ def grow(
     every_column: bool = False,
     required_column: int | None = None,
 ) -> Shape:
-    """Grows a shape of at most so many leaves, always splitting those that gain the most.
+    """Grows a shape of at most so many leaves, level by level. In the last, the best splits win.
 
     The derivatives have the shape (rows, outputs). A leaf has at least `min_leaf` subjects. The
     sample of columns always holds `required_column`: the last tree's first, or other columns would
@@ -65,14 +64,11 @@ def grow(
     hessian = hessian[sample] * weight
 
     columns = sample_columns(len(rows.bins), every_column, required_column, random)
-    fewest_in_slot = min_leaf
-    if not every_column:
-        fewest_in_slot = max(min_leaf, int(len(sample) * GROWER.rare_share))
-    slots = Slots(rows, sample, columns, gradient, hessian, random, fewest_in_slot)
+    slots = Slots(rows, sample, columns, gradient, hessian, random, min_leaf)
 
     tree = TreeGrower(slots, gradient, hessian, leaves, min_leaf)
     while tree.leaves < leaves:
-        best = tree.best_leaves(min(GROWER.splits_at_once, leaves - tree.leaves))
+        best = tree.best_leaves(leaves - tree.leaves)
         if not len(best):
             break
         tree.split(best)
@@ -111,12 +107,12 @@ class TreeGrower:
         self._min_leaf = min_leaf
 
         # The units are such that no sum can overflow its bits.
-        hessian_unit = max(float(hessian.sum()), SLOTS.ridge) / 2 ** (HESSIAN_BITS - 2)
+        hessian_unit = max(float(hessian.sum()), LEAF.least_ridge) / 2 ** (HESSIAN_BITS - 2)
         gradient_scale = 2 ** (GRADIENT_BITS - 2) / max(float(np.abs(gradient).sum()), 1e-30)
         packed = (gradient * gradient_scale).astype(int)
         packed = (packed << HESSIAN_BITS) + np.rint(hessian / hessian_unit).astype(int)
         self._packed = (packed << COUNT_BITS) + 1
-        self._ridge = np.float32(max(SLOTS.ridge / hessian_unit, 1) * 2**COUNT_BITS)
+        self._ridge = np.float32(max(LEAF.least_ridge / hessian_unit, 1) * 2**COUNT_BITS)
 
         self._rows = np.arange(len(gradient))
         self._node_of_row = np.zeros(len(gradient), np.intp)

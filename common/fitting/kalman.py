@@ -7,8 +7,8 @@ import numpy as np
 
 from copac.common.arrays import Floats
 from copac.common.families.family import Family
-
-RIDGES = 10 ** np.arange(-2, 3.1, 0.125)  # from which each step picks one
+from copac.common.fitting.leaf_values import LEAF
+from copac.common.fitting.linear import RIDGES
 
 
 @dataclass(frozen=True)
@@ -19,10 +19,6 @@ class KalmanParams:
     momentum: float = 0.4
     # Added to a Hessian's eigenvalues, in units of its noise times the root of its size.
     noise_floor: float = 0.25
-    # Added to a diagonal entry of a Hessian, in units of its noise.
-    noise_margin: float = 0.5
-    # The least curvature that an average row is taken to have.
-    least_curvature: float = 1e-4
     # A step is taken to have overshot only by more than so many times the gradient's noise.
     overshoot_margin: float = 4.0
 
@@ -47,18 +43,17 @@ class CentredHessian:
     ) -> None:
         """Takes a Hessian or its diagonal, and raises it by what noise could have taken off."""
         self.output_shares = output_shares
-        margin = PARAMS.noise_margin * noise
-        self.intercept = max(float(hessian.flat[-1]), margin, PARAMS.least_curvature * rows)
+        self.intercept = max(float(hessian.flat[-1]), noise, LEAF.least_ridge)
         self.row_curvature = self.intercept / rows  # of an average row, over all outputs
         self._eigenvectors: Floats | None = None
         if hessian.ndim == 1:
             # Correlated features add up, which a diagonal does not show.
             self.means: Floats = np.zeros(len(hessian) - 1)
             self.intercept *= radius
-            self.eigenvalues: Floats = radius * (hessian[:-1].clip(0) + margin)
+            self.eigenvalues: Floats = radius * (hessian[:-1].clip(0) + noise)
         else:
             hessian = (hessian + hessian.T) / 2
-            self.means = hessian[-1, :-1] / (self.intercept + margin)
+            self.means = hessian[-1, :-1] / (self.intercept + noise)
             centred = hessian[:-1, :-1] - self.intercept * np.outer(self.means, self.means)
             eigenvalues, self._eigenvectors = np.linalg.eigh(centred)
             floor = noise * len(hessian) ** 0.5 * PARAMS.noise_floor
@@ -97,7 +92,7 @@ class KalmanNewton:
     def __init__(
         self, start: Floats, family: Family, rows: float, most_ridge: float = math.inf
     ) -> None:
-        self._ridges = RIDGES[: RIDGES.searchsorted(most_ridge, "right")]
+        self._ridges = RIDGES[most_ridge >= RIDGES]
         self.trial: Floats = start.astype(float)
         self._previous = self.trial
         self._first_intercept = self.trial[-1]

@@ -3,33 +3,20 @@
 They need no value of the loss, so one sum of gradients over the sites makes a step.
 """
 
-from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
 
 from copac.common.arrays import Floats
 from copac.common.families.family import Family
+from copac.common.fitting.early_stopping import PATIENCE
 
 
 @dataclass(frozen=True)
 class LBFGSParams:
-    # So many of the last steps correct the Hessian.
-    memory: int = 20
     # A step is small if it promises less than the loss of so many rows under a constant model.
+    # The search ends after `PATIENCE` of those in a row; after one, if the Hessian is exact.
     tolerance: float = 0.015
-    # The search ends after so many small steps in a row; after one, if the Hessian is exact.
-    small_steps: int = 3
-    # A step is taken back if it ends uphill, with more than this share of its first slope.
-    overshoot: float = 0.5
-    # It is then tried again, with at least this share of its length.
-    least_backtrack: float = 0.1
-    # A step says something of the Hessian only if it flattens the slope by this share.
-    min_curvature: float = 0.01
-    # If it does not, the guess at the inverse Hessian grows by this factor.
-    growth: float = 4.0
-    # No weight moves by more than this, plus the largest weight.
-    max_step: float = 2.0
 
 
 PARAMS = LBFGSParams()
@@ -58,7 +45,7 @@ class LBFGS:
         self._inverse_hessian = 1 / max(rows, 1)  # a guess, as a multiple of the identity
         self._gradient: Floats | None = None  # at `point`
         # Each is a step, and the change in the gradient over it.
-        self._history: deque[tuple[Floats, Floats]] = deque(maxlen=PARAMS.memory)
+        self._history: list[tuple[Floats, Floats]] = []
         self._small_steps = 0
 
     def advance(self, gradient: Gradient, /) -> bool:
@@ -67,30 +54,29 @@ class LBFGS:
             step: Floats = self.trial - self.point
             slope_before = float(np.vdot(self._gradient, step))
             slope_after = float(np.vdot(gradient.values, step))
-            if slope_after > -PARAMS.overshoot * slope_before:
-                level = slope_before / (slope_before - slope_after)  # where the slope would be 0
-                self.trial = self.point + step * max(PARAMS.least_backtrack, level)
+            if slope_after > -slope_before / 2:  # it ends well uphill, so half of it is tried
+                self.trial = self.point + step / 2
                 return True
             flattening = slope_after - slope_before
-            if flattening > -PARAMS.min_curvature * slope_before and not exact:
+            if flattening > 0 and not exact:
                 change = gradient.values - self._gradient
                 self._history.append((step, change))
                 self._inverse_hessian = flattening / float(np.vdot(change, change))
             else:
                 self._history.clear()
-                self._inverse_hessian *= PARAMS.growth
+                self._inverse_hessian *= 2
         self.point = self.trial
         self._gradient = gradient.values
 
         step = self._direction(gradient)
         promised_fall = -np.vdot(gradient.values, step)
-        longest = PARAMS.max_step + np.abs(self.point).max()
+        longest = 1 + np.abs(self.point).max()  # so the largest weight may about double
         self.trial = self.point + step / max(1.0, float(np.abs(step).max() / longest))
         self._small_steps = self._small_steps + 1 if promised_fall < self._tolerance else 0
         if exact and self._small_steps:
             self.point = self.trial
             return False
-        return bool(promised_fall > 0) and self._small_steps < PARAMS.small_steps
+        return bool(promised_fall > 0) and self._small_steps < PATIENCE
 
     def forget(self) -> None:
         self._gradient = None

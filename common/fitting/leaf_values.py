@@ -18,10 +18,8 @@ class LeafParameters:
     ridge_rows: int = 30
     largest_value: float = 4.0  # Newton's method overshoots where a leaf is confidently wrong
     # Under noise, the prior on a leaf's value is a mixture of normals with mean 0.
-    normals: int = 8  # each has twice the standard deviation of the one before
-    narrowest_normal: float = 0.03  # the standard deviation of the first
+    normals: int = 8  # their standard deviations are the largest value, half of that, and so on
     em_steps: int = 10  # of expectation-maximisation, to fit the mixture's weights
-    noise_per_hessian: float = 50  # a noised Hessian is taken to be at least the noise over this
 
 
 LEAF = LeafParameters()
@@ -50,18 +48,22 @@ def signal_shares(totals: Floats, dispersion: float) -> Floats:
     return np.asarray(gradient**2 / (gradient**2 + dispersion * hessian.clip(1e-12)))
 
 
-def posterior_values(trees: list[Floats], noise: float, dispersion: float) -> list[Floats]:
+def posterior_values(
+    trees: list[Floats], noise: float, dispersion: float, of_counts: bool
+) -> list[Floats]:
     """Returns each leaf's posterior mean, from the noised totals of some trees.
 
     A leaf whose best value is v has a gradient of −Hv, plus the labels' chance, of variance
     dispersion × H, plus the noise. The prior on v is fitted to all the leaves, as in adaptive
     shrinkage (Stephens, 2017). The arrays below have the shape (leaves, outputs, normals).
     """
+    # Where H counts rows, noise can make a leaf look almost empty, and so its value huge. Of
+    # classes, a small H rather means that the rows are well predicted.
+    count_noise = noise if of_counts else 0
     gradient, hessian = np.concatenate(trees, axis=1)[..., None]
-    hessian = np.maximum(hessian, noise / LEAF.noise_per_hessian)
-    deviations = LEAF.narrowest_normal * 2.0 ** np.arange(LEAF.normals)
-    signal_variance = np.square(hessian * deviations)
-    variance = signal_variance + dispersion * hessian + noise**2
+    hessian = np.maximum(hessian, LEAF.least_ridge)
+    deviations = LEAF.largest_value / 2.0 ** np.arange(LEAF.normals)
+    variance = (hessian**2 + count_noise**2) * deviations**2 + dispersion * hessian + noise**2
     log_likelihood = -(gradient**2 / variance + np.log(variance)) / 2
     likelihood = np.exp(log_likelihood - log_likelihood.max(axis=2, keepdims=True))
 
@@ -71,7 +73,7 @@ def posterior_values(trees: list[Floats], noise: float, dispersion: float) -> li
         posterior /= posterior.sum(axis=2, keepdims=True)
         prior = posterior.sum(axis=(0, 1)) + 1
 
-    values = -(posterior * signal_variance / variance * gradient / hessian).sum(axis=2)
+    values = -(posterior * deviations**2 * hessian / variance * gradient).sum(axis=2)
     values = values.clip(-LEAF.largest_value, LEAF.largest_value)
     tree_ends = np.cumsum([totals.shape[1] for totals in trees[:-1]])
     return np.split(values, tree_ends)

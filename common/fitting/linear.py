@@ -14,20 +14,18 @@ from copac.common.fitting.lbfgs import LBFGS, Gradient
 from copac.common.fitting.solver import minimize_locally
 from copac.common.models.model import Linear
 
+RIDGES = np.logspace(5, -8, 53)  # from which the evidence picks one
+
 
 @dataclass(frozen=True)
 class LinearParams:
     # With more features than this, a whole Hessian costs more than it saves.
-    full_hessian_features: int = 500
+    full_hessian_features: int = 400
     # A linear model that is only a second opinion is left out if its design has more cells.
     max_cells: int = 30_000_000
-    # These ridges are tried in turn.
-    ridges: tuple[float, ...] = (1.0, 1e-2, 1e-4, 1e-6, 1e-8)
-    # A weaker ridge must lower the total loss by this much.
-    significant_gain: float = 1.0
 
 
-PARAMS = LinearParams()
+LINEAR = LinearParams()
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,7 @@ class Problem:
         gradient = self.design.T @ slopes
         roots = np.sqrt(curvatures.mean(axis=1, keepdims=True))
         blocks = (self.design[span] * roots[span] for span in spans(*self.design.shape))
-        if len(weights) > PARAMS.full_hessian_features:
+        if len(weights) > LINEAR.full_hessian_features:
             return gradient, np.asarray(sum(row_squares(scaled.T) for scaled in blocks))
         return gradient, np.asarray(sum(dense(scaled.T @ scaled) for scaled in blocks))
 
@@ -71,26 +69,6 @@ def with_ridge(
     return rule.point
 
 
-def fit_linear(rows: Rows, family: Family) -> Linear:
-    """Fits with a unit ridge, and relaxes it for as long as the rows call for a sharper rule.
-
-    On separable rows that leads to the widest margin; on others the first fit stands.
-    """
-    problem = Problem(rows, family, rows.design)
-    weights: Floats = np.zeros((rows.schema.features, rows.schema.outputs))
-    best_weights = weights
-    best_loss = np.inf
-    for ridge in PARAMS.ridges:
-        weights = problem.solve(ridge, weights)
-        loss = problem.value(weights)
-        if loss < best_loss - PARAMS.significant_gain:
-            best_weights = weights
-            best_loss = loss
-        if best_loss < PARAMS.significant_gain:
-            break
-    return Linear(best_weights)
-
-
 def constant_linear(schema: Schema, family: Family) -> Linear:
     """Returns the linear model that has only an intercept."""
     return Linear(np.vstack([np.zeros((schema.features - 1, schema.outputs)), family.constant]))
@@ -98,4 +76,4 @@ def constant_linear(schema: Schema, family: Family) -> Linear:
 
 def worth_a_linear_fit(schema: Schema, rows: float) -> bool:
     """Returns whether so many rows are few enough to fit a linear model beside another kind."""
-    return rows * schema.stored_features <= PARAMS.max_cells
+    return rows * schema.stored_features <= LINEAR.max_cells

@@ -1,6 +1,7 @@
 """Fits a classifier to rows that sites have sent. The same rows give the same model."""
 
 import hashlib
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,14 +13,15 @@ from copac.common.families import family_of
 from copac.common.families.family import Family
 from copac.common.fitting.booster import Booster
 from copac.common.fitting.boosting import Boosting
-from copac.common.fitting.linear import fit_linear
+from copac.common.fitting.linear import Problem
+from copac.common.fitting.metrics import SIGNIFICANT, Metrics, measure
 from copac.common.fitting.single_tree import fit_stump, fit_tree
-from copac.common.models.model import Forest, Model
+from copac.common.models.model import Forest, Linear, Model
 from copac.common.protocol.added_trees import add_trees, pack_trees
 
 
 @dataclass(frozen=True)
-class LocalForestParameters:
+class LocalFitParameters:
     learning_rate: float = 0.2
     # An ordinary fit guards against overfitting.
     folds: int = 6  # one row in so many is held out to choose the number of trees
@@ -34,12 +36,14 @@ class LocalForestParameters:
     # A forest may be extended in place of being fitted anew.
     added_trees: int = 5
     added_learning_rate: float = 0.3
+    # A linear model tries these ridges in turn. A weaker one must lower the total loss by so much.
+    ridges: tuple[float, ...] = (1.0, 1e-2, 1e-4, 1e-6, 1e-8)
+    significant_gain: float = 1.0
 
 
-PARAMS = LocalForestParameters()
+PARAMS = LocalFitParameters()
 CLOSE_BOOSTING = Boosting(
     trees=PARAMS.close_trees,
-    steps_without_steering=PARAMS.close_trees,
     learning_rate=PARAMS.learning_rate,
     min_leaf=1,
     every_column=True,
@@ -75,24 +79,57 @@ def fit(
     return new_booster(heavy_rows, family, CLOSE_BOOSTING).fit()
 
 
+def fit_linear(rows: Rows, family: Family) -> Linear:
+    """Fits with a unit ridge, and relaxes it for as long as the rows call for a sharper rule.
+
+    On separable rows that leads to the widest margin; on others the first fit stands.
+    """
+    problem = Problem(rows, family, rows.design)
+    weights: Floats = np.zeros((rows.schema.features, rows.schema.outputs))
+    best_weights = weights
+    best_loss = np.inf
+    for ridge in PARAMS.ridges:
+        weights = problem.solve(ridge, weights)
+        loss = problem.value(weights)
+        if loss < best_loss - PARAMS.significant_gain:
+            best_weights = weights
+            best_loss = loss
+        if best_loss < PARAMS.significant_gain:
+            break
+    return Linear(best_weights)
+
+
 def fit_by_validation(rows: Rows, family: Family, or_linear: bool) -> Model:
     """Chooses the number of trees, or a linear model, on held-out rows; then fits all rows."""
     held_out = random_source(0, "folds").permutation(len(rows)) % PARAMS.folds == 0
     training = rows[~held_out]
     params = ordinary_boosting(len(rows))
-    rival = fit_linear(training, family) if or_linear else None
-    winner = new_booster(training, family, params, steering=rows[held_out]).fit(rival)
-    if not isinstance(winner, Forest):
-        return fit_linear(rows, family)
-    params = replace(params, steps_without_steering=len(winner.trees))
-    return new_booster(rows, family, params).fit()
+    validation = rows[held_out]
+    forest = new_booster(training, family, params, steering=validation).fit()
+    if or_linear:
+        of_forest, of_linear = (
+            measure(validation, family, model.scores(validation))
+            for model in (forest, fit_linear(training, family))
+        )
+        if not clearly_beats(of_forest, of_linear):
+            return fit_linear(rows, family)
+    return new_booster(rows, family, replace(params, trees=len(forest.trees))).fit()
+
+
+def clearly_beats(forest: Metrics, rival: Metrics) -> bool:
+    """Tells whether a forest's log loss is below a rival's by more than chance.
+
+    The margin grows with the rows, because these very rows chose when the forest stopped.
+    """
+    lead = rival.rows * (rival.loss - forest.loss)
+    return lead > SIGNIFICANT + math.sqrt(rival.rows * rival.loss) / 2
 
 
 def extend(start: Forest, rows: Rows, noise: float = 0.0, closely: bool = False) -> Model:
     """Adds a few boosted trees to a forest, fitted to what it gets wrong of these rows."""
     params = replace(
         CLOSE_BOOSTING if closely else ordinary_boosting(len(rows)),
-        steps_without_steering=PARAMS.added_trees,
+        trees=PARAMS.added_trees,
         learning_rate=PARAMS.added_learning_rate,
     )
     if closely:
@@ -107,7 +144,7 @@ def ordinary_boosting(rows: int) -> Boosting:
         trees=min(PARAMS.base_trees + rows // PARAMS.rows_per_tree, Boosting.trees),
         learning_rate=PARAMS.learning_rate,
         min_leaf=min(PARAMS.largest_min_leaf, min_leaf),
-        chance_margin=0,
+        patience=PARAMS.base_trees,
     )
 
 

@@ -10,6 +10,8 @@ from copac.common.data.rows import Rows
 from copac.common.families.family import Family
 
 MOST_NOISE_SHOWN = 0.05
+# A difference counts if it is more than this, in log-likelihood or in standard deviations.
+SIGNIFICANT = 2
 
 
 @dataclass(frozen=True)
@@ -33,12 +35,20 @@ class Metrics:
         """Whether the error is worth showing: its noise is small, and could not be all of it."""
         return self.noise <= min(MOST_NOISE_SHOWN, self.error)
 
+    def chance(self, family: Family) -> float:
+        """Returns how far the mean losses of two equally good models may differ on these rows."""
+        return SIGNIFICANT * family.dispersion(self.loss) / self.rows
+
+    def margin(self, family: Family) -> float:
+        """Returns how far they may differ by `chance` and by the privacy noise together."""
+        return self.chance(family) + SIGNIFICANT * math.sqrt(2) * self.noise
+
     def reaches(self, epsilon: float | None) -> bool:
         """Returns whether the error is below ε by two standard errors."""
         if epsilon is None or not self.rows:
             return False
         standard_error = math.sqrt(epsilon * (1 - epsilon) / self.rows + self.noise**2)
-        return self.error + 2 * standard_error <= epsilon
+        return self.error + SIGNIFICANT * standard_error <= epsilon
 
 
 def metric_terms(rows: Rows, family: Family, scores: Floats, max_loss: float = math.inf) -> Floats:

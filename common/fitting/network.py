@@ -15,33 +15,31 @@ from copac.common.data.rows import Rows
 from copac.common.data.schema import Schema
 from copac.common.families import family_of
 from copac.common.families.family import Family
-from copac.common.fitting.early_stopping import EarlyStopping, StoppingRule
+from copac.common.fitting.early_stopping import EarlyStopping
 from copac.common.fitting.metrics import measure
+from copac.common.fitting.solver import ROUNDS
 from copac.common.models.layers import Layers
 from copac.common.models.model import Network
 
 
 @dataclass(frozen=True)
 class NetworkParameters:
-    hidden: tuple[int, ...] = (64, 32)  # the widths of the hidden layers
-    # A layer's first weights have this standard deviation, over the root of its inputs.
-    hidden_gain: float = 1.7
-    rounds: int = 30
+    hidden: tuple[int, ...] = (64, 32)  # the widths of the hidden layers, less one for each output
+    gain: float = 1.7  # a layer's first weights have this deviation, over the root of its inputs
     rate: float = 0.025  # the first learning rate
     weight_decay: float = 0.05  # in units of the learning rate
-    batch_rows: int = 128
-    passes: float = 1.5  # over the rows, in a round
-    fewest_batches: int = 4  # at a site, in a round
-    most_batches: int = 256  # at all sites together, in a round
-    most_sites_sharing: int = 8  # more sites than this do not lower each one's part of those
-    patience: int = 5  # rounds without progress
-    momentum: float = 0.9  # Adam's β₁
-    square_decay: float = 0.99  # Adam's β₂
-    stabiliser: float = 1e-3  # Adam's ε
+    batch_rows: int = 100
+    passes: int = 2  # over the rows, in a round
+    most_batches: int = 64  # at a site, in a round
+    momentum: float = 0.6  # Adam's β₁, and the center's in federated averaging
 
 
 NETWORK = NetworkParameters()
-STOPPING = StoppingRule(patience=NETWORK.patience, steps_without_steering=NETWORK.rounds)
+
+
+def exact_layers(schema: Schema) -> Layers:
+    """Returns the layers of a network that is trained without noise. More classes need more."""
+    return Layers.of(schema, [width + schema.outputs for width in NETWORK.hidden], periodic=False)
 
 
 def initial(schema: Schema, layers: Layers, seed: int) -> Network:
@@ -52,7 +50,7 @@ def initial(schema: Schema, layers: Layers, seed: int) -> Network:
     # A text column has many features, of which a row sets only one.
     input_counts = (len(schema.columns) + 1, *layers.widths[1:])
     for matrix, inputs in zip(hidden, input_counts, strict=False):
-        matrix[:] = random.normal(0, NETWORK.hidden_gain / math.sqrt(inputs), matrix.shape)
+        matrix[:] = random.normal(0, NETWORK.gain / math.sqrt(inputs), matrix.shape)
     output[-1] = family_of(schema).constant
     return network
 
@@ -62,20 +60,17 @@ def annealed(rate: float, step: int, steps: int) -> float:
     return rate * (1 - step / steps)
 
 
-def batches_per_round(rows: float, sites: int) -> int:
-    """Returns how many batches each site trains on in a round, given the rows of all."""
-    wanted = max(NETWORK.passes * rows / sites / NETWORK.batch_rows, NETWORK.fewest_batches)
-    most = NETWORK.most_batches / min(sites, NETWORK.most_sites_sharing)
-    return math.ceil(min(most, wanted))
+def batches_per_round(rows: float) -> int:
+    """Returns how many batches a site of so many rows trains on in a round."""
+    return min(math.ceil(NETWORK.passes * rows / NETWORK.batch_rows), NETWORK.most_batches)
 
 
 class Adam:
     """Keeps running means of the gradient and of its square."""
 
-    def __init__(self, size: int, momentum: float = NETWORK.momentum) -> None:
+    def __init__(self, size: int) -> None:
         self._mean = np.zeros(size, np.float32)
         self._square = np.zeros(size, np.float32)
-        self._momentum = momentum
         self._steps = 0
 
     def forget_momentum(self) -> None:
@@ -84,10 +79,9 @@ class Adam:
     def direction(self, gradient: Floats) -> Floats:
         """Takes the next gradient, and returns the direction to step against."""
         self._steps += 1
-        self._mean += (1 - self._momentum) * (gradient - self._mean)
-        newest_share = max(1 - NETWORK.square_decay, 1 / self._steps)
-        self._square += newest_share * (gradient**2 - self._square)
-        return np.asarray(self._mean / (np.sqrt(self._square) + NETWORK.stabiliser))
+        self._mean += (1 - NETWORK.momentum) * (gradient - self._mean)
+        self._square += (gradient**2 - self._square) / self._steps
+        return np.asarray(self._mean / (np.sqrt(self._square) + 1e-8))
 
 
 def train_round(
@@ -121,18 +115,17 @@ def train_round(
 
 def fit_network(training: Rows, steering: Rows, family: Family, random: Random) -> Network:
     """Fits a network to one site's rows, for as long as its steering loss falls."""
-    layers = Layers.of(training.schema, NETWORK.hidden, periodic=False)
-    network = initial(training.schema, layers, seed=int(random.integers(2**32)))
-    best = network
+    layers = exact_layers(training.schema)
+    best = network = initial(training.schema, layers, seed=int(random.integers(2**32)))
     adam = Adam(layers.size)
-    stopping = EarlyStopping(STOPPING, family)
-    batches = batches_per_round(len(training), sites=1)
-    for rounds in range(NETWORK.rounds + 1):
-        converged = stopping.update(rounds, measure(steering, family, network.scores(steering)))
-        if stopping.best_step == rounds:
-            best = network
-        if converged or rounds == NETWORK.rounds:
-            break
-        rate = annealed(NETWORK.rate, rounds, NETWORK.rounds)
+    stopping = EarlyStopping(family)
+    batches = batches_per_round(len(training))
+    for taken in range(ROUNDS):
+        rate = annealed(NETWORK.rate, taken, ROUNDS)
         network = train_round(network, training, family, adam, batches, rate, random)
+        converged = stopping.update(measure(steering, family, network.scores(steering)))
+        if stopping.latest_is_best:
+            best = network
+        if converged:
+            break
     return best

@@ -9,7 +9,6 @@ columns that are drawn by the gain that they have shown.
 
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -18,16 +17,7 @@ from copac.common.arrays import Floats, Random
 from copac.common.data.schema import Schema
 from copac.common.models.shape import Shape, Split
 
-
-@dataclass(frozen=True)
-class SearchParameters:
-    memory: int = 100  # the recent shapes that it learns from
-    inherited: float = 0.25  # the share of a shape's levels that each parent gives, on average
-    exploration: float = 0.1  # every column's odds rise by this share of the mean
-    centrality: float = 2.5  # new cuts follow a beta distribution, with this for both parameters
-
-
-PARAMS = SearchParameters()
+MEMORY = 100  # the recent shapes that it learns from
 
 
 class TriedShape(NamedTuple):
@@ -41,7 +31,7 @@ class ShapeSearch:
         self._random = random
         values = schema.bin_counts + [column.gappy for column in schema.columns]
         self._cuts = values - 1  # that each column has, with the one that parts its empty cells
-        self._tried: deque[TriedShape] = deque(maxlen=PARAMS.memory)
+        self._tried: deque[TriedShape] = deque(maxlen=MEMORY)
         self._levels: list[list[Split]] = []  # of the shapes that were last made
 
     def next_shapes(self, count: int, leaves: int) -> list[Shape]:
@@ -66,24 +56,25 @@ class ShapeSearch:
             self._tried.append(TriedShape([levels[i] for i in order], [gains[i] for i in order]))
 
     def _column_odds(self) -> Floats:
-        """Returns each column's mean gain of late. One with no try is credited with the best."""
+        """Returns each column's mean gain of late, as if one more try had matched the best."""
         columns = np.array([split.column for tried in self._tried for split in tried.splits], int)
         gains = [gain for tried in self._tried for gain in tried.gains]
         tries = np.bincount(columns, minlength=len(self._cuts))
-        odds = np.bincount(columns, gains, len(self._cuts)).clip(0) / tries.clip(1)
-        odds[tries == 0] = odds.max()
-        odds += PARAMS.exploration * odds.mean() + 1e-9
+        totals = np.bincount(columns, gains, len(self._cuts)).clip(0)
+        best = (totals / tries.clip(1)).max()
+        odds = (totals + best + 1e-9) / (tries + 1)
         return np.where(self._cuts > 0, odds, 0)
 
     def _inherit(self, depth: int, parent_odds: Floats) -> list[Split]:
-        """Returns the best few splits of two parents, and leaves at least one level to be new."""
+        """Returns the best few splits of two parents: about half of the levels, and never all."""
         if not self._tried:
             return []
         splits = []
-        for place in self._draw(parent_odds, 2):
+        places = self._draw(parent_odds, 2)
+        for place in places:
             parent = self._tried[place]
             paid = [split for split, gain in zip(*parent, strict=True) if gain > 0]
-            count = self._random.binomial(depth, PARAMS.inherited)
+            count = self._random.binomial(depth, 1 / 2 / len(places))
             splits += paid[:count]
         return list(dict.fromkeys(splits))[: depth - 1]
 
@@ -96,7 +87,7 @@ class ShapeSearch:
         random = self._random
         missing_left = bool(random.integers(2))
         if not schema.text[column]:
-            cut = int(random.beta(PARAMS.centrality, PARAMS.centrality) * self._cuts[column])
+            cut = int(random.triangular(0, 1 / 2, 1) * self._cuts[column])  # seldom at an edge
             return Split(column, missing_left, cut)
         goes_left = random.permutation(schema.bin_counts[column]) % 2 == missing_left
         members = np.packbits(goes_left, bitorder="little").tobytes()

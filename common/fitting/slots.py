@@ -3,26 +3,19 @@
 Every split is then a cut between two slots, whether the column holds numbers or categories.
 """
 
-from dataclasses import dataclass
+import math
 
 import numpy as np
 
 from copac.common.arrays import Array, Floats, Ints, Mask, Random
 from copac.common.data.rows import Rows, subject_counts
 from copac.common.data.schema import MISSING
+from copac.common.fitting.leaf_values import LEAF
 from copac.common.models.router import ON_TEXT, code_of
 
 BINS = np.arange(MISSING + 1)
-
-
-@dataclass(frozen=True)
-class SlotParameters:
-    ridge: float = 0.2  # added to a Hessian, in ranking categories and in a split's gain
-    total_slots: int = 300  # of all columns together, beyond which neighbouring bins are merged
-    fewest_slots: int = 16  # that a column may always have
-
-
-SLOTS = SlotParameters()
+# A column may have this many slots, over the root of the number of columns.
+MOST_SLOTS = 96
 
 
 class Slots:
@@ -67,7 +60,7 @@ class Slots:
             )
 
         # Neighbouring ranks are merged into slots, from a random start.
-        most_slots = max(SLOTS.fewest_slots, SLOTS.total_slots // len(columns))
+        most_slots = math.ceil(MOST_SLOTS / math.sqrt(len(columns)))
         ranks_per_slot = ((rank_counts + most_slots - 1) // most_slots).clip(1)[:, None]
         shifted = np.minimum(ranks, rank_counts[:, None] - 1) + random.integers(ranks_per_slot)
         slot_of_bin = shifted // ranks_per_slot
@@ -108,7 +101,7 @@ class Slots:
         common: Mask = counts >= self._min_subjects
         gradients = np.array([np.bincount(column, gradient, len(BINS)) for column in bins])
         hessians = np.array([np.bincount(column, hessian, len(BINS)) for column in bins])
-        values = np.where(common, gradients / (hessians + SLOTS.ridge), np.inf)
+        values = np.where(common, gradients / (hessians + LEAF.least_ridge), np.inf)
         ranks = values.argsort().argsort()
         of_commonest = np.take_along_axis(ranks, counts.argmax(axis=1, keepdims=True), axis=1)
         return np.where(common, ranks, of_commonest), common.sum(axis=1).clip(1)

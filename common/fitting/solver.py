@@ -16,6 +16,7 @@ from typing import Protocol, TypeVar
 from copac.common.arrays import Floats
 
 MAX_STEPS = 150
+ROUNDS = 30  # of a fit in which each step costs a round trip, or a part of the privacy budget
 
 Derivatives = TypeVar("Derivatives")
 Taken = TypeVar("Taken", contravariant=True)

@@ -410,7 +410,7 @@ Global___BlendSums: _TypeAlias = BlendSums  # noqa: Y015
 @_typing.final
 class ResidualTotal(_message.Message):
     """For classes, the reply has the gradient's sum for each output, and then the Hessian's. For a
-    quantity it has, for each octave, the sum of the residuals and that of the predictions.
+    quantity it has the sums of the residuals in each band of size, and then those of the predictions.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -419,7 +419,7 @@ class ResidualTotal(_message.Message):
     RADIUS_FIELD_NUMBER: _builtins.int
     model: _builtins.int
     radius: _builtins.float
-    """A quantity's row is halved until it is within this. Its octave is how often that was."""
+    """A quantity's terms are halved until they are within this. A term's band is how often that was."""
     def __init__(
         self,
         *,

@@ -33,8 +33,6 @@ SINGLE_TREES = ("stump", "tree")
 class ChoiceParameters:
     # With more subjects, averaging gains too little to pay for a second forest in the model.
     most_averaging_subjects: int = 2000
-    # With more subjects, a model that is fitted quickly does as well in that average.
-    most_careful_subjects: int = 500
     own_row_worth: float = 5.0  # in rows that the shared model saw through noise
 
 
@@ -85,10 +83,9 @@ def weigh_against_own(site: Site, shared: Model, rows: Rows, noised_share: float
     the shared one saw its rows only through noise.
     """
     tuned = go_on_from(site, shared, rows)
-    quickly = rows.count > PARAMS.most_careful_subjects
-    own = start_afresh(site, rows, quickly)
+    own = start_afresh(site, rows, quickly=True)
     if own.evidence > tuned.evidence + math.log(tuning.PARAMS.prior_odds):
-        model = start_afresh(site, rows).model if quickly else own.model
+        model = start_afresh(site, rows).model
         return Choice(model, "own", model)
     model = tuned.model
     if noised_share and 0 < rows.count <= PARAMS.most_averaging_subjects:
@@ -134,6 +131,8 @@ def start_afresh(site: Site, rows: Rows, quickly: bool = False) -> Fitted:
     if site.kind == "trees" or rows.count > PARAMS.most_averaging_subjects:
         return boosted(slopes=site.kind != "trees")
     both = boosted(slopes=True), boosted(slopes=False)
+    if isinstance(both[1].model, Forest) and not both[1].model.trees:
+        return both[0]  # a constant would only flatten it
     mean = blend([each.model for each in both], [0.5, 0.5], np.zeros_like(family.constant))
     return Fitted(mean, sum(each.evidence for each in both) / 2)
 

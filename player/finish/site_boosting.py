@@ -13,6 +13,8 @@ import numpy as np
 from copac.common.arrays import Floats, Ints, Mask, Random, group_sums
 from copac.common.data.rows import Rows
 from copac.common.families.family import Family
+from copac.common.fitting.boosting import Boosting
+from copac.common.fitting.early_stopping import PATIENCE
 from copac.common.fitting.grower import grow
 from copac.common.fitting.leaf_values import LEAF, newton_values
 from copac.common.fitting.linear import Problem
@@ -27,13 +29,9 @@ class SiteBoostingParameters:
     folds: int = 3
     trees: int = 100  # in each fold, at most
     leaves: int = 32
-    min_leaf: int = 2  # subjects
-    min_leaf_of_times: int = 5  # as one early event can make a smaller leaf look good
+    min_leaf: int = 3  # subjects
     # The rate rises by this with each tree, so a noisy table stops while it is low.
     rate_step: float = 0.05
-    highest_rate: float = 0.4
-    patience: int = 3  # further trees that do not lower the loss
-    level_ridge: float = 0.01  # keeps the best level finite at a site with no event
 
 
 PARAMS = SiteBoostingParameters()
@@ -90,8 +88,9 @@ def boost_on(
     steps, loss = grow_folds(folds, random, most_trees or PARAMS.trees)
     # The level is for `tune` to move, under its prior. So the trees must gain more than it could.
     measured = fold_of_row < len(folds)
-    levelled = loss_at_best_level(rows[measured], scores[measured], family)
-    if not is_evidence(levelled, loss, rows[measured].count, family):
+    validation = rows[measured]
+    shifted = scores[measured] + best_shift(validation, scores[measured], family)
+    if not is_evidence(family.value(validation, shifted), loss, validation.count, family):
         return start
     all_rows_losses = np.array([first_loss, loss]) / measured.mean()
     before, after = family.negative_log_likelihood(all_rows_losses, rows.count)
@@ -103,8 +102,9 @@ def boost_on(
             values = leaf_values(*family.derivatives(rows, scores), leaves, shape.size)
             trees.append(Tree(shape, rate(step) / len(folds) * values))
             scores = scores + trees[-1].values.take(leaves, axis=0)
-    no_bias = np.zeros_like(family.constant)
-    model = blend([start.model, Forest(no_bias, trees)], [1, 1], no_bias)
+    # The ridge shrinks small leaves most, which would lower a skewed quantity's mean.
+    drift = best_shift(rows, scores, family) - best_shift(rows, start.model.scores(rows), family)
+    model = blend([start.model, Forest(drift, trees)], [1, 1], np.zeros_like(drift))
     return Fitted(model, start.evidence + before - after)
 
 
@@ -112,7 +112,7 @@ def grow_folds(folds: list[Fold], random: Random, most_trees: int) -> tuple[int,
     """Adds trees to the folds while their loss falls. Returns the steps to keep, and that loss."""
     losses = [sum(fold.loss for fold in folds)]
     steps = 0
-    while len(losses) <= min(most_trees, steps + PARAMS.patience):
+    while len(losses) <= min(most_trees, steps + PATIENCE):
         for fold in folds:
             fold.add_tree(random)
         losses.append(sum(fold.loss for fold in folds))
@@ -121,10 +121,10 @@ def grow_folds(folds: list[Fold], random: Random, most_trees: int) -> tuple[int,
     return min(steps, most_trees), min(losses)
 
 
-def loss_at_best_level(rows: Rows, scores: Floats, family: Family) -> float:
-    """Returns the total loss once all scores are shifted alike, by what suits these rows best."""
+def best_shift(rows: Rows, scores: Floats, family: Family) -> Floats:
+    """Returns what to add to all scores alike, to suit these rows best."""
     problem = Problem(rows, family, np.ones((len(rows), 1)), scores)
-    return problem.value(problem.solve(PARAMS.level_ridge, np.zeros((1, scores.shape[1]))))
+    return np.asarray(problem.solve(LEAF.least_ridge, np.zeros((1, scores.shape[1])))[0])
 
 
 def leaf_values(gradient: Floats, hessian: Floats, leaves: Ints, size: int) -> Floats:
@@ -134,9 +134,8 @@ def leaf_values(gradient: Floats, hessian: Floats, leaves: Ints, size: int) -> F
 
 def min_leaf(family: Family) -> int:
     """Returns the fewest subjects in a leaf, which are more where events are rare."""
-    fewest = PARAMS.min_leaf_of_times if family.task == "survival" else PARAMS.min_leaf
-    return round(fewest / family.information)
+    return round(PARAMS.min_leaf / family.information)
 
 
 def rate(step: int) -> float:
-    return min(PARAMS.rate_step * (step + 1), PARAMS.highest_rate)
+    return min(PARAMS.rate_step * (step + 1), Boosting.last_rate)

@@ -14,21 +14,18 @@ from copac.common.arrays import Floats, Matrix, dense, random_source, row_square
 from copac.common.data.rows import Rows
 from copac.common.families.family import Family
 from copac.common.families.quantity import Quantity
-from copac.common.fitting.linear import Problem, worth_a_linear_fit
+from copac.common.fitting.linear import RIDGES, Problem, worth_a_linear_fit
+from copac.common.fitting.metrics import SIGNIFICANT
 from copac.common.models.model import Forest, Linear, Model, blend
 
-RIDGES = 10 ** np.arange(5, -8.1, -0.25)  # from which a change's prior is picked
 MOST_ROWS = 200_000  # that a site goes on from the shared model with, which bounds its memory
 
 
 @dataclass(frozen=True)
 class TuningParams:
     prior_odds: float = 25.0  # against a site's differing from the shared model
-    least_posterior_odds: float = 0.15  # for a change, under which it is not made at all
     usual_change: float = 2.0  # the mean of an exponential prior on how far the scores move
-    rounds: int = 8  # of choosing the ridge and fitting again, at most
     few_events: int = 8  # with fewer, chance alone may make a site's own trees look good
-    min_evidence: float = 2.0  # the log Bayes factor that a move to another model needs
 
 
 PARAMS = TuningParams()
@@ -84,7 +81,7 @@ def is_clearly_better(other: Model, model: Model, rows: Rows, family: Family) ->
 def is_evidence(before: float, after: float, subjects: int, family: Family) -> bool:
     """Tells whether a total loss on new rows has fallen by more than chance."""
     staying, moving = family.negative_log_likelihood(np.array([before, after]), subjects)
-    return bool(staying - moving > PARAMS.min_evidence)
+    return bool(staying - moving > SIGNIFICANT)
 
 
 def effective_events(rows: Rows, family: Family) -> float:
@@ -120,31 +117,35 @@ def likely_change(problem: Problem, odds: float) -> tuple[Floats, float]:
 
     Both are zero if a change is too unlikely.
     """
-    least_gain = math.log(max(odds * PARAMS.least_posterior_odds, 1))
+    least_gain = SIGNIFICANT if odds else 0
     change: Floats = np.zeros((problem.design.shape[1], problem.rows.schema.outputs))
     unchanged = problem.family.negative_log_likelihood(problem.value(change), problem.rows.count)
     best_change = change
     best_gain = 0.0
-    fitted = None  # the place among `RIDGES` of the one that `change` was fitted with
+    tried: list[int] = []  # the places among `RIDGES` of those that `change` has been fitted with
+    row_square = float(row_squares(problem.design).mean())
     # A far label can make the Hessian singular in floating point. The best change so far stands.
     with suppress(np.linalg.LinAlgError, ArithmeticError):
-        for _ in range(PARAMS.rounds):
-            gains = log_bayes_factors(problem, change, float(unchanged))
+        while True:
+            gains = log_bayes_factors(problem, change, float(unchanged), row_square)
             # The approximation is good only at the ridge that `change` was fitted with.
-            if fitted is not None and gains[fitted] > max(best_gain, least_gain):
+            if tried and gains[tried[-1]] > max(best_gain, least_gain):
                 best_change = change
-                best_gain = float(gains[fitted])
-            if gains.max() <= least_gain / 2 or gains.argmax() == fitted:
+                best_gain = float(gains[tried[-1]])
+            if gains.max() <= least_gain / 2 or gains.argmax() in tried:
                 break
-            fitted = int(gains.argmax())
-            change = problem.solve(RIDGES[fitted], change)
+            tried.append(int(gains.argmax()))
+            change = problem.solve(RIDGES[tried[-1]], change)
     return best_change / (1 + odds * math.exp(-best_gain)), best_gain
 
 
-def log_bayes_factors(problem: Problem, change: Floats, unchanged: float) -> Floats:
+def log_bayes_factors(
+    problem: Problem, change: Floats, unchanged: float, row_square: float
+) -> Floats:
     """Returns the evidence for a change under each of the `RIDGES`, from a quadratic model.
 
-    The model is of the loss around `change`. `unchanged` is the negative log-likelihood of none.
+    The model is of the loss around `change`. `unchanged` is the negative log-likelihood of none,
+    and `row_square` is the mean squared length of the design's rows.
     """
     gradient, hessian = problem.derivatives(change)
     curvatures = hessian
@@ -163,7 +164,7 @@ def log_bayes_factors(problem: Problem, change: Floats, unchanged: float) -> Flo
     occam_factors = change.shape[1] / 2 * np.log1p(curvatures / RIDGES).sum(axis=0)
     # A few events can be set apart by chance, and any size of change would then suit them.
     dispersion = problem.family.dispersion(loss / len(problem.rows))
-    sizes = np.sqrt(row_squares(problem.design).mean() * dispersion / RIDGES)
+    sizes = np.sqrt(row_square * dispersion / RIDGES)
     return np.asarray(unchanged - changed - occam_factors - sizes / PARAMS.usual_change)
 
 

@@ -1,10 +1,14 @@
 """The site's half of fitting a blend's weights, on rows that trained none of its members."""
 
+import math
+
 import numpy as np
 
 from copac.common import pb
+from copac.common.arrays import Floats
+from copac.common.data.rows import Rows
 from copac.common.errors import require
-from copac.common.families.quantity import OCTAVES, Quantity
+from copac.common.families.quantity import SIZE_BANDS, Quantity
 from copac.player.jobs.handlers import handles
 from copac.player.privacy.releases import Sum
 from copac.player.queries.models import from_recipe
@@ -52,7 +56,14 @@ def residual_total(fit: RelayFit, post: pb.ResidualTotal) -> Sum:
     require(post.radius > 0, "a radius is not positive")
     # A prediction in standard units is the residual of a label at its center.
     labels = (rows.y, np.full(len(rows), family.center))
-    terms = np.hstack([family.residuals(label, scores) for label in labels])
-    _, octaves = np.frexp(np.hypot(*terms.T) / post.radius)
-    octaves = octaves.clip(0, OCTAVES - 1)
-    return Sum(rows, terms / 2.0 ** octaves[:, None], groups=octaves.astype(np.intp), size=OCTAVES)
+    radius = post.radius / math.sqrt(2)  # as a row has a term in each sum
+    return Sum.of(*(by_size(rows, family.residuals(label, scores), radius) for label in labels))
+
+
+def by_size(rows: Rows, terms: Floats, radius: float) -> Sum:
+    """Sums terms in bands of size: up to the radius, twice that, and so on.
+
+    Those of each further band are halved once more, which keeps them all within the radius.
+    """
+    bands = np.frexp(terms[:, 0] / radius)[1].clip(0, SIZE_BANDS - 1).astype(np.intp)
+    return Sum(rows, terms / 2.0 ** bands[:, None], groups=bands, size=SIZE_BANDS)

@@ -102,7 +102,7 @@ def test_the_heavier_rows_prevail(kind):
 @pytest.mark.parametrize("classes", [2, 4])
 @pytest.mark.parametrize("wide", [5, 500])
 def test_newton_agrees_with_scikit_learn(classes, wide, monkeypatch):
-    monkeypatch.setattr(linear, "PARAMS", replace(linear.PARAMS, full_hessian_features=wide))
+    monkeypatch.setattr(linear, "LINEAR", replace(linear.LINEAR, full_hessian_features=wide))
     random = np.random.default_rng(0)
     rows, weights = mixed(500, classes, random), random.exponential(size=500)
     rival = LogisticRegression(fit_intercept=False, tol=1e-8, max_iter=1000)

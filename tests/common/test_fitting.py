@@ -229,12 +229,13 @@ def test_a_networks_gradient_is_that_of_its_scores(periodic):
     assert np.concatenate([(a.T @ b).ravel() for a, b in pairs]) == pytest.approx(slopes, abs=1e-4)
 
 
-def test_shapes_learn_from_their_sums_which_columns_to_split_and_where():
+def learned_cuts(seed):
+    """The first cuts of 40 new shapes, where they are on the one column that matters."""
     columns = [
         pb.Column(name=f"x{i}", kind=pb.KIND_NUMBER, cuts=range(49), scale=1) for i in range(20)
     ]
     label = pb.Column(name="y", kind=pb.KIND_TEXT, categories=["no", "yes"])
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
     search = ShapeSearch(Schema(pb.Schema(columns=columns, label=label)), random)
     bins = random.integers(50, size=(20, 4000), dtype=np.uint8)
     gradient = (bins[3] > 40) - 0.18 + random.normal(0, 0.5, 4000)
@@ -246,6 +247,10 @@ def test_shapes_learn_from_their_sums_which_columns_to_split_and_where():
         ]
         search.learn(list(np.array(totals)[..., None]), noise=0)
     roots = [shape.nodes[0] for shape in search.next_shapes(40, leaves=8)]
-    cuts = [root.cut for root in roots if root.column == 3]
-    assert len(cuts) > 25
-    assert 34 < np.median(cuts) < 44
+    return [root.cut for root in roots if root.column == 3]
+
+
+def test_shapes_learn_from_their_sums_which_columns_to_split_and_where():
+    found = [learned_cuts(seed) for seed in range(6)]
+    assert min(map(len, found)) > 25
+    assert 37 < np.median(np.concatenate(found)) < 43

@@ -335,7 +335,8 @@ def test_every_kind_of_model_is_fitted_alone_and_together(name, strategy, privac
             continue
         most = 0.6 if ALL[name].categorical else 0.3
         assert np.mean((predictions - fresh.label) ** 2) < most * fresh.label.var()
-        assert abs(predictions.mean() - fresh.label.mean()) < 0.1 * fresh.label.std()
+        means = each.predict_proba(fresh)[:, 1] if ALL[name].categorical else predictions
+        assert abs(means.mean() - fresh.label.mean()) < 0.1 * fresh.label.std()
         assert predictions.min() >= ALL[name].link.lowest_mean
 
 

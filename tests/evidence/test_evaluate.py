@@ -189,7 +189,7 @@ def test_players_know_their_own_past_through_restarts(tmp_path):
     report = asyncio.run(interrupted())
     bounded = {name: site["error_bound"] is not None for name, site in report["sites"].items()}
     assert bounded == {"outside": True, "site0": False, "site1": True}
-    assert report["held_out_rows"] == pytest.approx(900, abs=20)
+    assert report["held_out_rows"] == pytest.approx(900, abs=40)  # its noise is about 10
     assert 0.99 < state("outside").totals.spent <= 1
 
 

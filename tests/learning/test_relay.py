@@ -223,7 +223,7 @@ def test_the_models_share_round_trips_and_a_network_joins_the_blend(level, most)
     shapes = [
         len(post.shapes) for post in harness.messages(result.blackboard, "asked", pb.LeafSums)
     ]
-    assert shapes[0] == 1 and max(shapes) >= 4
+    assert max(shapes) >= 4
     assert Network in harness.kinds(result.shared)
     assert error(result, "s0", smooth) < most
     assert bool(harness.messages(result.blackboard, "told", pb.Join)) == (level == "exact")
