@@ -81,10 +81,12 @@ def test_promises_hold_over_simulated_jobs():
 
 
 @pytest.mark.slow
-def test_on_gusto_thirty_events_get_a_threshold(case):
+@pytest.mark.parametrize(("privacy", "events"), [("exact", 29), ("standard", 34)])
+def test_on_gusto_the_documented_events_get_a_threshold(case, privacy, events):
     files = sorted(case("gusto").glob("train/*.csv"))
-    result = copac.train(files, "label", sensitivity=0.8, model="linear", in_process=True)
-    enough = [site for site in result.site_reports.values() if (site["events"] or 0) >= 30]
+    job = {"sensitivity": 0.8, "model": "linear", "privacy": privacy, "in_process": True}
+    result = copac.train(files, "label", **job)
+    enough = [site for site in result.site_reports.values() if (site["events"] or 0) >= events]
     assert enough and all(site["threshold"] and site["specificity_bound"] for site in enough)
 
 
